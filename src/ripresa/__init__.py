@@ -1,0 +1,1 @@
+"""Durable execution for plain Python and JavaScript programs, in a sandbox."""

@@ -1,0 +1,32 @@
+"""What a language supplies to a guest process."""
+
+from typing import Protocol
+
+from ripresa.protocol.hostapi import Command, Event
+from ripresa.protocol.limits import Limits
+
+
+class Execution(Protocol):
+    """One run of the program, with its own globals."""
+
+    def feed(self, event: Event) -> list[Command]:
+        """Deliver one event, and run the program until it can go no further.
+
+        The program's own errors come back as a `Raise` command. `MemoryError` escapes, even if the
+        program caught it, and ends the process. After `Return` or `Raise` no event follows.
+        """
+
+    def close(self) -> None:
+        """Forget the run. None of its `catch` or `finally` blocks has any effect."""
+
+
+class Engine(Protocol):
+    """The class `Engine` in `ripresa.guests.<language>.engine`.
+
+    Its module is imported once, in the parent that guests are forked from, and starts no thread.
+    """
+
+    def __init__(self, code: bytes, limits: Limits) -> None:
+        """Runs before confinement: load every file that will be needed, and run no program code."""
+
+    def open(self) -> Execution: ...

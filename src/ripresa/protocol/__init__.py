@@ -1,0 +1,1 @@
+"""What the layers say to each other: values, the host API, records, artifacts and errors."""

@@ -1,0 +1,44 @@
+"""Durations ("90s", "1h30m") and moments (epoch seconds or ISO 8601), as users write them."""
+
+import re
+from datetime import datetime
+from typing import TypeAlias
+
+from ripresa.protocol.errors import Refused
+
+Duration: TypeAlias = float | str
+Moment: TypeAlias = float | str
+
+_UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_PART = re.compile(r"(\d{1,12}(?:\.\d{1,12})?) ?(ms|s|m|h|d|w) ?")
+_DURATION = re.compile(f"(?:{_PART.pattern}){{1,6}}")
+LONGEST_SECONDS = 1000 * 365 * 86_400
+
+
+def seconds(duration: Duration) -> float:
+    if isinstance(duration, str):
+        if not _DURATION.fullmatch(duration):
+            raise Refused(
+                f'{duration!r:.60} is not a duration; give seconds, or text such as "90s" or "3d"'
+                f" (units: {', '.join(_UNIT_SECONDS)})"
+            )
+        duration = sum(float(n) * _UNIT_SECONDS[unit] for n, unit in _PART.findall(duration))
+    if not 0 <= duration <= LONGEST_SECONDS:
+        raise Refused(f"a duration must be between 0 and 1,000 years, and this is {duration} s")
+    return float(duration)
+
+
+def epoch_seconds(moment: Moment) -> float:
+    if not isinstance(moment, str):
+        if not abs(moment) <= LONGEST_SECONDS:
+            raise Refused(f"{moment} is too far away for epoch seconds; is it in milliseconds?")
+        return float(moment)
+    try:
+        parsed = datetime.fromisoformat(moment)
+    except ValueError:
+        raise Refused(
+            f'{moment!r:.60} is not a time; give epoch seconds, or text as in "2030-01-31T09:00Z"'
+        ) from None
+    if parsed.tzinfo is None:
+        raise Refused(f'{moment!r} has no time zone; end it with "Z" or an offset such as "+01:00"')
+    return parsed.timestamp()

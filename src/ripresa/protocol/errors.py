@@ -1,0 +1,50 @@
+"""Errors raised to the host's own code, and the stored form of an error inside a run."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+# The class that a program sees. "Error" is anything else: its own exception, or a limit.
+FailureKind = Literal[
+    "StepError", "TimeoutError", "Rejected", "OutcomeUnknown", "Cancelled", "Error"
+]
+
+
+class Failure(Struct, frozen=True, array_like=True):
+    """Why a step or a run did not give a value."""
+
+    kind: FailureKind
+    type: str
+    message: str
+    data: str = "null"  # JSON text
+    place: str = ""  # "file:line" in the author's source
+    trace: tuple[str, ...] = ()  # the author's frames as "file:line in name", outermost first
+    step: str = ""  # key of the step whose error ended the run, if one did
+
+    def __str__(self) -> str:
+        text = f"{self.type}: {self.message}" if self.message else self.type
+        return f"{self.place}: {text}" if self.place else text
+
+
+class RipresaError(Exception):
+    """Base of every error that Ripresa raises on purpose. Its text is meant for the user."""
+
+
+class Refused(RipresaError):
+    """The request was not acceptable, and changed nothing."""
+
+
+class NotFound(Refused):
+    """The request names something that the store does not have."""
+
+
+class BadValue(Refused):
+    """A value cannot be carried as JSON. The message gives its path."""
+
+
+class SandboxError(RipresaError):
+    """A guest process could not start, or could not prove its confinement."""
+
+
+class StoreError(RipresaError):
+    """The store cannot be opened, read or written."""

@@ -1,0 +1,97 @@
+"""The host API: what a host and a guest say to each other, in any language.
+
+The host feeds a run *events*. The guest takes them one at a time, runs the program until it can go
+no further, and answers with the *commands* that it gave on the way. Given the same events in the
+same order, a guest gives the same commands: that is all there is to replay.
+"""
+
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from ripresa.protocol.errors import Failure
+from ripresa.protocol.values import Json
+
+HOST_API_VERSION = 1
+
+
+class _Message(Struct, array_like=True, gc=False):
+    pass
+
+
+class Begin(_Message, tag="begin"):
+    """Always the first event: run the program from the top, with fresh globals."""
+
+    run_id: str
+    params: Json
+    seed: str  # `uuid` and `random` derive from it, the scope, and a count within the scope
+    at: float
+    transient: bool
+
+
+class Completion(_Message, tag="completion"):
+    """The step with this key gave `value`, or raises `error`."""
+
+    key: str
+    at: float
+    value: Json = "null"
+    error: Failure | None = None
+
+
+class Cancel(_Message, tag="cancel"):
+    """Abandon every pending step and raise `Cancelled` from it. Later steps are clean-up."""
+
+    at: float
+
+
+Event: TypeAlias = Begin | Completion | Cancel
+
+
+class Request(_Message, tag="request"):
+    """Start a step. The host checks `input`, and completes the step with an error if it is bad."""
+
+    key: str  # unique in the run: scope, call site and occurrence, or the caller's own key
+    op: str
+    input: Json  # an object with the fields of the operation that the program gave
+    place: str  # "file:line"
+    lock: str = ""  # key of the `lock` step whose critical section this is in
+
+
+class Abandon(_Message, tag="abandon"):
+    """The program no longer waits for this step."""
+
+    key: str
+
+
+class Note(_Message, tag="note"):
+    """An operation that needs no answer: `log` and `phase` carry text, `set_status` JSON."""
+
+    op: str
+    text: str
+
+
+class Unexpected(_Message, tag="unexpected"):
+    """A completion came for a step that is not pending: abandoned, or never requested."""
+
+    key: str
+
+
+class Return(_Message, tag="return"):
+    value: Json
+
+
+class Raise(_Message, tag="raise"):
+    error: Failure
+
+
+Command: TypeAlias = Request | Abandon | Note | Unexpected | Return | Raise
+
+
+class Feed(_Message):
+    events: list[Event]
+    quiet: int = 0  # this many leading events are a replay, so the guest drops their notes
+
+
+class Reaction(_Message):
+    commands: list[Command]
+    taken: int  # a guest with much to say stops early, and is fed the other events again

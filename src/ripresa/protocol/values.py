@@ -1,0 +1,159 @@
+"""The value model: everything that crosses a boundary travels as JSON text."""
+
+import re
+from dataclasses import fields, is_dataclass
+from datetime import date, time
+from decimal import Decimal
+from enum import Enum
+from math import isfinite
+from typing import Any, TypeAlias
+from uuid import UUID
+
+import msgspec
+
+from ripresa.protocol.errors import BadValue
+from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
+
+Json: TypeAlias = str
+
+# Python refuses to convert longer integers to and from text.
+_INTEGER_BOUND = 10**4000
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"')
+_NOT_A_BRACKET = bytes(set(range(256)) - set(b"[]{}"))
+_SQUARE = bytes.maketrans(b"{}", b"[]")
+
+_encode = msgspec.json.Encoder().encode
+decode = msgspec.json.Decoder().decode
+
+
+class _Unfit(Exception):
+    """Collects its path while it unwinds, so that values that fit pay nothing for one."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+        self.path: list[str | int] = []
+
+
+def encode(value: object, name: str = "value", limits: Limits = DEFAULT_LIMITS) -> Json:
+    """Give `value` as JSON text, or raise `BadValue` with the path from `name` to the misfit."""
+    try:
+        data = _encode(_plain(value, limits.value_depth))
+    except _Unfit as unfit:
+        path = "".join(_segment(part) for part in unfit.path[:-13:-1])
+        more = "..." if len(unfit.path) > 12 else ""
+        raise BadValue(f"{name}{path}{more} cannot be carried: {unfit.reason}") from None
+    _check_size(len(data), name, limits)
+    return data.decode()
+
+
+def verify(text: Json, name: str, limits: Limits) -> None:
+    """Raise `BadValue` unless JSON text from an untrusted source is a value within the limits."""
+    _check_size(len(text) if text.isascii() else len(text.encode()), name, limits)
+    try:
+        decode(text)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise BadValue(f"{name} is not a JSON value: {error}") from None
+    if len(text) > limits.value_depth and _deeper_than(text, limits.value_depth):
+        raise BadValue(f"{name} nests deeper than the limit value_depth ({limits.value_depth})")
+
+
+def printable(text: str) -> str:
+    """Make any Python text storable: half a surrogate pair becomes its escape."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _check_size(size: int, name: str, limits: Limits) -> None:
+    if size > limits.value_bytes:
+        raise BadValue(
+            f"{name} is {size:,} bytes, over the limit value_bytes ({limits.value_bytes:,})"
+        )
+
+
+def _deeper_than(text: Json, depth: int) -> bool:
+    if text.count("[") + text.count("{") <= depth:
+        return False
+    brackets = _STRING.sub(b"", text.encode()).translate(_SQUARE, _NOT_A_BRACKET)
+    for _ in range(depth):
+        brackets = brackets.replace(b"[]", b"")
+    return bool(brackets)
+
+
+def _plain(value: Any, depth: int) -> Any:
+    kind = type(value)
+    if kind is str:
+        if value.isascii() or not _SURROGATE.search(value):
+            return value
+        raise _Unfit("the text holds half a surrogate pair")
+    if kind is int:
+        if abs(value) < _INTEGER_BOUND:
+            return value
+        raise _Unfit("the integer has more than 4,000 digits")
+    if value is None or kind is bool:
+        return value
+    if kind is float:
+        if isfinite(value):
+            return value
+        raise _Unfit(f"JSON has no {value}")
+    if not isinstance(value, dict | list | tuple):
+        return _plain(_simplified(value), depth)
+    if depth == 0:
+        raise _Unfit("it holds itself, or nests deeper than the limit value_depth")
+    part: Any = None
+    try:
+        if isinstance(value, dict):
+            members = {}
+            for part, item in value.items():
+                members[_plain_key(part)] = _plain(item, depth - 1)
+            return members
+        items = []
+        for part, item in enumerate(value):  # noqa: B007 (the handler reads `part`)
+            items.append(_plain(item, depth - 1))
+        return items
+    except _Unfit as unfit:
+        unfit.path.append(part)
+        raise
+
+
+def _plain_key(key: object) -> Any:
+    if isinstance(key, str):
+        return _plain(key, 0)
+    raise _Unfit(f"keys must be text, and this one is {type(key).__name__}")
+
+
+def _simplified(value: Any) -> Any:
+    """The JSON form of a type that has exactly one."""
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, Decimal | UUID):
+        return str(value)
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, int):
+        return int.__index__(value)
+    if isinstance(value, float):
+        return float.__float__(value)
+    if is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    if isinstance(value, msgspec.Struct):
+        return msgspec.structs.asdict(value)
+    if hasattr(type(value), "__pydantic_serializer__"):
+        # Its JSON mode turns NaN into null without a word, so look at the plain fields first.
+        _refuse_non_finite(value.model_dump())
+        return value.model_dump(mode="json")
+    hint = "; use sorted(...)" if isinstance(value, set | frozenset) else ""
+    raise _Unfit(f"JSON has no {type(value).__name__}{hint}")
+
+
+def _refuse_non_finite(value: object) -> None:
+    if isinstance(value, float):
+        _plain(value, 0)
+    elif isinstance(value, dict | list | tuple | set):
+        for item in value.values() if isinstance(value, dict) else value:
+            _refuse_non_finite(item)
+
+
+def _segment(part: object) -> str:
+    return f".{part}" if isinstance(part, str) and part.isidentifier() else f"[{part!r:.40}]"

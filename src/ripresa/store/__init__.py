@@ -1,0 +1,1 @@
+"""Where instances, their logs and their inboxes are kept."""
