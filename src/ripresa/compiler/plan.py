@@ -1,0 +1,45 @@
+"""What a language's `rules.check(plan)` and `lower.lower(plan)` receive.
+
+Both are called only when every file has parsed. They share the trees, so `check` leaves them as they
+are; `lower` comes last and may change them. Either may raise `RecursionError` on a deep tree.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from ripresa.compiler.text import Position, SourceFile
+
+if TYPE_CHECKING:
+    import ast
+
+    import tree_sitter
+
+Tree = TypeVar("Tree")  # `ast.Module` or `tree_sitter.Tree`
+
+
+@dataclass(eq=False)
+class FilePlan(SourceFile, Generic[Tree]):
+    tree: Tree
+    # The site id of each call that may perform an operation, by the call node's position. A call
+    # that the analysis could not follow is absent, and its guest must still give its step a key.
+    sites: dict[Position, str] = field(default_factory=dict)
+    # The path that each relative import names. JavaScript: {"./util.js": "util.js"}. Python, by
+    # dotted name: {".util": "util.py", ".lib": "lib/__init__.py"}; `from . import x` asks for ".x".
+    # A Python folder without `__init__.py` has no entry. One that fails is already reported.
+    imports: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Plan(Generic[Tree]):
+    entry: str
+    files: dict[str, FilePlan[Tree]]  # by path, the entry first
+
+
+def python_position(node: ast.expr | ast.stmt | ast.arg | ast.alias | ast.keyword) -> Position:
+    return (node.lineno, node.col_offset, node.end_lineno or node.lineno, node.end_col_offset or 0)
+
+
+def javascript_position(node: tree_sitter.Node) -> Position:
+    return node.byte_range

@@ -1,0 +1,1 @@
+"""The Python front end: parsing, the mapping to the IR, language rules and lowering."""
