@@ -1,0 +1,139 @@
+"""The life of a guest process, in any language: load, be confined, then carry out orders."""
+
+import os
+import signal
+import sys
+from time import monotonic
+from typing import NoReturn
+
+from msgspec.msgpack import Decoder
+
+from ripresa.guests import wire
+from ripresa.guests.child import linux
+from ripresa.guests.child.confinement import close_all_but, confine
+from ripresa.guests.engine import Engine, Execution
+from ripresa.guests.wire import DOING, ORDERS_DONE, SKIP_THROUGH, TASKS, Order, Reply, Setup
+from ripresa.protocol.errors import SandboxError
+from ripresa.protocol.hostapi import HOST_API_VERSION, Command, Feed, Note, Reaction
+
+# Replies wait this long for company: few writes, yet the host has work while the guest has too.
+FLUSH_SECONDS = 0.001
+# A long replay stops after this, so that the other runs of the process get their turn.
+SLICE_SECONDS = 0.05
+
+_decode_setup = Decoder(tuple[Setup]).decode
+_decode_orders = Decoder(list[Order]).decode
+
+
+def become_guest(engine: type[Engine], pipe: int, page: int, server_pid: int) -> NoReturn:
+    """Take over a process that was just forked. It never returns into the server's code."""
+    exit_code = wire.EXIT_ERROR
+    try:
+        progress = wire.Progress(page)
+        try:
+            _leave_server(pipe, server_pid)
+            _Guest(engine, pipe, progress).serve()
+        except MemoryError:
+            exit_code = wire.EXIT_OUT_OF_MEMORY
+        except SandboxError as error:
+            progress.leave_last_words(str(error))
+        except BaseException as error:
+            progress.leave_last_words(f"{type(error).__name__}: {error}")
+    finally:
+        os._exit(exit_code)
+
+
+def _leave_server(pipe: int, server_pid: int) -> None:
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    close_all_but(pipe)
+    if sys.platform == "linux":
+        linux.signal_at_parent_death(signal.SIGKILL)
+    if os.getppid() != server_pid:
+        raise SandboxError("its fork server has died")
+
+
+class _Guest:
+    def __init__(self, engine: type[Engine], pipe: int, progress: wire.Progress) -> None:
+        self._pipe = pipe
+        self._reader = open(pipe, "rb", buffering=1 << 16, closefd=False)  # noqa: SIM115
+        self._cells = progress.cells
+        self._replies = wire.Batch()
+        self._runs: dict[int, Execution] = {}
+        self._ended: list[Execution] = []
+
+        (setup,) = _decode_setup(self._read_frame())
+        if setup.version != HOST_API_VERSION:
+            raise SandboxError(f"it has host API {HOST_API_VERSION}, and the host {setup.version}")
+        self._engine = engine(setup.code, setup.limits)
+        confine(pipe, setup.limits, sandbox=setup.sandbox)
+        self._replies.add(HOST_API_VERSION)
+        self._flush()
+
+    def serve(self) -> NoReturn:
+        cells, replies = self._cells, self._replies
+        count = 0
+        while True:
+            orders = _decode_orders(self._read_frame())
+            flush_at = monotonic() + FLUSH_SECONDS
+            for order in orders:
+                count += 1
+                if order.feed is None:
+                    self._end(order.run)
+                elif count <= cells[SKIP_THROUGH]:
+                    replies.add(Reply(order.run, Reaction([], 0)))
+                else:
+                    replies.add(Reply(order.run, self._react(order.run, order.feed)))
+                    cells[DOING] = wire.NOTHING
+                if replies.size > wire.BATCH_BYTES or monotonic() > flush_at:
+                    self._flush()
+                    flush_at = monotonic() + FLUSH_SECONDS
+            self._flush()
+            cells[ORDERS_DONE] = count
+
+    def _react(self, run: int, feed: Feed) -> Reaction:
+        said: list[Command] = []
+        taken = size = 0
+        stop_at = monotonic() + SLICE_SECONDS
+        for event in feed.events:
+            self._start_task(run)
+            if run not in self._runs:
+                self._runs[run] = self._engine.open()
+            commands = self._runs[run].feed(event)
+            taken += 1
+            if taken <= feed.quiet:
+                commands = [command for command in commands if type(command) is not Note]
+            said += commands
+            if wire.ends_run(commands):
+                self._end(run)
+                break
+            if taken < len(feed.events):
+                size += len(wire.encode(commands))
+                if size > wire.BATCH_BYTES or monotonic() > stop_at:
+                    break
+        return Reaction(said, taken)
+
+    def _start_task(self, doing: int) -> None:
+        # The host reads these in the other order, so it never charges a run for the task before.
+        self._cells[TASKS] += 1
+        self._cells[DOING] = doing
+
+    def _end(self, run: int) -> None:
+        if run in self._runs:
+            self._ended.append(self._runs.pop(run))
+
+    def _read_frame(self) -> bytes:
+        # When the host hangs up, the short read raises, which ends the process.
+        (length,) = wire.LENGTH.unpack(self._reader.read(wire.LENGTH.size))
+        return self._reader.read(length)
+
+    def _flush(self) -> None:
+        """Send the replies, and only then close runs: a close takes time, and may hang."""
+        if self._replies.size:
+            unsent = memoryview(self._replies.take_frame())
+            while unsent:
+                unsent = unsent[os.write(self._pipe, unsent) :]
+        while self._ended:
+            self._start_task(wire.CLOSING)
+            self._ended.pop().close()
+        self._cells[DOING] = wire.NOTHING

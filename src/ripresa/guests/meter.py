@@ -1,0 +1,43 @@
+"""What a guest process has used, as the kernel tells it."""
+
+import psutil
+
+# How often the pool looks at its busy guests.
+LOOK_SECONDS = 0.02
+
+
+class Meter:
+    def __init__(self, pid: int) -> None:
+        self.task_seconds = 0.0  # spent on the current event or close
+        self.grown_bytes = 0  # resident now, above the first reading
+        self._process = psutil.Process(pid)
+        self._first_bytes: int | None = None
+        self._task = -1
+        self._bytes_moved = 0
+        self._cpu_at_start: float | None = None
+        self._asleep_seconds = 0.0
+
+    def look(self, task: int, bytes_moved: int) -> None:
+        """Take a reading, given the guest's count of tasks and the traffic on its pipe."""
+        if task > self._task:
+            self._task = task
+            self._cpu_at_start = None
+            self.task_seconds = self._asleep_seconds = 0.0
+            return
+        with self._process.oneshot():
+            times = self._process.cpu_times()
+            asleep = self._process.status() == psutil.STATUS_SLEEPING
+        cpu = times.user + times.system
+        if self._cpu_at_start is None:
+            self._cpu_at_start = cpu
+        # Sleep that is not a wait for the pipe counts too, or a deadlock would last for ever.
+        if asleep and bytes_moved == self._bytes_moved:
+            self._asleep_seconds += LOOK_SECONDS
+        self._bytes_moved = bytes_moved
+        self.task_seconds = cpu - self._cpu_at_start + self._asleep_seconds
+
+    def weigh(self) -> None:
+        resident = self._process.memory_info().rss
+        if self._first_bytes is None:
+            self._first_bytes = resident
+        self.grown_bytes = resident - self._first_bytes

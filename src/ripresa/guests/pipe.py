@@ -1,0 +1,117 @@
+"""The host's end of a guest's pipe: frames in and out, on the event loop, without blocking."""
+
+import asyncio
+import socket
+from collections.abc import Callable
+
+from ripresa.guests import wire
+
+_READ_BYTES = 1 << 18
+
+
+class Breach(Exception):
+    """A guest said something that the host API does not allow."""
+
+
+class Pipe:
+    def __init__(
+        self,
+        end: socket.socket,
+        frame_bytes: int,
+        on_frame: Callable[[bytearray], None],
+        on_breach: Callable[[Breach], None],
+        on_hangup: Callable[[], None],
+    ) -> None:
+        self.bytes_moved = 0
+        self._socket = end
+        self._frame_bytes = frame_bytes
+        self._on_frame = on_frame
+        self._on_breach = on_breach
+        self._on_hangup = on_hangup
+        self._loop = asyncio.get_running_loop()
+        self._batch = wire.Batch()
+        self._unsent = bytearray()
+        self._received = bytearray()
+        self._scratch = memoryview(bytearray(_READ_BYTES))
+        self._write_due = False
+        self._awaits_room = False
+        self._open = True
+        end.setblocking(False)
+        self._loop.add_reader(end, self.read)
+
+    def send(self, message: object) -> None:
+        """All that is sent in one turn of the loop leaves in one write."""
+        self._batch.add(message)
+        if self._batch.size > wire.BATCH_BYTES:
+            self.end_frame()
+        if not self._write_due:
+            self._write_due = True
+            self._loop.call_soon(self._write)
+
+    def end_frame(self) -> None:
+        if self._batch.size:
+            self._unsent += self._batch.take_frame()
+
+    def read(self) -> bool:
+        """Deliver the frames that have arrived, and tell whether there may be more."""
+        if not self._open:
+            return False
+        try:
+            size = self._socket.recv_into(self._scratch)
+        except BlockingIOError:
+            return False
+        except ConnectionError:
+            size = 0
+        if not size:
+            self.close()
+            self._on_hangup()
+            return False
+        self.bytes_moved += size
+        self._received += self._scratch[:size]
+        try:
+            self._deliver()
+        except Breach as breach:
+            self._on_breach(breach)
+        return True
+
+    def close(self) -> None:
+        if self._open:
+            self._open = False
+            self._loop.remove_reader(self._socket)
+            self._loop.remove_writer(self._socket)
+            self._socket.close()
+            self._unsent.clear()
+            self._received.clear()
+            self._scratch.release()
+
+    def _deliver(self) -> None:
+        received = self._received
+        while len(received) >= wire.LENGTH.size:
+            (length,) = wire.LENGTH.unpack_from(received)
+            if length > self._frame_bytes:
+                raise Breach(f"a frame of {length:,} bytes")
+            end = wire.LENGTH.size + length
+            if len(received) < end:
+                return
+            frame = received[wire.LENGTH.size : end]
+            del received[:end]
+            self._on_frame(frame)
+
+    def _write(self) -> None:
+        if not self._open:
+            return
+        self.end_frame()
+        try:
+            size = self._socket.send(self._unsent)
+        except BlockingIOError:
+            size = 0
+        except ConnectionError:
+            size = len(self._unsent)  # `read` is about to learn of the hangup
+        self.bytes_moved += size
+        del self._unsent[:size]
+        self._write_due = bool(self._unsent)
+        if self._write_due and not self._awaits_room:
+            self._loop.add_writer(self._socket, self._write)
+        elif self._awaits_room and not self._write_due:
+            self._loop.remove_writer(self._socket)
+        self._awaits_room = self._write_due

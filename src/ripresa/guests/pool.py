@@ -1,0 +1,257 @@
+"""Guest processes as a bounded cache: which run goes where, and which process makes way."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from time import monotonic
+from typing import TypeAlias
+
+from ripresa.guests.errors import Evicted, Exhausted
+from ripresa.guests.forkserver import ForkServer, cannot_start
+from ripresa.guests.meter import LOOK_SECONDS
+from ripresa.guests.process import Guest, Run
+from ripresa.guests.wire import Setup
+from ripresa.protocol.artifact import Artifact, Language
+from ripresa.protocol.errors import SandboxError
+from ripresa.protocol.hostapi import HOST_API_VERSION, Begin, Feed, Reaction
+from ripresa.protocol.limits import Limits
+
+__all__ = ["Capacity", "Evicted", "Exhausted", "GuestPool", "Session"]
+
+ENGINES: Mapping[Language, str] = {
+    "python": "ripresa.guests.python.engine",
+    "javascript": "ripresa.guests.javascript.engine",
+}
+
+# A process with warm runs makes way for another once it has been at rest for a moment. So that
+# nobody waits for ever, it also does between any two steps once it has had a fair turn.
+REST_SECONDS = 0.1
+TURN_SECONDS = 2.0
+
+Program: TypeAlias = tuple[str, str]  # an artifact's hash, and a tenant
+
+
+@dataclass(frozen=True)
+class Capacity:
+    processes: int = 64
+    runs_per_process: int = 256
+    idle_seconds: float = 30.0  # a process with no runs exits after this
+
+
+class Session(Run):
+    """One run's conversation with whichever guest holds it."""
+
+    def __init__(self, pool: "GuestPool", artifact: Artifact, tenant: str, company: int) -> None:
+        super().__init__(company)
+        self.artifact = artifact
+        self.program: Program = (artifact.hash, tenant)
+        self._pool = pool
+
+    def send(self, feed: Feed) -> asyncio.Future[Reaction]:
+        """Feed the run one or more events. `Begin` starts it afresh, as it must after `Evicted`.
+
+        The future fails with `Evicted`, `Exhausted` or `SandboxError`.
+        """
+        begins = type(feed.events[0]) is Begin
+        if begins:
+            self.close()
+        elif self.answer:
+            raise RuntimeError("the run's last feed is not answered yet")
+        self.answer = answer = self._pool._watch().create_future()
+        if begins:
+            self._pool._place(self, feed)
+        elif self.guest:
+            self.guest.feed(self, feed)
+        else:
+            self.fail(Evicted())
+        return answer
+
+    def close(self) -> None:
+        """Free the run's state in its guest, and cancel a feed that is not answered yet."""
+        if self.answer:
+            self.answer.cancel()
+            self.answer = None
+        if self.guest:
+            self.guest.release(self)
+        else:
+            self._pool._waiting.pop(self, None)
+
+
+class GuestPool:
+    def __init__(
+        self,
+        limits: Limits,
+        *,
+        sandbox: bool = True,
+        capacity: Capacity = Capacity(),
+        engines: Mapping[Language, str] = ENGINES,
+    ) -> None:
+        self._limits = limits
+        self._sandbox = sandbox
+        self._capacity = capacity
+        self._engines = engines
+        self._servers: dict[Language, ForkServer] = {}
+        self._guests: dict[Guest, None] = {}
+        self._shared: dict[Program, list[Guest]] = {}
+        self._waiting: dict[Session, Feed] = {}  # in order of arrival
+        self._loop: asyncio.AbstractEventLoop | None = None  # set while a look is due
+        self._timer: asyncio.TimerHandle | None = None
+        self._admission_due = False
+        self._closed = False
+
+    def prewarm(self, language: Language) -> None:
+        """Start the language's fork server, without waiting for it. Needs no running loop."""
+        if not self._closed:
+            self._server(language)
+
+    def open(self, artifact: Artifact, *, tenant: str = "", isolated: bool = False) -> Session:
+        """A process serves one artifact for one tenant; if `isolated`, this run and no other."""
+        return Session(self, artifact, tenant, 1 if isolated else self._capacity.runs_per_process)
+
+    async def close(self) -> None:
+        """End every process. Feeds in flight fail with `Evicted`."""
+        self._closed = True
+        if self._timer:
+            self._timer.cancel()
+        for session in self._waiting:
+            session.fail(Evicted())
+        self._waiting.clear()
+        for guest in list(self._guests):
+            guest.stop()
+        await asyncio.gather(*(server.close() for server in self._servers.values()))
+
+    def _server(self, language: Language) -> ForkServer:
+        server = self._servers.get(language)
+        if server is None or not server.alive:
+            server = self._servers[language] = ForkServer(self._engines[language])
+        return server
+
+    def _place(self, session: Session, feed: Feed) -> None:
+        if self._closed:
+            session.fail(SandboxError("the guest pool is closed"))
+        elif not self._try_to_place(session, feed, may_start=not self._waiting):
+            self._waiting[session] = feed
+
+    def _try_to_place(self, session: Session, feed: Feed, *, may_start: bool) -> bool:
+        guest = self._shared_guest(session)
+        # Join a run that computes at length only when there is no place for a new process.
+        if guest is None or (guest.has_hog and len(self._guests) < self._capacity.processes):
+            if may_start and self._make_way():
+                try:
+                    guest = self._start_guest(session)
+                except OSError as error:
+                    session.fail(cannot_start(error))
+                    return True
+            elif guest is None:
+                return False
+        guest.admit(session)
+        guest.feed(session, feed)
+        return True
+
+    def _shared_guest(self, session: Session) -> Guest | None:
+        second_best = None
+        for guest in self._shared.get(session.program, ()):
+            if len(guest.runs) < guest.room <= session.company and not (
+                guest.stalled or guest.bloated
+            ):
+                if not guest.has_hog:
+                    return guest
+                second_best = guest
+        return second_best
+
+    def _start_guest(self, session: Session) -> Guest:
+        artifact = session.artifact
+        guest = Guest(
+            self._server(artifact.source.language),
+            Setup(HOST_API_VERSION, artifact.code, self._limits, self._sandbox),
+            session.company,
+            partial(self._vacated, session.program),
+        )
+        self._guests[guest] = None
+        if guest.room > 1:
+            self._shared.setdefault(session.program, []).append(guest)
+        return guest
+
+    def _make_way(self) -> bool:
+        """Tell whether a new process may start, after ending an old one if that is needed."""
+        if len(self._guests) < self._capacity.processes:
+            return True
+        spare = self._spare_guest()
+        if spare:
+            spare.stop()
+        return spare is not None
+
+    def _spare_guest(self) -> Guest | None:
+        now = monotonic()
+        spares = (
+            guest
+            for guest in self._guests
+            if not guest.runs
+            or (
+                guest.resting
+                and (now - guest.used_at > REST_SECONDS or now - guest.started_at > TURN_SECONDS)
+            )
+        )
+        return min(spares, key=lambda guest: (bool(guest.runs), guest.used_at), default=None)
+
+    def _vacated(self, program: Program, guest: Guest) -> None:
+        if not guest.alive:
+            del self._guests[guest]
+            if guest.room > 1:
+                self._shared[program].remove(guest)
+                if not self._shared[program]:
+                    del self._shared[program]
+        loop = self._watch()
+        if self._waiting and not self._admission_due:
+            self._admission_due = True
+            loop.call_soon(self._admit_waiting)
+
+    def _admit_waiting(self) -> None:
+        self._admission_due = False
+        stuck: set[tuple[Program, int]] = set()
+        for session, feed in list(self._waiting.items()):
+            if stuck and session.program not in self._shared:
+                continue
+            kind = (session.program, session.company)
+            if kind not in stuck and self._try_to_place(session, feed, may_start=not stuck):
+                del self._waiting[session]
+            else:
+                stuck.add(kind)
+
+    def _watch(self) -> asyncio.AbstractEventLoop:
+        """See that a look at the guests is due soon. One timer serves the whole pool."""
+        if self._loop is None:
+            self._loop = asyncio.get_running_loop()
+            self._look_in(LOOK_SECONDS)
+        return self._loop
+
+    def _look_in(self, seconds: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if not self._closed:
+            self._timer = asyncio.get_running_loop().call_later(seconds, self._look)
+
+    def _look(self) -> None:
+        now, idle_seconds = monotonic(), self._capacity.idle_seconds
+        for guest in list(self._guests):
+            if guest.busy:
+                guest.enforce_limits()
+                if guest.alive and guest.stalled and self._has_way():
+                    guest.evict_the_delayed()
+            elif not guest.runs and now - guest.used_at >= idle_seconds:
+                guest.stop()
+            else:
+                guest.stalled = False
+        self._admit_waiting()
+        if self._waiting or any(guest.busy for guest in self._guests):
+            self._loop = asyncio.get_running_loop()
+            self._look_in(LOOK_SECONDS)
+            return
+        self._loop = None
+        if empty_since := [guest.used_at for guest in self._guests if not guest.runs]:
+            self._look_in(min(empty_since) + idle_seconds - now)
+
+    def _has_way(self) -> bool:
+        """Could an evicted run get a new process? If not, it is better off where it is."""
+        return len(self._guests) < self._capacity.processes or self._spare_guest() is not None
