@@ -59,18 +59,17 @@ class Driver:
     def __init__(self, pool, name="program", **options):
         self.session = pool.open(artifact(name), **options)
         self.journal = []
-        self.evictions = 0
+        self.fed = self.evictions = 0
 
     async def do(self, *action):
-        fed = len(self.journal)
-        self.journal.append(then(*action) if fed else begin(*action))
-        while fed < len(self.journal):
+        self.journal.append(then(*action) if self.journal else begin(*action))
+        while self.fed < len(self.journal):
             try:
-                reaction = await self.session.send(Feed(self.journal[fed:]))
-                fed += reaction.taken
+                reaction = await self.session.send(Feed(self.journal[self.fed :]))
+                self.fed += reaction.taken
             except Evicted:
                 self.evictions += 1
-                fed = 0
+                self.fed = 0
         return json.loads(getattr(reaction.commands[-1], "input", "null"))
 
 
