@@ -37,6 +37,15 @@ async def test_five_thousand_runs_stay_warm():
 
 
 @on_loop
+async def test_a_hot_program_spreads_over_the_cores(monkeypatch):
+    monkeypatch.setattr("ripresa.guests.pool.HOT_PROCESSES", 2)
+    async with fake_pool() as pool:
+        few = await asyncio.gather(*(Driver(pool).do("pid") for _ in range(10)))
+        many = await asyncio.gather(*(Driver(pool).do("pid") for _ in range(100)))
+    assert (len(set(few)), len(set(many))) == (1, 2)
+
+
+@on_loop
 async def test_the_least_recently_used_process_makes_way():
     async with fake_pool(capacity=Capacity(processes=2)) as pool:
         first, second = Driver(pool, "first"), Driver(pool, "second")

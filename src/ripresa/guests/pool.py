@@ -1,6 +1,7 @@
 """Guest processes as a bounded cache: which run goes where, and which process makes way."""
 
 import asyncio
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -28,6 +29,10 @@ ENGINES: Mapping[Language, str] = {
 # nobody waits for ever, it also does between any two steps once it has had a fair turn.
 REST_SECONDS = 0.1
 TURN_SECONDS = 2.0
+
+# A program with this many feeds queued in each of its processes gets another, to use more cores.
+LONG_BACKLOG = 32
+HOT_PROCESSES = min(os.cpu_count() or 1, 4)
 
 Program: TypeAlias = tuple[str, str]  # an artifact's hash, and a tenant
 
@@ -135,30 +140,35 @@ class GuestPool:
 
     def _try_to_place(self, session: Session, feed: Feed, *, may_start: bool) -> bool:
         guest = self._shared_guest(session)
-        # Join a run that computes at length only when there is no place for a new process.
-        if guest is None or (guest.has_hog and len(self._guests) < self._capacity.processes):
-            if may_start and self._make_way():
-                try:
-                    guest = self._start_guest(session)
-                except OSError as error:
-                    session.fail(cannot_start(error))
-                    return True
-            elif guest is None:
+        if may_start and (guest is None or self._worth_another(session, guest)):
+            if not self._make_way():
                 return False
+            try:
+                guest = self._start_guest(session)
+            except OSError as error:
+                session.fail(cannot_start(error))
+                return True
+        if guest is None:
+            return False
         guest.admit(session)
         guest.feed(session, feed)
         return True
 
     def _shared_guest(self, session: Session) -> Guest | None:
-        second_best = None
+        """The first process that could take the run promptly, or else the least loaded."""
+        loaded = []
         for guest in self._shared.get(session.program, ()):
-            if len(guest.runs) < guest.room <= session.company and not (
-                guest.stalled or guest.bloated
-            ):
-                if not guest.has_hog:
+            fits = len(guest.runs) < guest.room <= session.company
+            if fits and not guest.stalled and not guest.bloated:
+                if guest.backlog < LONG_BACKLOG and not guest.has_hog:
                     return guest
-                second_best = guest
-        return second_best
+                loaded.append(guest)
+        return min(loaded, key=lambda guest: (guest.has_hog, guest.backlog), default=None)
+
+    def _worth_another(self, session: Session, best: Guest) -> bool:
+        """Would a new process, in a place that is free, serve the run sooner than `best`?"""
+        hot = best.backlog >= LONG_BACKLOG and len(self._shared[session.program]) < HOT_PROCESSES
+        return (hot or best.has_hog) and self._has_free_place
 
     def _start_guest(self, session: Session) -> Guest:
         artifact = session.artifact
@@ -173,9 +183,13 @@ class GuestPool:
             self._shared.setdefault(session.program, []).append(guest)
         return guest
 
+    @property
+    def _has_free_place(self) -> bool:
+        return len(self._guests) < self._capacity.processes
+
     def _make_way(self) -> bool:
         """Tell whether a new process may start, after ending an old one if that is needed."""
-        if len(self._guests) < self._capacity.processes:
+        if self._has_free_place:
             return True
         spare = self._spare_guest()
         if spare:
@@ -254,4 +268,4 @@ class GuestPool:
 
     def _has_way(self) -> bool:
         """Could an evicted run get a new process? If not, it is better off where it is."""
-        return len(self._guests) < self._capacity.processes or self._spare_guest() is not None
+        return self._has_free_place or self._spare_guest() is not None
