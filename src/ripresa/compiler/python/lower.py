@@ -1,0 +1,109 @@
+"""Compiles a Python program for its guest, with calls to the run's guard put in.
+
+Every new node takes the position of one of the author's, so errors keep their lines. Calls to `ctx`
+stay as they are: the guest finds a call's site from its position.
+"""
+
+import ast
+import marshal
+from encodings import normalize_encoding
+from encodings.aliases import aliases
+from typing import Any, TypeVar
+
+from ripresa.compiler.plan import Plan
+from ripresa.protocol.python import GUARD, MODULES, Lowered
+
+_Node = TypeVar("_Node", bound=ast.AST)
+
+_WATCHED_ATTRIBUTES = {"now", "utcnow", "today", "register"}
+_CODECS = {
+    *aliases,
+    *aliases.values(),
+    *("cp720", "cp737", "cp874", "idna", "koi8_u"),
+    *("raw_unicode_escape", "unicode_escape"),
+}
+_LONGEST_CODEC = max(map(len, _CODECS))
+
+
+def lower(plan: Plan[ast.Module]) -> bytes:
+    code = {}
+    sites: dict[tuple[str, int, int], str] = {}
+    imported: set[str] = set()
+    texts: set[str] = set()
+    for path, file in plan.files.items():
+        nodes = list(ast.walk(file.tree))
+        for node in nodes:
+            if isinstance(node, ast.Constant):
+                if isinstance(node.value, str) and len(node.value) <= _LONGEST_CODEC:
+                    texts.add(node.value)
+            elif isinstance(node, ast.stmt):
+                imported.update(_packages(node))
+        _guard(nodes)
+        code[path] = compile(file.tree, path, "exec", dont_inherit=True, optimize=0)
+        sites |= {(path, at[2], at[3]): site for at, site in file.sites.items()}
+    modules = sorted(name for name in MODULES if name.partition(".")[0] in imported)
+    codecs = sorted({normalize_encoding(text.lower()) for text in texts} & _CODECS)
+    return marshal.dumps(tuple(Lowered(plan.entry, code, sites, modules, codecs)))
+
+
+def _packages(node: ast.stmt) -> list[str]:
+    """The top-level library packages that a statement needs."""
+    if isinstance(node, ast.Import):
+        return [alias.name.partition(".")[0] for alias in node.names]
+    if isinstance(node, ast.ImportFrom) and node.module and not node.level:
+        return [node.module.partition(".")[0]]
+    return ["asyncio"] if isinstance(node, ast.AsyncFunctionDef) else []
+
+
+def _guard(nodes: list[ast.AST]) -> None:
+    in_patterns: set[ast.AST] = set()  # where the grammar allows only dotted names
+    for node in nodes:
+        if isinstance(node, ast.Attribute):
+            if node not in in_patterns:
+                _guard_attribute(node)
+        elif isinstance(node, ast.match_case):
+            in_patterns.update(ast.walk(node.pattern))
+        elif isinstance(node, ast.Try | ast.TryStar):
+            node.handlers.insert(0, _escape(node))
+            if node.finalbody:
+                first = node.finalbody[0]
+                node.finalbody = [_at(first, ast.If, _member(first, "active"), node.finalbody, [])]
+        elif isinstance(node, ast.With | ast.AsyncWith):  # its manager may swallow errors
+            first = node.body[0]
+            node.body = [_at(first, ast.Try, node.body, [_escape(first)], [], [])]
+        elif isinstance(node, ast.ClassDef):
+            node.decorator_list.insert(0, _member(node, "addressless"))
+
+
+def _guard_attribute(node: ast.Attribute) -> None:
+    owner = node.value
+    if not isinstance(node.ctx, ast.Load):
+        if not (isinstance(owner, ast.Name) and owner.id == "self"):
+            node.value = _call(owner, "writable", owner)
+    elif node.attr in _WATCHED_ATTRIBUTES:
+        node.value = _call(owner, "watched", owner, _at(owner, ast.Constant, node.attr))
+
+
+def _escape(near: ast.stmt) -> ast.ExceptHandler:
+    body = [_at(near, ast.Expr, _call(near, "escape")), _at(near, ast.Raise, None, None)]
+    return _at(near, ast.ExceptHandler, _member(near, "uncatchable"), None, body)
+
+
+def _call(near: ast.stmt | ast.expr, name: str, *args: ast.expr) -> ast.Call:
+    return _at(near, ast.Call, _member(near, name), list(args), [])
+
+
+def _member(near: ast.stmt | ast.expr, name: str) -> ast.Attribute:
+    return _at(near, ast.Attribute, _at(near, ast.Name, GUARD, ast.Load()), name, ast.Load())
+
+
+def _at(near: ast.stmt | ast.expr, kind: type[_Node], *fields: Any) -> _Node:
+    """A new node of no width, at the start of `near`."""
+    line, column = near.lineno, near.col_offset
+    position: Any = {
+        "lineno": line,
+        "col_offset": column,
+        "end_lineno": line,
+        "end_col_offset": column,
+    }
+    return kind(*fields, **position)

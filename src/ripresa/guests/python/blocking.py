@@ -1,0 +1,102 @@
+"""The blocking style: the run and each of its branches have a greenlet."""
+
+from collections.abc import Callable
+from contextvars import Context
+from functools import partial
+from types import CoroutineType
+from typing import Any
+
+from greenlet import GreenletExit, getcurrent, greenlet
+
+from ripresa.guests.python.run import SCOPE, Resume, Run, Scope, Wait
+
+# CPython maps 16 KiB for each greenlet's frames, so further branches wait for one of these to end.
+# Which steps a run requests depends on this number: changing it breaks replay.
+_MOST_FIBERS = 10_000
+_SPARE_FIBERS = 64
+_THROWS_TO_DROP = 100
+
+# Fibers that swallow every attempt to end them. Freeing one would run it again.
+_undying: list[greenlet] = []
+
+
+class Blocking:
+    def __init__(self, run: Run, spare: list[greenlet]) -> None:
+        self._run = run
+        self._spare = spare  # shared by all runs: a new greenlet costs two system calls
+        self._fibers: dict[greenlet, None] = {}
+
+    def perform(self, wait: Wait) -> Any:
+        fiber = getcurrent()
+        if fiber not in self._fibers:  # a finalizer, called by the garbage collector
+            raise GreenletExit
+        ready = self._run.ready
+        wait.begin(lambda value, error: ready.append(partial(fiber.switch, value, error)))
+        value, error = _yield(fiber)
+        if error is not None:
+            raise error
+        return value
+
+    def launch(self, scope: Scope, fn: Callable[[], Any], context: Context, done: Resume) -> None:
+        def checked(value: Any, error: BaseException | None) -> None:
+            if isinstance(value, CoroutineType):
+                value.close()
+                error = TypeError("an async branch needs `async def run(ctx)`")
+            done(value, error)
+
+        self.start(scope, fn, context.copy(), checked)
+
+    def start(self, scope: Scope, fn: Callable[[], Any], context: Context, done: Resume) -> None:
+        if self._spare:
+            fiber = self._spare.pop()
+        else:
+            fiber = greenlet(_serve)
+            fiber.switch()
+        fiber.gr_context = context
+        self._fibers[fiber] = None
+        fiber.switch(self, scope, fn, done)
+
+    def work(self, scope: Scope, fn: Callable[[], Any], done: Resume) -> bool:
+        """Runs in the fiber. True if that is kept for another job."""
+        SCOPE.set(scope)
+        value = error = None
+        try:
+            value = fn()
+        except MemoryError:
+            self._run.exhaust()
+        except BaseException as raised:
+            error = raised
+        fiber = getcurrent()
+        del self._fibers[fiber]
+        if self._run.active:
+            done(value, error)
+        if len(self._spare) >= _SPARE_FIBERS:
+            return False
+        fiber.gr_context = None
+        self._spare.append(fiber)
+        return True
+
+    def crowded(self) -> bool:
+        return len(self._fibers) >= _MOST_FIBERS
+
+    def interrupt(self, scope: Scope, always: bool = False) -> None:
+        """A fiber can wait for nothing but an operation."""
+
+    def close(self) -> None:
+        for fiber in list(self._fibers):
+            for _ in range(_THROWS_TO_DROP):
+                fiber.throw()
+                if fiber not in self._fibers:
+                    break
+            else:
+                _undying.append(fiber)
+
+
+def _serve() -> None:
+    while Blocking.work(*_yield(getcurrent())):
+        pass
+
+
+def _yield(fiber: greenlet) -> Any:
+    assert fiber.parent is not None
+    return fiber.parent.switch()

@@ -1,0 +1,185 @@
+"""`ctx`, with one method for each row of the operation table."""
+
+import sys
+from collections.abc import Callable
+from hashlib import blake2b
+from typing import Any, TypeAlias
+from uuid import UUID
+
+import msgspec
+from msgspec import Raw
+from msgspec.structs import replace
+
+from ripresa import program
+from ripresa.guests.python.failures import clipped
+from ripresa.guests.python.forks import Fork, Race
+from ripresa.guests.python.run import SCOPE, IdleStep, Run, Step
+from ripresa.protocol import operations
+from ripresa.protocol.errors import BadValue
+from ripresa.protocol.hostapi import Begin
+from ripresa.protocol.limits import Limits
+from ripresa.protocol.operations import OPERATIONS, Operation
+from ripresa.protocol.values import decode, encode
+
+Fields: TypeAlias = dict[str, Any]
+Method: TypeAlias = Callable[..., Any]
+
+_LONGEST_TARGET = 200
+_INPUT = "the step's input"  # left out of a path, which starts at the field
+
+
+class Context(program.Context):
+    def __init__(self, run: Run, begin: Begin) -> None:
+        self._run = run
+        self.run_id = begin.run_id
+        self.params = decode(begin.params)
+
+    def __repr__(self) -> str:
+        return f"<ctx of {self.run_id}>"
+
+
+def context_class(limits: Limits) -> type[Context]:
+    input_limits = replace(limits, value_depth=limits.value_depth + 1)
+    methods = {}
+    for op, operation in OPERATIONS.items():
+        if operation.mode == "step":
+            methods[op] = _step(operation, input_limits)
+        elif operation.mode == "note":
+            methods[op] = _note(operation, limits)
+        elif operation.mode == "scopes":
+            methods[op] = _fork(operation)
+        else:
+            methods[op] = _LOCAL[op]
+    return type("Context", (Context,), methods)
+
+
+def carried(value: object, name: str, limits: Limits) -> str:
+    """`value` as JSON; for a misfit, an error that programs know how to catch."""
+    try:
+        return encode(value, name, limits)
+    except BadValue as error:
+        raise TypeError(str(error).replace(f"{_INPUT}.", "", 1)) from None
+
+
+def _binder(operation: type[Operation]) -> Callable[[tuple[Any, ...], Fields], Fields]:
+    names = operation.__struct_fields__[: operation.positional]
+    # At any other position, a last dict holds the remaining fields.
+    takes_dict = {
+        position
+        for position, field in enumerate(msgspec.structs.fields(operation), 1)
+        if position <= len(names) and field.type in (Raw, Any)
+    }
+
+    def bind(args: tuple[Any, ...], keywords: Fields) -> Fields:
+        last: Fields = {}
+        if args and len(args) not in takes_dict and isinstance(args[-1], dict):
+            args, last = args[:-1], args[-1]
+        if len(args) > len(names):
+            raise TypeError(
+                f"ctx.{operation.op} takes ({', '.join(names)}) by position and the rest by name,"
+                f" but was given {len(args)} by position"
+            )
+        fields = dict(zip(names, args))  # noqa: B905 (the host reports what is missing)
+        if last or keywords:
+            for name, value in (*last.items(), *keywords.items()):
+                if name in fields:
+                    raise TypeError(f"ctx.{operation.op} was given {name!r} twice")
+                fields[name] = value
+        return fields
+
+    return bind
+
+
+def _checked(operation: type[Operation], fields: Fields) -> Any:
+    """For the operations whose fields the host never sees."""
+    try:
+        return msgspec.convert(fields, operation)
+    except msgspec.ValidationError as error:
+        raise TypeError(f"ctx.{operation.op}: {error}") from None
+
+
+def _step(operation: type[Operation], limits: Limits) -> Method:
+    op = operation.op
+    bind = _binder(operation)
+    kind = IdleStep if operation.parks or operation is operations.Sleep else Step
+    target = next(iter(operation.targets), "")
+    # Elsewhere, as in an entity's address, a positional `key` does not name the step.
+    keyed = "key" in operation.__struct_fields__[operation.positional :]
+
+    def method(self: Context, /, *args: Any, **keywords: Any) -> Any:
+        run = self._run
+        fields = bind(args, keywords)
+        text = carried(fields, _INPUT, limits)
+        scope = SCOPE.get(run.root)
+        site, place = run.sites.of_call(sys._getframe(1))
+        if keyed and isinstance(own := fields.get("key"), str):
+            key = _own_key(run, own)
+        else:
+            key = scope.next_key(site or _unseen_site(op, fields.get(target)))
+        step = kind(run, scope, key, op, place or scope.place)
+        step.input = text
+        return run.style.perform(step)
+
+    return method
+
+
+def _own_key(run: Run, own: str) -> str:
+    key = "@" + own  # no site begins so
+    if key in run.own_keys:
+        raise ValueError(f"another step of this run has the key {own!r}")
+    run.own_keys.add(key)
+    return key
+
+
+def _unseen_site(op: str, target: object) -> str:
+    return f"?/{op}:{target[:_LONGEST_TARGET]}" if isinstance(target, str) else f"?/{op}"
+
+
+def _fork(operation: type[Operation]) -> Method:
+    bind = _binder(operation)
+    kind = Race if operation is operations.Race else Fork
+
+    def method(self: Context, /, *args: Any, **keywords: Any) -> Any:
+        run = self._run
+        given = _checked(operation, bind(args, keywords))
+        scope = SCOPE.get(run.root)
+        site, place = run.sites.of_call(sys._getframe(1))
+        key = scope.next_key(site or _unseen_site(operation.op, None))
+        return run.style.perform(kind(run, scope, key, place or scope.place, given))
+
+    return method
+
+
+def _note(operation: type[Operation], limits: Limits) -> Method:
+    bind = _binder(operation)
+    (field,) = operation.__struct_fields__
+
+    def method(self: Context, /, *args: Any, **keywords: Any) -> None:
+        value = getattr(_checked(operation, bind(args, keywords)), field)
+        if operation is operations.SetStatus:
+            self._run.note(operation.op, carried(value, "status", limits))
+        else:
+            self._run.note(operation.op, clipped(str(value)))
+
+    return method
+
+
+def _draw(run: Run) -> bytes:
+    scope = SCOPE.get(run.root)
+    scope.draws += 1
+    return blake2b(f"{run.seed}\0{scope.path}\0{scope.draws}".encode(), digest_size=16).digest()
+
+
+def now(self: Context) -> float:
+    return self._run.now
+
+
+def uuid(self: Context) -> str:
+    return str(UUID(bytes=_draw(self._run), version=4))
+
+
+def random(self: Context) -> float:
+    return (int.from_bytes(_draw(self._run)) >> 75) / 2**53
+
+
+_LOCAL: dict[str, Method] = {"now": now, "uuid": uuid, "random": random}

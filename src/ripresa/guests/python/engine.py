@@ -1,0 +1,154 @@
+"""Runs a lowered Python program, one event at a time."""
+
+from __future__ import annotations
+
+import marshal
+from contextvars import Context, copy_context
+from types import CoroutineType
+from typing import TYPE_CHECKING, Any
+
+from greenlet import greenlet
+
+from ripresa.guests.python import failures
+from ripresa.guests.python.blocking import Blocking
+from ripresa.guests.python.context import carried, context_class
+from ripresa.guests.python.library import Library
+from ripresa.guests.python.namespace import Bundle, Namespace
+from ripresa.guests.python.run import Run
+from ripresa.guests.python.sites import Sites
+from ripresa.protocol.errors import Failure
+from ripresa.protocol.hostapi import Begin, Command, Completion, Event, Raise, Return, Unexpected
+from ripresa.protocol.limits import Limits
+from ripresa.protocol.python import Lowered
+
+if TYPE_CHECKING:
+    from ripresa.guests.python.loop import Loop
+
+
+class Engine:
+    def __init__(self, code: bytes, limits: Limits) -> None:
+        program = Lowered(*marshal.loads(code))
+        self.limits = limits
+        self.entry = program.entry
+        self.sites = Sites(program)
+        self.bundle = Bundle(program)
+        self.library = Library(program)
+        self.context_class = context_class(limits)
+        for cls in (self.context_class, *failures.CLASSES.values()):
+            self.library.share(cls)
+        self.spare_fibers: list[greenlet] = []
+
+    def open(self) -> Execution:
+        return Execution(self)
+
+
+class Execution:
+    _run: Run
+    _namespace: Namespace
+    _blocking: Blocking
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._loop: Loop | None = None
+        self._open = False
+        self._ending: Return | Raise | None = None
+
+    def feed(self, event: Event) -> list[Command]:
+        if isinstance(event, Completion):
+            run = self._run
+            step = run.pending.get(event.key)
+            if step is None:
+                return [Unexpected(event.key)]
+            step.complete(event)
+        elif isinstance(event, Begin):
+            run = self._begin(event)
+        else:
+            run = self._run
+            run.cancel()
+        if event.at > run.now:
+            run.now = event.at
+        self._namespace.enter()
+        run.active = True
+        try:
+            self._drain(run)
+        finally:
+            run.active = False
+            self._namespace.leave()
+        if run.out_of_memory:
+            raise MemoryError
+        commands, run.commands = run.commands, []
+        if self._ending is not None:
+            commands.append(self._ending)
+        return commands
+
+    def close(self) -> None:
+        if not self._open:
+            return
+        self._open = False
+        self._blocking.close()
+        if self._loop is not None:
+            self._loop.close()
+        self._namespace.close()
+        self._namespace.leave()
+        self._run.ready.clear()
+        self._run.pending.clear()
+
+    def _begin(self, begin: Begin) -> Run:
+        engine = self._engine
+        run = self._run = Run(begin, engine.limits, engine.sites)
+        run.style = blocking = self._blocking = Blocking(run, engine.spare_fibers)
+        self._namespace = Namespace(run, engine.bundle, engine.library)
+        self._open = True
+
+        def main() -> Any:
+            entry = self._namespace.load(engine.bundle.entry).run
+            code = getattr(entry, "__code__", None)
+            run.root.place = f"{code.co_filename}:{code.co_firstlineno}" if code else engine.entry
+            return entry(engine.context_class(run, begin))
+
+        run.ready.append(lambda: blocking.start(run.root, main, Context(), self._returned))
+        return run
+
+    def _drain(self, run: Run) -> None:
+        if self._loop is None:
+            run.drain()
+        if self._loop is not None:
+            run.active = self._ending is None and not run.out_of_memory
+            try:
+                self._loop.drain()
+            except MemoryError:
+                raise
+            except BaseException as error:  # from a callback, or a task's SystemExit
+                self._end(None, error)
+
+    def _returned(self, value: Any, error: BaseException | None) -> None:
+        """The style shows only now, since a decorator may hide an `async def`."""
+        if not isinstance(value, CoroutineType):
+            self._end(value, error)
+            return
+        from ripresa.guests.python.loop import Loop
+
+        run = self._run
+        run.style = self._loop = Loop(run)
+        self._loop.launch(run.root, lambda: value, copy_context(), self._end)
+        run.active = False  # until the loop is running
+
+    def _end(self, value: Any, error: BaseException | None) -> None:
+        run = self._run
+        if error is None:
+            try:
+                self._ending = self._result(value)
+            except MemoryError:
+                run.exhaust()
+            except Exception as unfit:
+                error = unfit
+        if error is not None:
+            self._ending = Raise(failures.failure_of(error, run.sites, run.root.place))
+        run.active = False
+
+    def _result(self, value: Any) -> Return | Raise:
+        forgotten = self._loop and self._loop.never_awaited()
+        if forgotten:
+            message = f"ctx.{forgotten.op}(...) was never awaited, so it did not run; add `await`"
+            return Raise(Failure("Error", "RuntimeError", message, place=forgotten.place))
+        return Return(carried(value, "result", self._run.limits))

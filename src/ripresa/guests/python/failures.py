@@ -1,0 +1,72 @@
+"""Between exceptions, as a program sees them, and failures, as the journal keeps them."""
+
+import builtins
+
+from msgspec.structs import replace
+
+from ripresa import program
+from ripresa.guests.python.sites import Sites
+from ripresa.protocol.errors import BadValue, Failure, FailureKind
+from ripresa.protocol.values import decode, encode, printable
+
+TEXT_LENGTH = 16_384
+_TRACE_FRAMES = 50
+_ORIGIN = "_step_failure"
+
+
+class TimeoutError(program.Error, builtins.TimeoutError):
+    """A step or a wait ran out of time."""
+
+
+CLASSES: dict[FailureKind, type[program.Error]] = {
+    "StepError": program.StepError,
+    "TimeoutError": TimeoutError,
+    "Rejected": program.Rejected,
+    "OutcomeUnknown": program.OutcomeUnknown,
+    "Cancelled": program.Cancelled,
+    "Error": program.Error,
+}
+
+
+def clipped(text: str) -> str:
+    if len(text) > TEXT_LENGTH:
+        text = f"{text[:TEXT_LENGTH]}... ({len(text) - TEXT_LENGTH:,} more characters)"
+    return printable(text)
+
+
+def step_error(failure: Failure, key: str, place: str) -> program.Error:
+    """The exception that the step with this key raises."""
+    error = CLASSES[failure.kind](failure.message, type=failure.type, data=decode(failure.data))
+    setattr(error, _ORIGIN, replace(failure, step=key, place=place))
+    return error
+
+
+def failure_of(error: BaseException, sites: Sites, default_place: str) -> Failure:
+    """Describe an error that the program did not catch."""
+    frames = sites.trace(error.__traceback__)
+    while isinstance(error, BaseExceptionGroup):  # a task group's wrapper names no cause
+        error = error.exceptions[0]
+        frames += sites.trace(error.__traceback__)
+    trace = tuple(f"{place} in {name}" for place, name in frames[-_TRACE_FRAMES:])
+    origin: Failure | None = vars(error).get(_ORIGIN)
+    if origin is not None:
+        return replace(origin, trace=trace)
+    place = frames[-1][0] if frames else default_place
+    if not isinstance(error, program.Error):
+        return Failure("Error", type(error).__name__, _message(error), place=place, trace=trace)
+    kind = next(kind for kind, cls in CLASSES.items() if isinstance(error, cls))
+    try:
+        data = encode(getattr(error, "data", None))
+    except BadValue:
+        data = "null"
+    name = clipped(str(getattr(error, "type", type(error).__name__)))
+    return Failure(kind, name, _message(error), data, place, trace)
+
+
+def _message(error: BaseException) -> str:
+    try:
+        return clipped(str(error))
+    except MemoryError:
+        raise
+    except Exception:
+        return "(its __str__ failed)"

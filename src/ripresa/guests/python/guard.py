@@ -1,0 +1,102 @@
+"""What lowered code calls, to keep a run to itself and the same on replay.
+
+These guards are for honest programs. The kernel confines the others.
+"""
+
+import sys
+from abc import ABCMeta
+from collections.abc import Callable, Container
+from datetime import date
+from types import BuiltinMethodType, SimpleNamespace
+from typing import Any, NoReturn
+
+from ripresa.guests.python.run import Run
+from ripresa.protocol.python import AMBIENT, not_replayable
+
+
+def refuse_ambient(name: str, fix: str) -> NoReturn:
+    raise RuntimeError(f"{not_replayable(name)}; {fix}")
+
+
+class Guard:
+    def __init__(self, run: Run, shared: Container[int]) -> None:
+        self._run = run
+        self._shared = shared  # the addresses of the library's objects
+        self._numbers: dict[int, tuple[int, object]] = {}
+
+    @property
+    def active(self) -> bool:
+        """A `finally` block runs only if this holds."""
+        return self._run.active
+
+    @property
+    def uncatchable(self) -> type[BaseException]:
+        """Every `try` starts with a handler for this, which calls `escape` and raises again."""
+        return MemoryError if self._run.active else BaseException
+
+    def escape(self) -> None:
+        if self._run.active:
+            self._run.exhaust()
+
+    def writable(self, target: Any) -> Any:
+        """Stands before each assignment to an attribute."""
+        if id(target) in self._shared:
+            name = getattr(target, "__name__", f"this {type(target).__name__}")
+            raise TypeError(
+                f"{name} belongs to the library, which runs share, so it cannot be changed;"
+                " change a subclass or a copy"
+            )
+        return target
+
+    def watched(self, owner: Any, name: str) -> Any:
+        """Stands before each read of an attribute that may be a clock or a registry."""
+        stand_in = self._stand_in(owner, name)
+        return owner if stand_in is None else SimpleNamespace(**{name: stand_in})
+
+    def _stand_in(self, owner: Any, name: str) -> Callable[..., Any] | None:
+        cls = owner if isinstance(owner, type) else type(owner)
+        if issubclass(cls, date) and not self._run.transient:
+            clock = f"datetime.{'datetime' if hasattr(cls, 'hour') else 'date'}.{name}"
+            if clock in AMBIENT and isinstance(getattr(owner, name), BuiltinMethodType):
+                return lambda *_, **__: refuse_ambient(clock, AMBIENT[clock].fix)
+        if name == "register" and isinstance(owner, ABCMeta) and id(owner) in self._shared:
+            return lambda subclass: owner.register(self._own_class(subclass))
+        return None
+
+    def _own_class(self, cls: Any) -> Any:
+        if cls.__module__.partition(".")[0] in sys.stdlib_module_names:
+            raise TypeError(f"registering {cls.__name__} would affect other runs; subclass it")
+        return cls
+
+    def number(self, thing: object) -> int:
+        """The program's `id`. It keeps the thing, so that no other takes its address."""
+        entry = self._numbers.get(id(thing))
+        if entry is None:
+            entry = self._numbers[id(thing)] = (len(self._numbers) + 1, thing)
+        return entry[0]
+
+    def addressless(self, cls: Any) -> Any:
+        """The last decorator of each class: takes addresses out of the default hash and repr."""
+        if not isinstance(cls, type) or id(cls) in self._shared:
+            return cls
+
+        def __hash__(thing: object) -> int:
+            return self.number(thing)
+
+        def __repr__(thing: object) -> str:
+            return f"<{type(thing).__qualname__} object {self.number(thing)}>"
+
+        for default in (__hash__, __repr__):
+            name = default.__name__
+            # A mixin's default must not hide what a later base, such as dict, defines.
+            inherited = next(
+                vars(base)[name]
+                for base in cls.__mro__
+                if name in vars(base)
+                and getattr(vars(base)[name], "__code__", None) is not default.__code__
+            )
+            if inherited is vars(object)[name]:
+                type.__setattr__(cls, name, default)
+            elif getattr(getattr(cls, name), "__code__", None) is default.__code__:
+                type.__setattr__(cls, name, inherited)
+        return cls

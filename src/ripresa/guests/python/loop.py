@@ -1,0 +1,290 @@
+"""The async style: a deterministic asyncio loop, whose only input is the completion of steps."""
+
+import asyncio
+import sys
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
+from contextlib import suppress
+from contextvars import Context, copy_context
+from inspect import isawaitable
+from itertools import count
+from math import inf
+from typing import Any, cast
+
+from ripresa.guests.python.run import SCOPE, IdleStep, Loss, Resume, Run, Scope, Step, Wait
+from ripresa.protocol.operations import Sleep
+from ripresa.protocol.values import encode
+
+_TIMER_SITE = "asyncio/sleep"
+
+# To a type checker, the many methods for I/O would be abstract.
+_LoopBase: Any = asyncio.AbstractEventLoop
+
+
+class Numbered:
+    """Hashes by order of creation, so that a set of these has one order in every process."""
+
+    number: int
+
+    def __hash__(self) -> int:
+        return self.number
+
+
+class Future(Numbered, asyncio.Future[Any]):
+    pass
+
+
+class Task(Numbered, asyncio.Task[Any]):
+    def __init__(
+        self, coro: Any, loop: Any, name: str | None, context: Context | None = None
+    ) -> None:
+        self.number = next(loop.numbers)
+        super().__init__(coro, loop=loop, name=name or f"Task-{self.number}", context=context)
+
+
+class Handle:
+    __slots__ = ("args", "callback", "context", "timer")
+
+    def __init__(self, callback: Callable[..., object], args: Any, context: Context | None) -> None:
+        self.callback: Callable[..., object] | None = callback
+        self.args = args
+        self.context = copy_context() if context is None else context
+        self.timer: Step | None = None
+
+    def __call__(self) -> None:
+        if self.callback is not None:
+            self.context.run(self.callback, *self.args)
+
+    def cancel(self) -> None:
+        self.callback = None
+        if self.timer is not None:
+            self.timer.drop()
+
+    def cancelled(self) -> bool:
+        return self.callback is None
+
+
+class Timer(Step):
+    """The sleep behind a timeout. If it is cancelled or refused, the timeout never fires."""
+
+    __slots__ = ()
+    raises = False
+
+    def cancel(self, reason: str, loss: Loss | None = None) -> None:
+        self.drop()
+
+
+class Loop(_LoopBase):  # type: ignore[misc]
+    """As much of an event loop as futures, tasks and the rest of asyncio without I/O ask for."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self.numbers = count(1)
+        self.tasks: dict[asyncio.Future[Any], Any] = {}  # with their coroutines
+        self._branches: dict[Scope, Task] = {}
+        self._unstarted: dict[Wait, Any] = {}  # operations, with their coroutines
+
+    # The style
+
+    def perform(self, wait: Wait) -> Coroutine[Any, Any, Any]:
+        operation = self._unstarted[wait] = self._await(wait)
+        return operation
+
+    async def _await(self, wait: Wait) -> Any:
+        self._unstarted.pop(wait, None)
+        ended = self.create_future()
+
+        def resume(value: Any, error: BaseException | None) -> None:
+            if not ended.done():
+                ended.set_result((value, error))
+
+        wait.begin(resume)
+        try:
+            value, error = await ended
+        except asyncio.CancelledError:
+            if wait.withdraw():
+                ended = self.create_future()
+                await ended
+            raise
+        if error is not None:
+            raise error
+        return value
+
+    def launch(self, scope: Scope, fn: Callable[[], Any], context: Context, done: Resume) -> None:
+        branch = self._branch(scope, fn, done)
+        self._branches[scope] = self.create_task(branch, context=context.copy())
+        self._run.ready.rotate()  # the task's first step, just queued, goes to the front
+
+    async def _branch(self, scope: Scope, fn: Callable[[], Any], done: Resume) -> None:
+        SCOPE.set(scope)
+        value = error = None
+        try:
+            value = fn()
+            if isawaitable(value):
+                value = await value
+        except MemoryError:
+            self._run.exhaust()
+        except BaseException as raised:
+            value, error = None, raised
+        del self._branches[scope]
+        if self._run.active:
+            done(value, error)
+
+    def crowded(self) -> bool:
+        return False
+
+    def interrupt(self, scope: Scope, always: bool = False) -> None:
+        task = self._branches.get(scope)
+        if task is not None and (always or not scope.has_steps()):
+            scope.untold = False
+            task.cancel()
+
+    def never_awaited(self) -> Wait | None:
+        """The first operation that the program made, and neither started nor cancelled."""
+        if not self._unstarted:
+            return None
+        cancelled = {coro for task, coro in self.tasks.items() if _cancelling(task)}
+        for wait, operation in self._unstarted.items():
+            if operation.cr_frame is not None and operation not in cancelled:
+                return wait
+        return None
+
+    def drain(self) -> None:
+        outer, hooks = asyncio._get_running_loop(), sys.get_asyncgen_hooks()
+        asyncio._set_running_loop(self)
+        sys.set_asyncgen_hooks(None, self._finalize)
+        try:
+            self._run.drain()
+        finally:
+            asyncio._set_running_loop(outer)
+            sys.set_asyncgen_hooks(*hooks)
+
+    def close(self) -> None:
+        for coro in [*self.tasks.values(), *self._unstarted.values()]:
+            with suppress(BaseException):
+                coro.close()
+        self.tasks.clear()
+
+    # The event loop
+
+    def create_future(self) -> Future:
+        future = Future(loop=self)
+        future.number = next(self.numbers)
+        return future
+
+    def create_task(self, coro: Any, *, name: str | None = None, context: Any = None) -> Task:
+        task = Task(coro, self, name, context)
+        self.tasks[task] = coro
+        task.add_done_callback(self._forget)
+        return task
+
+    def _forget(self, task: asyncio.Future[Any]) -> None:
+        self.tasks.pop(task, None)
+        if not task.cancelled() and isinstance(task.exception(), MemoryError):
+            self._run.exhaust()
+
+    def _finalize(self, generator: AsyncGenerator[Any, Any]) -> None:
+        if self._run.active:
+            self.create_task(generator.aclose())
+
+    def call_soon(self, callback: Any, *args: Any, context: Any = None) -> Any:
+        handle = Handle(callback, args, context)
+        self._run.ready.append(handle)
+        return handle
+
+    def call_later(self, delay: float, callback: Any, *args: Any, context: Any = None) -> Any:
+        handle = Handle(callback, args, context)
+
+        def fire(_: Any, error: BaseException | None) -> None:
+            if error is None:
+                self._run.ready.append(handle)
+
+        if delay <= 0:
+            fire(None, None)
+        elif delay != inf:
+            handle.timer = self._sleep_step(Timer, delay)
+            handle.timer.begin(fire)
+        return handle
+
+    def call_at(self, when: float, callback: Any, *args: Any, context: Any = None) -> Any:
+        return self.call_later(round(when - self.time(), 6), callback, *args, context=context)
+
+    def sleep(self, delay: float) -> Awaitable[None]:
+        return self._await(self._sleep_step(IdleStep, delay))
+
+    def _sleep_step(self, kind: type[Step], delay: float) -> Step:
+        run = self._run
+        scope = SCOPE.get(run.root)
+        place = run.sites.place(sys._getframe()) or scope.place
+        step = kind(run, scope, scope.next_key(_TIMER_SITE), Sleep.op, place)
+        step.input = encode({"duration": float(delay)})
+        return step
+
+    def time(self) -> float:
+        return self._run.now
+
+    def get_debug(self) -> bool:
+        return False
+
+    def is_running(self) -> bool:
+        return True
+
+    def is_closed(self) -> bool:
+        return False
+
+    def call_exception_handler(self, context: dict[str, Any]) -> None:
+        """asyncio reports here from finalizers, at moments that differ on replay."""
+
+    def run_in_executor(self, *_: Any) -> Any:
+        raise RuntimeError("a program has no threads; do this in a capability")
+
+
+def _cancelling(task: asyncio.Future[Any]) -> bool:
+    return isinstance(task, Task) and task.cancelling() > 0
+
+
+def _running() -> Loop:
+    return cast(Loop, asyncio.get_running_loop())
+
+
+# What programs get in place of asyncio's functions of the same names.
+
+
+async def sleep(delay: float, result: Any = None) -> Any:
+    """Raises if its step does, which a timer could not."""
+    if 0 < delay < inf:
+        await _running().sleep(delay)
+    else:
+        await asyncio.sleep(delay)
+    return result
+
+
+def _futures(awaitables: Any) -> list[asyncio.Future[Any]]:
+    """asyncio would start them in the order of their addresses, or refuse coroutines."""
+    return [asyncio.ensure_future(awaitable) for awaitable in dict.fromkeys(awaitables)]
+
+
+async def wait(fs: Any, **options: Any) -> Any:
+    return await asyncio.wait(_futures(fs), **options)
+
+
+def as_completed(fs: Any, *, timeout: float | None = None) -> Any:
+    return asyncio.as_completed(_futures(fs), timeout=timeout)
+
+
+class _Gathering(Numbered, asyncio.tasks._GatheringFuture):  # type: ignore[name-defined,misc]
+    pass
+
+
+def gather(*awaitables: Any, return_exceptions: bool = False) -> Any:
+    outer: Any = asyncio.gather(*awaitables, return_exceptions=return_exceptions)
+    if awaitables:
+        outer.__class__ = _Gathering
+        outer.number = next(_running().numbers)
+    return outer
+
+
+def all_tasks() -> set[asyncio.Future[Any]]:
+    return {task for task in _running().tasks if not task.done()}
+
+
+STAND_INS = {fn.__name__: fn for fn in (sleep, wait, as_completed, gather, all_tasks)}

@@ -1,0 +1,166 @@
+"""A run's own builtins and modules."""
+
+import builtins
+import sys
+from collections.abc import Callable
+from importlib.util import resolve_name
+from types import CodeType, ModuleType
+from typing import Any, NoReturn
+
+from ripresa.guests.python.guard import Guard
+from ripresa.guests.python.library import Library, Setting
+from ripresa.guests.python.run import Run
+from ripresa.protocol.python import (
+    GUARD,
+    REFUSED_BUILTINS,
+    Lowered,
+    instead_of_module,
+    unavailable,
+)
+
+PACKAGE = "__program__"
+
+
+def _refusal(name: str) -> Callable[..., NoReturn]:
+    def refuse(*_: Any, **__: Any) -> NoReturn:
+        raise RuntimeError(f"{unavailable(name)}; {REFUSED_BUILTINS[name]}")
+
+    return refuse
+
+
+_BUILTINS = {
+    **{name: value for name, value in vars(builtins).items() if not name.startswith("_")},
+    **{name: _refusal(name) for name in REFUSED_BUILTINS},
+    "__build_class__": builtins.__build_class__,
+}
+
+
+class Bundle:
+    """The program's files, as modules of one package."""
+
+    def __init__(self, program: Lowered) -> None:
+        self.entry = _module_name(program.entry)
+        self.code: dict[str, CodeType] = {}
+        self.packages = {PACKAGE}
+        for path, code in program.code.items():
+            self.code[_module_name(path)] = code
+            folders = path.split("/")[:-1]
+            self.packages |= {".".join([PACKAGE, *folders[: n + 1]]) for n in range(len(folders))}
+
+
+def _module_name(path: str) -> str:
+    parts = [part.replace(".", "_") for part in path.removesuffix(".py").split("/")]
+    return ".".join([PACKAGE, *parts]).removesuffix(".__init__")
+
+
+class Namespace:
+    def __init__(self, run: Run, bundle: Bundle, library: Library) -> None:
+        self._run = run
+        self._bundle = bundle
+        self._library = library
+        self._own: dict[str, ModuleType] = {}
+        self._borrowed: dict[str, ModuleType] = {}
+        self._changed: dict[Setting, Any] = {}
+        self._guard = guard = Guard(run, library.shared)
+        self._builtins = own = _BUILTINS.copy()
+        own[GUARD] = guard
+        own["id"] = guard.number
+        own["__import__"] = self._import
+        own["print"] = self.print
+        own["getattr"] = self._getattr
+        own["setattr"] = self._setattr
+        own["delattr"] = self._delattr
+
+    def enter(self) -> None:
+        """Give the process this run's state."""
+        sys.modules.update(self._own)  # where dataclasses and typing look up annotations
+        for setting, value in self._changed.items():
+            setting.set(value)
+
+    def leave(self) -> None:
+        if self._library.settings:
+            self._changed = self._library.reset()
+
+    def close(self) -> None:
+        for name, module in self._own.items():
+            sys.modules.pop(name, None)
+            vars(module).clear()
+        self._own.clear()
+
+    def load(self, name: str) -> ModuleType:
+        """One of the program's own modules, run at its first import."""
+        if name in self._own:
+            return self._own[name]
+        code = self._bundle.code.get(name)
+        is_package = name in self._bundle.packages
+        if code is None and not is_package:
+            raise ModuleNotFoundError(f"the program has no {name.removeprefix(PACKAGE)}")
+        parent, _, child = name.rpartition(".")
+        package = self.load(parent) if parent else None
+        if name in self._own:  # the package imported it
+            return self._own[name]
+        module = sys.modules[name] = self._own[name] = ModuleType(name)
+        module.__package__ = name if is_package else parent
+        if code is not None:
+            module.__file__ = code.co_filename
+            vars(module)["__builtins__"] = self._builtins
+            try:
+                exec(code, vars(module))
+            except BaseException:
+                del self._own[name]
+                raise
+        if package is not None:
+            setattr(package, child, module)
+        return module
+
+    def _borrow(self, name: str) -> ModuleType:
+        """This run's copy of a library module."""
+        if name not in self._borrowed:
+            shelf = self._library.shelves.get(name)
+            if shelf is None:
+                raise ModuleNotFoundError(f"{unavailable(name)}; {instead_of_module(name)}")
+            module = self._borrowed[name] = shelf.lend(self._run, self.print)
+            for child in shelf.children:
+                setattr(module, child, self._borrow(f"{name}.{child}"))
+        return self._borrowed[name]
+
+    def _import(
+        self, name: str, scope: Any = None, _: Any = None, fromlist: Any = None, level: int = 0
+    ) -> ModuleType:
+        if level:
+            name = resolve_name("." * level + name, scope["__package__"])
+            module = self.load(name)
+            for item in fromlist or ():
+                child = f"{name}.{item}"
+                bundled = child in self._bundle.code or child in self._bundle.packages
+                if bundled and not hasattr(module, item):
+                    self.load(child)
+            return module
+        if type(fromlist) is list:  # no statement, but C code such as strptime, which then uses
+            __import__(name)  # sys.modules
+            return ModuleType(name)
+        module = self._borrow(name)
+        return module if fromlist else self._borrow(name.partition(".")[0])
+
+    def print(
+        self,
+        *values: object,
+        sep: str | None = None,
+        end: str | None = None,
+        file: Any = None,
+        flush: bool = False,
+    ) -> None:
+        if file is not None:
+            print(*values, sep=sep, end=end, file=file, flush=flush)
+        else:
+            text = (" " if sep is None else sep).join(map(str, values)) + (end or "")
+            self._run.log(text.removesuffix("\n") if end else text)
+
+    def _getattr(self, owner: Any, name: str, /, *default: Any) -> Any:
+        return getattr(self._guard.watched(owner, name), name, *default)
+
+    def _setattr(self, owner: Any, name: str, value: Any, /) -> None:
+        setattr(self._guard.writable(owner), name, value)
+
+    def _delattr(self, owner: Any, name: str, /) -> None:
+        delattr(self._guard.writable(owner), name)

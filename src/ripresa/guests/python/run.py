@@ -1,0 +1,226 @@
+"""The state of one run, and the steps and scopes that both styles share."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from contextvars import Context, ContextVar
+from typing import Any, Protocol, TypeAlias
+
+from ripresa.guests.python.failures import clipped, step_error
+from ripresa.guests.python.sites import Sites
+from ripresa.program import Cancelled
+from ripresa.protocol.errors import Failure
+from ripresa.protocol.hostapi import Abandon, Begin, Command, Completion, Note, Request
+from ripresa.protocol.limits import Limits
+from ripresa.protocol.values import decode
+
+# Takes a value and an error, of which the error counts if there is one.
+Resume: TypeAlias = Callable[[Any, BaseException | None], None]
+
+SCOPE: ContextVar[Scope] = ContextVar("scope")
+
+RUN_CANCELLED = "the run was cancelled"
+RACE_LOST = "another branch won the race"
+
+
+class Style(Protocol):
+    """How a program waits: by blocking, or by awaiting."""
+
+    def perform(self, wait: Wait) -> Any:
+        """What the operation gives its caller: the result, or something to await for it."""
+
+    def launch(self, scope: Scope, fn: Callable[[], Any], context: Context, done: Resume) -> None:
+        """Call `fn` concurrently, before any other ready job, in a copy of `context`."""
+
+    def crowded(self) -> bool:
+        """Whether branches that can be held back should be."""
+
+    def interrupt(self, scope: Scope, always: bool = False) -> None:
+        """Cancel the scope's task, if it has one and waits for something other than a step."""
+
+
+class Run:
+    style: Style
+
+    def __init__(self, begin: Begin, limits: Limits, sites: Sites) -> None:
+        self.seed = begin.seed
+        self.now = begin.at
+        self.transient = begin.transient
+        self.limits = limits
+        self.sites = sites
+        self.root = Scope("", "", None)
+        self.commands: list[Command] = []
+        self.pending: dict[str, Step] = {}
+        self.own_keys: set[str] = set()
+        self.ready: deque[Callable[[], object]] = deque()
+        self.just_cancelled: deque[Scope] = deque()
+        # False between events and after the end, when program code that runs is only being dropped.
+        self.active = False
+        self.out_of_memory = False
+
+    def drain(self) -> None:
+        ready = self.ready
+        while self.active:
+            if ready:
+                ready.popleft()()
+            elif self.just_cancelled:
+                self.style.interrupt(self.just_cancelled.popleft())
+            else:
+                return
+
+    def cancel(self) -> None:
+        self.root.cancel(RUN_CANCELLED)
+        for step in list(self.pending.values()):  # those of tasks that outlived their branch
+            step.cancel(RUN_CANCELLED)
+        self.just_cancelled.append(self.root)
+
+    def note(self, op: str, text: str) -> None:
+        if self.active:
+            self.commands.append(Note(op, text))
+
+    def log(self, text: str) -> None:
+        self.note("log", clipped(text))
+
+    def exhaust(self) -> None:
+        self.out_of_memory = True
+        self.active = False
+
+
+class Loss:
+    """The clean-up allowance of a branch that lost a race, shared by the scopes inside it."""
+
+    def __init__(self, allowance: int, drop: Callable[[], None], outer: Loss | None) -> None:
+        self.allowance = allowance
+        self.outer = outer  # the race itself was clean-up, under this allowance
+        self.drop = drop
+
+    def spend(self) -> bool:
+        self.allowance -= 1
+        if self.allowance == -1:
+            self.drop()
+        return self.allowance >= 0
+
+
+class Scope:
+    __slots__ = ("counts", "depth", "draws", "loss", "path", "place", "untold", "waits")
+
+    def __init__(self, path: str, place: str, parent: Scope | None) -> None:
+        self.path = path
+        self.place = place  # stands in for a call that has no frame of the author's
+        self.depth: int = parent.depth + 1 if parent else 0
+        self.loss: Loss | None = parent.loss if parent else None
+        self.untold = False  # it lost a race while no operation could raise that
+        self.counts: dict[str, int] = {}
+        self.draws = 0
+        self.waits: dict[Wait, None] = {}
+
+    def next_key(self, site: str) -> str:
+        count = self.counts.get(site, 0)
+        self.counts[site] = count + 1
+        return f"{self.path}{site}#{count}"
+
+    def cancel(self, reason: str, loss: Loss | None = None) -> None:
+        if loss is not None:
+            if self.loss is not None and self.loss is not loss.outer:
+                return  # it lost a race of its own, and is cleaning up already
+            self.loss = loss
+            self.untold = not any(wait.raises for wait in self.waits)
+        for wait in list(self.waits):
+            wait.cancel(reason, loss)
+
+    def drop(self) -> None:
+        if self.loss is not None:
+            self.loss.allowance = -2
+        for wait in list(self.waits):
+            wait.drop()
+
+    def has_steps(self) -> bool:
+        return any(wait.has_steps() for wait in self.waits)
+
+
+class Wait:
+    """An operation that the program waits for."""
+
+    __slots__ = ("key", "op", "place", "resume", "run", "scope")
+
+    resume: Resume
+    idles = False  # it only passes time, so it is no clean-up
+    raises = True  # the program hears of its cancellation
+
+    def __init__(self, run: Run, scope: Scope, key: str, op: str, place: str) -> None:
+        self.run = run
+        self.scope = scope
+        self.key = key
+        self.op = op
+        self.place = place
+
+    def begin(self, resume: Resume) -> None:
+        """Start, and call `resume` at the end. In code that was dropped there is no end."""
+        self.resume = resume
+        scope = self.scope
+        if not self.run.active:
+            return
+        if scope.loss is not None:
+            if not scope.loss.spend():
+                return
+            if self.raises and (self.idles or scope.untold):
+                scope.untold = False
+                resume(None, Cancelled(RACE_LOST))
+                return
+        scope.waits[self] = None
+        self.start()
+
+    def start(self) -> None:
+        raise NotImplementedError
+
+    def cancel(self, reason: str, loss: Loss | None = None) -> None:
+        """End with `Cancelled`."""
+        raise NotImplementedError
+
+    def drop(self) -> None:
+        """Stop, and never resume."""
+        raise NotImplementedError
+
+    def withdraw(self) -> bool:
+        """The task that waits was cancelled. True if `resume` will tell when all has unwound."""
+        self.drop()
+        return False
+
+    def has_steps(self) -> bool:
+        return self.raises
+
+
+class Step(Wait):
+    __slots__ = ("input",)
+
+    input: str
+
+    def start(self) -> None:
+        self.run.pending[self.key] = self
+        self.run.commands.append(Request(self.key, self.op, self.input, self.place))
+
+    def complete(self, completion: Completion) -> None:
+        del self.run.pending[self.key], self.scope.waits[self]
+        if completion.error is None:
+            self.resume(decode(completion.value), None)
+        else:
+            self.resume(None, step_error(completion.error, self.key, self.place))
+
+    def cancel(self, reason: str, loss: Loss | None = None) -> None:
+        self.drop()
+        self.resume(
+            None, step_error(Failure("Cancelled", "Cancelled", reason), self.key, self.place)
+        )
+
+    def drop(self) -> None:
+        if self.run.pending.pop(self.key, None) is not None:
+            del self.scope.waits[self]
+            self.run.commands.append(Abandon(self.key))
+
+
+class IdleStep(Step):
+    """A sleep or a wait."""
+
+    __slots__ = ()
+    idles = True

@@ -1,0 +1,145 @@
+"""Replacements for the library names that read files or hold state for the whole process.
+
+Each imports what it needs when called, so that a program pays only for the modules that it uses.
+"""
+
+import io
+import sys
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeAlias
+
+from ripresa.guests.python import loggers
+from ripresa.guests.python.guard import refuse_ambient
+from ripresa.guests.python.run import Run
+from ripresa.protocol.python import DRAWS, SEED_IT
+
+Names: TypeAlias = dict[str, Any]
+Print: TypeAlias = Callable[..., None]
+
+
+def _asyncio() -> Names:
+    from ripresa.guests.python.loop import STAND_INS
+
+    return STAND_INS
+
+
+def _hashlib() -> Names:
+    import hashlib
+
+    hashlib.sha256(b"").digest()  # OpenSSL reads its configuration at first use
+    return {}
+
+
+@cache
+def _zoneinfo() -> Names:
+    import zoneinfo
+    from pathlib import Path
+
+    import tzdata  # type: ignore[import-untyped]
+
+    folder = Path(tzdata.__file__).parent
+    data = {
+        key: (folder / "zoneinfo" / key).read_bytes()
+        for key in (folder / "zones").read_text().split()
+    }
+    zones: dict[tuple[type, str], Any] = {}
+
+    class ZoneInfo(zoneinfo.ZoneInfo):
+        __slots__ = ()
+
+        def __new__(cls, key: str) -> Any:
+            if (cls, key) not in zones:
+                zones[cls, key] = cls.no_cache(key)
+            return zones[cls, key]
+
+        @classmethod
+        def no_cache(cls, key: str) -> Any:
+            if key not in data:
+                raise zoneinfo.ZoneInfoNotFoundError(f"No time zone found with key {key}")
+            return cls.from_file(io.BytesIO(data[key]), key=key)
+
+        def __reduce__(self) -> Any:
+            return type(self), (self.key,)
+
+        def __repr__(self) -> str:
+            return f"zoneinfo.ZoneInfo(key={self.key!r})"
+
+    return {"ZoneInfo": ZoneInfo, "available_timezones": lambda: set(data), "TZPATH": ()}
+
+
+@cache
+def _durable_random() -> Any:
+    import random
+
+    class Random(random.Random):
+        """Refuses to draw until it has a seed."""
+
+        _seeded = False
+
+        def seed(self, a: Any = None, version: int = 2) -> None:
+            self._seeded = a is not None
+            super().seed(a if self._seeded else 0, version)
+
+        def setstate(self, state: Any) -> None:
+            super().setstate(state)
+            self._seeded = True
+
+        def random(self) -> float:
+            self._require_seed()
+            return super().random()
+
+        def getrandbits(self, k: int, /) -> int:
+            self._require_seed()
+            return super().getrandbits(k)
+
+        def _require_seed(self) -> None:
+            if not self._seeded:
+                refuse_ambient("random without a seed", SEED_IT)
+
+    return Random
+
+
+def _random(run: Run, _: Print) -> Names:
+    cls = sys.modules["random"].Random if run.transient else _durable_random()
+    generator = cls()
+    methods = (*DRAWS, "seed", "getstate", "setstate")
+    return {"Random": cls} | {
+        name: getattr(generator, name) for name in methods if hasattr(generator, name)
+    }
+
+
+def _decimal(*_: object) -> Names:
+    decimal = sys.modules["decimal"]
+    return {name: getattr(decimal, name).copy() for name in ("BasicContext", "ExtendedContext")}
+
+
+def _pprint(_: Run, print: Print) -> Names:
+    pformat = sys.modules["pprint"].pformat
+
+    def pprint(value: object, stream: Any = None, *args: Any, **options: Any) -> None:
+        print(pformat(value, *args, **options), file=stream)
+
+    def pp(value: object, *args: Any, sort_dicts: bool = False, **options: Any) -> None:
+        pprint(value, *args, sort_dicts=sort_dicts, **options)
+
+    return {"pprint": pprint, "pp": pp}
+
+
+# By module: called before confinement.
+FOR_THE_PROCESS: dict[str, Callable[[], Names]] = {
+    "asyncio": _asyncio,
+    "hashlib": _hashlib,
+    "hmac": _hashlib,
+    "logging": lambda: {"Logger": loggers.Logger},
+    "random": lambda: {"Random": _durable_random()},
+    "zoneinfo": _zoneinfo,
+}
+
+# By module: called when a run imports it.
+FOR_EACH_RUN: dict[str, Callable[[Run, Print], Names]] = {
+    "decimal": _decimal,
+    "logging": lambda run, _: loggers.names(run.log),
+    "pprint": _pprint,
+    "random": _random,
+}

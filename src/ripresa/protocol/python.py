@@ -1,0 +1,165 @@
+"""What the Python compiler and the Python guest agree on: the library, and the lowered form."""
+
+from types import CodeType
+from typing import NamedTuple
+
+# The name by which lowered code reaches its run's guard.
+GUARD = "__run__"
+
+
+class Lowered(NamedTuple):
+    """`Artifact.code` is this, marshalled as a plain tuple."""
+
+    entry: str
+    code: dict[str, CodeType]  # by path
+    sites: dict[tuple[str, int, int], str]  # by path, and the line and byte where the call ends
+    modules: list[str]  # those of `MODULES` to load
+    codecs: list[str]  # those that the program's text names
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+MODULES = _names("""
+    __future__ abc array asyncio base64 binascii bisect calendar cmath codecs collections
+    collections.abc colorsys contextlib contextvars copy csv dataclasses datetime decimal difflib
+    enum fnmatch fractions functools graphlib hashlib heapq hmac html html.entities html.parser io
+    ipaddress itertools json json.decoder json.encoder keyword logging math numbers operator pathlib
+    pprint random re reprlib ripresa ripresa.program secrets shlex statistics string struct textwrap
+    time tomllib types typing unicodedata urllib urllib.parse uuid zlib zoneinfo
+""")
+
+_CAPABILITY = "do this in a capability, and reach it with ctx.call"
+_BRANCHES = "use ctx.parallel or ctx.map"
+
+_INSTEAD_OF_MODULE = {
+    "concurrent": _BRANCHES,
+    "multiprocessing": _BRANCHES,
+    "threading": _BRANCHES,
+    "queue": "use collections.deque or asyncio.Queue",
+    "sched": "use ctx.sleep",
+    "argparse": "take input from ctx.params",
+    "sys": "take input from ctx.params, and end with return or raise",
+    "os": f"take settings from ctx.params; for files and processes, {_CAPABILITY}",
+    "pickle": "use json, or copy.deepcopy",
+    "importlib": "use an import statement",
+    "traceback": "use str(error); an uncaught error is recorded with its trace",
+    "warnings": "use ctx.log",
+    "weakref": "use ordinary references",
+}
+
+# Modules of which a program gets these names alone, and what to do in place of the others.
+_ONLY = {
+    "asyncio": (
+        _names("""
+            ALL_COMPLETED AbstractEventLoop Barrier BoundedSemaphore BrokenBarrierError
+            CancelledError Condition Event FIRST_COMPLETED FIRST_EXCEPTION Future InvalidStateError
+            LifoQueue Lock PriorityQueue Queue QueueEmpty QueueFull QueueShutDown Semaphore Task
+            TaskGroup Timeout TimeoutError all_tasks as_completed create_task current_task
+            ensure_future gather get_event_loop get_running_loop iscoroutine iscoroutinefunction
+            isfuture shield sleep timeout timeout_at wait wait_for
+        """),
+        f"write `async def run(ctx)`, which runs in a loop; for I/O and threads, {_CAPABILITY}",
+    ),
+    "logging": (
+        _names("""
+            CRITICAL DEBUG ERROR INFO Logger NOTSET WARNING basicConfig critical debug error
+            exception getLogger info log warning
+        """),
+        "loggers write to the run's log, and need no handler or formatter",
+    ),
+    "pathlib": (
+        _names("PurePath PurePosixPath PureWindowsPath"),
+        f"use PurePosixPath for names; for files, {_CAPABILITY}",
+    ),
+    "ripresa": (_names("program"), "import from ripresa.program"),
+}
+
+_WITHHELD = {
+    "codecs.open": _CAPABILITY,
+    "codecs.register": "call your own function",
+    "codecs.register_error": "catch UnicodeError",
+    "codecs.unregister": "call your own function",
+    "decimal.DefaultContext": "use decimal.getcontext()",
+    "io.FileIO": _CAPABILITY,
+    "io.open": _CAPABILITY,
+    "io.open_code": _CAPABILITY,
+    "time.sleep": "use ctx.sleep",
+    "uuid.getnode": _CAPABILITY,
+    "uuid.uuid1": "use ctx.uuid()",
+    "zoneinfo.reset_tzpath": "every zone is already there",
+}
+
+REFUSED_BUILTINS = {
+    "open": _CAPABILITY,
+    "input": "take input from ctx.params",
+    "eval": "write the code out, or read data with json.loads",
+    "exec": "write the code out",
+    "compile": "write the code out",
+    "__import__": "use an import statement",
+    "breakpoint": "use ctx.log",
+    "help": "use ctx.log",
+    "exit": "end with return or raise",
+    "quit": "end with return or raise",
+}
+
+
+class Ambient(NamedTuple):
+    """A function that reads the real clock or ambient randomness."""
+
+    fix: str
+    pure_with: int | None = None  # given this many arguments, it reads neither
+
+
+SEED_IT = "use ctx.random(), or a generator from random.Random(ctx.uuid())"
+_CLOCKS = _names("time monotonic perf_counter process_time thread_time clock_gettime")
+_SECRETS = _names("choice randbelow randbits token_bytes token_hex token_urlsafe SystemRandom")
+_NOW = Ambient("use datetime.fromtimestamp(ctx.now(), timezone.utc)")
+
+AMBIENT = {
+    **{
+        f"time.{clock}{unit}": Ambient("use ctx.now()") for clock in _CLOCKS for unit in ("", "_ns")
+    },
+    **{f"time.{name}": Ambient("pass ctx.now()", 1) for name in ("gmtime", "localtime", "ctime")},
+    "time.asctime": Ambient("pass time.gmtime(ctx.now())", 1),
+    "time.strftime": Ambient("pass time.gmtime(ctx.now())", 2),
+    "datetime.datetime.now": _NOW,
+    "datetime.datetime.utcnow": _NOW,
+    "datetime.datetime.today": _NOW,
+    "datetime.date.today": Ambient("use date.fromtimestamp(ctx.now())"),
+    **{f"uuid.uuid{version}": Ambient("use ctx.uuid()") for version in (4, 6, 7, 8)},
+    "random.SystemRandom": Ambient(SEED_IT),
+    **{f"secrets.{name}": Ambient(f"use ctx.uuid(), or {_CAPABILITY}") for name in _SECRETS},
+}
+
+# The functions of `random` that are ambient until it is seeded.
+DRAWS = _names("""
+    betavariate binomialvariate choice choices expovariate gammavariate gauss getrandbits
+    lognormvariate normalvariate paretovariate randbytes randint random randrange sample shuffle
+    triangular uniform vonmisesvariate weibullvariate
+""")
+
+
+def instead_of_module(module: str) -> str:
+    """What to do in place of importing a module that is not in `MODULES`."""
+    return _INSTEAD_OF_MODULE.get(
+        module.partition(".")[0],
+        f"programs get the pure standard library and `from . import sibling`; else {_CAPABILITY}",
+    )
+
+
+def instead_of_name(module: str, name: str) -> str | None:
+    """What to do in place of using this name of an allowed module; None if programs may use it."""
+    if module in _ONLY:
+        names, fix = _ONLY[module]
+        return None if name in names else fix
+    return _WITHHELD.get(f"{module}.{name}")
+
+
+def unavailable(name: str) -> str:
+    return f"{name} is not available to a program"
+
+
+def not_replayable(name: str) -> str:
+    return f"{name} would give another value when a durable run is replayed"

@@ -1,0 +1,127 @@
+import gc
+import time
+
+import pytest
+from support.python_guest import Run, engine
+
+IMPORTS = "import calendar, csv, decimal, json, math, random, string, urllib.parse, collections.abc"
+
+
+@pytest.mark.parametrize(
+    ("change", "look"),
+    [
+        ("math.pi = 3", "math.pi"),
+        ("decimal.getcontext().prec = 3", "decimal.getcontext().prec"),
+        ("decimal.BasicContext.prec = 3", "decimal.BasicContext.prec"),
+        ("csv.register_dialect('pipes', delimiter='|')", "csv.list_dialects()"),
+        ("csv.field_size_limit(5)", "csv.field_size_limit()"),
+        ("calendar.setfirstweekday(6)", "calendar.monthcalendar(2030, 1)"),
+        ("urllib.parse.uses_netloc.append('s3')", "'s3' in urllib.parse.uses_netloc"),
+        ("random.seed(1)", "random.getstate()[1][1]"),
+    ],
+)
+def test_a_change_lasts_for_its_run_alone(change, look):
+    program = engine(f"""
+        {IMPORTS}
+        def run(ctx):
+            if ctx.params:
+                {change}
+            ctx.call("a")
+            return {look}
+    """)
+    untouched = Run(program).finish().result
+    changer = Run(program, True)
+    assert Run(program).finish().result == untouched
+    assert changer.finish().result != untouched
+    assert Run(program).finish().result == untouched
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "json.JSONEncoder.item_separator = ';'",
+        "setattr(string.Template, 'delimiter', '%')",
+        "del csv.excel.delimiter",
+        "json.dumps.calls = 1",
+        "type(ctx).call = None",
+        "collections.abc.Sequence.register(dict)",
+    ],
+)
+def test_shared_objects_refuse_changes(change):
+    error = Run(f"{IMPORTS}\ndef run(ctx):\n    {change}").error
+    assert (error.type, error.place) == ("TypeError", "main.py:3")
+    assert "runs" in error.message
+
+
+def test_a_dropped_generator_does_not_speak_in_another_run():
+    program = engine("""
+        def numbers():
+            try:
+                yield 1
+            finally:
+                print("finally")
+        def run(ctx):
+            cycle = [numbers()]
+            cycle.append(cycle)
+            next(cycle[0])
+            ctx.call("a")
+    """)
+    dropped, other = Run(program), Run(program)
+    dropped.execution.close()
+    gc.collect()
+    assert other.finish().logs == []
+
+
+def test_classes_behave_as_usual_without_addresses():
+    program = engine("""
+        from __future__ import annotations
+        import enum, typing
+        from dataclasses import dataclass
+        class Plain: pass
+        class Table(Plain, dict): pass
+        class Colour(Plain, enum.Enum): RED = 1
+        @dataclass(frozen=True)
+        class Point(Plain):
+            x: int
+            unit: typing.ClassVar[Plain] = Plain()
+        def run(ctx):
+            things = [Plain() for _ in range(20)]
+            assert len({Point(1), Point(1)}) == 1 and Table.__hash__ is None
+            assert typing.get_type_hints(Point)["x"] is int
+            assert repr([Table(a=1), Point(1)]) == "[{'a': 1}, Point(x=1)]"
+            assert repr(Colour.RED).startswith("<Colour.RED")
+            return [[things.index(thing) for thing in set(things)], repr(things), id(things)]
+    """)
+    assert Run(program).result == Run(program).result
+
+
+@pytest.mark.parametrize(
+    ("expression", "fix"),
+    [
+        ("time.time()", "ctx.now()"),
+        ("time.strftime('%Y')", "ctx.now()"),
+        ("getattr(datetime.datetime, 'now')()", "ctx.now()"),
+        ("datetime.date(2030, 1, 1).today()", "ctx.now()"),
+        ("random.randint(1, 6)", "ctx.random()"),
+        ("random.Random().random()", "ctx.random()"),
+        ("uuid.uuid4()", "ctx.uuid()"),
+        ("secrets.token_hex()", "ctx.uuid()"),
+    ],
+)
+def test_ambient_values_are_for_transient_runs(expression, fix):
+    program = engine(f"import datetime, random, secrets, time, uuid\nrun = lambda _: {expression}")
+    assert fix in Run(program).error.message
+    assert Run(program, transient=True).result
+
+
+def test_a_transient_run_reads_the_true_clock():
+    before = time.time()
+    run = Run("import time\ndef run(ctx): return time.time()", transient=True)
+    assert before <= run.result <= time.time()
+
+
+@pytest.mark.parametrize(
+    "line", ["import os", "open('x')", "eval('1')", "import io; io.open", "import time; time.sleep"]
+)
+def test_refusals_hold_at_run_time(line):
+    assert "is not available to a program; " in Run(f"def run(ctx):\n    {line}").error.message

@@ -1,0 +1,44 @@
+import pytest
+from support.python_guest import plan
+
+from ripresa.compiler.python.rules import check
+
+
+@pytest.mark.parametrize(
+    ("text", "column", "fix", "profile"),
+    [
+        ("import json, requests", 14, "ctx.call", None),
+        ("from threading import Thread", 1, "ctx.parallel", None),
+        ("from pathlib import Path", 21, "PurePosixPath", None),
+        ("import asyncio as a; a.run", 22, "async def run", None),
+        ("é = open('x')", 5, "ctx.call", None),
+        ("from time import time as t; t()", 29, "ctx.now()", "durable"),
+        ("import time; time.gmtime()", 14, "ctx.now()", "durable"),
+        ("from datetime import datetime; f(datetime.now)", 34, "ctx.now()", "durable"),
+        ("import datetime; datetime.date.today().year", 18, "ctx.now()", "durable"),
+        ("import random; random.choice(x)", 16, "ctx.random()", "durable"),
+        ("import random; random.Random()", 16, "ctx.random()", "durable"),
+        ("import uuid; uuid.uuid4()", 14, "ctx.uuid()", "durable"),
+    ],
+)
+def test_a_refusal_names_the_replacement(text, column, fix, profile):
+    (found,) = check(plan(text))
+    assert (found.line, found.column, found.profile) == (1, column, profile)
+    assert fix in found.fix
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "import re; re.compile('x')",
+        "def f(input): return input",
+        "import time; time.gmtime(0)",
+        "from datetime import time; time(1).hour",
+        "import random; random.Random(1).random()",
+        "import random; random.seed(1); random.random()",
+        "from typing import TYPE_CHECKING\nif TYPE_CHECKING:\n    import pandas",
+        "from ripresa.program import Context\nimport ripresa.program\nripresa.program.StepError",
+    ],
+)
+def test_honest_code_passes(text):
+    assert check(plan(text)) == []

@@ -1,0 +1,107 @@
+"""Feed events to the Python engine, in this process."""
+
+import ast
+import json
+from textwrap import dedent
+
+from ripresa.compiler.plan import FilePlan, Plan, python_position
+from ripresa.compiler.python.lower import lower
+from ripresa.guests.python.engine import Engine
+from ripresa.protocol.errors import Failure
+from ripresa.protocol.hostapi import (
+    Abandon,
+    Begin,
+    Cancel,
+    Completion,
+    Note,
+    Raise,
+    Request,
+    Return,
+)
+from ripresa.protocol.limits import Limits
+
+
+def plan(text, siblings=None):
+    """Each `ctx.op(...)` is the site `op:line`, so that tests can spell keys out."""
+    files = {}
+    for path, source in {"main.py": text, **(siblings or {})}.items():
+        source = dedent(source).lstrip("\n")
+        file = files[path] = FilePlan(path, source, ast.parse(source))
+        for node in ast.walk(file.tree):
+            match node:
+                case ast.Call(ast.Attribute(ast.Name("ctx"), op)):
+                    file.sites[python_position(node)] = f"{op}:{node.lineno}"
+    return Plan("main.py", files)
+
+
+def engine(text, siblings=None, **limits):
+    return Engine(lower(plan(text, siblings)), Limits(**limits))
+
+
+class Run:
+    """Steps are named by their capability, or by their operation if they have none."""
+
+    def __init__(self, program, params=None, *, seed="seed", transient=False):
+        self.execution = (engine(program) if isinstance(program, str) else program).open()
+        self.pending = {}
+        self.requests = []
+        self.abandoned = []
+        self.logs = []
+        self.ending = None
+        self.feed(Begin("r-1", json.dumps(params), seed, 100.0, transient))
+
+    def feed(self, event):
+        commands = self.execution.feed(event)
+        for command in commands:
+            match command:
+                case Request():
+                    self.pending[command.key] = command
+                    self.requests.append(command)
+                case Abandon():
+                    self.abandoned.append(name(self.pending.pop(command.key)))
+                case Note("log"):
+                    self.logs.append(command.text)
+                case Return() | Raise():
+                    self.ending = command
+                    self.execution.close()
+        return commands
+
+    @property
+    def waiting(self):
+        return [name(request) for request in self.pending.values()]
+
+    def complete(self, step, value=None, *, error=None, at=100.0):
+        key = next(key for key, request in self.pending.items() if name(request) == step)
+        del self.pending[key]
+        self.feed(Completion(key, at, json.dumps(value), error))
+        return self
+
+    def fail(self, step, kind="StepError"):
+        return self.complete(step, error=Failure(kind, "Declined", "no funds", '{"code":51}'))
+
+    def cancel(self):
+        self.feed(Cancel(100.0))
+        return self
+
+    def finish(self):
+        """Answer each step with its own `args`, oldest first."""
+        while self.pending and self.ending is None:
+            for key in list(self.pending):
+                if self.ending is None and (request := self.pending.pop(key, None)):
+                    args = json.loads(request.input).get("args")
+                    self.feed(Completion(key, 100.0, json.dumps(args)))
+        return self
+
+    @property
+    def result(self):
+        assert isinstance(self.ending, Return), self.ending or self.waiting
+        return json.loads(self.ending.value)
+
+    @property
+    def error(self):
+        assert isinstance(self.ending, Raise), self.ending or self.waiting
+        return self.ending.error
+
+
+def name(request):
+    return json.loads(request.input).get("name", request.op)
