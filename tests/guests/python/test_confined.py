@@ -82,3 +82,16 @@ async def test_fifty_thousand_branches_fit_in_the_default_memory(style):
             return sum({1}ctx.map(range(50_000), branch))
     """
     assert await result_of(text.format(*style)) == sum(range(1, 50_001))
+
+
+@on_loop
+async def test_deep_recursion_through_c_spares_the_process():
+    text = """
+        class Endless:
+            def __repr__(self):
+                return repr([Endless()])
+        def run(ctx):
+            found = ctx.parallel([lambda: repr(Endless())], settle=True)
+            return type(found[0]).__name__
+    """
+    assert await result_of(text) == "RecursionError"

@@ -84,7 +84,11 @@ def test_classes_behave_as_usual_without_addresses():
         class Point(Plain):
             x: int
             unit: typing.ClassVar[Plain] = Plain()
+        @typing.runtime_checkable
+        class Poppable(typing.Protocol):
+            def pop(self): ...
         def run(ctx):
+            assert isinstance([], Poppable)
             things = [Plain() for _ in range(20)]
             assert len({Point(1), Point(1)}) == 1 and Table.__hash__ is None
             assert typing.get_type_hints(Point)["x"] is int
@@ -104,12 +108,14 @@ def test_classes_behave_as_usual_without_addresses():
         ("datetime.date(2030, 1, 1).today()", "ctx.now()"),
         ("random.randint(1, 6)", "ctx.random()"),
         ("random.Random().random()", "ctx.random()"),
+        ("statistics.NormalDist().samples(1)", "ctx.uuid()"),
         ("uuid.uuid4()", "ctx.uuid()"),
         ("secrets.token_hex()", "ctx.uuid()"),
     ],
 )
 def test_ambient_values_are_for_transient_runs(expression, fix):
-    program = engine(f"import datetime, random, secrets, time, uuid\nrun = lambda _: {expression}")
+    imports = "import datetime, random, secrets, statistics, time, uuid"
+    program = engine(f"{imports}\nrun = lambda _: {expression}")
     assert fix in Run(program).error.message
     assert Run(program, transient=True).result
 

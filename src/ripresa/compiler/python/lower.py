@@ -15,7 +15,7 @@ from ripresa.protocol.python import GUARD, MODULES, Lowered
 
 _Node = TypeVar("_Node", bound=ast.AST)
 
-_WATCHED_ATTRIBUTES = {"now", "utcnow", "today", "register"}
+_WATCHED_ATTRIBUTES = {"now", "utcnow", "today", "samples", "register"}
 _CODECS = {
     *aliases,
     *aliases.values(),

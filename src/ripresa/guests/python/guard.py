@@ -7,6 +7,7 @@ import sys
 from abc import ABCMeta
 from collections.abc import Callable, Container
 from datetime import date
+from functools import partial
 from types import BuiltinMethodType, SimpleNamespace
 from typing import Any, NoReturn
 
@@ -16,6 +17,12 @@ from ripresa.protocol.python import AMBIENT, not_replayable
 
 def refuse_ambient(name: str, fix: str) -> NoReturn:
     raise RuntimeError(f"{not_replayable(name)}; {fix}")
+
+
+def _seeded_samples(distribution: Any, n: int, *, seed: object = None) -> Any:
+    if seed is None:
+        refuse_ambient("NormalDist.samples", "pass seed=ctx.uuid()")
+    return distribution.samples(n, seed=seed)
 
 
 class Guard:
@@ -59,6 +66,8 @@ class Guard:
             clock = f"datetime.{'datetime' if hasattr(cls, 'hour') else 'date'}.{name}"
             if clock in AMBIENT and isinstance(getattr(owner, name), BuiltinMethodType):
                 return lambda *_, **__: refuse_ambient(clock, AMBIENT[clock].fix)
+        if name == "samples" and type(owner).__module__ == "statistics" and not self._run.transient:
+            return partial(_seeded_samples, owner)
         if name == "register" and isinstance(owner, ABCMeta) and id(owner) in self._shared:
             return lambda subclass: owner.register(self._own_class(subclass))
         return None
@@ -78,6 +87,8 @@ class Guard:
     def addressless(self, cls: Any) -> Any:
         """The last decorator of each class: takes addresses out of the default hash and repr."""
         if not isinstance(cls, type) or id(cls) in self._shared:
+            return cls
+        if getattr(cls, "_is_protocol", False):  # its methods are what `isinstance` demands
             return cls
 
         def __hash__(thing: object) -> int:
