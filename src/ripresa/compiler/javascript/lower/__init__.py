@@ -1,0 +1,19 @@
+"""Turns a program into scripts for the JavaScript guest, keeping each line's number."""
+
+import msgspec
+from tree_sitter import Tree
+
+from ripresa.compiler.javascript.lower.modules import Modules
+from ripresa.compiler.javascript.lower.reach import Reach
+from ripresa.compiler.javascript.lower.rewrite import Rewriter
+from ripresa.compiler.javascript.lower.survey import survey
+from ripresa.compiler.plan import Plan
+
+
+def lower(plan: Plan[Tree]) -> bytes:
+    files = survey(plan)
+    modules = Modules(files, plan.entry)
+    reach = None if modules.is_async() else Reach(files, modules.exported_names())
+    scripts = [(file.path, Rewriter(file, modules, reach).script()) for file in modules.in_order()]
+    style = "async" if reach is None else "blocking"
+    return msgspec.json.encode({"style": style, "scripts": scripts})

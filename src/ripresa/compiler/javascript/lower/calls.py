@@ -1,0 +1,127 @@
+"""Calls: the site of an operation, and in the blocking style the hand-over to a generator."""
+
+import json
+
+from ripresa.compiler.javascript.lower.reach import Reach, waiting_site
+from ripresa.compiler.javascript.lower.survey import RUNTIME, Part, name_of
+from ripresa.compiler.javascript.lower.writer import Piece, inside, within
+
+# Always read straight after it is set, so one variable serves a whole file.
+TEMP = f"{RUNTIME}Temp"
+
+_ACCESSES = ("member_expression", "subscript_expression")
+LINKS = (*_ACCESSES, "call_expression")
+
+
+def place_of(part: Part) -> str:
+    return json.dumps(f"{part.file.path}:{part.line}")
+
+
+def argument_list(call: Part) -> list[Piece]:
+    """The last argument announces the site, when nothing is left to evaluate before the call."""
+    arguments = call["arguments"]
+    if arguments.type != "arguments":
+        return [f"...{RUNTIME}.list", arguments]  # a tagged template
+    site = waiting_site(call)
+    if site is None:
+        return inside(arguments)
+    caller = json.dumps(name_of(call.owner) or "<anonymous>")
+    announce = f"{RUNTIME}.at({json.dumps(site)},{place_of(call)},{caller},"
+    if not arguments.children:
+        return [f"{announce}void 0)"]
+    last = arguments.children[-1]
+    value = last.children[0] if last.type == "spread_element" else last
+    before = within(arguments, arguments.start + 1, last.start)
+    return [*before, "" if value is last else "...", announce, value, ")"]
+
+
+class Calls:
+    def __init__(self, reach: Reach | None) -> None:
+        self._reach = reach
+
+    def blocks(self, part: Part) -> bool:
+        """Whether this is a call that becomes a `yield*`."""
+        reach = self._reach
+        return reach is not None and part in reach and part.owner in reach
+
+    def chain(self, top: Part) -> list[Piece] | None:
+        """Rewrites `a.b(c)?.d[e]` as one, because a `?.` skips all the links that follow it."""
+        links = [] if _continues(top) else _links(top)
+        return self._unrolled(links, "") if any(map(self.blocks, links)) else None
+
+    def arguments(self, arguments: Part) -> list[Piece] | None:
+        call = arguments.parent
+        if call.type == "call_expression" and waiting_site(call):
+            return ["(", *argument_list(call), ")"]
+        return None
+
+    def deletion(self, unary: Part) -> list[Piece] | None:
+        links = _links(unary["argument"]) if unary.has("delete") else []
+        return self._unrolled(links, "delete ") if any(map(self.blocks, links)) else None
+
+    def _unrolled(self, links: list[Part], operator: str) -> list[Piece]:
+        guards: list[Piece] = []
+        base = _target(links[0])
+        if links[0].type == "call_expression" and _is_plain_access(base.bare()):
+            links = [*_links(base.bare()), *links]  # parentheses keep the receiver
+            base = _target(links[0])
+        value: list[Piece] = [base]
+        access: list[Piece] = []  # the last link, held back in case it is called as a method
+        for link in links:
+            optional = _is_optional(link)
+            if link.type in _ACCESSES:
+                value += access
+                if optional:
+                    guards += [f"({TEMP}=", *value, ")==null||"]
+                    value = [TEMP]
+                key = link.get("index")
+                access = [".", link["property"]] if key is None else ["[", key, "]"]
+                continue
+            if optional:
+                guards += [f"({TEMP}=[", *_receiver_and_function(value, access), "])[1]==null||"]
+                value = _invoked(link, [f"{TEMP}[0],{TEMP}[1]"])
+            elif self.blocks(link):
+                value = _invoked(link, _receiver_and_function(value, access))
+            else:
+                value += [*access, link["arguments"]]
+            access = []
+        if not guards:
+            return [operator, *value, *access]
+        skipped = "true" if operator else "void 0"
+        return ["(", *guards, f"false?{skipped}:{operator}", *value, *access, ")"]
+
+
+def _invoked(call: Part, target: list[Piece]) -> list[Piece]:
+    return [f"(yield*{RUNTIME}.call(", *target, ",[", *argument_list(call), "]))"]
+
+
+def _receiver_and_function(value: list[Piece], access: list[Piece]) -> list[Piece]:
+    if not access:
+        return ["void 0,", *value]
+    if len(value) == 1 and isinstance(value[0], Part) and value[0].type == "super":
+        return ["this,", *value, *access]
+    return [f"{TEMP}=", *value, f",{TEMP}", *access]
+
+
+def _target(link: Part) -> Part:
+    return link["function" if link.type == "call_expression" else "object"]
+
+
+def _continues(link: Part) -> bool:
+    return link.parent.type in LINKS and link.role in ("function", "object")
+
+
+def _links(top: Part) -> list[Part]:
+    links = []
+    while top.type in LINKS:
+        links.append(top)
+        top = _target(top)
+    return links[::-1]
+
+
+def _is_optional(link: Part) -> bool:
+    return any(child.type == "optional_chain" for child in link.children)
+
+
+def _is_plain_access(part: Part) -> bool:
+    return part.type in _ACCESSES and not any(map(_is_optional, _links(part)))

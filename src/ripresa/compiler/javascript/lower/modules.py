@@ -1,0 +1,168 @@
+"""Imports and exports: what each name stands for, and the order in which files run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ripresa.compiler.javascript.lower.survey import (
+    FUNCTIONS,
+    RUNTIME,
+    File,
+    Part,
+    string_value,
+)
+
+DEFAULT = f"{RUNTIME}Default"  # the variable for a default export that has no name
+
+
+class Link(NamedTuple):
+    path: str
+    name: str | None  # None for the whole namespace
+
+
+class Module:
+    def __init__(self, file: File) -> None:
+        self.file = file
+        self.needs: list[str] = []
+        self.imports: dict[str, Link] = {}
+        self.own: dict[str, str] = {}  # exported name -> variable
+        self.forwarded: dict[str, Link] = {}
+        self.stars: list[str] = []
+        self.wanted: list[tuple[Part, Link]] = []  # each name that another file must export
+        for statement in file.root.children:
+            source = statement.get("source")
+            path = source and file.plan.imports.get(string_value(source))
+            if path:
+                self.needs.append(path)
+                self._read_links(statement, path)
+            elif statement.type == "export_statement" and source is None:
+                self._read_export(statement)
+
+    def _read_links(self, statement: Part, path: str) -> None:
+        links = self.imports if statement.type == "import_statement" else self.forwarded
+        if statement.has("*"):
+            self.stars.append(path)
+        for part in self.file.parts[statement.index : statement.after]:
+            if part.type in ("import_specifier", "export_specifier"):
+                name, alias = _specified(part)
+            elif part.type == "identifier" and part.parent.type == "import_clause":
+                name, alias = "default", part.text
+            elif part.type in ("namespace_import", "namespace_export"):
+                links[string_value(part.children[0]) if part.children else "default"] = Link(
+                    path, None
+                )
+                continue
+            else:
+                continue
+            links[alias] = Link(path, name)
+            self.wanted.append((part, links[alias]))
+
+    def _read_export(self, statement: Part) -> None:
+        declaration = statement.get("declaration")
+        if statement.has("default"):
+            self.own["default"] = DEFAULT if declaration is None else declaration["name"].text
+        elif declaration is not None:
+            self.own.update((name, name) for name in _declared(declaration))
+        else:
+            for specifier in statement.children[0].children:
+                name, alias = _specified(specifier)
+                self.own[alias] = name
+
+
+class Modules:
+    def __init__(self, files: dict[str, File], entry: str) -> None:
+        self.by_path = {path: Module(file) for path, file in files.items()}
+        self.entry = self.by_path[entry]
+
+    def in_order(self) -> list[File]:
+        """Each file after those that it imports, short of cycles; the entry last."""
+        seen: set[str] = set()
+
+        def visit(module: Module) -> Iterator[File]:
+            seen.add(module.file.path)
+            for path in module.needs:
+                if path not in seen:
+                    yield from visit(self.by_path[path])
+            yield module.file
+
+        return list(visit(self.entry))
+
+    def exports(self, path: str) -> dict[str, Link]:
+        """For each exported name, the file that has it as its own or as a named re-export."""
+        links: dict[str, Link] = {}
+        paths = [path]
+        for each in paths:
+            module = self.by_path[each]
+            for name in (*module.own, *module.forwarded):
+                if each == path or name != "default":
+                    links.setdefault(name, module.forwarded.get(name, Link(each, name)))
+            paths += [star for star in module.stars if star not in paths]
+        return links
+
+    def resolve(self, link: Link) -> Link | None:
+        """Follows re-exports to the file that declares the name."""
+        seen = set()
+        while link.name is not None and link.name not in self.by_path[link.path].own:
+            seen.add(link)
+            found = self.exports(link.path).get(link.name)
+            if found is None or found in seen:
+                return None
+            link = found
+        return link
+
+    def exported_names(self) -> set[str]:
+        return {name for each in self.by_path.values() for name in (*each.own, *each.forwarded)}
+
+    def main(self) -> Link | None:
+        """The export that is the program, unless that is the entry's variable `run`."""
+        exports = self.exports(self.entry.file.path)
+        if "run" in exports:
+            return self.resolve(exports["run"])
+        if "run" in self.entry.imports:
+            return self.resolve(self.entry.imports["run"])
+        if "default" in exports and not any(_top_level(self.entry.file, "run")):
+            return self.resolve(exports["default"])
+        return None
+
+    def is_async(self) -> bool:
+        """As `run` is declared; if it is computed, whether anything in the program is."""
+        link = self.main()
+        module = self.by_path[link.path] if link else self.entry
+        variable = module.own[link.name] if link and link.name else "run"
+        for value in _top_level(module.file, variable):
+            if value.type in FUNCTIONS:
+                return value.has("async")
+        files = (each.file for each in self.by_path.values())
+        return any(part.has("async") for file in files for part in file.of_type(*FUNCTIONS))
+
+
+def _top_level(file: File, variable: str) -> Iterator[Part]:
+    """What the file's top level gives to this variable."""
+    for statement in file.root.children:
+        if variable == DEFAULT and (value := statement.get("value")) is not None:
+            named = value.type == "identifier"
+            yield from _top_level(file, value.text) if named else [value.bare()]
+        declaration = statement.get("declaration") or statement
+        for holder in [declaration] if declaration.get("name") else declaration.children:
+            if (name := holder.get("name")) is not None and name.text == variable:
+                yield (holder.get("value") or holder).bare()
+
+
+def _specified(specifier: Part) -> tuple[str, str]:
+    """The name and its alias. `default` is a keyword there, and so not a child."""
+    nodes = (specifier.node.child_by_field_name(role) for role in ("name", "alias"))
+    names = [node.text.decode().strip("'\"") for node in nodes if node and node.text]
+    return names[0], names[-1]
+
+
+def _declared(part: Part) -> Iterator[str]:
+    if part.type in ("identifier", "shorthand_property_identifier_pattern"):
+        yield part.text
+    elif part.type == "pair_pattern":
+        yield from _declared(part["value"])
+    elif (target := part.get("name") or part.get("left")) is not None:
+        yield from _declared(target)
+    else:
+        for child in part.children:
+            yield from _declared(child)

@@ -1,0 +1,209 @@
+"""One walk over each file, which the rules and the lowering share."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from weakref import WeakKeyDictionary
+
+from tree_sitter import Node, Tree
+
+from ripresa.compiler.plan import FilePlan, Plan
+
+RUNTIME = "$ripresa"  # the name under which lowered code reaches the prelude
+
+FUNCTION_VALUES = {"arrow_function", "function_expression", "generator_function"}
+FUNCTION_DECLARATIONS = {"function_declaration", "generator_function_declaration"}
+FUNCTIONS = {*FUNCTION_VALUES, *FUNCTION_DECLARATIONS, "method_definition"}
+_OWNERS = {*FUNCTIONS, "field_definition", "class_static_block"}
+_KEY_FIELDS = {"name", "property"}
+
+# Where an identifier gets a value: the parent's type, and the field if only one counts.
+_BINDS: dict[str, str | None] = {
+    **dict.fromkeys(("formal_parameters", "array_pattern", "rest_pattern")),
+    **dict.fromkeys(("import_clause", "namespace_import", "import_specifier")),
+    **dict.fromkeys((*FUNCTIONS - {"arrow_function"}, "class", "class_declaration"), "name"),
+    **dict.fromkeys(("assignment_pattern", "for_in_statement"), "left"),
+    **dict.fromkeys(("assignment_expression", "augmented_assignment_expression"), "left"),
+    **dict.fromkeys(("arrow_function", "catch_clause"), "parameter"),
+    "variable_declarator": "name",
+    "pair_pattern": "value",
+}
+
+
+class Part:
+    """A named node of the tree, with cheap ways up and across."""
+
+    __slots__ = (
+        "after", "children", "end", "file", "index", "node", "owner", "parent", "role", "start",
+        "type",
+    )  # fmt: skip
+
+    parent: Part  # the root's is itself
+    owner: Part  # the function, field or static block whose code this is, or else the root
+
+    def __init__(self, file: File, node: Node, role: str | None) -> None:
+        self.file = file
+        self.node = node
+        self.role = role  # its field in its parent
+        self.type = node.type
+        self.start, self.end = node.byte_range
+        self.children: list[Part] = []
+        self.index = self.after = 0  # it and its descendants are `file.parts[index:after]`
+
+    @property
+    def text(self) -> str:
+        return self.file.plan.data[self.start : self.end].decode()
+
+    @property
+    def line(self) -> int:
+        return self.node.start_point[0] + 1
+
+    def get(self, role: str) -> Part | None:
+        for child in self.children:
+            if child.role == role:
+                return child
+        return None
+
+    def __getitem__(self, role: str) -> Part:
+        child = self.get(role)
+        assert child is not None, f"{self.type} has no {role}"
+        return child
+
+    def has(self, keyword: str) -> bool:
+        return any(child.type == keyword for child in self.node.children)
+
+    def bare(self) -> Part:
+        """Without the parentheses around it."""
+        part = self
+        while part.type == "parenthesized_expression":
+            part = part.children[0]
+        return part
+
+    def owners(self) -> Iterator[Part]:
+        """Its owner, and those around that as far as they share `this`."""
+        part = self.owner
+        yield part
+        while part.type == "arrow_function":
+            part = part.owner
+            yield part
+
+
+class File:
+    def __init__(self, plan: FilePlan[Tree]) -> None:
+        self.plan = plan
+        self.path = plan.path
+        self.parts: list[Part] = []  # in source order, each before its children
+        self.by_type: defaultdict[str, list[Part]] = defaultdict(list)
+        self.root = self._walk(plan.tree)
+        # What each variable is given, by name alone: the function, or None for anything else.
+        self.variables: defaultdict[str, list[Part | None]] = defaultdict(list)
+        for name in self.by_type["identifier"]:
+            if _BINDS.get(name.parent.type, "") in (None, name.role):
+                self.variables[name.text].append(given_function(name.parent))
+        for name in self.by_type["shorthand_property_identifier_pattern"]:
+            self.variables[name.text].append(None)
+        for function in self.by_type["arrow_function"]:
+            if (parameter := function.get("parameter")) is not None:
+                self.variables[parameter.text].append(None)
+
+    def of_type(self, *types: str) -> Iterator[Part]:
+        for each in types:
+            yield from self.by_type.get(each, ())
+
+    def _walk(self, tree: Tree) -> Part:
+        cursor = tree.walk()
+        root = parent = Part(self, tree.root_node, None)
+        root.parent = root.owner = root
+        parts = self.parts
+        parts.append(root)
+        moved = cursor.goto_first_child()
+        while moved or parent is not root:
+            if not moved:
+                cursor.goto_parent()
+                parent.after = len(parts)
+                parent = parent.parent
+            elif (node := cursor.node) is not None and node.is_named and not node.is_extra:
+                part = self._add(node, cursor.field_name, parent)
+                if cursor.goto_first_child():
+                    parent = part
+                    continue
+            moved = cursor.goto_next_sibling()
+        root.after = len(parts)
+        return root
+
+    def _add(self, node: Node, role: str | None, parent: Part) -> Part:
+        part = Part(self, node, role)
+        part.parent = parent
+        part.owner = parent if parent.type in _OWNERS and role not in _KEY_FIELDS else parent.owner
+        part.index = len(self.parts)
+        part.after = part.index + 1
+        parent.children.append(part)
+        self.parts.append(part)
+        self.by_type[part.type].append(part)
+        return part
+
+
+_surveyed: WeakKeyDictionary[Plan[Tree], dict[str, File]] = WeakKeyDictionary()
+
+
+def survey(plan: Plan[Tree]) -> dict[str, File]:
+    if plan not in _surveyed:
+        _surveyed[plan] = {path: File(file) for path, file in plan.files.items()}
+    return _surveyed[plan]
+
+
+def given_function(holder: Part) -> Part | None:
+    """The function that a declaration, assignment, pair or field gives its name, if it is one."""
+    if holder.type in FUNCTIONS:
+        return holder
+    if holder.type not in (
+        "variable_declarator",
+        "assignment_expression",
+        "pair",
+        "field_definition",
+    ):
+        return None
+    value = holder.get("value") or holder.get("right")
+    return value.bare() if value is not None and value.bare().type in FUNCTION_VALUES else None
+
+
+def kind_of(owner: Part) -> str:
+    """ "function" for one that can be lowered to block; otherwise what it is, for a message."""
+    if owner.type not in FUNCTIONS:
+        return "the top level" if owner.type == "program" else "a class field or static block"
+    for keyword, kind in (
+        ("async", "an async function"),
+        ("*", "a generator"),
+        ("get", "a getter"),
+        ("static get", "a getter"),
+        ("set", "a setter"),
+    ):
+        if owner.has(keyword):
+            return kind
+    in_class = owner.parent.type == "class_body" and not owner.has("static")
+    return "a constructor" if in_class and owner["name"].text == "constructor" else "function"
+
+
+def name_of(owner: Part) -> str:
+    """As a stack shows it, or "" if it has none that is an identifier."""
+    holder = (
+        owner if owner.get("name") or given_function(owner.parent) is not owner else owner.parent
+    )
+    name = holder.get("name") or holder.get("key") or holder.get("property")
+    return name.text if name is not None and name.text.isidentifier() else ""
+
+
+def method_name(call: Part) -> str | None:
+    callee = call["function"].bare()
+    return callee["property"].text if callee.type == "member_expression" else None
+
+
+def arguments_of(call: Part) -> list[Part]:
+    given = call.get("arguments")
+    return [] if given is None or given.type != "arguments" else given.children
+
+
+def string_value(literal: Part) -> str:
+    """Of a name that may be written as a string."""
+    return literal.text[1:-1] if literal.type == "string" else literal.text

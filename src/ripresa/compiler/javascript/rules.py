@@ -1,0 +1,232 @@
+"""What a JavaScript program may not do, each with what to write in its place."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+from tree_sitter import Tree
+
+from ripresa.compiler.javascript.lower.modules import Modules
+from ripresa.compiler.javascript.lower.reach import spread, waiting_site
+from ripresa.compiler.javascript.lower.survey import (
+    FUNCTION_VALUES,
+    RUNTIME,
+    File,
+    Part,
+    arguments_of,
+    kind_of,
+    method_name,
+    string_value,
+    survey,
+)
+from ripresa.compiler.plan import Plan
+from ripresa.protocol.artifact import Diagnostic
+
+_WRITE_IT = "write the code in the program's source"
+_CAPABILITY = "do that in a capability, and use ctx.call"
+_IMPORT = 'import a sibling file at the top, as in: import { f } from "./util.js"'
+_COLLECTED = "hold the object in a variable or a Map"
+
+_ABSENT = {
+    **dict.fromkeys(("setTimeout", "setInterval", "setImmediate"), "use ctx.sleep"),
+    **dict.fromkeys(("clearTimeout", "clearInterval"), "use ctx.race with ctx.sleep"),
+    **dict.fromkeys(("AbortController", "AbortSignal"), "use ctx.race, or a call's timeout"),
+    **dict.fromkeys(("fetch", "XMLHttpRequest", "WebSocket", "Worker", "Deno", "Bun"), _CAPABILITY),
+    **dict.fromkeys(("Headers", "Request", "Response", "FormData", "Blob"), _CAPABILITY),
+    **dict.fromkeys(("document", "localStorage", "navigator", "WebAssembly"), _CAPABILITY),
+    **dict.fromkeys(("URL", "URLSearchParams"), "build the text with encodeURIComponent"),
+    **dict.fromkeys(("Buffer", "TextEncoder", "TextDecoder"), "use strings, btoa and atob"),
+    **dict.fromkeys(("process", "__dirname", "__filename"), "pass what you need in ctx.params"),
+    **dict.fromkeys(("window", "global", "self"), "use globalThis"),
+    **dict.fromkeys(("module", "exports"), "use export"),
+    **dict.fromkeys(("WeakRef", "FinalizationRegistry"), _COLLECTED),
+    "require": _IMPORT,
+    "crypto": "use ctx.uuid() or ctx.random(), or a capability",
+    "Intl": "format with toFixed, padStart or toISOString, or in a capability",
+}
+_AMBIENT = {
+    ("Date", "now"): "use ctx.now() * 1000",
+    ("performance", "now"): "use ctx.now() * 1000",
+    ("Math", "random"): "use ctx.random()",
+}
+_LOCALE_FORMATS = ("toLocaleString", "toLocaleDateString", "toLocaleTimeString")
+
+_BEFOREHAND = "get the results first, in a loop or with ctx.map, and use them here"
+_GO_ASYNC = "declare run async, and await each operation"
+# The built-ins whose callbacks cannot block.
+_NATIVE_CALLERS = {
+    **dict.fromkeys(
+        ("sort", "toSorted", "replace", "replaceAll", "parse", "stringify"), _BEFOREHAND
+    ),
+    **dict.fromkeys(("then", "catch", "finally"), _GO_ASYNC),
+}
+_UNBLOCKABLE = {
+    "an async function": _GO_ASYNC,
+    "a generator": "return an array, or declare run async and use an async generator",
+    "the top level": "move it into run",
+}
+
+
+def check(plan: Plan[Tree]) -> list[Diagnostic]:
+    files = survey(plan)
+    modules = Modules(files, plan.entry)
+    found = list(_missing_exports(modules))
+    is_blocking = not modules.is_async()
+    for file in files.values():
+        found += (*_names(file), *_members(file), *_calls(file), *_syntax(file))
+        if is_blocking:
+            found += _Blocking(file).problems()
+    return sorted(found, key=lambda each: (each.file, each.line, each.column))
+
+
+def _at(part: Part, code: str, message: str, fix: str, **details: Any) -> Diagnostic:
+    return part.file.plan.diagnostic((part.start, part.end), code, message, fix, **details)
+
+
+def _global(part: Part) -> str | None:
+    """The global that this names, directly or through `globalThis`."""
+    if part.type == "member_expression" and part["object"].text == "globalThis":
+        return part["property"].text
+    is_name = part.type in ("identifier", "shorthand_property_identifier")
+    return part.text if is_name and part.text not in part.file.variables else None
+
+
+def _missing_exports(modules: Modules) -> Iterator[Diagnostic]:
+    for module in modules.by_path.values():
+        for part, link in module.wanted:
+            if modules.resolve(link) is None:
+                offered = ", ".join(sorted(modules.exports(link.path))) or "nothing"
+                message = f"{link.path} does not export {link.name}"
+                yield _at(part, "missing-export", message, f"it exports {offered:.200}")
+
+
+def _names(file: File) -> Iterator[Diagnostic]:
+    for part in file.of_type("identifier", "shorthand_property_identifier"):
+        if part.text.startswith(RUNTIME) or "\\" in part.text:
+            message = f"a name cannot start with {RUNTIME} or hold an escape"
+            yield _at(part, "reserved-name", message, "rename it")
+        name, parent = _global(part), part.parent
+        if name is None or parent.type == "export_specifier":
+            continue
+        if name == "eval" or (name == "Function" and part.role in ("function", "constructor")):
+            yield _at(part, "dynamic-code", f"{name} evaluates text as code", _WRITE_IT)
+        elif name in _ABSENT and not (parent.type == "unary_expression" and parent.has("typeof")):
+            yield _at(part, "absent-global", f"programs have no {name}", _ABSENT[name])
+
+
+def _members(file: File) -> Iterator[Diagnostic]:
+    for member in file.of_type("member_expression"):
+        name = member["property"].text
+        if name in ("now", "random"):
+            holder = _global(member["object"]) or ""
+            if fix := _AMBIENT.get((holder, name)):
+                message = f"{holder}.{name}() would differ on replay"
+                yield _at(member, "not-replayable", message, fix, profile="durable")
+        elif name == "eval" and _global(member):
+            yield _at(member, "dynamic-code", "eval evaluates text as code", _WRITE_IT)
+        elif name in _LOCALE_FORMATS:
+            message = f"{name} needs locale data, which programs do not have"
+            yield _at(member["property"], "no-locale", message, _ABSENT["Intl"])
+        elif name == "localeCompare":
+            message = 'localeCompare orders by code point here, so "B" comes before "a"'
+            fix = "compare lower-cased text with < and >"
+            yield _at(member["property"], "no-locale", message, fix, severity="warning")
+
+
+def _calls(file: File) -> Iterator[Diagnostic]:
+    for call in file.of_type("call_expression", "new_expression"):
+        callee = (call.get("function") or call["constructor"]).bare()
+        if callee.type == "import":
+            yield _at(call, "dynamic-code", "import() loads code at run time", _IMPORT)
+        elif _global(callee) == "Date":
+            if call.type == "call_expression" or not arguments_of(call):
+                message = "the current date would differ on replay"
+                fix = "use new Date(ctx.now() * 1000)"
+                yield _at(call, "not-replayable", message, fix, profile="durable")
+        elif _is_function_constructor(callee):
+            yield _at(callee, "dynamic-code", "this constructor evaluates text as code", _WRITE_IT)
+
+
+def _is_function_constructor(callee: Part) -> bool:
+    """Of a function, or of a constructor: `new this.constructor()` is ordinary code."""
+    if callee.type != "member_expression":
+        return False
+    if callee["property"].text != "constructor":
+        return _global(callee) == "Function"
+    holder = callee["object"].bare()
+    if holder.type == "member_expression":
+        return holder["property"].text == "constructor"
+    return holder.type in FUNCTION_VALUES or _function_named(holder) is not None
+
+
+def _syntax(file: File) -> Iterator[Diagnostic]:
+    for statement in file.of_type("import_statement", "export_statement"):
+        source = statement.get("source")
+        if source is not None and not string_value(source).startswith(("./", "../")):
+            message = f"{source.text} is not a file of this program"
+            yield _at(source, "refused-import", message, f"{_CAPABILITY}, or {_IMPORT}")
+    for part in file.of_type("await_expression", "for_in_statement"):
+        if part.has("await") and not part.owner.has("async"):
+            fix = "declare the function async, or drop the await"
+            yield _at(part, "stray-await", "await is allowed only in an async function", fix)
+    for part in file.of_type("meta_property"):
+        if part.text.startswith("import"):
+            yield _at(part, "absent-global", "programs have no import.meta", _ABSENT["process"])
+    for part in file.of_type("jsx_element", "jsx_self_closing_element", "decorator"):
+        yield _at(part, "unsupported-syntax", "this is not standard JavaScript", "write a call")
+    for part in file.of_type("with_statement"):
+        message = "programs run in strict mode, which has no `with`"
+        yield _at(part, "unsupported-syntax", message, "name the object at each use")
+    for part in file.of_type("return_statement", "yield_expression"):
+        if part.owner is file.root:
+            message = "this is allowed only in a function"
+            yield _at(part, "unsupported-syntax", message, "move it into run")
+
+
+def _function_named(part: Part) -> Part | None:
+    """The function that this is, or that is all that its name ever stands for."""
+    if part.type in FUNCTION_VALUES:
+        return part
+    given = part.file.variables.get(part.text, ()) if part.type == "identifier" else ()
+    return given[0] if len(given) == 1 else None
+
+
+class _Blocking:
+    """Finds operations that are sure to be reached from where nothing can block."""
+
+    def __init__(self, file: File) -> None:
+        self._file = file
+        self._calls = list(file.of_type("call_expression"))
+        effects: defaultdict[Hashable, list[Hashable]] = defaultdict(list)
+        for call in self._calls:
+            if (function := _function_named(call["function"].bare())) is not None:
+                effects[function].append(call)
+            if kind_of(call.owner) == "function":
+                effects[call].append(call.owner)
+        self._blocking = spread([call for call in self._calls if waiting_site(call)], effects)
+
+    def problems(self) -> Iterator[Diagnostic]:
+        own_methods = {each["name"].text for each in self._file.of_type("method_definition")}
+        own_methods.update(each["key"].text for each in self._file.of_type("pair"))
+        for call in self._calls:
+            if call in self._blocking and (kind := kind_of(call.owner)) != "function":
+                fix = _UNBLOCKABLE.get(kind, "move it to an ordinary method or function")
+                yield _at(call, "cannot-block", f"an operation cannot block in {kind}", fix)
+            name = method_name(call)
+            if name in _NATIVE_CALLERS and name not in own_methods:
+                yield from self._callbacks(call, name, _NATIVE_CALLERS[name])
+                if name == "then" and waiting_site(call["function"].bare()["object"]):
+                    message = "in a plain run, an operation gives its result, not a promise"
+                    yield _at(call, "cannot-block", message, _GO_ASYNC)
+        for creation in self._file.of_type("new_expression"):
+            if _global(creation["constructor"]) == "Promise":
+                yield from self._callbacks(creation, "new Promise", _GO_ASYNC)
+            elif _function_named(creation["constructor"]) in self._blocking:
+                message = "an operation cannot block in a constructor"
+                yield _at(creation, "cannot-block", message, "call a factory function, without new")
+
+    def _callbacks(self, call: Part, name: str, fix: str) -> Iterator[Diagnostic]:
+        for argument in arguments_of(call):
+            if _function_named(argument.bare()) in self._blocking:
+                message = f"an operation cannot block in a callback of {name}"
+                yield _at(argument, "cannot-block", message, fix)

@@ -1,0 +1,1 @@
+"""The JavaScript guest: a fresh QuickJS context for each run."""

@@ -1,0 +1,63 @@
+"""The JavaScript that runs before each program, compiled once for each guest.
+
+Each file here has a scope of its own. It reads what earlier files gave from `shared`, and ends by
+giving its own names to `provide`. Those of a lazy file are the result of `load(name)`.
+"""
+
+import re
+from importlib.resources import files
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+import quickjs  # type: ignore[import-untyped]
+
+from ripresa.protocol.limits import Limits
+from ripresa.protocol.operations import OPERATIONS, Operation, Sleep
+
+Style = Literal["blocking", "async"]
+
+HOST = "host"  # the global that holds the engine's callable, until the prelude takes it
+
+_BEFORE_STYLE = ("builtins", "values", "errors", "steps", "context", "globals")
+_LAZY = ("branches", "callbacks", "clone", "inspect", "misfits", "report")
+_FILE = "<prelude>"
+# Indentation and comment lines. Bytecode holds the text of each function, and every run copies it.
+_LAYOUT = re.compile(r"^ *(?://.*|/?\*[* /].*)?", re.MULTILINE)
+
+
+class Prelude(NamedTuple):
+    eager: bytes  # evaluates to `entry(name)`, which gives the functions that the engine calls
+    lazy: dict[str, bytes]  # parts that a run loads when it first needs them
+
+
+def build(style: Style, limits: Limits) -> Prelude:
+    settings = {"limits": limits, "operations": [_row(each) for each in OPERATIONS.values()]}
+    # Blocks cost less than functions would, whose text the bytecode would hold once more.
+    blocks = "".join(f"{{{_text(name)}}}" for name in (*_BEFORE_STYLE, style, "main"))
+    eager = f"const settings = {msgspec.json.encode(settings).decode()}; {_text('boot')} {blocks}"
+    lazy = {name: f"(shared, provide) => {{{_text(name)}}}" for name in _LAZY}
+    context = quickjs.Context()
+    return Prelude(
+        context.compile(f'"use strict"; {{ {eager} shared.entry }}', _FILE),
+        {name: context.compile(f'"use strict"; {text}', _FILE) for name, text in lazy.items()},
+    )
+
+
+def _text(name: str) -> str:
+    return _LAYOUT.sub("", files(__package__).joinpath(f"{name}.js").read_text("utf-8"))
+
+
+def _row(operation: type[Operation]) -> dict[str, Any]:
+    fields = msgspec.structs.fields(operation)
+    positional, options = fields[: operation.positional], fields[operation.positional :]
+    return {
+        "name": operation.op,
+        "mode": operation.mode,
+        "positional": [field.name for field in positional],
+        # At any other position, a last object holds the options.
+        "takesObject": [field.type in (msgspec.Raw, Any) for field in positional],
+        "target": next(iter(operation.targets), None),
+        # A positional `key`, as in an entity's address, does not name the step.
+        "keyed": any(field.name == "key" for field in options),
+        "waits": operation.parks or operation is Sleep,
+    }

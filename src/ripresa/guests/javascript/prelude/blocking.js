@@ -1,0 +1,165 @@
+// The blocking style. The compiler turns each function that may reach an operation into
+//
+//     function f(a) { return body(function* (a) { ... }, this, arguments) MARK }
+//
+// and each call in it that may do so into `yield* call(self, g, [args])`. Such a function is still
+// an ordinary one to whatever else calls it, but an operation under such a caller cannot block.
+
+const { Proxy, Table, TypeError, WeakTable, apply, deferred, fail } = shared;
+const { inspectCaught, iterator, load, push, run, slice, start, surface, then, unbound } = shared;
+
+const MARK = "/*$ripresa*/}";
+const NATIVE = "[native code]\n}";
+const PLAIN = 0;
+const LOWERED = 1;
+
+const sourceOf = unbound(Function.prototype.toString);
+const generatorPrototype = Object.getPrototypeOf(function* () {}).prototype;
+const resume = unbound(generatorPrototype.next);
+const resumeWithError = unbound(generatorPrototype.throw);
+
+// How to call each function: PLAIN, LOWERED, or a stand-in `(self, args) => generator`.
+const ways = new WeakTable();
+let generatorWanted = false;
+let unblockable = 0; // lowered functions on the stack whose callers cannot wait for them
+
+function wayOf(fn) {
+  let way = ways.get(fn);
+  if (way === undefined) {
+    if (typeof fn !== "function") return PLAIN;
+    const source = sourceOf(fn);
+    way = slice(source, -MARK.length) === MARK ? LOWERED : PLAIN;
+    if (slice(source, -NATIVE.length) === NATIVE) way = load("callbacks").standInFor(fn) ?? PLAIN;
+    ways.set(fn, way);
+  }
+  return way;
+}
+
+function mayBlock(fn) {
+  return wayOf(fn) !== PLAIN;
+}
+
+// Stands in for a generator that returns at once. `yield*` reads it before anything else runs.
+const finished = { done: true, value: undefined, next: () => finished, [iterator]: () => finished };
+
+function call(self, fn, args) {
+  const way = wayOf(fn);
+  if (way === PLAIN) return callPlain(self, fn, args);
+  if (way !== LOWERED) return way(self, args);
+  generatorWanted = true;
+  try {
+    return apply(fn, self, args);
+  } finally {
+    generatorWanted = false;
+  }
+}
+
+function callPlain(self, fn, args) {
+  finished.value = apply(fn, self, args);
+  return finished;
+}
+
+/** An arrow has no `arguments`, so it passes its named parameters and the `rest`. */
+function body(generator, self, args, rest) {
+  const wanted = generatorWanted;
+  generatorWanted = false;
+  const steps = apply(generator, self, rest?.length ? joined(args, rest, 0) : args);
+  return wanted ? steps : runUnblockable(steps);
+}
+
+function runUnblockable(steps) {
+  unblockable++;
+  try {
+    return resume(steps).value;
+  } finally {
+    unblockable--;
+  }
+}
+
+/** It ends the run as well: a `catch` that went on without the step would give a wrong result. */
+function refuse({ name }) {
+  const error = new TypeError(
+    `ctx.${name} cannot block here, under a getter, a constructor, a generator, an async ` +
+      "function, or a callback of a built-in such as sort; call it beforehand and use its result",
+  );
+  fail(error);
+  throw error;
+}
+
+function* block(operation, args) {
+  if (unblockable > 0) refuse(operation);
+  const { promise, resolve, reject } = deferred();
+  start(operation, args, resolve, reject);
+  try {
+    return yield promise;
+  } catch (error) {
+    surface(error);
+    throw error;
+  }
+}
+
+function method(operation) {
+  const direct = () => refuse(operation);
+  ways.set(direct, (_, args) => block(operation, args));
+  return direct;
+}
+
+function* fiber(fn, args) {
+  return yield* call(undefined, fn, args);
+}
+
+/** Runs a branch, or `run` itself, from one operation to the next. */
+function launch(fn, args) {
+  const { scope } = run;
+  const steps = fiber(fn, args);
+  const { promise, resolve, reject } = deferred();
+  const advance = (proceed, input) => {
+    run.scope = scope;
+    try {
+      const { done, value } = proceed(steps, input);
+      if (done) resolve(value);
+      else then(value, onValue, onError);
+    } catch (error) {
+      reject(inspectCaught(error));
+    }
+  };
+  const onValue = (value) => advance(resume, value);
+  const onError = (error) => advance(resumeWithError, error);
+  onValue();
+  return promise;
+}
+
+function joined(head, tail, from) {
+  const list = [];
+  for (let i = from; i < head.length; i++) push(list, head[i]);
+  for (let i = 0; i < tail.length; i++) push(list, tail[i]);
+  return list;
+}
+
+const { bind } = Function.prototype;
+Function.prototype.bind = {
+  bind(...args) {
+    const bound = apply(bind, this, args);
+    if (mayBlock(this)) {
+      ways.set(bound, (_, rest) => call(args[0], this, joined(args, rest, 1)));
+    }
+    return bound;
+  },
+}.bind;
+const bindTo = unbound(Function.prototype.bind);
+
+const hooks = {
+  body,
+  call,
+  caught: inspectCaught,
+  list: (...items) => items,
+  /** A generator has no `super`, so it gets this from the method around it. */
+  home: (self, get, set) => (isCallee) =>
+    new Proxy({}, {
+      __proto__: null,
+      get: (_, key) => (isCallee && get(key) ? bindTo(get(key), self) : get(key)),
+      set: (_, key, value) => (set(key, value), true),
+    }),
+};
+
+provide({ call, callPlain, joined, mayBlock, style: { hooks, method, launch, unhandled: new Table() } });

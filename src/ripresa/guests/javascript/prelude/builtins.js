@@ -1,0 +1,58 @@
+// The built-ins that the prelude relies on, taken before a program can replace them.
+//
+// A program may also patch any prototype. So the prelude keeps its state in the tables below,
+// indexes its arrays, and neither spreads nor iterates over them.
+
+const { bind, call } = Function.prototype;
+const unbound = bind.bind(call); // unbound(Type.prototype.method)(self, ...args)
+
+class Table extends Map {
+  static {
+    const { get, set, has, forEach, delete: remove } = Map.prototype;
+    Object.assign(this.prototype, { get, set, has, forEach, delete: remove });
+  }
+}
+
+class WeakTable extends WeakMap {
+  static {
+    const { get, set, delete: remove } = WeakMap.prototype;
+    Object.assign(this.prototype, { get, set, delete: remove });
+  }
+}
+
+const { defineProperty, getPrototypeOf, prototype: objectPrototype } = Object;
+
+/** Sets an own property, whatever setters the prototypes have: `__proto__` is a key like others. */
+function put(object, key, value) {
+  const field = { __proto__: null, value, writable: true, enumerable: true, configurable: true };
+  defineProperty(object, key, field);
+}
+
+function isPlain(value) {
+  if (typeof value !== "object" || value === null) return false;
+  const prototype = getPrototypeOf(value);
+  return prototype === objectPrototype || prototype === null;
+}
+
+provide({
+  Table, WeakTable, put, isPlain, unbound, defineProperty, getPrototypeOf, objectPrototype,
+  Array, BigInt, Date, Error, Map, Promise, Proxy, RegExp, Set, String, TypeError,
+  apply: Reflect.apply,
+  keys: Object.keys,
+  arrayFrom: Array.from,
+  isArray: Array.isArray,
+  isError: Error.isError,
+  isSafeInteger: Number.isSafeInteger,
+  parse: JSON.parse,
+  stringify: JSON.stringify,
+  iterator: Symbol.iterator,
+  push: unbound(Array.prototype.push),
+  deferred: bind.call(Promise.withResolvers, Promise),
+  tagOf: unbound(objectPrototype.toString),
+  then: unbound(Promise.prototype.then),
+  toISOString: unbound(Date.prototype.toISOString),
+  exec: unbound(RegExp.prototype.exec),
+  slice: unbound(String.prototype.slice),
+  isWellFormed: unbound(String.prototype.isWellFormed),
+  toWellFormed: unbound(String.prototype.toWellFormed),
+});

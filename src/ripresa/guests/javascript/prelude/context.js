@@ -1,0 +1,95 @@
+// `ctx`, built from the table of operations.
+
+const { TypeError, encode, framesHere, host, isPlain, keys, load, log, note, operations } = shared;
+const { cancelled, request, run, slice, toWellFormed } = shared;
+
+const LOST = "another branch won the race";
+
+let announced = null;
+
+/** Lowered code wraps the last argument of each call that the compiler knows as an operation. */
+function at(id, place, caller, argument) {
+  announced = { id, place, caller };
+  return argument;
+}
+
+/** Names the arguments: the positional ones, then the members of a last object. */
+function bind({ name, positional, takesObject }, args) {
+  const fields = { __proto__: null };
+  let count = args.length;
+  while (count > 0 && args[count - 1] === undefined) count--;
+  const last = count > 0 ? args[count - 1] : undefined;
+  const options = isPlain(last) && (count > positional.length || !takesObject[count - 1]);
+  if (options) count--;
+  if (count > positional.length) {
+    const usage = host("usage", name);
+    throw new TypeError(`ctx.${name} has no place for an argument; call it as ${usage}`);
+  }
+  for (let i = 0; i < count; i++) if (args[i] !== undefined) fields[positional[i]] = args[i];
+  if (!options) return fields;
+  const names = keys(last);
+  for (let i = 0; i < names.length; i++) {
+    const value = last[names[i]];
+    if (value === undefined) continue;
+    if (names[i] in fields) throw new TypeError(`ctx.${name} got ${names[i]} twice`);
+    fields[names[i]] = value;
+  }
+  return fields;
+}
+
+/** Starts an operation that the program waits for. Gives its step, if it has one. May throw. */
+function start(operation, args, resolve, reject) {
+  const known = announced;
+  announced = null;
+  if (!run.scope.region.admits()) return undefined;
+  const fields = bind(operation, args);
+  const site = known ?? unseenSite(operation, fields);
+  if (run.scope.region.refuses(operation)) throw cancelled(LOST, "", site);
+  if (operation.mode === "scopes") {
+    return load("branches")[operation.name](fields, site, resolve, reject);
+  }
+  let input = "";
+  for (const name in fields) {
+    input += `${input === "" ? "" : ","}${encode(name, "an option")}:${encode(fields[name], name)}`;
+  }
+  const key = operation.keyed && typeof fields.key === "string" ? fields.key : undefined;
+  return request(operation, `{${input}}`, key, site, resolve, reject);
+}
+
+function unseenSite(operation, fields) {
+  const target = operation.target === null ? undefined : fields[operation.target];
+  const suffix = typeof target === "string" ? `:${toWellFormed(slice(target, 0, 200))}` : "";
+  const frames = framesHere();
+  const id = `?/${operation.name}${suffix}`;
+  return { id, place: host("place", frames), caller: host("caller", frames) };
+}
+
+function print(...values) {
+  const isText = values.length === 1 && typeof values[0] === "string";
+  log(isText ? values[0] : load("inspect").format(values));
+}
+
+/** `waiting(operation)` makes a method in the program's style. */
+function makeContext(runId, params, seed, waiting) {
+  const draw = (kind) => host(kind, seed, run.scope.path, ++run.scope.draws);
+  const immediate = {
+    __proto__: null,
+    now: () => run.now,
+    uuid: () => draw("uuid"),
+    random: () => draw("random"),
+    log: print,
+    set_status: (value) => note("set_status", encode(value, "status")),
+    phase(name) {
+      if (typeof name !== "string") throw new TypeError("ctx.phase takes a name, as text");
+      note("phase", toWellFormed(name));
+    },
+  };
+  const ctx = { params, run_id: runId };
+  for (let i = 0; i < operations.length; i++) {
+    const operation = operations[i];
+    ctx[operation.name] = immediate[operation.name] ?? waiting(operation);
+  }
+  return ctx;
+}
+
+provide({ LOST, at, makeContext, print, start });

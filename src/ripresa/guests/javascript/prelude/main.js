@@ -1,0 +1,90 @@
+// Links the program's files, runs it, and gives the engine its entry points.
+
+const { TypeError, at, cancelRun, complete, decode, defineProperty, encode, end, fail } = shared;
+const { exhaust, guarded, host, inspectCaught, isExhausted, makeContext, makeDurable, push, run } = shared;
+const { startBranch, stringify, style, takeCommands, then, thrown } = shared;
+const resume = shared.unbound(Object.getPrototypeOf(function* () {}).prototype.next);
+
+const exported = { __proto__: null }; // by file: a getter for each name, so that bindings are live
+const namespaces = { __proto__: null };
+
+/** An object whose properties read exports. A link is [name, file, its name there or null]. */
+function linked(links) {
+  const object = { __proto__: null };
+  for (let i = 0; i < links.length; i++) {
+    const { 0: name, 1: file, 2: remote } = links[i];
+    const get = () => (remote === null ? namespaces[file] : exported[file][remote]());
+    defineProperty(object, name, { get, enumerable: true });
+  }
+  return object;
+}
+
+let cutOff = 0; // executors that did not come back, as after an error that nothing can catch
+
+function executor(fn) {
+  return (resolve, reject) => {
+    cutOff++;
+    try {
+      fn(resolve, reject);
+    } catch (error) {
+      reject(inspectCaught(error));
+    }
+    cutOff--;
+  };
+}
+
+// All that lowered code can reach, as `$ripresa`.
+const hooks = {
+  ...style.hooks,
+  at,
+  thrown,
+  passing: inspectCaught,
+  executor,
+  linked,
+  exports(file, getters, links) {
+    exported[file] = getters;
+    namespaces[file] = linked(links);
+  },
+};
+
+let result = null; // JSON text, once `run` has returned
+
+/** Each file is a generator: it declares its exports, yields, and then runs its statements. */
+function evaluate(fileCount) {
+  const files = [];
+  for (let i = 0; i < fileCount; i++) {
+    push(files, host("file", i)(hooks)());
+    resume(files[i]);
+  }
+  let main;
+  for (let i = 0; i < fileCount; i++) main = resume(files[i]).value;
+  if (typeof main !== "function") throw new TypeError("run is not a function");
+  return main;
+}
+
+function begin(runId, params, exact, seed, now, transient, fileCount) {
+  run.now = now;
+  if (!transient) makeDurable();
+  const ctx = makeContext(runId, decode(params, exact), seed, style.method);
+  then(style.launch(evaluate(fileCount), [ctx]), guarded(returned), fail);
+}
+
+function returned(value) {
+  result = encode(value, "result");
+}
+
+/** Called when no job is left. Gives the turn's commands, or nothing if there are jobs again. */
+function poll() {
+  if (isExhausted() || cutOff > 0) exhaust();
+  if (run.ended) return takeCommands();
+  if (startBranch()) return undefined;
+  // A rejection is judged only now, because the program may await a failed step late.
+  if (result === null ? run.waiting === 0 : run.holds === 0) {
+    style.unhandled.forEach((_, error) => fail(error));
+    if (result !== null) end(`["return",${stringify(result)}]`);
+  }
+  return takeCommands();
+}
+
+const entries = { begin, complete, cancel: cancelRun, poll };
+provide({ entry: (name) => guarded(entries[name]) });

@@ -1,0 +1,230 @@
+// Scopes, step keys, pending steps and their cancellation: the run's side of the host API.
+
+const { Table, TypeError, cancelled, clipped, decode, failureOf, limits, push } = shared;
+const { apply, inspectCaught, stepError, stringify } = shared;
+
+/** What is cancelled as one: the run, or a branch of a race. Regions nest. */
+class Region {
+  members = new Table(); // the steps and groups under way in it, at any depth
+  lost = false;
+  dropped = false;
+  cleanupLeft = limits.cleanup_steps;
+  untold = false; // it lost while it had no step to throw from
+  race = null; // hears when a lost branch is dropped, or has nothing under way
+  index = 0; // among the branches of that race
+  parent;
+
+  constructor(parent) {
+    this.parent = parent;
+  }
+
+  enter(member) {
+    for (let region = this; region; region = region.parent) region.members.set(member, member);
+  }
+
+  leave(member) {
+    for (let region = this; region; region = region.parent) {
+      region.members.delete(member);
+      if (region.lost && region.members.size === 0) region.race.suspect(region);
+    }
+  }
+
+  /** A cancelled member only settles a promise, so none is added while this goes on. */
+  cancel(reason) {
+    this.members.forEach((member) => member.cancel(reason));
+  }
+
+  /** Whether an operation must throw `Cancelled` at once. */
+  refuses(operation) {
+    for (let region = this; region; region = region.parent) {
+      if (region.lost && (operation.waits || region.untold)) {
+        region.untold = false;
+        return true;
+      }
+    }
+    return false;
+  }
+
+  /** Counts an operation as clean-up in each lost branch around. False: it must never return. */
+  admits() {
+    for (let region = this; region; region = region.parent) {
+      if (region.lost && region.cleanupLeft-- === 0) {
+        region.dropped = true;
+        region.members.forEach((member) => member.drop());
+        region.race.dismiss(region);
+      }
+      if (region.dropped) return false;
+    }
+    return true;
+  }
+}
+
+class Scope {
+  occurrences = { __proto__: null }; // by site
+  draws = 0;
+  path;
+  region;
+
+  constructor(path, region) {
+    this.path = path;
+    this.region = region;
+  }
+
+  nextKey(site) {
+    const occurrence = this.occurrences[site.id] ?? 0;
+    this.occurrences[site.id] = occurrence + 1;
+    return `${this.path}${site.id}#${occurrence}`;
+  }
+}
+
+const whole = new Region(null);
+const run = {
+  scope: new Scope("", whole), // of the code that is running now
+  now: 0,
+  waiting: 0, // how many steps are pending
+  holds: 0, // how many of those the run must see out before it returns
+  ended: false,
+};
+const pending = new Table();
+const chosenKeys = new Table();
+let outbox = "";
+let logRoom = limits.log_bytes;
+
+class Step {
+  region = run.scope.region;
+  holds = false;
+  key;
+  site;
+  resolve;
+  reject;
+
+  constructor(key, site, resolve, reject) {
+    this.key = key;
+    this.site = site;
+    this.resolve = resolve;
+    this.reject = reject;
+  }
+
+  release() {
+    if (this.holds) run.holds--;
+    this.holds = false;
+  }
+
+  close() {
+    this.release();
+    this.region.leave(this);
+    pending.delete(this.key);
+    run.waiting--;
+  }
+
+  drop() {
+    this.close();
+    emit(`["abandon",${stringify(this.key)}]`);
+  }
+
+  cancel(reason) {
+    this.drop();
+    this.reject(cancelled(reason, this.key, this.site));
+  }
+}
+
+function request(operation, input, chosenKey, site, resolve, reject) {
+  const key = chosenKey === undefined ? run.scope.nextKey(site) : claim(chosenKey);
+  const step = new Step(key, site, resolve, reject);
+  pending.set(key, step);
+  run.waiting++;
+  step.region.enter(step);
+  step.holds = operation.name !== "sleep";
+  if (step.holds) run.holds++;
+  const fields = `${stringify(key)},"${operation.name}",${stringify(input)}`;
+  emit(`["request",${fields},${stringify(site.place)}]`);
+  return step;
+}
+
+function claim(key) {
+  if (chosenKeys.has(key)) {
+    throw new TypeError(`the key ${stringify(key)} was already used in this run`);
+  }
+  chosenKeys.set(key, true);
+  return `@${key}`; // no site begins so
+}
+
+function complete(key, at, text, exact, kind, type, message) {
+  const step = pending.get(key);
+  if (step === undefined) return emit(`["unexpected",${stringify(key)}]`);
+  if (at > run.now) run.now = at;
+  step.close();
+  if (kind === undefined) step.resolve(decode(text, exact));
+  else step.reject(stepError({ kind, type, message, data: text, exact }, key, step.site));
+}
+
+function cancelRun(at) {
+  if (at > run.now) run.now = at;
+  whole.cancel("the run was cancelled");
+}
+
+function emit(command) {
+  if (!run.ended) outbox += (outbox === "" ? "" : ",") + command;
+}
+
+function note(name, text) {
+  emit(`["note","${name}",${stringify(text)}]`);
+}
+
+/** The host keeps no more than `log_bytes`, so a turn need not pile up more than that. */
+function log(text) {
+  if (logRoom < 0) return;
+  const line = clipped(text);
+  logRoom -= line.length + 1;
+  note("log", line);
+}
+
+function end(command) {
+  emit(command);
+  run.ended = true;
+}
+
+function fail(error) {
+  end(`["raise",${failureOf(error)}]`);
+}
+
+/** For a function that Python calls, or that runs as a job: its error ends the run. */
+function guarded(action) {
+  return (...args) => {
+    try {
+      return apply(action, undefined, args);
+    } catch (error) {
+      return fail(inspectCaught(error));
+    }
+  };
+}
+
+function takeCommands() {
+  const commands = `[${outbox}]`;
+  outbox = "";
+  logRoom = limits.log_bytes;
+  return commands;
+}
+
+// Groups of branches that can start another. The newest goes first, so that nested groups start
+// their branches in the order of the source; those that came together keep their own order.
+const ready = [];
+const arrivals = [];
+
+function schedule(group) {
+  push(arrivals, group);
+}
+
+/** Called when nothing else can run, so a branch that ends at once is seen before the next. */
+function startBranch() {
+  for (; arrivals.length > 0; arrivals.length--) push(ready, arrivals[arrivals.length - 1]);
+  for (; ready.length > 0; ready.length--) {
+    if (ready[ready.length - 1].startNext()) return true;
+  }
+  return false;
+}
+
+provide({
+  Region, Scope, cancelRun, complete, end, fail, guarded, log, note, request, run,
+  schedule, startBranch, takeCommands,
+});

@@ -1,0 +1,63 @@
+"""What the prelude asks of Python, as `host(name, ...args)`. A step needs none of it."""
+
+from hashlib import blake2b
+from typing import Any
+from uuid import UUID
+
+from ripresa.guests.javascript.stacks import Stacks
+from ripresa.protocol.operations import OPERATIONS
+from ripresa.protocol.values import decode
+
+
+class Services:
+    def __init__(
+        self, context: Any, parts: dict[str, bytes], scripts: list[bytes], stacks: Stacks
+    ) -> None:
+        self.context = context
+        self._parts = parts
+        self._scripts = scripts
+        self._stacks = stacks
+
+    def answer(self, name: str, *args: Any) -> Any:
+        return getattr(self, name)(*args)
+
+    def part(self, name: str) -> Any:
+        return self.context.eval_bytecode(self._parts[name])
+
+    def file(self, index: int) -> Any:
+        return self.context.eval_bytecode(self._scripts[index])
+
+    def stack(self, raw: str) -> str:
+        return "".join(f"\n    at {name} ({place})" for place, name in self._stacks.frames(raw))
+
+    def place(self, raw: str) -> str:
+        return next((place for place, _ in self._stacks.frames(raw)), "")
+
+    def caller(self, raw: str) -> str:
+        return next((name for _, name in self._stacks.frames(raw)), "")
+
+    def uuid(self, seed: str, scope: str, count: int) -> str:
+        return str(UUID(bytes=_draw(seed, scope, count), version=4))
+
+    def random(self, seed: str, scope: str, count: int) -> float:
+        return (int.from_bytes(_draw(seed, scope, count)) >> 75) / 2**53
+
+    def utf8_size(self, text: str) -> int:
+        return len(text.encode())
+
+    def path(self, keys: str) -> str:
+        return "".join(
+            f".{key}" if isinstance(key, str) and key.isidentifier() else f"[{key!r:.40}]"
+            for key in decode(keys)
+        )
+
+    def usage(self, op: str) -> str:
+        operation = OPERATIONS[op]
+        names = operation.__struct_fields__
+        options = ", ".join(names[operation.positional :])
+        arguments = [*names[: operation.positional], *([f"{{ {options} }}"] if options else [])]
+        return f"ctx.{op}({', '.join(arguments)})"
+
+
+def _draw(seed: str, scope: str, count: int) -> bytes:
+    return blake2b(f"{seed}\0{scope}\0{count}".encode(), digest_size=16).digest()
