@@ -38,6 +38,8 @@ class Operation(Struct, frozen=True, forbid_unknown_fields=True):
     targets: ClassVar[dict[str, Section]] = {}
     # It can outlast a process, so a transient run refuses it.
     parks: ClassVar[bool] = False
+    # The field that carries the program's data. With the target, it is what replay must match.
+    payload: ClassVar[str] = ""
 
     def __init_subclass__(cls) -> None:
         if "op" in vars(cls):
@@ -45,12 +47,16 @@ class Operation(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Retry(Struct, frozen=True, forbid_unknown_fields=True):
-    """`attempts` counts the first one. The pause starts at `backoff` and doubles each time."""
+    """`attempts` counts the first one. The pause starts at `backoff` and doubles each time.
+
+    It stops growing at `max_backoff`: by default five minutes, or `backoff` if that is longer.
+    """
 
     attempts: Positive = 3
     backoff: Duration = 1.0
     on: tuple[str, ...] | None = None
     never: tuple[str, ...] = ()
+    max_backoff: Duration | None = None
 
 
 class Call(Operation, frozen=True):
@@ -59,6 +65,7 @@ class Call(Operation, frozen=True):
     op = "call"
     positional = 2
     targets: ClassVar[dict[str, Section]] = {"name": "capabilities"}
+    payload = "args"
 
     name: Name
     args: Raw = NO_FIELDS

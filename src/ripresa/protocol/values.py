@@ -1,6 +1,7 @@
 """The value model: everything that crosses a boundary travels as JSON text."""
 
 import re
+from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from datetime import date, time
 from decimal import Decimal
@@ -56,6 +57,20 @@ def verify(text: Json, name: str, limits: Limits) -> None:
         raise BadValue(f"{name} is not a JSON value: {error}") from None
     if len(text) > limits.value_depth and _deeper_than(text, limits.value_depth):
         raise BadValue(f"{name} nests deeper than the limit value_depth ({limits.value_depth})")
+
+
+def equal(left: Json, right: Json) -> bool:
+    """Whether two texts are the same value, whatever the order of their keys."""
+    return left == right or _canonical(left) == _canonical(right)
+
+
+def _canonical(text: Json) -> bytes:
+    return msgspec.json.encode(decode(text), order="sorted")
+
+
+def map_text(text: Json, change: Callable[[str], str]) -> Json:
+    """Apply `change` to every string in a value, keys included."""
+    return _STRING.sub(lambda found: _encode(change(decode(found[0]))), text.encode()).decode()
 
 
 def printable(text: str) -> str:

@@ -1,0 +1,14 @@
+"""Which machine takes the turns of each kind of instance."""
+
+from collections.abc import Sequence
+
+from ripresa.core.machine import Machine
+from ripresa.core.run.run import Run
+from ripresa.protocol.instances import kind_of
+from ripresa.protocol.journal import Entry
+
+_MACHINES: dict[str, type[Machine]] = {"run": Run}
+
+
+def machine_for(key: str, log: Sequence[Entry]) -> Machine:
+    return _MACHINES[kind_of(key)](key, log)

@@ -1,0 +1,1 @@
+"""Runs: programs, recovered by replaying their journal."""

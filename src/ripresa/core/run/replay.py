@@ -1,0 +1,137 @@
+"""Replay: run the program from the top, and hold what it attempts against what was recorded."""
+
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from itertools import islice
+from typing import TypeAlias
+
+from ripresa.core.run import requests
+from ripresa.core.run.state import RunState
+from ripresa.protocol import values
+from ripresa.protocol.errors import Failure, Refused
+from ripresa.protocol.hostapi import (
+    Command,
+    Completion,
+    Event,
+    Feed,
+    Raise,
+    Reaction,
+    Request,
+    Return,
+    Unexpected,
+)
+from ripresa.protocol.journal import Entry, Requested
+
+Guest: TypeAlias = Callable[[Feed], Awaitable[Reaction | Failure]]
+
+_FEED_EVENTS = 2048
+_FEED_CHARS = 8 << 20
+
+
+async def feed_some(guest: Guest, events: deque[Event], quiet: bool) -> list[Command] | Failure:
+    """Give the guest a bounded batch from the front of `events`, and remove those that it took."""
+    batch, size = [], 0
+    for event in islice(events, _FEED_EVENTS):
+        batch.append(event)
+        size += len(event.value) if isinstance(event, Completion) else 0
+        if size > _FEED_CHARS:
+            break
+    reaction = await guest(Feed(batch, len(batch) if quiet else 0))
+    if isinstance(reaction, Failure):
+        return reaction
+    for _ in range(max(1, min(reaction.taken, len(batch)))):
+        events.popleft()
+    return reaction.commands
+
+
+class Replay:
+    """Steps are matched by key, so a program may add a step beside those that it had."""
+
+    def __init__(self, state: RunState, log: Iterable[Entry]) -> None:
+        """Takes over the events in `state` that the program has seen before."""
+        self._state = state
+        self._events = deque(
+            state.events.popleft() for _ in range(len(state.events) - state.backlog)
+        )
+        self._expected = {
+            record.key: record
+            for entry in log
+            for record in entry.records
+            if isinstance(record, Requested)
+        }
+        self._fresh: list[Command] = []
+
+    async def run(self, guest: Guest) -> list[Command] | Failure:
+        """Give the commands that go beyond the journal, or why the program no longer fits it."""
+        while self._events and not self._ending():
+            commands = await feed_some(guest, self._events, quiet=True)
+            if isinstance(commands, Failure):
+                return commands
+            for command in commands:
+                if mismatch := self._check(command):
+                    return mismatch
+        for recorded in self._expected.values():
+            return self._missing(recorded)
+        return self._fresh
+
+    def _ending(self) -> bool:
+        return bool(self._fresh) and isinstance(self._fresh[-1], Return | Raise)
+
+    def _check(self, command: Command) -> Failure | None:
+        if isinstance(command, Request) and command.key in self._expected:
+            return self._match(self._expected.pop(command.key), command)
+        if not isinstance(command, Unexpected):
+            self._fresh.append(command)
+        elif command.key in self._expected:
+            return self._missing(self._expected[command.key])
+        return None
+
+    def _match(self, recorded: Requested, request: Request) -> Failure | None:
+        if recorded.input != request.input or recorded.op != request.op:
+            attempted = _described(request)
+            differing = [
+                name
+                for name, field in (("op", "op"), ("target", "target"), ("arguments", "digest"))
+                if getattr(recorded, field) != getattr(attempted, field)
+            ]
+            if differing:
+                return _mismatch(f"its {' and '.join(differing)} changed", recorded, attempted)
+        if step := self._state.by_key.get(request.key):
+            with suppress(Refused):  # the step keeps its recorded options
+                step.operation = requests.parse(request.op, request.input)
+            if step.operation is None and recorded.abridged:
+                return _mismatch("its options are not valid", recorded, _described(request))
+        return None
+
+    def _missing(self, recorded: Requested) -> Failure:
+        for command in self._fresh:
+            if isinstance(command, Request):
+                return _mismatch("another step took its place", recorded, _described(command))
+            if isinstance(command, Return):
+                return _mismatch("the program returned without it", recorded, None)
+            if isinstance(command, Raise):
+                return _mismatch(f"the program raised {command.error!s:.300}", recorded, None)
+        return _mismatch("the program did not reach it", recorded, None)
+
+
+def _described(request: Request) -> Requested:
+    try:
+        return requests.describe(0, request, requests.parse(request.op, request.input))
+    except Refused:
+        return requests.describe(0, request, None)
+
+
+def _mismatch(why: str, recorded: Requested, attempted: Requested | None) -> Failure:
+    sides = {"recorded": recorded, "attempted": attempted}
+    lines = [f"step {recorded.key} does not replay: {why}"]
+    lines += [
+        f"  {label + ':':<10} " + (f"{step.key} {step.op} {step.input:.400}" if step else "nothing")
+        for label, step in sides.items()
+    ]
+    data = {
+        label: step and {"key": step.key, "op": step.op, "input": step.input, "place": step.place}
+        for label, step in sides.items()
+    }
+    place = (attempted or recorded).place
+    return Failure("Error", "ReplayMismatch", "\n".join(lines), values.encode(data), place)

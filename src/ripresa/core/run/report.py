@@ -1,0 +1,166 @@
+"""A run as people read it, built from its head and its journal."""
+
+from typing import Any, Literal
+
+from msgspec import Struct, field
+
+from ripresa.protocol import journal, values
+from ripresa.protocol.errors import Failure
+from ripresa.protocol.instances import Head, Status, Tier, Wait
+
+StepStatus = Literal["queued", "running", "waiting", "completed", "failed", "abandoned"]
+
+
+class ErrorInfo(Struct, frozen=True):
+    type: str
+    message: str
+    data: Any
+    place: str
+    trace: tuple[str, ...]
+    step: str
+
+    @classmethod
+    def of(cls, failure: Failure | None) -> "ErrorInfo | None":
+        if failure is None:
+            return None
+        data = values.decode(failure.data)
+        return cls(failure.type, failure.message, data, failure.place, failure.trace, failure.step)
+
+    def __str__(self) -> str:
+        return str(Failure("Error", self.type, self.message, place=self.place))
+
+
+class RunInfo(Struct, frozen=True):
+    id: str
+    workflow: str
+    status: Status
+    tier: Tier
+    created_at: float
+    updated_at: float
+    step_count: int
+    waiting_for: tuple[Wait, ...]
+    error: ErrorInfo | None
+    custom_status: Any
+    phase: str
+    result: Any = None  # a listing leaves it out
+
+    @classmethod
+    def of(cls, run_id: str, head: Head, result: values.Json = "null") -> "RunInfo":
+        return cls(
+            run_id,
+            head.name,
+            head.status,
+            head.tier,
+            head.created_at,
+            head.updated_at,
+            head.steps,
+            head.waiting_for,
+            ErrorInfo.of(head.error),
+            values.decode(head.custom_status),
+            head.phase,
+            values.decode(result),
+        )
+
+
+class AttemptReport(Struct):
+    number: int
+    started_at: float
+    ended_at: float | None = None
+    outcome: Literal["running", "completed", "failed", "cut", "withdrawn", "abandoned"] = "running"
+    error: ErrorInfo | None = None
+    progress: list[Any] = field(default_factory=list)
+
+
+class StepReport(Struct):
+    key: str
+    op: str
+    target: str
+    input: Any  # a large payload is cut down to a preview
+    place: str
+    requested_at: float
+    status: StepStatus
+    due_at: float | None = None
+    ended_at: float | None = None
+    result: Any = None
+    error: ErrorInfo | None = None
+    attempts: list[AttemptReport] = field(default_factory=list)
+
+
+class LogLine(Struct, frozen=True):
+    at: float
+    text: str
+
+
+class History(Struct):
+    """What a journal tells, one entry at a time."""
+
+    source: str = ""
+    params: Any = None
+    steps: list[StepReport] = field(default_factory=list)
+    logs: list[LogLine] = field(default_factory=list)
+
+    def add(self, entry: journal.Entry) -> None:
+        for record in entry.records:
+            self._add(record, entry.at)
+
+    def _add(self, record: journal.Record, at: float) -> None:
+        match record:
+            case journal.Started():
+                self.source, self.params = record.source, values.decode(record.params)
+                self.steps = []
+            case journal.Requested():
+                self.steps.append(_requested(record, at))
+            case journal.Attempted():
+                step = self.steps[record.step]
+                step.status, step.due_at = "running", None
+                step.attempts.append(AttemptReport(record.attempt, at))
+            case journal.Progressed():
+                self.steps[record.step].attempts[-1].progress.append(values.decode(record.value))
+            case journal.Retrying():
+                step = self._end_attempt(record.step, at, "failed", record.error)
+                step.status, step.due_at = "waiting", record.due
+            case journal.Cut() | journal.Withdrawn():
+                outcome = "cut" if isinstance(record, journal.Cut) else "withdrawn"
+                self._end_attempt(record.step, at, outcome).status = "queued"
+            case journal.Settled():
+                status: StepStatus = "completed" if record.error is None else "failed"
+                step = self._end_attempt(record.step, at, status, record.error)
+                step.status, step.ended_at = status, at
+                step.result, step.error = values.decode(record.value), ErrorInfo.of(record.error)
+            case journal.Abandoned():
+                self._abandon(record.step, at)
+            case journal.Noted(op="log"):
+                self.logs.append(LogLine(at, record.text))
+            case journal.Ended():
+                for number, step in enumerate(self.steps):
+                    if step.ended_at is None:
+                        self._abandon(number, at)
+
+    def _abandon(self, number: int, at: float) -> None:
+        step = self._end_attempt(number, at, "abandoned")
+        step.status, step.ended_at = "abandoned", at
+
+    def _end_attempt(
+        self, number: int, at: float, outcome: Any, error: Failure | None = None
+    ) -> StepReport:
+        step = self.steps[number]
+        if step.attempts and step.attempts[-1].ended_at is None:
+            attempt = step.attempts[-1]
+            attempt.ended_at, attempt.outcome, attempt.error = at, outcome, ErrorInfo.of(error)
+        return step
+
+
+def _requested(record: journal.Requested, at: float) -> StepReport:
+    try:
+        given = values.decode(record.input)
+    except (ValueError, RecursionError):  # the request was refused for that
+        given = record.input
+    status: StepStatus = "queued" if record.op == "call" else "waiting"
+    return StepReport(
+        record.key, record.op, record.target, given, record.place, at, status, record.due
+    )
+
+
+class RunReport(Struct, frozen=True):
+    info: RunInfo
+    history: History

@@ -1,0 +1,76 @@
+"""Reading a guest's request: nothing in it is trusted until it has been through here."""
+
+import re
+from difflib import get_close_matches
+from hashlib import blake2b
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from ripresa.protocol import values
+from ripresa.protocol.errors import Refused
+from ripresa.protocol.hostapi import Request
+from ripresa.protocol.journal import Requested
+from ripresa.protocol.operations import OPERATIONS, Operation
+
+# A journal keeps no more of a payload than this, so a program that passes its whole history to
+# every call still has a journal of linear size.
+KEPT_INPUT_CHARS = 2048
+_PREVIEW_CHARS = 256
+_KEY_CHARS = 4096
+
+_DECODERS: dict[str, "msgspec.json.Decoder[Any]"] = {
+    op: msgspec.json.Decoder(kind) for op, kind in OPERATIONS.items() if kind.mode == "step"
+}
+
+
+def parse(op: str, text: values.Json) -> Operation:
+    if op not in _DECODERS:
+        raise Refused(f"ctx.{op:.40} is not a step")
+    try:
+        operation: Operation = _DECODERS[op].decode(text)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise Refused(f"ctx.{op}: {_reworded(str(error), OPERATIONS[op])}") from None
+    return operation
+
+
+def describe(number: int, request: Request, operation: Operation | None) -> Requested:
+    """The record of a request. `operation` is None if it could not be parsed."""
+    target, text, payload = "", request.input, None
+    if operation is not None:
+        for name in operation.targets:
+            found = getattr(operation, name)
+            target = found if isinstance(found, str) else ""
+            break
+        if operation.payload:
+            payload = getattr(operation, operation.payload)
+    digest = blake2b(text.encode() if payload is None else payload, digest_size=16).digest()
+    abridged = len(text) > KEPT_INPUT_CHARS and (operation is None or payload is not None)
+    if abridged and operation is not None and payload is not None:
+        preview = msgspec.Raw(_preview(bytes(payload).decode()))
+        text = msgspec.json.encode(replace(operation, **{operation.payload: preview})).decode()
+    elif operation is None:
+        text = _preview(text)
+    place = request.place[-_PREVIEW_CHARS:]
+    return Requested(number, request.key, request.op[:40], target, digest, text, place, abridged)
+
+
+def has_sound_key(request: Request) -> bool:
+    return 0 < len(request.key) <= _KEY_CHARS
+
+
+def _preview(text: str) -> values.Json:
+    if len(text) > _PREVIEW_CHARS:
+        text = f"{text[:_PREVIEW_CHARS]}... ({len(text):,} characters)"
+    return values.encode(text)
+
+
+def _reworded(problem: str, kind: type[Operation]) -> str:
+    unknown = re.fullmatch(r"Object contains unknown field `(.*)`", problem)
+    if unknown is None:
+        return problem[:300].replace("`$.", "`")
+    options = kind.__struct_fields__[kind.positional :]
+    close = get_close_matches(unknown[1], options, 1)
+    hint = f"did you mean {close[0]}?" if close else f"it takes {', '.join(options) or 'none'}"
+    return f"unknown option {unknown[1]:.60}; {hint}"
