@@ -1,0 +1,100 @@
+"""What a store does. It knows instances, logs and messages, and nothing of what they mean."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from ripresa.protocol.instances import Head, Kind, Status, Tier, WaitKind
+
+# The version of an instance that does not exist.
+ABSENT = 0
+
+LEASE_SECONDS = 30.0
+
+
+@dataclass(slots=True)
+class Commit:
+    """One turn's outcome. It applies whole, and only if the instance is still at `expected`."""
+
+    key: str
+    expected: int
+    version: int
+    head: Head | None  # None: the instance, with its log, does not exist afterwards
+    entries: Sequence[bytes] = ()
+    consumed: Sequence[int] = ()  # from this key's inbox; if one is already gone, nothing applies
+    sends: Sequence[tuple[str, bytes]] = ()
+    wake_at: float | None = None
+    owner: str | None = None  # the worker that has work under way for it
+    restart: bool = False  # drop the log's earlier entries
+
+
+@dataclass(slots=True)
+class Instance:
+    key: str
+    version: int
+    head: Head
+    owner: str | None  # only a live worker
+
+
+@dataclass(slots=True)
+class Page:
+    """The start of a log or an inbox: bounded in rows and in bytes."""
+
+    rows: list[tuple[int, bytes]]  # each with its position, which only grows
+    more: bool
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Query:
+    """Instances of one kind, newest first."""
+
+    kind: Kind
+    statuses: Collection[Status] = ()
+    name: str | None = None
+    tier: Tier | None = None
+    waiting_for: WaitKind | None = None
+    created_after: float | None = None
+    created_before: float | None = None
+    updated_before: float | None = None
+    after: tuple[float, str] | None = None  # creation time and key of the last one seen
+    limit: int = 100
+
+
+class Store(Protocol):
+    """Every method raises `StoreError` when the store fails. A commit may then have applied."""
+
+    async def commit(self, commits: Sequence[Commit]) -> list[bool]:
+        """Apply each in order, durably, and say which applied. Calls never overlap."""
+
+    async def post(self, key: str, messages: Sequence[bytes]) -> None:
+        """Add to an inbox, durably."""
+
+    async def get(self, keys: Collection[str], now: float) -> list[Instance]:
+        """Those that exist."""
+
+    async def read(self, key: str, after: int = 0) -> Page:
+        """The log's entries past a position."""
+
+    async def last_entry(self, key: str) -> bytes | None: ...
+
+    async def inbox(self, key: str) -> Page:
+        """The oldest messages."""
+
+    async def claim(
+        self, worker: str, now: float, limit: int, among: Collection[str] | None = None
+    ) -> list[str]:
+        """Keys that need a turn from this worker, which owns those that exist from now on.
+
+        They are due, or have mail, or their owner is dead. Owning only spares work: it is the
+        version that makes a commit safe.
+        """
+
+    async def renew(self, worker: str, now: float) -> None:
+        """Count this worker as live until its process dies or `LEASE_SECONDS` pass."""
+
+    async def leave(self, worker: str) -> None:
+        """Count this worker as dead from now on."""
+
+    async def search(self, query: Query, now: float) -> list[Instance]: ...
+
+    async def close(self) -> None: ...

@@ -1,0 +1,5 @@
+"""The embedded store: one SQLite file, shared by any number of processes on one machine."""
+
+from ripresa.store.sqlite.store import SqliteStore
+
+__all__ = ["SqliteStore"]

@@ -1,0 +1,57 @@
+"""Which workers are alive. Each holds a lock on a file, which the kernel drops when it dies."""
+
+import fcntl
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from ripresa.store.contract import LEASE_SECONDS
+
+
+class Presence:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._held: dict[str, int] = {}
+
+    def renew(self, worker: str, now: float) -> None:
+        path = self._folder / worker
+        if worker in self._held and not path.exists():
+            os.close(self._held.pop(worker))
+        if worker not in self._held:
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+            # Locked before it has its name, so that nobody takes it for a dead worker's.
+            draft = path.with_name(f".{worker}")
+            self._held[worker] = os.open(draft, os.O_CREAT | os.O_RDWR, 0o600)
+            fcntl.flock(self._held[worker], fcntl.LOCK_EX)
+            draft.rename(path)
+        os.utime(self._held[worker], (now, now))
+
+    def leave(self, worker: str) -> None:
+        if worker in self._held:
+            (self._folder / worker).unlink(missing_ok=True)
+            os.close(self._held.pop(worker))
+
+    def is_live(self, worker: str, now: float) -> bool:
+        renewed_at = self._renewed_at(worker)
+        return renewed_at is not None and now - renewed_at < LEASE_SECONDS
+
+    def is_gone(self, worker: str) -> bool:
+        """Dead for good, unlike a worker that is only paused."""
+        return self._renewed_at(worker) is None
+
+    def tidy(self) -> None:
+        for path in self._folder.glob("[!.]*"):
+            if self.is_gone(path.name):
+                path.unlink(missing_ok=True)
+
+    def close(self) -> None:
+        for worker in list(self._held):
+            self.leave(worker)
+
+    def _renewed_at(self, worker: str) -> float | None:
+        with suppress(FileNotFoundError), open(self._folder / worker, "rb", buffering=0) as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return os.fstat(file.fileno()).st_mtime
+        return None

@@ -1,0 +1,267 @@
+"""The store contract, in SQL."""
+
+import sqlite3
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import closing
+from functools import partial
+from heapq import merge
+from itertools import islice
+from pathlib import Path
+from types import TracebackType
+from typing import Any, get_args
+
+import msgspec
+
+from ripresa.protocol.errors import StoreError
+from ripresa.protocol.instances import Head, Status, kind_of, name_of
+from ripresa.store.contract import ABSENT, Commit, Instance, Page, Query
+from ripresa.store.sqlite import schema
+from ripresa.store.sqlite.presence import Presence
+from ripresa.store.sqlite.transactions import Transactions
+
+_PAGE_ROWS = 2000
+_PAGE_BYTES = 8 << 20
+
+_encode_head = msgspec.msgpack.Encoder().encode
+_decode_head = msgspec.msgpack.Decoder(Head).decode
+
+_SELECT = "SELECT key, version, head, owner FROM instances"
+_AMONG = "IN (SELECT value FROM json_each(?))"
+_INSERT = """INSERT OR IGNORE INTO instances
+    (version, owner, wake_at, name, status, tier, waits, created_at, updated_at, head, key, kind)
+    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
+_UPDATE = """UPDATE instances SET version = ?, owner = ?, wake_at = ?, name = ?, status = ?,
+    tier = ?, waits = ?, created_at = ?, updated_at = ?, head = ? WHERE key = ? AND version = ?"""
+# Assigning an indexed column rewrites its index pages even when the value stays the same.
+_UPDATE_UNINDEXED = """UPDATE instances SET version = ?, waits = ?, updated_at = ?, head = ?
+    WHERE key = ? AND version = ? AND owner = ? AND wake_at IS ? AND status = ? AND name = ?"""
+# One index probe for each owner, however many instances each has.
+_OWNERS = """WITH RECURSIVE owners (owner) AS (
+        SELECT min(owner) FROM instances WHERE owner IS NOT NULL
+        UNION ALL
+        SELECT (SELECT min(owner) FROM instances WHERE owner > owners.owner)
+        FROM owners WHERE owner IS NOT NULL
+    ) SELECT owner FROM owners WHERE owner IS NOT NULL"""
+
+
+class _Explained:
+    """Turns what SQLite and the file system raise into a `StoreError` that names the file."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(
+        self, kind: object, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if isinstance(error, sqlite3.Error | OSError | msgspec.DecodeError | UnicodeDecodeError):
+            raise StoreError(f"cannot use the store {self._path}: {error}") from error
+
+
+class SqliteStore:
+    def __init__(self, path: Path) -> None:
+        self._explained = _Explained(path)
+        with self._explained:
+            path = path.resolve()
+            self._transactions = Transactions(schema.prepare(path))
+            self._reader = schema.connect(path)
+            self._presence = Presence(path.with_name(f"{path.name}-workers"))
+            self._presence.tidy()
+
+    async def commit(self, commits: Sequence[Commit]) -> list[bool]:
+        with self._explained:
+            return await self._transactions.run(partial(_apply_all, commits))
+
+    async def post(self, key: str, messages: Sequence[bytes]) -> None:
+        with self._explained:
+            await self._transactions.run(partial(_send, [(key, each) for each in messages]))
+
+    async def get(self, keys: Collection[str], now: float) -> list[Instance]:
+        with self._explained:
+            rows = self._reader.execute(f"{_SELECT} WHERE key {_AMONG}", (_array(keys),))
+            return self._instances(rows.fetchall(), now)
+
+    async def read(self, key: str, after: int = 0) -> Page:
+        return self._page(
+            "SELECT position, entry FROM log WHERE key = ? AND position > ? ORDER BY position",
+            (key, after),
+        )
+
+    async def last_entry(self, key: str) -> bytes | None:
+        page = self._page(
+            "SELECT position, entry FROM log WHERE key = ? ORDER BY position DESC LIMIT 1", (key,)
+        )
+        return page.rows[0][1] if page.rows else None
+
+    async def inbox(self, key: str) -> Page:
+        return self._page("SELECT id, message FROM inbox WHERE key = ? ORDER BY id", (key,))
+
+    async def claim(
+        self, worker: str, now: float, limit: int, among: Collection[str] | None = None
+    ) -> list[str]:
+        with self._explained:
+            owners = [owner for (owner,) in self._reader.execute(_OWNERS).fetchall()]
+            dead = [o for o in owners if o != worker and not self._presence.is_live(o, now)]
+            if dead:
+                await self._transactions.run(partial(_disown, dead))
+            mine, free = self._needing_a_turn(worker, now, limit, among)
+            if free:
+                free = await self._transactions.run(partial(_own, worker, free))
+            return mine + free
+
+    async def renew(self, worker: str, now: float) -> None:
+        with self._explained:
+            self._presence.renew(worker, now)
+            addressed = self._reader.execute(
+                "SELECT DISTINCT key FROM inbox WHERE key GLOB 'worker/*'"
+            ).fetchall()
+            gone = [row for row in addressed if self._presence.is_gone(name_of(row[0]))]
+            if gone:
+                await self._transactions.run(
+                    lambda db: db.executemany("DELETE FROM inbox WHERE key = ?", gone)
+                )
+
+    async def leave(self, worker: str) -> None:
+        with self._explained:
+            self._presence.leave(worker)
+
+    async def search(self, query: Query, now: float) -> list[Instance]:
+        filters = {
+            "name = ?": query.name,
+            "tier = ?": query.tier,
+            "instr(waits, ?)": query.waiting_for,
+            "created_at >= ?": query.created_after,
+            "created_at < ?": query.created_before,
+            "updated_at < ?": query.updated_before,
+        }
+        tests = [test for test, value in filters.items() if value is not None]
+        arguments: list[object] = [value for value in filters.values() if value is not None]
+        if query.after is not None:
+            tests.append("created_at <= ? AND (created_at < ? OR key < ?)")
+            arguments += [query.after[0], *query.after]
+        where = " AND ".join(["kind = ?", "status = ?", *tests])
+        sql = f"{_SELECT} WHERE {where} ORDER BY created_at DESC, key DESC LIMIT ?"
+        with self._explained:
+            # The one listing index is ordered within each status, so merge a page of each.
+            pages = [
+                self._instances(
+                    self._reader.execute(sql, (query.kind, status, *arguments, query.limit)), now
+                )
+                for status in set(query.statuses) or get_args(Status)
+            ]
+        newest = merge(*pages, key=lambda found: (found.head.created_at, found.key), reverse=True)
+        return list(islice(newest, query.limit))
+
+    async def close(self) -> None:
+        with self._explained:
+            self._presence.close()
+            self._reader.close()
+            await self._transactions.close()
+
+    def _instances(self, rows: Iterable[Any], now: float) -> list[Instance]:
+        found, live = [], {None: False}
+        for key, version, head, owner in rows:
+            if owner not in live:
+                live[owner] = self._presence.is_live(owner, now)
+            found.append(Instance(key, version, _decode_head(head), owner if live[owner] else None))
+        return found
+
+    def _page(self, sql: str, arguments: Sequence[object]) -> Page:
+        page: list[tuple[int, bytes]] = []
+        size = 0
+        with self._explained, closing(self._reader.execute(sql, arguments)) as rows:
+            for row in rows:
+                if size > _PAGE_BYTES or len(page) == _PAGE_ROWS:
+                    return Page(page, more=True)
+                page.append(row)
+                size += len(row[1])
+        return Page(page, more=False)
+
+    def _needing_a_turn(
+        self, worker: str, now: float, limit: int, among: Collection[str] | None
+    ) -> tuple[list[str], list[str]]:
+        """Those that need no claim (the worker's, or not there yet), and those that do."""
+        only, keys = ("", []) if among is None else (f"AND key {_AMONG}", [_array(among)])
+        with_mail = self._reader.execute(
+            f"""SELECT key, version IS NOT NULL AND owner IS NULL
+                FROM (SELECT DISTINCT key FROM inbox WHERE key NOT GLOB 'worker/*' {only})
+                LEFT JOIN instances USING (key) WHERE owner IS NULL OR owner = ? LIMIT ?""",
+            (*keys, worker, limit),
+        ).fetchall()
+        due = self._reader.execute(
+            f"""SELECT key, true FROM instances WHERE owner IS NULL AND wake_at <= ? {only}
+                ORDER BY wake_at LIMIT ?""",
+            (now, *keys, limit),
+        ).fetchall()
+        is_free = dict(with_mail + due)
+        return [k for k in is_free if not is_free[k]], [k for k in is_free if is_free[k]]
+
+
+def _array(items: Iterable[str | int]) -> str:
+    return msgspec.json.encode(list(items)).decode()
+
+
+def _apply_all(commits: Sequence[Commit], db: sqlite3.Connection) -> list[bool]:
+    return [_apply(commit, db) for commit in commits]
+
+
+def _apply(commit: Commit, db: sqlite3.Connection) -> bool:
+    key = commit.key
+    if commit.consumed:
+        consumed = (_array(commit.consumed),)
+        (there,) = db.execute(f"SELECT count(*) FROM inbox WHERE id {_AMONG}", consumed).fetchone()
+        if there != len(commit.consumed):
+            return False
+    if not _move(commit, db):
+        return False
+    if commit.restart or commit.head is None:
+        db.execute("DELETE FROM log WHERE key = ?", (key,))
+    for entry in commit.entries:
+        db.execute("INSERT INTO log (key, entry) VALUES (?, ?)", (key, entry))
+    if commit.consumed:
+        db.execute(f"DELETE FROM inbox WHERE id {_AMONG}", consumed)
+    if commit.sends:
+        _send(commit.sends, db)
+    return True
+
+
+def _move(commit: Commit, db: sqlite3.Connection) -> bool:
+    """The conditional step: take the instance from its expected version to the next."""
+    key, head, expected = commit.key, commit.head, commit.expected
+    if head is None:
+        if expected == ABSENT:
+            return not db.execute("SELECT 1 FROM instances WHERE key = ?", (key,)).fetchone()
+        sql = "DELETE FROM instances WHERE key = ? AND version = ?"
+        return db.execute(sql, (key, expected)).rowcount == 1
+    blob = _encode_head(head)
+    waits = " ".join({wait.kind for wait in head.waiting_for})
+    if expected != ABSENT and commit.owner is not None:
+        same = (key, expected, commit.owner, commit.wake_at, head.status, head.name)
+        if db.execute(
+            _UPDATE_UNINDEXED, (commit.version, waits, head.updated_at, blob, *same)
+        ).rowcount:
+            return True
+    row = (
+        *(commit.version, commit.owner, commit.wake_at, head.name, head.status, head.tier),
+        *(waits, head.created_at, head.updated_at, blob, key),
+    )
+    if expected == ABSENT:
+        return db.execute(_INSERT, (*row, kind_of(key))).rowcount == 1
+    return db.execute(_UPDATE, (*row, expected)).rowcount == 1
+
+
+def _send(messages: Sequence[tuple[str, bytes]], db: sqlite3.Connection) -> None:
+    db.executemany("INSERT INTO inbox (key, message) VALUES (?, ?)", messages)
+
+
+def _disown(workers: Sequence[str], db: sqlite3.Connection) -> None:
+    db.execute(
+        f"UPDATE instances SET owner = NULL, wake_at = 0 WHERE owner {_AMONG}", (_array(workers),)
+    )
+
+
+def _own(worker: str, keys: Sequence[str], db: sqlite3.Connection) -> list[str]:
+    sql = "UPDATE instances SET owner = ? WHERE key = ? AND owner IS NULL"
+    return [key for key in keys if db.execute(sql, (worker, key)).rowcount]

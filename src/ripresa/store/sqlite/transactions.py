@@ -1,0 +1,80 @@
+"""Write transactions that do not hold up the event loop.
+
+Statements run on the loop: they only touch the page cache, and in a thread each one would have to
+win back the interpreter lock. What can be slow goes to a thread: the fsync, and waiting for another
+process. While fsync is quicker than handing it over, it too stays on the loop.
+"""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from ripresa.store.sqlite.schema import BUSY_SECONDS, is_busy
+
+T = TypeVar("T")
+
+_QUICK_COMMIT_SECONDS = 0.002
+
+
+class Transactions:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+        self._connection.execute("PRAGMA busy_timeout = 0")
+        self._lock = asyncio.Lock()
+        self._thread = ThreadPoolExecutor(1, "ripresa-fsync")
+        self._typical_commit_seconds = 0.0
+
+    async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        async with self._lock:
+            try:
+                if not self._try_begin():
+                    await self._off_loop(self._wait_to_begin)
+                result = work(self._connection)
+                if self._typical_commit_seconds < _QUICK_COMMIT_SECONDS:
+                    self._commit()
+                else:
+                    await self._off_loop(self._commit)
+                return result
+            finally:
+                if self._connection.in_transaction:
+                    self._connection.rollback()
+
+    async def close(self) -> None:
+        async with self._lock:
+            self._thread.shutdown()
+            self._connection.close()
+
+    async def _off_loop(self, call: Callable[[], None]) -> None:
+        future = self._thread.submit(call)
+        try:
+            await asyncio.wrap_future(future)
+        except asyncio.CancelledError:
+            if not future.cancel():
+                future.exception()  # the thread must be done with the connection before a rollback
+            raise
+
+    def _try_begin(self) -> bool:
+        try:
+            self._connection.execute("BEGIN IMMEDIATE")
+        except sqlite3.OperationalError as error:
+            if is_busy(error):
+                return False
+            raise
+        return True
+
+    def _wait_to_begin(self) -> None:
+        # SQLite's own waiting backs off to 100 ms, which lets a busy process starve the others.
+        deadline = time.monotonic() + BUSY_SECONDS
+        while not self._try_begin():
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"another process has kept it locked for {BUSY_SECONDS:g} s")
+            time.sleep(0.0005)
+
+    def _commit(self) -> None:
+        began = time.perf_counter()
+        self._connection.commit()
+        took = time.perf_counter() - began
+        self._typical_commit_seconds += (took - self._typical_commit_seconds) / 8
