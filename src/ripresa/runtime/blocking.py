@@ -1,0 +1,102 @@
+"""The same API for code without an event loop: each call is passed to a loop in another thread."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Coroutine
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
+
+from ripresa.protocol.errors import RipresaError
+from ripresa.runtime.run import Run
+from ripresa.runtime.runtime import Runtime
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_Async: TypeAlias = Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]
+_Sync: TypeAlias = Callable[Concatenate[Any, P], T]
+
+
+class _Facade:
+    def __init__(self, target: Any, loop: asyncio.AbstractEventLoop) -> None:
+        self._target = target
+        self._loop = loop
+
+    def _wait(self, call: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        if self._loop.is_closed():
+            raise RipresaError("the runtime is closed")
+        if asyncio._get_running_loop() is self._loop:
+            raise RipresaError("an async capability cannot make blocking calls to its own runtime")
+        future = asyncio.run_coroutine_threadsafe(call(), self._loop)
+        try:
+            return future.result()
+        except KeyboardInterrupt:
+            future.cancel()
+            raise
+
+
+def _blocking(method: _Async[P, T]) -> _Sync[P, T]:
+    @wraps(method)
+    def call(self: _Facade, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self._wait(lambda: method(self._target, *args, **kwargs))
+
+    return call
+
+
+def _blocking_run(method: _Async[P, Run]) -> _Sync[P, "BlockingRun"]:
+    wait_for_run = _blocking(method)
+
+    @wraps(method)
+    def call(self: _Facade, /, *args: P.args, **kwargs: P.kwargs) -> BlockingRun:
+        return BlockingRun(wait_for_run(self, *args, **kwargs), self._loop)
+
+    return call
+
+
+class BlockingRun(_Facade):
+    """`Run`, blocking."""
+
+    @property
+    def id(self) -> str:
+        return str(self._target.id)
+
+    result = _blocking(Run.result)
+    wait = _blocking(Run.wait)
+    info = _blocking(Run.info)
+    report = _blocking(Run.report)
+    cancel = _blocking(Run.cancel)
+
+
+class BlockingRuntime(_Facade):
+    """What `with Runtime(...)` gives. Any number of threads may use it at once."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__(runtime, asyncio.new_event_loop())
+        self._closed = asyncio.Event()
+        self._thread = threading.Thread(target=self._serve, name="ripresa", daemon=True)
+        self._thread.start()
+        try:
+            self._wait(runtime.__aenter__)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        if not self._loop.is_closed():
+            try:
+                self._wait(self._target.__aexit__)
+            finally:
+                self._loop.call_soon_threadsafe(self._closed.set)
+                self._thread.join()
+
+    def _serve(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(self._closed.wait())
+
+    compile = _blocking(Runtime.compile)
+    check = _blocking(Runtime.check)
+    run = _blocking(Runtime.run)
+    start = _blocking_run(Runtime.start)
+    get = _blocking_run(Runtime.get)
+    resume = _blocking_run(Runtime.resume)
+    list = _blocking(Runtime.list)

@@ -1,0 +1,273 @@
+"""One instance in this worker: it takes turns, one at a time, and releases what they commit."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from ripresa.core.kinds import machine_for
+from ripresa.core.machine import Machine, Turn
+from ripresa.guests.errors import Evicted
+from ripresa.protocol.errors import RipresaError
+from ripresa.protocol.instances import FINISHED
+from ripresa.protocol.journal import JOURNAL_FORMAT, Entry, encode_entry
+from ripresa.protocol.messages import (
+    Finished,
+    Letter,
+    Message,
+    Reply,
+    StoredMessage,
+    decode_message,
+    encode_message,
+)
+from ripresa.store.contract import ABSENT, Commit
+from ripresa.worker import logs
+from ripresa.worker.host import ActorHost
+
+if TYPE_CHECKING:
+    from ripresa.worker.worker import Worker
+
+log = logging.getLogger("ripresa")
+
+# An idle instance stays in memory this long, so that a quick reply or timer costs no replay.
+LINGER_SECONDS = 1.0
+# A transient run's journal is written this far behind it.
+_WRITE_BEHIND_SECONDS = 0.02
+_TURN_CHARS = 64 << 20
+_FAILURES_BEFORE_TELLING = 6
+_LONGEST_PAUSE_SECONDS = 10.0
+
+
+class Actor:
+    def __init__(self, worker: "Worker", key: str, *, new: bool = False) -> None:
+        """`new` spares a read when the instance most likely does not exist."""
+        self.key = key
+        self._worker = worker
+        self._host = ActorHost(worker, self)
+        self._machine: Machine | None = machine_for(key, ()) if new else None
+        self._version = ABSENT
+        self._mailbox: list[Message] = []
+        self._unsaved: list[Entry] = []
+        self._has_mail = False
+        self._wants_turn = False
+        self._failures = 0
+        self._timer: asyncio.TimerHandle | None = None
+        self._retired = False
+        self.task: asyncio.Task[None] | None = None
+        self.held = False  # the store names this worker as its owner
+
+    def deliver(self, message: Message) -> None:
+        self._mailbox.append(message)
+        self.poke()
+
+    def check_inbox(self) -> None:
+        self._has_mail = True
+        self.poke()
+
+    def poke(self) -> None:
+        if self._retired:
+            self._worker.executor.forgo(self)
+            return
+        self._wants_turn = True
+        if self.task is None:
+            self._set_timer(None)
+            self._worker.woke(self)
+            self.task = self._worker.spawn(self._work())
+
+    def retire(self) -> None:
+        """Leave memory. Whatever the instance still needs is in the store."""
+        self._retired = True
+        self._set_timer(None)
+        self._host.close()
+        self._worker.executor.forgo(self)
+        self._worker.retired(self)
+
+    async def _work(self) -> None:
+        try:
+            while self._wants_turn and not self._retired:
+                self._wants_turn = False
+                await self._try_turn()
+        finally:
+            self.task = None
+        if not self._retired:
+            self._rest()
+
+    async def _try_turn(self) -> None:
+        """Take a turn. Unless it is confirmed, forget it and start again from the store."""
+        turn = Turn(self._worker.clock(), self._host)
+        mail = self._take_mail()
+        trouble = None
+        try:
+            if await self._turn(turn, mail):
+                self._failures = 0
+                return
+        except Evicted:
+            pass
+        except Exception as error:
+            trouble = error
+        self._machine, self._has_mail, self._wants_turn = None, True, True
+        for effect in turn.effects:
+            self._worker.executor.release(effect)
+        self._mailbox[:0] = mail if trouble is None else self._refuse_clients(turn, mail, trouble)
+        if trouble is not None:
+            await self._pause_after(trouble)
+
+    async def _turn(self, turn: Turn, mail: list[Message]) -> bool:
+        worker = self._worker
+        machine = self._machine or await self._load()
+        if machine is None:
+            await self._hand_over(mail)
+            return True
+        ids, stored = await self._read_inbox() if self._has_mail else ((), [])
+        await machine.take(turn, stored + mail if stored else mail)
+        worker.executor.forgo(self)
+
+        entry = Entry(JOURNAL_FORMAT, turn.now, turn.records)
+        entries = [*self._unsaved, entry] if turn.records else self._unsaved
+        if self._may_defer(machine, turn, entries) and not ids:
+            self._unsaved = entries
+        elif await self._commit(machine, turn, entries, ids):
+            self._unsaved = []
+        else:
+            return False
+        self._release(machine, turn, mail)
+        return True
+
+    def _may_defer(self, machine: Machine, turn: Turn, entries: list[Entry]) -> bool:
+        if machine.durable or turn.sends or self._version == ABSENT:
+            return False
+        return not entries or turn.now < entries[0].at + _WRITE_BEHIND_SECONDS
+
+    async def _commit(
+        self, machine: Machine, turn: Turn, entries: list[Entry], consumed: Sequence[int]
+    ) -> bool:
+        worker, head, wake_at = self._worker, machine.head, machine.wake_at
+        due_soon = wake_at is not None and wake_at < turn.now + LINGER_SECONDS
+        hold = machine.busy or (due_soon and self._host.drives)
+        # A new instance starts at the time in microseconds, so a reused key repeats no version.
+        version = self._version + 1 if self._version != ABSENT else int(turn.now * 1e6) + 1
+        commit = Commit(
+            self.key,
+            self._version,
+            version,
+            head,
+            [encode_entry(entry) for entry in entries],
+            consumed,
+            [(to, encode_message(sent)) for to, sent in turn.sends if to != worker.clients.key],
+            None if hold else wake_at,
+            worker.id if hold else None,
+        )
+        if not await worker.commits.submit(commit):
+            return False
+        self._version = ABSENT if head is None else version
+        self.held = hold
+        self._host.adopted |= not hold
+        return True
+
+    def _release(self, machine: Machine, turn: Turn, mail: list[Message]) -> None:
+        worker, reporting = self._worker, self._host.reporting
+        for message in mail:
+            if type(message) is Finished:
+                reporting.discard(message.ticket)
+        for ticket in turn.cancels:
+            reporting.discard(ticket)
+            worker.executor.cancel(ticket)
+        for effect in turn.effects:
+            reporting.add(effect.ticket)
+            worker.executor.start(self, effect)
+        for to, sent in turn.sends:
+            if to == worker.clients.key and isinstance(sent, Reply):
+                worker.clients.answer(sent)
+            else:
+                worker.mailed(to)
+        if machine.head is not None:
+            worker.clients.saw(self.key, machine.head, turn.records[-1] if turn.records else None)
+
+    def _rest(self) -> None:
+        machine = self._machine
+        if machine is None or machine.head is None or machine.head.status in FINISHED:
+            self.retire()
+        elif not self.held:
+            self._set_timer(self._worker.loop.call_later(LINGER_SECONDS, self.retire))
+            self._worker.lingers(self)
+        else:
+            wake_at = machine.wake_at
+            if self._unsaved:
+                save_at = self._unsaved[0].at + _WRITE_BEHIND_SECONDS
+                wake_at = min(wake_at or save_at, save_at)
+            self._wake_at(wake_at)
+
+    def _wake_at(self, moment: float | None) -> None:
+        if moment is None:
+            self._set_timer(None)
+        else:
+            # Bounded, because the loop's clock stands still while the machine is suspended.
+            delay = min(max(moment - self._worker.clock(), 0) + 1e-4, 60)
+            self._set_timer(self._worker.loop.call_later(delay, self.poke))
+
+    def _set_timer(self, timer: asyncio.TimerHandle | None) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer = timer
+
+    def _take_mail(self) -> list[Message]:
+        mailbox, size = self._mailbox, 0
+        for taken, message in enumerate(mailbox):
+            if size > _TURN_CHARS:
+                self._mailbox, self._wants_turn = mailbox[taken:], True
+                return mailbox[:taken]
+            size += len(getattr(message, "value", ""))
+        self._mailbox = []
+        return mailbox
+
+    async def _read_inbox(self) -> tuple[Sequence[int], list[Message]]:
+        self._has_mail = False
+        page = await self._worker.store.inbox(self.key)
+        if page.more:
+            self._has_mail = self._wants_turn = True
+        return [id for id, _ in page.rows], [decode_message(m, self.key) for _, m in page.rows]
+
+    async def _load(self) -> Machine | None:
+        """The instance as the store has it; None if another live worker owns it."""
+        worker = self._worker
+        found = await worker.store.get([self.key], worker.clock())
+        while True:
+            if found and found[0].owner not in (None, worker.id):
+                return None
+            journal = [entry async for _, entry in logs.entries(worker.store, self.key)]
+            before, found = found, await worker.store.get([self.key], worker.clock())
+            if [each.version for each in before] == [each.version for each in found]:
+                break
+        version = found[0].version if found else ABSENT
+        if version != self._version:
+            self._host.adopted, self._unsaved = True, []
+        self._version, self._has_mail = version, True
+        self._machine = machine_for(self.key, journal + self._unsaved)
+        return self._machine
+
+    async def _hand_over(self, mail: list[Message]) -> None:
+        """Pass the letters on to the owner. Results are dropped: it has counted them as cut off."""
+        self._host.close()
+        self.held = False
+        letters = [encode_message(message) for message in mail if isinstance(message, Letter)]
+        if letters:
+            await self._worker.store.post(self.key, letters)
+
+    def _refuse_clients(self, turn: Turn, mail: list[Message], error: Exception) -> list[Message]:
+        """A request that may have been applied must not be applied again: its caller decides."""
+        clients = self._worker.clients
+        sent: list[StoredMessage] = [message for to, message in turn.sends if to == clients.key]
+        tokens = [message.token for message in sent if isinstance(message, Reply)]
+        tokens += [m.reply_to.token for m in mail if isinstance(m, Letter) and m.reply_to]
+        for token in tokens:
+            clients.fail(token, error)
+        return [message for message in mail if not isinstance(message, Letter)]
+
+    async def _pause_after(self, error: Exception) -> None:
+        self._failures += 1
+        if self._failures >= _FAILURES_BEFORE_TELLING:
+            self._worker.clients.lose_sight(self.key, error)
+        if self._failures == _FAILURES_BEFORE_TELLING or not isinstance(error, RipresaError):
+            unexpected = None if isinstance(error, RipresaError) else error
+            log.warning("%s cannot go on for now: %s", self.key, error, exc_info=unexpected)
+        await asyncio.sleep(min(0.02 * 2 ** min(self._failures, 16), _LONGEST_PAUSE_SECONDS))

@@ -1,0 +1,79 @@
+"""Callers in this process that wait for an answer, or for an instance to reach some state."""
+
+import asyncio
+from collections.abc import Callable, Collection
+from itertools import count
+from typing import TypeAlias
+
+from ripresa.protocol.instances import Head
+from ripresa.protocol.journal import Record
+from ripresa.protocol.messages import Address, Reply
+
+# A head, and the last record of the turn that made it if that turn was taken here.
+Sighting: TypeAlias = tuple[Head, Record | None]
+Condition: TypeAlias = Callable[[Head], bool]
+
+
+class Clients:
+    def __init__(self, key: str) -> None:
+        self.key = key  # the worker's own inbox
+        self._loop = asyncio.get_running_loop()
+        self._tokens = count()
+        self._asking: dict[str, asyncio.Future[Reply]] = {}
+        self._watching: dict[str, dict[asyncio.Future[Sighting], Condition]] = {}
+
+    @property
+    def asking(self) -> bool:
+        return bool(self._asking)
+
+    @property
+    def watched(self) -> Collection[str]:
+        return self._watching.keys()
+
+    def expect(self) -> tuple[Address, asyncio.Future[Reply]]:
+        token = str(next(self._tokens))
+        answer = self._asking[token] = self._loop.create_future()
+        return Address(self.key, token), answer
+
+    def forget(self, address: Address) -> None:
+        self._asking.pop(address.token, None)
+
+    def answer(self, reply: Reply) -> None:
+        answer = self._asking.pop(reply.token, None)
+        if answer is not None and not answer.done():
+            answer.set_result(reply)
+
+    def fail(self, token: str, error: Exception) -> None:
+        answer = self._asking.pop(token, None)
+        if answer is not None and not answer.done():
+            answer.set_exception(error)
+
+    def watch(self, key: str, until: Condition) -> asyncio.Future[Sighting]:
+        sighting: asyncio.Future[Sighting] = self._loop.create_future()
+        self._watching.setdefault(key, {})[sighting] = until
+        return sighting
+
+    def unwatch(self, key: str, sighting: asyncio.Future[Sighting]) -> None:
+        if sighting.done() and not sighting.cancelled():
+            sighting.exception()  # nobody may be left to read it
+        watchers = self._watching.get(key, {})
+        watchers.pop(sighting, None)
+        if not watchers:
+            self._watching.pop(key, None)
+
+    def saw(self, key: str, head: Head, last: Record | None) -> None:
+        if key in self._watching:
+            for sighting, until in self._watching[key].items():
+                if not sighting.done() and until(head):
+                    sighting.set_result((head, last))
+
+    def lose_sight(self, key: str, error: Exception) -> None:
+        for sighting in self._watching.get(key, ()):
+            if not sighting.done():
+                sighting.set_exception(error)
+
+    def fail_all(self, error: Exception) -> None:
+        for token in list(self._asking):
+            self.fail(token, error)
+        for key in self._watching:
+            self.lose_sight(key, error)

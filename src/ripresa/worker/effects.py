@@ -1,0 +1,218 @@
+"""Running effects, and turning whatever they do into a `Finished`."""
+
+import asyncio
+import contextvars
+import logging
+import traceback
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from inspect import isawaitable
+from typing import Any, Protocol
+
+from ripresa.core.machine import Effect
+from ripresa.protocol import values
+from ripresa.protocol.errors import BadValue, Failure, Refused
+from ripresa.protocol.instances import name_of
+from ripresa.protocol.limits import Limits
+from ripresa.protocol.messages import Finished, Message, Progress, Ticket
+from ripresa.worker.capability import Capability, CapabilityError, StepContext
+from ripresa.worker.gate import Quarantine, Slots
+from ripresa.worker.threads import Threads
+
+log = logging.getLogger("ripresa")
+
+_MESSAGE_CHARS = 4096
+
+
+class Owner(Protocol):
+    key: str
+
+    def deliver(self, message: Message) -> None: ...
+
+    def poke(self) -> None: ...
+
+
+class Executor:
+    def __init__(
+        self,
+        capabilities: Mapping[str, Capability],
+        redact: Callable[[str], str],
+        limits: Limits,
+        max_tasks: int,
+        max_threads: int,
+    ) -> None:
+        self.capabilities = capabilities
+        self.redact = redact
+        self.limits = limits
+        self.loop = asyncio.get_running_loop()
+        self.threads = Threads(self.loop)
+        # Capabilities see the context in which the runtime was opened, not that of some caller.
+        self.context = contextvars.copy_context()
+        self.executing: dict[str, _Attempt] = {}  # by idempotency key
+        self._slots = {True: Slots(max_tasks), False: Slots(max_threads)}
+        self._quarantine = Quarantine()
+
+    def admit(self, owner: Owner, effect: Effect) -> bool:
+        if self._quarantine.allows(owner, effect.alone) and self._slots_for(effect).take(owner):
+            self._quarantine.enter(effect.alone)
+            return True
+        return False
+
+    def release(self, effect: Effect) -> None:
+        """Give back the room that `admit` reserved."""
+        self._slots_for(effect).release()
+        self._quarantine.leave(effect.alone)
+
+    def forgo(self, owner: Owner) -> None:
+        """The owner has had its turn: pass on any room that was kept for it."""
+        for slots in self._slots.values():
+            slots.forgo(owner)
+        self._quarantine.forgo(owner)
+
+    def start(self, owner: Owner, effect: Effect) -> None:
+        attempt = _Attempt(self, owner, effect)
+        self.executing[effect.ticket.idempotency_key] = attempt
+        attempt.start(self.capabilities[effect.name])
+
+    def cancel(self, ticket: Ticket) -> None:
+        """Ask an attempt to stop. Nothing more is heard of it."""
+        if attempt := self.executing.get(ticket.idempotency_key):
+            attempt.give_up(None)
+
+    def interrupt_all(self) -> None:
+        for attempt in list(self.executing.values()):
+            attempt.give_up(Finished(attempt.effect.ticket, interrupted=True))
+
+    def _slots_for(self, effect: Effect) -> Slots:
+        return self._slots[self.capabilities[effect.name].is_async]
+
+
+class _Attempt:
+    __slots__ = ("_context", "_executor", "_owner", "_task", "_timer", "effect", "wanted")
+
+    def __init__(self, executor: Executor, owner: Owner, effect: Effect) -> None:
+        self._executor = executor
+        self._owner = owner
+        self.effect = effect
+        self.wanted = True
+        self._context: StepContext | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+
+    def start(self, capability: Capability) -> None:
+        executor, effect, ticket = self._executor, self.effect, self.effect.ticket
+        try:
+            arguments = capability.signature.parse(effect.args)
+        except Exception as error:  # a validator of the user's may raise anything
+            self._end(Finished(ticket, error=self._failure(error)))
+            return
+        if name := capability.signature.context_parameter:
+            arguments[name] = self._context = StepContext(
+                name_of(self._owner.key), ticket.idempotency_key, ticket.attempt, self._progress
+            )
+        if effect.timeout is not None:
+            self._timer = executor.loop.call_later(effect.timeout, self._time_out)
+        call = partial(capability.function, **arguments)
+        if capability.is_async:
+            self._await(call)
+        else:
+            job = partial(executor.context.copy().run, self._call_if_wanted, call)
+            executor.threads.submit(job, self._returned)
+
+    def give_up(self, report: Finished | None) -> None:
+        if not self.wanted:
+            return
+        self.wanted = False
+        if self._context is not None:
+            self._context.cancellation.set()
+        if self._task is not None:
+            # Not at once: a task that is cancelled before its first step never runs its body.
+            self._executor.loop.call_soon(self._task.cancel)
+        if report is not None:
+            self._owner.deliver(report)
+
+    def _call_if_wanted(self, call: Callable[[], Any]) -> Any:
+        return call() if self.wanted else None
+
+    def _await(self, call: Callable[[], Awaitable[Any]]) -> None:
+        executor = self._executor
+        self._task = executor.loop.create_task(self._run(call), context=executor.context.copy())
+
+    async def _run(self, call: Callable[[], Awaitable[Any]]) -> None:
+        try:
+            value = await call()
+        except asyncio.CancelledError as error:
+            # Cancelled from outside, as when the loop shuts down, is not the step's own failure.
+            if self._task is not None and self._task.cancelling():
+                self._end(Finished(self.effect.ticket, interrupted=True))
+            else:
+                self._returned(None, error)
+        except (Exception, SystemExit) as error:
+            self._returned(None, error)
+        else:
+            self._returned(value, None)
+
+    def _returned(self, value: Any, error: BaseException | None) -> None:
+        ticket = self.effect.ticket
+        if error is not None:
+            self._end(self._raised(error))
+        elif self._task is None and isawaitable(value):  # an async function in a plain wrapper
+            self._await(lambda: value)
+        else:
+            try:
+                name = f"the result of {self.effect.name}: result"
+                finished = Finished(ticket, values.encode(value, name, self._executor.limits))
+            except Exception as unfit:
+                finished = Finished(ticket, error=self._failure(unfit))
+            self._end(finished)
+
+    def _raised(self, error: BaseException) -> Finished:
+        failure = self._failure(error)
+        if self.wanted and log.isEnabledFor(logging.INFO):
+            trace = self._executor.redact("".join(traceback.format_exception(error)))
+            log.info("%s failed for %s:\n%s", self.effect.name, self._owner.key, trace)
+        lineage = (failure.type, *(kind.__name__ for kind in type(error).__mro__))
+        return Finished(self.effect.ticket, error=failure, error_types=lineage)
+
+    def _failure(self, error: BaseException) -> Failure:
+        redact, kind, data = self._executor.redact, type(error).__name__, "null"
+        message = kind
+        with suppress(Exception):
+            message = str(error)
+        if isinstance(error, CapabilityError):
+            kind = error.type or kind
+            try:
+                data = values.encode(error.data, "data", self._executor.limits)
+                data = values.map_text(data, redact)
+            except BadValue as unfit:
+                message += f" ({unfit})"
+        elif type(error) is Refused:
+            kind = "BadCapability"
+        message = values.printable(redact(message)[:_MESSAGE_CHARS])
+        return Failure("StepError", values.printable(str(kind)), message, data)
+
+    def _time_out(self) -> None:
+        message = f"{self.effect.name} took longer than its timeout of {self.effect.timeout:g} s"
+        error = Failure("TimeoutError", "TimeoutError", message)
+        self.give_up(Finished(self.effect.ticket, "null", error, (error.type,), timed_out=True))
+
+    def _progress(self, value: object) -> None:
+        executor = self._executor
+        text = values.map_text(values.encode(value, "progress", executor.limits), executor.redact)
+        chunk = Progress(self.effect.ticket, text)
+        if self.wanted and asyncio._get_running_loop() is executor.loop:
+            self._owner.deliver(chunk)
+        elif self.wanted:
+            executor.loop.call_soon_threadsafe(self._owner.deliver, chunk)
+
+    def _end(self, finished: Finished) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._executor.executing.pop(self.effect.ticket.idempotency_key, None)
+        if self.wanted:
+            self.wanted = False
+            self._owner.deliver(finished)
+        else:
+            self._owner.poke()  # a retry may have been waiting for this attempt to end
+        self._executor.release(self.effect)

@@ -1,0 +1,102 @@
+"""How many effects run at once, and whose turn it is when there is no room."""
+
+import asyncio
+from collections import Counter
+from typing import Protocol
+
+# A step that keeps crashing the process runs alone, but holds the others up no longer than this.
+QUARANTINE_SECONDS = 30.0
+
+
+class Applicant(Protocol):
+    def poke(self) -> None: ...
+
+
+class Slots:
+    """A counting semaphore for turns, which cannot wait: room is kept for the longest waiting."""
+
+    def __init__(self, capacity: int) -> None:
+        self._free = capacity
+        self._waiting: dict[Applicant, None] = {}
+        self._kept: Counter[Applicant] = Counter()
+
+    def take(self, applicant: Applicant) -> bool:
+        if applicant in self._kept:
+            self._kept[applicant] -= 1
+            if not self._kept[applicant]:
+                del self._kept[applicant]
+        elif self._free:
+            self._free -= 1
+        else:
+            self._waiting[applicant] = None
+            return False
+        return True
+
+    def release(self) -> None:
+        if not self._waiting:
+            self._free += 1
+            return
+        applicant = next(iter(self._waiting))
+        del self._waiting[applicant]
+        self._kept[applicant] += 1
+        applicant.poke()
+
+    def forgo(self, applicant: Applicant) -> None:
+        """Pass on the room that was kept for an applicant that did not take it."""
+        if self._kept:
+            for _ in range(self._kept.pop(applicant, 0)):
+                self.release()
+
+
+class Quarantine:
+    """Lets one suspect run at a time, once the others are done, and keeps them out meanwhile."""
+
+    def __init__(self) -> None:
+        self._running = 0
+        self._suspect: Applicant | None = None  # waiting for the others to finish, or running
+        self._admitted = False
+        self._shut: asyncio.TimerHandle | None = None
+        self._turned_away: dict[Applicant, None] = {}
+
+    def allows(self, applicant: Applicant, alone: bool) -> bool:
+        if alone and self._suspect is None:
+            self._suspect = applicant
+            self._shut = asyncio.get_running_loop().call_later(QUARANTINE_SECONDS, self._expire)
+        if alone:
+            mine = self._suspect is applicant and not self._admitted
+            allowed = mine and (self._running == 0 or self._shut is None)
+        else:
+            allowed = self._shut is None
+        if not allowed:
+            self._turned_away[applicant] = None
+        return allowed
+
+    def enter(self, alone: bool) -> None:
+        self._running += 1
+        self._admitted |= alone
+
+    def leave(self, alone: bool) -> None:
+        self._running -= 1
+        if alone:
+            self._clear()
+        elif self._suspect is not None and self._running == 0:
+            self._turned_away.pop(self._suspect, None)
+            self._suspect.poke()
+
+    def forgo(self, applicant: Applicant) -> None:
+        """A suspect that had its chance and did not take it no longer holds the others up."""
+        waits = self._admitted or applicant in self._turned_away
+        if self._suspect is applicant and not waits:
+            self._clear()
+
+    def _clear(self) -> None:
+        self._suspect, self._admitted = None, False
+        self._expire()
+
+    def _expire(self) -> None:
+        if self._shut is not None:
+            self._shut.cancel()
+            self._shut = None
+        turned_away, self._turned_away = self._turned_away, {}
+        for applicant in turned_away:
+            applicant.poke()

@@ -1,0 +1,77 @@
+"""What one instance's turns see of this worker."""
+
+from typing import TYPE_CHECKING
+
+from ripresa.core.machine import Effect, Terms
+from ripresa.guests.errors import Exhausted
+from ripresa.guests.pool import Session
+from ripresa.protocol.artifact import Artifact
+from ripresa.protocol.errors import Failure
+from ripresa.protocol.hostapi import Feed, Reaction
+from ripresa.protocol.messages import Ticket
+from ripresa.worker.effects import Owner
+
+if TYPE_CHECKING:
+    from ripresa.worker.worker import Worker
+
+
+class ActorHost:
+    def __init__(self, worker: "Worker", owner: Owner) -> None:
+        self.limits = worker.limits
+        self.adopted = False
+        # Attempts that were started here, and whose end is not committed yet.
+        self.reporting: set[Ticket] = set()
+        self._worker = worker
+        self._owner = owner
+        self._artifact: Artifact | None = None
+        self._session: Session | None = None
+
+    @property
+    def drives(self) -> bool:
+        return self._worker.drives(self._owner.key)
+
+    @property
+    def stopping(self) -> bool:
+        return self._worker.stopping
+
+    def terms(self, capability: str) -> Terms | None:
+        found = self._worker.executor.capabilities.get(capability)
+        return None if found is None else found.terms
+
+    def redact(self, text: str) -> str:
+        return self._worker.executor.redact(text)
+
+    def is_running(self, idempotency_key: str) -> bool:
+        return idempotency_key in self._worker.executor.executing
+
+    def will_report(self, ticket: Ticket) -> bool:
+        return ticket in self.reporting
+
+    def admit(self, effect: Effect) -> bool:
+        return not self._worker.stopping and self._worker.executor.admit(self._owner, effect)
+
+    async def artifact(self, source: str) -> Artifact:
+        if self._artifact is None or self._artifact.hash != source:
+            self._artifact = await self._worker.artifacts.get(source)
+        return self._artifact
+
+    async def feed(self, artifact: Artifact, feed: Feed, transient: bool) -> Reaction | Failure:
+        if self._session is None or self._session.artifact is not artifact:
+            self.drop_guest()
+            # A program that reads the real clock cannot replay, so no neighbour may evict it.
+            isolated = transient and bool(artifact.errors("durable"))
+            self._session = self._worker.guests.open(artifact, isolated=isolated)
+        try:
+            return await self._session.send(feed)
+        except Exhausted as exhausted:
+            return exhausted.failure
+
+    def drop_guest(self) -> None:
+        if self._session is not None:
+            self._session.close()
+            self._session = None
+
+    def close(self) -> None:
+        self.drop_guest()
+        while self.reporting:
+            self._worker.executor.cancel(self.reporting.pop())

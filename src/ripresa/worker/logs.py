@@ -1,0 +1,18 @@
+"""Reading an instance's log out of a store."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from ripresa.protocol.journal import Entry, decode_entry
+from ripresa.store.contract import Store
+
+
+async def entries(store: Store, key: str, after: int = 0) -> AsyncIterator[tuple[int, Entry]]:
+    """Each entry past a position, with its own. Other work goes on between the pages."""
+    while True:
+        page = await store.read(key, after)
+        for after, data in page.rows:
+            yield after, decode_entry(data, key)
+        if not page.more:
+            return
+        await asyncio.sleep(0)

@@ -1,0 +1,98 @@
+"""Threads for blocking capabilities.
+
+The standard executor wakes a thread for every job, and keeps the process alive for one that hangs.
+Here a thread is called only when all the others are stuck in a job, so a burst of quick jobs costs
+one wake-up each way.
+"""
+
+import asyncio
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeAlias
+
+_IDLE_SECONDS = 30.0
+
+Done: TypeAlias = Callable[[Any, BaseException | None], None]
+
+
+class Threads:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._lock = threading.Lock()
+        self._jobs: deque[tuple[Callable[[], Any], Done]] = deque()
+        self._results: list[tuple[Done, Any, BaseException | None]] = []
+        self._idle: list[threading.Lock] = []
+        self._one_is_coming = False
+        self._closed = False
+
+    def submit(self, job: Callable[[], Any], done: Done) -> None:
+        """Run `job` in a thread, then `done(value, error)` on the loop."""
+        self._jobs.append((job, done))
+        self._call_one()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            while self._idle:
+                self._idle.pop().release()
+
+    def _call_one(self) -> None:
+        with self._lock:
+            if self._one_is_coming or not self._jobs:
+                return
+            self._one_is_coming = True
+            if self._idle:
+                self._idle.pop().release()
+                return
+        try:
+            threading.Thread(target=self._serve, name="ripresa-capability", daemon=True).start()
+        except RuntimeError:  # the system has no more threads: the jobs wait for one that we have
+            self._one_is_coming = False
+
+    def _serve(self) -> None:
+        bell = threading.Lock()
+        bell.acquire()
+        while True:
+            self._one_is_coming = False
+            while self._run_next():
+                pass
+            with self._lock:
+                if self._closed:
+                    return
+                if self._jobs:
+                    continue
+                self._idle.append(bell)
+            if not bell.acquire(timeout=_IDLE_SECONDS):
+                with self._lock:
+                    if bell in self._idle:
+                        self._idle.remove(bell)
+                        return
+                bell.acquire()
+
+    def _run_next(self) -> bool:
+        try:
+            job, done = self._jobs.popleft()
+        except IndexError:
+            return False
+        if self._jobs:
+            self._call_one()
+        value = error = None
+        try:
+            value = job()
+        except BaseException as raised:
+            error = raised
+        with self._lock:
+            self._results.append((done, value, error))
+            first = len(self._results) == 1
+        if first:
+            with suppress(RuntimeError):  # the loop has closed, and nobody is waiting
+                self._loop.call_soon_threadsafe(self._deliver)
+        return True
+
+    def _deliver(self) -> None:
+        with self._lock:
+            results, self._results = self._results, []
+        for done, value, error in results:
+            done(value, error)

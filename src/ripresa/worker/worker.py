@@ -1,0 +1,220 @@
+"""A worker: finds the instances that need a turn, and gives each an actor."""
+
+import asyncio
+import contextvars
+import logging
+import os
+import time
+from collections.abc import Callable, Coroutine, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import replace
+
+from ripresa.guests.pool import GuestPool
+from ripresa.protocol.errors import NotFound, RipresaError, StoreError
+from ripresa.protocol.instances import key_of, kind_of, name_of
+from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
+from ripresa.protocol.messages import Reply, StoredMessage, decode_message
+from ripresa.store.contract import ABSENT, LEASE_SECONDS, Commit, Store
+from ripresa.worker.actor import Actor
+from ripresa.worker.artifacts import Artifacts
+from ripresa.worker.capability import Capability
+from ripresa.worker.clients import Clients
+from ripresa.worker.commits import GroupCommit
+from ripresa.worker.effects import Executor
+
+log = logging.getLogger("ripresa")
+
+POLL_SECONDS = 0.05
+_CLAIM_BATCH = 256
+_LINGERING = 256
+# Polling a watched instance costs about this, so many watchers are polled less often.
+_SECONDS_PER_WATCHED = 0.0005
+_LAST_COMMITS_SECONDS = 5.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    capabilities: Mapping[str, Capability] = field(default_factory=dict)
+    redact: Callable[[str], str] = str
+    limits: Limits = DEFAULT_LIMITS
+    # Drive every instance in the store, rather than only those that `drive` names.
+    serve: bool = True
+    max_tasks: int = 10_000
+    max_threads: int = 256
+    max_instances: int = 10_000
+    clock: Callable[[], float] = time.time
+    entropy: Callable[[int], bytes] = os.urandom
+
+
+class Worker:
+    def __init__(self, store: Store, guests: GuestPool, settings: Settings) -> None:
+        self.id = settings.entropy(8).hex()
+        self.store = store
+        self.guests = guests
+        self.limits = settings.limits
+        self.clock = settings.clock
+        self.entropy = settings.entropy
+        self.loop = asyncio.get_running_loop()
+        self.commits = GroupCommit(store)
+        self.clients = Clients(key_of("worker", self.id))
+        self.artifacts = Artifacts(store, self.commits, self.limits, self.clock)
+        self.executor = Executor(
+            settings.capabilities,
+            settings.redact,
+            self.limits,
+            settings.max_tasks,
+            settings.max_threads,
+        )
+        self.stopping = False
+        self._settings = settings
+        self._driven: set[str] = set()
+        self._actors: dict[str, Actor] = {}
+        self._lingering: dict[Actor, None] = {}
+        self._context = contextvars.Context()
+        self._poller: asyncio.Task[None] | None = None
+
+    async def start(self) -> None:
+        await self.store.renew(self.id, self.clock())
+        self._poller = self.spawn(self._poll())
+
+    async def stop(self, grace_seconds: float) -> None:
+        """Start nothing new, let running effects end or withdraw them, and leave the rest."""
+        self.stopping = True
+        try:
+            for actor in list(self._actors.values()):
+                if actor.held:
+                    actor.poke()
+            await self._wait_until(self._is_quiet, grace_seconds)
+            self.executor.interrupt_all()
+            await self._wait_until(self._is_quiet, _LAST_COMMITS_SECONDS)
+        finally:
+            await self.abort()
+        await self.store.leave(self.id)
+
+    async def abort(self) -> None:
+        """Stop at once, and commit nothing more."""
+        self.stopping = True
+        tasks = [actor.task for actor in self._actors.values() if actor.task is not None]
+        tasks += [self._poller] if self._poller is not None else []
+        for actor in list(self._actors.values()):
+            actor.retire()
+        for task in tasks:
+            task.cancel()
+        self.clients.fail_all(RipresaError("the runtime was closed; the run is kept in the store"))
+        self.executor.threads.close()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        await self.commits.drain()
+
+    def drives(self, key: str) -> bool:
+        return self._settings.serve or key in self._driven
+
+    def drive(self, key: str) -> None:
+        """Drive this instance even when not serving."""
+        if not self._settings.serve:
+            self._driven.add(key)
+
+    async def ask(self, key: str, letter: StoredMessage, *, new: bool = False) -> Reply:
+        """Have the instance take a letter, here or in its owner's process, and give its answer."""
+        if self.stopping:
+            raise RipresaError("the runtime is closed")
+        address, answer = self.clients.expect()
+        try:
+            self._actor(key, new).deliver(replace(letter, reply_to=address))
+            return await answer
+        finally:
+            self.clients.forget(address)
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        return self.loop.create_task(work, context=self._context)
+
+    def mailed(self, key: str) -> None:
+        """A commit put a message in this inbox. What is not picked up here, polling finds."""
+        if kind_of(key) == "worker" or self.stopping:
+            return
+        if key in self._actors or (self.drives(key) and not self._full()):
+            self._actor(key).check_inbox()
+
+    def woke(self, actor: Actor) -> None:
+        self._lingering.pop(actor, None)
+
+    def lingers(self, actor: Actor) -> None:
+        self._lingering[actor] = None
+        if len(self._lingering) > _LINGERING:
+            next(iter(self._lingering)).retire()
+
+    def retired(self, actor: Actor) -> None:
+        self._lingering.pop(actor, None)
+        self._actors.pop(actor.key, None)
+
+    def _actor(self, key: str, new: bool = False) -> Actor:
+        actor = self._actors.get(key)
+        if actor is None:
+            actor = self._actors[key] = Actor(self, key, new=new)
+        return actor
+
+    def _is_quiet(self) -> bool:
+        wanted = any(attempt.wanted for attempt in self.executor.executing.values())
+        return not wanted and all(actor.task is None for actor in self._actors.values())
+
+    async def _wait_until(self, condition: Callable[[], bool], seconds: float) -> None:
+        deadline = self.loop.time() + seconds
+        while not condition() and self.loop.time() < deadline:
+            await asyncio.sleep(0.002)
+
+    async def _poll(self) -> None:
+        renew_at = self.clock() + LEASE_SECONDS / 6
+        watch_at, last_error = 0.0, ""
+        while True:
+            claimed_all = True
+            try:
+                if not renew_at - LEASE_SECONDS < self.clock() < renew_at:
+                    await self.store.renew(self.id, self.clock())
+                    renew_at = self.clock() + LEASE_SECONDS / 6
+                claimed_all = await self._claim()
+                await self._collect_replies()
+                if self.loop.time() >= watch_at:
+                    watch_at = self.loop.time() + await self._watch() * _SECONDS_PER_WATCHED
+                last_error = ""
+            except StoreError as error:
+                if str(error) == last_error:
+                    self.clients.fail_all(error)
+                else:
+                    log.warning("cannot look for work: %s", error)
+                last_error = str(error)
+            await asyncio.sleep(POLL_SECONDS if claimed_all else 0.001)
+
+    async def _claim(self) -> bool:
+        """Whether all that needs a turn is now taken up."""
+        among = None if self._settings.serve else self._driven
+        keys = [key for key, actor in self._actors.items() if actor.held] if self._full() else among
+        if self.stopping or (keys is not None and not keys):
+            return True
+        before = len(self._actors)
+        for key in await self.store.claim(self.id, self.clock(), _CLAIM_BATCH, keys):
+            self._actor(key).check_inbox()
+        return len(self._actors) - before < _CLAIM_BATCH
+
+    def _full(self) -> bool:
+        return len(self._actors) >= self._settings.max_instances
+
+    async def _collect_replies(self) -> None:
+        key = self.clients.key
+        if self.clients.asking and (rows := (await self.store.inbox(key)).rows):
+            for _, data in rows:
+                if isinstance(reply := decode_message(data, key), Reply):
+                    self.clients.answer(reply)
+            consumed = [id for id, _ in rows]
+            await self.commits.submit(Commit(key, ABSENT, ABSENT, None, consumed=consumed))
+
+    async def _watch(self) -> int:
+        """Look at the watched instances that another worker may be moving."""
+        keys = {key for key in self.clients.watched if key not in self._actors}
+        count = len(keys)
+        for found in await self.store.get(keys, self.clock()) if keys else ():
+            keys.remove(found.key)
+            self.clients.saw(found.key, found.head, None)
+        for key in keys - self._actors.keys():
+            self.clients.lose_sight(key, NotFound(f"there is no {kind_of(key)} {name_of(key)}"))
+        return count
