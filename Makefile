@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint lock
+.PHONY: demo test lint bench lock
 
 demo: .venv/ready
 	$(BIN)/python examples/demo/demo.py
@@ -15,6 +15,10 @@ lint: .venv/ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The peers get an environment of their own. Pass options as in `make bench ARGS=--fsyncs`.
+bench: .venv-bench/ready
+	.venv-bench/bin/python -m benchmarks $(ARGS)
+
 # Needs uv. Run it after changing the dependencies in pyproject.toml.
 lock:
 	uv pip compile -q pyproject.toml --group dev --universal --python-version 3.11 \
@@ -24,4 +28,10 @@ lock:
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -r requirements.lock
 	$(BIN)/pip install -q --no-deps --no-build-isolation -e .
+	touch $@
+
+.venv-bench/ready: benchmarks/requirements.txt requirements.lock
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install -q -r requirements.lock -r benchmarks/requirements.txt
+	.venv-bench/bin/pip install -q --no-deps --no-build-isolation -e .
 	touch $@

@@ -1,0 +1,1 @@
+"""Ripresa beside its peers. Start at `python -m benchmarks --help`."""
