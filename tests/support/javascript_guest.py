@@ -18,7 +18,7 @@ def compiled(text, files=None):
 
 def engine_for(text, files=None, limits=DEFAULT_LIMITS):
     artifact = compiled(text, files)
-    assert artifact.errors("transient") == []
+    assert not artifact.errors("transient"), artifact.diagnostics
     return Engine(artifact.code, limits)
 
 

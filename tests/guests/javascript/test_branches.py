@@ -43,11 +43,11 @@ def test_settle(start):
     ("call", "message"),
     [
         ("parallel([1])", "branch 0 of ctx.parallel is not a function"),
-        ("parallel([], { limt: 1 })", "no option limt"),
+        ('parallel([], JSON.parse(`{"limt": 1}`))', "no option limt"),
         ("map([], () => 1, { limit: 0 })", "limit must be"),
         ("map(3, () => 1)", "array of items"),
         ("race([])", "at least one branch"),
-        ("sleep(1, 2)", "ctx.sleep(duration, { until })"),
+        ("sleep(...[1, 2])", "ctx.sleep(duration, { until })"),
     ],
 )
 def test_bad_arguments(start, call, message):

@@ -28,6 +28,7 @@ class A { #n = 2; constructor(c) { this.c = c; } m(x) { return this.#p(x) * this
 class A { m(x) { return get(x + this.k); } get g() { return this.k; } } class B extends A { k = 1; m(x) { return super.m(x) + [1].map((y) => super.m(y))[0] + super.g; } } return new B().m(2);
 class A { f = (x) => get(x + this.n); n = 3; ["a" + "b"]() { return get(1); } } return [new A().f(1), new A().ab()];
 class A { m() { return this.n; } } class B extends A { m() { super.n = get(3); return [1].map(() => super.m()); } } return new B().m();
+class A { f = () => { return get(1) }⏎ g() { return 2 } } return [new A().f(), new A().g()];
 const o = { c: ctx, n: 1, m() { return this.c.call("echo", { v: this.n }); }, [get("k")]() { return get(2); } }; return [o.m(), o.k(), o["m"](), (o.m)()];
 const api = {}; for (const verb of ["get", "push"]) api[verb] = (x) => get(verb + x); return [api.get(1), api.push(2)];
 const api = new Proxy({}, { get: (_, k) => (x) => get(k + x) }); return api.slice(1);

@@ -10,7 +10,7 @@ from ripresa.protocol.limits import MIB, Limits
 
 def test_nothing_reaches_the_next_run():
     engine = engine_for("""let n = 0;
-        function run() {
+        function run(ctx) {
           const seen = [n++, [].mark ?? 0, globalThis.mark ?? 0];
           Array.prototype.mark = globalThis.mark = 1;
           return seen;
@@ -108,12 +108,12 @@ def test_an_unseen_operation_where_nothing_can_block_ends_the_run():
 
 
 def test_a_syntax_error_that_only_the_engine_sees_has_its_line():
-    error = Run("function run() {\nlet a;\nlet a; }").error
+    error = Run("function run(ctx) {\nlet a;\nlet a; }").error
     assert (error.type, error.place) == ("SyntaxError", "main.js:3")
 
 
 def test_an_error_in_a_microtask_fails_the_run(start):
-    error = start("queueMicrotask(() => {\nctx.no.x; }); await ctx.sleep(1);").error
+    error = start("queueMicrotask(() => {\nctx.params.x; }); await ctx.sleep(1);").error
     assert (error.type, error.place) == ("TypeError", "main.js:2")
 
 

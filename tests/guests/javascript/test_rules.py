@@ -61,7 +61,7 @@ def test_ordinary_code_passes(body):
 
 
 def test_imports_must_exist():
-    text = 'import fs from "node:fs";\nimport { b } from "./a.js";\nfunction run() {}'
+    text = 'import fs from "node:fs";\nimport { b } from "./a.js";\nfunction run(ctx) {}'
     found = compiled(text, {"a.js": "export const a = 1"}).diagnostics
     assert [(each.code, each.line) for each in found] == [
         ("refused-import", 1),

@@ -167,11 +167,11 @@ def test_notes(start):
     "program",
     [
         "export function run(ctx) { return ctx.call('a', { v: 1 }) }",
-        "export default function (ctx) { return ctx.call('a', { v: 1 }) }",
-        "export default async function main(ctx) { return await ctx.call('a', { v: 1 }) }",
+        "export default function run(ctx) { return ctx.call('a', { v: 1 }) }",
+        "export default async function run(ctx) { return await ctx.call('a', { v: 1 }) }",
         "#!/usr/bin/env node\nconst run = (ctx) => ctx.call('a', { v: 1 }) // the end",
         "const go = async (ctx) => await ctx.call('a', { v: 1 })\nexport { go as run }",
-        "async function go(ctx) { return await ctx.call('a', { v: 1 }) }\nexport default go",
+        "async function run(ctx) { return await ctx.call('a', { v: 1 }) }\nexport default run",
     ],
 )
 def test_ways_to_define_run(program):

@@ -85,8 +85,8 @@ def _at(part: Part, code: str, message: str, fix: str, **details: Any) -> Diagno
 
 def _global(part: Part) -> str | None:
     """The global that this names, directly or through `globalThis`."""
-    if part.type == "member_expression" and part["object"].text == "globalThis":
-        return part["property"].text
+    if part.type == "member_expression" and part["object"].type == "identifier":
+        return part["property"].text if part["object"].text == "globalThis" else None
     is_name = part.type in ("identifier", "shorthand_property_identifier")
     return part.text if is_name and part.text not in part.file.variables else None
 

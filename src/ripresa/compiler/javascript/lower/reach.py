@@ -41,7 +41,7 @@ _NEVER_FUNCTIONS = {
     "template_string",
     "true",
 }
-_SITE_OP = re.compile(r"(?:^|/)(\w+)(?=:|[^/\w.]*\d*$)")
+_SITE_OPS = re.compile(r"/([\w+]+)")  # as in "run/call:orders.get~2" or "run/call+sleep"
 _ALWAYS = "always"
 
 _LIST_BUILTINS = """
@@ -64,10 +64,8 @@ def _builtins() -> tuple[frozenset[str], frozenset[str]]:
 def waiting_site(call: Part) -> str | None:
     """The site id of a call that the compiler knows as an operation that the program waits for."""
     site = call.file.plan.sites.get((call.start, call.end))
-    if site is None:
-        return None
-    op = next((op for op in _SITE_OP.findall(site) if op in OPERATIONS), None)
-    return site if op is None or op in WAITING else None
+    ops = _SITE_OPS.search(site or "")
+    return site if ops and not WAITING.isdisjoint(ops[1].split("+")) else None
 
 
 def spread(causes: Iterable[Hashable], effects: dict[Hashable, list[Hashable]]) -> set[Hashable]:
