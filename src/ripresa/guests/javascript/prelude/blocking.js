@@ -162,4 +162,6 @@ const hooks = {
     }),
 };
 
-provide({ call, callPlain, joined, mayBlock, style: { hooks, method, launch, unhandled: new Table() } });
+const style = { hooks, method, launch, unhandled: new Table() };
+
+provide({ call, callPlain, joined, mayBlock, style });

@@ -1,7 +1,8 @@
 // Links the program's files, runs it, and gives the engine its entry points.
 
 const { TypeError, at, cancelRun, complete, decode, defineProperty, encode, end, fail } = shared;
-const { exhaust, guarded, host, inspectCaught, isExhausted, makeContext, makeDurable, push, run } = shared;
+const { exhaust, guarded, host, inspectCaught, isExhausted, makeContext, makeDurable } = shared;
+const { push, run } = shared;
 const { startBranch, stringify, style, takeCommands, then, thrown } = shared;
 const resume = shared.unbound(Object.getPrototypeOf(function* () {}).prototype.next);
 
