@@ -1,67 +1,52 @@
-"""From source to artifact."""
+"""From source to artifact.
 
-import ast
-from importlib import import_module
+Each language only parses, maps its tree to the IR, states its own rules and lowers. The analysis,
+the call sites and the manifest are written once, over the IR.
+"""
+
 from pathlib import Path
-from typing import Any
 
-from ripresa.compiler.plan import FilePlan, Plan, python_position
-from ripresa.protocol.artifact import Artifact, Language, Manifest, Source
+from ripresa.compiler.pipeline import Compilation
+from ripresa.compiler.sources import Folder, clean_text, too_large
+from ripresa.protocol.artifact import Artifact, Diagnostic, Language, Manifest, Source
+from ripresa.protocol.errors import Refused
 from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
-from ripresa.protocol.operations import OPERATIONS
+
+__all__ = ["compile_file", "compile_source", "read_source", "source_from_text"]
+
+_DEFAULT_NAMES = {"python": "program.py", "javascript": "program.js"}
 
 
-def source_from_text(text: str, language: Language, name: str = "") -> Source:
-    name = name or ("program.py" if language == "python" else "program.js")
-    return Source(language, name, {name: text})
+def source_from_text(
+    text: str, language: Language, name: str = "", limits: Limits = DEFAULT_LIMITS
+) -> Source:
+    """A program of one file. Raises `Refused` if the text cannot be one."""
+    if language not in _DEFAULT_NAMES:
+        raise Refused(f"{language!r:.60} is not a language; use {' or '.join(_DEFAULT_NAMES)}")
+    name = name or _DEFAULT_NAMES[language]
+    return Source(language, name, {name: clean_text(text, name, limits)})
 
 
-def read_source(path: Path, limits: Limits = DEFAULT_LIMITS) -> Source:
-    language: Language = "python" if path.suffix == ".py" else "javascript"
-    return source_from_text(path.read_text("utf-8-sig"), language, path.name)
+def read_source(path: str | Path, limits: Limits = DEFAULT_LIMITS) -> Source:
+    """A file with all that it imports from its folder. Raises `Refused` if one cannot be read."""
+    return _open(path, limits).source
 
 
-def compile_file(path: Path, limits: Limits = DEFAULT_LIMITS) -> Artifact:
-    return compile_source(read_source(path, limits), limits)
+def compile_file(path: str | Path, limits: Limits = DEFAULT_LIMITS) -> Artifact:
+    """The same as `compile_source(read_source(path))`, with one parse."""
+    compilation = _open(path, limits)
+    return compilation.artifact(compilation.source)
 
 
 def compile_source(source: Source, limits: Limits = DEFAULT_LIMITS) -> Artifact:
-    """Finds the direct `ctx.op(...)` calls of each file."""
-    files: dict[str, FilePlan[Any]] = {}
-    operations, capabilities = set(), set()
-    for path, text in source.files.items():
-        calls: list[Any] = []
-        if source.language == "python":
-            file: FilePlan[Any] = FilePlan(path, text, ast.parse(text))
-            for n in ast.walk(file.tree):
-                if isinstance(n, ast.Call):
-                    first = ast.unparse(n.args[0]) if n.args else ""
-                    calls.append((python_position(n), ast.unparse(n.func), first))
-        else:
-            import tree_sitter
-            import tree_sitter_javascript
+    """Whatever is wrong with the program is among the artifact's diagnostics."""
+    if sum(len(text.encode()) for text in source.files.values()) > limits.source_bytes:
+        fix = "make it smaller, or raise the limit"
+        problem = Diagnostic("too-large", too_large(limits), source.entry, 1, 1, fix=fix)
+        return Artifact(source, source.digest(), Manifest(), (), (problem,), b"")
+    return Compilation(source.language, source.entry, source.files.get).artifact(source)
 
-            parser = tree_sitter.Parser(tree_sitter.Language(tree_sitter_javascript.language()))
-            file = FilePlan(path, text, parser.parse(text.encode()))
-            stack = [file.tree.root_node]
-            while stack:
-                node = stack.pop()
-                stack += node.named_children
-                if node.type == "call_expression":
-                    given = node.child_by_field_name("arguments").named_children
-                    callee = node.child_by_field_name("function").text.decode()
-                    calls.append((node.byte_range, callee, given[0].text.decode() if given else ""))
-        files[path] = file
-        for position, callee, first in sorted(calls):
-            if (op := callee.removeprefix("ctx.")) != callee and op in OPERATIONS:
-                operations.add(op)
-                if op == "call":
-                    capabilities.add(first.strip("'\""))
-                file.sites[position] = f"run/{op}~{len(file.sites) + 1}"
-    plan = Plan(source.entry, files)
-    package = f"ripresa.compiler.{source.language}"
-    found = import_module(f"{package}.rules").check(plan)
-    broken = any(d.severity == "error" and d.profile is None for d in found)
-    code = b"" if broken else import_module(f"{package}.lower").lower(plan)
-    manifest = Manifest(tuple(sorted(operations)), tuple(sorted(capabilities)))
-    return Artifact(source, source.digest(), manifest, (), tuple(found), code)
+
+def _open(path: str | Path, limits: Limits) -> Compilation:
+    folder = Folder(Path(path), limits)
+    return Compilation(folder.language, folder.entry, folder.text_of)

@@ -1,7 +1,7 @@
 """What a language's `rules.check(plan)` and `lower.lower(plan)` receive.
 
-Both are called only when every file has parsed. They share the trees, so `check` leaves them as they
-are; `lower` comes last and may change them. Either may raise `RecursionError` on a deep tree.
+Both are called only when every file has parsed. They share the trees, so `check` leaves them as
+they are; `lower` comes last and may change them. Either may raise `RecursionError`.
 """
 
 from __future__ import annotations
@@ -15,6 +15,10 @@ if TYPE_CHECKING:
     import ast
 
     import tree_sitter
+
+    Located = (
+        ast.expr | ast.stmt | ast.arg | ast.alias | ast.keyword | ast.pattern | ast.excepthandler
+    )
 
 Tree = TypeVar("Tree")  # `ast.Module` or `tree_sitter.Tree`
 
@@ -37,7 +41,7 @@ class Plan(Generic[Tree]):
     files: dict[str, FilePlan[Tree]]  # by path, the entry first
 
 
-def python_position(node: ast.expr | ast.stmt | ast.arg | ast.alias | ast.keyword) -> Position:
+def python_position(node: Located) -> Position:
     return (node.lineno, node.col_offset, node.end_lineno or node.lineno, node.end_col_offset or 0)
 
 

@@ -1,0 +1,113 @@
+"""What the flow analysis has proven about a program, in the form that the views are built from."""
+
+from functools import cache
+
+from msgspec import Struct, structs
+from msgspec.structs import FieldInfo
+
+from ripresa.compiler import ir
+from ripresa.compiler.flow.calls import Performed
+from ripresa.compiler.flow.cells import CONSTANT, CONTEXT, Cell, Where
+from ripresa.compiler.flow.constants import Constants
+from ripresa.compiler.flow.library import Flow
+from ripresa.compiler.flow.values import Closure, Invocation, Object, Op
+from ripresa.compiler.flow.walk import Walk
+from ripresa.protocol.operations import OPERATIONS
+
+# Steps of propagation. Ordinary programs take about one for each character of their source.
+_BASE_BUDGET = 500_000
+_BUDGET_PER_CHARACTER = 8
+
+Names = frozenset[str] | None  # None if they are computed
+
+
+class Use(Struct, frozen=True):
+    """A node that may perform an operation."""
+
+    op: str
+    where: Where
+    # For each target field that is given, or must be.
+    targets: dict[str, Names]
+    # The node is the call. If not, it hands the operation to code that calls it.
+    direct: bool
+    # No other callee is possible, and the node's arguments are the operation's own.
+    certain: bool
+    branches: list[ir.Function]  # those that it is known to run in new scopes
+
+
+class Analysis(Struct, frozen=True):
+    modules: dict[str, ir.Module]  # the entry first
+    run: list[Where] | None  # the functions that `run` may be; None if it cannot be called
+    uses: list[Use]
+    unplaced: frozenset[str]  # further operations, of library modules that have escaped
+    escapes: list[Where]  # where `ctx` goes out of sight, so that anything may be done with it
+    context_reads: list[tuple[Where, str]]  # members read from what is surely `ctx`
+    callees: dict[ir.Node, list[ir.Function]]  # the program's functions that each node may run
+    declared: Names  # the top-level `CAPABILITIES`
+
+
+def analyse(modules: dict[str, ir.Module]) -> Analysis:
+    """Raises `TooComplex` rather than take time out of proportion to the source."""
+    characters = sum(len(module.file.text) for module in modules.values())
+    flow = Flow(_BASE_BUDGET + _BUDGET_PER_CHARACTER * characters)
+    walk = Walk(modules, flow)
+    entry = walk.module
+    run = walk.program()
+    prover = _Prover(flow)
+    declared: Names = frozenset()
+    if variable := entry.variables.get("CAPABILITIES") or entry.exports.get("CAPABILITIES"):
+        declared = prover.listed(walk.variable(variable))
+    can_run = any(not isinstance(value, Object) and value is not CONSTANT for value in run.values)
+    performed = list(flow.performed)
+    return Analysis(
+        modules,
+        [value.where for value in run.values if isinstance(value, Closure)] if can_run else None,
+        [prover.use(each, each.call) for each in performed if each.call],
+        frozenset(each.op for each in performed if not each.call),
+        list(dict.fromkeys(where or flow.origin for where in flow.escapes)),
+        [(where, name) for where, owner, name in walk.reads if owner.values == [CONTEXT]],
+        {node: list(dict.fromkeys(functions)) for node, functions in flow.callees.items()},
+        declared,
+    )
+
+
+class _Prover:
+    def __init__(self, flow: Flow) -> None:
+        self._flow = flow
+        self._constants = Constants(flow)
+        self._texts: dict[frozenset[str | int], Names] = {}
+
+    def names(self, cell: Cell) -> Names:
+        found = self._constants.of(cell)
+        if found is None:
+            return None
+        if found not in self._texts:
+            texts = frozenset(each for each in found if isinstance(each, str))
+            self._texts[found] = texts if texts == found else None
+        return self._texts[found]
+
+    def listed(self, cell: Cell) -> Names:
+        is_list = all(isinstance(value, Object) and value.kind == "list" for value in cell.values)
+        items = self._flow.elements(cell)
+        self._flow.solve()
+        if cell.changed or not is_list:
+            return None
+        return self.names(items) if items.values else frozenset()
+
+    def use(self, performed: Performed, call: Invocation) -> Use:
+        required = {field.name for field in fields_of(performed.op) if field.required}
+        targets = {
+            field: self.names(cell)
+            for field, cell in performed.targets.items()
+            if cell.values or field in required
+        }
+        callees = call.callee.values if call.callee else []
+        certain = len(callees) == 1 and isinstance(callees[0], Op)
+        branches = performed.branches.values if performed.branches else []
+        functions = [value.node for value in branches if isinstance(value, Closure)]
+        return Use(performed.op, call.where, targets, bool(call.callee), certain, functions)
+
+
+@cache
+def fields_of(op: str) -> tuple[FieldInfo, ...]:
+    return structs.fields(OPERATIONS[op])

@@ -1,0 +1,266 @@
+"""What a call does: to a function, a class, an operation of `ctx`, or something unknown."""
+
+from msgspec import Struct
+
+from ripresa.compiler import ir
+from ripresa.compiler.flow.cells import CONTEXT, UNKNOWN, Cell, Marker, Value, Where
+from ripresa.compiler.flow.heap import Heap
+from ripresa.compiler.flow.values import (
+    Arguments,
+    Class,
+    Closure,
+    Descriptor,
+    Invocation,
+    Kind,
+    Library,
+    Method,
+    Object,
+    Op,
+    Partial,
+)
+from ripresa.protocol.operations import OPERATIONS
+
+_MAX_INDIRECTION = 6  # ends chains such as `f = partial(f, x)`
+
+
+class Performed(Struct, eq=False):
+    """One way in which a call performs an operation."""
+
+    op: str
+    call: Invocation | None  # None where a library function that performs it has escaped
+    targets: dict[str, Cell] = {}  # by field; each holds the names
+    branches: Cell | None = None  # the functions that it runs in new scopes
+
+
+class Calls(Heap):
+    def __init__(self, budget: int) -> None:
+        super().__init__(budget)
+        self.performed: list[Performed] = []
+        self.escapes: list[Where | None] = []  # the places where `ctx` is lost
+        self.callees: dict[ir.Node, list[ir.Function]] = {}  # the functions that each node may run
+        self._lost: set[Value] = set()
+        self.anything = Arguments([], self.unknown, {}, self.unknown)
+        self.origin: Where
+
+    def call_builtin(self, callee: Library | Method, call: Invocation) -> None:
+        raise NotImplementedError
+
+    def lose(self, value: Value, where: Where | None) -> None:
+        if value is CONTEXT:
+            self.escapes.append(where)
+        elif type(value) is not Marker and value not in self._lost:
+            self._lost.add(value)
+            if isinstance(value, Object):
+                where = where or value.where
+                self.put(value, None, self.unknown)
+                self.escape(self.view(value, None), where)
+                if value.kind not in ("class", "instance"):
+                    return
+            if isinstance(value, Descriptor):
+                self.escape(value.function, where)
+            else:
+                call = Invocation(where or self.origin, self.anything, Cell())
+                self.invoke(self.holding(value), call)
+                self.escape(call.result, where)
+
+    # Arguments
+
+    def argument(self, call: Invocation, index: int | None, keyword: str | None = None) -> Cell:
+        given = call.given
+        if index is not None and index < len(given.positional):
+            return given.positional[index]
+        if keyword in given.keywords:
+            return given.keywords[keyword]
+        found = []
+        if index is not None and given.spread:
+            key = str(index - len(given.positional))
+            found.append(self.member(given.spread, key, call.where, item=True))
+        if keyword and given.spread_keywords:
+            found.append(self.member(given.spread_keywords, keyword, call.where, item=True))
+        return self.either(*found) if found else self.nothing
+
+    def literal_argument(self, call: Invocation, index: int) -> str | None:
+        recipe = self.argument(call, index).recipe
+        return str(recipe) if isinstance(recipe, str | int) else None
+
+    def arguments_from(self, call: Invocation, start: int) -> list[Cell]:
+        given = call.given
+        return given.positional[start:] + ([self.elements(given.spread)] if given.spread else [])
+
+    def every_argument(self, call: Invocation) -> list[Cell]:
+        given = call.given
+        spread = [self.values_in(given.spread_keywords)] if given.spread_keywords else []
+        return [*self.arguments_from(call, 0), *given.keywords.values(), *spread]
+
+    def list_of(self, where: Where, *items: Cell) -> Cell:
+        """A list of these, in no known order."""
+        return self.holding(Object("list", where, rest=self.either(*items)))
+
+    def made_by(self, call: Invocation, kind: Kind) -> Object:
+        """The new container that is the call's result. There is one, however often it is asked."""
+        if kind not in call.made:
+            call.made[kind] = Object(kind, call.where)
+            self.add(call.result, call.made[kind])
+        return call.made[kind]
+
+    # For the models of library functions
+
+    def first(self, call: Invocation) -> Cell:
+        return self.argument(call, 0)
+
+    def give(self, call: Invocation, *results: Cell) -> None:
+        for cell in results:
+            self.link(cell, call.result)
+
+    def give_list(self, call: Invocation, *items: Cell) -> None:
+        for cell in items:
+            self.put(self.made_by(call, "list"), None, cell)
+
+    def give_rows(self, call: Invocation, *columns: Cell) -> None:
+        row = Object("list", call.where)
+        for index, column in enumerate(columns):
+            self.put(row, str(index), column)
+        self.give_list(call, self.holding(row))
+
+    def apply(self, call: Invocation, function: Cell, *given: Cell) -> Cell:
+        return self.call_back(function, list(given), call.where, call.depth)
+
+    # Calling
+
+    def invoke(self, callee: Cell, call: Invocation) -> None:
+        if callee is self.unknown or call.depth > _MAX_INDIRECTION:
+            self.escape(callee, call.where)
+            self.call_unknown(call)
+        else:
+            self.watch(callee, lambda value: self._call(value, call))
+
+    def call_back(self, callee: Cell, given: list[Cell], where: Where, depth: int = 0) -> Cell:
+        call = Invocation(where, Arguments(given), Cell(), depth=depth + 1)
+        self.invoke(callee, call)
+        return call.result
+
+    def pass_on(self, callee: Cell, call: Invocation, given: Arguments) -> None:
+        """Makes the same call, of another callee with other arguments."""
+        self.invoke(callee, Invocation(call.where, given, call.result, call.callee, call.depth + 1))
+
+    def call_unknown(self, call: Invocation) -> None:
+        for cell in self.every_argument(call):
+            self.escape(cell, call.where)
+        self.add(call.result, UNKNOWN)
+
+    def _call(self, callee: Value, call: Invocation) -> None:
+        if isinstance(callee, Op):
+            self._perform(callee.name, call)
+        elif isinstance(callee, Closure):
+            self._enter(callee, call)
+        elif isinstance(callee, Library | Method):
+            self.call_builtin(callee, call)
+        elif isinstance(callee, Partial):
+            self.pass_on(callee.callee, call, self._joined(callee.given, call))
+        elif isinstance(callee, Class):
+            self._construct(callee, call)
+        elif isinstance(callee, Object):
+            self.pass_on(self.view(callee, "__call__"), call, call.given)
+        else:
+            self.call_unknown(call)
+
+    def _joined(self, first: Arguments, call: Invocation) -> Arguments:
+        then = call.given
+        spreads = list(filter(None, (first.spread_keywords, then.spread_keywords)))
+        joined = Arguments(first.positional + then.positional, then.spread)
+        joined.keywords = first.keywords | then.keywords
+        joined.spread_keywords = self.either(*spreads) if spreads else None
+        if first.spread:
+            later = self.elements(first.spread), *self.arguments_from(call, 0)
+            joined.positional, joined.spread = first.positional, self.list_of(call.where, *later)
+        return joined
+
+    def _enter(self, callee: Closure, call: Invocation) -> None:
+        self.callees.setdefault(call.where.node, []).append(callee.node)
+        given, parameters = call.given, callee.node.parameters
+        for index, (parameter, cell) in enumerate(zip(parameters, callee.parameters, strict=True)):
+            if parameter.kind in ("positional", "keyword"):
+                place = index if parameter.kind == "positional" else None
+                self.link(self.argument(call, place, parameter.keyword), cell)
+        for start, collected in callee.collected:
+            for index, cell in enumerate(given.positional[start:]):
+                self.put(collected, str(index), cell)
+            if given.spread and len(given.positional) == start:
+                self.link(given.spread, self.parents(collected))
+            elif given.spread:
+                self.put(collected, None, self.elements(given.spread))
+        if extra := callee.extra_keywords:
+            taken = {parameter.keyword for parameter in parameters}
+            for keyword, cell in given.keywords.items():
+                if keyword not in taken:
+                    self.put(extra, keyword, cell)
+            self.link(given.spread_keywords or self.nothing, self.parents(extra))
+        self.link(callee.outcome, call.result)
+        node = call.where.node
+        if callee.this and call.callee and isinstance(node, ir.Call) and node.new:  # not a class
+            self.add(callee.this, UNKNOWN)
+            self.add(call.result, UNKNOWN)
+
+    def _construct(self, of: Class, call: Invocation) -> None:
+        instance = self.instance(of)
+        self.add(self.selves(instance), instance)
+        self.add(call.result, instance)
+        setup = Invocation(call.where, call.given, Cell(), depth=call.depth + 1)
+        self.invoke(self.view(instance, ir.CONSTRUCTOR), setup)
+        seen: set[Value] = set()
+
+        def fill(base: Value, later: list[str]) -> None:
+            """A generated constructor takes the fields of the base classes first."""
+            if not isinstance(base, Class):
+                names = list(dict.fromkeys(later))
+                for index, name in enumerate(names):
+                    for key in (name, str(index)):
+                        self.put(instance, key, self.argument(call, index, name))
+            elif base not in seen and ir.CONSTRUCTOR not in base.shadows:
+                seen.add(base)
+                names = base.parameters + later
+                self.watch(base.parents or self.unknown, lambda parent: fill(parent, names))
+
+        fill(of, [])
+
+    # Operations
+
+    def _perform(self, op: str, call: Invocation) -> None:
+        operation = OPERATIONS[op]
+
+        def given(field: str) -> Cell:
+            index = operation.__struct_fields__.index(field)
+            if index < operation.positional:
+                return self.argument(call, index, field)
+            options = self.argument(call, operation.positional)
+            in_options = self.member(options, field, call.where, item=True)
+            return self.either(self.argument(call, None, field), in_options)
+
+        performed = Performed(op, call)
+        for field, section in operation.targets.items():
+            names = given(field)
+            if section != "capabilities":
+                names = self._names_in(names, call.where)
+            performed.targets[field] = names
+        # The table has one spelling for what an operation runs: `fn`, on `items` if any, or `fns`.
+        fields = operation.__struct_fields__
+        if "fn" in fields or "fns" in fields:
+            performed.branches = given("fn") if "fn" in fields else self.values_in(given("fns"))
+            items = [self.elements(given("items"))] if "items" in fields else []
+            outcome = self.call_back(performed.branches, items, call.where, call.depth)
+            self.escape(outcome, call.where)
+        self.performed.append(performed)
+        self.add(call.result, UNKNOWN)
+
+    def _names_in(self, target: Cell, where: Where) -> Cell:
+        """A target is a name, or a list of pairs that each start with one."""
+        names = Cell()
+
+        def read(value: Value) -> None:
+            if isinstance(value, Object) and value.kind == "list":
+                self.link(self.member(self.lookup(value, None), "0", where, item=True), names)
+            else:
+                self.carry(target, value, names)
+
+        self.watch(target, read)
+        return names

@@ -1,0 +1,157 @@
+"""Cells, and the propagation of values between them until nothing changes.
+
+Only ordered collections are used: site ids rest on the outcome, which must be the same in every
+process.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+from msgspec import Struct
+
+from ripresa.compiler import ir
+from ripresa.compiler.text import SourceFile
+
+# A cell that is offered more values than this lets them escape, which keeps the work linear.
+CELL_CAPACITY = 128
+
+
+class Where(NamedTuple):
+    file: SourceFile
+    node: ir.Node
+    function: str  # the path of the named function around it; empty at the entry's top level
+
+
+class Value(Struct, eq=False):
+    pass
+
+
+class Marker(Value):
+    name: str
+
+
+CONTEXT = Marker("ctx")
+UNKNOWN = Marker("anything that the program did not make, or that has escaped")
+# Which one is worked out afterwards, by going back through `Cell.sources`, and only if it matters.
+CONSTANT = Marker("a text or an integer that the source spells out")
+
+
+class Join(Struct):
+    parts: list[Cell]
+    as_text: bool  # a template; otherwise `+`, which adds integers
+
+
+class Lookup(Struct):
+    table: Cell
+    key: Cell
+    where: Where
+
+
+Watcher: TypeAlias = Callable[[Value], object]
+
+
+class Cell(Struct, eq=False):
+    values: list[Value] = []
+    recipe: str | int | Join | Lookup | None = None  # how its own constant comes about
+    changed: bool = False  # it is rebound or mutated, so it is no constant
+    escaped: bool = False
+    delivered: int = 0  # this many values have reached the targets and watchers
+    sources: list[Cell] = []
+    targets: list[Cell] = []
+    watchers: list[Watcher] = []
+    full: bool = False
+
+
+class TooComplex(Exception):
+    pass
+
+
+class Solver:
+    def __init__(self, budget: int) -> None:
+        self.unknown = self.holding(UNKNOWN)  # neither of these two ever changes
+        self.nothing = Cell()
+        self._budget = budget
+        self._stale: deque[Cell] = deque()
+        self._backlog: deque[tuple[Watcher, list[Value]]] = deque()
+
+    def lose(self, value: Value, where: Where | None) -> None:
+        """Lets one value escape."""
+        raise NotImplementedError
+
+    @staticmethod
+    def holding(value: Value) -> Cell:
+        return Cell([value], delivered=1)
+
+    def either(self, *cells: Cell) -> Cell:
+        union = Cell()
+        for cell in cells:
+            self.link(cell, union)
+        return union
+
+    def add(self, cell: Cell, value: Value) -> None:
+        values = cell.values
+        if value in values:
+            return
+        if (cell.full or len(values) >= CELL_CAPACITY) and type(value) is not Marker:
+            dropped = [value]
+            if not cell.full:
+                cell.full, waiting = True, values[cell.delivered :]
+                dropped += [each for each in waiting if type(each) is not Marker]
+                values[cell.delivered :] = [each for each in waiting if type(each) is Marker]
+                self.add(cell, UNKNOWN)
+            self._backlog.append((lambda each: self.lose(each, None), dropped))
+            return
+        if len(values) == cell.delivered:
+            self._stale.append(cell)
+        values.append(value)
+
+    def link(self, source: Cell, target: Cell) -> None:
+        """Whatever `source` holds, `target` holds too."""
+        if source is self.unknown:
+            self.add(target, UNKNOWN)
+        elif source is not self.nothing and source is not target:
+            source.targets.append(target)
+            target.sources.append(source)
+            self._budget -= 1 + source.delivered
+            for value in source.values[: source.delivered]:
+                self.add(target, value)
+
+    def carry(self, source: Cell, value: Value, target: Cell) -> None:
+        """Passes on one value of `source`; a constant needs the way back to its origin."""
+        if value is CONSTANT:
+            self.link(source, target)
+        else:
+            self.add(target, value)
+
+    def watch(self, cell: Cell, watcher: Watcher) -> None:
+        """Calls `watcher` once for each value that the cell holds or comes to hold."""
+        cell.watchers.append(watcher)
+        if cell.delivered:
+            self._backlog.append((watcher, cell.values[: cell.delivered]))
+
+    def escape(self, cell: Cell, where: Where | None) -> None:
+        if not cell.escaped:
+            cell.escaped = True
+            self.watch(cell, lambda value: self.lose(value, where))
+
+    def solve(self) -> None:
+        while self._backlog or self._stale:
+            if self._budget < 0:
+                raise TooComplex
+            if self._backlog:
+                watcher, values = self._backlog.popleft()
+                self._budget -= len(values)
+                for value in values:
+                    watcher(value)
+                continue
+            cell = self._stale.popleft()
+            values = cell.values[cell.delivered :]
+            cell.delivered = len(cell.values)
+            self._backlog.extend([(watcher, values) for watcher in cell.watchers])
+            self._budget -= len(values) * len(cell.targets)
+            for target in cell.targets:
+                for value in values:
+                    self.add(target, value)

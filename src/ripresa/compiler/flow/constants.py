@@ -1,0 +1,91 @@
+"""Which constants a cell can hold, found by going back along the links that lead to it."""
+
+from itertools import product
+from math import prod
+from typing import TypeAlias
+
+from ripresa.compiler.flow.cells import CONSTANT, Cell, Join, Lookup
+from ripresa.compiler.flow.heap import Heap
+
+# All that it can be, or None if that is not proven.
+Proven: TypeAlias = frozenset[str | int] | None
+
+# Past these bounds a name counts as computed. They keep the cost of each question constant.
+MOST_CONSTANTS = 1000
+_MOST_CELLS = 5 * MOST_CONSTANTS
+_LONGEST_TEXT = 1000
+_DEEPEST_RECIPE = 50
+
+
+class Constants:
+    def __init__(self, heap: Heap) -> None:
+        self._heap = heap
+        self._known: dict[Cell, Proven] = {}
+        self._depth = 0
+
+    def of(self, cell: Cell) -> Proven:
+        if cell.values != [CONSTANT] or self._depth > _DEEPEST_RECIPE:
+            return None
+        # Many questions lead along a plain chain to one cell, and share its answer.
+        chain: set[Cell] = set()
+        while cell not in self._known and cell not in chain and _only_passes_on(cell):
+            chain.add(cell)
+            cell = cell.sources[0]
+        if cell not in self._known:
+            self._known[cell] = None  # the answer for a constant that is made of itself
+            self._depth += 1
+            self._known[cell] = self._collect(cell)
+            self._depth -= 1
+        self._known.update(dict.fromkeys(chain, self._known[cell]))
+        return self._known[cell]
+
+    def _collect(self, start: Cell) -> Proven:
+        found: set[str | int] = set()
+        pending, seen = [start], {start}
+        while pending:
+            cell = pending.pop()
+            sources = cell.sources
+            if cell.changed:
+                return None
+            if isinstance(cell.recipe, Lookup):
+                sources = self._chosen(cell.recipe) or sources
+            elif isinstance(cell.recipe, Join):
+                if CONSTANT in cell.values:
+                    if not (joined := self._join(cell.recipe)):
+                        return None
+                    found |= joined
+            elif cell.recipe is not None:
+                found.add(cell.recipe)
+            if len(found) > MOST_CONSTANTS or len(seen) + len(sources) > _MOST_CELLS:
+                return None
+            for source in sources:
+                if source not in seen:
+                    seen.add(source)
+                    pending.append(source)
+        return frozenset(found) or None
+
+    def _chosen(self, lookup: Lookup) -> list[Cell]:
+        """The entries of a table that its key can pick, if the key is proven."""
+        keys = sorted(map(str, self.of(lookup.key) or ()))
+        entries = [self._heap.member(lookup.table, key, lookup.where, item=True) for key in keys]
+        self._heap.solve()
+        return entries
+
+    def _join(self, join: Join) -> Proven:
+        choices = [self.of(part) or frozenset() for part in join.parts]
+        if prod(map(len, choices)) > MOST_CONSTANTS:
+            return None
+        joined: set[str | int] = set()
+        for parts in product(*choices):
+            total: str | int = "" if join.as_text else parts[0]
+            for part in parts if join.as_text else parts[1:]:
+                if isinstance(total, int) and isinstance(part, int):
+                    total += part
+                elif len(total := f"{total}{part}") > _LONGEST_TEXT:
+                    return None
+            joined.add(total)
+        return frozenset(joined)
+
+
+def _only_passes_on(cell: Cell) -> bool:
+    return len(cell.sources) == 1 and cell.recipe is None and not cell.changed

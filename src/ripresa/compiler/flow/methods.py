@@ -1,0 +1,146 @@
+"""Models of the methods of lists and dicts. Any other method lets its container escape."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from ripresa.compiler.flow.calls import Calls
+from ripresa.compiler.flow.cells import UNKNOWN, Cell, Value
+from ripresa.compiler.flow.values import Invocation, Object
+
+Model: TypeAlias = Callable[[Calls, Invocation, Object], None]
+
+METHODS: dict[str, Model] = {}
+
+
+def _method(names: str) -> Callable[[Model], Model]:
+    def register(model: Model) -> Model:
+        METHODS.update(dict.fromkeys(names.split(), model))
+        return model
+
+    return register
+
+
+@_method("join includes index indexOf lastIndexOf count has")
+def _read_container(flow: Calls, call: Invocation, owner: Object) -> None:
+    flow.add(call.result, UNKNOWN)
+
+
+@_method("get")
+def _get(flow: Calls, call: Invocation, owner: Object) -> None:
+    flow.give(call, flow.lookup(owner, flow.literal_argument(call, 0)), flow.argument(call, 1))
+
+
+@_method("at")
+def _at(flow: Calls, call: Invocation, owner: Object) -> None:
+    flow.give(call, flow.lookup(owner, None))
+
+
+@_method("keys")
+def _keys(flow: Calls, call: Invocation, owner: Object) -> None:
+    flow.give_list(call, flow.keys_in(flow.holding(owner)))
+
+
+@_method("values slice toReversed")
+def _values(flow: Calls, call: Invocation, owner: Object) -> None:
+    flow.give_list(call, flow.lookup(owner, None))
+
+
+@_method("items entries")
+def _items(flow: Calls, call: Invocation, owner: Object) -> None:
+    flow.give_rows(call, flow.keys_in(flow.holding(owner)), flow.lookup(owner, None))
+
+
+@_method("copy")
+def _copy_container(flow: Calls, call: Invocation, owner: Object) -> None:
+    flow.add(flow.parents(flow.made_by(call, owner.kind)), owner)
+
+
+@_method("concat")
+def _concat(flow: Calls, call: Invocation, owner: Object) -> None:
+    flow.give_list(call, flow.lookup(owner, None))
+    for cell in flow.arguments_from(call, 0):
+        _flatten(flow, call, cell)
+
+
+def _flatten(flow: Calls, call: Invocation, cell: Cell) -> None:
+    items = flow.field(flow.made_by(call, "list"), None)
+
+    def read(value: Value) -> None:
+        if isinstance(value, Object) and value.kind == "list":
+            flow.link(flow.lookup(value, None), items)
+        else:
+            flow.carry(cell, value, items)
+
+    flow.watch(cell, read)
+
+
+def _visit(flow: Calls, call: Invocation, owner: Object) -> Cell:
+    """Calls the first argument on each item, as JavaScript's array methods do."""
+    items = flow.lookup(owner, None)
+    return flow.apply(call, flow.first(call), items, flow.unknown, flow.holding(owner))
+
+
+@_method("forEach some every findIndex findLastIndex")
+def _for_each(flow: Calls, call: Invocation, owner: Object) -> None:
+    _visit(flow, call, owner)
+    flow.add(call.result, UNKNOWN)
+
+
+@_method("map")
+def _map_items(flow: Calls, call: Invocation, owner: Object) -> None:
+    flow.give_list(call, _visit(flow, call, owner))
+
+
+@_method("flatMap")
+def _flat_map(flow: Calls, call: Invocation, owner: Object) -> None:
+    _flatten(flow, call, _visit(flow, call, owner))
+
+
+@_method("filter")
+def _filter_items(flow: Calls, call: Invocation, owner: Object) -> None:
+    _visit(flow, call, owner)
+    _values(flow, call, owner)
+
+
+@_method("find findLast")
+def _find(flow: Calls, call: Invocation, owner: Object) -> None:
+    _visit(flow, call, owner)
+    _at(flow, call, owner)
+
+
+@_method("reduce reduceRight")
+def _reduce(flow: Calls, call: Invocation, owner: Object) -> None:
+    items, start = flow.lookup(owner, None), flow.argument(call, 1)
+    total = flow.either(start if call.given.positional[1:] else items)
+    step = flow.apply(call, flow.first(call), total, items, flow.unknown, flow.holding(owner))
+    flow.link(step, total)
+    flow.give(call, total)
+
+
+@_method("sort toSorted reverse")
+def _sort(flow: Calls, call: Invocation, owner: Object) -> None:
+    items = flow.lookup(owner, None)
+    flow.apply(call, flow.first(call), items, items)
+    flow.apply(call, flow.argument(call, None, "key"), items)
+    flow.put(owner, None, items)
+    flow.add(call.result, owner)
+
+
+@_method("append push add")
+def _append(flow: Calls, call: Invocation, owner: Object) -> None:
+    for cell in flow.arguments_from(call, 0):
+        flow.change(owner, None, cell)
+    flow.add(call.result, UNKNOWN)
+
+
+@_method("extend")
+def _extend(flow: Calls, call: Invocation, owner: Object) -> None:
+    flow.change(owner, None, flow.elements(flow.first(call)))
+
+
+@_method("pop shift unshift insert remove setdefault set")
+def _rearrange(flow: Calls, call: Invocation, owner: Object) -> None:
+    """It may add any argument, move any item, and give one."""
+    items = flow.lookup(owner, None)
+    flow.change(owner, None, flow.either(items, *flow.arguments_from(call, 0)))
+    flow.give(call, items)

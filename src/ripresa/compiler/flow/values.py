@@ -1,0 +1,87 @@
+"""The things that a cell can hold. One value stands for all that one place in the source makes."""
+
+# ruff: noqa: RUF012 (a Struct copies its empty defaults)
+
+from __future__ import annotations
+
+from typing import Literal
+
+from ripresa.compiler import ir
+from ripresa.compiler.flow.cells import Cell, Value, Where
+
+Kind = Literal["list", "dict", "promise", "object", "module", "class", "instance"]
+
+
+class Object(Value):
+    kind: Kind
+    where: Where
+    fields: dict[str, Cell] = {}  # a list's by index
+    rest: Cell | None = None  # what is under keys that are not known
+    parents: Cell | None = None  # base classes, or what was spread into it
+    shadows: set[str] = set()  # keys that its parents do not show through
+    derived: dict[tuple[str, str | None], Cell] = {}
+
+
+class Class(Object):
+    parameters: list[str] = []  # of its generated constructor, if it has one
+
+
+class Instance(Object):
+    of: Class | None = None
+
+
+class Closure(Value):
+    node: ir.Function
+    where: Where
+    parameters: list[Cell]
+    outcome: Cell  # what a call gives
+    this: Cell | None
+    collected: list[tuple[int, Object]]  # lists that take the arguments from this index on
+    extra_keywords: Object | None
+
+
+class Arguments(Value):
+    positional: list[Cell] = []
+    spread: Cell | None = None  # holds lists whose items come after `positional`
+    keywords: dict[str, Cell] = {}
+    spread_keywords: Cell | None = None
+
+
+class Partial(Value):
+    """A callable with some arguments given already, such as a bound method."""
+
+    callee: Cell
+    given: Arguments
+
+
+class Descriptor(Value):
+    """A member that changes as it is read: a getter, or a static or class method."""
+
+    kind: Literal["property", "staticmethod", "classmethod"]
+    function: Cell
+
+
+class Method(Value):
+    """A built-in method of a container, a text or a function."""
+
+    owner: Value
+    name: str
+
+
+class Library(Value):
+    name: str  # dotted
+
+
+class Op(Value):
+    """A method of `ctx`."""
+
+    name: str
+
+
+class Invocation(Value):
+    where: Where
+    given: Arguments
+    result: Cell
+    callee: Cell | None = None  # set if the call node itself makes this call, not a library for it
+    depth: int = 0  # how many partials and library functions it has come through
+    made: dict[Kind, Object] = {}

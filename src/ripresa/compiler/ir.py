@@ -1,0 +1,265 @@
+"""The one representation of a program that every analysis reads, whatever its language.
+
+Statements and expressions are alike nodes. A pattern is a `Name`, `Member`, `Items`, `Record`,
+`Default` or `Patterns` where something is bound; a `Const` there binds nothing. A node's text, such
+as a condition's, is `file.excerpt(node.at)`. Nodes compare and hash by identity.
+"""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct
+
+from ripresa.compiler.text import Position, SourceFile
+
+CONSTRUCTOR = "__init__"  # the member that sets up a new instance, in any language
+
+
+class Variable(Struct, eq=False):
+    name: str
+    used: bool = False
+
+
+class Node(Struct, eq=False):
+    at: Position
+
+
+class Const(Node):
+    value: object  # None for null and undefined
+
+
+class Name(Node):
+    name: str
+    variable: Variable | None = None  # None for a name that the language provides
+
+
+class Member(Node):
+    owner: Node
+    key: Node
+    item: bool = False  # `a[b]`, not `a.b`
+    optional: bool = False
+
+
+class Spread(Node):
+    value: Node
+
+
+class Entry(Node):
+    key: Node | None  # None spreads the value, or in a pattern takes the rest
+    value: Node
+
+
+class Call(Node):
+    callee: Node
+    arguments: list[Node]
+    keywords: list[Entry] = []
+    optional: bool = False
+    new: bool = False
+
+
+class Items(Node):
+    """A list, tuple, set or array."""
+
+    items: list[Node]
+
+
+class Record(Node):
+    kind: Literal["dict", "object"]  # a dict's attributes are its methods, an object's its entries
+    entries: list[Entry]
+
+
+class Default(Node):
+    target: Node
+    value: Node
+
+
+class Patterns(Node):
+    """Patterns that are all tried on one value."""
+
+    patterns: list[Node]
+
+
+class Template(Node):
+    parts: list[Node]
+
+
+class Operator(Node):
+    """Evaluates every operand. A chain of one symbol is one node."""
+
+    symbol: str
+    operands: list[Node]
+
+
+class Inspect(Node):
+    """Gives a plain fact about its operands: a comparison, `not`, `typeof`, formatted text."""
+
+    operands: list[Node]
+
+
+class Slice(Node):
+    owner: Node
+    bounds: list[Node]
+
+
+class ShortCircuit(Node):
+    symbol: Literal["and", "or", "??"]
+    operands: list[Node]
+
+
+class Conditional(Node):
+    test: Node
+    then: Node
+    otherwise: Node
+
+
+class Await(Node):
+    value: Node
+
+
+class Yield(Node):
+    value: Node | None
+    delegates: bool = False
+
+
+class Assign(Node):
+    target: Node
+    value: Node
+    symbol: str = ""  # of an augmented assignment: "+", "or", ...
+
+
+class Delete(Node):
+    target: Node
+
+
+class Parameter(Node):
+    target: Node
+    kind: Literal["positional", "keyword", "rest", "keywords"] = "positional"
+    keyword: str | None = None  # the name by which a caller can pass it
+    default: Node | None = None
+
+
+class Function(Node):
+    name: str  # empty if anonymous
+    parameters: list[Parameter]
+    body: list[Node]
+    is_async: bool = False
+    is_generator: bool = False
+    # Either its first parameter takes the instance that it is read from, or `this` does.
+    takes_self: bool = False
+    this: Variable | None = None
+    arguments: Variable | None = None  # a list of all its arguments
+
+
+class Accessor(Node):
+    """A getter or a setter."""
+
+    function: Function
+
+
+class Class(Node):
+    name: str
+    bases: list[Node]
+    body: list[Node]  # runs when the class is made
+    members: list[Entry]
+    fields: list[str] = []  # what a generated constructor takes, in order
+    this: Variable | None = None  # as the members' initial values see it
+
+
+class Super(Node):
+    pass
+
+
+class Import(Node):
+    """A module: a file of the program if `path` is set, and otherwise the library `name`."""
+
+    name: str
+    path: str | None = None
+
+
+class Comprehension(Node):
+    kind: Literal["list", "dict", "generator"]
+    loop: Loop  # its innermost body is a `Collect`
+
+
+class Collect(Node):
+    key: Node | None
+    value: Node
+
+
+class Block(Node):
+    """Nodes in order; its value is the last one's."""
+
+    body: list[Node]
+    label: str = ""
+
+
+class Arm(Node):
+    test: Node | None  # None always holds
+    body: list[Node]
+    pattern: Node | None = None
+
+
+class If(Node):
+    arms: list[Arm]
+
+
+class Switch(Node):
+    subject: Node
+    arms: list[Arm]  # `test` is the value to equal, or the guard of a pattern
+    falls_through: bool
+
+
+class Loop(Node):
+    """Goes over `source`, or repeats while `test` holds."""
+
+    body: list[Node]
+    source: Node | None = None
+    target: Node | None = None
+    over_keys: bool = False
+    is_async: bool = False
+    test: Node | None = None
+    test_last: bool = False
+    update: Node | None = None
+    otherwise: list[Node] = []  # runs unless the loop is broken
+    label: str = ""
+
+
+class Try(Node):
+    body: list[Node]
+    handlers: list[Arm]  # `test` is the error's type, and `pattern` takes the error
+    otherwise: list[Node]
+    finalizer: list[Node]
+
+
+class With(Node):
+    manager: Node
+    target: Node | None
+    body: list[Node]
+    is_async: bool = False
+
+
+class Return(Node):
+    value: Node | None
+
+
+class Raise(Node):
+    value: Node | None
+
+
+class Break(Node):
+    label: str = ""
+
+
+class Continue(Node):
+    label: str = ""
+
+
+class Module(Struct, eq=False):
+    file: SourceFile
+    body: list[Node]
+    variables: dict[str, Variable]  # its top-level names
+    exports: dict[str, Variable]
+    run: Variable | None  # what the guest calls, if this is the entry
+    stars: list[Import] = []  # modules whose names all show through this one
+    package: tuple[str, str] | None = None  # the module that has this one as a member, and as what

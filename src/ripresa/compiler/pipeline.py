@@ -1,0 +1,106 @@
+"""The stages of a compilation: parse and bundle, analyse, check, lower."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+from ripresa.compiler import ir
+from ripresa.compiler.analysis import Analysis, analyse
+from ripresa.compiler.checks import check_program
+from ripresa.compiler.flow.cells import TooComplex
+from ripresa.compiler.manifest import build_manifest, check_manifest
+from ripresa.compiler.mapper import Mapper, Unreadable, too_deep
+from ripresa.compiler.plan import Plan
+from ripresa.compiler.sites import find_sites
+from ripresa.compiler.text import FILE_START
+from ripresa.protocol.artifact import Artifact, Diagnostic, Language, Manifest, Site, Source
+
+_MAPPERS = {"python": "PythonMapper", "javascript": "JavaScriptMapper"}
+
+
+class Compilation:
+    """Making one parses the entry and all that it imports, each file once."""
+
+    def __init__(
+        self, language: Language, entry: str, text_of: Callable[[str], str | None]
+    ) -> None:
+        self.source = Source(language, entry, {})
+        self.plan: Plan[Any] = Plan(entry, {})
+        self.modules: dict[str, ir.Module] = {}
+        self.diagnostics: list[Diagnostic] = []
+        self._text_of = text_of
+        self._paths: list[str] = []
+        self._bundle(entry)
+        for path in self._paths:  # grows as imports are found
+            self._parse(path)
+
+    def _stage(self, name: str) -> Any:
+        """A module of the front end, which is imported only for a program in its language."""
+        return import_module(f"ripresa.compiler.{self.source.language}.{name}")
+
+    def _bundle(self, path: str) -> bool:
+        if path not in self.source.files and (text := self._text_of(path)) is not None:
+            self.source.files[path] = text
+            self._paths.append(path)
+        return path in self.source.files
+
+    def _parse(self, path: str) -> None:
+        try:
+            file = self.plan.files[path] = self._stage("syntax").parse(
+                path, self.source.files[path]
+            )
+            mapper: Mapper[Any] = getattr(self._stage("mapping"), _MAPPERS[self.source.language])(
+                file, self._bundle
+            )
+            self.modules[path] = mapper.module()
+            self.diagnostics += mapper.diagnostics
+        except Unreadable as error:
+            self.diagnostics += error.diagnostics
+
+    def analyse(self) -> Analysis | None:
+        """None if a diagnostic says why there can be no analysis."""
+        if len(self.modules) < len(self._paths):
+            return None
+        try:
+            return analyse(self.modules)
+        except TooComplex:
+            message = "too many values meet in the same variables for ctx to be followed"
+            fix = "split the program into workflows, or its most widely shared helpers"
+            entry = self.plan.files[self.plan.entry]
+            self.diagnostics.append(entry.diagnostic(FILE_START, "too-complex", message, fix))
+            return None
+
+    def artifact(self, source: Source) -> Artifact:
+        manifest, code = Manifest(), b""
+        sites: dict[ir.Node, Site] = {}
+        try:
+            if analysis := self.analyse():
+                manifest, sites = build_manifest(analysis), find_sites(analysis)
+                for node, site in sites.items():
+                    self.plan.files[site.file].sites[node.at] = site.id
+                self.diagnostics += check_program(analysis, source.language)
+                self.diagnostics += check_manifest(analysis)
+                code = self._check_and_lower()
+        except RecursionError:
+            self.diagnostics.append(too_deep(self.plan.files[source.entry], FILE_START))
+        found = sorted(
+            dict.fromkeys(self.diagnostics),
+            key=lambda each: (each.file != source.entry, each.file, each.line, each.column),
+        )
+        return Artifact(
+            source, source.digest(), manifest, tuple(sites.values()), tuple(found), code
+        )
+
+    def _check_and_lower(self) -> bytes:
+        self.diagnostics += self._stage("rules").check(self.plan)
+        if any(each.severity == "error" and each.profile is None for each in self.diagnostics):
+            return b""
+        try:
+            code: bytes = self._stage("lower").lower(self.plan)
+        except SyntaxError as error:  # CPython finds some only as it compiles, and counts bytes
+            file = self.plan.files[error.filename or self.plan.entry]
+            start = (error.lineno or 1, max((error.offset or 1) - 1, 0))
+            fix = "correct the syntax here"
+            self.diagnostics.append(file.diagnostic(start * 2, "syntax-error", error.msg, fix))
+            return b""
+        return code

@@ -1,0 +1,59 @@
+"""Python's import statements in the IR, and the files that the relative ones name."""
+
+import ast
+import posixpath
+
+from ripresa.compiler import ir
+from ripresa.compiler.mapper import Mapper, attribute
+from ripresa.compiler.plan import python_position
+
+_PACKAGE_FILE = "__init__.py"
+
+
+def imported(
+    mapper: Mapper[ast.Module], statement: ast.Import | ast.ImportFrom, alias: ast.alias
+) -> tuple[str, ir.Node]:
+    """The name that one alias of an import binds, and its value."""
+    at = python_position(alias)
+    if isinstance(statement, ast.Import):
+        name = alias.name if alias.asname else alias.name.partition(".")[0]
+        return alias.asname or name, ir.Import(at, name)
+    dotted = "." * statement.level + (statement.module or "")
+    module = ir.Import(at, dotted)
+    if statement.level:
+        module.path = _find(mapper, dotted)
+        member = f"{dotted}.{alias.name}" if statement.module else dotted + alias.name
+        if alias.name != "*" and (path := _find(mapper, member)):
+            return alias.asname or alias.name, ir.Import(at, member, path)
+        if not module.path:
+            missing = dotted if statement.module else member
+            path = f"{_stem(mapper.file.path, missing)}.py"
+            mapper.import_not_found(python_position(statement), missing, path)
+    if alias.name == "*":
+        return "*", module
+    return alias.asname or alias.name, attribute(at, module, alias.name)
+
+
+def package_of(path: str) -> tuple[str, str] | None:
+    folder, name = posixpath.split(path.removesuffix(f"/{_PACKAGE_FILE}").removesuffix(".py"))
+    return (f"{folder}/{_PACKAGE_FILE}", name) if folder else None
+
+
+def _stem(importer: str, dotted: str) -> str:
+    names = dotted.lstrip(".")
+    upward = [".."] * (len(dotted) - len(names) - 1)
+    parts = [posixpath.dirname(importer), *upward, *names.split(".")]
+    return posixpath.normpath(posixpath.join(*parts))
+
+
+def _find(mapper: Mapper[ast.Module], dotted: str) -> str | None:
+    stem = _stem(mapper.file.path, dotted)
+    if stem in (".", ".."):  # the entry's folder is not a package, so it has no file to run
+        return None
+    path = next(filter(mapper.bundle, (f"{stem}/{_PACKAGE_FILE}", f"{stem}.py")), None)
+    if path:
+        mapper.file.imports[dotted] = path
+        # The packages on the way to a module run before it.
+        while stem := posixpath.dirname(stem):
+            mapper.bundle(f"{stem}/{_PACKAGE_FILE}")
+    return path

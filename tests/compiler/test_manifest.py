@@ -1,0 +1,98 @@
+from typing import Any, ClassVar
+
+import pytest
+from support.compiling import codes, javascript, python, site_ids
+
+from ripresa.protocol.operations import OPERATIONS, Operation
+
+
+@pytest.mark.parametrize("name", ['"*"', '"orders." + "*"', '""', r'"a\ud800"'])
+def test_a_literal_name_is_never_a_pattern(name):
+    artifact = python(f"def run(ctx): ctx.call({name})")
+    assert (codes(artifact), artifact.manifest.capabilities) == (["bad-capability-name"], ())
+
+
+@pytest.mark.parametrize(
+    "value", ['"a.*"', '["a", 1]', "[str(1)]", '["a"]; CAPABILITIES.append("b")']
+)
+def test_capabilities_must_be_a_constant_list(value):
+    artifact = python(f"CAPABILITIES = {value}\ndef run(ctx): pass")
+    assert (codes(artifact), artifact.manifest.capabilities) == (["bad-capabilities"], ())
+
+
+def test_declared_patterns_join_the_proven_names():
+    artifact = javascript("""
+        export const CAPABILITIES = ["b.*"];
+        export function run(ctx) { ctx.call("a"); ctx.call(ctx.params.name); }
+    """)
+    assert (codes(artifact), artifact.manifest.capabilities) == ([], ("a", "b.*"))
+
+
+@pytest.mark.parametrize(
+    ("compile_", "text"),
+    [
+        (python, 'def run(ctx):\n ctx.params.keep([ctx]).call("a")'),
+        (python, 'def run(ctx):\n getattr(ctx, ctx.params)("a")'),
+        (python, 'def run(ctx):\n ctx.params["c"] = ctx'),
+        (python, "def run(ctx):\n raise Exception(lambda: ctx)"),
+        (javascript, 'function run(ctx) {\n ctx[ctx.params.op]("a") }'),
+        (javascript, 'function run(ctx) {\n ({...ctx}).call("a") }'),
+        (javascript, 'async function run(ctx) {\n (async () => ctx)().then(c => c.call("a")) }'),
+    ],
+)
+def test_an_escaped_ctx_may_do_anything_but_gets_no_capability(compile_, text):
+    artifact = compile_(text)
+    assert artifact.manifest.operations == tuple(sorted(OPERATIONS))
+    assert artifact.manifest.capabilities == ()
+    found = [(each.code, each.severity, each.line) for each in artifact.diagnostics]
+    assert found == [("context-escapes", "warning", 2)]
+
+
+@pytest.fixture
+def new_operations():
+    class Visit(Operation, frozen=True):
+        op = "visit"
+        parks = True
+        targets: ClassVar = {"repo": "repos", "role": "roles"}
+        repo: str
+        role: str | None = None
+
+    class Hold(Operation, frozen=True):
+        op = "hold"
+        positional = 2
+        targets: ClassVar = {"pairs": "entities"}
+        pairs: list[tuple[str, str]]
+        fn: Any = None
+
+    yield
+    del OPERATIONS[Visit.op], OPERATIONS[Hold.op]
+
+
+def test_a_new_operation_needs_only_its_row_in_the_table(new_operations):
+    both = (
+        python("""
+            def run(ctx):
+                ctx.visit(repo="shop")
+                ctx.visit({**{"repo": ctx.params["repo"]}, "role": "critic"})
+                ctx.hold([["Account", key] for key in ctx.params], lambda: ctx.call("a"))
+        """),
+        javascript("""
+            function run(ctx) {
+              ctx.visit({repo: "shop"});
+              ctx.visit({...{repo: ctx.params.repo}, role: "critic"});
+              ctx.hold([["Account", ctx.params.key]], () => ctx.call("a"));
+            }
+        """),
+    )
+    for artifact in both:
+        manifest = artifact.manifest
+        assert (manifest.repos, manifest.roles) == (("*", "shop"), ("critic",))
+        assert (manifest.entities, manifest.capabilities) == (("Account",), ("a",))
+        assert site_ids(artifact) == [
+            "run/visit:shop",
+            "run/visit",
+            "run/hold:Account",
+            "run/call:a",
+        ]
+        assert artifact.errors("durable") == []
+        assert [found.code for found in artifact.errors("transient")] == ["needs-durable"] * 2
