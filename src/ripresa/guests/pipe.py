@@ -1,12 +1,16 @@
 """The host's end of a guest's pipe: frames in and out, on the event loop, without blocking."""
 
 import asyncio
+import os
+import select
 import socket
 from collections.abc import Callable
+from time import perf_counter
 
 from ripresa.guests import wire
 
 _READ_BYTES = 1 << 18
+_STAY_SECONDS = 0.0001
 
 
 class Breach(Exception):
@@ -36,8 +40,21 @@ class Pipe:
         self._write_due = False
         self._awaits_room = False
         self._open = True
+        self._readable = select.poll()
+        self._readable.register(end, select.POLLIN)
         end.setblocking(False)
         self._loop.add_reader(end, self.read)
+
+    def converse(self, message: object) -> None:
+        """Send at once, and stay for a quick reply: going to sleep for it would take longer."""
+        self._batch.add(message)
+        self._write()
+        deadline = perf_counter() + _STAY_SECONDS
+        while self._open and perf_counter() < deadline:
+            os.sched_yield()  # the guest may need this core
+            if self._readable.poll(0):
+                self.read()
+                return
 
     def send(self, message: object) -> None:
         """All that is sent in one turn of the loop leaves in one write."""

@@ -53,9 +53,10 @@ class Session(Run):
         self.program: Program = (artifact.hash, tenant)
         self._pool = pool
 
-    def send(self, feed: Feed) -> asyncio.Future[Reaction]:
+    def send(self, feed: Feed, *, alone: bool = False) -> asyncio.Future[Reaction]:
         """Feed the run one or more events. `Begin` starts it afresh, as it must after `Evicted`.
 
+        `alone` says that the caller has nothing else to do, so there is no batch to wait for.
         The future fails with `Evicted`, `Exhausted` or `SandboxError`.
         """
         begins = type(feed.events[0]) is Begin
@@ -67,7 +68,7 @@ class Session(Run):
         if begins:
             self._pool._place(self, feed)
         elif self.guest:
-            self.guest.feed(self, feed)
+            self.guest.feed(self, feed, alone)
         else:
             self.fail(Evicted())
         return answer

@@ -108,14 +108,14 @@ class Guest:
         run.guest, run.number = self, self._admitted
         self.runs[run.number] = run
 
-    def feed(self, run: Run, feed: Feed) -> None:
+    def feed(self, run: Run, feed: Feed, alone: bool = False) -> None:
         run.offered = len(feed.events)
         if run.offered > 1:
             feed = _leading_part(feed)
-        self._pipe.send(Order(run.number, feed))
         self._orders += 1
         self._most_tasks += len(feed.events)
         self._asked[run.number] = len(feed.events)
+        (self._pipe.converse if alone else self._pipe.send)(Order(run.number, feed))
 
     def release(self, run: Run) -> None:
         self._pipe.send(Order(run.number, None))
