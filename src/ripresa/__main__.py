@@ -1,0 +1,3 @@
+from ripresa.cli import main
+
+main()

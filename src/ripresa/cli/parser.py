@@ -1,0 +1,77 @@
+"""From arguments to a command, and from its outcome to an exit code."""
+
+import inspect
+import signal
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any
+
+import typer
+
+from ripresa.cli import exits
+from ripresa.cli.commands import COMMANDS
+from ripresa.cli.invocation import Invocation
+from ripresa.protocol.errors import RipresaError
+
+_STORE_HELP = "The store. Default: $RIPRESA_STORE, ripresa.toml, or .ripresa/ripresa.db."
+_APP_HELP = "The app: app.py[:name] or my.module:name. Default: $RIPRESA_APP, or ripresa.toml."
+
+
+def execute(arguments: list[str]) -> int:
+    # A usage error can come before the parser has reached --json.
+    invocation = Invocation(json="--json" in arguments)
+    try:
+        command = typer.main.get_command(_parser(invocation))
+        return int(command.main(arguments or ["--help"], "ripresa", standalone_mode=False))
+    except typer.TyperException as error:
+        context = getattr(error, "ctx", None)
+        advice = f"see `{context.command_path if context else 'ripresa'} --help`"
+        invocation.complain("Usage", error.format_message(), advice)
+    except RipresaError as error:
+        invocation.complain(type(error).__name__, str(error))
+    return exits.REFUSED
+
+
+def _parser(invocation: Invocation) -> typer.Typer:
+    def shared(
+        *,
+        store: Annotated[str | None, typer.Option(metavar="PATH", help=_STORE_HELP)] = None,
+        app: Annotated[str | None, typer.Option("--app", metavar="APP", help=_APP_HELP)] = None,
+        json: Annotated[bool, typer.Option("--json", help="Print one JSON value.")] = False,
+        verbose: Annotated[
+            bool, typer.Option("--verbose", "-v", help="Show the tracebacks of capabilities.")
+        ] = False,
+    ) -> None:
+        """Durable execution for plain Python and JavaScript programs, in a sandbox."""
+        invocation.take_options(store, app, json, verbose)
+
+    # Help without Rich takes a third of the time.
+    parser = typer.Typer(
+        callback=shared,
+        add_completion=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    for name, command in COMMANDS.items():
+        parser.command(name)(_bound(command, invocation, shared))
+    return parser
+
+
+def _bound(
+    command: Callable[..., int], invocation: Invocation, shared: Callable[..., None]
+) -> Callable[..., int]:
+    """The command as Typer sees it: without its first parameter, and with the shared options."""
+    _, *own = inspect.signature(command).parameters.values()
+    options = inspect.signature(shared).parameters
+
+    @wraps(command)
+    def call(**given: Any) -> int:
+        shared(**{name: given.pop(name) for name in options})
+        try:
+            return command(invocation, **given)
+        except KeyboardInterrupt:
+            invocation.complain("Interrupted", "interrupted")
+            return exits.of_signal(signal.SIGINT)
+
+    call.__signature__ = inspect.Signature([*own, *options.values()])  # type: ignore[attr-defined]
+    return call

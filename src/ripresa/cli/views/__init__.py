@@ -1,0 +1,1 @@
+"""How things look: functions that give lines, and write nothing."""

@@ -1,0 +1,51 @@
+"""Diagnostics and manifests."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from msgspec.structs import asdict
+
+from ripresa.cli.terminal import Line, width
+from ripresa.cli.views.layout import columns, count, mark, paragraph
+from ripresa.protocol.artifact import Diagnostic, Manifest, Source
+
+_STYLES = {"error": "bold red", "warning": "bold yellow"}
+# A longer line, such as minified code, is cut down to the part around the caret.
+_EXCERPT_CHARS = 100
+
+
+def diagnostics(found: Sequence[Diagnostic], source: Source, folder: Path) -> Iterator[Line]:
+    files = {name: text.split("\n") for name, text in source.files.items()}
+    for each in sorted(found, key=lambda each: (each.file, each.line, each.column)):
+        style, margin = _STYLES[each.severity], " " * len(str(each.line))
+        yield from paragraph((f"{each.severity}[{each.code}]: ", style), each.message, "bold")
+        yield [(f"{margin} ┌ ", "dim"), f"{folder / each.file}:{each.line}:{each.column}"]
+        for text in files.get(each.file, [])[each.line - 1 : each.line]:
+            before, marked, after = _excerpt(text, each.column - 1, each.length)
+            yield [(f"{each.line} │ ", "dim"), before, marked, after]
+            carets = "^" * max(width(marked), 1)
+            yield [(f"{margin} │ ", "dim"), " " * width(before), (carets, style)]
+        if each.fix:
+            yield from paragraph((f"{margin} └ fix: ", "dim"), each.fix, "green")
+        yield []
+
+
+def _excerpt(line: str, at: int, length: int) -> tuple[str, str, str]:
+    start = 0 if at < _EXCERPT_CHARS - 20 else at - _EXCERPT_CHARS // 2
+    end = start + _EXCERPT_CHARS
+    past = min(at + length, end)
+    before = ("…" if start else "") + line[start:at]
+    return before, line[at:past], line[past:end] + ("…" if end < len(line) else "")
+
+
+def verdict(file: Path, found: Sequence[Diagnostic]) -> Line:
+    errors = sum(each.severity == "error" for each in found)
+    tally = {"error": errors, "warning": len(found) - errors}
+    summary = ", ".join(count(number, noun) for noun, number in tally.items() if number)
+    status = "failed" if errors else "completed"
+    return [mark(status), " ", (str(file), "bold"), f": {summary or 'no problems'}"]
+
+
+def manifest(granted: Manifest) -> list[Line]:
+    sections = asdict(granted).items()
+    return columns([[(name, "dim"), ", ".join(each)] for name, each in sections if each], "  ")

@@ -1,0 +1,128 @@
+"""A project's `ripresa.toml`, and the app that it names."""
+
+import logging
+import os
+import sys
+import traceback
+from difflib import get_close_matches
+from importlib import import_module
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from ripresa.app import App
+from ripresa.protocol.errors import Refused
+from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
+
+log = logging.getLogger("ripresa")
+
+FILE_NAME = "ripresa.toml"
+
+
+class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The file's keys. Its paths are relative to the folder that holds it."""
+
+    app: str | None = None
+    store: str | None = None
+    sandbox: bool = True
+    limits: Limits = DEFAULT_LIMITS
+
+
+def find_config(start: Path) -> Path | None:
+    """The config file in `start`, or in the nearest folder above it."""
+    start = start.absolute()
+    for folder in (start, *start.parents):
+        path = folder / FILE_NAME
+        if path.exists():
+            # It names code to run, and anyone can leave a file in a folder such as /tmp.
+            if folder != start and path.stat().st_uid not in (os.getuid(), 0):
+                raise Refused(f"{path} belongs to another user; to trust it, work in {folder}")
+            return path
+    return None
+
+
+def read_config(path: Path) -> Config:
+    import tomllib
+
+    try:
+        table = tomllib.loads(path.read_text("utf-8-sig"))
+        _refuse_unknown_keys(table, Config)
+        return msgspec.convert(table, Config)
+    except OSError as error:
+        raise Refused(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, msgspec.ValidationError, Refused) as error:
+        raise Refused(f"{path}: {error}".replace("`$.", "`")) from None
+
+
+def _refuse_unknown_keys(table: dict[str, Any], shape: type[Struct], prefix: str = "") -> None:
+    known = {field.encode_name: field.type for field in msgspec.structs.fields(shape)}
+    for key, value in table.items():
+        if key not in known:
+            close = get_close_matches(key, known, 1)
+            advice = f"did you mean {close[0]!r}?" if close else f"use {', '.join(known)}"
+            raise Refused(f"unknown key {prefix + key!r}; {advice}")
+        inner = known[key]
+        if isinstance(value, dict) and isinstance(inner, type) and issubclass(inner, Struct):
+            _refuse_unknown_keys(value, inner, f"{prefix}{key}.")
+
+
+def load_app(reference: str, folder: Path) -> App:
+    """Import "app.py", "app.py:name" or "package.module:name", as seen from `folder`."""
+    where, _, name = (reference, "", "") if reference.endswith(".py") else reference.rpartition(":")
+    if not where:
+        where, name = name, ""
+    file = (folder / Path(where).expanduser()).absolute() if where.endswith(".py") else None
+    if file is not None and not file.is_file():
+        raise Refused(f"there is no app file {file}")
+    if file is None and not all(part.isidentifier() for part in where.split(".")):
+        raise Refused(f"{reference!r} is not an app: use app.py, app.py:name or my.module:name")
+
+    home = folder.absolute() if file is None else file.parent
+    # Last, so that a program beside the app, say queue.py, is never imported in a library's place.
+    sys.path.append(str(home))
+    try:
+        module = import_module(where) if file is None else _import_file(file)
+    except (Exception, SystemExit) as error:
+        log.info("loading the app %s failed:", where, exc_info=error)
+        raise Refused(f"cannot load the app {where}: {_explain(error, home)}") from None
+    return _app_in(module, where, name)
+
+
+def _import_file(file: Path) -> ModuleType:
+    taken = file.stem in sys.modules or file.stem in sys.stdlib_module_names
+    spec = spec_from_file_location(f"{file.stem}_app" if taken else file.stem, file)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[spec.name] = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _explain(error: BaseException, home: Path) -> str:
+    """The error, at the last line of the operator's own code that it came through."""
+    places = [(f.filename, f.lineno) for f in traceback.extract_tb(error.__traceback__)[1:]]
+    message = str(error)
+    if isinstance(error, SyntaxError) and error.filename:
+        places.append((error.filename, error.lineno))
+        message = error.msg
+    text = f"{type(error).__name__}: {message}" if message else type(error).__name__
+    for name, line in reversed(places):
+        file = Path(name)
+        installed = "site-packages" in file.parts or file.is_relative_to(Path(__file__).parent)
+        if file.is_relative_to(home) and not installed:
+            return f"{file.relative_to(home)}:{line}: {text}"
+    return text
+
+
+def _app_in(module: ModuleType, where: str, name: str) -> App:
+    apps = {key: value for key, value in vars(module).items() if isinstance(value, App)}
+    if not apps:
+        raise Refused(f"{where} has no App; it needs a line such as `app = ripresa.App()`")
+    name = name or (next(iter(apps)) if len(apps) == 1 else "app")
+    if name not in apps:
+        choices = " or ".join(f"{where}:{each}" for each in apps)
+        raise Refused(f"{where} has no App named {name!r}; use {choices}")
+    return apps[name]
