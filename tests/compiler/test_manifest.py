@@ -34,6 +34,7 @@ def test_declared_patterns_join_the_proven_names():
         (python, 'def run(ctx):\n ctx.params.keep([ctx]).call("a")'),
         (python, 'def run(ctx):\n getattr(ctx, ctx.params)("a")'),
         (python, 'def run(ctx):\n ctx.params["c"] = ctx'),
+        (python, "def run(ctx):\n return vars(ctx)"),
         (python, "def run(ctx):\n raise Exception(lambda: ctx)"),
         (javascript, 'function run(ctx) {\n ctx[ctx.params.op]("a") }'),
         (javascript, 'function run(ctx) {\n ({...ctx}).call("a") }'),
@@ -96,3 +97,21 @@ def test_a_new_operation_needs_only_its_row_in_the_table(new_operations):
         ]
         assert artifact.errors("durable") == []
         assert [found.code for found in artifact.errors("transient")] == ["needs-durable"] * 2
+
+
+def test_a_run_behind_an_unknown_decorator_is_flagged():
+    artifact = python("""
+        import functools
+        @functools.singledispatch
+        def run(ctx): ctx.call("a")
+    """)
+    assert (codes(artifact), artifact.manifest.capabilities) == (["context-escapes"], ())
+
+
+def test_tangled_code_does_not_hide_plain_calls():
+    methods = "".join(f"m{n}(x) {{ return this[x.key](this[x], {{n: x}}); }}" for n in range(100))
+    artifact = javascript(f"""
+        class Tangle {{ {methods} }}
+        function run(ctx) {{ new Tangle().m0(ctx.params); ctx.call("a"); }}
+    """)
+    assert (codes(artifact), artifact.manifest.capabilities) == ([], ("a",))

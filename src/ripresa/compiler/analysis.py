@@ -1,5 +1,6 @@
 """What the flow analysis has proven about a program, in the form that the views are built from."""
 
+from contextlib import suppress
 from functools import cache
 
 from msgspec import Struct, structs
@@ -7,16 +8,18 @@ from msgspec.structs import FieldInfo
 
 from ripresa.compiler import ir
 from ripresa.compiler.flow.calls import Performed
-from ripresa.compiler.flow.cells import CONSTANT, CONTEXT, Cell, Where
+from ripresa.compiler.flow.cells import CONSTANT, CONTEXT, Cell, TooComplex, Where
 from ripresa.compiler.flow.constants import Constants
 from ripresa.compiler.flow.library import Flow
 from ripresa.compiler.flow.values import Closure, Invocation, Object, Op
 from ripresa.compiler.flow.walk import Walk
 from ripresa.protocol.operations import OPERATIONS
 
-# Steps of propagation. Ordinary programs take about one for each character of their source.
-_BASE_BUDGET = 500_000
-_BUDGET_PER_CHARACTER = 8
+# The work is kept in proportion to the source. An analysis that outruns its budget of steps starts
+# again with smaller cells, and so proves less.
+_CAPACITIES = (128, 16, 2)
+_BASE_BUDGET = 30_000
+_BUDGET_PER_CHARACTER = 2
 
 Names = frozenset[str] | None  # None if they are computed
 
@@ -49,7 +52,14 @@ class Analysis(Struct, frozen=True):
 def analyse(modules: dict[str, ir.Module]) -> Analysis:
     """Raises `TooComplex` rather than take time out of proportion to the source."""
     characters = sum(len(module.file.text) for module in modules.values())
-    flow = Flow(_BASE_BUDGET + _BUDGET_PER_CHARACTER * characters)
+    budget = _BASE_BUDGET + _BUDGET_PER_CHARACTER * characters
+    for capacity in _CAPACITIES:
+        with suppress(TooComplex):
+            return _analyse(modules, Flow(capacity, budget))
+    raise TooComplex
+
+
+def _analyse(modules: dict[str, ir.Module], flow: Flow) -> Analysis:
     walk = Walk(modules, flow)
     entry = walk.module
     run = walk.program()

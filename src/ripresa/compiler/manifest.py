@@ -64,7 +64,7 @@ def check_manifest(analysis: Analysis) -> Iterator[Diagnostic]:
                 message = f"{name!r:.60} cannot be the name of a capability"
                 fix = "give one whole name; patterns belong in CAPABILITIES"
                 yield _at_target(use.where, "bad-capability-name", message, fix)
-    for file, node, _ in analysis.escapes if analysis.run else ():
+    for file, node, _ in () if analysis.run is None else analysis.escapes:
         yield file.diagnostic(
             node.at,
             "context-escapes",

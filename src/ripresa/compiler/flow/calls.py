@@ -1,5 +1,8 @@
 """What a call does: to a function, a class, an operation of `ctx`, or something unknown."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 from msgspec import Struct
 
 from ripresa.compiler import ir
@@ -10,6 +13,7 @@ from ripresa.compiler.flow.values import (
     Class,
     Closure,
     Descriptor,
+    Instance,
     Invocation,
     Kind,
     Library,
@@ -20,7 +24,21 @@ from ripresa.compiler.flow.values import (
 )
 from ripresa.protocol.operations import OPERATIONS
 
-_MAX_INDIRECTION = 6  # ends chains such as `f = partial(f, x)`
+_MAX_INDIRECTION = 6  # of partials and library functions, on the way to one callee
+
+
+Model = TypeVar("Model")
+
+
+class Models(dict[str, Model]):
+    """What library functions do with their arguments, by name."""
+
+    def model(self, names: str) -> Callable[[Model], Model]:
+        def register(function: Model) -> Model:
+            self.update(dict.fromkeys(names.split(), function))
+            return function
+
+        return register
 
 
 class Performed(Struct, eq=False):
@@ -33,8 +51,8 @@ class Performed(Struct, eq=False):
 
 
 class Calls(Heap):
-    def __init__(self, budget: int) -> None:
-        super().__init__(budget)
+    def __init__(self, capacity: int, budget: int) -> None:
+        super().__init__(capacity, budget)
         self.performed: list[Performed] = []
         self.escapes: list[Where | None] = []  # the places where `ctx` is lost
         self.callees: dict[ir.Node, list[ir.Function]] = {}  # the functions that each node may run
@@ -141,7 +159,8 @@ class Calls(Heap):
 
     def pass_on(self, callee: Cell, call: Invocation, given: Arguments) -> None:
         """Makes the same call, of another callee with other arguments."""
-        self.invoke(callee, Invocation(call.where, given, call.result, call.callee, call.depth + 1))
+        depth, through = call.depth + 1, call.through
+        self.invoke(callee, Invocation(call.where, given, call.result, call.callee, depth, through))
 
     def call_unknown(self, call: Invocation) -> None:
         for cell in self.every_argument(call):
@@ -153,15 +172,20 @@ class Calls(Heap):
             self._perform(callee.name, call)
         elif isinstance(callee, Closure):
             self._enter(callee, call)
+        elif callee in call.through:  # a cycle, such as `f = partial(f, x)`
+            self.lose(callee, call.where)
+            self.call_unknown(call)
         elif isinstance(callee, Library | Method):
             self.call_builtin(callee, call)
         elif isinstance(callee, Partial):
+            call.through.add(callee)
             self.pass_on(callee.callee, call, self._joined(callee.given, call))
         elif isinstance(callee, Class):
             self._construct(callee, call)
-        elif isinstance(callee, Object):
+        elif isinstance(callee, Instance):
+            call.through.add(callee)
             self.pass_on(self.view(callee, "__call__"), call, call.given)
-        else:
+        elif not isinstance(callee, Object):
             self.call_unknown(call)
 
     def _joined(self, first: Arguments, call: Invocation) -> Arguments:

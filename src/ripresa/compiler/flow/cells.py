@@ -15,9 +15,6 @@ from msgspec import Struct
 from ripresa.compiler import ir
 from ripresa.compiler.text import SourceFile
 
-# A cell that is offered more values than this lets them escape, which keeps the work linear.
-CELL_CAPACITY = 128
-
 
 class Where(NamedTuple):
     file: SourceFile
@@ -70,7 +67,9 @@ class TooComplex(Exception):
 
 
 class Solver:
-    def __init__(self, budget: int) -> None:
+    def __init__(self, capacity: int, budget: int) -> None:
+        """A cell lets escape what exceeds `capacity`. Past `budget` steps, `solve` gives up."""
+        self._capacity = capacity
         self.unknown = self.holding(UNKNOWN)  # neither of these two ever changes
         self.nothing = Cell()
         self._budget = budget
@@ -95,7 +94,7 @@ class Solver:
         values = cell.values
         if value in values:
             return
-        if (cell.full or len(values) >= CELL_CAPACITY) and type(value) is not Marker:
+        if (cell.full or len(values) >= self._capacity) and type(value) is not Marker:
             dropped = [value]
             if not cell.full:
                 cell.full, waiting = True, values[cell.delivered :]

@@ -15,27 +15,32 @@ MOST_CONSTANTS = 1000
 _MOST_CELLS = 5 * MOST_CONSTANTS
 _LONGEST_TEXT = 1000
 _DEEPEST_RECIPE = 50
+_HUB_SOURCES = 32  # a cell with more has its answer kept, for all the questions that lead to it
 
 
 class Constants:
     def __init__(self, heap: Heap) -> None:
         self._heap = heap
         self._known: dict[Cell, Proven] = {}
-        self._depth = 0
+        self._open: set[Cell] = set()  # those whose answer is being worked out
+        self._answers: dict[Proven, Proven] = {}  # one copy of each
 
     def of(self, cell: Cell) -> Proven:
-        if cell.values != [CONSTANT] or self._depth > _DEEPEST_RECIPE:
-            return None
+        return self._answer(cell) if cell.values == [CONSTANT] else None
+
+    def _answer(self, cell: Cell) -> Proven:
         # Many questions lead along a plain chain to one cell, and share its answer.
         chain: set[Cell] = set()
         while cell not in self._known and cell not in chain and _only_passes_on(cell):
             chain.add(cell)
             cell = cell.sources[0]
         if cell not in self._known:
-            self._known[cell] = None  # the answer for a constant that is made of itself
-            self._depth += 1
-            self._known[cell] = self._collect(cell)
-            self._depth -= 1
+            if cell in self._open or len(self._open) > _DEEPEST_RECIPE:
+                return None  # such as a text that is made of itself
+            self._open.add(cell)
+            answer = self._collect(cell)
+            self._known[cell] = self._answers.setdefault(answer, answer)
+            self._open.remove(cell)
         self._known.update(dict.fromkeys(chain, self._known[cell]))
         return self._known[cell]
 
@@ -47,7 +52,12 @@ class Constants:
             sources = cell.sources
             if cell.changed:
                 return None
-            if isinstance(cell.recipe, Lookup):
+            if len(sources) > _HUB_SOURCES and cell not in self._open and CONSTANT in cell.values:
+                if not (shared := self._answer(cell)):
+                    return None
+                found |= shared
+                sources = []
+            elif isinstance(cell.recipe, Lookup):
                 sources = self._chosen(cell.recipe) or sources
             elif isinstance(cell.recipe, Join):
                 if CONSTANT in cell.values:

@@ -4,9 +4,8 @@ A function without a model is unknown, which is always safe: its arguments escap
 """
 
 from collections.abc import Callable
-from typing import TypeAlias
 
-from ripresa.compiler.flow.calls import Calls
+from ripresa.compiler.flow.calls import Calls, Models
 from ripresa.compiler.flow.cells import CONTEXT, UNKNOWN, Value
 from ripresa.compiler.flow.values import (
     Arguments,
@@ -18,24 +17,18 @@ from ripresa.compiler.flow.values import (
     Partial,
 )
 
-Model: TypeAlias = Callable[[Calls, Invocation], None]
-
-FUNCTIONS: dict[str, Model] = {}
+FUNCTIONS: Models[Callable[[Calls, Invocation], None]] = Models()
 
 
-def _function(names: str) -> Callable[[Model], Model]:
-    def register(model: Model) -> Model:
-        FUNCTIONS.update(dict.fromkeys(names.split(), model))
-        return model
-
-    return register
-
-
-@_function(
+@FUNCTIONS.model(
     "len str repr bool int float type id isinstance issubclass hasattr callable any all sum"
-    " str.method json.dumps dataclasses.asdict JSON.stringify String Number Boolean Array.isArray"
-    " Object.hasOwn structuredClone"
+    " dataclasses.asdict String Number Boolean Array.isArray Object.hasOwn structuredClone"
 )
+def _inspect(flow: Calls, call: Invocation) -> None:
+    flow.add(call.result, UNKNOWN)
+
+
+@FUNCTIONS.model("str.method json.dumps JSON.stringify")
 def _read(flow: Calls, call: Invocation) -> None:
     """It keeps and changes none of its arguments, but may call those that are functions."""
 
@@ -49,7 +42,7 @@ def _read(flow: Calls, call: Invocation) -> None:
     flow.add(call.result, UNKNOWN)
 
 
-@_function(
+@FUNCTIONS.model(
     "Object.freeze types.MappingProxyType copy.copy copy.deepcopy functools.cache"
     " contextlib.contextmanager contextlib.asynccontextmanager abc.abstractmethod enum.unique"
     " typing.final typing.override functools.total_ordering identity"
@@ -58,39 +51,39 @@ def _same(flow: Calls, call: Invocation) -> None:
     flow.give(call, flow.first(call))
 
 
-@_function("dataclasses.dataclass functools.lru_cache")
+@FUNCTIONS.model("dataclasses.dataclass functools.lru_cache")
 def _decorator_with_options(flow: Calls, call: Invocation) -> None:
     first = flow.first(call)
     has_options = first is flow.nothing or first.recipe is not None
     flow.give(call, flow.library("identity") if has_options else first)
 
 
-@_function("functools.wraps")
+@FUNCTIONS.model("functools.wraps")
 def _wraps(flow: Calls, call: Invocation) -> None:
     flow.give(call, flow.library("identity"))
 
 
-@_function("typing.cast")
+@FUNCTIONS.model("typing.cast")
 def _cast(flow: Calls, call: Invocation) -> None:
     flow.give(call, flow.argument(call, 1))
 
 
-@_function("property functools.cached_property")
+@FUNCTIONS.model("property functools.cached_property")
 def _property(flow: Calls, call: Invocation) -> None:
     flow.add(call.result, Descriptor("property", flow.either(*flow.every_argument(call))))
 
 
-@_function("staticmethod")
+@FUNCTIONS.model("staticmethod")
 def _staticmethod(flow: Calls, call: Invocation) -> None:
     flow.add(call.result, Descriptor("staticmethod", flow.first(call)))
 
 
-@_function("classmethod")
+@FUNCTIONS.model("classmethod")
 def _classmethod(flow: Calls, call: Invocation) -> None:
     flow.add(call.result, Descriptor("classmethod", flow.first(call)))
 
 
-@_function("functools.partial")
+@FUNCTIONS.model("functools.partial")
 def _partial(flow: Calls, call: Invocation) -> None:
     flow.add(call.result, Partial(flow.first(call), _after_first(flow, call)))
 
@@ -116,49 +109,49 @@ def call_through(flow: Calls, call: Invocation, method: Method) -> None:
         flow.pass_on(function, call, Arguments([], flow.argument(call, 1)))
 
 
-@_function("getattr Reflect.get")
+@FUNCTIONS.model("getattr Reflect.get")
 def _getattr(flow: Calls, call: Invocation) -> None:
     found = flow.member(flow.first(call), flow.literal_argument(call, 1), call.where)
     flow.give(call, found, flow.argument(call, 2))
 
 
-@_function("setattr object.__setattr__")
+@FUNCTIONS.model("setattr object.__setattr__")
 def _setattr(flow: Calls, call: Invocation) -> None:
     flow.store(flow.first(call), flow.literal_argument(call, 1), flow.argument(call, 2), call.where)
 
 
-@_function("locals globals vars")
+@FUNCTIONS.model("locals globals vars")
 def _namespace(flow: Calls, call: Invocation) -> None:
     if not call.given.positional:
         flow.lose(CONTEXT, call.where)
     flow.call_unknown(call)
 
 
-@_function("list tuple set frozenset sorted reversed iter Set")
+@FUNCTIONS.model("list tuple set frozenset sorted reversed iter Set")
 def _copy(flow: Calls, call: Invocation) -> None:
     items = flow.elements(flow.first(call))
     flow.apply(call, flow.argument(call, None, "key"), items)
     flow.give_list(call, items)
 
 
-@_function("Array.from")
+@FUNCTIONS.model("Array.from")
 def _array_from(flow: Calls, call: Invocation) -> None:
     items, function = flow.elements(flow.first(call)), flow.argument(call, 1)
     is_mapped = function is not flow.nothing
     flow.give_list(call, flow.apply(call, function, items, flow.unknown) if is_mapped else items)
 
 
-@_function("next random.choice")
+@FUNCTIONS.model("next random.choice")
 def _pick(flow: Calls, call: Invocation) -> None:
     flow.give(call, flow.elements(flow.first(call)), flow.argument(call, 1))
 
 
-@_function("enumerate")
+@FUNCTIONS.model("enumerate")
 def _enumerate(flow: Calls, call: Invocation) -> None:
     flow.give_rows(call, flow.unknown, flow.elements(flow.first(call)))
 
 
-@_function("zip")
+@FUNCTIONS.model("zip")
 def _zip(flow: Calls, call: Invocation) -> None:
     if call.given.spread:
         flow.call_unknown(call)
@@ -166,20 +159,20 @@ def _zip(flow: Calls, call: Invocation) -> None:
         flow.give_rows(call, *map(flow.elements, call.given.positional))
 
 
-@_function("map")
+@FUNCTIONS.model("map")
 def _map(flow: Calls, call: Invocation) -> None:
     columns = map(flow.elements, flow.arguments_from(call, 1))
     flow.give_list(call, flow.apply(call, flow.first(call), *columns))
 
 
-@_function("filter")
+@FUNCTIONS.model("filter")
 def _filter(flow: Calls, call: Invocation) -> None:
     items = flow.elements(flow.argument(call, 1))
     flow.apply(call, flow.first(call), items)
     flow.give_list(call, items)
 
 
-@_function("dict Map")
+@FUNCTIONS.model("dict Map")
 def _dict(flow: Calls, call: Invocation) -> None:
     made = flow.made_by(call, "dict")
     for keyword, cell in call.given.keywords.items():
@@ -195,7 +188,7 @@ def _dict(flow: Calls, call: Invocation) -> None:
     flow.watch(flow.first(call), copy)
 
 
-@_function("Object.assign")
+@FUNCTIONS.model("Object.assign")
 def _object_assign(flow: Calls, call: Invocation) -> None:
     sources = flow.either(*flow.arguments_from(call, 1))
 
@@ -211,16 +204,16 @@ def _object_assign(flow: Calls, call: Invocation) -> None:
     flow.give(call, flow.first(call))
 
 
-@_function("Object.keys")
+@FUNCTIONS.model("Object.keys")
 def _object_keys(flow: Calls, call: Invocation) -> None:
     flow.give_list(call, flow.keys_in(flow.first(call)))
 
 
-@_function("Object.values")
+@FUNCTIONS.model("Object.values")
 def _object_values(flow: Calls, call: Invocation) -> None:
     flow.give_list(call, flow.values_in(flow.first(call)))
 
 
-@_function("Object.entries")
+@FUNCTIONS.model("Object.entries")
 def _object_entries(flow: Calls, call: Invocation) -> None:
     flow.give_rows(call, flow.keys_in(flow.first(call)), flow.values_in(flow.first(call)))

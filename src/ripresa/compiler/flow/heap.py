@@ -35,8 +35,8 @@ def is_inert(base: Value) -> bool:
 class Heap(Solver):
     """A key of None is one that is computed, and so may be any."""
 
-    def __init__(self, budget: int) -> None:
-        super().__init__(budget)
+    def __init__(self, capacity: int, budget: int) -> None:
+        super().__init__(capacity, budget)
         self._operations = {name: Op(name) for name in OPERATIONS}
         self._libraries: dict[str, Cell] = {}
         self._reads: dict[tuple[object, ...], Cell] = {}

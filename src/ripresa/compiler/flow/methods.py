@@ -1,61 +1,50 @@
 """Models of the methods of lists and dicts. Any other method lets its container escape."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
-from ripresa.compiler.flow.calls import Calls
+from ripresa.compiler.flow.calls import Calls, Models
 from ripresa.compiler.flow.cells import UNKNOWN, Cell, Value
 from ripresa.compiler.flow.values import Invocation, Object
 
-Model: TypeAlias = Callable[[Calls, Invocation, Object], None]
-
-METHODS: dict[str, Model] = {}
+METHODS: Models[Callable[[Calls, Invocation, Object], None]] = Models()
 
 
-def _method(names: str) -> Callable[[Model], Model]:
-    def register(model: Model) -> Model:
-        METHODS.update(dict.fromkeys(names.split(), model))
-        return model
-
-    return register
-
-
-@_method("join includes index indexOf lastIndexOf count has")
+@METHODS.model("join includes index indexOf lastIndexOf count has")
 def _read_container(flow: Calls, call: Invocation, owner: Object) -> None:
     flow.add(call.result, UNKNOWN)
 
 
-@_method("get")
+@METHODS.model("get")
 def _get(flow: Calls, call: Invocation, owner: Object) -> None:
     flow.give(call, flow.lookup(owner, flow.literal_argument(call, 0)), flow.argument(call, 1))
 
 
-@_method("at")
+@METHODS.model("at")
 def _at(flow: Calls, call: Invocation, owner: Object) -> None:
     flow.give(call, flow.lookup(owner, None))
 
 
-@_method("keys")
+@METHODS.model("keys")
 def _keys(flow: Calls, call: Invocation, owner: Object) -> None:
     flow.give_list(call, flow.keys_in(flow.holding(owner)))
 
 
-@_method("values slice toReversed")
+@METHODS.model("values slice toReversed")
 def _values(flow: Calls, call: Invocation, owner: Object) -> None:
     flow.give_list(call, flow.lookup(owner, None))
 
 
-@_method("items entries")
+@METHODS.model("items entries")
 def _items(flow: Calls, call: Invocation, owner: Object) -> None:
     flow.give_rows(call, flow.keys_in(flow.holding(owner)), flow.lookup(owner, None))
 
 
-@_method("copy")
+@METHODS.model("copy")
 def _copy_container(flow: Calls, call: Invocation, owner: Object) -> None:
     flow.add(flow.parents(flow.made_by(call, owner.kind)), owner)
 
 
-@_method("concat")
+@METHODS.model("concat")
 def _concat(flow: Calls, call: Invocation, owner: Object) -> None:
     flow.give_list(call, flow.lookup(owner, None))
     for cell in flow.arguments_from(call, 0):
@@ -80,35 +69,35 @@ def _visit(flow: Calls, call: Invocation, owner: Object) -> Cell:
     return flow.apply(call, flow.first(call), items, flow.unknown, flow.holding(owner))
 
 
-@_method("forEach some every findIndex findLastIndex")
+@METHODS.model("forEach some every findIndex findLastIndex")
 def _for_each(flow: Calls, call: Invocation, owner: Object) -> None:
     _visit(flow, call, owner)
     flow.add(call.result, UNKNOWN)
 
 
-@_method("map")
+@METHODS.model("map")
 def _map_items(flow: Calls, call: Invocation, owner: Object) -> None:
     flow.give_list(call, _visit(flow, call, owner))
 
 
-@_method("flatMap")
+@METHODS.model("flatMap")
 def _flat_map(flow: Calls, call: Invocation, owner: Object) -> None:
     _flatten(flow, call, _visit(flow, call, owner))
 
 
-@_method("filter")
+@METHODS.model("filter")
 def _filter_items(flow: Calls, call: Invocation, owner: Object) -> None:
     _visit(flow, call, owner)
     _values(flow, call, owner)
 
 
-@_method("find findLast")
+@METHODS.model("find findLast")
 def _find(flow: Calls, call: Invocation, owner: Object) -> None:
     _visit(flow, call, owner)
     _at(flow, call, owner)
 
 
-@_method("reduce reduceRight")
+@METHODS.model("reduce reduceRight")
 def _reduce(flow: Calls, call: Invocation, owner: Object) -> None:
     items, start = flow.lookup(owner, None), flow.argument(call, 1)
     total = flow.either(start if call.given.positional[1:] else items)
@@ -117,7 +106,7 @@ def _reduce(flow: Calls, call: Invocation, owner: Object) -> None:
     flow.give(call, total)
 
 
-@_method("sort toSorted reverse")
+@METHODS.model("sort toSorted reverse")
 def _sort(flow: Calls, call: Invocation, owner: Object) -> None:
     items = flow.lookup(owner, None)
     flow.apply(call, flow.first(call), items, items)
@@ -126,19 +115,19 @@ def _sort(flow: Calls, call: Invocation, owner: Object) -> None:
     flow.add(call.result, owner)
 
 
-@_method("append push add")
+@METHODS.model("append push add")
 def _append(flow: Calls, call: Invocation, owner: Object) -> None:
     for cell in flow.arguments_from(call, 0):
         flow.change(owner, None, cell)
     flow.add(call.result, UNKNOWN)
 
 
-@_method("extend")
+@METHODS.model("extend")
 def _extend(flow: Calls, call: Invocation, owner: Object) -> None:
     flow.change(owner, None, flow.elements(flow.first(call)))
 
 
-@_method("pop shift unshift insert remove setdefault set")
+@METHODS.model("pop shift unshift insert remove setdefault set")
 def _rearrange(flow: Calls, call: Invocation, owner: Object) -> None:
     """It may add any argument, move any item, and give one."""
     items = flow.lookup(owner, None)

@@ -84,4 +84,5 @@ class Invocation(Value):
     result: Cell
     callee: Cell | None = None  # set if the call node itself makes this call, not a library for it
     depth: int = 0  # how many partials and library functions it has come through
+    through: set[Value] = set()  # the callables that have passed it on
     made: dict[Kind, Object] = {}
