@@ -24,14 +24,16 @@ def drive(invocation: Invocation, begin: Callable[["Runtime"], Awaitable["Run"]]
     with _Driver(invocation, runtime) as driver:
         info = asyncio.run(driver.drive(begin))
 
+    interrupted = driver.signal and runs.is_resumable(info)
     if invocation.json:
         invocation.out.write_json(info)
+    elif interrupted:
+        invocation.err.write(runs.interruption(info, invocation.command_line))
     else:
         invocation.err.write(runs.outcome(info, invocation.command_line))
         if info.status == "completed":
             invocation.out.write_json(info.result)
-    code = exits.of_status(info.status)
-    return exits.of_signal(driver.signal) if driver.signal and code == exits.WAITING else code
+    return exits.of_signal(driver.signal) if interrupted else exits.of_status(info.status)
 
 
 def needs_outside_input(info: "RunInfo", app: "App") -> bool:
@@ -79,7 +81,7 @@ class _Driver:
         try:
             while True:
                 info = await progress.look_at(run)
-                if info.tier != "none":
+                if runs.is_resumable(info):
                     self._advice = f"go on with: {self._invocation.command_line('resume', run.id)}"
                 if exits.of_status(info.status) != exits.WAITING or self.signal:
                     return info

@@ -45,7 +45,7 @@ def _parser(invocation: Invocation) -> typer.Typer:
         """Durable execution for plain Python and JavaScript programs, in a sandbox."""
         invocation.take_options(store, app, json, verbose)
 
-    # Help without Rich takes a third of the time.
+    # Plain help, since importing Rich for it would be slow.
     parser = typer.Typer(
         callback=shared,
         add_completion=False,

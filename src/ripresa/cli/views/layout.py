@@ -34,7 +34,7 @@ def paragraph(lead: Span, text: str, style: str = "") -> list[Line]:
 
 
 def columns(rows: Sequence[Sequence[Span]], indent: str = "") -> list[Line]:
-    """Align cells. A Rich table would take minutes over the steps of a long run."""
+    """Align cells. Unlike a Rich table, this is quick over all the steps of a long run."""
     sizes = [[width(text_of(cell)) for cell in row] for row in rows]
     widest = [max(column) for column in zip(*sizes, strict=True)]
     lines: list[Line] = []

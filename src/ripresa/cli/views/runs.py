@@ -65,10 +65,19 @@ def outcome(info: "RunInfo", command_line: CommandLine) -> Iterator[Line]:
         yield [("  waiting for ", "dim"), text]
     if len(waits) > _WAITS:
         yield [("  and more", "dim")]
-    if info.status in ("pending", "waiting") and info.tier != "none":
+    if is_resumable(info):
         lacking = any(wait.kind == "worker" and wait.name for wait in info.waiting_for)
         flags = {"app": "APP"} if lacking else {}
-        yield _advice("go on with", command_line("resume", info.id, **flags))
+        yield _advice("if no process drives it", command_line("resume", info.id, **flags))
+
+
+def interruption(info: "RunInfo", command_line: CommandLine) -> Iterator[Line]:
+    yield [mark("waiting", "stopped"), (" · nothing is lost", "dim")]
+    yield _advice("go on with", command_line("resume", info.id))
+
+
+def is_resumable(info: "RunInfo") -> bool:
+    return info.status in ("pending", "running", "waiting") and info.tier != "none"
 
 
 def cancellation(info: "RunInfo", command_line: CommandLine) -> Iterator[Line]:
@@ -78,7 +87,7 @@ def cancellation(info: "RunInfo", command_line: CommandLine) -> Iterator[Line]:
         yield [f"run {info.id} had already {info.status}; nothing changed"]
     else:
         yield [mark("completed"), f" run {info.id} will clean up and end"]
-        if info.status != "halted":
+        if is_resumable(info):
             yield _advice("if no process drives it", command_line("resume", info.id))
         yield _advice("to skip the clean-up", command_line("cancel", info.id, "--force"))
 

@@ -1,0 +1,88 @@
+"""The real command line, in a project folder of its own."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from textwrap import dedent
+
+APP = """
+import os, time
+from pathlib import Path
+from ripresa import App
+
+app = App()
+
+@app.capability
+def double(n: int) -> int:
+    print("noise from print")
+    os.system("echo noise from a child")
+    return 2 * n
+
+@app.capability
+def explode(text: str = "boom"):
+    raise ValueError(text)
+
+@app.capability
+def flaky():
+    if not Path("failed").exists():
+        Path("failed").touch()
+        raise OSError("not yet")
+    return "at last"
+
+@app.capability
+def hold():
+    with open("entered", "a") as file:
+        file.write("x")
+    while not Path("released").exists():
+        time.sleep(0.01)
+    return "held"
+"""
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder = folder
+        self.processes = []
+        self.write("app.py", APP)
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text if isinstance(text, bytes) else dedent(text).encode())
+        return name
+
+    def program(self, *body):
+        return self.write("flow.py", "def run(ctx):\n" + "".join(f"    {s}\n" for s in body))
+
+    def spawn(self, *arguments, cwd=".", env=None, **streams):
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("RIPRESA_")}
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "ripresa", *arguments],
+            cwd=self.folder / cwd,
+            env=inherited | (env or {}),
+            encoding="utf-8",
+            **dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE) | streams,
+        )
+        self.processes.append(process)
+        return process
+
+    def __call__(self, *arguments, input="", **options):
+        return Outcome(self.spawn(*arguments, **options), input)
+
+    def wait_for(self, name):
+        deadline = time.monotonic() + 60
+        while not (self.folder / name).exists():
+            assert time.monotonic() < deadline, f"{name} never appeared"
+            time.sleep(0.01)
+
+
+class Outcome:
+    def __init__(self, process, input=""):
+        self.out, self.err = process.communicate(input, timeout=60)
+        self.code = process.returncode
+
+    @property
+    def json(self):
+        return json.loads(self.out)
