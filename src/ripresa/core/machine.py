@@ -58,7 +58,7 @@ class Host(Protocol):
     def redact(self, text: str) -> str: ...
 
     def is_running(self, idempotency_key: str) -> bool:
-        """Whether an attempt at this effect, even a timed-out one, is still executing here."""
+        """Whether an attempt, even a timed-out one, still executes here. Its end brings a turn."""
 
     def will_report(self, ticket: Ticket) -> bool:
         """Whether this attempt's `Finished` is still to come."""

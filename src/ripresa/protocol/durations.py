@@ -16,13 +16,13 @@ LONGEST_SECONDS = 1000 * 365 * 86_400
 
 
 def seconds(duration: Duration) -> float:
-    if isinstance(duration, str):
-        if not _DURATION.fullmatch(duration):
-            raise Refused(
-                f'{duration!r:.60} is not a duration; give seconds, or text such as "90s" or "3d"'
-                f" (units: {', '.join(_UNIT_SECONDS)})"
-            )
+    if isinstance(duration, str) and _DURATION.fullmatch(duration):
         duration = sum(float(n) * _UNIT_SECONDS[unit] for n, unit in _PART.findall(duration))
+    if not isinstance(duration, int | float):
+        raise Refused(
+            f'{duration!r:.60} is not a duration; give seconds, or text such as "90s" or "3d"'
+            f" (units: {', '.join(_UNIT_SECONDS)})"
+        )
     if not 0 <= duration <= LONGEST_SECONDS:
         raise Refused(f"a duration must be between 0 and 1,000 years, and this is {duration} s")
     return float(duration)

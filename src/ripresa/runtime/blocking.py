@@ -77,6 +77,9 @@ class BlockingRuntime(_Facade):
         self._thread.start()
         try:
             self._wait(runtime.__aenter__)
+        except RipresaError:  # nothing was opened, and what is open already is not ours to close
+            self._end_loop()
+            raise
         except BaseException:
             self.close()
             raise
@@ -86,8 +89,11 @@ class BlockingRuntime(_Facade):
             try:
                 self._wait(self._target.__aexit__)
             finally:
-                self._loop.call_soon_threadsafe(self._closed.set)
-                self._thread.join()
+                self._end_loop()
+
+    def _end_loop(self) -> None:
+        self._loop.call_soon_threadsafe(self._closed.set)
+        self._thread.join()
 
     def _serve(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:

@@ -29,6 +29,10 @@ class Programs:
         self._by_hash: dict[str, Artifact] = {}
         self._compiling = asyncio.Lock()
 
+    def leave_loop(self) -> None:
+        """A lock belongs to the first loop that waits on it, and the next may be another."""
+        self._compiling = asyncio.Lock()
+
     async def runnable(self, program: Program, profile: Profile) -> Artifact:
         if profile not in ("durable", "transient"):
             raise Refused(f'{profile!r} is not a profile: use "durable" or "transient"')

@@ -16,7 +16,7 @@ from ripresa.protocol import values
 from ripresa.protocol.artifact import Artifact, Diagnostic, Profile
 from ripresa.protocol.durations import Duration, seconds
 from ripresa.protocol.errors import Refused, RipresaError
-from ripresa.protocol.instances import Status, WaitKind, name_of
+from ripresa.protocol.instances import FINISHED, Status, WaitKind, name_of
 from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
 from ripresa.protocol.messages import Start, Visit
 from ripresa.runtime.programs import Program, Programs
@@ -89,6 +89,7 @@ class Runtime:
             await self._closing.aclose()
         finally:
             self._opened = None
+            self._programs.leave_loop()
 
     def __enter__(self) -> "BlockingRuntime":
         from ripresa.runtime.blocking import BlockingRuntime
@@ -118,10 +119,9 @@ class Runtime:
         """Start a run, or attach to the one with this id and input, and wait for its result."""
         worker = self._worker
         run, start = await self._prepare(program, params, id, profile, eager=True)
-        worker.drive(run._key)
         sighting = worker.clients.watch(run._key, has_stopped)
         try:
-            await ask(worker, run._key, start, new=id is None)
+            await self._submit(run, start, new=id is None, drive=True)
             return await run._result(await sighting)
         finally:
             worker.clients.unwatch(run._key, sighting)
@@ -136,9 +136,8 @@ class Runtime:
     ) -> Run:
         """Like `run`, but give a handle as soon as the run is in the store."""
         run, start = await self._prepare(program, params, id, profile, eager=False)
-        if profile == "transient":  # no other process could take it up
-            self._worker.drive(run._key)
-        await ask(self._worker, run._key, start, new=id is None)
+        # No other process could take a transient run up.
+        await self._submit(run, start, new=id is None, drive=profile == "transient")
         return run
 
     async def get(self, id: str) -> Run:
@@ -149,8 +148,9 @@ class Runtime:
 
     async def resume(self, id: str) -> Run:
         """Like `get`, and drive the run here unless a live process is driving it."""
-        run = await self.get(id)
-        self._worker.drive(run._key)
+        run = Run(self._worker, id)
+        if (await run._head()).status not in FINISHED:
+            self._worker.take_up(run._key)
         return run
 
     async def list(
@@ -217,6 +217,15 @@ class Runtime:
         await worker.artifacts.keep(artifact)
         workflow = PurePath(artifact.source.entry).stem
         return run, Start(artifact.hash, workflow, text, profile, entropy[:32], eager)
+
+    async def _submit(self, run: Run, start: Start, *, new: bool, drive: bool) -> None:
+        worker = self._worker
+        if drive and new:
+            worker.drive(run._key)
+        await ask(worker, run._key, start, new=new)
+        # Only now, since a refusal must not set the run that has this id going.
+        if drive and not worker.drives(run._key):
+            worker.take_up(run._key)
 
     async def _fail_abandoned_transients(self) -> None:
         worker = self._worker

@@ -169,6 +169,7 @@ class Actor:
         for message in mail:
             if type(message) is Finished:
                 reporting.discard(message.ticket)
+                worker.executor.recorded(message.ticket)
         for ticket in turn.cancels:
             reporting.discard(ticket)
             worker.executor.cancel(ticket)

@@ -20,23 +20,26 @@ class Clients:
         self._loop = asyncio.get_running_loop()
         self._tokens = count()
         self._asking: dict[str, asyncio.Future[Reply]] = {}
+        self._asked: dict[str, str] = {}  # by token: the instance that is to answer
         self._watching: dict[str, dict[asyncio.Future[Sighting], Condition]] = {}
 
     @property
-    def asking(self) -> bool:
-        return bool(self._asking)
+    def asked(self) -> Collection[str]:
+        return self._asked.values()
 
     @property
     def watched(self) -> Collection[str]:
         return self._watching.keys()
 
-    def expect(self) -> tuple[Address, asyncio.Future[Reply]]:
+    def expect(self, key: str) -> tuple[Address, asyncio.Future[Reply]]:
         token = str(next(self._tokens))
         answer = self._asking[token] = self._loop.create_future()
+        self._asked[token] = key
         return Address(self.key, token), answer
 
     def forget(self, address: Address) -> None:
         self._asking.pop(address.token, None)
+        del self._asked[address.token]
 
     def answer(self, reply: Reply) -> None:
         answer = self._asking.pop(reply.token, None)

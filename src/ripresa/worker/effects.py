@@ -41,7 +41,9 @@ class Executor:
         limits: Limits,
         max_tasks: int,
         max_threads: int,
+        is_shutting_down: Callable[[], bool],
     ) -> None:
+        self.is_shutting_down = is_shutting_down
         self.capabilities = capabilities
         self.redact = redact
         self.limits = limits
@@ -52,6 +54,8 @@ class Executor:
         self.executing: dict[str, _Attempt] = {}  # by idempotency key
         self._slots = {True: Slots(max_tasks), False: Slots(max_threads)}
         self._quarantine = Quarantine()
+        # Ended, but a crash would still lose the result, so no suspect may start yet.
+        self._unrecorded: dict[Ticket, Effect] = {}
 
     def admit(self, owner: Owner, effect: Effect) -> bool:
         if self._quarantine.allows(owner, effect.alone) and self._slots_for(effect).take(owner):
@@ -75,8 +79,28 @@ class Executor:
         self.executing[effect.ticket.idempotency_key] = attempt
         attempt.start(self.capabilities[effect.name])
 
+    def follow(self, owner: Owner, idempotency_key: str) -> bool:
+        """Whether an attempt is executing. If so it pokes `owner`, who may not have started it."""
+        if attempt := self.executing.get(idempotency_key):
+            attempt.owner = owner
+        return attempt is not None
+
+    def ended(self, effect: Effect, *, reported: bool) -> None:
+        del self.executing[effect.ticket.idempotency_key]
+        if reported:
+            self._slots_for(effect).release()
+            self._unrecorded[effect.ticket] = effect
+        else:
+            self.release(effect)
+
+    def recorded(self, ticket: Ticket) -> None:
+        """The attempt's result is committed, or no longer matters."""
+        if effect := self._unrecorded.pop(ticket, None):
+            self._quarantine.leave(effect.alone)
+
     def cancel(self, ticket: Ticket) -> None:
         """Ask an attempt to stop. Nothing more is heard of it."""
+        self.recorded(ticket)
         if attempt := self.executing.get(ticket.idempotency_key):
             attempt.give_up(None)
 
@@ -89,11 +113,11 @@ class Executor:
 
 
 class _Attempt:
-    __slots__ = ("_context", "_executor", "_owner", "_task", "_timer", "effect", "wanted")
+    __slots__ = ("_context", "_executor", "_task", "_timer", "effect", "owner", "wanted")
 
     def __init__(self, executor: Executor, owner: Owner, effect: Effect) -> None:
         self._executor = executor
-        self._owner = owner
+        self.owner = owner
         self.effect = effect
         self.wanted = True
         self._context: StepContext | None = None
@@ -109,7 +133,7 @@ class _Attempt:
             return
         if name := capability.signature.context_parameter:
             arguments[name] = self._context = StepContext(
-                name_of(self._owner.key), ticket.idempotency_key, ticket.attempt, self._progress
+                name_of(self.owner.key), ticket.idempotency_key, ticket.attempt, self._progress
             )
         if effect.timeout is not None:
             self._timer = executor.loop.call_later(effect.timeout, self._time_out)
@@ -126,11 +150,14 @@ class _Attempt:
         self.wanted = False
         if self._context is not None:
             self._context.cancellation.set()
+        self._cancel_task()
+        if report is not None:
+            self.owner.deliver(report)
+
+    def _cancel_task(self) -> None:
         if self._task is not None:
             # Not at once: a task that is cancelled before its first step never runs its body.
             self._executor.loop.call_soon(self._task.cancel)
-        if report is not None:
-            self._owner.deliver(report)
 
     def _call_if_wanted(self, call: Callable[[], Any]) -> Any:
         return call() if self.wanted else None
@@ -143,12 +170,14 @@ class _Attempt:
         try:
             value = await call()
         except asyncio.CancelledError as error:
-            # Cancelled from outside, as when the loop shuts down, is not the step's own failure.
-            if self._task is not None and self._task.cancelling():
+            # A loop that shuts down cancels every task, which is not the step's own failure.
+            if self._executor.is_shutting_down():
                 self._end(Finished(self.effect.ticket, interrupted=True))
             else:
                 self._returned(None, error)
-        except (Exception, SystemExit) as error:
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:
             self._returned(None, error)
         else:
             self._returned(value, None)
@@ -159,6 +188,8 @@ class _Attempt:
             self._end(self._raised(error))
         elif self._task is None and isawaitable(value):  # an async function in a plain wrapper
             self._await(lambda: value)
+            if not self.wanted:
+                self._cancel_task()
         else:
             try:
                 name = f"the result of {self.effect.name}: result"
@@ -171,7 +202,7 @@ class _Attempt:
         failure = self._failure(error)
         if self.wanted and log.isEnabledFor(logging.INFO):
             trace = self._executor.redact("".join(traceback.format_exception(error)))
-            log.info("%s failed for %s:\n%s", self.effect.name, self._owner.key, trace)
+            log.info("%s failed for %s:\n%s", self.effect.name, self.owner.key, trace)
         lineage = (failure.type, *(kind.__name__ for kind in type(error).__mro__))
         return Finished(self.effect.ticket, error=failure, error_types=lineage)
 
@@ -202,17 +233,16 @@ class _Attempt:
         text = values.map_text(values.encode(value, "progress", executor.limits), executor.redact)
         chunk = Progress(self.effect.ticket, text)
         if self.wanted and asyncio._get_running_loop() is executor.loop:
-            self._owner.deliver(chunk)
+            self.owner.deliver(chunk)
         elif self.wanted:
-            executor.loop.call_soon_threadsafe(self._owner.deliver, chunk)
+            executor.threads.hand_back(partial(self.owner.deliver, chunk))
 
     def _end(self, finished: Finished) -> None:
         if self._timer is not None:
             self._timer.cancel()
-        self._executor.executing.pop(self.effect.ticket.idempotency_key, None)
-        if self.wanted:
-            self.wanted = False
-            self._owner.deliver(finished)
+        reported, self.wanted = self.wanted, False
+        if reported:
+            self.owner.deliver(finished)
         else:
-            self._owner.poke()  # a retry may have been waiting for this attempt to end
-        self._executor.release(self.effect)
+            self.owner.poke()  # a retry may have been waiting for this attempt to end
+        self._executor.ended(self.effect, reported=reported)

@@ -42,7 +42,7 @@ class ActorHost:
         return self._worker.executor.redact(text)
 
     def is_running(self, idempotency_key: str) -> bool:
-        return idempotency_key in self._worker.executor.executing
+        return self._worker.executor.follow(self._owner, idempotency_key)
 
     def will_report(self, ticket: Ticket) -> bool:
         return ticket in self.reporting

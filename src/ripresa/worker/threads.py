@@ -10,6 +10,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeAlias
 
 _IDLE_SECONDS = 30.0
@@ -22,7 +23,7 @@ class Threads:
         self._loop = loop
         self._lock = threading.Lock()
         self._jobs: deque[tuple[Callable[[], Any], Done]] = deque()
-        self._results: list[tuple[Done, Any, BaseException | None]] = []
+        self._results: list[Callable[[], None]] = []
         self._idle: list[threading.Lock] = []
         self._one_is_coming = False
         self._closed = False
@@ -31,6 +32,15 @@ class Threads:
         """Run `job` in a thread, then `done(value, error)` on the loop."""
         self._jobs.append((job, done))
         self._call_one()
+
+    def hand_back(self, call: Callable[[], None]) -> None:
+        """From any thread, have the loop make a call, in order with the results of jobs."""
+        with self._lock:
+            self._results.append(call)
+            first = len(self._results) == 1
+        if first:
+            with suppress(RuntimeError):  # the loop has closed, and nobody is waiting
+                self._loop.call_soon_threadsafe(self._deliver)
 
     def close(self) -> None:
         with self._lock:
@@ -83,16 +93,11 @@ class Threads:
             value = job()
         except BaseException as raised:
             error = raised
-        with self._lock:
-            self._results.append((done, value, error))
-            first = len(self._results) == 1
-        if first:
-            with suppress(RuntimeError):  # the loop has closed, and nobody is waiting
-                self._loop.call_soon_threadsafe(self._deliver)
+        self.hand_back(partial(done, value, error))
         return True
 
     def _deliver(self) -> None:
         with self._lock:
             results, self._results = self._results, []
-        for done, value, error in results:
-            done(value, error)
+        for call in results:
+            call()

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from ripresa.guests.pool import GuestPool
 from ripresa.protocol.errors import NotFound, RipresaError, StoreError
-from ripresa.protocol.instances import key_of, kind_of, name_of
+from ripresa.protocol.instances import FINISHED, key_of, kind_of, name_of
 from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
 from ripresa.protocol.messages import Reply, StoredMessage, decode_message
 from ripresa.store.contract import ABSENT, LEASE_SECONDS, Commit, Store
@@ -66,6 +66,7 @@ class Worker:
             self.limits,
             settings.max_tasks,
             settings.max_threads,
+            self._is_shutting_down,
         )
         self.stopping = False
         self._settings = settings
@@ -115,11 +116,16 @@ class Worker:
         if not self._settings.serve:
             self._driven.add(key)
 
+    def take_up(self, key: str) -> None:
+        """Drive an instance that exists, from now rather than from when polling finds it due."""
+        self.drive(key)
+        self.mailed(key)
+
     async def ask(self, key: str, letter: StoredMessage, *, new: bool = False) -> Reply:
         """Have the instance take a letter, here or in its owner's process, and give its answer."""
         if self.stopping:
             raise RipresaError("the runtime is closed")
-        address, answer = self.clients.expect()
+        address, answer = self.clients.expect(key)
         try:
             self._actor(key, new).deliver(replace(letter, reply_to=address))
             return await answer
@@ -154,6 +160,9 @@ class Worker:
             actor = self._actors[key] = Actor(self, key, new=new)
         return actor
 
+    def _is_shutting_down(self) -> bool:
+        return self._poller is not None and self._poller.cancelling() > 0
+
     def _is_quiet(self) -> bool:
         wanted = any(attempt.wanted for attempt in self.executor.executing.values())
         return not wanted and all(actor.task is None for actor in self._actors.values())
@@ -172,6 +181,7 @@ class Worker:
                 if not renew_at - LEASE_SECONDS < self.clock() < renew_at:
                     await self.store.renew(self.id, self.clock())
                     renew_at = self.clock() + LEASE_SECONDS / 6
+                    await self._forget_finished()
                 claimed_all = await self._claim()
                 await self._collect_replies()
                 if self.loop.time() >= watch_at:
@@ -187,7 +197,8 @@ class Worker:
 
     async def _claim(self) -> bool:
         """Whether all that needs a turn is now taken up."""
-        among = None if self._settings.serve else self._driven
+        # An owner may die with a letter of ours unread, and then nobody else need come for it.
+        among = None if self._settings.serve else {*self._driven, *self.clients.asked}
         keys = [key for key, actor in self._actors.items() if actor.held] if self._full() else among
         if self.stopping or (keys is not None and not keys):
             return True
@@ -196,12 +207,17 @@ class Worker:
             self._actor(key).check_inbox()
         return len(self._actors) - before < _CLAIM_BATCH
 
+    async def _forget_finished(self) -> None:
+        for found in await self.store.get(self._driven, self.clock()):
+            if found.head.status in FINISHED:
+                self._driven.discard(found.key)
+
     def _full(self) -> bool:
         return len(self._actors) >= self._settings.max_instances
 
     async def _collect_replies(self) -> None:
         key = self.clients.key
-        if self.clients.asking and (rows := (await self.store.inbox(key)).rows):
+        if self.clients.asked and (rows := (await self.store.inbox(key)).rows):
             for _, data in rows:
                 if isinstance(reply := decode_message(data, key), Reply):
                     self.clients.answer(reply)

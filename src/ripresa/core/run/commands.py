@@ -65,7 +65,7 @@ def _bounded(ledger: Ledger, error: Failure) -> Failure:
         error.kind,
         error.type[:_NAME_CHARS],
         host.redact(error.message)[:_MESSAGE_CHARS],
-        data,
+        values.map_text(data, host.redact),
         error.place[-_NAME_CHARS:],
         tuple(frame[-_NAME_CHARS:] for frame in error.trace[-_FRAMES:]),
         error.step[:_MESSAGE_CHARS],

@@ -27,12 +27,17 @@ _ROUNDS = 64
 # How soon a run that needs a capability that its driver lacks is offered to the others.
 _REOFFER_SECONDS = 10.0
 
+_INTERRUPTED = Failure(
+    "Error", "Interrupted", "the process stopped, and a transient run does not resume"
+)
+
 
 class Run:
     def __init__(self, key: str, log: Sequence[Entry]) -> None:
         self._id = name_of(key)
         self._state = RunState.fold(self._id, log)
         self._replay = None if self._state is None else Replay(self._state, log)
+        self._misfit: Failure | None = None  # why the replay failed; the guest is then of no use
         self._just_loaded = self._state is not None
         self.head: Head | None = None
         self.wake_at: float | None = None
@@ -58,6 +63,9 @@ class Run:
             self._bound_transient(ledger)
         if drives and not ledger.stopped:
             await self._drive(ledger)
+        idle = not (ledger.stopped or state.running or state.events)
+        if state.transient and turn.host.stopping and idle:
+            ledger.end("failed", error=_INTERRUPTED)
         if state.ended is None and len(state.events) != state.backlog:
             ledger.record(Backlog(len(state.events)))
         self._conclude(ledger)
@@ -116,8 +124,8 @@ class Run:
 
     def _bound_transient(self, ledger: Ledger) -> None:
         state, host = ledger.state, ledger.turn.host
-        if host.adopted or (host.stopping and not state.running and not state.events):
-            ledger.fail("Interrupted", "the process stopped, and a transient run does not resume")
+        if host.adopted:
+            ledger.end("failed", error=_INTERRUPTED)
         elif ledger.turn.now >= state.created_at + host.limits.transient_seconds:
             ledger.exceed("transient_seconds", "the run took too long")
 
@@ -133,9 +141,12 @@ class Run:
             replay, self._replay = self._replay, None
             fresh = await replay.run(guest)
             if isinstance(fresh, Failure):
-                ledger.halt(fresh)
-                return
-            commands.obey(ledger, artifact.manifest, fresh)
+                self._misfit = fresh
+            else:
+                commands.obey(ledger, artifact.manifest, fresh)
+        if self._misfit is not None:
+            ledger.halt(self._misfit)
+            return
 
         while step := state.pop_due(turn.now):
             steps.fire(ledger, step)

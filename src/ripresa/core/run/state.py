@@ -116,7 +116,7 @@ class RunState:
                 step.due = None
             case Settled():
                 key = self._drop(record.step).request.key
-                self.journal_bytes += len(record.value)
+                self.journal_bytes += len(record.value) + _size(record.error)
                 self.events.append(Completion(key, at, record.value, record.error))
             case Backlog():
                 self.backlog = record.events
@@ -129,7 +129,7 @@ class RunState:
             case Retrying():
                 step = self.running.pop(record.step)
                 step.error = record.error
-                self.journal_bytes += len(record.error.message) + len(record.error.data)
+                self.journal_bytes += _size(record.error)
                 self._set_timer(step, record.due)
             case Cut():
                 self.running.pop(record.step).cuts += 1
@@ -194,3 +194,7 @@ class RunState:
             self.phase = note.text
         else:
             self.custom_status = note.text
+
+
+def _size(error: Failure | None) -> int:
+    return 0 if error is None else len(error.message) + len(error.data)

@@ -57,6 +57,8 @@ def prepare(path: Path) -> sqlite3.Connection:
     # Closing a file drops this process's SQLite locks on it, so never open one that exists.
     if not path.exists():
         os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+    elif path.stat().st_size == 1:  # SQLite takes such a file for an empty one, and overwrites it
+        raise _not_sqlite(path)
     try:
         connection = connect(path)
         try:
@@ -67,13 +69,17 @@ def prepare(path: Path) -> sqlite3.Connection:
             raise
     except sqlite3.DatabaseError as error:
         if error.sqlite_errorcode == sqlite3.SQLITE_NOTADB:
-            raise StoreError(f"{path} is not a Ripresa store: it is not a SQLite file") from None
+            raise _not_sqlite(path) from None
         raise
     return connection
 
 
 def is_busy(error: sqlite3.OperationalError) -> bool:
     return error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY
+
+
+def _not_sqlite(path: Path) -> StoreError:
+    return StoreError(f"{path} is not a Ripresa store: it is not a SQLite file")
 
 
 def _is_blank(connection: sqlite3.Connection, path: Path) -> bool:
