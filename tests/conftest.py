@@ -1,0 +1,43 @@
+import pytest
+from support.runs import World
+
+
+@pytest.fixture(params=["python", "javascript"])
+def language(request):
+    return request.param
+
+
+@pytest.fixture(params=["blocking", "async"])
+def style(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def _common(tmp_path_factory):
+    world = World(tmp_path_factory.mktemp("common"))
+    with world.open() as runtime:
+        yield world, runtime
+
+
+@pytest.fixture
+def rt(_common):
+    """An open blocking runtime with default settings. A module's tests share it, for speed."""
+    world, runtime = _common
+    capabilities = dict(world.app.capabilities)
+    world.reset()
+    yield runtime
+    for info in runtime.list(status=("pending", "running", "waiting", "halted")):
+        runtime.get(info.id).cancel(force=True)
+    for name in world.app.capabilities.keys() - capabilities.keys():
+        del world.app.capabilities[name]
+
+
+@pytest.fixture
+def world(request, tmp_path):
+    """That of `rt` if the test uses it; otherwise a new one."""
+    if "rt" in request.fixturenames:
+        yield request.getfixturevalue("_common")[0]
+    else:
+        world = World(tmp_path)
+        yield world
+        world.close()

@@ -1,0 +1,124 @@
+import json
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+from enum import Enum
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pydantic import BaseModel
+
+from ripresa import BadValue, Limits
+from ripresa.protocol import values
+
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
+
+texts = st.text() | st.text('[]{}"\\,:')
+scalars = (
+    st.none()
+    | st.booleans()
+    | st.integers(-(10**60), 10**60)
+    | st.floats(allow_nan=False, allow_infinity=False)
+    | texts
+)
+anything = st.recursive(
+    scalars, lambda inner: st.lists(inner) | st.dictionaries(texts, inner), max_leaves=12
+)
+
+
+def depth(value):
+    if not isinstance(value, dict | list):
+        return 0
+    return 1 + max(map(depth, value.values() if isinstance(value, dict) else value), default=0)
+
+
+def rebuilt(value, change=str, order=list):
+    if isinstance(value, dict):
+        return {change(key): rebuilt(value[key], change, order) for key in order(value)}
+    if isinstance(value, list):
+        return [rebuilt(item, change, order) for item in value]
+    return change(value) if isinstance(value, str) else value
+
+
+@seeded
+@given(anything)
+def test_a_value_comes_back_with_its_types_and_order(value):
+    text = values.encode(value)
+    assert repr(values.decode(text)) == repr(json.loads(text)) == repr(value)
+
+
+@seeded
+@given(anything)
+def test_both_directions_draw_the_limits_at_the_same_place(value):
+    value = [[value]]
+    text = values.encode(value)
+    exact = {"value_depth": depth(value), "value_bytes": len(text.encode())}
+    assert values.encode(value, "v", Limits(**exact)) == text
+    values.verify(text, "v", Limits(**exact))
+    for limit, bound in exact.items():
+        with pytest.raises(BadValue, match=limit):
+            values.encode(value, "v", Limits(**{limit: bound - 1}))
+        with pytest.raises(BadValue, match=limit):
+            values.verify(text, "v", Limits(**{limit: bound - 1}))
+
+
+@seeded
+@given(anything)
+def test_equality_ignores_the_order_of_keys_alone(value):
+    text = values.encode(value)
+    assert values.equal(text, json.dumps(rebuilt(value, order=reversed), indent=1))
+    assert not values.equal(text, values.encode([value]))
+
+
+@seeded
+@given(anything)
+def test_changing_text_reaches_every_string_and_nothing_else(value):
+    change = '"{}\\'.format
+    assert values.decode(values.map_text(values.encode(value), change)) == rebuilt(value, change)
+
+
+class Size(Enum):
+    LARGE = "L"
+
+
+@dataclass
+class Line:
+    price: Decimal
+    size: Size
+
+
+class Reading(BaseModel):
+    level: float
+
+
+def test_types_with_one_json_form_take_it():
+    value = (date(2030, 1, 31), Line(Decimal("1.10"), Size.LARGE), Reading(level=0.5))
+    assert values.encode(value) == '["2030-01-31",{"price":"1.10","size":"L"},{"level":0.5}]'
+
+
+LOOP = []
+LOOP.append(LOOP)
+MISFITS = {
+    "no inf": float("inf"),
+    "no nan": Reading(level=float("nan")),
+    "no bytes": b"",
+    "surrogate": "\udc00",
+    "keys must be text": {1: 2},
+    "4,000 digits": 10**4000,
+    "holds itself": LOOP,
+}
+
+
+@pytest.mark.parametrize("reason", MISFITS)
+def test_a_misfit_is_refused_with_its_path(reason):
+    with pytest.raises(BadValue, match=rf"^args\.rows\[1\]\['a b'\].*{reason}"):
+        values.encode({"rows": [0, {"a b": MISFITS[reason]}]}, "args")
+
+
+@pytest.mark.parametrize(
+    "text", ["", "NaN", "1e999", '"\\ud83d"', "[1,]", "1 2", "[" * 9999], ids=len
+)
+def test_text_that_is_no_value_is_refused(text):
+    with pytest.raises(BadValue, match="not a JSON value"):
+        values.verify(text, "v", Limits())

@@ -1,0 +1,199 @@
+"""A place to run programs end to end: a store, an app whose effects go to a file, and hosts.
+
+    def test_a_step_runs_once(world, language):
+        program = world.program(language, 'return ctx.call("work", {"name": "a", "value": 1})')
+        with world.open() as rt:
+            assert rt.run(program) == 1
+        assert world.names() == ["a"]
+
+Run as a module, this is the host process that `World.host` starts.
+"""
+
+import asyncio
+import json
+import os
+import re
+import signal
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing
+from itertools import count
+from pathlib import Path
+from textwrap import dedent, indent
+from types import SimpleNamespace
+
+from ripresa import App, CapabilityError, RunError, Runtime, StepContext
+
+PATIENCE_SECONDS = 20
+
+
+def until(condition):
+    """Wait for `condition()` to give something true, and give that."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.003)
+    return found
+
+
+def failure(rt, program, params=None, **options):
+    """The error of a run that is meant to give no result."""
+    try:
+        result = rt.run(program, params, **options)
+    except RunError as raised:
+        return raised.error
+    raise AssertionError(f"the run gave {result!r}")
+
+
+def outcomes(run, step=0):
+    """How each attempt at a step has ended so far."""
+    steps = run.report().history.steps
+    return [attempt.outcome for each in steps[step : step + 1] for attempt in each.attempts]
+
+
+def _as_javascript(body):
+    return re.sub(r"(?m)^( *)(\w+ = )", r"\1const \2", body).replace("lambda:", "() =>")
+
+
+class World:
+    """Its app has `work`, `work.async` and `work.once` (at most once), which take the same keys.
+
+    Each records an effect called `name`, waits until `gate` is released, fails with the type
+    `error` on its first `fails` attempts, and returns `value`. `die` kills the process.
+    """
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.store = folder / "state.db"
+        self.app = self._app()
+        self._hosts = []
+        self._programs = count()
+
+    def program(self, language, python, javascript=None, *, style="blocking", top=""):
+        """Write a file from the body of `run`, which starts on line 2 unless there is a `top`.
+
+        One body may serve both languages, with `lambda:` for `() =>` and a bare assignment
+        for `const`. In the blocking style, `await` and `async` are left out.
+        """
+        body = python if language == "python" else javascript or _as_javascript(python)
+        body = indent(dedent(body).strip(), "    ")
+        if language == "python":
+            text, suffix = f"async def run(ctx):\n{body}\n", "py"
+        else:
+            text, suffix = f"async function run(ctx) {{\n{body}\n}}\n", "js"
+        if style == "blocking":
+            text = text.replace("async ", "").replace("await ", "")
+        path = self.folder / f"program{next(self._programs)}.{suffix}"
+        path.write_text(f"{top}\n{text}" if top else text, "utf-8")
+        return path
+
+    def open(self, **settings):
+        """A runtime in this process, for `with` or `async with`."""
+        return Runtime(self.app, self.store, **{"grace": 0, **settings})
+
+    def client(self):
+        """A runtime that leaves the driving to hosts."""
+        return self.open(serve=False)
+
+    def host(self, program=None, **options):
+        """Start a process that drives every run in the store, and itself starts `program`."""
+        self._hosts.append(Host(self.folder, *([program, json.dumps(options)] if program else [])))
+        return self._hosts[-1]
+
+    def record(self, name, step):
+        effect = {"name": name, "key": step.idempotency_key, "attempt": step.attempt}
+        with open(self.folder / "effects", "a") as file:
+            file.write(json.dumps({**effect, "at": time.time(), "pid": os.getpid()}) + "\n")
+
+    def effects(self, name=None):
+        with open(self.folder / "effects", "a+") as file:
+            file.seek(0)
+            found = [SimpleNamespace(**json.loads(line)) for line in file if line.endswith("\n")]
+        return [effect for effect in found if name in (None, effect.name)]
+
+    def names(self):
+        return [effect.name for effect in self.effects()]
+
+    def wait_for(self, name, times=1):
+        until(lambda: len(self.effects(name)) >= times)
+
+    def release(self, gate, attempt="all"):
+        (self.folder / f"gate-{gate}-{attempt}").touch()
+
+    def is_open(self, gate, step):
+        paths = [self.folder / f"gate-{gate}-{attempt}" for attempt in ("all", step.attempt)]
+        return gate is None or any(path.exists() for path in paths)
+
+    def sql(self, statement, *arguments):
+        with closing(sqlite3.connect(self.store, timeout=PATIENCE_SECONDS)) as db, db:
+            return db.execute(statement, arguments).fetchall()
+
+    def reset(self):
+        """Forget effects and gates."""
+        for path in [*self.folder.glob("gate-*"), *self.folder.glob("effects")]:
+            path.unlink()
+
+    def close(self):
+        for host in self._hosts:
+            host.kill()
+
+    def _app(self):
+        app = App()
+
+        def outcome(step, value, fails, error):
+            if step.attempt <= fails:
+                raise CapabilityError(f"attempt {step.attempt}", type=error, data=value)
+            return value
+
+        def work(step: StepContext, name: str, value=None, gate=None, fails=0, error="Flaky"):
+            self.record(name, step)
+            while not self.is_open(gate, step):
+                if step.cancellation.wait(0.003):
+                    return self.record(f"{name} stopped", step)
+            return outcome(step, value, fails, error)
+
+        @app.capability("work.async")
+        async def _(step: StepContext, name: str, value=None, gate=None, fails=0, error="Flaky"):
+            self.record(name, step)
+            try:
+                while not self.is_open(gate, step):
+                    await asyncio.sleep(0.003)
+            except asyncio.CancelledError:
+                self.record(f"{name} stopped", step)
+                raise
+            return outcome(step, value, fails, error)
+
+        @app.capability
+        async def die(step: StepContext):
+            self.record("die", step)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+        app.capability("work")(work)
+        app.capability("work.once", at_most_once=True)(work)
+        return app
+
+
+class Host(subprocess.Popen):
+    """It also ends when its input does, so it cannot outlive the tests."""
+
+    def __init__(self, *arguments):
+        command = [sys.executable, "-m", "support.runs", *arguments]
+        super().__init__(command, cwd=Path(__file__).parents[1], stdin=subprocess.PIPE)
+
+    def kill(self):
+        super().kill()
+        self.stop()
+
+    def stop(self):
+        """Have it close its runtime, and give its exit code."""
+        self.stdin.close()
+        return self.wait(PATIENCE_SECONDS)
+
+
+if __name__ == "__main__":
+    with World(Path(sys.argv[1])).open() as runtime:
+        if sys.argv[2:]:
+            runtime.start(Path(sys.argv[2]), **json.loads(sys.argv[3]))
+        sys.stdin.read()
