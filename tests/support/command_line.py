@@ -73,7 +73,7 @@ class Project:
 
     def wait_for(self, name):
         deadline = time.monotonic() + 60
-        while not (self.folder / name).exists():
+        while not ((self.folder / name).exists() and (self.folder / name).read_text()):
             assert time.monotonic() < deadline, f"{name} never appeared"
             time.sleep(0.01)
 

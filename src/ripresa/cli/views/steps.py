@@ -9,6 +9,8 @@ from ripresa.cli.views.layout import columns, duration, mark, preview, shortened
 if TYPE_CHECKING:
     from ripresa.core.run.report import StepReport
 
+_ARGUMENT_CHARS = 28
+
 
 def table(steps: Sequence["StepReport"], now: float) -> list[Line]:
     return columns([_row(step, now) for step in steps], "  ")
@@ -31,15 +33,18 @@ def _arguments(step: "StepReport") -> str:
     if step.op == "call" and isinstance(given, dict):
         given = given.get("args")
     if not isinstance(given, dict):
-        return "" if given is None else preview(given, 36)
-    return shortened(" ".join(f"{key}={preview(each, 36)}" for key, each in given.items()), 36)
+        return "" if given is None else preview(given, _ARGUMENT_CHARS)
+    return shortened(
+        " ".join(f"{key}={preview(each, _ARGUMENT_CHARS)}" for key, each in given.items()),
+        _ARGUMENT_CHARS,
+    )
 
 
 def _note(step: "StepReport", now: float) -> Span:
     attempts = step.attempts
     notes = [f"attempt {len(attempts)}"] if len(attempts) > 1 else []
     if any(attempt.outcome == "cut" for attempt in attempts):
-        notes.append("was cut off")
+        notes.append("after a crash")
     if step.status == "waiting" and step.due_at is not None:
         notes.append(f"{'retry' if attempts else 'due'} in {duration(step.due_at - now)}")
     if step.status == "running" and attempts and attempts[-1].progress:
