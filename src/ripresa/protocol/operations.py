@@ -21,6 +21,7 @@ Mode = Literal["step", "local", "note", "scopes"]
 Section = Literal["capabilities", "roles", "repos", "knowledge", "entities", "workflows", "signals"]
 
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
+EntityKey = Name | int
 Positive = Annotated[int, Meta(ge=1)]
 
 NULL = Raw(b"null")
@@ -38,6 +39,9 @@ class Operation(Struct, frozen=True, forbid_unknown_fields=True):
     targets: ClassVar[dict[str, Section]] = {}
     # It can outlast a process, so a transient run refuses it.
     parks: ClassVar[bool] = False
+    # It takes something that a later wait should get instead, so a guest abandons one that was
+    # passed directly to a native combinator and lost.
+    consumes: ClassVar[bool] = False
     # The field that carries the program's data. With the target, it is what replay must match.
     payload: ClassVar[str] = ""
 
@@ -168,3 +172,220 @@ class Race(Operation, frozen=True):
     positional = 1
 
     fns: Any
+
+
+class WaitSignal(Operation, frozen=True):
+    """Take the oldest signal of this name, waiting for one if need be. Gives its payload."""
+
+    op = "wait_signal"
+    positional = 1
+    targets: ClassVar[dict[str, Section]] = {"name": "signals"}
+    parks = True
+    consumes = True
+
+    name: Name
+    timeout: Duration | None = None
+    until: Moment | None = None
+
+
+class SendSignal(Operation, frozen=True):
+    """Send a signal to a run."""
+
+    op = "signal"
+    positional = 3
+    targets: ClassVar[dict[str, Section]] = {"name": "signals"}
+    parks = True
+    payload = "value"
+
+    run_id: Name
+    name: Name
+    value: Raw = NULL
+
+
+class WaitRequest(Operation, frozen=True):
+    """Take the oldest request of this name. Gives `{id, payload}`; answer it with `reply`."""
+
+    op = "wait_request"
+    positional = 1
+    targets: ClassVar[dict[str, Section]] = {"name": "signals"}
+    parks = True
+    consumes = True
+
+    name: Name
+    timeout: Duration | None = None
+    until: Moment | None = None
+
+
+class TakenRequest(Struct, frozen=True):
+    id: str
+
+
+class SendReply(Operation, frozen=True):
+    """Answer a request that `wait_request` gave."""
+
+    op = "reply"
+    positional = 2
+    parks = True
+    payload = "value"
+
+    request: TakenRequest
+    value: Raw = NULL
+
+
+class WaitApproval(Operation, frozen=True):
+    """Wait for a person to decide. Gives `{approved, by, note}`; a rejection raises `Rejected`."""
+
+    op = "wait_approval"
+    parks = True
+    consumes = True
+
+    reason: str = ""
+    timeout: Duration | None = None
+    until: Moment | None = None
+
+
+class Spawn(Operation, frozen=True):
+    """Run a published workflow as a child. Gives its result, or its id if it is detached."""
+
+    op = "spawn"
+    positional = 2
+    targets: ClassVar[dict[str, Section]] = {"workflow": "workflows"}
+    parks = True
+    payload = "params"
+
+    workflow: Name
+    params: Raw = NO_FIELDS
+    id: Name | None = None
+    detach: bool = False
+
+
+class JoinRun(Operation, frozen=True):
+    """Wait for a run to end. Gives its result, or raises its error."""
+
+    op = "join"
+    positional = 1
+    parks = True
+
+    id: Name
+    timeout: Duration | None = None
+    until: Moment | None = None
+
+
+class CancelOther(Operation, frozen=True):
+    """Cancel a run, without waiting for its clean-up."""
+
+    op = "cancel"
+    positional = 1
+    parks = True
+
+    id: Name
+    force: bool = False
+
+
+class ContinueAsNew(Operation, frozen=True):
+    """Start this run again from the top, with new params and an empty journal. Never returns."""
+
+    op = "continue_as_new"
+    positional = 1
+    parks = True
+    payload = "params"
+
+    params: Raw = NO_FIELDS
+    version: Literal["same", "latest"] = "same"
+
+
+class CallEntity(Operation, frozen=True):
+    """Run an operation of an entity. Gives its result."""
+
+    op = "call_entity"
+    positional = 4
+    targets: ClassVar[dict[str, Section]] = {"name": "entities"}
+    payload = "args"
+
+    name: Name
+    key: EntityKey
+    operation: Name
+    args: Raw = NO_FIELDS
+
+
+class SignalEntity(CallEntity, frozen=True):
+    """Queue an operation of an entity, without waiting for it to run."""
+
+    op = "signal_entity"
+
+
+class Lock(Operation, frozen=True):
+    """Run `fn` while holding these entities. In Python, without `fn`, a context manager.
+
+    The guest keeps `fn` to itself. It requests the step, runs the section in a new scope whose
+    requests name that step, and abandons the step to release the entities.
+    """
+
+    op = "lock"
+    positional = 2
+    targets: ClassVar[dict[str, Section]] = {"entities": "entities"}
+    parks = True
+
+    entities: Annotated[list[tuple[Name, EntityKey]], Meta(min_length=1, max_length=100)]
+    fn: Any = None
+    timeout: Duration | None = None
+    until: Moment | None = None
+
+
+class Agent(Operation, frozen=True):
+    """Have a role do a task, or make a plain edit. Gives `{output, sha, changed}`."""
+
+    op = "agent"
+    targets: ClassVar[dict[str, Section]] = {"role": "roles", "repo": "repos"}
+
+    role: Name | None = None
+    prompt: str | None = None
+    session: Name | None = None
+    repo: Name | None = None
+    branch: Name | None = None
+    file: str | None = None
+    append: str | None = None
+    content: str | None = None
+
+
+class Check(Operation, frozen=True):
+    """Run a repo's checks on the tip of a branch. Gives `{passed, sha, checks}`."""
+
+    op = "check"
+    targets: ClassVar[dict[str, Section]] = {"repo": "repos"}
+
+    repo: Name
+    branch: Name
+
+
+class Review(Operation, frozen=True):
+    """Review what a branch changes. Gives `{approved, sha, findings}`."""
+
+    op = "review"
+    targets: ClassVar[dict[str, Section]] = {"repo": "repos", "role": "roles"}
+
+    repo: Name
+    branch: Name
+    role: Name | None = None
+
+
+class Integrate(Operation, frozen=True):
+    """Queue a branch for its repo's base, and wait until it lands. Gives `{sha}`."""
+
+    op = "integrate"
+    targets: ClassVar[dict[str, Section]] = {"repo": "repos"}
+    parks = True
+
+    repo: Name
+    branch: Name
+
+
+class Knowledge(Operation, frozen=True):
+    """Query a knowledge source."""
+
+    op = "knowledge"
+    targets: ClassVar[dict[str, Section]] = {"source": "knowledge"}
+
+    source: Name
+    query: str
+    limit: Positive = 5
