@@ -44,6 +44,7 @@ class Run:
     def __init__(self, program, params=None, *, seed="seed", transient=False):
         self.execution = (engine(program) if isinstance(program, str) else program).open()
         self.pending = {}
+        self.held = {}
         self.requests = []
         self.abandoned = []
         self.logs = []
@@ -58,7 +59,8 @@ class Run:
                     self.pending[command.key] = command
                     self.requests.append(command)
                 case Abandon():
-                    self.abandoned.append(name(self.pending.pop(command.key)))
+                    request = self.pending.pop(command.key, None) or self.held.pop(command.key)
+                    self.abandoned.append(name(request))
                 case Note("log"):
                     self.logs.append(command.text)
                 case Return() | Raise():
@@ -72,7 +74,12 @@ class Run:
 
     def complete(self, step, value=None, *, error=None, at=100.0):
         key = next(key for key, request in self.pending.items() if name(request) == step)
-        del self.pending[key]
+        return self._answer(key, value, error, at)
+
+    def _answer(self, key, value, error=None, at=100.0):
+        request = self.pending.pop(key)
+        if request.op == "lock" and error is None:
+            self.held[key] = request
         self.feed(Completion(key, at, json.dumps(value), error))
         return self
 
@@ -87,9 +94,8 @@ class Run:
         """Answer each step with its own `args`, oldest first."""
         while self.pending and self.ending is None:
             for key in list(self.pending):
-                if self.ending is None and (request := self.pending.pop(key, None)):
-                    args = json.loads(request.input).get("args")
-                    self.feed(Completion(key, 100.0, json.dumps(args)))
+                if self.ending is None and (request := self.pending.get(key)):
+                    self._answer(key, json.loads(request.input).get("args"))
         return self
 
     @property

@@ -1,19 +1,6 @@
-"""Each program is written in the async style, and also run with its `async` and `await` removed."""
-
 import gc
 
 import pytest
-from support.python_guest import Run, engine
-
-
-@pytest.fixture(params=["blocking", "async"])
-def start(request):
-    def start(text, **limits):
-        if request.param == "blocking":
-            text = text.replace("async ", "").replace("await ", "")
-        return Run(engine(text, **limits))
-
-    return start
 
 
 def test_branches_keep_their_own_results(start):

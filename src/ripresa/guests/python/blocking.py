@@ -21,6 +21,8 @@ _undying: list[greenlet] = []
 
 
 class Blocking:
+    awaits = False
+
     def __init__(self, run: Run, spare: list[greenlet]) -> None:
         self._run = run
         self._spare = spare  # shared by all runs: a new greenlet costs two system calls

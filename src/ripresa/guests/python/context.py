@@ -12,8 +12,9 @@ from msgspec.structs import replace
 
 from ripresa import program
 from ripresa.guests.python.failures import clipped
-from ripresa.guests.python.forks import Fork, Race
-from ripresa.guests.python.run import SCOPE, IdleStep, Run, Step
+from ripresa.guests.python.forks import Fork, Race, require_function
+from ripresa.guests.python.locks import Section
+from ripresa.guests.python.run import SCOPE, ConsumingStep, IdleStep, Run, Step
 from ripresa.protocol import operations
 from ripresa.protocol.errors import BadValue
 from ripresa.protocol.hostapi import Begin
@@ -25,6 +26,7 @@ Fields: TypeAlias = dict[str, Any]
 Method: TypeAlias = Callable[..., Any]
 
 _LONGEST_TARGET = 200
+_MAY_BE_DICT = (Raw, Any, operations.TakenRequest)
 _INPUT = "the step's input"  # left out of a path, which starts at the field
 
 
@@ -42,7 +44,9 @@ def context_class(limits: Limits) -> type[Context]:
     input_limits = replace(limits, value_depth=limits.value_depth + 1)
     methods = {}
     for op, operation in OPERATIONS.items():
-        if operation.mode == "step":
+        if operation is operations.Lock:
+            methods[op] = _lock(input_limits)
+        elif operation.mode == "step":
             methods[op] = _step(operation, input_limits)
         elif operation.mode == "note":
             methods[op] = _note(operation, limits)
@@ -67,8 +71,9 @@ def _binder(operation: type[Operation]) -> Callable[[tuple[Any, ...], Fields], F
     takes_dict = {
         position
         for position, field in enumerate(msgspec.structs.fields(operation), 1)
-        if position <= len(names) and field.type in (Raw, Any)
+        if position <= len(names) and field.type in _MAY_BE_DICT and field.name != "fn"
     }
+    aliases = {"op": "operation"} if "operation" in names else {}
 
     def bind(args: tuple[Any, ...], keywords: Fields) -> Fields:
         last: Fields = {}
@@ -81,7 +86,8 @@ def _binder(operation: type[Operation]) -> Callable[[tuple[Any, ...], Fields], F
             )
         fields = dict(zip(names, args))  # noqa: B905 (the host reports what is missing)
         if last or keywords:
-            for name, value in (*last.items(), *keywords.items()):
+            for given, value in (*last.items(), *keywords.items()):
+                name = aliases.get(given, given)
                 if name in fields:
                     raise TypeError(f"ctx.{operation.op} was given {name!r} twice")
                 fields[name] = value
@@ -101,7 +107,9 @@ def _checked(operation: type[Operation], fields: Fields) -> Any:
 def _step(operation: type[Operation], limits: Limits) -> Method:
     op = operation.op
     bind = _binder(operation)
-    kind = IdleStep if operation.parks or operation is operations.Sleep else Step
+    idles = operation in (operations.Sleep, operations.JoinRun, operations.Spawn)
+    kind = ConsumingStep if operation.consumes else IdleStep if idles else Step
+    spawns = operation is operations.Spawn
     target = next(iter(operation.targets), "")
     # Elsewhere, as in an entity's address, a positional `key` does not name the step.
     keyed = "key" in operation.__struct_fields__[operation.positional :]
@@ -116,9 +124,28 @@ def _step(operation: type[Operation], limits: Limits) -> Method:
             key = _own_key(run, own)
         else:
             key = scope.next_key(site or _unseen_site(op, fields.get(target)))
-        step = kind(run, scope, key, op, place or scope.place)
+        detached = spawns and fields.get("detach")
+        step = (Step if detached else kind)(run, scope, key, op, place or scope.place)
         step.input = text
         return run.style.perform(step)
+
+    return method
+
+
+def _lock(limits: Limits) -> Method:
+    bind = _binder(operations.Lock)
+
+    def method(self: Context, /, *args: Any, **keywords: Any) -> Any:
+        run = self._run
+        fields = bind(args, keywords)
+        fn = fields.pop("fn", None)
+        text = carried(fields, _INPUT, limits)
+        site, place = run.sites.of_call(sys._getframe(1))
+        place = place or SCOPE.get(run.root).place
+        if fn is not None:
+            require_function("the section of ctx.lock", fn)
+        section = Section(run, site or _unseen_site(Section.op, None), place, text)
+        return section if fn is None else section.around(fn)
 
     return method
 

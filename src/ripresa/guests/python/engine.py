@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import marshal
 from contextvars import Context, copy_context
+from inspect import CORO_CREATED, getcoroutinestate
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
@@ -92,6 +93,7 @@ class Execution:
         self._namespace.leave()
         self._run.ready.clear()
         self._run.pending.clear()
+        self._run.unused.clear()
 
     def _begin(self, begin: Begin) -> Run:
         engine = self._engine
@@ -147,8 +149,15 @@ class Execution:
         run.active = False
 
     def _result(self, value: Any) -> Return | Raise:
-        forgotten = self._loop and self._loop.never_awaited()
-        if forgotten:
-            message = f"ctx.{forgotten.op}(...) was never awaited, so it did not run; add `await`"
-            return Raise(Failure("Error", "RuntimeError", message, place=forgotten.place))
+        tasks = self._loop.tasks if self._loop else {}
+        cancelled = {coro for task, coro in tasks.items() if task.cancelling()}
+        for operation, coro in self._run.unused.items():
+            if coro is None:
+                problem = "was never entered, so it locked nothing; add `with`"
+            elif getcoroutinestate(coro) == CORO_CREATED and coro not in cancelled:
+                problem = "was never awaited, so it did not run; add `await`"
+            else:
+                continue
+            message = f"ctx.{operation.op}(...) {problem}"
+            return Raise(Failure("Error", "RuntimeError", message, place=operation.place))
         return Return(carried(value, "result", self._run.limits))

@@ -6,7 +6,7 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any
 
-from ripresa.guests.python.run import RACE_LOST, Loss, Run, Scope, Wait
+from ripresa.guests.python.run import RACE_LOST, SCOPE, Loss, Run, Scope, Wait
 from ripresa.program import Cancelled
 from ripresa.protocol import operations
 
@@ -40,6 +40,7 @@ class Fork(Wait):
 
     def start(self) -> None:
         self.context = copy_context()
+        self.lock = SCOPE.get(self.run.root).lock
         self.run.ready.appendleft(self._advance)
 
     def cancel(self, reason: str, loss: Loss | None = None) -> None:
@@ -71,7 +72,7 @@ class Fork(Wait):
                 return
             index = self.started
             self.started += 1
-            branch = Scope(f"{self.key}[{self._label(index)}]/", self.place, self.scope)
+            branch = Scope(f"{self.key}[{self._label(index)}]/", self.place, self.scope, self.lock)
             self.running[index] = branch
             self.run.ready.appendleft(self._advance)
             self.run.style.launch(branch, self.fns[index], self.context, partial(self._end, index))
@@ -137,22 +138,22 @@ def _branches(
 ) -> tuple[list[Any] | None, list[Callable[[], Any]]]:
     """The names of the branches, if they have any, and their functions."""
     if isinstance(given, operations.Map):
-        _require_function(given.op, given.fn)
+        require_function("a branch of ctx.map", given.fn)
         return None, [partial(given.fn, item) for item in given.items]
     if isinstance(given.fns, Mapping):
         names, fns = list(given.fns), list(given.fns.values())
     else:
         names, fns = None, list(given.fns)
     for fn in fns:
-        _require_function(given.op, fn)
+        require_function(f"a branch of ctx.{given.op}", fn)
     if not fns and isinstance(given, operations.Race):
         raise ValueError("ctx.race needs at least one branch")
     return names, fns
 
 
-def _require_function(op: str, fn: object) -> None:
+def require_function(role: str, fn: object) -> None:
     if not callable(fn):
         raise TypeError(
-            f"a branch of ctx.{op} must be a function, as in `lambda: ctx.call(...)`,"
+            f"{role} must be a function, as in `lambda: ctx.call(...)`,"
             f" and this is a {type(fn).__name__}"
         )

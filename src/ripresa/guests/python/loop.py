@@ -10,7 +10,18 @@ from itertools import count
 from math import inf
 from typing import Any, cast
 
-from ripresa.guests.python.run import SCOPE, IdleStep, Loss, Resume, Run, Scope, Step, Wait
+from ripresa.guests.python.run import (
+    SCOPE,
+    ConsumingStep,
+    IdleStep,
+    Loss,
+    Resume,
+    Run,
+    Scope,
+    Step,
+    Wait,
+)
+from ripresa.guests.python.tasks import Consumer, ConsumerTask, Future, Numbered, Task
 from ripresa.protocol.operations import Sleep
 from ripresa.protocol.values import encode
 
@@ -18,27 +29,6 @@ _TIMER_SITE = "asyncio/sleep"
 
 # To a type checker, the many methods for I/O would be abstract.
 _LoopBase: Any = asyncio.AbstractEventLoop
-
-
-class Numbered:
-    """Hashes by order of creation, so that a set of these has one order in every process."""
-
-    number: int
-
-    def __hash__(self) -> int:
-        return self.number
-
-
-class Future(Numbered, asyncio.Future[Any]):
-    pass
-
-
-class Task(Numbered, asyncio.Task[Any]):
-    def __init__(
-        self, coro: Any, loop: Any, name: str | None, context: Context | None = None
-    ) -> None:
-        self.number = next(loop.numbers)
-        super().__init__(coro, loop=loop, name=name or f"Task-{self.number}", context=context)
 
 
 class Handle:
@@ -79,19 +69,21 @@ class Loop(_LoopBase):  # type: ignore[misc]
     def __init__(self, run: Run) -> None:
         self._run = run
         self.numbers = count(1)
-        self.tasks: dict[asyncio.Future[Any], Any] = {}  # with their coroutines
+        self.tasks: dict[Task, Any] = {}  # with their coroutines
         self._branches: dict[Scope, Task] = {}
-        self._unstarted: dict[Wait, Any] = {}  # operations, with their coroutines
 
     # The style
 
+    awaits = True
+
     def perform(self, wait: Wait) -> Coroutine[Any, Any, Any]:
-        operation = self._unstarted[wait] = self._await(wait)
-        return operation
+        operation = self._run.unused[wait] = self._await(wait)
+        return Consumer(wait, operation) if isinstance(wait, ConsumingStep) else operation
 
     async def _await(self, wait: Wait) -> Any:
-        self._unstarted.pop(wait, None)
+        self._run.unused.pop(wait, None)
         ended = self.create_future()
+        ended.operation = wait
 
         def resume(value: Any, error: BaseException | None) -> None:
             if not ended.done():
@@ -138,16 +130,6 @@ class Loop(_LoopBase):  # type: ignore[misc]
             scope.untold = False
             task.cancel()
 
-    def never_awaited(self) -> Wait | None:
-        """The first operation that the program made, and neither started nor cancelled."""
-        if not self._unstarted:
-            return None
-        cancelled = {coro for task, coro in self.tasks.items() if _cancelling(task)}
-        for wait, operation in self._unstarted.items():
-            if operation.cr_frame is not None and operation not in cancelled:
-                return wait
-        return None
-
     def drain(self) -> None:
         outer, hooks = asyncio._get_running_loop(), sys.get_asyncgen_hooks()
         asyncio._set_running_loop(self)
@@ -159,7 +141,7 @@ class Loop(_LoopBase):  # type: ignore[misc]
             sys.set_asyncgen_hooks(*hooks)
 
     def close(self) -> None:
-        for coro in [*self.tasks.values(), *self._unstarted.values()]:
+        for coro in [*self.tasks.values(), *filter(None, self._run.unused.values())]:
             with suppress(BaseException):
                 coro.close()
         self.tasks.clear()
@@ -172,12 +154,11 @@ class Loop(_LoopBase):  # type: ignore[misc]
         return future
 
     def create_task(self, coro: Any, *, name: str | None = None, context: Any = None) -> Task:
-        task = Task(coro, self, name, context)
-        self.tasks[task] = coro
-        task.add_done_callback(self._forget)
-        return task
+        if type(coro) is Consumer:
+            return coro.task or ConsumerTask(coro, loop=self, name=name, context=context)
+        return Task(coro, loop=self, name=name, context=context)
 
-    def _forget(self, task: asyncio.Future[Any]) -> None:
+    def forget(self, task: Task) -> None:
         self.tasks.pop(task, None)
         if not task.cancelled() and isinstance(task.exception(), MemoryError):
             self._run.exhaust()
@@ -238,10 +219,6 @@ class Loop(_LoopBase):  # type: ignore[misc]
         raise RuntimeError("a program has no threads; do this in a capability")
 
 
-def _cancelling(task: asyncio.Future[Any]) -> bool:
-    return isinstance(task, Task) and task.cancelling() > 0
-
-
 def _running() -> Loop:
     return cast(Loop, asyncio.get_running_loop())
 
@@ -280,6 +257,9 @@ def gather(*awaitables: Any, return_exceptions: bool = False) -> Any:
     if awaitables:
         outer.__class__ = _Gathering
         outer.number = next(_running().numbers)
+        for child in dict.fromkeys(outer._children):
+            if isinstance(child, ConsumerTask):
+                child.leave_with(outer)
     return outer
 
 

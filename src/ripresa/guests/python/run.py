@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from contextvars import Context, ContextVar
 from typing import Any, Protocol, TypeAlias
 
 from ripresa.guests.python.failures import clipped, step_error
 from ripresa.guests.python.sites import Sites
 from ripresa.program import Cancelled
-from ripresa.protocol.errors import Failure
+from ripresa.protocol.durations import seconds
+from ripresa.protocol.errors import Failure, Refused
 from ripresa.protocol.hostapi import Abandon, Begin, Command, Completion, Note, Request
 from ripresa.protocol.limits import Limits
-from ripresa.protocol.values import decode
+from ripresa.protocol.values import decode, encode
 
 # Takes a value and an error, of which the error counts if there is one.
 Resume: TypeAlias = Callable[[Any, BaseException | None], None]
@@ -24,8 +26,17 @@ RUN_CANCELLED = "the run was cancelled"
 RACE_LOST = "another branch won the race"
 
 
+class Lazy(Protocol):
+    """An operation that does nothing until the program awaits it, or enters it."""
+
+    op: str
+    place: str
+
+
 class Style(Protocol):
     """How a program waits: by blocking, or by awaiting."""
+
+    awaits: bool
 
     def perform(self, wait: Wait) -> Any:
         """What the operation gives its caller: the result, or something to await for it."""
@@ -53,6 +64,7 @@ class Run:
         self.commands: list[Command] = []
         self.pending: dict[str, Step] = {}
         self.own_keys: set[str] = set()
+        self.unused: dict[Lazy, Coroutine[Any, Any, Any] | None] = {}  # with what would start it
         self.ready: deque[Callable[[], object]] = deque()
         self.just_cancelled: deque[Scope] = deque()
         # False between events and after the end, when program code that runs is only being dropped.
@@ -103,10 +115,15 @@ class Loss:
 
 
 class Scope:
-    __slots__ = ("counts", "depth", "draws", "loss", "path", "place", "untold", "waits")
+    __slots__ = (
+        *("branch", "counts", "depth", "draws", "lock"),
+        *("loss", "path", "place", "untold", "waits"),
+    )
 
-    def __init__(self, path: str, place: str, parent: Scope | None) -> None:
+    def __init__(self, path: str, place: str, parent: Scope | None, lock: str = "") -> None:
         self.path = path
+        self.lock = lock  # key of the step whose critical section this is in
+        self.branch: Scope | None = None  # a section's waits are cancelled with those of this one
         self.place = place  # stands in for a call that has no frame of the author's
         self.depth: int = parent.depth + 1 if parent else 0
         self.loss: Loss | None = parent.loss if parent else None
@@ -114,6 +131,11 @@ class Scope:
         self.counts: dict[str, int] = {}
         self.draws = 0
         self.waits: dict[Wait, None] = {}
+
+    def section(self, lock: str) -> Scope:
+        inner = Scope(f"{lock}/", self.place, self, lock)
+        inner.branch = self.branch or self
+        return inner
 
     def next_key(self, site: str) -> str:
         count = self.counts.get(site, 0)
@@ -132,7 +154,7 @@ class Scope:
     def drop(self) -> None:
         if self.loss is not None:
             self.loss.allowance = -2
-        for wait in list(self.waits):
+        for wait in reversed(list(self.waits)):  # a section's steps before its lock
             wait.drop()
 
     def has_steps(self) -> bool:
@@ -150,7 +172,7 @@ class Wait:
 
     def __init__(self, run: Run, scope: Scope, key: str, op: str, place: str) -> None:
         self.run = run
-        self.scope = scope
+        self.scope = scope.branch or scope
         self.key = key
         self.op = op
         self.place = place
@@ -197,8 +219,13 @@ class Step(Wait):
     input: str
 
     def start(self) -> None:
-        self.run.pending[self.key] = self
-        self.run.commands.append(Request(self.key, self.op, self.input, self.place))
+        run = self.run
+        run.pending[self.key] = self
+        lock = SCOPE.get(run.root).lock
+        run.commands.append(Request(self.key, self.op, self.input, self.place, lock))
+
+    def is_pending(self) -> bool:
+        return self.key in self.run.pending
 
     def complete(self, completion: Completion) -> None:
         del self.run.pending[self.key], self.scope.waits[self]
@@ -224,3 +251,27 @@ class IdleStep(Step):
 
     __slots__ = ()
     idles = True
+
+
+class ConsumingStep(IdleStep):
+    """A wait that takes something, such as a signal."""
+
+    def __init__(self, run: Run, scope: Scope, key: str, op: str, place: str) -> None:
+        super().__init__(run, scope, key, op, place)
+        self._naming = scope
+
+    def start(self) -> None:
+        self._since = self.run.now
+        super().start()
+
+    def renew(self) -> None:
+        """Request it again as the next occurrence at its site, with the same deadline."""
+        site = self.key.removeprefix(self._naming.path).rpartition("#")[0]
+        self.key = self._naming.next_key(site)
+        fields = decode(self.input)
+        if fields.get("timeout") is not None and fields.get("until") is None:
+            with suppress(Refused):  # the host says what is wrong with it
+                fields["until"] = self._since + seconds(fields["timeout"])
+                del fields["timeout"]
+        self.input = encode(fields)
+        self.begin(self.resume)
