@@ -18,7 +18,7 @@ def compiled(text, files=None):
 
 def engine_for(text, files=None, limits=DEFAULT_LIMITS):
     artifact = compiled(text, files)
-    assert not artifact.errors("transient"), artifact.diagnostics
+    assert artifact.code, artifact.diagnostics
     return Engine(artifact.code, limits)
 
 
@@ -33,6 +33,7 @@ class Run:
         self.execution = engine.open()
         self.commands = []
         self.pending = {}
+        self.held = {}
         self.feed(Begin("r-1", params, seed, 100.0, transient))
 
     def feed(self, event):
@@ -43,7 +44,7 @@ class Run:
                 assert command.key not in self.pending
                 self.pending[command.key] = command
             elif isinstance(command, Abandon):
-                del self.pending[command.key]
+                del (self.held if command.key in self.held else self.pending)[command.key]
         return commands
 
     def waiting(self):
@@ -52,7 +53,9 @@ class Run:
 
     def answer(self, name, value="null", error=None, at=100.0):
         key = next(key for key, request in self.pending.items() if _name(request) == name)
-        del self.pending[key]
+        request = self.pending.pop(key)
+        if request.op == "lock" and error is None:
+            self.held[key] = request
         return self.feed(Completion(key, at, value, error))
 
     def finish(self):

@@ -4,9 +4,18 @@ from hashlib import blake2b
 from typing import Any
 from uuid import UUID
 
+import msgspec
+
 from ripresa.guests.javascript.stacks import Stacks
+from ripresa.protocol.durations import Duration, Moment, seconds
+from ripresa.protocol.errors import Refused
 from ripresa.protocol.operations import OPERATIONS
-from ripresa.protocol.values import decode
+from ripresa.protocol.values import decode, encode
+
+
+class _Timed(msgspec.Struct):
+    timeout: Duration | None = None
+    until: Moment | None = None
 
 
 class Services:
@@ -41,6 +50,18 @@ class Services:
 
     def random(self, seed: str, scope: str, count: int) -> float:
         return (int.from_bytes(_draw(seed, scope, count)) >> 75) / 2**53
+
+    def with_deadline(self, fields: str, since: float) -> str:
+        """The input of a wait that is requested afresh: its timeout does not start again."""
+        given = decode(fields)
+        try:
+            wait = msgspec.convert(given, _Timed)
+            if wait.timeout is None or wait.until is not None:
+                return fields
+            deadline = since + seconds(wait.timeout)
+        except (ValueError, Refused):
+            return fields  # the host says what is wrong with it
+        return encode({**given, "timeout": None, "until": deadline})
 
     def utf8_size(self, text: str) -> int:
         return len(text.encode())

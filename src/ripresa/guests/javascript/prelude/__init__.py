@@ -12,14 +12,14 @@ import msgspec
 import quickjs  # type: ignore[import-untyped]
 
 from ripresa.protocol.limits import Limits
-from ripresa.protocol.operations import OPERATIONS, Operation, Sleep
+from ripresa.protocol.operations import OPERATIONS, JoinRun, Operation, Sleep, TakenRequest
 
 Style = Literal["blocking", "async"]
 
 HOST = "host"  # the global that holds the engine's callable, until the prelude takes it
 
 _BEFORE_STYLE = ("builtins", "values", "errors", "steps", "context", "globals")
-_LAZY = ("branches", "callbacks", "clone", "inspect", "misfits", "report")
+_LAZY = ("branches", "callbacks", "clone", "inspect", "locks", "misfits", "report", "waits")
 _FILE = "<prelude>"
 # Indentation and comment lines. Bytecode holds the text of each function, and every run copies it.
 _LAYOUT = re.compile(r"^ *(?://.*|/?\*[* /].*)?", re.MULTILINE)
@@ -55,9 +55,11 @@ def _row(operation: type[Operation]) -> dict[str, Any]:
         "mode": operation.mode,
         "positional": [field.name for field in positional],
         # At any other position, a last object holds the options.
-        "takesObject": [field.type in (msgspec.Raw, Any) for field in positional],
+        "takesObject": [field.type in (msgspec.Raw, Any, TakenRequest) for field in positional],
         "target": next(iter(operation.targets), None),
         # A positional `key`, as in an entity's address, does not name the step.
         "keyed": any(field.name == "key" for field in options),
-        "waits": operation.parks or operation is Sleep,
+        # It does nothing to the world, so nothing is lost when the program goes on without it.
+        "idle": operation.consumes or operation in (Sleep, JoinRun),
+        "consumes": operation.consumes,
     }

@@ -4,7 +4,7 @@
 // the patched promise methods below supply both.
 
 const { Promise, Table, WeakTable, apply, arrayFrom, inspectCaught, isCancelled } = shared;
-const { TypeError, deferred, iterator, rejected, run, start, then } = shared;
+const { TypeError, deferred, iterator, load, rejected, run, start, then } = shared;
 const { asyncIterator } = Symbol;
 const promiseOf = Promise.resolve.bind(Promise);
 const nativeThen = Promise.prototype.then;
@@ -12,6 +12,8 @@ const nativeThen = Promise.prototype.then;
 const steps = new WeakTable(); // by the promise that an operation gave
 const adopted = new WeakTable(); // promises that an async function returned
 const unhandled = new Table(); // errors that some promise holds and no handler has seen since
+let waits = null; // that part, once the program has begun a wait that consumes
+let combining = false; // a native combinator is subscribing to its inputs
 
 function escaped(error) {
   if (!isCancelled(error)) unhandled.set(error, true);
@@ -28,7 +30,9 @@ function method(operation) {
   return (...args) => {
     const { promise, resolve, reject } = deferred();
     try {
-      steps.set(promise, start(operation, args, resolve, reject));
+      const step = start(operation, args, resolve, reject);
+      steps.set(promise, step);
+      if (step && operation.consumes) (waits = load("waits")).track(promise, step);
     } catch (error) {
       reject(inspectCaught(error));
     }
@@ -45,6 +49,7 @@ function launch(fn, args) {
     inspectCaught(error);
     return new Promise((_, reject) => reject(error));
   }
+  waits?.follow(promise);
   then(promise, undefined, (error) => unhandled.delete(error));
   return promise;
 }
@@ -52,6 +57,7 @@ function launch(fn, args) {
 /** `await x` becomes `await wait(x)`: these reactions run just before the await's own. */
 function wait(value) {
   const promise = promiseOf(value);
+  waits?.follow(promise);
   const { scope } = run;
   then(
     promise,
@@ -81,6 +87,7 @@ function each(iterable) {
 }
 
 function awaitValue({ value, done }, source) {
+  waits?.follow(value);
   return then(
     promiseOf(value),
     (settled) => ({ value: settled, done }),
@@ -107,41 +114,46 @@ function inScope(callback) {
 Promise.prototype.then = {
   then(onValue, onError) {
     // The engine adopts a returned promise through here: that passes an error on, unhandled.
-    if (adopted.delete(this)) return apply(nativeThen, this, [onValue, onError]);
+    if (adopted.delete(this) && !combining) {
+      waits?.follow(this);
+      return apply(nativeThen, this, [onValue, onError]);
+    }
     const handle = inScope(onError);
     const next = then(this, inScope(onValue), (error) => {
       unhandled.delete(rejected(error));
       if (handle === undefined) throw error;
       return handle(error);
     });
+    if (!combining) waits?.derive(next, [this]);
     return watched(next);
   },
 }.then;
 
-const { all, any, race } = Promise;
-
-/** A step that lost directly no longer holds the run. */
-function contest(combinator, self, iterable) {
-  const entrants = arrayFrom(iterable);
-  const promise = watched(apply(combinator, self, [entrants]));
-  const release = () => {
-    for (let i = 0; i < entrants.length; i++) steps.get(entrants[i])?.release();
-  };
-  then(promise, release, release);
-  return promise;
+/** In a contest, a step that lost directly no longer holds the run. */
+function combinator(name, isContest) {
+  const native = Promise[name];
+  Promise[name] = {
+    [name](iterable) {
+      if (!iterable?.[iterator]) return watched(apply(native, this, [iterable]));
+      const inputs = arrayFrom(iterable);
+      combining = true;
+      const promise = apply(native, this, [inputs]); // it rejects, and never throws
+      combining = false;
+      waits?.derive(promise, inputs);
+      const settled = () => {
+        waits?.settled(promise);
+        for (let i = 0; isContest && i < inputs.length; i++) steps.get(inputs[i])?.release();
+      };
+      then(promise, settled, settled);
+      return watched(promise);
+    },
+  }[name];
 }
 
-Object.assign(Promise, {
-  all(iterable) {
-    return watched(apply(all, this, [iterable]));
-  },
-  any(iterable) {
-    return contest(any, this, iterable);
-  },
-  race(iterable) {
-    return contest(race, this, iterable);
-  },
-});
+combinator("all", false);
+combinator("allSettled", false);
+combinator("any", true);
+combinator("race", true);
 
 const hooks = {
   wait,

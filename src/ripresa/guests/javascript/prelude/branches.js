@@ -8,6 +8,7 @@ const LABEL = /^[A-Za-z_]\w{0,39}$/; // a branch's name that can stand in a key
 /** The branches of one call. A subclass opens each in a region, and says what its end means. */
 class Group {
   region = run.scope.region;
+  lock = run.scope.lock;
   started = 0;
   running = 0;
   limit = Infinity;
@@ -36,7 +37,7 @@ class Group {
     const index = this.started++;
     const label = names !== null && exec(LABEL, names[index]) ? names[index] : index;
     this.running++;
-    run.scope = new Scope(`${this.key}[${label}]/`, this.open(index));
+    run.scope = new Scope(`${this.key}[${label}]/`, this.open(index), this.lock);
     then(
       launch(index),
       (value) => this.ended(index, true, value),
@@ -146,6 +147,7 @@ class Race extends Group {
   }
 
   dismiss(region) {
+    region.locks?.forEach((release) => release());
     this.ended(region.index, true, undefined);
   }
 

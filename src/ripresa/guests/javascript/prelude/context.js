@@ -1,7 +1,7 @@
 // `ctx`, built from the table of operations.
 
 const { TypeError, encode, framesHere, host, isPlain, keys, load, log, note, operations } = shared;
-const { cancelled, request, run, slice, toWellFormed } = shared;
+const { Step, cancelled, run, slice, toWellFormed } = shared;
 
 const LOST = "another branch won the race";
 
@@ -44,16 +44,24 @@ function start(operation, args, resolve, reject) {
   if (!run.scope.region.admits()) return undefined;
   const fields = bind(operation, args);
   const site = known ?? unseenSite(operation, fields);
-  if (run.scope.region.refuses(operation)) throw cancelled(LOST, "", site);
+  const waits = operation.idle || (operation.name === "spawn" && fields.detach !== true);
+  if (run.scope.region.refuses(waits)) throw cancelled(LOST, "", site);
   if (operation.mode === "scopes") {
     return load("branches")[operation.name](fields, site, resolve, reject);
   }
+  if (operation.name === "lock") {
+    return load("locks").lock(operation, fields, site, resolve, reject);
+  }
+  const key = operation.keyed && typeof fields.key === "string" ? fields.key : undefined;
+  return new Step(operation, inputOf(fields), site, resolve, reject).request(key);
+}
+
+function inputOf(fields) {
   let input = "";
   for (const name in fields) {
     input += `${input === "" ? "" : ","}${encode(name, "an option")}:${encode(fields[name], name)}`;
   }
-  const key = operation.keyed && typeof fields.key === "string" ? fields.key : undefined;
-  return request(operation, `{${input}}`, key, site, resolve, reject);
+  return `{${input}}`;
 }
 
 function unseenSite(operation, fields) {
@@ -92,4 +100,4 @@ function makeContext(runId, params, seed, waiting) {
   return ctx;
 }
 
-provide({ LOST, at, makeContext, print, start });
+provide({ LOST, at, inputOf, makeContext, print, start });

@@ -10,6 +10,7 @@ class Region {
   dropped = false;
   cleanupLeft = limits.cleanup_steps;
   untold = false; // it lost while it had no step to throw from
+  locks = null; // for each critical section under way in it, the function that ends it
   race = null; // hears when a lost branch is dropped, or has nothing under way
   index = 0; // among the branches of that race
   parent;
@@ -34,10 +35,10 @@ class Region {
     this.members.forEach((member) => member.cancel(reason));
   }
 
-  /** Whether an operation must throw `Cancelled` at once. */
-  refuses(operation) {
+  /** Whether an operation must throw `Cancelled` at once. One that `waits` is no clean-up. */
+  refuses(waits) {
     for (let region = this; region; region = region.parent) {
-      if (region.lost && (operation.waits || region.untold)) {
+      if (region.lost && (waits || region.untold)) {
         region.untold = false;
         return true;
       }
@@ -64,10 +65,12 @@ class Scope {
   draws = 0;
   path;
   region;
+  lock; // the key of the step whose critical section this is in, or ""
 
-  constructor(path, region) {
+  constructor(path, region, lock) {
     this.path = path;
     this.region = region;
+    this.lock = lock;
   }
 
   nextKey(site) {
@@ -79,7 +82,7 @@ class Scope {
 
 const whole = new Region(null);
 const run = {
-  scope: new Scope("", whole), // of the code that is running now
+  scope: new Scope("", whole, ""), // of the code that is running now
   now: 0,
   waiting: 0, // how many steps are pending
   holds: 0, // how many of those the run must see out before it returns
@@ -91,18 +94,38 @@ let outbox = "";
 let logRoom = limits.log_bytes;
 
 class Step {
-  region = run.scope.region;
+  scope = run.scope;
   holds = false;
-  key;
+  key = "";
+  operation;
+  input;
   site;
   resolve;
   reject;
 
-  constructor(key, site, resolve, reject) {
-    this.key = key;
+  constructor(operation, input, site, resolve, reject) {
+    this.operation = operation;
+    this.input = input;
     this.site = site;
     this.resolve = resolve;
     this.reject = reject;
+  }
+
+  request(chosenKey) {
+    const { operation, scope, site } = this;
+    this.key = chosenKey === undefined ? scope.nextKey(site) : claim(chosenKey);
+    pending.set(this.key, this);
+    run.waiting++;
+    scope.region.enter(this);
+    this.holds = !operation.idle;
+    if (this.holds) run.holds++;
+    const fields = `${stringify(this.key)},"${operation.name}",${stringify(this.input)}`;
+    emit(`["request",${fields},${stringify(site.place)},${stringify(scope.lock)}]`);
+    return this;
+  }
+
+  isPending() {
+    return pending.has(this.key);
   }
 
   release() {
@@ -112,14 +135,14 @@ class Step {
 
   close() {
     this.release();
-    this.region.leave(this);
+    this.scope.region.leave(this);
     pending.delete(this.key);
     run.waiting--;
   }
 
   drop() {
     this.close();
-    emit(`["abandon",${stringify(this.key)}]`);
+    abandon(this.key);
   }
 
   cancel(reason) {
@@ -128,17 +151,8 @@ class Step {
   }
 }
 
-function request(operation, input, chosenKey, site, resolve, reject) {
-  const key = chosenKey === undefined ? run.scope.nextKey(site) : claim(chosenKey);
-  const step = new Step(key, site, resolve, reject);
-  pending.set(key, step);
-  run.waiting++;
-  step.region.enter(step);
-  step.holds = operation.name !== "sleep";
-  if (step.holds) run.holds++;
-  const fields = `${stringify(key)},"${operation.name}",${stringify(input)}`;
-  emit(`["request",${fields},${stringify(site.place)}]`);
-  return step;
+function abandon(key) {
+  emit(`["abandon",${stringify(key)}]`);
 }
 
 function claim(key) {
@@ -225,6 +239,6 @@ function startBranch() {
 }
 
 provide({
-  Region, Scope, cancelRun, complete, end, fail, guarded, log, note, request, run,
+  Region, Scope, Step, abandon, cancelRun, complete, end, fail, guarded, log, note, run,
   schedule, startBranch, takeCommands,
 });

@@ -1,0 +1,38 @@
+// Critical sections. The host enforces their rules; abandoning the lock's step is the release.
+
+const { Scope, Step, Table, TypeError, abandon, host, inputOf, run, style, then } = shared;
+
+function lock(operation, fields, site, resolve, reject) {
+  const { fn } = fields;
+  if (typeof fn !== "function") {
+    throw new TypeError(`ctx.lock takes a function; call it as ${host("usage", "lock")}`);
+  }
+  delete fields.fn;
+  const enter = () => {
+    const { key, scope } = step;
+    const release = held(key, scope.region);
+    run.scope = new Scope(`${key}/`, scope.region, key);
+    const leave = (settle) => (outcome) => {
+      release();
+      settle(outcome);
+    };
+    then(style.launch(fn, []), leave(resolve), leave(reject));
+  };
+  const step = new Step(operation, inputOf(fields), site, enter, reject);
+  return step.request();
+}
+
+/** Gives the release. A race that gives up on a branch also calls it, so it works only once. */
+function held(key, innermost) {
+  const release = () => {
+    if (!innermost.locks.has(key)) return;
+    for (let region = innermost; region; region = region.parent) region.locks.delete(key);
+    abandon(key);
+  };
+  for (let region = innermost; region; region = region.parent) {
+    (region.locks ??= new Table()).set(key, release);
+  }
+  return release;
+}
+
+provide({ lock });
