@@ -2,12 +2,13 @@ import json
 from textwrap import dedent, indent
 
 import pytest
-from support.python_guest import Run
+from support.python_guest import Run, engine
 
 
-def start(body):
+def start(body, **limits):
     """The body begins at line 3."""
-    return Run(f"import asyncio\nasync def run(ctx):\n{indent(dedent(body).strip(), '    ')}")
+    body = indent(dedent(body).strip(), "    ")
+    return Run(engine(f"import asyncio\nasync def run(ctx):\n{body}", **limits))
 
 
 def test_operations_are_lazy_and_gather_keeps_order():
@@ -20,9 +21,8 @@ def test_operations_are_lazy_and_gather_keeps_order():
     assert run.complete("b", 2).complete("a", 1).complete("later", 3).result == [[1, 2], 3]
 
 
-@pytest.mark.parametrize("line", ["ctx.call('a')", "asyncio.create_task(ctx.call('a'))"])
-def test_a_forgotten_await_fails_the_run(line):
-    error = start(f"pass\n{line}").error
+def test_a_forgotten_await_fails_the_run():
+    error = start("pass\nctx.call('a')").error
     assert "never awaited" in error.message
     assert error.place == "main.py:4"
 
@@ -135,4 +135,79 @@ def test_a_decorator_may_hide_the_style():
         async def run(ctx):
             return await ctx.call("a")
     """)
+    assert run.complete("a", 1).result == 1
+
+
+def test_a_call_that_a_cancelled_task_never_reached_is_logged():
+    run = start("""
+        async def later(call):
+            await asyncio.sleep(5)
+            await call
+        try: await asyncio.wait_for(asyncio.create_task(later(ctx.call("a"))), 0)
+        except TimeoutError: return 1
+    """)
+    assert run.result == 1
+    assert "main.py:6: ctx.call(...) was never awaited" in run.logs[0]
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        "ctx.call('a')",
+        "helper(ctx.call('a'))",
+        "helper(asyncio.gather(ctx.call('a')))",
+        "helper(ctx.parallel([lambda: ctx.call('a')]))",
+    ],
+)
+def test_the_call_of_a_forgotten_task_finishes(work):
+    run = start(f"""
+        async def helper(first):
+            await first
+            await ctx.call("second")
+        asyncio.create_task({work}, name="mail")
+        await ctx.call("main")
+        return 1
+    """).complete("main")
+    assert (run.abandoned, run.ending) == ([], None)
+    assert run.fail("a").result == 1
+    assert run.abandoned == ["sleep"]
+    assert "'mail' was never awaited" in run.logs[0]
+    assert "no funds" in run.logs[1]
+
+
+def test_a_task_made_at_the_last_moment_makes_its_call():
+    assert start("asyncio.create_task(ctx.call('a'))").complete("a").result is None
+
+
+def test_an_error_that_nothing_saw_is_logged():
+    run = start("asyncio.create_task(ctx.call('a'))\nawait ctx.call('b')").fail("a").complete("b")
+    assert run.logs == [
+        "WARNING: the task 'Task-2' was never awaited, and raised StepError('no funds')"
+    ]
+
+
+LEFTOVER = """
+    async def leftover():
+        try: await asyncio.Event().wait()
+        finally:
+            while True: await {}
+    asyncio.create_task(leftover())
+    return 1
+"""
+
+
+def test_the_clean_up_of_leftover_tasks_is_bounded():
+    run = start(LEFTOVER.format("ctx.call('undo')"), cleanup_steps=3)
+    run.fail("sleep", "Error")  # as a transient run refuses the deadline
+    assert run.finish().result == 1
+    assert "cleanup_steps" in run.logs[-1]
+    run = start(LEFTOVER.format("ctx.wait_signal('go')")).complete("sleep")
+    assert (run.result, run.abandoned) == (1, ["go"])
+    assert "cleanup_seconds" in run.logs[-1]
+    assert start(LEFTOVER.format("asyncio.Event().wait()")).result == 1
+
+
+def test_a_refused_timer_fails_a_sleep_and_spares_a_timeout():
+    assert start("await asyncio.sleep(999)").fail("sleep", "Error").error.place == "main.py:3"
+    run = start("return await asyncio.wait_for(ctx.call('a'), 999)").fail("sleep", "Error")
     assert run.complete("a", 1).result == 1

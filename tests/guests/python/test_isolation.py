@@ -131,3 +131,16 @@ def test_a_transient_run_reads_the_true_clock():
 )
 def test_refusals_hold_at_run_time(line):
     assert "is not available to a program; " in Run(f"def run(ctx):\n    {line}").error.message
+
+
+def test_typing_carries_no_class_between_runs():
+    program = engine("""
+        import typing
+        class Node: pass
+        def link(to: typing.Optional["Node"]): pass
+        def run(ctx):
+            ctx.call("a")
+            return typing.get_type_hints(link)["to"].__args__[0] is Node
+    """)
+    runs = [Run(program), Run(program)]
+    assert [run.finish().result for run in runs] == [True, True]

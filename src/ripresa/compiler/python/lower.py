@@ -61,6 +61,11 @@ def _guard(nodes: list[ast.AST]) -> None:
         if isinstance(node, ast.Attribute):
             if node not in in_patterns:
                 _guard_attribute(node)
+        elif isinstance(node, ast.Call):
+            callee = node.func
+            bare = not node.args and not node.keywords
+            if bare and isinstance(callee, ast.Name) and callee.id == "object":
+                node.func, node.args = _member(callee, "sentinel"), [callee]
         elif isinstance(node, ast.match_case):
             in_patterns.update(ast.walk(node.pattern))
         elif isinstance(node, ast.Try | ast.TryStar):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import marshal
+import sys
+from collections.abc import Iterator
 from contextvars import Context, copy_context
 from inspect import CORO_CREATED, getcoroutinestate
 from types import CoroutineType
@@ -10,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 from greenlet import greenlet
 
-from ripresa.guests.python import failures
+from ripresa.guests.python import failures, hashes
 from ripresa.guests.python.blocking import Blocking
 from ripresa.guests.python.context import carried, context_class
 from ripresa.guests.python.library import Library
 from ripresa.guests.python.namespace import Bundle, Namespace
-from ripresa.guests.python.run import Run
+from ripresa.guests.python.run import Lazy, Run
 from ripresa.guests.python.sites import Sites
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.hostapi import Begin, Command, Completion, Event, Raise, Return, Unexpected
@@ -24,6 +26,10 @@ from ripresa.protocol.python import Lowered
 
 if TYPE_CHECKING:
     from ripresa.guests.python.loop import Loop
+    from ripresa.guests.python.shutdown import Shutdown
+
+if not sys.flags.hash_randomization:  # as in a guest; elsewhere no set has a stable order anyway
+    hashes.make_stable()
 
 
 class Engine:
@@ -51,6 +57,7 @@ class Execution:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._loop: Loop | None = None
+        self._shutdown: Shutdown | None = None
         self._open = False
         self._ending: Return | Raise | None = None
 
@@ -118,6 +125,8 @@ class Execution:
             run.active = self._ending is None and not run.out_of_memory
             try:
                 self._loop.drain()
+                if self._shutdown is not None and run.active:
+                    self._shutdown.enforce_bounds()
             except MemoryError:
                 raise
             except BaseException as error:  # from a callback, or a task's SystemExit
@@ -132,8 +141,18 @@ class Execution:
 
         run = self._run
         run.style = self._loop = Loop(run)
-        self._loop.launch(run.root, lambda: value, copy_context(), self._end)
+        self._loop.launch(run.root, lambda: value, copy_context(), self._shut_down)
         run.active = False  # until the loop is running
+
+    def _shut_down(self, value: Any, error: BaseException | None) -> None:
+        loop = self._loop
+        assert loop is not None
+        if len(loop.tasks) == 1 and not loop.generators and not loop.failed:
+            self._end(value, error)
+            return
+        from ripresa.guests.python.shutdown import Shutdown
+
+        self._shutdown = Shutdown(self._run, loop, error is None, lambda: self._end(value, error))
 
     def _end(self, value: Any, error: BaseException | None) -> None:
         run = self._run
@@ -149,15 +168,18 @@ class Execution:
         run.active = False
 
     def _result(self, value: Any) -> Return | Raise:
-        tasks = self._loop.tasks if self._loop else {}
-        cancelled = {coro for task, coro in tasks.items() if task.cancelling()}
-        for operation, coro in self._run.unused.items():
-            if coro is None:
-                problem = "was never entered, so it locked nothing; add `with`"
-            elif getcoroutinestate(coro) == CORO_CREATED and coro not in cancelled:
-                problem = "was never awaited, so it did not run; add `await`"
-            else:
-                continue
-            message = f"ctx.{operation.op}(...) {problem}"
-            return Raise(Failure("Error", "RuntimeError", message, place=operation.place))
+        for operation, problem in _never_started(self._run.unused):
+            return Raise(Failure("Error", "RuntimeError", problem, place=operation.place))
+        if self._loop is not None:
+            for operation, problem in _never_started(self._loop.excused):
+                self._run.log(f"WARNING: {operation.place}: {problem}")
         return Return(carried(value, "result", self._run.limits))
+
+
+def _never_started(operations: dict[Lazy, Any]) -> Iterator[tuple[Lazy, str]]:
+    for operation, coro in operations.items():
+        call = f"ctx.{operation.op}(...)"
+        if coro is None:
+            yield operation, f"{call} was never entered, so it locked nothing; add `with`"
+        elif getcoroutinestate(coro) == CORO_CREATED:
+            yield operation, f"{call} was never awaited, so it did not run; add `await`"

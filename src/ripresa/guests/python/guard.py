@@ -8,7 +8,7 @@ from abc import ABCMeta
 from collections.abc import Callable, Container
 from datetime import date
 from functools import partial
-from types import BuiltinMethodType, SimpleNamespace
+from types import BuiltinMethodType, CodeType, SimpleNamespace
 from typing import Any, NoReturn
 
 from ripresa.guests.python.run import Run
@@ -30,6 +30,7 @@ class Guard:
         self._run = run
         self._shared = shared  # the addresses of the library's objects
         self._numbers: dict[int, tuple[int, object]] = {}
+        self._object: Any = None
 
     @property
     def active(self) -> bool:
@@ -84,6 +85,16 @@ class Guard:
             entry = self._numbers[id(thing)] = (len(self._numbers) + 1, thing)
         return entry[0]
 
+    def sentinel(self, cls: Any) -> Any:
+        """Stands for `object()`, whose hash would be its address."""
+        if cls is not object:
+            return cls()
+        if self._object is None:
+            self._object = self.addressless(
+                type("object", (), {"__slots__": (), "__module__": "builtins"})
+            )
+        return self._object()
+
     def addressless(self, cls: Any) -> Any:
         """The last decorator of each class: takes addresses out of the default hash and repr."""
         if not isinstance(cls, type) or id(cls) in self._shared:
@@ -103,11 +114,18 @@ class Guard:
             inherited = next(
                 vars(base)[name]
                 for base in cls.__mro__
-                if name in vars(base)
-                and getattr(vars(base)[name], "__code__", None) is not default.__code__
+                if name in vars(base) and not is_default(vars(base)[name])
             )
-            if inherited is vars(object)[name]:
-                type.__setattr__(cls, name, default)
-            elif getattr(getattr(cls, name), "__code__", None) is default.__code__:
-                type.__setattr__(cls, name, inherited)
+            has_default = is_default(getattr(cls, name))
+            if has_default != (inherited is vars(object)[name]):
+                type.__setattr__(cls, name, inherited if has_default else default)
         return cls
+
+
+def is_default(method: object) -> bool:
+    """Whether `Guard.addressless` made this."""
+    code = getattr(method, "__code__", None)
+    return any(code is made for made in _DEFAULTS)
+
+
+_DEFAULTS = [made for made in Guard.addressless.__code__.co_consts if isinstance(made, CodeType)]

@@ -69,6 +69,8 @@ def _hidden_settings(name: str, module: Any) -> list[Setting]:
     if name == "csv":
         dialects = import_module("_csv")._dialects
         return [_contents(dialects), Setting(module.field_size_limit, module.field_size_limit)]
+    if name == "typing":
+        return [_contents(module._overload_registry)]
     return []
 
 
@@ -125,6 +127,7 @@ class Library:
     def __init__(self, program: Lowered) -> None:
         self.shelves: dict[str, Shelf] = {}
         self.settings: list[Setting] = []
+        self._cache_clearers: list[Callable[[], None]] = []
         self.shared: dict[int, object] = {}  # by address: what a program must not change
         for name in _ALWAYS_LATE:
             import_module(name)
@@ -141,6 +144,8 @@ class Library:
         children = [child.rpartition(".")[2] for child in modules if child.startswith(f"{name}.")]
         shelf = self.shelves[name] = Shelf(name, module, children)
         self.settings += _hidden_settings(name, module)
+        if name == "typing":  # a cached `Optional["Node"]` remembers the class that it meant
+            self._cache_clearers = module._cleanups
         for value in (module, *shelf.names.values()):
             self.share(value)
 
@@ -156,6 +161,8 @@ class Library:
 
     def reset(self) -> dict[Setting, Any]:
         """Put every setting back, and give the values that were changed."""
+        for clear in self._cache_clearers:
+            clear()
         changed = {}
         for setting in self.settings:
             if (value := setting.get()) != setting.default:

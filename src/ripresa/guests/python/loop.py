@@ -2,18 +2,20 @@
 
 import asyncio
 import sys
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, MutableMapping
 from contextlib import suppress
 from contextvars import Context, copy_context
 from inspect import isawaitable
 from itertools import count
 from math import inf
 from typing import Any, cast
+from weakref import WeakValueDictionary
 
 from ripresa.guests.python.run import (
     SCOPE,
     ConsumingStep,
     IdleStep,
+    Lazy,
     Loss,
     Resume,
     Run,
@@ -21,7 +23,14 @@ from ripresa.guests.python.run import (
     Step,
     Wait,
 )
-from ripresa.guests.python.tasks import Consumer, ConsumerTask, Future, Numbered, Task
+from ripresa.guests.python.tasks import (
+    PUBLIC_CLASSES,
+    Consumer,
+    ConsumerTask,
+    Future,
+    Numbered,
+    Task,
+)
 from ripresa.protocol.operations import Sleep
 from ripresa.protocol.values import encode
 
@@ -32,13 +41,14 @@ _LoopBase: Any = asyncio.AbstractEventLoop
 
 
 class Handle:
-    __slots__ = ("args", "callback", "context", "timer")
+    __slots__ = ("args", "callback", "context", "due", "timer")
 
     def __init__(self, callback: Callable[..., object], args: Any, context: Context | None) -> None:
         self.callback: Callable[..., object] | None = callback
         self.args = args
         self.context = copy_context() if context is None else context
         self.timer: Step | None = None
+        self.due = 0.0
 
     def __call__(self) -> None:
         if self.callback is not None:
@@ -48,6 +58,9 @@ class Handle:
         self.callback = None
         if self.timer is not None:
             self.timer.drop()
+
+    def when(self) -> float:
+        return self.due
 
     def cancelled(self) -> bool:
         return self.callback is None
@@ -70,7 +83,12 @@ class Loop(_LoopBase):  # type: ignore[misc]
         self._run = run
         self.numbers = count(1)
         self.tasks: dict[Task, Any] = {}  # with their coroutines
-        self._branches: dict[Scope, Task] = {}
+        self.branches: dict[Scope, Task] = {}
+        self.task_numbers = count(1)
+        self.failed: list[Task] = []  # before anything awaited them
+        self.excused: dict[Lazy, Any] = {}  # unused operations that do not fail the run
+        self.kept: set[Wait] = set()  # these go on though their task is cancelled
+        self.generators: MutableMapping[int, AsyncGenerator[Any, Any]] = {}
 
     # The style
 
@@ -81,7 +99,8 @@ class Loop(_LoopBase):  # type: ignore[misc]
         return Consumer(wait, operation) if isinstance(wait, ConsumingStep) else operation
 
     async def _await(self, wait: Wait) -> Any:
-        self._run.unused.pop(wait, None)
+        if self._run.unused.pop(wait, None) is None:
+            self.excused.pop(wait, None)
         ended = self.create_future()
         ended.operation = wait
 
@@ -93,7 +112,7 @@ class Loop(_LoopBase):  # type: ignore[misc]
         try:
             value, error = await ended
         except asyncio.CancelledError:
-            if wait.withdraw():
+            if wait not in self.kept and wait.withdraw():
                 ended = self.create_future()
                 await ended
             raise
@@ -103,7 +122,7 @@ class Loop(_LoopBase):  # type: ignore[misc]
 
     def launch(self, scope: Scope, fn: Callable[[], Any], context: Context, done: Resume) -> None:
         branch = self._branch(scope, fn, done)
-        self._branches[scope] = self.create_task(branch, context=context.copy())
+        self.branches[scope] = self.create_task(branch, context=context.copy())
         self._run.ready.rotate()  # the task's first step, just queued, goes to the front
 
     async def _branch(self, scope: Scope, fn: Callable[[], Any], done: Resume) -> None:
@@ -117,7 +136,7 @@ class Loop(_LoopBase):  # type: ignore[misc]
             self._run.exhaust()
         except BaseException as raised:
             value, error = None, raised
-        del self._branches[scope]
+        del self.branches[scope]
         if self._run.active:
             done(value, error)
 
@@ -125,7 +144,7 @@ class Loop(_LoopBase):  # type: ignore[misc]
         return False
 
     def interrupt(self, scope: Scope, always: bool = False) -> None:
-        task = self._branches.get(scope)
+        task = self.branches.get(scope)
         if task is not None and (always or not scope.has_steps()):
             scope.untold = False
             task.cancel()
@@ -133,7 +152,7 @@ class Loop(_LoopBase):  # type: ignore[misc]
     def drain(self) -> None:
         outer, hooks = asyncio._get_running_loop(), sys.get_asyncgen_hooks()
         asyncio._set_running_loop(self)
-        sys.set_asyncgen_hooks(None, self._finalize)
+        sys.set_asyncgen_hooks(self._remember, self._finalize)
         try:
             self._run.drain()
         finally:
@@ -141,7 +160,8 @@ class Loop(_LoopBase):  # type: ignore[misc]
             sys.set_asyncgen_hooks(*hooks)
 
     def close(self) -> None:
-        for coro in [*self.tasks.values(), *filter(None, self._run.unused.values())]:
+        unused = [*self._run.unused.values(), *self.excused.values()]
+        for coro in [*self.tasks.values(), *filter(None, unused)]:
             with suppress(BaseException):
                 coro.close()
         self.tasks.clear()
@@ -160,20 +180,35 @@ class Loop(_LoopBase):  # type: ignore[misc]
 
     def forget(self, task: Task) -> None:
         self.tasks.pop(task, None)
-        if not task.cancelled() and isinstance(task.exception(), MemoryError):
+        error = task._exception  # `exception()` would count as the program's looking at it
+        if isinstance(error, MemoryError):
             self._run.exhaust()
+        elif error is not None and not task.awaited:
+            self.failed.append(task)
+        elif task.cancelled():  # it may have been handed operations that it now cannot await
+            unused = self._run.unused
+            self._run.unused = {lock: None for lock, coro in unused.items() if coro is None}
+            self.excused |= {operation: coro for operation, coro in unused.items() if coro}
+
+    def _remember(self, generator: AsyncGenerator[Any, Any]) -> None:
+        if not self.generators:
+            self.generators = WeakValueDictionary()
+        self.generators[next(self.numbers)] = generator
 
     def _finalize(self, generator: AsyncGenerator[Any, Any]) -> None:
         if self._run.active:
-            self.create_task(generator.aclose())
+            self.create_task(generator.aclose()).awaited = True
 
     def call_soon(self, callback: Any, *args: Any, context: Any = None) -> Any:
         handle = Handle(callback, args, context)
         self._run.ready.append(handle)
         return handle
 
+    call_soon_threadsafe = call_soon
+
     def call_later(self, delay: float, callback: Any, *args: Any, context: Any = None) -> Any:
         handle = Handle(callback, args, context)
+        handle.due = self.time() + delay
 
         def fire(_: Any, error: BaseException | None) -> None:
             if error is None:
@@ -237,6 +272,8 @@ async def sleep(delay: float, result: Any = None) -> Any:
 
 def _futures(awaitables: Any) -> list[asyncio.Future[Any]]:
     """asyncio would start them in the order of their addresses, or refuse coroutines."""
+    if asyncio.isfuture(awaitables) or asyncio.iscoroutine(awaitables):
+        raise TypeError(f"expect a list of futures, not {type(awaitables).__name__}")
     return [asyncio.ensure_future(awaitable) for awaitable in dict.fromkeys(awaitables)]
 
 
@@ -263,8 +300,11 @@ def gather(*awaitables: Any, return_exceptions: bool = False) -> Any:
     return outer
 
 
-def all_tasks() -> set[asyncio.Future[Any]]:
-    return {task for task in _running().tasks if not task.done()}
+def all_tasks(loop: Loop | None = None) -> set[asyncio.Future[Any]]:
+    return {task for task in (loop or _running()).tasks if not task.done()}
 
 
-STAND_INS = {fn.__name__: fn for fn in (sleep, wait, as_completed, gather, all_tasks)}
+STAND_INS = {
+    stand_in.__name__: stand_in
+    for stand_in in (sleep, wait, as_completed, gather, all_tasks, *PUBLIC_CLASSES)
+}

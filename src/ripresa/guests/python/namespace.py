@@ -7,9 +7,11 @@ from importlib.util import resolve_name
 from types import CodeType, ModuleType
 from typing import Any, NoReturn
 
+from ripresa.guests.python.failures import clipped
 from ripresa.guests.python.guard import Guard
 from ripresa.guests.python.library import Library, Setting
 from ripresa.guests.python.run import Run
+from ripresa.protocol.hostapi import Note
 from ripresa.protocol.python import (
     GUARD,
     REFUSED_BUILTINS,
@@ -61,6 +63,7 @@ class Namespace:
         self._own: dict[str, ModuleType] = {}
         self._borrowed: dict[str, ModuleType] = {}
         self._changed: dict[Setting, Any] = {}
+        self._line: list[str] = []
         self._guard = guard = Guard(run, library.shared)
         self._builtins = own = _BUILTINS.copy()
         own[GUARD] = guard
@@ -78,6 +81,8 @@ class Namespace:
             setting.set(value)
 
     def leave(self) -> None:
+        if self._line:
+            self._flush()
         if self._library.settings:
             self._changed = self._library.reset()
 
@@ -153,8 +158,18 @@ class Namespace:
         if file is not None:
             print(*values, sep=sep, end=end, file=file, flush=flush)
         else:
-            text = (" " if sep is None else sep).join(map(str, values)) + (end or "")
-            self._run.log(text.removesuffix("\n") if end else text)
+            text = (" " if sep is None else sep).join(map(str, values))
+            text += "\n" if end is None else end
+            if text and self._run.active:
+                self._line.append(text)
+                if text.endswith("\n"):
+                    self._flush()
+
+    def _flush(self) -> None:
+        """Log what `print` has gathered of a line."""
+        text = "".join(self._line).removesuffix("\n")
+        self._line.clear()
+        self._run.commands.append(Note("log", clipped(text)))
 
     def _getattr(self, owner: Any, name: str, /, *default: Any) -> Any:
         return getattr(self._guard.watched(owner, name), name, *default)

@@ -157,6 +157,9 @@ class Scope:
         for wait in reversed(list(self.waits)):  # a section's steps before its lock
             wait.drop()
 
+    def was_dropped(self) -> bool:
+        return self.loss is not None and self.loss.allowance < 0
+
     def has_steps(self) -> bool:
         return any(wait.has_steps() for wait in self.waits)
 

@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any, TypeAlias
 
 from ripresa.guests.python import loggers
-from ripresa.guests.python.guard import refuse_ambient
+from ripresa.guests.python.guard import is_default, refuse_ambient
 from ripresa.guests.python.run import Run
 from ripresa.protocol.python import DRAWS, SEED_IT
 
@@ -19,9 +19,29 @@ Print: TypeAlias = Callable[..., None]
 
 
 def _asyncio() -> Names:
+    from ripresa.guests.python import shutdown  # noqa: F401 (the engine imports it late)
     from ripresa.guests.python.loop import STAND_INS
 
     return STAND_INS
+
+
+@cache
+def _dataclasses() -> Names:
+    """A class can become a dataclass after its statement, when it has our defaults already."""
+    module: Any = sys.modules["dataclasses"]
+    real = module._process_class
+
+    def process_class(cls: type, *args: Any, **options: Any) -> Any:
+        defaults = {name: method for name, method in vars(cls).items() if is_default(method)}
+        for name in defaults:
+            delattr(cls, name)
+        cls = real(cls, *args, **options)
+        for name in defaults.keys() - vars(cls).keys():
+            setattr(cls, name, defaults[name])
+        return cls
+
+    module._process_class = process_class
+    return {}
 
 
 def _hashlib() -> Names:
@@ -129,6 +149,7 @@ def _pprint(_: Run, print: Print) -> Names:
 # By module: called before confinement.
 FOR_THE_PROCESS: dict[str, Callable[[], Names]] = {
     "asyncio": _asyncio,
+    "dataclasses": _dataclasses,
     "hashlib": _hashlib,
     "hmac": _hashlib,
     "logging": lambda: {"Logger": loggers.Logger},

@@ -18,7 +18,9 @@ class Numbered:
 
 
 class Future(Numbered, asyncio.Future[Any]):
-    operation: Wait | None = None  # the one whose end this is
+    __slots__ = ("number", "operation")
+
+    operation: Wait  # if this is the end of one
 
 
 class Task(Numbered, asyncio.Task[Any]):
@@ -29,7 +31,8 @@ class Task(Numbered, asyncio.Task[Any]):
     ) -> None:
         loop = loop or asyncio.get_running_loop()
         self.number = next(loop.numbers)
-        super().__init__(coro, loop=loop, name=name or f"Task-{self.number}", context=context)
+        name = f"Task-{next(loop.task_numbers)}" if name is None else name
+        super().__init__(coro, loop=loop, name=name, context=context)
         loop.tasks[self] = coro
         super().add_done_callback(loop.forget)
 
@@ -37,6 +40,29 @@ class Task(Numbered, asyncio.Task[Any]):
         """Every way of waiting for a task comes through here."""
         self.awaited = True
         super().add_done_callback(fn, context=context)
+
+
+class _Public(type):
+    """For a class that programs see in place of asyncio's, whose instances are all its own."""
+
+    def __instancecheck__(cls, thing: object) -> bool:
+        return issubclass(type(thing), cls)
+
+    def __subclasscheck__(cls, other: type) -> bool:
+        real = getattr(asyncio, cls.__name__) if cls in PUBLIC_CLASSES else None
+        return issubclass(other, real) if real else super().__subclasscheck__(other)
+
+
+def _init_future(future: Future, *, loop: Any = None) -> None:
+    loop = loop or asyncio.get_running_loop()
+    future.number = next(loop.numbers)
+    Future.__init__(future, loop=loop)
+
+
+PUBLIC_CLASSES = (
+    _Public("Future", (Future,), {"__init__": _init_future, "__module__": "asyncio"}),
+    _Public("Task", (Task,), {"__module__": "asyncio"}),
+)
 
 
 class Consumer(Coroutine[Any, Any, Any]):
