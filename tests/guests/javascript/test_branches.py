@@ -119,6 +119,10 @@ def async_run(body):
         'for await (const x of [ctx.call("a")]) await after();',
         'for await (const x of (async function* () { await ctx.call("a"); })()); await after();',
         "await shared; await after();",
+        "await (shared).then(); await after();",
+        "await [shared].at(0); await after();",
+        'await (async () => ctx.call("a"))(); await after();',
+        "await (() => shared)(); await after();",
     ],
 )
 def test_the_scope_follows_the_code(branch):

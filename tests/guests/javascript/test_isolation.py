@@ -108,8 +108,13 @@ def test_an_unseen_operation_where_nothing_can_block_ends_the_run():
 
 
 def test_a_syntax_error_that_only_the_engine_sees_has_its_line():
-    error = Run("function run(ctx) {\nlet a;\nlet a; }").error
+    error = Run("function run(ctx) {\n\nsuper.x; }").error
     assert (error.type, error.place) == ("SyntaxError", "main.js:3")
+
+
+def test_a_bad_regular_expression_names_its_file():
+    error = Run("function run(ctx) { /(/; }").error
+    assert (error.place, "regular expression" in error.message) == ("main.js", True)
 
 
 def test_an_error_in_a_microtask_fails_the_run(start):

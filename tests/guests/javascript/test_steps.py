@@ -158,7 +158,7 @@ def test_draws_depend_on_seed_and_scope_alone(start):
 def test_notes(start):
     run = start("""console.log("%s of", 1, { a: [1n, "x"] }, new Set([2])); ctx.log("\\ud800");
         ctx.log("x".repeat(1e6)); ctx.phase("p"); ctx.set_status({ n: 1 });""")
-    assert run.logs[:2] == ['1 of { a: [ 1n, "x" ] } Set { 2 }', "\ufffd"]
+    assert run.logs[:2] == ["1 of { a: [ 1n, 'x' ] } Set(1) { 2 }", "\ufffd"]
     assert len(run.logs[2]) < 20_000
     assert run.of(Note)[3:] == [Note("phase", "p"), Note("set_status", '{"n":1}')]
 

@@ -1,11 +1,12 @@
 """What a JavaScript program may not do, each with what to write in its place."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
-from typing import Any
+from collections.abc import Hashable, Iterable, Iterator
 
 from tree_sitter import Tree
 
+from ripresa.compiler.javascript.lower.calls import is_optional_access
+from ripresa.compiler.javascript.lower.early import early_errors
 from ripresa.compiler.javascript.lower.modules import Modules
 from ripresa.compiler.javascript.lower.reach import spread, waiting_site
 from ripresa.compiler.javascript.lower.survey import (
@@ -72,15 +73,13 @@ def check(plan: Plan[Tree]) -> list[Diagnostic]:
     modules = Modules(files, plan.entry)
     found = list(_missing_exports(modules))
     is_blocking = not modules.is_async()
+    known = _own_globals(files.values())
     for file in files.values():
         found += (*_names(file), *_members(file), *_calls(file), *_syntax(file))
+        found += early_errors(file, known)
         if is_blocking:
             found += _Blocking(file).problems()
     return sorted(found, key=lambda each: (each.file, each.line, each.column))
-
-
-def _at(part: Part, code: str, message: str, fix: str, **details: Any) -> Diagnostic:
-    return part.file.plan.diagnostic((part.start, part.end), code, message, fix, **details)
 
 
 def _global(part: Part) -> str | None:
@@ -91,27 +90,38 @@ def _global(part: Part) -> str | None:
     return part.text if is_name and part.text not in part.file.variables else None
 
 
+def _own_globals(files: Iterable[File]) -> set[str] | None:
+    """The globals that a program may define, and those that have a rule here. None: any name."""
+    names = {*_ABSENT, RUNTIME}
+    for name in (each for file in files for each in file.of_type("identifier")):
+        if name.text == "globalThis":
+            if name.parent.type != "member_expression":
+                return None
+            names.add(name.parent["property"].text)
+    return names
+
+
 def _missing_exports(modules: Modules) -> Iterator[Diagnostic]:
     for module in modules.by_path.values():
         for part, link in module.wanted:
             if modules.resolve(link) is None:
                 offered = ", ".join(sorted(modules.exports(link.path))) or "nothing"
                 message = f"{link.path} does not export {link.name}"
-                yield _at(part, "missing-export", message, f"it exports {offered:.200}")
+                yield part.diagnostic("missing-export", message, f"it exports {offered:.200}")
 
 
 def _names(file: File) -> Iterator[Diagnostic]:
     for part in file.of_type("identifier", "shorthand_property_identifier"):
         if part.text.startswith(RUNTIME) or "\\" in part.text:
             message = f"a name cannot start with {RUNTIME} or hold an escape"
-            yield _at(part, "reserved-name", message, "rename it")
+            yield part.diagnostic("reserved-name", message, "rename it")
         name, parent = _global(part), part.parent
         if name is None or parent.type == "export_specifier":
             continue
         if name == "eval" or (name == "Function" and part.role in ("function", "constructor")):
-            yield _at(part, "dynamic-code", f"{name} evaluates text as code", _WRITE_IT)
+            yield part.diagnostic("dynamic-code", f"{name} evaluates text as code", _WRITE_IT)
         elif name in _ABSENT and not (parent.type == "unary_expression" and parent.has("typeof")):
-            yield _at(part, "absent-global", f"programs have no {name}", _ABSENT[name])
+            yield part.diagnostic("absent-global", f"programs have no {name}", _ABSENT[name])
 
 
 def _members(file: File) -> Iterator[Diagnostic]:
@@ -121,30 +131,32 @@ def _members(file: File) -> Iterator[Diagnostic]:
             holder = _global(member["object"]) or ""
             if fix := _AMBIENT.get((holder, name)):
                 message = f"{holder}.{name}() would differ on replay"
-                yield _at(member, "not-replayable", message, fix, profile="durable")
+                yield member.diagnostic("not-replayable", message, fix, profile="durable")
         elif name == "eval" and _global(member):
-            yield _at(member, "dynamic-code", "eval evaluates text as code", _WRITE_IT)
+            yield member.diagnostic("dynamic-code", "eval evaluates text as code", _WRITE_IT)
         elif name in _LOCALE_FORMATS:
             message = f"{name} needs locale data, which programs do not have"
-            yield _at(member["property"], "no-locale", message, _ABSENT["Intl"])
+            yield member["property"].diagnostic("no-locale", message, _ABSENT["Intl"])
         elif name == "localeCompare":
-            message = 'localeCompare orders by code point here, so "B" comes before "a"'
-            fix = "compare lower-cased text with < and >"
-            yield _at(member["property"], "no-locale", message, fix, severity="warning")
+            message = "localeCompare needs locale data, which programs do not have"
+            fix = "write (a > b) - (a < b), on lower-cased text if case should not count"
+            yield member["property"].diagnostic("no-locale", message, fix)
 
 
 def _calls(file: File) -> Iterator[Diagnostic]:
     for call in file.of_type("call_expression", "new_expression"):
         callee = (call.get("function") or call["constructor"]).bare()
         if callee.type == "import":
-            yield _at(call, "dynamic-code", "import() loads code at run time", _IMPORT)
+            yield call.diagnostic("dynamic-code", "import() loads code at run time", _IMPORT)
         elif _global(callee) == "Date":
             if call.type == "call_expression" or not arguments_of(call):
                 message = "the current date would differ on replay"
                 fix = "use new Date(ctx.now() * 1000)"
-                yield _at(call, "not-replayable", message, fix, profile="durable")
+                yield call.diagnostic("not-replayable", message, fix, profile="durable")
         elif _is_function_constructor(callee):
-            yield _at(callee, "dynamic-code", "this constructor evaluates text as code", _WRITE_IT)
+            yield callee.diagnostic(
+                "dynamic-code", "this constructor evaluates text as code", _WRITE_IT
+            )
 
 
 def _is_function_constructor(callee: Part) -> bool:
@@ -164,23 +176,34 @@ def _syntax(file: File) -> Iterator[Diagnostic]:
         source = statement.get("source")
         if source is not None and not string_value(source).startswith(("./", "../")):
             message = f"{source.text} is not a file of this program"
-            yield _at(source, "refused-import", message, f"{_CAPABILITY}, or {_IMPORT}")
-    for part in file.of_type("await_expression", "for_in_statement"):
-        if part.has("await") and not part.owner.has("async"):
+            yield source.diagnostic("refused-import", message, f"{_CAPABILITY}, or {_IMPORT}")
+    awaits = [
+        part for part in file.of_type("await_expression", "for_in_statement") if part.has("await")
+    ]
+    for part in (*awaits, *file.misread_awaits):
+        if not part.owner.has("async"):
             fix = "declare the function async, or drop the await"
-            yield _at(part, "stray-await", "await is allowed only in an async function", fix)
+            yield part.diagnostic("stray-await", "await is allowed only in an async function", fix)
+    for arrow in file.of_type("arrow_function"):
+        if arrow.is_continued():  # the grammar reads on into the next line, where an engine stops
+            message = "the next line starts with a bracket, and seems to continue this function"
+            yield arrow.diagnostic("unsupported-syntax", message, "end it with a semicolon")
     for part in file.of_type("meta_property"):
         if part.text.startswith("import"):
-            yield _at(part, "absent-global", "programs have no import.meta", _ABSENT["process"])
+            yield part.diagnostic(
+                "absent-global", "programs have no import.meta", _ABSENT["process"]
+            )
     for part in file.of_type("jsx_element", "jsx_self_closing_element", "decorator"):
-        yield _at(part, "unsupported-syntax", "this is not standard JavaScript", "write a call")
+        yield part.diagnostic(
+            "unsupported-syntax", "this is not standard JavaScript", "write a call"
+        )
     for part in file.of_type("with_statement"):
         message = "programs run in strict mode, which has no `with`"
-        yield _at(part, "unsupported-syntax", message, "name the object at each use")
+        yield part.diagnostic("unsupported-syntax", message, "name the object at each use")
     for part in file.of_type("return_statement", "yield_expression"):
         if part.owner is file.root:
             message = "this is allowed only in a function"
-            yield _at(part, "unsupported-syntax", message, "move it into run")
+            yield part.diagnostic("unsupported-syntax", message, "move it into run")
 
 
 def _function_named(part: Part) -> Part | None:
@@ -211,22 +234,36 @@ class _Blocking:
         for call in self._calls:
             if call in self._blocking and (kind := kind_of(call.owner)) != "function":
                 fix = _UNBLOCKABLE.get(kind, "move it to an ordinary method or function")
-                yield _at(call, "cannot-block", f"an operation cannot block in {kind}", fix)
+                yield call.diagnostic("cannot-block", f"an operation cannot block in {kind}", fix)
+            if (
+                is_optional_access(call["function"].bare())
+                and call["function"].type == "parenthesized_expression"
+            ):
+                message = "a method in parentheses after ?. would lose its `this`"
+                yield call.diagnostic("unsupported-syntax", message, "drop the parentheses")
+            if (
+                call.parent.type == "expression_statement"
+                and call["function"].text == "Promise.reject"
+            ):
+                message = "in a plain run, nothing would notice this rejection"
+                yield call.diagnostic("cannot-block", message, "use throw")
             name = method_name(call)
             if name in _NATIVE_CALLERS and name not in own_methods:
                 yield from self._callbacks(call, name, _NATIVE_CALLERS[name])
                 if name == "then" and waiting_site(call["function"].bare()["object"]):
                     message = "in a plain run, an operation gives its result, not a promise"
-                    yield _at(call, "cannot-block", message, _GO_ASYNC)
+                    yield call.diagnostic("cannot-block", message, _GO_ASYNC)
         for creation in self._file.of_type("new_expression"):
             if _global(creation["constructor"]) == "Promise":
                 yield from self._callbacks(creation, "new Promise", _GO_ASYNC)
             elif _function_named(creation["constructor"]) in self._blocking:
                 message = "an operation cannot block in a constructor"
-                yield _at(creation, "cannot-block", message, "call a factory function, without new")
+                yield creation.diagnostic(
+                    "cannot-block", message, "call a factory function, without new"
+                )
 
     def _callbacks(self, call: Part, name: str, fix: str) -> Iterator[Diagnostic]:
         for argument in arguments_of(call):
             if _function_named(argument.bare()) in self._blocking:
                 message = f"an operation cannot block in a callback of {name}"
-                yield _at(argument, "cannot-block", message, fix)
+                yield argument.diagnostic("cannot-block", message, fix)

@@ -46,10 +46,18 @@ class Engine:
     def scripts(self) -> list[bytes] | Failure:
         """Compiled at the first run, so that the parser meets the program only when confined."""
         context = self.new_context()
-        try:
-            return [context.compile(text, path) for path, text in self.program.scripts]
-        except quickjs.JSException as error:
-            return self.stacks.failure_of_engine(str(error))
+        scripts = []
+        for path, text in self.program.scripts:
+            try:
+                scripts.append(context.compile(text, path))
+            except quickjs.JSException as error:
+                failure = self.stacks.failure_of_engine(str(error))
+                if failure.place:
+                    return failure
+                # The engine gives no place for these.
+                message = f"{failure.message} (look at the regular expressions)"
+                return msgspec.structs.replace(failure, message=message, place=path)
+        return scripts
 
     def new_context(self) -> Any:
         context = quickjs.Context()

@@ -3,14 +3,11 @@
 import json
 
 from ripresa.compiler.javascript.lower.reach import Reach, waiting_site
-from ripresa.compiler.javascript.lower.survey import RUNTIME, Part, name_of
+from ripresa.compiler.javascript.lower.survey import ACCESSES, LINKS, RUNTIME, Part, name_of
 from ripresa.compiler.javascript.lower.writer import Piece, inside, within
 
 # Always read straight after it is set, so one variable serves a whole file.
 TEMP = f"{RUNTIME}Temp"
-
-_ACCESSES = ("member_expression", "subscript_expression")
-LINKS = (*_ACCESSES, "call_expression")
 
 
 def place_of(part: Part) -> str:
@@ -46,7 +43,7 @@ class Calls:
 
     def chain(self, top: Part) -> list[Piece] | None:
         """Rewrites `a.b(c)?.d[e]` as one, because a `?.` skips all the links that follow it."""
-        links = [] if _continues(top) else _links(top)
+        links = [] if top.is_continued() else _links(top)
         return self._unrolled(links, "") if any(map(self.blocks, links)) else None
 
     def arguments(self, arguments: Part) -> list[Piece] | None:
@@ -69,7 +66,7 @@ class Calls:
         access: list[Piece] = []  # the last link, held back in case it is called as a method
         for link in links:
             optional = _is_optional(link)
-            if link.type in _ACCESSES:
+            if link.type in ACCESSES:
                 value += access
                 if optional:
                     guards += [f"({TEMP}=", *value, ")==null||"]
@@ -107,10 +104,6 @@ def _target(link: Part) -> Part:
     return link["function" if link.type == "call_expression" else "object"]
 
 
-def _continues(link: Part) -> bool:
-    return link.parent.type in LINKS and link.role in ("function", "object")
-
-
 def _links(top: Part) -> list[Part]:
     links = []
     while top.type in LINKS:
@@ -123,5 +116,9 @@ def _is_optional(link: Part) -> bool:
     return any(child.type == "optional_chain" for child in link.children)
 
 
+def is_optional_access(part: Part) -> bool:
+    return part.type in ACCESSES and not _is_plain_access(part)
+
+
 def _is_plain_access(part: Part) -> bool:
-    return part.type in _ACCESSES and not any(map(_is_optional, _links(part)))
+    return part.type in ACCESSES and not any(map(_is_optional, _links(part)))

@@ -10,6 +10,7 @@ from ripresa.compiler.javascript.lower.survey import (
     RUNTIME,
     File,
     Part,
+    names_in,
     string_value,
 )
 
@@ -63,7 +64,7 @@ class Module:
         if statement.has("default"):
             self.own["default"] = DEFAULT if declaration is None else declaration["name"].text
         elif declaration is not None:
-            self.own.update((name, name) for name in _declared(declaration))
+            self.own.update((name.text, name.text) for name in names_in(declaration))
         else:
             for specifier in statement.children[0].children:
                 name, alias = _specified(specifier)
@@ -154,15 +155,3 @@ def _specified(specifier: Part) -> tuple[str, str]:
     nodes = (specifier.node.child_by_field_name(role) for role in ("name", "alias"))
     names = [node.text.decode().strip("'\"") for node in nodes if node and node.text]
     return names[0], names[-1]
-
-
-def _declared(part: Part) -> Iterator[str]:
-    if part.type in ("identifier", "shorthand_property_identifier_pattern"):
-        yield part.text
-    elif part.type == "pair_pattern":
-        yield from _declared(part["value"])
-    elif (target := part.get("name") or part.get("left")) is not None:
-        yield from _declared(target)
-    else:
-        for child in part.children:
-            yield from _declared(child)

@@ -52,7 +52,7 @@ const holders = [JSON, Math, ...kinds, ...kinds.map((kind) => kind.prototype)];
 
 
 @cache
-def _builtins() -> tuple[frozenset[str], frozenset[str]]:
+def built_ins() -> tuple[frozenset[str], frozenset[str]]:
     """The names of the guest's globals, and of the methods that never call an operation."""
     names, methods = quickjs.Context().eval(_LIST_BUILTINS).split("|")
     return (
@@ -82,7 +82,7 @@ def spread(causes: Iterable[Hashable], effects: dict[Hashable, list[Hashable]]) 
 
 class Reach:
     def __init__(self, files: dict[str, File], exported: set[str]) -> None:
-        self._globals, self._methods = _builtins()
+        self._globals, self._methods = built_ins()
         self._effects: defaultdict[Hashable, list[Hashable]] = defaultdict(list)
         self._properties: set[str] = set()
         # A proxy can answer to any name.
@@ -148,7 +148,7 @@ class Reach:
         if name in WAITING or name == "apply":
             return [_ALWAYS]
         if self._is_global(callee["object"]):
-            return []
+            return causes
         is_known = name in self._methods or name in self._properties
         return causes if is_known and not self._proxied else [_ALWAYS]
 

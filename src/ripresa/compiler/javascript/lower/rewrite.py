@@ -3,11 +3,18 @@
 import json
 from collections.abc import Iterable
 
-from ripresa.compiler.javascript.lower.calls import LINKS, TEMP, Calls, place_of
+from ripresa.compiler.javascript.lower.calls import TEMP, Calls, place_of
 from ripresa.compiler.javascript.lower.functions import Functions
 from ripresa.compiler.javascript.lower.modules import DEFAULT, Link, Modules
 from ripresa.compiler.javascript.lower.reach import Reach
-from ripresa.compiler.javascript.lower.survey import FUNCTIONS, RUNTIME, File, Part, arguments_of
+from ripresa.compiler.javascript.lower.survey import (
+    FUNCTIONS,
+    LINKS,
+    RUNTIME,
+    File,
+    Part,
+    arguments_of,
+)
 from ripresa.compiler.javascript.lower.writer import Piece, Rule, Writer, within
 
 _ERROR = f"{RUNTIME}Error"
@@ -34,9 +41,12 @@ class Rewriter:
         if reach is None:
             self._rules |= {
                 **dict.fromkeys(FUNCTIONS, _async_function),
+                **dict.fromkeys(LINKS, _misread_await),
+                "identifier": self._async_name,
+                "new_expression": _watched_promise,
                 "await_expression": _await,
                 "for_in_statement": _for_await,
-                "yield_expression": _async_delegation,
+                "yield_expression": _async_yield,
                 "return_statement": _async_return,
             }
         else:
@@ -65,6 +75,15 @@ class Rewriter:
         text = Writer(self._file, self._rules).text([opening, self._file.root])
         return f"{text}\n;return {self._main() if module is self._modules.entry else ''}}}}})"
 
+    def _async_name(self, name: Part) -> list[Piece] | None:
+        if not name.is_continued():
+            return None
+        if name.text == "await":
+            return [f"await {RUNTIME}.wait("]  # `_misread_await` closes this
+        if name.role == "function" and name.text in self._modules.by_path[self._file.path].imports:
+            return [f"{RUNTIME}.same(", *within(name), ")"]  # or `with` would give it a `this`
+        return None
+
     def _main(self) -> str:
         link = self._modules.main()
         if link is None:
@@ -80,7 +99,7 @@ def _export(statement: Part) -> list[Piece]:
     if (declaration := statement.get("declaration")) is not None:
         return [";", declaration]
     if (value := statement.get("value")) is not None:
-        return [f";const {DEFAULT}=", value, ";"]
+        return [f";const {DEFAULT}={{default:", value, "}.default;"]  # which names a function
     return [";"]
 
 
@@ -133,6 +152,15 @@ def _new_promise(creation: Part) -> list[Piece] | None:
     return [*within(creation, end=arguments.start), *_hooked("executor", arguments, given[0])]
 
 
+def _watched_promise(creation: Part) -> list[Piece] | None:
+    pieces = _new_promise(creation)
+    return None if pieces is None else [f" {RUNTIME}.made(", *pieces, ")"]
+
+
+def _misread_await(chain: Part) -> list[Piece] | None:
+    return [*within(chain), ")"] if chain in chain.file.misread_awaits else None
+
+
 def _await(expression: Part) -> list[Piece]:
     return _hooked("wait", expression, expression.children[0])
 
@@ -141,10 +169,11 @@ def _for_await(loop: Part) -> list[Piece] | None:
     return _hooked("each", loop, loop["right"]) if loop.has("await") else None
 
 
-def _async_delegation(expression: Part) -> list[Piece] | None:
-    if expression.has("*") and expression.owner.has("async"):
-        return _hooked("each", expression, expression.children[0])
-    return None
+def _async_yield(expression: Part) -> list[Piece] | None:
+    """An async generator awaits what it yields."""
+    if not expression.children or not expression.owner.has("async"):
+        return None
+    return _hooked("each" if expression.has("*") else "wait", expression, expression.children[0])
 
 
 def _async_return(statement: Part) -> list[Piece] | None:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from tree_sitter import Node, Tree
 
 from ripresa.compiler.plan import FilePlan, Plan
+from ripresa.protocol.artifact import Diagnostic
 
 RUNTIME = "$ripresa"  # the name under which lowered code reaches the prelude
 
@@ -16,6 +19,8 @@ FUNCTION_VALUES = {"arrow_function", "function_expression", "generator_function"
 FUNCTION_DECLARATIONS = {"function_declaration", "generator_function_declaration"}
 FUNCTIONS = {*FUNCTION_VALUES, *FUNCTION_DECLARATIONS, "method_definition"}
 _OWNERS = {*FUNCTIONS, "field_definition", "class_static_block"}
+ACCESSES = ("member_expression", "subscript_expression")
+LINKS = (*ACCESSES, "call_expression")
 _KEY_FIELDS = {"name", "property"}
 
 # Where an identifier gets a value: the parent's type, and the field if only one counts.
@@ -80,6 +85,20 @@ class Part:
             part = part.children[0]
         return part
 
+    def is_continued(self) -> bool:
+        """Whether a call or a property access follows it in a chain."""
+        return self.parent.type in LINKS and self.role in ("function", "object")
+
+    def outwards(self) -> Iterator[Part]:
+        """The parts around it, from its parent to the root."""
+        part = self
+        while part.parent is not part:
+            part = part.parent
+            yield part
+
+    def diagnostic(self, code: str, message: str, fix: str, **details: Any) -> Diagnostic:
+        return self.file.plan.diagnostic((self.start, self.end), code, message, fix, **details)
+
     def owners(self) -> Iterator[Part]:
         """Its owner, and those around that as far as they share `this`."""
         part = self.owner
@@ -106,6 +125,21 @@ class File:
         for function in self.by_type["arrow_function"]:
             if (parameter := function.get("parameter")) is not None:
                 self.variables[parameter.text].append(None)
+
+    @cached_property
+    def misread_awaits(self) -> dict[Part, Part]:
+        """The grammar takes the `await` of `await (a).b` and `await [a].b` for a variable.
+
+        This has each such word, by the whole chain that it seems to begin.
+        """
+        words = {}
+        for word in self.of_type("identifier"):
+            if word.is_continued() and word.text == "await":
+                chain = word
+                while chain.is_continued():
+                    chain = chain.parent
+                words[chain] = word
+        return words
 
     def of_type(self, *types: str) -> Iterator[Part]:
         for each in types:
@@ -166,6 +200,19 @@ def given_function(holder: Part) -> Part | None:
         return None
     value = holder.get("value") or holder.get("right")
     return value.bare() if value is not None and value.bare().type in FUNCTION_VALUES else None
+
+
+def names_in(part: Part) -> Iterator[Part]:
+    """The variables that a declaration declares, or that a pattern gives values to."""
+    if part.type in ("identifier", "shorthand_property_identifier_pattern"):
+        yield part
+    elif part.type == "pair_pattern":
+        yield from names_in(part["value"])
+    elif (target := part.get("name") or part.get("left")) is not None:
+        yield from names_in(target)
+    elif part.type not in ACCESSES:
+        for child in part.children:
+            yield from names_in(child)
 
 
 def kind_of(owner: Part) -> str:

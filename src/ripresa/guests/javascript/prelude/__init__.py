@@ -19,7 +19,17 @@ Style = Literal["blocking", "async"]
 HOST = "host"  # the global that holds the engine's callable, until the prelude takes it
 
 _BEFORE_STYLE = ("builtins", "values", "errors", "steps", "context", "globals")
-_LAZY = ("branches", "callbacks", "clone", "inspect", "locks", "misfits", "report", "waits")
+_LAZY = (
+    "branches",
+    "callbacks",
+    "clone",
+    "console",
+    "inspect",
+    "locks",
+    "misfits",
+    "report",
+    "waits",
+)
 _FILE = "<prelude>"
 # Indentation and comment lines. Bytecode holds the text of each function, and every run copies it.
 _LAYOUT = re.compile(r"^ *(?://.*|/?\*[* /].*)?", re.MULTILINE)
@@ -31,7 +41,9 @@ class Prelude(NamedTuple):
 
 
 def build(style: Style, limits: Limits) -> Prelude:
-    settings = {"limits": limits, "operations": [_row(each) for each in OPERATIONS.values()]}
+    # Each row is text, which a run parses only if it uses that operation.
+    rows = {name: msgspec.json.encode(_row(each)).decode() for name, each in OPERATIONS.items()}
+    settings = {"limits": limits, "rows": rows}
     # Blocks cost less than functions would, whose text the bytecode would hold once more.
     blocks = "".join(f"{{{_text(name)}}}" for name in (*_BEFORE_STYLE, style, "main"))
     eager = f"const settings = {msgspec.json.encode(settings).decode()}; {_text('boot')} {blocks}"

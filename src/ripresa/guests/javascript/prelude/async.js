@@ -4,7 +4,7 @@
 // the patched promise methods below supply both.
 
 const { Promise, Table, WeakTable, apply, arrayFrom, inspectCaught, isCancelled } = shared;
-const { TypeError, deferred, iterator, load, rejected, run, start, then } = shared;
+const { TypeError, deferred, iterator, load, operationNamed, rejected, run, start, then } = shared;
 const { asyncIterator } = Symbol;
 const promiseOf = Promise.resolve.bind(Promise);
 const nativeThen = Promise.prototype.then;
@@ -26,8 +26,9 @@ function watched(promise) {
   return promise;
 }
 
-function method(operation) {
+function method(name) {
   return (...args) => {
+    const operation = operationNamed(name);
     const { promise, resolve, reject } = deferred();
     try {
       const step = start(operation, args, resolve, reject);
@@ -150,6 +151,17 @@ function combinator(name, isContest) {
   }[name];
 }
 
+for (const name of ["reject", "try", "withResolvers"]) {
+  const native = Promise[name];
+  Promise[name] = {
+    [name](...args) {
+      const made = apply(native, this, args);
+      watched(name === "withResolvers" ? made.promise : made);
+      return made;
+    },
+  }[name];
+}
+
 combinator("all", false);
 combinator("allSettled", false);
 combinator("any", true);
@@ -158,6 +170,7 @@ combinator("race", true);
 const hooks = {
   wait,
   each,
+  made: (value) => (value instanceof Promise ? watched(value) : value),
   escaped: (error) => escaped(inspectCaught(error)),
   caught: (error) => void unhandled.delete(inspectCaught(error)),
   returned(value) {

@@ -5,7 +5,7 @@
 // and each call in it that may do so into `yield* call(self, g, [args])`. Such a function is still
 // an ordinary one to whatever else calls it, but an operation under such a caller cannot block.
 
-const { Proxy, Table, TypeError, WeakTable, apply, deferred, fail } = shared;
+const { Proxy, Table, TypeError, WeakTable, apply, deferred, fail, operationNamed } = shared;
 const { inspectCaught, iterator, load, push, run, slice, start, surface, then, unbound } = shared;
 
 const MARK = "/*$ripresa*/}";
@@ -77,7 +77,7 @@ function runUnblockable(steps) {
 }
 
 /** It ends the run as well: a `catch` that went on without the step would give a wrong result. */
-function refuse({ name }) {
+function refuse(name) {
   const error = new TypeError(
     `ctx.${name} cannot block here, under a getter, a constructor, a generator, an async ` +
       "function, or a callback of a built-in such as sort; call it beforehand and use its result",
@@ -86,10 +86,10 @@ function refuse({ name }) {
   throw error;
 }
 
-function* block(operation, args) {
-  if (unblockable > 0) refuse(operation);
+function* block(name, args) {
+  if (unblockable > 0) refuse(name);
   const { promise, resolve, reject } = deferred();
-  start(operation, args, resolve, reject);
+  start(operationNamed(name), args, resolve, reject);
   try {
     return yield promise;
   } catch (error) {
@@ -98,10 +98,10 @@ function* block(operation, args) {
   }
 }
 
-function method(operation) {
-  const direct = () => refuse(operation);
-  ways.set(direct, (_, args) => block(operation, args));
-  return direct;
+/** It ends with the mark of a lowered function, and answers `call` as one does. */
+function method(name) {
+  return (...args) => {
+    return generatorWanted ? block(name, args) : refuse(name); /*$ripresa*/};
 }
 
 function* fiber(fn, args) {

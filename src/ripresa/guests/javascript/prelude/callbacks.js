@@ -131,6 +131,15 @@ function standIn(native, generator, callbackAt) {
 }
 
 for (const name in arrayMethods) standIn(Array.prototype[name], arrayMethods[name], 0);
+const typedArrays = Object.getPrototypeOf(Uint8Array.prototype);
+for (const name in arrayMethods) {
+  const makesList = name === "map" || name === "filter";
+  const typed = function* (...args) {
+    const result = yield* apply(arrayMethods[name], this, args);
+    return makesList ? new this.constructor(result) : result;
+  };
+  if (name in typedArrays) standIn(typedArrays[name], typed, 0);
+}
 standIn(arrayFrom, others.from, 1);
 standIn(Object.groupBy, others.groupIntoObject, 1);
 standIn(Map.groupBy, others.groupIntoMap, 1);

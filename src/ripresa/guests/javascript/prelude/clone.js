@@ -11,6 +11,7 @@ function copy(value, copies) {
   const type = slice(tagOf(value), "[object ".length, -1);
   const twin = shell(value, type, copies);
   copies.set(value, twin);
+  if (isError(value) && "cause" in value) twin.cause = copy(value.cause, copies);
   if (type === "Map") value.forEach((item, key) => twin.set(copy(key, copies), copy(item, copies)));
   if (type === "Set") value.forEach((item) => twin.add(copy(item, copies)));
   if (type === "Object" || type === "Array") {
@@ -22,7 +23,10 @@ function copy(value, copies) {
 
 /** The copy, short of the members that could lead back to it. */
 function shell(value, type, copies) {
-  if (isError(value)) return new (ERRORS[value.name] ?? Error)(value.message);
+  if (isError(value)) {
+    const options = "cause" in value ? { cause: undefined } : {};
+    return new (ERRORS[value.name] ?? Error)(value.message, options);
+  }
   if (ArrayBuffer.isView(value)) {
     const length = value.length ?? value.byteLength;
     return new globalThis[type](copy(value.buffer, copies), value.byteOffset, length);

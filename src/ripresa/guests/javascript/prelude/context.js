@@ -1,11 +1,16 @@
 // `ctx`, built from the table of operations.
 
-const { TypeError, encode, framesHere, host, isPlain, keys, load, log, note, operations } = shared;
+const { TypeError, encode, framesHere, host, isPlain, keys, load, log, note, parse, rows } = shared;
 const { Step, cancelled, run, slice, toWellFormed } = shared;
 
 const LOST = "another branch won the race";
 
+const operations = { __proto__: null };
 let announced = null;
+
+function operationNamed(name) {
+  return (operations[name] ??= parse(rows[name]));
+}
 
 /** Lowered code wraps the last argument of each call that the compiler knows as an operation. */
 function at(id, place, caller, argument) {
@@ -77,7 +82,7 @@ function print(...values) {
   log(isText ? values[0] : load("inspect").format(values));
 }
 
-/** `waiting(operation)` makes a method in the program's style. */
+/** `waiting(name)` makes a method in the program's style. */
 function makeContext(runId, params, seed, waiting) {
   const draw = (kind) => host(kind, seed, run.scope.path, ++run.scope.draws);
   const immediate = {
@@ -93,11 +98,8 @@ function makeContext(runId, params, seed, waiting) {
     },
   };
   const ctx = { params, run_id: runId };
-  for (let i = 0; i < operations.length; i++) {
-    const operation = operations[i];
-    ctx[operation.name] = immediate[operation.name] ?? waiting(operation);
-  }
+  for (const name in rows) ctx[name] = immediate[name] ?? waiting(name);
   return ctx;
 }
 
-provide({ LOST, at, inputOf, makeContext, print, start });
+provide({ LOST, at, inputOf, makeContext, operationNamed, print, start });

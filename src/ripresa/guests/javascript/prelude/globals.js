@@ -1,6 +1,7 @@
 // What a program finds in its global scope, and what it does not.
 
-const { Date, TypeError, defineProperty, getPrototypeOf, guarded, load, print, run } = shared;
+const { Date, Proxy, TypeError, apply, defineProperty, getPrototypeOf, guarded, load } = shared;
+const { put, rejected, run } = shared;
 const { construct } = Reflect;
 
 function refusal(name, message) {
@@ -11,16 +12,22 @@ function refusal(name, message) {
   }[name];
 }
 
-function replaceConstructor(prototype, value) {
-  value.prototype = prototype;
-  defineProperty(prototype, "constructor", { value });
-  return value;
-}
-
 const NO_EVAL = "a program cannot evaluate text as code; write the code in its source";
 
+/** An error that is thrown into a generator is the program's own, even if it is null. */
+function watchThrow(generators) {
+  const native = generators.throw;
+  generators.throw = function (error) {
+    return apply(native, this, [rejected(error)]);
+  };
+}
+
 for (const sample of [() => {}, async () => {}, function* () {}, async function* () {}]) {
-  replaceConstructor(getPrototypeOf(sample), refusal(sample.constructor.name, NO_EVAL));
+  const kind = getPrototypeOf(sample);
+  const value = refusal(kind.constructor.name, NO_EVAL);
+  value.prototype = kind;
+  defineProperty(kind, "constructor", { value });
+  if (kind.prototype) watchThrow(kind.prototype);
 }
 globalThis.Function = Function.prototype.constructor;
 globalThis.eval = refusal("eval", NO_EVAL);
@@ -34,37 +41,25 @@ globalThis.queueMicrotask = (callback) => {
 };
 
 globalThis.structuredClone = (value) => load("clone").clone(value);
-globalThis.console = {
-  log: print,
-  info: print,
-  debug: print,
-  warn: print,
-  error: print,
-  trace: print,
-  dir: print,
-  table: print,
-  group: print,
-  groupEnd() {},
-  assert(holds, ...values) {
-    if (!holds) print("Assertion failed", ...values);
-  },
-};
+defineProperty(globalThis, "console", {
+  get: () => load("console"),
+  set: (value) => put(globalThis, "console", value),
+  configurable: true,
+});
 
 /** Closes off the real clock and ambient randomness. */
 function makeDurable() {
   const unsafe = (name, what, replacement) =>
     refusal(name, `${what} would differ on replay; use ${replacement}`);
   const refuseNow = unsafe("Date", "the current date", "new Date(ctx.now() * 1000)");
-  const DurableDate = {
-    Date: function (...args) {
-      if (new.target === undefined || args.length === 0) refuseNow();
-      return construct(Date, args, new.target);
-    },
-  }.Date;
-  DurableDate.parse = Date.parse;
-  DurableDate.UTC = Date.UTC;
-  DurableDate.now = unsafe("now", "Date.now()", "ctx.now() * 1000");
-  globalThis.Date = replaceConstructor(Date.prototype, DurableDate);
+  // A proxy, so that all else about `Date` stays as it is.
+  const DurableDate = new Proxy(Date, {
+    __proto__: null,
+    apply: refuseNow,
+    construct: (_, args, target) => (args.length > 0 ? construct(Date, args, target) : refuseNow()),
+  });
+  Date.now = unsafe("now", "Date.now()", "ctx.now() * 1000");
+  globalThis.Date = Date.prototype.constructor = DurableDate;
   globalThis.performance = { now: unsafe("now", "performance.now()", "ctx.now() * 1000") };
   Math.random = unsafe("random", "Math.random()", "ctx.random()");
 }

@@ -1,18 +1,32 @@
 // Values as log text, on one line, much as Node's console shows them.
 
-const { String, isArray, isError, isPlain, keys, slice, stringify, tagOf, toISOString } = shared;
+const { String, exec, getPrototypeOf, isArray, isError, isPlain, keys, slice, stringify } = shared;
+const { tagOf, toISOString, unbound } = shared;
 
 const DEPTH = 4;
 const ITEMS = 100;
+const NAME = /^[A-Za-z_]\w*$/;
+const sourceOf = unbound(Function.prototype.toString);
+
+const MARKS = {
+  s: display,
+  d: (value) => display(typeof value === "bigint" ? value : Number(value)),
+  i: (value) => display(typeof value === "bigint" ? value : parseInt(value)),
+  f: (value) => display(parseFloat(value)),
+  j: (value) => stringify(value),
+  o: (value) => show(value, null, DEPTH),
+  O: (value) => show(value, null, DEPTH),
+  c: () => "",
+};
 
 function format(values) {
   if (values.length === 0) return "";
   let next = 1;
   let text = display(values[0]);
   if (typeof values[0] === "string" && values.length > 1) {
-    text = text.replace(/%[sdifoOj%]/g, (mark) => {
+    text = text.replace(/%[sdifjoOc%]/g, (mark) => {
       if (mark === "%%") return "%";
-      return next < values.length ? display(values[next++]) : mark;
+      return next < values.length ? MARKS[mark[1]](values[next++]) : mark;
     });
   }
   for (; next < values.length; next++) text += ` ${display(values[next])}`;
@@ -25,9 +39,10 @@ function display(value) {
 
 /** `outer` links the objects that hold this one. */
 function show(value, outer, depth) {
-  if (typeof value === "string") return stringify(value);
+  if (typeof value === "string") return quoted(value);
   if (typeof value === "bigint") return `${value}n`;
-  if (typeof value === "function") return `[Function: ${value.name || "(anonymous)"}]`;
+  if (typeof value === "function") return titleOf(value);
+  if (value === 0 && 1 / value < 0) return "-0";
   if (typeof value !== "object" || value === null) return String(value);
   const type = slice(tagOf(value), "[object ".length, -1);
   if (isError(value) || type === "RegExp") return String(value);
@@ -36,12 +51,29 @@ function show(value, outer, depth) {
   if (depth === 0) return `[${type}]`;
   const inner = (member) => show(member, { value, outer }, depth - 1);
   if (isArray(value)) return listed("[", value, inner, "]");
-  if (type === "Set") return listed("Set {", [...value], inner, "}");
+  if (type === "Set") return listed(`Set(${value.size}) {`, [...value], inner, "}");
   if (type === "Map") {
-    return listed("Map {", [...value], (entry) => `${inner(entry[0])} => ${inner(entry[1])}`, "}");
+    const entry = (pair) => `${inner(pair[0])} => ${inner(pair[1])}`;
+    return listed(`Map(${value.size}) {`, [...value], entry, "}");
   }
-  const open = isPlain(value) ? "{" : `${value.constructor?.name ?? type} {`;
-  return listed(open, keys(value), (key) => `${key}: ${inner(value[key])}`, "}");
+  if (ArrayBuffer.isView(value) && type !== "DataView") {
+    return listed(`${type}(${value.length}) [`, value, inner, "]");
+  }
+  let open = isPlain(value) ? "{" : `${value.constructor?.name ?? type} {`;
+  if (getPrototypeOf(value) === null) open = "[Object: null prototype] {";
+  const member = (key) => `${exec(NAME, key) ? key : quoted(key)}: ${inner(value[key])}`;
+  return listed(open, keys(value), member, "}");
+}
+
+/** In single quotes, unless it holds one. */
+function quoted(text) {
+  const json = stringify(text);
+  return exec(/'/, text) ? json : `'${slice(json, 1, -1).replaceAll('\\"', '"')}'`;
+}
+
+function titleOf(fn) {
+  if (exec(/^class\b/, sourceOf(fn))) return `[class ${fn.name || "(anonymous)"}]`;
+  return fn.name ? `[Function: ${fn.name}]` : "[Function (anonymous)]";
 }
 
 function listed(open, items, showItem, close) {

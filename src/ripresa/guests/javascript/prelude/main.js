@@ -38,6 +38,7 @@ function executor(fn) {
 const hooks = {
   ...style.hooks,
   at,
+  same: (value) => value,
   thrown,
   passing: inspectCaught,
   executor,

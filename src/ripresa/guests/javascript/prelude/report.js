@@ -7,8 +7,9 @@ function failure(value, origin, place, frames) {
   let type = "Error";
   let message = "the program threw a value that cannot be shown";
   try {
-    message = isError(value) ? String(value.message) : load("inspect").format([value]);
-    if (isError(value)) type = origin?.type ?? nameOf(value);
+    const hasMessage = isError(value) || value instanceof DOMException;
+    message = hasMessage ? String(value.message) : load("inspect").format([value]);
+    if (hasMessage) type = origin?.type ?? nameOf(value);
   } catch {
     // The program's own getter threw.
   }

@@ -1,0 +1,102 @@
+"""Which declaration each name in a file refers to."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import chain
+from typing import Literal, TypeAlias
+
+from ripresa.compiler.javascript.lower.survey import (
+    FUNCTION_DECLARATIONS,
+    FUNCTIONS,
+    File,
+    Part,
+    names_in,
+)
+
+# "var" also stands for parameters and all else that may be declared twice.
+Kind: TypeAlias = Literal["var", "let", "const", "import"]
+
+_BLOCKS = {"program", "statement_block", "switch_body", "for_statement", "for_in_statement"}
+_SPECIFIERS = ("import_specifier", "export_specifier")
+
+
+class Scopes:
+    def __init__(self, file: File) -> None:
+        self._file = file
+        self._kinds: defaultdict[Part, dict[str, Kind]] = defaultdict(dict)  # by scope and name
+        self._declarations: set[Part] = set()
+        self.clashes: list[Part] = []  # names that are declared where they already are
+        for name, kind, holder in sorted(_declarations(file), key=lambda each: each[0].index):
+            self._declare(name, kind, holder)
+
+    def kind_of(self, name: Part) -> Kind | None:
+        """None for a name that the file does not declare."""
+        text = name.text
+        for part in name.outwards():
+            if (kinds := self._kinds.get(part)) and text in kinds:
+                return kinds[text]
+        return None
+
+    def uses(self) -> Iterator[Part]:
+        shorthands = ("shorthand_property_identifier", "shorthand_property_identifier_pattern")
+        for name in self._file.of_type("identifier", *shorthands):
+            if name not in self._declarations and not _is_in_another_file(name):
+                yield name
+
+    def _declare(self, name: Part, kind: Kind, holder: Part) -> None:
+        """A `var` counts in each block from its own up to its function's."""
+        self._declarations.add(name)
+        for scope in _scopes_of(holder, kind):
+            kinds = self._kinds[scope]
+            if name.text in kinds and (kinds[name.text], kind) != ("var", "var"):
+                self.clashes.append(name)
+                return
+            kinds[name.text] = kind
+
+
+def _declarations(file: File) -> Iterator[tuple[Part, Kind, Part]]:
+    """Each declared name, with the part that declares it."""
+    for each in file.of_type("variable_declaration", "lexical_declaration", "for_in_statement"):
+        kinds: tuple[Kind, ...] = ("const", "let", "var")
+        for kind in filter(each.has, kinds):
+            yield from ((name, kind, each) for name in names_in(each))
+    for each in file.of_type("using_declaration"):
+        yield from ((name, "const", each) for name in names_in(each))
+    for each in file.of_type(*FUNCTIONS, "catch_clause"):
+        if (parameters := each.get("parameters") or each.get("parameter")) is not None:
+            yield from ((name, "var", parameters) for name in names_in(parameters))
+    for each in file.of_type(*FUNCTION_DECLARATIONS, "class_declaration"):
+        # The body of an async function is lowered into a block, where functions are like `let`.
+        hoists = each.type != "class_declaration" and each.parent.parent.type in FUNCTIONS
+        yield each["name"], "var" if hoists and not each.owner.has("async") else "let", each
+    for each in file.of_type("function_expression", "generator_function", "class"):
+        if (name := each.get("name")) is not None:
+            yield name, "const", name
+    for each in file.of_type("import_clause", "namespace_import", "import_specifier"):
+        names = [child for child in each.children if child.type == "identifier"]
+        yield from ((name, "import", each) for name in names[-1:])
+
+
+def _scopes_of(holder: Part, kind: Kind) -> Iterator[Part]:
+    if holder.role in ("parameter", "parameters"):
+        # A function's own name is in a scope outside that of its parameters.
+        body = holder.parent["body"]
+        yield from (holder, body) if body.type == "statement_block" else (holder.parent,)
+    elif holder.role == "name":
+        yield holder.parent
+    else:
+        for part in chain([holder], holder.outwards()):
+            if part.type in _BLOCKS:
+                yield part
+                if kind != "var" or part is holder.owner or part.parent is holder.owner:
+                    return
+
+
+def _is_in_another_file(name: Part) -> bool:
+    """As a name in an import or an export is, unless it exports a variable of this file."""
+    specifier = name.parent
+    if specifier.type not in _SPECIFIERS:
+        return specifier.type == "namespace_export"
+    statement = specifier.parent.parent
+    is_own = statement.type == "export_statement" and statement.get("source") is None
+    return not is_own or name.role == "alias"
