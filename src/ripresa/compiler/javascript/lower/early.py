@@ -6,7 +6,7 @@ The grammar accepts all of these. The engine itself meets a program only inside 
 import re
 from collections.abc import Iterator
 from difflib import get_close_matches
-from itertools import islice, takewhile
+from itertools import islice
 
 from ripresa.compiler.javascript.lower.reach import built_ins
 from ripresa.compiler.javascript.lower.scopes import Scopes
@@ -71,7 +71,7 @@ def _unknown_names(file: File, scopes: Scopes, known: set[str]) -> Iterator[Diag
 def _jumps(file: File) -> Iterator[Diagnostic]:
     for jump in file.of_type("break_statement", "continue_statement"):
         label, word = jump.get("label"), jump.type.removesuffix("_statement")
-        around = takewhile(jump.owner.__ne__, jump.outwards())
+        around = (each for each in jump.outwards() if each.index > jump.owner.index)
         if label is not None:
             labels = (each["label"] for each in around if each.type == "labeled_statement")
             if not any(each.text == label.text for each in labels):

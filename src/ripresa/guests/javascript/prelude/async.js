@@ -30,29 +30,32 @@ function method(name) {
   return (...args) => {
     const operation = operationNamed(name);
     const { promise, resolve, reject } = deferred();
+    const fail = (error) => reject(escaped(error));
     try {
-      const step = start(operation, args, resolve, reject);
+      const step = start(operation, args, resolve, fail);
       steps.set(promise, step);
       if (step && operation.consumes) (waits = load("waits")).track(promise, step);
     } catch (error) {
-      reject(inspectCaught(error));
+      fail(inspectCaught(error));
     }
-    return watched(promise);
+    return promise;
   };
 }
 
-/** Runs a branch, or `run` itself. Its caller handles its error. */
-function launch(fn, args) {
+/** Runs a branch, a critical section, or `run` itself. */
+function launch(fn, args, resolve, reject) {
   let promise;
   try {
     promise = promiseOf(apply(fn, undefined, args));
   } catch (error) {
-    inspectCaught(error);
-    return new Promise((_, reject) => reject(error));
+    reject(inspectCaught(error));
+    return;
   }
   waits?.follow(promise);
-  then(promise, undefined, (error) => unhandled.delete(error));
-  return promise;
+  then(promise, resolve, (error) => {
+    unhandled.delete(error);
+    reject(error);
+  });
 }
 
 /** `await x` becomes `await wait(x)`: these reactions run just before the await's own. */

@@ -5,7 +5,7 @@
 // and each call in it that may do so into `yield* call(self, g, [args])`. Such a function is still
 // an ordinary one to whatever else calls it, but an operation under such a caller cannot block.
 
-const { Proxy, Table, TypeError, WeakTable, apply, deferred, fail, operationNamed } = shared;
+const { Promise, Proxy, Table, TypeError, WeakTable, apply, enqueue, fail, operationNamed } = shared;
 const { inspectCaught, iterator, load, push, run, slice, start, surface, then, unbound } = shared;
 
 const MARK = "/*$ripresa*/}";
@@ -21,6 +21,7 @@ const resumeWithError = unbound(generatorPrototype.throw);
 // How to call each function: PLAIN, LOWERED, or a stand-in `(self, args) => generator`.
 const ways = new WeakTable();
 let generatorWanted = false;
+let running = null; // the fiber whose code this is
 let unblockable = 0; // lowered functions on the stack whose callers cannot wait for them
 
 function wayOf(fn) {
@@ -88,10 +89,9 @@ function refuse(name) {
 
 function* block(name, args) {
   if (unblockable > 0) refuse(name);
-  const { promise, resolve, reject } = deferred();
-  start(operationNamed(name), args, resolve, reject);
+  start(operationNamed(name), args, running.onValue, running.onError);
   try {
-    return yield promise;
+    return yield;
   } catch (error) {
     surface(error);
     throw error;
@@ -104,29 +104,43 @@ function method(name) {
     return generatorWanted ? block(name, args) : refuse(name); /*$ripresa*/};
 }
 
-function* fiber(fn, args) {
+function* lazily(fn, args) {
   return yield* call(undefined, fn, args);
 }
 
-/** Runs a branch, or `run` itself, from one operation to the next. */
-function launch(fn, args) {
-  const { scope } = run;
-  const steps = fiber(fn, args);
-  const { promise, resolve, reject } = deferred();
-  const advance = (proceed, input) => {
-    run.scope = scope;
+/** Runs a function from one operation to the next. It holds no promise, as those are large. */
+class Fiber {
+  scope = run.scope;
+  onValue = (value) => enqueue(() => this.advance(resume, value));
+  onError = (error) => enqueue(() => this.advance(resumeWithError, error));
+  steps;
+  resolve;
+  reject;
+
+  constructor(steps, resolve, reject) {
+    this.steps = steps;
+    this.resolve = resolve;
+    this.reject = reject;
+  }
+
+  advance(proceed, input) {
+    run.scope = this.scope;
+    running = this;
+    let next;
     try {
-      const { done, value } = proceed(steps, input);
-      if (done) resolve(value);
-      else then(value, onValue, onError);
+      next = proceed(this.steps, input);
     } catch (error) {
-      reject(inspectCaught(error));
+      return this.reject(inspectCaught(error));
     }
-  };
-  const onValue = (value) => advance(resume, value);
-  const onError = (error) => advance(resumeWithError, error);
-  onValue();
-  return promise;
+    if (!next.done) return;
+    if (next.value instanceof Promise) then(next.value, this.resolve, this.reject);
+    else this.resolve(next.value);
+  }
+}
+
+/** Runs a branch, a critical section, or `run` itself. */
+function launch(fn, args, resolve, reject) {
+  new Fiber(lazily(fn, args), resolve, reject).advance(resume, undefined);
 }
 
 function joined(head, tail, from) {

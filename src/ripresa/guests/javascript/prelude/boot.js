@@ -1,9 +1,5 @@
 // What the other parts start from. The engine has set `settings`.
 
-// QuickJS collects when its heap first passes 256 KB, and then at each growth by half. To pass that
-// mark now, with few objects to visit, spares a short run a slower collection later.
-void [new ArrayBuffer(300_000), {}];
-
 const { host } = globalThis;
 delete globalThis.host;
 

@@ -1,7 +1,7 @@
 // `parallel`, `map` and `race`, for both styles.
 
 const { LOST, Region, Scope, TypeError, arrayFrom, cancelled, isArray, isPlain } = shared;
-const { exec, host, iterator, keys, push, put, run, schedule, stringify, style, then } = shared;
+const { exec, host, iterator, keys, push, put, run, schedule, stringify, style } = shared;
 
 const LABEL = /^[A-Za-z_]\w{0,39}$/; // a branch's name that can stand in a key
 
@@ -20,7 +20,7 @@ class Group {
   resolve;
   reject;
 
-  /** `plan` has the `count` of branches, their `names` if any, and `launch(index)`. */
+  /** `plan` has the `count` of branches, their `names` if any, and `branch(index)`: [fn, args]. */
   constructor(plan, site, resolve, reject) {
     this.plan = plan;
     this.key = run.scope.nextKey(site);
@@ -32,14 +32,16 @@ class Group {
   }
 
   startNext() {
-    const { count, names, launch } = this.plan;
+    const { count, names, branch } = this.plan;
     if (this.stopped || this.started === count || this.running >= this.limit) return false;
     const index = this.started++;
     const label = names !== null && exec(LABEL, names[index]) ? names[index] : index;
     this.running++;
     run.scope = new Scope(`${this.key}[${label}]/`, this.open(index), this.lock);
-    then(
-      launch(index),
+    const { 0: fn, 1: args } = branch(index);
+    style.launch(
+      fn,
+      args,
       (value) => this.ended(index, true, value),
       (error) => this.ended(index, false, error),
     );
@@ -167,7 +169,7 @@ function functionPlan(op, fns) {
       throw new TypeError(`branch ${branch} of ctx.${op} is not a function; write () => ...`);
     }
   }
-  return { count: list.length, names, launch: (index) => style.launch(list[index], []) };
+  return { count: list.length, names, branch: (index) => [list[index], []] };
 }
 
 function listOf(items, complaint) {
@@ -210,8 +212,8 @@ provide({
     const { fn } = fields;
     const items = listOf(fields.items, "ctx.map takes an array of items first");
     if (typeof fn !== "function") throw new TypeError("ctx.map takes a function after the items");
-    const launch = (index) => style.launch(fn, [items[index], index]);
-    all({ count: items.length, names: null, launch }, fields, site, resolve, reject);
+    const branch = (index) => [fn, [items[index], index]];
+    all({ count: items.length, names: null, branch }, fields, site, resolve, reject);
   },
 
   race(fields, site, resolve, reject) {

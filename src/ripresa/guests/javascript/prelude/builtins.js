@@ -38,6 +38,7 @@ provide({
   Table, WeakTable, put, isPlain, unbound, defineProperty, getPrototypeOf, objectPrototype,
   Array, BigInt, Date, Error, Map, Promise, Proxy, RegExp, Set, String, TypeError,
   apply: Reflect.apply,
+  enqueue: queueMicrotask,
   keys: Object.keys,
   arrayFrom: Array.from,
   isArray: Array.isArray,

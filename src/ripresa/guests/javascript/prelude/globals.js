@@ -1,7 +1,7 @@
 // What a program finds in its global scope, and what it does not.
 
 const { Date, Proxy, TypeError, apply, defineProperty, getPrototypeOf, guarded, load } = shared;
-const { put, rejected, run } = shared;
+const { enqueue, put, rejected, run } = shared;
 const { construct } = Reflect;
 
 function refusal(name, message) {
@@ -34,7 +34,6 @@ globalThis.eval = refusal("eval", NO_EVAL);
 delete globalThis.WeakRef; // these two would show when the collector runs
 delete globalThis.FinalizationRegistry;
 
-const enqueue = queueMicrotask;
 globalThis.queueMicrotask = (callback) => {
   const { scope } = run;
   enqueue(guarded(() => ((run.scope = scope), callback())));

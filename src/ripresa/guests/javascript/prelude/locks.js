@@ -1,6 +1,6 @@
 // Critical sections. The host enforces their rules; abandoning the lock's step is the release.
 
-const { Scope, Step, Table, TypeError, abandon, host, inputOf, run, style, then } = shared;
+const { Scope, Step, Table, TypeError, abandon, host, inputOf, run, style } = shared;
 
 function lock(operation, fields, site, resolve, reject) {
   const { fn } = fields;
@@ -16,7 +16,7 @@ function lock(operation, fields, site, resolve, reject) {
       release();
       settle(outcome);
     };
-    then(style.launch(fn, []), leave(resolve), leave(reject));
+    style.launch(fn, [], leave(resolve), leave(reject));
   };
   const step = new Step(operation, inputOf(fields), site, enter, reject);
   return step.request();

@@ -3,7 +3,7 @@
 const { TypeError, at, cancelRun, complete, decode, defineProperty, encode, end, fail } = shared;
 const { exhaust, guarded, host, inspectCaught, isExhausted, makeContext, makeDurable } = shared;
 const { push, run } = shared;
-const { startBranch, stringify, style, takeCommands, then, thrown } = shared;
+const { startBranch, stringify, style, takeCommands, thrown } = shared;
 const resume = shared.unbound(Object.getPrototypeOf(function* () {}).prototype.next);
 
 const exported = { __proto__: null }; // by file: a getter for each name, so that bindings are live
@@ -68,7 +68,7 @@ function begin(runId, params, exact, seed, now, transient, fileCount) {
   run.now = now;
   if (!transient) makeDurable();
   const ctx = makeContext(runId, decode(params, exact), seed, style.method);
-  then(style.launch(evaluate(fileCount), [ctx]), guarded(returned), fail);
+  style.launch(evaluate(fileCount), [ctx], guarded(returned), fail);
 }
 
 function returned(value) {
