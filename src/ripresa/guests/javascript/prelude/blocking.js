@@ -5,8 +5,9 @@
 // and each call in it that may do so into `yield* call(self, g, [args])`. Such a function is still
 // an ordinary one to whatever else calls it, but an operation under such a caller cannot block.
 
-const { Promise, Proxy, Table, TypeError, WeakTable, apply, enqueue, fail, operationNamed } = shared;
-const { inspectCaught, iterator, load, push, run, slice, start, surface, then, unbound } = shared;
+const { Promise, Proxy, Table, TypeError, WeakTable, apply, enqueue, fail } = shared;
+const { operationNamed, unbound } = shared;
+const { inspectCaught, iterator, load, push, run, slice, start, surface, then } = shared;
 
 const MARK = "/*$ripresa*/}";
 const NATIVE = "[native code]\n}";
