@@ -23,13 +23,13 @@ def _common(tmp_path_factory):
 def rt(_common):
     """An open blocking runtime with default settings. A module's tests share it, for speed."""
     world, runtime = _common
-    capabilities = dict(world.app.capabilities)
+    capabilities = dict(world.app.handlers)
     world.reset()
     yield runtime
     for info in runtime.list(status=("pending", "running", "waiting", "halted")):
         runtime.get(info.id).cancel(force=True)
-    for name in world.app.capabilities.keys() - capabilities.keys():
-        del world.app.capabilities[name]
+    for name in world.app.handlers.keys() - capabilities.keys():
+        del world.app.handlers[name]
 
 
 @pytest.fixture

@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ripresa.app import App as App
     from ripresa.compiler import source_from_text as source_from_text
+    from ripresa.core.checkpoint.workflow import Publication as Publication
+    from ripresa.core.checkpoint.workflow import Version as Version
+    from ripresa.core.run.report import ErrorInfo as ErrorInfo
     from ripresa.core.run.report import RunInfo as RunInfo
     from ripresa.core.run.report import RunReport as RunReport
     from ripresa.protocol.artifact import Artifact as Artifact
@@ -19,32 +22,51 @@ if TYPE_CHECKING:
     from ripresa.protocol.errors import StoreError as StoreError
     from ripresa.protocol.limits import Limits as Limits
     from ripresa.protocol.operations import Retry as Retry
+    from ripresa.protocol.policy import Policy as Policy
+    from ripresa.runtime.blocking import BlockingEntity as BlockingEntity
     from ripresa.runtime.blocking import BlockingRun as BlockingRun
     from ripresa.runtime.blocking import BlockingRuntime as BlockingRuntime
+    from ripresa.runtime.entity import Entity as Entity
+    from ripresa.runtime.entity import EntityInfo as EntityInfo
+    from ripresa.runtime.errors import AlreadyFinished as AlreadyFinished
     from ripresa.runtime.errors import InvalidProgram as InvalidProgram
+    from ripresa.runtime.errors import OperationFailed as OperationFailed
     from ripresa.runtime.errors import RunCancelled as RunCancelled
     from ripresa.runtime.errors import RunError as RunError
     from ripresa.runtime.errors import RunFailed as RunFailed
     from ripresa.runtime.errors import RunHalted as RunHalted
+    from ripresa.runtime.run import ReplayReport as ReplayReport
     from ripresa.runtime.run import Run as Run
     from ripresa.runtime.runtime import Runtime as Runtime
-    from ripresa.worker.capability import CapabilityError as CapabilityError
-    from ripresa.worker.capability import StepContext as StepContext
+    from ripresa.runtime.runtime import Signal as Signal
+    from ripresa.runtime.schedules import ScheduleInfo as ScheduleInfo
+    from ripresa.worker.handlers.base import CapabilityError as CapabilityError
+    from ripresa.worker.handlers.base import StepContext as StepContext
+    from ripresa.worker.handlers.entity import EntityContext as EntityContext
+    from ripresa.worker.handlers.machine import Done as Done
+    from ripresa.worker.handlers.machine import Next as Next
 else:
-    # Loaded on first use: guest processes import this package too, and need none of these.
+    # Loaded on first use, so that the command line starts quickly.
     _MODULES = {
         "app": "App",
         "compiler": "source_from_text",
-        "core.run.report": "RunInfo RunReport",
+        "core.checkpoint.workflow": "Publication Version",
+        "core.run.report": "ErrorInfo RunInfo RunReport",
         "protocol.artifact": "Artifact Diagnostic Source",
         "protocol.errors": "BadValue NotFound Refused RipresaError SandboxError StoreError",
         "protocol.limits": "Limits",
         "protocol.operations": "Retry",
-        "runtime.blocking": "BlockingRun BlockingRuntime",
-        "runtime.errors": "InvalidProgram RunCancelled RunError RunFailed RunHalted",
-        "runtime.run": "Run",
-        "runtime.runtime": "Runtime",
-        "worker.capability": "CapabilityError StepContext",
+        "protocol.policy": "Policy",
+        "runtime.blocking": "BlockingEntity BlockingRun BlockingRuntime",
+        "runtime.entity": "Entity EntityInfo",
+        "runtime.errors": "AlreadyFinished InvalidProgram OperationFailed"
+        " RunCancelled RunError RunFailed RunHalted",
+        "runtime.run": "ReplayReport Run",
+        "runtime.runtime": "Runtime Signal",
+        "runtime.schedules": "ScheduleInfo",
+        "worker.handlers.base": "CapabilityError StepContext",
+        "worker.handlers.entity": "EntityContext",
+        "worker.handlers.machine": "Done Next",
     }
     _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
     __all__ = sorted(_HOMES)

@@ -1,26 +1,55 @@
 """An app: all that the host offers to programs."""
 
 import re
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar, overload
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias, TypeVar, overload
 
 import msgspec
 
-from ripresa.core.machine import Terms
+from ripresa.core.machine import Admission, Terms
+from ripresa.protocol.checkpoints import entity_handler, phase_handler
 from ripresa.protocol.durations import Duration, seconds
 from ripresa.protocol.errors import Refused
+from ripresa.protocol.instances import checked_name
+from ripresa.protocol.messages import Quota
 from ripresa.protocol.operations import Retry
-from ripresa.worker.capability import Capability
+from ripresa.worker.handlers.base import Handler
+from ripresa.worker.handlers.capability import Capability
+from ripresa.worker.handlers.entity import EntityClass
+from ripresa.worker.handlers.machine import MachineClass, Phase
+from ripresa.worker.handlers.shapes import Signature
 
 F = TypeVar("F", bound=Callable[..., Any])
+C = TypeVar("C", bound=type)
+
+RetryPolicy: TypeAlias = Retry | Mapping[str, Any]
+Rate: TypeAlias = tuple[int, Duration]
 
 _CAPABILITY_NAME = re.compile(r"\w[\w.:/-]{0,199}")
 
 
 class App:
     def __init__(self) -> None:
-        self.capabilities: dict[str, Capability] = {}
+        self.handlers: dict[str, Handler] = {}
+        self.admissions: dict[str, Admission] = {}
         self._secrets: list[str] = []
+
+    @property
+    def capabilities(self) -> list[str]:
+        """The names that `ctx.call` takes: capabilities and machines."""
+        return [name for name in self.handlers if "#" not in name]
+
+    @property
+    def entities(self) -> dict[str, EntityClass]:
+        return {each.name: each for each in self.handlers.values() if isinstance(each, EntityClass)}
+
+    def signature(self, name: str, operation: str | None = None) -> Signature | None:
+        """Of a capability, or of an entity's operation."""
+        handler = self.handlers.get(name if operation is None else entity_handler(name))
+        if isinstance(handler, EntityClass):
+            return handler.signatures.get(operation or "")
+        return handler.signature if isinstance(handler, Capability) else None
 
     @overload
     def capability(self, name: F, /) -> F: ...
@@ -31,9 +60,11 @@ class App:
         name: str | None = None,
         /,
         *,
-        retry: Retry | Mapping[str, Any] | None = None,
+        retry: RetryPolicy | None = None,
         timeout: Duration | None = None,
         at_most_once: bool = False,
+        concurrency: int | None = None,
+        rate: Rate | None = None,
     ) -> Callable[[F], F]: ...
 
     def capability(
@@ -41,31 +72,87 @@ class App:
         name: str | F | None = None,
         /,
         *,
-        retry: Retry | Mapping[str, Any] | None = None,
+        retry: RetryPolicy | None = None,
         timeout: Duration | None = None,
         at_most_once: bool = False,
+        concurrency: int | None = None,
+        rate: Rate | None = None,
     ) -> F | Callable[[F], F]:
         """Let programs call a function, sync or async. Its signature is the schema of `args`.
 
         `retry` and `timeout` are defaults that a call may replace. With `at_most_once`, an attempt
-        that times out or is cut off is never repeated, and raises `OutcomeUnknown`.
+        that times out or is cut off is never repeated, and raises `OutcomeUnknown`. `concurrency`
+        and `rate`, as in `(100, "1m")`, hold across all the workers of a store.
         """
         if callable(name):
             return self.capability()(name)
-        terms = Terms(_retry(retry), None if timeout is None else seconds(timeout), at_most_once)
+        terms = replace(_terms(retry, timeout, at_most_once), quota=_quota(concurrency, rate))
 
         def register(function: F) -> F:
-            known_as = function.__name__ if name is None else name
-            if not _CAPABILITY_NAME.fullmatch(known_as):
-                raise Refused(
-                    f"{known_as!r} is not a capability name: use letters, digits and _ . : / -"
-                )
-            if known_as in self.capabilities:
-                raise Refused(f"the capability {known_as!r} is registered twice")
-            self.capabilities[known_as] = Capability(known_as, function, terms)
+            known_as = _capability_name(function.__name__ if name is None else name)
+            self._add(known_as, Capability(known_as, function, terms))
             return function
 
         return register
+
+    @overload
+    def entity(self, name: C, /) -> C: ...
+
+    @overload
+    def entity(self, name: str | None = None, /) -> Callable[[C], C]: ...
+
+    def entity(self, name: str | C | None = None, /) -> C | Callable[[C], C]:
+        """Offer a class as an entity: its fields are the state, its methods the operations."""
+        if isinstance(name, type):
+            return self.entity()(name)
+
+        def register(kind: C) -> C:
+            known_as = checked_name(kind.__name__ if name is None else name, "entity name")
+            self._add(entity_handler(known_as), EntityClass(known_as, kind))
+            return kind
+
+        return register
+
+    def machine(
+        self,
+        name: str,
+        /,
+        *,
+        phases: Sequence[str],
+        retry: RetryPolicy | None = None,
+        timeout: Duration | None = None,
+    ) -> Callable[[C], C]:
+        """Offer a class as a machine, to `ctx.call` or to run by name. Params fill its fields.
+
+        Each phase is a method that returns the next phase's name, a `Next` or a `Done`. The state
+        is saved after each, and recovery runs none again. `retry` and `timeout` apply to each.
+        """
+        terms = _terms(retry, timeout)
+        workflow_name(_capability_name(name))
+
+        def register(kind: C) -> C:
+            machine = MachineClass(name, kind, phases)
+            self._add(name, Phase(machine, phases[0], Terms(first_phase=phases[0])))
+            for phase in phases:
+                self._add(phase_handler(name, phase), Phase(machine, phase, terms))
+            return kind
+
+        return register
+
+    def limit(
+        self,
+        workflow: str,
+        *,
+        concurrency: int | None = None,
+        key: str | None = None,
+        per_key: int = 1,
+    ) -> None:
+        """Bound a workflow's unfinished runs: in all, and for each value of the param `key`.
+
+        The others wait as `pending`, in order, and the bounds hold across all workers.
+        """
+        _at_least_one(concurrency=concurrency, per_key=per_key)
+        self.admissions[workflow] = Admission(concurrency, key, per_key)
 
     def secret(self, value: str) -> str:
         """Keep `value` out of stored error text, logs and progress. Returns it, for inline use."""
@@ -80,8 +167,46 @@ class App:
             text = text.replace(secret, "[secret]")
         return text
 
+    def _add(self, name: str, handler: Handler) -> None:
+        if name in self.handlers:
+            raise Refused(f"{name.removeprefix(entity_handler(''))!r} is registered twice")
+        self.handlers[name] = handler
 
-def _retry(given: Retry | Mapping[str, Any] | None) -> Retry | None:
+
+def workflow_name(name: str) -> str:
+    if "@" in checked_name(name, "workflow name"):
+        raise Refused(f"{name!r} is not a valid workflow name: @ is for versions, as in refund@2")
+    return name
+
+
+def _capability_name(name: str) -> str:
+    if not _CAPABILITY_NAME.fullmatch(name):
+        raise Refused(f"{name!r} is not a capability name: use letters, digits and _ . : / -")
+    return name
+
+
+def _at_least_one(**counts: int | None) -> None:
+    for name, count in counts.items():
+        if count is not None and not (isinstance(count, int) and count >= 1):
+            raise Refused(f"{name} must be a whole number, at least 1, and is {count!r}")
+
+
+def _terms(retry: RetryPolicy | None, timeout: Duration | None, once: bool = False) -> Terms:
+    return Terms(_retry(retry), None if timeout is None else seconds(timeout), once)
+
+
+def _quota(concurrency: int | None, rate: Rate | None) -> Quota | None:
+    _at_least_one(concurrency=concurrency)
+    match rate:
+        case None:
+            return None if concurrency is None else Quota(concurrency)
+        case (count, period):
+            _at_least_one(rate=count)
+            return Quota(concurrency, count, seconds(period))
+    raise Refused(f'a rate is a count and a duration, as in (100, "1m"), and this is {rate!r}')
+
+
+def _retry(given: RetryPolicy | None) -> Retry | None:
     if given is None:
         return None
     fields = msgspec.structs.asdict(given) if isinstance(given, Retry) else given

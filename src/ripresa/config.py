@@ -17,6 +17,7 @@ from msgspec import Struct
 from ripresa.app import App
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
+from ripresa.protocol.policy import Policy
 
 log = logging.getLogger("ripresa")
 
@@ -30,6 +31,7 @@ class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     store: str | None = None
     sandbox: bool = True
     limits: Limits = DEFAULT_LIMITS
+    policy: Policy = Policy()
 
 
 def find_config(start: Path) -> Path | None:

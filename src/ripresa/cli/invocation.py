@@ -89,7 +89,14 @@ class Invocation:
         from ripresa.runtime.runtime import Runtime
 
         config = self.config
-        return Runtime(app, self.store, limits=config.limits, sandbox=config.sandbox, serve=False)
+        return Runtime(
+            app,
+            self.store,
+            policy=config.policy,
+            limits=config.limits,
+            sandbox=config.sandbox,
+            serve=False,
+        )
 
     def command_line(self, *words: str, **flags: str) -> str:
         """A command to suggest, which uses the same store and app as this one."""

@@ -1,5 +1,7 @@
 """The rules for attempts at an effect, whichever kind of instance makes them."""
 
+from hashlib import blake2b
+
 from ripresa.protocol.durations import seconds
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.messages import Finished
@@ -9,6 +11,11 @@ CUTS_BEFORE_ALONE = 2
 CUTS_BEFORE_HALT = 5
 
 _DEFAULT_MAX_BACKOFF_SECONDS = 300.0
+
+
+def derive(seed: str, part: object) -> str:
+    """A name that is as unique as `seed`, the same every time, and gives nothing away."""
+    return blake2b(f"{seed} {part}".encode(), digest_size=16).hexdigest()
 
 
 def pause_before_retry(retry: Retry | None, finished: Finished) -> float | None:

@@ -10,9 +10,13 @@ from ripresa.protocol.hostapi import Feed, Reaction
 from ripresa.protocol.instances import Head
 from ripresa.protocol.journal import Entry, Record
 from ripresa.protocol.limits import Limits
-from ripresa.protocol.messages import Address, Message, Reply, StoredMessage, Ticket
+from ripresa.protocol.messages import Address, Message, Quota, Reply, StoredMessage, Ticket
 from ripresa.protocol.operations import Retry
+from ripresa.protocol.policy import Policy
 from ripresa.protocol.values import Json
+
+# How soon an instance that needs code that its driver lacks is offered to the others.
+REOFFER_SECONDS = 10.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +26,18 @@ class Terms:
     retry: Retry | None = None
     timeout: float | None = None
     at_most_once: bool = False
+    quota: Quota | None = None
+    first_phase: str = ""  # of a machine
+    operations: frozenset[str] = frozenset()  # of an entity
+
+
+@dataclass(frozen=True, slots=True)
+class Admission:
+    """How many runs of a workflow may be under way: in all, and for each value of one param."""
+
+    concurrency: int | None = None
+    key: str | None = None
+    per_key: int = 1
 
 
 @dataclass(slots=True)
@@ -42,6 +58,10 @@ class Host(Protocol):
     def limits(self) -> Limits: ...
 
     @property
+    def policies(self) -> tuple[Policy, ...]:
+        """What the operator allows now."""
+
+    @property
     def drives(self) -> bool:
         """If false, the turn only records its input, and leaves the work to another driver."""
 
@@ -55,6 +75,8 @@ class Host(Protocol):
     def terms(self, capability: str) -> Terms | None:
         """None if this driver has no such capability."""
 
+    def admission(self, workflow: str) -> Admission | None: ...
+
     def redact(self, text: str) -> str: ...
 
     def is_running(self, idempotency_key: str) -> bool:
@@ -65,6 +87,12 @@ class Host(Protocol):
 
     def admit(self, effect: Effect) -> bool:
         """Reserve room to run an effect. After a refusal, room that frees up brings a turn."""
+
+    async def journal(self) -> list[Entry]:
+        """The instance's own log, as last committed."""
+
+    async def resolve(self, workflow: str) -> str | None:
+        """The source hash of "name" or "name@version"."""
 
     async def artifact(self, source: str) -> Artifact: ...
 
@@ -82,10 +110,20 @@ class Turn:
     sends: list[tuple[str, StoredMessage]] = field(default_factory=list)
     effects: list[Effect] = field(default_factory=list)
     cancels: list[Ticket] = field(default_factory=list)
+    needs: list[str] = field(default_factory=list)  # instances that must move for this one to
+    restart: bool = False  # `records` replaces the log
+
+    def send(self, key: str, letter: StoredMessage) -> None:
+        self.sends.append((key, letter))
+
+    def ask(self, key: str, letter: StoredMessage) -> None:
+        """Send to an instance that has to act on the letter, and not merely record it."""
+        self.send(key, letter)
+        self.needs.append(key)
 
     def reply(self, to: Address | None, value: Json = "null", error: Failure | None = None) -> None:
         if to is not None:
-            self.sends.append((to.key, Reply(to.token, value, error)))
+            self.send(to.key, Reply(to.token, value, error))
 
     def refuse(self, to: Address | None, message: str, type: str = "Refused") -> None:
         self.reply(to, error=Failure("StepError", type, message))
@@ -96,7 +134,10 @@ class Machine(Protocol):
 
     def __init__(self, key: str, log: Sequence[Entry]) -> None: ...
 
-    async def take(self, turn: Turn, messages: Sequence[Message]) -> None: ...
+    async def take(self, turn: Turn, mail: Sequence[Message]) -> None: ...
+
+    def peers(self) -> list[str]:
+        """The instances that it is waiting for."""
 
     # What the last turn left:
     head: Head | None  # None: the instance does not exist

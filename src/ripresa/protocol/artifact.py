@@ -68,6 +68,42 @@ class Site(Struct, frozen=True):
     column: int
 
 
+Span = tuple[int, int, int]  # line, column and length, as in a `Diagnostic`
+KnownKind = Literal["scalar", "list", "object", "unknown", "misfit"]
+
+
+class Known(Struct):
+    """A value, as far as the source spells it out. A misfit is one that cannot be carried."""
+
+    kind: KnownKind
+    at: Span
+    text: str = ""  # a scalar's JSON, or what is wrong with a misfit
+    parts: "dict[str, Known]" = {}  # a list's by index
+    complete: bool = True  # it has no further parts
+    key: Span | None = None  # where the object around it names it
+
+    def is_whole(self) -> bool:
+        is_there = self.complete and self.kind not in ("unknown", "misfit")
+        return is_there and all(part.is_whole() for part in self.parts.values())
+
+    def json(self) -> str:
+        """With null for each part that is not known."""
+        parts = {name: msgspec.Raw(part.json()) for name, part in self.parts.items()}
+        if self.kind in ("list", "object"):
+            return msgspec.json.encode([*parts.values()] if self.kind == "list" else parts).decode()
+        return self.text if self.kind == "scalar" else "null"
+
+
+class KnownCall(Struct, frozen=True):
+    """A call of a capability or an entity, whose arguments only the app can judge."""
+
+    op: str
+    targets: tuple[str, ...]  # it goes to one of these
+    operation: str | None  # of an entity
+    file: str
+    args: Known
+
+
 class Artifact(Struct, frozen=True):
     source: Source
     hash: str  # `source.digest()`
@@ -75,6 +111,7 @@ class Artifact(Struct, frozen=True):
     sites: tuple[Site, ...]
     diagnostics: tuple[Diagnostic, ...]
     code: bytes  # the lowered program; only its language's guest reads it
+    calls: tuple[KnownCall, ...] = ()
 
     def errors(self, profile: Profile) -> list[Diagnostic]:
         """What stops the program from running under this profile."""

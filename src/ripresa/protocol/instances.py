@@ -8,10 +8,23 @@ from msgspec import Struct
 from ripresa.protocol.errors import Failure, Refused
 from ripresa.protocol.values import Json
 
-Kind = Literal["run", "source", "worker"]
+Kind = Literal["run", "entity", "queue", "tree", "schedule", "workflow", "source", "worker"]
 Tier = Literal["none", "checkpoint", "replay"]
 Status = Literal["pending", "running", "waiting", "halted", "completed", "failed", "cancelled"]
-WaitKind = Literal["step", "retry", "timer", "worker", "repair"]
+WaitKind = Literal[
+    "step",
+    "retry",
+    "timer",
+    "signal",
+    "request",
+    "approval",
+    "child",
+    "entity",
+    "lock",
+    "queue",
+    "worker",
+    "repair",
+]
 
 FINISHED: frozenset[Status] = frozenset({"completed", "failed", "cancelled"})
 
@@ -20,6 +33,14 @@ _NAME = re.compile(r"\w[\w.:@+=~-]{0,199}")
 
 def key_of(kind: Kind, name: str) -> str:
     return f"{kind}/{name}"
+
+
+def entity_key(entity: str, key: str | int) -> str:
+    """An integer key names the same entity as its digits do."""
+    text = str(key) if type(key) is int else key
+    if not (isinstance(text, str) and 0 < len(text) <= 200 and text.isprintable()):
+        raise Refused(f"{key!r:.80} is not an entity key: use an integer, or 1 to 200 characters")
+    return key_of("entity", f"{checked_name(entity, 'entity name')}/{text}")
 
 
 def kind_of(key: str) -> str:
@@ -49,6 +70,7 @@ class Wait(Struct, frozen=True, omit_defaults=True):
     until: float | None = None
     attempt: int = 0
     detail: str = ""
+    id: str = ""  # of the approval, or of the other run
 
 
 class Head(Struct, frozen=True, array_like=True):
@@ -62,5 +84,8 @@ class Head(Struct, frozen=True, array_like=True):
     steps: int = 0
     waiting_for: tuple[Wait, ...] = ()
     error: Failure | None = None
-    custom_status: Json = "null"
+    summary: Json = "null"  # what it says of itself; for a run, its custom status
     phase: str = ""
+    parent: str = ""
+    generation: int = 0
+    cancelling: bool = False

@@ -12,6 +12,8 @@ from msgspec import Struct
 from ripresa.protocol.artifact import Profile, Source
 from ripresa.protocol.errors import Failure, StoreError
 from ripresa.protocol.instances import Status
+from ripresa.protocol.messages import Address, Lineage
+from ripresa.protocol.policy import Budget, Policy
 from ripresa.protocol.values import Json
 
 JOURNAL_FORMAT = 1
@@ -21,12 +23,28 @@ class _Record(Struct, frozen=True, array_like=True, gc=False):
     pass
 
 
+class Carried(Struct, frozen=True):
+    """What a generation of a run keeps of those before it."""
+
+    generation: int
+    created_at: float
+    birth: str
+    first_source: str
+    first_params: bytes  # their digest
+    budget: Budget
+    signal_ids: list[str]
+
+
 class Started(_Record, frozen=True, tag="started"):
     source: str
     workflow: str
     params: Json
     profile: Profile
     seed: str
+    first_phase: str = ""  # given for a machine, which has no source
+    policies: tuple[Policy, ...] = ()
+    lineage: Lineage | None = None
+    carried: Carried | None = None
 
 
 class Requested(_Record, frozen=True, tag="requested"):
@@ -41,6 +59,33 @@ class Requested(_Record, frozen=True, tag="requested"):
     place: str
     abridged: bool = False  # a large payload was cut down to a preview; replay gives it back
     due: float | None = None  # when the timer fires, or the wait times out
+    lock: str = ""  # key of the critical section that it is in
+
+
+class Gated(_Record, frozen=True, tag="gated"):
+    """The step waits for leave: from a tree, a queue or an entity by its key, or "approval"."""
+
+    step: int
+    gate: str
+    holder: str = ""  # the name under which it holds, and must release, what it is given
+
+
+class Cleared(_Record, frozen=True, tag="cleared"):
+    step: int
+
+
+class Released(_Record, frozen=True, tag="released"):
+    """The step gave back a permit that it had not used."""
+
+    step: int
+
+
+class Launched(_Record, frozen=True, tag="launched"):
+    """The step was handed to another instance, whose reply is its result."""
+
+    step: int
+    peer: str
+    birth: str = ""  # of a child that is cancelled with the step
 
 
 class Attempted(_Record, frozen=True, tag="attempted"):
@@ -87,6 +132,52 @@ class Abandoned(_Record, frozen=True, tag="abandoned"):
     step: int
 
 
+class Unlocked(_Record, frozen=True, tag="unlocked"):
+    key: str
+
+
+class Signalled(_Record, frozen=True, tag="signalled"):
+    name: str
+    payload: Json
+    id: str = ""
+    asker: Address | None = None  # given for a request
+
+
+class Taken(_Record, frozen=True, tag="taken"):
+    """This wait consumed the oldest signal or request of its name."""
+
+    step: int
+
+
+class Replied(_Record, frozen=True, tag="replied"):
+    request: str
+
+
+class Answered(_Record, frozen=True, tag="answered"):
+    step: int
+    approved: bool
+    by: str
+    note: str
+
+
+class Watched(_Record, frozen=True, tag="watched"):
+    watcher: Address
+
+
+class JoinedTree(_Record, frozen=True, tag="joined_tree"):
+    """A root is about to have a child. What is left of its budget now lives in its tree."""
+
+
+class Queued(_Record, frozen=True, tag="queued"):
+    """The run as a whole waits for a permit."""
+
+    queue: str
+
+
+class Admitted(_Record, frozen=True, tag="admitted"):
+    pass
+
+
 class Noted(_Record, frozen=True, tag="noted"):
     op: str
     text: str
@@ -112,12 +203,43 @@ class Halted(_Record, frozen=True, tag="halted"):
     error: Failure
 
 
+class Resumed(_Record, frozen=True, tag="resumed"):
+    """A halted run is to try again."""
+
+
+class Rewound(_Record, frozen=True, tag="rewound"):
+    """A failed run is to try again, as if it had not ended, nor ever asked for these steps."""
+
+    steps: tuple[int, ...]
+
+
+class Upgraded(_Record, frozen=True, tag="upgraded"):
+    source: str
+
+
+class Replayed(_Record, frozen=True, tag="replayed"):
+    """The program has caught up with the repair before this."""
+
+
 class Ended(_Record, frozen=True, tag="ended"):
-    """Always the last record of its entry."""
+    """The last record of a completed run."""
 
     status: Status
     value: Json = "null"
     error: Failure | None = None
+
+
+class Cell(Struct, frozen=True, array_like=True, gc=False):
+    table: str
+    key: str
+    value: bytes | None  # MessagePack; None removes it
+
+
+class Stored(_Record, frozen=True, tag="stored"):
+    """Changes to a checkpointed instance. The first in a log is a whole snapshot."""
+
+    created_at: float
+    cells: list[Cell]
 
 
 class SourceKept(_Record, frozen=True, tag="source"):
@@ -127,6 +249,10 @@ class SourceKept(_Record, frozen=True, tag="source"):
 Record: TypeAlias = (
     Started
     | Requested
+    | Gated
+    | Cleared
+    | Released
+    | Launched
     | Attempted
     | Retrying
     | Cut
@@ -134,12 +260,26 @@ Record: TypeAlias = (
     | Progressed
     | Settled
     | Abandoned
+    | Unlocked
+    | Signalled
+    | Taken
+    | Replied
+    | Answered
+    | Watched
+    | JoinedTree
+    | Queued
+    | Admitted
     | Noted
     | Backlog
     | CancelRequested
     | CancelDelivered
     | Halted
+    | Resumed
+    | Rewound
+    | Upgraded
+    | Replayed
     | Ended
+    | Stored
     | SourceKept
 )
 

@@ -1,12 +1,13 @@
 """What instances receive. A message sent in a turn is stored with that turn's commit."""
 
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import msgspec
 from msgspec import Struct
 
-from ripresa.protocol.artifact import Profile
+from ripresa.protocol.artifact import Manifest, Profile
 from ripresa.protocol.errors import Failure, StoreError
+from ripresa.protocol.policy import Budget, Policy
 from ripresa.protocol.values import Json
 
 
@@ -18,7 +19,7 @@ class Address(Struct, frozen=True, array_like=True):
 
 
 class Letter(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """A message that can wait in a store's inbox."""
+    """A message that can wait in a store's inbox. Those of one sender arrive in order."""
 
     reply_to: Address | None = None
 
@@ -29,27 +30,155 @@ class Reply(Letter, frozen=True, tag="reply"):
     error: Failure | None = None
 
 
-class Start(Letter, frozen=True, tag="start"):
-    """Create a run. The same input again attaches to it; other input is refused."""
-
-    source: str  # its hash
-    workflow: str
-    params: Json
-    profile: Profile
-    seed: str
-    # Begin in the turn that creates the run: one commit less, but a later answer.
-    eager: bool = False
-
-
-class CancelRun(Letter, frozen=True, tag="cancel"):
-    force: bool = False
-
-
 class Visit(Letter, frozen=True, tag="visit"):
     """Take a turn, and so settle whatever a dead worker left behind."""
 
 
-StoredMessage: TypeAlias = Reply | Start | CancelRun | Visit
+# To runs
+
+
+class Lineage(Struct, frozen=True):
+    parent: str  # a run id
+    tree: str  # the key of the tree that it draws on, if any
+    depth: int
+
+
+class Signal(Letter, frozen=True, tag="signal"):
+    name: str
+    payload: Json
+    id: str = ""  # the same id again is a no-op
+    request: bool = False  # `reply_to` gets the program's answer, rather than a receipt
+
+
+class Start(Letter, frozen=True, tag="start"):
+    """Create a run. From a client, the same input again attaches to it; other input is refused."""
+
+    workflow: str
+    params: Json
+    seed: str
+    source: str = ""  # its hash; if empty, `workflow` is looked up
+    any_version: bool = False  # attach to a run of this workflow, whatever its source
+    first_phase: str = ""  # given for a machine, which has no source
+    profile: Profile = "durable"
+    policies: tuple[Policy, ...] = ()
+    # Begin in the turn that creates the run: one commit less, but a later answer.
+    eager: bool = False
+    lineage: Lineage | None = None
+    watcher: Address | None = None  # gets the outcome
+    signal: Signal | None = None
+
+
+class CancelRun(Letter, frozen=True, tag="cancel"):
+    force: bool = False
+    birth: str = ""  # if given, a run that merely has the same id is left alone
+
+
+class Answer(Letter, frozen=True, tag="answer"):
+    approved: bool
+    by: str
+    note: str
+    approval: str = ""  # may be left out when only one is open
+
+
+class Watch(Letter, frozen=True, tag="watch"):
+    """`reply_to` gets the outcome."""
+
+
+class RetryRun(Letter, frozen=True, tag="retry"):
+    pass
+
+
+class Upgrade(Letter, frozen=True, tag="upgrade"):
+    source: str
+
+
+# To entities, queues and trees
+
+
+class Operate(Letter, frozen=True, tag="operate"):
+    id: str
+    op: str
+    args: Json
+    answer: bool = False  # `reply_to` gets the result, rather than a receipt
+    lock: str = ""  # the holder, if the sender is in a critical section over this entity
+
+
+class Quota(Struct, frozen=True):
+    concurrency: int | None = None
+    rate: int | None = None
+    period_seconds: float = 1.0
+
+
+class Acquire(Letter, frozen=True, tag="acquire"):
+    """Ask for an entity's lock, or a queue's permit."""
+
+    holder: str
+    quota: Quota = Quota()
+
+
+class Use(Letter, frozen=True, tag="use"):
+    """The effect that the permit was for starts now."""
+
+    holder: str
+
+
+class Release(Letter, frozen=True, tag="release"):
+    """Give up a lock, a permit or a place in a tree, or the wait for one."""
+
+    holder: str
+
+
+class Join(Letter, frozen=True, tag="join"):
+    member: str
+    budget: Budget
+
+
+class Draw(Letter, frozen=True, tag="draw"):
+    charges: list[str]
+    member: str = ""  # a child that is about to start
+
+
+# To workflows and schedules
+
+
+class Publish(Letter, frozen=True, tag="publish"):
+    source: str
+    manifest: Manifest
+
+
+class Timetable(Struct, frozen=True):
+    workflow: str
+    cron: str
+    timezone: str
+    params: Json
+    missed: Literal["once", "skip"]
+    overlap: Literal["skip", "allow"]
+
+
+class SetSchedule(Letter, frozen=True, tag="schedule"):
+    timetable: Timetable | None  # None removes the schedule
+    seed: str = ""
+
+
+StoredMessage: TypeAlias = (
+    Reply
+    | Visit
+    | Signal
+    | Start
+    | CancelRun
+    | Answer
+    | Watch
+    | RetryRun
+    | Upgrade
+    | Operate
+    | Acquire
+    | Use
+    | Release
+    | Join
+    | Draw
+    | Publish
+    | SetSchedule
+)
 
 
 class Ticket(Struct, frozen=True, array_like=True):

@@ -4,10 +4,12 @@ The compiler, both guests and the core read this table. An operation's fields ar
 the first `positional` of them are passed in order, and the rest in a last object or as keywords.
 """
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, NoReturn
 
 from msgspec import Meta, Raw, Struct
+from msgspec.structs import FieldInfo
 
+from ripresa.protocol import results
 from ripresa.protocol.durations import Duration, Moment
 
 # How a guest carries an operation out.
@@ -44,10 +46,21 @@ class Operation(Struct, frozen=True, forbid_unknown_fields=True):
     consumes: ClassVar[bool] = False
     # The field that carries the program's data. With the target, it is what replay must match.
     payload: ClassVar[str] = ""
+    # A critical section may use it.
+    in_section: ClassVar[bool] = True
+    # The type of its result.
+    gives: ClassVar[Any] = Any
 
     def __init_subclass__(cls) -> None:
         if "op" in vars(cls):
             OPERATIONS[cls.op] = cls
+
+
+def time_kind(field: FieldInfo) -> Literal["duration", "moment"] | None:
+    """The two have one type, and only `until` is a moment."""
+    if field.type not in (Duration, Duration | None):
+        return None
+    return "moment" if field.name == "until" else "duration"
 
 
 class Retry(Struct, frozen=True, forbid_unknown_fields=True):
@@ -82,6 +95,7 @@ class Sleep(Operation, frozen=True):
     """Wait for a duration, or until a moment."""
 
     op = "sleep"
+    gives = None
     positional = 1
 
     duration: Duration | None = None
@@ -92,6 +106,7 @@ class Now(Operation, frozen=True):
     """Epoch seconds at the last completion; the same on replay."""
 
     op = "now"
+    gives = float
     mode = "local"
 
 
@@ -99,6 +114,7 @@ class Uuid(Operation, frozen=True):
     """A version 4 UUID as text; the same on replay."""
 
     op = "uuid"
+    gives = str
     mode = "local"
 
 
@@ -106,6 +122,7 @@ class Random(Operation, frozen=True):
     """A number in [0, 1); the same on replay."""
 
     op = "random"
+    gives = float
     mode = "local"
 
 
@@ -113,6 +130,7 @@ class Log(Operation, frozen=True):
     """Add a line to the run's log."""
 
     op = "log"
+    gives = None
     mode = "note"
     positional = 1
 
@@ -123,6 +141,7 @@ class SetStatus(Operation, frozen=True):
     """Publish a value that describes the run's progress."""
 
     op = "set_status"
+    gives = None
     mode = "note"
     positional = 1
 
@@ -133,6 +152,7 @@ class Phase(Operation, frozen=True):
     """Name the part of the program that starts here."""
 
     op = "phase"
+    gives = None
     mode = "note"
     positional = 1
 
@@ -155,6 +175,7 @@ class Map(Operation, frozen=True):
     """Run a function on each item, as concurrent branches."""
 
     op = "map"
+    gives = list[Any]
     mode = "scopes"
     positional = 2
 
@@ -192,6 +213,7 @@ class SendSignal(Operation, frozen=True):
     """Send a signal to a run."""
 
     op = "signal"
+    gives = None
     positional = 3
     targets: ClassVar[dict[str, Section]] = {"name": "signals"}
     parks = True
@@ -206,6 +228,7 @@ class WaitRequest(Operation, frozen=True):
     """Take the oldest request of this name. Gives `{id, payload}`; answer it with `reply`."""
 
     op = "wait_request"
+    gives = results.Question
     positional = 1
     targets: ClassVar[dict[str, Section]] = {"name": "signals"}
     parks = True
@@ -224,6 +247,7 @@ class SendReply(Operation, frozen=True):
     """Answer a request that `wait_request` gave."""
 
     op = "reply"
+    gives = None
     positional = 2
     parks = True
     payload = "value"
@@ -236,6 +260,7 @@ class WaitApproval(Operation, frozen=True):
     """Wait for a person to decide. Gives `{approved, by, note}`; a rejection raises `Rejected`."""
 
     op = "wait_approval"
+    gives = results.Approval
     parks = True
     consumes = True
 
@@ -248,6 +273,7 @@ class Spawn(Operation, frozen=True):
     """Run a published workflow as a child. Gives its result, or its id if it is detached."""
 
     op = "spawn"
+    in_section = False
     positional = 2
     targets: ClassVar[dict[str, Section]] = {"workflow": "workflows"}
     parks = True
@@ -263,6 +289,7 @@ class JoinRun(Operation, frozen=True):
     """Wait for a run to end. Gives its result, or raises its error."""
 
     op = "join"
+    in_section = False
     positional = 1
     parks = True
 
@@ -275,6 +302,7 @@ class CancelOther(Operation, frozen=True):
     """Cancel a run, without waiting for its clean-up."""
 
     op = "cancel"
+    gives = None
     positional = 1
     parks = True
 
@@ -286,6 +314,8 @@ class ContinueAsNew(Operation, frozen=True):
     """Start this run again from the top, with new params and an empty journal. Never returns."""
 
     op = "continue_as_new"
+    gives = NoReturn
+    in_section = False
     positional = 1
     parks = True
     payload = "params"
@@ -312,6 +342,7 @@ class SignalEntity(CallEntity, frozen=True):
     """Queue an operation of an entity, without waiting for it to run."""
 
     op = "signal_entity"
+    gives = None
 
 
 class Lock(Operation, frozen=True):
@@ -322,6 +353,7 @@ class Lock(Operation, frozen=True):
     """
 
     op = "lock"
+    in_section = False
     positional = 2
     targets: ClassVar[dict[str, Section]] = {"entities": "entities"}
     parks = True
@@ -336,6 +368,7 @@ class Agent(Operation, frozen=True):
     """Have a role do a task, or make a plain edit. Gives `{output, sha, changed}`."""
 
     op = "agent"
+    gives = results.AgentResult
     targets: ClassVar[dict[str, Section]] = {"role": "roles", "repo": "repos"}
 
     role: Name | None = None
@@ -352,6 +385,7 @@ class Check(Operation, frozen=True):
     """Run a repo's checks on the tip of a branch. Gives `{passed, sha, checks}`."""
 
     op = "check"
+    gives = results.CheckResult
     targets: ClassVar[dict[str, Section]] = {"repo": "repos"}
 
     repo: Name
@@ -362,6 +396,7 @@ class Review(Operation, frozen=True):
     """Review what a branch changes. Gives `{approved, sha, findings}`."""
 
     op = "review"
+    gives = results.ReviewResult
     targets: ClassVar[dict[str, Section]] = {"repo": "repos", "role": "roles"}
 
     repo: Name
@@ -373,6 +408,7 @@ class Integrate(Operation, frozen=True):
     """Queue a branch for its repo's base, and wait until it lands. Gives `{sha}`."""
 
     op = "integrate"
+    gives = results.Integration
     targets: ClassVar[dict[str, Section]] = {"repo": "repos"}
     parks = True
 

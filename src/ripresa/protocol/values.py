@@ -59,12 +59,8 @@ def verify(text: Json, name: str, limits: Limits) -> None:
         raise BadValue(f"{name} nests deeper than the limit value_depth ({limits.value_depth})")
 
 
-def equal(left: Json, right: Json) -> bool:
-    """Whether two texts are the same value, whatever the order of their keys."""
-    return left == right or _canonical(left) == _canonical(right)
-
-
-def _canonical(text: Json) -> bytes:
+def canonical(text: Json) -> bytes:
+    """The same for two texts of one value, whatever the order of their keys."""
     return msgspec.json.encode(decode(text), order="sorted")
 
 

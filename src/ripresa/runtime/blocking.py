@@ -7,6 +7,7 @@ from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
 from ripresa.protocol.errors import RipresaError
+from ripresa.runtime.entity import Entity
 from ripresa.runtime.run import Run
 from ripresa.runtime.runtime import Runtime
 
@@ -64,7 +65,25 @@ class BlockingRun(_Facade):
     wait = _blocking(Run.wait)
     info = _blocking(Run.info)
     report = _blocking(Run.report)
+    drive = _blocking(Run.drive)
+    source = _blocking(Run.source)
+    signal = _blocking(Run.signal)
+    ask = _blocking(Run.ask)
+    approve = _blocking(Run.approve)
+    reject = _blocking(Run.reject)
     cancel = _blocking(Run.cancel)
+    retry = _blocking(Run.retry)
+    replay = _blocking(Run.replay)
+    upgrade = _blocking(Run.upgrade)
+
+
+class BlockingEntity(_Facade):
+    """`Entity`, blocking."""
+
+    call = _blocking(Entity.call)
+    signal = _blocking(Entity.signal)
+    state = _blocking(Entity.state)
+    info = _blocking(Entity.info)
 
 
 class BlockingRuntime(_Facade):
@@ -99,6 +118,9 @@ class BlockingRuntime(_Facade):
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(self._closed.wait())
 
+    def entity(self, name: str, key: str | int) -> BlockingEntity:
+        return BlockingEntity(self._target.entity(name, key), self._loop)
+
     compile = _blocking(Runtime.compile)
     check = _blocking(Runtime.check)
     run = _blocking(Runtime.run)
@@ -106,3 +128,10 @@ class BlockingRuntime(_Facade):
     get = _blocking_run(Runtime.get)
     resume = _blocking_run(Runtime.resume)
     list = _blocking(Runtime.list)
+    prune = _blocking(Runtime.prune)
+    publish = _blocking(Runtime.publish)
+    workflows = _blocking(Runtime.workflows)
+    entities = _blocking(Runtime.entities)
+    schedule = _blocking(Runtime.schedule)
+    unschedule = _blocking(Runtime.unschedule)
+    schedules = _blocking(Runtime.schedules)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ripresa.core.run.report import RunInfo
+from ripresa.core.run.report import ErrorInfo, RunInfo
 from ripresa.protocol.artifact import Diagnostic, Source
 from ripresa.protocol.errors import Refused, RipresaError
 
@@ -14,6 +14,18 @@ class InvalidProgram(Refused):
         super().__init__("\n".join(map(str, diagnostics)))
         self.source = source
         self.diagnostics = diagnostics
+
+
+class AlreadyFinished(Refused):
+    """The run exists, and is past taking this."""
+
+
+class OperationFailed(RipresaError):
+    """An entity's operation raised, and so changed nothing."""
+
+    def __init__(self, error: ErrorInfo) -> None:
+        super().__init__(str(error))
+        self.error = error
 
 
 class RunError(RipresaError):

@@ -2,46 +2,82 @@
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from difflib import get_close_matches
 from pathlib import Path
 from typing import TypeAlias
 
 from ripresa.app import App
 from ripresa.compiler import compile_file, compile_source
 from ripresa.protocol.artifact import Artifact, Diagnostic, Language, Profile, Source
-from ripresa.protocol.errors import Refused
+from ripresa.protocol.errors import NotFound, Refused
 from ripresa.protocol.limits import Limits
+from ripresa.protocol.policy import Policy
+from ripresa.runtime.diagnosis import diagnose
 from ripresa.runtime.errors import InvalidProgram
+from ripresa.worker import workflows
+from ripresa.worker.worker import Worker
 
-Program: TypeAlias = Path | Source | Artifact
+# Text is the name of a published workflow, with or without "@version".
+Program: TypeAlias = Path | str | Source | Artifact
 
 _CACHED = 2048
 
 
 class Programs:
-    def __init__(self, app: App, limits: Limits, prewarm: Callable[[Language], None]) -> None:
+    def __init__(
+        self,
+        app: App,
+        limits: Limits,
+        policies: tuple[Policy, ...],
+        prewarm: Callable[[Language], None],
+    ) -> None:
         self._app = app
         self._limits = limits
+        self._policies = policies
         self._prewarm = prewarm
         self._by_path: dict[Path, Artifact] = {}
         self._by_hash: dict[str, Artifact] = {}
+        # An app only gains handlers, so what was fit to run stays so.
+        self._fit: set[tuple[str, Profile]] = set()
         self._compiling = asyncio.Lock()
 
     def leave_loop(self) -> None:
         """A lock belongs to the first loop that waits on it, and the next may be another."""
         self._compiling = asyncio.Lock()
 
-    async def runnable(self, program: Program, profile: Profile) -> Artifact:
+    async def runnable(
+        self, worker: Worker, program: Program, profile: Profile, narrower: Sequence[Policy] = ()
+    ) -> Artifact:
         if profile not in ("durable", "transient"):
             raise Refused(f'{profile!r} is not a profile: use "durable" or "transient"')
-        artifact = self._cached(program) or await self.compile(program)
-        if errors := [d for d in self.diagnose(artifact, profile) if d.severity == "error"]:
-            raise InvalidProgram(artifact.source, errors)
+        artifact = await self.load(worker, program)
+        if narrower or (artifact.hash, profile) not in self._fit:
+            _refuse_errors(artifact, self.diagnose(artifact, profile, narrower))
+            self._fit.add((artifact.hash, profile))
         return artifact
 
-    async def compile(self, program: Program) -> Artifact:
+    async def sound(self, worker: Worker, program: Program) -> Artifact:
+        """An artifact that compiles, whether or not this app and policy would let it run."""
+        artifact = await self.load(worker, program)
+        _refuse_errors(artifact, artifact.errors("durable"))
+        return artifact
+
+    def diagnose(
+        self, artifact: Artifact, profile: Profile, narrower: Sequence[Policy] = ()
+    ) -> list[Diagnostic]:
+        return diagnose(artifact, profile, self._app, (*self._policies, *narrower))
+
+    async def load(self, worker: Worker | None, program: Program) -> Artifact:
+        if not isinstance(program, str):
+            return self._cached(program) or await self._compile(program)
+        version = await workflows.find(worker.store, program, worker.clock()) if worker else None
+        if worker is None or version is None:
+            hint = "; give a file as a Path" if program.endswith((".py", ".js", ".mjs")) else ""
+            raise NotFound(f"no workflow {program!r:.80} is published{hint}")
+        return await worker.artifacts.get(version.source)
+
+    async def _compile(self, program: Path | Source | Artifact) -> Artifact:
         async with self._compiling:
             if artifact := self._cached(program):
                 return artifact
@@ -57,24 +93,6 @@ class Programs:
                 self._remember(program, artifact)
             return artifact
 
-    def diagnose(self, artifact: Artifact, profile: Profile) -> list[Diagnostic]:
-        """The compiler's findings under this profile, and what the program needs and we lack."""
-        found = [each for each in artifact.diagnostics if each.profile in (None, profile)]
-        for name in artifact.manifest.capabilities:
-            if name not in self._app.capabilities and "*" not in name:
-                found.append(self._unknown_capability(artifact, name))
-        return found
-
-    def _unknown_capability(self, artifact: Artifact, name: str) -> Diagnostic:
-        close = get_close_matches(name, self._app.capabilities, 1)
-        fix = f"did you mean {close[0]!r}?" if close else "register it with @app.capability"
-        calls = [site for site in artifact.sites if site.op == "call"]
-        site = next((s for s in calls if s.target == name), None) or next(
-            (s for s in calls if s.target is None), None
-        )
-        place = (site.file, site.line, site.column) if site else (artifact.source.entry, 1, 1)
-        return Diagnostic("unknown-capability", f"there is no capability {name!r}", *place, fix=fix)
-
     def _cached(self, program: Program) -> Artifact | None:
         if isinstance(program, Path):
             artifact = self._by_path.get(program)
@@ -84,15 +102,23 @@ class Programs:
         if isinstance(program, Artifact):
             artifact = self._by_hash.get(program.hash)
             return artifact if artifact and artifact.source == program.source else None
-        raise Refused(f"a program is a Path, a Source or an Artifact, not {program!r:.80}")
+        raise Refused(
+            f"a program is a Path, a published name, a Source or an Artifact, not {program!r:.80}"
+        )
 
     def _remember(self, program: Program, artifact: Artifact) -> None:
         if len(self._by_hash) >= _CACHED or len(self._by_path) >= _CACHED:
             self._by_hash.clear()
             self._by_path.clear()
+            self._fit.clear()
         self._by_hash[artifact.hash] = artifact
         if isinstance(program, Path):
             self._by_path[program] = artifact
+
+
+def _refuse_errors(artifact: Artifact, found: list[Diagnostic]) -> None:
+    if errors := [each for each in found if each.severity == "error"]:
+        raise InvalidProgram(artifact.source, errors)
 
 
 def _is_unchanged(entry: Path, source: Source) -> bool:

@@ -1,19 +1,38 @@
 """A handle on one run."""
 
 import asyncio
+import getpass
 from typing import Any
 
-from ripresa.core.run.report import History, RunInfo, RunReport
-from ripresa.protocol import values
-from ripresa.protocol.errors import NotFound, Refused
-from ripresa.protocol.instances import FINISHED, Head, checked_name, key_of
-from ripresa.protocol.journal import Ended, Record, decode_entry
-from ripresa.protocol.messages import CancelRun, StoredMessage, Visit
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ripresa.core.run import repair, replay
+from ripresa.core.run.report import ErrorInfo, History, RunInfo, RunReport
+from ripresa.core.run.state import RunState
+from ripresa.guests.errors import Evicted, Exhausted
+from ripresa.protocol import messages, values
+from ripresa.protocol.artifact import Artifact, Source
+from ripresa.protocol.errors import Failure, NotFound, Refused
+from ripresa.protocol.hostapi import Command, Feed, Reaction
+from ripresa.protocol.instances import FINISHED, Head, Wait, checked_name, key_of
+from ripresa.protocol.journal import Ended, Entry, Record, decode_entry
+from ripresa.runtime import driving
+from ripresa.runtime.asking import ask
 from ripresa.runtime.errors import BY_STATUS
+from ripresa.runtime.programs import Program, Programs
 from ripresa.store.contract import Instance
 from ripresa.worker import logs
 from ripresa.worker.clients import Sighting
 from ripresa.worker.worker import Worker
+
+_NOTE_CHARS = 10_000
+
+
+class ReplayReport(Struct, frozen=True):
+    id: str
+    matches: bool
+    error: ErrorInfo | None  # where it parts from the journal
 
 
 def has_stopped(head: Head) -> bool:
@@ -25,24 +44,31 @@ def is_abandoned_transient(instance: Instance) -> bool:
     return head.tier == "none" and instance.owner is None and head.status not in FINISHED
 
 
-async def ask(worker: Worker, key: str, letter: StoredMessage, *, new: bool = False) -> Any:
-    """Give an instance's answer to a letter, or raise its refusal."""
-    reply = await worker.ask(key, letter, new=new)
-    if reply.error is not None:
-        raise (NotFound if reply.error.type == "NotFound" else Refused)(reply.error.message)
-    return values.decode(reply.value)
+def current_head(instance: Instance) -> Head:
+    """A worker that dies cannot say so in the heads that it leaves."""
+    head = instance.head
+    if head.status != "running" or instance.owner is not None:
+        return head
+    return replace(head, waiting_for=(Wait("worker", detail="its process died"), *head.waiting_for))
+
+
+def signal_letter(worker: Worker, name: str, payload: Any, id: str | None) -> messages.Signal:
+    text = values.encode(payload, "payload", worker.limits)
+    return messages.Signal(
+        _text(name, "a signal's name", 200), text, "" if id is None else _text(id, "an id", 200)
+    )
 
 
 class Run:
     """Works wherever the run is being driven, and when it is not being driven at all."""
 
-    def __init__(self, worker: Worker, id: str) -> None:
+    def __init__(self, worker: Worker, programs: Programs, id: str) -> None:
         self.id = checked_name(id, "run id")
         self._worker = worker
+        self._programs = programs
         self._key = key_of("run", id)
-        self._history = History()
+        self._history: History | None = None
         self._read_to = 0
-        self._reading = asyncio.Lock()
 
     def __repr__(self) -> str:
         return f"<Run {self.id}>"
@@ -55,31 +81,130 @@ class Run:
         """Wait until the run has ended or halted."""
         return await self._describe(*await self._until_stopped())
 
+    async def drive(self) -> RunInfo:
+        """Drive the run, and what it needs, until it stops or only outside input can move it.
+
+        It stays through timers, but not for a timeout over a minute away on a wait for input.
+        """
+        with self._worker.following(self._key) as scope:
+            stuck = asyncio.ensure_future(driving.until_stuck(self._worker, scope))
+            stopped = asyncio.ensure_future(self._until_stopped())
+            try:
+                done, _ = await asyncio.wait([stuck, stopped], return_when=asyncio.FIRST_COMPLETED)
+                for each in done:
+                    each.result()
+            finally:
+                stuck.cancel()
+                stopped.cancel()
+            await driving.until_tidy(self._worker, scope)
+        return await self.info()
+
     async def info(self) -> RunInfo:
         return await self._describe(await self._head(), None)
 
     async def report(self) -> RunReport:
         """The run with its steps and logs. Asking again reads only what is new, into `history`."""
-        async with self._reading:
-            info = await self.info()
-            store = self._worker.store
-            async for position, entry in logs.entries(store, self._key, self._read_to):
-                self._history.add(entry)
+        info = await self.info()
+        history = self._history = self._history or History()
+        async for position, entry in logs.entries(self._worker.store, self._key, self._read_to):
+            if position > self._read_to:  # another call may be reading beside this one
+                history.add(entry)
                 self._read_to = position
-            return RunReport(info, self._history)
+        return RunReport(info, history)
+
+    async def source(self) -> Source | None:
+        """The program that the run is on. A machine has none."""
+        hash = (await self.report()).history.source
+        return (await self._worker.artifacts.get(hash)).source if hash else None
+
+    async def signal(self, name: str, payload: Any = None, *, id: str | None = None) -> None:
+        """Buffer a signal for `ctx.wait_signal`. The same `id` again is a no-op."""
+        await ask(self._worker, self._key, signal_letter(self._worker, name, payload, id))
+
+    async def ask(self, name: str, payload: Any = None) -> Any:
+        """Send a request for `ctx.wait_request`, and wait for the program's `ctx.reply`."""
+        letter = signal_letter(self._worker, name, payload, self._worker.entropy(8).hex())
+        return values.decode(await ask(self._worker, self._key, replace(letter, request=True)))
+
+    async def approve(
+        self, approval: str | None = None, *, by: str | None = None, note: str = ""
+    ) -> str:
+        """Give the id of what was approved. It must be named if more than one is open."""
+        return await self._answer(True, approval, by, note)
+
+    async def reject(
+        self, approval: str | None = None, *, by: str | None = None, note: str = ""
+    ) -> str:
+        """Like `approve`, but the program gets `Rejected`."""
+        return await self._answer(False, approval, by, note)
 
     async def cancel(self, *, force: bool = False) -> None:
         """Have the run clean up and end; with `force`, end at once. A finished run stays as is."""
-        await ask(self._worker, self._key, CancelRun(force))
+        await ask(self._worker, self._key, messages.CancelRun(force))
+
+    async def retry(self) -> None:
+        """Let a failed or halted run go on from the step that failed, keeping all that finished."""
+        await ask(self._worker, self._key, messages.RetryRun())
+
+    async def replay(self, program: Program | None = None) -> ReplayReport:
+        """Try the journal against a program, by default its own. It has no effects."""
+        log = await logs.whole(self._worker.store, self._key)
+        loaded = replay.load(self.id, log)
+        if loaded is None:
+            raise NotFound(f"there is no run {self.id}")
+        state = loaded[0]
+        if state.transient or not state.source:
+            raise Refused(f"run {self.id} is not recovered by replay")
+        if program is None:
+            artifact = await self._worker.artifacts.get(state.source)
+        else:
+            artifact = await self._programs.sound(self._worker, program)
+        outcome = await self._try(artifact, log, state)
+        error = ErrorInfo.of(outcome) if isinstance(outcome, Failure) else None
+        return ReplayReport(self.id, error is None, error)
+
+    async def upgrade(self, program: Program) -> None:
+        """Move the run to new source. Refused unless its journal replays there, within policy."""
+        artifact = await self._programs.runnable(self._worker, program, "durable")
+        await self._worker.artifacts.keep(artifact)
+        await ask(self._worker, self._key, messages.Upgrade(artifact.hash))
+
+    async def _answer(self, approved: bool, approval: str | None, by: str | None, note: str) -> str:
+        by = _text(getpass.getuser() if by is None else by, "who decides", 200)
+        note = note and _text(note, "a note", _NOTE_CHARS)
+        approval = "" if approval is None else _text(approval, "an approval's id", 200)
+        letter = messages.Answer(approved, by, note, approval)
+        return str(values.decode(await ask(self._worker, self._key, letter)))
+
+    async def _try(
+        self, artifact: Artifact, log: list[Entry], state: RunState
+    ) -> list[Command] | Failure:
+        session = self._worker.guests.open(artifact)
+
+        async def guest(feed: Feed) -> Reaction | Failure:
+            try:
+                return await session.send(feed)
+            except Exhausted as exhausted:
+                return exhausted.failure
+
+        try:
+            while True:
+                try:
+                    return await repair.trial_of_upgrade(state, log, guest)
+                except Evicted:
+                    if self._worker.stopping:
+                        raise Refused("the runtime is closed") from None
+        finally:
+            session.close()
 
     async def _head(self) -> Head:
         found = await self._worker.store.get([self._key], self._worker.clock())
         if not found:
             raise NotFound(f"there is no run {self.id}")
         if is_abandoned_transient(found[0]):
-            await ask(self._worker, self._key, Visit())
+            await ask(self._worker, self._key, messages.Visit())
             return await self._head()
-        return found[0].head
+        return current_head(found[0])
 
     async def _until_stopped(self) -> Sighting:
         clients = self._worker.clients
@@ -107,3 +232,9 @@ class Run:
         if not isinstance(last, Ended):
             raise NotFound(f"there is no run {self.id} any more")
         return last.value
+
+
+def _text(given: object, what: str, most: int) -> str:
+    if not (isinstance(given, str) and 0 < len(given) <= most):
+        raise Refused(f"{what} must be text of 1 to {most:,} characters, and is {given!r:.60}")
+    return values.printable(given)

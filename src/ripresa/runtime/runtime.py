@@ -1,42 +1,62 @@
 """The runtime: a store, a pool of guests and a worker, behind one object."""
 
 import asyncio
+import builtins
 import os
 from collections.abc import Collection
 from contextlib import AsyncExitStack
-from pathlib import Path, PurePath
-from typing import TYPE_CHECKING, Any, Self, get_args
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeVar, get_args
 
 import msgspec
+from msgspec.structs import replace
 
-from ripresa.app import App
+from ripresa.app import App, workflow_name
+from ripresa.core.checkpoint.workflow import Publication, Version
 from ripresa.core.run.report import RunInfo
 from ripresa.guests.pool import GuestPool
 from ripresa.protocol import values
-from ripresa.protocol.artifact import Artifact, Diagnostic, Profile
+from ripresa.protocol.artifact import Artifact, Diagnostic, Language, Profile
 from ripresa.protocol.durations import Duration, seconds
 from ripresa.protocol.errors import Refused, RipresaError
-from ripresa.protocol.instances import FINISHED, Status, WaitKind, name_of
+from ripresa.protocol.instances import FINISHED, Status, WaitKind, checked_name, key_of, name_of
 from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
-from ripresa.protocol.messages import Start, Visit
+from ripresa.protocol.messages import Publish, SetSchedule, Start, Timetable
+from ripresa.protocol.policy import Policy
+from ripresa.runtime import upkeep
+from ripresa.runtime.asking import ask
+from ripresa.runtime.entity import Entity, EntityInfo
 from ripresa.runtime.programs import Program, Programs
-from ripresa.runtime.run import Run, ask, has_stopped, is_abandoned_transient
+from ripresa.runtime.run import Run, current_head, has_stopped, signal_letter
+from ripresa.runtime.schedules import ScheduleInfo
 from ripresa.store.contract import Query, Store
 from ripresa.store.sqlite import SqliteStore
+from ripresa.worker import workflows
+from ripresa.worker.handlers.machine import Phase
 from ripresa.worker.worker import Settings, Worker
 
 if TYPE_CHECKING:
     from ripresa.runtime.blocking import BlockingRuntime
 
+T = TypeVar("T")
+
 DEFAULT_STORE = Path(".ripresa/ripresa.db")
+
+
+class Signal(NamedTuple):
+    """A signal for `start` to deliver in the same commit, to a new run or to the one it finds."""
+
+    name: str
+    payload: Any = None
+    id: str | None = None
 
 
 class Runtime:
     """Open it with `async with`; or with `with`, for the same API without an event loop.
 
-    While open it drives every unfinished run in the store. With `serve=False` it drives only those
-    given to `run` and `resume`, and otherwise just records input for other processes to act on.
-    On closing, running capabilities get `grace` to finish.
+    While open it drives everything in the store. With `serve=False` it drives only the runs given
+    to `run`, `resume` and `Run.drive`, with what they need, and otherwise just records input for
+    other processes to act on. On closing, running capabilities get `grace` to finish.
     """
 
     def __init__(
@@ -44,6 +64,7 @@ class Runtime:
         app: App | None = None,
         store: str | os.PathLike[str] = DEFAULT_STORE,
         *,
+        policy: Policy | None = None,
         limits: Limits = DEFAULT_LIMITS,
         sandbox: bool = True,
         serve: bool = True,
@@ -53,20 +74,23 @@ class Runtime:
     ) -> None:
         self.app = app or App()
         self._location = os.fspath(store)
-        self._limits = _checked(limits)
+        self._limits = _checked(limits, Limits)
+        self._policies = _policies(policy)
         self._sandbox = sandbox
         self._grace_seconds = seconds(grace)
         if min(max_threads, max_tasks) < 1:
             raise Refused("max_threads and max_tasks must be at least 1")
         self._settings = Settings(
-            capabilities=self.app.capabilities,
+            handlers=self.app.handlers,
+            admissions=self.app.admissions,
+            policies=self._policies,
             redact=self.app.redact,
             limits=self._limits,
             serve=serve,
             max_threads=max_threads,
             max_tasks=max_tasks,
         )
-        self._programs = Programs(self.app, self._limits, self._prewarm)
+        self._programs = Programs(self.app, self._limits, self._policies, self._prewarm)
         self._opened: Worker | None = None
         self._closing = AsyncExitStack()
 
@@ -101,12 +125,14 @@ class Runtime:
         self._blocking.close()
 
     async def compile(self, program: Program) -> Artifact:
-        """The program's artifact, whatever its diagnostics. The runtime need not be open."""
-        return await self._programs.compile(program)
+        """The program's artifact, whatever its diagnostics. For a file, no store is needed."""
+        return await self._programs.load(self._opened, program)
 
-    async def check(self, program: Program, *, profile: Profile = "durable") -> list[Diagnostic]:
-        """Every problem that can be known before a run. The runtime need not be open."""
-        return self._programs.diagnose(await self.compile(program), profile)
+    async def check(
+        self, program: Program, *, profile: Profile = "durable", policy: Policy | None = None
+    ) -> list[Diagnostic]:
+        """Every problem that can be known before a run. For a file, no store is needed."""
+        return self._programs.diagnose(await self.compile(program), profile, _policies(policy))
 
     async def run(
         self,
@@ -115,10 +141,14 @@ class Runtime:
         *,
         id: str | None = None,
         profile: Profile = "durable",
+        policy: Policy | None = None,
     ) -> Any:
-        """Start a run, or attach to the one with this id and input, and wait for its result."""
+        """Start a run, or attach to the one with this id and input, and wait for its result.
+
+        `policy` narrows the runtime's own, for this run and all that descends from it.
+        """
         worker = self._worker
-        run, start = await self._prepare(program, params, id, profile, eager=True)
+        run, start = await self._prepare(program, params, id, profile, policy, eager=True)
         sighting = worker.clients.watch(run._key, has_stopped)
         try:
             await self._submit(run, start, new=id is None, drive=True)
@@ -133,22 +163,28 @@ class Runtime:
         *,
         id: str | None = None,
         profile: Profile = "durable",
+        policy: Policy | None = None,
+        signal: Signal | tuple[str, Any] | tuple[str, Any, str] | None = None,
     ) -> Run:
-        """Like `run`, but give a handle as soon as the run is in the store."""
-        run, start = await self._prepare(program, params, id, profile, eager=False)
+        """Like `run`, but give a handle as soon as the run, and `signal`, are in the store."""
+        run, start = await self._prepare(program, params, id, profile, policy, eager=False)
+        if signal is not None:
+            if profile == "transient" or not isinstance(signal, tuple):
+                raise Refused("`signal` is a Signal(name, payload, id), and needs a durable run")
+            start = replace(start, signal=signal_letter(self._worker, *Signal(*signal)))
         # No other process could take a transient run up.
         await self._submit(run, start, new=id is None, drive=profile == "transient")
         return run
 
     async def get(self, id: str) -> Run:
         """A handle on a stored run."""
-        run = Run(self._worker, id)
+        run = Run(self._worker, self._programs, id)
         await run._head()
         return run
 
     async def resume(self, id: str) -> Run:
         """Like `get`, and drive the run here unless a live process is driving it."""
-        run = Run(self._worker, id)
+        run = Run(self._worker, self._programs, id)
         if (await run._head()).status not in FINISHED:
             self._worker.take_up(run._key)
         return run
@@ -166,13 +202,12 @@ class Runtime:
     ) -> list[RunInfo]:
         """Runs, newest first. For the next page, give the last one's id as `after`."""
         worker = self._worker
-        statuses = [status] if isinstance(status, str) else status
-        _one_of(statuses, Status, "status")
-        _one_of([waiting_for] if waiting_for else [], WaitKind, "kind of wait")
+        statuses = _some_of(status, get_args(Status), "status")
+        _some_of(waiting_for or (), get_args(WaitKind), "kind of wait")
         if limit < 1:
             raise Refused("the limit must be at least 1")
-        await self._fail_abandoned_transients()
-        last = None if after is None else Run(worker, after)
+        await upkeep.fail_abandoned_transients(worker)
+        last = None if after is None else Run(worker, self._programs, after)
         query = Query(
             kind="run",
             statuses=statuses,
@@ -184,7 +219,88 @@ class Runtime:
             limit=limit,
         )
         found = await worker.store.search(query, worker.clock())
-        return [RunInfo.of(name_of(each.key), each.head) for each in found]
+        return [RunInfo.of(name_of(each.key), current_head(each)) for each in found]
+
+    async def prune(
+        self,
+        older_than: Duration,
+        *,
+        status: Status | Collection[Status] = (),
+        dry_run: bool = False,
+    ) -> int:
+        """Delete the runs that finished longer ago than this, and give their number."""
+        statuses = _some_of(status, sorted(FINISHED), "status of a finished run") or FINISHED
+        before = self._worker.clock() - seconds(older_than)
+        return await upkeep.prune(self._worker, before, statuses, dry_run)
+
+    async def publish(self, program: Program, name: str | None = None) -> Publication:
+        """Make a program the latest version of a name, by default its file's. Runs stay pinned."""
+        artifact = await self._programs.runnable(self._worker, program, "durable")
+        name = workflow_name(_stem(artifact.source.entry) if name is None else name)
+        if isinstance(self.app.handlers.get(name), Phase):
+            raise Refused(f"{name!r} is the name of a machine; publish under another")
+        await self._worker.artifacts.keep(artifact)
+        letter = Publish(artifact.hash, artifact.manifest)
+        return msgspec.json.decode(
+            await ask(self._worker, key_of("workflow", name), letter), type=Publication
+        )
+
+    async def workflows(self, name: str | None = None) -> builtins.list[Version]:
+        """The latest version of every workflow; or, given a name, all its versions."""
+        if name is not None:
+            return await workflows.versions(self._worker.store, name)
+        found = await upkeep.everything(self._worker, "workflow")
+        return [msgspec.json.decode(each.head.summary, type=Version) for each in found]
+
+    def entity(self, name: str, key: str | int) -> Entity:
+        return Entity(self._worker, self.app, name, key)
+
+    async def entities(
+        self, name: str | None = None, *, after: EntityInfo | None = None, limit: int = 100
+    ) -> builtins.list[EntityInfo]:
+        """Those that have been used, newest first. For the next page, give the last as `after`."""
+        worker, cursor = self._worker, None
+        if after is not None:
+            key = self.entity(after.name, after.key)._key
+            cursor = next(
+                ((f.head.created_at, key) for f in await worker.store.get([key], 0)), None
+            )
+        query = Query(kind="entity", name=name, after=cursor, limit=max(limit, 0))
+        return [EntityInfo.of(each) for each in await worker.store.search(query, worker.clock())]
+
+    async def schedule(
+        self,
+        name: str,
+        workflow: str,
+        cron: str,
+        *,
+        params: Any = None,
+        timezone: str = "UTC",
+        missed: Literal["once", "skip"] = "once",
+        overlap: Literal["skip", "allow"] = "skip",
+    ) -> ScheduleInfo:
+        """Run a published workflow at each tick of a cron line. The same name again replaces it.
+
+        Ticks that pass with no worker up start one run, or with `missed="skip"` none. A tick that
+        finds the last run unfinished is skipped, unless `overlap="allow"`.
+        """
+        worker, key = self._worker, key_of("schedule", checked_name(name, "schedule name"))
+        _some_of(missed, ("once", "skip"), "rule for missed ticks")
+        _some_of(overlap, ("skip", "allow"), "rule for overlapping ticks")
+        await self._programs.runnable(worker, checked_name(workflow, "workflow name"), "durable")
+        text = values.encode({} if params is None else params, "params", self._limits)
+        timetable = Timetable(workflow, cron, timezone, text, missed, overlap)
+        letter = SetSchedule(_checked(timetable, Timetable), worker.entropy(16).hex())
+        return ScheduleInfo.of(name, await ask(worker, key, letter))
+
+    async def unschedule(self, name: str) -> None:
+        """Runs that it has started go on."""
+        key = key_of("schedule", checked_name(name, "schedule name"))
+        await ask(self._worker, key, SetSchedule(None))
+
+    async def schedules(self) -> builtins.list[ScheduleInfo]:
+        found = await upkeep.everything(self._worker, "schedule")
+        return [ScheduleInfo.of(name_of(each.key), each.head.summary) for each in found]
 
     @property
     def _worker(self) -> Worker:
@@ -201,48 +317,75 @@ class Runtime:
     def _open_guests(self) -> GuestPool:
         return GuestPool(self._limits, sandbox=self._sandbox)
 
-    def _prewarm(self, language: Any) -> None:
+    def _prewarm(self, language: Language) -> None:
         if self._opened is not None:
             self._opened.guests.prewarm(language)
 
     async def _prepare(
-        self, program: Program, params: Any, id: str | None, profile: Profile, eager: bool
+        self,
+        program: Program,
+        params: Any,
+        id: str | None,
+        profile: Profile,
+        policy: Policy | None,
+        eager: bool,
     ) -> tuple[Run, Start]:
-        worker = self._worker
+        worker, narrower = self._worker, _policies(policy)
         entropy = worker.entropy(22).hex()
         # Generated ids sort by time, which keeps the store's writes close together.
-        run = Run(worker, f"{int(worker.clock() * 1e3):011x}{entropy[32:]}" if id is None else id)
+        id = f"{int(worker.clock() * 1e3):011x}{entropy[32:]}" if id is None else id
+        run, seed, policies = (
+            Run(worker, self._programs, id),
+            entropy[:32],
+            self._policies + narrower,
+        )
         text = values.encode({} if params is None else params, "params", self._limits)
-        artifact = await self._programs.runnable(program, profile)
+        entry = self.app.handlers.get(program) if isinstance(program, str) else None
+        if isinstance(entry, Phase) and entry.terms.first_phase:
+            if profile != "durable":
+                raise Refused(f"{program} is a machine, and a machine is always durable")
+            entry.machine.shape.begin(text)
+            first = entry.terms.first_phase
+            return run, Start(entry.machine.name, text, seed, "", False, first, eager=eager)
+        artifact = await self._programs.runnable(worker, program, profile, narrower)
         await worker.artifacts.keep(artifact)
-        workflow = PurePath(artifact.source.entry).stem
-        return run, Start(artifact.hash, workflow, text, profile, entropy[:32], eager)
+        if isinstance(program, str):
+            workflow, any_version = program.partition("@")[0], "@" not in program
+        else:
+            workflow, any_version = _stem(artifact.source.entry), False
+        return run, Start(
+            workflow, text, seed, artifact.hash, any_version, "", profile, policies, eager
+        )
 
     async def _submit(self, run: Run, start: Start, *, new: bool, drive: bool) -> None:
         worker = self._worker
         if drive and new:
-            worker.drive(run._key)
+            worker.drive([run._key])
         await ask(worker, run._key, start, new=new)
         # Only now, since a refusal must not set the run that has this id going.
         if drive and not worker.drives(run._key):
             worker.take_up(run._key)
 
-    async def _fail_abandoned_transients(self) -> None:
-        worker = self._worker
-        query = Query(kind="run", statuses=("running", "waiting"), tier="none", limit=10_000)
-        found = await worker.store.search(query, worker.clock())
-        abandoned = [each.key for each in found if is_abandoned_transient(each)]
-        await asyncio.gather(*(ask(worker, key, Visit()) for key in abandoned))
+
+def _stem(path: str) -> str:
+    return os.path.splitext(path)[0]
 
 
-def _checked(limits: Limits) -> Limits:
+def _checked(given: T, kind: type[T]) -> T:
+    """A struct checks its fields only when it is decoded."""
     try:
-        return msgspec.convert(msgspec.to_builtins(limits), Limits)
-    except msgspec.ValidationError as error:
-        raise Refused(f"bad limits: {error}".replace("`$.", "`")) from None
+        return msgspec.convert(msgspec.to_builtins(given), kind)
+    except (msgspec.ValidationError, TypeError) as error:
+        raise Refused(f"bad {kind.__name__.lower()}: {error}".replace("`$.", "`")) from None
 
 
-def _one_of(given: Collection[str], choices: Any, what: str) -> None:
-    for each in given:
-        if each not in get_args(choices):
-            raise Refused(f"{each!r} is not a {what}: use {', '.join(get_args(choices))}")
+def _policies(policy: Policy | None) -> tuple[Policy, ...]:
+    return () if policy is None or policy == Policy() else (_checked(policy, Policy),)
+
+
+def _some_of(given: Any, choices: Collection[str], what: str) -> Any:
+    chosen = [given] if isinstance(given, str) else given
+    for each in chosen:
+        if each not in choices:
+            raise Refused(f"{each!r} is not a {what}: use {', '.join(choices)}")
+    return chosen

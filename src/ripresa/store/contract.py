@@ -64,7 +64,7 @@ class Store(Protocol):
     """Every method raises `StoreError` when the store fails. A commit may then have applied."""
 
     async def commit(self, commits: Sequence[Commit]) -> list[bool]:
-        """Apply each in order, durably, and say which applied. Calls never overlap."""
+        """Apply each in order, durably, and say which applied."""
 
     async def post(self, key: str, messages: Sequence[bytes]) -> None:
         """Add to an inbox, durably."""
@@ -74,6 +74,9 @@ class Store(Protocol):
 
     async def read(self, key: str, after: int = 0) -> Page:
         """The log's entries past a position."""
+
+    async def log_start(self, key: str) -> int | None:
+        """The position of the first entry, which changes when the log restarts."""
 
     async def last_entry(self, key: str) -> bytes | None: ...
 

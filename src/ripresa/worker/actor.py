@@ -72,6 +72,7 @@ class Actor:
         if self.task is None:
             self._set_timer(None)
             self._worker.woke(self)
+            self._worker.working += 1
             self.task = self._worker.spawn(self._work())
 
     def retire(self) -> None:
@@ -87,7 +88,10 @@ class Actor:
             while self._wants_turn and not self._retired:
                 self._wants_turn = False
                 await self._try_turn()
+                if self._wants_turn:
+                    await asyncio.sleep(0)  # a lone turn may not have let anything else run
         finally:
+            self._worker.working -= 1
             self.task = None
         if not self._retired:
             self._rest()
@@ -143,7 +147,7 @@ class Actor:
     ) -> bool:
         worker, head, wake_at = self._worker, machine.head, machine.wake_at
         due_soon = wake_at is not None and wake_at < turn.now + LINGER_SECONDS
-        hold = machine.busy or (due_soon and self._host.drives)
+        hold = machine.busy or (due_soon and self._host.drives and not worker.stopping)
         # A new instance starts at the time in microseconds, so a reused key repeats no version.
         version = self._version + 1 if self._version != ABSENT else int(turn.now * 1e6) + 1
         commit = Commit(
@@ -156,8 +160,10 @@ class Actor:
             [(to, encode_message(sent)) for to, sent in turn.sends if to != worker.clients.key],
             None if hold else wake_at,
             worker.id if hold else None,
+            turn.restart,
         )
-        if not await worker.commits.submit(commit):
+        submit = worker.commits.submit_alone if worker.working == 1 else worker.commits.submit
+        if not await submit(commit):
             return False
         self._version = ABSENT if head is None else version
         self.held = hold
@@ -176,6 +182,7 @@ class Actor:
         for effect in turn.effects:
             reporting.add(effect.ticket)
             worker.executor.start(self, effect)
+        worker.took_turn(self.key, turn.needs, machine)
         for to, sent in turn.sends:
             if to == worker.clients.key and isinstance(sent, Reply):
                 worker.clients.answer(sent)
@@ -235,7 +242,7 @@ class Actor:
         while True:
             if found and found[0].owner not in (None, worker.id):
                 return None
-            journal = [entry async for _, entry in logs.entries(worker.store, self.key)]
+            journal = await logs.whole(worker.store, self.key)
             before, found = found, await worker.store.get([self.key], worker.clock())
             if [each.version for each in before] == [each.version for each in found]:
                 break

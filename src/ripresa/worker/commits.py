@@ -22,6 +22,12 @@ class GroupCommit:
             self._writer = self._loop.create_task(self._write())
         return answer
 
+    async def submit_alone(self, commit: Commit) -> bool:
+        """For a turn that no other can join: it saves two rounds of the event loop."""
+        if self._writer is not None:
+            return await self.submit(commit)
+        return (await self._store.commit([commit]))[0]
+
     async def drain(self) -> None:
         if self._writer is not None:
             await asyncio.wait([self._writer])

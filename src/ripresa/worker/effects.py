@@ -12,12 +12,12 @@ from typing import Any, Protocol
 
 from ripresa.core.machine import Effect
 from ripresa.protocol import values
-from ripresa.protocol.errors import BadValue, Failure, Refused
+from ripresa.protocol.errors import BadValue, Failure
 from ripresa.protocol.instances import name_of
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.messages import Finished, Message, Progress, Ticket
-from ripresa.worker.capability import Capability, CapabilityError, StepContext
 from ripresa.worker.gate import Quarantine, Slots
+from ripresa.worker.handlers.base import CapabilityError, Handler, StepContext
 from ripresa.worker.threads import Threads
 
 log = logging.getLogger("ripresa")
@@ -36,7 +36,7 @@ class Owner(Protocol):
 class Executor:
     def __init__(
         self,
-        capabilities: Mapping[str, Capability],
+        handlers: Mapping[str, Handler],
         redact: Callable[[str], str],
         limits: Limits,
         max_tasks: int,
@@ -44,7 +44,7 @@ class Executor:
         is_shutting_down: Callable[[], bool],
     ) -> None:
         self.is_shutting_down = is_shutting_down
-        self.capabilities = capabilities
+        self.handlers = handlers
         self.redact = redact
         self.limits = limits
         self.loop = asyncio.get_running_loop()
@@ -77,7 +77,7 @@ class Executor:
     def start(self, owner: Owner, effect: Effect) -> None:
         attempt = _Attempt(self, owner, effect)
         self.executing[effect.ticket.idempotency_key] = attempt
-        attempt.start(self.capabilities[effect.name])
+        attempt.start(self.handlers[effect.name])
 
     def follow(self, owner: Owner, idempotency_key: str) -> bool:
         """Whether an attempt is executing. If so it pokes `owner`, who may not have started it."""
@@ -109,11 +109,11 @@ class Executor:
             attempt.give_up(Finished(attempt.effect.ticket, interrupted=True))
 
     def _slots_for(self, effect: Effect) -> Slots:
-        return self._slots[self.capabilities[effect.name].is_async]
+        return self._slots[self.handlers[effect.name].is_async]
 
 
 class _Attempt:
-    __slots__ = ("_context", "_executor", "_task", "_timer", "effect", "owner", "wanted")
+    __slots__ = ("_context", "_encode", "_executor", "_task", "_timer", "effect", "owner", "wanted")
 
     def __init__(self, executor: Executor, owner: Owner, effect: Effect) -> None:
         self._executor = executor
@@ -124,21 +124,33 @@ class _Attempt:
         self._task: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
 
-    def start(self, capability: Capability) -> None:
-        executor, effect, ticket = self._executor, self.effect, self.effect.ticket
+    @property
+    def limits(self) -> Limits:
+        return self._executor.limits
+
+    def context(self) -> StepContext:
+        ticket = self.effect.ticket
+        self._context = StepContext(
+            name_of(self.owner.key), ticket.idempotency_key, ticket.attempt, self._progress
+        )
+        return self._context
+
+    def explain(self, error: BaseException) -> Failure:
+        if self.wanted and log.isEnabledFor(logging.INFO):
+            trace = self._executor.redact("".join(traceback.format_exception(error)))
+            log.info("%s failed for %s:\n%s", self.effect.name, self.owner.key, trace)
+        return self._failure(error)
+
+    def start(self, handler: Handler) -> None:
+        executor, effect = self._executor, self.effect
         try:
-            arguments = capability.signature.parse(effect.args)
+            call, self._encode = handler.bind(effect.args, self)
         except Exception as error:  # a validator of the user's may raise anything
-            self._end(Finished(ticket, error=self._failure(error)))
+            self._end(Finished(effect.ticket, error=self._failure(error)))
             return
-        if name := capability.signature.context_parameter:
-            arguments[name] = self._context = StepContext(
-                name_of(self.owner.key), ticket.idempotency_key, ticket.attempt, self._progress
-            )
         if effect.timeout is not None:
             self._timer = executor.loop.call_later(effect.timeout, self._time_out)
-        call = partial(capability.function, **arguments)
-        if capability.is_async:
+        if handler.is_async:
             self._await(call)
         else:
             job = partial(executor.context.copy().run, self._call_if_wanted, call)
@@ -192,17 +204,13 @@ class _Attempt:
                 self._cancel_task()
         else:
             try:
-                name = f"the result of {self.effect.name}: result"
-                finished = Finished(ticket, values.encode(value, name, self._executor.limits))
+                finished = Finished(ticket, self._encode(value))
             except Exception as unfit:
                 finished = Finished(ticket, error=self._failure(unfit))
             self._end(finished)
 
     def _raised(self, error: BaseException) -> Finished:
-        failure = self._failure(error)
-        if self.wanted and log.isEnabledFor(logging.INFO):
-            trace = self._executor.redact("".join(traceback.format_exception(error)))
-            log.info("%s failed for %s:\n%s", self.effect.name, self.owner.key, trace)
+        failure = self.explain(error)
         lineage = (failure.type, *(kind.__name__ for kind in type(error).__mro__))
         return Finished(self.effect.ticket, error=failure, error_types=lineage)
 
@@ -218,8 +226,6 @@ class _Attempt:
                 data = values.map_text(data, redact)
             except BadValue as unfit:
                 message += f" ({unfit})"
-        elif type(error) is Refused:
-            kind = "BadCapability"
         message = values.printable(redact(message)[:_MESSAGE_CHARS])
         return Failure("StepError", values.printable(str(kind)), message, data)
 

@@ -2,13 +2,15 @@
 
 from typing import TYPE_CHECKING
 
-from ripresa.core.machine import Effect, Terms
+from ripresa.core.machine import Admission, Effect, Terms
 from ripresa.guests.errors import Exhausted
 from ripresa.guests.pool import Session
 from ripresa.protocol.artifact import Artifact
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.hostapi import Feed, Reaction
+from ripresa.protocol.journal import Entry
 from ripresa.protocol.messages import Ticket
+from ripresa.worker import logs, workflows
 from ripresa.worker.effects import Owner
 
 if TYPE_CHECKING:
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 class ActorHost:
     def __init__(self, worker: "Worker", owner: Owner) -> None:
         self.limits = worker.limits
+        self.policies = worker.settings.policies
         self.adopted = False
         # Attempts that were started here, and whose end is not committed yet.
         self.reporting: set[Ticket] = set()
@@ -35,8 +38,11 @@ class ActorHost:
         return self._worker.stopping
 
     def terms(self, capability: str) -> Terms | None:
-        found = self._worker.executor.capabilities.get(capability)
+        found = self._worker.executor.handlers.get(capability)
         return None if found is None else found.terms
+
+    def admission(self, workflow: str) -> Admission | None:
+        return self._worker.settings.admissions.get(workflow)
 
     def redact(self, text: str) -> str:
         return self._worker.executor.redact(text)
@@ -50,6 +56,13 @@ class ActorHost:
     def admit(self, effect: Effect) -> bool:
         return not self._worker.stopping and self._worker.executor.admit(self._owner, effect)
 
+    async def journal(self) -> list[Entry]:
+        return await logs.whole(self._worker.store, self._owner.key)
+
+    async def resolve(self, workflow: str) -> str | None:
+        version = await workflows.find(self._worker.store, workflow, self._worker.clock())
+        return None if version is None else version.source
+
     async def artifact(self, source: str) -> Artifact:
         if self._artifact is None or self._artifact.hash != source:
             self._artifact = await self._worker.artifacts.get(source)
@@ -62,7 +75,7 @@ class ActorHost:
             isolated = transient and bool(artifact.errors("durable"))
             self._session = self._worker.guests.open(artifact, isolated=isolated)
         try:
-            return await self._session.send(feed)
+            return await self._session.send(feed, alone=self._worker.working == 1)
         except Exhausted as exhausted:
             return exhausted.failure
 

@@ -16,3 +16,11 @@ async def entries(store: Store, key: str, after: int = 0) -> AsyncIterator[tuple
         if not page.more:
             return
         await asyncio.sleep(0)
+
+
+async def whole(store: Store, key: str) -> list[Entry]:
+    """The log as it was at one moment, even if a snapshot replaces it between two pages."""
+    while True:
+        found = [each async for each in entries(store, key)]
+        if len(found) < 2 or await store.log_start(key) == found[0][0]:
+            return [entry for _, entry in found]

@@ -5,24 +5,28 @@ import contextvars
 import logging
 import os
 import time
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec.structs import replace
 
+from ripresa.core.machine import Admission, Machine
 from ripresa.guests.pool import GuestPool
 from ripresa.protocol.errors import NotFound, RipresaError, StoreError
-from ripresa.protocol.instances import FINISHED, key_of, kind_of, name_of
+from ripresa.protocol.instances import key_of, kind_of, name_of
 from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
 from ripresa.protocol.messages import Reply, StoredMessage, decode_message
+from ripresa.protocol.policy import Policy
 from ripresa.store.contract import ABSENT, LEASE_SECONDS, Commit, Store
 from ripresa.worker.actor import Actor
 from ripresa.worker.artifacts import Artifacts
-from ripresa.worker.capability import Capability
 from ripresa.worker.clients import Clients
 from ripresa.worker.commits import GroupCommit
 from ripresa.worker.effects import Executor
+from ripresa.worker.handlers.base import Handler
+from ripresa.worker.scope import Scope
 
 log = logging.getLogger("ripresa")
 
@@ -36,7 +40,9 @@ _LAST_COMMITS_SECONDS = 5.0
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    capabilities: Mapping[str, Capability] = field(default_factory=dict)
+    handlers: Mapping[str, Handler] = field(default_factory=dict)
+    admissions: Mapping[str, Admission] = field(default_factory=dict)
+    policies: tuple[Policy, ...] = ()
     redact: Callable[[str], str] = str
     limits: Limits = DEFAULT_LIMITS
     # Drive every instance in the store, rather than only those that `drive` names.
@@ -61,7 +67,7 @@ class Worker:
         self.clients = Clients(key_of("worker", self.id))
         self.artifacts = Artifacts(store, self.commits, self.limits, self.clock)
         self.executor = Executor(
-            settings.capabilities,
+            settings.handlers,
             settings.redact,
             self.limits,
             settings.max_tasks,
@@ -69,8 +75,10 @@ class Worker:
             self._is_shutting_down,
         )
         self.stopping = False
-        self._settings = settings
-        self._driven: set[str] = set()
+        self.settings = settings
+        self.working = 0  # actors that are taking a turn, or about to
+        self._driven = Scope()
+        self._scopes = [self._driven]
         self._actors: dict[str, Actor] = {}
         self._lingering: dict[Actor, None] = {}
         self._context = contextvars.Context()
@@ -109,16 +117,36 @@ class Worker:
         await self.commits.drain()
 
     def drives(self, key: str) -> bool:
-        return self._settings.serve or key in self._driven
+        return self.settings.serve or key in self._driven.keys
 
-    def drive(self, key: str) -> None:
-        """Drive this instance even when not serving."""
-        if not self._settings.serve:
-            self._driven.add(key)
+    def drive(self, keys: Iterable[str]) -> None:
+        """Drive these instances, and what they turn out to need, even when not serving."""
+        if not self.settings.serve:
+            self._driven.add(keys)
+
+    @contextmanager
+    def following(self, key: str) -> Iterator[Scope]:
+        """Drive an instance, and keep track of what it needs."""
+        scope = Scope()
+        scope.add([key])
+        self._scopes.append(scope)
+        try:
+            self.take_up(key)
+            yield scope
+        finally:
+            self._scopes.remove(scope)
+
+    def took_turn(self, key: str, needs: Sequence[str], machine: Machine) -> None:
+        for scope in self._scopes:
+            if key in scope.keys:
+                scope.add(needs)
+                if key not in scope.visited:
+                    scope.visited.add(key)
+                    scope.add(machine.peers())
 
     def take_up(self, key: str) -> None:
         """Drive an instance that exists, from now rather than from when polling finds it due."""
-        self.drive(key)
+        self.drive([key])
         self.mailed(key)
 
     async def ask(self, key: str, letter: StoredMessage, *, new: bool = False) -> Reply:
@@ -139,8 +167,11 @@ class Worker:
         """A commit put a message in this inbox. What is not picked up here, polling finds."""
         if kind_of(key) == "worker" or self.stopping:
             return
-        if key in self._actors or (self.drives(key) and not self._full()):
+        if key in self._actors or not self._full():
             self._actor(key).check_inbox()
+
+    def is_working_on(self, key: str) -> bool:
+        return key in self._actors and self._actors[key].task is not None
 
     def woke(self, actor: Actor) -> None:
         self._lingering.pop(actor, None)
@@ -181,7 +212,8 @@ class Worker:
                 if not renew_at - LEASE_SECONDS < self.clock() < renew_at:
                     await self.store.renew(self.id, self.clock())
                     renew_at = self.clock() + LEASE_SECONDS / 6
-                    await self._forget_finished()
+                    await self._driven.forget_finished(self.store, self.clock())
+                await self._visit()
                 claimed_all = await self._claim()
                 await self._collect_replies()
                 if self.loop.time() >= watch_at:
@@ -195,10 +227,15 @@ class Worker:
                 last_error = str(error)
             await asyncio.sleep(POLL_SECONDS if claimed_all else 0.001)
 
+    async def _visit(self) -> None:
+        for scope in self._scopes.copy():
+            for key in await scope.to_visit(self.store, self.clock()):
+                self.mailed(key)
+
     async def _claim(self) -> bool:
         """Whether all that needs a turn is now taken up."""
         # An owner may die with a letter of ours unread, and then nobody else need come for it.
-        among = None if self._settings.serve else {*self._driven, *self.clients.asked}
+        among = None if self.settings.serve else {*self._driven.keys, *self.clients.asked}
         keys = [key for key, actor in self._actors.items() if actor.held] if self._full() else among
         if self.stopping or (keys is not None and not keys):
             return True
@@ -207,13 +244,8 @@ class Worker:
             self._actor(key).check_inbox()
         return len(self._actors) - before < _CLAIM_BATCH
 
-    async def _forget_finished(self) -> None:
-        for found in await self.store.get(self._driven, self.clock()):
-            if found.head.status in FINISHED:
-                self._driven.discard(found.key)
-
     def _full(self) -> bool:
-        return len(self._actors) >= self._settings.max_instances
+        return len(self._actors) >= self.settings.max_instances
 
     async def _collect_replies(self) -> None:
         key = self.clients.key

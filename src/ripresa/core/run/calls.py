@@ -4,45 +4,52 @@ from collections import deque
 
 from ripresa.core import attempts
 from ripresa.core.machine import Effect, Terms
-from ripresa.core.run import requests
+from ripresa.core.run import gates, peers, requests
 from ripresa.core.run.ledger import Ledger
+from ripresa.core.run.phases import Phases
 from ripresa.core.run.state import Step
+from ripresa.protocol import policy
 from ripresa.protocol.durations import seconds
+from ripresa.protocol.instances import key_of
 from ripresa.protocol.journal import Attempted, Cut, Progressed, Retrying, Withdrawn
-from ripresa.protocol.messages import Finished, Progress, Ticket
+from ripresa.protocol.messages import Finished, Progress, Ticket, Use
 from ripresa.protocol.operations import Call
 
 
-def dispatch(ledger: Ledger) -> None:
+def dispatch(ledger: Ledger, phases: Phases | None) -> None:
     """Record an intent for every ready call that the driver has room for."""
     ready = ledger.state.ready
     for name, queue in list(ready.items()):
         terms = ledger.turn.host.terms(name)
         if terms is not None:
-            _dispatch_queue(ledger, queue, terms)
+            _dispatch_queue(ledger, queue, terms, phases)
         while queue and queue[0].request.step not in ledger.state.pending:
             queue.popleft()
         if not queue:
             del ready[name]
 
 
-def _dispatch_queue(ledger: Ledger, queue: deque[Step], terms: Terms) -> None:
+def _dispatch_queue(
+    ledger: Ledger, queue: deque[Step], terms: Terms, phases: Phases | None
+) -> None:
     state, turn = ledger.state, ledger.turn
+    guarded = bool(ledger.policies or terms.quota or terms.first_phase)
     held_back = []
     while queue:
         step = queue.popleft()
         number = step.request.step
-        if number not in state.pending:
+        if number not in state.pending or (guarded and _diverted(ledger, step, terms)):
             continue
         key = state.idempotency_key(step)
-        if step.attempt and turn.host.is_running(key):
+        if turn.host.is_running(key):
             held_back.append(step)
             continue
-        call = _call_of(step)
+        call = requests.operation_of(step, Call)
+        is_phase = phases is not None and state.is_housekeeping(step.request.key)
         effect = Effect(
             Ticket(number, step.attempt + 1, key),
             call.name,
-            bytes(call.args),
+            phases.arguments() if phases and is_phase else bytes(call.args),
             terms.timeout if call.timeout is None else seconds(call.timeout),
             alone=step.cuts >= attempts.CUTS_BEFORE_ALONE,
         )
@@ -51,7 +58,31 @@ def _dispatch_queue(ledger: Ledger, queue: deque[Step], terms: Terms) -> None:
             break
         ledger.record(Attempted(number, step.attempt + 1, terms.at_most_once))
         turn.effects.append(effect)
+        if terms.quota is not None and terms.quota.rate is not None:
+            turn.ask(step.holds[0].gate, Use(step.holds[0].holder))
     queue.extendleft(reversed(held_back))
+
+
+def _diverted(ledger: Ledger, step: Step, terms: Terms) -> bool:
+    """Whether the call goes to a gate, to a machine or nowhere, instead of to an attempt now.
+
+    Policy is consulted before every attempt, since it may have narrowed while the call waited.
+    """
+    state, name = ledger.state, step.request.target
+    policies = () if state.is_housekeeping(step.request.key) else ledger.policies
+    denial = policy.refusal(policies, "capabilities", name)
+    if denial := denial or policy.refusal(policies, "operations", "call"):
+        ledger.refuse(step, "Denied", denial)
+        return True
+    if gates.waits_for_tree(ledger, step):
+        return True
+    if policy.needs_approval(policies, name) and gates.waits_for_approval(ledger, step):
+        return True
+    if terms.first_phase:
+        peers.start_machine(ledger, step, requests.operation_of(step, Call), terms.first_phase)
+        return True
+    queue, holder = key_of("queue", f"capability/{name}"), state.address(step).token
+    return bool(terms.quota and gates.waits_to_acquire(ledger, step, queue, holder, terms.quota))
 
 
 def finish(ledger: Ledger, finished: Finished) -> None:
@@ -63,18 +94,21 @@ def finish(ledger: Ledger, finished: Finished) -> None:
         why = "timed out" if finished.timed_out else "was stopped"
         ledger.settle(step, error=attempts.outcome_unknown(name, why))
     elif finished.interrupted:
+        ledger.release(step)
         ledger.record(Withdrawn(number))
         ledger.state.enqueue(step)
     elif finished.error is None:
         ledger.settle(step, finished.value)
     else:
-        retry = _call_of(step).retry or (ledger.turn.host.terms(name) or Terms()).retry
+        terms = ledger.turn.host.terms(name) or Terms()
+        retry = requests.operation_of(step, Call).retry or terms.retry
         pause = attempts.pause_before_retry(retry, finished)
         if pause is None:
             ledger.settle(step, error=finished.error)
         elif ledger.state.journal_bytes >= ledger.turn.host.limits.journal_bytes:
             ledger.exceed("journal_bytes", "the journal is full", step.request.place)
         else:
+            ledger.release(step)
             ledger.record(Retrying(number, finished.error, ledger.turn.now + pause))
 
 
@@ -90,6 +124,7 @@ def recover(ledger: Ledger) -> None:
     for number, step in list(state.running.items()):
         if ledger.turn.host.will_report(state.ticket(step)):
             continue
+        ledger.release(step)
         ledger.record(Cut(number))
         if step.at_most_once:
             unknown = attempts.outcome_unknown(step.request.target, "was cut off by a crash")
@@ -105,11 +140,3 @@ def recover(ledger: Ledger) -> None:
 def _attempting(ledger: Ledger, ticket: Ticket) -> Step | None:
     step = ledger.state.running.get(ticket.step)
     return step if step is not None and ledger.state.ticket(step) == ticket else None
-
-
-def _call_of(step: Step) -> Call:
-    # Before a replay there is only the recorded form. It is good for its options, and nothing is
-    # dispatched until the replay has brought the whole arguments back.
-    call = step.operation or requests.parse("call", step.request.input)
-    assert isinstance(call, Call)
-    return call

@@ -32,6 +32,8 @@ def obey(ledger: Ledger, manifest: Manifest, commands: Iterable[Command]) -> Non
                     _note(ledger, command)
                 case Abandon() if command.key in ledger.state.by_key:
                     ledger.abandon(ledger.state.by_key[command.key])
+                case Abandon() if command.key in ledger.state.locks:
+                    ledger.unlock(command.key)
                 case Raise():
                     ledger.end("failed", error=_bounded(ledger, command.error))
         except BadValue as error:

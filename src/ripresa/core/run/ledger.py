@@ -1,4 +1,7 @@
-"""What every part of a run's turn works through: it writes a record and applies it, in one move."""
+"""What every part of a run's turn works through: it writes a record and applies it, in one move.
+
+Whatever a step or a run holds elsewhere is let go of here, so that no way of ending can leak it.
+"""
 
 from dataclasses import dataclass
 
@@ -7,8 +10,10 @@ from msgspec.structs import replace
 from ripresa.core.machine import Turn
 from ripresa.core.run.state import RunState, Step
 from ripresa.protocol.errors import Failure
-from ripresa.protocol.instances import Status
-from ripresa.protocol.journal import Abandoned, Ended, Halted, Record, Settled
+from ripresa.protocol.instances import Status, kind_of
+from ripresa.protocol.journal import Abandoned, Ended, Halted, Record, Released, Settled, Unlocked
+from ripresa.protocol.messages import Address, CancelRun, Release
+from ripresa.protocol.policy import Policy
 from ripresa.protocol.values import Json
 
 CANCELLED = Failure("Cancelled", "Cancelled", "the run was cancelled")
@@ -23,24 +28,91 @@ class Ledger:
     def stopped(self) -> bool:
         return self.state.ended is not None or self.state.halted is not None
 
+    @property
+    def policies(self) -> tuple[Policy, ...]:
+        """Those that the run started under, and those of today."""
+        return self.state.started.policies + self.turn.host.policies
+
     def record(self, record: Record) -> None:
         self.turn.records.append(record)
         self.state.apply(record, self.turn.now)
 
     def settle(self, step: Step, value: Json = "null", error: Failure | None = None) -> None:
+        if step.holds:
+            self.release(step)
         self.record(Settled(step.request.step, value, error))
 
+    def refuse(self, step: Step, type: str, message: str) -> None:
+        self.settle(step, error=Failure("StepError", type, message))
+
     def abandon(self, step: Step) -> None:
-        self._let_go(step)
+        self.call_off(step)
+        self.release(step)
         self.record(Abandoned(step.request.step))
 
-    def end(self, status: Status, value: Json = "null", error: Failure | None = None) -> None:
-        if self.state.cancelling:
+    def unlock(self, key: str) -> None:
+        self.release(self.state.locks[key])
+        self.record(Unlocked(key))
+
+    def release(self, step: Step) -> None:
+        """Give back what the step holds. The record that the caller writes next says so."""
+        for held in step.holds:
+            self.turn.ask(held.gate, Release(held.holder))
+
+    def call_off(self, step: Step, force: bool = False) -> None:
+        """Stop the work that the step has under way."""
+        if step.request.step in self.state.running:
+            self.turn.cancels.append(self.state.ticket(step))
+        elif step.launch is not None and step.launch.birth:
+            self.turn.ask(step.launch.peer, CancelRun(force, step.launch.birth))
+
+    def return_unused_permits(self) -> None:
+        for number, step in self.state.pending.items():
+            has_permit = step.holds and kind_of(step.holds[0].gate) == "queue"
+            if has_permit and number not in self.state.running:
+                waited = step.gate is not None
+                self.release(step)
+                self.record(Released(number))
+                if waited:
+                    self.state.enqueue(step)
+
+    def close_generation(self, force: bool = False) -> None:
+        state = self.state
+        for step in (*state.pending.values(), *state.locks.values()):
+            self.call_off(step, force)
+            self.release(step)
+        for asker in state.askers.values():
+            self.turn.refuse(asker, f"run {state.run_id} took the request, and never replied")
+
+    def end(
+        self,
+        status: Status,
+        value: Json = "null",
+        error: Failure | None = None,
+        force: bool = False,
+    ) -> None:
+        state, turn = self.state, self.turn
+        if state.cancelling:
             status, value = "cancelled", "null"
             error = error or CANCELLED
-        for step in self.state.pending.values():
-            self._let_go(step)
+        self.close_generation(force)
         self.record(Ended(status, value, error))
+        for mail in state.mail.values():
+            for _, signal in mail:
+                turn.refuse(signal.asker, f"run {state.run_id} {status} before it took the request")
+        for key in filter(None, (*state.queues, state.tree)):
+            turn.ask(key, Release(state.birth))
+        for watcher in state.watchers:
+            self.tell_outcome(watcher)
+
+    def tell_outcome(self, watcher: Address | None) -> None:
+        ended, error = self.state.ended, None
+        assert ended is not None
+        if ended.status == "cancelled":
+            error = replace(CANCELLED, message=f"run {self.state.run_id} was cancelled")
+        elif ended.error is not None:
+            error = Failure("StepError", ended.error.type, ended.error.message, ended.error.data)
+        self.turn.reply(watcher, ended.value, error)
 
     def fail(self, type: str, message: str, place: str = "") -> None:
         self.end("failed", error=Failure("Error", type, message, place=place))
@@ -57,7 +129,3 @@ class Ledger:
             self.end("failed", error=error)
         else:
             self.record(Halted(error))
-
-    def _let_go(self, step: Step) -> None:
-        if step.request.step in self.state.running:
-            self.turn.cancels.append(self.state.ticket(step))

@@ -1,16 +1,17 @@
 """Replay: run the program from the top, and hold what it attempts against what was recorded."""
 
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import TypeAlias
 
 from ripresa.core.run import requests
-from ripresa.core.run.state import RunState
+from ripresa.core.run.state import RunState, standing
 from ripresa.protocol import values
 from ripresa.protocol.errors import Failure, Refused
 from ripresa.protocol.hostapi import (
+    Abandon,
     Command,
     Completion,
     Event,
@@ -21,7 +22,7 @@ from ripresa.protocol.hostapi import (
     Return,
     Unexpected,
 )
-from ripresa.protocol.journal import Entry, Requested
+from ripresa.protocol.journal import Abandoned, Entry, Record, Requested, Taken, Unlocked
 
 Guest: TypeAlias = Callable[[Feed], Awaitable[Reaction | Failure]]
 
@@ -45,22 +46,37 @@ async def feed_some(guest: Guest, events: deque[Event], quiet: bool) -> list[Com
     return reaction.commands
 
 
+def load(run_id: str, log: Sequence[Entry]) -> "tuple[RunState, Replay] | None":
+    """A run's state from its log, and the replay that will bring a guest up to it."""
+    records = list(standing(log))
+    state = RunState.fold(run_id, records)
+    return None if state is None else (state, Replay(state, (record for _, record in records)))
+
+
 class Replay:
     """Steps are matched by key, so a program may add a step beside those that it had."""
 
-    def __init__(self, state: RunState, log: Iterable[Entry]) -> None:
+    def __init__(self, state: RunState, records: Iterable[Record]) -> None:
         """Takes over the events in `state` that the program has seen before."""
         self._state = state
         self._events = deque(
             state.events.popleft() for _ in range(len(state.events) - state.backlog)
         )
-        self._expected = {
-            record.key: record
-            for entry in log
-            for record in entry.records
-            if isinstance(record, Requested)
-        }
+        self._expected: dict[str, Requested] = {}
+        self._let_go: set[str] = set()  # steps that were abandoned, and locks that were released
+        self._took: set[str] = set()  # waits that consumed a signal
         self._fresh: list[Command] = []
+        keys = {}
+        for record in records:
+            match record:
+                case Requested():
+                    self._expected[record.key], keys[record.step] = record, record.key
+                case Abandoned():
+                    self._let_go.add(keys[record.step])
+                case Unlocked():
+                    self._let_go.add(record.key)
+                case Taken():
+                    self._took.add(keys[record.step])
 
     async def run(self, guest: Guest) -> list[Command] | Failure:
         """Give the commands that go beyond the journal, or why the program no longer fits it."""
@@ -73,6 +89,8 @@ class Replay:
                     return mismatch
         for recorded in self._expected.values():
             return self._missing(recorded)
+        if self._let_go and not self._ending():
+            return _diverged(min(self._let_go), "the program had let go of it, and now holds on")
         return self._fresh
 
     def _ending(self) -> bool:
@@ -81,10 +99,16 @@ class Replay:
     def _check(self, command: Command) -> Failure | None:
         if isinstance(command, Request) and command.key in self._expected:
             return self._match(self._expected.pop(command.key), command)
-        if not isinstance(command, Unexpected):
+        if isinstance(command, Abandon) and command.key in self._let_go:
+            self._let_go.remove(command.key)
+        elif not isinstance(command, Unexpected):
             self._fresh.append(command)
         elif command.key in self._expected:
             return self._missing(self._expected[command.key])
+        elif command.key in self._took:
+            return _diverged(
+                command.key, "it took a signal, and the program no longer waits for it"
+            )
         return None
 
     def _match(self, recorded: Requested, request: Request) -> Failure | None:
@@ -120,6 +144,10 @@ def _described(request: Request) -> Requested:
         return requests.describe(0, request, requests.parse(request.op, request.input))
     except Refused:
         return requests.describe(0, request, None)
+
+
+def _diverged(key: str, why: str) -> Failure:
+    return Failure("Error", "ReplayMismatch", f"step {key} does not replay: {why}")
 
 
 def _mismatch(why: str, recorded: Requested, attempted: Requested | None) -> Failure:

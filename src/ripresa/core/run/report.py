@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from ripresa.protocol import journal, values
 from ripresa.protocol.errors import Failure
-from ripresa.protocol.instances import Head, Status, Tier, Wait
+from ripresa.protocol.instances import Head, Status, Tier, Wait, kind_of, name_of
 
 StepStatus = Literal["queued", "running", "waiting", "completed", "failed", "abandoned"]
 
@@ -42,6 +42,9 @@ class RunInfo(Struct, frozen=True):
     error: ErrorInfo | None
     custom_status: Any
     phase: str
+    parent: str | None
+    generation: int
+    cancelling: bool
     result: Any = None  # a listing leaves it out
 
     @classmethod
@@ -56,8 +59,11 @@ class RunInfo(Struct, frozen=True):
             head.steps,
             head.waiting_for,
             ErrorInfo.of(head.error),
-            values.decode(head.custom_status),
+            values.decode(head.summary),
             head.phase,
+            head.parent or None,
+            head.generation,
+            head.cancelling,
             values.decode(result),
         )
 
@@ -69,6 +75,13 @@ class AttemptReport(Struct):
     outcome: Literal["running", "completed", "failed", "cut", "withdrawn", "abandoned"] = "running"
     error: ErrorInfo | None = None
     progress: list[Any] = field(default_factory=list)
+
+
+class Decision(Struct, frozen=True):
+    approved: bool
+    by: str
+    note: str
+    at: float
 
 
 class StepReport(Struct):
@@ -84,6 +97,16 @@ class StepReport(Struct):
     result: Any = None
     error: ErrorInfo | None = None
     attempts: list[AttemptReport] = field(default_factory=list)
+    run: str | None = None  # the child, or the run that it joins, signals or cancels
+    decision: Decision | None = None
+    retried: bool = False  # a retry of the run has put another step in its place
+
+
+class SignalReport(Struct):
+    name: str
+    payload: Any
+    at: float
+    is_request: bool
 
 
 class LogLine(Struct, frozen=True):
@@ -98,6 +121,8 @@ class History(Struct):
     params: Any = None
     steps: list[StepReport] = field(default_factory=list)
     logs: list[LogLine] = field(default_factory=list)
+    unread_signals: list[SignalReport] = field(default_factory=list)
+    children: list[str] = field(default_factory=list)
 
     def add(self, entry: journal.Entry) -> None:
         for record in entry.records:
@@ -107,7 +132,7 @@ class History(Struct):
         match record:
             case journal.Started():
                 self.source, self.params = record.source, values.decode(record.params)
-                self.steps = []
+                self.steps, self.logs, self.unread_signals, self.children = [], [], [], []
             case journal.Requested():
                 self.steps.append(_requested(record, at))
             case journal.Attempted():
@@ -129,12 +154,44 @@ class History(Struct):
                 step.result, step.error = values.decode(record.value), ErrorInfo.of(record.error)
             case journal.Abandoned():
                 self._abandon(record.step, at)
+            case journal.Gated():
+                self.steps[record.step].status = "waiting"
+            case journal.Cleared():
+                self.steps[record.step].status = "queued"
+            case journal.Launched():
+                self._launch(self.steps[record.step], record.peer)
+            case journal.Answered():
+                self.steps[record.step].decision = Decision(
+                    record.approved, record.by, record.note, at
+                )
+            case journal.Signalled():
+                payload, is_request = values.decode(record.payload), record.asker is not None
+                self.unread_signals.append(SignalReport(record.name, payload, at, is_request))
+            case journal.Taken():
+                self._take(self.steps[record.step])
+            case journal.Upgraded():
+                self.source = record.source
+            case journal.Rewound():
+                for number in record.steps:
+                    self.steps[number].retried = True
             case journal.Noted(op="log"):
                 self.logs.append(LogLine(at, record.text))
             case journal.Ended():
                 for number, step in enumerate(self.steps):
                     if step.ended_at is None:
                         self._abandon(number, at)
+
+    def _launch(self, step: StepReport, peer: str) -> None:
+        step.status = "waiting"
+        if kind_of(peer) == "run":
+            step.run = name_of(peer)
+            if step.op in ("spawn", "call"):
+                self.children.append(step.run)
+
+    def _take(self, wait: StepReport) -> None:
+        wanted = (wait.target, wait.op == "wait_request")
+        unread = enumerate(self.unread_signals)
+        del self.unread_signals[next(i for i, s in unread if (s.name, s.is_request) == wanted)]
 
     def _abandon(self, number: int, at: float) -> None:
         step = self._end_attempt(number, at, "abandoned")

@@ -3,16 +3,19 @@
 import re
 from difflib import get_close_matches
 from hashlib import blake2b
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
+from ripresa.core.run.state import Step
 from ripresa.protocol import values
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.hostapi import Request
 from ripresa.protocol.journal import Requested
 from ripresa.protocol.operations import OPERATIONS, Operation
+
+T = TypeVar("T", bound=Operation)
 
 # A journal keeps no more of a payload than this, so a program that passes its whole history to
 # every call still has a journal of linear size.
@@ -35,7 +38,9 @@ def parse(op: str, text: values.Json) -> Operation:
     return operation
 
 
-def describe(number: int, request: Request, operation: Operation | None) -> Requested:
+def describe(
+    number: int, request: Request, operation: Operation | None, whole: bool = False
+) -> Requested:
     """The record of a request. `operation` is None if it could not be parsed."""
     target, text, payload = "", request.input, None
     if operation is not None:
@@ -46,14 +51,26 @@ def describe(number: int, request: Request, operation: Operation | None) -> Requ
         if operation.payload:
             payload = getattr(operation, operation.payload)
     digest = blake2b(text.encode() if payload is None else payload, digest_size=16).digest()
-    abridged = len(text) > KEPT_INPUT_CHARS and (operation is None or payload is not None)
+    large = len(text) > KEPT_INPUT_CHARS and not whole
+    abridged = large and (operation is None or payload is not None)
     if abridged and operation is not None and payload is not None:
-        preview = msgspec.Raw(_preview(bytes(payload).decode()))
+        preview = msgspec.Raw(_preview(text_of(payload)))
         text = msgspec.json.encode(replace(operation, **{operation.payload: preview})).decode()
     elif operation is None:
         text = _preview(text)
     place = request.place[-_PREVIEW_CHARS:]
     return Requested(number, request.key, request.op[:40], target, digest, text, place, abridged)
+
+
+def operation_of(step: Step, kind: type[T]) -> T:
+    """Before a replay there is only the recorded form, which is good for all but its payload."""
+    operation = step.operation or parse(step.request.op, step.request.input)
+    assert isinstance(operation, kind)
+    return operation
+
+
+def text_of(payload: msgspec.Raw) -> values.Json:
+    return bytes(payload).decode()
 
 
 def has_sound_key(request: Request) -> bool:

@@ -1,31 +1,17 @@
-"""A run's turn: take the messages, run the program on, and dispatch what it asked for."""
+"""A run's turn: take the messages, move the program on, and say what is next."""
 
 from collections.abc import Sequence
-from functools import partial
 
-from ripresa.core.machine import Turn
-from ripresa.core.run import calls, commands, steps, summary
+from ripresa.core.machine import REOFFER_SECONDS, Turn
+from ripresa.core.run import births, calls, gates, peers, repair, replay, summary, waits
 from ripresa.core.run.ledger import Ledger
-from ripresa.core.run.replay import Replay, feed_some
-from ripresa.core.run.state import RunState
-from ripresa.protocol import values
-from ripresa.protocol.errors import Failure
+from ripresa.core.run.program import Program, guest_for
+from ripresa.core.run.state import APPROVAL, RunState
+from ripresa.protocol import journal, messages, values
+from ripresa.protocol.errors import Failure, Refused
 from ripresa.protocol.instances import Head, name_of
-from ripresa.protocol.journal import Backlog, CancelDelivered, CancelRequested, Entry, Started
-from ripresa.protocol.messages import (
-    CancelRun,
-    Finished,
-    Letter,
-    Message,
-    Progress,
-    Start,
-    Visit,
-)
-
-# Exchanges with the guest in one turn, so that a program whose steps all end at once still commits.
-_ROUNDS = 64
-# How soon a run that needs a capability that its driver lacks is offered to the others.
-_REOFFER_SECONDS = 10.0
+from ripresa.protocol.journal import Entry, Record
+from ripresa.protocol.messages import Letter, Message, Start
 
 _INTERRUPTED = Failure(
     "Error", "Interrupted", "the process stopped, and a transient run does not resume"
@@ -35,162 +21,249 @@ _INTERRUPTED = Failure(
 class Run:
     def __init__(self, key: str, log: Sequence[Entry]) -> None:
         self._id = name_of(key)
-        self._state = RunState.fold(self._id, log)
-        self._replay = None if self._state is None else Replay(self._state, log)
-        self._misfit: Failure | None = None  # why the replay failed; the guest is then of no use
-        self._just_loaded = self._state is not None
+        self._state: RunState | None = None
+        self._program = Program(None)
+        self._just_loaded = bool(log)
+        self._admitted = False
         self.head: Head | None = None
         self.wake_at: float | None = None
         self.busy = False
         self.durable = True
+        if log:
+            self._load(log)
 
-    async def take(self, turn: Turn, messages: Sequence[Message]) -> None:
+    async def take(self, turn: Turn, mail: Sequence[Message]) -> None:
         drives = turn.host.drives
         if self._state is None:
-            start = self._create(turn, messages)
-            if self._state is None or start is None:
+            mail = await self._create(turn, mail)
+            if self._state is None:
                 return
-            drives = drives and start.eager
-        state = self._state
-        turn.now = max(turn.now, state.at)
-        ledger = Ledger(state, turn)
-        for message in messages:
-            self._receive(ledger, message)
+            drives = drives and isinstance(mail[0], Start) and mail[0].eager
+        turn.now = max(turn.now, self._state.at)
+        ledger = Ledger(self._state, turn)
+        if not (ledger.state.events or ledger.stopped):
+            waits.fire_timers(ledger)
+        for message in mail:
+            if not self._receive(ledger, message):
+                await self._receive_request(ledger, message)
         if self._just_loaded:
             self._just_loaded = False
             calls.recover(ledger)
-        if state.transient and not ledger.stopped:
-            self._bound_transient(ledger)
+        if not ledger.stopped:
+            _enforce_deadlines(ledger)
         if drives and not ledger.stopped:
             await self._drive(ledger)
-        idle = not (ledger.stopped or state.running or state.events)
-        if state.transient and turn.host.stopping and idle:
-            ledger.end("failed", error=_INTERRUPTED)
-        if state.ended is None and len(state.events) != state.backlog:
-            ledger.record(Backlog(len(state.events)))
         self._conclude(ledger)
 
-    def _create(self, turn: Turn, messages: Sequence[Message]) -> Start | None:
-        for start in messages:
-            if isinstance(start, Start):
-                started = Started(
-                    start.source, start.workflow, start.params, start.profile, start.seed
-                )
+    def peers(self) -> list[str]:
+        state = self._state
+        if state is None:
+            return []
+        found = [*state.children, *state.queues[-1:]]
+        for step in state.pending.values():
+            if step.launch is not None and step.request.op not in ("signal", "cancel"):
+                found.append(step.launch.peer)
+            elif step.gate is not None and step.gate != APPROVAL:
+                found.append(step.gate)
+        return found
+
+    def _load(self, log: Sequence[Entry]) -> RunState:
+        loaded = replay.load(self._id, log)
+        assert loaded is not None
+        self._state, self._program, self._admitted = loaded[0], Program(loaded[1]), False
+        return self._state
+
+    async def _create(self, turn: Turn, mail: Sequence[Message]) -> Sequence[Message]:
+        """Give the messages from the first `Start` that succeeds, and refuse those before it."""
+        for index, message in enumerate(mail):
+            if isinstance(message, Start):
+                try:
+                    started = await births.first_record(turn, message)
+                except Refused as error:
+                    refused = message.watcher or message.reply_to
+                    turn.refuse(refused, str(error), type(error).__name__)
+                    continue
                 turn.records.append(started)
                 self._state = RunState(self._id, started, turn.now)
-                return start
-        for message in messages:
+                return mail[index:]
             if isinstance(message, Letter):
                 turn.refuse(message.reply_to, f"there is no run {self._id}", "NotFound")
-        return None
+        return ()
 
-    def _receive(self, ledger: Ledger, message: Message) -> None:
+    def _receive(self, ledger: Ledger, message: Message) -> bool:
+        """Whether that dealt with it. The others may need the guest, or the whole journal."""
         match message:
-            case Finished():
+            case messages.Finished():
                 calls.finish(ledger, message)
-            case Start():
-                self._attach(ledger, message)
-            case Progress():
+            case messages.Reply():
+                if step := gates.hear(ledger, message):
+                    peers.hear(ledger, step, message)
+            case messages.Signal():
+                waits.receive_signal(ledger, message, message.reply_to)
+            case messages.Progress():
                 calls.note_progress(ledger, message)
-            case CancelRun():
-                self._cancel(ledger, message)
-            case Visit():
+            case messages.Answer():
+                waits.receive_answer(ledger, message)
+            case messages.Watch():
+                _watch(ledger, message.reply_to)
+            case messages.CancelRun():
+                _cancel(ledger, message)
+            case messages.Visit():
                 ledger.turn.reply(message.reply_to)
+            case _:
+                return False
+        return True
 
-    def _attach(self, ledger: Ledger, start: Start) -> None:
-        started = ledger.state.started
-        if start.source != started.source:
-            differs = "another program, or another version of it"
-        elif start.profile != started.profile:
-            differs = f"the {started.profile} profile"
-        elif not values.equal(start.params, started.params):
-            differs = "other params"
+    async def _receive_request(self, ledger: Ledger, message: Message) -> None:
+        assert isinstance(message, Letter)
+        try:
+            match message:
+                case Start():
+                    await self._attach(ledger, message)
+                    return
+                case messages.RetryRun():
+                    await self._retry(ledger)
+                case messages.Upgrade():
+                    await self._upgrade(ledger, message.source)
+                case _:
+                    raise Refused(f"a run does not take {type(message).__name__}")
+            ledger.turn.reply(message.reply_to)
+        except Refused as error:
+            watcher = message.watcher if isinstance(message, Start) else None
+            ledger.turn.refuse(watcher or message.reply_to, str(error))
+
+    async def _attach(self, ledger: Ledger, start: Start) -> None:
+        if reason := births.clash(ledger.state, start):
+            raise Refused(reason)
+        ended = ledger.state.ended
+        if start.watcher is not None:
+            # A parent starts the same child again only when it is itself retried.
+            if ended is not None and ended.status == "failed":
+                await self._retry(ledger)
+            _watch(ledger, start.watcher)
+        if start.signal is not None:
+            waits.receive_signal(ledger, start.signal, start.reply_to)
+        elif start.reply_to is not None:
+            ledger.turn.reply(start.reply_to, values.encode(self._id))
+
+    async def _retry(self, ledger: Ledger) -> None:
+        state, turn = ledger.state, ledger.turn
+        if state.halted is not None:
+            await self._reload(ledger, journal.Resumed())
+        elif state.ended is None or state.ended.status != "failed":
+            status = state.ended.status if state.ended else "not finished"
+            raise Refused(f"run {self._id} is {status}; only a failed or halted run can be retried")
+        elif state.transient:
+            raise Refused(f"run {self._id} is transient; to retry it, start a new run")
         else:
-            ledger.turn.reply(start.reply_to)
+            guest, _ = await guest_for(state, turn.host, state.source)
+            rewound = await repair.plan_retry(state, await self._log(turn), guest)
+            await self._reload(ledger, rewound)
+            if state.tree:
+                turn.ask(state.tree, messages.Join(state.birth, {}))
+
+    async def _upgrade(self, ledger: Ledger, source: str) -> None:
+        state, turn = ledger.state, ledger.turn
+        if state.ended is not None and state.ended.status != "failed":
+            raise Refused(f"run {self._id} has finished ({state.ended.status})")
+        if state.transient or state.started.first_phase:
+            raise Refused(
+                f"run {self._id} is not recovered by replay, so it has nothing to upgrade"
+            )
+        if source == state.source:
             return
-        ledger.turn.refuse(
-            start.reply_to,
-            f"run {self._id} exists, with {differs}; resume it, or choose another id",
-        )
+        await births.check_source(turn, source, ledger.policies)
+        guest, _ = await guest_for(state, turn.host, source)
+        outcome = await repair.trial_of_upgrade(state, await self._log(turn), guest)
+        # The trial took the place of the run's own guest, so it reloads whatever the outcome.
+        if isinstance(outcome, Failure):
+            await self._reload(ledger)
+            raise Refused(f"run {self._id} does not fit the new source: {outcome}")
+        await self._reload(ledger, journal.Upgraded(source))
 
-    def _cancel(self, ledger: Ledger, cancel: CancelRun) -> None:
-        state = ledger.state
-        if state.ended is None:
-            if not state.cancelling:
-                ledger.record(CancelRequested())
-            if cancel.force or not state.requested:
-                ledger.end("cancelled")
-        ledger.turn.reply(cancel.reply_to)
+    async def _log(self, turn: Turn) -> list[Entry]:
+        return repair.with_records(await turn.host.journal(), turn.now, *turn.records)
 
-    def _bound_transient(self, ledger: Ledger) -> None:
-        state, host = ledger.state, ledger.turn.host
-        if host.adopted:
-            ledger.end("failed", error=_INTERRUPTED)
-        elif ledger.turn.now >= state.created_at + host.limits.transient_seconds:
-            ledger.exceed("transient_seconds", "the run took too long")
+    async def _reload(self, ledger: Ledger, *records: Record) -> None:
+        """Repair changes how earlier records read, so it is not applied but folded again."""
+        if ledger.state.ended is None:
+            _note_backlog(ledger)
+        ledger.turn.records += records
+        ledger.state = self._load(await self._log(ledger.turn))
 
     async def _drive(self, ledger: Ledger) -> None:
-        state, turn, host = ledger.state, ledger.turn, ledger.turn.host
-        if state.cleanup is not None and turn.now >= state.cleanup[0]:
-            ledger.exceed("cleanup_seconds", "clean-up took too long")
+        state, turn = ledger.state, ledger.turn
+        if not self._admitted:
+            admission = turn.host.admission(state.started.workflow)
+            if state.queued or (admission and gates.waits_for_admission(ledger, admission)):
+                return
+            self._admitted = True
+        if not (state.events or summary.has_work(state, turn.host)):
             return
-        artifact = await host.artifact(state.started.source)
-        guest = partial(host.feed, artifact, transient=state.transient)
-
-        if self._replay is not None:
-            replay, self._replay = self._replay, None
-            fresh = await replay.run(guest)
-            if isinstance(fresh, Failure):
-                self._misfit = fresh
-            else:
-                commands.obey(ledger, artifact.manifest, fresh)
-        if self._misfit is not None:
-            ledger.halt(self._misfit)
-            return
-
-        while step := state.pop_due(turn.now):
-            steps.fire(ledger, step)
-        for _ in range(_ROUNDS):
-            if ledger.stopped or not self._next_events(ledger):
-                break
-            said = await feed_some(guest, state.events, quiet=False)
-            if isinstance(said, Failure):
-                ledger.end("failed", error=said)
-            else:
-                commands.obey(ledger, artifact.manifest, said)
-
-        if ledger.stopped or self._next_events(ledger):
-            return
-        if state.pending:
-            calls.dispatch(ledger)
-        else:
-            ledger.fail("Deadlock", "the program waits, but for no operation, so it cannot go on")
-
-    def _next_events(self, ledger: Ledger) -> bool:
-        """Whether there is something to tell the program. A cancel waits for earlier results."""
-        state = ledger.state
-        if not state.events and state.cancelling and state.cleanup is None:
-            deadline = ledger.turn.now + ledger.turn.host.limits.cleanup_seconds
-            ledger.record(CancelDelivered(deadline))
-        return bool(state.events)
+        if opening := await self._program.advance(ledger):
+            turn.records, turn.restart = opening, True
+            successor = RunState.fold(self._id, [(turn.now, record) for record in opening])
+            assert successor is not None
+            ledger.state = self._state = successor
+            self._program = Program(None)
 
     def _conclude(self, ledger: Ledger) -> None:
         state, turn, host = ledger.state, ledger.turn, ledger.turn.host
+        if state.transient and host.stopping:
+            if not (ledger.stopped or state.running or state.events):
+                ledger.end("failed", error=_INTERRUPTED)
+        elif state.halted is not None:
+            ledger.return_unused_permits()
+        if state.ended is None:
+            _note_backlog(ledger)
         self.head = head = summary.summarize(state, host)
         self.durable = not state.transient or ledger.stopped
         self.busy = bool(state.running) or head.status == "running" or not self.durable
         if ledger.stopped:
             self.wake_at = None
-            return
-        if state.events or head.status == "pending":
+        elif not state.queued and (head.status == "pending" or _can_go_on(state)):
             self.wake_at = turn.now
-            return
-        wake_at = state.next_due()
-        for bound in (
-            state.cleanup and state.cleanup[0],
-            state.transient and state.created_at + host.limits.transient_seconds,
-            state.ready and not self.busy and turn.now + _REOFFER_SECONDS,
-        ):
-            if bound and (wake_at is None or bound < wake_at):
-                wake_at = bound
-        self.wake_at = wake_at
+        else:
+            moments = [state.next_due(), state.cleanup and state.cleanup[0]]
+            if state.transient:
+                moments.append(state.created_at + host.limits.transient_seconds)
+            if state.ready and not self.busy:
+                moments.append(turn.now + REOFFER_SECONDS)
+            self.wake_at = min([moment for moment in moments if moment is not None], default=None)
+
+
+def _can_go_on(state: RunState) -> bool:
+    """Whether the turn stopped short, of work that needs neither a message nor room."""
+    return bool(state.events or "" in state.ready or waits.oldest_deliverable(state))
+
+
+def _note_backlog(ledger: Ledger) -> None:
+    if len(ledger.state.events) != ledger.state.backlog:
+        ledger.record(journal.Backlog(len(ledger.state.events)))
+
+
+def _watch(ledger: Ledger, watcher: messages.Address | None) -> None:
+    if ledger.state.ended is not None:
+        ledger.tell_outcome(watcher)
+    elif watcher is not None:
+        ledger.record(journal.Watched(watcher))
+
+
+def _cancel(ledger: Ledger, cancel: messages.CancelRun) -> None:
+    state = ledger.state
+    if state.ended is None and cancel.birth in ("", state.birth):
+        if not state.cancelling:
+            ledger.record(journal.CancelRequested())
+        if cancel.force or state.queued or not state.requested:
+            ledger.end("cancelled", force=cancel.force)
+    ledger.turn.reply(cancel.reply_to)
+
+
+def _enforce_deadlines(ledger: Ledger) -> None:
+    state, host, now = ledger.state, ledger.turn.host, ledger.turn.now
+    if state.transient and host.adopted:
+        ledger.end("failed", error=_INTERRUPTED)
+    elif state.transient and now >= state.created_at + host.limits.transient_seconds:
+        ledger.exceed("transient_seconds", "the run took too long")
+    elif state.cleanup is not None and now >= state.cleanup[0]:
+        ledger.exceed("cleanup_seconds", "clean-up took too long")

@@ -1,38 +1,28 @@
 """A run's state, as a fold over its journal. Live turns and recovery share one `apply`."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from hashlib import sha256
 from heapq import heappop, heappush
 
+from ripresa.core.attempts import CUTS_BEFORE_ALONE, derive
+from ripresa.protocol import journal, policy
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.hostapi import Begin, Cancel, Completion, Event
-from ripresa.protocol.journal import (
-    Abandoned,
-    Attempted,
-    Backlog,
-    CancelDelivered,
-    CancelRequested,
-    Cut,
-    Ended,
-    Entry,
-    Halted,
-    Noted,
-    Progressed,
-    Record,
-    Requested,
-    Retrying,
-    Settled,
-    Started,
-    Withdrawn,
-)
-from ripresa.protocol.messages import Ticket
+from ripresa.protocol.instances import key_of
+from ripresa.protocol.journal import Ended, Entry, Record, Requested, Signalled, Started
+from ripresa.protocol.messages import Address, Ticket
 from ripresa.protocol.operations import Operation
+
+APPROVAL = "approval"
+# Steps that only wait. Every other kind acts, and so has to be launched.
+WAITS = frozenset({"sleep", "wait_signal", "wait_request", "wait_approval"})
+# Keys of the steps by which a machine runs its own phases, which policy does not govern.
+HOUSEKEEPING = "#"
 
 # Roughly what a record costs in the store, apart from the text that it carries.
 _RECORD_BYTES = 32
+_REMEMBERED_CHILDREN = 10_000
 
 
 @dataclass(slots=True, eq=False)
@@ -40,35 +30,80 @@ class Step:
     """A step that was requested and has not ended."""
 
     request: Requested
-    due: float | None
+    due: float | None = None
     operation: Operation | None = None  # whole; after a load, replay brings it back
+    identity: str = ""
+    charges: Sequence[str] = ()  # what it has to draw from the tree's budget
+    gate: str | None = None  # the one that it waits at
+    asks: int = 0
+    passed: tuple[str, ...] = ()
+    holds: tuple[journal.Gated, ...] = ()  # what it holds, or has asked for
+    launch: journal.Launched | None = None
     attempt: int = 0
     cuts: int = 0
     at_most_once: bool = False
     error: Failure | None = None  # of the last attempt
 
 
+def birth_of(seed: str) -> str:
+    return derive(seed, "birth")
+
+
+def standing(log: Sequence[Entry]) -> Iterator[tuple[float, Record]]:
+    """A log's records with their times, less those that a retry has made void."""
+    rewinds = [r for entry in log for r in entry.records if isinstance(r, journal.Rewound)]
+    void = {step for rewound in rewinds for step in rewound.steps}
+    void_ends = len(rewinds)
+    for entry in log:
+        for record in entry.records:
+            if void_ends and isinstance(record, Ended):
+                void_ends -= 1
+            elif not void or getattr(record, "step", None) not in void:
+                yield entry.at, record
+
+
 class RunState:
     def __init__(self, run_id: str, started: Started, at: float) -> None:
+        carried, lineage = started.carried, started.lineage
         self.run_id = run_id
+        self.key = key_of("run", run_id)
         self.started = started
+        self.source = started.source
         self.transient = started.profile == "transient"
-        self.created_at = self.at = at
+        self.at = at
+        self.created_at = carried.created_at if carried else at
+        self.generation = carried.generation if carried else 0
         self.requested = 0
         self.journal_bytes = len(started.params)
         self.log_bytes = 0
+        self.budget = dict(carried.budget) if carried else policy.budget_of(started.policies)
+        self.tree = lineage.tree if lineage else ""
 
         self.pending: dict[int, Step] = {}
         self.by_key: dict[str, Step] = {}
         self.running: dict[int, Step] = {}
-        # Calls that could start now, by capability. One that was abandoned is skipped, not removed.
+        # Steps that could start now: calls by capability, and all others under "". One that has
+        # ended meanwhile is skipped, not removed.
         self.ready: dict[str, deque[Step]] = {}
+        self.outside: dict[int, Step] = {}  # waiting for a signal, a request or an approval
+        self.locks: dict[str, Step] = {}
         self._timers: list[tuple[float, int]] = []
+
+        # By the op that takes them, and their name.
+        self.mail: dict[tuple[str, str], deque[tuple[float, Signalled]]] = {}
+        self.takers: dict[tuple[str, str], dict[int, Step]] = {}
+        self.signal_ids = dict.fromkeys(carried.signal_ids) if carried else {}
+        self.askers: dict[str, Address] = {}  # of requests that were taken and not answered
+        self.watchers: list[Address] = []
+        self.children: list[str] = []
+        self.queues: list[str] = []
+        self.queued = False
 
         self.events: deque[Event] = deque(
             [Begin(run_id, started.params, started.seed, at, self.transient)]
         )
         self.backlog = 0
+        self.repaired = False  # and not replayed since
         self.custom_status = "null"
         self.phase = ""
         self.cancelling = False
@@ -77,80 +112,163 @@ class RunState:
         self.ended: Ended | None = None
 
     @classmethod
-    def fold(cls, run_id: str, log: Iterable[Entry]) -> "RunState | None":
+    def fold(cls, run_id: str, records: Iterable[tuple[float, Record]]) -> "RunState | None":
         state = None
-        for entry in log:
-            for record in entry.records:
-                if isinstance(record, Started):
-                    state = cls(run_id, record, entry.at)
-                elif state is not None:
-                    state.apply(record, entry.at)
+        for at, record in records:
+            if isinstance(record, Started):
+                state = cls(run_id, record, at)
+            elif state is not None:
+                state.apply(record, at)
         if state is not None:
             state._requeue()
         return state
 
-    @cached_property
-    def token(self) -> str:
-        """Tells this generation of this run from every other, without giving away its seed."""
-        return sha256(self.started.seed.encode()).hexdigest()[:32]
+    @property
+    def birth(self) -> str:
+        """Tells this run, in all its generations, from any other that has had its id."""
+        carried = self.started.carried
+        return carried.birth if carried else birth_of(self.started.seed)
 
     def idempotency_key(self, step: Step) -> str:
-        return f"{self.token}-{step.request.step}"
+        """From the step's identity, so it is the same when a failed run is retried."""
+        if not step.identity:
+            request = step.request
+            step.identity = derive(self.started.seed, f"{request.key} {request.digest.hex()}")
+        return step.identity
 
     def ticket(self, step: Step) -> Ticket:
         return Ticket(step.request.step, step.attempt, self.idempotency_key(step))
+
+    def address(self, step: Step) -> Address:
+        """For the reply to the step's latest letter, and to no earlier one."""
+        return Address(self.key, f"{step.request.step}:{step.asks}:{self.idempotency_key(step)}")
+
+    def addressee(self, token: str) -> Step | None:
+        number = token.partition(":")[0]
+        step = self.pending.get(int(number)) if number.isdecimal() else None
+        return step if step is not None and self.address(step).token == token else None
+
+    def is_housekeeping(self, key: str) -> bool:
+        return bool(self.started.first_phase) and key.startswith(HOUSEKEEPING)
+
+    def charges(self, key: str, op: str, target: str) -> list[str]:
+        return [] if self.is_housekeeping(key) else policy.charges(self.budget, op, target)
 
     def apply(self, record: Record, at: float) -> None:
         self.at = at
         self.journal_bytes += _RECORD_BYTES
         match record:
             case Requested():
-                step = Step(record, None)
-                self.requested = record.step + 1
-                self.journal_bytes += len(record.key) + len(record.input)
-                self.pending[record.step] = self.by_key[record.key] = step
-                self._set_timer(step, record.due)
-            case Attempted():
+                self._request(record)
+            case journal.Attempted():
                 step = self.running[record.step] = self.pending[record.step]
                 step.attempt, step.at_most_once = record.attempt, record.at_most_once
                 step.due = None
-            case Settled():
-                key = self._drop(record.step).request.key
+            case journal.Settled():
+                step = self._drop(record.step)
                 self.journal_bytes += len(record.value) + _size(record.error)
-                self.events.append(Completion(key, at, record.value, record.error))
-            case Backlog():
+                self.events.append(Completion(step.request.key, at, record.value, record.error))
+                if step.request.op == "lock" and record.error is None:
+                    self.locks[step.request.key] = step
+            case journal.Backlog():
                 self.backlog = record.events
             case Ended():
                 self.ended = record
+                self.locks.clear()
                 for number in list(self.pending):
                     self._drop(number)
-            case Abandoned():
+            case journal.Noted():
+                self._note(record)
+            case _:
+                self._apply_to_step(record)
+                self._apply_to_run(record, at)
+
+    def _apply_to_step(self, record: Record) -> None:
+        match record:
+            case journal.Gated():
+                step = self.pending[record.step]
+                step.gate, step.asks, step.due = record.gate, step.asks + 1, step.request.due
+                if record.holder:
+                    step.holds += (record,)
+                if record.gate == APPROVAL:
+                    self.outside[record.step] = step
+            case journal.Cleared():
+                step = self.pending[record.step]
+                step.passed, step.gate = (*step.passed, step.gate or ""), None
+                self.outside.pop(record.step, None)
+            case journal.Launched():
+                step = self.pending[record.step]
+                step.launch, step.asks, step.holds = record, step.asks + 1, ()
+                if step.request.op == "spawn" and len(self.children) < _REMEMBERED_CHILDREN:
+                    self.children.append(record.peer)
+            case journal.Abandoned():
                 self._drop(record.step)
-            case Retrying():
-                step = self.running.pop(record.step)
+            case journal.Retrying():
+                step = self._reset(record.step)
                 step.error = record.error
                 self.journal_bytes += _size(record.error)
                 self._set_timer(step, record.due)
-            case Cut():
-                self.running.pop(record.step).cuts += 1
-            case Withdrawn():
-                self.running.pop(record.step).attempt -= 1
-            case Noted():
-                self._note(record)
-            case Progressed():
+            case journal.Cut():
+                self._reset(record.step).cuts += 1
+            case journal.Withdrawn():
+                self._reset(record.step).attempt -= 1
+            case journal.Released():
+                self._reset(record.step)
+            case journal.Progressed():
                 self.journal_bytes += len(record.value)
-            case CancelRequested():
+            case journal.Unlocked():
+                del self.locks[record.key]
+            case journal.Taken():
+                self._take(self.pending[record.step].request)
+
+    def _apply_to_run(self, record: Record, at: float) -> None:
+        match record:
+            case Signalled():
+                op = "wait_signal" if record.asker is None else "wait_request"
+                self.mail.setdefault((op, record.name), deque()).append((at, record))
+                self.journal_bytes += len(record.payload)
+                if record.id and record.asker is None:
+                    self.signal_ids[record.id] = None
+            case journal.Replied():
+                del self.askers[record.request]
+            case journal.Watched():
+                self.watchers.append(record.watcher)
+            case journal.JoinedTree():
+                self.tree = key_of("tree", self.birth)
+            case journal.Queued():
+                self.queues.append(record.queue)
+                self.queued = True
+            case journal.Admitted():
+                self.queued = False
+            case journal.CancelRequested():
                 self.cancelling, self.halted = True, None
-            case CancelDelivered():
+            case journal.CancelDelivered():
                 self.cleanup = (record.deadline, self.requested)
                 self.events.append(Cancel(at))
-            case Halted():
+            case journal.Halted():
                 self.halted = record.error
+            case journal.Resumed():
+                self.halted, self.repaired = None, True
+                for step in self.pending.values():
+                    step.cuts = min(step.cuts, CUTS_BEFORE_ALONE)
+            case journal.Rewound():
+                # Its end had answered, or let go of, all of these.
+                self.watchers, self.queues, self.backlog, self.repaired = [], [], 0, True
+                self.askers.clear()
+                self.mail = {
+                    key: mail for key, mail in self.mail.items() if key[0] != "wait_request"
+                }
+                self.requested = max([self.requested, *(step + 1 for step in record.steps)])
+            case journal.Upgraded():
+                self.source, self.repaired = record.source, True
+            case journal.Replayed():
+                self.repaired = False
 
     def enqueue(self, step: Step) -> None:
-        queue = self.ready.get(step.request.target)
+        lane = step.request.target if step.request.op == "call" else ""
+        queue = self.ready.get(lane)
         if queue is None:
-            queue = self.ready[step.request.target] = deque()
+            queue = self.ready[lane] = deque()
         queue.append(step)
 
     def next_due(self) -> float | None:
@@ -162,31 +280,69 @@ class RunState:
             heappop(self._timers)
         return None
 
-    def pop_due(self, now: float) -> Step | None:
-        due = self.next_due()
-        if due is None or due > now:
-            return None
+    def pop_due(self) -> Step:
+        """The step of `next_due`."""
         step = self.pending[heappop(self._timers)[1]]
         step.due = None
         return step
 
+    def _request(self, record: Requested) -> None:
+        step = self.pending[record.step] = self.by_key[record.key] = Step(record)
+        self.requested = record.step + 1
+        self.journal_bytes += len(record.key) + len(record.input)
+        if record.due is not None:
+            self._set_timer(step, record.due)
+        if record.op in WAITS and record.op != "sleep":
+            self.outside[record.step] = step
+            if record.op != "wait_approval":
+                self.takers.setdefault((record.op, record.target), {})[record.step] = step
+        if self.budget and self.tree:
+            step.charges = self.charges(record.key, record.op, record.target)
+        elif self.budget:
+            for allowance in self.charges(record.key, record.op, record.target):
+                self.budget[allowance] -= 1
+
     def _requeue(self) -> None:
         for number, step in self.pending.items():
-            if step.request.op == "call" and step.due is None and number not in self.running:
+            under_way = step.gate or step.launch or number in self.running
+            backing_off = step.due is not None and step.due != step.request.due
+            if not (under_way or backing_off or step.request.op in WAITS):
                 self.enqueue(step)
 
-    def _set_timer(self, step: Step, due: float | None) -> None:
+    def _set_timer(self, step: Step, due: float) -> None:
         step.due = due
-        if due is not None:
-            heappush(self._timers, (due, step.request.step))
+        heappush(self._timers, (due, step.request.step))
+
+    def _reset(self, number: int) -> Step:
+        """Between attempts a call holds no permit."""
+        step = self.pending[number]
+        self.running.pop(number, None)
+        given_up = [held.gate for held in step.holds]
+        step.passed = tuple(gate for gate in step.passed if gate not in given_up)
+        step.gate, step.holds = None, ()
+        return step
 
     def _drop(self, number: int) -> Step:
         step = self.pending.pop(number)
-        del self.by_key[step.request.key]
+        request = step.request
+        del self.by_key[request.key]
         self.running.pop(number, None)
+        if self.outside.pop(number, None) and (request.op, request.target) in self.takers:
+            takers = self.takers[request.op, request.target]
+            del takers[number]
+            if not takers:
+                del self.takers[request.op, request.target]
         return step
 
-    def _note(self, note: Noted) -> None:
+    def _take(self, wait: Requested) -> None:
+        mail = self.mail[wait.op, wait.target]
+        _, signal = mail.popleft()
+        if not mail:
+            del self.mail[wait.op, wait.target]
+        if signal.asker is not None:
+            self.askers[signal.id] = signal.asker
+
+    def _note(self, note: journal.Noted) -> None:
         self.journal_bytes += len(note.text)
         if note.op == "log":
             self.log_bytes += len(note.text) + _RECORD_BYTES

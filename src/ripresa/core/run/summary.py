@@ -1,62 +1,103 @@
 """A run's head: its status, and what it waits for."""
 
-from itertools import islice
+from itertools import chain, islice
 
 from ripresa.core.machine import Host
+from ripresa.core.run import requests, waits
 from ripresa.core.run.state import RunState, Step
-from ripresa.protocol.instances import Head, Status, Wait
+from ripresa.protocol.instances import Head, Status, Tier, Wait, WaitKind, kind_of, name_of
+from ripresa.protocol.operations import WaitApproval
 
 LISTED_WAITS = 20
+_DETAIL_CHARS = 2000
+
+_GATE_KINDS: dict[str, WaitKind] = {"queue": "queue", "entity": "lock"}
 
 
 def summarize(state: RunState, host: Host) -> Head:
     status: Status
-    waits: tuple[Wait, ...] = ()
+    waiting_for: tuple[Wait, ...] = ()
     error = None
     if state.ended is not None:
         status, error = state.ended.status, state.ended.error
     elif state.halted is not None:
         status, error = "halted", state.halted
-        waits = (Wait("repair", state.halted.type),)
+        waiting_for = (Wait("repair", state.halted.type),)
+    elif state.queued:
+        status, waiting_for = "pending", (Wait("queue", name_of(state.queues[-1])),)
     else:
-        shown = islice(state.pending.values(), LISTED_WAITS)
-        waits = tuple([_wait(state, step, host) for step in shown])
-        if state.running or (host.drives and has_work(state, host)):
-            status = "running"
-        elif not host.drives and (has_work(state, host) or state.ready):
-            status = "pending"
-        else:
-            status = "waiting"
-        if status == "pending" or not waits:
-            waits = (Wait("worker"), *waits)
+        status, waiting_for = _status(state, host), _waits(state, host)
+        if status == "pending" or not waiting_for:
+            waiting_for = (Wait("worker"), *waiting_for)
+    started = state.started
+    tier: Tier = "checkpoint" if started.first_phase else "none" if state.transient else "replay"
     return Head(
-        state.started.workflow,
+        started.workflow,
         status,
-        "none" if state.transient else "replay",
+        tier,
         state.created_at,
         state.at,
         state.requested,
-        waits,
+        waiting_for,
         error,
         state.custom_status,
         state.phase,
+        started.lineage.parent if started.lineage else "",
+        state.generation,
+        state.cancelling and state.ended is None,
     )
 
 
 def has_work(state: RunState, host: Host) -> bool:
     """Whether this driver could move the run on, given a turn and room."""
-    if state.events or (state.cancelling and state.cleanup is None):
+    if state.events or state.repaired or (state.cancelling and state.cleanup is None):
         return True
-    return any(host.terms(name) is not None for name in state.ready)
+    if any(not lane or host.terms(lane) is not None for lane in state.ready):
+        return True
+    return waits.oldest_deliverable(state) is not None
+
+
+def _status(state: RunState, host: Host) -> Status:
+    if state.running or state.transient:
+        return "running"
+    if host.drives and not host.stopping:
+        return "running" if has_work(state, host) else "waiting"
+    return "pending" if state.ready or has_work(state, host) else "waiting"
+
+
+def _waits(state: RunState, host: Host) -> tuple[Wait, ...]:
+    """Those that need something from outside come first, so that they are never left out."""
+    steps = iter(state.pending.values())
+    if state.outside:
+        others = (step for step in steps if step.request.step not in state.outside)
+        steps = chain(state.outside.values(), others)
+    return tuple([_wait(state, step, host) for step in islice(steps, LISTED_WAITS)])
 
 
 def _wait(state: RunState, step: Step, host: Host) -> Wait:
     request = step.request
-    if request.op == "sleep":
-        return Wait("timer", "", request.key, request.due)
+    op, name, key = request.op, request.target, request.key
+    if request.step in state.running:
+        detail = f"{step.error!s:.300}" if step.error else ""
+        return Wait("step", name, key, None, step.attempt, detail)
+    if op == "sleep":
+        return Wait("timer", "", key, step.due)
+    if op in ("wait_signal", "wait_request"):
+        return Wait("signal" if op == "wait_signal" else "request", name, key, step.due)
+    if waits.is_approval(step):
+        reason = request.input if name else requests.operation_of(step, WaitApproval).reason
+        id = waits.approval_id(state, step)
+        return Wait("approval", name, key, step.due, detail=reason[:_DETAIL_CHARS], id=id)
+    if step.gate is not None and kind_of(step.gate) in _GATE_KINDS:
+        return Wait(_GATE_KINDS[kind_of(step.gate)], name_of(step.gate), key, step.due)
+    if step.launch is not None:
+        peer = step.launch.peer
+        if kind_of(peer) == "entity":
+            return Wait("entity", name_of(peer), key)
+        return Wait("child", name, key, step.due, id=name_of(peer))
     detail = f"{step.error!s:.300}" if step.error else ""
-    if step.due is not None:
-        return Wait("retry", request.target, request.key, step.due, step.attempt, detail)
-    if request.step not in state.running and host.drives and host.terms(request.target) is None:
-        return Wait("worker", request.target, request.key, detail="no such capability here")
-    return Wait("step", request.target, request.key, None, step.attempt, detail)
+    if step.due is not None and step.error is not None:
+        return Wait("retry", name, key, step.due, step.attempt, detail)
+    if op == "call" and host.drives and host.terms(name) is None:
+        return Wait("worker", name, key, detail="no such capability here")
+    return Wait("step", name or op, key, None, step.attempt, detail)

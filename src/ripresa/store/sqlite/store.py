@@ -89,6 +89,10 @@ class SqliteStore:
             (key, after),
         )
 
+    async def log_start(self, key: str) -> int | None:
+        page = self._page("SELECT position, '' FROM log WHERE key = ? ORDER BY 1 LIMIT 1", (key,))
+        return page.rows[0][0] if page.rows else None
+
     async def last_entry(self, key: str) -> bytes | None:
         page = self._page(
             "SELECT position, entry FROM log WHERE key = ? ORDER BY position DESC LIMIT 1", (key,)
@@ -216,10 +220,12 @@ def _apply(commit: Commit, db: sqlite3.Connection) -> bool:
             return False
     if not _move(commit, db):
         return False
-    if commit.restart or commit.head is None:
+    append = "INSERT INTO log (key, entry) VALUES (?, ?)"
+    positions = [db.execute(append, (key, entry)).lastrowid for entry in commit.entries]
+    if commit.head is None:
         db.execute("DELETE FROM log WHERE key = ?", (key,))
-    for entry in commit.entries:
-        db.execute("INSERT INTO log (key, entry) VALUES (?, ?)", (key, entry))
+    elif commit.restart:  # after appending, or SQLite could give the old positions out again
+        db.execute("DELETE FROM log WHERE key = ? AND position < ?", (key, positions[0]))
     if commit.consumed:
         db.execute(f"DELETE FROM inbox WHERE id {_AMONG}", consumed)
     if commit.sends:

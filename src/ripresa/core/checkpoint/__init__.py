@@ -1,0 +1,1 @@
+"""Instances that recover from a snapshot, and run nothing again."""

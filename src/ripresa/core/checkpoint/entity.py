@@ -1,0 +1,186 @@
+"""An entity: a state, and a queue of operations and locks that take it one at a time."""
+
+from collections.abc import Sequence
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ripresa.core import attempts
+from ripresa.core.checkpoint.base import Checkpointed, Table
+from ripresa.core.machine import REOFFER_SECONDS, Effect, Turn
+from ripresa.protocol.checkpoints import (
+    Batch,
+    BatchOutcome,
+    CallOutcome,
+    EntityCall,
+    entity_handler,
+)
+from ripresa.protocol.errors import Failure
+from ripresa.protocol.instances import Head, Status, Wait, entity_key, name_of
+from ripresa.protocol.journal import Entry
+from ripresa.protocol.messages import Acquire, Finished, Message, Operate, Release, Ticket
+from ripresa.protocol.values import Json
+
+_BATCH_CALLS = 256
+_BATCH_CHARS = 1 << 20
+_decode_outcome = msgspec.json.Decoder(BatchOutcome).decode
+
+
+class _Queued(Struct, frozen=True, array_like=True):
+    letter: Operate | Acquire
+    cuts: int = 0
+
+
+class _Intent(Struct, frozen=True, array_like=True):
+    ticket: Ticket
+    ids: list[str]
+
+
+class _Lock(Struct, frozen=True, array_like=True):
+    holder: str
+    run: str
+    released: bool = False  # and it lifts once the holder's operations are done
+
+
+class Entity(Checkpointed):
+    def __init__(self, key: str, log: Sequence[Entry]) -> None:
+        super().__init__(key, log)
+        self._entity, _, self._id = self.name.partition("/")
+        self._handler = entity_handler(self._entity)
+        self._state: Table[Json] = self.table("state", Json)
+        self._queue: Table[_Queued] = self.table("queue", _Queued)
+        self._holders_queue: Table[_Queued] = self.table("holder", _Queued)
+        self._intent: Table[_Intent] = self.table("intent", _Intent)
+        self._lock: Table[_Lock] = self.table("lock", _Lock)
+        # The last failure of an operation that nobody was waiting for.
+        self._unheard: Table[Failure] = self.table("unheard", Failure)
+        self._status: Status = "waiting"
+        self._waits: list[Wait] = []
+
+    @property
+    def state(self) -> Json:
+        return self._state.get("", "{}")
+
+    def receive(self, turn: Turn, message: Message) -> None:
+        lock = self._lock.get("")
+        match message:
+            case Operate():
+                held = lock is not None and message.lock == lock.holder
+                (self._holders_queue if held else self._queue)[message.id] = _Queued(message)
+                if not message.answer:
+                    turn.reply(message.reply_to)
+            case Acquire():
+                self._queue[message.holder] = _Queued(message)
+            case Release() if lock is not None and lock.holder == message.holder:
+                self._lock[""] = replace(lock, released=True)
+            case Release():
+                self._queue.pop(message.holder, None)
+            case Finished():
+                self._finish(turn, message)
+            case _:
+                self.unexpected(turn, message)
+
+    def advance(self, turn: Turn) -> None:
+        intent = self._intent.get("")
+        if intent is not None and not turn.host.will_report(intent.ticket):
+            self._count_cut(turn, intent)
+        self._status, self._waits, self.wake_at = "running", [], None
+        if not self._intent:
+            self._pass_lock(turn)
+            self._start_batch(turn)
+        self.busy = self._status == "running"
+
+    def describe(self) -> Head | None:
+        if not any((self._state, self._queue, self._lock, self._unheard)):
+            return None
+        error = self._unheard.get("")
+        return self.heading(self._status, self._waits, name=self._entity, error=error)
+
+    def _pass_lock(self, turn: Turn) -> None:
+        lock = self._lock.get("")
+        if lock is not None and lock.released and not self._holders_queue:
+            del self._lock[""]
+        if self._queue and not self._lock:
+            first = self._queue[next(iter(self._queue))].letter
+            if isinstance(first, Acquire):
+                del self._queue[first.holder]
+                self._lock[""] = _Lock(first.holder, first.reply_to.key if first.reply_to else "")
+                turn.reply(first.reply_to)
+
+    def _start_batch(self, turn: Turn) -> None:
+        host, lock = turn.host, self._lock.get("")
+        calls, cuts = _next_calls(self._queue if lock is None else self._holders_queue)
+        if not calls:
+            self._status = "waiting"
+            if lock is not None:
+                self._waits = [Wait("lock", name_of(lock.run))]
+                if self._queue:
+                    turn.needs.append(lock.run)
+        elif not host.drives:
+            self._status, self._waits, self.wake_at = "pending", [Wait("worker")], turn.now
+        elif host.terms(self._handler) is None:
+            self._status, self.wake_at = "waiting", turn.now + REOFFER_SECONDS
+            self._waits = [Wait("worker", self._entity, detail="no such entity here")]
+        else:
+            ticket = Ticket(0, cuts + 1, calls[0].id)
+            batch = msgspec.json.encode(Batch(self._id, self.state, calls))
+            effect = Effect(ticket, self._handler, batch, None, cuts >= attempts.CUTS_BEFORE_ALONE)
+            if not host.is_running(ticket.idempotency_key) and host.admit(effect):
+                self._intent[""] = _Intent(ticket, [call.id for call in calls])
+                turn.effects.append(effect)
+
+    def _finish(self, turn: Turn, finished: Finished) -> None:
+        intent = self._intent.get("")
+        if intent is None or intent.ticket != finished.ticket:
+            return
+        del self._intent[""]
+        if finished.interrupted:
+            return
+        outcomes = [CallOutcome(error=finished.error)] * len(intent.ids)
+        if finished.error is None:
+            batch = _decode_outcome(finished.value)
+            outcomes = batch.calls
+            if batch.state != self.state:
+                self._state[""] = batch.state
+        for id, outcome in zip(intent.ids, outcomes, strict=True):
+            self._conclude(turn, id, outcome)
+
+    def _conclude(self, turn: Turn, id: str, outcome: CallOutcome) -> None:
+        operate = self._queue_of(id).pop(id).letter
+        if isinstance(operate, Operate) and operate.answer:
+            turn.reply(operate.reply_to, outcome.value, outcome.error)
+        elif outcome.error is not None:
+            self._unheard[""] = replace(outcome.error, data="null")
+        for number, signal in enumerate(outcome.signals):
+            letter = Operate(attempts.derive(id, number), signal.op, signal.args)
+            turn.ask(entity_key(signal.entity, signal.key), letter)
+
+    def _count_cut(self, turn: Turn, intent: _Intent) -> None:
+        del self._intent[""]
+        for id in intent.ids:
+            queue = self._queue_of(id)
+            queue[id] = replace(queue[id], cuts=queue[id].cuts + 1)
+            # Halting would block every other caller of this key, so the operation fails instead.
+            if queue[id].cuts >= attempts.CUTS_BEFORE_HALT:
+                error = replace(attempts.keeps_crashing(self.name), kind="StepError")
+                self._conclude(turn, id, CallOutcome(error=error))
+
+    def _queue_of(self, id: str) -> Table[_Queued]:
+        return self._holders_queue if id in self._holders_queue else self._queue
+
+
+def _next_calls(queue: Table[_Queued]) -> tuple[list[EntityCall], int]:
+    """The operations up to the next lock, and how often the first was cut off."""
+    calls: list[EntityCall] = []
+    size = cuts = 0
+    for id in queue:
+        queued = queue[id]
+        if isinstance(queued.letter, Acquire) or len(calls) == _BATCH_CALLS or size > _BATCH_CHARS:
+            break
+        if calls and max(cuts, queued.cuts) >= attempts.CUTS_BEFORE_ALONE:
+            break
+        cuts = cuts if calls else queued.cuts
+        calls.append(EntityCall(id, queued.letter.op, queued.letter.args))
+        size += len(queued.letter.args)
+    return calls, cuts

@@ -1,0 +1,127 @@
+"""A schedule: starts a workflow at the ticks of a cron line."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ripresa.core import attempts
+from ripresa.core.checkpoint.base import Checkpointed, Table
+from ripresa.core.machine import Turn
+from ripresa.protocol import values
+from ripresa.protocol.errors import Refused
+from ripresa.protocol.instances import Head, Wait, key_of
+from ripresa.protocol.journal import Entry
+from ripresa.protocol.messages import Address, Message, Reply, SetSchedule, Start, Timetable
+
+# A tick that no worker took up for this long was missed.
+MISSED_AFTER_SECONDS = 60.0
+
+
+class Standing(Struct, frozen=True):
+    timetable: Timetable
+    next_at: float | None
+    last_run: str | None = None
+    running: bool = False
+    skipped: int = 0
+    error: str = ""
+
+
+def next_tick(timetable: Timetable, after: float) -> float | None:
+    """Raises `Refused` for a bad cron line or time zone."""
+    # Imported here to keep them out of every other start-up.
+    from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+    from cronsim import CronSim, CronSimError
+
+    try:
+        zone = ZoneInfo(timetable.timezone)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise Refused(
+            f'{timetable.timezone!r:.60} is not a time zone; use a name such as "Europe/Rome"'
+        ) from None
+    try:
+        for tick in CronSim(timetable.cron, datetime.fromtimestamp(after, zone)):
+            # In an hour that the clock repeats, the first pass of a time may be behind us.
+            if tick.timestamp() > after:
+                return tick.timestamp()
+    except CronSimError as error:
+        raise Refused(
+            f"{timetable.cron!r:.80} is not a cron line: {str(error).lower()}"
+            ' (minute, hour, day, month and weekday, as in "30 2 * * MON")'
+        ) from None
+    return None
+
+
+class Schedule(Checkpointed):
+    def __init__(self, key: str, log: Sequence[Entry]) -> None:
+        super().__init__(key, log)
+        self._standing: Table[Standing] = self.table("standing", Standing)
+        self._seed: Table[str] = self.table("seed", str)
+
+    def receive(self, turn: Turn, message: Message) -> None:
+        standing = self._standing.get("")
+        match message:
+            case SetSchedule(timetable=None) if standing is None:
+                turn.refuse(message.reply_to, f"there is no schedule {self.name}", "NotFound")
+            case SetSchedule(timetable=None):
+                del self._standing[""]
+                turn.reply(message.reply_to)
+            case SetSchedule(timetable=Timetable() as timetable):
+                self._set(turn, message, timetable, standing)
+            case Reply() if standing is not None and message.token == standing.last_run:
+                self._standing[""] = replace(
+                    standing, running=False, error=f"{message.error or ''!s:.300}"
+                )
+
+    def advance(self, turn: Turn) -> None:
+        standing = self._standing.get("")
+        due = standing.next_at if standing else None
+        if standing and due is not None and due <= turn.now and turn.host.drives:
+            self._standing[""] = standing = self._tick(turn, standing, due)
+        self.wake_at = standing.next_at if standing else None
+
+    def describe(self) -> Head | None:
+        standing = self._standing.get("")
+        if standing is None:
+            return None
+        waits = [Wait("timer", until=standing.next_at)]
+        return self.heading("waiting", waits, summary=values.encode(standing))
+
+    def _set(
+        self, turn: Turn, message: SetSchedule, timetable: Timetable, standing: Standing | None
+    ) -> None:
+        try:
+            next_at = next_tick(timetable, turn.now)
+            if next_at is None:
+                raise Refused(f"the cron line {timetable.cron!r} never comes due")
+        except Refused as error:
+            turn.refuse(message.reply_to, str(error))
+            return
+        if standing is None:
+            self._seed[""], self._standing[""] = message.seed, Standing(timetable, next_at)
+        elif standing.timetable != timetable:  # setting it again at each start-up loses no tick
+            self._standing[""] = replace(standing, timetable=timetable, next_at=next_at)
+        turn.reply(message.reply_to, values.encode(self._standing[""]))
+
+    def _tick(self, turn: Turn, standing: Standing, due: float) -> Standing:
+        timetable = standing.timetable
+        standing = replace(standing, next_at=next_tick(timetable, turn.now))
+        if timetable.missed == "skip" and turn.now - due > MISSED_AFTER_SECONDS:
+            recent = next_tick(timetable, turn.now - MISSED_AFTER_SECONDS)
+            if recent is None or recent > turn.now:
+                return replace(standing, skipped=standing.skipped + 1)
+            due = recent
+        if standing.running and timetable.overlap == "skip":
+            return replace(standing, skipped=standing.skipped + 1)
+        run_id = f"{self.name[:180]}@{datetime.fromtimestamp(due, UTC):%Y%m%dT%H%M%SZ}"
+        start = Start(
+            workflow=timetable.workflow,
+            params=timetable.params,
+            seed=attempts.derive(self._seed[""], run_id),
+            eager=True,
+            watcher=Address(self.key, run_id),
+        )
+        turn.ask(key_of("run", run_id), start)
+        return replace(standing, last_run=run_id, running=True)

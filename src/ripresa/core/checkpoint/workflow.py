@@ -1,0 +1,73 @@
+"""A workflow: a name, and the versions that were published under it. None ever changes."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from ripresa.core.checkpoint.base import Checkpointed, Table
+from ripresa.core.machine import Turn
+from ripresa.protocol import values
+from ripresa.protocol.artifact import Manifest
+from ripresa.protocol.instances import Head
+from ripresa.protocol.journal import Entry
+from ripresa.protocol.messages import Message, Publish
+
+
+class Version(Struct, frozen=True):
+    name: str
+    version: int  # from 1
+    source: str  # its hash
+    manifest: Manifest
+    published_at: float
+
+
+class Publication(Struct, frozen=True):
+    """The outcome of publishing, with the difference from the manifest of the version before."""
+
+    name: str
+    version: int
+    source: str
+    new: bool  # false if the latest version has this very source
+    added: dict[str, list[str]]
+    removed: dict[str, list[str]]
+
+
+class Workflow(Checkpointed):
+    def __init__(self, key: str, log: Sequence[Entry]) -> None:
+        super().__init__(key, log)
+        self.versions: Table[Version] = self.table("versions", Version)
+
+    @property
+    def latest(self) -> Version | None:
+        return self.versions.get(str(len(self.versions)))
+
+    def receive(self, turn: Turn, message: Message) -> None:
+        if not isinstance(message, Publish):
+            self.unexpected(turn, message)
+            return
+        last = self.latest
+        new = last is None or last.source != message.source
+        number = len(self.versions) + new
+        if new:
+            version = Version(self.name, number, message.source, message.manifest, turn.now)
+            self.versions[str(number)] = version
+        before, after = last.manifest if last else Manifest(), message.manifest
+        outcome = Publication(
+            self.name, number, message.source, new, _beyond(after, before), _beyond(before, after)
+        )
+        turn.reply(message.reply_to, values.encode(outcome))
+
+    def advance(self, turn: Turn) -> None:
+        pass
+
+    def describe(self) -> Head | None:
+        latest = self.latest
+        return None if latest is None else self.heading("completed", summary=values.encode(latest))
+
+
+def _beyond(manifest: Manifest, other: Manifest) -> dict[str, list[str]]:
+    sections = {
+        section: sorted(set(getattr(manifest, section)) - set(getattr(other, section)))
+        for section in Manifest.__struct_fields__
+    }
+    return {section: names for section, names in sections.items() if names}

@@ -1,0 +1,111 @@
+"""How a run, and each later generation of it, comes to be."""
+
+from hashlib import blake2b
+
+from msgspec.structs import replace
+
+from ripresa.core.attempts import derive
+from ripresa.core.machine import Turn
+from ripresa.core.run import requests
+from ripresa.core.run.ledger import Ledger
+from ripresa.core.run.state import RunState, birth_of
+from ripresa.protocol import journal, policy, values
+from ripresa.protocol.errors import NotFound, Refused
+from ripresa.protocol.journal import Carried, Record, Started
+from ripresa.protocol.messages import Start
+from ripresa.protocol.operations import ContinueAsNew
+from ripresa.protocol.policy import Policy
+
+# A run that never ends must forget some: it knows this many from before its last generation.
+CARRIED_SIGNAL_IDS = 1000
+
+
+async def first_record(turn: Turn, start: Start) -> Started:
+    """Raises `Refused` if the workflow that another instance named cannot run."""
+    source, policies = start.source, start.policies
+    if not (source or start.first_phase):
+        policies += tuple(each for each in turn.host.policies if each not in policies)
+        source = await _published(turn, start.workflow, policies)
+    workflow = start.workflow if start.source else start.workflow.partition("@")[0]
+    return Started(
+        source,
+        workflow,
+        start.params,
+        start.profile,
+        start.seed,
+        start.first_phase,
+        policies,
+        start.lineage,
+    )
+
+
+async def check_source(turn: Turn, source: str, policies: tuple[Policy, ...]) -> None:
+    artifact = await turn.host.artifact(source)
+    for error in artifact.errors("durable"):
+        raise Refused(str(error))
+    for _, _, reason in policy.excesses(policies, artifact.manifest):
+        raise Refused(f"{artifact.source.entry}: {reason}")
+
+
+def clash(state: RunState, start: Start) -> str | None:
+    """Why this `Start` is not for the run that has the id already; None if it is."""
+    started, carried = state.started, state.started.carried
+    if birth_of(start.seed) == state.birth:
+        return None
+    if start.lineage is not None or start.watcher is not None:
+        return f"the run id {state.run_id} is taken"
+    sources = (started.source, state.source, carried and carried.first_source)
+    named = start.any_version or bool(start.first_phase)
+    if start.workflow != started.workflow if named else start.source not in sources:
+        differs = "another program, or another version of it"
+    elif start.profile != started.profile:
+        differs = f"the {started.profile} profile"
+    elif _digest(start.params) != (carried.first_params if carried else _digest(started.params)):
+        differs = "other params"
+    else:
+        return None
+    return f"run {state.run_id} exists, with {differs}; resume it, or choose another id"
+
+
+async def next_generation(ledger: Ledger, operation: ContinueAsNew) -> list[Record]:
+    """Close this generation, and give the records that open the next. May raise `Refused`."""
+    state, started, source = ledger.state, ledger.state.started, ledger.state.source
+    if operation.version == "latest":
+        source = await _published(ledger.turn, started.workflow, ledger.policies)
+    ledger.close_generation()
+    before = started.carried
+    carried = Carried(
+        state.generation + 1,
+        state.created_at,
+        state.birth,
+        before.first_source if before else started.source,
+        before.first_params if before else _digest(started.params),
+        state.budget,
+        list(state.signal_ids)[-CARRIED_SIGNAL_IDS:],
+    )
+    params, seed = requests.text_of(operation.params), derive(started.seed, "next")
+    records: list[Record] = [
+        replace(started, source=source, params=params, seed=seed, carried=carried)
+    ]
+    unread = [entry for mail in state.mail.values() for entry in mail]
+    records += [signal for _, signal in sorted(unread, key=lambda entry: entry[0])]
+    records += [journal.Watched(watcher) for watcher in state.watchers]
+    for queue in state.queues:
+        records += [journal.Queued(queue), journal.Admitted()]
+    if state.tree and not (started.lineage and started.lineage.tree):
+        records.append(journal.JoinedTree())
+    if state.custom_status != "null":
+        records.append(journal.Noted("set_status", state.custom_status))
+    return records
+
+
+async def _published(turn: Turn, workflow: str, policies: tuple[Policy, ...]) -> str:
+    source = await turn.host.resolve(workflow)
+    if source is None:
+        raise NotFound(f"no workflow {workflow!r} is published")
+    await check_source(turn, source, policies)
+    return source
+
+
+def _digest(params: values.Json) -> bytes:
+    return blake2b(values.canonical(params), digest_size=16).digest()

@@ -1,0 +1,209 @@
+"""Authority: what the host makes sure of before a step exists. A guest is never trusted."""
+
+from collections.abc import Callable, Iterator
+from difflib import get_close_matches
+from typing import Any
+
+from ripresa.core.run import requests
+from ripresa.core.run.ledger import Ledger
+from ripresa.protocol import operations as ops
+from ripresa.protocol import policy, values
+from ripresa.protocol.artifact import Manifest
+from ripresa.protocol.checkpoints import entity_handler
+from ripresa.protocol.durations import Duration, Moment, epoch_seconds, seconds
+from ripresa.protocol.errors import Refused
+from ripresa.protocol.hostapi import Request
+from ripresa.protocol.instances import checked_name, entity_key
+from ripresa.protocol.operations import Operation, Section
+
+
+class Denied(Refused):
+    """A well-formed request that this run may not make."""
+
+
+class UnknownCapability(Refused):
+    pass
+
+
+class LimitExceeded(Refused):
+    pass
+
+
+def error_type(refusal: Refused) -> str:
+    own = isinstance(refusal, Denied | UnknownCapability | LimitExceeded)
+    return type(refusal).__name__ if own else "InvalidArguments"
+
+
+def check(
+    ledger: Ledger, manifest: Manifest, request: Request, operation: Operation
+) -> float | None:
+    """Raise `Refused`, or give the moment at which the step's timer fires, if it has one."""
+    if ledger.state.is_housekeeping(request.key):
+        return (
+            _check_sleep(ledger, manifest, operation) if isinstance(operation, ops.Sleep) else None
+        )
+    _authorize(ledger, manifest, operation)
+    if request.lock:
+        _check_section(ledger, request.lock, operation)
+    if operation.payload:
+        payload = requests.text_of(getattr(operation, operation.payload))
+        values.verify(payload, operation.payload, ledger.turn.host.limits)
+    return _CHECKS.get(type(operation), _unsupported)(ledger, manifest, operation)
+
+
+def _targets(operation: Operation) -> Iterator[tuple[Section, str]]:
+    for field, section in operation.targets.items():
+        target = getattr(operation, field)
+        if isinstance(target, str):
+            yield section, target
+        elif target is not None:
+            yield from ((section, name) for name, _ in target)
+
+
+def _authorize(ledger: Ledger, manifest: Manifest, operation: Operation) -> None:
+    # Timers touch nothing, and libraries start them on a program's behalf.
+    if operation.op not in manifest.operations and not isinstance(operation, ops.Sleep):
+        raise Denied(f"ctx.{operation.op} is not in the program's manifest")
+    if operation.parks and ledger.state.transient:
+        raise Denied(f"a transient run cannot use ctx.{operation.op}; run it as durable")
+    policies = ledger.policies
+    if policies and (reason := policy.refusal(policies, "operations", operation.op)):
+        raise Denied(reason)
+    for section, target in _targets(operation):
+        if not policy.matches(target, getattr(manifest, section)):
+            raise Denied(f"{target!r} is not among the {section} in the program's manifest")
+        if policies and (reason := policy.refusal(policies, section, target)):
+            raise Denied(reason)
+
+
+def _check_section(ledger: Ledger, lock: str, operation: Operation) -> None:
+    section = ledger.state.locks.get(lock)
+    if section is None:
+        raise Denied(f"ctx.{operation.op} comes from a critical section that has ended")
+    if not operation.in_section:
+        raise Denied(f"ctx.{operation.op} is not allowed inside ctx.lock")
+    if isinstance(operation, ops.CallEntity):
+        name = f"{operation.name} {operation.key!r}"
+        locked = entity_key(operation.name, operation.key) in section.passed
+        if isinstance(operation, ops.SignalEntity) and locked:
+            raise Denied(f"{name} is locked here: use ctx.call_entity, not ctx.signal_entity")
+        if not isinstance(operation, ops.SignalEntity) and not locked:
+            raise Denied(f"inside ctx.lock only locked entities can be called, and {name} is not")
+
+
+def _deadline(ledger: Ledger, duration: Duration | None, until: Moment | None) -> float | None:
+    if duration is not None and until is not None:
+        raise Refused("give a duration or `until`, not both")
+    if until is not None:
+        return epoch_seconds(until)
+    return None if duration is None else ledger.turn.now + seconds(duration)
+
+
+def _check_call(ledger: Ledger, manifest: Manifest, call: ops.Call) -> float | None:
+    terms = ledger.turn.host.terms(call.name)
+    # A name in the manifest was there when the run started, so another worker may have it.
+    if "#" in call.name or (terms is None and call.name not in manifest.capabilities):
+        raise UnknownCapability(f"there is no capability {call.name!r}")
+    if call.timeout is not None:
+        seconds(call.timeout)
+    if call.retry is not None:
+        seconds(call.retry.backoff)
+        seconds(call.retry.max_backoff or 0)
+    if terms is None or not terms.first_phase:
+        return None
+    if call.retry is not None:
+        raise Refused(f"{call.name} is a machine, whose phases have a retry policy of their own")
+    return _deadline(ledger, call.timeout, None)
+
+
+def _check_sleep(ledger: Ledger, manifest: Manifest, sleep: ops.Sleep) -> float:
+    due = _deadline(ledger, sleep.duration, sleep.until)
+    if due is None:
+        raise Refused("ctx.sleep needs a duration, or `until`")
+    state, allowed = ledger.state, ledger.turn.host.limits.transient_seconds
+    if state.transient and due > state.created_at + allowed:
+        raise Denied(
+            f"a transient run cannot sleep past the limit transient_seconds ({allowed:g});"
+            " run it as durable"
+        )
+    return due
+
+
+def _check_wait(ledger: Ledger, manifest: Manifest, wait: ops.WaitSignal) -> float | None:
+    return _deadline(ledger, wait.timeout, wait.until)
+
+
+def _check_signal(ledger: Ledger, manifest: Manifest, signal: ops.SendSignal) -> None:
+    checked_name(signal.run_id, "run id")
+
+
+def _check_reply(ledger: Ledger, manifest: Manifest, reply: ops.SendReply) -> None:
+    """Whether the request is still open is known only when the reply goes out."""
+
+
+def _check_spawn(ledger: Ledger, manifest: Manifest, spawn: ops.Spawn) -> None:
+    checked_name(spawn.workflow, "workflow name")
+    if spawn.id is not None:
+        checked_name(spawn.id, "run id")
+    lineage, deepest = ledger.state.started.lineage, ledger.turn.host.limits.child_depth
+    if lineage is not None and lineage.depth >= deepest:
+        raise LimitExceeded(f"children nest too deep: the limit child_depth is {deepest}")
+
+
+def _check_join(ledger: Ledger, manifest: Manifest, join: ops.JoinRun) -> float | None:
+    if checked_name(join.id, "run id") == ledger.state.run_id:
+        raise Refused("a run cannot join itself")
+    return _deadline(ledger, join.timeout, join.until)
+
+
+def _check_cancel(ledger: Ledger, manifest: Manifest, cancel: ops.CancelOther) -> None:
+    checked_name(cancel.id, "run id")
+
+
+def _check_continue(ledger: Ledger, manifest: Manifest, operation: ops.ContinueAsNew) -> None:
+    """Which version is the latest is known only when the run continues."""
+
+
+def _check_entity(ledger: Ledger, manifest: Manifest, name: str, key: str | int) -> frozenset[str]:
+    """Gives the entity's operations, if this worker has it."""
+    entity_key(name, key)
+    terms = ledger.turn.host.terms(entity_handler(name))
+    if terms is None and name not in manifest.entities:
+        raise Refused(f"there is no entity {name!r}")
+    return frozenset() if terms is None else terms.operations
+
+
+def _check_entity_call(ledger: Ledger, manifest: Manifest, call: ops.CallEntity) -> None:
+    known = _check_entity(ledger, manifest, call.name, call.key)
+    if known and call.operation not in known:
+        close = get_close_matches(call.operation, known, 1)
+        hint = f"did you mean {close[0]!r}?" if close else f"it has {', '.join(sorted(known))}"
+        raise Refused(f"{call.name} has no operation {call.operation!r}; {hint}")
+
+
+def _check_lock(ledger: Ledger, manifest: Manifest, lock: ops.Lock) -> float | None:
+    for name, key in lock.entities:
+        _check_entity(ledger, manifest, name, key)
+    return _deadline(ledger, lock.timeout, lock.until)
+
+
+def _unsupported(ledger: Ledger, manifest: Manifest, operation: Operation) -> None:
+    raise Denied(f"this host does not offer ctx.{operation.op}")
+
+
+_CHECKS: dict[type[Operation], Callable[[Ledger, Manifest, Any], float | None]] = {
+    ops.Call: _check_call,
+    ops.Sleep: _check_sleep,
+    ops.WaitSignal: _check_wait,
+    ops.WaitRequest: _check_wait,
+    ops.WaitApproval: _check_wait,
+    ops.SendSignal: _check_signal,
+    ops.SendReply: _check_reply,
+    ops.Spawn: _check_spawn,
+    ops.JoinRun: _check_join,
+    ops.CancelOther: _check_cancel,
+    ops.ContinueAsNew: _check_continue,
+    ops.CallEntity: _check_entity_call,
+    ops.SignalEntity: _check_entity_call,
+    ops.Lock: _check_lock,
+}

@@ -1,0 +1,157 @@
+"""Steps that another instance carries out: children, signals, entities and locks."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ripresa.core.attempts import derive
+from ripresa.core.run import gates, requests
+from ripresa.core.run.ledger import Ledger
+from ripresa.core.run.state import RunState, Step, birth_of
+from ripresa.protocol import operations as ops
+from ripresa.protocol.instances import entity_key, key_of
+from ripresa.protocol.journal import Launched, Replied, Settled
+from ripresa.protocol.messages import (
+    CancelRun,
+    Lineage,
+    Operate,
+    Quota,
+    Release,
+    Reply,
+    Signal,
+    Start,
+    Watch,
+)
+from ripresa.protocol.operations import Operation
+
+
+def launch(ledger: Ledger, step: Step, operation: Operation) -> None:
+    child = birth_of(_child_seed(ledger.state, step)) if isinstance(operation, ops.Spawn) else ""
+    if not gates.waits_for_tree(ledger, step, child):
+        _LAUNCHES[type(operation)](ledger, step, operation)
+
+
+def hear(ledger: Ledger, step: Step, reply: Reply) -> None:
+    state = ledger.state
+    if step.request.op == "spawn" and reply.error is not None:
+        # A child that was refused cannot give its place in the tree back itself.
+        ledger.turn.ask(state.tree, Release(birth_of(_child_seed(state, step))))
+    ledger.settle(step, reply.value, reply.error)
+
+
+def start_machine(ledger: Ledger, step: Step, call: ops.Call, first_phase: str) -> None:
+    """A machine is the host's own code, and counts as this one step."""
+    lineage = ledger.state.started.lineage
+    lineage = Lineage(ledger.state.run_id, "", lineage.depth if lineage else 0)
+    _start_child(ledger, step, call.name, requests.text_of(call.args), lineage, first_phase)
+
+
+def _child_seed(state: RunState, step: Step) -> str:
+    # Not from the idempotency key alone, which others may learn: a seed is a secret.
+    return derive(state.started.seed, f"child {state.idempotency_key(step)}")
+
+
+def _start_child(
+    ledger: Ledger,
+    step: Step,
+    workflow: str,
+    params: str,
+    lineage: Lineage,
+    first_phase: str = "",
+    id: str | None = None,
+    detach: bool = False,
+) -> None:
+    state, seed = ledger.state, _child_seed(ledger.state, step)
+    birth = birth_of(seed)
+    key = key_of("run", id or f"{state.run_id.partition('~')[0][:150]}~{birth[:16]}")
+    ledger.record(Launched(step.request.step, key, "" if detach else birth))
+    address = state.address(step)
+    start = Start(
+        workflow,
+        params,
+        seed,
+        first_phase=first_phase,
+        policies=tuple(_distinct(ledger.policies)),
+        eager=True,
+        lineage=lineage,
+        watcher=None if detach else address,
+        reply_to=address if detach else None,
+    )
+    ledger.turn.ask(key, start)
+
+
+def _distinct(items: tuple[Any, ...]) -> list[Any]:
+    return [item for index, item in enumerate(items) if item not in items[:index]]
+
+
+def _spawn(ledger: Ledger, step: Step, spawn: ops.Spawn) -> None:
+    state = ledger.state
+    depth = state.started.lineage.depth if state.started.lineage else 0
+    lineage, params = Lineage(state.run_id, state.tree, depth + 1), requests.text_of(spawn.params)
+    _start_child(ledger, step, spawn.workflow, params, lineage, id=spawn.id, detach=spawn.detach)
+
+
+def _join(ledger: Ledger, step: Step, join: ops.JoinRun) -> None:
+    key = key_of("run", join.id)
+    ledger.record(Launched(step.request.step, key))
+    ledger.turn.ask(key, Watch(reply_to=ledger.state.address(step)))
+
+
+def _cancel(ledger: Ledger, step: Step, cancel: ops.CancelOther) -> None:
+    key = key_of("run", cancel.id)
+    ledger.record(Launched(step.request.step, key))
+    ledger.turn.send(key, CancelRun(cancel.force, reply_to=ledger.state.address(step)))
+
+
+def _signal(ledger: Ledger, step: Step, signal: ops.SendSignal) -> None:
+    key, payload = key_of("run", signal.run_id), requests.text_of(signal.value)
+    ledger.record(Launched(step.request.step, key))
+    ledger.turn.send(key, Signal(signal.name, payload, reply_to=ledger.state.address(step)))
+
+
+def _reply(ledger: Ledger, step: Step, reply: ops.SendReply) -> None:
+    asker = ledger.state.askers.get(reply.request.id)
+    if asker is None:
+        ledger.refuse(step, "NotFound", "that request is not open: it was answered, or never taken")
+        return
+    ledger.record(Replied(reply.request.id))
+    ledger.turn.reply(asker, requests.text_of(reply.value))
+    ledger.settle(step)
+
+
+def _operate(ledger: Ledger, step: Step, call: ops.CallEntity) -> None:
+    state, key = ledger.state, entity_key(call.name, call.key)
+    answer = not isinstance(call, ops.SignalEntity)
+    section = state.locks.get(step.request.lock)
+    ledger.record(Launched(step.request.step, key))
+    letter = Operate(
+        state.idempotency_key(step),
+        call.operation,
+        requests.text_of(call.args),
+        answer,
+        section.holds[0].holder if section and answer else "",
+        reply_to=state.address(step) if answer else None,
+    )
+    ledger.turn.ask(key, letter)
+    if not answer:
+        ledger.settle(step)
+
+
+def _lock(ledger: Ledger, step: Step, lock: ops.Lock) -> None:
+    """One at a time and in one order for all, so that no two sections can wait for each other."""
+    holder = f"{ledger.state.idempotency_key(step)}:{step.request.step}"
+    for key in sorted({entity_key(name, key) for name, key in lock.entities}):
+        if gates.waits_to_acquire(ledger, step, key, holder, Quota()):
+            return
+    ledger.record(Settled(step.request.step))  # not `settle`: this step goes on holding them
+
+
+_LAUNCHES: dict[type[Operation], Callable[[Ledger, Step, Any], None]] = {
+    ops.Spawn: _spawn,
+    ops.JoinRun: _join,
+    ops.CancelOther: _cancel,
+    ops.SendSignal: _signal,
+    ops.SendReply: _reply,
+    ops.CallEntity: _operate,
+    ops.SignalEntity: _operate,
+    ops.Lock: _lock,
+}

@@ -1,0 +1,85 @@
+"""Retrying and upgrading. Each is first tried as a replay, which has no effects."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from ripresa.core.run import replay
+from ripresa.core.run.replay import Guest
+from ripresa.core.run.state import RunState, standing
+from ripresa.protocol import journal
+from ripresa.protocol.errors import Failure, Refused
+from ripresa.protocol.hostapi import Command, Raise
+from ripresa.protocol.journal import JOURNAL_FORMAT, Entry, Record, Requested, Rewound
+
+
+async def trial(run_id: str, log: Sequence[Entry], guest: Guest) -> list[Command] | Failure:
+    """What a program does beyond a journal, or why it does not fit it."""
+    loaded = replay.load(run_id, log)
+    assert loaded is not None
+    return await loaded[1].run(guest)
+
+
+def with_records(log: Sequence[Entry], at: float, *records: Record) -> list[Entry]:
+    return [*log, Entry(JOURNAL_FORMAT, at, list(records))]
+
+
+async def trial_of_upgrade(
+    state: RunState, log: Sequence[Entry], guest: Guest
+) -> list[Command] | Failure:
+    """New source need not repeat a failure: it is held to the journal that a retry would leave."""
+    if state.ended is not None and state.ended.status == "failed":
+        with suppress(Refused):
+            log = with_records(log, state.at, rewinds(state, log)[0])
+    return await trial(state.run_id, log, guest)
+
+
+async def plan_retry(state: RunState, log: Sequence[Entry], guest: Guest) -> Rewound:
+    """Raises `Refused` if the failed run cannot go on from where it failed."""
+    outcome: list[Command] | Failure = []
+    for rewound in rewinds(state, log):
+        outcome = await trial(state.run_id, with_records(log, state.at, rewound), guest)
+        if isinstance(outcome, list) and not (outcome and isinstance(outcome[-1], Raise)):
+            return rewound
+    if isinstance(outcome, list):
+        why = "it would fail in the same way, with no step to try again; upgrade its program first"
+    elif outcome.type == "ReplayMismatch":
+        why = f"its program has acted on the error, as a saga does\n{outcome.message}"
+    else:
+        why = str(outcome)
+    raise Refused(f"run {state.run_id} cannot be retried: {why}")
+
+
+def rewinds(state: RunState, log: Sequence[Entry]) -> list[Rewound]:
+    """Ways to undo a failure, best first: with the siblings that failed after it, and without."""
+    assert state.ended is not None and state.ended.error is not None
+    culprit = state.ended.error.step
+    requests: dict[int, Requested] = {}
+    open_steps: set[int] = set()  # and those that were abandoned because of the failure
+    unrepeatable: set[int] = set()
+    failed: list[int] = []
+    locks: set[str] = set()
+    for _, record in standing(log):
+        match record:
+            case Requested():
+                requests[record.step] = record
+                open_steps.add(record.step)
+            case journal.Launched() | journal.Attempted(at_most_once=True):
+                unrepeatable.add(record.step)
+            case journal.Settled():
+                request = requests[record.step]
+                open_steps.discard(record.step)
+                if record.error is None:
+                    locks.update([request.key] if request.op == "lock" else [])
+                elif request.key == culprit or (failed and record.error.kind != "OutcomeUnknown"):
+                    failed.append(record.step)
+            case journal.Abandoned() if not failed:
+                open_steps.discard(record.step)
+            case journal.Unlocked() if not (failed and requests[failed[0]].lock == record.key):
+                locks.discard(record.key)
+    refusal = f"run {state.run_id} cannot be retried"
+    for key in locks:
+        raise Refused(f"{refusal}: it failed inside the lock {key}, and has lost it")
+    for number in open_steps & unrepeatable:
+        raise Refused(f"{refusal}: its failure cut {requests[number].key} short, past repeating")
+    choices = [failed, failed[:1]] if len(failed) > 1 else [failed]
+    return [Rewound(tuple(sorted({*steps, *open_steps}))) for steps in choices]

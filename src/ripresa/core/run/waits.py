@@ -1,0 +1,118 @@
+"""Timers, signals, requests and approvals."""
+
+from msgspec.structs import replace
+
+from ripresa.core.run import gates
+from ripresa.core.run.ledger import Ledger
+from ripresa.core.run.state import APPROVAL, RunState, Step
+from ripresa.protocol import values
+from ripresa.protocol.errors import Failure
+from ripresa.protocol.journal import Answered, Signalled, Taken
+from ripresa.protocol.messages import Address, Answer, Signal
+
+
+def approval_id(state: RunState, step: Step) -> str:
+    """Bound to the step's key and arguments, and never the same in another generation."""
+    return f"{step.request.step}-{state.idempotency_key(step)[:8]}"
+
+
+def is_approval(step: Step) -> bool:
+    return step.gate == APPROVAL or step.request.op == "wait_approval"
+
+
+def oldest_deliverable(state: RunState) -> tuple[float, tuple[str, str]] | None:
+    """When the oldest signal that some wait would take came, and what it is filed under."""
+    if not (state.mail and state.takers):
+        return None
+    wanted = state.mail.keys() & state.takers.keys()
+    return min(((state.mail[kind][0][0], kind) for kind in wanted), default=None)
+
+
+def fire_timers(ledger: Ledger) -> None:
+    """Signals and timers take effect in the order of their times, even if no worker was up."""
+    state = ledger.state
+    while (due := state.next_due()) is not None and due <= ledger.turn.now:
+        signal = oldest_deliverable(state)
+        if signal is not None and signal[0] <= due:
+            return
+        step = state.pop_due()
+        request = step.request
+        if request.op == "sleep":
+            ledger.settle(step)
+        elif due != request.due:
+            state.enqueue(step)  # its back-off is over
+        else:
+            what = (
+                f"ctx.{request.op} of {request.target}" if request.target else f"ctx.{request.op}"
+            )
+            ledger.call_off(step)
+            ledger.settle(step, error=Failure("TimeoutError", "TimeoutError", f"{what} timed out"))
+
+
+def deliver_one(ledger: Ledger) -> None:
+    """One at a time, since the program may answer it by abandoning its other waits."""
+    state = ledger.state
+    if (oldest := oldest_deliverable(state)) is None:
+        return
+    _, signal = state.mail[oldest[1]][0]
+    step = next(iter(state.takers[oldest[1]].values()))
+    value = signal.payload
+    if signal.asker is not None:
+        value = f'{{"id":{values.encode(signal.id)},"payload":{value}}}'
+    ledger.record(Taken(step.request.step))
+    ledger.settle(step, value)
+
+
+def receive_signal(ledger: Ledger, signal: Signal, reply_to: Address | None) -> None:
+    state, turn = ledger.state, ledger.turn
+    if signal.id in state.signal_ids:
+        turn.reply(reply_to)
+    elif state.ended is not None:
+        turn.refuse(reply_to, f"run {state.run_id} has finished ({state.ended.status})", "Finished")
+    elif state.transient:
+        turn.refuse(reply_to, f"run {state.run_id} is transient, and takes no signals")
+    elif state.journal_bytes >= turn.host.limits.journal_bytes:
+        turn.refuse(reply_to, f"the journal of run {state.run_id} is at the limit journal_bytes")
+    else:
+        asker = reply_to if signal.request else None
+        ledger.record(Signalled(signal.name, signal.payload, signal.id, asker))
+        if asker is None:
+            turn.reply(reply_to)
+
+
+def receive_answer(ledger: Ledger, answer: Answer) -> None:
+    state, turn = ledger.state, ledger.turn
+    step = _approval_meant(state, answer.approval, turn.now)
+    if isinstance(step, str):
+        turn.refuse(answer.reply_to, step, "Refused" if state.ended is None else "Finished")
+        return
+    turn.reply(answer.reply_to, values.encode(approval_id(state, step)))
+    ledger.record(Answered(step.request.step, answer.approved, answer.by, answer.note))
+    decision = values.encode({"approved": answer.approved, "by": answer.by, "note": answer.note})
+    if not answer.approved:
+        rejected = Failure("Rejected", "Rejected", f"rejected by {answer.by}", decision)
+        if answer.note:
+            rejected = replace(rejected, message=f"{rejected.message}: {answer.note}")
+        ledger.settle(step, error=rejected)
+    elif step.gate == APPROVAL:
+        gates.clear(ledger, step)
+    else:
+        ledger.settle(step, decision)
+
+
+def _approval_meant(state: RunState, id: str, now: float) -> Step | str:
+    """The step, or why there is none."""
+    if state.ended is not None:
+        return f"run {state.run_id} has finished ({state.ended.status})"
+    if state.cancelling and state.cleanup is None:
+        return f"run {state.run_id} is being cancelled"
+    number = id.partition("-")[0]
+    named = state.outside.get(int(number)) if number.isdecimal() and len(number) < 20 else None
+    candidates = state.outside.values() if not id else [named] if named else []
+    found = [s for s in candidates if is_approval(s) and (s.due is None or s.due > now)]
+    if id and not (found and approval_id(state, found[0]) == id):
+        return f"approval {id} of run {state.run_id} is not open: answered, expired or unknown"
+    if len(found) > 1:
+        ids = ", ".join(approval_id(state, step) for step in found[:10])
+        return f"run {state.run_id} waits for {len(found)} approvals; name one of {ids}"
+    return found[0] if found else f"run {state.run_id} is not waiting for an approval"

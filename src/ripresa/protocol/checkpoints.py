@@ -1,0 +1,56 @@
+"""What passes between the core and the host's code for entities and machines, as JSON."""
+
+from msgspec import Raw, Struct
+
+from ripresa.protocol.errors import Failure
+from ripresa.protocol.operations import NULL
+from ripresa.protocol.patches import Edit
+from ripresa.protocol.values import Json
+
+
+def entity_handler(entity: str) -> str:
+    """Handlers share a table with capabilities, under names that no capability can have."""
+    return f"entity#{entity}"
+
+
+def phase_handler(machine: str, phase: str) -> str:
+    return f"{machine}#{phase}"
+
+
+class EntityCall(Struct, array_like=True):
+    id: str  # its idempotency key
+    op: str
+    args: Json
+
+
+class Batch(Struct, array_like=True):
+    key: str
+    state: Json
+    calls: list[EntityCall]
+
+
+class EntitySignal(Struct, array_like=True):
+    entity: str
+    key: str
+    op: str
+    args: Json
+
+
+class CallOutcome(Struct, array_like=True):
+    value: Json = "null"
+    error: Failure | None = None
+    signals: list[EntitySignal] = []
+
+
+class BatchOutcome(Struct, array_like=True):
+    state: Json
+    calls: list[CallOutcome]
+
+
+class Transition(Struct, omit_defaults=True):
+    """What a phase did: how it changed the state, and which phase is next or what the result is."""
+
+    edits: list[Edit] = []
+    next: str | None = None
+    after: float | None = None  # seconds to wait before it
+    result: Raw = NULL

@@ -1,0 +1,107 @@
+"""Policy: what an operator lets programs do. It only narrows: all that apply must agree."""
+
+from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from typing import Annotated, Literal, TypeAlias
+
+from msgspec import Meta, Struct
+
+from ripresa.protocol.artifact import COMPUTED, Manifest
+from ripresa.protocol.operations import OPERATIONS, Section
+
+Subject: TypeAlias = Section | Literal["operations"]
+Amount = Annotated[int, Meta(ge=0)]
+
+# What is left of each allowance: "max_steps", or "max_calls" and a pattern.
+Budget: TypeAlias = dict[str, int]
+_STEPS = "max_steps"
+_CALLS = "max_calls of "
+
+
+class Policy(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Lists hold names, in which `*` stands for any text. Denying beats allowing."""
+
+    allow: dict[Subject, list[str]] = {}  # a subject that is left out is not restricted
+    deny: dict[Subject, list[str]] = {}
+    require_approval: list[str] = []  # capabilities
+    # Budgets cover a run with all its children and generations.
+    max_steps: Amount | None = None
+    max_calls: dict[str, Amount] = {}
+
+    def __post_init__(self) -> None:
+        for name in (*self.allow.get("operations", ()), *self.deny.get("operations", ())):
+            if not any(matches(op, [name]) for op in OPERATIONS):
+                close = get_close_matches(name, OPERATIONS, 1)
+                hint = f"; did you mean {close[0]!r}?" if close else ""
+                raise ValueError(f"{name!r} is not an operation{hint}")
+
+    def forbids(self, subject: Subject, name: str) -> bool:
+        if matches(name, self.deny.get(subject, ())):
+            return True
+        # What never leaves the guest needs no leave.
+        if subject == "operations" and OPERATIONS[name].mode != "step":
+            return False
+        return subject in self.allow and not matches(name, self.allow[subject])
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    for pattern in patterns:
+        if name == pattern:
+            return True
+        if "*" in pattern and fnmatchcase(name, pattern.replace("[", "[[]").replace("?", "[?]")):
+            return True
+    return False
+
+
+def refusal(policies: Iterable[Policy], subject: Subject, name: str) -> str | None:
+    if not any(policy.forbids(subject, name) for policy in policies):
+        return None
+    what = f"ctx.{name}" if subject == "operations" else f"{name!r} among the {subject}"
+    return f"policy does not allow {what}"
+
+
+def excesses(policies: Iterable[Policy], manifest: Manifest) -> Iterator[tuple[Subject, str, str]]:
+    """Each entry of a manifest that goes beyond policy, with the reason.
+
+    A computed target is judged when its value is known. A pattern of capabilities is a claim to all
+    that it covers, so one that covers a denied name is too wide.
+    """
+    policies = tuple(policies)
+    subject: Subject
+    for subject in manifest.__struct_fields__ if policies else ():  # type: ignore[assignment]
+        denied = [name for policy in policies for name in policy.deny.get(subject, ())]
+        for name in getattr(manifest, subject):
+            if name == COMPUTED and subject != "capabilities":
+                continue
+            covered = (refusal(policies, subject, each) for each in denied if matches(each, [name]))
+            if reason := refusal(policies, subject, name) or next(covered, None):
+                yield subject, name, reason
+
+
+def needs_approval(policies: Iterable[Policy], capability: str) -> bool:
+    return any(matches(capability, policy.require_approval) for policy in policies)
+
+
+def budget_of(policies: Iterable[Policy]) -> Budget:
+    budget: Budget = {}
+    for policy in policies:
+        allowances = {_CALLS + pattern: most for pattern, most in policy.max_calls.items()}
+        if policy.max_steps is not None:
+            allowances[_STEPS] = policy.max_steps
+        for name, most in allowances.items():
+            budget[name] = min(most, budget.get(name, most))
+    return budget
+
+
+def charges(budget: Budget, op: str, target: str) -> list[str]:
+    """The allowances that one step draws on."""
+    return [
+        name
+        for name in budget
+        if name == _STEPS or (op == "call" and matches(target, [name.removeprefix(_CALLS)]))
+    ]
+
+
+def overspent(allowance: str) -> str:
+    return f"the run and its tree have used up the policy's {allowance}"

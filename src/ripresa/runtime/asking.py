@@ -1,0 +1,27 @@
+"""Putting a letter to an instance, and turning its refusal into an exception."""
+
+from typing import Any
+
+from ripresa.core.run.report import ErrorInfo
+from ripresa.protocol import values
+from ripresa.protocol.errors import NotFound, Refused
+from ripresa.protocol.messages import StoredMessage
+from ripresa.runtime.errors import AlreadyFinished, OperationFailed
+from ripresa.worker.worker import Worker
+
+_REFUSALS = {"NotFound": NotFound, "Finished": AlreadyFinished}
+
+
+async def ask(worker: Worker, key: str, letter: StoredMessage, *, new: bool = False) -> values.Json:
+    reply = await worker.ask(key, letter, new=new)
+    if reply.error is not None:
+        raise _REFUSALS.get(reply.error.type, Refused)(reply.error.message)
+    return reply.value
+
+
+async def operate(worker: Worker, key: str, letter: StoredMessage) -> Any:
+    """An error here comes from the user's own code, so it keeps its type and data."""
+    reply = await worker.ask(key, letter)
+    if error := ErrorInfo.of(reply.error):
+        raise OperationFailed(error)
+    return values.decode(reply.value)

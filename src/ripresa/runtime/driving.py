@@ -1,0 +1,76 @@
+"""Knowing when the instances that a worker drives have gone as far as they can."""
+
+import asyncio
+from collections.abc import Iterable
+
+from ripresa.protocol.instances import Wait, kind_of
+from ripresa.store.contract import Instance
+from ripresa.worker.scope import Scope
+from ripresa.worker.worker import POLL_SECONDS, Worker
+
+# A wait for outside input is sat out only if its timeout is this near.
+PATIENCE_SECONDS = 60.0
+
+_FROM_OUTSIDE = frozenset({"signal", "request", "approval", "repair"})
+_SECONDS_PER_INSTANCE = 0.0002
+
+
+async def until_stuck(worker: Worker, scope: Scope) -> None:
+    """Until nothing in the scope is at work, and no timer is worth waiting for."""
+    while True:
+        keys = set(scope.keys)
+        await asyncio.sleep(max(POLL_SECONDS, len(keys) * _SECONDS_PER_INSTANCE))
+        found = await worker.store.get(keys, worker.clock())
+        if _is_stuck(found, worker.clock()) and await _is_still(worker, scope, keys, found):
+            return
+
+
+async def until_tidy(worker: Worker, scope: Scope) -> None:
+    """Until entities have run what they were sent, and cancelled children have cleaned up."""
+    while True:
+        keys = set(scope.keys)
+        # Mail first: a letter that is taken in between shows in the head.
+        unread = {key for key in keys if await _has_mail(worker, [key])}
+        found = await worker.store.get(keys, worker.clock())
+        chores = {i.key for i in found if kind_of(i.key) != "run" or i.head.cancelling}
+        left = unread | chores.intersection(each.key for each in found if _is_active(each))
+        # What another worker has, it will see to.
+        left -= {each.key for each in found if each.owner not in (None, worker.id)}
+        if not left and scope.keys == keys:
+            return
+        await asyncio.sleep(max(0.005, len(keys) * _SECONDS_PER_INSTANCE))
+
+
+def _is_active(instance: Instance) -> bool:
+    head = instance.head
+    queued = any(wait.kind == "queue" for wait in head.waiting_for)
+    return head.status == "running" or (head.status == "pending" and not queued)
+
+
+def _is_stuck(instances: list[Instance], now: float) -> bool:
+    if any(map(_is_active, instances)):
+        return False
+    waits = [wait for instance in instances for wait in instance.head.waiting_for]
+    soonest = min((wait.until for wait in waits if wait.until is not None), default=None)
+    return soonest is None or (soonest > now + PATIENCE_SECONDS and any(map(_is_outside, waits)))
+
+
+def _is_outside(wait: Wait) -> bool:
+    return wait.kind in _FROM_OUTSIDE or (wait.kind == "worker" and bool(wait.name))
+
+
+async def _is_still(worker: Worker, scope: Scope, keys: set[str], before: list[Instance]) -> bool:
+    """Whether no message was on its way while the heads were read."""
+    if scope.new or scope.keys != keys or any(map(worker.is_working_on, keys)):
+        return False
+    if await _has_mail(worker, keys):
+        return False
+    after = await worker.store.get(keys, worker.clock())
+    return {(i.key, i.version) for i in before} == {(i.key, i.version) for i in after}
+
+
+async def _has_mail(worker: Worker, keys: Iterable[str]) -> bool:
+    for key in keys:
+        if (await worker.store.inbox(key)).rows:
+            return True
+    return False

@@ -1,0 +1,89 @@
+"""A handle on one entity."""
+
+from collections.abc import Mapping
+from difflib import get_close_matches
+from typing import Any
+
+from msgspec import Struct
+
+from ripresa.app import App
+from ripresa.core.checkpoint import entity
+from ripresa.core.run.report import ErrorInfo
+from ripresa.protocol import values
+from ripresa.protocol.checkpoints import entity_handler
+from ripresa.protocol.errors import NotFound
+from ripresa.protocol.instances import Wait, entity_key, name_of
+from ripresa.protocol.messages import Operate
+from ripresa.runtime.asking import operate
+from ripresa.store.contract import Instance
+from ripresa.worker import logs
+from ripresa.worker.handlers.entity import EntityClass
+from ripresa.worker.worker import Worker
+
+
+class EntityInfo(Struct, frozen=True):
+    name: str
+    key: str
+    status: str  # "waiting" when idle or locked; "pending" or "running" with work in its queue
+    updated_at: float
+    waiting_for: tuple[Wait, ...]
+    error: ErrorInfo | None  # of the last signalled operation that failed
+
+    @classmethod
+    def of(cls, instance: Instance) -> "EntityInfo":
+        head, key = instance.head, name_of(instance.key).partition("/")[2]
+        error = ErrorInfo.of(head.error)
+        return cls(head.name, key, head.status, head.updated_at, head.waiting_for, error)
+
+
+class Entity:
+    """Entities are virtual: every key exists, and starts from the defaults of its class."""
+
+    def __init__(self, worker: Worker, app: App, name: str, key: str | int) -> None:
+        self._key = entity_key(name, key)
+        self.name = name
+        self.key = str(key)
+        self._worker = worker
+        self._app = app
+
+    def __repr__(self) -> str:
+        return f"<Entity {self.name} {self.key}>"
+
+    async def call(self, op: str, args: Mapping[str, Any] | None = None) -> Any:
+        """Run an operation and give its result. Raises `OperationFailed` if it raised."""
+        return await self._send(op, args, answer=True)
+
+    async def signal(self, op: str, args: Mapping[str, Any] | None = None) -> None:
+        """Queue an operation, durably, without waiting for it to run."""
+        await self._send(op, args, answer=False)
+
+    async def state(self) -> dict[str, Any]:
+        """As last committed. It waits for no lock, so it may show the middle of a section."""
+        text = entity.Entity(self._key, await logs.whole(self._worker.store, self._key)).state
+        if known := self._app.entities.get(self.name):
+            instance = known.shape.load(text)
+            text = known.shape.dump(instance, vars(instance), self._worker.limits)
+        state: dict[str, Any] = values.decode(text)
+        return state
+
+    async def info(self) -> EntityInfo | None:
+        """None if it has never been used."""
+        found = await self._worker.store.get([self._key], self._worker.clock())
+        return EntityInfo.of(found[0]) if found else None
+
+    async def _send(self, op: str, args: Mapping[str, Any] | None, answer: bool) -> Any:
+        worker = self._worker
+        text = values.encode({} if args is None else args, "args", worker.limits)
+        known = self._app.handlers.get(entity_handler(self.name))
+        if not isinstance(known, EntityClass):
+            raise _unknown(f"there is no entity {self.name!r}", self.name, self._app.entities)
+        if op not in known.signatures:
+            raise _unknown(f"{self.name} has no operation {op!r}", op, known.signatures)
+        known.signatures[op].parse(text)
+        worker.drive([self._key])
+        return await operate(worker, self._key, Operate(worker.entropy(16).hex(), op, text, answer))
+
+
+def _unknown(message: str, name: str, known: Mapping[str, object]) -> NotFound:
+    close = get_close_matches(name, known, 1)
+    return NotFound(f"{message}; did you mean {close[0]!r}?" if close else message)

@@ -1,0 +1,54 @@
+"""Work on many instances at once."""
+
+import asyncio
+from collections.abc import AsyncIterator, Collection
+from dataclasses import replace
+
+from ripresa.protocol.instances import FINISHED, Kind, Status
+from ripresa.protocol.messages import Visit
+from ripresa.runtime.asking import ask
+from ripresa.runtime.run import is_abandoned_transient
+from ripresa.store.contract import ABSENT, Commit, Instance, Query
+from ripresa.worker.worker import Worker
+
+_PAGE = 1000
+
+
+async def pages(worker: Worker, query: Query) -> AsyncIterator[list[Instance]]:
+    query = replace(query, limit=_PAGE)
+    while page := await worker.store.search(query, worker.clock()):
+        yield page
+        query = replace(query, after=(page[-1].head.created_at, page[-1].key))
+        await asyncio.sleep(0)
+
+
+async def everything(worker: Worker, kind: Kind) -> list[Instance]:
+    found = [each async for page in pages(worker, Query(kind=kind)) for each in page]
+    return sorted(found, key=lambda each: each.key)
+
+
+async def fail_abandoned_transients(worker: Worker) -> None:
+    # They are always "running", so this reads no more than the runs that are.
+    async for page in pages(worker, Query(kind="run", statuses=["running"], tier="none")):
+        abandoned = [each.key for each in page if is_abandoned_transient(each)]
+        await asyncio.gather(*(ask(worker, key, Visit()) for key in abandoned))
+
+
+async def prune(worker: Worker, before: float, statuses: Collection[Status], dry_run: bool) -> int:
+    """Each run goes in one commit with its log, and only if it has not been retried meanwhile."""
+    await fail_abandoned_transients(worker)
+    count = await _erase(worker, "run", before, statuses, dry_run)
+    if not dry_run and set(statuses) == FINISHED:
+        await _erase(worker, "tree", before, FINISHED, dry_run)
+    return count
+
+
+async def _erase(
+    worker: Worker, kind: Kind, before: float, statuses: Collection[Status], dry_run: bool
+) -> int:
+    count = 0
+    query = Query(kind=kind, statuses=statuses, created_before=before, updated_before=before)
+    async for page in pages(worker, query):
+        commits = [Commit(each.key, each.version, ABSENT, None) for each in page]
+        count += len(page) if dry_run else sum(await worker.store.commit(commits))
+    return count

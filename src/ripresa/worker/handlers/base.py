@@ -1,0 +1,67 @@
+"""What an executor needs of a handler, and what a handler gets from it."""
+
+import inspect
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeAlias
+
+from ripresa.core.machine import Terms
+from ripresa.protocol.errors import Failure
+from ripresa.protocol.limits import Limits
+from ripresa.protocol.values import Json
+
+
+class CapabilityError(Exception):
+    """Raise this from the host's code to choose the `type` and `data` that the program sees."""
+
+    def __init__(self, message: str, *, type: str | None = None, data: object = None) -> None:
+        super().__init__(message)
+        self.type = type
+        self.data = data
+
+
+@dataclass(slots=True)
+class StepContext:
+    """Given to a capability or a phase that has a parameter of this type."""
+
+    run_id: str
+    idempotency_key: str  # the same for every attempt at a step, and for no other step
+    attempt: int  # from 1
+    progress: Callable[[object], None]  # streams a JSON value; callable from any thread
+    # Set when the attempt has timed out or is no longer wanted. A coroutine is also cancelled.
+    cancellation: threading.Event = field(default_factory=threading.Event)
+
+    @property
+    def cancelled(self) -> bool:
+        return self.cancellation.is_set()
+
+
+class Caller(Protocol):
+    """One attempt."""
+
+    @property
+    def limits(self) -> Limits: ...
+
+    def context(self) -> StepContext: ...
+
+    def explain(self, error: BaseException) -> Failure:
+        """What a program may see of an error."""
+
+
+# The call to make, and what turns its result into JSON.
+Bound: TypeAlias = tuple[Callable[[], Any], Callable[[Any], Json]]
+
+
+class Handler(Protocol):
+    terms: Terms
+    is_async: bool
+
+    def bind(self, args: bytes, caller: Caller) -> Bound:
+        """An error raised here, or in encoding the result, is never retried."""
+
+
+def is_async(function: object) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
+        type(function).__call__
+    )

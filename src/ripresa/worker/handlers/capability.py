@@ -1,0 +1,26 @@
+"""A capability: a function of the host's that programs may call."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from ripresa.core.machine import Terms
+from ripresa.protocol import values
+from ripresa.worker.handlers.base import Bound, Caller, is_async
+from ripresa.worker.handlers.shapes import Signature
+
+
+class Capability:
+    def __init__(self, name: str, function: Callable[..., Any], terms: Terms) -> None:
+        self.function = function
+        self.terms = terms
+        self.signature = Signature(name, function)
+        self.is_async = is_async(function)
+        self._result = f"the result of {name}: result"
+
+    def bind(self, args: bytes, caller: Caller) -> Bound:
+        arguments = self.signature.parse(args)
+        if name := self.signature.context_parameter:
+            arguments[name] = caller.context()
+        encode = partial(values.encode, name=self._result, limits=caller.limits)
+        return partial(self.function, **arguments), encode

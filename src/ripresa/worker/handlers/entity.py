@@ -1,0 +1,117 @@
+"""An entity's class: runs a batch of operations on a state, keeping only those that succeed."""
+
+import asyncio
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from ripresa.core.machine import Terms
+from ripresa.protocol import values
+from ripresa.protocol.checkpoints import Batch, BatchOutcome, CallOutcome, EntityCall, EntitySignal
+from ripresa.protocol.errors import Refused
+from ripresa.protocol.instances import entity_key
+from ripresa.protocol.limits import Limits
+from ripresa.worker.handlers.base import Bound, Caller, is_async
+from ripresa.worker.handlers.shapes import BadDefinition, Signature, StateShape
+
+_decode_batch = msgspec.json.Decoder(Batch).decode
+
+
+@dataclass(slots=True)
+class EntityContext:
+    """Given to an entity's operation that has a parameter of this type."""
+
+    key: str
+    idempotency_key: str  # the same if a crash makes this operation run again
+    _limits: Limits
+    _signals: list[EntitySignal] = field(default_factory=list)
+
+    def signal(
+        self, entity: str, key: str | int, op: str, args: Mapping[str, Any] | None = None
+    ) -> None:
+        """Queue an operation of an entity. It is sent only if this operation succeeds."""
+        entity_key(entity, key)
+        text = values.encode(args or {}, "args", self._limits)
+        self._signals.append(EntitySignal(entity, str(key), values.printable(op), text))
+
+
+class EntityClass:
+    def __init__(self, name: str, kind: type) -> None:
+        self.name = name
+        self.shape = StateShape(name, kind)
+        methods = inspect.getmembers_static(kind, inspect.isfunction)
+        self.methods = {op: method for op, method in methods if not op.startswith("_")}
+        self.signatures = {
+            op: Signature(f"{name}.{op}", method, EntityContext, is_method=True)
+            for op, method in self.methods.items()
+        }
+        if not self.methods:
+            raise BadDefinition(f"{name} has no public method, so nothing could be done with it")
+        if self.shape.required:
+            raise BadDefinition(
+                f"{name}.{self.shape.required[0]} needs a default: an entity is never created,"
+                " and starts from its defaults"
+            )
+        self.terms = Terms(operations=frozenset(self.methods))
+        self.is_async = any(map(is_async, self.methods.values()))
+
+    def bind(self, args: bytes, caller: Caller) -> Bound:
+        work = _Work(self, _decode_batch(args), caller)
+        return work.run_async if self.is_async else work.run, _encode
+
+
+def _encode(outcome: BatchOutcome) -> values.Json:
+    return msgspec.json.encode(outcome).decode()
+
+
+class _Work:
+    def __init__(self, entity: EntityClass, batch: Batch, caller: Caller) -> None:
+        self._entity = entity
+        self._batch = batch
+        self._caller = caller
+        self._outcome = BatchOutcome(batch.state, [])
+
+    def run(self) -> BatchOutcome:
+        for call in self._batch.calls:
+            try:
+                operation, keep = self._prepare(call)
+                keep(operation())
+            except Exception as error:
+                self._fail(error)
+        return self._outcome
+
+    async def run_async(self) -> BatchOutcome:
+        for call in self._batch.calls:
+            try:
+                operation, keep = self._prepare(call)
+                keep(await (operation() if is_async(operation) else asyncio.to_thread(operation)))
+            except Exception as error:
+                self._fail(error)
+        return self._outcome
+
+    def _prepare(self, call: EntityCall) -> tuple[Callable[[], Any], Callable[[Any], None]]:
+        """The operation on a fresh copy of the state, and what keeps its changes."""
+        entity, limits, outcome = self._entity, self._caller.limits, self._outcome
+        if call.op not in entity.methods:
+            raise Refused(f"{entity.name} has no operation {call.op!r}")
+        signature = entity.signatures[call.op]
+        arguments = signature.parse(call.args)
+        context = EntityContext(self._batch.key, call.id, limits)
+        if name := signature.context_parameter:
+            arguments[name] = context
+        instance = entity.shape.load(outcome.state)
+        known = list(vars(instance))
+
+        def keep(result: Any) -> None:
+            value = values.encode(result, f"the result of {entity.name}.{call.op}: result", limits)
+            outcome.state = entity.shape.dump(instance, known, limits)
+            outcome.calls.append(CallOutcome(value, None, context._signals))
+
+        return partial(entity.methods[call.op], instance, **arguments), keep
+
+    def _fail(self, error: Exception) -> None:
+        self._outcome.calls.append(CallOutcome(error=self._caller.explain(error)))
