@@ -13,7 +13,15 @@ from ripresa.compiler.mapper import Mapper, Unreadable, too_deep
 from ripresa.compiler.plan import Plan
 from ripresa.compiler.sites import find_sites
 from ripresa.compiler.text import FILE_START
-from ripresa.protocol.artifact import Artifact, Diagnostic, Language, Manifest, Site, Source
+from ripresa.protocol.artifact import (
+    Artifact,
+    Diagnostic,
+    KnownCall,
+    Language,
+    Manifest,
+    Site,
+    Source,
+)
 
 _MAPPERS = {"python": "PythonMapper", "javascript": "JavaScriptMapper"}
 
@@ -28,6 +36,9 @@ class Compilation:
         self.plan: Plan[Any] = Plan(entry, {})
         self.modules: dict[str, ir.Module] = {}
         self.diagnostics: list[Diagnostic] = []
+        # Set by `artifact`, and kept for the views.
+        self.analysis: Analysis | None = None
+        self.sites: dict[ir.Node, Site] = {}
         self._text_of = text_of
         self._paths: list[str] = []
         self._bundle(entry)
@@ -73,14 +84,17 @@ class Compilation:
     def artifact(self, source: Source) -> Artifact:
         manifest, code = Manifest(), b""
         sites: dict[ir.Node, Site] = {}
+        calls: tuple[KnownCall, ...] = ()
         try:
             if analysis := self.analyse():
                 manifest, sites = build_manifest(analysis), find_sites(analysis)
                 for node, site in sites.items():
                     self.plan.files[site.file].sites[node.at] = site.id
-                self.diagnostics += check_program(analysis, source.language)
+                problems, calls = check_program(analysis, source.language)
+                self.diagnostics += problems
                 self.diagnostics += check_manifest(analysis)
                 code = self._check_and_lower()
+                self.analysis, self.sites = analysis, sites
         except RecursionError:
             self.diagnostics.append(too_deep(self.plan.files[source.entry], FILE_START))
         found = sorted(
@@ -88,7 +102,7 @@ class Compilation:
             key=lambda each: (each.file != source.entry, each.file, each.line, each.column),
         )
         return Artifact(
-            source, source.digest(), manifest, tuple(sites.values()), tuple(found), code
+            source, source.digest(), manifest, tuple(sites.values()), tuple(found), code, calls
         )
 
     def _check_and_lower(self) -> bytes:

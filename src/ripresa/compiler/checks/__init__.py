@@ -1,0 +1,53 @@
+"""The rules that hold in every language, written once over the IR.
+
+A rule reports only what is sure to be wrong. What it cannot see is left to the checks that the
+guest and the host make of every operation. Each module builds on those before it: `tree`,
+`literals`, `binding`, and then the rules in `entry`, `arguments`, `awaits` and `scopes`.
+"""
+
+from collections.abc import Iterator
+
+from ripresa.compiler.analysis import Analysis
+from ripresa.compiler.checks.arguments import check_arguments, known_calls
+from ripresa.compiler.checks.awaits import Awaits
+from ripresa.compiler.checks.binding import bind_all
+from ripresa.compiler.checks.entry import check_declared, check_run
+from ripresa.compiler.checks.scopes import check_branches, check_sections
+from ripresa.compiler.checks.tree import Tree
+from ripresa.protocol.artifact import Diagnostic, KnownCall, Language
+from ripresa.protocol.operations import OPERATIONS, PROPERTIES
+from ripresa.protocol.spelling import nearest
+
+
+def check_program(
+    analysis: Analysis, language: Language
+) -> tuple[list[Diagnostic], tuple[KnownCall, ...]]:
+    """What is wrong, and the arguments that only the app can judge."""
+    tree = Tree(analysis, language)
+    bindings = bind_all(tree)
+    found = [
+        *check_run(analysis, language),
+        *check_declared(tree),
+        *_check_operations(analysis),
+        *(problem for binding in bindings for problem in check_arguments(binding)),
+        *Awaits(tree).problems(),
+        *check_branches(tree),
+        *check_sections(tree),
+    ]
+    return found, tuple(known_calls(bindings))
+
+
+def _check_operations(analysis: Analysis) -> Iterator[Diagnostic]:
+    for (file, node, _), name in analysis.context_reads:
+        if name not in OPERATIONS and name not in PROPERTIES:
+            fix = nearest(name, (*OPERATIONS, *PROPERTIES))
+            yield file.diagnostic(node.at, "unknown-operation", f"ctx has no {name!r:.60}", fix)
+    for use in analysis.uses:
+        if OPERATIONS[use.op].parks:
+            yield use.where.file.diagnostic(
+                use.where.node.at,
+                "needs-durable",
+                f"ctx.{use.op} can outlast a process, so a transient run cannot use it",
+                "run the program under the durable profile",
+                profile="transient",
+            )
