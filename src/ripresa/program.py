@@ -1,15 +1,28 @@
-"""What a Python program imports: the type of `ctx`, and the errors that its operations raise."""
+"""What a Python program imports: the types of `ctx`, and the errors that its operations raise.
+
+Editors and type checkers read the generated `program.pyi` in place of this file, so the types are
+only names here, and cost a guest nothing.
+"""
 
 import builtins
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 __all__ = [
+    "AgentResult",
+    "Approval",
+    "AsyncContext",
     "Cancelled",
+    "CheckResult",
     "Context",
     "Error",
+    "Integration",
     "OutcomeUnknown",
+    "Question",
     "Rejected",
+    "Retry",
+    "ReviewResult",
     "StepError",
+    "TakenRequest",
     "TimeoutError",
 ]
 
@@ -20,9 +33,12 @@ class Context:
     params: Any
     run_id: str
 
-    if TYPE_CHECKING:
 
-        def __getattr__(self, operation: str) -> Any: ...
+AsyncContext = Context
+
+# To a type checker, each is a TypedDict.
+AgentResult = Approval = CheckResult = Integration = Question = ReviewResult = dict
+Retry = TakenRequest = dict
 
 
 class Error(Exception):

@@ -1,0 +1,635 @@
+# Generated from ripresa.protocol.operations by `python -m ripresa.typegen`. Do not edit.
+# ruff: noqa
+# fmt: off
+
+import builtins
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from typing import Any, Literal, NoReturn, NotRequired, TypedDict, TypeVar, overload
+
+__all__ = [
+    "AgentResult",
+    "Approval",
+    "AsyncContext",
+    "Cancelled",
+    "CheckResult",
+    "Context",
+    "Error",
+    "Integration",
+    "OutcomeUnknown",
+    "Question",
+    "Rejected",
+    "Retry",
+    "ReviewResult",
+    "StepError",
+    "TakenRequest",
+    "TimeoutError",
+]
+
+T = TypeVar("T")
+
+TimeoutError = builtins.TimeoutError
+
+class Error(Exception):
+    """Base of every error that an operation raises."""
+
+    message: str
+    type: str
+    data: Any
+
+    def __init__(self, message: str = ..., *, type: str = ..., data: Any = ...) -> None: ...
+
+class StepError(Error):
+    """A capability failed. `type`, `message` and `data` are those of its error."""
+
+class Rejected(Error):
+    """An approval was refused."""
+
+class OutcomeUnknown(Error):
+    """An at-most-once step was cut off, so its effect may or may not have happened."""
+
+class Cancelled(Error):
+    """The run was cancelled, or this branch lost a race."""
+
+class Retry(TypedDict):
+    """`attempts` counts the first one. The pause starts at `backoff` and doubles each time.
+
+    It stops growing at `max_backoff`: by default five minutes, or `backoff` if that is longer.
+    """
+
+    attempts: NotRequired[int]
+    backoff: NotRequired[float | str]
+    on: NotRequired[Sequence[str] | None]
+    never: NotRequired[Sequence[str]]
+    max_backoff: NotRequired[float | str | None]
+
+class TakenRequest(TypedDict):
+    id: str
+
+class Question(TypedDict):
+    """A request whose sender waits for `reply`."""
+
+    id: str
+    payload: Any
+
+class Approval(TypedDict):
+    """A person's consent. A rejection raises `Rejected` instead."""
+
+    approved: bool
+    by: str
+    note: str
+
+class AgentResult(TypedDict):
+    """What an agent said, and the tip of its branch if it had one."""
+
+    output: Any
+    sha: str | None
+    changed: bool
+
+class CheckResult(TypedDict):
+    """How a repo's checks went on the commit `sha`."""
+
+    passed: bool
+    sha: str
+    checks: list[Any]
+
+class ReviewResult(TypedDict):
+    """A verdict on the commit `sha`."""
+
+    approved: bool
+    sha: str
+    findings: list[Any]
+
+class Integration(TypedDict):
+    """The commit that landed on the base branch."""
+
+    sha: str
+
+class _CallOptions(TypedDict):
+    """The options of `ctx.call`."""
+
+    retry: NotRequired[Retry | None]
+    timeout: NotRequired[float | str | None]
+    key: NotRequired[str | None]
+
+class _SleepOptions(TypedDict):
+    """The options of `ctx.sleep`."""
+
+    until: NotRequired[float | str | None]
+
+class _ParallelOptions(TypedDict):
+    """The options of `ctx.parallel`."""
+
+    limit: NotRequired[int | None]
+    settle: NotRequired[bool]
+
+class _MapOptions(TypedDict):
+    """The options of `ctx.map`."""
+
+    limit: NotRequired[int | None]
+    settle: NotRequired[bool]
+
+class _WaitSignalOptions(TypedDict):
+    """The options of `ctx.wait_signal`."""
+
+    timeout: NotRequired[float | str | None]
+    until: NotRequired[float | str | None]
+
+class _WaitRequestOptions(TypedDict):
+    """The options of `ctx.wait_request`."""
+
+    timeout: NotRequired[float | str | None]
+    until: NotRequired[float | str | None]
+
+class _WaitApprovalOptions(TypedDict):
+    """The options of `ctx.wait_approval`."""
+
+    reason: NotRequired[str]
+    timeout: NotRequired[float | str | None]
+    until: NotRequired[float | str | None]
+
+class _SpawnOptions(TypedDict):
+    """The options of `ctx.spawn`."""
+
+    id: NotRequired[str | None]
+    detach: NotRequired[bool]
+
+class _JoinOptions(TypedDict):
+    """The options of `ctx.join`."""
+
+    timeout: NotRequired[float | str | None]
+    until: NotRequired[float | str | None]
+
+class _CancelOptions(TypedDict):
+    """The options of `ctx.cancel`."""
+
+    force: NotRequired[bool]
+
+class _ContinueAsNewOptions(TypedDict):
+    """The options of `ctx.continue_as_new`."""
+
+    version: NotRequired[Literal['same', 'latest']]
+
+class _LockOptions(TypedDict):
+    """The options of `ctx.lock`."""
+
+    timeout: NotRequired[float | str | None]
+    until: NotRequired[float | str | None]
+
+class _AgentOptions(TypedDict):
+    """The options of `ctx.agent`."""
+
+    role: NotRequired[str | None]
+    prompt: NotRequired[str | None]
+    session: NotRequired[str | None]
+    repo: NotRequired[str | None]
+    branch: NotRequired[str | None]
+    file: NotRequired[str | None]
+    append: NotRequired[str | None]
+    content: NotRequired[str | None]
+
+class _CheckOptions(TypedDict):
+    """The options of `ctx.check`."""
+
+    repo: str
+    branch: str
+
+class _ReviewOptions(TypedDict):
+    """The options of `ctx.review`."""
+
+    repo: str
+    branch: str
+    role: NotRequired[str | None]
+
+class _IntegrateOptions(TypedDict):
+    """The options of `ctx.integrate`."""
+
+    repo: str
+    branch: str
+
+class _KnowledgeOptions(TypedDict):
+    """The options of `ctx.knowledge`."""
+
+    source: str
+    query: str
+    limit: NotRequired[int]
+
+class Context:
+    """The argument of `run`, in the blocking style."""
+
+    params: Any
+    """The run's input."""
+
+    run_id: str
+    """The run's id."""
+
+    @overload
+    def call(self, name: str, args: Any = ..., *, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ...) -> Any:
+        """Call a capability."""
+
+    @overload
+    def call(self, name: str, args: Any, options: _CallOptions, /) -> Any:
+        """Call a capability."""
+
+    @overload
+    def sleep(self, duration: float | str | None = ..., *, until: float | str | None = ...) -> None:
+        """Wait for a duration, or until a moment."""
+
+    @overload
+    def sleep(self, options: _SleepOptions, /) -> None:
+        """Wait for a duration, or until a moment."""
+
+    def now(self) -> float:
+        """Epoch seconds at the last completion; the same on replay."""
+
+    def uuid(self) -> str:
+        """A version 4 UUID as text; the same on replay."""
+
+    def random(self) -> float:
+        """A number in [0, 1); the same on replay."""
+
+    def log(self, text: Any) -> None:
+        """Add a line to the run's log."""
+
+    def set_status(self, value: Any) -> None:
+        """Publish a value that describes the run's progress."""
+
+    def phase(self, name: str) -> None:
+        """Name the part of the program that starts here."""
+
+    @overload
+    def parallel(self, fns: Mapping[str, Callable[[], Any]], *, limit: int | None = ..., settle: bool = ...) -> dict[str, Any]:
+        """Run a list or a mapping of functions as concurrent branches."""
+
+    @overload
+    def parallel(self, fns: Mapping[str, Callable[[], Any]], options: _ParallelOptions, /) -> dict[str, Any]:
+        """Run a list or a mapping of functions as concurrent branches."""
+
+    @overload
+    def parallel(self, fns: Iterable[Callable[[], Any]], *, limit: int | None = ..., settle: bool = ...) -> list[Any]:
+        """Run a list or a mapping of functions as concurrent branches."""
+
+    @overload
+    def parallel(self, fns: Iterable[Callable[[], Any]], options: _ParallelOptions, /) -> list[Any]:
+        """Run a list or a mapping of functions as concurrent branches."""
+
+    @overload
+    def map(self, items: Iterable[T], fn: Callable[[T], Any], *, limit: int | None = ..., settle: bool = ...) -> list[Any]:
+        """Run a function on each item, as concurrent branches."""
+
+    @overload
+    def map(self, items: Iterable[T], fn: Callable[[T], Any], options: _MapOptions, /) -> list[Any]:
+        """Run a function on each item, as concurrent branches."""
+
+    def race(self, fns: Mapping[str, Callable[[], Any]] | Iterable[Callable[[], Any]]) -> Any:
+        """Give the result of the first branch to end, and cancel the rest."""
+
+    @overload
+    def wait_signal(self, name: str, *, timeout: float | str | None = ..., until: float | str | None = ...) -> Any:
+        """Take the oldest signal of this name, waiting for one if need be. Gives its payload."""
+
+    @overload
+    def wait_signal(self, name: str, options: _WaitSignalOptions, /) -> Any:
+        """Take the oldest signal of this name, waiting for one if need be. Gives its payload."""
+
+    def signal(self, run_id: str, name: str, value: Any = ...) -> None:
+        """Send a signal to a run."""
+
+    @overload
+    def wait_request(self, name: str, *, timeout: float | str | None = ..., until: float | str | None = ...) -> Question:
+        """Take the oldest request of this name. Gives `{id, payload}`; answer it with `reply`."""
+
+    @overload
+    def wait_request(self, name: str, options: _WaitRequestOptions, /) -> Question:
+        """Take the oldest request of this name. Gives `{id, payload}`; answer it with `reply`."""
+
+    def reply(self, request: TakenRequest, value: Any = ...) -> None:
+        """Answer a request that `wait_request` gave."""
+
+    @overload
+    def wait_approval(self, *, reason: str = ..., timeout: float | str | None = ..., until: float | str | None = ...) -> Approval:
+        """Wait for a person to decide. Gives `{approved, by, note}`; a rejection raises `Rejected`."""
+
+    @overload
+    def wait_approval(self, options: _WaitApprovalOptions, /) -> Approval:
+        """Wait for a person to decide. Gives `{approved, by, note}`; a rejection raises `Rejected`."""
+
+    @overload
+    def spawn(self, workflow: str, params: Any = ..., *, id: str | None = ..., detach: bool = ...) -> Any:
+        """Run a published workflow as a child. Gives its result, or its id if it is detached."""
+
+    @overload
+    def spawn(self, workflow: str, params: Any, options: _SpawnOptions, /) -> Any:
+        """Run a published workflow as a child. Gives its result, or its id if it is detached."""
+
+    @overload
+    def join(self, id: str, *, timeout: float | str | None = ..., until: float | str | None = ...) -> Any:
+        """Wait for a run to end. Gives its result, or raises its error."""
+
+    @overload
+    def join(self, id: str, options: _JoinOptions, /) -> Any:
+        """Wait for a run to end. Gives its result, or raises its error."""
+
+    @overload
+    def cancel(self, id: str, *, force: bool = ...) -> None:
+        """Cancel a run, without waiting for its clean-up."""
+
+    @overload
+    def cancel(self, id: str, options: _CancelOptions, /) -> None:
+        """Cancel a run, without waiting for its clean-up."""
+
+    @overload
+    def continue_as_new(self, params: Any = ..., *, version: Literal['same', 'latest'] = ...) -> NoReturn:
+        """Start this run again from the top, with new params and an empty journal. Never returns."""
+
+    @overload
+    def continue_as_new(self, params: Any, options: _ContinueAsNewOptions, /) -> NoReturn:
+        """Start this run again from the top, with new params and an empty journal. Never returns."""
+
+    def call_entity(self, name: str, key: str | int, operation: str, args: Any = ...) -> Any:
+        """Run an operation of an entity. Gives its result."""
+
+    def signal_entity(self, name: str, key: str | int, operation: str, args: Any = ...) -> None:
+        """Queue an operation of an entity, without waiting for it to run."""
+
+    @overload
+    def lock(self, entities: Sequence[Sequence[str | int]], fn: Callable[[], Any], *, timeout: float | str | None = ..., until: float | str | None = ...) -> Any:
+        """Run `fn` while holding these entities. In Python, without `fn`, a context manager.
+
+        The guest keeps `fn` to itself. It requests the step, runs the section in a new scope whose
+        requests name that step, and abandons the step to release the entities.
+        """
+
+    @overload
+    def lock(self, entities: Sequence[Sequence[str | int]], fn: Callable[[], Any], options: _LockOptions, /) -> Any:
+        """Run `fn` while holding these entities. In Python, without `fn`, a context manager.
+
+        The guest keeps `fn` to itself. It requests the step, runs the section in a new scope whose
+        requests name that step, and abandons the step to release the entities.
+        """
+
+    @overload
+    def lock(self, entities: Sequence[Sequence[str | int]], *, timeout: float | str | None = ..., until: float | str | None = ...) -> AbstractContextManager[None]:
+        """Run `fn` while holding these entities. In Python, without `fn`, a context manager.
+
+        The guest keeps `fn` to itself. It requests the step, runs the section in a new scope whose
+        requests name that step, and abandons the step to release the entities.
+        """
+
+    @overload
+    def lock(self, entities: Sequence[Sequence[str | int]], options: _LockOptions, /) -> AbstractContextManager[None]:
+        """Run `fn` while holding these entities. In Python, without `fn`, a context manager.
+
+        The guest keeps `fn` to itself. It requests the step, runs the section in a new scope whose
+        requests name that step, and abandons the step to release the entities.
+        """
+
+    @overload
+    def agent(self, *, role: str | None = ..., prompt: str | None = ..., session: str | None = ..., repo: str | None = ..., branch: str | None = ..., file: str | None = ..., append: str | None = ..., content: str | None = ...) -> AgentResult:
+        """Have a role do a task, or make a plain edit. Gives `{output, sha, changed}`."""
+
+    @overload
+    def agent(self, options: _AgentOptions, /) -> AgentResult:
+        """Have a role do a task, or make a plain edit. Gives `{output, sha, changed}`."""
+
+    @overload
+    def check(self, *, repo: str, branch: str) -> CheckResult:
+        """Run a repo's checks on the tip of a branch. Gives `{passed, sha, checks}`."""
+
+    @overload
+    def check(self, options: _CheckOptions, /) -> CheckResult:
+        """Run a repo's checks on the tip of a branch. Gives `{passed, sha, checks}`."""
+
+    @overload
+    def review(self, *, repo: str, branch: str, role: str | None = ...) -> ReviewResult:
+        """Review what a branch changes. Gives `{approved, sha, findings}`."""
+
+    @overload
+    def review(self, options: _ReviewOptions, /) -> ReviewResult:
+        """Review what a branch changes. Gives `{approved, sha, findings}`."""
+
+    @overload
+    def integrate(self, *, repo: str, branch: str) -> Integration:
+        """Queue a branch for its repo's base, and wait until it lands. Gives `{sha}`."""
+
+    @overload
+    def integrate(self, options: _IntegrateOptions, /) -> Integration:
+        """Queue a branch for its repo's base, and wait until it lands. Gives `{sha}`."""
+
+    @overload
+    def knowledge(self, *, source: str, query: str, limit: int = ...) -> Any:
+        """Query a knowledge source."""
+
+    @overload
+    def knowledge(self, options: _KnowledgeOptions, /) -> Any:
+        """Query a knowledge source."""
+
+class AsyncContext:
+    """The argument of an async `run`. Whatever waits is awaited."""
+
+    params: Any
+    """The run's input."""
+
+    run_id: str
+    """The run's id."""
+
+    @overload
+    async def call(self, name: str, args: Any = ..., *, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ...) -> Any:
+        """Call a capability."""
+
+    @overload
+    async def call(self, name: str, args: Any, options: _CallOptions, /) -> Any:
+        """Call a capability."""
+
+    @overload
+    async def sleep(self, duration: float | str | None = ..., *, until: float | str | None = ...) -> None:
+        """Wait for a duration, or until a moment."""
+
+    @overload
+    async def sleep(self, options: _SleepOptions, /) -> None:
+        """Wait for a duration, or until a moment."""
+
+    def now(self) -> float:
+        """Epoch seconds at the last completion; the same on replay."""
+
+    def uuid(self) -> str:
+        """A version 4 UUID as text; the same on replay."""
+
+    def random(self) -> float:
+        """A number in [0, 1); the same on replay."""
+
+    def log(self, text: Any) -> None:
+        """Add a line to the run's log."""
+
+    def set_status(self, value: Any) -> None:
+        """Publish a value that describes the run's progress."""
+
+    def phase(self, name: str) -> None:
+        """Name the part of the program that starts here."""
+
+    @overload
+    async def parallel(self, fns: Mapping[str, Callable[[], Any]], *, limit: int | None = ..., settle: bool = ...) -> dict[str, Any]:
+        """Run a list or a mapping of functions as concurrent branches."""
+
+    @overload
+    async def parallel(self, fns: Mapping[str, Callable[[], Any]], options: _ParallelOptions, /) -> dict[str, Any]:
+        """Run a list or a mapping of functions as concurrent branches."""
+
+    @overload
+    async def parallel(self, fns: Iterable[Callable[[], Any]], *, limit: int | None = ..., settle: bool = ...) -> list[Any]:
+        """Run a list or a mapping of functions as concurrent branches."""
+
+    @overload
+    async def parallel(self, fns: Iterable[Callable[[], Any]], options: _ParallelOptions, /) -> list[Any]:
+        """Run a list or a mapping of functions as concurrent branches."""
+
+    @overload
+    async def map(self, items: Iterable[T], fn: Callable[[T], Any], *, limit: int | None = ..., settle: bool = ...) -> list[Any]:
+        """Run a function on each item, as concurrent branches."""
+
+    @overload
+    async def map(self, items: Iterable[T], fn: Callable[[T], Any], options: _MapOptions, /) -> list[Any]:
+        """Run a function on each item, as concurrent branches."""
+
+    async def race(self, fns: Mapping[str, Callable[[], Any]] | Iterable[Callable[[], Any]]) -> Any:
+        """Give the result of the first branch to end, and cancel the rest."""
+
+    @overload
+    async def wait_signal(self, name: str, *, timeout: float | str | None = ..., until: float | str | None = ...) -> Any:
+        """Take the oldest signal of this name, waiting for one if need be. Gives its payload."""
+
+    @overload
+    async def wait_signal(self, name: str, options: _WaitSignalOptions, /) -> Any:
+        """Take the oldest signal of this name, waiting for one if need be. Gives its payload."""
+
+    async def signal(self, run_id: str, name: str, value: Any = ...) -> None:
+        """Send a signal to a run."""
+
+    @overload
+    async def wait_request(self, name: str, *, timeout: float | str | None = ..., until: float | str | None = ...) -> Question:
+        """Take the oldest request of this name. Gives `{id, payload}`; answer it with `reply`."""
+
+    @overload
+    async def wait_request(self, name: str, options: _WaitRequestOptions, /) -> Question:
+        """Take the oldest request of this name. Gives `{id, payload}`; answer it with `reply`."""
+
+    async def reply(self, request: TakenRequest, value: Any = ...) -> None:
+        """Answer a request that `wait_request` gave."""
+
+    @overload
+    async def wait_approval(self, *, reason: str = ..., timeout: float | str | None = ..., until: float | str | None = ...) -> Approval:
+        """Wait for a person to decide. Gives `{approved, by, note}`; a rejection raises `Rejected`."""
+
+    @overload
+    async def wait_approval(self, options: _WaitApprovalOptions, /) -> Approval:
+        """Wait for a person to decide. Gives `{approved, by, note}`; a rejection raises `Rejected`."""
+
+    @overload
+    async def spawn(self, workflow: str, params: Any = ..., *, id: str | None = ..., detach: bool = ...) -> Any:
+        """Run a published workflow as a child. Gives its result, or its id if it is detached."""
+
+    @overload
+    async def spawn(self, workflow: str, params: Any, options: _SpawnOptions, /) -> Any:
+        """Run a published workflow as a child. Gives its result, or its id if it is detached."""
+
+    @overload
+    async def join(self, id: str, *, timeout: float | str | None = ..., until: float | str | None = ...) -> Any:
+        """Wait for a run to end. Gives its result, or raises its error."""
+
+    @overload
+    async def join(self, id: str, options: _JoinOptions, /) -> Any:
+        """Wait for a run to end. Gives its result, or raises its error."""
+
+    @overload
+    async def cancel(self, id: str, *, force: bool = ...) -> None:
+        """Cancel a run, without waiting for its clean-up."""
+
+    @overload
+    async def cancel(self, id: str, options: _CancelOptions, /) -> None:
+        """Cancel a run, without waiting for its clean-up."""
+
+    @overload
+    async def continue_as_new(self, params: Any = ..., *, version: Literal['same', 'latest'] = ...) -> NoReturn:
+        """Start this run again from the top, with new params and an empty journal. Never returns."""
+
+    @overload
+    async def continue_as_new(self, params: Any, options: _ContinueAsNewOptions, /) -> NoReturn:
+        """Start this run again from the top, with new params and an empty journal. Never returns."""
+
+    async def call_entity(self, name: str, key: str | int, operation: str, args: Any = ...) -> Any:
+        """Run an operation of an entity. Gives its result."""
+
+    async def signal_entity(self, name: str, key: str | int, operation: str, args: Any = ...) -> None:
+        """Queue an operation of an entity, without waiting for it to run."""
+
+    @overload
+    async def lock(self, entities: Sequence[Sequence[str | int]], fn: Callable[[], Any], *, timeout: float | str | None = ..., until: float | str | None = ...) -> Any:
+        """Run `fn` while holding these entities. In Python, without `fn`, a context manager.
+
+        The guest keeps `fn` to itself. It requests the step, runs the section in a new scope whose
+        requests name that step, and abandons the step to release the entities.
+        """
+
+    @overload
+    async def lock(self, entities: Sequence[Sequence[str | int]], fn: Callable[[], Any], options: _LockOptions, /) -> Any:
+        """Run `fn` while holding these entities. In Python, without `fn`, a context manager.
+
+        The guest keeps `fn` to itself. It requests the step, runs the section in a new scope whose
+        requests name that step, and abandons the step to release the entities.
+        """
+
+    @overload
+    def lock(self, entities: Sequence[Sequence[str | int]], *, timeout: float | str | None = ..., until: float | str | None = ...) -> AbstractAsyncContextManager[None]:
+        """Run `fn` while holding these entities. In Python, without `fn`, a context manager.
+
+        The guest keeps `fn` to itself. It requests the step, runs the section in a new scope whose
+        requests name that step, and abandons the step to release the entities.
+        """
+
+    @overload
+    def lock(self, entities: Sequence[Sequence[str | int]], options: _LockOptions, /) -> AbstractAsyncContextManager[None]:
+        """Run `fn` while holding these entities. In Python, without `fn`, a context manager.
+
+        The guest keeps `fn` to itself. It requests the step, runs the section in a new scope whose
+        requests name that step, and abandons the step to release the entities.
+        """
+
+    @overload
+    async def agent(self, *, role: str | None = ..., prompt: str | None = ..., session: str | None = ..., repo: str | None = ..., branch: str | None = ..., file: str | None = ..., append: str | None = ..., content: str | None = ...) -> AgentResult:
+        """Have a role do a task, or make a plain edit. Gives `{output, sha, changed}`."""
+
+    @overload
+    async def agent(self, options: _AgentOptions, /) -> AgentResult:
+        """Have a role do a task, or make a plain edit. Gives `{output, sha, changed}`."""
+
+    @overload
+    async def check(self, *, repo: str, branch: str) -> CheckResult:
+        """Run a repo's checks on the tip of a branch. Gives `{passed, sha, checks}`."""
+
+    @overload
+    async def check(self, options: _CheckOptions, /) -> CheckResult:
+        """Run a repo's checks on the tip of a branch. Gives `{passed, sha, checks}`."""
+
+    @overload
+    async def review(self, *, repo: str, branch: str, role: str | None = ...) -> ReviewResult:
+        """Review what a branch changes. Gives `{approved, sha, findings}`."""
+
+    @overload
+    async def review(self, options: _ReviewOptions, /) -> ReviewResult:
+        """Review what a branch changes. Gives `{approved, sha, findings}`."""
+
+    @overload
+    async def integrate(self, *, repo: str, branch: str) -> Integration:
+        """Queue a branch for its repo's base, and wait until it lands. Gives `{sha}`."""
+
+    @overload
+    async def integrate(self, options: _IntegrateOptions, /) -> Integration:
+        """Queue a branch for its repo's base, and wait until it lands. Gives `{sha}`."""
+
+    @overload
+    async def knowledge(self, *, source: str, query: str, limit: int = ...) -> Any:
+        """Query a knowledge source."""
+
+    @overload
+    async def knowledge(self, options: _KnowledgeOptions, /) -> Any:
+        """Query a knowledge source."""

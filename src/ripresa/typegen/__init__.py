@@ -1,0 +1,14 @@
+"""Editor types and the JSON Schema, generated from the definitions in `ripresa.protocol`."""
+
+from collections.abc import Callable
+
+from ripresa.typegen.python import stub
+from ripresa.typegen.schema import schema_text
+from ripresa.typegen.typescript import declarations
+
+# The files that the repository keeps, by their path in it.
+GENERATED: dict[str, Callable[[], str]] = {
+    "src/ripresa/program.pyi": stub,
+    "schemas/ripresa.d.ts": declarations,
+    "schemas/host-api.json": schema_text,
+}

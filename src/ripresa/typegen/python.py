@@ -1,0 +1,113 @@
+"""The stub of `ripresa.program`."""
+
+from collections.abc import Callable, Iterator
+from textwrap import indent
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin
+
+from ripresa import program
+from ripresa.typegen import surface
+from ripresa.typegen.surface import Field, Method, Shape
+
+_HEAD = '''\
+# Generated from ripresa.protocol.operations by `python -m ripresa.typegen`. Do not edit.
+# ruff: noqa
+# fmt: off
+
+import builtins
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from typing import Any, Literal, NoReturn, NotRequired, TypedDict, TypeVar, overload
+
+__all__ = {names}
+
+T = TypeVar("T")
+
+TimeoutError = builtins.TimeoutError
+
+class Error(Exception):
+    """{error}"""
+
+    message: str
+    type: str
+    data: Any
+
+    def __init__(self, message: str = ..., *, type: str = ..., data: Any = ...) -> None: ...
+'''
+
+
+def stub() -> str:
+    names = "[\n" + "".join(f'    "{name}",\n' for name in program.__all__) + "]"
+    options = {m.options.name: m.options for forms in surface.methods() for m in forms if m.options}
+    return "\n".join(
+        [
+            _HEAD.format(names=names, error=surface.doc_of(program.Error)),
+            *(_class(f"{e.__name__}(Error)", surface.doc_of(e), []) for e in surface.errors()),
+            *(_shape(shape, "") for shape in surface.shapes()),
+            *(_shape(shape, "_") for shape in options.values()),
+            _context("Context", surface.CONTEXT_DOC, is_async=False),
+            _context("AsyncContext", surface.ASYNC_CONTEXT_DOC, is_async=True),
+        ]
+    )
+
+
+def _class(head: str, doc: str, members: list[str]) -> str:
+    return f"class {head}:\n" + indent("\n".join([*filter(None, [_doc(doc)]), *members]), "    ")
+
+
+def _doc(text: str) -> str:
+    return text and (f'"""{text}\n"""\n' if "\n" in text else f'"""{text}"""\n')
+
+
+def _shape(shape: Shape, prefix: str) -> str:
+    fields = (
+        f"{name}: {_spell(hint) if required else f'NotRequired[{_spell(hint)}]'}\n"
+        for name, hint, required in shape.fields
+    )
+    return _class(f"{prefix}{shape.name}(TypedDict)", shape.doc, ["".join(fields)])
+
+
+def _context(name: str, doc: str, is_async: bool) -> str:
+    members = [f"{key}: {_spell(hint)}\n{_doc(d)}" for key, (hint, d) in surface.PROPERTIES.items()]
+    for forms in surface.methods():
+        written = [text for method in forms for text in _definitions(method, is_async)]
+        members += [f"@overload\n{text}" for text in written] if written[1:] else written
+    return _class(name, doc, members)
+
+
+def _definitions(method: Method, is_async: bool) -> Iterator[str]:
+    """Options come as keywords, or in a last dict."""
+    lists = [list(map(_parameter, method.positional))]
+    if method.options:
+        lists[0] += ["*", *map(_parameter, method.options.fields)]
+        lists.append(
+            [*map(_parameter, method.before_options), f"options: _{method.options.name}", "/"]
+        )
+    keyword, gives = "def", _spell(method.gives)
+    if is_async and method.opens_block:
+        gives = gives.replace("Abstract", "AbstractAsync")
+    elif is_async and method.waits:
+        keyword = "async def"
+    for parameters in lists:
+        head = f"{keyword} {method.name}({', '.join(['self', *parameters])}) -> {gives}:\n"
+        yield head + indent(_doc(method.doc), "    ")
+
+
+def _parameter(field: Field) -> str:
+    return f"{field.name}: {_spell(field.type)}{'' if field.required else ' = ...'}"
+
+
+def _spell(hint: Any) -> str:
+    hint = surface.bare(hint)
+    origin, parts = get_origin(hint), get_args(hint)
+    if hint in (None, NoneType):
+        return "None"
+    if origin in (Union, UnionType):
+        return " | ".join(map(_spell, parts))
+    if origin is Literal:
+        return f"Literal[{', '.join(map(repr, parts))}]"
+    if origin is Callable:
+        return f"Callable[[{', '.join(map(_spell, parts[0]))}], {_spell(parts[1])}]"
+    if origin is tuple:
+        return f"Sequence[{_spell(parts[0])}]"
+    return f"{origin.__name__}[{', '.join(map(_spell, parts))}]" if origin else str(hint.__name__)
