@@ -3,6 +3,7 @@ from typing import Any, ClassVar
 import pytest
 from support.compiling import codes, javascript, python, site_ids
 
+from ripresa.protocol.artifact import Manifest
 from ripresa.protocol.operations import OPERATIONS, Operation
 
 
@@ -97,6 +98,60 @@ def test_a_new_operation_needs_only_its_row_in_the_table(new_operations):
         ]
         assert artifact.errors("durable") == []
         assert [found.code for found in artifact.errors("transient")] == ["needs-durable"] * 2
+
+
+def test_each_operation_fills_its_section(language):
+    calls = """
+        ctx.agent({"role": "coder", "repo": "shop"}); ctx.review({"repo": "docs", "branch": "b"})
+        ctx.check({"repo": "ci", "branch": "b"}); ctx.integrate({"repo": "main", "branch": "b"})
+        ctx.knowledge({"source": "wiki", "query": "q"}); ctx.spawn("child"); ctx.spawn(ctx.run_id)
+        ctx.call_entity("A", 1, "op"); ctx.signal_entity("B", 1, "op")
+        ctx.lock([["C", 1], ["D", ctx.run_id]], ctx.now)
+        ctx.wait_signal("go"); ctx.wait_request("ask"); ctx.signal("r-1", "stop")
+    """
+    artifact = program(language, calls)
+    assert artifact.manifest == Manifest(
+        artifact.manifest.operations,
+        roles=("coder",),
+        repos=("ci", "docs", "main", "shop"),
+        knowledge=("wiki",),
+        entities=("A", "B", "C", "D"),
+        workflows=("*", "child"),
+        signals=("ask", "go", "stop"),
+    )
+
+
+def test_an_omitted_optional_target_grants_nothing(language):
+    assert program(language, 'ctx.agent({"prompt": "p"})').manifest == Manifest(("agent",))
+    manifest = program(language, "ctx.agent(ctx.params)").manifest
+    assert manifest == Manifest(("agent",), roles=("*",), repos=("*",))
+
+
+def program(language, body):
+    body = "; ".join(body.strip().split("\n"))
+    if language == "python":
+        return python(f"def run(ctx): {body}")
+    return javascript(f"function run(ctx) {{ {body} }}")
+
+
+@pytest.mark.parametrize(
+    ("name", "granted"),
+    [
+        ('"{}.{}".format(A, "b")', ("a.b",)),
+        ('"{1}.{x}{0}".format(2, A, x="v")', ("a.v2",)),
+        ('"%s.b" % A', ("a.b",)),
+        ('"%s.%s" % (A, "b" if ctx.params else "c")', ("a.b", "a.c")),
+        ('"a.{}".format(ctx.params)', ()),
+        ('"{!r}".format(A)', ()),
+        ('"{:>3}".format(A)', ()),
+        ('"a%%s" % A', ()),
+        ('"%s" % [A]', ()),
+    ],
+)
+def test_formatted_constants(name, granted):
+    artifact = python(f'A = "a"\ndef run(ctx): ctx.call({name})')
+    assert artifact.manifest.capabilities == granted
+    assert ("computed-capability" in codes(artifact)) == (not granted)
 
 
 def test_a_run_behind_an_unknown_decorator_is_flagged():

@@ -1,13 +1,16 @@
 """From source to artifact.
 
 Each language only parses, maps its tree to the IR, states its own rules and lowers. The analysis,
-the call sites and the manifest are written once, over the IR.
+the call sites, the manifest and the other views are written once, over the IR.
 """
 
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec.structs import astuple
 
 from ripresa.compiler.pipeline import Compilation
 from ripresa.compiler.sources import Folder, clean_text, too_large
@@ -15,7 +18,18 @@ from ripresa.protocol.artifact import Artifact, Diagnostic, Language, Manifest, 
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
 
-__all__ = ["compile_file", "compile_source", "read_source", "source_from_text"]
+if TYPE_CHECKING:
+    from ripresa.protocol.views import View, Views
+
+__all__ = [
+    "compile_file",
+    "compile_source",
+    "examine",
+    "read_source",
+    "source_from_text",
+    "verify_view",
+    "views_of",
+]
 
 _DEFAULT_NAMES = {"python": "program.py", "javascript": "program.js"}
 
@@ -51,18 +65,49 @@ def read_source(path: str | Path, limits: Limits = DEFAULT_LIMITS) -> Source:
 @_collector_paused()
 def compile_file(path: str | Path, limits: Limits = DEFAULT_LIMITS) -> Artifact:
     """The same as `compile_source(read_source(path))`, with one parse."""
-    compilation = _open(path, limits)
-    return compilation.artifact(compilation.source)
+    return _compile(Path(path), limits)[0]
 
 
 @_collector_paused()
 def compile_source(source: Source, limits: Limits = DEFAULT_LIMITS) -> Artifact:
     """Whatever is wrong with the program is among the artifact's diagnostics."""
-    if sum(len(text.encode()) for text in source.files.values()) > limits.source_bytes:
+    return _compile(source, limits)[0]
+
+
+@_collector_paused()
+def examine(program: Path | Source, limits: Limits = DEFAULT_LIMITS) -> tuple[Artifact, "Views"]:
+    """The artifact and its views, from one parse."""
+    from ripresa.compiler.views import derive  # which a run never needs
+
+    artifact, compilation = _compile(program, limits)
+    return artifact, derive(artifact, compilation)
+
+
+def views_of(program: Path | Source, limits: Limits = DEFAULT_LIMITS) -> "Views":
+    """If the topology and the outline cannot be derived, the coverage report says why."""
+    return examine(program, limits)[1]
+
+
+def verify_view(view: "View", source: Source, limits: Limits = DEFAULT_LIMITS) -> None:
+    """Raises `UntrustedView` unless the view is just what this source gives."""
+    from ripresa.protocol.views import UntrustedView, check_pin
+
+    check_pin(view, source.digest())
+    # Whoever alters a view can also hash it again.
+    if view not in astuple(views_of(source, limits)):
+        raise UntrustedView("altered", "it is not what this source gives")
+
+
+def _compile(program: Path | Source, limits: Limits) -> tuple[Artifact, Compilation | None]:
+    if isinstance(program, Path):
+        compilation = _open(program, limits)
+        return compilation.artifact(compilation.source), compilation
+    if sum(len(text.encode()) for text in program.files.values()) > limits.source_bytes:
         fix = "make it smaller, or raise the limit"
-        problem = Diagnostic("too-large", too_large(limits), source.entry, 1, 1, fix=fix)
-        return Artifact(source, source.digest(), Manifest(), (), (problem,), b"")
-    return Compilation(source.language, source.entry, source.files.get).artifact(source)
+        problem = Diagnostic("too-large", too_large(limits), program.entry, 1, 1, fix=fix)
+        return Artifact(program, program.digest(), Manifest(), (), (problem,), b""), None
+    compilation = Compilation(program.language, program.entry, program.files.get)
+    return compilation.artifact(program), compilation
 
 
 def _open(path: str | Path, limits: Limits) -> Compilation:

@@ -36,6 +36,7 @@ class Use(Struct, frozen=True):
     # No other callee is possible, and the node's arguments are the operation's own.
     certain: bool
     branches: list[ir.Function]  # those that it is known to run in new scopes
+    performed: Performed
 
 
 class Analysis(Struct, frozen=True):
@@ -47,6 +48,8 @@ class Analysis(Struct, frozen=True):
     context_reads: list[tuple[Where, str]]  # members read from what is surely `ctx`
     callees: dict[ir.Node, list[ir.Function]]  # the program's functions that each node may run
     declared: Names  # the top-level `CAPABILITIES`
+    walk: Walk  # the solved flow, for the questions that only the views ask
+    prover: "Prover"
 
 
 def analyse(modules: dict[str, ir.Module]) -> Analysis:
@@ -63,12 +66,15 @@ def _analyse(modules: dict[str, ir.Module], flow: Flow) -> Analysis:
     walk = Walk(modules, flow)
     entry = walk.module
     run = walk.program()
-    prover = _Prover(flow)
+    prover = Prover(flow)
     declared: Names = frozenset()
     if variable := entry.variables.get("CAPABILITIES") or entry.exports.get("CAPABILITIES"):
         declared = prover.listed(walk.variable(variable))
     can_run = any(not isinstance(value, Object) and value is not CONSTANT for value in run.values)
     performed = list(flow.performed)
+    callees: dict[ir.Node, dict[ir.Function, None]] = {}
+    for call, closure in flow.entered:
+        callees.setdefault(call.where.node, {})[closure.node] = None
     return Analysis(
         modules,
         [value.where for value in run.values if isinstance(value, Closure)] if can_run else None,
@@ -76,12 +82,14 @@ def _analyse(modules: dict[str, ir.Module], flow: Flow) -> Analysis:
         frozenset(each.op for each in performed if not each.call),
         list(dict.fromkeys(where or flow.origin for where in flow.escapes)),
         [(where, name) for where, owner, name in walk.reads if owner.values == [CONTEXT]],
-        {node: list(dict.fromkeys(functions)) for node, functions in flow.callees.items()},
+        {node: list(functions) for node, functions in callees.items()},
         declared,
+        walk,
+        prover,
     )
 
 
-class _Prover:
+class Prover:
     def __init__(self, flow: Flow) -> None:
         self._flow = flow
         self._constants = Constants(flow)
@@ -115,7 +123,8 @@ class _Prover:
         certain = len(callees) == 1 and isinstance(callees[0], Op)
         branches = performed.branches.values if performed.branches else []
         functions = [value.node for value in branches if isinstance(value, Closure)]
-        return Use(performed.op, call.where, targets, bool(call.callee), certain, functions)
+        direct = bool(call.callee)
+        return Use(performed.op, call.where, targets, direct, certain, functions, performed)
 
 
 @cache

@@ -18,7 +18,8 @@ CONSTRUCTOR = "__init__"  # the member that sets up a new instance, in any langu
 
 class Variable(Struct, eq=False):
     name: str
-    used: bool = False
+    mentions: int = 0  # how many `Name` nodes stand for it
+    captured: bool = False  # more than one function mentions it
 
 
 class Node(Struct, eq=False):
@@ -62,6 +63,7 @@ class Items(Node):
     """A list, tuple, set or array."""
 
     items: list[Node]
+    is_tuple: bool = False
 
 
 class Record(Node):

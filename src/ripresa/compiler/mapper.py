@@ -75,10 +75,13 @@ class Mapper(Generic[Tree]):
 
     def resolve_names(self) -> None:
         """Comes last, since a name can be used above its declaration."""
+        homes: dict[ir.Variable, Scope] = {}
         for node, scope in self._names:
-            node.variable = scope.find(node.name)
-            if node.variable:
-                node.variable.used = True
+            variable = node.variable = scope.find(node.name)
+            if variable:
+                variable.mentions += 1
+                if homes.setdefault(variable, scope.function) is not scope.function:
+                    variable.captured = True
 
     def too_deep(self, at: Position) -> Unreadable:
         return Unreadable(too_deep(self.file, at))

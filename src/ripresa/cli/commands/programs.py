@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from ripresa.cli import exits
 from ripresa.cli.inputs import ProgramFile, Transient
@@ -31,7 +31,10 @@ def check(invocation: Invocation, file: ProgramFile, transient: Transient = Fals
         found = _blame_missing_app(found, "warning")
     sound = all(each.severity != "error" for each in found)
     if invocation.json:
-        invocation.out.write_json({"manifest": artifact.manifest, "diagnostics": found})
+        from ripresa.compiler import views_of
+
+        views = views_of(artifact.source, invocation.config.limits)
+        invocation.out.write_json(asdict(views) | {"diagnostics": found})
     else:
         invocation.err.write(programs.diagnostics(found, artifact.source, file.parent))
         invocation.out.write([programs.verdict(file, found)])

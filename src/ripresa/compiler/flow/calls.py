@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ripresa.compiler import ir
 from ripresa.compiler.flow.cells import CONTEXT, UNKNOWN, Cell, Marker, Value, Where
-from ripresa.compiler.flow.heap import Heap
+from ripresa.compiler.flow.heap import Heap, key_of
 from ripresa.compiler.flow.values import (
     Arguments,
     Class,
@@ -21,11 +22,17 @@ from ripresa.compiler.flow.values import (
     Object,
     Op,
     Partial,
+    Role,
 )
 from ripresa.protocol.operations import OPERATIONS
 
 _MAX_INDIRECTION = 6  # of partials and library functions, on the way to one callee
 
+# JavaScript's methods that call their first argument on each item, before they return.
+VISITING_METHODS = frozenset(
+    {"map", "flatMap", "forEach", "filter", "some", "every", "reduce", "reduceRight"}
+    | {"find", "findLast", "findIndex", "findLastIndex"}
+)
 
 Model = TypeVar("Model")
 
@@ -47,6 +54,7 @@ class Performed(Struct, eq=False):
     op: str
     call: Invocation | None  # None where a library function that performs it has escaped
     targets: dict[str, Cell] = {}  # by field; each holds the names
+    fns: Cell | None = None  # the list or mapping of its branches, if it takes one
     branches: Cell | None = None  # the functions that it runs in new scopes
 
 
@@ -55,7 +63,7 @@ class Calls(Heap):
         super().__init__(capacity, budget)
         self.performed: list[Performed] = []
         self.escapes: list[Where | None] = []  # the places where `ctx` is lost
-        self.callees: dict[ir.Node, list[ir.Function]] = {}  # the functions that each node may run
+        self.entered: list[tuple[Invocation, Closure]] = []
         self._lost: set[Value] = set()
         self.anything = Arguments([], self.unknown, {}, self.unknown)
         self.origin: Where
@@ -141,7 +149,7 @@ class Calls(Heap):
         self.give_list(call, self.holding(row))
 
     def apply(self, call: Invocation, function: Cell, *given: Cell) -> Cell:
-        return self.call_back(function, list(given), call.where, call.depth)
+        return self.call_back(function, list(given), call.where, call.depth, call.on_behalf("each"))
 
     # Calling
 
@@ -152,20 +160,34 @@ class Calls(Heap):
         else:
             self.watch(callee, lambda value: self._call(value, call))
 
-    def call_back(self, callee: Cell, given: list[Cell], where: Where, depth: int = 0) -> Cell:
-        call = Invocation(where, Arguments(given), Cell(), depth=depth + 1)
+    def call_back(
+        self, callee: Cell, given: list[Cell], where: Where, depth: int = 0, role: Role = "hidden"
+    ) -> Cell:
+        call = Invocation(where, Arguments(given), Cell(), depth=depth + 1, role=role)
         self.invoke(callee, call)
         return call.result
 
     def pass_on(self, callee: Cell, call: Invocation, given: Arguments) -> None:
         """Makes the same call, of another callee with other arguments."""
-        depth, through = call.depth + 1, call.through
-        self.invoke(callee, Invocation(call.where, given, call.result, call.callee, depth, through))
+        self.invoke(callee, replace(call, given=given, depth=call.depth + 1, made={}))
 
     def call_unknown(self, call: Invocation) -> None:
-        for cell in self.every_argument(call):
+        arguments = self.every_argument(call)
+        visits = call.role == "call" and method_name(call.where.node) in VISITING_METHODS
+        if visits and call.given.positional:
+            self.watch(arguments.pop(0), lambda value: self._visit_unknown(value, call.where))
+        for cell in arguments:
             self.escape(cell, call.where)
         self.add(call.result, UNKNOWN)
+
+    def _visit_unknown(self, visitor: Value, where: Where) -> None:
+        """As in `ctx.params.ids.map(f)`: the same as an escape, but for its role."""
+        if isinstance(visitor, Closure):
+            call = Invocation(where, self.anything, Cell(), role="each")
+            self._enter(visitor, call)
+            self.escape(call.result, where)
+        else:
+            self.lose(visitor, where)
 
     def _call(self, callee: Value, call: Invocation) -> None:
         if isinstance(callee, Op):
@@ -200,7 +222,7 @@ class Calls(Heap):
         return joined
 
     def _enter(self, callee: Closure, call: Invocation) -> None:
-        self.callees.setdefault(call.where.node, []).append(callee.node)
+        self.entered.append((call, callee))
         given, parameters = call.given, callee.node.parameters
         for index, (parameter, cell) in enumerate(zip(parameters, callee.parameters, strict=True)):
             if parameter.kind in ("positional", "keyword"):
@@ -229,7 +251,7 @@ class Calls(Heap):
         instance = self.instance(of)
         self.add(self.selves(instance), instance)
         self.add(call.result, instance)
-        setup = Invocation(call.where, call.given, Cell(), depth=call.depth + 1)
+        setup = Invocation(call.where, call.given, Cell(), depth=call.depth + 1, role=call.role)
         self.invoke(self.view(instance, ir.CONSTRUCTOR), setup)
         seen: set[Value] = set()
 
@@ -269,9 +291,11 @@ class Calls(Heap):
         # The table has one spelling for what an operation runs: `fn`, on `items` if any, or `fns`.
         fields = operation.__struct_fields__
         if "fn" in fields or "fns" in fields:
-            performed.branches = given("fn") if "fn" in fields else self.values_in(given("fns"))
+            performed.fns = given("fns") if "fns" in fields else None
+            performed.branches = self.values_in(performed.fns) if performed.fns else given("fn")
             items = [self.elements(given("items"))] if "items" in fields else []
-            outcome = self.call_back(performed.branches, items, call.where, call.depth)
+            role = call.on_behalf("branch")
+            outcome = self.call_back(performed.branches, items, call.where, call.depth, role)
             self.escape(outcome, call.where)
         self.performed.append(performed)
         self.add(call.result, UNKNOWN)
@@ -288,3 +312,10 @@ class Calls(Heap):
 
         self.watch(target, read)
         return names
+
+
+def method_name(node: ir.Node) -> str | None:
+    """The `m` of a call `x.m(...)`."""
+    if isinstance(node, ir.Call) and isinstance(node.callee, ir.Member):
+        return key_of(node.callee.key)
+    return None

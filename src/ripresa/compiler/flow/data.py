@@ -1,7 +1,10 @@
 """The flow of values through the IR's expressions and patterns."""
 
+from collections import Counter
+
 from ripresa.compiler import ir
 from ripresa.compiler.flow.cells import CONSTANT, UNKNOWN, Cell, Join, Lookup, Value, Where
+from ripresa.compiler.flow.formats import formatted, interpolated, template
 from ripresa.compiler.flow.heap import key_of, literal
 from ripresa.compiler.flow.library import Flow, is_modelled
 from ripresa.compiler.flow.values import Arguments, Descriptor, Invocation, Kind, Object
@@ -20,6 +23,10 @@ class DataWalk:
         self.module = next(iter(modules.values()))
         self.function = ""
         self.reads: list[tuple[Where, Cell, str]] = []  # each read of a member by its name
+        self.owner: ir.Function | None = None  # the function whose body this is
+        self.calls: dict[ir.Node, tuple[Invocation, ir.Function | None]] = {}  # with its owner
+        self.writes: Counter[ir.Variable] = Counter()  # how many places bind each
+        self.methods: set[str] = set()  # the names of those that the program defines
         self._variables: dict[ir.Variable, Cell] = {}
         self._clock = 0
         self._written_at: dict[ir.Variable, int] = {}
@@ -126,6 +133,7 @@ class DataWalk:
             if made.kind == "class" or isinstance(entry.value, ir.Function | ir.Accessor):
                 methods.append((entry, key, value))
         for entry, key, value in methods if made.kind != "dict" else ():
+            self.methods.add(key or "")
             bound = flow.view(receiver, key)  # gives it its `this`, whoever calls it
             if key is None:
                 if isinstance(entry.key, ir.Member):
@@ -139,14 +147,16 @@ class DataWalk:
     # Operators
 
     def on_Template(self, node: ir.Template) -> Cell:
-        return Cell([CONSTANT], Join(self.all(node.parts), as_text=True), delivered=1)
+        return template(self.all(node.parts))
 
     def on_Inspect(self, node: ir.Inspect) -> Cell:
         self.all(node.operands)
         return self.flow.unknown
 
     def on_Operator(self, node: ir.Operator) -> Cell:
-        return self.combine(node.symbol, self.all(node.operands), self.where(node))
+        operands = self.all(node.operands)
+        result = self.combine(node.symbol, operands, self.where(node))
+        return interpolated(self.flow, node, operands) or result
 
     def combine(self, symbol: str, operands: list[Cell], where: Where) -> Cell:
         flow = self.flow
@@ -197,9 +207,10 @@ class DataWalk:
                 given.keywords[keyword] = value
             else:
                 given.spread_keywords = flow.either(given.spread_keywords or flow.nothing, value)
-        call = Invocation(where, given, Cell(), callee)
+        call = Invocation(where, given, Cell(), callee, role="call")
+        self.calls[node] = call, self.owner
         flow.invoke(callee, call)
-        return call.result
+        return formatted(flow, node, call) or call.result
 
     # Binding
 
@@ -239,6 +250,7 @@ class DataWalk:
                 flow.escape(value, self.where(target))
             case ir.Name(variable=ir.Variable() as variable):
                 flow.link(value, self.variable(variable))
+                self.writes[variable] += 1
                 if rebinds:
                     self._note_write(variable)
             case ir.Member():

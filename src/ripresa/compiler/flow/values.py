@@ -11,6 +11,13 @@ from ripresa.compiler.flow.cells import Cell, Value, Where
 
 Kind = Literal["list", "dict", "promise", "object", "module", "class", "instance"]
 
+# Who makes a call, which says when it happens.
+#   call:   the call node itself.
+#   each:   a library function that the node calls, for each item.
+#   branch: the operation that the node performs, in a new scope.
+#   hidden: the language, as for a getter, or code without a model. It may happen at any time.
+Role = Literal["call", "each", "branch", "hidden"]
+
 
 class Object(Value):
     kind: Kind
@@ -86,3 +93,8 @@ class Invocation(Value):
     depth: int = 0  # how many partials and library functions it has come through
     through: set[Value] = set()  # the callables that have passed it on
     made: dict[Kind, Object] = {}
+    role: Role = "hidden"
+
+    def on_behalf(self, role: Role) -> Role:
+        """The role of a call that this one's callee makes."""
+        return role if self.role == "call" else "hidden"

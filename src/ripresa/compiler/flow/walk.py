@@ -30,7 +30,7 @@ class Walk(DataWalk):
             self._export(module, self._namespaces[path])
             self.all(module.body)
         run = self.variable(entry.run) if entry.run else self._starred(entry, "run", set())
-        flow.call_back(run or flow.nothing, [flow.holding(CONTEXT)], flow.origin)
+        flow.call_back(run or flow.nothing, [flow.holding(CONTEXT)], flow.origin, role="branch")
         flow.solve()
         return run or flow.nothing
 
@@ -63,14 +63,16 @@ class Walk(DataWalk):
     def on_Function(self, node: ir.Function) -> Cell:
         flow, where = self.flow, self.where(node)
         closure = Closure(node, where, [], Cell(), None, [], None)
-        if node.this and node.this.used:
+        if node.this and node.this.mentions:
             closure.this = self.variable(node.this)
-        if node.arguments and node.arguments.used:
+        if node.arguments and node.arguments.mentions:
             closure.collected.append(
                 (0, self._collector("list", where, self.variable(node.arguments)))
             )
         outer = self._enter(node.name), self._returned, self._yielded
         self._returned, self._yielded = Cell(), Cell()
+        # Defaults have no owner: one language evaluates them here, and the other at each call.
+        enclosing, self.owner = self.owner, None
         for index, parameter in enumerate(node.parameters):
             cell = flow.either(self.walk(parameter.default))
             if parameter.kind == "rest":
@@ -79,7 +81,9 @@ class Walk(DataWalk):
                 closure.extra_keywords = self._collector("dict", where, cell)
             closure.parameters.append(cell)
             self.bind(parameter.target, cell)
+        self.owner = node
         self.all(node.body)
+        self.owner = enclosing
         if node.is_generator:
             flow.escape(self._returned, where)
             closure.outcome = flow.list_of(where, self._yielded)

@@ -159,7 +159,7 @@ class JavaScriptMapper(ExpressionMapper):
     def on_export_statement(self, node: Node, at: Position) -> ir.Node:
         if value := self.part(node, "declaration") or self.part(node, "value"):
             if has_token(node, "default"):
-                return self.export("default", value)
+                return self.export("default", named(value, ir.Name(at, "default")))
             if isinstance(value, ir.Assign) and isinstance(value.target, ir.Name):
                 self.exported[value.target.name] = value.target.name
             return value

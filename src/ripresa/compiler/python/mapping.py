@@ -85,7 +85,7 @@ class PythonMapper(Mapper[ast.Module]):
         return ir.Spread(at, self.map(node.value))
 
     def on_List(self, node: ast.List | ast.Tuple | ast.Set, at: Position) -> ir.Node:
-        return ir.Items(at, self.all(node.elts))
+        return ir.Items(at, self.all(node.elts), isinstance(node, ast.Tuple))
 
     def on_Dict(self, node: ast.Dict, at: Position) -> ir.Node:
         return ir.Record(at, "dict", list(map(self.entry, node.keys, node.values)))
@@ -146,10 +146,10 @@ class PythonMapper(Mapper[ast.Module]):
                 body.append(loops[-1])
                 body = loops[-1].body
                 if tests := self.all(clause.ifs):
-                    arm = ir.Arm(
-                        at, ir.ShortCircuit(at, "and", tests) if tests[1:] else tests[0], []
-                    )
-                    body.append(ir.If(at, [arm]))
+                    span = tests[0].at[:2] + tests[-1].at[2:]
+                    test = ir.ShortCircuit(span, "and", tests) if tests[1:] else tests[0]
+                    arm = ir.Arm(span, test, [])
+                    body.append(ir.If(span, [arm]))
                     body = arm.body
             kind: Literal["list", "dict", "generator"] = "dict"
             if isinstance(node, ast.DictComp):
