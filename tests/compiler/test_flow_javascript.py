@@ -123,7 +123,7 @@ def test_a_name_that_is_not_proven_grants_nothing(body):
 
 def test_await_before_a_bracket_is_not_a_variable():
     artifact = javascript("""
-        export default async (ctx) => await ["a", "b"].map((name) => ctx.call(name));
+        export default async (ctx) => await ["a", "b"].map((name) => ctx.call(name))[0];
     """)
     assert (codes(artifact), artifact.manifest.capabilities) == ([], ("a", "b"))
 

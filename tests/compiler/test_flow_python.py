@@ -117,7 +117,7 @@ PROVEN = {
     "async": """
         import asyncio
         async def client(ctx): return {"ctx": ctx}
-        async def step(c, name): c["ctx"].call(name)
+        async def step(c, name): await c["ctx"].call(name)
         async def run(ctx):
             c = await client(ctx)
             await asyncio.gather(*[step(c, name) for name in ("a", "b")])
@@ -161,6 +161,10 @@ class Recorder:
 
     def call(self, name, args=None):
         self.called.add(str(name))
+        return self
+
+    def __await__(self):
+        return iter(())
 
     def parallel(self, fns):
         return [fn() for fn in fns]

@@ -213,7 +213,9 @@ def test_a_result_that_cannot_be_carried_fails_that_step(rt, world, language, va
     "use", ['ctx.call("work", {"name": "a", "value": [%s]})', 'return {"value": [%s]}']
 )
 def test_a_value_that_cannot_leave_a_program_is_named(rt, world, language, use, misfit):
-    error = failure(rt, world.program(language, use % misfit[0], use % misfit[1]))
+    # Through a function, since `check` would refuse a literal.
+    python, javascript = f"(lambda: {misfit[0]})()", f"(() => {misfit[1]})()"
+    error = failure(rt, world.program(language, use % python, use % javascript))
     assert ".value[0]" in error.message
     assert world.names() == []
 

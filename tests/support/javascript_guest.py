@@ -1,6 +1,7 @@
 """Drives the JavaScript engine in process, as a host would."""
 
 import json
+from unittest.mock import patch
 
 from ripresa.compiler import compile_source
 from ripresa.guests.javascript.engine import Engine
@@ -17,7 +18,9 @@ def compiled(text, files=None):
 
 
 def engine_for(text, files=None, limits=DEFAULT_LIMITS):
-    artifact = compiled(text, files)
+    # The guest must cope with the mistakes that `check` misses, so here it is to miss them all.
+    with patch("ripresa.compiler.pipeline.check_program", return_value=([], ())):
+        artifact = compiled(text, files)
     assert artifact.code, artifact.diagnostics
     return Engine(artifact.code, limits)
 
