@@ -117,7 +117,7 @@ class _Matcher:
             self.firsts.setdefault(tag.rpartition(".")[0], []).append(self.tags.index(tag))
         self.cancels = trace.cancels
         self.functions = {function.name: function.body for function in topology.functions}
-        self.joined = views.joined_forks(topology)
+        self.joined = views.joined_forks(views.nodes_of(topology))
 
     def body(self, body, *starts):
         states = set(starts)

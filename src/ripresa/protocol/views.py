@@ -8,7 +8,7 @@ which skips to the handlers of the `Try` around it; only a `raise` that is spelt
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from typing import Literal, TypeAlias, TypeVar
 
@@ -247,5 +247,5 @@ def nodes_of(topology: Topology) -> Iterator[Node]:
             pending += reversed(body)
 
 
-def joined_forks(topology: Topology) -> set[int]:
-    return {fork for node in nodes_of(topology) if isinstance(node, Join) for fork in node.forks}
+def joined_forks(nodes: Iterable[Node]) -> set[int]:
+    return {fork for node in nodes if isinstance(node, Join) for fork in node.forks}

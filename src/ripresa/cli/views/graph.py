@@ -77,7 +77,7 @@ def is_step(op: str) -> bool:
 class _Rows:
     def __init__(self, topology: views.Topology) -> None:
         self._forks: dict[int, str] = {}
-        self._joined = views.joined_forks(topology)
+        self._joined = views.joined_forks(views.nodes_of(topology))
         self._open: list[views.Loop | views.Block] = []
 
     def of(self, body: views.Body) -> list[Row]:

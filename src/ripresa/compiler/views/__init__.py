@@ -17,7 +17,7 @@ from ripresa.compiler.views.callgraph import CallGraph
 from ripresa.compiler.views.promises import Promises
 from ripresa.compiler.views.summaries import coverage_of, outline_of
 from ripresa.protocol.artifact import Artifact
-from ripresa.protocol.views import Caveat, Coverage, PinnedManifest, Views, pinned
+from ripresa.protocol.views import Caveat, Coverage, PinnedManifest, Views, nodes_of, pinned
 
 
 def derive(artifact: Artifact, compilation: Compilation | None) -> Views:
@@ -28,11 +28,12 @@ def derive(artifact: Artifact, compilation: Compilation | None) -> Views:
         try:
             builder = Promises(CallGraph(analysis, compilation.sites))
             topology = builder.topology()
+            nodes = list(nodes_of(topology))
             return Views(
                 manifest,
                 pinned(topology, artifact.hash),
-                pinned(outline_of(topology, artifact.sites), artifact.hash),
-                pinned(coverage_of(topology, analysis, builder.caveats), artifact.hash),
+                pinned(outline_of(topology, nodes, artifact.sites), artifact.hash),
+                pinned(coverage_of(nodes, analysis, builder.caveats), artifact.hash),
             )
         except RecursionError:
             why = "the code is nested too deeply"

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 from ripresa.compiler import ir
 from ripresa.compiler.analysis import Names, Use
-from ripresa.compiler.text import Position
+from ripresa.compiler.text import Position, SourceFile
 from ripresa.compiler.views.callgraph import CallGraph, Effects
 from ripresa.protocol import views
 from ripresa.protocol.artifact import COMPUTED
@@ -40,6 +40,10 @@ class Builder:
         self.out: list[views.Node] = []
         self.acts = 0  # how many nodes so far do more than direct control
         self.ids = count(1)
+        self._places: dict[tuple[SourceFile, Position], Place] = {
+            (graph.analysis.modules[site.file].file, node.at): (site.file, site.line, site.column)
+            for node, site in graph.sites.items()
+        }
         self._names: dict[ir.Function, str] = {}
         self._namesakes: Counter[str] = Counter()
         self._queue: list[ir.Function] = []
@@ -93,7 +97,10 @@ class Builder:
     # Places and texts
 
     def place(self, at: Position) -> Place:
-        return self.file.path, *self.file.place(at)[:2]
+        key = self.file, at
+        if key not in self._places:
+            self._places[key] = self.file.path, *self.file.place(at)[:2]
+        return self._places[key]
 
     def text(self, node: ir.Node) -> str:
         return clipped(" ".join(self.file.excerpt(node.at)[: 8 * _LONGEST_TEXT].split()))
@@ -175,6 +182,8 @@ class Builder:
     def regions(self, effects: Effects, code: str) -> list[views.Opaque]:
         """For all that is left of a node's effects. `code` is for what the node itself does."""
         at, functions = effects.where.node.at, effects.functions
+        if not (functions or effects.uses or effects.loses_context):
+            return []
         hidden = [each for role in functions if role != "call" for each in functions[role]]
         parts = {"callback": self.any_of(at, hidden), "indirect": (), code: ()}
         parts[code] += self.any_of(at, list(functions.get("call", ())))

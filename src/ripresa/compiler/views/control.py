@@ -18,6 +18,7 @@ from ripresa.protocol.views import Body
 
 # When the next operand is evaluated, said of the one before it.
 _GOES_ON = {"and": "{}", "or": "not ({})", "??": "{} is null"}
+_LEAVES = (ir.Const, ir.Name)
 _STATEMENTS = {ir.If, ir.Switch, ir.Loop, ir.Try, ir.With, ir.Block}
 _STATEMENTS |= {ir.Return, ir.Raise, ir.Break, ir.Continue}
 
@@ -57,7 +58,7 @@ class Control(Builder):
         raise NotImplementedError
 
     def run(self, node: ir.Node | None) -> None:
-        if not node:
+        if node is None or isinstance(node, _LEAVES):
             return
         kind = type(node)
         # In the async style, an expression with no effect of its own may still await one.
@@ -88,7 +89,7 @@ class Control(Builder):
     def on_Function(self, node: ir.Node) -> None:
         """Defining it runs nothing, and a pattern has no order of its own."""
 
-    on_Class = on_Accessor = on_Default = on_Patterns = on_Const = on_Name = on_Function
+    on_Class = on_Accessor = on_Default = on_Patterns = on_Function
 
     # Decisions
 

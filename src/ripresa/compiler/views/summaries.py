@@ -8,11 +8,13 @@ from ripresa.protocol.artifact import COMPUTED, Site
 from ripresa.protocol.operations import OPERATIONS
 
 
-def outline_of(topology: views.Topology, sites: Iterable[Site]) -> views.Outline:
+def outline_of(
+    topology: views.Topology, nodes: list[views.Node], sites: Iterable[Site]
+) -> views.Outline:
     unlisted = {site.id: site for site in sites}
     starts: list[views.Placed] = [topology.functions[0]]
     groups: list[list[Site]] = [[]]
-    for node in views.nodes_of(topology):
+    for node in nodes:
         if site := unlisted.pop(getattr(node, "site", ""), None):
             if isinstance(node, views.Step) and node.op == "phase":
                 starts.append(node)
@@ -28,11 +30,11 @@ def outline_of(topology: views.Topology, sites: Iterable[Site]) -> views.Outline
 
 
 def coverage_of(
-    topology: views.Topology, analysis: Analysis, noted: Iterable[views.Caveat]
+    nodes: list[views.Node], analysis: Analysis, noted: Iterable[views.Caveat]
 ) -> views.Coverage:
     caveats = [*noted, *_computed_targets(analysis)]
-    joined = views.joined_forks(topology)
-    for node in views.nodes_of(topology):
+    joined = views.joined_forks(nodes)
+    for node in nodes:
         place = node.file, node.line, node.column
         if isinstance(node, views.Opaque):
             caveats.append(views.Caveat(*place, node.code, node.reason))
