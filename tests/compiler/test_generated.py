@@ -79,7 +79,6 @@ def test_layout_and_comments_change_no_step_key(language, style):
         assert keys(traces_of(examined(text, language)[0])) == keys(traces), f"seed {seed}"
 
 
-@pytest.mark.xfail(strict=True, reason="the lowering appends its own code to the comment")
 def test_a_comment_after_a_function_changes_no_step_key():
     artifact, _ = examined('function run(ctx) { ctx.call("a") } // done\n', "javascript")
     assert [step.request.key for step in traces_of(artifact)[0].steps] == ["run/call:a#0"]

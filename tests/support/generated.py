@@ -202,5 +202,5 @@ def reformatted(text, language):
     """With comments, blank lines, other quotes, other indentation and broken lines."""
     mark = "#" if language == "python" else "//"
     text = text.replace("    ", "\t").replace('"', "'")
-    text = re.sub(r"(?<!})\n", f"  {mark} né\n\n", text)
+    text = re.sub(r"\n", f"  {mark} né\n\n", text)
     return f"{mark} ctx.call('x')\n" + text.replace("(", f"(  {mark} →\n ").replace(", ", ",")

@@ -34,11 +34,11 @@ class Folder:
     """The entry file of a program, and the files that it may import."""
 
     def __init__(self, entry: Path, limits: Limits) -> None:
-        if entry.suffix not in LANGUAGES:
+        if entry.suffix.lower() not in LANGUAGES:
             raise Refused(f"{entry}: a program's name must end in one of {', '.join(LANGUAGES)}")
         if not entry.name.isprintable():
             raise Refused(f"{str(entry)!r}: a program's name must be printable text")
-        self.language = LANGUAGES[entry.suffix]
+        self.language = LANGUAGES[entry.suffix.lower()]
         self.entry = entry.name
         self._limits = limits
         self._bytes_read = 0
@@ -51,7 +51,7 @@ class Folder:
     def text_of(self, path: str) -> str | None:
         if path == self.entry:
             return self._entry_text
-        if not path.isprintable() or LANGUAGES.get(Path(path).suffix) != self.language:
+        if not path.isprintable() or LANGUAGES.get(Path(path).suffix.lower()) != self.language:
             return None
         real = Path(os.path.realpath(self._root / path))
         is_inside = not path.startswith("../") and real.is_relative_to(self._root)

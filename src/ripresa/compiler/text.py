@@ -77,6 +77,8 @@ class SourceFile:
         return [0, *accumulate(map(_characters, blocks))]
 
     def _characters_before(self, offset: int) -> int:
+        if self.text.isascii():
+            return offset
         block = offset // _BLOCK
         return self._block_characters[block] + _characters(self.data[block * _BLOCK : offset])
 

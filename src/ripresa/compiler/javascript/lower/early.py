@@ -78,7 +78,7 @@ def _jumps(file: File) -> Iterator[Diagnostic]:
                 message = f"no statement around this has the label {label.text}"
                 yield _syntax_error(label, message, f"write {label.text}: before the loop")
             continue
-        ends = _LOOPS | {"switch_statement"} if word == "break" else _LOOPS
+        ends = {*_LOOPS, "switch_statement"} if word == "break" else _LOOPS
         if not any(each.type in ends for each in around):
             fix = "in a callback use return, or write the loop as for...of"
             yield _syntax_error(jump, f"{word} is not in a loop of this function", fix)

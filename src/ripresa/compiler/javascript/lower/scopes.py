@@ -28,14 +28,20 @@ class Scopes:
         self.clashes: list[Part] = []  # names that are declared where they already are
         for name, kind, holder in sorted(_declarations(file), key=lambda each: each[0].index):
             self._declare(name, kind, holder)
+        # The nearest scope around each part, so that a long `else if` chain is not walked.
+        self._around = [file.root]
+        for part in file.parts[1:]:
+            parent = part.parent
+            self._around.append(parent if parent in self._kinds else self._around[parent.index])
 
     def kind_of(self, name: Part) -> Kind | None:
         """None for a name that the file does not declare."""
-        text = name.text
-        for part in name.outwards():
-            if (kinds := self._kinds.get(part)) and text in kinds:
-                return kinds[text]
-        return None
+        text, scope = name.text, self._around[name.index]
+        while text not in self._kinds[scope]:
+            if scope.parent is scope:
+                return None
+            scope = self._around[scope.index]
+        return self._kinds[scope][text]
 
     def uses(self) -> Iterator[Part]:
         shorthands = ("shorthand_property_identifier", "shorthand_property_identifier_pattern")

@@ -41,7 +41,7 @@ class Part:
 
     __slots__ = (
         "after", "children", "end", "file", "index", "node", "owner", "parent", "role", "start",
-        "type",
+        "tokens", "type",
     )  # fmt: skip
 
     parent: Part  # the root's is itself
@@ -54,6 +54,7 @@ class Part:
         self.type = node.type
         self.start, self.end = node.byte_range
         self.children: list[Part] = []
+        self.tokens: list[str] = []  # its own keywords and punctuation
         self.index = self.after = 0  # it and its descendants are `file.parts[index:after]`
 
     @property
@@ -76,7 +77,7 @@ class Part:
         return child
 
     def has(self, keyword: str) -> bool:
-        return any(child.type == keyword for child in self.node.children)
+        return keyword in self.tokens
 
     def bare(self) -> Part:
         """Without the parentheses around it."""
@@ -157,11 +158,16 @@ class File:
                 cursor.goto_parent()
                 parent.after = len(parts)
                 parent = parent.parent
-            elif (node := cursor.node) is not None and node.is_named and not node.is_extra:
-                part = self._add(node, cursor.field_name, parent)
-                if cursor.goto_first_child():
-                    parent = part
-                    continue
+            elif (node := cursor.node) is not None:
+                if not node.is_named:
+                    parent.tokens.append(node.type)
+                elif node.is_extra:
+                    _end_before(node, parent)
+                else:
+                    part = self._add(node, cursor.field_name, parent)
+                    if cursor.goto_first_child():
+                        parent = part
+                        continue
             moved = cursor.goto_next_sibling()
         root.after = len(parts)
         return root
@@ -176,6 +182,18 @@ class File:
         self.parts.append(part)
         self.by_type[part.type].append(part)
         return part
+
+
+def _end_before(comment: Node, part: Part) -> None:
+    """The grammar counts a comment after a closing brace as the end of the block."""
+    if part.end != comment.end_byte:
+        return
+    code = comment
+    while code.is_extra and code.prev_sibling is not None:
+        code = code.prev_sibling
+    end = part.children[-1].end if part.children and code.is_named else code.end_byte
+    while part.end == comment.end_byte and part.parent is not part:
+        part.end, part = end, part.parent
 
 
 _surveyed: WeakKeyDictionary[Plan[Tree], dict[str, File]] = WeakKeyDictionary()
