@@ -1,0 +1,73 @@
+"""Plans the kills, and sees each trial through to its verdict."""
+
+import signal
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from random import Random
+from typing import get_args
+
+from evidence.crashes import audit
+from evidence.crashes.scenarios import SCENARIOS
+from evidence.crashes.stores import Side
+from evidence.crashes.victim import Kill, Setting, live
+from evidence.crashes.witness import Effect, Failed, Finished, Witness
+
+# Fewer than the five cuts after which a run halts.
+_MOST_KILLS_IN_A_ROW = 4
+_LONGEST_DELAY_SECONDS = 0.004
+
+
+@dataclass
+class Verdict:
+    kills: list[Kill] = field(default_factory=list)  # those that the victim lived to meet
+    violations: list[str] = field(default_factory=list)
+    commits: int = 0  # of the last process
+
+
+def trial(setting: Setting, kills: Sequence[Kill]) -> Verdict:
+    """Kill one process after another on the same store, then let one finish."""
+    witness, verdict, scenes = Witness(setting.folder), Verdict(), []
+    for kill in [*kills, None]:
+        code = live(setting, kill)
+        if witness.saw(Finished) or witness.saw(Failed):
+            break
+        if kill is None or code != -signal.SIGKILL:
+            return Verdict(verdict.kills, [f"the process ended by itself, with code {code}"])
+        verdict.kills.append(kill)
+        scenes.append((audit.Remains(setting.folder), len(witness.saw(Effect))))
+    effects = witness.saw(Effect)
+    for remains, seen in scenes:
+        verdict.violations += audit.around_a_kill(remains, effects[:seen], effects[seen:])
+    verdict.violations += [f"{each.error}: {each.message}" for each in witness.saw(Failed)]
+    for finished in witness.saw(Finished):
+        scenario, verdict.commits = SCENARIOS[setting.program.stem], finished.commits
+        verdict.violations += audit.at_the_end(scenario, finished.outcome, effects, len(scenes))
+    return verdict
+
+
+def boundaries(commits: dict[Path, int]) -> list[tuple[Path, Kill]]:
+    return [
+        (program, Kill(commit, side))
+        for program, count in commits.items()
+        for commit in range(1, count + 1)
+        for side in get_args(Side)
+    ]
+
+
+def plan(commits: dict[Path, int], random: Random) -> Iterator[tuple[Path, list[Kill]]]:
+    """Rounds of every boundary once, among trials whose recovery is killed too, at any moment."""
+    while True:
+        trials = [(program, [kill]) for program, kill in boundaries(commits)]
+        for program in random.choices(list(commits), k=len(trials) // 3):
+            count = random.randint(1, _MOST_KILLS_IN_A_ROW)
+            reach = max(commits[program] // count, 1)
+            trials.append((program, [_at_random(random, reach) for _ in range(count)]))
+        random.shuffle(trials)
+        yield from trials
+
+
+def _at_random(random: Random, reach: int) -> Kill:
+    # Squared, so that many fall inside the commit that has just begun.
+    delay = _LONGEST_DELAY_SECONDS * random.random() ** 2
+    return Kill(random.randint(1, reach), "before", delay)

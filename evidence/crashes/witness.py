@@ -1,0 +1,51 @@
+"""What happened outside the store, in a file that outlives each process."""
+
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+
+class Effect(Struct, frozen=True, tag=True):
+    kind: Literal["call", "phase", "operation"]
+    name: str  # no two steps of a scenario share one
+    instance: str
+    idempotency_key: str
+    attempt: int = 0
+    ordinal: int = 0  # a call's generation, or a phase's number
+
+
+class Acknowledged(Struct, frozen=True, tag=True):
+    """The runtime has accepted this input, so nobody will send it again."""
+
+    input: str
+
+
+class Finished(Struct, frozen=True, tag=True):
+    outcome: Any
+    commits: int
+
+
+class Failed(Struct, frozen=True, tag=True):
+    error: str
+    message: str
+
+
+Event = Effect | Acknowledged | Finished | Failed
+E = TypeVar("E", bound=Event)
+
+
+class Witness:
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / "witness"
+        self._path.touch()
+
+    def note(self, event: Event) -> None:
+        # One small append, which a kill cannot tear.
+        with self._path.open("ab", buffering=0) as file:
+            file.write(msgspec.json.encode(event) + b"\n")
+
+    def saw(self, kind: type[E]) -> list[E]:
+        events = msgspec.json.Decoder(Event).decode_lines(self._path.read_bytes())
+        return [event for event in events if isinstance(event, kind)]

@@ -1,0 +1,96 @@
+"""Takes in each commit and each effect, in the order in which they really happen."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from evidence.simulation.audit.books import Books
+from evidence.simulation.audit.bounds import Bounds
+from evidence.simulation.audit.mail import Mail
+from evidence.simulation.audit.runs import RunStory, StepStory
+from evidence.simulation.history import History, Invariant
+from evidence.simulation.loop import Timeline
+from evidence.simulation.scenario import Scenario
+from ripresa import StepContext
+from ripresa.protocol import values
+from ripresa.protocol.instances import kind_of, name_of
+from ripresa.protocol.journal import decode_entry
+from ripresa.protocol.messages import Operate, decode_message
+from ripresa.store.contract import Commit
+
+
+class Audit:
+    def __init__(self, scenario: Scenario, timeline: Timeline, history: History) -> None:
+        self.history = history
+        self.runs: dict[str, RunStory] = {}
+        self.calls: dict[str, StepStory] = {}  # by tag
+        self.mail = Mail(history)
+        self.books = Books(history)
+        self.bounds = Bounds(scenario, timeline, history, self.runs)
+        self.latest: dict[str, Commit] = {}  # of each instance that exists
+        self.logs: dict[str, list[bytes]] = {}
+        self.unread: Counter[str] = Counter()
+        self.last_write_at = 0.0
+        self._timeline = timeline
+        self._executions: Counter[str] = Counter()
+        self._tags_by_key: dict[str, str] = {}
+
+    def commit(self, process: str, commit: Commit, applied: bool) -> None:
+        key, history = commit.key, self.history
+        history.coverage["commits" if applied else "commits that lost a race"] += 1
+        if not applied:
+            history.note(process, "loses the race for", key)
+            return
+        self._keep(commit)
+        kind, status = kind_of(key), commit.head and commit.head.status
+        entries = [decode_entry(data, key) for data in commit.entries if kind != "source"]
+        history.note(process, "commits", key, status, *(entry.records for entry in entries))
+        for to, data in commit.sends:
+            self.post(key, to, [data])
+        for entry in entries:
+            if kind == "run":
+                if (id := name_of(key)) not in self.runs:
+                    self.runs[id] = RunStory(id, self)
+                self.runs[id].read(process, entry)
+            elif kind == "entity":
+                self.books.read(process, entry)
+        if kind == "run" and entries:
+            self.bounds.check_shares()
+            self.books.check_exclusion(self.runs.values())
+
+    def post(self, sender: str, to: str, messages: Sequence[bytes]) -> None:
+        self.last_write_at = self._timeline.now
+        self.unread[to] += len(messages)
+        for data in messages:
+            letter = decode_message(data, to)
+            self.history.note("  ", sender, "sends", to, letter)
+            if isinstance(letter, Operate) and kind_of(sender) in ("run", "entity"):
+                args = values.decode(letter.args)
+                self.books.sent(sender, to.rpartition("/")[2], args, letter.lock, letter.id)
+                if kind_of(sender) == "run":
+                    self.bounds.spend(args["tag"])
+
+    def effect(self, process: str, tag: str, context: StepContext, failures: int) -> int:
+        """Gives the number of times that it has started before."""
+        history, earlier = self.history, self._executions[tag]
+        history.note(process, "executes", tag, "attempt", context.attempt)
+        history.coverage["effects"] += 1
+        self._executions[tag] += 1
+        owner = self._tags_by_key.setdefault(context.idempotency_key, tag)
+        history.require(owner == tag, Invariant.INTENT, f"{tag} has the idempotency key of {owner}")
+        if tag in self.calls:
+            self.calls[tag].execute(process, context, takes_effect=earlier >= failures)
+        else:
+            history.violate(Invariant.INTENT, f"{tag} ran, and was never requested")
+        return earlier
+
+    def _keep(self, commit: Commit) -> None:
+        key = commit.key
+        self.last_write_at = self._timeline.now
+        self.unread[key] -= len(commit.consumed)
+        self.history.require(self.unread[key] >= 0, Invariant.MESSAGES, f"{key} read one twice")
+        if commit.head is None:
+            self.latest.pop(key, None)
+            self.logs[key] = []
+        else:
+            self.latest[key] = commit
+            self.logs[key] = [*([] if commit.restart else self.logs.get(key, [])), *commit.entries]

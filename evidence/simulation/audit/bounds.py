@@ -1,0 +1,66 @@
+"""Limits, quotas and budgets, counted across all runs."""
+
+from collections import Counter, defaultdict
+
+from evidence.simulation.app import METERED_RATE, SCARCE_AT_ONCE
+from evidence.simulation.audit.runs import RunStory, StepStory
+from evidence.simulation.history import History, Invariant
+from evidence.simulation.loop import Timeline
+from evidence.simulation.scenario import Scenario, root_of
+
+
+class Bounds:
+    def __init__(
+        self, scenario: Scenario, timeline: Timeline, history: History, runs: dict[str, RunStory]
+    ) -> None:
+        self._limits = scenario.limits
+        self._policies = scenario.policies
+        self._timeline = timeline
+        self._history = history
+        self._runs = runs
+        self._metered_at: list[float] = []
+        self._spent: dict[str, dict[str, str]] = defaultdict(dict)  # for each root, targets by tag
+
+    def check_step(self, run: str, number: int) -> None:
+        self._require(number < self._limits.steps, f"{run} takes too many steps")
+
+    def check_child(self, tag: str, depth: int) -> None:
+        self._require(depth <= self._limits.child_depth, f"{tag} is too deep")
+        self.spend(tag)
+
+    def attempt(self, step: StepStory) -> None:
+        self.spend(step.tag.partition("#")[0], step.request.target)
+        if step.request.target == "metered":
+            (most, period), now = METERED_RATE, self._timeline.now
+            self._metered_at = [at for at in self._metered_at if at > now - period] + [now]
+            self._require(len(self._metered_at) <= most, f"metered ran at {self._metered_at}")
+
+    def spend(self, tag: str, capability: str = "") -> None:
+        """Count a step that has acted against the budget of its root."""
+        policy, spent = self._policies[root_of(tag)], self._spent[root_of(tag)]
+        spent[tag] = capability
+        within = policy.max_steps is None or len(spent) <= policy.max_steps
+        for name, most in policy.max_calls.items():
+            within &= list(spent.values()).count(name) <= most
+        if not within:
+            self._require(False, f"{spent} is beyond {policy}")
+
+    def check_shares(self) -> None:
+        """Of what only so many may have at once."""
+        live = [run for run in self._runs.values() if not run.ended]
+        steps = [step for run in live for step in run.pending.values()]
+        scarce = [step.tag for step in steps if step.running and step.request.target == "scarce"]
+        self._require(len(scarce) <= SCARCE_AT_ONCE, f"{scarce} are all running")
+        singles = [
+            run.id for run in live if run.workflow == "single" and run.steps and not run.repairs
+        ]
+        self._require(len(singles) <= 1, f"{singles} are all admitted")
+        # An operator's retry brings a run back whether or not its tree has room.
+        families = Counter(
+            root_of(run.tag) for run in live if run.is_descendant and not run.repairs
+        )
+        for root, size in families.items():
+            self._require(size <= self._limits.descendants, f"{root} has {size} live descendants")
+
+    def _require(self, holds: bool, detail: str) -> None:
+        self._history.require(holds, Invariant.LIMITS, detail)

@@ -1,0 +1,256 @@
+"""Each run's journal, read as it is committed: its steps, and the attempts at its calls."""
+
+import re
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from evidence.simulation.app import PHASE_ATTEMPTS
+from evidence.simulation.history import History, Invariant
+from ripresa import StepContext
+from ripresa.protocol import journal, values
+from ripresa.protocol.errors import Failure
+from ripresa.protocol.journal import Entry, Record, Requested
+
+if TYPE_CHECKING:
+    from evidence.simulation.audit.audit import Audit
+
+_CUTS_BEFORE_HALT = 5
+# A large input is stored as a preview, with its quotes escaped.
+_TAG = re.compile(r'"tag\\?":\\?"([^"\\]+)')
+# Anything else is a fault of the runtime, or of the program that follows the plans.
+_EXPECTED_ERRORS = {
+    *("Flaky", "TimeoutError", "Rejected", "OutcomeUnknown", "Cancelled", "CrashLoop"),
+    *("BudgetExceeded", "LimitExceeded", "NotFound", "Finished", "Refused"),
+}
+
+
+def _operations_behind(request: Requested) -> list[str]:
+    """Those that never leave the guest show only in a step's key or arguments."""
+    forks = [op for op in ("parallel", "map", "race") if op in request.key]
+    draws = ["now", "uuid", "random"] if '"extra":[' in request.input else []
+    return [request.op, *forks, *draws]
+
+
+@dataclass(eq=False)
+class StepStory:
+    request: Requested
+    tag: str
+    history: History
+    # Each lets one process start one attempt. It may do so late, if it was paused.
+    intents: list[tuple[str, int]] = field(default_factory=list)
+    forerunner: "StepStory | None" = None  # the same call, before the run was retried
+    running: bool = False
+    succeeded: bool = False
+    void: bool = False
+    approved: bool = False
+    attempts: int = 0
+    cuts: int = 0
+    effects: int = 0
+    not_before: float = 0.0
+    idempotency_key: str = ""
+
+    def require(self, holds: object, invariant: Invariant, problem: str) -> None:
+        if not holds:
+            self.history.violate(invariant, f"{self.tag or self.request.key} {problem}")
+
+    def attempt(self, process: str, number: int, at: float) -> None:
+        self.attempts += 1
+        self.require(not self.running, Invariant.RECORDED, "has two attempts under way")
+        self.require(number == self.attempts, Invariant.ATTEMPTS, f"has a second attempt {number}")
+        self.require(self.cuts < _CUTS_BEFORE_HALT, Invariant.ATTEMPTS, "goes on crashing")
+        self.require(at >= self.not_before, Invariant.LIMITS, "cut its back-off short")
+        self.require(
+            self.approved or self.request.target != "guarded", Invariant.LIMITS, "is unapproved"
+        )
+        self.intents.append((process, number))
+        self.running = True
+
+    def back_off(self, until: float) -> None:
+        allowed = values.decode(self.request.input).get("retry") or {"attempts": 1}
+        most = PHASE_ATTEMPTS if "#" in self.tag else allowed["attempts"]
+        self.require(self.attempts < most, Invariant.ATTEMPTS, f"goes past its {most} attempts")
+        self.not_before = until
+
+    def execute(self, process: str, context: StepContext, takes_effect: bool) -> None:
+        intent, key = (process, context.attempt), context.idempotency_key
+        if intent not in self.intents and self.forerunner is not None:
+            self.forerunner.execute(process, context, takes_effect)
+        elif intent not in self.intents:
+            self.require(False, Invariant.INTENT, f"ran attempt {context.attempt} on {process}")
+        else:
+            self.intents.remove(intent)
+            self.effects += takes_effect
+            repeated = self.effects > 1 and self.request.target == "once"
+            self.require(not repeated, Invariant.AT_MOST_ONCE, "happened twice")
+            self.require(self.idempotency_key in ("", key), Invariant.INTENT, "changed its key")
+            self.idempotency_key = key
+
+
+class RunStory:
+    def __init__(self, id: str, audit: "Audit") -> None:
+        self.id = id
+        self.tag = ""
+        self.workflow = ""
+        self.is_descendant = False
+        self.generation = -1
+        self.steps: dict[int, StepStory] = {}
+        self.pending: dict[int, StepStory] = {}
+        self.locks: dict[str, list[str]] = {}  # the books of each open section
+        self.decisions: set[str] = set()
+        self.sources: set[str] = set()
+        self.outcomes: list[tuple[str, Any]] = []
+        self.repairs = 0
+        self.cancelled = False
+        self.ended = False
+        self._audit = audit
+        self._history = audit.history
+
+    def read(self, process: str, entry: Entry) -> None:
+        for record in entry.records:
+            self._history.coverage[f"record {type(record).__name__}"] += 1
+            if isinstance(record, Requested):
+                self._request(record)
+            elif (number := getattr(record, "step", None)) is None:
+                self._read_of_run(record)
+            elif number in self.pending:
+                self._read_of_step(self.pending[number], record, process, entry.at)
+            else:
+                self._history.violate(Invariant.RECORDED, f"{self.id} is past {record}")
+        self._audit.mail.check_carried(self.id)
+
+    def _request(self, request: Requested) -> None:
+        audit, found = self._audit, _TAG.search(request.input)
+        tag = found[1] if found else ""
+        if "#" in request.target:  # a machine's phase
+            tag = f"{self.tag}#{request.target.partition('#')[2]}"
+        step = StepStory(request, tag, self._history)
+        fresh = not (self.ended or request.step in self.steps)
+        step.require(fresh, Invariant.RECORDED, f"is step {request.step} of {self.id} again")
+        self.steps[request.step] = self.pending[request.step] = step
+        self._history.coverage.update(f"ctx.{op}" for op in _operations_behind(request))
+        audit.bounds.check_step(self.id, request.step)
+        if request.op == "call":
+            before = step.forerunner = audit.calls.get(tag)
+            step.require(before is None or before.void, Invariant.RECORDED, "is requested again")
+            audit.calls[tag] = step
+
+    def _read_of_step(self, step: StepStory, record: Record, process: str, at: float) -> None:
+        match record:
+            case journal.Attempted():
+                step.attempt(process, record.attempt, at)
+                self._audit.bounds.attempt(step)
+            case journal.Retrying():
+                step.running = False
+                step.back_off(record.due)
+            case journal.Cut():
+                step.running, step.cuts = False, step.cuts + 1
+            case journal.Withdrawn():
+                step.running, step.attempts = False, step.attempts - 1
+            case journal.Answered():
+                step.approved = record.approved
+                step.require(record.note not in self.decisions, Invariant.MESSAGES, "reused a note")
+                self.decisions.add(record.note)
+            case journal.Abandoned():
+                del self.pending[record.step]
+            case journal.Settled():
+                del self.pending[record.step]
+                self._check_error(record.error)
+                if record.error is None:
+                    self._succeed(step, values.decode(record.value), at)
+                elif record.error.kind == "TimeoutError" and step.request.due is not None:
+                    step.require(at >= step.request.due, Invariant.LIMITS, "timed out early")
+
+    def _succeed(self, step: StepStory, value: Any, at: float) -> None:
+        audit, request, step.succeeded = self._audit, step.request, True
+        match request.op:
+            case "call" if request.target != "steps":
+                step.require(step.effects, Invariant.REPLAY, "has a result, and never ran")
+            case "sleep":
+                step.require(at >= (request.due or 0), Invariant.LIMITS, "woke early")
+            case "wait_signal":
+                audit.mail.take(self.id, request.target, value["tag"])
+            case "wait_request":
+                audit.mail.take(self.id, request.target, value["payload"]["tag"])
+            case "wait_approval":
+                step.require(step.approved, Invariant.LIMITS, "passed with no approval")
+            case "signal":
+                step.require(step.tag in audit.mail.received, Invariant.DURABLE, "never arrived")
+            case "call_entity":
+                audit.books.answered(values.decode(request.input)["key"], value)
+            case "lock":
+                self.locks[request.key] = [
+                    key for _, key in values.decode(request.input)["entities"]
+                ]
+
+    def _read_of_run(self, record: Record) -> None:
+        history = self._history
+        match record:
+            case journal.Started():
+                self._start(record)
+            case journal.Signalled():
+                self._audit.mail.receive(self.id, record.name, values.decode(record.payload)["tag"])
+            case journal.Unlocked():
+                self.locks.pop(record.key, None)
+            case journal.Noted():
+                history.coverage[f"ctx.{record.op}"] += 1
+                wrong = record.text.startswith("wrong answer")
+                history.require(not wrong, Invariant.REPLAY, f"{self.id} got a {record.text}")
+            case journal.CancelRequested():
+                self.cancelled = True
+            case journal.Upgraded():
+                self.sources.add(record.source)
+            case journal.Halted():
+                self.outcomes.append(("halted", None))
+                self._check_error(record.error)
+            case journal.Resumed():
+                self.repairs += 1
+                for step in self.pending.values():
+                    step.cuts = 0
+            case journal.Rewound():
+                self.repairs, self.ended = self.repairs + 1, False
+                for step in (self.steps[number] for number in record.steps):
+                    step.void = True
+                    step.require(not step.succeeded, Invariant.RECORDED, "succeeded, and is undone")
+            case journal.Ended():
+                self._end(record)
+
+    def _start(self, started: journal.Started) -> None:
+        audit, params = self._audit, values.decode(started.params)
+        generation = started.carried.generation if started.carried else 0
+        # A run may continue as new in the very turn that creates it.
+        is_new = self.generation < 0
+        in_turn = is_new or (
+            generation == self.generation + 1 and not (self.ended or self.cancelled)
+        )
+        self._history.require(in_turn, Invariant.RECORDED, f"{self.id} starts again")
+        self.generation, self.steps, self.pending, self.locks = generation, {}, {}, {}
+        self.sources.add(started.source)
+        if generation:
+            self._history.coverage["ctx.continue_as_new"] += 1
+            audit.mail.continue_as_new(self.id, params["taken"])
+        if not is_new:
+            return
+        twin = any(other.tag == params["tag"] for other in audit.runs.values())
+        self._history.require(not twin, Invariant.MESSAGES, f"{params['tag']} is started twice")
+        self.tag, self.workflow = params["tag"], started.workflow
+        if started.lineage is not None and not started.first_phase:
+            self.is_descendant = True
+            audit.bounds.check_child(self.tag, started.lineage.depth)
+
+    def _end(self, ended: journal.Ended) -> None:
+        history, result = self._history, values.decode(ended.value)
+        history.coverage[f"runs {ended.status}"] += 1
+        history.require(not self.ended, Invariant.RECORDED, f"{self.id} ends twice")
+        honoured = self.cancelled == (ended.status == "cancelled")
+        history.require(honoured, Invariant.DURABLE, f"{self.id} ends {ended.status}")
+        self._check_error(ended.error)
+        self.ended, self.pending, self.locks = True, {}, {}
+        self.outcomes.append((ended.status, result))
+        self._audit.mail.end(self.id)
+        if ended.status == "completed" and self.workflow != "steps":
+            self._audit.mail.check_seen(self.id, result)
+
+    def _check_error(self, error: Failure | None) -> None:
+        if error is not None and error.type not in _EXPECTED_ERRORS:
+            invariant = Invariant.REPLAY if error.type == "ReplayMismatch" else Invariant.SOUND
+            self._history.violate(invariant, f"{self.id}: {error}")

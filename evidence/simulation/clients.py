@@ -1,0 +1,159 @@
+"""Clients: each puts a request to some process, and holds the audit to what it is told."""
+
+from collections.abc import Awaitable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from evidence.simulation import programs
+from evidence.simulation.history import Invariant
+from evidence.simulation.scenario import Request
+from ripresa import Refused, RipresaError, Run, RunError, Runtime, Signal
+from ripresa.protocol.instances import key_of
+
+if TYPE_CHECKING:
+    from evidence.simulation.process import Process
+    from evidence.simulation.world import World
+
+_STARTS = ("start", "start_with_signal", "run")
+# These carry an id, so a client that is unsure may send them again.
+_REPEATABLE = (*_STARTS, "signal", "cancel")
+# These are refused until the run is ready for them.
+_PATIENT = ("signal", "ask", "decide", "retry")
+_TRIES = 4
+
+
+class Clients:
+    def __init__(self, world: "World") -> None:
+        self._world = world
+        self._audit = world.audit
+        self._open: list[tuple[Process, Request]] = []
+        self.to_come = 0
+
+    def unanswered(self) -> list[Request]:
+        return [request for process, request in self._open if not process.loop.dead]
+
+    def submit(self, request: Request, delay: float, tries: int = _TRIES) -> None:
+        timeline = self._world.timeline
+        self.to_come += 1
+        timeline.at(timeline.now + delay, partial(self._send, request, tries))
+
+    def meddle(self) -> None:
+        """Be an operator, who retries what has stopped and upgrades what has not finished."""
+        random = self._world.random
+        for id, story in self._audit.runs.items():
+            head = self._audit.latest[key_of("run", id)].head
+            if head is None or head.status in ("completed", "cancelled"):
+                continue
+            tag = f"{id}.operator"
+            if random.random() < 0.06:
+                edition = random.choice(["reformatted", "altered", "altered"])
+                self.submit(Request(0, "upgrade", id, tag, {"edition": edition}), 0, tries=1)
+            if head.status in ("failed", "halted") and random.random() < 0.3 / (1 + story.repairs):
+                self.submit(Request(0, "retry", id, tag, {}), 0, tries=1)
+
+    def _send(self, request: Request, tries: int) -> None:
+        world = self._world
+        self.to_come -= 1
+        if not (up := [process for process in world.processes if process.runtime]):
+            self.submit(request, 0.5, tries)
+            return
+        process = world.random.choice(up)
+        process.loop.create_task(self._converse(process, request, tries))
+        repeatable = request.verb in _REPEATABLE and tries > 1
+        if repeatable and world.faults.strikes("duplicated request", request.tag):
+            self.submit(request, world.random.choice([0, 0.01, 1]), 1)
+
+    async def _converse(self, process: "Process", request: Request, tries: int) -> None:
+        history, verb = self._world.history, request.verb
+        history.note(process.name, "is asked:", request)
+        self._open.append((process, request))
+        try:
+            if process.runtime is None:
+                raise RipresaError("the process is stopping")
+            await self._carry_out(process.runtime, request)
+        except RipresaError as error:
+            history.note(process.name, "answers", request.tag, repr(error))
+            refused = isinstance(error, Refused)
+            history.require(not (refused and verb in _STARTS), Invariant.SOUND, f"refused: {error}")
+            # A request whose run ended without a reply was refused, but was delivered.
+            delivered = verb == "ask" and request.tag in self._audit.mail.received
+            if tries > 1 and not delivered and verb in (_PATIENT if refused else _REPEATABLE):
+                self.submit(request, self._world.random.random(), tries - 1)
+        else:
+            history.note(process.name, "acknowledges", request.tag)
+            history.coverage[f"client {verb}"] += 1
+        self._open.remove((process, request))
+
+    async def _carry_out(self, runtime: Runtime, request: Request) -> None:
+        if request.verb in _STARTS:
+            await self._start(runtime, request)
+        elif request.verb == "write":
+            await self._write(runtime, request)
+        else:
+            await self._address(await runtime.get(request.run), request)
+
+    async def _start(self, runtime: Runtime, request: Request) -> None:
+        _, verb, id, tag, details = request
+        program = details["workflow"], details["params"]
+        policy = self._world.scenario.policies[id]
+        if verb == "run":
+            await self._outcome(runtime.run(*program, id=id, policy=policy), request)
+            return
+        signal = Signal("a", {"tag": tag}, tag) if verb == "start_with_signal" else None
+        await runtime.start(*program, id=id, policy=policy, signal=signal)
+        self._stored(id in self._audit.runs, request)
+        self._stored(signal is None or tag in self._audit.mail.received, request)
+
+    async def _write(self, runtime: Runtime, request: Request) -> None:
+        book, tag = request.details["book"], request.tag
+        args = {"tag": tag, "seconds": 0, "fails": False, "copy_to": None}
+        if request.details["waits"]:
+            self._audit.books.answered(book, await runtime.entity("Book", book).call("write", args))
+        else:
+            await runtime.entity("Book", book).signal("write", args)
+        self._audit.books.sent(f"client {tag}", book, args)
+
+    async def _address(self, run: Run, request: Request) -> None:
+        _, verb, _, tag, details = request
+        audit, story = self._audit, self._audit.runs[run.id]
+        generation, repairs = story.generation, story.repairs
+        match verb:
+            case "signal":
+                await run.signal(details["name"], {"tag": tag}, id=tag)
+                self._stored(tag in audit.mail.received, request)
+            case "ask":
+                answer = await run.ask("question", {"tag": tag})
+                self._stored(answer == {"tag": tag} and tag in audit.mail.received, request)
+            case "decide":
+                ids = [
+                    wait.id for wait in (await run.info()).waiting_for if wait.kind == "approval"
+                ]
+                decide = run.approve if details["approves"] else run.reject
+                await decide(self._world.random.choice([None, *ids]), by="client", note=tag)
+                # The turn that continues as new keeps none of its other records.
+                self._stored(tag in story.decisions or story.generation > generation, request)
+            case "cancel":
+                await run.cancel(force=details["force"])
+                self._stored(story.cancelled or story.ended or story.repairs > repairs, request)
+            case "retry":
+                await run.retry()
+                self._stored(story.repairs > repairs or story.generation > generation, request)
+            case "upgrade":
+                source = programs.source(self._world.scenario.dialect, details["edition"])
+                await run.upgrade(source)
+                moved = source.digest() in story.sources
+                self._stored(moved or story.generation > generation, request)
+            case "result":
+                await self._outcome(run.result(), request)
+
+    async def _outcome(self, waiting: Awaitable[Any], request: Request) -> None:
+        try:
+            told = ("completed", await waiting)
+        except RunError as error:
+            told = (error.info.status, None)
+        story = self._audit.runs.get(request.run)
+        self._stored(story is not None and told in story.outcomes, request)
+
+    def _stored(self, holds: object, request: Request) -> None:
+        detail = f"{request.verb} {request.tag} of {request.run} was answered, and is not stored"
+        self._world.history.require(holds, Invariant.DURABLE, detail)

@@ -1,0 +1,226 @@
+"""Generates the work of one schedule: the plans that runs follow, and what clients ask of them.
+
+Everything that is sent carries a tag that nothing else has, so the audit can trace it. A tag starts
+with the id of the root run whose plan it is in.
+"""
+
+from collections.abc import Sequence
+from itertools import count
+from random import Random
+from typing import Any, NamedTuple, TypeAlias
+
+from evidence.simulation.programs import Dialect
+from ripresa import Limits, Policy
+
+Step: TypeAlias = dict[str, Any]
+Plan: TypeAlias = list[Step]
+
+BOOKS = ("x", "y", "z")
+_SIGNALS = ("a", "b")
+
+_SIMPLE = {
+    "call": 10,
+    "notes": 1,
+    "sleep": 2,
+    "wait_signal": 3,
+    "signal": 1,
+    "wait_approval": 1,
+    "cancel": 0.3,
+    "call_entity": 3,
+    "signal_entity": 2,
+    "join": 0.3,
+}
+_NESTING = {
+    "parallel": 2,
+    "map": 1.5,
+    "race": 2.5,
+    "gather": 1,
+    "wait_request": 1,
+    "spawn": 3,
+    "lock": 3,
+}
+_NOT_IN_A_SECTION = ("spawn", "join", "lock")
+_CAPABILITIES = {"work": 5, "once": 2, "scarce": 2, "metered": 2, "guarded": 0.7, "steps": 1}
+_STRAY_REQUESTS = {"signal": 2, "cancel": 1.5, "retry": 0.5, "write": 2, "result": 1}
+
+
+class Request(NamedTuple):
+    """What a client asks, about `at` seconds into the schedule."""
+
+    at: float
+    verb: str
+    run: str
+    tag: str
+    details: dict[str, Any]
+
+
+def root_of(tag: str) -> str:
+    return tag.partition(".")[0]
+
+
+class Scenario:
+    def __init__(self, random: Random) -> None:
+        self._random = random
+        self._numbers = count()
+        self._root = ""
+        self._room = 0  # for more steps under this root
+        self.dialect = Dialect("javascript" if self._chance(0.1) else "python", self._chance(0.6))
+        self.limits = Limits(
+            steps=random.choice([6, 1000, 1000, 1000]),
+            child_depth=random.choice([1, 8]),
+            descendants=random.choice([1, 100, 100]),
+            cleanup_steps=random.choice([2, 100]),
+            cleanup_seconds=3.0,
+        )
+        # Some operations are favoured throughout, so that runs contend for the same things.
+        self._weights = self._skewed(_SIMPLE | _NESTING)
+        self._capabilities = self._skewed(_CAPABILITIES)
+        self.requests: list[Request] = []
+        self.workflows: dict[str, None] = {}  # those to publish
+        self.policies: dict[str, Policy] = {}
+        self._runs = [f"r{number}" for number in range(random.randint(1, 3))]
+        for root in self._runs.copy():
+            self._add_root(root)
+        for _ in range(random.randint(0, 4)):
+            self._add_stray_request()
+
+    def _add_root(self, run: str) -> None:
+        random = self._random
+        self._root, self._room = run, random.randint(3, 9)
+        self.policies[run] = Policy(
+            require_approval=["guarded"],
+            max_steps=random.randint(2, 10) if self._chance(0.15) else None,
+            max_calls={"work": random.randint(0, 3)} if self._chance(0.1) else {},
+        )
+        details = {"workflow": self._workflow(), "params": self._params(run, 0)}
+        verb = random.choice(["start", "start", "start_with_signal", "run"])
+        self.requests.append(Request(random.random() * 0.3, verb, run, self._tag(), details))
+
+    def _add_stray_request(self) -> None:
+        random, verb = self._random, self._pick(_STRAY_REQUESTS)
+        if verb == "write":
+            self._ask(verb, "", book=random.choice(BOOKS), waits=self._chance(0.5))
+        else:
+            name, force = random.choice(_SIGNALS), self._chance(0.3)
+            self._ask(verb, random.choice(self._runs), name=name, force=force)
+
+    def _ask(self, verb: str, run: str, **details: Any) -> None:
+        at = 0.2 + self._random.random() ** 2 * 3
+        self.requests.append(Request(at, verb, run, self._tag(), details))
+
+    def _params(self, run: str, depth: int) -> dict[str, Any]:
+        plan = self._plan(run, depth, (), longest=4)
+        if self._room > 0 and self._chance(0.3):
+            options = {"version": self._random.choice(["same", "latest"])}
+            step = {"op": "continue_as_new", "tag": self._tag(), "options": options}
+            plan.append(step | {"params": self._params(run, depth)})
+        return {"tag": self._tag(), "taken": [], "plan": plan}
+
+    def _plan(self, run: str, depth: int, locked: Sequence[str], longest: int = 2) -> Plan:
+        plan = []
+        for _ in range(self._random.randint(1, longest)):
+            step = self._step(run, depth, locked)
+            plan.append(step)
+            if step["options"].get("detach"):
+                op = self._random.choice(["join", "join", "cancel"])
+                plan.append(self._step(run, depth, locked, op) | {"to": step["options"]["id"]})
+        return plan
+
+    def _step(self, run: str, depth: int, locked: Sequence[str], op: str = "") -> Step:
+        self._room -= 1
+        barred = [*_NESTING] if depth > 2 or self._room <= 0 else []
+        barred += _NOT_IN_A_SECTION if locked else ()
+        barred += ["gather"] if self.dialect.blocking else []
+        weights = {name: weight for name, weight in self._weights.items() if name not in barred}
+        op = op or ("call_entity" if locked and self._chance(0.5) else self._pick(weights))
+        step: Step = {"op": op, "tag": self._tag(), "options": {}}
+        self._fill(step, run, depth + 1, locked)
+        if self._chance(0.6):
+            step["rescue"] = [self._step(run, depth + 1, locked)] if self._chance(0.2) else []
+        return step
+
+    def _fill(self, step: Step, run: str, depth: int, locked: Sequence[str]) -> None:
+        random, op, options = self._random, step["op"], step["options"]
+        if op in ("wait_signal", "wait_request", "wait_approval", "join", "lock"):
+            options |= {"timeout": self._seconds() * 3} if self._chance(0.4) else {}
+        match op:
+            case "call":
+                self._fill_call(step, run)
+            case "sleep":
+                step["seconds"] = self._seconds()
+            case "parallel" | "map" | "race" | "gather":
+                step["plans"] = [
+                    self._plan(run, depth, locked) for _ in range(random.randint(2, 3))
+                ]
+                options |= {"limit": random.randint(1, 3), "settle": self._chance(0.3)}
+            case "wait_signal":
+                step["name"] = random.choice(_SIGNALS)
+                for _ in range(random.choice([0, 1, 1, 1, 2])):
+                    self._ask("signal", run, name=step["name"])
+            case "signal":
+                step |= {"to": random.choice(self._runs), "name": random.choice(_SIGNALS)}
+            case "wait_request":
+                step["plan"] = self._plan(run, depth, locked, 1) if self._chance(0.5) else []
+                self._ask("ask", run)
+            case "wait_approval":
+                self._ask("decide", run, approves=self._chance(0.7))
+            case "spawn":
+                self._runs.append(child := step["tag"])
+                step |= {"workflow": self._workflow(), "params": self._params(child, depth)}
+                options |= {"id": child, "detach": self._chance(0.4)} if self._chance(0.8) else {}
+            case "join" | "cancel":
+                step["to"] = random.choice([each for each in self._runs if each != run] or ["none"])
+                options |= {"force": self._chance(0.3)} if op == "cancel" else {}
+            case "call_entity" | "signal_entity":
+                free = [book for book in BOOKS if book not in locked]
+                step["book"] = random.choice(locked if locked and op == "call_entity" else free)
+                step["args"] = {
+                    "tag": step["tag"],
+                    "seconds": self._seconds() / 3,
+                    "fails": self._chance(0.1),
+                    "copy_to": random.choice(BOOKS) if self._chance(0.15) else None,
+                }
+            case "lock":
+                step["books"] = random.sample(BOOKS, random.randint(1, 2))
+                step["plan"] = self._plan(run, depth, step["books"], longest=3)
+
+    def _fill_call(self, step: Step, run: str) -> None:
+        random, name, options = self._random, self._pick(self._capabilities), step["options"]
+        args = {"seconds": self._seconds(), "failures": random.choice([0, 0, 0, 0, 1, 2, 9])}
+        step |= {"name": name, "args": args, "draws": name != "steps" and self._chance(0.2)}
+        if self._chance(0.2):
+            options["timeout"] = self._seconds() + 0.01
+        if name == "guarded":
+            self._ask("decide", run, approves=self._chance(0.8))
+        if name == "steps":
+            return
+        if self._chance(0.6):
+            options["retry"] = {"attempts": random.randint(1, 3), "backoff": self._seconds()}
+        rare: dict[str, Any] = {
+            "stubborn": True,
+            "crashes": random.choice([1, 3, 6]),
+            "extra": "long " * 420,
+        }
+        args |= {key: value for key, value in rare.items() if self._chance(0.03)}
+
+    def _workflow(self) -> str:
+        name = "single" if self._chance(0.2) else "flow"
+        self.workflows[name] = None
+        return name
+
+    def _tag(self) -> str:
+        return f"{self._root}.{next(self._numbers)}"
+
+    def _seconds(self) -> float:
+        return self._random.choice([0.0, 0.0, 0.01, 0.05, 0.2, 0.5, 1.2])
+
+    def _chance(self, probability: float) -> bool:
+        return self._random.random() < probability
+
+    def _pick(self, weights: dict[str, float]) -> str:
+        return self._random.choices(list(weights), list(weights.values()))[0]
+
+    def _skewed(self, weights: dict[str, float]) -> dict[str, float]:
+        return {
+            name: weight * self._random.choice([0.2, 1.0, 4.0]) for name, weight in weights.items()
+        }

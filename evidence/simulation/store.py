@@ -1,0 +1,105 @@
+"""The real store as one process sees it: late, failing, and watched by the audit."""
+
+import asyncio
+from collections.abc import Callable, Collection, Coroutine, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ripresa.protocol.errors import StoreError
+from ripresa.protocol.instances import kind_of
+from ripresa.store.contract import Commit
+
+if TYPE_CHECKING:
+    from evidence.simulation.process import Process
+
+T = TypeVar("T")
+
+_USUAL_SECONDS = 0.004
+_SLOW_SECONDS = 1.5
+_LONGEST_CLAIM_SECONDS = 4.0
+
+
+def at_once(call: Coroutine[Any, Any, T]) -> T:
+    """The store never has to wait here, so each of its calls is one indivisible event."""
+    try:
+        call.send(None)
+    except StopIteration as returned:
+        return returned.value  # type: ignore[no-any-return]
+    raise AssertionError("the store waited for something outside the simulation")
+
+
+class FaultyStore:
+    def __init__(self, process: "Process") -> None:
+        self._process = process
+        self._world = process.world
+        self._store = process.world.store
+        self._strikes = partial(process.world.faults.strikes, victim=process.name)
+
+    def __getattr__(self, name: str) -> Callable[..., Coroutine[Any, Any, Any]]:
+        """The methods that only read."""
+        return partial(self._read, getattr(self._store, name))
+
+    async def commit(self, commits: Sequence[Commit]) -> list[bool]:
+        def apply() -> list[bool]:
+            outcomes = at_once(self._store.commit(commits))
+            for commit, applied in zip(commits, outcomes, strict=True):
+                self._world.audit.commit(self._process.name, commit, applied)
+            return outcomes
+
+        return await self._write(apply)
+
+    async def post(self, key: str, messages: Sequence[bytes]) -> None:
+        def apply() -> None:
+            at_once(self._store.post(key, messages))
+            self._world.audit.post(self._process.name, key, messages)
+
+        await self._write(apply)
+
+    async def claim(
+        self, worker: str, now: float, limit: int, among: Collection[str] | None = None
+    ) -> list[str]:
+        world = self._world
+        keys: list[str] = await self._read(self._store.claim, worker, now, limit, among)
+        if world.audit.runs and self._strikes("duplicated and reordered work"):
+            known = [key for key in world.audit.logs if kind_of(key) not in ("source", "worker")]
+            keys += world.random.choices(known, k=2)
+            world.random.shuffle(keys)
+        if not keys:
+            # The longer nothing has happened, the later the answer: idle polls would cost the most.
+            idle = world.timeline.now - world.audit.last_write_at
+            await asyncio.sleep(min(idle + 0.1, _LONGEST_CLAIM_SECONDS) * world.random.random())
+        return keys
+
+    async def renew(self, worker: str, now: float) -> None:
+        self._process.worker_id = worker
+        await self._read(self._store.renew, worker, now)
+
+    async def close(self) -> None:
+        """The store outlives the process."""
+
+    async def _read(self, method: Callable[..., Coroutine[Any, Any, T]], *args: Any) -> T:
+        if self._strikes("failed read"):
+            raise StoreError("a read failed")
+        slow = self._strikes("slow read")
+        if slow:
+            await self._delay(_SLOW_SECONDS)
+        found = at_once(method(*args))
+        if slow:
+            await self._delay(_SLOW_SECONDS)
+        return found
+
+    async def _write(self, apply: Callable[[], T]) -> T:
+        longest = _SLOW_SECONDS if self._strikes("slow commit") else _USUAL_SECONDS
+        self._process.tempt_fate()
+        await self._delay(longest)
+        if self._strikes("failed commit"):
+            raise StoreError("a write failed")
+        outcome = apply()
+        self._process.tempt_fate()
+        await self._delay(longest)
+        if self._strikes("commit that applies but reports failure"):
+            raise StoreError("a write failed")
+        return outcome
+
+    async def _delay(self, longest: float) -> None:
+        await asyncio.sleep(longest * self._world.random.random())

@@ -1,0 +1,199 @@
+"""One schedule, from an empty store to the last check."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import count
+from math import inf
+from pathlib import Path
+from random import Random
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
+
+from evidence.simulation import programs
+from evidence.simulation.audit import rest
+from evidence.simulation.audit.audit import Audit
+from evidence.simulation.clients import Clients
+from evidence.simulation.faults import Faults
+from evidence.simulation.history import History, Invariant
+from evidence.simulation.loop import Loop, Timeline
+from evidence.simulation.process import Process
+from evidence.simulation.scenario import BOOKS, Request, Scenario
+from evidence.simulation.store import at_once
+from ripresa import Artifact, RipresaError, Runtime, Source
+from ripresa.compiler import compile_source
+from ripresa.store.contract import Store
+from ripresa.store.sqlite import SqliteStore
+
+_MEMORY = Path("/dev/shm")
+_PATIENCE_SECONDS = 300.0
+_artifacts: dict[str, Artifact] = {}
+
+
+def simulate(seed: int) -> History:
+    with _scratch_store() as store, _without_real_time():
+        world = World(seed, store)
+        with _watching_log(world.history):
+            world.run()
+    return world.history
+
+
+class World:
+    def __init__(self, seed: int, store: Store) -> None:
+        self.random = Random(seed)
+        self.store = store
+        self.scenario = Scenario(self.random)
+        self.timeline = Timeline(self.random)
+        self.history = History(self.timeline)
+        self.faults = Faults(self.random, self.history)
+        self.audit = Audit(self.scenario, self.timeline, self.history)
+        self.clients = Clients(self)
+        self.processes: list[Process] = []
+        self._names = (f"p{number}" for number in count())
+
+    def run(self) -> None:
+        history = self.history
+        history.note(self.scenario.dialect, self.scenario.limits, self.scenario.policies)
+        history.coverage[f"schedules in {self.scenario.dialect.language}"] += 1
+        director = Loop(self.timeline, history.unexpected).create_task(self._direct())
+        try:
+            self.timeline.run_until(lambda: history.violations or director.done())
+            for task in (task for loop in self.timeline.loops for task in loop.tasks):
+                error = task.exception() if task.done() and not task.cancelled() else None
+                if error and (task is director or not isinstance(error, RipresaError)):
+                    history.unexpected(error)
+        finally:
+            self.timeline.close()
+            for process in self.processes:
+                at_once(process.guests.close())
+
+    def replace(self, dead: Process) -> None:
+        delay = self.random.choice([0.01, 0.3, 2.0])
+        self.timeline.at(self.timeline.now + delay, lambda: self._boot(dead.serves))
+
+    def _boot(self, serves: bool) -> None:
+        self.processes.append(Process(self, next(self._names), serves))
+
+    async def _direct(self) -> None:
+        random = self.random
+        # One that does not serve is like the command line: it drives only what it is given.
+        for serves in [True, *random.choice([[], [True], [True], [False], [True, False]])]:
+            self._boot(serves)
+        await self._publish()
+        for request in self.scenario.requests:
+            self.clients.submit(request, request.at)
+        await self._storm()
+        await self._come_to_rest()
+        while live := [id for id, run in self.audit.runs.items() if not run.ended]:
+            for id in live:
+                self.clients.submit(Request(0, "cancel", id, f"{id}.end", {"force": False}), 0)
+            await self._come_to_rest()
+            for id in live:
+                self.history.require(self.audit.runs[id].ended, Invariant.PROGRESS, f"{id} goes on")
+        await self._wait_until_none_of(self._unanswered)
+        rest.check_store(self.audit, self.store)
+        runtime = await self._some_runtime()
+        for book in BOOKS:
+            self.audit.books.check(book, (await runtime.entity("Book", book).state())["entries"])
+
+    async def _publish(self) -> None:
+        runtime, source = await self._some_runtime(), programs.source(self.scenario.dialect)
+        for name in self.scenario.workflows:
+            publishing = self.processes[0].loop.create_task(runtime.publish(source, name))
+            while not publishing.done():
+                await asyncio.sleep(0.02)
+            publishing.result()
+
+    async def _storm(self) -> None:
+        """Faults strike at commits and effects, and here at any moment."""
+        self.faults.active = True
+        for _ in range(self.random.choice([4, 10, 20])):
+            await asyncio.sleep(self.random.random() * 0.6)
+            self.random.choice(self.processes[-3:]).tempt_fate(odds=3)
+            self.clients.meddle()
+            # Faults go on after a pause, when the process that wakes up is most dangerous.
+            thaws = [p.loop.frozen_until for p in self.processes if not p.loop.dead]
+            if self.random.random() < 0.3:
+                await asyncio.sleep(max(thaws, default=0) - self.timeline.now - 1)
+        self.faults.active = False
+        self.history.note("the faults stop")
+
+    async def _come_to_rest(self) -> None:
+        await self._wait_until_none_of(self._unrest)
+
+    def _unrest(self) -> Iterator[str]:
+        now = self.timeline.now
+        if self.clients.to_come or now < self.audit.last_write_at + 0.1:
+            yield "there is no end to the commits"
+        for process in self.processes:
+            if not process.loop.dead and (process.loop.frozen_until > now or not process.runtime):
+                yield f"{process.name} neither runs nor exits"
+        yield from self._unanswered(unless=("run", "result", "ask", "write"))
+        yield from rest.unrest(self.audit)
+
+    def _unanswered(self, unless: tuple[str, ...] = ()) -> Iterator[str]:
+        requests = self.clients.unanswered()
+        return (f"{r.verb} {r.tag} gets no answer" for r in requests if r.verb not in unless)
+
+    async def _wait_until_none_of(self, problems: Callable[[], Iterator[str]]) -> None:
+        deadline = self.timeline.now + _PATIENCE_SECONDS
+        while True:
+            # Twice in a row, since a process may be in the middle of its first turn.
+            if not any(problems()):
+                await asyncio.sleep(0.05)
+                if not any(problems()):
+                    return
+            if self.timeline.now > deadline:
+                self.history.violate(Invariant.PROGRESS, "; ".join(problems()))
+            await asyncio.sleep(0.5)
+
+    async def _some_runtime(self) -> Runtime:
+        while True:
+            await asyncio.sleep(0.01)
+            for process in self.processes:
+                if process.runtime is not None:
+                    return process.runtime
+
+
+@contextmanager
+def _scratch_store() -> Iterator[Store]:
+    with TemporaryDirectory(dir=_MEMORY if _MEMORY.is_dir() else None) as folder:
+        store = SqliteStore(Path(folder, "store.db"))
+        try:
+            yield store
+        finally:
+            at_once(store.close())
+
+
+@contextmanager
+def _without_real_time() -> Iterator[None]:
+    """No commit goes to a thread for being slow, and no program is compiled twice."""
+    with ExitStack() as patches:
+        patches.enter_context(patch("ripresa.store.sqlite.transactions._QUICK_COMMIT_SECONDS", inf))
+        for module in ("ripresa.runtime.programs", "ripresa.worker.artifacts"):
+            patches.enter_context(patch(f"{module}.compile_source", _compile_once))
+        yield
+
+
+def _compile_once(source: Source, limits: object) -> Artifact:
+    if (digest := source.digest()) not in _artifacts:
+        _artifacts[digest] = compile_source(source)
+    return _artifacts[digest]
+
+
+@contextmanager
+def _watching_log(history: History) -> Iterator[None]:
+    """A worker survives an error of its own by logging it and trying again."""
+
+    def swallow(record: logging.LogRecord) -> bool:
+        if record.exc_info and record.exc_info[1]:
+            history.unexpected(record.exc_info[1])
+        return False
+
+    log = logging.getLogger("ripresa")
+    log.addFilter(swallow)
+    try:
+        yield
+    finally:
+        log.removeFilter(swallow)

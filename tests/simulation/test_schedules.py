@@ -1,0 +1,52 @@
+"""A quick slice of the simulator, and that a seed is all it takes to repeat a schedule."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import get_args
+
+import pytest
+
+from evidence.simulation.__main__ import command_for
+from evidence.simulation.faults import Fault
+from evidence.simulation.world import simulate
+from ripresa.protocol.operations import OPERATIONS
+
+SEEDS = 250
+AGENT_OPERATIONS = {"agent", "check", "review", "integrate", "knowledge"}
+
+
+def test_invariants_hold_through_every_fault_and_operation():
+    faults, coverage = Counter(), Counter()
+    for seed in range(SEEDS):
+        history = simulate(seed)
+        if history.violations:
+            pytest.fail(f"seed {seed}: {history.violations[0]}\n{command_for(seed)}")
+        faults += history.faults
+        coverage += history.coverage
+
+    assert set(faults) == set(get_args(Fault))
+    wanted = {f"ctx.{op}" for op in OPERATIONS.keys() - AGENT_OPERATIONS}
+    wanted |= {"schedules in python", "schedules in javascript", "commits that lost a race"}
+    assert wanted - set(coverage) == set()
+
+
+def test_a_seed_gives_the_same_history_in_any_process():
+    seeds = range(40)
+    digests = [simulate(seed).digest() for seed in reversed(seeds)][::-1]
+    script = (
+        "from evidence.simulation.world import simulate\n"
+        f"for seed in {seeds}: print(simulate(seed).digest())"
+    )
+    elsewhere = subprocess.run(
+        [sys.executable, "-c", script],
+        cwd=Path(__file__).parents[2],
+        env={**os.environ, "PYTHONHASHSEED": "7"},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert elsewhere.stdout.split() == digests
+    assert len(set(digests)) == len(seeds)
