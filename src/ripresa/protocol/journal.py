@@ -31,7 +31,7 @@ class Carried(Struct, frozen=True):
     birth: str
     first_source: str
     first_params: bytes  # their digest
-    budget: Budget
+    spent: Budget
     signal_ids: list[str]
 
 
@@ -60,6 +60,7 @@ class Requested(_Record, frozen=True, tag="requested"):
     abridged: bool = False  # a large payload was cut down to a preview; replay gives it back
     due: float | None = None  # when the timer fires, or the wait times out
     lock: str = ""  # key of the critical section that it is in
+    charges: tuple[str, ...] = ()  # the allowances that it counts against
 
 
 class Gated(_Record, frozen=True, tag="gated"):
@@ -164,8 +165,12 @@ class Watched(_Record, frozen=True, tag="watched"):
     watcher: Address
 
 
+class Unwatched(_Record, frozen=True, tag="unwatched"):
+    watcher: Address
+
+
 class JoinedTree(_Record, frozen=True, tag="joined_tree"):
-    """A root is about to have a child. What is left of its budget now lives in its tree."""
+    """A root is about to have a child. From here on, its tree counts what it spends."""
 
 
 class Queued(_Record, frozen=True, tag="queued"):
@@ -266,6 +271,7 @@ Record: TypeAlias = (
     | Replied
     | Answered
     | Watched
+    | Unwatched
     | JoinedTree
     | Queued
     | Admitted

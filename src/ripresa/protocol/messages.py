@@ -84,6 +84,10 @@ class Watch(Letter, frozen=True, tag="watch"):
     """`reply_to` gets the outcome."""
 
 
+class Unwatch(Letter, frozen=True, tag="unwatch"):
+    watcher: Address
+
+
 class RetryRun(Letter, frozen=True, tag="retry"):
     pass
 
@@ -130,11 +134,12 @@ class Release(Letter, frozen=True, tag="release"):
 
 class Join(Letter, frozen=True, tag="join"):
     member: str
-    budget: Budget
+    spent: Budget  # before it had a tree
 
 
 class Draw(Letter, frozen=True, tag="draw"):
-    charges: list[str]
+    charges: tuple[str, ...]
+    budget: Budget
     member: str = ""  # a child that is about to start
 
 
@@ -168,6 +173,7 @@ StoredMessage: TypeAlias = (
     | CancelRun
     | Answer
     | Watch
+    | Unwatch
     | RetryRun
     | Upgrade
     | Operate

@@ -1,6 +1,6 @@
 """Policy: what an operator lets programs do. It only narrows: all that apply must agree."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from typing import Annotated, Literal, TypeAlias
@@ -13,7 +13,7 @@ from ripresa.protocol.operations import OPERATIONS, Section
 Subject: TypeAlias = Section | Literal["operations"]
 Amount = Annotated[int, Meta(ge=0)]
 
-# What is left of each allowance: "max_steps", or "max_calls" and a pattern.
+# An amount for each allowance: "max_steps", or "max_calls" and a pattern.
 Budget: TypeAlias = dict[str, int]
 _STEPS = "max_steps"
 _CALLS = "max_calls of "
@@ -37,12 +37,14 @@ class Policy(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit
                 raise ValueError(f"{name!r} is not an operation{hint}")
 
     def forbids(self, subject: Subject, name: str) -> bool:
-        if matches(name, self.deny.get(subject, ())):
+        # A rule for a workflow covers each of its versions.
+        names = (name, name.partition("@")[0]) if subject == "workflows" else (name,)
+        if any(matches(each, self.deny.get(subject, ())) for each in names):
             return True
         # What never leaves the guest needs no leave.
         if subject == "operations" and OPERATIONS[name].mode != "step":
             return False
-        return subject in self.allow and not matches(name, self.allow[subject])
+        return subject in self.allow and not any(matches(n, self.allow[subject]) for n in names)
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
@@ -94,14 +96,18 @@ def budget_of(policies: Iterable[Policy]) -> Budget:
     return budget
 
 
-def charges(budget: Budget, op: str, target: str) -> list[str]:
+def charges(budget: Budget, op: str, target: str) -> tuple[str, ...]:
     """The allowances that one step draws on."""
-    return [
+    return tuple(
         name
         for name in budget
         if name == _STEPS or (op == "call" and matches(target, [name.removeprefix(_CALLS)]))
-    ]
+    )
 
 
-def overspent(allowance: str) -> str:
-    return f"the run and its tree have used up the policy's {allowance}"
+def overspent(budget: Budget, spent: Mapping[str, int], charges: Iterable[str]) -> str | None:
+    """Why the budget does not cover one more step with these charges; None if it does."""
+    for name in charges:
+        if name in budget and spent.get(name, 0) >= budget[name]:
+            return f"the run and its tree have used up the policy's {name} ({budget[name]:,})"
+    return None

@@ -67,7 +67,8 @@ class Run:
         self._worker = worker
         self._programs = programs
         self._key = key_of("run", id)
-        self._history: History | None = None
+        self._history = History()
+        self._history_of: float | None = None  # when that run was created: an id can be reused
         self._read_to = 0
 
     def __repr__(self) -> str:
@@ -105,7 +106,9 @@ class Run:
     async def report(self) -> RunReport:
         """The run with its steps and logs. Asking again reads only what is new, into `history`."""
         info = await self.info()
-        history = self._history = self._history or History()
+        if info.created_at != self._history_of:
+            self._history, self._history_of, self._read_to = History(), info.created_at, 0
+        history = self._history
         async for position, entry in logs.entries(self._worker.store, self._key, self._read_to):
             if position > self._read_to:  # another call may be reading beside this one
                 history.add(entry)
@@ -140,7 +143,7 @@ class Run:
 
     async def cancel(self, *, force: bool = False) -> None:
         """Have the run clean up and end; with `force`, end at once. A finished run stays as is."""
-        await ask(self._worker, self._key, messages.CancelRun(force))
+        await ask(self._worker, self._key, messages.CancelRun(bool(force)))
 
     async def retry(self) -> None:
         """Let a failed or halted run go on from the step that failed, keeping all that finished."""
@@ -170,8 +173,8 @@ class Run:
         await ask(self._worker, self._key, messages.Upgrade(artifact.hash))
 
     async def _answer(self, approved: bool, approval: str | None, by: str | None, note: str) -> str:
-        by = _text(getpass.getuser() if by is None else by, "who decides", 200)
-        note = note and _text(note, "a note", _NOTE_CHARS)
+        by = _text(_user() if by is None else by, "who decides", 200)
+        note = _text(note, "a note", _NOTE_CHARS) if note else ""
         approval = "" if approval is None else _text(approval, "an approval's id", 200)
         letter = messages.Answer(approved, by, note, approval)
         return str(values.decode(await ask(self._worker, self._key, letter)))
@@ -232,6 +235,13 @@ class Run:
         if not isinstance(last, Ended):
             raise NotFound(f"there is no run {self.id} any more")
         return last.value
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        raise Refused("this account has no name, so say who decides with `by`") from None
 
 
 def _text(given: object, what: str, most: int) -> str:

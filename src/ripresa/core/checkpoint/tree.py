@@ -1,4 +1,4 @@
-"""What a root run and its descendants share: a budget, and a count of those alive."""
+"""What a root run and its descendants share: a count of what they spent, and of those alive."""
 
 from collections.abc import Sequence
 
@@ -13,16 +13,15 @@ from ripresa.protocol.messages import Draw, Join, Message, Release
 class Tree(Checkpointed):
     def __init__(self, key: str, log: Sequence[Entry]) -> None:
         super().__init__(key, log)
-        self._left: Table[int] = self.table("left", int)
-        self._members: Table[bool] = self.table(
-            "members", bool
-        )  # the root, by the name of the tree
+        self._spent: Table[int] = self.table("spent", int)
+        # By birth. The root's is the name of the tree.
+        self._members: Table[bool] = self.table("members", bool)
 
     def receive(self, turn: Turn, message: Message) -> None:
         match message:
             case Join():
                 self._members[message.member] = True
-                self._left.update({k: v for k, v in message.budget.items() if k not in self._left})
+                self._spent.update(message.spent)
             case Draw():
                 self._draw(turn, message)
             case Release():
@@ -35,20 +34,19 @@ class Tree(Checkpointed):
         if self._members:
             return self.heading("waiting")
         # A retried run may draw on the budget again, so it stays until it is pruned with them.
-        return self.heading("completed") if self._left else None
+        return self.heading("completed") if self._spent else None
 
     def _draw(self, turn: Turn, draw: Draw) -> None:
-        spent = next((name for name in draw.charges if self._left.get(name, 0) <= 0), None)
         descendants = len(self._members) - (self.name in self._members)
         most = turn.host.limits.descendants
-        if spent is not None:
-            turn.refuse(draw.reply_to, policy.overspent(spent), "BudgetExceeded")
+        if reason := policy.overspent(draw.budget, self._spent, draw.charges):
+            turn.refuse(draw.reply_to, reason, "BudgetExceeded")
         elif draw.member and descendants >= most:
             message = f"too many live descendants: the limit descendants is {most:,}"
             turn.refuse(draw.reply_to, message, "LimitExceeded")
         else:
             for name in draw.charges:
-                self._left[name] -= 1
+                self._spent[name] = self._spent.get(name, 0) + 1
             if draw.member:
                 self._members[draw.member] = True
             turn.reply(draw.reply_to)

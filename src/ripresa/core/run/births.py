@@ -80,15 +80,14 @@ async def next_generation(ledger: Ledger, operation: ContinueAsNew) -> list[Reco
         state.birth,
         before.first_source if before else started.source,
         before.first_params if before else _digest(started.params),
-        state.budget,
-        list(state.signal_ids)[-CARRIED_SIGNAL_IDS:],
+        state.spent,
+        list(state.mailbox.ids)[-CARRIED_SIGNAL_IDS:],
     )
     params, seed = requests.text_of(operation.params), derive(started.seed, "next")
     records: list[Record] = [
         replace(started, source=source, params=params, seed=seed, carried=carried)
     ]
-    unread = [entry for mail in state.mail.values() for entry in mail]
-    records += [signal for _, signal in sorted(unread, key=lambda entry: entry[0])]
+    records += state.mailbox.unread()
     records += [journal.Watched(watcher) for watcher in state.watchers]
     for queue in state.queues:
         records += [journal.Queued(queue), journal.Admitted()]

@@ -18,9 +18,11 @@ def waits_for_tree(ledger: Ledger, step: Step, child: str = "") -> bool:
         return False
     if not state.tree:
         ledger.record(JoinedTree())
-        ledger.turn.ask(state.tree, Join(state.birth, dict(state.budget)))
+        ledger.turn.ask(state.tree, Join(state.birth, dict(state.spent)))
     ledger.record(Gated(step.request.step, state.tree, child))
-    ledger.turn.ask(state.tree, Draw(list(step.charges), child, reply_to=state.address(step)))
+    ledger.turn.ask(
+        state.tree, Draw(step.charges, ledger.budget, child, reply_to=state.address(step))
+    )
     return True
 
 

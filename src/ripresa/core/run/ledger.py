@@ -12,8 +12,8 @@ from ripresa.core.run.state import RunState, Step
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.instances import Status, kind_of
 from ripresa.protocol.journal import Abandoned, Ended, Halted, Record, Released, Settled, Unlocked
-from ripresa.protocol.messages import Address, CancelRun, Release
-from ripresa.protocol.policy import Policy
+from ripresa.protocol.messages import Address, CancelRun, Release, Unwatch
+from ripresa.protocol.policy import Budget, Policy, budget_of
 from ripresa.protocol.values import Json
 
 CANCELLED = Failure("Cancelled", "Cancelled", "the run was cancelled")
@@ -32,6 +32,10 @@ class Ledger:
     def policies(self) -> tuple[Policy, ...]:
         """Those that the run started under, and those of today."""
         return self.state.started.policies + self.turn.host.policies
+
+    @property
+    def budget(self) -> Budget:
+        return budget_of(self.policies)
 
     def record(self, record: Record) -> None:
         self.turn.records.append(record)
@@ -65,6 +69,8 @@ class Ledger:
             self.turn.cancels.append(self.state.ticket(step))
         elif step.launch is not None and step.launch.birth:
             self.turn.ask(step.launch.peer, CancelRun(force, step.launch.birth))
+        elif step.launch is not None and step.request.op == "join":
+            self.turn.send(step.launch.peer, Unwatch(self.state.address(step)))
 
     def return_unused_permits(self) -> None:
         for number, step in self.state.pending.items():
@@ -81,7 +87,7 @@ class Ledger:
         for step in (*state.pending.values(), *state.locks.values()):
             self.call_off(step, force)
             self.release(step)
-        for asker in state.askers.values():
+        for asker in state.mailbox.askers.values():
             self.turn.refuse(asker, f"run {state.run_id} took the request, and never replied")
 
     def end(
@@ -96,10 +102,11 @@ class Ledger:
             status, value = "cancelled", "null"
             error = error or CANCELLED
         self.close_generation(force)
+        for child in state.cancelled_children if force else ():
+            turn.ask(child.peer, CancelRun(True, child.birth))
         self.record(Ended(status, value, error))
-        for mail in state.mail.values():
-            for _, signal in mail:
-                turn.refuse(signal.asker, f"run {state.run_id} {status} before it took the request")
+        for signal in state.mailbox.unread():
+            turn.refuse(signal.asker, f"run {state.run_id} {status} before it took the request")
         for key in filter(None, (*state.queues, state.tree)):
             turn.ask(key, Release(state.birth))
         for watcher in state.watchers:

@@ -109,7 +109,7 @@ def _signal(ledger: Ledger, step: Step, signal: ops.SendSignal) -> None:
 
 
 def _reply(ledger: Ledger, step: Step, reply: ops.SendReply) -> None:
-    asker = ledger.state.askers.get(reply.request.id)
+    asker = ledger.state.mailbox.askers.get(reply.request.id)
     if asker is None:
         ledger.refuse(step, "NotFound", "that request is not open: it was answered, or never taken")
         return

@@ -26,10 +26,13 @@ def with_records(log: Sequence[Entry], at: float, *records: Record) -> list[Entr
 async def trial_of_upgrade(
     state: RunState, log: Sequence[Entry], guest: Guest
 ) -> list[Command] | Failure:
-    """New source need not repeat a failure: it is held to the journal that a retry would leave."""
+    """Source need not repeat a failure: it may fit the journal that a retry would leave instead."""
     if state.ended is not None and state.ended.status == "failed":
         with suppress(Refused):
-            log = with_records(log, state.at, rewinds(state, log)[0])
+            for rewound in rewinds(state, log):
+                outcome = await trial(state.run_id, with_records(log, state.at, rewound), guest)
+                if isinstance(outcome, list):
+                    return outcome
     return await trial(state.run_id, log, guest)
 
 
@@ -40,7 +43,10 @@ async def plan_retry(state: RunState, log: Sequence[Entry], guest: Guest) -> Rew
         outcome = await trial(state.run_id, with_records(log, state.at, rewound), guest)
         if isinstance(outcome, list) and not (outcome and isinstance(outcome[-1], Raise)):
             return rewound
-    if isinstance(outcome, list):
+    assert state.ended is not None and state.ended.error is not None
+    if isinstance(outcome, list) and state.ended.error.type == "OutcomeUnknown":
+        why = f"{state.ended.error.message}; upgrade its program to handle OutcomeUnknown first"
+    elif isinstance(outcome, list):
         why = "it would fail in the same way, with no step to try again; upgrade its program first"
     elif outcome.type == "ReplayMismatch":
         why = f"its program has acted on the error, as a saga does\n{outcome.message}"
@@ -63,6 +69,8 @@ def rewinds(state: RunState, log: Sequence[Entry]) -> list[Rewound]:
             case Requested():
                 requests[record.step] = record
                 open_steps.add(record.step)
+            case journal.Launched() if requests[record.step].op == "join":
+                pass
             case journal.Launched() | journal.Attempted(at_most_once=True):
                 unrepeatable.add(record.step)
             case journal.Settled():
@@ -70,7 +78,7 @@ def rewinds(state: RunState, log: Sequence[Entry]) -> list[Rewound]:
                 open_steps.discard(record.step)
                 if record.error is None:
                     locks.update([request.key] if request.op == "lock" else [])
-                elif request.key == culprit or (failed and record.error.kind != "OutcomeUnknown"):
+                elif record.error.kind != "OutcomeUnknown" and (failed or request.key == culprit):
                     failed.append(record.step)
             case journal.Abandoned() if not failed:
                 open_steps.discard(record.step)
@@ -80,6 +88,7 @@ def rewinds(state: RunState, log: Sequence[Entry]) -> list[Rewound]:
     for key in locks:
         raise Refused(f"{refusal}: it failed inside the lock {key}, and has lost it")
     for number in open_steps & unrepeatable:
-        raise Refused(f"{refusal}: its failure cut {requests[number].key} short, past repeating")
+        key = requests[number].key
+        raise Refused(f"{refusal}: the step {key} was under way when it failed, and cannot repeat")
     choices = [failed, failed[:1]] if len(failed) > 1 else [failed]
     return [Rewound(tuple(sorted({*steps, *open_steps}))) for steps in choices]

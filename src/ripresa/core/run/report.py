@@ -174,9 +174,12 @@ class History(Struct):
             case journal.Rewound():
                 for number in record.steps:
                     self.steps[number].retried = True
+                again = {self.steps[number].run for number in record.steps}
+                self.children = [child for child in self.children if child not in again]
             case journal.Noted(op="log"):
                 self.logs.append(LogLine(at, record.text))
             case journal.Ended():
+                self.unread_signals = [s for s in self.unread_signals if not s.is_request]
                 for number, step in enumerate(self.steps):
                     if step.ended_at is None:
                         self._abandon(number, at)

@@ -106,6 +106,9 @@ class Run:
                 waits.receive_answer(ledger, message)
             case messages.Watch():
                 _watch(ledger, message.reply_to)
+            case messages.Unwatch():
+                if ledger.state.ended is None and message.watcher in ledger.state.watchers:
+                    ledger.record(journal.Unwatched(message.watcher))
             case messages.CancelRun():
                 _cancel(ledger, message)
             case messages.Visit():
@@ -140,6 +143,9 @@ class Run:
             # A parent starts the same child again only when it is itself retried.
             if ended is not None and ended.status == "failed":
                 await self._retry(ledger)
+            elif ended is not None and ledger.state.tree:
+                # The parent has taken a place in the tree for it again, which no end will free.
+                ledger.turn.ask(ledger.state.tree, messages.Release(ledger.state.birth))
             _watch(ledger, start.watcher)
         if start.signal is not None:
             waits.receive_signal(ledger, start.signal, start.reply_to)
@@ -234,7 +240,7 @@ class Run:
 
 def _can_go_on(state: RunState) -> bool:
     """Whether the turn stopped short, of work that needs neither a message nor room."""
-    return bool(state.events or "" in state.ready or waits.oldest_deliverable(state))
+    return bool(state.events or "" in state.ready or state.mailbox.next_delivery())
 
 
 def _note_backlog(ledger: Ledger) -> None:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from heapq import heappop, heappush
 
 from ripresa.core.attempts import CUTS_BEFORE_ALONE, derive
-from ripresa.protocol import journal, policy
+from ripresa.core.run.mailbox import Mailbox
+from ripresa.protocol import journal
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.hostapi import Begin, Cancel, Completion, Event
 from ripresa.protocol.instances import key_of
@@ -17,6 +18,7 @@ from ripresa.protocol.operations import Operation
 APPROVAL = "approval"
 # Steps that only wait. Every other kind acts, and so has to be launched.
 WAITS = frozenset({"sleep", "wait_signal", "wait_request", "wait_approval"})
+_TAKE_MAIL = ("wait_signal", "wait_request")
 # Keys of the steps by which a machine runs its own phases, which policy does not govern.
 HOUSEKEEPING = "#"
 
@@ -33,7 +35,7 @@ class Step:
     due: float | None = None
     operation: Operation | None = None  # whole; after a load, replay brings it back
     identity: str = ""
-    charges: Sequence[str] = ()  # what it has to draw from the tree's budget
+    charges: tuple[str, ...] = ()  # what it has to draw from the tree's budget
     gate: str | None = None  # the one that it waits at
     asks: int = 0
     passed: tuple[str, ...] = ()
@@ -76,7 +78,7 @@ class RunState:
         self.requested = 0
         self.journal_bytes = len(started.params)
         self.log_bytes = 0
-        self.budget = dict(carried.budget) if carried else policy.budget_of(started.policies)
+        self.spent = dict(carried.spent) if carried else {}  # until a tree keeps the count
         self.tree = lineage.tree if lineage else ""
 
         self.pending: dict[int, Step] = {}
@@ -89,13 +91,10 @@ class RunState:
         self.locks: dict[str, Step] = {}
         self._timers: list[tuple[float, int]] = []
 
-        # By the op that takes them, and their name.
-        self.mail: dict[tuple[str, str], deque[tuple[float, Signalled]]] = {}
-        self.takers: dict[tuple[str, str], dict[int, Step]] = {}
-        self.signal_ids = dict.fromkeys(carried.signal_ids) if carried else {}
-        self.askers: dict[str, Address] = {}  # of requests that were taken and not answered
-        self.watchers: list[Address] = []
+        self.mailbox = Mailbox(carried.signal_ids if carried else ())
+        self.watchers: dict[Address, None] = {}
         self.children: list[str] = []
+        self.cancelled_children: list[journal.Launched] = []  # with this run; a force follows them
         self.queues: list[str] = []
         self.queued = False
 
@@ -151,9 +150,6 @@ class RunState:
     def is_housekeeping(self, key: str) -> bool:
         return bool(self.started.first_phase) and key.startswith(HOUSEKEEPING)
 
-    def charges(self, key: str, op: str, target: str) -> list[str]:
-        return [] if self.is_housekeeping(key) else policy.charges(self.budget, op, target)
-
     def apply(self, record: Record, at: float) -> None:
         self.at = at
         self.journal_bytes += _RECORD_BYTES
@@ -173,7 +169,7 @@ class RunState:
             case journal.Backlog():
                 self.backlog = record.events
             case Ended():
-                self.ended = record
+                self.ended, self.backlog = record, 0
                 self.locks.clear()
                 for number in list(self.pending):
                     self._drop(number)
@@ -202,7 +198,9 @@ class RunState:
                 if step.request.op == "spawn" and len(self.children) < _REMEMBERED_CHILDREN:
                     self.children.append(record.peer)
             case journal.Abandoned():
-                self._drop(record.step)
+                launch = self._drop(record.step).launch
+                if self.cancelling and launch is not None and launch.birth:
+                    self.cancelled_children.append(launch)
             case journal.Retrying():
                 step = self._reset(record.step)
                 step.error = record.error
@@ -219,20 +217,19 @@ class RunState:
             case journal.Unlocked():
                 del self.locks[record.key]
             case journal.Taken():
-                self._take(self.pending[record.step].request)
+                self.mailbox.take(self.pending[record.step].request)
 
     def _apply_to_run(self, record: Record, at: float) -> None:
         match record:
             case Signalled():
-                op = "wait_signal" if record.asker is None else "wait_request"
-                self.mail.setdefault((op, record.name), deque()).append((at, record))
+                self.mailbox.add(record, at)
                 self.journal_bytes += len(record.payload)
-                if record.id and record.asker is None:
-                    self.signal_ids[record.id] = None
             case journal.Replied():
-                del self.askers[record.request]
+                del self.mailbox.askers[record.request]
             case journal.Watched():
-                self.watchers.append(record.watcher)
+                self.watchers[record.watcher] = None
+            case journal.Unwatched():
+                del self.watchers[record.watcher]
             case journal.JoinedTree():
                 self.tree = key_of("tree", self.birth)
             case journal.Queued():
@@ -253,11 +250,8 @@ class RunState:
                     step.cuts = min(step.cuts, CUTS_BEFORE_ALONE)
             case journal.Rewound():
                 # Its end had answered, or let go of, all of these.
-                self.watchers, self.queues, self.backlog, self.repaired = [], [], 0, True
-                self.askers.clear()
-                self.mail = {
-                    key: mail for key, mail in self.mail.items() if key[0] != "wait_request"
-                }
+                self.watchers, self.queues, self.backlog, self.repaired = {}, [], 0, True
+                self.mailbox.forget_requests()
                 self.requested = max([self.requested, *(step + 1 for step in record.steps)])
             case journal.Upgraded():
                 self.source, self.repaired = record.source, True
@@ -294,13 +288,15 @@ class RunState:
             self._set_timer(step, record.due)
         if record.op in WAITS and record.op != "sleep":
             self.outside[record.step] = step
-            if record.op != "wait_approval":
-                self.takers.setdefault((record.op, record.target), {})[record.step] = step
-        if self.budget and self.tree:
-            step.charges = self.charges(record.key, record.op, record.target)
-        elif self.budget:
-            for allowance in self.charges(record.key, record.op, record.target):
-                self.budget[allowance] -= 1
+        if record.op in _TAKE_MAIL:
+            self.mailbox.open_wait(record)
+        elif record.op == "continue_as_new":
+            self.mailbox.holds += 1
+        if self.tree:
+            step.charges = record.charges
+        else:
+            for allowance in record.charges:
+                self.spent[allowance] = self.spent.get(allowance, 0) + 1
 
     def _requeue(self) -> None:
         for number, step in self.pending.items():
@@ -327,20 +323,12 @@ class RunState:
         request = step.request
         del self.by_key[request.key]
         self.running.pop(number, None)
-        if self.outside.pop(number, None) and (request.op, request.target) in self.takers:
-            takers = self.takers[request.op, request.target]
-            del takers[number]
-            if not takers:
-                del self.takers[request.op, request.target]
+        self.outside.pop(number, None)
+        if request.op in _TAKE_MAIL:
+            self.mailbox.close_wait(request)
+        elif request.op == "continue_as_new":
+            self.mailbox.holds -= 1
         return step
-
-    def _take(self, wait: Requested) -> None:
-        mail = self.mail[wait.op, wait.target]
-        _, signal = mail.popleft()
-        if not mail:
-            del self.mail[wait.op, wait.target]
-        if signal.asker is not None:
-            self.askers[signal.id] = signal.asker
 
     def _note(self, note: journal.Noted) -> None:
         self.journal_bytes += len(note.text)

@@ -27,11 +27,12 @@ def begin(ledger: Ledger, manifest: Manifest, request: Request) -> None:
     # Whoever approves a call must be able to read all of it.
     whole = isinstance(operation, Call) and policy.needs_approval(ledger.policies, operation.name)
     record = requests.describe(state.requested, request, operation, whole)
-    if state.budget and not state.tree:
-        for allowance in state.charges(record.key, record.op, record.target):
-            if state.budget[allowance] <= 0:
-                ledger.fail("BudgetExceeded", policy.overspent(allowance), request.place)
-                return
+    if ledger.policies and not state.is_housekeeping(request.key):
+        budget = ledger.budget
+        record = replace(record, charges=policy.charges(budget, record.op, record.target))
+        if not state.tree and (reason := policy.overspent(budget, state.spent, record.charges)):
+            ledger.fail("BudgetExceeded", reason, request.place)
+            return
     if due is not None or request.lock:
         record = replace(record, due=due, lock=request.lock if request.lock in state.locks else "")
     ledger.record(record)
@@ -42,7 +43,8 @@ def begin(ledger: Ledger, manifest: Manifest, request: Request) -> None:
         return
     # It touches nothing, so it need not wait to hear that the budget covers it.
     if step.charges:
-        ledger.turn.ask(state.tree, Draw(list(step.charges), reply_to=Address(state.key, "")))
+        draw = Draw(step.charges, ledger.budget, reply_to=Address(state.key, ""))
+        ledger.turn.ask(state.tree, draw)
     if refusal is not None:
         ledger.refuse(step, checks.error_type(refusal), str(refusal))
 

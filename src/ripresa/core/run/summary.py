@@ -54,7 +54,7 @@ def has_work(state: RunState, host: Host) -> bool:
         return True
     if any(not lane or host.terms(lane) is not None for lane in state.ready):
         return True
-    return waits.oldest_deliverable(state) is not None
+    return state.mailbox.next_delivery() is not None
 
 
 def _status(state: RunState, host: Host) -> Status:

@@ -20,20 +20,12 @@ def is_approval(step: Step) -> bool:
     return step.gate == APPROVAL or step.request.op == "wait_approval"
 
 
-def oldest_deliverable(state: RunState) -> tuple[float, tuple[str, str]] | None:
-    """When the oldest signal that some wait would take came, and what it is filed under."""
-    if not (state.mail and state.takers):
-        return None
-    wanted = state.mail.keys() & state.takers.keys()
-    return min(((state.mail[kind][0][0], kind) for kind in wanted), default=None)
-
-
 def fire_timers(ledger: Ledger) -> None:
     """Signals and timers take effect in the order of their times, even if no worker was up."""
     state = ledger.state
     while (due := state.next_due()) is not None and due <= ledger.turn.now:
-        signal = oldest_deliverable(state)
-        if signal is not None and signal[0] <= due:
+        delivery = state.mailbox.next_delivery()
+        if delivery is not None and delivery[0].at <= due:
             return
         step = state.pop_due()
         request = step.request
@@ -52,10 +44,9 @@ def fire_timers(ledger: Ledger) -> None:
 def deliver_one(ledger: Ledger) -> None:
     """One at a time, since the program may answer it by abandoning its other waits."""
     state = ledger.state
-    if (oldest := oldest_deliverable(state)) is None:
+    if (delivery := state.mailbox.next_delivery()) is None:
         return
-    _, signal = state.mail[oldest[1]][0]
-    step = next(iter(state.takers[oldest[1]].values()))
+    signal, step = delivery[0].signal, state.pending[delivery[1]]
     value = signal.payload
     if signal.asker is not None:
         value = f'{{"id":{values.encode(signal.id)},"payload":{value}}}'
@@ -65,7 +56,7 @@ def deliver_one(ledger: Ledger) -> None:
 
 def receive_signal(ledger: Ledger, signal: Signal, reply_to: Address | None) -> None:
     state, turn = ledger.state, ledger.turn
-    if signal.id in state.signal_ids:
+    if signal.id in state.mailbox.ids:
         turn.reply(reply_to)
     elif state.ended is not None:
         turn.refuse(reply_to, f"run {state.run_id} has finished ({state.ended.status})", "Finished")
@@ -78,6 +69,9 @@ def receive_signal(ledger: Ledger, signal: Signal, reply_to: Address | None) -> 
         ledger.record(Signalled(signal.name, signal.payload, signal.id, asker))
         if asker is None:
             turn.reply(reply_to)
+        # Now if the program is known to be waiting, so that no later input overtakes it.
+        if not (state.events or state.repaired or state.cancelling or ledger.stopped):
+            deliver_one(ledger)
 
 
 def receive_answer(ledger: Ledger, answer: Answer) -> None:
