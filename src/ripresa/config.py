@@ -9,7 +9,7 @@ from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, get_args, get_origin
 
 import msgspec
 from msgspec import Struct
@@ -60,16 +60,31 @@ def read_config(path: Path) -> Config:
         raise Refused(f"{path}: {error}".replace("`$.", "`")) from None
 
 
-def _refuse_unknown_keys(table: dict[str, Any], shape: type[Struct], prefix: str = "") -> None:
-    known = {field.encode_name: field.type for field in msgspec.structs.fields(shape)}
-    for key, value in table.items():
+def _refuse_unknown_keys(table: dict[str, Any], shape: Any, prefix: str = "") -> None:
+    known = _keys_of(shape)
+    for key, value in table.items() if known else ():
         if key not in known:
             close = get_close_matches(key, known, 1)
             advice = f"did you mean {close[0]!r}?" if close else f"use {', '.join(known)}"
             raise Refused(f"unknown key {prefix + key!r}; {advice}")
-        inner = known[key]
-        if isinstance(value, dict) and isinstance(inner, type) and issubclass(inner, Struct):
-            _refuse_unknown_keys(value, inner, f"{prefix}{key}.")
+        if isinstance(value, dict):
+            _refuse_unknown_keys(value, known[key], f"{prefix}{key}.")
+
+
+def _keys_of(shape: Any) -> dict[str, Any]:
+    """The keys that a table may have, with their types. None, if the type does not fix them."""
+    if get_origin(shape) is dict:
+        keys, value = get_args(shape)
+        return dict.fromkeys(_literals(keys), value)
+    if isinstance(shape, type) and issubclass(shape, Struct):
+        return {field.encode_name: field.type for field in msgspec.structs.fields(shape)}
+    return {}
+
+
+def _literals(shape: Any) -> list[str]:
+    if isinstance(shape, str):
+        return [shape]
+    return [name for part in get_args(shape) for name in _literals(part)]
 
 
 def load_app(reference: str, folder: Path) -> App:

@@ -6,6 +6,9 @@ from support.command_line import Project
 def ripresa(tmp_path):
     project = Project(tmp_path)
     yield project
-    for process in project.processes:
-        process.kill()
-        process.wait()
+    project.close()
+
+
+@pytest.fixture
+def with_app(ripresa):
+    ripresa.write("ripresa.toml", 'app = "app.py"')

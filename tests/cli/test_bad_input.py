@@ -31,6 +31,15 @@ CASES = {
     "run ok.py --app no.such:app": "No module named 'no'",
     "list --store bad.json": "bad.json is not a Ripresa store",
     "show a/b": "not a valid run id",
+    "run nothing@2": "no workflow 'nothing@2' is published",
+    "start syntax.py": "syntax.py:2:",
+    "start ok.py --payload 1": "need --signal",
+    "publish syntax.js": "syntax.js:2:",
+    "list --since yesterday": "--since takes an age such as 2h",
+    "prune --older-than 30": "--older-than takes a duration",
+    "signal r go {oops}": "payload is not JSON",
+    "entity Counter a add": "give one with `--app app.py`",
+    "entity Conter a add --app app.py": "the app has Counter",
     "run": "Missing argument",
     "rnu ok.py": "Did you mean 'run'?",
 }
@@ -48,6 +57,7 @@ def test_it_is_refused_with_its_cause(ripresa, command):
     assert refused.code == 2
     assert CASES[command] in refused.err
     assert "Traceback" not in refused.err and len(refused.err.splitlines()) < 10
+    assert not (ripresa.folder / ".ripresa").exists()
 
 
 @pytest.mark.parametrize("command", ["run syntax.py", "run --nope", "show r", "list --app"])

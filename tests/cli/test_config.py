@@ -37,6 +37,10 @@ def test_a_file_beside_the_app_does_not_replace_a_library(ripresa):
         (b"stor = 'x'", "unknown key 'stor'; did you mean 'store'?"),
         (b"[limits]\nstep = 1", "unknown key 'limits.step'; did you mean 'steps'?"),
         (b"[limits]\nsteps = 0", "limits.steps"),
+        (b"[policy]\nmax_step = 1", "'policy.max_step'; did you mean 'max_steps'?"),
+        (b"[policy.deny]\nentites = []", "'policy.deny.entites'; did you mean 'entities'?"),
+        (b"[policy.deny]\noperations = ['slep']", "did you mean 'sleep'?"),
+        (b"[policy.max_calls]\ndouble = -1", "policy.max_calls"),
         (b"sandbox = 'no'", "sandbox"),
         (b"\napp = app.py", "line 2, column 7"),
         (b"app = '\xff'", "utf-8"),
@@ -48,6 +52,26 @@ def test_a_bad_config_is_refused_with_its_place(tmp_path, data, message):
     with pytest.raises(Refused) as refusal:
         read_config(path)
     assert str(path) in str(refusal.value) and message in str(refusal.value)
+
+
+def test_policy_refuses_a_program_before_it_starts(ripresa):
+    ripresa.write("ripresa.toml", 'app = "app.py"\n[policy.deny]\ncapabilities = ["exp*"]')
+    flow = ripresa.program("ctx.call('explode')")
+    for command in ("check", "run"):
+        refused = ripresa(command, flow)
+        assert refused.code == 2 and "policy does not allow 'explode'" in refused.err
+        assert "flow.py:2:5" in refused.err
+
+
+def test_policy_asks_for_approvals_and_keeps_to_a_budget(ripresa):
+    policy = '[policy]\nrequire_approval = ["double"]\nmax_calls = { double = 1 }'
+    ripresa.write("ripresa.toml", f'app = "app.py"\n{policy}')
+    flow = ripresa.program("while True: ctx.call('double', {'n': 21})")
+    waiting = ripresa("run", flow, "--id", "r")
+    assert waiting.code == 3 and "of double" in waiting.err and "21" in waiting.err
+    ripresa(*ripresa.suggested(waiting.err, "approve"))
+    spent = ripresa("resume", "r")
+    assert spent.code == 1 and "max_calls of double" in spent.err
 
 
 def test_another_users_config_in_a_parent_is_refused(tmp_path, monkeypatch):

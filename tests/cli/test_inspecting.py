@@ -25,6 +25,9 @@ def test_list_filters_and_pages(ripresa):
         return [run["id"] for run in ripresa("list", "--json", *options).json]
 
     assert ids("--status", "failed") == ["b"]
+    assert ids("--since", "1h", "--workflow", "flow") == ["c", "b", "a"]
+    assert ids("--since", "2999-01-01") == ids("--until", "1h") == []
+    assert ids("--waiting-for", "signal") == []
     assert ids("--after", "c") == ["b", "a"]
     assert "--after b" in ripresa("list", "--limit", "2").err
 

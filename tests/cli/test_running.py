@@ -49,6 +49,7 @@ def test_a_failure_shows_the_authors_line_and_with_v_the_hosts_traceback(ripresa
     failed = ripresa("run", flow, *APP)
     assert (failed.code, failed.out) == (1, "")
     assert "flow.py:2: ValueError: boom" in failed.err and "Traceback" not in failed.err
+    assert "2 │ ctx.call('explode')" in failed.err
     assert "in explode" in ripresa("run", flow, "-v", *APP).err
 
 

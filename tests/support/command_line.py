@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shlex
 import subprocess
 import sys
 import time
@@ -10,7 +12,7 @@ from textwrap import dedent
 APP = """
 import os, time
 from pathlib import Path
-from ripresa import App
+from ripresa import App, Done
 
 app = App()
 
@@ -38,6 +40,29 @@ def hold():
     while not Path("released").exists():
         time.sleep(0.01)
     return "held"
+
+@app.capability
+def crash():
+    if not Path("released").exists():
+        os._exit(9)
+
+@app.entity
+class Counter:
+    total: int = 0
+
+    def add(self, n: int) -> int:
+        self.total += n
+        return self.total
+
+    def divide(self, n: int):
+        self.total //= n
+
+@app.machine("greeter", phases=["greet"])
+class Greeter:
+    name: str
+
+    def greet(self):
+        return Done(f"hello {self.name}")
 """
 
 
@@ -72,10 +97,28 @@ class Project:
         return Outcome(self.spawn(*arguments, **options), input)
 
     def wait_for(self, name):
-        deadline = time.monotonic() + 60
-        while not ((self.folder / name).exists() and (self.folder / name).read_text()):
-            assert time.monotonic() < deadline, f"{name} never appeared"
-            time.sleep(0.01)
+        eventually(lambda: (self.folder / name).exists() and (self.folder / name).read_text())
+
+    def worker(self, *arguments):
+        process = self.spawn("worker", *arguments)
+        assert "serving" in process.stdout.readline()
+        return process
+
+    def suggested(self, text, command):
+        """The arguments of a command that the text tells the user to give."""
+        return shlex.split(re.search(f": ripresa ({command} .*)", text)[1])
+
+    def close(self):
+        for process in self.processes:
+            process.kill()
+            process.wait()
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline, "it never came true"
+        time.sleep(0.01)
 
 
 class Outcome:

@@ -2,16 +2,28 @@
 
 import json
 import sys
+import time
+from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
 import typer
 
+from ripresa.protocol import values
+from ripresa.protocol.durations import seconds
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.limits import Limits
 
 ProgramFile: TypeAlias = Annotated[
     Path, typer.Argument(metavar="FILE", help="A Python or JavaScript file that defines run(ctx).")
+]
+ProgramOrName: TypeAlias = Annotated[
+    str,
+    typer.Argument(metavar="PROGRAM", help="A file, a published NAME[@version], or a machine."),
+]
+PageSize: TypeAlias = Annotated[
+    int, typer.Option(metavar="N", min=1, max=1_000_000, help="List at most this many.")
 ]
 RunId: TypeAlias = Annotated[str, typer.Argument(metavar="ID", help="The run's id.")]
 Params: TypeAlias = Annotated[
@@ -22,13 +34,42 @@ Transient: TypeAlias = Annotated[
 ]
 
 
+def text_option(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help)
+
+
+def duration_seconds(given: str, name: str) -> float:
+    """It needs a unit: `--older-than 30` must not be taken for half a minute."""
+    try:
+        return seconds(given)
+    except Refused:
+        raise Refused(
+            f"{name} takes a duration such as 90s, 2h or 30d, not {given!r:.60}"
+        ) from None
+
+
+def past_moment(given: str | None, name: str) -> float | None:
+    """Epoch seconds, from an age or from a date. Like those that are shown, a date is local."""
+    if given is None:
+        return None
+    with suppress(Refused):
+        return time.time() - seconds(given)
+    with suppress(ValueError, OverflowError):
+        return datetime.fromisoformat(given).timestamp()
+    raise Refused(
+        f"{name} takes an age such as 2h, or a date such as 2030-01-31 or 2030-01-31T09:00,"
+        f" not {given!r:.60}"
+    )
+
+
 def json_value(given: str, name: str, limits: Limits) -> Any:
     """The value of an argument that is JSON text, `@file` or `@-`."""
+    root = name.removeprefix("--")
     if given.startswith("@"):
         name = "stdin" if given == "@-" else given[1:]
         given = _read(given[1:], name, limits.value_bytes)
     try:
-        return json.loads(given)
+        value = json.loads(given)
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
         raise Refused(f"{name} is not JSON: {place}: {error.msg.removesuffix(' at')}") from None
@@ -36,6 +77,8 @@ def json_value(given: str, name: str, limits: Limits) -> Any:
         raise Refused(f"{name} nests deeper than the limit value_depth") from None
     except ValueError:
         raise Refused(f"{name} has an integer of more than 4,000 digits") from None
+    values.encode(value, root, limits)  # refused here, it leaves no new store behind
+    return value
 
 
 def _read(path: str, name: str, most_bytes: int) -> str:

@@ -4,20 +4,22 @@ import logging
 import os
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from ripresa.cli.terminal import Stream, reserve_stdout
+from ripresa.cli.terminal import Line, Stream, reserve_stdout
 from ripresa.cli.views.layout import paragraph
-from ripresa.protocol.errors import NotFound
+from ripresa.protocol.errors import NotFound, Refused
 from ripresa.protocol.instances import checked_name
 from ripresa.protocol.values import printable
 
 if TYPE_CHECKING:
-    from ripresa import App, Diagnostic, Runtime
+    from ripresa import App, BlockingRuntime, Diagnostic, Runtime
     from ripresa.config import Config
+
+T = TypeVar("T")
 
 HOW_TO_GIVE_AN_APP = (
     'give one with `--app app.py`, RIPRESA_APP, or `app = "app.py"` in ripresa.toml'
@@ -62,6 +64,14 @@ class Invocation:
         self.out = reserve_stdout()
         return load_app(reference, folder)
 
+    def app_if_it_loads(self) -> "App | None":
+        """For a command that has done its job already, and could do more with the app."""
+        try:
+            return self.app
+        except Refused as error:
+            self.remark(str(error))
+            return None
+
     @cached_property
     def store(self) -> str:
         from ripresa.runtime.runtime import DEFAULT_STORE
@@ -80,12 +90,23 @@ class Invocation:
         return "://" in path or (os.path.exists(path) and os.path.getsize(path) > 0)
 
     def require_store_for(self, run_id: str) -> None:
-        checked_name(run_id, "run id")
-        if not self.has_store:
-            raise NotFound(f"there is no run {run_id}: there is no store at {self.store}")
+        self.require_store(f"there is no run {checked_name(run_id, 'run id')}")
 
-    def runtime(self, app: "App | None" = None) -> "Runtime":
-        """One that drives only the runs that it is told to."""
+    def require_store(self, or_else: str) -> None:
+        if not self.has_store:
+            raise NotFound(f"{or_else}: there is no store at {self.store}")
+
+    def stored(self, search: Callable[["BlockingRuntime"], list[T]]) -> list[T]:
+        """What a search finds; with no store, nothing."""
+        if not self.has_store:
+            return []
+        with self.runtime() as runtime:
+            return search(runtime)
+
+    def runtime(
+        self, app: "App | None" = None, *, serve: bool = False, **options: Any
+    ) -> "Runtime":
+        """Unless it serves, it drives only the runs that it is told to."""
         from ripresa.runtime.runtime import Runtime
 
         config = self.config
@@ -95,13 +116,32 @@ class Invocation:
             policy=config.policy,
             limits=config.limits,
             sandbox=config.sandbox,
-            serve=False,
+            serve=serve,
+            **options,
         )
 
     def command_line(self, *words: str, **flags: str) -> str:
         """A command to suggest, which uses the same store and app as this one."""
         options = [w for name, value in (self._flags | flags).items() for w in (f"--{name}", value)]
-        return shlex.join(["ripresa", *words, *options])
+        end = words.index("--") if "--" in words else len(words)
+        return shlex.join(["ripresa", *words[:end], *options, *words[end:]])
+
+    def print(self, value: object, lines: Iterable[Line]) -> None:
+        """The command's answer, as JSON or for people."""
+        if self.json:
+            self.out.write_json(value)
+        else:
+            self.out.write(lines)
+
+    def print_list(self, found: list[T], view: Callable[[list[T]], list[Line]], what: str) -> None:
+        if found or self.json:
+            self.print(found, view(found))
+        else:
+            reason = "" if self.has_store else f": there is no store at {self.store}"
+            self.remark(f"no {what}{reason}")
+
+    def remark(self, text: str) -> None:
+        self.err.write(paragraph("", text, "dim"))
 
     def complain(
         self, kind: str, message: str, advice: str = "", diagnostics: Sequence["Diagnostic"] = ()

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from ripresa.cli import exits
-from ripresa.cli.commands import COMMANDS
+from ripresa.cli.commands import COMMANDS, GROUPS
 from ripresa.cli.invocation import Invocation
 from ripresa.protocol.errors import RipresaError
 
@@ -52,8 +52,13 @@ def _parser(invocation: Invocation) -> typer.Typer:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
-    for name, command in COMMANDS.items():
-        parser.command(name)(_bound(command, invocation, shared))
+    groups = {"": parser}
+    for name, help in GROUPS.items():
+        groups[name] = typer.Typer(callback=shared, help=help, rich_markup_mode=None)
+        parser.add_typer(groups[name], name=name)
+    for words, command in COMMANDS.items():
+        group, _, name = words.rpartition(" ")
+        groups[group].command(name)(_bound(command, invocation, shared))
     return parser
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 
 from ripresa.cli.invocation import Invocation
 from ripresa.cli.terminal import Line, Stream, styled
-from ripresa.cli.views import runs, steps
+from ripresa.cli.views import needs, runs, steps
 from ripresa.cli.views.layout import count, paragraph
 
 if TYPE_CHECKING:
@@ -63,12 +63,16 @@ class _PlainLines(Progress):
         return report.info
 
     def _show(self, report: "RunReport", now: float) -> None:
+        from ripresa.runtime.driving import PATIENCE_SECONDS
+
         before, self._waits = self._waits, report.info.waiting_for
         self._stream.write(
-            ["  waiting for ", runs.wait_text(wait, now)]
+            ["  waiting for ", needs.wait_text(wait, now)]
             for wait in self._waits
             if wait not in before
             and (wait.kind == "retry" or (wait.until or now) > now + _NOTABLE_TIMER_SECONDS)
+            # A longer wait for input ends the command, which then says so.
+            and (wait.kind in ("retry", "timer") or (wait.until or now) <= now + PATIENCE_SECONDS)
         )
 
 

@@ -4,15 +4,45 @@ code. Its docstring is its help. The parser adds the shared options, and reports
 
 from collections.abc import Callable
 
-from ripresa.cli.commands import graph, inspection, programs, runs, types
+from ripresa.cli.commands import (
+    entities,
+    graph,
+    inspection,
+    messages,
+    programs,
+    repair,
+    runs,
+    types,
+    worker,
+    workflows,
+)
 
 COMMANDS: dict[str, Callable[..., int]] = {
     "check": programs.check,
     "graph": graph.graph,
     "run": runs.run,
     "resume": runs.resume,
-    "cancel": runs.cancel,
+    "publish": workflows.publish,
+    "workflows": workflows.workflows,
+    "start": runs.start,
+    "worker": worker.worker,
     "list": inspection.list_runs,
     "show": inspection.show,
+    "signal": messages.signal,
+    "ask": messages.ask,
+    "approve": messages.approve,
+    "reject": messages.reject,
+    "cancel": runs.cancel,
+    "entity": entities.entity,
+    "retry": runs.retry,
+    "replay": repair.replay,
+    "upgrade": repair.upgrade,
+    "prune": repair.prune,
     "types": types.types,
+    "schedule set": workflows.set_schedule,
+    "schedule list": workflows.list_schedules,
+    "schedule remove": workflows.remove_schedule,
 }
+
+# The first words of the commands that have two, with their help.
+GROUPS = {"schedule": "Run published workflows on cron lines."}

@@ -1,53 +1,48 @@
-"""Commands that look at the store. They load no app, and create no store."""
+"""Commands that look at runs. They load no app, and create no store."""
 
-import asyncio
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from msgspec.structs import asdict
 
 from ripresa.cli import exits
-from ripresa.cli.inputs import RunId
+from ripresa.cli.inputs import PageSize, RunId, past_moment, text_option
 from ripresa.cli.invocation import Invocation
+from ripresa.cli.situation import infos, situation_of
 from ripresa.cli.views import runs
-from ripresa.protocol.instances import Status
-
-if TYPE_CHECKING:
-    from ripresa import RunInfo, RunReport
+from ripresa.protocol.instances import Status, WaitKind
 
 
 def list_runs(
     invocation: Invocation,
     status: Annotated[Status | None, typer.Option(help="Only runs with this status.")] = None,
-    workflow: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Only runs of this program.")
+    workflow: Annotated[str | None, text_option("NAME", "Only runs of this program.")] = None,
+    waiting_for: Annotated[
+        WaitKind | None, typer.Option(help="Only runs that wait for this.")
     ] = None,
-    limit: Annotated[
-        int, typer.Option(metavar="N", min=1, max=1_000_000, help="At most this many.")
-    ] = 50,
-    after: Annotated[
-        str | None, typer.Option(metavar="ID", help="Start after this run: the next page.")
+    since: Annotated[
+        str | None, text_option("WHEN", "Only runs started since: 2h ago, or a date.")
     ] = None,
+    until: Annotated[str | None, text_option("WHEN", "Only runs started before.")] = None,
+    limit: PageSize = 50,
+    after: Annotated[str | None, text_option("ID", "Start after this run: the next page.")] = None,
 ) -> int:
     """List runs, newest first."""
-
-    async def search() -> "list[RunInfo]":
-        async with invocation.runtime() as runtime:
-            return await runtime.list(
-                status=status or (), workflow=workflow, after=after, limit=limit + 1
-            )
-
-    found = asyncio.run(search()) if invocation.has_store else []
-    page = found[:limit]
-    if invocation.json:
-        invocation.out.write_json(page)
-    elif page:
-        invocation.out.write(runs.listing(page))
-    else:
-        reason = "" if invocation.has_store else f": there is no store at {invocation.store}"
-        invocation.err.write([[(f"no runs{reason}", "dim")]])
+    earliest, latest = past_moment(since, "--since"), past_moment(until, "--until")
+    found = invocation.stored(
+        lambda runtime: runtime.list(
+            status=status or (),
+            workflow=workflow,
+            waiting_for=waiting_for,
+            since=earliest,
+            until=latest,
+            after=after,
+            limit=limit + 1,
+        )
+    )
+    invocation.print_list(found[:limit], runs.listing, "runs")
     if len(found) > limit:
-        invocation.err.write([[(f"there are more: add --after {page[-1].id}", "dim")]])
+        invocation.remark(f"there are more: add --after {found[limit - 1].id}")
     return exits.DONE
 
 
@@ -58,16 +53,16 @@ def show(
         bool, typer.Option("--all", help="Show every step and log line, not just the latest.")
     ] = False,
 ) -> int:
-    """Show a run: its status, steps and log."""
+    """Show a run: its status, what it needs next, its steps and its log."""
     invocation.require_store_for(id)
-
-    async def read() -> "RunReport":
-        async with invocation.runtime() as runtime:
-            return await (await runtime.get(id)).report()
-
-    report = asyncio.run(read())
-    if invocation.json:
-        invocation.out.write_json(asdict(report.info) | asdict(report.history))
-    else:
-        invocation.out.write(runs.details(report, invocation.command_line, everything))
+    with invocation.runtime() as runtime:
+        report = runtime.get(id).report()
+        info, history = report.info, report.history
+        if invocation.json:
+            invocation.out.write_json(asdict(info) | asdict(history))
+            return exits.DONE
+        situation = situation_of(runtime, info)
+        children = infos(runtime, history.children[runs.latest(everything)])
+    command_line = invocation.command_line
+    invocation.out.write(runs.details(situation, history, children, command_line, everything))
     return exits.DONE

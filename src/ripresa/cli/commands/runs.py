@@ -1,4 +1,4 @@
-"""Commands that move a run."""
+"""Commands that start and move a run."""
 
 import asyncio
 from typing import TYPE_CHECKING, Annotated
@@ -6,46 +6,94 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ripresa.cli import exits
-from ripresa.cli.commands.programs import refuse
-from ripresa.cli.driving import drive
-from ripresa.cli.inputs import Params, ProgramFile, RunId, Transient, json_value
+from ripresa.cli.commands.admission import admitting, program_of
+from ripresa.cli.driving import can_drive, drive, follow
+from ripresa.cli.inputs import Params, ProgramOrName, RunId, Transient, json_value, text_option
 from ripresa.cli.invocation import Invocation
+from ripresa.cli.situation import situation_of
 from ripresa.cli.views import runs
 from ripresa.protocol.artifact import Profile
+from ripresa.protocol.errors import Refused
+from ripresa.protocol.instances import FINISHED, checked_name
 
 if TYPE_CHECKING:
-    from ripresa import Run, RunInfo, Runtime
+    from ripresa import Run, Runtime
+
+
+def _checked_id(id: str | None) -> str | None:
+    return None if id is None else checked_name(id, "run id")
+
 
 _ID_HELP = "Name the run. The same id and input again attaches to it."
+NewId = Annotated[
+    str | None, typer.Option("--id", metavar="ID", help=_ID_HELP, callback=_checked_id)
+]
 
 
 def run(
     invocation: Invocation,
-    file: ProgramFile,
+    program: ProgramOrName,
     params: Params = "{}",
-    id: Annotated[str | None, typer.Option("--id", metavar="ID", help=_ID_HELP)] = None,
+    id: NewId = None,
     transient: Transient = False,
 ) -> int:
     """Run a program, and print its result."""
-    from ripresa import InvalidProgram
-
     value = json_value(params, "--params", invocation.config.limits)
     profile: Profile = "transient" if transient else "durable"
+    chosen = program_of(program)
+    with admitting(invocation, chosen, profile) as runtime:
+        return drive(invocation, runtime, lambda r: r.start(chosen, value, id=id, profile=profile))
 
-    async def begin(runtime: "Runtime") -> "Run":
-        started = await runtime.start(file, value, id=id, profile=profile)
-        return await runtime.resume(started.id)
 
-    try:
-        return drive(invocation, begin)
-    except InvalidProgram as error:
-        return refuse(invocation, file, error)
+def start(
+    invocation: Invocation,
+    program: ProgramOrName,
+    params: Params = "{}",
+    id: NewId = None,
+    signal: Annotated[
+        str | None, text_option("NAME", "Also send this signal, to the new run or the one found.")
+    ] = None,
+    payload: Annotated[str | None, text_option("JSON", "The signal's payload.")] = None,
+    signal_id: Annotated[
+        str | None, text_option("ID", "Name the signal. The same id again sends nothing.")
+    ] = None,
+) -> int:
+    """Store a run for a worker to drive, and print its id."""
+    from ripresa import Signal
+
+    if signal is None and (payload, signal_id) != (None, None):
+        raise Refused("--payload and --signal-id need --signal NAME")
+    limits, chosen = invocation.config.limits, program_of(program)
+    value = json_value(params, "--params", limits)
+    carried = None if payload is None else json_value(payload, "--payload", limits)
+    first = None if signal is None else Signal(signal, carried, signal_id)
+    with admitting(invocation, chosen) as unopened, unopened as runtime:
+        info = runtime.start(chosen, value, id=id, signal=first).info()
+    if invocation.json:
+        invocation.out.write_json(info)
+    else:
+        text = f"run {info.id} of {info.workflow} is {info.status}"
+        invocation.err.write(runs.receipt(text, info, invocation.command_line))
+        invocation.out.write([[info.id]])
+    return exits.DONE
 
 
 def resume(invocation: Invocation, id: RunId) -> int:
     """Go on with a run from where it stopped, and print its result."""
     invocation.require_store_for(id)
-    return drive(invocation, lambda runtime: runtime.resume(id))
+    return drive(invocation, invocation.runtime(invocation.app), lambda runtime: runtime.get(id))
+
+
+def retry(invocation: Invocation, id: RunId) -> int:
+    """Go on with a failed or halted run, from the step that failed."""
+    invocation.require_store_for(id)
+
+    async def begin(runtime: "Runtime") -> "Run":
+        run = await runtime.get(id)
+        await run.retry()
+        return run
+
+    return drive(invocation, invocation.runtime(invocation.app), begin)
 
 
 def cancel(
@@ -55,16 +103,22 @@ def cancel(
 ) -> int:
     """Have a run clean up and end."""
     invocation.require_store_for(id)
+    with invocation.runtime() as reader:
+        run = reader.get(id)
+        run.cancel(force=force)
+        situation, signal = situation_of(reader, run.info()), 0
 
-    async def ask() -> "RunInfo":
-        async with invocation.runtime() as runtime:
-            run = await runtime.get(id)
-            await run.cancel(force=force)
-            return await run.info()
+    info = situation.info
+    is_driven = info.status == "running" and all(w.kind != "worker" for w in info.waiting_for)
+    if info.status not in FINISHED and info.tier != "none" and not is_driven:
+        runtime = invocation.runtime(invocation.app_if_it_loads())
+        if asyncio.run(_can_clean_up(runtime, id)):
+            situation, signal = follow(invocation, runtime, lambda runtime: runtime.get(id))
+    invocation.print(situation.info, runs.cancellation(situation, invocation.command_line))
+    return exits.of_signal(signal) if signal else exits.DONE
 
-    info = asyncio.run(ask())
-    if invocation.json:
-        invocation.out.write_json(info)
-    else:
-        invocation.out.write(runs.cancellation(info, invocation.command_line))
-    return exits.DONE
+
+async def _can_clean_up(runtime: "Runtime", id: str) -> bool:
+    """Clean-up is bounded in time, so it must not begin where it cannot finish."""
+    async with runtime:
+        return await can_drive(runtime, await runtime.get(id))

@@ -1,7 +1,7 @@
 """The small pieces that views are made of."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
@@ -26,6 +26,14 @@ def mark(status: str, label: str = "") -> Span:
     return f"{symbol} {label}".rstrip(), style
 
 
+def done(text: str) -> Line:
+    return [mark("completed"), " ", text]
+
+
+def advice(purpose: str, command: str) -> Line:
+    return [(f"  {purpose}: ", "dim"), (command, "cyan")]
+
+
 def paragraph(lead: Span, text: str, style: str = "") -> list[Line]:
     """Text of any number of lines. Later ones are indented, so none passes for Ripresa's own."""
     first, *rest = text.replace("\r\n", "\n").rstrip("\n").split("\n")
@@ -48,6 +56,15 @@ def columns(rows: Sequence[Sequence[Span]], indent: str = "") -> list[Line]:
             gap += " " * (room - size + 2 if room else 0)
         lines.append(line)
     return lines
+
+
+def table(heading: Sequence[str], rows: Sequence[Sequence[Span]]) -> list[Line]:
+    return columns([[(name, "dim") for name in heading], *rows])
+
+
+def facts(known: Mapping[str, str]) -> list[Line]:
+    """Names and their values, without those that are empty."""
+    return columns([[(name, "dim"), text] for name, text in known.items() if text], "  ")
 
 
 def shortened(text: str, length: int) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import asdict
 
 from ripresa.cli.terminal import Line, width
-from ripresa.cli.views.layout import columns, count, mark, paragraph
+from ripresa.cli.views.layout import count, facts, mark, paragraph
 from ripresa.protocol.artifact import Diagnostic, Manifest, Source
 
 _STYLES = {"error": "bold red", "warning": "bold yellow"}
@@ -47,5 +47,4 @@ def verdict(file: Path, found: Sequence[Diagnostic]) -> Line:
 
 
 def manifest(granted: Manifest) -> list[Line]:
-    sections = asdict(granted).items()
-    return columns([[(name, "dim"), ", ".join(each)] for name, each in sections if each], "  ")
+    return facts({name: ", ".join(each) for name, each in asdict(granted).items()})

@@ -1,142 +1,175 @@
 """Runs: in a list, in full, and as a command leaves them."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
+from ripresa.cli.situation import Situation
 from ripresa.cli.terminal import Line, Span
-from ripresa.cli.views import steps
+from ripresa.cli.views import needs, steps
 from ripresa.cli.views.layout import (
+    advice,
     columns,
     count,
+    done,
     duration,
+    facts,
     mark,
     moment,
     paragraph,
     preview,
     shortened,
+    table,
 )
-from ripresa.protocol.instances import FINISHED, Wait
+from ripresa.cli.views.needs import CommandLine
+from ripresa.protocol.instances import FINISHED
 
 if TYPE_CHECKING:
-    from ripresa import RunInfo, RunReport
-
-# Turns words into a command that the user can paste.
-CommandLine: TypeAlias = Callable[..., str]
+    from ripresa import ReplayReport, RunInfo, Source
+    from ripresa.core.run.report import History, SignalReport
 
 _LATEST = 40
-_WAITS = 5
 _FRAMES = 8
-_PROFILES = {"none": "transient, no recovery", "replay": "durable, by replay"}
+_TIERS = {
+    "none": "none: transient, with no recovery",
+    "checkpoint": "checkpoint: recovers from its last saved phase",
+    "replay": "replay: recovers by replaying its journal",
+}
 
 
 def title(info: "RunInfo") -> Line:
     return [(info.workflow, "bold"), (" · run ", "dim"), info.id]
 
 
-def wait_text(wait: Wait, now: float) -> str:
-    due = f"in {duration(wait.until - now)}" if wait.until and wait.until > now else "now"
-    match wait.kind:
-        case "timer":
-            return f"a timer, due {due}"
-        case "worker":
-            return f"an app that has {wait.name}" if wait.name else "a process to drive it"
-        case "retry":
-            text = f"a retry of {wait.name}, due {due}"
-        case _:
-            text = f"{wait.kind} {wait.name}"
-    return f"{text} (after {wait.detail})" if wait.detail else text
-
-
-def outcome(info: "RunInfo", command_line: CommandLine) -> Iterator[Line]:
+def outcome(situation: Situation, command_line: CommandLine) -> Iterator[Line]:
     """The status, with its cause or with what the run needs next."""
-    now = time.time()
+    info, now = situation.info, time.time()
     elapsed = duration((info.updated_at if info.status in FINISHED else now) - info.created_at)
     yield [
-        mark(info.status, info.status),
+        mark(info.status, _status(info)),
         (f" · {count(info.step_count, 'step')} · {elapsed}", "dim"),
     ]
     if info.error is not None:
         yield from paragraph("  ", str(info.error), "bold")
+        if situation.source is not None:
+            yield from _source_line(situation.source, info.error.place)
         if len(trace := info.error.trace) > 1:
             yield from ([(f"    at {frame}", "dim")] for frame in trace[: -_FRAMES - 1 : -1])
-    waits = list(dict.fromkeys(wait_text(wait, now) for wait in info.waiting_for))
-    for text in waits[:_WAITS]:
-        yield [("  waiting for ", "dim"), text]
-    if len(waits) > _WAITS:
-        yield [("  and more", "dim")]
-    if is_resumable(info):
-        lacking = any(wait.kind == "worker" and wait.name for wait in info.waiting_for)
-        flags = {"app": "APP"} if lacking else {}
-        yield _advice("if no process drives it", command_line("resume", info.id, **flags))
+    yield from needs.next_steps(situation, command_line, now)
 
 
 def interruption(info: "RunInfo", command_line: CommandLine) -> Iterator[Line]:
     yield [mark("waiting", "stopped"), (" · nothing is lost", "dim")]
-    yield _advice("go on with", command_line("resume", info.id))
+    yield advice("go on with", command_line("resume", info.id))
 
 
-def is_resumable(info: "RunInfo") -> bool:
-    return info.status in ("pending", "running", "waiting") and info.tier != "none"
+def receipt(text: str, info: "RunInfo", command_line: CommandLine) -> Iterator[Line]:
+    """Input is stored, which moves no run by itself."""
+    yield done(text)
+    if info.status == "pending":
+        yield needs.undriven(info, command_line)
+    elif info.status == "halted":
+        yield advice("the run is halted; see", command_line("show", info.id))
 
 
-def cancellation(info: "RunInfo", command_line: CommandLine) -> Iterator[Line]:
+def cancellation(situation: Situation, command_line: CommandLine) -> Iterator[Line]:
+    info = situation.info
     if info.status == "cancelled":
-        yield [mark("completed"), f" run {info.id} is cancelled"]
+        yield done(f"run {info.id} is cancelled")
     elif info.status in FINISHED:
         yield [f"run {info.id} had already {info.status}; nothing changed"]
     else:
-        yield [mark("completed"), f" run {info.id} will clean up and end"]
-        if is_resumable(info):
-            yield _advice("if no process drives it", command_line("resume", info.id))
-        yield _advice("to skip the clean-up", command_line("cancel", info.id, "--force"))
+        yield done(f"run {info.id} will clean up and end")
+        yield from needs.next_steps(situation, command_line, time.time())
+        yield advice("to skip the clean-up", command_line("cancel", info.id, "--force"))
+
+
+def trial(report: "ReplayReport", success: str) -> list[Line]:
+    if report.error is None:
+        return [done(f"{report.id} {success}")]
+    first, *rest = paragraph("  ", f"{report.id}: {report.error}")
+    return [[mark("failed"), " ", *first[1:]], *rest]
 
 
 def listing(found: Sequence["RunInfo"]) -> list[Line]:
     now = time.time()
-    heading = ("ID", "WORKFLOW", "STATUS", "STEPS", "STARTED", "")
-    rows: list[list[Span]] = [[(name, "dim") for name in heading]]
+    rows: list[list[Span]] = []
     for info in found:
-        why = f"for {wait_text(info.waiting_for[0], now)}" if info.waiting_for else ""
+        why = f"for {needs.wait_text(info.waiting_for[0], now)}" if info.waiting_for else ""
         note = shortened(str(info.error or why), 60)
         status, started = mark(info.status, info.status), moment(info.created_at)
         step_count = f"{info.step_count:5,}"
         rows.append([(info.id, "bold"), info.workflow, status, step_count, started, (note, "dim")])
-    return columns(rows)
+    return table(("ID", "WORKFLOW", "STATUS", "STEPS", "STARTED", ""), rows)
 
 
-def details(report: "RunReport", command_line: CommandLine, everything: bool) -> Iterator[Line]:
-    info, history = report.info, report.history
-    facts = {
-        "started": moment(info.created_at),
-        "profile": _PROFILES.get(info.tier, info.tier),
-        "source": history.source[:12],
-        "params": preview(history.params, 400),
-        "phase": info.phase,
-        "status": "" if info.custom_status is None else preview(info.custom_status, 400),
-        "result": preview(info.result, 400) if info.status == "completed" else "",
-    }
+def latest(everything: bool) -> slice:
+    return slice(None if everything else -_LATEST, None)
+
+
+def details(
+    situation: Situation,
+    history: "History",
+    children: Sequence["RunInfo"],
+    command_line: CommandLine,
+    everything: bool,
+) -> Iterator[Line]:
+    info, now, shown = situation.info, time.time(), latest(everything)
     yield title(info)
-    yield from outcome(info, command_line)
+    yield from outcome(situation, command_line)
     yield []
-    yield from columns([[(name, "dim"), text] for name, text in facts.items() if text], "  ")
+    yield from facts(
+        {
+            "started": moment(info.created_at),
+            "tier": _TIERS[info.tier],
+            "source": history.source[:12],
+            "parent": info.parent or "",
+            "continued": count(info.generation, "time") if info.generation else "",
+            "params": preview(history.params, 400),
+            "phase": info.phase,
+            "status": "" if info.custom_status is None else preview(info.custom_status, 400),
+            "result": preview(info.result, 400) if info.status == "completed" else "",
+        }
+    )
 
-    latest = slice(None if everything else -_LATEST, None)
-    if shown := history.steps[latest]:
-        yield from _section("Steps", len(history.steps) - len(shown))
-        yield from steps.table(shown, time.time())
-    if logs := history.logs[latest]:
-        yield from _section("Log", len(history.logs) - len(logs))
-        for log in logs:
-            yield from paragraph((f"  {moment(log.at)}  ", "dim"), log.text)
+    yield from _section("Steps", history.steps, shown, steps.table(history.steps[shown], now))
+    yield from _section("Attempts", (), shown, steps.attempts(history.steps[shown], now))
+    decided = [step for step in history.steps if step.decision]
+    yield from _section("Approvals", decided, shown, steps.decisions(decided[shown]))
+    rows = [[mark(each.status, each.id), each.workflow, _status(each)] for each in children]
+    yield from _section("Children", history.children, shown, columns(rows, "  "))
+    unread = history.unread_signals
+    yield from _section(
+        "Unread signals", unread, shown, columns([*map(_unread, unread[shown])], "  ")
+    )
+    logs = [
+        line
+        for log in history.logs[shown]
+        for line in paragraph((f"  {moment(log.at)}  ", "dim"), log.text)
+    ]
+    yield from _section("Log", history.logs, shown, logs)
 
 
-def _section(name: str, left_out: int) -> Iterator[Line]:
-    yield []
-    yield [(name, "bold")]
-    if left_out:
-        yield [(f"  … {left_out:,} earlier; --all shows them", "dim")]
+def _unread(signal: "SignalReport") -> list[Span]:
+    name = f"{signal.name} (request)" if signal.is_request else signal.name
+    return [(moment(signal.at), "dim"), name, preview(signal.payload, 60)]
 
 
-def _advice(purpose: str, command: str) -> Line:
-    return [(f"  {purpose}: ", "dim"), (command, "cyan")]
+def _status(info: "RunInfo") -> str:
+    return f"{info.status}, being cancelled" if info.cancelling else info.status
+
+
+def _source_line(source: "Source", place: str) -> Iterator[Line]:
+    file, _, number = place.rpartition(":")
+    if file in source.files and number.isdecimal() and len(number) < 10:
+        for text in source.files[file].split("\n")[int(number) - 1 : int(number)]:
+            yield [(f"    {number} │ ", "dim"), shortened(text.strip(), 100)]
+
+
+def _section(name: str, whole: Sequence[object], shown: slice, lines: list[Line]) -> Iterator[Line]:
+    if lines:
+        yield []
+        yield [(name, "bold")]
+        if left_out := len(whole) - len(whole[shown]):
+            yield [(f"  … {left_out:,} earlier; --all shows them", "dim")]
+        yield from lines

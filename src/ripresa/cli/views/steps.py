@@ -4,23 +4,57 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ripresa.cli.terminal import Line, Span
-from ripresa.cli.views.layout import columns, duration, mark, preview, shortened
+from ripresa.cli.views.layout import columns, duration, mark, moment, preview, shortened
+from ripresa.protocol.operations import OPERATIONS
 
 if TYPE_CHECKING:
     from ripresa.core.run.report import StepReport
 
 _ARGUMENT_CHARS = 28
+_ATTEMPTS = 10
 
 
 def table(steps: Sequence["StepReport"], now: float) -> list[Line]:
     return columns([_row(step, now) for step in steps], "  ")
 
 
+def attempts(steps: Sequence["StepReport"], now: float) -> list[Line]:
+    """Of the steps that took more than one."""
+    rows: list[list[Span]] = [
+        [
+            f"{_name(step)} #{each.number}",
+            (moment(each.started_at), "dim"),
+            (duration((each.ended_at or now) - each.started_at).rjust(5), "dim"),
+            shortened(str(each.error or each.outcome), 60),
+        ]
+        for step in steps
+        if len(step.attempts) > 1
+        for each in step.attempts[-_ATTEMPTS:]
+    ]
+    return columns(rows, "  ")
+
+
+def decisions(steps: Sequence["StepReport"]) -> list[Line]:
+    rows: list[list[Span]] = []
+    for step in steps:
+        if decision := step.decision:
+            status, verb = (
+                ("completed", "approved") if decision.approved else ("failed", "rejected")
+            )
+            verdict = mark(status, f"{verb} by {decision.by}")
+            when, note = moment(decision.at), shortened(decision.note, 200)
+            rows.append([verdict, (when, "dim"), _name(step), (step.place, "dim"), note])
+    return columns(rows, "  ")
+
+
+def _name(step: "StepReport") -> str:
+    return shortened(step.target if step.op == "call" else f"{step.op} {step.target}".rstrip(), 40)
+
+
 def _row(step: "StepReport", now: float) -> list[Span]:
-    name = step.target if step.op == "call" else f"{step.op} {step.target}".rstrip()
     elapsed = duration((step.ended_at or now) - step.requested_at)
     return [
-        mark(step.status, shortened(name, 40)),
+        mark(step.status, _name(step)),
         _arguments(step),
         (elapsed.rjust(5), "dim"),
         (step.place, "dim"),
@@ -29,9 +63,14 @@ def _row(step: "StepReport", now: float) -> list[Span]:
 
 
 def _arguments(step: "StepReport") -> str:
+    if step.op in ("call_entity", "signal_entity") and isinstance(step.input, dict):
+        return shortened(f"{step.input.get('key')} {step.input.get('operation')}", _ARGUMENT_CHARS)
     given = step.input
-    if step.op == "call" and isinstance(given, dict):
-        given = given.get("args")
+    if isinstance(given, dict) and (kind := OPERATIONS.get(step.op)):
+        # The target is in the step's name, and a payload says more than the options around it.
+        given = {name: each for name, each in given.items() if each != step.target}
+        if kind.payload:
+            given = step.input.get(kind.payload)
     if not isinstance(given, dict):
         return "" if given is None else preview(given, _ARGUMENT_CHARS)
     return shortened(
@@ -46,7 +85,10 @@ def _note(step: "StepReport", now: float) -> Span:
     if any(attempt.outcome == "cut" for attempt in attempts):
         notes.append("after a crash")
     if step.status == "waiting" and step.due_at is not None:
-        notes.append(f"{'retry' if attempts else 'due'} in {duration(step.due_at - now)}")
+        when = f"in {duration(step.due_at - now)}" if step.due_at > now else "now"
+        notes.append(f"{'retry' if attempts else 'due'} {when}")
+    if step.retried:
+        notes.append("retried")
     if step.status == "running" and attempts and attempts[-1].progress:
         notes.append(preview(attempts[-1].progress[-1], 40))
     if error := step.error or (attempts[-1].error if attempts else None):

@@ -1,0 +1,55 @@
+"""The program that a command names: refusing a bad one well, and before a store is made for it."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+
+from ripresa.cli.commands.programs import refuse
+from ripresa.cli.invocation import Invocation
+from ripresa.protocol.artifact import Artifact, Profile
+from ripresa.protocol.errors import NotFound
+
+if TYPE_CHECKING:
+    from ripresa import Diagnostic, Runtime
+
+
+def program_of(given: str) -> Path | str:
+    """A name has no slash, and one that ends like a source file is taken for a file."""
+    is_file = "/" in given or Path(given).suffix in (".py", ".js", ".mjs", ".cjs", ".ts")
+    return Path(given) if is_file else given
+
+
+@contextmanager
+def admitting(
+    invocation: Invocation, program: Path | str, profile: Profile = "durable"
+) -> Iterator["Runtime"]:
+    """A runtime with the app, yet to be opened. In the block, diagnostics end the command."""
+    from ripresa import InvalidProgram
+
+    runtime = invocation.runtime(invocation.app)
+
+    async def check(file: Path) -> None:
+        artifact = await runtime.compile(file)
+        require_no_errors(artifact, await runtime.check(artifact, profile=profile))
+
+    try:
+        if not invocation.has_store:
+            if isinstance(program, Path):
+                asyncio.run(check(program))
+            elif program not in runtime.app.capabilities:
+                where = f"there is no store at {invocation.store}"
+                raise NotFound(f"no workflow {program!r:.80} is published: {where}")
+        yield runtime
+    except InvalidProgram as error:
+        raise typer.Exit(refuse(invocation, Path(program), error)) from None
+
+
+def require_no_errors(artifact: Artifact, found: "list[Diagnostic]") -> None:
+    from ripresa import InvalidProgram
+
+    if errors := [each for each in found if each.severity == "error"]:
+        raise InvalidProgram(artifact.source, errors)

@@ -1,0 +1,91 @@
+"""The command that lists, reads and calls entities."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ripresa.cli import exits
+from ripresa.cli.inputs import PageSize, json_value
+from ripresa.cli.invocation import HOW_TO_GIVE_AN_APP, Invocation
+from ripresa.cli.views import catalog
+from ripresa.cli.views.layout import advice, done
+from ripresa.protocol.errors import NotFound, Refused
+
+if TYPE_CHECKING:
+    from ripresa import App
+
+
+def entity(
+    invocation: Invocation,
+    name: Annotated[str | None, typer.Argument(metavar="NAME", help="Its class.")] = None,
+    key: Annotated[str | None, typer.Argument(metavar="KEY", help="Print its state.")] = None,
+    op: Annotated[str | None, typer.Argument(metavar="OP", help="Call this operation.")] = None,
+    args: Annotated[str, typer.Argument(metavar="JSON", help="The operation's arguments.")] = "{}",
+    signal: Annotated[
+        bool, typer.Option("--signal", help="Queue the operation, and do not wait for it.")
+    ] = False,
+    limit: PageSize = 50,
+) -> int:
+    """List entities, print the state of one, or call it."""
+    if signal and op is None:
+        raise Refused("--signal needs an operation: entity NAME KEY OP")
+    if name is None or key is None:
+        return _list(invocation, name, limit)
+    if op is None:
+        return _read(invocation, name, key)
+    return _operate(invocation, name, key, op, args, signal)
+
+
+def _list(invocation: Invocation, name: str | None, limit: int) -> int:
+    found = invocation.stored(lambda runtime: runtime.entities(name, limit=limit + 1))
+    invocation.print_list(found[:limit], catalog.entities, "entities")
+    if len(found) > limit:
+        invocation.remark("there are more: raise --limit")
+    return exits.DONE
+
+
+def _read(invocation: Invocation, name: str, key: str) -> int:
+    invocation.require_store(f"{name} {key} has never been used")
+    app = invocation.app
+    with invocation.runtime(app) as runtime:
+        handle = runtime.entity(name, key)
+        state, info = handle.state(), handle.info()
+    if info is None:
+        _require_class(app, name)
+        invocation.remark(f"{name} {key} has never been used; these are its defaults")
+    elif note := catalog.entity_note(info):
+        invocation.remark(note)
+    invocation.out.write_json(state)
+    return exits.DONE
+
+
+def _operate(invocation: Invocation, name: str, key: str, op: str, args: str, signal: bool) -> int:
+    from ripresa import OperationFailed
+
+    value = json_value(args, "args", invocation.config.limits)
+    with invocation.runtime(_require_class(invocation.app, name)) as runtime:
+        handle = runtime.entity(name, key)
+        try:
+            result = (handle.signal if signal else handle.call)(op, value)
+        except OperationFailed as failure:
+            invocation.complain(failure.error.type, str(failure))
+            return exits.FAILED
+    if not signal:
+        invocation.out.write_json(result)
+        return exits.DONE
+    lines = [done(f"queued {op} for {name} {key}")]
+    with invocation.runtime() as reader:
+        info = reader.entity(name, key).info()
+    if info is not None and info.status == "pending":
+        lines.append(advice("if no worker is up", invocation.command_line("worker")))
+    invocation.print(info, lines)
+    return exits.DONE
+
+
+def _require_class(app: "App | None", name: str) -> "App":
+    if app is None:
+        raise NotFound(f"only an app knows the entity {name!r}; {HOW_TO_GIVE_AN_APP}")
+    if name not in app.entities:
+        known = ", ".join(app.entities) or "none"
+        raise NotFound(f"there is no entity {name!r}; the app has {known}")
+    return app

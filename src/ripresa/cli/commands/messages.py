@@ -1,0 +1,145 @@
+"""Commands that give a run input. They need no app and no worker."""
+
+import asyncio
+import time
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from msgspec.structs import asdict
+
+from ripresa.cli import exits
+from ripresa.cli.driving import can_drive, meanwhile
+from ripresa.cli.inputs import RunId, json_value, text_option
+from ripresa.cli.invocation import Invocation
+from ripresa.cli.situation import situation_of
+from ripresa.cli.stopping import TICK_SECONDS, Stop
+from ripresa.cli.views import runs
+
+if TYPE_CHECKING:
+    from ripresa import Run, Runtime
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The name that the program waits on.")]
+Payload = Annotated[str, typer.Argument(metavar="JSON", help="JSON, @file, or @- for stdin.")]
+Approval = Annotated[str | None, text_option("ID", "Which approval, if more than one is open.")]
+By = Annotated[str | None, text_option("NAME", "Who decides. Default: your user name.")]
+Note = Annotated[str, text_option("TEXT", "A remark, for the program and the record.")]
+
+# How long `ask` gives a worker to take a run up, and a run to come to rest after its reply.
+_PATIENCE_SECONDS = 2.0
+
+
+def signal(
+    invocation: Invocation,
+    id: RunId,
+    name: Name,
+    payload: Payload = "null",
+    signal_id: Annotated[
+        str | None,
+        typer.Option("--id", metavar="ID", help="Name it. The same id again sends nothing."),
+    ] = None,
+) -> int:
+    """Send a signal to a run."""
+    value = json_value(payload, "payload", invocation.config.limits)
+    invocation.require_store_for(id)
+    with invocation.runtime() as runtime:
+        run = runtime.get(id)
+        run.signal(name, value, id=signal_id)
+        info = run.info()
+    text = f"run {id} has the signal {name}"
+    invocation.print(info, runs.receipt(text, info, invocation.command_line))
+    return exits.DONE
+
+
+def approve(
+    invocation: Invocation, id: RunId, approval: Approval = None, by: By = None, note: Note = ""
+) -> int:
+    """Approve what a run is waiting for."""
+    return _decide(invocation, id, True, approval, by, note)
+
+
+def reject(
+    invocation: Invocation, id: RunId, approval: Approval = None, by: By = None, note: Note = ""
+) -> int:
+    """Reject what a run is waiting for."""
+    return _decide(invocation, id, False, approval, by, note)
+
+
+def _decide(
+    invocation: Invocation, id: str, approved: bool, which: str | None, by: str | None, note: str
+) -> int:
+    invocation.require_store_for(id)
+    with invocation.runtime() as runtime:
+        run = runtime.get(id)
+        which = (run.approve if approved else run.reject)(which, by=by, note=note)
+        info = run.info()
+    text = f"{'approved' if approved else 'rejected'} {which} of run {id}"
+    receipt = runs.receipt(text, info, invocation.command_line)
+    invocation.print(asdict(info) | {"approval": which}, receipt)
+    return exits.DONE
+
+
+def ask(invocation: Invocation, id: RunId, name: Name, payload: Payload = "null") -> int:
+    """Send a request to a run, and print its reply."""
+    value = json_value(payload, "payload", invocation.config.limits)
+    invocation.require_store_for(id)
+    runtime = invocation.runtime(invocation.app)
+    with Stop(invocation) as stop:
+        replies = asyncio.run(_converse(runtime, id, name, value, stop))
+    with invocation.runtime() as reader:
+        situation = situation_of(reader, reader.get(id).info())
+
+    info = situation.info
+    if invocation.json:
+        answer = {"replied": bool(replies), "reply": replies[0] if replies else None}
+        invocation.out.write_json(asdict(info) | answer)
+    elif replies:
+        invocation.out.write_json(replies[0])
+    else:
+        notice = "no reply yet; the run keeps the request, so do not send it again"
+        invocation.err.write([[(notice, "yellow")]])
+        invocation.err.write(runs.outcome(situation, invocation.command_line))
+    if replies:
+        return exits.DONE
+    if stop.signal:
+        return exits.of_signal(stop.signal)
+    return exits.HALTED if info.status == "halted" else exits.WAITING
+
+
+async def _converse(runtime: "Runtime", id: str, name: str, value: Any, stop: Stop) -> list[Any]:
+    """The reply, or nothing if none is on its way."""
+    async with runtime, AsyncExitStack() as stack:
+        run = await runtime.get(id)
+        drives = await can_drive(runtime, run)
+        asking = await stack.enter_async_context(meanwhile(run.ask(name, value)))
+        watch = run.drive() if drives else _until_unattended(run)
+        watching = await stack.enter_async_context(meanwhile(watch))
+        while not (asking.done() or watching.done() or stop.signal):
+            await asyncio.wait(
+                [asking, watching], timeout=TICK_SECONDS, return_when=asyncio.FIRST_COMPLETED
+            )
+        if watching.done():
+            watching.result()
+        await asyncio.wait([asking], timeout=3 * TICK_SECONDS)  # from another process, it lags
+        if not asking.done():
+            return []
+        reply = asking.result()
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while drives and not stop.signal and time.monotonic() < deadline:
+            if (await run.info()).status not in ("pending", "running"):
+                break
+            await asyncio.sleep(TICK_SECONDS / 10)
+        return [reply]
+
+
+async def _until_unattended(run: "Run") -> object:
+    """Until the run has been at rest, or left for a worker that does not come, for a while."""
+    seen, since = None, time.monotonic()
+    while time.monotonic() < since + _PATIENCE_SECONDS:
+        await asyncio.sleep(TICK_SECONDS)
+        info = await run.info()
+        kinds = {wait.kind for wait in info.waiting_for}
+        is_busy = "worker" not in kinds and kinds - {"signal", "request", "approval", "repair"}
+        if is_busy or info.updated_at != seen:
+            seen, since = info.updated_at, time.monotonic()
+    return None

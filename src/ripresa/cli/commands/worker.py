@@ -1,0 +1,38 @@
+"""The command that drives everything in a store."""
+
+import time
+from typing import Annotated
+
+from ripresa.cli import exits
+from ripresa.cli.inputs import duration_seconds, text_option
+from ripresa.cli.invocation import HOW_TO_GIVE_AN_APP, Invocation
+from ripresa.cli.stopping import TICK_SECONDS, Stop
+from ripresa.cli.views import catalog
+from ripresa.cli.views.layout import done
+
+
+def worker(
+    invocation: Invocation,
+    grace: Annotated[
+        str, text_option("TIME", "How long running steps get to finish when it stops.")
+    ] = "5s",
+) -> int:
+    """Drive every run, entity and schedule in the store, until stopped."""
+    grace_seconds = duration_seconds(grace, "--grace")
+    unopened = invocation.runtime(invocation.app, serve=True, grace=grace_seconds)
+    with Stop(invocation) as stop, unopened as runtime:
+        offered = {
+            "capabilities": sorted(unopened.app.capabilities),
+            "entities": sorted(unopened.app.entities),
+            "workflows": [f"{each.name}@{each.version}" for each in runtime.workflows()],
+            "schedules": [each.name for each in runtime.schedules()],
+        }
+        store = invocation.store
+        invocation.print({"store": store, **offered}, catalog.service(store, offered))
+        if invocation.app is None:
+            invocation.remark(f"with no app, it serves no capability; {HOW_TO_GIVE_AN_APP}")
+        while not stop.signal:
+            time.sleep(TICK_SECONDS)
+        stop.announce()
+    invocation.err.write([done("stopped; unfinished runs stay in the store")])
+    return exits.DONE

@@ -1,0 +1,87 @@
+"""Commands about published workflows and their schedules."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from ripresa.cli import exits
+from ripresa.cli.commands.admission import admitting
+from ripresa.cli.inputs import Params, ProgramFile, json_value, text_option
+from ripresa.cli.invocation import Invocation
+from ripresa.cli.views import catalog
+from ripresa.cli.views.layout import advice, done
+from ripresa.protocol.errors import NotFound
+
+ScheduleName = Annotated[str, typer.Argument(metavar="NAME", help="The schedule's name.")]
+
+
+def publish(
+    invocation: Invocation,
+    file: ProgramFile,
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="Default: the file's name.")
+    ] = None,
+) -> int:
+    """Make a program the latest version of a workflow."""
+    with admitting(invocation, file) as unopened, unopened as runtime:
+        outcome = runtime.publish(file, name)
+    invocation.print(outcome, catalog.publication(outcome))
+    return exits.DONE
+
+
+def workflows(
+    invocation: Invocation,
+    name: Annotated[
+        str | None, typer.Argument(metavar="NAME", help="List this one's versions instead.")
+    ] = None,
+) -> int:
+    """List published workflows."""
+    found = invocation.stored(lambda runtime: runtime.workflows(name))
+    if name is not None and not found:
+        raise NotFound(f"no workflow {name!r:.80} is published")
+    invocation.print_list(found, catalog.versions, "workflows")
+    return exits.DONE
+
+
+def set_schedule(
+    invocation: Invocation,
+    name: ScheduleName,
+    workflow: Annotated[str, typer.Argument(metavar="WORKFLOW", help="A published workflow.")],
+    cron: Annotated[str, typer.Argument(metavar="CRON", help='As in "30 2 * * MON".')],
+    params: Params = "{}",
+    timezone: Annotated[str, text_option("ZONE", "As in Europe/Rome.")] = "UTC",
+    missed: Annotated[
+        Literal["once", "skip"], typer.Option(help="For ticks that pass with no worker up.")
+    ] = "once",
+    overlap: Annotated[
+        Literal["skip", "allow"], typer.Option(help="For a tick while the last run is unfinished.")
+    ] = "skip",
+) -> int:
+    """Make a schedule, or replace the one with this name."""
+    value = json_value(params, "--params", invocation.config.limits)
+    with admitting(invocation, workflow) as unopened, unopened as runtime:
+        info = runtime.schedule(
+            name, workflow, cron, params=value, timezone=timezone, missed=missed, overlap=overlap
+        )
+    lines = [
+        done(f"{name} next runs {workflow} at {catalog.next_tick(info)}"),
+        advice("it needs a worker", invocation.command_line("worker")),
+    ]
+    invocation.print(info, lines)
+    return exits.DONE
+
+
+def list_schedules(invocation: Invocation) -> int:
+    """List schedules."""
+    found = invocation.stored(lambda runtime: runtime.schedules())
+    invocation.print_list(found, catalog.schedules, "schedules")
+    return exits.DONE
+
+
+def remove_schedule(invocation: Invocation, name: ScheduleName) -> int:
+    """Remove a schedule. Runs that it started go on."""
+    invocation.require_store(f"there is no schedule {name}")
+    with invocation.runtime() as runtime:
+        runtime.unschedule(name)
+    invocation.print({"name": name}, [done(f"removed the schedule {name}")])
+    return exits.DONE

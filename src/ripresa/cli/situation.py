@@ -1,0 +1,37 @@
+"""A run, with what else it takes to say where it stands."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
+
+from ripresa.protocol.errors import NotFound
+
+if TYPE_CHECKING:
+    from ripresa import BlockingRuntime, RunInfo, Source
+
+_DESCENDANTS = 20
+
+
+class Situation(NamedTuple):
+    info: "RunInfo"
+    awaited: "tuple[RunInfo, ...]" = ()  # the runs that it waits for, at any depth
+    source: "Source | None" = None  # if its error has a place
+
+
+def situation_of(runtime: "BlockingRuntime", info: "RunInfo") -> Situation:
+    found, seen = [info], {info.id}
+    for each in found:
+        ids = {wait.id for wait in each.waiting_for if wait.kind == "child"} - seen
+        seen |= ids
+        found += infos(runtime, sorted(ids)[: _DESCENDANTS + 1 - len(found)])
+    source = runtime.get(info.id).source() if info.error and info.error.place else None
+    return Situation(info, tuple(found[1:]), source)
+
+
+def infos(runtime: "BlockingRuntime", ids: Iterable[str]) -> "list[RunInfo]":
+    """Of those that exist: a child may be yet to start, or pruned."""
+    found = []
+    for id in ids:
+        with suppress(NotFound):
+            found.append(runtime.get(id).info())
+    return found

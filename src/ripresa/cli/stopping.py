@@ -1,0 +1,44 @@
+"""Ctrl-C and SIGTERM."""
+
+import os
+import signal
+from typing import Self
+
+from ripresa.cli import exits
+from ripresa.cli.invocation import Invocation
+
+TICK_SECONDS = 0.1
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+class Stop:
+    """While it is entered, a first signal is only noted, and a second one ends the process."""
+
+    def __init__(self, invocation: Invocation) -> None:
+        self.signal = 0
+        self.advice = ""  # for after a second signal
+        self._invocation = invocation
+
+    def __enter__(self) -> Self:
+        # Not the loop's handlers: these must work while a capability blocks the loop.
+        self._handlers = {each: signal.signal(each, self._on_signal) for each in _SIGNALS}
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
+
+    def announce(self) -> None:
+        notice = "stopping: running steps get a moment to finish (Ctrl-C again to stop now)"
+        self._invocation.err.write([[(notice, "yellow")]])
+
+    def _on_signal(self, number: int, _: object) -> None:
+        if not self.signal:
+            self.signal = number
+            return
+        try:
+            message = "stopped at once; running steps were cut off"
+            self._invocation.complain("Interrupted", message, self.advice)
+        finally:
+            os._exit(exits.of_signal(number))

@@ -1,0 +1,79 @@
+"""What a store holds besides runs: workflows, schedules and entities."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from ripresa.cli.terminal import Line, Span
+from ripresa.cli.views.layout import columns, done, duration, facts, moment, shortened, table
+from ripresa.cli.views.needs import wait_text
+
+if TYPE_CHECKING:
+    from ripresa import EntityInfo, Publication, ScheduleInfo, Version
+
+
+def publication(outcome: "Publication") -> Iterator[Line]:
+    name = f"{outcome.name}@{outcome.version}"
+    if not outcome.new:
+        yield [f"{name} has this source already; nothing changed"]
+        return
+    yield done(f"published {name}")
+    changes = (("+", "green", outcome.added), ("-", "red", outcome.removed))
+    rows: list[list[Span]] = [
+        [(f"{sign} {section}", style), ", ".join(names)]
+        for sign, style, sections in changes
+        for section, names in sections.items()
+    ]
+    yield from columns(rows, "  ")
+    if not rows and outcome.version > 1:
+        yield [(f"  the manifest is the same as in version {outcome.version - 1}", "dim")]
+
+
+def versions(found: Sequence["Version"]) -> list[Line]:
+    rows: list[list[Span]] = [
+        [
+            (f"{each.name}@{each.version}", "bold"),
+            moment(each.published_at),
+            each.source[:12],
+            (shortened(", ".join(each.manifest.capabilities), 60), "dim"),
+        ]
+        for each in found
+    ]
+    return table(("WORKFLOW", "PUBLISHED", "SOURCE", "CAPABILITIES"), rows)
+
+
+def next_tick(schedule: "ScheduleInfo") -> str:
+    if schedule.next_at is None:
+        return "never"
+    wait = schedule.next_at - time.time()
+    return f"{moment(schedule.next_at)} ({f'in {duration(wait)}' if wait > 0 else 'overdue'})"
+
+
+def schedules(found: Sequence["ScheduleInfo"]) -> list[Line]:
+    rows: list[list[Span]] = []
+    for each in found:
+        notes = [f"{each.skipped:,} skipped" if each.skipped else "", shortened(each.error, 60)]
+        note = ", ".join(filter(None, notes))
+        when = f"{each.cron} {each.timezone}"
+        last = each.last_run or "-"
+        rows.append([(each.name, "bold"), each.workflow, when, next_tick(each), last, note])
+    return table(("NAME", "WORKFLOW", "CRON", "NEXT", "LAST RUN", ""), rows)
+
+
+def entity_note(info: "EntityInfo") -> str:
+    notes = [f"waiting for {wait_text(wait, time.time())}" for wait in info.waiting_for[:1]]
+    notes += [f"a signal failed: {info.error}"] if info.error else []
+    return shortened("; ".join(notes), 100)
+
+
+def entities(found: Sequence["EntityInfo"]) -> list[Line]:
+    rows: list[list[Span]] = [
+        [each.name, (each.key, "bold"), moment(each.updated_at), (entity_note(each), "dim")]
+        for each in found
+    ]
+    return table(("ENTITY", "KEY", "UPDATED", ""), rows)
+
+
+def service(store: str, offered: Mapping[str, Sequence[str]]) -> Iterator[Line]:
+    yield [("● serving ", "cyan"), (store, "bold"), (" · Ctrl-C to stop", "dim")]
+    yield from facts({name: shortened(", ".join(each), 400) for name, each in offered.items()})
