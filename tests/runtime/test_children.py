@@ -240,6 +240,7 @@ def test_a_child_that_loses_a_race_is_cancelled_and_drive_sees_it_tidy(world, la
         run = rt.resume(rt.start(world.program(language, body)).id)
         until(world.effects)
         run.signal("stop")
+        run.wait()
         assert run.drive().status == "completed"
         assert rt.list(workflow="tidy")[0].status == "cancelled"
     assert "tidy" in world.names()

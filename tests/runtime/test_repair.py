@@ -41,6 +41,8 @@ def test_a_retry_keeps_finished_siblings_and_the_key(rt, world, broken, language
     run.retry()
     assert run.wait().error.type == "Down"
     broken.clear()
+    run.retry(dry_run=True)
+    assert run.info().status == "failed"
     run.retry()
     assert run.result() == ["mended", 1, "mended"]
     keys = [effect.key for effect in world.effects("mend")]
@@ -100,8 +102,9 @@ def test_a_saga_that_has_compensated_replays_but_is_not_retried(rt, world, broke
     )
     run = failed(rt, program)
     before = run.info()
-    with pytest.raises(Refused, match="acted on the error"):
-        run.retry()
+    for dry_run in (True, False):
+        with pytest.raises(Refused, match="acted on the error"):
+            run.retry(dry_run=dry_run)
     assert run.info() == before
     assert run.replay().matches
 

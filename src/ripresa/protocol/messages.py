@@ -89,7 +89,7 @@ class Unwatch(Letter, frozen=True, tag="unwatch"):
 
 
 class RetryRun(Letter, frozen=True, tag="retry"):
-    pass
+    dry_run: bool = False
 
 
 class Upgrade(Letter, frozen=True, tag="upgrade"):

@@ -97,6 +97,8 @@ class Run:
             finally:
                 stuck.cancel()
                 stopped.cancel()
+            if self._key not in scope.visited:  # it had stopped already; a turn names its children
+                await ask(self._worker, self._key, messages.Visit())
             await driving.until_tidy(self._worker, scope)
         return await self.info()
 
@@ -145,9 +147,12 @@ class Run:
         """Have the run clean up and end; with `force`, end at once. A finished run stays as is."""
         await ask(self._worker, self._key, messages.CancelRun(bool(force)))
 
-    async def retry(self) -> None:
-        """Let a failed or halted run go on from the step that failed, keeping all that finished."""
-        await ask(self._worker, self._key, messages.RetryRun())
+    async def retry(self, *, dry_run: bool = False) -> None:
+        """Let a failed or halted run go on from the step that failed, keeping all that finished.
+
+        With `dry_run`, only raise the refusal, if there would be one.
+        """
+        await ask(self._worker, self._key, messages.RetryRun(bool(dry_run)))
 
     async def replay(self, program: Program | None = None) -> ReplayReport:
         """Try the journal against a program, by default its own. It has no effects."""

@@ -125,7 +125,7 @@ class Run:
                     await self._attach(ledger, message)
                     return
                 case messages.RetryRun():
-                    await self._retry(ledger)
+                    await self._retry(ledger, message.dry_run)
                 case messages.Upgrade():
                     await self._upgrade(ledger, message.source)
                 case _:
@@ -152,10 +152,11 @@ class Run:
         elif start.reply_to is not None:
             ledger.turn.reply(start.reply_to, values.encode(self._id))
 
-    async def _retry(self, ledger: Ledger) -> None:
+    async def _retry(self, ledger: Ledger, dry_run: bool = False) -> None:
         state, turn = ledger.state, ledger.turn
+        record: Record
         if state.halted is not None:
-            await self._reload(ledger, journal.Resumed())
+            record = journal.Resumed()
         elif state.ended is None or state.ended.status != "failed":
             status = state.ended.status if state.ended else "not finished"
             raise Refused(f"run {self._id} is {status}; only a failed or halted run can be retried")
@@ -163,10 +164,12 @@ class Run:
             raise Refused(f"run {self._id} is transient; to retry it, start a new run")
         else:
             guest, _ = await guest_for(state, turn.host, state.source)
-            rewound = await repair.plan_retry(state, await self._log(turn), guest)
-            await self._reload(ledger, rewound)
-            if state.tree:
-                turn.ask(state.tree, messages.Join(state.birth, {}))
+            record = await repair.plan_retry(state, await self._log(turn), guest)
+        if dry_run:
+            return
+        await self._reload(ledger, record)
+        if state.tree and state.ended is not None:
+            turn.ask(state.tree, messages.Join(state.birth, {}))
 
     async def _upgrade(self, ledger: Ledger, source: str) -> None:
         state, turn = ledger.state, ledger.turn
