@@ -87,3 +87,7 @@ def test_entities_are_called_read_and_listed(ripresa):
     assert ripresa("entity", "Counter", "a").json == {"total": 5}
     assert ripresa("entity", "Counter", "unused").json == {"total": 0}
     assert [each["key"] for each in ripresa("entity", "--json").json] == ["a"]
+    ripresa(
+        "run", ripresa.program("with ctx.lock([('Counter', 'a')]): ctx.wait_approval()"), "--id=r"
+    )
+    assert "locked by run r" in ripresa("entity", "Counter", "a").err

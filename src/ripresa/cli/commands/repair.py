@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 Ids = Annotated[
     list[str] | None,
-    typer.Argument(metavar="ID...", help="Default: every unfinished run of the workflow."),
+    typer.Argument(metavar="ID", help="Default: every unfinished run of the workflow."),
 ]
 Workflow = Annotated[
     str | None, text_option("NAME", "Whose runs to take. Default: the program's own name.")

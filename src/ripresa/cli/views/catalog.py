@@ -61,7 +61,12 @@ def schedules(found: Sequence["ScheduleInfo"]) -> list[Line]:
 
 
 def entity_note(info: "EntityInfo") -> str:
-    notes = [f"waiting for {wait_text(wait, time.time())}" for wait in info.waiting_for[:1]]
+    notes = [
+        f"locked by run {wait.name}"
+        if wait.kind == "lock"
+        else f"waiting for {wait_text(wait, time.time())}"
+        for wait in info.waiting_for[:1]
+    ]
     notes += [f"a signal failed: {info.error}"] if info.error else []
     return shortened("; ".join(notes), 100)
 
