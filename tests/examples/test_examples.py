@@ -41,7 +41,7 @@ def test_saga_undoes_its_bookings_last_first(ripresa):
     references = re.findall(r"booked .*: (\S+)", declined.err)
     assert len(references) == 3
     assert re.findall(r"cancelled (\S+)", declined.err) == references[::-1]
-    assert "Declined" in shown.out
+    assert "Declined" in shown.out and "ripresa retry" not in shown.out
 
 
 def test_approval_pays_only_if_it_comes_in_time(ripresa):

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-from ripresa.protocol.errors import NotFound
+from ripresa.protocol.errors import NotFound, RipresaError
 
 if TYPE_CHECKING:
     from ripresa import BlockingRuntime, RunInfo, Source
@@ -16,6 +16,7 @@ class Situation(NamedTuple):
     info: "RunInfo"
     awaited: "tuple[RunInfo, ...]" = ()  # the runs that it waits for, at any depth
     source: "Source | None" = None  # if its error has a place
+    can_retry: bool = False  # it has failed, and a retry would be accepted
 
 
 def situation_of(runtime: "BlockingRuntime", info: "RunInfo") -> Situation:
@@ -25,7 +26,15 @@ def situation_of(runtime: "BlockingRuntime", info: "RunInfo") -> Situation:
         seen |= ids
         found += infos(runtime, sorted(ids)[: _DESCENDANTS + 1 - len(found)])
     source = runtime.get(info.id).source() if info.error and info.error.place else None
-    return Situation(info, tuple(found[1:]), source)
+    return Situation(info, tuple(found[1:]), source, _can_retry(runtime, info))
+
+
+def _can_retry(runtime: "BlockingRuntime", info: "RunInfo") -> bool:
+    if info.status == "failed":
+        with suppress(RipresaError):
+            runtime.get(info.id).retry(dry_run=True)
+            return True
+    return False
 
 
 def infos(runtime: "BlockingRuntime", ids: Iterable[str]) -> "list[RunInfo]":

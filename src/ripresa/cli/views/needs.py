@@ -58,8 +58,8 @@ def next_steps(situation: Situation, command_line: CommandLine, now: float) -> I
     if len(told) > _WAITS:
         yield [("  and more", "dim")]
 
-    if info.status == "failed" and info.tier != "none" and info.error and info.error.step:
-        yield advice("to try the failed step again", command_line("retry", info.id))
+    if situation.can_retry:
+        yield advice("to go on from where it failed", command_line("retry", info.id))
     if any(wait.kind == "worker" and wait.name for _, wait in waits):
         yield advice("if no worker has that app", command_line("resume", info.id, app="APP"))
     elif any(_needs_driving(run, now) for run in (info, *situation.awaited)):
