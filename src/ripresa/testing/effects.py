@@ -1,0 +1,135 @@
+"""The handlers that a test's worker runs: each records its calls, and is fake or real."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, cast
+
+import msgspec
+
+from ripresa.app import App
+from ripresa.core.machine import Terms
+from ripresa.protocol import policy, values
+from ripresa.protocol.checkpoints import Batch, BatchOutcome
+from ripresa.testing.fakes import Fake
+from ripresa.testing.results import Call, Stuck
+from ripresa.testing.tap import Observed
+from ripresa.worker.effects import _Attempt
+from ripresa.worker.handlers.base import Bound, Caller, Handler
+from ripresa.worker.handlers.capability import Capability
+from ripresa.worker.handlers.entity import EntityClass
+
+
+@dataclass
+class Offer:
+    """What a kit offers to programs."""
+
+    app: App
+    fakes: dict[str, Fake] = field(default_factory=dict)
+    real: list[str] = field(default_factory=list)  # patterns
+    answered: Counter[Fake] = field(default_factory=Counter)
+
+
+class Effects:
+    def __init__(self, offer: Offer, observed: Observed, elapsed: Callable[[], float]) -> None:
+        self.calls: list[Call] = []
+        self.answered = offer.answered.copy()
+        self.mistake: AssertionError | None = None  # the test's, which the program must not catch
+        # The fakes that are taking their time, and until when.
+        self.asleep: dict[_Attempt, tuple[float, asyncio.Future[None]]] = {}
+        self._offer = offer
+        self._observed = observed
+        self._elapsed = elapsed
+        self._latest: dict[str, int] = {}  # by idempotency key: the attempt that last ran
+        self._positions: dict[str, int] = {}  # and which of a fake's answers it got
+
+    def handlers(self, declared: Mapping[str, Handler]) -> dict[str, Handler]:
+        return {name: self._handler(name, handler) for name, handler in declared.items()}
+
+    def wake_fakes(self) -> None:
+        for attempt, (until, alarm) in list(self.asleep.items()):
+            if until <= self._elapsed() + 1e-6 and not alarm.done():
+                del self.asleep[attempt]
+                alarm.set_result(None)
+
+    def _handler(self, name: str, handler: Handler) -> Handler:
+        if fake := self._offer.fakes.get(name):
+            return _Wrapped(handler.terms, True, partial(self._bind_fake, fake))
+        bind = self._bind_entity if isinstance(handler, EntityClass) else self._bind_real
+        return _Wrapped(handler.terms, handler.is_async, partial(bind, handler))
+
+    def _bind_real(self, handler: Handler, args: bytes, attempt: _Attempt) -> Bound:
+        name = attempt.effect.name
+        if isinstance(handler, Capability) and not policy.matches(name, self._offer.real):
+            self.mistake = Stuck(
+                f"the program called {name}, which has no fake: use kit.fake({name!r}, ...),"
+                f" or kit.real({name!r}) to run the app's own"
+            )
+            raise self.mistake
+        bound = handler.bind(args, attempt)
+        self._record(attempt, args if isinstance(handler, Capability) else b"{}")
+        return bound
+
+    def _bind_entity(self, entity: Any, args: bytes, attempt: _Attempt) -> Bound:
+        run, encode = entity.bind(args, attempt)
+
+        def record(outcome: BatchOutcome) -> values.Json:
+            for call in msgspec.json.decode(args, type=Batch).calls[: len(outcome.calls)]:
+                name, again = f"{entity.name}.{call.op}", call.id in self._latest
+                self._latest[call.id] = 1
+                given = values.decode(call.args)
+                self.calls.append(Call(name, given, call.id, self._elapsed(), again))
+            return cast(values.Json, encode(outcome))
+
+        return run, record
+
+    def _bind_fake(self, fake: Fake, args: bytes, attempt: _Attempt) -> Bound:
+        _, encode = fake._front.bind(args, attempt)
+        call = self._record(attempt, args)
+        # A service would answer a repeat as it did the first time.
+        if not call.repeat:
+            self._positions[call.idempotency_key] = self.answered[fake]
+            self.answered[fake] += 1
+        position = self._positions[call.idempotency_key]
+        return partial(self._answer, fake, position, args, attempt), encode
+
+    async def _answer(self, fake: Fake, position: int, args: bytes, attempt: _Attempt) -> Any:
+        if takes := fake._takes_seconds:
+            timeout = attempt.effect.timeout
+            if timeout is not None and timeout < takes:
+                await self._sleep(attempt, timeout)
+                return attempt._time_out()
+            await self._sleep(attempt, takes)
+        try:
+            return await fake._answer(position, args, attempt)
+        except AssertionError as error:
+            self.mistake = error
+            raise
+
+    async def _sleep(self, attempt: _Attempt, seconds: float) -> None:
+        alarm = asyncio.get_running_loop().create_future()
+        self.asleep[attempt] = (self._elapsed() + seconds, alarm)
+        try:
+            await alarm
+        finally:
+            self.asleep.pop(attempt, None)
+
+    def _record(self, attempt: _Attempt, args: bytes) -> Call:
+        ticket, name = attempt.effect.ticket, attempt.effect.name.replace("#", ".")
+        key = ticket.idempotency_key
+        again = (attempt.owner.key, ticket.step, self._latest.get(key)) in self._observed.cut
+        self._latest[key] = ticket.attempt
+        self.calls.append(Call(name, values.decode(args.decode()), key, self._elapsed(), again))
+        return self.calls[-1]
+
+
+@dataclass
+class _Wrapped:
+    terms: Terms
+    is_async: bool
+    _bind: Callable[[bytes, _Attempt], Bound]
+
+    def bind(self, args: bytes, caller: Caller) -> Bound:
+        return self._bind(args, cast(_Attempt, caller))

@@ -1,0 +1,227 @@
+"""The one object that a test talks to."""
+
+import asyncio
+import shutil
+import threading
+import time
+from collections.abc import Callable, Coroutine, Mapping
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Literal, Self, TypeVar
+
+from ripresa.app import App, _capability_name
+from ripresa.protocol import values
+from ripresa.protocol.artifact import Profile
+from ripresa.protocol.durations import Duration, Moment, epoch_seconds, seconds
+from ripresa.protocol.errors import Refused, RipresaError
+from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
+from ripresa.protocol.messages import Answer, CancelRun, Signal
+from ripresa.protocol.policy import Policy
+from ripresa.runtime.programs import Program
+from ripresa.testing.effects import Offer
+from ripresa.testing.fakes import Fake
+from ripresa.testing.results import Crash, CrashReport, Diverged, Outcome, differences
+from ripresa.testing.script import Cue
+from ripresa.testing.stage import Plan, SharedGuests, Stage, Venue
+from ripresa.testing.tap import CrashPoint
+
+T = TypeVar("T")
+
+
+class Kit:
+    """Runs programs in real guests on a temporary store. Close it, or use `with`.
+
+    Fakes, published workflows, entities and the clock last from one run to the next. Scripted input
+    is for the next run only. The app itself is never changed.
+    """
+
+    def __init__(
+        self,
+        app: App | None = None,
+        *,
+        policy: Policy | None = None,
+        limits: Limits = DEFAULT_LIMITS,
+        sandbox: bool = True,
+        now: Moment | None = None,
+    ) -> None:
+        self._now = float(int(time.time())) if now is None else epoch_seconds(now)
+        self._offer = Offer(app or App())
+        self._venue = Venue(self._offer, policy, limits, SharedGuests(limits, sandbox=sandbox))
+        self._cues: list[Cue] = []
+        self._ids = (f"test-{number}" for number in count(1))
+        self._folder = TemporaryDirectory(prefix="ripresa-test-")
+        self._store = Path(self._folder.name, "kit", "store.db")
+        # In a thread of its own, so that an async test can use the kit too.
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if not self._loop.is_closed():
+            self._wait(self._shut_down())
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join()
+            self._loop.close()
+            self._folder.cleanup()
+
+    def fake(self, name: str, *answers: object, takes: Duration = 0) -> Fake:
+        """Stand in for a capability or a machine. An answer is a value, an error or a function.
+
+        They are given in order, and the last one again, each after `takes` on the test's clock.
+        """
+        real = self._offer.app.handlers.get(_capability_name(name))
+        fake = self._offer.fakes[name] = Fake(name, answers, seconds(takes), real)
+        return fake
+
+    def real(self, *names: str) -> None:
+        """Let the app's own capabilities run, where they have no fake. `*` stands for any text."""
+        self._offer.real += names
+
+    def signal(self, name: str, payload: Any = None, *, after: Duration = 0) -> None:
+        """Send a signal, this long after the run or one of its children first waits for it."""
+        letter = Signal(name, values.encode(payload, "payload", self._venue.limits))
+        self._cues.append(Cue("signal", name, letter, seconds(after)))
+
+    def request(self, name: str, payload: Any = None, *, after: Duration = 0) -> None:
+        """Like `signal`, for `ctx.wait_request`. The answer is in `Outcome.replies`."""
+        letter = Signal(name, values.encode(payload, "payload", self._venue.limits), request=True)
+        self._cues.append(Cue("request", name, letter, seconds(after)))
+
+    def approve(self, *, after: Duration = 0, by: str = "test", note: str = "") -> None:
+        """Approve the next approval, whether the program or the policy asks for it."""
+        self._cues.append(Cue("approval", "", Answer(True, by, note), seconds(after)))
+
+    def reject(self, *, after: Duration = 0, by: str = "test", note: str = "") -> None:
+        self._cues.append(Cue("approval", "", Answer(False, by, note), seconds(after)))
+
+    def cancel(self, *, after: Duration = 0) -> None:
+        """Cancel the run, this long after it first has to wait."""
+        self._cues.append(Cue("cancel", "", CancelRun(), seconds(after)))
+
+    def publish(self, program: Program, name: str | None = None) -> None:
+        """Make a program available to `ctx.spawn`. Fake what the app lacks of it first."""
+        self._use(lambda stage: stage.publish(program, name))
+
+    def call_entity(
+        self, name: str, key: str | int, op: str, args: Mapping[str, Any] | None = None
+    ) -> Any:
+        """Run an entity's operation, as to give it a state before a run."""
+
+        async def call(stage: Stage) -> Any:
+            try:
+                return await stage.entity(name, key).call(op, args)
+            finally:
+                await stage.settle()
+
+        return self._use(call)
+
+    def run(
+        self,
+        program: Program,
+        params: Any = None,
+        *,
+        profile: Profile = "durable",
+        stop_after: Duration | None = None,
+    ) -> Outcome:
+        """Run until it ends or halts, or `stop_after` has passed. Raises `Stuck` if it cannot."""
+        __tracebackhide__ = True
+        return self._perform(self._plan(program, params, profile, stop_after))
+
+    def crash_test(
+        self,
+        program: Program,
+        params: Any = None,
+        *,
+        stop_after: Duration | None = None,
+        reset: Callable[[], object] | None = None,
+    ) -> CrashReport:
+        """`run`, and then run afresh with a crash before, and with one after, each commit.
+
+        Raises `Diverged` if a crash changes the result, the error, a reply or an entity's state,
+        unless it led to `OutcomeUnknown`. `reset` is called before each run with a crash, to
+        restore what functions and real capabilities keep outside the kit.
+        """
+        __tracebackhide__ = True
+        plan = self._plan(program, params, "durable", stop_after)
+        folder, now = Path(self._folder.name), self._now
+        venue = self._venue.copy()
+        before = shutil.copytree(self._store.parent, folder / plan.id)
+        expected = self._perform(plan)
+
+        def crash(when: Literal["before", "after"], commit: int) -> Crash | None:
+            if reset is not None:
+                reset()
+            with TemporaryDirectory(dir=folder) as trial:
+                shutil.copytree(before, trial, dirs_exist_ok=True)
+                stage = Stage(venue, Path(trial, self._store.name), now, CrashPoint(when, commit))
+                outcome = self._wait(stage.play(plan))
+            if (what := stage.observed.crashed_in) is None:
+                return None
+            changes = differences(outcome, expected) + ([str(stage.stuck)] if stage.stuck else [])
+            return Crash(when, commit, what, outcome, stage.observed.unknown, changes)
+
+        # Concurrent runs need not commit equally often, so go on until one is not interrupted.
+        crashes: list[Crash] = []
+        for commit in count(1):
+            if not (first := crash("before", commit)):
+                break
+            crashes += filter(None, [first, crash("after", commit)])
+        report = CrashReport(expected, crashes)
+        if report.diverged:
+            raise Diverged(report)
+        return report
+
+    def _plan(
+        self, program: Program, params: Any, profile: Profile, stop_after: Duration | None
+    ) -> Plan:
+        id, cues, self._cues = next(self._ids), self._cues, []
+        _, start = self._use(lambda s: s._prepare(program, params, id, profile, None, eager=False))
+        return Plan(id, start, cues, None if stop_after is None else seconds(stop_after))
+
+    def _perform(self, plan: Plan) -> Outcome:
+        __tracebackhide__ = True
+        stage = Stage(self._venue, self._store, self._now)
+        try:
+            outcome = self._wait(stage.play(plan))
+        finally:
+            self._now, self._offer.answered = stage.now, stage.effects.answered
+            for call in stage.effects.calls:
+                if fake := self._offer.fakes.get(call.name):
+                    fake.calls.append(call.args)
+        if stage.stuck:
+            raise stage.stuck
+        return outcome
+
+    def _use(self, action: Callable[[Stage], Coroutine[Any, Any, T]]) -> T:
+        async def use() -> T:
+            async with Stage(self._venue, self._store, self._now) as stage:
+                return await action(stage)
+
+        return self._wait(use())
+
+    def _wait(self, work: Coroutine[Any, Any, T]) -> T:
+        if self._loop.is_closed():
+            work.close()
+            raise RipresaError("the kit is closed")
+        if asyncio._get_running_loop() is self._loop:
+            work.close()
+            raise Refused("a fake cannot start something on its own kit")
+        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # if the test was interrupted
+
+    async def _shut_down(self) -> None:
+        if left := asyncio.all_tasks() - {asyncio.current_task()}:
+            for task in left:
+                task.cancel()
+            await asyncio.wait(left, timeout=5)
+        await self._venue.guests.end()

@@ -1,0 +1,240 @@
+"""One run on a production runtime, with a clock that moves only when there is nothing to do."""
+
+import asyncio
+import dataclasses
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from copy import copy
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ripresa.core.run.report import ErrorInfo
+from ripresa.guests.pool import GuestPool
+from ripresa.protocol.errors import Refused
+from ripresa.protocol.instances import FINISHED, Wait, key_of, kind_of, name_of
+from ripresa.protocol.limits import Limits
+from ripresa.protocol.messages import Address, CancelRun, Start, StoredMessage, encode_message
+from ripresa.protocol.policy import Policy
+from ripresa.runtime.run import has_stopped
+from ripresa.runtime.runtime import Runtime
+from ripresa.store.contract import Store
+from ripresa.testing.effects import Effects, Offer
+from ripresa.testing.results import Outcome, Stuck
+from ripresa.testing.script import Cue, Script, open_waits
+from ripresa.testing.tap import TESTER, CrashPoint, Observed, TappedStore
+
+MOST_JUMPS = 2000
+# Once a capability has run this long, the clock follows real time: it may be waiting for a timer
+# to cancel it.
+_PATIENCE_SECONDS = 1.0
+_LOOK_SECONDS = 0.0005
+
+_REMEDIES = {"signal": "kit.signal", "request": "kit.request", "approval": "kit.approve"}
+
+
+class SharedGuests(GuestPool):
+    """Outlives the runtimes that use it, as starting guests takes longer than most tests."""
+
+    async def close(self) -> None:
+        pass
+
+    async def end(self) -> None:
+        await super().close()
+
+
+@dataclass(frozen=True)
+class Venue:
+    """What all the runs of a kit share."""
+
+    offer: Offer
+    policy: Policy | None
+    limits: Limits
+    guests: SharedGuests
+
+    def copy(self) -> "Venue":
+        """With the fakes at the answers that they have reached now."""
+        return dataclasses.replace(self, offer=copy(self.offer))
+
+
+@dataclass(frozen=True)
+class Plan:
+    id: str
+    start: Start
+    cues: Sequence[Cue]
+    stop_after_seconds: float | None
+
+
+class Stage(Runtime):
+    def __init__(
+        self, venue: Venue, store: Path, now: float, crash_at: CrashPoint | None = None
+    ) -> None:
+        app = copy(venue.offer.app)
+        app.handlers = app.handlers | {n: fake._front for n, fake in venue.offer.fakes.items()}
+        super().__init__(app, store, policy=venue.policy, limits=venue.limits, grace=0)
+        self.now = self._began = now
+        self.observed = Observed(crash_at)
+        self.effects = Effects(venue.offer, self.observed, lambda: self.now - self._began)
+        self.stuck: Stuck | None = None
+        self._guests = venue.guests
+        self._runs: list[str] = []
+        self._settings = dataclasses.replace(
+            self._settings, handlers=self.effects.handlers(app.handlers), clock=lambda: self.now
+        )
+
+    async def play(self, plan: Plan) -> Outcome:
+        """Drive a run as far as it goes, with a new worker after a crash."""
+        root = key_of("run", plan.id)
+        script, self._runs = Script(plan.cues, root), [root]
+        async with self._alive():
+            await self._post(root, replace(plan.start, reply_to=Address(TESTER, "start")))
+            if await self._direct(plan, script):
+                return await self._outcome(plan, script)
+        async with self._alive():
+            await self._direct(plan, script)
+            return await self._outcome(plan, script)
+
+    async def _open_store(self) -> Store:
+        self._store = TappedStore(Path(self._location), self.observed)
+        return self._store
+
+    def _open_guests(self) -> GuestPool:
+        return self._guests
+
+    @asynccontextmanager
+    async def _alive(self) -> AsyncIterator[None]:
+        async with self:
+            try:
+                yield
+            except AssertionError:
+                await self._clear()
+                raise
+            else:
+                if not self._store.dead:
+                    await self._clear()
+            finally:
+                await self._worker.abort()
+                # A thread cannot be killed, so its effect is let happen before the next worker's.
+                deadline = self._worker.loop.time() + _PATIENCE_SECONDS
+                while self._worker.executor.executing and self._worker.loop.time() < deadline:
+                    await asyncio.sleep(_LOOK_SECONDS)
+
+    async def _direct(self, plan: Plan, script: Script) -> bool:
+        """Whether the worker lived to see the run go as far as it can."""
+        root, heads, jumps = key_of("run", plan.id), self.observed.heads, 0
+        stop_at = None if plan.stop_after_seconds is None else self._began + plan.stop_after_seconds
+        while True:
+            quiet = await self.settle()
+            if self._store.dead:
+                return False
+            if isinstance(refusal := self.observed.replies.get("start"), ErrorInfo):
+                raise Refused(refusal.message)
+            if has_stopped(heads[root]):
+                if quiet or not any(a.wanted for a in self._worker.executor.executing.values()):
+                    return True
+            elif lacking := [w.name for _, w in open_waits(heads) if w.kind == "worker" and w.name]:
+                raise Stuck(f"the program called {lacking[0]}, which the app lacks: use kit.fake")
+            elif letter := script.take(heads, self.now):
+                await self._post(*letter)
+            elif stop_at is not None and self.now >= stop_at:
+                return True
+            else:
+                soon = None if quiet else self.now + _PATIENCE_SECONDS
+                moments = [*self._alarms(), script.next_due(self.now), stop_at, soon]
+                moment = min((each for each in moments if each is not None), default=None)
+                jumps += 1
+                if moment is None or (stop_at is None and jumps > MOST_JUMPS):
+                    self.stuck = self._explain(timers_go_on=moment is not None)
+                    return True
+                self.now = max(self.now, moment)
+
+    async def settle(self) -> bool:
+        """Do all that is due now. False if a capability outlasts our patience, or in a crash."""
+        worker = self._worker
+        deadline = worker.loop.time() + _PATIENCE_SECONDS
+        # This is how a worker reports a turn that keeps failing, as when no sandbox can start.
+        troubles = {key: worker.clients.watch(key, lambda _: False) for key in self._runs}
+        try:
+            self.effects.wake_fakes()
+            while not self._store.dead:
+                if self.effects.mistake:
+                    raise self.effects.mistake
+                for trouble in troubles.values():
+                    if trouble.done():
+                        trouble.result()
+                if not worker.working and not await self._wake_instances():
+                    running = worker.executor.executing.values()
+                    if all(each.wanted and each in self.effects.asleep for each in running):
+                        return True
+                    if worker.loop.time() > deadline:
+                        break
+                await asyncio.sleep(_LOOK_SECONDS)
+            return False
+        finally:
+            for key, trouble in troubles.items():
+                worker.clients.unwatch(key, trouble)
+
+    async def _wake_instances(self) -> bool:
+        """Whether any has a turn to take."""
+        worker = self._worker
+        due = await self._store.due(worker.id, self.now)
+        for key in due + [key for key, at in self._held_alarms().items() if at <= self.now]:
+            worker.mailed(key)
+        return worker.working > 0
+
+    def _held_alarms(self) -> dict[str, float]:
+        """The store is not told of the timers of an instance that a worker holds."""
+        machines = {key: actor._machine for key, actor in self._worker._actors.items()}
+        return {key: m.wake_at for key, m in machines.items() if m and m.wake_at is not None}
+
+    def _alarms(self) -> list[float]:
+        fakes = [self._began + until for until, _ in self.effects.asleep.values()]
+        return [*self.observed.wake_at.values(), *self._held_alarms().values(), *fakes]
+
+    async def _post(self, key: str, letter: StoredMessage) -> None:
+        await self._store.post(key, [encode_message(letter)])
+        self._worker.mailed(key)
+
+    async def _outcome(self, plan: Plan, script: Script) -> Outcome:
+        report = await (await self.get(plan.id)).report()
+        replies = self.observed.replies
+        return Outcome(
+            report.info,
+            self.now - self._began,
+            self.effects.calls.copy(),
+            [replies[token] for token in script.requests if token in replies],
+            {
+                f"{each.name}/{each.key}": await self.entity(each.name, each.key).state()
+                for each in await self.entities(limit=1_000_000)
+            },
+            [str(cue) for cue in script.unsent.values()],
+            report.history.steps,
+            [line.text for line in report.history.logs],
+        )
+
+    async def _clear(self) -> None:
+        """What is left must not hold a lock, or go on, in the kit's next run."""
+        self.observed.disarm()
+        for key, head in list(self.observed.heads.items()):
+            if kind_of(key) == "run" and head.status not in FINISHED:
+                await self._post(key, CancelRun(force=True))
+        while self._worker.working and not self._store.dead:
+            await asyncio.sleep(_LOOK_SECONDS)
+
+    def _explain(self, timers_go_on: bool) -> Stuck:
+        heads = self.observed.heads
+        lines = [
+            f"{heads[key].name} ({name_of(key)}) waits for {_described(wait)}"
+            for key, wait in open_waits(heads)
+        ]
+        title = "the run waits for something that the test did not script"
+        if timers_go_on:
+            title = f"the run still goes on after {MOST_JUMPS:,} timers; bound it with stop_after"
+        return Stuck("\n    ".join([f"{title}:", *lines[:20]]))
+
+
+def _described(wait: Wait) -> str:
+    text = f"{wait.kind} {wait.name!r}" if wait.name else wait.kind
+    text += f" ({wait.detail:.200})" if wait.detail else ""
+    return f"{text}: use {_REMEDIES[wait.kind]}" if wait.kind in _REMEDIES else text
