@@ -152,7 +152,7 @@ class App:
         The others wait as `pending`, in order, and the bounds hold across all workers.
         """
         _at_least_one(concurrency=concurrency, per_key=per_key)
-        self.admissions[workflow] = Admission(concurrency, key, per_key)
+        self.admissions[workflow_name(workflow)] = Admission(concurrency, key, per_key)
 
     def secret(self, value: str) -> str:
         """Keep `value` out of stored error text, logs and progress. Returns it, for inline use."""
@@ -187,7 +187,7 @@ def _capability_name(name: str) -> str:
 
 def _at_least_one(**counts: int | None) -> None:
     for name, count in counts.items():
-        if count is not None and not (isinstance(count, int) and count >= 1):
+        if count is not None and not (type(count) is int and count >= 1):
             raise Refused(f"{name} must be a whole number, at least 1, and is {count!r}")
 
 
@@ -200,7 +200,7 @@ def _quota(concurrency: int | None, rate: Rate | None) -> Quota | None:
     match rate:
         case None:
             return None if concurrency is None else Quota(concurrency)
-        case (count, period):
+        case (int(count), period) if seconds(period) > 0:
             _at_least_one(rate=count)
             return Quota(concurrency, count, seconds(period))
     raise Refused(f'a rate is a count and a duration, as in (100, "1m"), and this is {rate!r}')

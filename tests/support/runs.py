@@ -21,6 +21,7 @@ import time
 from contextlib import closing
 from itertools import count
 from pathlib import Path
+from pkgutil import resolve_name
 from textwrap import dedent, indent
 from types import SimpleNamespace
 
@@ -62,6 +63,8 @@ class World:
 
     Each records an effect called `name`, waits until `gate` is released, fails with the type
     `error` on its first `fails` attempts, and returns `value`. `die` kills the process.
+
+    A subclass in `support` may extend `_app`, and its hosts get the same app.
     """
 
     def __init__(self, folder):
@@ -99,7 +102,9 @@ class World:
 
     def host(self, program=None, **options):
         """Start a process that drives every run in the store, and itself starts `program`."""
-        self._hosts.append(Host(self.folder, *([program, json.dumps(options)] if program else [])))
+        kind = f"{type(self).__module__}:{type(self).__name__}"
+        start = [program, json.dumps(options)] if program else []
+        self._hosts.append(Host(kind, self.folder, *start))
         return self._hosts[-1]
 
     def record(self, name, step):
@@ -193,7 +198,7 @@ class Host(subprocess.Popen):
 
 
 if __name__ == "__main__":
-    with World(Path(sys.argv[1])).open() as runtime:
-        if sys.argv[2:]:
-            runtime.start(Path(sys.argv[2]), **json.loads(sys.argv[3]))
+    with resolve_name(sys.argv[1])(Path(sys.argv[2])).open() as runtime:
+        if sys.argv[3:]:
+            runtime.start(Path(sys.argv[3]), **json.loads(sys.argv[4]))
         sys.stdin.read()

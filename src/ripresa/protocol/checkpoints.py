@@ -43,8 +43,15 @@ class CallOutcome(Struct, array_like=True):
 
 
 class BatchOutcome(Struct, array_like=True):
+    """Of the first calls of a batch, and at least one. The rest have not run."""
+
     state: Json
     calls: list[CallOutcome]
+
+
+class PhaseCall(Struct, array_like=True):
+    state: Raw
+    from_params: bool  # no phase has run yet, so the state is as a caller gave it
 
 
 class Transition(Struct, omit_defaults=True):

@@ -25,6 +25,7 @@ class EntityInfo(Struct, frozen=True):
     name: str
     key: str
     status: str  # "waiting" when idle or locked; "pending" or "running" with work in its queue
+    created_at: float
     updated_at: float
     waiting_for: tuple[Wait, ...]
     error: ErrorInfo | None  # of the last signalled operation that failed
@@ -33,7 +34,8 @@ class EntityInfo(Struct, frozen=True):
     def of(cls, instance: Instance) -> "EntityInfo":
         head, key = instance.head, name_of(instance.key).partition("/")[2]
         error = ErrorInfo.of(head.error)
-        return cls(head.name, key, head.status, head.updated_at, head.waiting_for, error)
+        times = head.created_at, head.updated_at
+        return cls(head.name, key, head.status, *times, head.waiting_for, error)
 
 
 class Entity:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Collection
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, get_args
 
 import msgspec
 from msgspec.structs import replace
@@ -19,11 +19,20 @@ from ripresa.protocol import values
 from ripresa.protocol.artifact import Artifact, Diagnostic, Language, Profile
 from ripresa.protocol.durations import Duration, seconds
 from ripresa.protocol.errors import Refused, RipresaError
-from ripresa.protocol.instances import FINISHED, Status, WaitKind, checked_name, key_of, name_of
+from ripresa.protocol.instances import (
+    FINISHED,
+    Status,
+    WaitKind,
+    checked_name,
+    entity_key,
+    key_of,
+    name_of,
+)
 from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
 from ripresa.protocol.messages import Publish, SetSchedule, Start, Timetable
 from ripresa.protocol.policy import Policy
 from ripresa.runtime import upkeep
+from ripresa.runtime.arguments import checked, policies_of, some_of
 from ripresa.runtime.asking import ask
 from ripresa.runtime.entity import Entity, EntityInfo
 from ripresa.runtime.programs import Program, Programs
@@ -37,8 +46,6 @@ from ripresa.worker.worker import Settings, Worker
 
 if TYPE_CHECKING:
     from ripresa.runtime.blocking import BlockingRuntime
-
-T = TypeVar("T")
 
 DEFAULT_STORE = Path(".ripresa/ripresa.db")
 
@@ -74,8 +81,8 @@ class Runtime:
     ) -> None:
         self.app = app or App()
         self._location = os.fspath(store)
-        self._limits = _checked(limits, Limits)
-        self._policies = _policies(policy)
+        self._limits = checked(limits, Limits)
+        self._policies = policies_of(policy)
         self._sandbox = sandbox
         self._grace_seconds = seconds(grace)
         if min(max_threads, max_tasks) < 1:
@@ -132,7 +139,7 @@ class Runtime:
         self, program: Program, *, profile: Profile = "durable", policy: Policy | None = None
     ) -> list[Diagnostic]:
         """Every problem that can be known before a run. For a file, no store is needed."""
-        return self._programs.diagnose(await self.compile(program), profile, _policies(policy))
+        return self._programs.diagnose(await self.compile(program), profile, policies_of(policy))
 
     async def run(
         self,
@@ -202,8 +209,8 @@ class Runtime:
     ) -> list[RunInfo]:
         """Runs, newest first. For the next page, give the last one's id as `after`."""
         worker = self._worker
-        statuses = _some_of(status, get_args(Status), "status")
-        _some_of(waiting_for or (), get_args(WaitKind), "kind of wait")
+        statuses = some_of(status, get_args(Status), "status")
+        some_of(waiting_for or (), get_args(WaitKind), "kind of wait")
         if limit < 1:
             raise Refused("the limit must be at least 1")
         await upkeep.fail_abandoned_transients(worker)
@@ -229,7 +236,7 @@ class Runtime:
         dry_run: bool = False,
     ) -> int:
         """Delete the runs that finished longer ago than this, and give their number."""
-        statuses = _some_of(status, sorted(FINISHED), "status of a finished run") or FINISHED
+        statuses = some_of(status, sorted(FINISHED), "status of a finished run") or FINISHED
         before = self._worker.clock() - seconds(older_than)
         return await upkeep.prune(self._worker, before, statuses, dry_run)
 
@@ -259,12 +266,8 @@ class Runtime:
         self, name: str | None = None, *, after: EntityInfo | None = None, limit: int = 100
     ) -> builtins.list[EntityInfo]:
         """Those that have been used, newest first. For the next page, give the last as `after`."""
-        worker, cursor = self._worker, None
-        if after is not None:
-            key = self.entity(after.name, after.key)._key
-            cursor = next(
-                ((f.head.created_at, key) for f in await worker.store.get([key], 0)), None
-            )
+        worker = self._worker
+        cursor = None if after is None else (after.created_at, entity_key(after.name, after.key))
         query = Query(kind="entity", name=name, after=cursor, limit=max(limit, 0))
         return [EntityInfo.of(each) for each in await worker.store.search(query, worker.clock())]
 
@@ -285,12 +288,12 @@ class Runtime:
         finds the last run unfinished is skipped, unless `overlap="allow"`.
         """
         worker, key = self._worker, key_of("schedule", checked_name(name, "schedule name"))
-        _some_of(missed, ("once", "skip"), "rule for missed ticks")
-        _some_of(overlap, ("skip", "allow"), "rule for overlapping ticks")
+        some_of(missed, ("once", "skip"), "rule for missed ticks")
+        some_of(overlap, ("skip", "allow"), "rule for overlapping ticks")
         await self._programs.runnable(worker, checked_name(workflow, "workflow name"), "durable")
         text = values.encode({} if params is None else params, "params", self._limits)
         timetable = Timetable(workflow, cron, timezone, text, missed, overlap)
-        letter = SetSchedule(_checked(timetable, Timetable), worker.entropy(16).hex())
+        letter = SetSchedule(checked(timetable, Timetable), worker.entropy(16).hex())
         return ScheduleInfo.of(name, await ask(worker, key, letter))
 
     async def unschedule(self, name: str) -> None:
@@ -330,7 +333,7 @@ class Runtime:
         policy: Policy | None,
         eager: bool,
     ) -> tuple[Run, Start]:
-        worker, narrower = self._worker, _policies(policy)
+        worker, narrower = self._worker, policies_of(policy)
         entropy = worker.entropy(22).hex()
         # Generated ids sort by time, which keeps the store's writes close together.
         id = f"{int(worker.clock() * 1e3):011x}{entropy[32:]}" if id is None else id
@@ -369,23 +372,3 @@ class Runtime:
 
 def _stem(path: str) -> str:
     return os.path.splitext(path)[0]
-
-
-def _checked(given: T, kind: type[T]) -> T:
-    """A struct checks its fields only when it is decoded."""
-    try:
-        return msgspec.convert(msgspec.to_builtins(given), kind)
-    except (msgspec.ValidationError, TypeError) as error:
-        raise Refused(f"bad {kind.__name__.lower()}: {error}".replace("`$.", "`")) from None
-
-
-def _policies(policy: Policy | None) -> tuple[Policy, ...]:
-    return () if policy is None or policy == Policy() else (_checked(policy, Policy),)
-
-
-def _some_of(given: Any, choices: Collection[str], what: str) -> Any:
-    chosen = [given] if isinstance(given, str) else given
-    for each in chosen:
-        if each not in choices:
-            raise Refused(f"{each!r} is not a {what}: use {', '.join(choices)}")
-    return chosen

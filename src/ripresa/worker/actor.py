@@ -78,6 +78,7 @@ class Actor:
     def retire(self) -> None:
         """Leave memory. Whatever the instance still needs is in the store."""
         self._retired = True
+        self._machine = None  # it refers back to this actor, and would wait for the collector
         self._set_timer(None)
         self._host.close()
         self._worker.executor.forgo(self)

@@ -141,6 +141,17 @@ class _Attempt:
             log.info("%s failed for %s:\n%s", self.effect.name, self.owner.key, trace)
         return self._failure(error)
 
+    async def in_thread(self, call: Callable[[], Any]) -> Any:
+        ended: asyncio.Future[tuple[Any, BaseException | None]] = (
+            self._executor.loop.create_future()
+        )
+        job = partial(contextvars.copy_context().run, call)
+        self._executor.threads.submit(job, lambda value, error: ended.set_result((value, error)))
+        value, error = await asyncio.shield(ended)
+        if error is not None:
+            raise error
+        return value
+
     def start(self, handler: Handler) -> None:
         executor, effect = self._executor, self.effect
         try:

@@ -1,8 +1,8 @@
 """Some instances, and all that they turn out to need."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
-from ripresa.protocol.instances import FINISHED
+from ripresa.protocol.instances import FINISHED, kind_of
 from ripresa.store.contract import Store
 
 
@@ -23,7 +23,15 @@ class Scope:
         self.new -= new
         return [each.key for each in found if each.head.status not in FINISHED]
 
-    async def forget_finished(self, store: Store, now: float) -> None:
-        found = await store.get(self.keys, now) if self.keys else []
-        self.keys -= {each.key for each in found if each.head.status in FINISHED}
+    async def forget_idle(self, store: Store, now: float, in_use: Callable[[str], bool]) -> None:
+        """Drop what has finished, and entities at rest: whoever next needs one adds it again."""
+        resting = {key for key in self.keys if kind_of(key) == "entity"}
+        for each in await store.get(self.keys, now) if self.keys else ():
+            if each.head.status in FINISHED:
+                self.keys.discard(each.key)
+            elif each.head.status != "waiting" or each.head.waiting_for:
+                resting.discard(each.key)
+        for key in resting:
+            if not ((await store.inbox(key)).rows or in_use(key)):
+                self.keys.discard(key)
         self.visited &= self.keys

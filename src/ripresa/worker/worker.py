@@ -191,6 +191,9 @@ class Worker:
             actor = self._actors[key] = Actor(self, key, new=new)
         return actor
 
+    def _has_actor(self, key: str) -> bool:
+        return key in self._actors
+
     def _is_shutting_down(self) -> bool:
         return self._poller is not None and self._poller.cancelling() > 0
 
@@ -212,7 +215,7 @@ class Worker:
                 if not renew_at - LEASE_SECONDS < self.clock() < renew_at:
                     await self.store.renew(self.id, self.clock())
                     renew_at = self.clock() + LEASE_SECONDS / 6
-                    await self._driven.forget_finished(self.store, self.clock())
+                    await self._driven.forget_idle(self.store, self.clock(), self._has_actor)
                 await self._visit()
                 claimed_all = await self._claim()
                 await self._collect_replies()

@@ -60,6 +60,12 @@ class Table(MutableMapping[str, T]):
     def __len__(self) -> int:
         return len(self._values)
 
+    def first(self) -> T:
+        return next(iter(self._values.values()))
+
+    def last(self) -> T:
+        return next(reversed(self._values.values()))
+
     def cells(self) -> list[Cell]:
         return [Cell(self._name, key, _encode(value)) for key, value in self._values.items()]
 

@@ -102,7 +102,7 @@ class Entity(Checkpointed):
         if lock is not None and lock.released and not self._holders_queue:
             del self._lock[""]
         if self._queue and not self._lock:
-            first = self._queue[next(iter(self._queue))].letter
+            first = self._queue.first().letter
             if isinstance(first, Acquire):
                 del self._queue[first.holder]
                 self._lock[""] = _Lock(first.holder, first.reply_to.key if first.reply_to else "")
@@ -117,7 +117,7 @@ class Entity(Checkpointed):
                 self._waits = [Wait("lock", name_of(lock.run))]
                 if self._queue:
                     turn.needs.append(lock.run)
-        elif not host.drives:
+        elif host.stopping or not host.drives:
             self._status, self._waits, self.wake_at = "pending", [Wait("worker")], turn.now
         elif host.terms(self._handler) is None:
             self._status, self.wake_at = "waiting", turn.now + REOFFER_SECONDS
@@ -143,7 +143,7 @@ class Entity(Checkpointed):
             outcomes = batch.calls
             if batch.state != self.state:
                 self._state[""] = batch.state
-        for id, outcome in zip(intent.ids, outcomes, strict=True):
+        for id, outcome in zip(intent.ids, outcomes, strict=False):
             self._conclude(turn, id, outcome)
 
     def _conclude(self, turn: Turn, id: str, outcome: CallOutcome) -> None:

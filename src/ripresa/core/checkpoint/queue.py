@@ -36,9 +36,9 @@ class Queue(Checkpointed):
                     table.pop(message.holder, None)
 
     def advance(self, turn: Turn) -> None:
-        while self._cooling and self._cooling[first := next(iter(self._cooling))] <= turn.now:
-            del self._cooling[first]
-        while self._waiting and self._has_room(asked := self._waiting[next(iter(self._waiting))]):
+        while self._cooling and self._cooling.first() <= turn.now:
+            self._cooling.popitem()  # the first
+        while self._waiting and self._has_room(asked := self._waiting.first()):
             del self._waiting[asked.holder]
             self._holders[asked.holder] = asked.reply_to.key if asked.reply_to else ""
             if asked.quota.rate is not None:
@@ -46,9 +46,10 @@ class Queue(Checkpointed):
             turn.reply(asked.reply_to)
         if self._waiting:
             turn.needs += islice(self._holders.values(), _NEEDED_HOLDERS)
-        # With nobody waiting, one more turn at the end lets the queue cease to exist.
-        ends = self._cooling.values()
-        self.wake_at = next(iter(ends), None) if self._waiting else max(ends, default=None)
+        self.wake_at = self._cooling.first() if self._cooling else None
+        if self.wake_at is not None and not self._waiting:
+            # One more turn, at the very end, lets the queue cease to exist.
+            self.wake_at = max(self.wake_at, self._cooling.last())
 
     def describe(self) -> Head | None:
         if not any((self._waiting, self._holders, self._cooling)):

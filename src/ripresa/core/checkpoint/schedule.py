@@ -41,14 +41,19 @@ def next_tick(timetable: Timetable, after: float) -> float | None:
         raise Refused(
             f'{timetable.timezone!r:.60} is not a time zone; use a name such as "Europe/Rome"'
         ) from None
+    start = datetime.fromtimestamp(after - 60, zone)
     try:
-        for tick in CronSim(timetable.cron, datetime.fromtimestamp(after, zone)):
-            # In an hour that the clock repeats, the first pass of a time may be behind us.
-            if tick.timestamp() > after:
-                return tick.timestamp()
-    except CronSimError as error:
+        # cronsim runs a fixed time once on a day when the clock changes, but only for a line of
+        # five fields. So it finds the minutes, and a leading field of seconds is added here.
+        seconds = sorted(CronSim(timetable.cron, start).seconds)
+        for minute in CronSim(" ".join(timetable.cron.split()[-5:]), start):
+            for second in seconds:
+                # In an hour that the clock repeats, the first pass of a time may be behind us.
+                if (tick := minute.timestamp() + second) > after:
+                    return tick
+    except (CronSimError, ValueError) as error:
         raise Refused(
-            f"{timetable.cron!r:.80} is not a cron line: {str(error).lower()}"
+            f"{timetable.cron!r:.80} is not a cron line: {str(error).lower():.60}"
             ' (minute, hour, day, month and weekday, as in "30 2 * * MON")'
         ) from None
     return None

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from ripresa.core.run.ledger import CANCELLED
 from ripresa.core.run.state import HOUSEKEEPING
 from ripresa.protocol import values
-from ripresa.protocol.checkpoints import Transition, phase_handler
+from ripresa.protocol.checkpoints import PhaseCall, Transition, phase_handler
 from ripresa.protocol.hostapi import (
     Begin,
     Command,
@@ -60,7 +60,8 @@ class Phases:
         return Reaction(heard, len(feed.events))
 
     def arguments(self) -> bytes:
-        return msgspec.json.encode(self._now.state)
+        state = msgspec.Raw(msgspec.json.encode(self._now.state))
+        return msgspec.json.encode(PhaseCall(state, self._steps == 1 and not self._from_snapshot))
 
     def _react(self, event: Event) -> list[Command]:
         if isinstance(event, Begin):

@@ -2,7 +2,7 @@
 
 import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
@@ -47,6 +47,8 @@ class Caller(Protocol):
 
     def explain(self, error: BaseException) -> Failure:
         """What a program may see of an error."""
+
+    def in_thread(self, call: Callable[[], Any]) -> Awaitable[Any]: ...
 
 
 # The call to make, and what turns its result into JSON.

@@ -2,7 +2,8 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -17,6 +18,11 @@ from ripresa.protocol.instances import entity_key
 from ripresa.protocol.limits import Limits
 from ripresa.worker.handlers.base import Bound, Caller, is_async
 from ripresa.worker.handlers.shapes import BadDefinition, Signature, StateShape
+
+# No reply leaves, and nothing is safe from a crash, until its batch ends. So a batch that has
+# taken this long, or has this much to say, leaves its other calls to the next.
+_BATCH_SECONDS = 0.05
+_BATCH_CHARS = 1 << 20
 
 _decode_batch = msgspec.json.Decoder(Batch).decode
 
@@ -76,22 +82,33 @@ class _Work:
         self._outcome = BatchOutcome(batch.state, [])
 
     def run(self) -> BatchOutcome:
-        for call in self._batch.calls:
+        for call in self._calls():
             try:
                 operation, keep = self._prepare(call)
                 keep(operation())
-            except Exception as error:
+            except BaseException as error:  # even `sys.exit` must not fail the calls beside it
                 self._fail(error)
         return self._outcome
 
     async def run_async(self) -> BatchOutcome:
-        for call in self._batch.calls:
+        task, in_thread = asyncio.current_task(), self._caller.in_thread
+        for call in self._calls():
             try:
                 operation, keep = self._prepare(call)
-                keep(await (operation() if is_async(operation) else asyncio.to_thread(operation)))
-            except Exception as error:
+                keep(await (operation() if is_async(operation) else in_thread(operation)))
+            except (Exception, SystemExit, asyncio.CancelledError) as error:
+                if task is not None and task.cancelling():
+                    raise
                 self._fail(error)
         return self._outcome
+
+    def _calls(self) -> Iterator[EntityCall]:
+        deadline, chars = time.monotonic() + _BATCH_SECONDS, 0
+        for call in self._batch.calls:
+            yield call
+            chars += len(self._outcome.calls[-1].value)
+            if time.monotonic() > deadline or chars > _BATCH_CHARS:
+                return
 
     def _prepare(self, call: EntityCall) -> tuple[Callable[[], Any], Callable[[Any], None]]:
         """The operation on a fresh copy of the state, and what keeps its changes."""
@@ -113,5 +130,5 @@ class _Work:
 
         return partial(entity.methods[call.op], instance, **arguments), keep
 
-    def _fail(self, error: Exception) -> None:
+    def _fail(self, error: BaseException) -> None:
         self._outcome.calls.append(CallOutcome(error=self._caller.explain(error)))

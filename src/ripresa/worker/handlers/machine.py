@@ -10,13 +10,15 @@ import msgspec
 
 from ripresa.core.machine import Terms
 from ripresa.protocol import values
-from ripresa.protocol.checkpoints import Transition
+from ripresa.protocol.checkpoints import PhaseCall, Transition
 from ripresa.protocol.durations import Duration, seconds
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.patches import diff
 from ripresa.worker.handlers.base import Bound, Caller, is_async
 from ripresa.worker.handlers.shapes import BadDefinition, Signature, StateShape
+
+_decode_call = msgspec.json.Decoder(PhaseCall).decode
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,11 +63,13 @@ class Phase:
         self.is_async = is_async(self._method)
 
     def bind(self, args: bytes, caller: Caller) -> Bound:
-        instance = self.machine.shape.load(args)
+        call, shape = _decode_call(args), self.machine.shape
+        state = bytes(call.state)
+        instance = shape.begin(state) if call.from_params else shape.load(state)
         arguments = self._signature.parse("{}")
         if name := self._signature.context_parameter:
             arguments[name] = caller.context()
-        encode = partial(self._transition, args, instance, list(vars(instance)), caller.limits)
+        encode = partial(self._transition, state, instance, list(vars(instance)), caller.limits)
         return partial(self._method, instance, **arguments), encode
 
     def _transition(

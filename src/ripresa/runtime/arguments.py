@@ -1,0 +1,31 @@
+"""Checks on the settings and options that callers give."""
+
+from collections.abc import Collection
+from typing import Any, TypeVar
+
+import msgspec
+
+from ripresa.protocol.errors import Refused
+from ripresa.protocol.policy import Policy
+
+T = TypeVar("T")
+
+
+def checked(given: T, kind: type[T]) -> T:
+    """A struct checks its fields only when it is decoded."""
+    try:
+        return msgspec.convert(msgspec.to_builtins(given), kind)
+    except (msgspec.ValidationError, TypeError) as error:
+        raise Refused(f"bad {kind.__name__.lower()}: {error}".replace("`$.", "`")) from None
+
+
+def policies_of(policy: Policy | None) -> tuple[Policy, ...]:
+    return () if policy is None or policy == Policy() else (checked(policy, Policy),)
+
+
+def some_of(given: Any, choices: Collection[str], what: str) -> Any:
+    chosen = [given] if isinstance(given, str) else given
+    for each in chosen:
+        if each not in choices:
+            raise Refused(f"{each!r} is not a {what}: use {', '.join(choices)}")
+    return chosen
