@@ -122,6 +122,14 @@ PROVEN = {
             c = await client(ctx)
             await asyncio.gather(*[step(c, name) for name in ("a", "b")])
     """,
+    "compensations on an exit stack": """
+        from contextlib import ExitStack
+        def undo(ctx, name): ctx.call(name)
+        def run(ctx):
+            with ExitStack() as stack:
+                stack.callback(undo, ctx, name="a")
+                stack.callback(ctx.call, "b", {})
+    """,
     "generator and context manager": """
         from contextlib import contextmanager
         def names(): yield "a"; yield from ["b"]

@@ -34,6 +34,9 @@ VISITING_METHODS = frozenset(
     | {"find", "findLast", "findIndex", "findLastIndex"}
 )
 
+# Python's methods that call their first argument later, with their other ones.
+_DEFERRING_METHODS = frozenset({"callback", "push_async_callback", "call_soon"})
+
 Model = TypeVar("Model")
 
 
@@ -172,6 +175,10 @@ class Calls(Heap):
         self.invoke(callee, replace(call, given=given, depth=call.depth + 1, made={}))
 
     def call_unknown(self, call: Invocation) -> None:
+        defers = call.role == "call" and method_name(call.where.node) in _DEFERRING_METHODS
+        if defers and call.given.positional:
+            self._defer(call)
+            return
         arguments = self.every_argument(call)
         visits = call.role == "call" and method_name(call.where.node) in VISITING_METHODS
         if visits and call.given.positional:
@@ -179,6 +186,13 @@ class Calls(Heap):
         for cell in arguments:
             self.escape(cell, call.where)
         self.add(call.result, UNKNOWN)
+
+    def _defer(self, call: Invocation) -> None:
+        given = call.given
+        rest = replace(given, positional=given.positional[1:])
+        later = Invocation(call.where, rest, Cell(), depth=call.depth + 1, role="hidden")
+        self.invoke(given.positional[0], later)
+        self.give(call, given.positional[0])
 
     def _visit_unknown(self, visitor: Value, where: Where) -> None:
         """As in `ctx.params.ids.map(f)`: the same as an escape, but for its role."""
