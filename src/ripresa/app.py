@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, TypeVar, overload
 import msgspec
 
 from ripresa.core.machine import Admission, Terms
-from ripresa.protocol.checkpoints import entity_handler, phase_handler
+from ripresa.protocol.checkpoints import entity_handler
 from ripresa.protocol.durations import Duration, seconds
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.instances import checked_name
@@ -17,7 +17,7 @@ from ripresa.protocol.operations import Retry
 from ripresa.worker.handlers.base import Handler
 from ripresa.worker.handlers.capability import Capability
 from ripresa.worker.handlers.entity import EntityClass
-from ripresa.worker.handlers.machine import MachineClass, Phase
+from ripresa.worker.handlers.machine import handlers_of
 from ripresa.worker.handlers.shapes import Signature
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -131,10 +131,8 @@ class App:
         workflow_name(_capability_name(name))
 
         def register(kind: C) -> C:
-            machine = MachineClass(name, kind, phases)
-            self._add(name, Phase(machine, phases[0], Terms(first_phase=phases[0])))
-            for phase in phases:
-                self._add(phase_handler(name, phase), Phase(machine, phase, terms))
+            for known_as, handler in handlers_of(name, kind, phases, terms).items():
+                self._add(known_as, handler)
             return kind
 
         return register

@@ -42,6 +42,7 @@ class Capacity:
     processes: int = 64
     runs_per_process: int = 256
     idle_seconds: float = 30.0  # a process with no runs exits after this
+    spare_seconds: float = 1.0  # or after this, if it is not its program's first
 
 
 class Session(Run):
@@ -248,13 +249,20 @@ class GuestPool:
             self._timer = asyncio.get_running_loop().call_later(seconds, self._look)
 
     def _look(self) -> None:
-        now, idle_seconds = monotonic(), self._capacity.idle_seconds
+        now = monotonic()
+        spares = {guest for guests in self._shared.values() for guest in guests[1:]}
+
+        def expiry(guest: Guest) -> float:
+            idle_seconds = self._capacity.idle_seconds
+            patience = self._capacity.spare_seconds if guest in spares else idle_seconds
+            return guest.used_at + min(patience, idle_seconds)
+
         for guest in list(self._guests):
             if guest.busy:
                 guest.enforce_limits()
                 if guest.alive and guest.stalled and self._has_way():
                     guest.evict_the_delayed()
-            elif not guest.runs and now - guest.used_at >= idle_seconds:
+            elif not guest.runs and now >= expiry(guest):
                 guest.stop()
             else:
                 guest.stalled = False
@@ -264,8 +272,8 @@ class GuestPool:
             self._look_in(LOOK_SECONDS)
             return
         self._loop = None
-        if empty_since := [guest.used_at for guest in self._guests if not guest.runs]:
-            self._look_in(min(empty_since) + idle_seconds - now)
+        if expiries := [expiry(guest) for guest in self._guests if not guest.runs]:
+            self._look_in(min(expiries) - now)
 
     def _has_way(self) -> bool:
         """Could an evicted run get a new process? If not, it is better off where it is."""

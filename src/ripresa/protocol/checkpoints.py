@@ -1,5 +1,7 @@
 """What passes between the core and the host's code for entities and machines, as JSON."""
 
+from dataclasses import dataclass
+
 from msgspec import Raw, Struct
 
 from ripresa.protocol.errors import Failure
@@ -15,6 +17,31 @@ def entity_handler(entity: str) -> str:
 
 def phase_handler(machine: str, phase: str) -> str:
     return f"{machine}#{phase}"
+
+
+def builtin_handler(name: str) -> str:
+    """Of a hosted operation, or of a machine that one of them calls."""
+    return f"#{name}"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a built-in handler learns of the run whose operation it carries out."""
+
+    run_id: str
+    birth: str
+    step: str  # the idempotency key of the operation
+    at: float
+    deny_paths: list[str]
+    approve_paths: list[str]
+    require_review: bool
+
+
+class Question(Struct, frozen=True):
+    """A step to take between two phases. The next finds its outcome in the field `answer`."""
+
+    op: str
+    input: Raw
 
 
 class EntityCall(Struct, array_like=True):
@@ -61,3 +88,4 @@ class Transition(Struct, omit_defaults=True):
     next: str | None = None
     after: float | None = None  # seconds to wait before it
     result: Raw = NULL
+    question: Question | None = None

@@ -63,6 +63,14 @@ class Requested(_Record, frozen=True, tag="requested"):
     charges: tuple[str, ...] = ()  # the allowances that it counts against
 
 
+class Delegated(_Record, frozen=True, tag="delegated"):
+    """The step that was just requested is for the machine of step `owner`, not for the program."""
+
+    step: int
+    owner: int
+    asker: Address
+
+
 class Gated(_Record, frozen=True, tag="gated"):
     """The step waits for leave: from a tree, a queue or an entity by its key, or "approval"."""
 
@@ -254,6 +262,7 @@ class SourceKept(_Record, frozen=True, tag="source"):
 Record: TypeAlias = (
     Started
     | Requested
+    | Delegated
     | Gated
     | Cleared
     | Released

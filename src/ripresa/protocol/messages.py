@@ -88,6 +88,15 @@ class Unwatch(Letter, frozen=True, tag="unwatch"):
     watcher: Address
 
 
+class TakeStep(Letter, frozen=True, tag="take_step"):
+    """From a machine to the run that called it. `reply_to` gets the step's result."""
+
+    birth: str
+    id: str
+    op: str
+    input: Json
+
+
 class RetryRun(Letter, frozen=True, tag="retry"):
     dry_run: bool = False
 
@@ -174,6 +183,7 @@ StoredMessage: TypeAlias = (
     | Answer
     | Watch
     | Unwatch
+    | TakeStep
     | RetryRun
     | Upgrade
     | Operate

@@ -48,11 +48,15 @@ class Operation(Struct, frozen=True, forbid_unknown_fields=True):
     payload: ClassVar[str] = ""
     # A critical section may use it.
     in_section: ClassVar[bool] = True
+    # A built-in handler carries it out, much as a capability does a call.
+    hosted: ClassVar[bool] = False
+    # Only the host's own machines ask for it, so it is no part of `ctx`.
+    internal: ClassVar[bool] = False
     # The type of its result.
     gives: ClassVar[Any] = Any
 
     def __init_subclass__(cls) -> None:
-        if "op" in vars(cls):
+        if "op" in vars(cls) and not cls.internal:
             OPERATIONS[cls.op] = cls
 
 
@@ -368,6 +372,7 @@ class Agent(Operation, frozen=True):
     """Have a role do a task, or make a plain edit. Gives `{output, sha, changed}`."""
 
     op = "agent"
+    hosted = True
     gives = results.AgentResult
     targets: ClassVar[dict[str, Section]] = {"role": "roles", "repo": "repos"}
 
@@ -385,6 +390,7 @@ class Check(Operation, frozen=True):
     """Run a repo's checks on the tip of a branch. Gives `{passed, sha, checks}`."""
 
     op = "check"
+    hosted = True
     gives = results.CheckResult
     targets: ClassVar[dict[str, Section]] = {"repo": "repos"}
 
@@ -396,6 +402,7 @@ class Review(Operation, frozen=True):
     """Review what a branch changes. Gives `{approved, sha, findings}`."""
 
     op = "review"
+    hosted = True
     gives = results.ReviewResult
     targets: ClassVar[dict[str, Section]] = {"repo": "repos", "role": "roles"}
 
@@ -408,6 +415,7 @@ class Integrate(Operation, frozen=True):
     """Queue a branch for its repo's base, and wait until it lands. Gives `{sha}`."""
 
     op = "integrate"
+    hosted = True
     gives = results.Integration
     targets: ClassVar[dict[str, Section]] = {"repo": "repos"}
     parks = True
@@ -420,8 +428,20 @@ class Knowledge(Operation, frozen=True):
     """Query a knowledge source."""
 
     op = "knowledge"
+    hosted = True
     targets: ClassVar[dict[str, Section]] = {"source": "knowledge"}
 
     source: Name
     query: str
     limit: Positive = 5
+
+
+class Delegate(Operation, frozen=True):
+    """Have the run that called this machine take a step, under that run's policy and budget."""
+
+    op = "delegate"
+    internal = True
+    payload = "input"
+
+    operation: Literal["call", "wait_approval", "knowledge"]
+    input: Raw

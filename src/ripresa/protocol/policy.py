@@ -25,6 +25,10 @@ class Policy(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit
     allow: dict[Subject, list[str]] = {}  # a subject that is left out is not restricted
     deny: dict[Subject, list[str]] = {}
     require_approval: list[str] = []  # capabilities
+    # In repos: what no change may touch, and what lands only with an approval or a review.
+    deny_paths: list[str] = []
+    approve_paths: list[str] = []
+    require_review: bool = False
     # Budgets cover a run with all its children and generations.
     max_steps: Amount | None = None
     max_calls: dict[str, Amount] = {}

@@ -12,6 +12,7 @@ from ripresa.store.contract import ABSENT, Commit, Instance, Query
 from ripresa.worker.worker import Worker
 
 _PAGE = 1000
+_PASSES = 3
 
 
 async def pages(worker: Worker, query: Query) -> AsyncIterator[list[Instance]]:
@@ -48,7 +49,15 @@ async def _erase(
 ) -> int:
     count = 0
     query = Query(kind=kind, statuses=statuses, created_before=before, updated_before=before)
-    async for page in pages(worker, query):
-        commits = [Commit(each.key, each.version, ABSENT, None) for each in page]
-        count += len(page) if dry_run else sum(await worker.store.commit(commits))
+    if dry_run:
+        return sum([len(page) async for page in pages(worker, query)])
+    # A late letter moves the version of a finished run too, so look again at what was missed.
+    for _ in range(_PASSES):
+        missed = False
+        async for page in pages(worker, query):
+            commits = [Commit(each.key, each.version, ABSENT, None) for each in page]
+            erased = await worker.store.commit(commits)
+            count, missed = count + sum(erased), missed or not all(erased)
+        if not missed:
+            break
     return count

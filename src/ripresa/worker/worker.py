@@ -37,6 +37,9 @@ _LINGERING = 256
 _SECONDS_PER_WATCHED = 0.0005
 _LAST_COMMITS_SECONDS = 5.0
 
+# For built-in handlers, which read the store and the policy of whichever worker runs them.
+current_worker: contextvars.ContextVar["Worker"] = contextvars.ContextVar("current_worker")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
@@ -74,6 +77,7 @@ class Worker:
             settings.max_threads,
             self._is_shutting_down,
         )
+        self.executor.context.run(current_worker.set, self)
         self.stopping = False
         self.settings = settings
         self.working = 0  # actors that are taking a turn, or about to

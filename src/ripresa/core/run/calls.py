@@ -2,18 +2,21 @@
 
 from collections import deque
 
+import msgspec
+
 from ripresa.core import attempts
 from ripresa.core.machine import Effect, Terms
-from ripresa.core.run import gates, peers, requests
+from ripresa.core.run import checks, gates, peers, requests
 from ripresa.core.run.ledger import Ledger
 from ripresa.core.run.phases import Phases
 from ripresa.core.run.state import Step
 from ripresa.protocol import policy
+from ripresa.protocol.checkpoints import Origin
 from ripresa.protocol.durations import seconds
 from ripresa.protocol.instances import key_of
 from ripresa.protocol.journal import Attempted, Cut, Progressed, Retrying, Withdrawn
 from ripresa.protocol.messages import Finished, Progress, Ticket, Use
-from ripresa.protocol.operations import Call
+from ripresa.protocol.operations import Call, Operation
 
 
 def dispatch(ledger: Ledger, phases: Phases | None) -> None:
@@ -44,12 +47,11 @@ def _dispatch_queue(
         if turn.host.is_running(key):
             held_back.append(step)
             continue
-        call = requests.operation_of(step, Call)
-        is_phase = phases is not None and state.is_housekeeping(step.request.key)
+        call = _call_of(ledger, step)
         effect = Effect(
             Ticket(number, step.attempt + 1, key),
             call.name,
-            phases.arguments() if phases and is_phase else bytes(call.args),
+            phases.arguments() if phases and phases.in_phase else bytes(call.args),
             terms.timeout if call.timeout is None else seconds(call.timeout),
             alone=step.cuts >= attempts.CUTS_BEFORE_ALONE,
         )
@@ -68,18 +70,18 @@ def _diverted(ledger: Ledger, step: Step, terms: Terms) -> bool:
 
     Policy is consulted before every attempt, since it may have narrowed while the call waited.
     """
-    state, name = ledger.state, step.request.target
+    state, name = ledger.state, step.handler
     policies = () if state.is_housekeeping(step.request.key) else ledger.policies
-    denial = policy.refusal(policies, "capabilities", name)
-    if denial := denial or policy.refusal(policies, "operations", "call"):
+    if denial := checks.denial(policies, requests.operation_of(step, Operation)):
         ledger.refuse(step, "Denied", denial)
         return True
     if gates.waits_for_tree(ledger, step):
         return True
-    if policy.needs_approval(policies, name) and gates.waits_for_approval(ledger, step):
+    needs_approval = step.request.op == "call" and policy.needs_approval(policies, name)
+    if needs_approval and gates.waits_for_approval(ledger, step):
         return True
     if terms.first_phase:
-        peers.start_machine(ledger, step, requests.operation_of(step, Call), terms.first_phase)
+        peers.start_machine(ledger, step, _call_of(ledger, step), terms.first_phase)
         return True
     queue, holder = key_of("queue", f"capability/{name}"), state.address(step).token
     return bool(terms.quota and gates.waits_to_acquire(ledger, step, queue, holder, terms.quota))
@@ -89,7 +91,7 @@ def finish(ledger: Ledger, finished: Finished) -> None:
     step = _attempting(ledger, finished.ticket)
     if step is None:
         return
-    number, name = step.request.step, step.request.target
+    number, name = step.request.step, step.handler
     if step.at_most_once and (finished.timed_out or finished.interrupted):
         why = "timed out" if finished.timed_out else "was stopped"
         ledger.settle(step, error=attempts.outcome_unknown(name, why))
@@ -101,7 +103,7 @@ def finish(ledger: Ledger, finished: Finished) -> None:
         ledger.settle(step, finished.value)
     else:
         terms = ledger.turn.host.terms(name) or Terms()
-        retry = requests.operation_of(step, Call).retry or terms.retry
+        retry = _call_of(ledger, step).retry or terms.retry
         pause = attempts.pause_before_retry(retry, finished)
         if pause is None:
             ledger.settle(step, error=finished.error)
@@ -135,6 +137,24 @@ def recover(ledger: Ledger) -> None:
                 culprit = step.request
     if culprit is not None and state.halted is None:
         ledger.halt(attempts.keeps_crashing(culprit.target, culprit.place))
+
+
+def _call_of(ledger: Ledger, step: Step) -> Call:
+    """A hosted operation is a call of its built-in handler."""
+    if step.request.op == "call":
+        return requests.operation_of(step, Call)
+    state, policies = ledger.state, ledger.policies
+    origin = Origin(
+        state.run_id,
+        state.birth,
+        state.idempotency_key(step),
+        ledger.turn.now,
+        sorted({path for each in policies for path in each.deny_paths}),
+        sorted({path for each in policies for path in each.approve_paths}),
+        any(each.require_review for each in policies),
+    )
+    args = {"request": requests.operation_of(step, Operation), "origin": origin}
+    return Call(step.handler, msgspec.Raw(msgspec.json.encode(args)))
 
 
 def _attempting(ledger: Ledger, ticket: Ticket) -> Step | None:

@@ -1,6 +1,6 @@
 """Authority: what the host makes sure of before a step exists. A guest is never trusted."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from difflib import get_close_matches
 from typing import Any
 
@@ -9,12 +9,13 @@ from ripresa.core.run.ledger import Ledger
 from ripresa.protocol import operations as ops
 from ripresa.protocol import policy, values
 from ripresa.protocol.artifact import Manifest
-from ripresa.protocol.checkpoints import entity_handler
+from ripresa.protocol.checkpoints import builtin_handler, entity_handler
 from ripresa.protocol.durations import Duration, Moment, epoch_seconds, seconds
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.hostapi import Request
 from ripresa.protocol.instances import checked_name, entity_key
 from ripresa.protocol.operations import Operation, Section
+from ripresa.protocol.policy import Policy
 
 
 class Denied(Refused):
@@ -48,7 +49,9 @@ def check(
     if operation.payload:
         payload = requests.text_of(getattr(operation, operation.payload))
         values.verify(payload, operation.payload, ledger.turn.host.limits)
-    return _CHECKS.get(type(operation), _unsupported)(ledger, manifest, operation)
+    return (_check_hosted if operation.hosted else _CHECKS[type(operation)])(
+        ledger, manifest, operation
+    )
 
 
 def _targets(operation: Operation) -> Iterator[tuple[Section, str]]:
@@ -66,14 +69,18 @@ def _authorize(ledger: Ledger, manifest: Manifest, operation: Operation) -> None
         raise Denied(f"ctx.{operation.op} is not in the program's manifest")
     if operation.parks and ledger.state.transient:
         raise Denied(f"a transient run cannot use ctx.{operation.op}; run it as durable")
-    policies = ledger.policies
-    if policies and (reason := policy.refusal(policies, "operations", operation.op)):
-        raise Denied(reason)
     for section, target in _targets(operation):
         if not policy.matches(target, getattr(manifest, section)):
             raise Denied(f"{target!r} is not among the {section} in the program's manifest")
-        if policies and (reason := policy.refusal(policies, section, target)):
-            raise Denied(reason)
+    if ledger.policies and (reason := denial(ledger.policies, operation)):
+        raise Denied(reason)
+
+
+def denial(policies: Sequence[Policy], operation: Operation) -> str | None:
+    reason = policy.refusal(policies, "operations", operation.op)
+    for section, target in _targets(operation):
+        reason = reason or policy.refusal(policies, section, target)
+    return reason
 
 
 def _check_section(ledger: Ledger, lock: str, operation: Operation) -> None:
@@ -187,8 +194,14 @@ def _check_lock(ledger: Ledger, manifest: Manifest, lock: ops.Lock) -> float | N
     return _deadline(ledger, lock.timeout, lock.until)
 
 
-def _unsupported(ledger: Ledger, manifest: Manifest, operation: Operation) -> None:
-    raise Denied(f"this host does not offer ctx.{operation.op}")
+def _check_hosted(ledger: Ledger, manifest: Manifest, operation: Operation) -> float | None:
+    named = list(_targets(operation))
+    # As with capabilities, what the manifest names was there at the start, on some worker.
+    elsewhere = any(target in getattr(manifest, section) for section, target in named)
+    if ledger.turn.host.terms(builtin_handler(operation.op)) is None and not elsewhere:
+        wanted = " or ".join(operation.targets.values())
+        raise Denied(f"ctx.{operation.op} needs {wanted}, and this host has none")
+    return None
 
 
 _CHECKS: dict[type[Operation], Callable[[Ledger, Manifest, Any], float | None]] = {

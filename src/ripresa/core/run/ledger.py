@@ -45,6 +45,10 @@ class Ledger:
         if step.holds:
             self.release(step)
         self.record(Settled(step.request.step, value, error))
+        if step.asker is not None:
+            self.turn.reply(step.asker, value, error)
+        elif step.delegate is not None:
+            self._abandon_delegate(step)
 
     def refuse(self, step: Step, type: str, message: str) -> None:
         self.settle(step, error=Failure("StepError", type, message))
@@ -53,6 +57,11 @@ class Ledger:
         self.call_off(step)
         self.release(step)
         self.record(Abandoned(step.request.step))
+        self._abandon_delegate(step)
+
+    def _abandon_delegate(self, step: Step) -> None:
+        if step.delegate is not None and step.delegate.request.step in self.state.pending:
+            self.abandon(step.delegate)
 
     def unlock(self, key: str) -> None:
         self.release(self.state.locks[key])

@@ -19,6 +19,7 @@ from ripresa.protocol.messages import (
     Reply,
     Signal,
     Start,
+    TakeStep,
     Watch,
 )
 from ripresa.protocol.operations import Operation
@@ -145,6 +146,17 @@ def _lock(ledger: Ledger, step: Step, lock: ops.Lock) -> None:
     ledger.record(Settled(step.request.step))  # not `settle`: this step goes on holding them
 
 
+def _delegate(ledger: Ledger, step: Step, delegate: ops.Delegate) -> None:
+    state, lineage = ledger.state, ledger.state.started.lineage
+    if lineage is None:
+        ledger.refuse(step, "Denied", "no run has called this machine")
+        return
+    key, text = key_of("run", lineage.parent), requests.text_of(delegate.input)
+    ledger.record(Launched(step.request.step, key))
+    id, address = state.idempotency_key(step), state.address(step)
+    ledger.turn.ask(key, TakeStep(state.birth, id, delegate.operation, text, reply_to=address))
+
+
 _LAUNCHES: dict[type[Operation], Callable[[Ledger, Step, Any], None]] = {
     ops.Spawn: _spawn,
     ops.JoinRun: _join,
@@ -154,4 +166,5 @@ _LAUNCHES: dict[type[Operation], Callable[[Ledger, Step, Any], None]] = {
     ops.CallEntity: _operate,
     ops.SignalEntity: _operate,
     ops.Lock: _lock,
+    ops.Delegate: _delegate,
 }

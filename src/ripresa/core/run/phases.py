@@ -4,7 +4,7 @@ A result holds the phase's edits to the state, so recovery is the last snapshot 
 since, and no code of the machine's. A snapshot is a new generation whose params are the state.
 """
 
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
@@ -14,6 +14,7 @@ from ripresa.core.run.ledger import CANCELLED
 from ripresa.core.run.state import HOUSEKEEPING
 from ripresa.protocol import values
 from ripresa.protocol.checkpoints import PhaseCall, Transition, phase_handler
+from ripresa.protocol.errors import Failure
 from ripresa.protocol.hostapi import (
     Begin,
     Command,
@@ -42,6 +43,10 @@ class _Snapshot(Struct):
     state: Any
 
 
+def _explained(error: Failure) -> dict[str, Any]:
+    return {"type": error.type, "message": error.message, "data": values.decode(error.data)}
+
+
 class Phases:
     """Speaks the host API, as a guest would."""
 
@@ -52,7 +57,11 @@ class Phases:
         self._now = _Snapshot(started.first_phase, None)
         self._steps = 0
         self._room = 0
-        self._asleep = False
+        self._pause: Literal["sleep", "question"] | None = None  # between two phases
+
+    @property
+    def in_phase(self) -> bool:
+        return self._pause is None
 
     async def __call__(self, feed: Feed) -> Reaction:
         said = [command for event in feed.events for command in self._react(event)]
@@ -65,7 +74,7 @@ class Phases:
 
     def _react(self, event: Event) -> list[Command]:
         if isinstance(event, Begin):
-            self._steps, self._asleep, self._room = 0, False, len(event.params) + _SLACK_CHARS
+            self._steps, self._pause, self._room = 0, None, len(event.params) + _SLACK_CHARS
             if self._from_snapshot:
                 self._now = msgspec.json.decode(event.params, type=_Snapshot)
             else:
@@ -73,19 +82,26 @@ class Phases:
             return self._enter()
         if not isinstance(event, Completion):
             return [Raise(CANCELLED)]
-        if event.error is not None:
+        if self._pause == "question":
+            error = event.error and _explained(event.error)
+            self._now.state["answer"] = {"value": values.decode(event.value), "error": error}
+            self._room -= len(event.value) + _PHASE_CHARS
+        elif event.error is not None:
             return [Raise(replace(event.error, step=event.key))]
-        if self._asleep:
-            self._asleep = False
+        if self._pause is not None:
+            self._pause = None
             return self._enter()
         transition = _decode_transition(event.value)
         if transition.next is None:
             return [Return(bytes(transition.result).decode())]
         self._now = _Snapshot(transition.next, patched(self._now.state, transition.edits))
         self._room -= len(event.value) + _PHASE_CHARS
+        if question := transition.question:
+            self._pause = "question"
+            return [self._request(question.op, question.input)]
         if transition.after is None:
             return self._enter()
-        self._asleep = True
+        self._pause = "sleep"
         return [self._request("sleep", {"duration": transition.after})]
 
     def _enter(self) -> list[Command]:
@@ -94,7 +110,7 @@ class Phases:
         name = phase_handler(self._machine, self._now.phase)
         return [Note("phase", self._now.phase), self._request("call", {"name": name})]
 
-    def _request(self, op: str, fields: dict[str, Any]) -> Request:
+    def _request(self, op: str, fields: object) -> Request:
         self._steps += 1
         key = f"{HOUSEKEEPING}{self._steps}/{self._now.phase}"
         return Request(key, op, msgspec.json.encode(fields).decode(), "")

@@ -22,7 +22,7 @@ from ripresa.protocol.hostapi import (
     Return,
     Unexpected,
 )
-from ripresa.protocol.journal import Abandoned, Entry, Record, Requested, Taken, Unlocked
+from ripresa.protocol.journal import Abandoned, Delegated, Entry, Record, Requested, Taken, Unlocked
 
 Guest: TypeAlias = Callable[[Feed], Awaitable[Reaction | Failure]]
 
@@ -71,7 +71,9 @@ class Replay:
             match record:
                 case Requested():
                     self._expected[record.key], keys[record.step] = record, record.key
-                case Abandoned():
+                case Delegated():
+                    del self._expected[keys.pop(record.step)]
+                case Abandoned() if record.step in keys:
                     self._let_go.add(keys[record.step])
                 case Unlocked():
                     self._let_go.add(record.key)

@@ -188,7 +188,7 @@ class History(Struct):
         step.status = "waiting"
         if kind_of(peer) == "run":
             step.run = name_of(peer)
-            if step.op in ("spawn", "call"):
+            if step.op not in ("join", "signal", "cancel", "delegate"):
                 self.children.append(step.run)
 
     def _take(self, wait: StepReport) -> None:

@@ -13,7 +13,7 @@ from ripresa.protocol import values
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.hostapi import Request
 from ripresa.protocol.journal import Requested
-from ripresa.protocol.operations import OPERATIONS, Operation
+from ripresa.protocol.operations import OPERATIONS, Delegate, Operation
 
 T = TypeVar("T", bound=Operation)
 
@@ -23,8 +23,10 @@ KEPT_INPUT_CHARS = 2048
 _PREVIEW_CHARS = 256
 _KEY_CHARS = 4096
 
+_STEPS = {op: kind for op, kind in OPERATIONS.items() if kind.mode == "step"}
+_STEPS[Delegate.op] = Delegate
 _DECODERS: dict[str, "msgspec.json.Decoder[Any]"] = {
-    op: msgspec.json.Decoder(kind) for op, kind in OPERATIONS.items() if kind.mode == "step"
+    op: msgspec.json.Decoder(kind) for op, kind in _STEPS.items()
 }
 
 
@@ -34,7 +36,7 @@ def parse(op: str, text: values.Json) -> Operation:
     try:
         operation: Operation = _DECODERS[op].decode(text)
     except (msgspec.DecodeError, RecursionError) as error:
-        raise Refused(f"ctx.{op}: {_reworded(str(error), OPERATIONS[op])}") from None
+        raise Refused(f"ctx.{op}: {_reworded(str(error), _STEPS[op])}") from None
     return operation
 
 
@@ -46,8 +48,7 @@ def describe(
     if operation is not None:
         for name in operation.targets:
             found = getattr(operation, name)
-            target = found if isinstance(found, str) else ""
-            break
+            target = target or (found if isinstance(found, str) else "")
         if operation.payload:
             payload = getattr(operation, operation.payload)
     digest = blake2b(text.encode() if payload is None else payload, digest_size=16).digest()

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ripresa.core.machine import REOFFER_SECONDS, Turn
-from ripresa.core.run import births, calls, gates, peers, repair, replay, summary, waits
+from ripresa.core.run import births, calls, gates, peers, repair, replay, steps, summary, waits
 from ripresa.core.run.ledger import Ledger
 from ripresa.core.run.program import Program, guest_for
 from ripresa.core.run.state import APPROVAL, RunState
@@ -102,6 +102,8 @@ class Run:
                 waits.receive_signal(ledger, message, message.reply_to)
             case messages.Progress():
                 calls.note_progress(ledger, message)
+            case messages.TakeStep():
+                steps.begin_for_machine(ledger, message)
             case messages.Answer():
                 waits.receive_answer(ledger, message)
             case messages.Watch():

@@ -8,17 +8,19 @@ from heapq import heappop, heappush
 from ripresa.core.attempts import CUTS_BEFORE_ALONE, derive
 from ripresa.core.run.mailbox import Mailbox
 from ripresa.protocol import journal
+from ripresa.protocol.checkpoints import builtin_handler
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.hostapi import Begin, Cancel, Completion, Event
 from ripresa.protocol.instances import key_of
 from ripresa.protocol.journal import Ended, Entry, Record, Requested, Signalled, Started
 from ripresa.protocol.messages import Address, Ticket
-from ripresa.protocol.operations import Operation
+from ripresa.protocol.operations import OPERATIONS, Operation
 
 APPROVAL = "approval"
 # Steps that only wait. Every other kind acts, and so has to be launched.
 WAITS = frozenset({"sleep", "wait_signal", "wait_request", "wait_approval"})
 _TAKE_MAIL = ("wait_signal", "wait_request")
+_HOSTED = {op: builtin_handler(op) for op, kind in OPERATIONS.items() if kind.hosted}
 # Keys of the steps by which a machine runs its own phases, which policy does not govern.
 HOUSEKEEPING = "#"
 
@@ -45,6 +47,14 @@ class Step:
     cuts: int = 0
     at_most_once: bool = False
     error: Failure | None = None  # of the last attempt
+    asker: Address | None = None  # the machine that gets its result, if the program does not
+    delegate: "Step | None" = None  # the latest step that its machine had this run take
+
+    @property
+    def handler(self) -> str:
+        """The name of what carries it out; empty if that is another instance."""
+        op = self.request.op
+        return self.request.target if op == "call" else _HOSTED.get(op, "")
 
 
 def birth_of(seed: str) -> str:
@@ -83,8 +93,9 @@ class RunState:
 
         self.pending: dict[int, Step] = {}
         self.by_key: dict[str, Step] = {}
+        self.by_child: dict[str, Step] = {}  # by the birth of an attached child
         self.running: dict[int, Step] = {}
-        # Steps that could start now: calls by capability, and all others under "". One that has
+        # Steps that could start now: calls by handler, and all others under "". One that has
         # ended meanwhile is skipped, not removed.
         self.ready: dict[str, deque[Step]] = {}
         self.outside: dict[int, Step] = {}  # waiting for a signal, a request or an approval
@@ -163,7 +174,8 @@ class RunState:
             case journal.Settled():
                 step = self._drop(record.step)
                 self.journal_bytes += len(record.value) + _size(record.error)
-                self.events.append(Completion(step.request.key, at, record.value, record.error))
+                if step.asker is None:
+                    self.events.append(Completion(step.request.key, at, record.value, record.error))
                 if step.request.op == "lock" and record.error is None:
                     self.locks[step.request.key] = step
             case journal.Backlog():
@@ -188,6 +200,10 @@ class RunState:
                     step.holds += (record,)
                 if record.gate == APPROVAL:
                     self.outside[record.step] = step
+            case journal.Delegated():
+                self.pending[record.step].asker = record.asker
+                if owner := self.pending.get(record.owner):
+                    owner.delegate = self.pending[record.step]
             case journal.Cleared():
                 step = self.pending[record.step]
                 step.passed, step.gate = (*step.passed, step.gate or ""), None
@@ -195,6 +211,8 @@ class RunState:
             case journal.Launched():
                 step = self.pending[record.step]
                 step.launch, step.asks, step.holds = record, step.asks + 1, ()
+                if record.birth:
+                    self.by_child[record.birth] = step
                 if step.request.op == "spawn" and len(self.children) < _REMEMBERED_CHILDREN:
                     self.children.append(record.peer)
             case journal.Abandoned():
@@ -259,7 +277,7 @@ class RunState:
                 self.repaired = False
 
     def enqueue(self, step: Step) -> None:
-        lane = step.request.target if step.request.op == "call" else ""
+        lane = step.handler
         queue = self.ready.get(lane)
         if queue is None:
             queue = self.ready[lane] = deque()
@@ -324,6 +342,8 @@ class RunState:
         del self.by_key[request.key]
         self.running.pop(number, None)
         self.outside.pop(number, None)
+        if step.launch is not None:
+            self.by_child.pop(step.launch.birth, None)
         if request.op in _TAKE_MAIL:
             self.mailbox.close_wait(request)
         elif request.op == "continue_as_new":

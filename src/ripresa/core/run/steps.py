@@ -6,14 +6,29 @@ from ripresa.core.run import checks, requests
 from ripresa.core.run.ledger import Ledger
 from ripresa.core.run.state import WAITS
 from ripresa.protocol import policy
-from ripresa.protocol.artifact import Manifest
+from ripresa.protocol.artifact import COMPUTED, Manifest
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.hostapi import Request
-from ripresa.protocol.messages import Address, Draw
+from ripresa.protocol.journal import Delegated
+from ripresa.protocol.messages import Address, Draw, TakeStep
 from ripresa.protocol.operations import Call
 
 
-def begin(ledger: Ledger, manifest: Manifest, request: Request) -> None:
+def begin_for_machine(ledger: Ledger, letter: TakeStep) -> None:
+    """The host defines what its machines may use, so no manifest binds them. Policy still does."""
+    owner = ledger.state.by_child.get(letter.birth)
+    if owner is None or letter.reply_to is None:
+        ledger.turn.refuse(letter.reply_to, f"run {ledger.state.run_id} no longer waits for this")
+        return
+    key = f"{owner.request.key}/{letter.op}:{letter.id[:8]}"
+    granted = Manifest(operations=(letter.op,), capabilities=(COMPUTED,), knowledge=(COMPUTED,))
+    delegated = Delegated(ledger.state.requested, owner.request.step, letter.reply_to)
+    begin(ledger, granted, Request(key, letter.op, letter.input, owner.request.place), delegated)
+
+
+def begin(
+    ledger: Ledger, manifest: Manifest, request: Request, delegated: Delegated | None = None
+) -> None:
     """Record a request. One that is refused is recorded too, with the refusal as its result."""
     state = ledger.state
     if not _within_limits(ledger, request):
@@ -24,8 +39,9 @@ def begin(ledger: Ledger, manifest: Manifest, request: Request) -> None:
         due = checks.check(ledger, manifest, request, operation)
     except Refused as error:
         refusal = error
-    # Whoever approves a call must be able to read all of it.
+    # Whoever approves a call must be able to read all of it; and no replay repeats a machine's.
     whole = isinstance(operation, Call) and policy.needs_approval(ledger.policies, operation.name)
+    whole = whole or delegated is not None
     record = requests.describe(state.requested, request, operation, whole)
     if ledger.policies and not state.is_housekeeping(request.key):
         budget = ledger.budget
@@ -36,6 +52,8 @@ def begin(ledger: Ledger, manifest: Manifest, request: Request) -> None:
     if due is not None or request.lock:
         record = replace(record, due=due, lock=request.lock if request.lock in state.locks else "")
     ledger.record(record)
+    if delegated is not None:
+        ledger.record(delegated)
     step = state.pending[record.step]
     step.operation = operation
     if refusal is None and request.op not in WAITS:

@@ -92,12 +92,14 @@ def _wait(state: RunState, step: Step, host: Host) -> Wait:
         return Wait(_GATE_KINDS[kind_of(step.gate)], name_of(step.gate), key, step.due)
     if step.launch is not None:
         peer = step.launch.peer
+        if op == "delegate":
+            return Wait("step", op, key, id=name_of(peer))
         if kind_of(peer) == "entity":
             return Wait("entity", name_of(peer), key)
         return Wait("child", name, key, step.due, id=name_of(peer))
     detail = f"{step.error!s:.300}" if step.error else ""
     if step.due is not None and step.error is not None:
         return Wait("retry", name, key, step.due, step.attempt, detail)
-    if op == "call" and host.drives and host.terms(name) is None:
-        return Wait("worker", name, key, detail="no such capability here")
+    if step.handler and host.drives and host.terms(step.handler) is None:
+        return Wait("worker", name or op, key, detail="no such capability here")
     return Wait("step", name or op, key, None, step.attempt, detail)

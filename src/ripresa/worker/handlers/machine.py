@@ -1,7 +1,7 @@
 """A machine's class: each declared phase is a method that changes the state and names the next."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,7 +10,7 @@ import msgspec
 
 from ripresa.core.machine import Terms
 from ripresa.protocol import values
-from ripresa.protocol.checkpoints import PhaseCall, Transition
+from ripresa.protocol.checkpoints import PhaseCall, Question, Transition, phase_handler
 from ripresa.protocol.durations import Duration, seconds
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.limits import Limits
@@ -34,6 +34,33 @@ class Done:
     """From a phase: the machine has finished, with this result."""
 
     result: Any = None
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    """From a phase of a built-in machine: take a step, then go on with its outcome in `answer`.
+
+    With `of_caller`, the run that called the machine takes it, under its own policy and budget,
+    and so it is that run which waits for any approval.
+    """
+
+    phase: str
+    op: str
+    input: Mapping[str, Any]
+    of_caller: bool = False
+
+
+@dataclass(frozen=True)
+class Trouble:
+    type: str
+    message: str
+    data: Any = None
+
+
+@dataclass(frozen=True)
+class Answer:
+    value: Any = None
+    error: Trouble | None = None
 
 
 class UndeclaredPhase(Refused):
@@ -78,13 +105,30 @@ class Phase:
         if isinstance(said, Done):
             result = values.encode(said.result, f"the result of {self._name}: result", limits)
             return msgspec.json.encode(Transition(result=msgspec.Raw(result))).decode()
-        following = said if isinstance(said, Next) else Next(said)  # type: ignore[arg-type]
+        following = said if isinstance(said, Next | Ask) else Next(said)  # type: ignore[arg-type]
         if following.phase not in self.machine.phases:
             raise UndeclaredPhase(
                 f"{self._name} returned {following.phase!r:.60}, which is not a declared phase;"
                 f" return one of {', '.join(self.machine.phases)}, or Done(result)"
             )
-        after = None if following.after is None else seconds(following.after)
         # Written again as the core would write it, so that only real changes count as edits.
         now = msgspec.json.encode(values.decode(self.machine.shape.dump(instance, known, limits)))
-        return msgspec.json.encode(Transition(diff(before, now), following.phase, after)).decode()
+        transition = Transition(diff(before, now), following.phase)
+        if isinstance(following, Ask):
+            transition.question = _question(following, limits)
+        elif following.after is not None:
+            transition.after = seconds(following.after)
+        return msgspec.json.encode(transition).decode()
+
+
+def _question(ask: Ask, limits: Limits) -> Question:
+    fields = {"operation": ask.op, "input": ask.input} if ask.of_caller else ask.input
+    text = values.encode(fields, ask.op, limits)
+    return Question("delegate" if ask.of_caller else ask.op, msgspec.Raw(text))
+
+
+def handlers_of(name: str, kind: type, phases: Sequence[str], terms: Terms) -> dict[str, Phase]:
+    """One for the machine itself, and one for each phase, which `terms` apply to."""
+    machine = MachineClass(name, kind, phases)
+    entry = Phase(machine, phases[0], Terms(first_phase=phases[0]))
+    return {name: entry} | {phase_handler(name, p): Phase(machine, p, terms) for p in phases}
