@@ -1,0 +1,1 @@
+"""Roles that programs give tasks to, and knowledge that they query."""

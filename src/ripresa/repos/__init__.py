@@ -1,0 +1,1 @@
+"""Git repositories that programs name: commits, checks, reviews and integration lanes."""
