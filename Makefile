@@ -21,7 +21,7 @@ bench: .venv-bench/ready
 
 # Needs uv. Run it after changing the dependencies in pyproject.toml.
 lock:
-	uv pip compile -q pyproject.toml --group dev --universal --python-version 3.11 \
+	uv pip compile -q pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
 		--no-header --no-annotate -o requirements.lock
 
 .venv/ready: requirements.lock pyproject.toml
