@@ -22,7 +22,7 @@ from ripresa.protocol.messages import (
 )
 from ripresa.store.contract import ABSENT, Commit
 from ripresa.worker import logs
-from ripresa.worker.host import ActorHost
+from ripresa.worker.host import ActorHost, Overtaken
 
 if TYPE_CHECKING:
     from ripresa.worker.worker import Worker
@@ -45,7 +45,7 @@ class Actor:
         self._worker = worker
         self._host = ActorHost(worker, self)
         self._machine: Machine | None = machine_for(key, ()) if new else None
-        self._version = ABSENT
+        self.version = ABSENT
         self._mailbox: list[Message] = []
         self._unsaved: list[Entry] = []
         self._has_mail = False
@@ -106,7 +106,7 @@ class Actor:
             if await self._turn(turn, mail):
                 self._failures = 0
                 return
-        except Evicted:
+        except (Evicted, Overtaken):
             pass
         except Exception as error:
             trouble = error
@@ -124,6 +124,7 @@ class Actor:
             await self._hand_over(mail)
             return True
         ids, stored = await self._read_inbox() if self._has_mail else ((), [])
+        turn.now = worker.clock()  # however long the reads took, no message is from the future
         await machine.take(turn, stored + mail if stored else mail)
         worker.executor.forgo(self)
 
@@ -139,7 +140,7 @@ class Actor:
         return True
 
     def _may_defer(self, machine: Machine, turn: Turn, entries: list[Entry]) -> bool:
-        if machine.durable or turn.sends or self._version == ABSENT:
+        if machine.durable or turn.sends or self.version == ABSENT:
             return False
         return not entries or turn.now < entries[0].at + _WRITE_BEHIND_SECONDS
 
@@ -150,10 +151,10 @@ class Actor:
         due_soon = wake_at is not None and wake_at < turn.now + LINGER_SECONDS
         hold = machine.busy or (due_soon and self._host.drives and not worker.stopping)
         # A new instance starts at the time in microseconds, so a reused key repeats no version.
-        version = self._version + 1 if self._version != ABSENT else int(turn.now * 1e6) + 1
+        version = self.version + 1 if self.version != ABSENT else int(turn.now * 1e6) + 1
         commit = Commit(
             self.key,
-            self._version,
+            self.version,
             version,
             head,
             [encode_entry(entry) for entry in entries],
@@ -166,7 +167,7 @@ class Actor:
         submit = worker.commits.submit_alone if worker.working == 1 else worker.commits.submit
         if not await submit(commit):
             return False
-        self._version = ABSENT if head is None else version
+        self.version = ABSENT if head is None else version
         self.held = hold
         self._host.adopted |= not hold
         return True
@@ -175,13 +176,13 @@ class Actor:
         worker, reporting = self._worker, self._host.reporting
         for message in mail:
             if type(message) is Finished:
-                reporting.discard(message.ticket)
+                reporting.pop(message.ticket, None)
                 worker.executor.recorded(message.ticket)
         for ticket in turn.cancels:
-            reporting.discard(ticket)
+            reporting.pop(ticket, None)
             worker.executor.cancel(ticket)
         for effect in turn.effects:
-            reporting.add(effect.ticket)
+            reporting[effect.ticket] = None
             worker.executor.start(self, effect)
         worker.took_turn(self.key, turn.needs, machine)
         for to, sent in turn.sends:
@@ -240,17 +241,19 @@ class Actor:
         """The instance as the store has it; None if another live worker owns it."""
         worker = self._worker
         found = await worker.store.get([self.key], worker.clock())
-        while True:
-            if found and found[0].owner not in (None, worker.id):
+        while found:
+            if found[0].owner not in (None, worker.id):
                 return None
             journal = await logs.whole(worker.store, self.key)
             before, found = found, await worker.store.get([self.key], worker.clock())
-            if [each.version for each in before] == [each.version for each in found]:
+            if found and found[0].version == before[0].version:
                 break
+        else:
+            journal = []  # not read: the instance could come and go between two looks
         version = found[0].version if found else ABSENT
-        if version != self._version:
+        if version != self.version:
             self._host.adopted, self._unsaved = True, []
-        self._version, self._has_mail = version, True
+        self.version, self._has_mail = version, True
         self._machine = machine_for(self.key, journal + self._unsaved)
         return self._machine
 

@@ -10,20 +10,25 @@ from ripresa.protocol.errors import Failure
 from ripresa.protocol.hostapi import Feed, Reaction
 from ripresa.protocol.journal import Entry
 from ripresa.protocol.messages import Ticket
+from ripresa.store.contract import ABSENT
 from ripresa.worker import logs, workflows
-from ripresa.worker.effects import Owner
 
 if TYPE_CHECKING:
+    from ripresa.worker.actor import Actor
     from ripresa.worker.worker import Worker
 
 
+class Overtaken(Exception):
+    """Another worker has moved the instance since this one loaded it."""
+
+
 class ActorHost:
-    def __init__(self, worker: "Worker", owner: Owner) -> None:
+    def __init__(self, worker: "Worker", owner: "Actor") -> None:
         self.limits = worker.limits
         self.policies = worker.settings.policies
         self.adopted = False
         # Attempts that were started here, and whose end is not committed yet.
-        self.reporting: set[Ticket] = set()
+        self.reporting: dict[Ticket, None] = {}
         self._worker = worker
         self._owner = owner
         self._artifact: Artifact | None = None
@@ -57,7 +62,12 @@ class ActorHost:
         return not self._worker.stopping and self._worker.executor.admit(self._owner, effect)
 
     async def journal(self) -> list[Entry]:
-        return await logs.whole(self._worker.store, self._owner.key)
+        worker, key = self._worker, self._owner.key
+        journal = await logs.whole(worker.store, key)
+        found = await worker.store.get([key], worker.clock())
+        if self._owner.version != (found[0].version if found else ABSENT):
+            raise Overtaken
+        return journal if found else []  # or it came and went meanwhile
 
     async def resolve(self, workflow: str) -> str | None:
         version = await workflows.find(self._worker.store, workflow, self._worker.clock())
@@ -87,4 +97,4 @@ class ActorHost:
     def close(self) -> None:
         self.drop_guest()
         while self.reporting:
-            self._worker.executor.cancel(self.reporting.pop())
+            self._worker.executor.cancel(self.reporting.popitem()[0])

@@ -1,0 +1,100 @@
+"""Two workers on one store, where one acts in the middle of the other's turn."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+import pytest
+
+from ripresa import Refused
+from ripresa.protocol.messages import (
+    Acquire,
+    Answer,
+    Quota,
+    Release,
+    Upgrade,
+    Use,
+    Visit,
+    encode_message,
+)
+from ripresa.runtime.asking import ask
+from ripresa.store.sqlite import SqliteStore
+from ripresa.worker.worker import Settings, Worker
+
+QUEUE = "queue/q"
+
+
+@asynccontextmanager
+async def idle_worker(world, **settings):
+    """It does not poll, and so takes only the turns that it is asked for."""
+    store = SqliteStore(world.store)
+    worker = Worker(store, None, Settings(**settings))
+    try:
+        yield worker
+    finally:
+        await worker.abort()
+        await store.close()
+
+
+async def tell(worker, letter):
+    await worker.store.post(QUEUE, [encode_message(letter)])
+    worker.mailed(QUEUE)
+    await worker.ask(QUEUE, Visit())
+
+
+def test_an_instance_that_comes_and_goes_during_a_load_stays_gone(world):
+    async def main():
+        async with idle_worker(world) as slow, idle_worker(world) as other:
+            read = slow.store.read
+
+            async def read_while_it_exists(key, after):
+                await other.ask(QUEUE, Acquire("holder"))
+                page = await read(key, after)
+                await tell(other, Release("holder"))
+                return page
+
+            slow.store.read = read_while_it_exists
+            await slow.ask(QUEUE, Visit())
+            assert await other.store.get([QUEUE], 0) == []
+
+    asyncio.run(main())
+
+
+def test_a_slow_read_does_not_shorten_the_period_of_a_rate(world):
+    now = 1000.0
+
+    async def main():
+        async with idle_worker(world, clock=lambda: now) as worker:
+            await worker.ask(QUEUE, Acquire("holder", Quota(rate=1, period_seconds=60)))
+            inbox = worker.store.inbox
+
+            async def slow_inbox(key):
+                nonlocal now
+                now = 1050.0
+                return await inbox(key)
+
+            worker.store.inbox = slow_inbox
+            await tell(worker, Use("holder"))
+
+    asyncio.run(main())
+    assert world.sql("SELECT wake_at FROM instances") == [(1110.0,)]
+
+
+def test_an_upgrade_starts_over_if_another_worker_has_moved_the_run(world, monkeypatch):
+    monkeypatch.setattr("ripresa.worker.actor.LINGER_SECONDS", 60)
+    body = 'ctx.wait_approval(); ctx.wait_signal("end")'
+
+    async def main():
+        async with world.open(serve=False) as stale, world.open(serve=False) as other:
+            run = await stale.start(world.program("python", body), id="r")
+            await run.drive()
+            newer = await other.publish(world.program("python", body, top="# newer"))
+            await (await other.get("r")).approve(by="first")
+            # In one turn, so that its records and the stored ones both settle the approval.
+            letters = Answer(True, "second", ""), Upgrade(newer.source)
+            answer, upgrade = (asyncio.create_task(ask(stale._worker, "run/r", x)) for x in letters)
+            await upgrade
+            with pytest.raises(Refused, match="not waiting for an approval"):
+                await answer
+            assert (await run.source()).digest() == newer.source
+
+    asyncio.run(main())
