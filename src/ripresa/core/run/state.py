@@ -156,7 +156,10 @@ class RunState:
     def addressee(self, token: str) -> Step | None:
         number = token.partition(":")[0]
         step = self.pending.get(int(number)) if number.isdecimal() else None
-        return step if step is not None and self.address(step).token == token else None
+        # A permit may be granted after the step has stopped waiting for it.
+        if step is None or not (step.gate or step.launch):
+            return None
+        return step if self.address(step).token == token else None
 
     def is_housekeeping(self, key: str) -> bool:
         return bool(self.started.first_phase) and key.startswith(HOUSEKEEPING)
