@@ -69,11 +69,11 @@ class Steps:
 
     async def first(self, step: StepContext) -> Next:
         self.trail.append("first")
-        await work(step, f"{self.tag}#first", seconds=self.seconds)
+        await work(step, f"{self.tag}#{self.version}#first", seconds=self.seconds)
         return Next("second", after=self.seconds or None)
 
     async def second(self, step: StepContext) -> Done:
-        await work(step, f"{self.tag}#second", failures=self.failures)
+        await work(step, f"{self.tag}#{self.version}#second", failures=self.failures)
         return Done([self.tag, self.version] if self.trail == ["first"] else self.trail)
 
 

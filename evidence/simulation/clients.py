@@ -1,6 +1,6 @@
 """Clients: each puts a request to some process, and holds the audit to what it is told."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -29,8 +29,14 @@ class Clients:
         self._open: list[tuple[Process, Request]] = []
         self.to_come = 0
 
-    def unanswered(self) -> list[Request]:
-        return [request for process, request in self._open if not process.loop.dead]
+    def unanswered(self) -> Iterator[str]:
+        """Those that wait for a live run to end or to reply have to go on waiting."""
+        for process, (_, verb, run, tag, _) in self._open:
+            live = [id for id, story in self._audit.runs.items() if not story.ended]
+            # An entity answers once its lock is free, whichever run holds it.
+            waits = live if verb == "write" else verb in ("run", "result", "ask") and run in live
+            if not (waits or process.loop.dead):
+                yield f"{verb} {tag} gets no answer"
 
     def submit(self, request: Request, delay: float, tries: int = _TRIES) -> None:
         timeline = self._world.timeline

@@ -75,6 +75,7 @@ class Scenario:
         # Some operations are favoured throughout, so that runs contend for the same things.
         self._weights = self._skewed(_SIMPLE | _NESTING)
         self._capabilities = self._skewed(_CAPABILITIES)
+        self._oddness = random.choice([0.01, 0.03, 0.25])
         self.requests: list[Request] = []
         self.workflows: dict[str, None] = {}  # those to publish
         self.policies: dict[str, Policy] = {}
@@ -198,10 +199,10 @@ class Scenario:
             options["retry"] = {"attempts": random.randint(1, 3), "backoff": self._seconds()}
         rare: dict[str, Any] = {
             "stubborn": True,
-            "crashes": random.choice([1, 3, 6]),
+            "crashes": random.choice([1, 3, 6, 6]),
             "extra": "long " * 420,
         }
-        args |= {key: value for key, value in rare.items() if self._chance(0.03)}
+        args |= {key: value for key, value in rare.items() if self._chance(self._oddness)}
 
     def _workflow(self) -> str:
         name = "single" if self._chance(0.2) else "flow"

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import count
 from math import inf
@@ -91,7 +91,6 @@ class World:
             await self._come_to_rest()
             for id in live:
                 self.history.require(self.audit.runs[id].ended, Invariant.PROGRESS, f"{id} goes on")
-        await self._wait_until_none_of(self._unanswered)
         rest.check_store(self.audit, self.store)
         runtime = await self._some_runtime()
         for book in BOOKS:
@@ -120,7 +119,11 @@ class World:
         self.history.note("the faults stop")
 
     async def _come_to_rest(self) -> None:
-        await self._wait_until_none_of(self._unrest)
+        deadline = self.timeline.now + _PATIENCE_SECONDS
+        while any(self._unrest()):
+            if self.timeline.now > deadline:
+                self.history.violate(Invariant.PROGRESS, "; ".join(self._unrest()))
+            await asyncio.sleep(0.5)
 
     def _unrest(self) -> Iterator[str]:
         now = self.timeline.now
@@ -129,24 +132,8 @@ class World:
         for process in self.processes:
             if not process.loop.dead and (process.loop.frozen_until > now or not process.runtime):
                 yield f"{process.name} neither runs nor exits"
-        yield from self._unanswered(unless=("run", "result", "ask", "write"))
+        yield from self.clients.unanswered()
         yield from rest.unrest(self.audit)
-
-    def _unanswered(self, unless: tuple[str, ...] = ()) -> Iterator[str]:
-        requests = self.clients.unanswered()
-        return (f"{r.verb} {r.tag} gets no answer" for r in requests if r.verb not in unless)
-
-    async def _wait_until_none_of(self, problems: Callable[[], Iterator[str]]) -> None:
-        deadline = self.timeline.now + _PATIENCE_SECONDS
-        while True:
-            # Twice in a row, since a process may be in the middle of its first turn.
-            if not any(problems()):
-                await asyncio.sleep(0.05)
-                if not any(problems()):
-                    return
-            if self.timeline.now > deadline:
-                self.history.violate(Invariant.PROGRESS, "; ".join(problems()))
-            await asyncio.sleep(0.5)
 
     async def _some_runtime(self) -> Runtime:
         while True:

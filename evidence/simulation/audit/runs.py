@@ -217,6 +217,8 @@ class RunStory:
     def _start(self, started: journal.Started) -> None:
         audit, params = self._audit, values.decode(started.params)
         generation = started.carried.generation if started.carried else 0
+        if generation and self.ended and self.outcomes[-1][0] == "failed":  # retried in this turn
+            self.repairs, self.ended = self.repairs + 1, False
         # A run may continue as new in the very turn that creates it.
         is_new = self.generation < 0
         in_turn = is_new or (
@@ -230,9 +232,11 @@ class RunStory:
             audit.mail.continue_as_new(self.id, params["taken"])
         if not is_new:
             return
-        twin = any(other.tag == params["tag"] for other in audit.runs.values())
-        self._history.require(not twin, Invariant.MESSAGES, f"{params['tag']} is started twice")
-        self.tag, self.workflow = params["tag"], started.workflow
+        # After an upgrade, the same call of a machine may have other arguments.
+        tag = f"{params['tag']}#{params['version']}" if started.first_phase else params["tag"]
+        twin = any(other.tag == tag for other in audit.runs.values())
+        self._history.require(not twin, Invariant.MESSAGES, f"{tag} is started twice")
+        self.tag, self.workflow = tag, started.workflow
         if started.lineage is not None and not started.first_phase:
             self.is_descendant = True
             audit.bounds.check_child(self.tag, started.lineage.depth)
