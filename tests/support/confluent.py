@@ -1,7 +1,7 @@
 """Random programs whose outcome does not depend on the order in which their steps finish.
 
-Each branch has a tag, tosses its own coins, keeps its own trace, and is waited for. No two calls
-have the same value, so a step that runs twice shows. The result is all the traces.
+Each branch has a tag, keeps its own trace, and is waited for. It tosses its own coins, which run
+out so that every loop ends. No two calls have the same value, so a step that runs twice shows.
 """
 
 import json
@@ -17,7 +17,7 @@ def tick(t):
     COUNTS[t] = COUNTS.get(t, 0) + 1
     return COUNTS[t]
 def flip(t):
-    return COINS[(tick(t) + len(t)) % len(COINS)]
+    return tick(t) < 60 and COINS[(COUNTS[t] + len(t)) % len(COINS)]
 def fresh(t):
     return t + "." + str(tick(t))
 def keep(t, value):
@@ -35,7 +35,7 @@ async def run(ctx):
 """
 JAVASCRIPT = """const TRACES = {}, COUNTS = {};
 function tick(t) { return (COUNTS[t] = (COUNTS[t] ?? 0) + 1); }
-function flip(t) { return COINS[(tick(t) + t.length) % COINS.length]; }
+function flip(t) { return tick(t) < 60 && COINS[(COUNTS[t] + t.length) % COINS.length]; }
 function fresh(t) { return t + "." + tick(t); }
 function keep(t, value) { (TRACES[t] ??= []).push(value ?? null); return value ?? null; }
 async function branch(t, work) {
@@ -54,7 +54,7 @@ class Confluent(Program):
 
     def __init__(self, seed, language, style):
         super().__init__(seed, language, style)
-        coins = [False, *(self.random.random() < 0.4 for _ in range(12))]
+        coins = [self.random.random() < 0.4 for _ in range(13)]
         body = self.text.removeprefix(self.either(PYTHON_HEAD, JAVASCRIPT_HEAD))
         for old, new in {
             "run(ctx)": "main(ctx)",
