@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from ripresa.protocol.artifact import Profile, Source
+from ripresa.protocol.checksums import sealed, unsealed
 from ripresa.protocol.errors import Failure, StoreError
 from ripresa.protocol.instances import Status
 from ripresa.protocol.messages import Address, Lineage
@@ -312,16 +313,22 @@ class _Envelope(Struct, array_like=True):
 
 
 _decode = msgspec.msgpack.Decoder(Entry).decode
-encode_entry = msgspec.msgpack.Encoder().encode
+_encode = msgspec.msgpack.Encoder().encode
+
+
+def encode_entry(entry: Entry) -> bytes:
+    return sealed(_encode(entry))
 
 
 def decode_entry(data: bytes, key: str) -> Entry:
     try:
+        data = unsealed(data)
         found = msgspec.msgpack.decode(data, type=_Envelope).format
         if found == JOURNAL_FORMAT:
             return _decode(data)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise StoreError(f"the log of {key} is damaged: {error}") from None
     raise StoreError(
-        f"the log of {key} has format {found}, and this Ripresa reads format {JOURNAL_FORMAT}"
+        f"the log of {key} has format {found}, and this Ripresa reads format {JOURNAL_FORMAT};"
+        " upgrade Ripresa"
     )

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from ripresa.protocol.artifact import Manifest, Profile
+from ripresa.protocol.checksums import sealed, unsealed
 from ripresa.protocol.errors import Failure, StoreError
 from ripresa.protocol.policy import Budget, Policy
 from ripresa.protocol.values import Json
@@ -226,12 +227,16 @@ class Progress(Struct, frozen=True):
 
 Message: TypeAlias = StoredMessage | Finished | Progress
 
-encode_message = msgspec.msgpack.Encoder().encode
+_encode = msgspec.msgpack.Encoder().encode
 _decoder: "msgspec.msgpack.Decoder[StoredMessage]" = msgspec.msgpack.Decoder(StoredMessage)
+
+
+def encode_message(message: Letter) -> bytes:
+    return sealed(_encode(message))
 
 
 def decode_message(data: bytes, key: str) -> StoredMessage:
     try:
-        return _decoder.decode(data)
+        return _decoder.decode(unsealed(data))
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise StoreError(f"the inbox of {key} is damaged: {error}") from None

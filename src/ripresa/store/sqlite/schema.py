@@ -25,6 +25,7 @@ _TABLES = (
         waits TEXT NOT NULL,
         created_at REAL NOT NULL,
         updated_at REAL NOT NULL,
+        log_length INTEGER NOT NULL,
         head BLOB NOT NULL
     )""",
     "CREATE INDEX instances_owned ON instances (owner) WHERE owner IS NOT NULL",
@@ -64,6 +65,8 @@ def prepare(path: Path) -> sqlite3.Connection:
         try:
             if _is_blank(connection, path):
                 _create(connection, path)
+            elif _ends_inside_a_page(connection, path):
+                raise StoreError(f"the store {path} is damaged: the file is cut short")
         except BaseException:
             connection.close()
             raise
@@ -97,6 +100,13 @@ def _is_blank(connection: sqlite3.Connection, path: Path) -> bool:
             " upgrade Ripresa"
         )
     return False
+
+
+def _ends_inside_a_page(connection: sqlite3.Connection, path: Path) -> bool:
+    """SQLite would read zeros for the rest. After a full disk, the WAL still has that page."""
+    (page_size,) = connection.execute("PRAGMA page_size").fetchone()
+    wal = path.with_name(f"{path.name}-wal")
+    return bool(path.stat().st_size % page_size) and not (wal.exists() and wal.stat().st_size)
 
 
 def _create(connection: sqlite3.Connection, path: Path) -> None:

@@ -12,6 +12,7 @@ from typing import Any, get_args
 
 import msgspec
 
+from ripresa.protocol.checksums import sealed, unsealed
 from ripresa.protocol.errors import StoreError
 from ripresa.protocol.instances import Head, Status, kind_of, name_of
 from ripresa.store.contract import ABSENT, Commit, Instance, Page, Query
@@ -28,13 +29,18 @@ _decode_head = msgspec.msgpack.Decoder(Head).decode
 _SELECT = "SELECT key, version, head, owner FROM instances"
 _AMONG = "IN (SELECT value FROM json_each(?))"
 _INSERT = """INSERT OR IGNORE INTO instances
-    (version, owner, wake_at, name, status, tier, waits, created_at, updated_at, head, key, kind)
-    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
+    (version, owner, wake_at, name, status, tier, waits, created_at, updated_at, head, log_length,
+    key, kind) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
 _UPDATE = """UPDATE instances SET version = ?, owner = ?, wake_at = ?, name = ?, status = ?,
-    tier = ?, waits = ?, created_at = ?, updated_at = ?, head = ? WHERE key = ? AND version = ?"""
+    tier = ?, waits = ?, created_at = ?, updated_at = ?, head = ?,
+    log_length = ? + log_length * ? WHERE key = ? AND version = ?"""
 # Assigning an indexed column rewrites its index pages even when the value stays the same.
-_UPDATE_UNINDEXED = """UPDATE instances SET version = ?, waits = ?, updated_at = ?, head = ?
+_UPDATE_UNINDEXED = """UPDATE instances SET version = ?, waits = ?, updated_at = ?, head = ?,
+    log_length = ? + log_length * ?
     WHERE key = ? AND version = ? AND owner = ? AND wake_at IS ? AND status = ? AND name = ?"""
+# SQLite does not notice an index that has lost a row, or that leads to another key's.
+_LOG_LENGTHS = """SELECT coalesce((SELECT log_length FROM instances WHERE key = ?1), 0), count(*)
+    FROM log WHERE position IN (SELECT position FROM log WHERE key = ?1) AND +key = ?1"""
 # One index probe for each owner, however many instances each has.
 _OWNERS = """WITH RECURSIVE owners (owner) AS (
         SELECT min(owner) FROM instances WHERE owner IS NOT NULL
@@ -42,6 +48,13 @@ _OWNERS = """WITH RECURSIVE owners (owner) AS (
         SELECT (SELECT min(owner) FROM instances WHERE owner > owners.owner)
         FROM owners WHERE owner IS NOT NULL
     ) SELECT owner FROM owners WHERE owner IS NOT NULL"""
+
+_HINTS = {
+    "SQLITE_CORRUPT": " (the file is damaged; restore it from a backup)",
+    **dict.fromkeys(
+        ["SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE"], " (a write failed; is the disk full?)"
+    ),
+}
 
 
 class _Explained:
@@ -56,8 +69,9 @@ class _Explained:
     def __exit__(
         self, kind: object, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        if isinstance(error, sqlite3.Error | OSError | msgspec.DecodeError | UnicodeDecodeError):
-            raise StoreError(f"cannot use the store {self._path}: {error}") from error
+        if isinstance(error, sqlite3.Error | OSError | UnicodeDecodeError):
+            hint = _HINTS.get(getattr(error, "sqlite_errorname", ""), "")
+            raise StoreError(f"cannot use the store {self._path}: {error}{hint}") from error
 
 
 class SqliteStore:
@@ -84,6 +98,13 @@ class SqliteStore:
             return self._instances(rows.fetchall(), now)
 
     async def read(self, key: str, after: int = 0) -> Page:
+        if not after:
+            with self._explained:
+                written, found = self._reader.execute(_LOG_LENGTHS, (key,)).fetchone()
+            if written != found:
+                raise StoreError(
+                    f"the log of {key} is damaged: it has {found} of {written} entries"
+                )
         return self._page(
             "SELECT position, entry FROM log WHERE key = ? AND position > ? ORDER BY position",
             (key, after),
@@ -169,7 +190,9 @@ class SqliteStore:
         for key, version, head, owner in rows:
             if owner not in live:
                 live[owner] = self._presence.is_live(owner, now)
-            found.append(Instance(key, version, _decode_head(head), owner if live[owner] else None))
+            found.append(
+                Instance(key, version, decode_head(head, key), owner if live[owner] else None)
+            )
         return found
 
     def _page(self, sql: str, arguments: Sequence[object]) -> Page:
@@ -201,6 +224,13 @@ class SqliteStore:
         ).fetchall()
         is_free = dict(with_mail + due)
         return [k for k in is_free if not is_free[k]], [k for k in is_free if is_free[k]]
+
+
+def decode_head(data: bytes, key: str) -> Head:
+    try:
+        return _decode_head(unsealed(data))
+    except msgspec.DecodeError as error:
+        raise StoreError(f"the head of {key} is damaged: {error}") from None
 
 
 def _array(items: Iterable[str | int]) -> str:
@@ -241,21 +271,21 @@ def _move(commit: Commit, db: sqlite3.Connection) -> bool:
             return not db.execute("SELECT 1 FROM instances WHERE key = ?", (key,)).fetchone()
         sql = "DELETE FROM instances WHERE key = ? AND version = ?"
         return db.execute(sql, (key, expected)).rowcount == 1
-    blob = _encode_head(head)
+    blob = sealed(_encode_head(head))
+    added, keeps_log = len(commit.entries), not commit.restart
     waits = " ".join({wait.kind for wait in head.waiting_for})
     if expected != ABSENT and commit.owner is not None:
         same = (key, expected, commit.owner, commit.wake_at, head.status, head.name)
-        if db.execute(
-            _UPDATE_UNINDEXED, (commit.version, waits, head.updated_at, blob, *same)
-        ).rowcount:
+        changed = (commit.version, waits, head.updated_at, blob, added, keeps_log)
+        if db.execute(_UPDATE_UNINDEXED, (*changed, *same)).rowcount:
             return True
     row = (
         *(commit.version, commit.owner, commit.wake_at, head.name, head.status, head.tier),
-        *(waits, head.created_at, head.updated_at, blob, key),
+        *(waits, head.created_at, head.updated_at, blob, added),
     )
     if expected == ABSENT:
-        return db.execute(_INSERT, (*row, kind_of(key))).rowcount == 1
-    return db.execute(_UPDATE, (*row, expected)).rowcount == 1
+        return db.execute(_INSERT, (*row, key, kind_of(key))).rowcount == 1
+    return db.execute(_UPDATE, (*row, keeps_log, key, expected)).rowcount == 1
 
 
 def _send(messages: Sequence[tuple[str, bytes]], db: sqlite3.Connection) -> None:
