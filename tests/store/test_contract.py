@@ -1,73 +1,61 @@
-"""Conditional commits and claims, which every other guarantee rests on."""
+"""SQLite keeps the store contract, and the suite notices a store that does not."""
 
-import asyncio
+import sqlite3
+from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
-from ripresa.protocol.instances import Head
-from ripresa.store.contract import ABSENT, LEASE_SECONDS, Commit, Query
 from ripresa.store.sqlite import SqliteStore
-
-HEAD = Head("w", "running", "replay", 1.0, 1.0)
-
-
-class Blocking:
-    def __init__(self, store, runner):
-        self._store, self._runner = store, runner
-
-    def __getattr__(self, method):
-        return lambda *args: self._runner.run(getattr(self._store, method)(*args))
+from ripresa.testing import conformance
 
 
-@pytest.fixture
-def store(tmp_path):
-    with asyncio.Runner() as runner:
-        store = Blocking(SqliteStore(tmp_path / "state.db"), runner)
-        yield store
-        store.close()
+def backend(path, kind=SqliteStore):
+    async def open():
+        return kind(path)
+
+    async def sabotage():
+        with closing(sqlite3.connect(path)) as db:
+            db.executescript("DROP TABLE instances; DROP TABLE log; DROP TABLE inbox")
+
+    return conformance.Backend(open, sabotage)
 
 
-def contents(page):
-    return [data for _, data in page.rows]
+@pytest.mark.parametrize("check", conformance.CHECKS + conformance.SHARING_CHECKS)
+def test_sqlite(check, tmp_path):
+    conformance.verify(check, backend(tmp_path / "state.db"))
 
 
-def test_of_two_commits_from_one_version_only_the_first_leaves_a_trace(store):
-    for expected in (ABSENT, 1):
-        rivals = [
-            Commit("run/r", expected, expected + 1, HEAD, [data], sends=[("run/other", data)])
-            for data in (b"won", b"lost")
-        ]
-        assert store.commit(rivals) == [True, False]
-    assert contents(store.read("run/r")) == contents(store.inbox("run/other")) == [b"won"] * 2
+class Unconditional(SqliteStore):
+    async def commit(self, commits):
+        now = {each.key: each.version for each in await self.get([c.key for c in commits], 0)}
+        return await super().commit([replace(c, expected=now.get(c.key, 0)) for c in commits])
 
 
-def test_a_message_is_consumed_once(store):
-    store.post("run/r", [b"first"])
-    ((id, _),) = store.inbox("run/r").rows
-    assert store.commit([Commit("run/r", ABSENT, 1, HEAD, consumed=[id])]) == [True]
-    store.post("run/r", [b"second"])
-    assert store.commit([Commit("run/r", 1, 2, HEAD, consumed=[id])]) == [False]
-    assert contents(store.inbox("run/r")) == [b"second"]
+class NeverConsumes(SqliteStore):
+    async def commit(self, commits):
+        return await super().commit([replace(each, consumed=()) for each in commits])
 
 
-def test_a_long_log_comes_in_pages(store):
-    entries = [b"%d" % n for n in range(2500)]
-    store.commit([Commit("run/r", ABSENT, 1, HEAD, entries)])
-    first = store.read("run/r")
-    rest = store.read("run/r", first.rows[-1][0])
-    assert (first.more, rest.more, contents(first) + contents(rest)) == (True, False, entries)
+class NeverRestarts(SqliteStore):
+    async def commit(self, commits):
+        return await super().commit([replace(each, restart=False) for each in commits])
 
 
-def test_a_timer_is_claimed_when_due_and_by_one_worker(store):
-    store.renew("a", 100)
-    store.commit([Commit("run/r", ABSENT, 1, HEAD, wake_at=101)])
-    assert store.claim("a", 100, 10) == []
-    assert store.claim("a", 101, 10) == ["run/r"]
-    assert store.claim("b", 102, 10) == []
-    assert store.claim("b", 100 + LEASE_SECONDS, 10) == ["run/r"]
+class NeverLeaves(SqliteStore):
+    async def leave(self, worker):
+        pass
 
 
-def test_paging_loses_none_of_the_runs_of_one_instant(store):
-    store.commit([Commit(f"run/{n}", ABSENT, 1, HEAD) for n in range(3)])
-    found = store.search(Query(kind="run", after=(HEAD.created_at, "run/2")), 0)
-    assert [each.key for each in found] == ["run/1", "run/0"]
+@pytest.mark.parametrize(
+    ("kind", "check"),
+    [
+        (Unconditional, conformance.a_commit_from_another_version_leaves_no_trace),
+        (NeverConsumes, conformance.a_message_is_consumed_once),
+        (NeverRestarts, conformance.a_restart_drops_earlier_entries_and_positions_grow),
+        (NeverLeaves, conformance.a_worker_that_left_is_dead_and_only_versions_fence),
+    ],
+)
+def test_a_broken_store_is_caught(kind, check, tmp_path):
+    with pytest.raises(AssertionError):
+        conformance.verify(check, backend(tmp_path / "state.db", kind))

@@ -1,0 +1,366 @@
+"""The promises of the store contract, as checks that any implementation can run.
+
+    @pytest.mark.parametrize("check", conformance.CHECKS)
+    def test_my_store(check, empty_database):
+        conformance.verify(check, Backend(open=..., sabotage=...))
+
+A store that only one process may have open leaves out `SHARING_CHECKS`.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from msgspec.structs import replace
+
+from ripresa.protocol.errors import Failure, StoreError
+from ripresa.protocol.instances import Head, Wait
+from ripresa.store.contract import ABSENT, LEASE_SECONDS, Commit, Page, Query, Store
+
+
+@dataclass(frozen=True)
+class Backend:
+    """Storage that is empty when a check begins."""
+
+    open: Callable[[], Awaitable[Store]]  # each call gives another connection to the same data
+    sabotage: Callable[[], Awaitable[None]]  # makes it fail under those that are open
+
+
+Check: TypeAlias = Callable[[Store, Backend], Awaitable[None]]
+
+CHECKS: list[Check] = []
+SHARING_CHECKS: list[Check] = []
+
+_NOW = 1_800_000_000.0
+_HEAD = Head("w", "running", "replay", _NOW, _NOW)
+_KEY, _OTHER = "run/r", "run/other"
+
+
+def verify(check: Check, backend: Backend) -> None:
+    """Raises `AssertionError` if the store breaks the promise that the check is named for."""
+
+    async def run() -> None:
+        store = await backend.open()
+        try:
+            await check(store, backend)
+        finally:
+            with suppress(StoreError):  # the check may have closed or sabotaged it
+                await store.close()
+
+    asyncio.run(run())
+
+
+def _check(check: Check) -> Check:
+    CHECKS.append(check)
+    return check
+
+
+def _sharing_check(check: Check) -> Check:
+    SHARING_CHECKS.append(check)
+    return check
+
+
+async def _move(store: Store, expected: int, key: str = _KEY, **parts: Any) -> bool:
+    commit = Commit(key, expected, expected + 1, **{"head": _HEAD, **parts})
+    (applied,) = await store.commit([commit])
+    return applied
+
+
+def _data(page: Page) -> list[bytes]:
+    return [data for _, data in page.rows]
+
+
+def _positions(page: Page) -> list[int]:
+    return [position for position, _ in page.rows]
+
+
+async def _all_of(store: Store) -> list[object]:
+    pages = [await store.read(_KEY), await store.inbox(_KEY), await store.inbox(_OTHER)]
+    return [await store.get([_KEY], _NOW), *pages]
+
+
+async def _claim(store: Store, worker: str, now: float = _NOW, **options: Any) -> list[str]:
+    await store.renew(worker, now)
+    return sorted(await store.claim(worker, now, **{"limit": 100, **options}))
+
+
+async def _owner(store: Store, now: float = _NOW) -> str | None:
+    return (await store.get([_KEY], now))[0].owner
+
+
+@_check
+async def what_was_never_written_is_empty(store: Store, _: Backend) -> None:
+    assert await _all_of(store) == [[], *[Page([], more=False)] * 3]
+    assert (await store.log_start(_KEY), await store.last_entry(_KEY)) == (None, None)
+    assert await store.commit([]) == await store.get([], _NOW) == await _claim(store, "a") == []
+
+
+@_check
+async def what_is_committed_comes_back_exactly(store: Store, _: Backend) -> None:
+    waits, error = (Wait("signal", "é", until=0.1),), Failure("Error", "T", "\0 ☃")
+    head = replace(_HEAD, steps=3, waiting_for=waits, error=error)
+    keys = ["entity/A/k", "entity/A/K", "entity/A/k ", "entity/A/k/1", "entity/A/%_*'\"\\é"]
+    version, entries = 2**62 + 1, [bytes(range(256)), b""]
+    await store.commit([Commit(k, ABSENT, version, head, [*entries, k.encode()]) for k in keys])
+    for key in keys:
+        (found,) = await store.get([key, "run/none"], _NOW)
+        assert (found.key, found.version, found.head) == (key, version, head)
+        assert _data(await store.read(key)) == [*entries, key.encode()]
+        assert await store.last_entry(key) == key.encode()
+
+
+@_check
+async def a_commit_from_another_version_leaves_no_trace(store: Store, _: Backend) -> None:
+    assert not await _move(store, 1)
+    assert await _move(store, ABSENT, entries=[b"kept"], owner="a")
+    await store.post(_KEY, [b"unread"])
+    before, ids = await _all_of(store), _positions(await store.inbox(_KEY))
+    parts = {"entries": [b"lost"], "consumed": ids, "sends": [(_OTHER, b"lost")], "owner": "a"}
+    for expected in (ABSENT, 2):
+        for more in ({}, {"restart": True}, {"head": None}):
+            assert not await _move(store, expected, _KEY, **parts, **more)
+            assert await _all_of(store) == before
+
+
+@_check
+async def commits_apply_in_order_and_each_by_itself(store: Store, _: Backend) -> None:
+    moves = [(ABSENT, b"a"), (ABSENT, b"rival"), (1, b"b"), (1, b"rival"), (2, b"c")]
+    commits = [Commit(_KEY, at, at + 1, _HEAD, [it], sends=[(_OTHER, it)]) for at, it in moves]
+    assert await store.commit(commits) == [True, False, True, False, True]
+    assert _data(await store.read(_KEY)) == _data(await store.inbox(_OTHER)) == [b"a", b"b", b"c"]
+
+
+@_check
+async def of_concurrent_rivals_one_wins(store: Store, _: Backend) -> None:
+    await _race([store] * 4)
+
+
+@_sharing_check
+async def of_rivals_on_two_connections_one_wins(store: Store, backend: Backend) -> None:
+    other = await backend.open()
+    await _race([store, other] * 2)
+    await other.close()
+
+
+async def _race(rivals: list[Store]) -> None:
+    for version in range(10):
+        moves = (_move(it, version, entries=[b"%d" % n]) for n, it in enumerate(rivals))
+        won = await asyncio.gather(*moves)
+        assert won.count(True) == 1
+        for store in rivals:
+            assert _data(await store.read(_KEY))[version:] == [b"%d" % won.index(True)]
+
+
+@_check
+async def a_message_is_consumed_once(store: Store, _: Backend) -> None:
+    await store.post(_KEY, [b"first", b"second"])
+    first, second = _positions(await store.inbox(_KEY))
+    assert await _move(store, ABSENT, consumed=[second])
+    await store.post(_KEY, [b"third"])
+    before = await _all_of(store)
+    assert not await _move(store, 1, consumed=[first, second], entries=[b"lost"])
+    assert await _all_of(store) == before
+    assert _data(await store.inbox(_KEY)) == [b"first", b"third"]
+
+
+@_check
+async def an_inbox_keeps_its_order_and_never_reuses_a_position(store: Store, _: Backend) -> None:
+    seen: list[int] = []
+    for version in range(3):
+        await store.post(_KEY, [b"b", b"a"])
+        assert await _move(store, version, _OTHER, sends=[(_KEY, b"d"), (_KEY, b"c")])
+        page = await store.inbox(_KEY)
+        assert _data(page) == [b"b", b"a", b"d", b"c"]
+        assert await _move(store, version, consumed=_positions(page))
+        seen += _positions(page)
+    assert seen == sorted(set(seen))
+
+
+@_check
+async def a_key_with_no_instance_can_take_and_send_mail(store: Store, _: Backend) -> None:
+    await store.post(_KEY, [b"question"])
+    assert await _claim(store, "a") == [_KEY]
+    ids = _positions(await store.inbox(_KEY))
+    assert await _move(store, ABSENT, head=None, consumed=ids, sends=[(_OTHER, b"answer")])
+    assert (await store.get([_KEY], _NOW), (await store.inbox(_KEY)).rows) == ([], [])
+    assert _data(await store.inbox(_OTHER)) == [b"answer"]
+
+
+@_check
+async def removal_takes_the_log_and_leaves_the_mail(store: Store, _: Backend) -> None:
+    await _move(store, ABSENT, entries=[b"old"], sends=[(_KEY, b"unread")])
+    assert await _move(store, 1, head=None, entries=[b"last"])
+    assert await store.get([_KEY], _NOW) == await store.search(Query(kind="run"), _NOW) == []
+    assert await store.last_entry(_KEY) is None
+    assert await _move(store, ABSENT, entries=[b"new"])
+    assert _data(await store.read(_KEY)) == [b"new"]
+    assert _data(await store.inbox(_KEY)) == [b"unread"]
+
+
+@_check
+async def a_restart_drops_earlier_entries_and_positions_grow(store: Store, _: Backend) -> None:
+    await _move(store, ABSENT, entries=[b"a"])
+    await _move(store, 1, entries=[b"b"])
+    first, last = _positions(await store.read(_KEY))
+    assert await store.log_start(_KEY) == first < last
+    assert _data(await store.read(_KEY, first)) == [b"b"]
+    assert await _move(store, 2, entries=[b"snapshot", b"c"], restart=True)
+    page = await store.read(_KEY)
+    assert _data(page) == [b"snapshot", b"c"]
+    assert await store.log_start(_KEY) == page.rows[0][0] > last
+
+
+@_check
+async def pages_are_bounded_in_rows_and_bytes_and_lose_nothing(store: Store, _: Backend) -> None:
+    many, large = [b"%d" % n for n in range(10_001)], [bytes([n]) * (9 << 20) for n in range(3)]
+    for key, written in ((_KEY, many), (_OTHER, large)):
+        await _move(store, ABSENT, key, entries=written, sends=[(key, it) for it in written])
+        pages = [await store.read(key)]
+        while pages[-1].more:
+            pages.append(await store.read(key, pages[-1].rows[-1][0]))
+        assert len(pages) > 1
+        assert [data for page in pages for data in _data(page)] == written
+        mail = await store.inbox(key)
+        assert mail.more and mail.rows and _data(mail) == written[: len(mail.rows)]
+
+
+@_check
+async def all_outlasts_closing(store: Store, backend: Backend) -> None:
+    await _move(store, ABSENT, entries=[b"a"], sends=[(_OTHER, b"sent")], wake_at=_NOW)
+    await store.post(_KEY, [b"posted"])
+    before = await _all_of(store)
+    await store.close()
+    again = await backend.open()
+    assert await _all_of(again) == before
+    await again.close()
+
+
+@_check
+async def a_timer_is_claimed_when_due_and_by_one_worker(store: Store, _: Backend) -> None:
+    await _move(store, ABSENT, wake_at=_NOW + 1)
+    await _move(store, ABSENT, _OTHER, wake_at=_NOW)
+    await _move(store, 1, _OTHER)
+    assert await _claim(store, "a") == []
+    assert await _claim(store, "a", _NOW + 1) == [_KEY]
+    assert await _claim(store, "b", _NOW + 2) == []
+    assert await _owner(store, _NOW + 2) == "a"
+
+
+@_check
+async def mail_goes_to_the_owner_until_it_lets_go(store: Store, _: Backend) -> None:
+    await store.renew("a", _NOW)
+    await _move(store, ABSENT, owner="a")
+    assert await _claim(store, "a") == []
+    await store.post(_KEY, [b"one", b"two"])
+    assert (await _claim(store, "b"), await _claim(store, "a")) == ([], [_KEY])
+    await _move(store, 1)
+    assert (await _claim(store, "b"), await _owner(store)) == ([_KEY], "b")
+
+
+@_check
+async def a_worker_s_own_inbox_needs_no_turn(store: Store, _: Backend) -> None:
+    await store.renew("a", _NOW)
+    await store.post("worker/a", [b"reply"])
+    assert await _claim(store, "a") == await _claim(store, "b") == []
+    assert _data(await store.inbox("worker/a")) == [b"reply"]
+
+
+@_check
+async def a_claim_keeps_to_its_keys_and_its_limit(store: Store, _: Backend) -> None:
+    keys = [f"run/{n}" for n in range(6)]
+    for n, key in enumerate(keys):
+        await _move(store, ABSENT, key, **({"wake_at": _NOW} if n % 2 else {"sends": [(key, b"")]}))
+    assert await _claim(store, "a", among=[]) == []
+    assert await _claim(store, "a", among=keys[:2]) == keys[:2]
+    few = await _claim(store, "b", limit=1)
+    assert 1 <= len(few) <= 2
+    assert sorted(few + await _claim(store, "c")) == keys[2:]
+
+
+@_check
+async def a_lease_lasts_from_its_last_renewal(store: Store, _: Backend) -> None:
+    await store.renew("a", _NOW)
+    await _move(store, ABSENT, owner="a")
+    await store.renew("a", _NOW + 10)
+    end = _NOW + 10 + LEASE_SECONDS
+    assert (await _owner(store, end - 1), await _claim(store, "b", end - 1)) == ("a", [])
+    assert (await _owner(store, end), await _claim(store, "b", end)) == (None, [_KEY])
+
+
+@_check
+async def a_worker_that_left_is_dead_and_only_versions_fence(store: Store, _: Backend) -> None:
+    await store.renew("a", _NOW)
+    await _move(store, ABSENT, owner="a")
+    await store.leave("a")
+    assert await _owner(store) is (await store.search(Query(kind="run"), _NOW))[0].owner is None
+    assert await _claim(store, "b") == [_KEY]
+    assert await _move(store, 1, owner="c")
+
+
+@_sharing_check
+async def a_worker_lives_as_long_as_its_connection(store: Store, backend: Backend) -> None:
+    other = await backend.open()
+    await other.renew("a", _NOW)
+    await _move(other, ABSENT, owner="a")
+    assert (await _owner(store), await _claim(store, "b")) == ("a", [])
+    await other.close()
+    assert await _claim(store, "b") == [_KEY]
+
+
+@_check
+async def a_search_filters_on_the_latest_heads(store: Store, _: Backend) -> None:
+    heads = {
+        "run/a": Head("x", "completed", "none", 1.0, 9.0),
+        "run/b": Head("y", "waiting", "replay", 2.0, 5.0, 0, (Wait("timer"), Wait("signal"))),
+        "run/c": Head("x", "running", "checkpoint", 3.0, 4.0, 0, (Wait("step"),)),
+        "entity/A/d": Head("x", "waiting", "checkpoint", 4.0, 4.0),
+    }
+    for key, head in heads.items():
+        await _move(store, ABSENT, key, head=replace(head, status="pending", waiting_for=()))
+        await _move(store, 1, key, head=head)
+    cases: list[tuple[dict[str, Any], str]] = [
+        ({}, "cba"),
+        ({"kind": "entity"}, "d"),
+        ({"statuses": ["completed", "running", "pending"]}, "ca"),
+        ({"name": "x"}, "ca"),
+        ({"tier": "replay"}, "b"),
+        ({"waiting_for": "signal"}, "b"),
+        ({"created_after": 2.0}, "cb"),
+        ({"created_before": 2.0}, "a"),
+        ({"updated_before": 5.0}, "c"),
+        ({"name": "x", "created_before": 3.0, "limit": 1}, "a"),
+        ({"limit": 2}, "cb"),
+    ]
+    for filters, expected in cases:
+        found = await store.search(Query(**{"kind": "run", **filters}), _NOW)
+        assert "".join(each.key[-1] for each in found) == expected, filters
+
+
+@_check
+async def a_search_pages_through_those_of_one_instant(store: Store, _: Backend) -> None:
+    for n in range(5):
+        head = replace(_HEAD, status="waiting" if n % 2 else "running")
+        await _move(store, ABSENT, f"run/{n}", head=head)
+    for last, expected in (("run/4", ["run/3", "run/2"]), ("run/1", ["run/0"]), ("run/0", [])):
+        found = await store.search(Query(kind="run", after=(_NOW, last), limit=2), _NOW)
+        assert [each.key for each in found] == expected
+
+
+@_check
+async def a_failure_is_a_store_error(store: Store, backend: Backend) -> None:
+    await backend.sabotage()
+    calls: dict[str, tuple[object, ...]] = {
+        "commit": ([Commit(_KEY, ABSENT, 1, _HEAD)],),
+        "post": (_KEY, [b""]),
+        "get": ([_KEY], _NOW),
+        **dict.fromkeys(["read", "log_start", "last_entry", "inbox"], (_KEY,)),
+        "claim": ("a", _NOW, 1),
+        "renew": ("a", _NOW),
+        "search": (Query(kind="run"), _NOW),
+    }
+    for method, arguments in calls.items():
+        with suppress(StoreError):
+            await getattr(store, method)(*arguments)
+            raise AssertionError(f"{method} hid the failure")
