@@ -2,96 +2,78 @@
 
 import argparse
 import json
+import os
 import re
 import shutil
 import subprocess
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from statistics import median
 
-from benchmarks.systems import SYSTEMS
+from benchmarks.report import Results, Sample
+from benchmarks.systems import SERVERS, SYSTEMS
 from benchmarks.workloads import WORKLOADS
 
 ROOT = Path(__file__).parents[1]
+WITH_SERVERS = ("dbos-postgres", "restate-4", "restate-24", "temporal")
+# These servers would otherwise look for new releases.
+CALL_HOME = ("restate-4", "restate-24", "temporal")
+ONLY_LOOPBACK = [
+    *("unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])),
+    *("sh", "-c", 'ip link set lo up && exec "$0" "$@"'),
+]
+# A sample of it takes up to half a minute, and it is far from the best on any workload but `cold`.
+SAMPLED_ONCE = ("temporal",)
 
 
-def take_sample(system: str, workload: str, under: Sequence[str] = ()) -> dict[str, float]:
-    command = [*under, sys.executable, "-m", "benchmarks.sample", system, workload]
+def take_sample(system: str, workload: str, under: Sequence[str] = ()) -> Sample | None:
+    namespace = ONLY_LOOPBACK if system in CALL_HOME else []
+    command = [*namespace, *under, sys.executable, "-m", "benchmarks.sample", system, workload]
     output = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, timeout=600)
     return json.loads(output.stdout.splitlines()[-1])
 
 
-def count_fsyncs(system: str, workload: str) -> int:
+def fsyncs_a_step(system: str, workload: str) -> float | None:
     """In a sample of its own, since tracing slows the process."""
     with tempfile.NamedTemporaryFile("r") as trace:
-        strace = [
-            "strace",
-            "-f",
-            "--seccomp-bpf",
-            "-ttt",
-            "-e",
-            "fsync,fdatasync",
-            "-o",
-            trace.name,
-        ]
-        sample = take_sample(system, workload, strace)
+        strace = ["strace", "-f", "--seccomp-bpf", "-ttt", "-e", "fsync,fdatasync"]
+        sample = take_sample(system, workload, [*strace, "-o", trace.name])
         moments = re.findall(r"(\d+\.\d+) f(?:data)?sync\(", trace.read())
-    return sum(sample["began"] <= float(moment) <= sample["ended"] for moment in moments)
-
-
-def print_table(
-    title: str, systems: list[str], columns: dict[str, str], cell: Callable[[str, str], str]
-) -> None:
-    print(f"\n| {title} | {' | '.join(columns.values())} |\n|---|{'--:|' * len(columns)}")
-    for system in systems:
-        print(f"| {system} | {' | '.join(cell(system, workload) for workload in columns)} |")
+    if not (sample and sample["steps"]):
+        return None
+    return sum(sample["began"] <= float(at) <= sample["ended"] for at in moments) / sample["steps"]
 
 
 def main() -> None:
+    available = [name for name in SYSTEMS if SERVERS.exists() or name not in WITH_SERVERS]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--systems", nargs="+", choices=SYSTEMS, default=list(SYSTEMS))
+    parser.add_argument("--systems", nargs="+", choices=available, default=available)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--samples", type=int, default=3)
-    parser.add_argument("--fsyncs", action="store_true", help="also count fsyncs; needs strace")
+    parser.add_argument("--fsyncs", nargs="+", default=[], choices=available, metavar="SYSTEM")
+    parser.add_argument("--chart", type=Path, help="write the ratios as an SVG or PNG")
     options = parser.parse_args()
     if options.fsyncs and not shutil.which("strace"):
         parser.error("--fsyncs needs strace")
-    systems, workloads = options.systems, options.workloads
+    if not SERVERS.exists():
+        print("Only DBOS on SQLite: benchmarks/install-peers adds the others.", file=sys.stderr)
 
     samples = defaultdict(list)
-    for _ in range(options.samples):
-        for workload in workloads:
-            for system in systems:
-                samples[system, workload].append(sample := take_sample(system, workload))
-                print(f"{workload} {system}: {sample['figure']:.2f}", file=sys.stderr)
-
-    def middle(system: str, workload: str, field: str = "figure") -> float:
-        return median(sample[field] for sample in samples[system, workload])
-
-    def figure_and_ratio(system: str, workload: str) -> str:
-        figure = middle(system, workload)
-        text = f"{figure:,.2f}" if figure < 100 else f"{figure:,.0f}"
-        peers = [middle(peer, workload) for peer in systems if not peer.startswith("ripresa")]
-        if not peers or not system.startswith("ripresa"):
-            return text
-        ratio = min(peers) / figure if WORKLOADS[workload].lower_is_better else figure / max(peers)
-        return f"{text} ({ratio:.1f}x)"
-
-    def cpu(system: str, workload: str) -> str:
-        return f"{middle(system, workload, 'cpu') / WORKLOADS[workload].steps * 1e6:,.0f}"
-
-    def fsyncs(system: str, workload: str) -> str:
-        return f"{count_fsyncs(system, workload) / WORKLOADS[workload].steps:.3f}"
-
-    with_units = {name: f"{name}, {WORKLOADS[name].unit}" for name in workloads}
-    plain = {name: name for name in workloads}
-    print_table("Median (against the best peer)", systems, with_units, figure_and_ratio)
-    print_table("CPU microseconds a step", systems, plain, cpu)
-    if options.fsyncs:
-        print_table("fsyncs a step", systems, plain, fsyncs)
+    for round in range(options.samples):
+        for workload in options.workloads:
+            for system in options.systems:
+                if round and system in SAMPLED_ONCE and workload != "cold":
+                    continue
+                if sample := take_sample(system, workload):
+                    samples[system, workload].append(sample)
+                    print(f"{workload} {system}: {sample['figure']:.2f}", file=sys.stderr)
+    counted = [key for key in samples if key[0] in options.fsyncs and samples[key][0]["steps"]]
+    results = Results(options.systems, options.workloads, samples)
+    results.print_tables({key: fsyncs_a_step(*key) for key in counted})
+    if options.chart:
+        results.draw(options.chart)
 
 
 if __name__ == "__main__":

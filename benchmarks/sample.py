@@ -2,34 +2,44 @@
 
 import asyncio
 import json
+import os
 import sys
 import tempfile
 import time
+from contextlib import AsyncExitStack, suppress
 from importlib import import_module
 from pathlib import Path
 
 import psutil
 
-from benchmarks.systems import SYSTEMS
-from benchmarks.workloads import WORKLOADS, warm_up
+from benchmarks.systems import SYSTEMS, Unsupported
+from benchmarks.workloads import WORKLOADS
 
 
 def cpu_seconds() -> float:
     """Of this process and all that it started: guests, or a peer's servers."""
-    children = psutil.Process().children(recursive=True)
-    return time.process_time() + sum(sum(child.cpu_times()[:4]) for child in children)
+    total = time.process_time()
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            total += sum(child.cpu_times()[:4])
+    return total
 
 
-async def sample(system_name: str, workload_name: str, folder: Path) -> dict[str, float]:
+async def sample(system_name: str, workload_name: str) -> None:
     module, variant = SYSTEMS[system_name]
-    async with import_module(f"benchmarks.systems.{module}").opened(variant, folder) as system:
-        await warm_up(system)
-        cpu_before, began = cpu_seconds(), time.time()
-        figure = await WORKLOADS[workload_name].measure(system)
-        ended = time.time()
-        return {"figure": figure, "cpu": cpu_seconds() - cpu_before, "began": began, "ended": ended}
+    workload, result = WORKLOADS[workload_name], None
+    async with AsyncExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        system = import_module(f"benchmarks.systems.{module}").Driver(variant, folder, stack)
+        with suppress(Unsupported):
+            await workload.prepare(system)
+            cpu_before, began = cpu_seconds(), time.time()
+            measured = await workload.measure(system)
+            result = {"figure": measured.figure, "steps": measured.steps, "began": began}
+            result |= {"ended": time.time(), "cpu": cpu_seconds() - cpu_before}
+    print(json.dumps(result), flush=True)
+    os._exit(0)  # a peer's threads may still be waiting for parked runs
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        print(json.dumps(asyncio.run(sample(sys.argv[1], sys.argv[2], Path(scratch)))))
+    asyncio.run(sample(*sys.argv[1:]))

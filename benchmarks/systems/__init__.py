@@ -1,6 +1,9 @@
-"""Each module has `opened(variant, folder)`, an async context manager that gives a `System`."""
+"""The systems under test. Each module has a subclass of `System`, named `Driver`."""
 
-from typing import Protocol
+import sys
+from contextlib import AsyncExitStack
+from pathlib import Path
+from time import perf_counter
 
 # By the name on the command line: the module, and its variant.
 SYSTEMS = {
@@ -9,14 +12,68 @@ SYSTEMS = {
     "ripresa-js": ("ours", ".js"),
     "ripresa-js-async": ("ours", "_async.js"),
     "dbos-sqlite": ("dbos_peer", "sqlite"),
+    "dbos-postgres": ("dbos_peer", "postgres"),
+    "restate-4": ("restate_peer", "4"),
+    "restate-24": ("restate_peer", "24"),
+    "temporal": ("temporal_peer", ""),
 }
 
+SERVERS = Path(sys.prefix) / "servers" / "bin"
 
-class System(Protocol):
+
+class Unsupported(Exception):
+    """The system has no such feature."""
+
+
+class System:
     """Step `i` does nothing and returns `{"i": i}`. A run returns the sum over its `n` steps."""
 
+    def __init__(self, variant: str, folder: Path, stack: AsyncExitStack) -> None:
+        self.variant = variant
+        self.folder = folder
+        self.stack = stack
+
+    async def open(self) -> None:
+        """Start whatever it needs, and return once it takes runs."""
+        raise NotImplementedError
+
     async def chain(self, n: int) -> int:
-        """One step after another."""
+        raise NotImplementedError
 
     async def fanout(self, n: int) -> int:
-        """All steps at once."""
+        raise NotImplementedError
+
+    async def add(self, key: str, amount: int) -> int:
+        """Add to a counter entity, and give its new value."""
+        raise Unsupported
+
+    async def park(self, id: str, n: int) -> None:
+        """Start a run that takes `n` steps, waits for a signal, and adds its value to the sum."""
+        raise NotImplementedError
+
+    async def until_parked(self, ids: list[str]) -> None:
+        raise NotImplementedError
+
+    async def wake(self, id: str, value: int) -> int:
+        """Signal a parked run, and give its result."""
+        raise NotImplementedError
+
+    async def park_and_restart(self, id: str, n: int) -> None:
+        """Open with a parked run that this worker process has never seen."""
+        raise NotImplementedError
+
+    async def warm_up_parking(self) -> None:
+        """Have this worker run the workflow of `park` once, with no steps."""
+        await self.park("other", 0)
+        assert await self.wake("other", 1) == 1
+
+    async def steps_executed(self) -> int:
+        """By the present worker process."""
+        raise NotImplementedError
+
+    async def cold_seconds(self) -> float:
+        """From nothing running to the result of a three-step run."""
+        began = perf_counter()
+        await self.open()
+        assert await self.chain(3) == 3
+        return perf_counter() - began

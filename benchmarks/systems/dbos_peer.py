@@ -1,64 +1,90 @@
-"""DBOS. Its file is switched to WAL first, which is quicker than the journal that it ships with."""
+"""DBOS: on SQLite in WAL mode, which is quicker than its default, and on stock Postgres."""
 
 import asyncio
+import os
+import shutil
+import signal
 import sqlite3
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, closing
+from contextlib import closing
+from time import perf_counter
 
-from dbos import DBOS
+from dbos import DBOS, SetWorkflowID
 
-
-@DBOS.step()
-def plain_step(i):
-    return {"i": i}
-
-
-@DBOS.step()
-async def async_step(i):
-    return {"i": i}
+from benchmarks.systems import SERVERS, System, Unsupported, dbos_app
+from benchmarks.systems.processes import eventually, free_ports, module, spawn, timed_output
 
 
-@DBOS.workflow()
-def one_by_one(n):
-    total = 0
-    for i in range(n):
-        total += plain_step(i)["i"]
-    return total
-
-
-@DBOS.workflow()
-async def all_at_once(n):
-    results = await asyncio.gather(*[async_step(i) for i in range(n)])
-    return sum(result["i"] for result in results)
-
-
-class Dbos:
-    def __init__(self, threads):
-        self._threads = threads
+class Driver(System):
+    async def open(self, url=None, **options):
+        await asyncio.to_thread(dbos_app.launch, url or await self._database(), **options)
+        self._threads = ThreadPoolExecutor(100)
 
     async def chain(self, n):
         # Its plain workflows are quicker than its async ones, by far more than this hop costs.
-        return await asyncio.wrap_future(self._threads.submit(one_by_one, n))
+        return await asyncio.wrap_future(self._threads.submit(dbos_app.one_by_one, n))
 
     async def fanout(self, n):
-        return await all_at_once(n)
+        return await dbos_app.all_at_once(n)
 
+    async def park(self, id, n):
+        assert n == 0
+        with SetWorkflowID(id):
+            await DBOS.start_workflow_async(dbos_app.only_wait)
 
-@asynccontextmanager
-async def opened(database, folder):
-    path = folder / "dbos.db"
-    with closing(sqlite3.connect(path)) as connection:
-        connection.execute("PRAGMA journal_mode = WAL")
-    DBOS(
-        config={
-            "name": "benchmark",
-            "application_version": "1",
-            "system_database_url": f"{database}:///{path}",
-            "enable_otlp": False,
-            "log_level": "ERROR",
-        }
-    )
-    await asyncio.to_thread(DBOS.launch)
-    with ThreadPoolExecutor(100) as threads:
-        yield Dbos(threads)
-    await asyncio.to_thread(DBOS.destroy)
+    async def until_parked(self, ids):
+        async def all_wait():
+            return dbos_app.waiting.issuperset(ids)
+
+        await eventually(all_wait, pause=0.1)
+
+    async def wake(self, id, value):
+        await DBOS.send_async(id, value)
+        handle = await DBOS.retrieve_workflow_async(id)
+        return await handle.get_result(polling_interval_sec=0.002)
+
+    async def park_and_restart(self, id, n):
+        url = await self._database()
+        subprocess.run(module("dbos_app", url, "park", n, id), check=True)
+        await self.open(url, poll_seconds=0.01)
+
+    async def warm_up_parking(self):
+        raise Unsupported  # it replays every unfinished run as it starts, so none stays cold
+
+    async def steps_executed(self):
+        return dbos_app.executed[0]
+
+    async def cold_seconds(self):
+        began = perf_counter()
+        url = await self._database()
+        for_server = perf_counter() - began
+        seconds, line = timed_output(module("dbos_app", url, "chain", 3))
+        assert int(line) == 3
+        return for_server + seconds
+
+    async def _database(self):
+        if self.variant == "postgres":
+            return await self._postgres()
+        with closing(sqlite3.connect(self.folder / "dbos.db")) as connection:
+            connection.execute("PRAGMA journal_mode = WAL")
+        return f"sqlite:///{self.folder / 'dbos.db'}"
+
+    async def _postgres(self):
+        quiet = {"cwd": self.folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        if os.geteuid() == 0:  # Postgres refuses to run as root
+            shutil.chown(self.folder, "nobody")
+            quiet["user"] = "nobody"
+        subprocess.run(
+            [SERVERS / "initdb", "-U", "dbos", "-A", "trust", "data"], check=True, **quiet
+        )
+        address = ["-h", "127.0.0.1", "-p", str(free_ports(1)[0])]
+        server = spawn(self, SERVERS / "postgres", "-D", "data", "-k", "", *address, **quiet)
+        self.stack.callback(server.wait)
+        self.stack.callback(server.send_signal, signal.SIGQUIT)
+
+        async def accepts():
+            return subprocess.run([SERVERS / "pg_isready", *address], **quiet).returncode == 0
+
+        await eventually(accepts)
+        return f"postgresql://dbos@127.0.0.1:{address[-1]}/benchmark"

@@ -1,34 +1,65 @@
-"""Ripresa, through its public API, on default settings."""
+"""Ripresa, through its public API and its command line, on default settings."""
 
-from contextlib import asynccontextmanager
+import json
+import subprocess
+import sys
 from pathlib import Path
 
-from ripresa import App, Runtime
+from benchmarks.systems import System, ours_app
+from benchmarks.systems.processes import eventually, timed_output
+from ripresa import Runtime
 
 PROGRAMS = Path(__file__).parents[1] / "programs"
 
-app = App()
 
-
-@app.capability("step")
-async def step(i: int) -> dict[str, int]:
-    return {"i": i}
-
-
-class Ripresa:
-    def __init__(self, runtime, suffix):
-        self._runtime = runtime
-        self._chain = PROGRAMS / f"chain{suffix}"
-        self._fanout = PROGRAMS / f"fanout{suffix}"
+class Driver(System):
+    async def open(self):
+        self._chain, self._fanout = self._program("chain"), self._program("fanout")
+        runtime = Runtime(ours_app.app, store=self.folder / "ripresa.db")
+        self.runtime = await self.stack.enter_async_context(runtime)
 
     async def chain(self, n):
-        return await self._runtime.run(self._chain, {"n": n})
+        return await self.runtime.run(self._chain, {"n": n})
 
     async def fanout(self, n):
-        return await self._runtime.run(self._fanout, {"n": n})
+        return await self.runtime.run(self._fanout, {"n": n})
 
+    async def add(self, key, amount):
+        return await self.runtime.entity("Counter", key).call("add", {"amount": amount})
 
-@asynccontextmanager
-async def opened(suffix, folder):
-    async with Runtime(app, store=folder / "ripresa.db") as runtime:
-        yield Ripresa(runtime, suffix)
+    async def park(self, id, n):
+        await self.runtime.start(self._program("park"), {"n": n}, id=id)
+
+    async def until_parked(self, ids):
+        async def all_wait():
+            return not await self.runtime.list(status=("pending", "running"), limit=1)
+
+        await eventually(all_wait)
+
+    async def wake(self, id, value):
+        run = await self.runtime.get(id)
+        await run.signal("go", value)
+        return await run.result()
+
+    async def park_and_restart(self, id, n):
+        parked = subprocess.run([*self._command("park", n), "--id", id], capture_output=True)
+        assert parked.returncode == 3, parked.stderr
+        await self.open()
+
+    async def steps_executed(self):
+        return ours_app.executed[0]
+
+    async def cold_seconds(self):
+        seconds, line = timed_output(self._command("chain", 3))
+        assert json.loads(line) == 3
+        return seconds
+
+    def _program(self, name):
+        return PROGRAMS / f"{name}{self.variant}"
+
+    def _command(self, program, n):
+        return [
+            Path(sys.executable).with_name("ripresa"),
+            *("run", self._program(program), "--params", json.dumps({"n": n})),
+            *("--app", ours_app.__file__, "--store", self.folder / "ripresa.db"),
+        ]

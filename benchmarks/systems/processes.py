@@ -1,0 +1,51 @@
+"""Starting servers and workers, and waiting for them."""
+
+import asyncio
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack
+from time import monotonic, perf_counter
+
+from benchmarks.systems import System
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        listeners = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [listener.getsockname()[1] for listener in listeners]
+
+
+def spawn(system: System, *command, **options):
+    """A process that ends with the system."""
+    process = subprocess.Popen([*map(str, command)], **{"stdout": subprocess.DEVNULL, **options})
+    system.stack.callback(process.wait)
+    system.stack.callback(process.kill)
+    return process
+
+
+def module(name, *arguments):
+    return [sys.executable, "-m", f"benchmarks.systems.{name}", *map(str, arguments)]
+
+
+def timed_output(command):
+    """Seconds until a process prints its first line, and that line."""
+    began = perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        line = process.stdout.readline()
+        return perf_counter() - began, line
+
+
+async def eventually(attempt, errors=(), pause=0.01):
+    """The first true value that `attempt` gives."""
+    deadline = monotonic() + 120
+    while monotonic() < deadline:
+        try:
+            if found := await attempt():
+                return found
+        except errors:
+            pass
+        await asyncio.sleep(pause)
+    raise TimeoutError(f"{attempt} never succeeded")

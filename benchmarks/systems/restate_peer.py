@@ -1,0 +1,105 @@
+"""Restate's server and Python SDK, over its HTTP ingress. The variant is its partition count."""
+
+import asyncio
+import socket
+import subprocess
+from itertools import count
+
+import aiohttp
+
+from benchmarks.systems import SERVERS, System
+from benchmarks.systems.processes import eventually, free_ports, module, spawn
+
+NOT_YET = (OSError, aiohttp.ClientError)
+
+
+class Driver(System):
+    async def open(self):
+        # The server looks for a new release at every start, whatever its settings say.
+        if [name for _, name in socket.if_nameindex() if name.startswith(("eth", "en", "wl"))]:
+            raise SystemExit("Restate must start in a network namespace with only loopback")
+        node, admin, ingress, self._sdk = free_ports(4)
+        self._admin, self._ingress = f"http://127.0.0.1:{admin}", f"http://127.0.0.1:{ingress}"
+        self._ids = count()
+        settings = {
+            "default-num-partitions": int(self.variant),
+            "disable-telemetry": "true",
+            "listen-mode": '"tcp"',
+            "bind-address": f'"127.0.0.1:{node}"',
+            "advertised-address": f'"http://127.0.0.1:{node}/"',
+            "admin.bind-address": f'"127.0.0.1:{admin}"',
+            "admin.disable-web-ui": "true",
+            "ingress.bind-address": f'"127.0.0.1:{ingress}"',
+            "log-filter": '"error"',
+        }
+        config = self.folder / "restate.toml"
+        config.write_text("".join(f"{key} = {value}\n" for key, value in settings.items()))
+        spawn(
+            self,
+            SERVERS / "restate-server",
+            "-c",
+            config,
+            cwd=self.folder,
+            stderr=subprocess.DEVNULL,
+        )
+        session = aiohttp.ClientSession(
+            raise_for_status=True, headers={"accept": "application/json"}
+        )
+        self._http = await self.stack.enter_async_context(session)
+        await self._start_worker()
+        deployment = {"uri": f"http://127.0.0.1:{self._sdk}"}
+        await eventually(lambda: self._post(f"{self._admin}/deployments", deployment), NOT_YET)
+        await eventually(self._answers, NOT_YET)
+
+    async def chain(self, n):
+        return await self._post(f"{self._ingress}/chain/{next(self._ids)}/run", n)
+
+    async def fanout(self, n):
+        return await self._post(f"{self._ingress}/fanout/{next(self._ids)}/run", n)
+
+    async def add(self, key, amount):
+        return await self._post(f"{self._ingress}/counter/{key}/add", amount)
+
+    async def park(self, id, n):
+        await self._post(f"{self._ingress}/park/{id}/run/send", n)
+
+    async def until_parked(self, ids):
+        async def all_suspended():
+            query = "SELECT count(*) AS n FROM sys_invocation_status WHERE status = 'suspended'"
+            answer = await self._post(f"{self._admin}/query", {"query": query})
+            return answer["rows"][0]["n"] >= len(ids)
+
+        await eventually(all_suspended, pause=0.25)
+
+    async def wake(self, id, value):
+        async def result():
+            async with self._http.get(f"{self._ingress}/restate/workflow/park/{id}/attach") as got:
+                return await got.json()
+
+        signalled = self._post(f"{self._ingress}/park/{id}/go", value)
+        return (await asyncio.gather(result(), signalled))[0]
+
+    async def park_and_restart(self, id, n):
+        await self.open()
+        await self.park(id, n)
+        await self.until_parked([id])
+        self._worker.kill()
+        self._worker.wait()
+        await self._start_worker()
+
+    async def steps_executed(self):
+        return await self._post(f"{self._ingress}/probe/count", 0)
+
+    async def _answers(self):
+        return await self.steps_executed() == 0
+
+    async def _start_worker(self):
+        self._worker = spawn(self, *module("restate_app", self._sdk), stderr=subprocess.DEVNULL)
+        _, writer = await eventually(
+            lambda: asyncio.open_connection("127.0.0.1", self._sdk), OSError
+        )
+        writer.close()
+
+    async def _post(self, url, body):
+        async with self._http.post(url, json=body) as response:
+            return await response.json(content_type=None)
