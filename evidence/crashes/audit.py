@@ -17,7 +17,7 @@ from ripresa.core.checkpoint.entity import Entity
 from ripresa.core.run.report import History
 from ripresa.protocol.instances import FINISHED, Head
 from ripresa.protocol.journal import Entry, decode_entry
-from ripresa.store.sqlite.store import _decode_head
+from ripresa.store.sqlite.store import decode_head
 
 
 class Remains:
@@ -32,7 +32,7 @@ class Remains:
                 (self.integrity,) = db.execute("PRAGMA integrity_check").fetchone()
                 heads = db.execute("SELECT key, head FROM instances").fetchall()
                 rows = db.execute("SELECT key, entry FROM log ORDER BY position").fetchall()
-        self.heads: dict[str, Head] = {key: _decode_head(data) for key, data in heads}
+        self.heads: dict[str, Head] = {key: decode_head(data, key) for key, data in heads}
         self._logs: dict[str, list[Entry]] = defaultdict(list)
         for key, data in rows:
             self._logs[key].append(decode_entry(data, key))

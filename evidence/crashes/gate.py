@@ -8,9 +8,10 @@ from random import Random
 from typing import get_args
 
 from evidence.crashes import audit
+from evidence.crashes.damage import Damage
 from evidence.crashes.scenarios import SCENARIOS
 from evidence.crashes.stores import Side
-from evidence.crashes.victim import Kill, Setting, live
+from evidence.crashes.victim import STORE, Kill, Setting, live
 from evidence.crashes.witness import Effect, Failed, Finished, Witness
 
 # Fewer than the five cuts after which a run halts.
@@ -23,10 +24,15 @@ class Verdict:
     kills: list[Kill] = field(default_factory=list)  # those that the victim lived to meet
     violations: list[str] = field(default_factory=list)
     commits: int = 0  # of the last process
+    damage: str = ""
+    refused: bool = False  # the damage was reported, and so there is no outcome
 
 
-def trial(setting: Setting, kills: Sequence[Kill]) -> Verdict:
-    """Kill one process after another on the same store, then let one finish."""
+def trial(setting: Setting, kills: Sequence[Kill], damage: Damage | None = None) -> Verdict:
+    """Kill one process after another on the same store, then let one finish.
+
+    After `damage`, it may stop with a `StoreError` instead.
+    """
     witness, verdict, scenes = Witness(setting.folder), Verdict(), []
     for kill in [*kills, None]:
         code = live(setting, kill)
@@ -36,10 +42,16 @@ def trial(setting: Setting, kills: Sequence[Kill]) -> Verdict:
             return Verdict(verdict.kills, [f"the process ended by itself, with code {code}"])
         verdict.kills.append(kill)
         scenes.append((audit.Remains(setting.folder), len(witness.saw(Effect))))
+        if damage is not None:
+            verdict.damage = damage(setting.folder / STORE)
     effects = witness.saw(Effect)
     for remains, seen in scenes:
         verdict.violations += audit.around_a_kill(remains, effects[:seen], effects[seen:])
-    verdict.violations += [f"{each.error}: {each.message}" for each in witness.saw(Failed)]
+    for failed in witness.saw(Failed):
+        if verdict.damage and failed.error == "StoreError":
+            verdict.refused = True
+        else:
+            verdict.violations.append(f"{failed.error}: {failed.message}")
     for finished in witness.saw(Finished):
         scenario, verdict.commits = SCENARIOS[setting.program.stem], finished.commits
         verdict.violations += audit.at_the_end(scenario, finished.outcome, effects, len(scenes))

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Any, Literal, TypeVar
 
-from ripresa.store.contract import Commit
+from ripresa.store.contract import ABSENT, Commit
 
 T = TypeVar("T")
 Side = Literal["before", "after"]
@@ -62,7 +62,7 @@ class Hasty(Wrapper):
         earlier, self._unwritten = self._unwritten, []
         if earlier:
             await self.store.commit(earlier)
-        if all(each.head and each.head.status == "running" for each in commits):
+        if all(each.expected != ABSENT and each.owner and not each.consumed for each in commits):
             self._unwritten = list(commits)
             return [True] * len(commits)
         applied: list[bool] = await self.store.commit(commits)

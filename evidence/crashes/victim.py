@@ -1,6 +1,7 @@
 """One life of a host: a process, forked from a warm parent, that plays a scenario until it dies."""
 
 import asyncio
+import logging
 import os
 import select
 import signal
@@ -8,13 +9,14 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from evidence.crashes.app import build_app
 from evidence.crashes.scenarios import PROGRAMS, SCENARIOS, Client
 from evidence.crashes.stores import FLAWS, Boundaries, Side
 from evidence.crashes.witness import Failed, Finished, Witness
-from ripresa import Runtime
+from ripresa import Runtime, StoreError
 from ripresa.compiler import compile_file
 
 STORE = "state.db"
@@ -45,6 +47,8 @@ def warm_up() -> list[Path]:
     programs = [PROGRAMS / f"{name}{suffix}" for name in SCENARIOS for suffix in (".py", ".js")]
     for program in programs:
         compile_file(program)
+    with TemporaryDirectory() as folder:
+        build_app(Witness(Path(folder)))
     return programs
 
 
@@ -82,6 +86,14 @@ async def _play(setting: Setting, reached: Callable[[int, Side], None]) -> None:
             self.store = Boundaries(await super()._open_store(), reached)
             return FLAWS[setting.flaw](self.store) if setting.flaw else self.store
 
+    def stop_at_a_store_error(warning: logging.LogRecord) -> bool:
+        """Only the log tells of a damaged entity or queue: the runs that need it just wait."""
+        if any(isinstance(each, StoreError) for each in warning.args or ()):
+            witness.note(Failed("StoreError", warning.getMessage()))
+            os._exit(0)
+        return True
+
+    logging.getLogger("ripresa").addFilter(stop_at_a_store_error)
     witness, scenario = Witness(setting.folder), SCENARIOS[setting.program.stem]
     async with Victim(build_app(witness), setting.folder / STORE, grace=0) as rt:
         try:

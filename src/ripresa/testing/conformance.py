@@ -94,7 +94,8 @@ async def _owner(store: Store, now: float = _NOW) -> str | None:
 async def what_was_never_written_is_empty(store: Store, _: Backend) -> None:
     assert await _all_of(store) == [[], *[Page([], more=False)] * 3]
     assert (await store.log_start(_KEY), await store.last_entry(_KEY)) == (None, None)
-    assert await store.commit([]) == await store.get([], _NOW) == await _claim(store, "a") == []
+    assert (await store.commit([]), await store.get([], _NOW)) == ([], [])
+    assert await _claim(store, "a") == []
 
 
 @_check
