@@ -18,7 +18,10 @@ from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
 Json: TypeAlias = str
 
 # Python refuses to convert longer integers to and from text.
-_INTEGER_BOUND = 10**4000
+_INTEGER_DIGITS = 4000
+_INTEGER_BOUND = 10**_INTEGER_DIGITS
+_TOO_MANY_DIGITS = b"0" * (_INTEGER_DIGITS + 1)
+_ZEROED = bytes.maketrans(b"123456789", b"0" * 9)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"')
 _NOT_A_BRACKET = bytes(set(range(256)) - set(b"[]{}"))
@@ -50,13 +53,16 @@ def encode(value: object, name: str = "value", limits: Limits = DEFAULT_LIMITS) 
 
 def verify(text: Json, name: str, limits: Limits) -> None:
     """Raise `BadValue` unless JSON text from an untrusted source is a value within the limits."""
-    _check_size(len(text) if text.isascii() else len(text.encode()), name, limits)
     try:
-        decode(text)
-    except (msgspec.DecodeError, RecursionError) as error:
+        data = text.encode()
+        _check_size(len(data), name, limits)
+        value = decode(data)
+    except (msgspec.DecodeError, RecursionError, UnicodeEncodeError) as error:
         raise BadValue(f"{name} is not a JSON value: {error}") from None
     if len(text) > limits.value_depth and _deeper_than(text, limits.value_depth):
         raise BadValue(f"{name} nests deeper than the limit value_depth ({limits.value_depth})")
+    if len(data) > _INTEGER_DIGITS and _TOO_MANY_DIGITS in data.translate(_ZEROED):
+        encode(value, name, limits)  # refuses them, unless they are in a text or a fraction
 
 
 def canonical(text: Json) -> bytes:
@@ -167,4 +173,6 @@ def _refuse_non_finite(value: object) -> None:
 
 
 def _segment(part: object) -> str:
+    if isinstance(part, int) and abs(part) >= _INTEGER_BOUND:  # it has no `repr`
+        return "[...]"
     return f".{part}" if isinstance(part, str) and part.isidentifier() else f"[{part!r:.40}]"

@@ -113,7 +113,7 @@ def known_calls(bindings: Iterable[Binding]) -> Iterator[KnownCall]:
     """The calls of capabilities and entities whose arguments show something that can be judged."""
     for binding in bindings:
         use, fields = binding.use, binding.fields
-        targets = use.targets.get("name")
+        targets = [name for name in use.targets.get("name") or () if name.isprintable()]
         if OPERATIONS[use.op].payload != "args" or not targets or len(targets) > _MOST_TARGETS:
             continue
         args = fields.get("args") or Known("object", binding.at, complete=binding.complete)

@@ -225,7 +225,8 @@ class DataWalk:
             self.flow.store(owner, key_of(target.key), new, self.where(node))
         else:
             new = self._updated(node, self.walk(target), value)
-            self.bind(target, new)
+            if isinstance(target, ir.Name):  # any other is an error, and may nest: `----x`
+                self.bind(target, new)
         return new
 
     def _updated(self, node: ir.Assign, old: Cell, operand: Cell) -> Cell:

@@ -6,6 +6,7 @@ stay as they are: the guest finds a call's site from its position.
 
 import ast
 import marshal
+import warnings
 from encodings import normalize_encoding
 from encodings.aliases import aliases
 from typing import Any, TypeVar
@@ -39,7 +40,8 @@ def lower(plan: Plan[ast.Module]) -> bytes:
             elif isinstance(node, ast.stmt):
                 imported.update(_packages(node))
         _guard(nodes)
-        code[path] = compile(file.tree, path, "exec", dont_inherit=True, optimize=0)
+        with warnings.catch_warnings(action="ignore"):  # the host's filters must not decide
+            code[path] = compile(file.tree, path, "exec", dont_inherit=True, optimize=0)
         sites |= {(path, at[2], at[3]): site for at, site in file.sites.items()}
     modules = sorted(name for name in MODULES if name.partition(".")[0] in imported)
     codecs = sorted({normalize_encoding(text.lower()) for text in texts} & _CODECS)

@@ -112,6 +112,13 @@ def _operators(file: File) -> Iterator[Diagnostic]:
     for each in file.of_type("unary_expression"):
         if each["argument"].type == "identifier" and each.has("delete"):
             yield _syntax_error(each, "a variable cannot be deleted", "set it to undefined")
+    for each in file.of_type("update_expression"):
+        target = each["argument"]
+        while target.type == "parenthesized_expression":
+            target = target.children[0]
+        if target.type not in ("identifier", "member_expression", "subscript_expression"):
+            message = "++ and -- need a variable or a property"
+            yield _syntax_error(each, message, "add or subtract 1 instead")
 
 
 def _operator(binary: Part) -> str:
