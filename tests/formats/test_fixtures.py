@@ -1,0 +1,112 @@
+"""A store that an earlier version left is opened and finished. One from a later is left alone."""
+
+import asyncio
+import gzip
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+import pytest
+from formats.make import build_app
+from msgspec.structs import replace
+from support.runs import until
+
+from ripresa import Runtime, StoreError
+from ripresa.protocol.checksums import sealed
+from ripresa.protocol.journal import decode_entry, encode_entry
+from ripresa.store.sqlite.schema import STORE_FORMAT
+
+HERE = Path(__file__).parent
+CURRENT = HERE / f"store-{STORE_FORMAT}.sql.gz"
+UUID_LENGTH = 36
+
+
+def restore(world, fixture):
+    with closing(sqlite3.connect(world.store)) as db:
+        db.executescript(gzip.decompress(fixture.read_bytes()).decode())
+    effects = []
+    return Runtime(build_app(effects, lambda: asyncio.sleep(0)), world.store, grace=0), effects
+
+
+def ending(rt, id):
+    info = rt.get(id).wait()
+    return info.result if info.status == "completed" else info.error.type
+
+
+@pytest.mark.parametrize("fixture", sorted({CURRENT, *HERE.glob("*.gz")}), ids=lambda f: f.name)
+def test_everything_in_it_finishes(world, fixture):
+    runtime, effects = restore(world, fixture)
+    assert world.sql("SELECT DISTINCT kind, tier FROM instances ORDER BY 1, 2") == [
+        *[("entity", "checkpoint"), ("queue", "checkpoint"), ("run", "checkpoint")],
+        *[("run", "none"), ("run", "replay"), ("schedule", "checkpoint"), ("source", "none")],
+        *[("tree", "checkpoint"), ("workflow", "checkpoint")],
+    ]
+    again = ["machine second"]
+    with runtime as rt:
+        for name in ("py", "js"):
+            counter = rt.entity("Counter", name)
+            counter.signal("add", {"n": 100})  # which has to wait for the lock
+            for kind in ("signal", "lock", "generation"):
+                rt.get(f"{name}-{kind}").signal("go", 7)
+            rt.get(f"{name}-approval").approve(by="me")
+            results = {"step": [2, 2], "retry": 2, "approval": "me", "lock": 8}
+            results |= {"signal": 7, "generation": 7, "timer": None, "child": None}
+            for kind, result in results.items():
+                assert ending(rt, f"{name}-{kind}") == [UUID_LENGTH, result]
+            assert ending(rt, f"{name}-once") == "OutcomeUnknown"
+            assert ending(rt, f"{name}-parent") == "BudgetExceeded"
+            assert counter.call("add", {"n": 0}) == 108
+            # Of the six steps in the budget, parent and child had each spent two.
+            again += [f"{name}-{rest}" for rest in ("parent spends 0", "parent spends 1", "retry")]
+            again += [f"{name}-step 1", f"{name}-step 2"]
+        rt.get("queued-second").signal("go", "next")
+        assert [ending(rt, f"queued-{id}") for id in ("first", "second")] == ["unread", "next"]
+        assert ending(rt, "machine") == ["first", 2]
+        assert ending(rt, "transient") == "Interrupted"
+        until(lambda: rt.entity("Counter", "busy").state() == {"total": 111})
+        (tick,) = until(lambda: [each.id for each in rt.list() if each.id.startswith("yearly@")])
+        assert ending(rt, tick) == [UUID_LENGTH, None]
+        assert [(each.name, each.version) for each in rt.workflows()] == [
+            (name, 1) for name in ("js", "py", "queued")
+        ]
+        assert rt.list(status=("pending", "running", "waiting", "halted")) == []
+    assert sorted(effects) == sorted([*again, f"{tick} nothing"])
+
+
+def test_a_newer_store_is_refused_untouched(world):
+    runtime, _ = restore(world, CURRENT)
+    world.sql(f"PRAGMA user_version = {STORE_FORMAT + 1}")
+    before = world.store.read_bytes()
+    with pytest.raises(StoreError, match="upgrade Ripresa"), runtime:
+        pass
+    assert world.store.read_bytes() == before
+
+
+def newer_entry(world):
+    entry = sealed(msgspec.msgpack.encode([99, {"of a shape": "yet to come"}]))
+    last = "SELECT max(position) FROM log WHERE key = 'run/py-timer'"
+    world.sql(f"UPDATE log SET entry = ? WHERE position = ({last})", entry)
+
+
+def newer_source(world):
+    for key, data in world.sql("SELECT key, entry FROM log WHERE key GLOB 'source/*'"):
+        entry = decode_entry(data, key)
+        (kept,) = entry.records
+        if kept.source.language == "python":
+            entry.records[0] = replace(kept, source=replace(kept.source, format=99))
+            world.sql("UPDATE log SET entry = ? WHERE key = ?", encode_entry(entry), key)
+
+
+@pytest.mark.parametrize("change", [newer_entry, newer_source])
+def test_a_run_that_needs_a_newer_version_is_refused_untouched(world, change, monkeypatch):
+    monkeypatch.setattr("ripresa.worker.actor._FAILURES_BEFORE_TELLING", 2)
+    runtime, _ = restore(world, CURRENT)
+    change(world)
+    stored = "SELECT version, head, entry FROM instances JOIN log USING (key) WHERE key = ?"
+    before = world.sql(stored, "run/py-timer")
+    with runtime as rt:
+        with pytest.raises(StoreError, match=r"format 99.*upgrade Ripresa"):
+            rt.get("py-timer").result()
+        assert ending(rt, "js-timer") == [UUID_LENGTH, None]
+    assert world.sql(stored, "run/py-timer") == before
