@@ -1,15 +1,47 @@
 """How the host describes a repo. Programs only name one."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec import Struct
 
+from ripresa.protocol.durations import Duration, seconds
+from ripresa.protocol.errors import Refused
+from ripresa.repos.names import is_branch_name
+
 
 class Repo(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     path: str  # a local path, or a URL
     base: str = "main"
-    checks: list[str] | None = None
+    checks: list[str] | None = None  # shell commands; with none set, nothing integrates
+    check_timeout: Duration = "10m"  # for each
+    writable_branches: list[str] = []  # that agents may write though Ripresa did not create them
+    sandbox: bool = True  # false: checks and agents' commands run with all the host's rights
+    readable: list[str] = []  # more paths that the sandbox shows, read-only
+    env: list[str] = []  # the host's variables that checks get
+    network: bool = False  # for checks
+
+    def __post_init__(self) -> None:
+        if not self.path:
+            raise ValueError("a repo's path is empty")
+        if not is_branch_name(self.base):
+            raise ValueError(f"base {self.base!r} is not a valid branch name")
+        if not all(command.strip() for command in self.checks or ()):
+            raise ValueError("one of the checks is empty, and so could never fail")
+        try:
+            seconds(self.check_timeout)
+        except Refused as error:
+            raise ValueError(f"check_timeout: {error}") from None
+
+    @property
+    def is_local(self) -> bool:
+        """As git sees it: a colon before the first slash makes a URL, or `host:path`."""
+        return ":" not in self.path.partition("/")[0]
+
+
+def _user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ripresa"
 
 
 @dataclass
@@ -17,3 +49,5 @@ class Repos:
     by_name: dict[str, Repo] = field(default_factory=dict)
     # Ripresa's own config and app files, which no change may touch.
     protected: list[Path] = field(default_factory=list)
+    # Mirrors and checkouts. All of it can be made again.
+    cache: Path = field(default_factory=_user_cache)

@@ -1,0 +1,123 @@
+"""Running a command in a checkout, bounded in time and output, leaving no process behind."""
+
+import os
+import select
+import subprocess
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
+
+from ripresa.repos.errors import RepoError, Stopped
+from ripresa.repos.sandbox import Sandbox
+
+MAX_OUTPUT_BYTES = 64 << 10
+_POLL_SECONDS = 0.02
+_DRAIN_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    exit_code: int | None  # None if it timed out
+    output: str  # past the limit, its start and its end
+    errors: str  # likewise; empty unless `split`
+
+
+def run(
+    command: Sequence[str],
+    folder: Path,
+    sandbox: Sandbox,
+    *,
+    timeout: float,
+    cancellation: threading.Event | None = None,
+    stdin: bytes = b"",
+    split: bool = False,
+    max_bytes: int = MAX_OUTPUT_BYTES,
+) -> Outcome:
+    """Run it in `folder`, and block until it ends. Raises `NoSandbox`, or `Stopped` if cancelled.
+
+    With `split`, its standard error is kept apart from its output.
+    """
+    wrapped = sandbox.wrap(command, folder)
+    with TemporaryFile() as given, TemporaryDirectory() as home:
+        given.write(stdin)
+        given.seek(0)
+        with _process_group() as group:
+            try:
+                process = subprocess.Popen(
+                    wrapped,
+                    cwd=folder,
+                    env=sandbox.environment("/tmp" if sandbox.enabled else home),
+                    stdin=given,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.PIPE if split else subprocess.STDOUT,
+                    process_group=group,
+                )
+            except OSError as error:
+                raise RepoError(f"cannot run {command[0]}: {error.strerror}") from None
+            capture = _Capture(process, max_bytes)
+            deadline = time.monotonic() + timeout
+            while (code := process.poll()) is None and time.monotonic() < deadline:
+                if cancellation is not None and cancellation.is_set():
+                    break
+                capture.read()
+        with process:
+            process.kill()
+            capture.drain()
+    if cancellation is not None and cancellation.is_set():
+        raise Stopped("the command was cancelled")
+    output, *errors = (excerpt.text() for excerpt in capture.excerpts.values())
+    return Outcome(code, output, "".join(errors))
+
+
+@contextmanager
+def _process_group() -> Iterator[int]:
+    """Its leader kills it when a pipe closes: at the end of the block, or at the host's death."""
+    watch = ["/bin/sh", "-c", "read _; kill -9 0"]
+    with subprocess.Popen(watch, stdin=subprocess.PIPE, env={}, process_group=0) as leader:
+        yield leader.pid
+
+
+class _Excerpt:
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
+        self._head = max_bytes // 4  # the end says more about a failure
+        self._kept = bytearray()
+        self._dropped = 0
+
+    def add(self, data: bytes) -> None:
+        self._kept += data
+        if (excess := len(self._kept) - self._max_bytes) > 0:
+            del self._kept[self._head : self._head + excess]
+            self._dropped += excess
+
+    def text(self) -> str:
+        gap = f"\n[{self._dropped:,} bytes left out]\n".encode() if self._dropped else b""
+        return (self._kept[: self._head] + gap + self._kept[self._head :]).decode(errors="replace")
+
+
+class _Capture:
+    def __init__(self, process: subprocess.Popen[bytes], max_bytes: int) -> None:
+        pipes = [pipe.fileno() for pipe in (process.stdout, process.stderr) if pipe]
+        self.excerpts = {pipe: _Excerpt(max_bytes) for pipe in pipes}
+        self._open = len(pipes)
+        self._poll = select.poll()
+        for pipe in pipes:
+            self._poll.register(pipe, select.POLLIN)
+
+    def read(self) -> None:
+        for pipe, _ in self._poll.poll(_POLL_SECONDS * 1000):
+            if data := os.read(pipe, 1 << 16):
+                self.excerpts[pipe].add(data)
+            else:
+                self._poll.unregister(pipe)
+                self._open -= 1
+
+    def drain(self) -> None:
+        """The pipes close when the last process that holds them has died."""
+        deadline = time.monotonic() + _DRAIN_SECONDS
+        while self._open and time.monotonic() < deadline:
+            self.read()

@@ -1,0 +1,89 @@
+"""Reviews, kept in an entity for each repo and commit.
+
+A machine records one with `return record("next_phase", repo, sha, review)`.
+"""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from typing import Literal
+
+import msgspec
+
+from ripresa.core.checkpoint import entity
+from ripresa.core.machine import Terms
+from ripresa.protocol.instances import entity_key
+from ripresa.repos.mirror import digest
+from ripresa.store.contract import Store
+from ripresa.worker import logs
+from ripresa.worker.handlers.entity import EntityClass
+from ripresa.worker.handlers.machine import Ask
+
+ENTITY = "ripresa.reviews"
+
+
+@dataclass(frozen=True)
+class Finding:
+    severity: Literal["info", "warning", "error"]
+    file: str | None
+    line: int | None
+    message: str
+
+
+@dataclass(frozen=True)
+class Review:
+    approved: bool
+    findings: list[Finding]
+    role: str | None  # None: the built-in rules alone
+    run_id: str
+    step: str  # the idempotency key of the operation
+    at: float
+
+
+class Reviews:
+    reviews: list[Review] = []  # noqa: RUF012 (each entity gets a copy)
+
+    def add(self, review: Review) -> None:
+        if all(each.step != review.step for each in self.reviews):
+            self.reviews.append(review)
+
+    def all(self) -> list[Review]:
+        return self.reviews
+
+
+@dataclass
+class _State:
+    reviews: list[Review] | None = None
+
+
+def handler() -> EntityClass:
+    reviews = EntityClass(ENTITY, Reviews)
+    # A program is held to these operations, so it cannot approve its own commit.
+    reviews.terms = Terms(operations=frozenset({"all"}))
+    return reviews
+
+
+def approves(findings: Iterable[Finding]) -> bool:
+    return all(finding.severity != "error" for finding in findings)
+
+
+def record(then: str, repo: str, sha: str, review: Review) -> Ask:
+    """For a phase to return. The phase `then` finds any error in `answer`."""
+    call = {"name": ENTITY, "key": _key(repo, sha), "operation": "add"}
+    return Ask(then, "call_entity", {**call, "args": {"review": asdict(review)}})
+
+
+async def reviews_of(store: Store, repo: str, sha: str) -> list[Review]:
+    """Oldest first. `sha` is the commit's full id."""
+    key = entity_key(ENTITY, _key(repo, sha))
+    state = entity.Entity(key, await logs.whole(store, key)).state
+    return msgspec.json.decode(state, type=_State).reviews or []
+
+
+async def findings_of(store: Store, repo: str, sha: str) -> list[Finding]:
+    """Of every review of a commit, each once."""
+    reviews = await reviews_of(store, repo, sha)
+    return list(dict.fromkeys(finding for review in reviews for finding in review.findings))
+
+
+def _key(repo: str, sha: str) -> str:
+    return f"{digest(repo):.12}-{sha}"

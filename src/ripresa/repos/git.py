@@ -1,0 +1,138 @@
+"""Running the `git` program so that nothing in its surroundings can steer it or make it wait."""
+
+import os
+import re
+import signal
+import subprocess
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryFile
+
+from ripresa.protocol import values
+from ripresa.repos.errors import GitError, TooLarge
+
+TIMEOUT_SECONDS = 600
+MAX_BYTES = 256 << 20
+
+Config = Iterable[tuple[str, str]]
+
+_CONFIG = {
+    "core.hooksPath": os.devnull,
+    "core.attributesFile": os.devnull,
+    "core.excludesFile": os.devnull,
+    "core.fsmonitor": "false",
+    "core.quotePath": "false",
+    "protocol.ext.allow": "never",
+    "http.lowSpeedLimit": "1",
+    "http.lowSpeedTime": "60",
+}
+_VARIABLES = {
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_ATTR_NOSYSTEM": "1",
+    "GIT_NO_REPLACE_OBJECTS": "1",
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_ASKPASS": "",
+    "SSH_ASKPASS_REQUIRE": "never",
+    "GCM_INTERACTIVE": "never",
+    "LC_ALL": "C",
+}
+# All that is taken from the user's own setup: how to reach a server, and prove who they are.
+_ACCESS_VARIABLES = ("GIT_SSH", "GIT_SSL_", "GIT_EXEC_PATH")
+_ACCESS_CONFIG = r"^(credential\.|http\.|url\.|ssh\.|core\.sshcommand$|safe\.directory$)"
+
+
+@dataclass(frozen=True)
+class Output:
+    code: int
+    data: bytes
+    complaint: str
+
+    @property
+    def text(self) -> str:
+        return os.fsdecode(self.data).removesuffix("\n")
+
+    @property
+    def fields(self) -> list[str]:
+        """Of output that `-z` has divided."""
+        return os.fsdecode(self.data).split("\0")[:-1]
+
+
+def git(
+    *arguments: str,
+    cwd: Path,
+    stdin: bytes = b"",
+    config: Config = (),
+    variables: Mapping[str, str] | None = None,
+    accept: Collection[int] | None = (0,),
+) -> Output:
+    """Raises `GitError` unless the exit code is in `accept`; None accepts any."""
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("GIT_") or name.startswith(_ACCESS_VARIABLES)
+    }
+    # In the environment, since anyone can read a command line and a URL may hold a password.
+    settings = [*_CONFIG.items(), *config]
+    for index, (key, value) in enumerate(settings):
+        environment |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+    environment |= {"GIT_CONFIG_COUNT": str(len(settings)), **_VARIABLES, **(variables or {})}
+    output = _run(arguments, cwd, stdin, environment)
+    if accept is not None and output.code not in accept:
+        raise GitError(f"git {arguments[0]} failed: {output.complaint}")
+    return output
+
+
+def access_config() -> list[tuple[str, str]]:
+    """The user's and the system's settings for credentials, proxies and trusted folders."""
+    environment = {**os.environ, "GIT_DIR": os.devnull}
+    found = _run(("config", "-z", "--get-regexp", _ACCESS_CONFIG), Path("/"), b"", environment)
+    pairs = (field.partition("\n") for field in found.fields)
+    return [(key, value if has_value else "true") for key, has_value, value in pairs]
+
+
+def without_secrets(text: str) -> str:
+    """Drop the user, the password and the query from each URL."""
+    return re.sub(r"(://[^\s?'\"]*)\?[^\s'\"]*", r"\1", re.sub(r"://\S*@", "://", text))
+
+
+def _run(
+    arguments: tuple[str, ...], cwd: Path, stdin: bytes, environment: Mapping[str, str]
+) -> Output:
+    # With files for pipes and a session of its own, git has no terminal to prompt on, and ends
+    # its write cleanly even if the host dies.
+    with TemporaryFile() as given, TemporaryFile() as out, TemporaryFile() as errors:
+        given.write(stdin)
+        given.seek(0)
+        try:
+            process = subprocess.Popen(
+                ["git", *arguments],
+                cwd=cwd,
+                env=environment,
+                stdin=given,
+                stdout=out,
+                stderr=errors,
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise GitError(f"cannot run git, which repos need: {error}") from None
+        _wait(process, arguments[0])
+        if out.tell() > MAX_BYTES:
+            raise TooLarge(f"git {arguments[0]} gave more than {MAX_BYTES >> 20} MiB")
+        out.seek(0)
+        errors.seek(0)
+        complaint = without_secrets(errors.read(1 << 16).decode(errors="replace")).strip()
+        return Output(process.returncode, out.read(), values.printable(complaint))
+
+
+def _wait(process: subprocess.Popen[bytes], command: str) -> None:
+    try:
+        process.wait(TIMEOUT_SECONDS)
+    except subprocess.TimeoutExpired:
+        for stop in (signal.SIGTERM, signal.SIGKILL):  # the first lets it remove its lock files
+            with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+                os.killpg(process.pid, stop)
+                process.wait(5)
+        raise GitError(f"git {command} took longer than {TIMEOUT_SECONDS} s") from None

@@ -1,0 +1,257 @@
+"""A private bare copy of a repo's objects, in which commits are read and built.
+
+It is only a cache: any method fetches what it lacks, so a commit's id is all that a step must keep.
+Objects are immutable and git writes them atomically, so processes share a mirror without locks.
+Every method blocks.
+"""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from ripresa.repos.errors import GitError, MergeConflict, PathRefused, UnknownFile
+from ripresa.repos.git import Output, git
+from ripresa.repos.names import path_problem
+from ripresa.repos.remote import Remote
+from ripresa.repos.scratch import private_folder, scratch
+
+REGULAR, EXECUTABLE, SYMLINK, SUBMODULE, ABSENT = "100644", "100755", "120000", "160000", "000000"
+
+_OBJECT_FORMATS = {40: "sha1", 64: "sha256"}
+# These outrank a tree's own attributes: bytes go in and out unchanged, and no diff is hidden.
+_ATTRIBUTES = "* -text -ident -filter -working-tree-encoding !diff !merge\n"
+
+
+@dataclass(frozen=True)
+class File:
+    data: bytes  # of a symlink, its target
+    mode: str | None = None  # by default a regular file, executable if it was so before
+
+
+# New contents by path. None deletes.
+Changes: TypeAlias = Mapping[str, File | None]
+
+
+@dataclass(frozen=True)
+class Entry:
+    mode: str
+    id: str
+    size: int
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One path that differs between two trees. A mode is `ABSENT` where there is no file."""
+
+    path: str
+    old_mode: str
+    mode: str
+    id: str
+
+
+@dataclass(frozen=True)
+class Match:
+    file: str
+    line: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """All of a commit but its tree and parents. The same stamp gives the same commit."""
+
+    subject: str
+    step: str  # the idempotency key of the operation
+    at: float
+    run_id: str = ""
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:32]
+
+
+def checked_path(path: str) -> str:
+    if problem := path_problem(path):
+        raise PathRefused(f"{path!r:.200} is refused: {problem}")
+    return path
+
+
+class Mirror:
+    def __init__(self, remote: Remote, cache: Path) -> None:
+        self.remote = remote
+        self.cache = cache
+        self.folder = private_folder(cache, "mirrors") / f"{digest(remote.address)}.git"
+
+    def git(self, *arguments: str, variables: Mapping[str, str] = {}, **options: Any) -> Output:
+        options.setdefault("cwd", self.folder)
+        return git(*arguments, variables={"GIT_DIR": str(self.folder), **variables}, **options)
+
+    def need(self, *commits: str, keep_as: str | None = None) -> None:
+        """Fetch what is missing. Later fetches bring only what a kept commit does not have."""
+        for commit in commits:
+            if not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", commit):
+                raise GitError(f"{commit!r:.80} is not the full id of a commit")
+            if not self.folder.exists():
+                self._create(_OBJECT_FORMATS[len(commit)])
+            # Not `cat-file`: a fetch that was cut may have left a commit without its files.
+            whole = self.git(
+                "rev-list", "--quiet", "--objects", commit, "--not", "--all", accept=None
+            )
+            if whole.code:
+                self.remote.fetch(self.folder, commit)
+            if keep_as is not None:  # losing a race for this ref costs nothing
+                self.git("update-ref", f"refs/kept/{digest(keep_as)}", commit, accept=None)
+
+    def files(self, commit: str) -> dict[str, Entry]:
+        """Every file, symlink and submodule, by path."""
+        self.need(commit)
+        return self._entries("-r", commit)
+
+    def read(self, commit: str, path: str) -> bytes:
+        """A symlink is never followed: it gives its target. Raises `UnknownFile`."""
+        self.need(commit)
+        entry = self._entries(commit, "--", checked_path(path)).get(path)
+        if entry is None or entry.mode not in (REGULAR, EXECUTABLE, SYMLINK):
+            raise UnknownFile(f"there is no file {path!r}", file=path)
+        return self.blob(entry.id)
+
+    def blob(self, id: str) -> bytes:
+        return self.git("cat-file", "blob", id).data
+
+    def search(
+        self, commit: str, text: str, *, regex: bool = False, limit: int = 200
+    ) -> list[Match]:
+        """The first lines of text files that hold `text`, or match it as an extended regex."""
+        self.need(commit)
+        options = ("-znI", "-E" if regex else "-F", f"--max-count={limit}", "-f", "-")
+        found = self.git(
+            "grep", *options, commit, "--", stdin=os.fsencode(text), accept=(0, 1)
+        ).data
+        lines = re.findall(r"[0-9a-f]+:([^\0]*)\0(\d+)\0(.*)\n", found.decode(errors="replace"))
+        return [Match(file, int(line), said.rstrip("\r")) for file, line, said in lines[:limit]]
+
+    def contains(self, commit: str, ancestor: str) -> bool:
+        self.need(commit, ancestor)
+        return not self.git("merge-base", "--is-ancestor", ancestor, commit, accept=(0, 1)).code
+
+    def fork_point(self, base: str, commit: str) -> str:
+        """What a branch changes is the difference from this commit to its tip."""
+        self.need(base, commit)
+        found = self.git("merge-base", base, commit, accept=(0, 1)).text
+        if not found:
+            raise MergeConflict(f"{commit:.12} shares no history with the base", files=[])
+        return found
+
+    def differences(self, old: str, new: str) -> list[Difference]:
+        """A renamed file is two differences, so that a rule sees both of its paths."""
+        self.need(old, new)
+        fields = self.git(
+            "diff-tree", "-rz", "--no-renames", "--ignore-submodules=none", old, new
+        ).fields
+        rows = zip((field[1:].split() for field in fields[::2]), fields[1::2], strict=True)
+        return [Difference(path, was, mode, id) for (was, mode, _, id, _), path in rows]
+
+    def diff(self, old: str, new: str) -> str:
+        """A unified diff."""
+        self.need(old, new)
+        return self.git("diff-tree", "-p", "-M", old, new).data.decode(errors="replace")
+
+    def merge(self, ours: str, theirs: str) -> tuple[str, list[str]]:
+        """The merged tree, and the files in conflict, which have markers in it."""
+        self.fork_point(ours, theirs)
+        options = ("--write-tree", "-z", "--name-only", "--no-messages")
+        tree, *conflicts = self.git("merge-tree", *options, ours, theirs, accept=(0, 1)).fields
+        return tree, conflicts
+
+    def tree_with(self, commit: str, changes: Changes) -> str:
+        """The tree of a commit, after these changes."""
+        before = self.files(commit)
+        with scratch(self.cache) as folder:
+            written = {checked_path(path): file for path, file in changes.items() if file}
+            ids = self._store(folder, (file.data for file in written.values()))
+            rows = [f"0 {'0' * len(commit)}\t{checked_path(p)}" for p in changes if not changes[p]]
+            for (path, file), id in zip(written.items(), ids, strict=True):
+                was_executable = path in before and before[path].mode == EXECUTABLE
+                rows.append(
+                    f"{file.mode or (EXECUTABLE if was_executable else REGULAR)} {id}\t{path}"
+                )
+            index = {"GIT_INDEX_FILE": str(folder / "index")}
+            self.git("read-tree", commit, variables=index)
+            listing = "".join(f"{row}\0" for row in rows).encode()
+            self.git("update-index", "-z", "--index-info", stdin=listing, variables=index)
+            tree = self.git("write-tree", variables=index).text
+        # Git makes room for a file by dropping whatever is in its way.
+        kept = (before.keys() - changes.keys()) | written.keys()
+        for path in sorted(kept - self._entries("-r", tree).keys()):
+            raise PathRefused(
+                f"the change is refused: {path!r} is in its way, as a path cannot go through"
+                " a file, a symlink or a submodule, nor a file replace a folder",
+                files=[path],
+            )
+        return tree
+
+    def commit(self, tree: str, parents: Sequence[str], stamp: Stamp) -> str:
+        """It is only in the mirror until it is published."""
+        subject = " ".join("".join(c if c.isprintable() else " " for c in stamp.subject).split())
+        run = f"Ripresa-Run: {stamp.run_id}\n" if stamp.run_id else ""
+        message = f"{subject[:100] or 'Change'}\n\n{run}{_trailer(stamp.step)}\n"
+        identity = {
+            "NAME": "Ripresa",
+            "EMAIL": "ripresa@localhost",
+            "DATE": f"@{int(stamp.at)} +0000",
+        }
+        variables = {
+            f"GIT_{who}_{k}": v for who in ("AUTHOR", "COMMITTER") for k, v in identity.items()
+        }
+        options = [word for parent in parents for word in ("-p", parent)]
+        return self.git(
+            "commit-tree", *options, tree, stdin=message.encode(), variables=variables
+        ).text
+
+    def made_by(self, step: str, tips: Sequence[str], after: Sequence[str] = ()) -> str | None:
+        """The commit that a step made, if it is in the history of `tips` and not of `after`."""
+        self.need(*tips, *after)
+        search = ("-1", f"--grep=^{_trailer(step)}$")
+        return self.git("rev-list", *search, *tips, "--not", *after).text or None
+
+    def _entries(self, *arguments: str) -> dict[str, Entry]:
+        listing = self.git("ls-tree", "-zl", *arguments, variables={"GIT_LITERAL_PATHSPECS": "1"})
+        entries = {}
+        for field in listing.fields:
+            facts, _, path = field.partition("\t")
+            mode, _, id, size = facts.split()
+            entries[path] = Entry(mode, id, 0 if size == "-" else int(size))
+        return entries
+
+    def _store(self, folder: Path, contents: Iterable[bytes]) -> list[str]:
+        names = ""
+        for number, data in enumerate(contents):
+            (folder / str(number)).write_bytes(data)
+            names += f"{number}\n"
+        options = ("-w", "--no-filters", "--stdin-paths")
+        return self.git("hash-object", *options, stdin=names.encode(), cwd=folder).text.split()
+
+    def _create(self, object_format: str) -> None:
+        private_folder(self.cache, "mirrors")
+        with scratch(self.cache) as folder:
+            git(
+                "init",
+                "-q",
+                "--bare",
+                "--template=",
+                f"--object-format={object_format}",
+                cwd=folder,
+            )
+            (folder / "info").mkdir()
+            (folder / "info/attributes").write_text(_ATTRIBUTES)
+            with suppress(OSError):  # another process was first
+                folder.rename(self.folder)
+
+
+def _trailer(step: str) -> str:
+    return f"Ripresa-Step: {digest(step)}"

@@ -1,0 +1,211 @@
+"""One configured repo: where its branches are, and the only ways in which they move.
+
+An agent's step goes like this, and every call blocks:
+
+    repository = Repository(repos, name)
+    start = repository.start(branch)                      # keep it in the machine's state
+    commit = repository.workspace(start)                  # read it through `repository.mirror`,
+    ...                                                   # or `checkout` and `harvest` it
+    guard = repository.guard(origin, role.paths)
+    result = repository.publish(start, changes, guard, Stamp(subject, origin.step, origin.at))
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ripresa.protocol.checkpoints import Origin
+from ripresa.protocol.policy import Policy, matches
+from ripresa.repos import rules
+from ripresa.repos.errors import (
+    BranchMoved,
+    BranchRefused,
+    MergeConflict,
+    UnknownBranch,
+    UnknownRepo,
+)
+from ripresa.repos.guard import Guard, paths_in_repo
+from ripresa.repos.mirror import ABSENT, Changes, Mirror, Stamp, digest
+from ripresa.repos.names import folded, is_branch_name
+from ripresa.repos.remote import Remote
+from ripresa.repos.settings import Repos
+from ripresa.worker.worker import current_worker
+
+
+@dataclass(frozen=True)
+class Start:
+    """Where an agent's work on a branch begins. It can be a field of a machine."""
+
+    branch: str
+    tip: str | None  # None if the branch is new
+    parents: list[str]  # of the commit to come: the tip or the base, or both to catch up
+    conflicts: list[str]  # files that catching up left with markers, which the agent must resolve
+
+
+@dataclass(frozen=True)
+class Published:
+    sha: str
+    changed: bool
+
+
+def under_todays_policy(origin: Origin) -> Origin:
+    """The rules that an operation began with, and any that its worker has gained since."""
+    worker = current_worker.get(None)
+    policies: list[Origin | Policy] = [origin, *(worker.settings.policies if worker else ())]
+    return Origin(
+        origin.run_id,
+        origin.birth,
+        origin.step,
+        origin.at,
+        sorted({path for each in policies for path in each.deny_paths}),
+        sorted({path for each in policies for path in each.approve_paths}),
+        any(each.require_review for each in policies),
+    )
+
+
+class Repository:
+    """Cheap to make, and holds no state of its own: make one in each phase."""
+
+    def __init__(self, repos: Repos, name: str) -> None:
+        if name not in repos.by_name:
+            known = ", ".join(sorted(repos.by_name)) or "none"
+            raise UnknownRepo(f"there is no repo {name!r} (the host has: {known})")
+        self.repos = repos
+        self.name = name
+        self.settings = repos.by_name[name]
+        self.remote = Remote(self.settings.path)
+        self.mirror = Mirror(self.remote, repos.cache)
+
+    def base(self) -> str:
+        """The commit that the base is at now."""
+        return self.tips(self.settings.base)[0]
+
+    def tips(self, branch: str) -> tuple[str, str]:
+        """The commits of the base and of a branch, now. Raises `UnknownBranch`."""
+        base, tip, _ = self.look(branch)
+        if tip is None:
+            raise self._unknown(branch)
+        return base, tip
+
+    def look(self, branch: str) -> tuple[str, str | None, str | None]:
+        """The commits of the base, of a branch and of its marker, where they exist."""
+        if not is_branch_name(branch):
+            raise BranchRefused(f"{branch!r} is not a valid branch name")
+        names = _head(self.settings.base), _head(branch), _marker(branch)
+        base, tip, marker = map(self.remote.refs(*names).get, names)
+        if base is None:
+            raise self._unknown(self.settings.base)
+        self.mirror.need(base, keep_as=self.settings.base)
+        return base, tip, marker
+
+    def guard(self, origin: Origin, allowed: Sequence[str] | None = None) -> Guard:
+        """For the run's policy and today's, and for a role's paths if given."""
+        if self.repos.protected and not self.mirror.folder.exists():
+            self.base()  # a clone is known by its history
+        own = sorted(set(paths_in_repo(self.mirror, self.repos.protected)))
+        return Guard(under_todays_policy(origin).deny_paths, allowed, own)
+
+    def start(self, branch: str, *, catch_up: bool = False) -> Start:
+        """Raises `BranchRefused` unless an agent may write the branch.
+
+        With `catch_up`, a branch that is behind has the base merged in, so that the agent sees and
+        can repair what would stop it from landing. That suits a role, and not a plain edit.
+        """
+        base, tip, _ = self._writable(branch)
+        if tip is None:
+            return Start(branch, None, [base], [])
+        if not catch_up or self.mirror.contains(tip, base):
+            return Start(branch, tip, [tip], [])
+        if self.mirror.contains(base, tip):
+            return Start(branch, tip, [base], [])
+        return Start(branch, tip, [tip, base], self.mirror.merge(tip, base)[1])
+
+    def workspace(self, start: Start) -> str:
+        """The commit whose files the agent starts from. Ask in each phase: it may be only local."""
+        if len(start.parents) == 1:
+            return start.parents[0]
+        tree, _ = self.mirror.merge(*start.parents)
+        return self.mirror.commit(tree, start.parents, Stamp("Catch up with the base", "", 0))
+
+    def published(self, start: Start, step: str) -> str | None:
+        """The commit that this step has published already, if it has. Ask before costly work."""
+        base, tip, _ = self.look(start.branch)
+        return self.mirror.made_by(step, [base, tip or base], start.parents)
+
+    def publish(self, start: Start, changes: Changes, guard: Guard, stamp: Stamp) -> Published:
+        """Put one commit on the branch, however often this is called with the same `stamp.step`.
+
+        If nothing changed there is no commit, though a new branch is still made. Raises
+        `PathRefused`, `BranchRefused`, `MergeConflict` if markers remain in `start.conflicts`,
+        or `BranchMoved`, after which the work can be done again from a new `start`.
+        """
+        if done := self.published(start, stamp.step):
+            return Published(done, True)
+        commit = self._build(start, changes, guard, stamp)
+        if commit is None and start.tip is not None:
+            return Published(start.tip, False)
+        result = Published(commit or start.parents[0], commit is not None)
+        _, tip, marker = self._writable(start.branch)
+        expected = {_head(start.branch): start.tip}
+        if start.tip is None or self._is_marked(start.tip, marker):
+            expected[_marker(start.branch)] = marker
+        if tip == result.sha or (tip == start.tip and self._swap(result.sha, tip, expected)):
+            return result
+        if done := self.published(start, stamp.step):  # by a push that outlived its process
+            return Published(done, True)
+        raise BranchMoved(f"{start.branch} moved while the agent worked", branch=start.branch)
+
+    def advance_base(self, old: str, new: str) -> bool:
+        """False if the base is no longer at `old`."""
+        return self._swap(new, old, {_head(self.settings.base): old})
+
+    def _build(self, start: Start, changes: Changes, guard: Guard, stamp: Stamp) -> str | None:
+        mirror, before = self.mirror, self.workspace(start)
+        for path in changes:
+            guard.check(path)
+        commit = mirror.commit(mirror.tree_with(before, changes), start.parents, stamp)
+        differences = mirror.differences(before, commit)
+        guard.check_all(mirror, differences)
+        marked = rules.conflict_markers(mirror, commit) if start.conflicts else {}
+        if left := [path for path in start.conflicts if path in marked]:
+            raise MergeConflict(f"conflict markers remain in {', '.join(left)}", files=left)
+        return commit if differences or start.conflicts else None
+
+    def _swap(self, new: str, old: str | None, expected: dict[str, str | None]) -> bool:
+        # A lease would let history be rewritten, so this is what keeps every move a fast-forward.
+        if old is not None and not self.mirror.contains(new, old):
+            raise BranchRefused(f"{new:.12} does not descend from {old:.12}")
+        differences = self.mirror.differences(old, new) if old else []
+        added = [each.path for each in differences if each.old_mode == ABSENT]
+        return self.remote.swap(self.mirror.folder, new, expected, added)
+
+    def _writable(self, branch: str) -> tuple[str, str | None, str | None]:
+        # Another name for the same repo may have another base.
+        for other in self.repos.by_name.values():
+            same_repo = Remote(other.path).address == self.remote.address
+            if same_repo and folded(other.base) == folded(branch):
+                raise BranchRefused(f"{branch} is the base, which only ctx.integrate may write")
+        base, tip, marker = self.look(branch)
+        if tip is None or tip == marker or matches(branch, self.settings.writable_branches):
+            return base, tip, marker
+        # A marker outlives its branch. Once it has landed, anybody's new branch contains it.
+        if marker and self._is_marked(tip, marker) and not self.mirror.contains(base, marker):
+            return base, tip, marker
+        raise BranchRefused(
+            f"Ripresa did not create the branch {branch}; choose a new name, or add this one to"
+            f" writable_branches in [repos.{self.name}]"
+        )
+
+    def _is_marked(self, tip: str, marker: str | None) -> bool:
+        return marker is not None and self.mirror.contains(tip, marker)
+
+    def _unknown(self, branch: str) -> UnknownBranch:
+        return UnknownBranch(f"the repo {self.name} has no branch {branch}", branch=branch)
+
+
+def _head(branch: str) -> str:
+    return f"refs/heads/{branch}"
+
+
+def _marker(branch: str) -> str:
+    """It points at the last commit that Ripresa put on a branch of its own making."""
+    return f"refs/ripresa/branches/{digest(branch)}"

@@ -1,0 +1,128 @@
+"""What a command that an agent may have written can see: the bubblewrap options for it."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from ripresa.repos.errors import NoSandbox
+from ripresa.repos.remote import Remote
+from ripresa.repos.settings import Repos
+from ripresa.worker.worker import current_worker
+
+CHECKOUT = "/checkout"
+
+_ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
+# Not the whole of /etc, which holds keys and passwords.
+_ETC = (
+    *("alternatives", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "localtime", "os-release"),
+    *("passwd", "group", "nsswitch.conf", "hosts", "resolv.conf", "services", "protocols"),
+    *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "pki/tls/certs", "pki/ca-trust"),
+    *("ca-certificates", "mime.types", "fonts", "java*"),
+)
+_INSTALLATION = ("bin", "lib", "lib64", "include", "pyvenv.cfg")
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    enabled: bool = True
+    setting: str = "sandbox = false"  # what opts out, for the refusal to name
+    env: Sequence[str] = ()  # the host's variables that the command gets
+    network: bool = False
+    readable: Sequence[str] = ()
+    hidden: Sequence[Path] = ()  # folders kept out even if they lie in a readable one
+
+    @classmethod
+    def of(
+        cls,
+        repos: Repos,
+        repo: str | None,
+        *,
+        env: Sequence[str] = (),
+        network: bool = False,
+        readable: Sequence[str] = (),
+    ) -> "Sandbox":
+        """With a repo's `sandbox` and `readable` settings, and these grants."""
+        hidden = [Path.home(), Path.cwd(), repos.cache]
+        hidden += (file.absolute().parent for file in repos.protected)
+        hidden += filter(None, (Remote(each.path).path for each in repos.by_name.values()))
+        worker = current_worker.get(None)
+        if store := worker and getattr(worker.store, "path", None):
+            hidden.append(Path(store).absolute().parent)
+        if repo is None:
+            return cls(env=env, network=network, readable=readable, hidden=hidden)
+        own, setting = repos.by_name[repo], f"sandbox = false in [repos.{repo}]"
+        return cls(own.sandbox, setting, env, network, [*own.readable, *readable], hidden)
+
+    def wrap(self, command: Sequence[str], folder: Path) -> list[str]:
+        """Raises `NoSandbox` if it is enabled and this machine cannot make one."""
+        if not self.enabled:
+            return list(command)
+        try:
+            program = _working_bubblewrap(shutil.which("bwrap"))
+        except OSError as error:
+            raise NoSandbox(
+                f"commands need a sandbox, and {error}; to run code that agents wrote with all"
+                f" the host's rights instead, set {self.setting}"
+            ) from None
+        return [
+            *(program, *_ISOLATION, *(["--share-net"] if self.network else [])),
+            *("--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", *self._mounts()),
+            *("--bind", str(folder), CHECKOUT, "--chdir", CHECKOUT, "--remount-ro", "/"),
+            *("--", *command),
+        ]
+
+    def environment(self, home: str) -> dict[str, str]:
+        folders = [os.path.dirname(sys.executable), *os.get_exec_path()]
+        if self.enabled:
+            shown = list(self._shown())
+            folders = [each for each in folders if any(map(Path(each).is_relative_to, shown))]
+        path = os.pathsep.join(dict.fromkeys([*folders, "/usr/local/bin", "/usr/bin", "/bin"]))
+        named = {name: os.environ[name] for name in self.env if name in os.environ}
+        return {"PATH": path, "HOME": home, "LANG": "C.UTF-8", **named}
+
+    def _shown(self) -> Iterator[Path]:
+        yield from map(Path, _SYSTEM)
+        for pattern in _ETC:
+            yield from Path("/etc").glob(pattern)
+        for prefix in (sys.prefix, sys.base_prefix, Path(sys.executable).resolve().parents[1]):
+            yield from (Path(prefix, part) for part in _INSTALLATION)
+        yield Path(__file__).parents[1]  # pytest loads our plugin, wherever we are installed
+        for name in self.readable:
+            path = Path(os.path.abspath(os.path.expanduser(name)))
+            if not path.exists():
+                raise NoSandbox(f"the sandbox is to show {name}, and there is no such path")
+            yield path
+
+    def _mounts(self) -> Iterator[str]:
+        shown = {path for path in self._shown() if path.exists()}
+        covered = {
+            path / secret.relative_to(path.resolve())
+            for secret in map(Path.resolve, self.hidden)
+            for path in shown
+            if path.resolve() in secret.parents and secret.is_dir()
+        }
+        # Parents first, so the most specific rule wins.
+        for path in sorted(shown | covered):
+            if path in shown:
+                above = next((p for p in path.parents if p in shown or p in covered), None)
+                if above not in shown:
+                    yield from ("--ro-bind", str(path), str(path))
+            else:
+                yield from ("--tmpfs", str(path))
+
+
+@cache
+def _working_bubblewrap(program: str | None) -> str:
+    if program is None:
+        raise OSError("bubblewrap (bwrap, for Linux) is not installed")
+    trial = [program, *_ISOLATION, "--ro-bind", "/", "/", "--proc", "/proc", "true"]
+    tried = subprocess.run(trial, capture_output=True, text=True, check=False)
+    if tried.returncode:
+        raise OSError(f"bubblewrap does not work here ({tried.stderr.strip()})")
+    return program

@@ -1,0 +1,63 @@
+"""Temporary folders in the cache. Those that a dead process left are cleared by the next."""
+
+import fcntl
+import os
+import shutil
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import mkdtemp
+
+from ripresa.repos.errors import RepoError
+
+# A folder is locked just after it is made, so a new one without a lock is not yet abandoned.
+_GRACE_SECONDS = 60
+
+
+def private_folder(cache: Path, name: str) -> Path:
+    folder = cache.absolute() / name
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise RepoError(f"cannot make the cache for repos; set XDG_CACHE_HOME: {error}") from None
+    status = folder.stat()
+    if status.st_uid != os.getuid() or status.st_mode & 0o077:
+        raise RepoError(f"{folder} must be yours, and closed to all others (chmod 700)")
+    return folder
+
+
+@contextmanager
+def scratch(cache: Path) -> Iterator[Path]:
+    """An empty folder that only its owner can reach, removed afterwards."""
+    root = private_folder(cache, "scratch")
+    for other in root.iterdir():
+        with suppress(OSError):
+            if other.stat().st_mtime < time.time() - _GRACE_SECONDS:
+                with _owning(other):
+                    pass
+    with _owning(Path(mkdtemp(dir=root))) as folder:
+        (folder / "work").mkdir()  # a level down, so that a command cannot tamper with the lock
+        yield folder / "work"
+
+
+@contextmanager
+def _owning(folder: Path) -> Iterator[Path]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        try:
+            yield folder
+        finally:
+            _remove(folder)
+    finally:
+        os.close(descriptor)
+
+
+def _remove(folder: Path) -> None:
+    try:
+        shutil.rmtree(folder)
+    except (OSError, RecursionError):  # a command left folders that are read-only, or very deep
+        for command in (["chmod", "-R", "u+rwX"], ["rm", "-rf"]):
+            subprocess.run([*command, folder], capture_output=True, check=False)
