@@ -7,7 +7,7 @@ demo: .venv/ready
 	$(BIN)/python examples/demo/demo.py
 
 test: .venv/ready
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto -rfEs
 
 lint: .venv/ready
 	$(BIN)/ruff check .

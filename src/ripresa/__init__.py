@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from ripresa.core.run.report import ErrorInfo as ErrorInfo
     from ripresa.core.run.report import RunInfo as RunInfo
     from ripresa.core.run.report import RunReport as RunReport
+    from ripresa.project import open_project as open_project
     from ripresa.protocol.artifact import Artifact as Artifact
     from ripresa.protocol.artifact import Diagnostic as Diagnostic
     from ripresa.protocol.artifact import Source as Source
@@ -52,6 +53,7 @@ else:
         "compiler": "source_from_text",
         "core.checkpoint.workflow": "Publication Version",
         "core.run.report": "ErrorInfo RunInfo RunReport",
+        "project": "open_project",
         "protocol.artifact": "Artifact Diagnostic Source",
         "protocol.errors": "BadValue NotFound Refused RipresaError SandboxError StoreError",
         "protocol.limits": "Limits",

@@ -1,9 +1,12 @@
 """An app: all that the host offers to programs."""
 
+import os
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias, TypeVar, overload
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, overload
 
 import msgspec
 
@@ -20,12 +23,18 @@ from ripresa.worker.handlers.entity import EntityClass
 from ripresa.worker.handlers.machine import handlers_of
 from ripresa.worker.handlers.shapes import Signature
 
+if TYPE_CHECKING:
+    from ripresa.agents.mcp_client import Connection
+    from ripresa.agents.settings import Role
+    from ripresa.repos.settings import Repo
+
 F = TypeVar("F", bound=Callable[..., Any])
 C = TypeVar("C", bound=type)
 
 RetryPolicy: TypeAlias = Retry | Mapping[str, Any]
 Rate: TypeAlias = tuple[int, Duration]
 
+_BUILT_IN = "ripresa."
 _CAPABILITY_NAME = re.compile(r"\w[\w.:/-]{0,199}")
 
 
@@ -33,6 +42,11 @@ class App:
     def __init__(self) -> None:
         self.handlers: dict[str, Handler] = {}
         self.admissions: dict[str, Admission] = {}
+        self.repos: dict[str, Repo] = {}
+        self.roles: dict[str, Role] = {}
+        self.knowledge_sources: dict[str, Callable[[str, int], Any]] = {}
+        self.protected: list[Path] = []
+        self._connections: dict[str, Connection] = {}
         self._secrets: list[str] = []
 
     @property
@@ -42,7 +56,9 @@ class App:
 
     @property
     def entities(self) -> dict[str, EntityClass]:
-        return {each.name: each for each in self.handlers.values() if isinstance(each, EntityClass)}
+        """Those that programs may use."""
+        found = (each for each in self.handlers.values() if isinstance(each, EntityClass))
+        return {each.name: each for each in found if not each.name.startswith(_BUILT_IN)}
 
     def signature(self, name: str, operation: str | None = None) -> Signature | None:
         """Of a capability, or of an entity's operation."""
@@ -108,6 +124,8 @@ class App:
 
         def register(kind: C) -> C:
             known_as = checked_name(kind.__name__ if name is None else name, "entity name")
+            if known_as.startswith(_BUILT_IN):
+                raise Refused(f"entity names that start with {_BUILT_IN!r} are Ripresa's own")
             self._add(entity_handler(known_as), EntityClass(known_as, kind))
             return kind
 
@@ -151,6 +169,61 @@ class App:
         """
         _at_least_one(concurrency=concurrency, per_key=per_key)
         self.admissions[workflow_name(workflow)] = Admission(concurrency, key, per_key)
+
+    def repo(self, name: str, /, path: str | os.PathLike[str], **settings: Any) -> None:
+        """Offer a git repo, at a path or a URL. `settings` are the keys of `[repos.NAME]`."""
+        from ripresa import wiring
+
+        wiring.add_repo(self, name, {"path": path, **settings}, Path())
+        if caller := sys._getframe(1).f_globals.get("__file__"):
+            self.protect(*wiring.files_of_app(Path(caller)))
+
+    def role(self, name: str, /, **settings: Any) -> None:
+        """Offer a role to `ctx.agent` and `ctx.review`. `settings` are those of `[roles.NAME]`."""
+        from ripresa import wiring
+
+        wiring.add_role(self, name, settings, Path())
+
+    @overload
+    def knowledge(self, name: str, /) -> Callable[[F], F]: ...
+
+    @overload
+    def knowledge(self, name: str, /, *, path: str | os.PathLike[str], **more: Any) -> None: ...
+
+    def knowledge(self, name: str, /, **settings: Any) -> Callable[[F], F] | None:
+        """Offer a source to `ctx.knowledge`.
+
+        With `path`, it is full-text search over that folder. Without, this decorates a function
+        of a query and a limit, sync or async.
+        """
+        from ripresa import wiring
+
+        def register(function: F) -> F:
+            wiring.add_source(self, name, function)
+            return function
+
+        if isinstance(name, str) and not settings:
+            return register
+        wiring.add_folder(self, name, settings, Path())
+        return None
+
+    def mcp(self, name: str, /, **settings: Any) -> None:
+        """Connect to an MCP server, and offer its tools as the capabilities `name.tool`."""
+        from ripresa import wiring
+
+        wiring.add_mcp(self, name, settings, Path())
+
+    def protect(self, *paths: str | os.PathLike[str]) -> None:
+        """Let no change to a repo touch these files of the host's."""
+        for path in paths:
+            # A link can be bent, just as what it leads to can be rewritten.
+            forms = (Path(path).parent.resolve() / Path(path).name, Path(path).resolve())
+            self.protected += [each for each in dict.fromkeys(forms) if each not in self.protected]
+
+    def close(self) -> None:
+        """Stop the MCP servers now, and not as the process ends. A call starts its server again."""
+        for connection in self._connections.values():
+            connection.close()
 
     def secret(self, value: str) -> str:
         """Keep `value` out of stored error text, logs and progress. Returns it, for inline use."""

@@ -4,24 +4,25 @@ import logging
 import os
 import sys
 import traceback
-from difflib import get_close_matches
 from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
-from typing import Any, get_args, get_origin
+from typing import Any, TypeAlias
 
-import msgspec
 from msgspec import Struct
 
 from ripresa.app import App
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
 from ripresa.protocol.policy import Policy
+from ripresa.tables import settings_of
 
 log = logging.getLogger("ripresa")
 
 FILE_NAME = "ripresa.toml"
+
+Tables: TypeAlias = dict[str, dict[str, Any]]
 
 
 class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -32,6 +33,11 @@ class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     sandbox: bool = True
     limits: Limits = DEFAULT_LIMITS
     policy: Policy = Policy()
+    # Checked as they are added to an app, so that a project without them imports none of it.
+    repos: Tables = {}
+    roles: Tables = {}
+    knowledge: Tables = {}
+    mcp: Tables = {}
 
 
 def find_config(start: Path) -> Path | None:
@@ -51,44 +57,53 @@ def read_config(path: Path) -> Config:
     import tomllib
 
     try:
-        table = tomllib.loads(path.read_text("utf-8-sig"))
-        _refuse_unknown_keys(table, Config)
-        return msgspec.convert(table, Config)
+        return settings_of(Config, tomllib.loads(path.read_text("utf-8-sig")))
     except OSError as error:
         raise Refused(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, msgspec.ValidationError, Refused) as error:
-        raise Refused(f"{path}: {error}".replace("`$.", "`")) from None
+    except (ValueError, Refused) as error:
+        raise Refused(f"{path}: {error}") from None
 
 
-def _refuse_unknown_keys(table: dict[str, Any], shape: Any, prefix: str = "") -> None:
-    known = _keys_of(shape)
-    for key, value in table.items() if known else ():
-        if key not in known:
-            close = get_close_matches(key, known, 1)
-            advice = f"did you mean {close[0]!r}?" if close else f"use {', '.join(known)}"
-            raise Refused(f"unknown key {prefix + key!r}; {advice}")
-        if isinstance(value, dict):
-            _refuse_unknown_keys(value, known[key], f"{prefix}{key}.")
+def store_location(location: str, folder: Path) -> str:
+    if folder == Path() or "://" in location or location in ("", ":memory:"):
+        return location
+    return str(folder / Path(location).expanduser())
 
 
-def _keys_of(shape: Any) -> dict[str, Any]:
-    """The keys that a table may have, with their types. None, if the type does not fix them."""
-    if get_origin(shape) is dict:
-        keys, value = get_args(shape)
-        return dict.fromkeys(_literals(keys), value)
-    if isinstance(shape, type) and issubclass(shape, Struct):
-        return {field.encode_name: field.type for field in msgspec.structs.fields(shape)}
-    return {}
+def app_of(config: Config, file: Path | None, given: App | str | None, folder: Path) -> App | None:
+    """The app that is given or named, with what the config's tables add. None if neither exists."""
+    app, app_file = load_app(given, folder) if isinstance(given, str) else (given, None)
+    has_tables = config.repos or config.roles or config.knowledge or config.mcp
+    if not (has_tables or (app and app.repos)):
+        return app
+
+    from ripresa import wiring
+
+    app = app or App()
+    # Even if there is none yet: whoever writes one chooses the app.
+    file = file or Path(FILE_NAME)
+    adders = (
+        (wiring.add_repo, config.repos),
+        (wiring.add_role, config.roles),
+        (wiring.add_folder, config.knowledge),
+        (wiring.add_mcp, config.mcp),
+    )
+    try:
+        for add, tables in adders:
+            for name, table in tables.items():
+                add(app, name, table, file.parent)
+    except Refused as error:
+        raise Refused(f"{file}: {error}") from None
+    app.protect(file, *wiring.imported_from(file.parent))
+    app.protect(*(wiring.files_of_app(app_file) if app_file else ()))
+    return app
 
 
-def _literals(shape: Any) -> list[str]:
-    if isinstance(shape, str):
-        return [shape]
-    return [name for part in get_args(shape) for name in _literals(part)]
+def load_app(reference: str, folder: Path) -> tuple[App, Path | None]:
+    """Import "app.py", "app.py:name" or "package.module:name", as seen from `folder`.
 
-
-def load_app(reference: str, folder: Path) -> App:
-    """Import "app.py", "app.py:name" or "package.module:name", as seen from `folder`."""
+    Gives the app, and the file that it came from.
+    """
     where, _, name = (reference, "", "") if reference.endswith(".py") else reference.rpartition(":")
     if not where:
         where, name = name, ""
@@ -106,7 +121,7 @@ def load_app(reference: str, folder: Path) -> App:
     except (Exception, SystemExit) as error:
         log.info("loading the app %s failed:", where, exc_info=error)
         raise Refused(f"cannot load the app {where}: {_explain(error, home)}") from None
-    return _app_in(module, where, name)
+    return _app_in(module, where, name), Path(module.__file__) if module.__file__ else None
 
 
 def _import_file(file: Path) -> ModuleType:

@@ -46,7 +46,7 @@ def test_ask_without_the_app_needs_a_worker(ripresa):
     )
     ripresa("start", flow, "--id", "r", *APP)
     unanswered = ripresa("ask", "r", "double", "1")
-    assert unanswered.code == 3 and "no reply yet" in unanswered.err
+    assert unanswered.code == 3 and "cannot be collected later" in unanswered.err
     ripresa.worker(*APP)
     assert ripresa("ask", "r", "double", "21", "--json").json["reply"] == 42
 
@@ -91,3 +91,9 @@ def test_entities_are_called_read_and_listed(ripresa):
         "run", ripresa.program("with ctx.lock([('Counter', 'a')]): ctx.wait_approval()"), "--id=r"
     )
     assert "locked by run r" in ripresa("entity", "Counter", "a").err
+
+    calling = ripresa.spawn("entity", "Counter", "a", "add", '{"n": 1}')
+    assert "waiting for run r to unlock Counter a" in calling.stderr.readline()
+    ripresa("approve", "r")
+    ripresa("resume", "r")
+    assert calling.stdout.readline() == "6\n"

@@ -11,6 +11,7 @@ from ripresa.cli.progress import progress_for
 from ripresa.cli.situation import Situation, situation_of
 from ripresa.cli.stopping import TICK_SECONDS, Stop
 from ripresa.cli.views import needs, runs
+from ripresa.protocol.operations import OPERATIONS
 
 if TYPE_CHECKING:
     from ripresa import Run, RunInfo, Runtime
@@ -48,14 +49,21 @@ def follow(invocation: Invocation, runtime: "Runtime", begin: Begin) -> tuple[Si
 
 async def can_drive(runtime: "Runtime", run: "Run") -> bool:
     """Whether the app has all that the run may call. With less, driving could only delay it."""
+    from ripresa.protocol.checkpoints import builtin_handler
+    from ripresa.runtime.diagnosis import UNKNOWN_CODES
+
     source = await run.source()
     if source is None:
         return (await run.info()).workflow in runtime.app.capabilities
     manifest = (await runtime.compile(source)).manifest
-    if not runtime.app.handlers:  # what a child needs is not in its parent's manifest
-        return not (manifest.capabilities or manifest.entities or manifest.workflows)
-    lacking = ("unknown-capability", "unknown-entity")
-    return not any(each.code in lacking for each in await runtime.check(source))
+    app = runtime.app
+    if not app.handlers and (manifest.capabilities or manifest.entities or manifest.workflows):
+        return False  # what a child needs is not in its parent's manifest
+    hosted = (op for op in manifest.operations if OPERATIONS[op].hosted)
+    if any(builtin_handler(op) not in app.handlers for op in hosted):
+        return False
+    found = await runtime.check(source) if app.handlers else ()
+    return not any(each.code in UNKNOWN_CODES and each.severity == "error" for each in found)
 
 
 @asynccontextmanager

@@ -56,13 +56,12 @@ class Invocation:
     @cached_property
     def app(self) -> "App | None":
         """Ask outside an event loop: the app's module may run one of its own."""
-        from ripresa.config import load_app
+        from ripresa.config import app_of
 
         reference, folder = self._setting("app", self.config.app)
-        if reference is None:
-            return None
-        self.out = reserve_stdout()
-        return load_app(reference, folder)
+        if reference is not None:
+            self.out = reserve_stdout()
+        return app_of(self.config, self._config_file, reference, folder)
 
     def app_if_it_loads(self) -> "App | None":
         """For a command that has done its job already, and could do more with the app."""
@@ -74,14 +73,11 @@ class Invocation:
 
     @cached_property
     def store(self) -> str:
+        from ripresa.config import store_location
         from ripresa.runtime.runtime import DEFAULT_STORE
 
         location, folder = self._setting("store", self.config.store)
-        if location is None:
-            return str(folder / DEFAULT_STORE)
-        if folder == Path() or "://" in location or location in ("", ":memory:"):
-            return location
-        return str(folder / Path(location).expanduser())
+        return store_location(str(DEFAULT_STORE) if location is None else location, folder)
 
     @property
     def has_store(self) -> bool:

@@ -1,14 +1,35 @@
 """What only the host can find wrong with a program: what its app lacks, and what policy forbids."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from ripresa.app import App
 from ripresa.protocol import policy
-from ripresa.protocol.artifact import Artifact, Diagnostic, Profile
-from ripresa.protocol.operations import OPERATIONS
+from ripresa.protocol.artifact import Artifact, Diagnostic, Manifest, Profile, Site
+from ripresa.protocol.operations import OPERATIONS, Section
 from ripresa.protocol.policy import Policy, Subject
 from ripresa.runtime.fit import misfits
+from ripresa.worker.handlers.shapes import Signature
+
+if TYPE_CHECKING:
+    from ripresa.agents.settings import Role
+
+# For each section of a manifest: where an app keeps them, what one is called, and how to add one.
+_OFFERS: dict[Section, tuple[str, str, str]] = {
+    "capabilities": ("capabilities", "capability", "register it with @app.capability"),
+    "entities": ("entities", "entity", "register it with @app.entity"),
+    "roles": ("roles", "role", "add [roles.{}] to ripresa.toml, or use app.role"),
+    "repos": ("repos", "repo", "add [repos.{}] to ripresa.toml, or use app.repo"),
+    "knowledge": (
+        "knowledge_sources",
+        "knowledge source",
+        "add [knowledge.{}] to ripresa.toml, or use app.knowledge",
+    ),
+}
+UNKNOWN_CODES = frozenset(f"unknown-{noun.split()[0]}" for _, noun, _ in _OFFERS.values())
 
 
 def diagnose(
@@ -16,7 +37,9 @@ def diagnose(
 ) -> list[Diagnostic]:
     found = [each for each in artifact.diagnostics if each.profile in (None, profile)]
     found += _unknown_names(artifact, app)
-    found += misfits(artifact, app.signature)
+    found += _misfits(artifact, app)
+    found += _unchecked_repos(artifact, app)
+    found += _role_problems(artifact, app, policies)
     for subject, name, reason in policy.excesses(policies, artifact.manifest):
         fix = "remove it from the program, or ask the operator to change the policy"
         found.append(_at(artifact, subject, name, "policy", reason, fix))
@@ -30,18 +53,74 @@ def diagnose(
     return sorted(found, key=lambda each: (each.file != entry, each.file, each.line, each.column))
 
 
+def roles_of(manifest: Manifest, app: App, policies: Sequence[Policy]) -> "dict[str, Role]":
+    """Those that a program may use: with a computed name, all that policy allows."""
+    return {
+        name: role
+        for name, role in sorted(app.roles.items())
+        if policy.matches(name, manifest.roles) and not policy.refusal(policies, "roles", name)
+    }
+
+
 def _unknown_names(artifact: Artifact, app: App) -> Iterator[Diagnostic]:
-    offered: list[tuple[Subject, str, Iterable[str]]] = [
-        ("capabilities", "capability", app.capabilities),
-        ("entities", "entity", app.entities),
-    ]
-    for subject, noun, known in offered:
-        for name in sorted(set(getattr(artifact.manifest, subject)).difference(known)):
-            if "*" not in name:
-                close = get_close_matches(name, known, 1)
-                fix = f"did you mean {close[0]!r}?" if close else f"register it with @app.{noun}"
-                message = f"there is no {noun} {name!r}"
-                yield _at(artifact, subject, name, f"unknown-{noun}", message, fix)
+    for subject in _OFFERS:
+        for name in getattr(artifact.manifest, subject):
+            if "*" not in name and (problem := _unknown(app, subject, name)):
+                yield _at(artifact, subject, name, *problem)
+
+
+def _unknown(app: App, subject: Section, name: str) -> tuple[str, str, str] | None:
+    """The code, the message and the fix, if the app does not offer the name."""
+    attribute, noun, fix = _OFFERS[subject]
+    known = getattr(app, attribute)
+    if name in known:
+        return None
+    close = get_close_matches(name, known, 1)
+    advice = f"did you mean {close[0]!r}?" if close else fix.format(name)
+    return f"unknown-{noun.split()[0]}", f"there is no {noun} {name!r}", advice
+
+
+def _misfits(artifact: Artifact, app: App) -> Iterator[Diagnostic]:
+    """A signature that does not come from annotations, as an MCP tool's, is its own judge."""
+
+    def annotated(name: str, operation: str | None) -> Signature | None:
+        signature = app.signature(name, operation)
+        return None if hasattr(signature, "misfits") else signature
+
+    yield from misfits(artifact, annotated)
+    for call in artifact.calls:
+        judges = [getattr(app.signature(t, call.operation), "misfits", None) for t in call.targets]
+        verdicts = [list(judge(call)) if judge else [] for judge in judges]
+        if verdicts and all(verdicts):
+            yield from dict.fromkeys(verdicts[0])
+
+
+def _unchecked_repos(artifact: Artifact, app: App) -> Iterator[Diagnostic]:
+    for site in artifact.sites:
+        repo = app.repos.get(site.target or "") if site.op == "integrate" else None
+        if repo is not None and repo.checks is None:
+            message = f"the repo {site.target!r} has no `checks`, so nothing can land on it"
+            fix = "list the commands that a commit must pass, or set checks = [] for none"
+            yield _at_site(site, "unchecked", message, fix)
+
+
+def _role_problems(
+    artifact: Artifact, app: App, policies: Sequence[Policy]
+) -> Iterator[Diagnostic]:
+    for name, role in roles_of(artifact.manifest, app, policies).items():
+        uses: dict[Section, list[str]] = {"capabilities": role.tools, "knowledge": role.knowledge}
+        for subject, used in ((s, each) for s, names in uses.items() for each in names):
+            if problem := _unknown(app, subject, used):
+                # Of a role that the program does not name, it may never matter.
+                is_error = name in artifact.manifest.roles
+            elif reason := policy.refusal(policies, subject, used):
+                fix = "take it from the role, or change the policy; until then each use is denied"
+                problem, is_error = ("policy", reason, fix), False
+            else:
+                continue
+            code, message, fix = problem
+            found = _at(artifact, "roles", name, code, f"the role {name!r}: {message}", fix)
+            yield found if is_error else replace(found, severity="warning")
 
 
 def _at(
@@ -55,5 +134,8 @@ def _at(
         sites.sort(key=lambda site: (site.target != name, site.target is not None))
     if not sites:
         return Diagnostic(code, message, artifact.source.entry, 1, 1, fix=fix)
-    site = sites[0]
+    return _at_site(sites[0], code, message, fix)
+
+
+def _at_site(site: Site, code: str, message: str, fix: str) -> Diagnostic:
     return Diagnostic(code, message, site.file, site.line, site.column, len(f"ctx.{site.op}"), fix)

@@ -65,6 +65,13 @@ def _operate(invocation: Invocation, name: str, key: str, op: str, args: str, si
     value = json_value(args, "args", invocation.config.limits)
     with invocation.runtime(_require_class(invocation.app, name)) as runtime:
         handle = runtime.entity(name, key)
+        if not signal and (before := handle.info()):
+            for holder in (wait.name for wait in before.waiting_for if wait.kind == "lock"):
+                look = invocation.command_line("show", holder)
+                invocation.remark(
+                    f"waiting for run {holder} to unlock {name} {key}; see `{look}`\n"
+                    "the operation stays queued if you stop waiting"
+                )
         try:
             result = (handle.signal if signal else handle.call)(op, value)
         except OperationFailed as failure:

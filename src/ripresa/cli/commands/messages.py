@@ -96,7 +96,10 @@ def ask(invocation: Invocation, id: RunId, name: Name, payload: Payload = "null"
     elif replies:
         invocation.out.write_json(replies[0])
     else:
-        notice = "no reply yet; the run keeps the request, so do not send it again"
+        notice = (
+            "no reply yet, and it cannot be collected later: the run keeps the request and may"
+            " still act on it, but its reply will reach nobody"
+        )
         invocation.err.write([[(notice, "yellow")]])
         invocation.err.write(runs.outcome(situation, invocation.command_line))
     if replies:

@@ -1,6 +1,5 @@
 """Commands about a program's source."""
 
-import asyncio
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -11,7 +10,7 @@ from ripresa.cli import exits
 from ripresa.cli.inputs import ProgramFile, Transient
 from ripresa.cli.invocation import HOW_TO_GIVE_AN_APP, Invocation
 from ripresa.cli.views import programs
-from ripresa.protocol.artifact import Artifact, Diagnostic, Profile
+from ripresa.protocol.artifact import Diagnostic
 
 if TYPE_CHECKING:
     from ripresa import InvalidProgram
@@ -19,26 +18,28 @@ if TYPE_CHECKING:
 
 def check(invocation: Invocation, file: ProgramFile, transient: Transient = False) -> int:
     """Find a program's problems, and show what it may touch."""
-    runtime = invocation.runtime(invocation.app)
-    profile: Profile = "transient" if transient else "durable"
+    from ripresa.app import App
+    from ripresa.cli.reach import reach_of
+    from ripresa.compiler import compile_file, examine
+    from ripresa.runtime.diagnosis import diagnose
 
-    async def examine() -> tuple[Artifact, Sequence[Diagnostic]]:
-        artifact = await runtime.compile(file)
-        return artifact, await runtime.check(artifact, profile=profile)
-
-    artifact, found = asyncio.run(examine())
+    app, config = invocation.app or App(), invocation.config
+    if invocation.json:
+        artifact, views = examine(file, config.limits)
+    else:
+        artifact = compile_file(file, config.limits)
+    found = diagnose(artifact, "transient" if transient else "durable", app, [config.policy])
     if invocation.app is None:
         found = _blame_missing_app(found, "warning")
     sound = all(each.severity != "error" for each in found)
+    roles = reach_of(artifact.manifest, app, config.policy)
     if invocation.json:
-        from ripresa.compiler import views_of
-
-        views = views_of(artifact.source, invocation.config.limits)
-        invocation.out.write_json(asdict(views) | {"diagnostics": found})
+        invocation.out.write_json(asdict(views) | {"diagnostics": found, "roles": roles})
     else:
         invocation.err.write(programs.diagnostics(found, artifact.source, file.parent))
         invocation.out.write([programs.verdict(file, found)])
-        invocation.out.write(programs.manifest(artifact.manifest) if sound else [])
+        if sound:
+            invocation.out.write([*programs.manifest(artifact.manifest), *programs.roles(roles)])
     return exits.DONE if sound else exits.REFUSED
 
 
@@ -59,7 +60,12 @@ def _blame_missing_app(
     found: Sequence[Diagnostic], severity: Literal["error", "warning"]
 ) -> list[Diagnostic]:
     """Without an app every capability is unknown, which is one problem and not many."""
-    others = [each for each in found if each.code != "unknown-capability"]
+    of_the_host = ("unknown-role", "unknown-repo", "unknown-knowledge")
+    others = [
+        replace(each, severity=severity) if each.code in of_the_host else each
+        for each in found
+        if each.code != "unknown-capability"
+    ]
     unknown = [each for each in found if each.code == "unknown-capability"]
     if not unknown:
         return others

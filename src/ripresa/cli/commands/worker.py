@@ -24,6 +24,9 @@ def worker(
         offered = {
             "capabilities": sorted(unopened.app.capabilities),
             "entities": sorted(unopened.app.entities),
+            "roles": sorted(unopened.app.roles),
+            "repos": sorted(unopened.app.repos),
+            "knowledge": sorted(unopened.app.knowledge_sources),
             "workflows": [f"{each.name}@{each.version}" for each in runtime.workflows()],
             "schedules": [each.name for each in runtime.schedules()],
         }

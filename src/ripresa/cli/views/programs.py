@@ -1,13 +1,18 @@
 """Diagnostics and manifests."""
 
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import asdict
 
 from ripresa.cli.terminal import Line, width
 from ripresa.cli.views.layout import count, facts, mark, paragraph
 from ripresa.protocol.artifact import Diagnostic, Manifest, Source
+
+if TYPE_CHECKING:
+    from ripresa.cli.reach import Reach
 
 _STYLES = {"error": "bold red", "warning": "bold yellow"}
 # A longer line, such as minified code, is cut down to the part around the caret.
@@ -48,3 +53,25 @@ def verdict(file: Path, found: Sequence[Diagnostic]) -> Line:
 
 def manifest(granted: Manifest) -> list[Line]:
     return facts({name: ", ".join(each) for name, each in asdict(granted).items()})
+
+
+def roles(found: Mapping[str, "Reach"]) -> Iterator[Line]:
+    for name, reach in found.items():
+        notes = dict.fromkeys(reach.need_approval, " (needs approval)")
+        notes |= dict.fromkeys(reach.denied, " (denied by policy)")
+        writes = "any path" if reach.paths is None else ", ".join(reach.paths) or "nothing"
+        yield []
+        yield [("role ", "dim"), (name, "bold")]
+        yield from facts(
+            {
+                "model": reach.model or "",
+                "command": shlex.join(reach.command or ()),
+                "tools": ", ".join(each + notes.get(each, "") for each in reach.tools),
+                "knowledge": ", ".join(each + notes.get(each, "") for each in reach.knowledge),
+                "writes": writes,
+                "never writes": ", ".join(reach.deny_paths),
+                "also reads": ", ".join(reach.read_paths),
+                "variables": ", ".join(reach.env),
+                "network": "any" if reach.network else "its model only" if reach.model else "none",
+            }
+        )

@@ -134,6 +134,7 @@ def details(
 
     yield from _section("Steps", history.steps, shown, steps.table(history.steps[shown], now))
     yield from _section("Attempts", (), shown, steps.attempts(history.steps[shown], now))
+    yield from _section("Usage", (), shown, steps.usage(history.steps))
     decided = [step for step in history.steps if step.decision]
     yield from _section("Approvals", decided, shown, steps.decisions(decided[shown]))
     rows = [[mark(each.status, each.id), each.workflow, _status(each)] for each in children]

@@ -1,10 +1,11 @@
 """Steps, a row each."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ripresa.cli.terminal import Line, Span
-from ripresa.cli.views.layout import columns, duration, mark, moment, preview, shortened
+from ripresa.cli.views.layout import columns, count, duration, mark, moment, preview, shortened
 from ripresa.protocol.operations import OPERATIONS
 
 if TYPE_CHECKING:
@@ -44,6 +45,28 @@ def decisions(steps: Sequence["StepReport"]) -> list[Line]:
             verdict = mark(status, f"{verb} by {decision.by}")
             when, note = moment(decision.at), shortened(decision.note, 200)
             rows.append([verdict, (when, "dim"), _name(step), (step.place, "dim"), note])
+    return columns(rows, "  ")
+
+
+def usage(steps: Sequence["StepReport"]) -> list[Line]:
+    """What models have used, by role."""
+    totals: dict[str, Counter[str]] = {}
+    for step in steps:
+        outcome = step.error.data if step.error else step.result
+        is_agent = step.op in ("agent", "review") and isinstance(outcome, dict)
+        if is_agent and isinstance(used := outcome.get("usage"), dict):
+            role = step.input.get("role") if isinstance(step.input, dict) else None
+            totals.setdefault(role or step.target, Counter()).update(used, tasks=1)
+    rows: list[list[Span]] = [
+        [
+            role,
+            count(used["tasks"], "task"),
+            count(used["turns"], "turn"),
+            f"{used['input_tokens']:,} tokens in",
+            f"{used['output_tokens']:,} out",
+        ]
+        for role, used in totals.items()
+    ]
     return columns(rows, "  ")
 
 

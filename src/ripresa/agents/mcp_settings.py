@@ -1,0 +1,31 @@
+"""How the host describes an MCP server."""
+
+from msgspec import Struct
+
+from ripresa.protocol.durations import Duration, seconds
+from ripresa.protocol.errors import Refused
+
+
+class McpServer(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    command: list[str] | None = None
+    cwd: str = "."
+    env: list[str] = []  # the names of the host's variables that the command gets, besides PATH
+    url: str | None = None
+    token_env: str | None = None  # the name of the variable that holds a bearer token
+    tools: list[str] | None = None  # those to offer; by default, all
+    timeout: Duration | None = None
+    start_timeout: Duration = 30.0
+    at_most_once: bool = False
+
+    def __post_init__(self) -> None:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("give either `command` or `url`")
+        if self.url and not self.url.startswith(("http://", "https://")):
+            raise ValueError("`url` starts with http:// or https://")
+        if (self.url and self.env) or (self.command and self.token_env):
+            raise ValueError("`env` goes with `command`, and `token_env` with `url`")
+        try:
+            seconds(self.timeout or 0)
+            seconds(self.start_timeout)
+        except Refused as error:
+            raise ValueError(str(error)) from None

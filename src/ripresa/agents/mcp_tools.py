@@ -1,0 +1,120 @@
+"""The tools of an MCP server, as capabilities."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from jsonschema import Draft202012Validator, SchemaError, ValidationError
+from jsonschema.validators import validator_for
+from mcp.types import CallToolResult, TextContent, Tool
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+
+from ripresa.agents.mcp_client import Connection
+from ripresa.core.machine import Terms
+from ripresa.protocol import values
+from ripresa.protocol.artifact import Diagnostic, Known, KnownCall
+from ripresa.protocol.spelling import nearest
+from ripresa.worker.handlers.base import Bound, Caller, CapabilityError, StepContext
+from ripresa.worker.handlers.capability import Capability
+from ripresa.worker.handlers.shapes import BadDefinition, InvalidArguments, Signature
+
+# With any of these, a schema has its own say about keys beyond its `properties`.
+_MORE_KEYS = {
+    *("additionalProperties", "patternProperties", "unevaluatedProperties", "dependentSchemas"),
+    *("dependencies", "allOf", "anyOf", "oneOf", "if", "$ref"),
+}
+
+
+class ToolSignature(Signature):
+    """A signature that is given as a JSON Schema."""
+
+    def __init__(self, name: str, schema: dict[str, Any]) -> None:
+        kind = validator_for(schema, Draft202012Validator)
+        try:
+            kind.check_schema(schema)
+        except SchemaError as error:
+            raise BadDefinition(f"its schema is not valid: {error.message:.200}") from None
+        super().__init__(name, lambda **arguments: None)
+        self._schema = schema
+        # With a registry of its own, it fetches no schema that a `$ref` names.
+        self._validator = kind(schema, registry=Registry())
+
+    def json_schema(self) -> dict[str, Any]:
+        return self._schema
+
+    def parse(self, arguments: bytes | str) -> dict[str, Any]:
+        given = values.decode(arguments)
+        if not isinstance(given, dict):
+            raise InvalidArguments(f"{self._name}: args should be an object")
+        problems = [*map(_explain, islice(self._validator.iter_errors(given), 5))]
+        problems += [f"args.{key:.60} is not expected" for key in self._strangers(given)[:5]]
+        if problems:
+            taken = ", ".join(self._schema.get("properties", ())) or "nothing"
+            raise InvalidArguments(f"{self._name}: {'; '.join(problems)} (it takes: {taken})")
+        return given
+
+    def misfits(self, call: KnownCall) -> Iterator[Diagnostic]:
+        """What is wrong with the literal arguments of a call, whatever the others turn out as."""
+        args = call.args
+        if args.kind != "object":
+            return
+        found = []
+        for key in self._strangers(args.parts):
+            part, fix = args.parts[key], nearest(key, tuple(self._schema["properties"]))
+            found.append(
+                ("unexpected", f"args.{key:.60} is not expected", part.key or part.at, fix)
+            )
+        for error in self._errors(args):
+            part = args.parts[str(error.path[0])] if error.path else args
+            if not error.path and error.validator == "required" and args.complete:
+                found.append(("missing", _explain(error), part.at, "add it"))
+            elif args.is_whole() or (error.schema_path[0] == "properties" and part.is_whole()):
+                found.append(("wrong", _explain(error), part.at, "pass a value that fits"))
+        for kind, message, at, fix in found:
+            yield Diagnostic(f"{kind}-argument", f"{self._name}: {message}", call.file, *at, fix)
+
+    def _errors(self, args: Known) -> list[ValidationError]:
+        try:
+            return list(self._validator.iter_errors(values.decode(args.json())))
+        except Unresolvable:  # a fault of the server, which the step reports
+            return []
+
+    def _strangers(self, given: dict[str, Any]) -> list[str]:
+        """Servers seldom forbid other keys, and so would silently ignore a misspelt option."""
+        if "properties" not in self._schema or self._schema.keys() & _MORE_KEYS:
+            return []
+        return [key for key in given if key not in self._schema["properties"]]
+
+
+class McpTool(Capability):
+    def __init__(self, name: str, tool: Tool, connection: Connection, terms: Terms) -> None:
+        async def call(arguments: dict[str, Any], step: StepContext) -> Any:
+            return _value_of(await connection.call(tool.name, arguments, step))
+
+        call.__doc__ = tool.description
+        super().__init__(name, call, terms)
+        self.signature = ToolSignature(name, tool.input_schema)
+
+    def bind(self, args: bytes, caller: Caller) -> Bound:
+        call = partial(self.function, self.signature.parse(args), caller.context())
+        return call, partial(values.encode, name=self._result, limits=caller.limits)
+
+
+def _explain(error: ValidationError) -> str:
+    return f"args{error.json_path[1:]:.200}: {error.message:.200}"
+
+
+def _value_of(result: CallToolResult) -> Any:
+    texts = [each.text for each in result.content if isinstance(each, TextContent)]
+    if result.is_error:
+        message = "\n".join(texts) or "the tool failed"
+        raise CapabilityError(message, type="ToolError", data=result.structured_content)
+    if result.structured_content is not None:
+        return result.structured_content
+    if len(texts) == len(result.content):
+        return "\n".join(texts)
+    return [
+        each.model_dump(mode="json", by_alias=True, exclude_none=True) for each in result.content
+    ]

@@ -1,0 +1,57 @@
+"""From a table of settings, in TOML or in keywords, to a struct."""
+
+from collections.abc import Mapping
+from difflib import get_close_matches
+from pathlib import PurePath
+from typing import Any, TypeVar, get_args, get_origin
+
+import msgspec
+from msgspec import Struct
+
+from ripresa.protocol.errors import Refused
+
+S = TypeVar("S", bound=Struct)
+
+
+def settings_of(shape: type[S], table: Mapping[str, Any], place: str = "") -> S:
+    """`place` names the table in a refusal, as in "repos.shop"."""
+    prefix = f"{place}." if place else ""
+    _refuse_unknown_keys(table, shape, prefix)
+    try:
+        return msgspec.convert({key: _plain(value) for key, value in table.items()}, shape)
+    except msgspec.ValidationError as error:
+        lead = f"{place}: " if place and "`$." not in str(error) else ""
+        raise Refused(lead + str(error).replace("`$.", f"`{prefix}")) from None
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    return str(value) if isinstance(value, PurePath) else value
+
+
+def _refuse_unknown_keys(table: Mapping[str, Any], shape: Any, prefix: str) -> None:
+    known = _keys_of(shape)
+    for key, value in table.items() if known else ():
+        if key not in known:
+            close = get_close_matches(key, known, 1)
+            advice = f"did you mean {close[0]!r}?" if close else f"use {', '.join(known)}"
+            raise Refused(f"unknown key {prefix + key!r}; {advice}")
+        if isinstance(value, dict):
+            _refuse_unknown_keys(value, known[key], f"{prefix}{key}.")
+
+
+def _keys_of(shape: Any) -> dict[str, Any]:
+    """The keys that a table may have, with their types. None, if the type does not fix them."""
+    if get_origin(shape) is dict:
+        keys, value = get_args(shape)
+        return dict.fromkeys(_literals(keys), value)
+    if isinstance(shape, type) and issubclass(shape, Struct):
+        return {field.encode_name: field.type for field in msgspec.structs.fields(shape)}
+    return {}
+
+
+def _literals(shape: Any) -> list[str]:
+    if isinstance(shape, str):
+        return [shape]
+    return [name for part in get_args(shape) for name in _literals(part)]

@@ -1,0 +1,210 @@
+"""How an app takes on repos, roles, knowledge sources and MCP servers.
+
+Only an app that has one of them imports this.
+"""
+
+import inspect
+import logging
+import os
+import re
+import shutil
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from ripresa.agents.extras import needs_extra
+from ripresa.app import App, _capability_name
+from ripresa.core.machine import Terms
+from ripresa.protocol.checkpoints import builtin_handler
+from ripresa.protocol.durations import seconds
+from ripresa.protocol.errors import Refused
+from ripresa.protocol.spelling import nearest
+from ripresa.tables import settings_of
+from ripresa.worker.handlers.base import CapabilityError
+from ripresa.worker.handlers.capability import Capability
+
+if TYPE_CHECKING:
+    from ripresa.agents.mcp_settings import McpServer
+
+log = logging.getLogger("ripresa")
+
+Table = Mapping[str, Any]
+
+_NAME = re.compile(r"\w[\w.-]{0,99}")
+# As git reads it: a colon before any slash makes a URL, or host:path.
+_REMOTE = re.compile(r"[^/]+:")
+# A shorter value, such as "1", is no secret, and hiding it would garble every message.
+_SECRET_CHARS = 8
+
+
+class Tool:
+    """A capability, as a model is told of it."""
+
+    def __init__(self, capability: Capability) -> None:
+        function = capability.function
+        while isinstance(function, partial):
+            function = function.func
+        self.description = inspect.getdoc(function) or ""
+        self.json_schema = capability.signature.json_schema
+        self.parse = capability.signature.parse
+
+
+def add_repo(app: App, name: str, table: Table, folder: Path) -> None:
+    from ripresa.repos.settings import Repo
+
+    repo = settings_of(Repo, table, _place("repos", name, app.repos))
+    path = repo.path if _REMOTE.match(repo.path) else _located(repo.path, folder)
+    app.repos[name] = replace(repo, path=path)
+    _install(app)
+
+
+def add_role(app: App, name: str, table: Table, folder: Path) -> None:
+    from ripresa.agents.settings import Role
+
+    role = settings_of(Role, table, _place("roles", name, app.roles))
+    app.roles[name] = replace(role, read_paths=[_located(p, folder) for p in role.read_paths])
+    for variable in (*role.env, role.api_key_env):
+        _hide(app, os.environ.get(variable or "", ""))
+    _install(app)
+
+
+def add_folder(app: App, name: str, table: Table, folder: Path) -> None:
+    from ripresa.agents.knowledge_folder import Folder, FolderSearch
+
+    place = _place("knowledge", name, app.knowledge_sources)
+    settings = settings_of(Folder, table, place)
+    path = _located(settings.path, folder)
+    if not os.path.isdir(path):
+        raise Refused(f"{place}: there is no folder {path}")
+    add_source(app, name, FolderSearch(replace(settings, path=path)))
+
+
+def add_source(app: App, name: str, source: Callable[[str, int], Any]) -> None:
+    from ripresa.agents.knowledge import KnowledgeHandler
+
+    place = _place("knowledge", name, app.knowledge_sources)
+    try:
+        inspect.signature(source).bind("query", 1)
+    except TypeError:
+        raise Refused(f"{place}: a source is a function of a query and a limit") from None
+    app.knowledge_sources[name] = source
+    app.handlers[builtin_handler("knowledge")] = KnowledgeHandler(app.knowledge_sources)
+
+
+def add_mcp(app: App, name: str, table: Table, folder: Path) -> None:
+    from ripresa.agents.mcp_settings import McpServer
+
+    place = _place("mcp", name, app._connections)
+    server = settings_of(McpServer, table, place)
+    server = replace(server, cwd=_located(server.cwd, folder))
+    with needs_extra("mcp", place):
+        from ripresa.agents.mcp_client import Connection
+        from ripresa.agents.mcp_tools import McpTool
+
+    _protect_command(app, place, server)
+    connection = Connection(name, server, _variables(app, place, server))
+    try:
+        listed = {tool.name: tool for tool in connection.tools()}
+        for wanted in set(server.tools or ()).difference(listed):
+            raise Refused(f"{place} has no tool {wanted!r}; {nearest(wanted, tuple(listed))}")
+    except (CapabilityError, Refused) as error:
+        connection.close()
+        raise Refused(str(error)) from None
+    app._connections[name] = connection
+
+    timeout = None if server.timeout is None else seconds(server.timeout)
+    terms = Terms(timeout=timeout, at_most_once=server.at_most_once)
+    for tool in listed if server.tools is None else dict.fromkeys(server.tools):
+        try:
+            known_as = _capability_name(f"{name}.{tool}")
+            handler = McpTool(known_as, listed[tool], connection, terms)
+        except Refused as error:
+            log.warning("%s: the tool %.60r is left out: %s", place, tool, error)
+        else:
+            app._add(known_as, handler)
+
+
+def files_of_app(file: Path) -> Iterator[Path]:
+    """An app's file, and what has been imported from its folder or its package, bar libraries."""
+    folder = Path(os.path.abspath(file)).parent
+    while (folder.parent / "__init__.py").exists() and folder != folder.parent:
+        folder = folder.parent
+    yield file
+    yield from imported_from(folder)
+
+
+def imported_from(folder: Path) -> Iterator[Path]:
+    home = os.path.join(os.path.abspath(folder), "")
+    for module in list(sys.modules.values()):
+        file = inspect.getattr_static(module, "__file__", None)
+        if (
+            isinstance(file, str)
+            and os.path.abspath(file).startswith(home)
+            and not _is_library(file)
+        ):
+            yield Path(file)
+
+
+def _is_library(file: str) -> bool:
+    homes = (os.path.dirname(os.__file__), os.path.dirname(__file__))
+    return "/site-packages/" in file or any(file.startswith(f"{home}/") for home in homes)
+
+
+def _install(app: App) -> None:
+    from ripresa.agents.install import install as install_agents
+    from ripresa.repos.install import install as install_repos
+    from ripresa.repos.settings import Repos
+
+    def tool(name: str) -> Tool | None:
+        handler = app.handlers.get(name)
+        return Tool(handler) if isinstance(handler, Capability) else None
+
+    repos = Repos(app.repos, app.protected)
+    parts = [install_repos(repos)] if app.repos else []
+    for handlers, admissions in (*parts, install_agents(app.roles, repos, tool)):
+        app.handlers.update(handlers)
+        app.admissions.update(admissions)
+
+
+def _place(section: str, name: str, taken: Mapping[str, object]) -> str:
+    if not (isinstance(name, str) and _NAME.fullmatch(name)):
+        raise Refused(f"{name!r:.80} is not a name for {section}: use letters, digits and _ . -")
+    if name in taken:
+        raise Refused(f"{section}.{name} is registered twice")
+    return f"{section}.{name}"
+
+
+def _located(path: str, folder: Path) -> str:
+    return os.path.realpath(folder / os.path.expanduser(path))
+
+
+def _hide(app: App, value: str) -> None:
+    if len(value) >= _SECRET_CHARS:
+        app.secret(value)
+
+
+def _variables(app: App, place: str, server: "McpServer") -> dict[str, str]:
+    variables = {"PATH": os.environ.get("PATH", os.defpath)}
+    for name in [server.token_env] if server.token_env else server.env:
+        if name not in os.environ:
+            # What is not written like a name may be the secret itself.
+            shown = f"the variable {name}" if re.fullmatch("[A-Z_0-9]+", name) else "a variable"
+            raise Refused(f"{place} names {shown} that is not set")
+        variables[name] = os.environ[name]
+        _hide(app, variables[name])
+    return variables
+
+
+def _protect_command(app: App, place: str, server: "McpServer") -> None:
+    """A server runs unconfined, so the files that its command names are as the app's own."""
+    if server.command:
+        program, home = server.command[0], Path(server.cwd)
+        if not home.is_dir():
+            raise Refused(f"{place}: there is no folder {home}")
+        if not shutil.which(home / program if "/" in program else program):
+            raise Refused(f"{place}: there is no program {program!r}")
+        app.protect(*(home / word for word in server.command if os.path.isfile(home / word)))
