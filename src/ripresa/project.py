@@ -5,7 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from ripresa.app import App
-from ripresa.config import FILE_NAME, app_of, find_config, read_config, store_location
+from ripresa.config import (
+    FILE_NAME,
+    app_of,
+    find_config,
+    protect_store,
+    read_config,
+    store_location,
+)
 from ripresa.protocol.errors import Refused
 from ripresa.runtime.runtime import DEFAULT_STORE, Runtime
 
@@ -25,10 +32,13 @@ def open_project(
         file /= FILE_NAME
     settings = read_config(file)
     store = str(DEFAULT_STORE) if settings.store is None else settings.store
-    configured: dict[str, Any] = {
+    options = {
         "store": store_location(store, file.parent),
         "policy": settings.policy,
         "limits": settings.limits,
         "sandbox": settings.sandbox,
+        **options,
     }
-    return Runtime(app_of(settings, file, app or settings.app, file.parent), **configured | options)
+    app = app_of(settings, file, app or settings.app, file.parent)
+    protect_store(app, options["store"])
+    return Runtime(app, **options)

@@ -35,8 +35,6 @@ log = logging.getLogger("ripresa")
 Table = Mapping[str, Any]
 
 _NAME = re.compile(r"\w[\w.-]{0,99}")
-# As git reads it: a colon before any slash makes a URL, or host:path.
-_REMOTE = re.compile(r"[^/]+:")
 # A shorter value, such as "1", is no secret, and hiding it would garble every message.
 _SECRET_CHARS = 8
 
@@ -57,8 +55,11 @@ def add_repo(app: App, name: str, table: Table, folder: Path) -> None:
     from ripresa.repos.settings import Repo
 
     repo = settings_of(Repo, table, _place("repos", name, app.repos))
-    path = repo.path if _REMOTE.match(repo.path) else _located(repo.path, folder)
-    app.repos[name] = replace(repo, path=path)
+    path = _absolute(repo.path, folder) if repo.is_local else repo.path
+    readable = [_absolute(each, folder) for each in repo.readable]
+    app.repos[name] = replace(repo, path=path, readable=readable)
+    for variable in repo.env:
+        _hide(app, variable)
     _install(app)
 
 
@@ -66,9 +67,9 @@ def add_role(app: App, name: str, table: Table, folder: Path) -> None:
     from ripresa.agents.settings import Role
 
     role = settings_of(Role, table, _place("roles", name, app.roles))
-    app.roles[name] = replace(role, read_paths=[_located(p, folder) for p in role.read_paths])
+    app.roles[name] = replace(role, read_paths=[_absolute(p, folder) for p in role.read_paths])
     for variable in (*role.env, role.api_key_env):
-        _hide(app, os.environ.get(variable or "", ""))
+        _hide(app, variable or "")
     _install(app)
 
 
@@ -77,7 +78,7 @@ def add_folder(app: App, name: str, table: Table, folder: Path) -> None:
 
     place = _place("knowledge", name, app.knowledge_sources)
     settings = settings_of(Folder, table, place)
-    path = _located(settings.path, folder)
+    path = _absolute(settings.path, folder)
     if not os.path.isdir(path):
         raise Refused(f"{place}: there is no folder {path}")
     add_source(app, name, FolderSearch(replace(settings, path=path)))
@@ -100,7 +101,7 @@ def add_mcp(app: App, name: str, table: Table, folder: Path) -> None:
 
     place = _place("mcp", name, app._connections)
     server = settings_of(McpServer, table, place)
-    server = replace(server, cwd=_located(server.cwd, folder))
+    server = replace(server, cwd=_absolute(server.cwd, folder))
     with needs_extra("mcp", place):
         from ripresa.agents.mcp_client import Connection
         from ripresa.agents.mcp_tools import McpTool
@@ -178,12 +179,12 @@ def _place(section: str, name: str, taken: Mapping[str, object]) -> str:
     return f"{section}.{name}"
 
 
-def _located(path: str, folder: Path) -> str:
-    return os.path.realpath(folder / os.path.expanduser(path))
+def _absolute(path: str, folder: Path) -> str:
+    return os.path.abspath(folder / os.path.expanduser(path))
 
 
-def _hide(app: App, value: str) -> None:
-    if len(value) >= _SECRET_CHARS:
+def _hide(app: App, variable: str) -> None:
+    if len(value := os.environ.get(variable, "")) >= _SECRET_CHARS:
         app.secret(value)
 
 
@@ -195,7 +196,7 @@ def _variables(app: App, place: str, server: "McpServer") -> dict[str, str]:
             shown = f"the variable {name}" if re.fullmatch("[A-Z_0-9]+", name) else "a variable"
             raise Refused(f"{place} names {shown} that is not set")
         variables[name] = os.environ[name]
-        _hide(app, variables[name])
+        _hide(app, name)
     return variables
 
 

@@ -130,13 +130,6 @@ def test_literal_arguments_are_checked_before_a_run(shop, call, codes):
     assert [each.code for each in found] == codes
 
 
-def test_a_tool_has_a_description_and_a_schema_for_models(shop):
-    from ripresa.wiring import Tool
-
-    tool = Tool(shop.app.handlers["shop.add"])
-    assert tool.description == "Add two numbers." and tool.json_schema()["required"] == ["a"]
-
-
 def test_a_cancelled_call_reaches_the_server_and_its_progress_is_kept(shop):
     run = shop.rt.start(shop.flow, shop.params("hang"))
     progress = until(

@@ -77,9 +77,8 @@ def test_the_config_and_all_the_apps_files_are_protected(ripresa):
     ripresa.write("lib/helper.py", "")
     ripresa.write("unrelated.py", "")
     found = python(ripresa, "import ripresa; print(*ripresa.open_project().app.protected)")
-    assert {*map(Path, found)} == {
-        ripresa.folder / name for name in ("ripresa.toml", "app.py", "lib/helper.py")
-    }
+    names = {str(Path(each).relative_to(ripresa.folder)).partition("-")[0] for each in found}
+    assert names == {"ripresa.toml", "app.py", "lib/helper.py", ".ripresa/ripresa.db"}
 
 
 def test_the_file_that_registers_a_repo_is_protected(tmp_path):
@@ -144,6 +143,8 @@ def test_unknown_names_and_unchecked_repos_stop_a_run_before_it_starts(ripresa):
         "ctx.knowledge(source='other', query='q')",
         "ctx.integrate(repo='wiki', branch='b')",
         "ctx.integrate(repo='shop', branch='b')",
+        "ctx.review(repo='shop', branch='b', role='critic')",
+        "ctx.agent(role='tool', repo='blog', branch='b', prompt='p')",
     )
     refused = ripresa("run", flow, "--json")
     found = refused.json["diagnostics"]
@@ -152,6 +153,8 @@ def test_unknown_names_and_unchecked_repos_stop_a_run_before_it_starts(ripresa):
         (3, "unknown-repo"),
         (4, "unknown-knowledge"),
         (5, "unchecked"),
+        (7, "unknown-role"),
+        (8, "unknown-repo"),
     ]
     assert found[0]["fix"] == "did you mean 'coder'?" and "[knowledge.other]" in found[2]["fix"]
     assert refused.code == 2 and not (ripresa.folder / ".ripresa").exists()

@@ -131,10 +131,19 @@ def _at(
         sites = [site for site in artifact.sites if site.op == name]
     else:
         sites = [s for s in artifact.sites if subject in OPERATIONS[s.op].targets.values()]
-        sites.sort(key=lambda site: (site.target != name, site.target is not None))
+        lines = {file: text.split("\n") for file, text in artifact.source.files.items()}
+        sites = [site for site in sites if site.target == name] or sorted(
+            sites, key=lambda s: (_names_another(s, subject), name not in lines[s.file][s.line - 1])
+        )
     if not sites:
         return Diagnostic(code, message, artifact.source.entry, 1, 1, fix=fix)
     return _at_site(sites[0], code, message, fix)
+
+
+def _names_another(site: Site, subject: Subject) -> bool:
+    """A site records only its first target, such as the repo of a review and not its role."""
+    first, *_ = OPERATIONS[site.op].targets.values()
+    return first == subject and site.target is not None
 
 
 def _at_site(site: Site, code: str, message: str, fix: str) -> Diagnostic:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from ripresa.cli.commands import (
     entities,
+    findings,
     graph,
     inspection,
     messages,
@@ -28,6 +29,7 @@ COMMANDS: dict[str, Callable[..., int]] = {
     "worker": worker.worker,
     "list": inspection.list_runs,
     "show": inspection.show,
+    "findings": findings.findings,
     "signal": messages.signal,
     "ask": messages.ask,
     "approve": messages.approve,

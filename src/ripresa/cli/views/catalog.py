@@ -1,15 +1,28 @@
-"""What a store holds besides runs: workflows, schedules and entities."""
+"""What a store holds besides runs: workflows, schedules, entities and reviews."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from ripresa.cli.terminal import Line, Span
-from ripresa.cli.views.layout import columns, done, duration, facts, moment, shortened, table
+from ripresa.cli.views.layout import (
+    columns,
+    done,
+    duration,
+    facts,
+    mark,
+    moment,
+    paragraph,
+    shortened,
+    table,
+)
 from ripresa.cli.views.needs import wait_text
 
 if TYPE_CHECKING:
     from ripresa import EntityInfo, Publication, ScheduleInfo, Version
+    from ripresa.repos.findings import Review
+
+_SEVERITIES = {"error": "red", "warning": "yellow", "info": "dim"}
 
 
 def publication(outcome: "Publication") -> Iterator[Line]:
@@ -77,6 +90,18 @@ def entities(found: Sequence["EntityInfo"]) -> list[Line]:
         for each in found
     ]
     return table(("ENTITY", "KEY", "UPDATED", ""), rows)
+
+
+def reviews(sha: str, found: Sequence["Review"]) -> Iterator[Line]:
+    yield [("commit ", "dim"), (sha, "bold")]
+    for review in found:
+        verdict = ("completed", "approved") if review.approved else ("failed", "not approved")
+        origin = f" · run {review.run_id} · {moment(review.at)}"
+        yield [mark(*verdict), f" by {review.role or 'the built-in rules'}", (origin, "dim")]
+        for each in review.findings:
+            place = ":".join(str(part) for part in (each.file, each.line) if part)
+            text = f"{place}: {each.message}" if place else each.message
+            yield from paragraph((f"  {each.severity}: ", _SEVERITIES[each.severity]), text)
 
 
 def service(store: str, offered: Mapping[str, Sequence[str]]) -> Iterator[Line]:
