@@ -1,7 +1,6 @@
 """The host's end of a guest's pipe: frames in and out, on the event loop, without blocking."""
 
 import asyncio
-import os
 import select
 import socket
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from ripresa.guests import wire
 
 _READ_BYTES = 1 << 18
 _STAY_SECONDS = 0.0001
+_MOST_MISSES = 6
 
 
 class Breach(Exception):
@@ -40,6 +40,7 @@ class Pipe:
         self._write_due = False
         self._awaits_room = False
         self._open = True
+        self._misses = self._pause = 0
         self._readable = select.poll()
         self._readable.register(end, select.POLLIN)
         end.setblocking(False)
@@ -49,12 +50,18 @@ class Pipe:
         """Send at once, and stay for a quick reply: going to sleep for it would take longer."""
         self._batch.add(message)
         self._write()
+        if self._pause:
+            self._pause -= 1
+            return
         deadline = perf_counter() + _STAY_SECONDS
         while self._open and perf_counter() < deadline:
-            os.sched_yield()  # the guest may need this core
             if self._readable.poll(0):
+                self._misses = 0
                 self.read()
                 return
+        # The program is slow, or the guest needs this very core: try less and less often.
+        self._pause = (1 << self._misses) - 1
+        self._misses = min(self._misses + 1, _MOST_MISSES)
 
     def send(self, message: object) -> None:
         """All that is sent in one turn of the loop leaves in one write."""
