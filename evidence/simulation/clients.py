@@ -64,6 +64,7 @@ class Clients:
             self.submit(request, 0.5, tries)
             return
         process = world.random.choice(up)
+        self._open.append((process, request))
         process.loop.create_task(self._converse(process, request, tries))
         repeatable = request.verb in _REPEATABLE and tries > 1
         if repeatable and world.faults.strikes("duplicated request", request.tag):
@@ -72,7 +73,6 @@ class Clients:
     async def _converse(self, process: "Process", request: Request, tries: int) -> None:
         history, verb = self._world.history, request.verb
         history.note(process.name, "is asked:", request)
-        self._open.append((process, request))
         try:
             if process.runtime is None:
                 raise RipresaError("the process is stopping")
