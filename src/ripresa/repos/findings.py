@@ -72,6 +72,11 @@ def record(then: str, repo: str, sha: str, review: Review) -> Ask:
     return Ask(then, "call_entity", {**call, "args": {"review": asdict(review)}})
 
 
+def look_up(then: str, repo: str, sha: str) -> Ask:
+    """For a phase to return. The phase `then` finds the reviews in `answer`."""
+    return Ask(then, "call_entity", {"name": ENTITY, "key": _key(repo, sha), "operation": "all"})
+
+
 async def reviews_of(store: Store, repo: str, sha: str) -> list[Review]:
     """Oldest first. `sha` is the commit's full id."""
     key = entity_key(ENTITY, _key(repo, sha))

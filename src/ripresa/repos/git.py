@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import subprocess
+import threading
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -128,11 +129,20 @@ def _run(
 
 
 def _wait(process: subprocess.Popen[bytes], command: str) -> None:
-    try:
-        process.wait(TIMEOUT_SECONDS)
-    except subprocess.TimeoutExpired:
-        for stop in (signal.SIGTERM, signal.SIGKILL):  # the first lets it remove its lock files
-            with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+    # Not `wait(timeout)`, which polls, and so can double the time of a short command.
+    ended, timed_out = threading.Event(), threading.Event()
+
+    def watch() -> None:
+        # The first signal lets it remove its lock files.
+        for patience, stop in ((TIMEOUT_SECONDS, signal.SIGTERM), (5, signal.SIGKILL)):
+            if ended.wait(patience):
+                return
+            timed_out.set()
+            with suppress(ProcessLookupError):
                 os.killpg(process.pid, stop)
-                process.wait(5)
-        raise GitError(f"git {command} took longer than {TIMEOUT_SECONDS} s") from None
+
+    threading.Thread(target=watch, daemon=True).start()
+    process.wait()
+    ended.set()
+    if timed_out.is_set():
+        raise GitError(f"git {command} took longer than {TIMEOUT_SECONDS} s")

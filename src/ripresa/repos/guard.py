@@ -35,7 +35,7 @@ class Guard:
         """Why each path that may not change so is refused."""
         problems = {}
         for each in differences:
-            problem = self._problem(each.path, is_link=SYMLINK in (each.old_mode, each.mode))
+            problem = self._problem(each.path, each.is_link)
             if SUBMODULE in (each.old_mode, each.mode):
                 problem = problem or "it is a submodule"
             elif each.mode == SYMLINK and _leaves(each.path, os.fsdecode(mirror.blob(each.id))):

@@ -1,12 +1,33 @@
 """The handlers that repos add to an app."""
 
-from ripresa.core.machine import Admission
-from ripresa.protocol.checkpoints import entity_handler
-from ripresa.repos import findings
+from ripresa.core.machine import Admission, Terms
+from ripresa.protocol.checkpoints import Origin, builtin_handler, entity_handler
+from ripresa.protocol.operations import Retry
+from ripresa.repos import checks, findings, integration, lane
+from ripresa.repos.errors import GitError, WorkTreeBusy
 from ripresa.repos.settings import Repos
-from ripresa.worker.handlers.base import Handler
+from ripresa.worker.handlers.base import Handler, StepContext
+from ripresa.worker.handlers.capability import Capability
+from ripresa.worker.handlers.machine import handlers_of
+
+# A server may be away, or a push that outlived its process may still be at work.
+_TERMS = Terms(Retry(attempts=3, backoff=0.5, on=(GitError.__name__, WorkTreeBusy.__name__)))
 
 
 def install(repos: Repos) -> tuple[dict[str, Handler], dict[str, Admission]]:
     """`repos` is read at each use, so it may gain repos later."""
-    return {entity_handler(findings.ENTITY): findings.handler()}, {}
+
+    def check(request: checks.Where, origin: Origin, step: StepContext) -> object:
+        return checks.check(repos, request, step)
+
+    handlers: dict[str, Handler] = {
+        entity_handler(findings.ENTITY): findings.handler(),
+        builtin_handler("check"): Capability("ctx.check", check, _TERMS),
+    }
+    for name, kind, phases in (
+        (builtin_handler("integrate"), integration.Integration, integration.PHASES),
+        (lane.NAME, lane.Landing, lane.PHASES),
+    ):
+        bound = type(kind.__name__, (kind,), {"repos": repos})
+        handlers.update(handlers_of(name, bound, phases, _TERMS))
+    return handlers, {lane.NAME: Admission(key="lane", per_key=1)}

@@ -53,6 +53,10 @@ class Difference:
     mode: str
     id: str
 
+    @property
+    def is_link(self) -> bool:
+        return SYMLINK in (self.old_mode, self.mode)
+
 
 @dataclass(frozen=True)
 class Match:
@@ -98,14 +102,15 @@ class Mirror:
                 raise GitError(f"{commit!r:.80} is not the full id of a commit")
             if not self.folder.exists():
                 self._create(_OBJECT_FORMATS[len(commit)])
-            # Not `cat-file`: a fetch that was cut may have left a commit without its files.
-            whole = self.git(
-                "rev-list", "--quiet", "--objects", commit, "--not", "--all", accept=None
-            )
-            if whole.code:
+            if not self.has(commit):
                 self.remote.fetch(self.folder, commit)
             if keep_as is not None:  # losing a race for this ref costs nothing
                 self.git("update-ref", f"refs/kept/{digest(keep_as)}", commit, accept=None)
+
+    def has(self, commit: str) -> bool:
+        # Not `cat-file`: a fetch that was cut may have left a commit without its files.
+        walk = ("rev-list", "--quiet", "--objects", commit, "--not", "--all")
+        return not self.git(*walk, accept=None).code
 
     def files(self, commit: str) -> dict[str, Entry]:
         """Every file, symlink and submodule, by path."""
@@ -151,7 +156,7 @@ class Mirror:
         """A renamed file is two differences, so that a rule sees both of its paths."""
         self.need(old, new)
         fields = self.git(
-            "diff-tree", "-rz", "--no-renames", "--ignore-submodules=none", old, new
+            "diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", old, new
         ).fields
         rows = zip((field[1:].split() for field in fields[::2]), fields[1::2], strict=True)
         return [Difference(path, was, mode, id) for (was, mode, _, id, _), path in rows]

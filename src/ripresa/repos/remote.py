@@ -1,6 +1,7 @@
 """The repo itself, wherever it is: the only truth about where its branches are."""
 
 import os
+import re
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -123,10 +124,9 @@ class Remote:
         )
         if output.code:
             complaint = output.complaint
-            # Git may also quote them apart from the URL.
-            credentials = self._url.partition("://")[2].rpartition("@")[0]
-            for secret in filter(None, (credentials, credentials.rpartition(":")[2])):
-                complaint = complaint.replace(secret, "***").replace(unquote(secret), "***")
+            # Git may also quote it apart from the URL. Over HTTP, a lone user name is a token.
+            if found := re.match(r"(?:\w+://[^:@]*:|https?://)(.+)@", self._url):
+                complaint = complaint.replace(found[1], "***").replace(unquote(found[1]), "***")
             raise GitError(f"git {arguments[0]} failed for {self.address}: {complaint}")
         return output
 

@@ -1,0 +1,65 @@
+"""`ctx.check`: a repo's configured commands, on one commit."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ripresa.protocol.durations import seconds
+from ripresa.repos import commands
+from ripresa.repos.checkouts import checkout
+from ripresa.repos.errors import NoChecks
+from ripresa.repos.repository import Repository
+from ripresa.repos.sandbox import Sandbox
+from ripresa.repos.settings import Repos
+from ripresa.worker.handlers.base import StepContext
+from ripresa.worker.worker import current_worker
+
+
+@dataclass(frozen=True)
+class Where:
+    repo: str
+    branch: str
+
+
+def check(repos: Repos, request: Where, step: StepContext) -> dict[str, Any]:
+    repository = Repository(repos, request.repo)
+    _, sha = repository.tips(request.branch)
+    checks = run_checks(repository, sha, step)
+    return {"passed": all(each["passed"] for each in checks), "sha": sha, "checks": checks}
+
+
+def configured_checks(repository: Repository) -> list[str]:
+    if repository.settings.checks is None:
+        raise NoChecks(
+            f"the repo {repository.name} has no `checks` setting; list its commands in"
+            f" [repos.{repository.name}], or set checks = [] to go without"
+        )
+    return repository.settings.checks
+
+
+def run_checks(repository: Repository, commit: str, step: StepContext) -> list[dict[str, Any]]:
+    """All of them, in order and in one checkout, so that a repair learns of every failure."""
+    settings, redact = repository.settings, current_worker.get().settings.redact
+    lines = configured_checks(repository)
+    sandbox = Sandbox.of(
+        repository.repos, repository.name, env=settings.env, network=settings.network
+    )
+    results = []
+    with checkout(repository.mirror, commit) as folder:
+        for line in lines:
+            outcome = commands.run(
+                ["/bin/sh", "-c", line],
+                folder,
+                sandbox,
+                timeout=seconds(settings.check_timeout),
+                cancellation=step.cancellation,
+            )
+            results.append(
+                {
+                    "command": redact(line),
+                    "passed": outcome.exit_code == 0,
+                    "exit_code": outcome.exit_code,
+                    "timed_out": outcome.exit_code is None,
+                    "output": redact(outcome.output),
+                }
+            )
+    return results

@@ -1,0 +1,102 @@
+"""`ctx.integrate`: pin a commit, get what policy demands for it, and only then join the lane."""
+
+from dataclasses import asdict
+from typing import Any, ClassVar
+
+import msgspec
+
+from ripresa.protocol.checkpoints import Origin
+from ripresa.repos import candidates, findings, lane
+from ripresa.repos.candidates import Source
+from ripresa.repos.checks import Where, configured_checks
+from ripresa.repos.errors import BranchRefused, ReviewRequired
+from ripresa.repos.repository import Repository, under_todays_policy
+from ripresa.repos.settings import Repos
+from ripresa.worker.handlers.base import CapabilityError
+from ripresa.worker.handlers.machine import Answer, Ask, Done
+
+PHASES = ("pin", "vet", "judge", "approve", "end")
+
+
+class Integration:
+    repos: ClassVar[Repos]
+
+    request: Where
+    origin: Origin
+    answer: Answer | None = None
+    sha: str = ""
+    asked: list[str] = []  # noqa: RUF012 (each machine gets a copy)
+    approved: list[str] = []  # noqa: RUF012
+
+    def pin(self) -> str | Ask:
+        repository = Repository(self.repos, self.request.repo)
+        configured_checks(repository)
+        if self.request.branch == repository.settings.base:
+            raise BranchRefused(
+                f"{self.request.branch} is the base; name a branch to merge into it"
+            )
+        _, self.sha = repository.tips(self.request.branch)
+        return self.vet()
+
+    def vet(self) -> str | Ask:
+        self.origin = under_todays_policy(self.origin)
+        if self.origin.require_review:
+            return findings.look_up("judge", self.request.repo, self.sha)
+        return "judge"
+
+    def judge(self) -> Ask | Done:
+        repository, origin = Repository(self.repos, self.request.repo), self.origin
+        source = Source(self.request.repo, self.request.branch, self.sha)
+        base, landed = candidates.survey(repository, source)
+        if landed:
+            return Done({"sha": landed})
+        if origin.require_review:
+            self._require_review(msgspec.convert(self._answered(), list[findings.Review]))
+        # A trial, so that nobody is asked to approve what cannot land.
+        trial = candidates.merge(repository, source, base, origin, origin.at)
+        paths = candidates.paths_to_approve(repository, trial, origin)
+        self.asked = sorted(set(paths) - set(self.approved))
+        if self.asked:
+            reason = (
+                f"land {self.sha} ({source.branch}) on {repository.settings.base} of {source.repo};"
+                f" it changes {candidates.listing(self.asked)}"
+            )
+            return Ask("approve", "wait_approval", {"reason": reason}, of_caller=True)
+        args = {
+            "lane": f"{repository.remote.address} {repository.settings.base}",
+            "source": asdict(source),
+            "origin": asdict(origin),
+            "approved": self.approved,
+            "reviewed": origin.require_review,
+        }
+        return Ask("end", "call", {"name": lane.NAME, "args": args})
+
+    def approve(self) -> str | Ask:
+        self._answered()
+        self.approved += self.asked
+        return self.vet()  # days may have passed
+
+    def end(self) -> str | Done:
+        outcome = self._answered()
+        if "sha" in outcome:
+            return Done(outcome)
+        self.origin = msgspec.convert(outcome["origin"], Origin)
+        return "vet"
+
+    def _require_review(self, reviews: list[findings.Review]) -> None:
+        # Each reviewer's last word counts, so that the rules alone cannot overrule a role.
+        latest = {review.role: review for review in reviews}.values()
+        objections = [review for review in latest if not review.approved]
+        if objections or not reviews:
+            raise ReviewRequired(
+                f"policy requires an approving review of {self.sha:.12} ({self.request.branch}),"
+                f" and {'a review objects' if reviews else 'it has none; call ctx.review first'}",
+                sha=self.sha,
+                findings=[asdict(each) for review in objections for each in review.findings],
+            )
+
+    def _answered(self) -> Any:
+        assert self.answer is not None
+        if error := self.answer.error:
+            raise CapabilityError(error.message, type=error.type, data=error.data)
+        return self.answer.value

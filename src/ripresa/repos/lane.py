@@ -1,0 +1,101 @@
+"""The part of `ctx.integrate` that holds the lane: one at a time for each repo and base."""
+
+import time
+from dataclasses import asdict
+from typing import ClassVar
+
+from ripresa.protocol.checkpoints import Origin, builtin_handler
+from ripresa.repos import candidates
+from ripresa.repos.candidates import Candidate, Source
+from ripresa.repos.checks import run_checks
+from ripresa.repos.errors import BaseKeptMoving, ChecksFailed, Stopped
+from ripresa.repos.repository import Repository, under_todays_policy
+from ripresa.repos.settings import Repos
+from ripresa.worker.handlers.base import StepContext
+from ripresa.worker.handlers.machine import Done
+
+NAME = builtin_handler("land")
+PHASES = ("build", "check", "publish")
+MAX_CANDIDATES = 5
+
+
+class Landing:
+    """Gives `{sha}`; or `{origin}`, with today's rules, to go and get what they now demand.
+
+    Nothing here waits for a person. Each phase may run again, on another machine.
+    """
+
+    repos: ClassVar[Repos]
+
+    lane: str
+    source: Source
+    origin: Origin
+    approved: list[str]
+    reviewed: bool
+    candidate: Candidate | None = None
+    built: int = 0
+
+    def build(self) -> str | Done:
+        repository = Repository(self.repos, self.source.repo)
+        base, landed = candidates.survey(repository, self.source)
+        if landed:
+            return Done({"sha": landed})
+        if self.built == MAX_CANDIDATES:
+            raise BaseKeptMoving(
+                f"something other than this lane moved {repository.settings.base} during each of"
+                f" {self.built} tries to land {self.source.branch}",
+                sha=self.source.sha,
+                base=base,
+            )
+        self.built += 1
+        self.candidate = candidates.merge(repository, self.source, base, self.origin, time.time())
+        return self._sent_back(repository, self.candidate) or "check"
+
+    def check(self, step: StepContext) -> str:
+        repository = Repository(self.repos, self.source.repo)
+        if (candidate := self._rebuilt(repository)) is None:
+            return "build"
+        checks = run_checks(repository, candidate.sha, step)
+        failed = [each["command"] for each in checks if not each["passed"]]
+        if not failed:
+            return "publish"
+        if repository.base() != candidate.base:
+            return "build"  # the fault may have been the old base's
+        raise ChecksFailed(
+            f"once {self.source.branch} is merged into {repository.settings.base},"
+            f" this fails: {'; '.join(failed)}",
+            checks=checks,
+            sha=self.source.sha,
+            base=candidate.base,
+        )
+
+    def publish(self, step: StepContext) -> str | Done:
+        repository = Repository(self.repos, self.source.repo)
+        # The repo first: an attempt that was cut off may have pushed.
+        base, landed = candidates.survey(repository, self.source)
+        if landed:
+            return Done({"sha": landed})
+        candidate = self._rebuilt(repository)
+        if candidate is None or candidate.base != base:
+            return "build"
+        if sent_back := self._sent_back(repository, candidate):
+            return sent_back
+        if step.cancelled:
+            raise Stopped("the integration was cancelled")
+        if repository.advance_base(base, candidate.sha):
+            return Done({"sha": candidate.sha})
+        return "build"
+
+    def _rebuilt(self, repository: Repository) -> Candidate | None:
+        """None if another version of git merges differently."""
+        was = self.candidate
+        assert was is not None
+        now = candidates.merge(repository, self.source, was.base, self.origin, was.at)
+        return now if now == was else None
+
+    def _sent_back(self, repository: Repository, candidate: Candidate) -> Done | None:
+        origin = under_todays_policy(self.origin)
+        paths = candidates.paths_to_approve(repository, candidate, origin)
+        if set(paths) - set(self.approved) or (origin.require_review and not self.reviewed):
+            return Done({"origin": asdict(origin)})
+        return None
