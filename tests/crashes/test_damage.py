@@ -82,6 +82,15 @@ def test_a_log_that_has_lost_entries(world, which):
     assert_only_one_run_is_lost(world, "the log of run/hurt is damaged")
 
 
+def test_a_flipped_bit_in_the_index_of_the_log(world):
+    ((page,),) = world.sql("SELECT rootpage FROM sqlite_master WHERE name = 'log_by_key'")
+    data, start = world.store.read_bytes(), (page - 1) * 4096
+    world.store.write_bytes(data[:start] + data[start:].replace(b"run/hurt", b"run?hurt", 1))
+    with world.open() as rt, pytest.raises(StoreError, match="the log of run/hurt is damaged"):
+        rt.get("hurt").result()
+    assert world.names() == []
+
+
 def test_the_command_line_names_the_damaged_run(world):
     flip(world, "log", "entry", b'\xa6"1234')
     assert_the_command_line_says(world, "the log of run/hurt is damaged", "show", "hurt")

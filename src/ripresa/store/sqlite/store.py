@@ -38,9 +38,10 @@ _UPDATE = """UPDATE instances SET version = ?, owner = ?, wake_at = ?, name = ?,
 _UPDATE_UNINDEXED = """UPDATE instances SET version = ?, waits = ?, updated_at = ?, head = ?,
     log_length = ? + log_length * ?
     WHERE key = ? AND version = ? AND owner = ? AND wake_at IS ? AND status = ? AND name = ?"""
-# SQLite does not notice an index that has lost a row, or that leads to another key's.
-_LOG_LENGTHS = """SELECT coalesce((SELECT log_length FROM instances WHERE key = ?1), 0), count(*)
-    FROM log WHERE position IN (SELECT position FROM log WHERE key = ?1) AND +key = ?1"""
+# SQLite trusts its indexes, so a damaged one could lead to another key's rows.
+_LOG_OF_KEY = """FROM log AS found CROSS JOIN log USING (position)
+    WHERE found.key = ?1 AND found.position > ?2 AND +log.key = ?1"""
+_ENTRIES = f"SELECT found.position, log.entry {_LOG_OF_KEY} ORDER BY 1"
 # One index probe for each owner, however many instances each has.
 _OWNERS = """WITH RECURSIVE owners (owner) AS (
         SELECT min(owner) FROM instances WHERE owner IS NOT NULL
@@ -98,26 +99,19 @@ class SqliteStore:
             return self._instances(rows.fetchall(), now)
 
     async def read(self, key: str, after: int = 0) -> Page:
-        if not after:
-            with self._explained:
-                written, found = self._reader.execute(_LOG_LENGTHS, (key,)).fetchone()
-            if written != found:
-                raise StoreError(
-                    f"the log of {key} is damaged: it has {found} of {written} entries"
-                )
-        return self._page(
-            "SELECT position, entry FROM log WHERE key = ? AND position > ? ORDER BY position",
-            (key, after),
-        )
+        with self._explained, self._reader as db:
+            db.execute("BEGIN")  # the entries and their number, as of one moment
+            page = self._page(_ENTRIES, (key, after))
+            if not after:
+                self._check_length(key, page)
+            return page
 
     async def log_start(self, key: str) -> int | None:
         page = self._page("SELECT position, '' FROM log WHERE key = ? ORDER BY 1 LIMIT 1", (key,))
         return page.rows[0][0] if page.rows else None
 
     async def last_entry(self, key: str) -> bytes | None:
-        page = self._page(
-            "SELECT position, entry FROM log WHERE key = ? ORDER BY position DESC LIMIT 1", (key,)
-        )
+        page = self._page(f"{_ENTRIES} DESC LIMIT 1", (key, 0))
         return page.rows[0][1] if page.rows else None
 
     async def inbox(self, key: str) -> Page:
@@ -194,6 +188,17 @@ class SqliteStore:
                 Instance(key, version, decode_head(head, key), owner if live[owner] else None)
             )
         return found
+
+    def _check_length(self, key: str, first: Page) -> None:
+        """A log that has lost entries would repeat their steps, or pass for no instance at all."""
+        length = "SELECT coalesce(max(log_length), 0) FROM instances WHERE key = ?"
+        (written,) = self._reader.execute(length, (key,)).fetchone()
+        found = len(dict(first.rows))
+        if first.more:
+            count = f"SELECT count(DISTINCT position) {_LOG_OF_KEY}"
+            (found,) = self._reader.execute(count, (key, 0)).fetchone()
+        if found != written:
+            raise StoreError(f"the log of {key} is damaged: it has {found} of {written} entries")
 
     def _page(self, sql: str, arguments: Sequence[object]) -> Page:
         page: list[tuple[int, bytes]] = []
