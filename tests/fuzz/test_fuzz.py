@@ -20,6 +20,7 @@ def test_a_slice(name):
     [
         ("python", "def run(ctx): return {}()", "artifact"),
         ("python", r"def run(ctx): ctx.call('\ud800', {'a': 1})", "diagnostic"),
+        ("javascript", "export default const a = 1;", "diagnostic"),
         ("javascript", f"function run(ctx) {{ let x; {'--' * 45}x }}", "diagnostic"),
         ("javascript", "function run(ctx) { let x = [0]; (x[0])++; --(/* it */ x) }", "artifact"),
     ],

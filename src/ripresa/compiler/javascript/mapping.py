@@ -6,8 +6,10 @@ from tree_sitter import Node
 
 from ripresa.compiler import ir
 from ripresa.compiler.javascript.expressions import ExpressionMapper, children, field, has_token
-from ripresa.compiler.mapper import attribute, named
+from ripresa.compiler.mapper import Unreadable, attribute, named
 from ripresa.compiler.text import Position
+
+_VARIABLE_DECLARATIONS = ("lexical_declaration", "variable_declaration", "using_declaration")
 
 
 class JavaScriptMapper(ExpressionMapper):
@@ -159,6 +161,10 @@ class JavaScriptMapper(ExpressionMapper):
     def on_export_statement(self, node: Node, at: Position) -> ir.Node:
         if value := self.part(node, "declaration") or self.part(node, "value"):
             if has_token(node, "default"):
+                if children(node)[-1].type in _VARIABLE_DECLARATIONS:
+                    message = "export default takes a value, not a declaration of variables"
+                    fix = "declare the variable first, and then export it"
+                    raise Unreadable(self.file.diagnostic(at, "syntax-error", message, fix))
                 return self.export("default", named(value, ir.Name(at, "default")))
             if isinstance(value, ir.Assign) and isinstance(value.target, ir.Name):
                 self.exported[value.target.name] = value.target.name
