@@ -46,7 +46,7 @@ def test_the_findings_of_a_commit_are_listed_later(ripresa):
     assert "not approved" in shown and "error: notes:1: " in shown
     for words, message in [
         (["shop", "main"], "main has no review"),
-        (["shop", "absent"], "no branch 'absent'"),
+        (["shop", "absent"], "no branch absent"),
         (["other", "work"], "there is no repo 'other'"),
     ]:
         refused = ripresa("findings", *words)

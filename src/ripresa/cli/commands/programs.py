@@ -34,7 +34,8 @@ def check(invocation: Invocation, file: ProgramFile, transient: Transient = Fals
     sound = all(each.severity != "error" for each in found)
     roles = reach_of(artifact.manifest, app, config.policy)
     if invocation.json:
-        invocation.out.write_json(asdict(views) | {"diagnostics": found, "roles": roles})
+        reach = {"roles": roles} if artifact.manifest.roles else {}
+        invocation.out.write_json(asdict(views) | {"diagnostics": found} | reach)
     else:
         invocation.err.write(programs.diagnostics(found, artifact.source, file.parent))
         invocation.out.write([programs.verdict(file, found)])
