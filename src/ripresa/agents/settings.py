@@ -1,11 +1,64 @@
 """How the host describes a role. Programs only name one."""
 
+import re
+from typing import Any
+
 from msgspec import Struct
+
+from ripresa.protocol.durations import Duration, seconds
+from ripresa.protocol.errors import Refused
+from ripresa.protocol.operations import Positive
+
+_FOR_A_MODEL = ("base_url", "api_key_env", "model_settings", "tools", "knowledge", "output")
+_FOR_A_COMMAND = ("env", "network", "read_paths")
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 class Role(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """It has a model or a command. With neither, it can only make plain edits."""
+
     instructions: str = ""
-    model: str | None = None  # "provider:model-name"
-    command: list[str] | None = None
-    tools: list[str] = []  # capabilities
     paths: list[str] | None = None  # all that it may write; by default, any
+    timeout: Duration = "30m"  # of the command, or of one request to the model
+
+    model: str | None = None  # "provider:model-name"
+    base_url: str | None = None
+    api_key_env: str | None = None  # the name of the variable that holds the key
+    model_settings: dict[str, Any] = {}  # for the client, such as `temperature`
+    tools: list[str] = []  # capabilities
+    knowledge: list[str] = []  # sources
+    output: dict[str, Any] | None = None  # the JSON Schema of an object
+    max_turns: Positive = 50
+    max_tokens: Positive = 2_000_000  # in and out, over all the turns of one task
+    attempts: Positive = 6  # at one turn
+    backoff: Duration = 2.0
+
+    command: list[str] | None = None
+    env: list[str] = []  # the names of the host's variables that it gets
+    network: bool = False
+    read_paths: list[str] = []  # of the host, such as the folder that it is installed in
+    sandbox: bool = True  # false: it runs with all the host's rights
+
+    def __post_init__(self) -> None:
+        if self.model is not None and self.command is not None:
+            raise ValueError("a role has a `model` or a `command`, not both")
+        for executor, fields in (("model", _FOR_A_MODEL), ("command", _FOR_A_COMMAND)):
+            for field in fields:
+                if getattr(self, field) and getattr(self, executor) is None:
+                    raise ValueError(f"`{field}` is for a role that has a `{executor}`")
+        if self.model is not None and not all(self.model.partition(":")):
+            raise ValueError(f'`model` must read "provider:model-name", and is {self.model!r}')
+        if self.command == []:
+            raise ValueError("`command` is empty: give a program and its arguments")
+        if self.output is not None and self.output.get("type") != "object":
+            raise ValueError('`output` must be a JSON Schema whose `type` is "object"')
+        # The value is not shown, as it may be the key itself.
+        if self.api_key_env is not None and not _VARIABLE.fullmatch(self.api_key_env):
+            raise ValueError("`api_key_env` must be the name of a variable, not its value")
+        if not all(map(_VARIABLE.fullmatch, self.env)):
+            raise ValueError("`env` must list the names of variables, without their values")
+        for field in ("timeout", "backoff"):
+            try:
+                seconds(getattr(self, field))
+            except Refused as error:
+                raise ValueError(f"`{field}`: {error}") from None

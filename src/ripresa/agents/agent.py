@@ -1,0 +1,185 @@
+"""`ctx.agent`, as a machine. Each executor leaves `edits` in the state, and one phase publishes.
+
+    begin ─▶ (wait ⇄ queue ─▶) pin ─┬▶ edit ───────────────┬▶ conclude (─▶ finish)
+                                    ├▶ command ────────────┤
+                                    └▶ think ⇄ act ⇄ hear ─┘
+
+What is in brackets is for a session.
+"""
+
+from dataclasses import field
+from typing import Any
+
+import msgspec
+
+from ripresa.agents import loop, sessions
+from ripresa.agents.command import Command
+from ripresa.agents.overlay import Edits, Overlay, changes_of, edits_of, with_line_ends_of
+from ripresa.agents.tasks import Executor, executor_for
+from ripresa.agents.tools import Tool
+from ripresa.agents.transcript import Part
+from ripresa.protocol.operations import Agent
+from ripresa.repos.checkouts import checkout, harvest
+from ripresa.repos.errors import BranchMoved
+from ripresa.repos.guard import Guard
+from ripresa.repos.mirror import File, Stamp
+from ripresa.repos.repository import Start
+from ripresa.repos.scratch import scratch
+from ripresa.worker.handlers.base import StepContext
+from ripresa.worker.handlers.machine import Ask, Done
+
+PHASES = ("begin", "queue", "wait", "pin", "edit", "command", *loop.PHASES, "conclude", "finish")
+
+# Each race that a plain edit loses, another writer has won.
+_MOST_RACES = 100
+
+_IN_A_REPO = (
+    "You work in a git repository, through the file tools. When you give your final answer,"
+    " your changes are committed."
+)
+
+
+class AgentMachine(loop.Loop):
+    ahead: str | None = None  # the machine that it waits for, in a session
+    start: Start | None = None
+    edits: Edits = field(default_factory=dict)
+    races: int = 0
+    sha: str | None = None
+    changed: bool = False
+
+    def begin(self, step: StepContext) -> str | Ask:
+        if self._executor == "model" and self._task.session is not None:
+            return self.queue(step)
+        return self.pin()
+
+    def queue(self, step: StepContext) -> Ask:
+        self.answer = None  # how the task ahead ended is its own affair
+        place = {"run_id": self.origin.run_id, "machine": step.run_id, "ended": self.ahead}
+        return self._tell_session("wait", "line_up", place)
+
+    def wait(self) -> str | Ask:
+        self.ahead = self.take_value()
+        return "pin" if self.ahead is None else Ask("queue", "join", {"id": self.ahead})
+
+    def pin(self) -> str:
+        task, executor = self._task, self._executor
+        if task.branch is not None:
+            self.start = self.repository.start(task.branch, catch_up=executor != "edit")
+        return self.converse(self._prompt) if executor == "model" else executor
+
+    def edit(self) -> str:
+        task, overlay = self._task, self._overlay()
+        assert task.file is not None
+        self._guard().check(task.file)
+        before = overlay.read(task.file) if overlay.exists(task.file) else b""
+        data = (
+            _appended(before, task.append or "") if task.content is None else task.content.encode()
+        )
+        (edit,) = edits_of({task.file: File(data)}).values()
+        assert edit is not None
+        overlay.write(task.file, edit)
+        return "conclude"
+
+    def command(self, step: StepContext) -> str:
+        command = Command(self.resources, self._task)
+        if self.start is None:
+            with scratch(self.resources.repos.cache) as folder:
+                self.output = command.run(self._prompt, folder, step.cancellation)
+            return "conclude"
+        mirror, commit = self.repository.mirror, self.repository.workspace(self.start)
+        with checkout(mirror, commit) as folder:
+            self.output = command.run(self._prompt, folder, step.cancellation)
+            changes = harvest(mirror, commit, folder)
+        # Before they reach the store. Publishing judges them again, with their modes.
+        guard = self._guard()
+        for path in changes:
+            guard.check(path)
+        command.refuse_leaks(changes, mirror, commit)
+        self.edits = edits_of(changes)
+        return "conclude"
+
+    def conclude(self) -> str | Ask | Done:
+        if self.start is not None:
+            try:
+                self._publish(self.start)
+            except BranchMoved:
+                if self._executor != "edit" or self.races == _MOST_RACES:
+                    raise
+                self.edits, self.races = {}, self.races + 1
+                return "pin"
+        if self._task.session is None:
+            return self._done()
+        return self._tell_session(
+            "finish", "add", {"step": self.origin.step, "parts": self.transcript}
+        )
+
+    def finish(self) -> Done:
+        self.take_value()
+        return self._done()
+
+    def instructions(self) -> str:
+        role, paragraphs = self.role, []
+        if self.start is not None:
+            paths = "" if role.paths is None else f" You may change only these paths: {role.paths}."
+            paragraphs.append(_IN_A_REPO + paths)
+        return "\n\n".join(filter(None, (role.instructions, *paragraphs)))
+
+    def output_schema(self) -> dict[str, Any] | None:
+        return self.role.output
+
+    def file_tools(self) -> list[Tool]:
+        from ripresa.agents.files import Files
+
+        return [] if self.start is None else Files(self._overlay, self._guard).tools()
+
+    async def earlier(self) -> list[Part]:
+        session = self._task.session
+        return [] if session is None else await sessions.conversation(self.origin, session)
+
+    @property
+    def _task(self) -> Agent:
+        return msgspec.convert(self.request, Agent)
+
+    @property
+    def _executor(self) -> Executor:
+        return executor_for(self._task, self.role)
+
+    @property
+    def _prompt(self) -> str:
+        prompt = self._task.prompt or ""
+        if self.start is not None and self.start.conflicts:
+            files = ", ".join(self.start.conflicts)
+            prompt += f"\n\nThe base has been merged in. Resolve the conflicts in: {files}"
+        return prompt
+
+    def _overlay(self) -> Overlay:
+        assert self.start is not None
+        return Overlay(self.repository.mirror, self.repository.workspace(self.start), self.edits)
+
+    def _guard(self) -> Guard:
+        return self.repository.guard(self.origin, self.role.paths)
+
+    def _publish(self, start: Start) -> None:
+        task, origin = self._task, self.origin
+        subject = (task.prompt or f"Edit {task.file}").strip().partition("\n")[0]
+        stamp = Stamp(subject, origin.step, origin.at, origin.run_id)
+        published = self.repository.publish(start, changes_of(self.edits), self._guard(), stamp)
+        self.sha, self.changed = published.sha, published.changed
+
+    def _tell_session(self, then: str, operation: str, args: dict[str, Any]) -> Ask:
+        key = sessions.key(self.origin, self.request["session"])
+        call = {"name": sessions.ENTITY, "key": key, "operation": operation, "args": args}
+        return Ask(then, "call_entity", call)
+
+    def _done(self) -> Done:
+        return self.done(output=self.output, sha=self.sha, changed=self.changed)
+
+
+def _appended(before: bytes, text: str) -> bytes:
+    """As whole lines, which end as the file's own do."""
+    if not text:
+        return before
+    original = before.removeprefix(b"\xef\xbb\xbf").decode("latin-1")
+    opening = "" if not original or original.endswith("\n") else "\n"
+    closing = "" if text.endswith("\n") else "\n"
+    return before + with_line_ends_of(original, opening + text + closing).encode()

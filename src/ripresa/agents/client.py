@@ -1,0 +1,206 @@
+"""One request to a model. Only this module knows the client, and it is imported on first use."""
+
+import asyncio
+import inspect
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, cast
+
+from pydantic_ai import exceptions, messages
+from pydantic_ai.direct import model_request_stream
+from pydantic_ai.models import Model, ModelRequestParameters, infer_model
+from pydantic_ai.providers import Provider, infer_provider_class
+from pydantic_ai.settings import ModelSettings
+from pydantic_ai.tools import ToolDefinition
+
+from ripresa.agents.settings import Role
+from ripresa.agents.tools import Tool
+from ripresa.agents.transcript import Part, Usage, is_from_model
+from ripresa.protocol.durations import seconds
+from ripresa.protocol.values import printable
+
+_PASSING = (
+    exceptions.ModelRateLimitError,
+    exceptions.ModelUnavailableError,
+    exceptions.ModelServerError,
+    exceptions.ModelConnectionError,
+    exceptions.ModelEmptyResponseError,
+    exceptions.ModelInvalidResponseError,
+)
+# The client's names for what `Part.echo` holds.
+_ECHOED = {
+    "id": "id",
+    "signature": "signature",
+    "provider": "provider_name",
+    "details": "provider_details",
+}
+_NO_KEY = "no-key"
+
+
+class ModelFailure(Exception):
+    """Its text holds no key. If it is `passing`, the same request may work later."""
+
+    def __init__(self, text: str, *, passing: bool = False, retry_after: float = 0.0) -> None:
+        super().__init__(text)
+        self.passing = passing
+        self.retry_after = retry_after
+
+
+@dataclass(frozen=True)
+class Reply:
+    parts: list[Part]
+    usage: Usage
+    cut_short: str | None  # why the model did not get to its end
+
+
+async def request(
+    role: Role,
+    instructions: str,
+    transcript: Sequence[Part],
+    tools: Sequence[Tool],
+    on_text: Callable[[str], None],
+) -> Reply:
+    """Makes one attempt, or raises `ModelFailure`."""
+    key, patience = "", seconds(role.timeout)
+    try:
+        # In a thread, since it imports the provider's library and reads certificates.
+        model, key = await asyncio.to_thread(_connect, role)
+        async with asyncio.timeout(patience), model:
+            history = _history(transcript, instructions)
+            return _reply(await _stream(model, role, history, tools, on_text))
+    except ModelFailure:
+        raise
+    except TimeoutError:
+        raise ModelFailure(f"no whole reply in {patience:g} s", passing=True) from None
+    except Exception as error:
+        text = str(error) or type(error).__name__
+        raise ModelFailure(
+            text.replace(key, "[secret]") if key else text,
+            passing=isinstance(error, _PASSING),
+            retry_after=getattr(error, "retry_after", None) or 0.0,
+        ) from None
+
+
+def _connect(role: Role) -> tuple[Model, str]:
+    assert role.model is not None
+    provider_name = role.model.partition(":")[0]
+    kind: Any = infer_provider_class(provider_name)
+    key = _key(role, kind)
+    options = {"base_url": role.base_url} if role.base_url else {}
+    if role.base_url or role.api_key_env:
+        options["api_key"] = key or _NO_KEY
+    if missing := options.keys() - inspect.signature(kind).parameters.keys():
+        raise ModelFailure(f"the provider {provider_name} takes no {' or '.join(sorted(missing))}")
+    return infer_model(role.model, lambda _: kind(**options)), key
+
+
+def _key(role: Role, kind: type[Provider[Any]]) -> str:
+    if role.api_key_env is None:
+        # A provider's own key is not for whichever server `base_url` names.
+        key = "" if role.base_url else kind.credential_from_env() or ""
+    elif not (key := os.environ.get(role.api_key_env, "").strip()):
+        raise ModelFailure(f"the variable {role.api_key_env} is not set")
+    # An HTTP library would refuse it too, but quote it in a form that `replace` misses.
+    if not (key.isascii() and key.isprintable()):
+        raise ModelFailure("the key holds a line break, or another character that no key has")
+    return key
+
+
+async def _stream(
+    model: Model,
+    role: Role,
+    history: list[messages.ModelMessage],
+    tools: Sequence[Tool],
+    on_text: Callable[[str], None],
+) -> messages.ModelResponse:
+    # The loop retries, durably and in plain view.
+    settings = cast(ModelSettings, {**role.model_settings, "max_retries": 0})
+    async with model_request_stream(
+        model, history, model_settings=settings, model_request_parameters=_parameters(tools)
+    ) as stream:
+        async for event in stream:
+            match event:
+                case messages.PartStartEvent(part=messages.TextPart(content=text)):
+                    on_text(printable(text))
+                case messages.PartDeltaEvent(delta=messages.TextPartDelta(content_delta=text)):
+                    on_text(printable(text))
+        response = stream.get()
+    # The client reports "stop" for a chat stream that just ends, so look for the server's own word.
+    said_why = "finish_reason" in (response.provider_details or {})
+    if response.state != "complete" or (response.finish_reason in ("stop", None) and not said_why):
+        raise ModelFailure("the stream ended before the reply did", passing=True)
+    return response
+
+
+def _parameters(tools: Sequence[Tool]) -> ModelRequestParameters:
+    def definitions(final: bool) -> list[ToolDefinition]:
+        return [
+            ToolDefinition(
+                name=tool.name,
+                description=tool.description or None,
+                parameters_json_schema=tool.schema(),
+                kind="output" if final else "function",
+            )
+            for tool in tools
+            if tool.is_final == final
+        ]
+
+    final = definitions(final=True)
+    return ModelRequestParameters(
+        function_tools=definitions(final=False),
+        output_tools=final,
+        output_mode="tool" if final else "text",
+        allow_text_output=not final,
+    )
+
+
+def _history(transcript: Sequence[Part], instructions: str) -> list[messages.ModelMessage]:
+    return [
+        messages.ModelResponse([*map(_said, parts)])
+        if from_model
+        else messages.ModelRequest([*map(_told, parts)], instructions=instructions or None)
+        for from_model, parts in groupby(transcript, is_from_model)
+    ]
+
+
+def _told(part: Part) -> messages.ModelRequestPart:
+    if part["kind"] == "prompt":
+        return messages.UserPromptPart(part["text"])
+    outcome: Any = "failed" if part["kind"] == "error" else "success"
+    return messages.ToolReturnPart(part["tool"], part["text"], part["call_id"], outcome=outcome)
+
+
+def _said(part: Part) -> messages.ModelResponsePart:
+    echo = {_ECHOED[name]: value for name, value in part.get("echo", {}).items()}
+    if part["kind"] == "call":
+        return messages.ToolCallPart(part["tool"], part["text"], part["call_id"], **echo)
+    kind = messages.TextPart if part["kind"] == "text" else messages.ThinkingPart
+    return kind(part["text"], **echo)
+
+
+def _reply(response: messages.ModelResponse) -> Reply:
+    usage = Usage(1, response.usage.input_tokens, response.usage.output_tokens)
+    reason = response.finish_reason
+    cut_short = reason if reason in ("length", "content_filter", "error") else None
+    return Reply([part for each in response.parts if (part := _kept(each))], usage, cut_short)
+
+
+def _kept(said: messages.ModelResponsePart) -> Part | None:
+    match said:
+        case messages.TextPart() if said.content:
+            part = Part(kind="text", text=printable(said.content))
+        case messages.ThinkingPart():
+            part = Part(kind="thought", text=printable(said.content))
+        case messages.ToolCallPart():
+            arguments = said.args if isinstance(said.args, str) else said.args_as_json_str()
+            tool, call_id = printable(said.tool_name), printable(said.tool_call_id)
+            part = Part(kind="call", text=printable(arguments), tool=tool, call_id=call_id)
+        case _:
+            return None
+    if echo := {
+        ours: found for ours, name in _ECHOED.items() if (found := getattr(said, name, None))
+    }:
+        part["echo"] = echo
+    return part

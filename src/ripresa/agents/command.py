@@ -1,0 +1,80 @@
+"""The executor that runs an existing agent program, in the sandbox."""
+
+import os
+import threading
+from dataclasses import replace
+from pathlib import Path
+
+from ripresa.agents.resources import Resources
+from ripresa.protocol.durations import seconds
+from ripresa.protocol.operations import Agent
+from ripresa.repos import commands
+from ripresa.repos.errors import PathRefused
+from ripresa.repos.mirror import Changes, Mirror
+from ripresa.repos.sandbox import Sandbox
+from ripresa.worker.handlers.base import CapabilityError
+from ripresa.worker.worker import current_worker
+
+_OUTPUT_BYTES = 1 << 20
+_ERROR_CHARS = 4000
+# A shorter value, such as "1", is no secret.
+_SECRET_CHARS = 8
+
+
+class Command:
+    def __init__(self, resources: Resources, task: Agent) -> None:
+        self._name = task.role
+        self._role = role = resources.role(task.role)
+        if missing := [name for name in role.env if name not in os.environ]:
+            raise self._failure(f"needs the variable {missing[0]}, which is not set")
+        granted = {name: os.environ[name] for name in role.env}
+        self._secrets = {name: v for name, v in granted.items() if len(v) >= _SECRET_CHARS}
+        sandbox = Sandbox.of(
+            resources.repos, task.repo, env=role.env, network=role.network, readable=role.read_paths
+        )
+        setting = f"sandbox = false in [roles.{task.role}]"
+        self._sandbox = replace(sandbox, enabled=sandbox.enabled and role.sandbox, setting=setting)
+
+    def run(self, prompt: str, folder: Path, cancellation: threading.Event) -> str:
+        """The prompt goes to its standard input, where no text can read as an option."""
+        role = self._role
+        assert role.command is not None
+        outcome = commands.run(
+            role.command,
+            folder,
+            self._sandbox,
+            timeout=seconds(role.timeout),
+            cancellation=cancellation,
+            stdin="\n\n".join(filter(None, (role.instructions, prompt))).encode(),
+            split=True,
+            max_bytes=_OUTPUT_BYTES,
+        )
+        output, errors = self._redacted(outcome.output), self._redacted(outcome.errors)
+        if (code := outcome.exit_code) == 0:
+            return output
+        how = f"exited with {code}" if code else f"passed its timeout of {role.timeout}"
+        last_words = (errors.strip() or output.strip()).rpartition("\n")[2][-300:]
+        data = {
+            "exit_code": code,
+            "output": output[-_ERROR_CHARS:],
+            "errors": errors[-_ERROR_CHARS:],
+        }
+        raise self._failure(f"{how}: {last_words}" if last_words else how, data)
+
+    def refuse_leaks(self, changes: Changes, mirror: Mirror, commit: str) -> None:
+        """Agent programs leave logs and settings behind, and some of those hold their key."""
+        for name, value in self._secrets.items():
+            secret = os.fsencode(value)
+            holders = [path for path, file in changes.items() if file and secret in file.data]
+            if holders and not mirror.search(commit, value, limit=1):
+                message = f"{holders[0]!r} holds the value of {name}, so nothing is committed"
+                raise PathRefused(message, files=holders)
+
+    def _redacted(self, text: str) -> str:
+        for value in self._secrets.values():
+            text = text.replace(value, "[secret]")
+        return current_worker.get().executor.redact(text)
+
+    def _failure(self, problem: str, data: object = None) -> CapabilityError:
+        message = f"role {self._name}: its command {problem}"
+        return CapabilityError(message, type="CommandFailed", data=data)

@@ -1,0 +1,32 @@
+"""The handlers that carry out `ctx.agent` and `ctx.review`."""
+
+from collections.abc import Callable, Mapping
+
+from ripresa.agents import agent, review, sessions
+from ripresa.agents.resources import Resources
+from ripresa.agents.settings import Role
+from ripresa.agents.tools import Described
+from ripresa.core.machine import Admission, Terms
+from ripresa.protocol.checkpoints import builtin_handler, entity_handler
+from ripresa.protocol.operations import Retry
+from ripresa.repos.errors import GitError
+from ripresa.repos.settings import Repos
+from ripresa.worker.handlers.base import Handler
+from ripresa.worker.handlers.machine import handlers_of
+
+_TERMS = Terms(Retry(attempts=4, backoff=0.5, on=(GitError.__name__,)))
+
+
+def install(
+    roles: Mapping[str, Role], repos: Repos, signature_of: Callable[[str], Described | None]
+) -> tuple[dict[str, Handler], dict[str, Admission]]:
+    """The arguments are read at each use, so they may gain entries later."""
+    resources = Resources(roles, repos, signature_of)
+    handlers: dict[str, Handler] = {entity_handler(sessions.ENTITY): sessions.handler()}
+    for op, machine, phases in (
+        ("agent", agent.AgentMachine, agent.PHASES),
+        ("review", review.ReviewMachine, review.PHASES),
+    ):
+        kind = type(machine.__name__, (machine,), {"resources": resources})
+        handlers |= handlers_of(builtin_handler(op), kind, phases, _TERMS)
+    return handlers, {}

@@ -1,0 +1,224 @@
+"""The model loop, as phases of a machine. Each request and each tool call is saved as it ends."""
+
+import asyncio
+import random
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import asdict, field
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from ripresa.agents import tools
+from ripresa.agents.extras import needs_extra
+from ripresa.agents.resources import Resources
+from ripresa.agents.settings import Role
+from ripresa.agents.tools import RESULT_CHARS, Final, Step, Tool
+from ripresa.agents.transcript import Part, Usage, answer_to
+from ripresa.protocol import values
+from ripresa.protocol.checkpoints import Origin
+from ripresa.protocol.durations import seconds
+from ripresa.protocol.errors import Refused
+from ripresa.repos.repository import Repository
+from ripresa.worker.handlers.base import CapabilityError, StepContext
+from ripresa.worker.handlers.machine import Answer, Ask, Done, Next
+from ripresa.worker.worker import current_worker
+
+if TYPE_CHECKING:
+    from ripresa.agents.client import ModelFailure, Reply
+
+PHASES = ("think", "act", "hear")
+
+_LONGEST_BACKOFF_SECONDS = 120.0
+_LONGEST_RETRY_AFTER_SECONDS = 24 * 3600.0
+_CHUNK_CHARS = 2000
+_CHUNK_SECONDS = 0.25
+
+
+class Loop(ABC):
+    """A subclass calls `converse`, and finds `output` set in its phase `conclude`."""
+
+    resources: ClassVar[Resources]
+
+    request: dict[str, Any]
+    origin: Origin
+    answer: Answer | None = None
+    transcript: list[Part] = field(default_factory=list)
+    unanswered: list[int] = field(default_factory=list)  # calls, as places in the transcript
+    usage: Usage = field(default_factory=Usage)
+    failures: int = 0  # of the request under way
+    output: Any = None
+
+    @property
+    def role(self) -> Role:
+        return self.resources.role(self.request["role"])
+
+    @property
+    def repository(self) -> Repository:
+        return Repository(self.resources.repos, self.request["repo"])
+
+    @abstractmethod
+    def instructions(self) -> str: ...
+
+    @abstractmethod
+    def output_schema(self) -> dict[str, Any] | None: ...
+
+    @abstractmethod
+    def file_tools(self) -> list[Tool]: ...
+
+    async def earlier(self) -> list[Part]:
+        """What was said before this task."""
+        return []
+
+    def converse(self, prompt: str) -> str:
+        self.transcript.append(Part(kind="prompt", text=prompt))
+        return "think"
+
+    async def think(self, step: StepContext) -> str | Next:
+        self._check_budgets()
+        with needs_extra("agents", "a role with a model"):
+            await asyncio.to_thread(import_module, "ripresa.agents.client")  # it takes a second
+        from ripresa.agents import client
+
+        history, chunks = await self.earlier() + self.transcript, _Chunks(step.progress)
+        offered = list(self._tools().values())
+        try:
+            reply = await client.request(
+                self.role, self.instructions(), history, offered, chunks.add
+            )
+        except client.ModelFailure as failure:
+            pause = self._pause_after(failure)
+            chunks.flush()
+            step.progress({"retry": str(failure)[:500], "after": pause})
+            return Next("think", after=pause)
+        chunks.flush()
+        self.failures, self.usage = 0, self.usage + reply.usage
+        step.progress({"usage": self.usage})
+        return await self._take_in(reply)
+
+    async def act(self) -> str | Ask:
+        call, offered = self.transcript[self.unanswered[0]], self._tools()
+        try:
+            if call["tool"] not in offered:
+                raise Refused(f"there is no such tool; there are: {', '.join(offered) or 'none'}")
+            outcome = await offered[call["tool"]].use(_arguments(call["text"]))
+        except Refused as refusal:
+            return self._answer(current_worker.get().executor.redact(str(refusal)), failed=True)
+        if isinstance(outcome, Step):
+            return Ask("hear", outcome.op, outcome.input, of_caller=True)
+        if isinstance(outcome, Final):
+            self.output = outcome.output
+            return self._answer("Accepted.")
+        return self._answer(outcome)
+
+    async def hear(self) -> str:
+        answer = self._take_answer()
+        if error := answer.error:
+            data = "" if error.data is None else f"\n{values.encode(error.data)}"
+            return self._answer(f"{error.type}: {error.message}{data}", failed=True)
+        value = answer.value
+        return self._answer(value if isinstance(value, str) else values.encode(value))
+
+    def take_value(self) -> Any:
+        """Of the step that the phase before this one asked for. Raises its error."""
+        answer = self._take_answer()
+        if error := answer.error:
+            raise CapabilityError(error.message, type=error.type, data=error.data)
+        return answer.value
+
+    def done(self, **result: Any) -> Done:
+        return Done({**result, "usage": self.usage} if self.usage.turns else result)
+
+    def _take_answer(self) -> Answer:
+        answer, self.answer = self.answer, None
+        assert answer is not None
+        return answer
+
+    async def _take_in(self, reply: "Reply") -> str:
+        start = len(self.transcript)
+        self.transcript += reply.parts
+        calls = {start + n: part for n, part in enumerate(reply.parts) if part["kind"] == "call"}
+        if reply.cut_short and not (calls and reply.cut_short == "length"):
+            raise self._error("ModelError", f"its reply was cut short ({reply.cut_short})")
+        if calls:
+            if all(call["tool"] != tools.FINAL_TOOL for call in calls.values()):
+                self._check_budgets()  # no tool runs for a model that will never see the result
+            self.unanswered = list(calls)
+            return "act"
+        text = "".join(part["text"] for part in reply.parts if part["kind"] == "text")
+        if self.output_schema() is None:
+            self.output = text
+            return "conclude"
+        return self.converse(f"Give your answer by calling the tool {tools.FINAL_TOOL}.")
+
+    def _answer(self, text: str, *, failed: bool = False) -> str:
+        if len(text) > RESULT_CHARS:
+            text = f"{text[:RESULT_CHARS]}\n[{len(text) - RESULT_CHARS:,} more characters left out]"
+        call = self.transcript[self.unanswered.pop(0)]
+        self.transcript.append(answer_to(call, text, failed=failed))
+        if self.unanswered:
+            return "act"
+        return "think" if self.output is None else "conclude"
+
+    def _tools(self) -> dict[str, Tool]:
+        role, offered = self.role, self.file_tools()
+        if role.knowledge:
+            offered.append(tools.knowledge_tool(role.knowledge))
+        if schema := self.output_schema():
+            offered.append(tools.final_tool(schema))
+        for name in dict.fromkeys(role.tools):
+            taken = [tools.FINAL_TOOL, *(tool.name for tool in offered)]
+            signature = self.resources.signature_of(name)
+            if signature is None and name not in current_worker.get().executor.handlers:
+                raise self._error("UnknownCapability", f"its tool {name!r} is not a capability")
+            offered.append(tools.capability_tool(name, signature, taken))
+        return {tool.name: tool for tool in offered}
+
+    def _check_budgets(self) -> None:
+        for budget, spent in (("max_turns", self.usage.turns), ("max_tokens", self.usage.tokens)):
+            if spent >= (most := getattr(self.role, budget)):
+                raise self._error("AgentBudgetExceeded", f"it has used up its {budget} ({most:,})")
+
+    def _pause_after(self, failure: "ModelFailure") -> float:
+        role, self.failures = self.role, self.failures + 1
+        hopeless = not failure.passing or failure.retry_after > _LONGEST_RETRY_AFTER_SECONDS
+        if hopeless or self.failures >= role.attempts:
+            tries = f" {self.failures} times" if self.failures > 1 else ""
+            raise self._error("ModelError", f"{role.model} failed{tries}: {failure}")
+        first = seconds(role.backoff)
+        pause = min(first * 2.0 ** min(self.failures - 1, 64), max(first, _LONGEST_BACKOFF_SECONDS))
+        # Agents that met one rate limit together should not all come back together.
+        return max(pause * random.uniform(0.75, 1.0), failure.retry_after)
+
+    def _error(self, type: str, problem: str) -> CapabilityError:
+        message = f"role {self.request['role']}: {problem}"
+        return CapabilityError(message, type=type, data={"usage": asdict(self.usage)})
+
+
+class _Chunks:
+    """Gathers streamed text, since each chunk of progress is a record in the store."""
+
+    def __init__(self, progress: Callable[[object], None]) -> None:
+        self._progress = progress
+        self._text = ""
+        self._sent_at = time.monotonic()
+
+    def add(self, text: str) -> None:
+        self._text += text
+        if len(self._text) >= _CHUNK_CHARS or time.monotonic() - self._sent_at >= _CHUNK_SECONDS:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._text:
+            self._progress({"text": self._text})
+        self._text, self._sent_at = "", time.monotonic()
+
+
+def _arguments(text: str) -> values.Json:
+    text = text.strip() or "{}"
+    values.verify(text, "the text of the arguments", current_worker.get().limits)
+    if not text.startswith("{"):
+        raise Refused("the arguments must be a JSON object")
+    # A step wraps them in three more levels, and must still be within the limits.
+    values.encode([[[values.decode(text)]]], "the arguments", current_worker.get().limits)
+    return text

@@ -1,0 +1,60 @@
+"""Sessions: a conversation that several tasks of one run share, and the line they wait in."""
+
+from dataclasses import field
+from hashlib import blake2b
+
+from ripresa.agents.transcript import Part
+from ripresa.core.checkpoint.entity import Entity
+from ripresa.core.machine import Terms
+from ripresa.protocol import values
+from ripresa.protocol.checkpoints import Origin
+from ripresa.protocol.instances import entity_key
+from ripresa.worker import logs
+from ripresa.worker.handlers.entity import EntityClass
+from ripresa.worker.worker import current_worker
+
+ENTITY = "ripresa.session"
+
+
+class Session:
+    """Each task waits for the end of the machine before it, so there is no lock to leak."""
+
+    run_id: str = ""
+    line: list[str] = field(default_factory=list)  # machines, as run ids
+    tasks: dict[str, list[Part]] = field(default_factory=dict)
+
+    async def line_up(self, run_id: str, machine: str, ended: str | None) -> str | None:
+        """Gives the machine just ahead, if there is one."""
+        self.run_id = run_id
+        self.line = [each for each in self.line if each != ended]
+        if machine not in self.line:
+            self.line.append(machine)
+        place = self.line.index(machine)
+        return self.line[place - 1] if place else None
+
+    async def add(self, step: str, parts: list[Part]) -> None:
+        self.tasks[step] = parts
+
+    async def length(self) -> int:
+        return len(self.tasks)
+
+
+def handler() -> EntityClass:
+    session = EntityClass(ENTITY, Session)
+    # A program is held to these operations, so it cannot put words in a conversation.
+    session.terms = Terms(operations=frozenset({"length"}))
+    return session
+
+
+def key(origin: Origin, session: str) -> str:
+    """A key has 200 characters at most, and it is the birth that makes it unique."""
+    digest = blake2b(session.encode(), digest_size=8).hexdigest()
+    return f"{origin.run_id[:150]}/{origin.birth}/{digest}"
+
+
+async def conversation(origin: Origin, session: str) -> list[Part]:
+    """Read from the store, as an entity's reply would put a copy in each task's journal."""
+    instance = entity_key(ENTITY, key(origin, session))
+    state = Entity(instance, await logs.whole(current_worker.get().store, instance)).state
+    tasks: dict[str, list[Part]] = values.decode(state).get("tasks", {})
+    return [part for step, parts in tasks.items() if step != origin.step for part in parts]

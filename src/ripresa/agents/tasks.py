@@ -1,0 +1,52 @@
+"""Telling from the fields of a `ctx.agent` which executor it asks for."""
+
+from typing import Literal
+
+from ripresa.agents.settings import Role
+from ripresa.protocol.operations import Agent
+from ripresa.worker.handlers.shapes import InvalidArguments
+
+Executor = Literal["model", "command", "edit"]
+
+
+def executor_for(task: Agent, role: Role) -> Executor:
+    is_edit = (task.file, task.append, task.content) != (None, None, None)
+    if problem := _problem_of_place(task) or (
+        _problem_of_edit(task) if is_edit else _problem_of_prompt(task, role)
+    ):
+        raise InvalidArguments(f"ctx.agent: {problem}")
+    return "edit" if is_edit else "model" if role.model else "command"
+
+
+def _problem_of_place(task: Agent) -> str | None:
+    if (task.repo is None) != (task.branch is None):
+        return "`repo` and `branch` go together, and one is missing"
+    return None
+
+
+def _problem_of_edit(task: Agent) -> str | None:
+    if task.prompt is not None:
+        return "give a `prompt`, or a `file` with `append` or `content`, not both"
+    if task.file is None:
+        return "`append` and `content` need a `file`"
+    if (task.append is None) == (task.content is None):
+        return "a `file` needs either `append` or `content`"
+    if task.repo is None:
+        return "a `file` needs a `repo` and a `branch`"
+    if task.session is not None:
+        return "a plain edit has no conversation, so it takes no `session`"
+    return None
+
+
+def _problem_of_prompt(task: Agent, role: Role) -> str | None:
+    if task.prompt is None:
+        return "give a `role` and a `prompt`, or a `file` with `append` or `content`"
+    if not task.prompt.strip():
+        return "the `prompt` is empty"
+    if task.role is None:
+        return "a `prompt` needs a `role`"
+    if role.model is None and role.command is None:
+        return f"the role {task.role} has no `model` or `command` to take a prompt"
+    if task.session is not None and role.model is None:
+        return f"only a model has a conversation, and the role {task.role} runs a command"
+    return None

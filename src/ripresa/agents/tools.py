@@ -1,0 +1,123 @@
+"""What a model may call: capabilities, knowledge, and the tool that takes its final answer."""
+
+import re
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass
+from hashlib import blake2b
+from itertools import islice
+from typing import Any, Protocol
+
+from ripresa.protocol import values
+from ripresa.protocol.errors import Refused
+
+FINAL_TOOL = "final_result"
+RESULT_CHARS = 100_000
+_NAME_CHARS = 64
+
+
+class Described(Protocol):
+    """A capability's signature, with its docstring."""
+
+    @property
+    def description(self) -> str: ...
+
+    @property
+    def json_schema(self) -> Callable[[], dict[str, Any]]: ...
+
+    @property
+    def parse(self) -> Callable[[str], object]: ...
+
+
+@dataclass(frozen=True)
+class Step:
+    """From a tool: the calling run is to take this step, whose outcome answers the model."""
+
+    op: str
+    input: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Final:
+    """From a tool: the task is done."""
+
+    output: Any
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    schema: Callable[[], dict[str, Any]]  # made only when a model is to read it
+    # Takes the arguments, as the JSON text of an object. A `Refused` goes back to the model.
+    use: Callable[[str], Awaitable[str | Step | Final]]
+    is_final: bool = False
+
+
+def capability_tool(capability: str, signature: Described | None, taken: Iterable[str]) -> Tool:
+    """A machine has no signature, and checks its params itself."""
+
+    async def use(arguments: str) -> Step:
+        if signature is not None:  # so that nobody is asked to approve what cannot run
+            signature.parse(arguments)
+        return Step("call", {"name": capability, "args": values.decode(arguments)})
+
+    name = _tool_name(capability, taken)
+    if signature is None:
+        return Tool(name, "", lambda: {"type": "object"}, use)
+    return Tool(name, signature.description, signature.json_schema, use)
+
+
+def knowledge_tool(sources: Sequence[str]) -> Tool:
+    schema = {
+        "type": "object",
+        "properties": {
+            "source": {"type": "string", "enum": list(sources)},
+            "query": {"type": "string"},
+        },
+        "required": ["source", "query"],
+        "additionalProperties": False,
+    }
+
+    async def use(arguments: str) -> Step:
+        return Step("knowledge", _validated(arguments, schema))
+
+    description = "Search a knowledge source, and get the passages that match best."
+    return Tool("search_knowledge", description, lambda: schema, use)
+
+
+def final_tool(schema: dict[str, Any]) -> Tool:
+    def checked_schema() -> dict[str, Any]:
+        from jsonschema import Draft202012Validator, SchemaError
+
+        try:
+            Draft202012Validator.check_schema(schema)
+        except SchemaError as error:
+            raise Refused(f"`output` is not a JSON Schema: {error.message}") from None
+        return schema
+
+    async def use(arguments: str) -> Final:
+        return Final(_validated(arguments, schema))
+
+    description = "Give the final answer, which ends the task."
+    return Tool(FINAL_TOOL, description, checked_schema, use, is_final=True)
+
+
+def _validated(arguments: str, schema: dict[str, Any]) -> Any:
+    from jsonschema import Draft202012Validator
+    from referencing import Registry
+
+    value = values.decode(arguments)
+    # With a registry of its own, it fetches nothing that a `$ref` names.
+    problems = islice(Draft202012Validator(schema, registry=Registry()).iter_errors(value), 5)
+    if text := "; ".join(f"{each.json_path}: {each.message:.200}" for each in problems):
+        raise Refused(text)
+    return value
+
+
+def _tool_name(capability: str, taken: Iterable[str]) -> str:
+    """Providers allow fewer characters than a capability's name may have."""
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", capability)
+    if len(name) > _NAME_CHARS or name in taken:
+        digest = blake2b(capability.encode(), digest_size=4).hexdigest()
+        return f"{name[: _NAME_CHARS - len(digest) - 1]}_{digest}"
+    return name
