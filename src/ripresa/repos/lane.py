@@ -53,7 +53,7 @@ class Landing:
 
     def check(self, step: StepContext) -> str:
         repository = Repository(self.repos, self.source.repo)
-        if (candidate := self._rebuilt(repository)) is None:
+        if (candidate := self._still_current(repository)) is None:
             return "build"
         checks = run_checks(repository, candidate.sha, step)
         failed = [each["command"] for each in checks if not each["passed"]]
@@ -71,27 +71,26 @@ class Landing:
 
     def publish(self, step: StepContext) -> str | Done:
         repository = Repository(self.repos, self.source.repo)
-        # The repo first: an attempt that was cut off may have pushed.
-        base, landed = candidates.survey(repository, self.source)
-        if landed:
-            return Done({"sha": landed})
-        candidate = self._rebuilt(repository)
-        if candidate is None or candidate.base != base:
+        if (candidate := self._still_current(repository)) is None:
             return "build"
         if sent_back := self._sent_back(repository, candidate):
             return sent_back
         if step.cancelled:
             raise Stopped("the integration was cancelled")
-        if repository.advance_base(base, candidate.sha):
+        if repository.advance_base(candidate.base, candidate.sha):
             return Done({"sha": candidate.sha})
         return "build"
 
-    def _rebuilt(self, repository: Repository) -> Candidate | None:
-        """None if another version of git merges differently."""
-        was = self.candidate
-        assert was is not None
-        now = candidates.merge(repository, self.source, was.base, self.origin, was.at)
-        return now if now == was else None
+    def _still_current(self, repository: Repository) -> Candidate | None:
+        """The candidate, built again in this mirror, unless `build` must look anew.
+
+        The repo is asked first, since an attempt that was cut off may have pushed.
+        """
+        was, (base, _) = self.candidate, candidates.survey(repository, self.source)
+        if was is None or was.base != base:
+            return None
+        now = candidates.merge(repository, self.source, base, self.origin, was.at)
+        return now if now == was else None  # another version of git may merge differently
 
     def _sent_back(self, repository: Repository, candidate: Candidate) -> Done | None:
         origin = under_todays_policy(self.origin)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -12,10 +13,7 @@ from ripresa.repos.git import Output, access_config, git, without_secrets
 from ripresa.repos.settings import Repo
 
 # A work tree's hooks may be files of the tree itself, which an agent could have written.
-_RECEIVE_IN_WORK_TREE = (
-    "--receive-pack=git -c core.hooksPath=/dev/null -c core.fsmonitor=false"
-    " -c receive.denyCurrentBranch={} receive-pack"
-)
+_IN_WORK_TREE = ("core.hooksPath=/dev/null", "core.fsmonitor=false")
 
 
 def local_path(location: str, relative_to: Path) -> Path | None:
@@ -34,12 +32,14 @@ class Remote:
 
     def refs(self, *names: str) -> dict[str, str]:
         """The commit of each of these full names that exists."""
-        lines = self._talk(Path(os.devnull), "ls-remote", "origin", *names).text.splitlines()
+        arguments = ("ls-remote", *self._far_end("upload-pack"), "origin", *names)
+        lines = self._talk(Path(os.devnull), *arguments).text.splitlines()
         found = (line.partition("\t") for line in lines)
         return {name: commit for commit, _, name in found if name in names}
 
     def fetch(self, mirror: Path, commit: str) -> None:
-        self._talk(mirror, "fetch", "-q", "--no-tags", "--no-write-fetch-head", "origin", commit)
+        options = ("-q", "--no-tags", "--no-write-fetch-head", *self._far_end("upload-pack"))
+        self._talk(mirror, "fetch", *options, "origin", commit)
 
     def swap(
         self, mirror: Path, commit: str, expected: Mapping[str, str | None], added: list[str]
@@ -55,8 +55,8 @@ class Remote:
         options = [f"--force-with-lease={ref}:{old or ''}" for ref, old in expected.items()]
         if len(expected) > 1:
             options.append("--atomic")
-        if trees:
-            options.append(_RECEIVE_IN_WORK_TREE.format("ignore" if half_done else "updateInstead"))
+        update = f"receive.denyCurrentBranch={'ignore' if half_done else 'updateInstead'}"
+        options += self._far_end("receive-pack", *([*_IN_WORK_TREE, update] if trees else []))
         try:
             if tree is not None and not half_done:
                 self._spare_untracked(tree, added)
@@ -109,6 +109,12 @@ class Remote:
                 clash = other in folders or not new.isdisjoint(map(str, _lineage(other)))
             if clash:
                 raise WorkTreeBusy(f"the change would overwrite {tree / other}, which is untracked")
+
+    def _far_end(self, service: str, *settings: str) -> list[str]:
+        """The option that configures the git which serves a local repo: it inherits no setting."""
+        trusted = [f"{key}={value}" for key, value in self._access if key == "safe.directory"]
+        words = [word for setting in (*trusted, *settings) for word in ("-c", setting)]
+        return [f"--{service}={shlex.join(['git', *words, service])}"] if self.path else []
 
     def _in(self, tree: Path, *arguments: str) -> Output:
         return git(*arguments, cwd=tree, config=self._access, variables={"GIT_OPTIONAL_LOCKS": "0"})
