@@ -20,13 +20,13 @@ from ripresa.agents.tools import Tool
 from ripresa.agents.transcript import Part
 from ripresa.protocol.operations import Agent
 from ripresa.repos.checkouts import checkout, harvest
-from ripresa.repos.errors import BranchMoved
+from ripresa.repos.errors import BranchMoved, RepoError
 from ripresa.repos.guard import Guard
 from ripresa.repos.mirror import File, Stamp
 from ripresa.repos.repository import Start
 from ripresa.repos.scratch import scratch
 from ripresa.worker.handlers.base import StepContext
-from ripresa.worker.handlers.machine import Ask, Done
+from ripresa.worker.handlers.machine import Ask, Done, Next
 
 PHASES = ("begin", "queue", "wait", "pin", "edit", "command", *loop.PHASES, "conclude", "finish")
 
@@ -59,13 +59,21 @@ class AgentMachine(loop.Loop):
 
     def wait(self) -> str | Ask:
         self.ahead = self.take_value()
-        return "pin" if self.ahead is None else Ask("queue", "join", {"id": self.ahead})
+        if self.ahead is not None:
+            return Ask("queue", "join", {"id": self.ahead})
+        return "think" if self.transcript else "pin"
 
     def pin(self) -> str:
         task, executor = self._task, self._executor
         if task.branch is not None:
             self.start = self.repository.start(task.branch, catch_up=executor != "edit")
         return self.converse(self._prompt) if executor == "model" else executor
+
+    async def think(self, step: StepContext) -> str | Next | Ask:
+        session = self._task.session
+        if session is not None and not await sessions.has_turn(self.origin, session, step.run_id):
+            return self.queue(step)  # it failed, lost its place, and has been retried
+        return await super().think(step)
 
     def edit(self) -> str:
         task, overlay = self._task, self._overlay()
@@ -102,9 +110,10 @@ class AgentMachine(loop.Loop):
         if self.start is not None:
             try:
                 self._publish(self.start)
-            except BranchMoved:
-                if self._executor != "edit" or self.races == _MOST_RACES:
-                    raise
+            except RepoError as error:
+                can_redo = isinstance(error, BranchMoved) and self._executor == "edit"
+                if not can_redo or self.races == _MOST_RACES:
+                    raise self.with_usage(error) from None
                 self.edits, self.races = {}, self.races + 1
                 return "pin"
         if self._task.session is None:

@@ -11,6 +11,7 @@ from typing import Any, cast
 from pydantic_ai import exceptions, messages
 from pydantic_ai.direct import model_request_stream
 from pydantic_ai.models import Model, ModelRequestParameters, infer_model
+from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers import Provider, infer_provider_class
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
@@ -127,11 +128,16 @@ async def _stream(
                 case messages.PartDeltaEvent(delta=messages.TextPartDelta(content_delta=text)):
                     on_text(printable(text))
         response = stream.get()
-    # The client reports "stop" for a chat stream that just ends, so look for the server's own word.
-    said_why = "finish_reason" in (response.provider_details or {})
-    if response.state != "complete" or (response.finish_reason in ("stop", None) and not said_why):
+    if _was_dropped(model, response):
         raise ModelFailure("the stream ended before the reply did", passing=True)
     return response
+
+
+def _was_dropped(model: Model, response: messages.ModelResponse) -> bool:
+    # The client reports "stop" for a chat stream that just ends, so look for the server's own word.
+    assumed = "stop" if isinstance(model, OpenAIChatModel) else None
+    said_why = "finish_reason" in (response.provider_details or {})
+    return response.state != "complete" or (response.finish_reason == assumed and not said_why)
 
 
 def _parameters(tools: Sequence[Tool]) -> ModelRequestParameters:

@@ -5,7 +5,7 @@ import random
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import asdict, field
+from dataclasses import field
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -33,6 +33,7 @@ _LONGEST_BACKOFF_SECONDS = 120.0
 _LONGEST_RETRY_AFTER_SECONDS = 24 * 3600.0
 _CHUNK_CHARS = 2000
 _CHUNK_SECONDS = 0.25
+_TOO_LONG = "Your reply was too long and was cut off, so no call in it ran. Do less at once."
 
 
 class Loop(ABC):
@@ -74,7 +75,7 @@ class Loop(ABC):
         self.transcript.append(Part(kind="prompt", text=prompt))
         return "think"
 
-    async def think(self, step: StepContext) -> str | Next:
+    async def think(self, step: StepContext) -> str | Next | Ask:
         self._check_budgets()
         with needs_extra("agents", "a role with a model"):
             await asyncio.to_thread(import_module, "ripresa.agents.client")  # it takes a second
@@ -129,6 +130,12 @@ class Loop(ABC):
     def done(self, **result: Any) -> Done:
         return Done({**result, "usage": self.usage} if self.usage.turns else result)
 
+    def with_usage(self, error: CapabilityError) -> CapabilityError:
+        if self.usage.turns:
+            known = error.data if isinstance(error.data, dict) else {}
+            error.data = {**known, "usage": self.usage}
+        return error
+
     def _take_answer(self) -> Answer:
         answer, self.answer = self.answer, None
         assert answer is not None
@@ -140,6 +147,9 @@ class Loop(ABC):
         calls = {start + n: part for n, part in enumerate(reply.parts) if part["kind"] == "call"}
         if reply.cut_short and not (calls and reply.cut_short == "length"):
             raise self._error("ModelError", f"its reply was cut short ({reply.cut_short})")
+        if reply.cut_short:  # a call that lost its arguments could still look whole
+            self.transcript += (answer_to(call, _TOO_LONG, failed=True) for call in calls.values())
+            return "think"
         if calls:
             if all(call["tool"] != tools.FINAL_TOOL for call in calls.values()):
                 self._check_budgets()  # no tool runs for a model that will never see the result
@@ -191,8 +201,8 @@ class Loop(ABC):
         return max(pause * random.uniform(0.75, 1.0), failure.retry_after)
 
     def _error(self, type: str, problem: str) -> CapabilityError:
-        message = f"role {self.request['role']}: {problem}"
-        return CapabilityError(message, type=type, data={"usage": asdict(self.usage)})
+        error = CapabilityError(f"role {self.request['role']}: {problem}", type=type)
+        return self.with_usage(error)
 
 
 class _Chunks:

@@ -2,6 +2,7 @@
 
 from dataclasses import field
 from hashlib import blake2b
+from typing import Any
 
 from ripresa.agents.transcript import Part
 from ripresa.core.checkpoint.entity import Entity
@@ -53,8 +54,17 @@ def key(origin: Origin, session: str) -> str:
 
 
 async def conversation(origin: Origin, session: str) -> list[Part]:
+    tasks: dict[str, list[Part]] = (await _state(origin, session)).get("tasks", {})
+    return [part for step, parts in tasks.items() if step != origin.step for part in parts]
+
+
+async def has_turn(origin: Origin, session: str, machine: str) -> bool:
+    line: list[str] = (await _state(origin, session)).get("line", [])
+    return line[:1] == [machine]
+
+
+async def _state(origin: Origin, session: str) -> Any:
     """Read from the store, as an entity's reply would put a copy in each task's journal."""
     instance = entity_key(ENTITY, key(origin, session))
-    state = Entity(instance, await logs.whole(current_worker.get().store, instance)).state
-    tasks: dict[str, list[Part]] = values.decode(state).get("tasks", {})
-    return [part for step, parts in tasks.items() if step != origin.step for part in parts]
+    log = await logs.whole(current_worker.get().store, instance)
+    return values.decode(Entity(instance, log).state)
