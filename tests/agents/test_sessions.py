@@ -1,0 +1,145 @@
+"""Sessions, and how storage grows with a conversation."""
+
+import threading
+
+import pytest
+from support.models import calls, fails, says
+from support.runs import until
+
+from ripresa.agents import client
+from ripresa.agents.transcript import Part, Usage
+
+SAY = """
+def say(ctx, prompt, session="s"):
+    return ctx.agent(role="r", prompt=prompt, session=session)["output"]
+"""
+
+
+def texts(request):
+    return [text for _, text in request.said]
+
+
+def echo(request):
+    prompt = texts(request)[-1]
+    return fails(400) if prompt == "fail" else says(prompt.upper())
+
+
+@pytest.fixture(autouse=True)
+def _role(world, model):
+    world.role("r", tools=["work"], max_turns=1000)
+    model.script = echo
+
+
+def test_tasks_of_one_session_share_what_was_said_in_those_that_succeeded(world, model):
+    body = """
+        say(ctx, "a")
+        say(ctx, "elsewhere", "t")
+        try:
+            say(ctx, "fail")
+        except Exception:
+            return say(ctx, "b")
+    """
+    with world.open() as rt:
+        assert rt.run(world.program("python", body, top=SAY)) == "B"
+    assert texts(model.requests[1]) == ["elsewhere"]
+    assert texts(model.requests[3]) == ["a", "A", "b"]
+
+
+def test_a_new_run_with_an_old_id_starts_afresh(world, model):
+    program = world.program("python", 'say(ctx, "a")', top=SAY)
+    with world.open() as rt:
+        rt.run(program, id="x" * 200)
+        rt.prune(0)
+        rt.run(program, id="x" * 200)
+    assert [texts(request) for request in model.requests] == [["a"], ["a"]]
+
+
+def test_a_session_outlasts_a_generation_and_a_retry(world, model):
+    body = """
+        if not ctx.params:
+            say(ctx, "a")
+            ctx.continue_as_new({"again": True})
+        return say(ctx, "b")
+    """
+    model.script = [says("A"), calls(("work", {"name": "w"})), fails(400), says("B")]
+    with world.open() as rt:
+        run = rt.start(world.program("python", body, top=SAY))
+        assert run.wait().error.type == "ModelError"
+        run.retry()
+        assert run.result() == "B"
+    assert texts(model.requests[-1]) == ["a", "A", "b", None, "null"]
+    assert world.names() == ["w"]
+
+
+def test_a_retried_task_lines_up_again(world, model):
+    body = 'ctx.map(["a", "b", "c"], lambda each: say(ctx, each))'
+    model.script = lambda _: fails(400)
+    with world.open() as rt:
+        run = rt.start(world.program("python", body, top=SAY))
+        assert run.wait().status == "failed"
+        model.script = echo
+        run.retry()
+        run.result()
+    assert [len(request.said) for request in model.requests] == [1, 1, 1, 1, 3, 5]
+
+
+def test_concurrent_tasks_take_turns(world, model):
+    body = 'ctx.map(["a", "b", "c", "d"], lambda each: say(ctx, each))'
+    with world.open() as rt:
+        rt.run(world.program("python", body, top=SAY))
+    assert [len(request.said) for request in model.requests] == [1, 3, 5, 7]
+    assert sorted(texts(model.requests[-1])[::2]) == ["a", "b", "c", "d"]
+
+
+def test_a_task_that_leaves_the_line_lets_nobody_jump_it(world, model):
+    gate = threading.Event()
+    model.script = lambda request: says("ok", gate=gate)
+    body = 'ctx.map(["a", "b", "c"], lambda each: say(ctx, each), settle=True)'
+    with world.open() as rt:
+        run = rt.start(world.program("python", body, top=SAY))
+
+        def line():
+            machines = [rt.get(id).info() for id in run.report().history.children]
+            return {m.id: w.id for m in machines for w in m.waiting_for if w.kind == "child"}
+
+        until(lambda: len(line()) == 2 and model.requests)
+        (middle,) = line().keys() & line().values()
+        first = line()[middle]
+        rt.get(middle).cancel(force=True)
+        until(lambda: list(line().values()) == [first])
+        assert len(model.requests) == 1
+        gate.set()
+        run.result()
+    assert [len(request.said) for request in model.requests] == [1, 3]
+
+
+@pytest.fixture
+def written(world, monkeypatch):
+    """The bytes that a program adds to the store. A stand-in answers, as a client is slow."""
+
+    async def request(role, instructions, transcript, tools, on_text):
+        if len(transcript) < 2 * int(transcript[0]["text"]) - 1:
+            part = Part(kind="call", text='{"name": "a"}', tool="work", call_id="c" * 40)
+        else:
+            part = Part(kind="text", text="x" * 10_000)
+        return client.Reply([part], Usage(1), None)
+
+    monkeypatch.setattr(client, "request", request)
+
+    def written(body):
+        with world.open() as rt:
+            before = len(world.stored_bytes())
+            rt.run(world.program("python", body, top=SAY))
+        return len(world.stored_bytes()) - before
+
+    return written
+
+
+def test_storage_is_linear_in_turns(world, written):
+    assert written('say(ctx, "500", None)') < 500 * 3000
+    assert len(world.names()) == 499
+
+
+def test_storage_is_linear_in_the_tasks_of_a_session(written):
+    few, many = (written(f'for _ in range({n}): say(ctx, "1")') for n in (10, 40))
+    assert many < 6 * few
