@@ -76,6 +76,7 @@ export interface AgentResult {
   output: any;
   sha: string | null;
   changed: boolean;
+  usage?: Usage | null;
 }
 
 /** How a repo's checks went on the commit `sha`. */
@@ -90,11 +91,19 @@ export interface ReviewResult {
   approved: boolean;
   sha: string;
   findings: any[];
+  usage?: Usage | null;
 }
 
 /** The commit that landed on the base branch. */
 export interface Integration {
   sha: string;
+}
+
+/** What a model used. */
+export interface Usage {
+  turns: number;
+  input_tokens: number;
+  output_tokens: number;
 }
 
 /** The options of `ctx.call`. */

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, overload
 import msgspec
 
 from ripresa.core.machine import Admission, Terms
-from ripresa.protocol.checkpoints import entity_handler
+from ripresa.protocol.checkpoints import BUILT_IN_ENTITY, entity_handler
 from ripresa.protocol.durations import Duration, seconds
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.instances import checked_name
@@ -34,7 +34,6 @@ C = TypeVar("C", bound=type)
 RetryPolicy: TypeAlias = Retry | Mapping[str, Any]
 Rate: TypeAlias = tuple[int, Duration]
 
-_BUILT_IN = "ripresa."
 _CAPABILITY_NAME = re.compile(r"\w[\w.:/-]{0,199}")
 
 
@@ -58,7 +57,7 @@ class App:
     def entities(self) -> dict[str, EntityClass]:
         """Those that programs may use."""
         found = (each for each in self.handlers.values() if isinstance(each, EntityClass))
-        return {each.name: each for each in found if not each.name.startswith(_BUILT_IN)}
+        return {each.name: each for each in found if not each.name.startswith(BUILT_IN_ENTITY)}
 
     def signature(self, name: str, operation: str | None = None) -> Signature | None:
         """Of a capability, or of an entity's operation."""
@@ -124,8 +123,8 @@ class App:
 
         def register(kind: C) -> C:
             known_as = checked_name(kind.__name__ if name is None else name, "entity name")
-            if known_as.startswith(_BUILT_IN):
-                raise Refused(f"entity names that start with {_BUILT_IN!r} are Ripresa's own")
+            if known_as.startswith(BUILT_IN_ENTITY):
+                raise Refused(f"entity names that start with {BUILT_IN_ENTITY!r} are Ripresa's own")
             self._add(entity_handler(known_as), EntityClass(known_as, kind))
             return kind
 

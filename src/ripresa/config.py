@@ -70,13 +70,6 @@ def store_location(location: str, folder: Path) -> str:
     return str(folder / Path(location).expanduser())
 
 
-def protect_store(app: App | None, location: str | os.PathLike[str]) -> None:
-    """Git overwrites even an ignored file, so a commit could replace a store in a work tree."""
-    if app is not None and app.repos:
-        path = os.path.expanduser(location)
-        app.protect(*(path + suffix for suffix in ("", "-wal", "-shm", "-journal", "-workers")))
-
-
 def app_of(config: Config, file: Path | None, given: App | str | None, folder: Path) -> App | None:
     """The app that is given or named, with what the config's tables add. None if neither exists."""
     app, app_file = load_app(given, folder) if isinstance(given, str) else (given, None)

@@ -85,6 +85,7 @@ class AgentResult(TypedDict):
     output: Any
     sha: str | None
     changed: bool
+    usage: NotRequired[Usage | None]
 
 class CheckResult(TypedDict):
     """How a repo's checks went on the commit `sha`."""
@@ -99,11 +100,19 @@ class ReviewResult(TypedDict):
     approved: bool
     sha: str
     findings: list[Any]
+    usage: NotRequired[Usage | None]
 
 class Integration(TypedDict):
     """The commit that landed on the base branch."""
 
     sha: str
+
+class Usage(TypedDict):
+    """What a model used."""
+
+    turns: int
+    input_tokens: int
+    output_tokens: int
 
 class _CallOptions(TypedDict):
     """The options of `ctx.call`."""

@@ -9,7 +9,6 @@ from ripresa.config import (
     FILE_NAME,
     app_of,
     find_config,
-    protect_store,
     read_config,
     store_location,
 )
@@ -40,5 +39,4 @@ def open_project(
         **options,
     }
     app = app_of(settings, file, app or settings.app, file.parent)
-    protect_store(app, options["store"])
     return Runtime(app, **options)

@@ -67,7 +67,7 @@ def add_role(app: App, name: str, table: Table, folder: Path) -> None:
     from ripresa.agents.settings import Role
 
     role = settings_of(Role, table, _place("roles", name, app.roles))
-    app.roles[name] = replace(role, read_paths=[_absolute(p, folder) for p in role.read_paths])
+    app.roles[name] = replace(role, readable=[_absolute(p, folder) for p in role.readable])
     for variable in (*role.env, role.api_key_env):
         _hide(app, variable or "")
     _install(app)

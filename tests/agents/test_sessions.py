@@ -54,6 +54,16 @@ def test_a_new_run_with_an_old_id_starts_afresh(world, model):
     assert [texts(request) for request in model.requests] == [["a"], ["a"]]
 
 
+def test_pruning_takes_the_conversations_of_the_runs_that_it_takes(world, model):
+    with world.open() as rt:
+        rt.run(world.program("python", 'say(ctx, "a")', top=SAY), id="over")
+        body = 'say(ctx, "b")\nctx.wait_signal("go")'
+        rt.start(world.program("python", body, top=SAY), id="open").drive()
+        rt.prune(0)
+    kept = world.sql("SELECT DISTINCT key FROM log WHERE key LIKE 'entity/ripresa.session/%'")
+    assert [key.split("/")[2] for (key,) in kept] == ["open"]
+
+
 def test_a_session_outlasts_a_generation_and_a_retry(world, model):
     body = """
         if not ctx.params:

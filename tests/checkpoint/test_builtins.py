@@ -79,3 +79,11 @@ def test_a_program_cannot_call_a_built_in_handler_by_name(world):
     program = world.program("python", 'ctx.call(ctx.params["n"])', top='CAPABILITIES = ["*"]')
     with world.open() as rt:
         assert failure(rt, program, {"n": builtin_handler("agent")}).type == "UnknownCapability"
+
+
+def test_a_program_cannot_use_a_built_in_entity(world):
+    world.app.repo("shop", path=str(world.folder))
+    (name,) = [key.removeprefix("entity#") for key in world.app.handlers if "reviews" in key]
+    program = world.program("python", 'ctx.lock([[ctx.params["name"], "k"]], lambda: 1)')
+    with world.open() as rt:
+        assert "there is no entity" in failure(rt, program, {"name": name}).message

@@ -28,7 +28,6 @@ def _parked(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def parked(_parked, world, monkeypatch):
     monkeypatch.setattr("ripresa.worker.actor._FAILURES_BEFORE_TELLING", 2)
-    monkeypatch.setattr("ripresa.worker.worker._LAST_COMMITS_SECONDS", 0.1)
     shutil.copy(_parked, world.store)
     for id in ("hurt", "sound"):
         letter = encode_message(Signal("go", '" euros"'))

@@ -101,7 +101,6 @@ def newer_source(world):
 @pytest.mark.parametrize("change", [newer_entry, newer_source])
 def test_a_run_that_needs_a_newer_version_is_refused_untouched(world, change, monkeypatch):
     monkeypatch.setattr("ripresa.worker.actor._FAILURES_BEFORE_TELLING", 2)
-    monkeypatch.setattr("ripresa.worker.worker._LAST_COMMITS_SECONDS", 0.1)
     runtime, _ = restore(world, CURRENT)
     change(world)
     stored = "SELECT version, head, entry FROM instances JOIN log USING (key) WHERE key = ?"

@@ -26,7 +26,7 @@ CONFIG = """
     [roles.tool]
     command = ["fix", "it all"]
     network = true
-    read_paths = ["tools"]
+    readable = ["tools"]
 
     [knowledge.docs]
     path = "docs"
@@ -69,14 +69,16 @@ def test_paths_are_relative_to_the_file(ripresa):
     app = open_project(ripresa.folder / "ripresa.toml", app=App()).app
     assert app.repos["shop"].path == str(ripresa.folder.parent / "shop.git")
     assert app.repos["wiki"].path == "git@git.example:wiki.git"
-    assert app.roles["tool"].read_paths == [str(ripresa.folder / "tools")]
+    assert app.roles["tool"].readable == [str(ripresa.folder / "tools")]
 
 
 def test_the_config_and_all_the_apps_files_are_protected(ripresa):
     ripresa.write("app.py", "import ripresa, lib.helper\napp = ripresa.App()")
     ripresa.write("lib/helper.py", "")
     ripresa.write("unrelated.py", "")
-    found = python(ripresa, "import ripresa; print(*ripresa.open_project().app.protected)")
+    found = python(
+        ripresa, "import ripresa\nwith (rt := ripresa.open_project()): print(*rt.app.protected)"
+    )
     names = {str(Path(each).relative_to(ripresa.folder)).partition("-")[0] for each in found}
     assert names == {"ripresa.toml", "app.py", "lib/helper.py", ".ripresa/ripresa.db"}
 

@@ -234,3 +234,32 @@ def test_a_program_cannot_record_a_review(world, rt):
     program = world.program("python", 'ctx.call_entity(ctx.params[0], "key", "add", {})')
     assert failure(rt, program, [findings.ENTITY]).type in ("InvalidArguments", "Denied")
     assert rt.entity(findings.ENTITY, "key").info() is None
+
+
+def test_a_retry_lands_the_commit_once_the_cause_has_gone(shop, rt, integrate):
+    shop.commit("work", {"a": ""})
+    shop.commit("main", {"broken": ""})
+    run = rt.start(integrate, WORK)
+    assert error_of(run).type == "ChecksFailed"
+    shop.commit("main", {"broken": None})
+    run.retry()
+    assert run.result() == {"sha": shop.tip()} and len(shop.merges()) == 1
+
+
+def test_a_refusal_raises_rejected_and_a_retry_asks_again(world, shop, rt):
+    shop.commit("work", {"db/1.sql": ""})
+    body = """
+        try:
+            return ctx.integrate(repo="shop", branch="work")
+        except StepError:
+            return "the wrong kind of error"
+    """
+    program = world.program("python", body, top="from ripresa.program import StepError")
+    run = rt.start(program, policy=CAREFUL)
+    asked(run)
+    run.reject()
+    assert error_of(run).type == "Rejected"
+    run.retry()
+    asked(run)
+    run.approve()
+    assert run.result() == {"sha": shop.tip()}

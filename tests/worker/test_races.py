@@ -6,6 +6,8 @@ from contextlib import asynccontextmanager
 import pytest
 
 from ripresa import Refused
+from ripresa.guests.pool import GuestPool
+from ripresa.protocol.limits import DEFAULT_LIMITS
 from ripresa.protocol.messages import (
     Acquire,
     Answer,
@@ -27,7 +29,7 @@ QUEUE = "queue/q"
 async def idle_worker(world, **settings):
     """It does not poll, and so takes only the turns that it is asked for."""
     store = SqliteStore(world.store)
-    worker = Worker(store, None, Settings(**settings))
+    worker = Worker(store, GuestPool(DEFAULT_LIMITS), Settings(**settings))
     try:
         yield worker
     finally:

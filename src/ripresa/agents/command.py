@@ -30,7 +30,7 @@ class Command:
         granted = {name: os.environ[name] for name in role.env}
         self._secrets = {name: v for name, v in granted.items() if len(v) >= _SECRET_CHARS}
         sandbox = Sandbox.of(
-            resources.repos, task.repo, env=role.env, network=role.network, readable=role.read_paths
+            resources.repos, task.repo, env=role.env, network=role.network, readable=role.readable
         )
         setting = f"sandbox = false in [roles.{task.role}]"
         self._sandbox = replace(sandbox, enabled=sandbox.enabled and role.sandbox, setting=setting)

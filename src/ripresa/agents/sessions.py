@@ -6,15 +6,14 @@ from typing import Any
 
 from ripresa.agents.transcript import Part
 from ripresa.core.checkpoint.entity import Entity
-from ripresa.core.machine import Terms
 from ripresa.protocol import values
-from ripresa.protocol.checkpoints import Origin
+from ripresa.protocol.checkpoints import SESSION_ENTITY, Origin
 from ripresa.protocol.instances import entity_key
 from ripresa.worker import logs
 from ripresa.worker.handlers.entity import EntityClass
 from ripresa.worker.worker import current_worker
 
-ENTITY = "ripresa.session"
+ENTITY = SESSION_ENTITY
 
 
 class Session:
@@ -36,15 +35,9 @@ class Session:
     async def add(self, step: str, parts: list[Part]) -> None:
         self.tasks[step] = parts
 
-    async def length(self) -> int:
-        return len(self.tasks)
-
 
 def handler() -> EntityClass:
-    session = EntityClass(ENTITY, Session)
-    # A program is held to these operations, so it cannot put words in a conversation.
-    session.terms = Terms(operations=frozenset({"length"}))
-    return session
+    return EntityClass(ENTITY, Session)
 
 
 def key(origin: Origin, session: str) -> str:

@@ -10,7 +10,7 @@ from ripresa.protocol.errors import Refused
 from ripresa.protocol.operations import Positive
 
 _FOR_A_MODEL = ("base_url", "api_key_env", "model_settings", "tools", "knowledge", "output")
-_FOR_A_COMMAND = ("env", "network", "read_paths")
+_FOR_A_COMMAND = ("env", "network", "readable")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
@@ -36,7 +36,7 @@ class Role(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     command: list[str] | None = None
     env: list[str] = []  # the names of the host's variables that it gets
     network: bool = False
-    read_paths: list[str] = []  # of the host, such as the folder that it is installed in
+    readable: list[str] = []  # of the host, such as the folder that it is installed in
     sandbox: bool = True  # false: it runs with all the host's rights
 
     def __post_init__(self) -> None:

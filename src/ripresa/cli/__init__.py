@@ -6,10 +6,13 @@ invocation   the options that all commands share, and the app, store and streams
 terminal     the only way out: whatever passes through it is text, and never an instruction
 """
 
+import gc
 import sys
-
-from ripresa.cli.parser import execute
 
 
 def main() -> None:
+    # At the default of 700, a tenth of start-up goes on scanning objects that imports just made.
+    gc.set_threshold(50_000)
+    from ripresa.cli.parser import execute
+
     sys.exit(execute(sys.argv[1:]))

@@ -103,11 +103,9 @@ class Invocation:
         self, app: "App | None" = None, *, serve: bool = False, **options: Any
     ) -> "Runtime":
         """Unless it serves, it drives only the runs that it is told to."""
-        from ripresa.config import protect_store
         from ripresa.runtime.runtime import Runtime
 
         config = self.config
-        protect_store(app, self.store)
         return Runtime(
             app,
             self.store,

@@ -17,7 +17,7 @@ class Reach(Struct, frozen=True, kw_only=True):
     need_approval: list[str]
     paths: list[str] | None  # that it may write; None for any
     deny_paths: list[str]
-    read_paths: list[str]
+    readable: list[str]
     env: list[str]
     network: bool
 
@@ -36,7 +36,7 @@ def reach_of(manifest: Manifest, app: App, policy: Policy) -> dict[str, Reach]:
             need_approval=[tool for tool in role.tools if needs_approval([policy], tool)],
             paths=role.paths,
             deny_paths=policy.deny_paths,
-            read_paths=role.read_paths,
+            readable=role.readable,
             env=role.env,
             network=role.network,
         )

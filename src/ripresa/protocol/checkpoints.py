@@ -9,6 +9,11 @@ from ripresa.protocol.operations import NULL
 from ripresa.protocol.patches import Edit
 from ripresa.protocol.values import Json
 
+# Entities with such names are the host's own, and no program may use them.
+BUILT_IN_ENTITY = "ripresa."
+# A conversation. Its state has the `run_id` that it belongs to.
+SESSION_ENTITY = f"{BUILT_IN_ENTITY}session"
+
 
 def entity_handler(entity: str) -> str:
     """Handlers share a table with capabilities, under names that no capability can have."""
@@ -42,6 +47,7 @@ class Question(Struct, frozen=True):
 
     op: str
     input: Raw
+    raises: bool = False  # its error is the machine's own, and no phase hears of it
 
 
 class EntityCall(Struct, array_like=True):

@@ -20,12 +20,21 @@ class Question(Struct, frozen=True):
     payload: Any
 
 
+class Usage(Struct, frozen=True):
+    """What a model used."""
+
+    turns: int
+    input_tokens: int
+    output_tokens: int
+
+
 class AgentResult(Struct, frozen=True):
     """What an agent said, and the tip of its branch if it had one."""
 
     output: Any
     sha: str | None
     changed: bool
+    usage: Usage | None = None
 
 
 class CheckResult(Struct, frozen=True):
@@ -42,6 +51,7 @@ class ReviewResult(Struct, frozen=True):
     approved: bool
     sha: str
     findings: list[Any]
+    usage: Usage | None = None
 
 
 class Integration(Struct, frozen=True):

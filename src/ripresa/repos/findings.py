@@ -74,7 +74,8 @@ def record(then: str, repo: str, sha: str, review: Review) -> Ask:
 
 def look_up(then: str, repo: str, sha: str) -> Ask:
     """For a phase to return. The phase `then` finds the reviews in `answer`."""
-    return Ask(then, "call_entity", {"name": ENTITY, "key": _key(repo, sha), "operation": "all"})
+    call = {"name": ENTITY, "key": _key(repo, sha), "operation": "all"}
+    return Ask(then, "call_entity", call, raises=True)
 
 
 async def reviews_of(store: Store, repo: str, sha: str) -> list[Review]:

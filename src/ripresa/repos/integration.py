@@ -12,7 +12,6 @@ from ripresa.repos.checks import Where, configured_checks
 from ripresa.repos.errors import BranchRefused, ReviewRequired
 from ripresa.repos.repository import Repository, under_todays_policy
 from ripresa.repos.settings import Repos
-from ripresa.worker.handlers.base import CapabilityError
 from ripresa.worker.handlers.machine import Answer, Ask, Done
 
 PHASES = ("pin", "vet", "judge", "approve", "end")
@@ -61,7 +60,7 @@ class Integration:
                 f"land {self.sha} ({source.branch}) on {repository.settings.base} of {source.repo};"
                 f" it changes {candidates.listing(self.asked)}"
             )
-            return Ask("approve", "wait_approval", {"reason": reason}, of_caller=True)
+            return Ask("approve", "wait_approval", {"reason": reason}, of_caller=True, raises=True)
         args = {
             "lane": f"{repository.remote.address} {repository.settings.base}",
             "source": asdict(source),
@@ -69,10 +68,9 @@ class Integration:
             "approved": self.approved,
             "reviewed": origin.require_review,
         }
-        return Ask("end", "call", {"name": lane.NAME, "args": args})
+        return Ask("end", "call", {"name": lane.NAME, "args": args}, raises=True)
 
     def approve(self) -> str | Ask:
-        self._answered()
         self.approved += self.asked
         return self.vet()  # days may have passed
 
@@ -97,6 +95,4 @@ class Integration:
 
     def _answered(self) -> Any:
         assert self.answer is not None
-        if error := self.answer.error:
-            raise CapabilityError(error.message, type=error.type, data=error.data)
         return self.answer.value

@@ -315,7 +315,12 @@ class Runtime:
         if "://" in self._location or self._location in ("", ":memory:"):
             scheme = self._location.partition("://")[0]  # the rest may hold a password
             raise Refused(f"a store is the path of a SQLite file, and {scheme!r} is not one")
-        return await asyncio.to_thread(SqliteStore, Path(self._location).expanduser())
+        path = Path(self._location).expanduser()
+        if self.app.repos:  # git overwrites even an ignored file, such as a store in a work tree
+            self.app.protect(
+                *(f"{path}{end}" for end in ("", "-wal", "-shm", "-journal", "-workers"))
+            )
+        return await asyncio.to_thread(SqliteStore, path)
 
     def _open_guests(self) -> GuestPool:
         return GuestPool(self._limits, sandbox=self._sandbox)

@@ -4,11 +4,15 @@ import asyncio
 from collections.abc import AsyncIterator, Collection
 from dataclasses import replace
 
-from ripresa.protocol.instances import FINISHED, Kind, Status
+from ripresa.core.checkpoint.entity import Entity
+from ripresa.protocol import values
+from ripresa.protocol.checkpoints import SESSION_ENTITY
+from ripresa.protocol.instances import FINISHED, Kind, Status, key_of
 from ripresa.protocol.messages import Visit
 from ripresa.runtime.asking import ask
 from ripresa.runtime.run import is_abandoned_transient
 from ripresa.store.contract import ABSENT, Commit, Instance, Query
+from ripresa.worker import logs
 from ripresa.worker.worker import Worker
 
 _PAGE = 1000
@@ -41,7 +45,23 @@ async def prune(worker: Worker, before: float, statuses: Collection[Status], dry
     count = await _erase(worker, "run", before, statuses, dry_run)
     if not dry_run and set(statuses) == FINISHED:
         await _erase(worker, "tree", before, FINISHED, dry_run)
+    if not dry_run:
+        await _erase_conversations(worker, before)
     return count
+
+
+async def _erase_conversations(worker: Worker, before: float) -> None:
+    """Those whose run is gone, even if its id has been used again."""
+    store, query = worker.store, Query(kind="entity", name=SESSION_ENTITY, created_before=before)
+    async for page in pages(worker, query):
+        orphans = []
+        for session in page:
+            state = Entity(session.key, await logs.whole(store, session.key)).state
+            run_id = values.decode(state).get("run_id")
+            runs = await store.get([key_of("run", run_id)], worker.clock()) if run_id else []
+            if run_id and not (runs and runs[0].head.created_at <= session.head.created_at):
+                orphans.append(Commit(session.key, session.version, ABSENT, None))
+        await store.commit(orphans)
 
 
 async def _erase(

@@ -95,6 +95,7 @@ def shapes() -> list[Shape]:
     """The objects that operations take and give, other than their options."""
     hints = [field.type for operation in OPERATIONS.values() for field in _fields(operation)]
     hints += [operation.gives for operation in OPERATIONS.values()]
+    hints += [f.type for hint in hints for struct in _structs_in(hint) for f in _fields(struct)]
     found = dict.fromkeys(struct for hint in hints for struct in _structs_in(hint))
     return [Shape(struct.__name__, doc_of(struct), _fields(struct)) for struct in found]
 

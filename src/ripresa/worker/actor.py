@@ -56,6 +56,11 @@ class Actor:
         self.task: asyncio.Task[None] | None = None
         self.held = False  # the store names this worker as its owner
 
+    @property
+    def is_quiet(self) -> bool:
+        """Whether stopping now would lose nothing. One that cannot load may never get further."""
+        return self.task is None or (self._failures > 1 and not self._host.reporting)
+
     def deliver(self, message: Message) -> None:
         self._mailbox.append(message)
         self.poke()
@@ -278,7 +283,7 @@ class Actor:
     async def _pause_after(self, error: Exception) -> None:
         self._failures += 1
         if self._failures >= _FAILURES_BEFORE_TELLING:
-            self._worker.clients.lose_sight(self.key, error)
+            self._worker.is_stuck(self.key, error)
         if self._failures == _FAILURES_BEFORE_TELLING or not isinstance(error, RipresaError):
             unexpected = None if isinstance(error, RipresaError) else error
             log.warning("%s cannot go on for now: %s", self.key, error, exc_info=unexpected)

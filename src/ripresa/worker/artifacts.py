@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from ripresa.compiler import compile_source
-from ripresa.protocol.artifact import ARTIFACT_FORMAT, Artifact
+from ripresa.protocol.artifact import ARTIFACT_FORMAT, Artifact, Language
 from ripresa.protocol.errors import StoreError
 from ripresa.protocol.instances import Head, key_of
 from ripresa.protocol.journal import JOURNAL_FORMAT, Entry, SourceKept, decode_entry, encode_entry
@@ -28,13 +28,19 @@ class _Known:
 
 class Artifacts:
     def __init__(
-        self, store: Store, commits: GroupCommit, limits: Limits, clock: Callable[[], float]
+        self,
+        store: Store,
+        commits: GroupCommit,
+        limits: Limits,
+        clock: Callable[[], float],
+        prewarm: Callable[[Language], None],
     ) -> None:
         self._store = store
         self._commits = commits
         # The size of a stored source was accepted once, perhaps under a higher limit.
         self._limits = replace(limits, source_bytes=1 << 40)
         self._clock = clock
+        self._prewarm = prewarm
         self._known: OrderedDict[str, _Known] = OrderedDict()
         self._bytes = 0
         self._loading = asyncio.Lock()
@@ -68,6 +74,7 @@ class Artifacts:
             case [SourceKept(source)] if source.format > ARTIFACT_FORMAT:
                 raise StoreError(f"{key} has format {source.format}; upgrade Ripresa to run it")
             case [SourceKept(source)] if source.digest() == hash:
+                self._prewarm(source.language)  # on another core, while this one compiles
                 return await asyncio.to_thread(compile_source, source, self._limits)
         raise StoreError(f"{key} is missing from the store, or was altered")
 

@@ -68,7 +68,7 @@ class Worker:
         self.loop = asyncio.get_running_loop()
         self.commits = GroupCommit(store)
         self.clients = Clients(key_of("worker", self.id))
-        self.artifacts = Artifacts(store, self.commits, self.limits, self.clock)
+        self.artifacts = Artifacts(store, self.commits, self.limits, self.clock, guests.prewarm)
         self.executor = Executor(
             settings.handlers,
             settings.redact,
@@ -177,6 +177,12 @@ class Worker:
     def is_working_on(self, key: str) -> bool:
         return key in self._actors and self._actors[key].task is not None
 
+    def is_stuck(self, key: str, error: Exception) -> None:
+        """Tell those who wait for this instance, or for one that needs it."""
+        scopes = [scope.keys for scope in self._scopes[1:] if key in scope.keys]
+        for each in {key}.union(*scopes):
+            self.clients.lose_sight(each, error)
+
     def woke(self, actor: Actor) -> None:
         self._lingering.pop(actor, None)
 
@@ -203,7 +209,7 @@ class Worker:
 
     def _is_quiet(self) -> bool:
         wanted = any(attempt.wanted for attempt in self.executor.executing.values())
-        return not wanted and all(actor.task is None for actor in self._actors.values())
+        return not wanted and all(actor.is_quiet for actor in self._actors.values())
 
     async def _wait_until(self, condition: Callable[[], bool], seconds: float) -> None:
         deadline = self.loop.time() + seconds

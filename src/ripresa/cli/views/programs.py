@@ -70,7 +70,7 @@ def roles(found: Mapping[str, "Reach"]) -> Iterator[Line]:
                 "knowledge": ", ".join(each + notes.get(each, "") for each in reach.knowledge),
                 "writes": writes,
                 "never writes": ", ".join(reach.deny_paths),
-                "also reads": ", ".join(reach.read_paths),
+                "also reads": ", ".join(reach.readable),
                 "variables": ", ".join(reach.env),
                 "network": "any" if reach.network else "its model only" if reach.model else "none",
             }

@@ -9,7 +9,7 @@ from ripresa.core.run.ledger import Ledger
 from ripresa.protocol import operations as ops
 from ripresa.protocol import policy, values
 from ripresa.protocol.artifact import Manifest
-from ripresa.protocol.checkpoints import builtin_handler, entity_handler
+from ripresa.protocol.checkpoints import BUILT_IN_ENTITY, builtin_handler, entity_handler
 from ripresa.protocol.durations import Duration, Moment, epoch_seconds, seconds
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.hostapi import Request
@@ -175,7 +175,7 @@ def _check_entity(ledger: Ledger, manifest: Manifest, name: str, key: str | int)
     """Gives the entity's operations, if this worker has it."""
     entity_key(name, key)
     terms = ledger.turn.host.terms(entity_handler(name))
-    if terms is None and name not in manifest.entities:
+    if name.startswith(BUILT_IN_ENTITY) or (terms is None and name not in manifest.entities):
         raise Refused(f"there is no entity {name!r}")
     return frozenset() if terms is None else terms.operations
 

@@ -128,6 +128,8 @@ class Ledger:
             error = replace(CANCELLED, message=f"run {self.state.run_id} was cancelled")
         elif ended.error is not None:
             error = Failure("StepError", ended.error.type, ended.error.message, ended.error.data)
+            if ended.error.kind == "Rejected" and self.state.started.first_phase:
+                error = replace(error, kind="Rejected")  # the approval was its caller's own
         self.turn.reply(watcher, ended.value, error)
 
     def fail(self, type: str, message: str, place: str = "") -> None:

@@ -58,6 +58,7 @@ class Phases:
         self._steps = 0
         self._room = 0
         self._pause: Literal["sleep", "question"] | None = None  # between two phases
+        self._raises = False  # of the question
 
     @property
     def in_phase(self) -> bool:
@@ -82,7 +83,7 @@ class Phases:
             return self._enter()
         if not isinstance(event, Completion):
             return [Raise(CANCELLED)]
-        if self._pause == "question":
+        if self._pause == "question" and not (event.error and self._raises):
             error = event.error and _explained(event.error)
             self._now.state["answer"] = {"value": values.decode(event.value), "error": error}
             self._room -= len(event.value) + _PHASE_CHARS
@@ -97,7 +98,7 @@ class Phases:
         self._now = _Snapshot(transition.next, patched(self._now.state, transition.edits))
         self._room -= len(event.value) + _PHASE_CHARS
         if question := transition.question:
-            self._pause = "question"
+            self._pause, self._raises = "question", question.raises
             return [self._request(question.op, question.input)]
         if transition.after is None:
             return self._enter()

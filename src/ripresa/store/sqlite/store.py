@@ -14,7 +14,7 @@ import msgspec
 
 from ripresa.protocol.checksums import sealed, unsealed
 from ripresa.protocol.errors import StoreError
-from ripresa.protocol.instances import Head, Status, kind_of, name_of
+from ripresa.protocol.instances import FINISHED, Head, Status, kind_of, name_of
 from ripresa.store.contract import ABSENT, Commit, Instance, Page, Query
 from ripresa.store.sqlite import schema
 from ripresa.store.sqlite.presence import Presence
@@ -79,7 +79,7 @@ class SqliteStore:
     def __init__(self, path: Path) -> None:
         self._explained = _Explained(path)
         with self._explained:
-            path = path.resolve()
+            path = self.path = path.resolve()
             self._transactions = Transactions(schema.prepare(path))
             self._reader = schema.connect(path)
             self._presence = Presence(path.with_name(f"{path.name}-workers"))
@@ -169,6 +169,7 @@ class SqliteStore:
                     self._reader.execute(sql, (query.kind, status, *arguments, query.limit)), now
                 )
                 for status in set(query.statuses) or get_args(Status)
+                if not (query.waiting_for and status in FINISHED)
             ]
         newest = merge(*pages, key=lambda found: (found.head.created_at, found.key), reverse=True)
         return list(islice(newest, query.limit))

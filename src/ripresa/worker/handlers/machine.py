@@ -41,13 +41,15 @@ class Ask:
     """From a phase of a built-in machine: take a step, then go on with its outcome in `answer`.
 
     With `of_caller`, the run that called the machine takes it, under its own policy and budget,
-    and so it is that run which waits for any approval.
+    and so it is that run which waits for any approval. With `raises`, an error fails the machine
+    as it is, and a retry takes the step again.
     """
 
     phase: str
     op: str
     input: Mapping[str, Any]
     of_caller: bool = False
+    raises: bool = False
 
 
 @dataclass(frozen=True)
@@ -124,7 +126,7 @@ class Phase:
 def _question(ask: Ask, limits: Limits) -> Question:
     fields = {"operation": ask.op, "input": ask.input} if ask.of_caller else ask.input
     text = values.encode(fields, ask.op, limits)
-    return Question("delegate" if ask.of_caller else ask.op, msgspec.Raw(text))
+    return Question("delegate" if ask.of_caller else ask.op, msgspec.Raw(text), ask.raises)
 
 
 def handlers_of(name: str, kind: type, phases: Sequence[str], terms: Terms) -> dict[str, Phase]:
