@@ -91,12 +91,12 @@ class Host(Protocol):
     async def journal(self) -> list[Entry]:
         """The instance's own log, as last committed."""
 
-    async def resolve(self, workflow: str) -> str | None:
-        """The source hash of "name" or "name@version"."""
+    async def resolve(self, workflow: str) -> tuple[str, tuple[Policy, ...]] | None:
+        """The source hash of "name" or "name@version", and the policies it was published under."""
 
     async def artifact(self, source: str) -> Artifact: ...
 
-    async def feed(self, artifact: Artifact, feed: Feed, transient: bool) -> Reaction | Failure:
+    async def feed(self, artifact: Artifact, feed: Feed, isolated: bool) -> Reaction | Failure:
         """Run the program on. A failure means that it used up its CPU or memory."""
 
 

@@ -23,6 +23,7 @@ class Letter(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A message that can wait in a store's inbox. Those of one sender arrive in order."""
 
     reply_to: Address | None = None
+    within: str = ""  # from untrusted code: to a run of any other tree, it is as if never sent
 
 
 class Reply(Letter, frozen=True, tag="reply"):
@@ -104,6 +105,7 @@ class RetryRun(Letter, frozen=True, tag="retry"):
 
 class Upgrade(Letter, frozen=True, tag="upgrade"):
     source: str
+    policies: tuple[Policy, ...] = ()  # that the source was published under
 
 
 # To entities, queues and trees
@@ -159,6 +161,7 @@ class Draw(Letter, frozen=True, tag="draw"):
 class Publish(Letter, frozen=True, tag="publish"):
     source: str
     manifest: Manifest
+    policies: tuple[Policy, ...] = ()
 
 
 class Timetable(Struct, frozen=True):

@@ -29,6 +29,8 @@ class Policy(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit
     deny_paths: list[str] = []
     approve_paths: list[str] = []
     require_review: bool = False
+    # For submitted code: each run has a process to itself, and sees no run outside its own tree.
+    untrusted: bool = False
     # Budgets cover a run with all its children and generations.
     max_steps: Amount | None = None
     max_calls: dict[str, Amount] = {}
@@ -83,6 +85,11 @@ def excesses(policies: Iterable[Policy], manifest: Manifest) -> Iterator[tuple[S
             covered = (refusal(policies, subject, each) for each in denied if matches(each, [name]))
             if reason := refusal(policies, subject, name) or next(covered, None):
                 yield subject, name, reason
+
+
+def joined(*groups: Iterable[Policy]) -> tuple[Policy, ...]:
+    every = [policy for group in groups for policy in group]
+    return tuple(policy for index, policy in enumerate(every) if policy not in every[:index])
 
 
 def needs_approval(policies: Iterable[Policy], capability: str) -> bool:

@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
 
+import msgspec
+
 from ripresa.app import App
 from ripresa.compiler import compile_file, compile_source
 from ripresa.protocol.artifact import Artifact, Diagnostic, Language, Profile, Source
@@ -39,7 +41,7 @@ class Programs:
         self._by_path: dict[Path, Artifact] = {}
         self._by_hash: dict[str, Artifact] = {}
         # An app only gains handlers, so what was fit to run stays so.
-        self._fit: set[tuple[str, Profile]] = set()
+        self._fit: set[tuple[str, Profile, bytes]] = set()
         self._compiling = asyncio.Lock()
 
     def leave_loop(self) -> None:
@@ -49,12 +51,17 @@ class Programs:
     async def runnable(
         self, worker: Worker, program: Program, profile: Profile, narrower: Sequence[Policy] = ()
     ) -> Artifact:
+        return self.admitted(await self.load(worker, program), profile, narrower)
+
+    def admitted(
+        self, artifact: Artifact, profile: Profile, narrower: Sequence[Policy]
+    ) -> Artifact:
         if profile not in ("durable", "transient"):
             raise Refused(f'{profile!r} is not a profile: use "durable" or "transient"')
-        artifact = await self.load(worker, program)
-        if narrower or (artifact.hash, profile) not in self._fit:
+        case = (artifact.hash, profile, msgspec.json.encode(narrower) if narrower else b"")
+        if case not in self._fit:
             _refuse_errors(artifact, self.diagnose(artifact, profile, narrower))
-            self._fit.add((artifact.hash, profile))
+            self._fit.add(case)
         return artifact
 
     async def sound(self, worker: Worker, program: Program) -> Artifact:
@@ -71,11 +78,9 @@ class Programs:
     async def load(self, worker: Worker | None, program: Program) -> Artifact:
         if not isinstance(program, str):
             return self._cached(program) or await self._compile(program)
-        version = await workflows.find(worker.store, program, worker.clock()) if worker else None
-        if worker is None or version is None:
-            hint = "; give a file as a Path" if program.endswith((".py", ".js", ".mjs")) else ""
-            raise NotFound(f"no workflow {program!r:.80} is published{hint}")
-        return await worker.artifacts.get(version.source)
+        if worker is None:
+            raise _unpublished(program)
+        return (await published(worker, program))[0]
 
     async def _compile(self, program: Path | Source | Artifact) -> Artifact:
         async with self._compiling:
@@ -114,6 +119,19 @@ class Programs:
         self._by_hash[artifact.hash] = artifact
         if isinstance(program, Path):
             self._by_path[program] = artifact
+
+
+async def published(worker: Worker, reference: str) -> tuple[Artifact, tuple[Policy, ...]]:
+    """With the policies that it was published under."""
+    version = await workflows.find(worker.store, reference, worker.clock())
+    if version is None:
+        raise _unpublished(reference)
+    return await worker.artifacts.get(version.source), version.policies
+
+
+def _unpublished(reference: str) -> NotFound:
+    hint = "; give a file as a Path" if reference.endswith((".py", ".js", ".mjs")) else ""
+    return NotFound(f"no workflow {reference!r:.80} is published{hint}")
 
 
 def _refuse_errors(artifact: Artifact, found: list[Diagnostic]) -> None:

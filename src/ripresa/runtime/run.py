@@ -17,10 +17,11 @@ from ripresa.protocol.errors import Failure, NotFound, Refused
 from ripresa.protocol.hostapi import Command, Feed, Reaction
 from ripresa.protocol.instances import FINISHED, Head, Wait, checked_name, key_of
 from ripresa.protocol.journal import Ended, Entry, Record, decode_entry
+from ripresa.protocol.policy import Policy
 from ripresa.runtime import driving
 from ripresa.runtime.asking import ask
 from ripresa.runtime.errors import BY_STATUS
-from ripresa.runtime.programs import Program, Programs
+from ripresa.runtime.programs import Program, Programs, published
 from ripresa.store.contract import Instance
 from ripresa.worker import logs
 from ripresa.worker.clients import Sighting
@@ -173,9 +174,12 @@ class Run:
 
     async def upgrade(self, program: Program) -> None:
         """Move the run to new source. Refused unless its journal replays there, within policy."""
+        publishers: tuple[Policy, ...] = ()
+        if isinstance(program, str):
+            program, publishers = await published(self._worker, program)
         artifact = await self._programs.runnable(self._worker, program, "durable")
         await self._worker.artifacts.keep(artifact)
-        await ask(self._worker, self._key, messages.Upgrade(artifact.hash))
+        await ask(self._worker, self._key, messages.Upgrade(artifact.hash, publishers))
 
     async def _answer(self, approved: bool, approval: str | None, by: str | None, note: str) -> str:
         by = _text(_user() if by is None else by, "who decides", 200)

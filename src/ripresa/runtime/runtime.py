@@ -30,12 +30,12 @@ from ripresa.protocol.instances import (
 )
 from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
 from ripresa.protocol.messages import Publish, SetSchedule, Start, Timetable
-from ripresa.protocol.policy import Policy
+from ripresa.protocol.policy import Policy, joined, refusal
 from ripresa.runtime import upkeep
 from ripresa.runtime.arguments import checked, policies_of, some_of
 from ripresa.runtime.asking import ask
 from ripresa.runtime.entity import Entity, EntityInfo
-from ripresa.runtime.programs import Program, Programs
+from ripresa.runtime.programs import Program, Programs, published
 from ripresa.runtime.run import Run, current_head, has_stopped, signal_letter
 from ripresa.runtime.schedules import ScheduleInfo
 from ripresa.store.contract import Query, Store
@@ -240,14 +240,23 @@ class Runtime:
         before = self._worker.clock() - seconds(older_than)
         return await upkeep.prune(self._worker, before, statuses, dry_run)
 
-    async def publish(self, program: Program, name: str | None = None) -> Publication:
-        """Make a program the latest version of a name, by default its file's. Runs stay pinned."""
-        artifact = await self._programs.runnable(self._worker, program, "durable")
+    async def publish(
+        self, program: Program, name: str | None = None, *, policy: Policy | None = None
+    ) -> Publication:
+        """Make a program the latest version of a name, by default its file's. Runs stay pinned.
+
+        `policy` binds every run of this version, whoever starts it.
+        """
+        policies = policies_of(policy)
+        if isinstance(program, str):
+            program, publishers = await published(self._worker, program)
+            policies = joined(policies, publishers)
+        artifact = await self._programs.runnable(self._worker, program, "durable", policies)
         name = workflow_name(_stem(artifact.source.entry) if name is None else name)
         if isinstance(self.app.handlers.get(name), Phase):
             raise Refused(f"{name!r} is the name of a machine; publish under another")
         await self._worker.artifacts.keep(artifact)
-        letter = Publish(artifact.hash, artifact.manifest)
+        letter = Publish(artifact.hash, artifact.manifest, policies)
         return msgspec.json.decode(
             await ask(self._worker, key_of("workflow", name), letter), type=Publication
         )
@@ -342,25 +351,26 @@ class Runtime:
         entropy = worker.entropy(22).hex()
         # Generated ids sort by time, which keeps the store's writes close together.
         id = f"{int(worker.clock() * 1e3):011x}{entropy[32:]}" if id is None else id
-        run, seed, policies = (
-            Run(worker, self._programs, id),
-            entropy[:32],
-            self._policies + narrower,
-        )
+        run, seed = Run(worker, self._programs, id), entropy[:32]
         text = values.encode({} if params is None else params, "params", self._limits)
         entry = self.app.handlers.get(program) if isinstance(program, str) else None
         if isinstance(entry, Phase) and entry.terms.first_phase:
             if profile != "durable":
                 raise Refused(f"{program} is a machine, and a machine is always durable")
+            if reason := refusal(self._policies + narrower, "capabilities", entry.machine.name):
+                raise Refused(reason)
             entry.machine.shape.begin(text)
             first = entry.terms.first_phase
             return run, Start(entry.machine.name, text, seed, "", False, first, eager=eager)
-        artifact = await self._programs.runnable(worker, program, profile, narrower)
-        await worker.artifacts.keep(artifact)
         if isinstance(program, str):
+            artifact, publishers = await published(worker, program)
+            narrower = joined(narrower, publishers)
             workflow, any_version = program.partition("@")[0], "@" not in program
         else:
+            artifact = await self._programs.load(worker, program)
             workflow, any_version = _stem(artifact.source.entry), False
+        await worker.artifacts.keep(self._programs.admitted(artifact, profile, narrower))
+        policies = self._policies + narrower
         return run, Start(
             workflow, text, seed, artifact.hash, any_version, "", profile, policies, eager
         )

@@ -10,6 +10,7 @@ from ripresa.protocol.errors import Failure
 from ripresa.protocol.hostapi import Feed, Reaction
 from ripresa.protocol.journal import Entry
 from ripresa.protocol.messages import Ticket
+from ripresa.protocol.policy import Policy
 from ripresa.store.contract import ABSENT
 from ripresa.worker import logs, workflows
 
@@ -69,20 +70,18 @@ class ActorHost:
             raise Overtaken
         return journal if found else []  # or it came and went meanwhile
 
-    async def resolve(self, workflow: str) -> str | None:
+    async def resolve(self, workflow: str) -> tuple[str, tuple[Policy, ...]] | None:
         version = await workflows.find(self._worker.store, workflow, self._worker.clock())
-        return None if version is None else version.source
+        return None if version is None else (version.source, version.policies)
 
     async def artifact(self, source: str) -> Artifact:
         if self._artifact is None or self._artifact.hash != source:
             self._artifact = await self._worker.artifacts.get(source)
         return self._artifact
 
-    async def feed(self, artifact: Artifact, feed: Feed, transient: bool) -> Reaction | Failure:
+    async def feed(self, artifact: Artifact, feed: Feed, isolated: bool) -> Reaction | Failure:
         if self._session is None or self._session.artifact is not artifact:
             self.drop_guest()
-            # A program that reads the real clock cannot replay, so no neighbour may evict it.
-            isolated = transient and bool(artifact.errors("durable"))
             self._session = self._worker.guests.open(artifact, isolated=isolated)
         try:
             return await self._session.send(feed, alone=self._worker.working == 1)

@@ -11,6 +11,7 @@ from ripresa.protocol.artifact import Manifest
 from ripresa.protocol.instances import Head
 from ripresa.protocol.journal import Entry
 from ripresa.protocol.messages import Message, Publish
+from ripresa.protocol.policy import Policy
 
 
 class Version(Struct, frozen=True):
@@ -19,6 +20,7 @@ class Version(Struct, frozen=True):
     source: str  # its hash
     manifest: Manifest
     published_at: float
+    policies: tuple[Policy, ...] = ()  # its publisher's, which bind every run of it
 
 
 class Publication(Struct, frozen=True):
@@ -46,10 +48,12 @@ class Workflow(Checkpointed):
             self.unexpected(turn, message)
             return
         last = self.latest
-        new = last is None or last.source != message.source
+        new = last is None or (last.source, last.policies) != (message.source, message.policies)
         number = len(self.versions) + new
         if new:
-            version = Version(self.name, number, message.source, message.manifest, turn.now)
+            version = Version(
+                self.name, number, message.source, message.manifest, turn.now, message.policies
+            )
             self.versions[str(number)] = version
         before, after = last.manifest if last else Manifest(), message.manifest
         outcome = Publication(

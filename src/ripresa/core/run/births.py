@@ -24,8 +24,7 @@ async def first_record(turn: Turn, start: Start) -> Started:
     """Raises `Refused` if the workflow that another instance named cannot run."""
     source, policies = start.source, start.policies
     if not (source or start.first_phase):
-        policies += tuple(each for each in turn.host.policies if each not in policies)
-        source = await _published(turn, start.workflow, policies)
+        source, policies = await _published(turn, start.workflow, policies)
     workflow = start.workflow if start.source else start.workflow.partition("@")[0]
     return Started(
         source,
@@ -70,8 +69,9 @@ def clash(state: RunState, start: Start) -> str | None:
 async def next_generation(ledger: Ledger, operation: ContinueAsNew) -> list[Record]:
     """Close this generation, and give the records that open the next. May raise `Refused`."""
     state, started, source = ledger.state, ledger.state.started, ledger.state.source
+    policies = started.policies
     if operation.version == "latest":
-        source = await _published(ledger.turn, started.workflow, ledger.policies)
+        source, policies = await _published(ledger.turn, started.workflow, policies)
     ledger.close_generation()
     before = started.carried
     carried = Carried(
@@ -85,7 +85,9 @@ async def next_generation(ledger: Ledger, operation: ContinueAsNew) -> list[Reco
     )
     params, seed = requests.text_of(operation.params), derive(started.seed, "next")
     records: list[Record] = [
-        replace(started, source=source, params=params, seed=seed, carried=carried)
+        replace(
+            started, source=source, params=params, seed=seed, policies=policies, carried=carried
+        )
     ]
     records += state.mailbox.unread()
     records += [journal.Watched(watcher) for watcher in state.watchers]
@@ -98,12 +100,16 @@ async def next_generation(ledger: Ledger, operation: ContinueAsNew) -> list[Reco
     return records
 
 
-async def _published(turn: Turn, workflow: str, policies: tuple[Policy, ...]) -> str:
-    source = await turn.host.resolve(workflow)
-    if source is None:
+async def _published(
+    turn: Turn, workflow: str, policies: tuple[Policy, ...]
+) -> tuple[str, tuple[Policy, ...]]:
+    """Its source, and all the policies that a run of it is under."""
+    found = await turn.host.resolve(workflow)
+    if found is None:
         raise NotFound(f"no workflow {workflow!r} is published")
+    source, policies = found[0], policy.joined(policies, turn.host.policies, found[1])
     await check_source(turn, source, policies)
-    return source
+    return source, policies
 
 
 def _digest(params: values.Json) -> bytes:

@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+from msgspec.structs import replace
+
 from ripresa.core.attempts import derive
 from ripresa.core.run import gates, requests
 from ripresa.core.run.ledger import Ledger
 from ripresa.core.run.state import RunState, Step, birth_of
 from ripresa.protocol import operations as ops
+from ripresa.protocol import policy
 from ripresa.protocol.instances import entity_key, key_of
 from ripresa.protocol.journal import Launched, Replied, Settled
 from ripresa.protocol.messages import (
@@ -71,7 +74,7 @@ def _start_child(
         params,
         seed,
         first_phase=first_phase,
-        policies=tuple(_distinct(ledger.policies)),
+        policies=policy.joined(ledger.policies),
         eager=True,
         lineage=lineage,
         watcher=None if detach else address,
@@ -80,8 +83,14 @@ def _start_child(
     ledger.turn.ask(key, start)
 
 
-def _distinct(items: tuple[Any, ...]) -> list[Any]:
-    return [item for index, item in enumerate(items) if item not in items[:index]]
+def _hand_to_run(
+    ledger: Ledger, step: Step, run_id: str, letter: Watch | CancelRun | Signal
+) -> str:
+    state, key = ledger.state, key_of("run", run_id)
+    ledger.record(Launched(step.request.step, key))
+    within = state.family if state.is_untrusted(ledger.turn.host.policies) else ""
+    ledger.turn.send(key, replace(letter, reply_to=state.address(step), within=within))
+    return key
 
 
 def _spawn(ledger: Ledger, step: Step, spawn: ops.Spawn) -> None:
@@ -92,21 +101,15 @@ def _spawn(ledger: Ledger, step: Step, spawn: ops.Spawn) -> None:
 
 
 def _join(ledger: Ledger, step: Step, join: ops.JoinRun) -> None:
-    key = key_of("run", join.id)
-    ledger.record(Launched(step.request.step, key))
-    ledger.turn.ask(key, Watch(reply_to=ledger.state.address(step)))
+    ledger.turn.needs.append(_hand_to_run(ledger, step, join.id, Watch()))
 
 
 def _cancel(ledger: Ledger, step: Step, cancel: ops.CancelOther) -> None:
-    key = key_of("run", cancel.id)
-    ledger.record(Launched(step.request.step, key))
-    ledger.turn.send(key, CancelRun(cancel.force, reply_to=ledger.state.address(step)))
+    _hand_to_run(ledger, step, cancel.id, CancelRun(cancel.force))
 
 
 def _signal(ledger: Ledger, step: Step, signal: ops.SendSignal) -> None:
-    key, payload = key_of("run", signal.run_id), requests.text_of(signal.value)
-    ledger.record(Launched(step.request.step, key))
-    ledger.turn.send(key, Signal(signal.name, payload, reply_to=ledger.state.address(step)))
+    _hand_to_run(ledger, step, signal.run_id, Signal(signal.name, requests.text_of(signal.value)))
 
 
 def _reply(ledger: Ledger, step: Step, reply: ops.SendReply) -> None:

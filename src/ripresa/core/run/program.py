@@ -22,7 +22,11 @@ async def guest_for(state: RunState, host: Host, source: str) -> tuple[Guest, Ma
     if state.started.first_phase:
         return Phases(state.started), Manifest()
     artifact = await host.artifact(source)
-    return partial(host.feed, artifact, transient=state.transient), artifact.manifest
+    # A program that reads the real clock cannot replay, so no neighbour may evict it.
+    isolated = state.is_untrusted(host.policies) or (
+        state.transient and bool(artifact.errors("durable"))
+    )
+    return partial(host.feed, artifact, isolated=isolated), artifact.manifest
 
 
 class Program:

@@ -95,6 +95,8 @@ class Run:
         match message:
             case messages.Finished():
                 calls.finish(ledger, message)
+            case Letter() if message.within and message.within != ledger.state.family:
+                ledger.turn.refuse(message.reply_to, f"there is no run {self._id}", "NotFound")
             case messages.Reply():
                 if step := gates.hear(ledger, message):
                     peers.hear(ledger, step, message)
@@ -129,7 +131,7 @@ class Run:
                 case messages.RetryRun():
                     await self._retry(ledger, message.dry_run)
                 case messages.Upgrade():
-                    await self._upgrade(ledger, message.source)
+                    await self._upgrade(ledger, message)
                 case _:
                     raise Refused(f"a run does not take {type(message).__name__}")
             ledger.turn.reply(message.reply_to)
@@ -173,8 +175,8 @@ class Run:
         if state.tree and state.ended is not None:
             turn.ask(state.tree, messages.Join(state.birth, {}))
 
-    async def _upgrade(self, ledger: Ledger, source: str) -> None:
-        state, turn = ledger.state, ledger.turn
+    async def _upgrade(self, ledger: Ledger, upgrade: messages.Upgrade) -> None:
+        state, turn, source = ledger.state, ledger.turn, upgrade.source
         if state.ended is not None and state.ended.status != "failed":
             raise Refused(f"run {self._id} has finished ({state.ended.status})")
         if state.transient or state.started.first_phase:
@@ -183,6 +185,8 @@ class Run:
             )
         if source == state.source:
             return
+        if any(policy not in state.started.policies for policy in upgrade.policies):
+            raise Refused(f"that version was published under a policy that run {self._id} is not")
         await births.check_source(turn, source, ledger.policies)
         guest, _ = await guest_for(state, turn.host, source)
         outcome = await repair.trial_of_upgrade(state, await self._log(turn), guest)

@@ -15,6 +15,7 @@ from ripresa.protocol.instances import key_of
 from ripresa.protocol.journal import Ended, Entry, Record, Requested, Signalled, Started
 from ripresa.protocol.messages import Address, Ticket
 from ripresa.protocol.operations import OPERATIONS, Operation
+from ripresa.protocol.policy import Policy
 
 APPROVAL = "approval"
 # Steps that only wait. Every other kind acts, and so has to be launched.
@@ -138,6 +139,14 @@ class RunState:
         """Tells this run, in all its generations, from any other that has had its id."""
         carried = self.started.carried
         return carried.birth if carried else birth_of(self.started.seed)
+
+    @property
+    def family(self) -> str:
+        """The key of its tree, whether or not that exists yet."""
+        return self.tree or key_of("tree", self.birth)
+
+    def is_untrusted(self, today: Iterable[Policy]) -> bool:
+        return any(policy.untrusted for policy in (*self.started.policies, *today))
 
     def idempotency_key(self, step: Step) -> str:
         """From the step's identity, so it is the same when a failed run is retried."""
