@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 def check(invocation: Invocation, file: ProgramFile, transient: Transient = False) -> int:
     """Find a program's problems, and show what it may touch."""
     from ripresa.app import App
-    from ripresa.cli.reach import reach_of
     from ripresa.compiler import compile_file, examine
     from ripresa.runtime.diagnosis import diagnose
+    from ripresa.runtime.reach import reach_of
 
     app, config = invocation.app or App(), invocation.config
     if invocation.json:
