@@ -54,6 +54,36 @@ def test_a_base_in_a_linked_work_tree_moves_there_and_not_here(world, tree):
     assert (tree / "README.md").read_text() == "mine"
 
 
+@pytest.mark.parametrize("work", ["rebase", "bisect"])
+def test_a_branch_that_a_person_is_rebasing_or_bisecting_waits_for_them(world, tree, work):
+    for name in "abc":
+        write(tree, {name: ""})
+        git(tree, "add", name)
+        git(tree, "commit", "-qm", name)
+    base, new = world.repository.base(), edit(world.repository, "work", {"new": ""}).sha
+    if work == "rebase":
+        git(tree, "-c", "sequence.editor=echo break >", "rebase", "-qi", "HEAD~2")
+    else:
+        git(tree, "bisect", "start", "HEAD", "HEAD~3")
+    with pytest.raises(WorkTreeBusy, match="rebased or bisected"):
+        world.repository.advance_base(base, new)
+    assert (git(tree, "rev-parse", "main"), git(tree, "status", "--porcelain")) == (base, "")
+    git(tree, work, "--abort" if work == "rebase" else "reset")
+    git(tree, "switch", "-q", "--detach")
+    assert world.repository.advance_base(base, new) and not (tree / "new").exists()
+
+
+def test_a_work_tree_keeps_the_line_ends_of_its_owners_git(world, tree, monkeypatch):
+    write(world.folder, {"gitconfig": "[core]\nautocrlf = true\n"})
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(world.folder / "gitconfig"))
+    write(tree, {"README.md": None})
+    git(tree, "-c", "core.autocrlf=true", "restore", "README.md")
+    os.utime(tree / "README.md", (0, 0))  # so that git has to read it
+    new = edit(world.repository, "work", {"README.md": "new\n"}).sha
+    assert world.repository.advance_base(world.repository.base(), new)
+    assert (tree / "README.md").read_bytes() == b"new\r\n"
+
+
 def test_a_push_cut_between_the_files_and_the_ref_is_finished(world, tree):
     new = edit(world.repository, "work", {"a": ""}).sha
     git(tree, "read-tree", "-u", "-m", new)

@@ -88,8 +88,17 @@ def git(
 
 def access_config() -> list[tuple[str, str]]:
     """The user's and the system's settings for credentials, proxies and trusted folders."""
-    environment = {**os.environ, "GIT_DIR": os.devnull}
-    found = _run(("config", "-z", "--get-regexp", _ACCESS_CONFIG), Path("/"), b"", environment)
+    return _users_config(_ACCESS_CONFIG, os.devnull)
+
+
+def line_end_config(tree: Path) -> list[tuple[str, str]]:
+    """How the user's own git writes the files of a work tree."""
+    return _users_config(r"^core\.(autocrlf|eol)$", str(tree / ".git"))
+
+
+def _users_config(keys: str, git_dir: str) -> list[tuple[str, str]]:
+    environment = {**os.environ, "GIT_DIR": git_dir}
+    found = _run(("config", "-z", "--get-regexp", keys), Path("/"), b"", environment)
     pairs = (field.partition("\n") for field in found.fields)
     return [(key, value if has_value else "true") for key, has_value, value in pairs]
 

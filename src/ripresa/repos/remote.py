@@ -9,11 +9,12 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from ripresa.repos.errors import GitError, WorkTreeBusy
-from ripresa.repos.git import Output, access_config, git, without_secrets
+from ripresa.repos.git import Config, Output, access_config, git, without_secrets
 from ripresa.repos.settings import Repo
+from ripresa.repos.work_trees import WorkTree, work_trees_of
 
 # A work tree's hooks may be files of the tree itself, which an agent could have written.
-_IN_WORK_TREE = ("core.hooksPath=/dev/null", "core.fsmonitor=false")
+_IN_WORK_TREE = (("core.hooksPath", os.devnull), ("core.fsmonitor", "false"))
 
 
 def local_path(location: str, relative_to: Path) -> Path | None:
@@ -48,76 +49,46 @@ class Remote:
 
         `added` are the files that the move creates. False if somebody else moved a ref first.
         """
-        trees = self._work_trees()
-        tree = next((trees[ref] for ref in expected if ref in trees), None)
-        # Git updates the files before the ref, so a push that was cut may have done half.
-        half_done = tree is not None and self._holds(tree, commit)
+        trees = work_trees_of(self.path, self._access) if self.path else {}
+        tree = next((WorkTree(trees[ref], self._access) for ref in expected if ref in trees), None)
         options = [f"--force-with-lease={ref}:{old or ''}" for ref, old in expected.items()]
         if len(expected) > 1:
             options.append("--atomic")
-        update = f"receive.denyCurrentBranch={'ignore' if half_done else 'updateInstead'}"
-        options += self._far_end("receive-pack", *([*_IN_WORK_TREE, update] if trees else []))
+        # Git counts a branch as checked out during its rebase or bisection, and would update a
+        # tree whose HEAD is elsewhere. So it may touch only a tree that we have seen on the branch.
+        if_checked_out = "refuse"
         try:
-            if tree is not None and not half_done:
-                self._spare_untracked(tree, added)
+            if tree is not None and tree.holds(commit):
+                if_checked_out = "ignore"  # a push was cut after the files, and before the ref
+            elif tree is not None:
+                if_checked_out = "updateInstead"
+                tree.require_room_for(added)
+            settings = [*_IN_WORK_TREE, ("receive.denyCurrentBranch", if_checked_out)]
+            settings += tree.line_ends if tree else []
+            options += self._far_end("receive-pack", settings if trees else ())
             self._talk(mirror, "push", *options, "origin", *(f"{commit}:{r}" for r in expected))
         except (GitError, WorkTreeBusy) as error:
             now = self.refs(*expected)
             if all(now.get(ref) == commit for ref in expected):
                 return True  # only the answer was lost
             if any(now.get(ref) != old for ref, old in expected.items()):
-                if tree is not None and self._holds(tree, commit):
-                    self._in(tree, "read-tree", "-u", "-m", commit, "HEAD")
+                if tree is not None:
+                    tree.take_back(commit)
                 return False
-            if tree is not None and self._in(tree, "status", "--porcelain", "-uno").data:
+            if tree is not None:
+                tree.require_clean()
+            elif "detached" in trees and "branch is currently checked out" in str(error):
                 raise WorkTreeBusy(
-                    f"the branch is checked out in {tree}, which has uncommitted changes;"
-                    " commit or stash them, or switch to another branch"
+                    f"the branch is being rebased or bisected in {self.address}; finish that first"
                 ) from error
             raise
         return True
 
-    def _work_trees(self) -> dict[str, Path]:
-        """Each work tree of a local repo, by the ref that it has checked out, or "detached"."""
-        trees: dict[str, Path] = {}
-        if self.path is not None:
-            for field in self._in(self.path, "worktree", "list", "--porcelain", "-z").fields:
-                key, _, value = field.partition(" ")
-                if key == "worktree":
-                    folder = Path(value)
-                elif key in ("branch", "detached") and folder.is_dir():
-                    trees[value or key] = folder
-        return trees
-
-    def _holds(self, tree: Path, commit: str) -> bool:
-        arguments = ("diff-index", "--cached", "--quiet", commit, "--")
-        return git(*arguments, cwd=tree, config=self._access, accept=None).code == 0
-
-    def _spare_untracked(self, tree: Path, added: list[str]) -> None:
-        """Git would overwrite those that are ignored, such as a `.env`."""
-        if not added:
-            return
-        new = set(added)
-        folders = {str(parent) for path in added for parent in Path(path).parents}
-        listing = self._in(tree, "ls-files", "-z", "--others", "--directory")
-        for other in (name.rstrip("/") for name in listing.fields):
-            is_folder = (tree / other).is_dir() and not (tree / other).is_symlink()
-            if other in folders and is_folder:
-                inside = (path for path in added if path.startswith(f"{other}/"))
-                clash = any(_is_taken(tree, path) for path in inside)
-            else:
-                clash = other in folders or not new.isdisjoint(map(str, _lineage(other)))
-            if clash:
-                raise WorkTreeBusy(f"the change would overwrite {tree / other}, which is untracked")
-
-    def _far_end(self, service: str, *settings: str) -> list[str]:
+    def _far_end(self, service: str, settings: Config = ()) -> list[str]:
         """The option that configures the git which serves a local repo: it inherits no setting."""
-        trusted = [f"{key}={value}" for key, value in self._access if key == "safe.directory"]
-        words = [word for setting in (*trusted, *settings) for word in ("-c", setting)]
+        trusted = [(key, value) for key, value in self._access if key == "safe.directory"]
+        words = [word for pair in (*trusted, *settings) for word in ("-c", "=".join(pair))]
         return [f"--{service}={shlex.join(['git', *words, service])}"] if self.path else []
-
-    def _in(self, tree: Path, *arguments: str) -> Output:
-        return git(*arguments, cwd=tree, config=self._access, variables={"GIT_OPTIONAL_LOCKS": "0"})
 
     def _talk(self, mirror: Path, *arguments: str) -> Output:
         config = [*self._access, ("remote.origin.url", self._url)]
@@ -139,12 +110,3 @@ class Remote:
     @cached_property
     def _access(self) -> list[tuple[str, str]]:
         return access_config()
-
-
-def _lineage(path: str) -> list[Path]:
-    return [Path(path), *Path(path).parents]
-
-
-def _is_taken(tree: Path, path: str) -> bool:
-    own, *folders = (tree / each for each in _lineage(path))
-    return os.path.lexists(own) or any(each.is_file() or each.is_symlink() for each in folders)
