@@ -23,6 +23,7 @@ from ripresa.protocol.checkpoints import builtin_handler
 from ripresa.protocol.durations import seconds
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.spelling import nearest
+from ripresa.repos.settings import Repo, Repos, secrets_in
 from ripresa.tables import settings_of
 from ripresa.worker.handlers.base import CapabilityError
 from ripresa.worker.handlers.capability import Capability
@@ -35,8 +36,6 @@ log = logging.getLogger("ripresa")
 Table = Mapping[str, Any]
 
 _NAME = re.compile(r"\w[\w.-]{0,99}")
-# A shorter value, such as "1", is no secret, and hiding it would garble every message.
-_SECRET_CHARS = 8
 
 
 class Tool:
@@ -52,14 +51,11 @@ class Tool:
 
 
 def add_repo(app: App, name: str, table: Table, folder: Path) -> None:
-    from ripresa.repos.settings import Repo
-
     repo = settings_of(Repo, table, _place("repos", name, app.repos))
     path = _absolute(repo.path, folder) if repo.is_local else repo.path
     readable = [_absolute(each, folder) for each in repo.readable]
     app.repos[name] = replace(repo, path=path, readable=readable)
-    for variable in repo.env:
-        _hide(app, variable)
+    _hide(app, *repo.env)
     _install(app)
 
 
@@ -68,8 +64,7 @@ def add_role(app: App, name: str, table: Table, folder: Path) -> None:
 
     role = settings_of(Role, table, _place("roles", name, app.roles))
     app.roles[name] = replace(role, readable=[_absolute(p, folder) for p in role.readable])
-    for variable in (*role.env, role.api_key_env):
-        _hide(app, variable or "")
+    _hide(app, *role.env, role.api_key_env or "")
     _install(app)
 
 
@@ -158,7 +153,6 @@ def _is_library(file: str) -> bool:
 def _install(app: App) -> None:
     from ripresa.agents.install import install as install_agents
     from ripresa.repos.install import install as install_repos
-    from ripresa.repos.settings import Repos
 
     def tool(name: str) -> Tool | None:
         handler = app.handlers.get(name)
@@ -183,8 +177,8 @@ def _absolute(path: str, folder: Path) -> str:
     return os.path.abspath(folder / os.path.expanduser(path))
 
 
-def _hide(app: App, variable: str) -> None:
-    if len(value := os.environ.get(variable, "")) >= _SECRET_CHARS:
+def _hide(app: App, *variables: str) -> None:
+    for value in secrets_in(variables).values():
         app.secret(value)
 
 

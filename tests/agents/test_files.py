@@ -111,17 +111,47 @@ def test_edits_are_judged_again_when_they_are_published(world, model):
     assert not world.shop.tip("b")
 
 
-def test_a_branch_that_moved_meanwhile_is_not_overwritten(world, model):
-    world.repo(writable_branches=["b"])
-    world.role("r")
+def overtaken(world, model, rt, files, start=None):
+    """A run whose model writes `a`, while a person commits these files to its branch."""
     gate = threading.Event()
     model.script = [calls(("write_file", {"path": "a", "content": "x"})), says("done", gate=gate)]
+    run = rt.start(world.program("python", TASK))
+    until(lambda: len(model.requests) == 2)
+    theirs = world.shop.commit("b", files, start)
+    gate.set()
+    return run, theirs
+
+
+def test_its_work_goes_on_top_of_a_commit_to_other_files(world, model):
+    world.repo(writable_branches=["b"])
+    world.role("r")
     with world.open() as rt:
-        run = rt.start(world.program("python", TASK))
-        until(lambda: len(model.requests) == 2)
-        theirs = world.shop.commit("b", {"c": "c"})
-        gate.set()
-        assert run.wait().error.type == "BranchMoved"
+        run, theirs = overtaken(world, model, rt, {"c": "c"})
+        assert [run.result()["sha"], theirs] == world.commits()
+    assert world.changes() == ["A\ta", "A\tc"]
+
+
+def test_a_commit_to_the_same_file_is_kept_and_a_retry_works_once_it_is_undone(world, model):
+    world.repo(writable_branches=["b"])
+    world.role("r")
+    with world.open() as rt:
+        run, theirs = overtaken(world, model, rt, {"a": "theirs"})
+        error = run.wait().error
+        assert (error.type, error.data["files"]) == ("BranchMoved", ["a"])
+        assert world.shop.tip("b") == theirs
+        world.shop.commit("b", {"a": None})
+        run.retry()
+        assert run.result()["changed"]
+    assert world.file("a") == b"x" and len(model.requests) == 2
+
+
+def test_its_work_is_not_put_on_a_branch_that_was_rewritten(world, model):
+    world.repo(writable_branches=["b"])
+    world.role("r")
+    world.shop.commit("b", {"earlier": ""})
+    with world.open() as rt:
+        run, theirs = overtaken(world, model, rt, {"c": "c"}, start="main")
+        assert "was rewritten" in run.wait().error.message
     assert world.shop.tip("b") == theirs
 
 

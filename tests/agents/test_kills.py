@@ -5,6 +5,8 @@ import shutil
 import pytest
 from support.models import calls, says
 
+from ripresa import Policy
+
 
 def survive(world, fields):
     """Gives the output, and the stages."""
@@ -44,3 +46,21 @@ def test_a_model_in_a_session(world, model):
     assert [len(request.results) for request in model.requests] == [0, 0, 2, 2]
     cut, again = world.effects()
     assert cut.key == again.key
+
+
+def test_a_review_and_the_integration_that_requires_it(world):
+    world.repo(checks=[])
+    world.shop.commit("b", {"a": ""})
+    where = 'repo="shop", branch="b"'
+    program = world.program("python", f"ctx.review({where})\nreturn ctx.integrate({where})")
+    with world.client() as rt:
+        rt.start(program, id="run", policy=Policy(require_review=True))
+    stages = [name.rpartition("#")[2] for _, name in world.kill_at_every_stage(program)[::2]]
+    assert stages == [
+        *("begin", "conclude", "ripresa.reviews", "finish"),
+        *("pin", "ripresa.reviews", "judge", "build", "check", "publish"),
+        *("build", "end"),  # the second try at publishing finds that the base has moved
+    ]
+    with world.client() as rt:
+        assert rt.get("run").result() == {"sha": world.shop.tip()}
+    assert world.shop.merges() == ["Merge b into main"]

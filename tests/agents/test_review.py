@@ -8,7 +8,7 @@ from support.runs import failure
 
 from ripresa import Policy
 from ripresa.agents.review import MAX_DIFF_CHARS
-from ripresa.repos.findings import findings_of
+from ripresa.repos.findings import reviews_of
 
 WHERE = {"repo": "shop", "branch": "b"}
 
@@ -23,9 +23,9 @@ def review(world):
 def attached(world, sha):
     async def read():
         async with world.open() as rt:
-            return await findings_of(rt._worker.store, "shop", sha)
+            return await reviews_of(rt._worker.store, "shop", sha)
 
-    return [vars(finding) for finding in asyncio.run(read())]
+    return [vars(finding) for each in asyncio.run(read()) for finding in each.findings]
 
 
 def test_the_built_in_rules_need_no_model(world, model, review):

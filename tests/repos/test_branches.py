@@ -116,7 +116,7 @@ def test_catching_up_shows_the_conflict_and_publishes_only_its_resolution(world,
     base = shop.commit("main", {"README.md": "theirs\n", "locked.txt": "x"})
     start = repository.start("work", catch_up=True)
     assert start.conflicts == ["README.md"]
-    assert b"<<<<<<<" in repository.mirror.read(repository.workspace(start), "README.md")
+    assert repository.mirror.search(repository.workspace(start), "<<<<<<<")[0].file == "README.md"
     with pytest.raises(errors.MergeConflict, match="markers remain"):
         edit(repository, "work", CHANGES, catch_up=True)
     edit(repository, "work", {"README.md": "both\n"}, catch_up=True, allowed=["README.md"])
@@ -127,13 +127,10 @@ def test_files_are_read_searched_and_compared_at_a_commit(world, shop):
     shop.commit("work", {"é/[a].txt": "one\r\n-two\r\n", ".gitattributes": "* -diff\n"})
     shop.commit("main", {"later.txt": "-two"})
     mirror, (base, tip) = world.repository.mirror, world.repository.tips("work")
-    assert mirror.read(tip, "é/[a].txt") == b"one\r\n-two\r\n"
+    assert mirror.blob(mirror.files(tip)["é/[a].txt"].id) == b"one\r\n-two\r\n"
     assert mirror.search(tip, "-two") == [Match("é/[a].txt", 2, "-two")]
     diff = mirror.diff(mirror.fork_point(base, tip), tip)
     assert "+-two" in diff and "later.txt" not in diff
-    for path in ("é", "later.txt", "*"):
-        with pytest.raises(errors.UnknownFile):
-            mirror.read(tip, path)
 
 
 def test_a_repo_with_sha256_ids_works(world, tmp_path):

@@ -125,6 +125,21 @@ def test_ripresas_own_files_are_protected_in_the_repo_that_holds_them(world, sho
             edit(world.repository, "work", {"OPS/ripresa.toml": ""})
 
 
+def test_nothing_is_written_that_the_host_would_load_in_place_of_its_own(world, shop, monkeypatch):
+    monkeypatch.setattr("sys.prefix", str(shop.clone / ".venv"))
+    world.repos.protected += [shop.clone / name for name in ("ripresa.toml", "app.py", "lib/db.py")]
+    guard = world.repository.guard(origin())
+    for path in (
+        *("__pycache__/app.cpython-311.pyc", "app/__init__.py", "app.abi3.so"),
+        *("lib.py", "lib/__init__.py", "lib/db/__init__.py", "docs/ripresa.toml"),
+        ".venv/lib/python3.11/site-packages/new.pth",
+    ):
+        with pytest.raises(PathRefused, match="Ripresa's own"):
+            guard.check(path)
+    others = ["app.md", "app/index.js", "lib/other.py", "src/app.py", "src/__init__.py"]
+    assert edit(world.repository, "work", dict.fromkeys(others, "")).changed
+
+
 def test_a_checkout_gives_back_its_changes_and_nothing_of_git(world, shop):
     files = {"crlf": b"a\r\n", "gone": "x", "run": "x", "kept.log": "x", "dir/a": "x"}
     commit = shop.commit("main", {**files, ".gitignore": "*.log\nbuild/\n"})

@@ -254,7 +254,7 @@ def _host_until_killed(world, program):
 
 def _main(folder, program, roles):
     world = AgentWorld(Path(folder))
-    world.app.repo("shop", world.shop.path)
+    world.app.repo("shop", world.shop.path, checks=[])
     for name, settings in json.loads(roles).items():
         world.role(name, **settings)
         if "model" in settings:  # once, so that each host is only a fork

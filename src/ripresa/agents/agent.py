@@ -30,7 +30,7 @@ from ripresa.worker.handlers.machine import Ask, Done, Next
 
 PHASES = ("begin", "queue", "wait", "pin", "edit", "command", *loop.PHASES, "conclude", "finish")
 
-# Each race that a plain edit loses, another writer has won.
+# Each race that an agent loses, another writer has won.
 _MOST_RACES = 100
 
 _IN_A_REPO = (
@@ -53,13 +53,12 @@ class AgentMachine(loop.Loop):
         return self.pin()
 
     def queue(self, step: StepContext) -> Ask:
-        self.answer = None  # how the task ahead ended is its own affair
         place = {"run_id": self.origin.run_id, "machine": step.run_id, "ended": self.ahead}
         return self._tell_session("wait", "line_up", place)
 
     def wait(self) -> str | Ask:
-        self.ahead = self.take_value()
-        if self.ahead is not None:
+        self.ahead = self.take_answer().value
+        if self.ahead is not None:  # how it ends is its own affair
             return Ask("queue", "join", {"id": self.ahead})
         return "think" if self.transcript else "pin"
 
@@ -107,24 +106,19 @@ class AgentMachine(loop.Loop):
         return "conclude"
 
     def conclude(self) -> str | Ask | Done:
-        if self.start is not None:
-            try:
-                self._publish(self.start)
-            except RepoError as error:
-                can_redo = isinstance(error, BranchMoved) and self._executor == "edit"
-                if not can_redo or self.races == _MOST_RACES:
-                    raise self.with_usage(error) from None
-                self.edits, self.races = {}, self.races + 1
-                return "pin"
+        try:
+            if self.start is not None and (again := self._publish(self.start)):
+                return again
+        except RepoError as error:
+            raise self.with_usage(error) from None
         if self._task.session is None:
-            return self._done()
+            return self.finish()
         return self._tell_session(
             "finish", "add", {"step": self.origin.step, "parts": self.transcript}
         )
 
     def finish(self) -> Done:
-        self.take_value()
-        return self._done()
+        return self.done(output=self.output, sha=self.sha, changed=self.changed)
 
     def instructions(self) -> str:
         role, paragraphs = self.role, []
@@ -168,20 +162,29 @@ class AgentMachine(loop.Loop):
     def _guard(self) -> Guard:
         return self.repository.guard(self.origin, self.role.paths)
 
-    def _publish(self, start: Start) -> None:
-        task, origin = self._task, self.origin
+    def _publish(self, start: Start) -> str | None:
+        """Gives the phase to go back to, if somebody else wrote the branch first."""
+        task, origin, repository = self._task, self.origin, self.repository
         subject = (task.prompt or f"Edit {task.file}").strip().partition("\n")[0]
         stamp = Stamp(subject, origin.step, origin.at, origin.run_id)
-        published = self.repository.publish(start, changes_of(self.edits), self._guard(), stamp)
+        try:
+            published = repository.publish(start, changes_of(self.edits), self._guard(), stamp)
+        except BranchMoved:
+            if self.races == _MOST_RACES:
+                raise
+            self.races += 1
+            if self._executor == "edit":
+                self.edits = {}
+                return "pin"
+            self.start = repository.carry_over(start, self.edits)
+            return "conclude"
         self.sha, self.changed = published.sha, published.changed
+        return None
 
     def _tell_session(self, then: str, operation: str, args: dict[str, Any]) -> Ask:
         key = sessions.key(self.origin, self.request["session"])
         call = {"name": sessions.ENTITY, "key": key, "operation": operation, "args": args}
-        return Ask(then, "call_entity", call)
-
-    def _done(self) -> Done:
-        return self.done(output=self.output, sha=self.sha, changed=self.changed)
+        return Ask(then, "call_entity", call, raises=True)
 
 
 def _appended(before: bytes, text: str) -> bytes:

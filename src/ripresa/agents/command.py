@@ -12,13 +12,11 @@ from ripresa.repos import commands
 from ripresa.repos.errors import PathRefused
 from ripresa.repos.mirror import Changes, Mirror
 from ripresa.repos.sandbox import Sandbox
+from ripresa.repos.settings import secrets_in
 from ripresa.worker.handlers.base import CapabilityError
-from ripresa.worker.worker import current_worker
 
 _OUTPUT_BYTES = 1 << 20
 _ERROR_CHARS = 4000
-# A shorter value, such as "1", is no secret.
-_SECRET_CHARS = 8
 
 
 class Command:
@@ -27,8 +25,6 @@ class Command:
         self._role = role = resources.role(task.role)
         if missing := [name for name in role.env if name not in os.environ]:
             raise self._failure(f"needs the variable {missing[0]}, which is not set")
-        granted = {name: os.environ[name] for name in role.env}
-        self._secrets = {name: v for name, v in granted.items() if len(v) >= _SECRET_CHARS}
         sandbox = Sandbox.of(
             resources.repos, task.repo, env=role.env, network=role.network, readable=role.readable
         )
@@ -49,7 +45,7 @@ class Command:
             split=True,
             max_bytes=_OUTPUT_BYTES,
         )
-        output, errors = self._redacted(outcome.output), self._redacted(outcome.errors)
+        output, errors = outcome.output, outcome.errors
         if (code := outcome.exit_code) == 0:
             return output
         how = f"exited with {code}" if code else f"passed its timeout of {role.timeout}"
@@ -63,17 +59,12 @@ class Command:
 
     def refuse_leaks(self, changes: Changes, mirror: Mirror, commit: str) -> None:
         """Agent programs leave logs and settings behind, and some of those hold their key."""
-        for name, value in self._secrets.items():
+        for name, value in secrets_in(self._role.env).items():
             secret = os.fsencode(value)
             holders = [path for path, file in changes.items() if file and secret in file.data]
             if holders and not mirror.search(commit, value, limit=1):
                 message = f"{holders[0]!r} holds the value of {name}, so nothing is committed"
                 raise PathRefused(message, files=holders)
-
-    def _redacted(self, text: str) -> str:
-        for value in self._secrets.values():
-            text = text.replace(value, "[secret]")
-        return current_worker.get().executor.redact(text)
 
     def _failure(self, problem: str, data: object = None) -> CapabilityError:
         message = f"role {self._name}: its command {problem}"

@@ -113,19 +113,12 @@ class Loop(ABC):
         return self._answer(outcome)
 
     async def hear(self) -> str:
-        answer = self._take_answer()
+        answer = self.take_answer()
         if error := answer.error:
             data = "" if error.data is None else f"\n{values.encode(error.data)}"
             return self._answer(f"{error.type}: {error.message}{data}", failed=True)
         value = answer.value
         return self._answer(value if isinstance(value, str) else values.encode(value))
-
-    def take_value(self) -> Any:
-        """Of the step that the phase before this one asked for. Raises its error."""
-        answer = self._take_answer()
-        if error := answer.error:
-            raise CapabilityError(error.message, type=error.type, data=error.data)
-        return answer.value
 
     def done(self, **result: Any) -> Done:
         return Done({**result, "usage": self.usage} if self.usage.turns else result)
@@ -136,7 +129,7 @@ class Loop(ABC):
             error.data = {**known, "usage": self.usage}
         return error
 
-    def _take_answer(self) -> Answer:
+    def take_answer(self) -> Answer:
         answer, self.answer = self.answer, None
         assert answer is not None
         return answer

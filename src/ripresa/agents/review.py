@@ -68,7 +68,6 @@ class ReviewMachine(loop.Loop):
         return findings.record("finish", self.request["repo"], self.sha, review)
 
     def finish(self) -> Done:
-        self.take_value()
         return self.done(approved=findings.approves(self.found), sha=self.sha, findings=self.found)
 
     def instructions(self) -> str:

@@ -11,7 +11,6 @@ from ripresa.repos.repository import Repository
 from ripresa.repos.sandbox import Sandbox
 from ripresa.repos.settings import Repos
 from ripresa.worker.handlers.base import StepContext
-from ripresa.worker.worker import current_worker
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ def configured_checks(repository: Repository) -> list[str]:
 
 def run_checks(repository: Repository, commit: str, step: StepContext) -> list[dict[str, Any]]:
     """All of them, in order and in one checkout, so that a repair learns of every failure."""
-    settings, redact = repository.settings, current_worker.get().settings.redact
+    settings = repository.settings
     lines = configured_checks(repository)
     sandbox = Sandbox.of(
         repository.repos, repository.name, env=settings.env, network=settings.network
@@ -55,11 +54,11 @@ def run_checks(repository: Repository, commit: str, step: StepContext) -> list[d
             )
             results.append(
                 {
-                    "command": redact(line),
+                    "command": sandbox.redact(line),
                     "passed": outcome.exit_code == 0,
                     "exit_code": outcome.exit_code,
                     "timed_out": outcome.exit_code is None,
-                    "output": redact(outcome.output),
+                    "output": outcome.output,
                 }
             )
     return results

@@ -69,7 +69,7 @@ def run(
             capture.drain()
     if cancellation is not None and cancellation.is_set():
         raise Stopped("the command was cancelled")
-    output, *errors = (excerpt.text() for excerpt in capture.excerpts.values())
+    output, *errors = (sandbox.redact(excerpt.text()) for excerpt in capture.excerpts.values())
     return Outcome(code, output, "".join(errors))
 
 

@@ -1,7 +1,4 @@
-"""Reviews, kept in an entity for each repo and commit.
-
-A machine records one with `return record("next_phase", repo, sha, review)`.
-"""
+"""Reviews, kept in an entity for each repo and commit."""
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
@@ -10,7 +7,6 @@ from typing import Literal
 import msgspec
 
 from ripresa.core.checkpoint import entity
-from ripresa.core.machine import Terms
 from ripresa.protocol.instances import entity_key
 from ripresa.repos.mirror import digest
 from ripresa.store.contract import Store
@@ -56,10 +52,7 @@ class _State:
 
 
 def handler() -> EntityClass:
-    reviews = EntityClass(ENTITY, Reviews)
-    # A program is held to these operations, so it cannot approve its own commit.
-    reviews.terms = Terms(operations=frozenset({"all"}))
-    return reviews
+    return EntityClass(ENTITY, Reviews)
 
 
 def approves(findings: Iterable[Finding]) -> bool:
@@ -67,9 +60,9 @@ def approves(findings: Iterable[Finding]) -> bool:
 
 
 def record(then: str, repo: str, sha: str, review: Review) -> Ask:
-    """For a phase to return. The phase `then` finds any error in `answer`."""
+    """For a phase to return."""
     call = {"name": ENTITY, "key": _key(repo, sha), "operation": "add"}
-    return Ask(then, "call_entity", {**call, "args": {"review": asdict(review)}})
+    return Ask(then, "call_entity", {**call, "args": {"review": asdict(review)}}, raises=True)
 
 
 def look_up(then: str, repo: str, sha: str) -> Ask:
@@ -83,12 +76,6 @@ async def reviews_of(store: Store, repo: str, sha: str) -> list[Review]:
     key = entity_key(ENTITY, _key(repo, sha))
     state = entity.Entity(key, await logs.whole(store, key)).state
     return msgspec.json.decode(state, type=_State).reviews or []
-
-
-async def findings_of(store: Store, repo: str, sha: str) -> list[Finding]:
-    """Of every review of a commit, each once."""
-    reviews = await reviews_of(store, repo, sha)
-    return list(dict.fromkeys(finding for review in reviews for finding in review.findings))
 
 
 def _key(repo: str, sha: str) -> str:

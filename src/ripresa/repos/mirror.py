@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from ripresa.repos.errors import GitError, MergeConflict, PathRefused, UnknownFile
+from ripresa.repos.errors import GitError, MergeConflict, PathRefused
 from ripresa.repos.git import Output, git
 from ripresa.repos.names import path_problem
 from ripresa.repos.remote import Remote
@@ -115,15 +115,7 @@ class Mirror:
     def files(self, commit: str) -> dict[str, Entry]:
         """Every file, symlink and submodule, by path."""
         self.need(commit)
-        return self._entries("-r", commit)
-
-    def read(self, commit: str, path: str) -> bytes:
-        """A symlink is never followed: it gives its target. Raises `UnknownFile`."""
-        self.need(commit)
-        entry = self._entries(commit, "--", checked_path(path)).get(path)
-        if entry is None or entry.mode not in (REGULAR, EXECUTABLE, SYMLINK):
-            raise UnknownFile(f"there is no file {path!r}", file=path)
-        return self.blob(entry.id)
+        return self._entries(commit)
 
     def blob(self, id: str) -> bytes:
         return self.git("cat-file", "blob", id).data
@@ -192,7 +184,7 @@ class Mirror:
             tree = self.git("write-tree", variables=index).text
         # Git makes room for a file by dropping whatever is in its way.
         kept = (before.keys() - changes.keys()) | written.keys()
-        for path in sorted(kept - self._entries("-r", tree).keys()):
+        for path in sorted(kept - self._entries(tree).keys()):
             raise PathRefused(
                 f"the change is refused: {path!r} is in its way, as a path cannot go through"
                 " a file, a symlink or a submodule, nor a file replace a folder",
@@ -224,10 +216,9 @@ class Mirror:
         search = ("-1", f"--grep=^{_trailer(step)}$")
         return self.git("rev-list", *search, *tips, "--not", *after).text or None
 
-    def _entries(self, *arguments: str) -> dict[str, Entry]:
-        listing = self.git("ls-tree", "-zl", *arguments, variables={"GIT_LITERAL_PATHSPECS": "1"})
+    def _entries(self, tree: str) -> dict[str, Entry]:
         entries = {}
-        for field in listing.fields:
+        for field in self.git("ls-tree", "-rzl", tree).fields:
             facts, _, path = field.partition("\t")
             mode, _, id, size = facts.split()
             entries[path] = Entry(mode, id, 0 if size == "-" else int(size))

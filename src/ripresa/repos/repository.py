@@ -1,18 +1,12 @@
 """One configured repo: where its branches are, and the only ways in which they move.
 
-An agent's step goes like this, and every call blocks:
-
-    repository = Repository(repos, name)
-    start = repository.start(branch)                      # keep it in the machine's state
-    commit = repository.workspace(start)                  # read it through `repository.mirror`,
-    ...                                                   # or `checkout` and `harvest` it
-    guard = repository.guard(origin, role.paths)
-    result = repository.publish(start, changes, guard, Stamp(subject, origin.step, origin.at))
+Every call blocks.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from ripresa.protocol import values
 from ripresa.protocol.checkpoints import Origin
 from ripresa.protocol.policy import Policy, matches
 from ripresa.repos import rules
@@ -23,9 +17,10 @@ from ripresa.repos.errors import (
     UnknownBranch,
     UnknownRepo,
 )
-from ripresa.repos.guard import Guard, paths_in_repo
+from ripresa.repos.guard import Guard
 from ripresa.repos.mirror import ABSENT, Changes, Mirror, Stamp, digest
 from ripresa.repos.names import folded, is_branch_name
+from ripresa.repos.own_files import own_patterns
 from ripresa.repos.remote import Remote
 from ripresa.repos.settings import Repos
 from ripresa.worker.worker import current_worker
@@ -99,9 +94,9 @@ class Repository:
 
     def guard(self, origin: Origin, allowed: Sequence[str] | None = None) -> Guard:
         """For the run's policy and today's, and for a role's paths if given."""
-        if self.repos.protected and not self.mirror.folder.exists():
+        if not self.mirror.folder.exists():
             self.base()  # a clone is known by its history
-        own = sorted(set(paths_in_repo(self.mirror, self.repos.protected)))
+        own = own_patterns(self.mirror, self.repos.protected)
         return Guard(under_todays_policy(origin).deny_paths, allowed, own)
 
     def start(self, branch: str, *, catch_up: bool = False) -> Start:
@@ -126,19 +121,33 @@ class Repository:
         tree, _ = self.mirror.merge(*start.parents)
         return self.mirror.commit(tree, start.parents, Stamp("Catch up with the base", "", 0))
 
-    def published(self, start: Start, step: str) -> str | None:
-        """The commit that this step has published already, if it has. Ask before costly work."""
-        base, tip, _ = self.look(start.branch)
-        return self.mirror.made_by(step, [base, tip or base], start.parents)
+    def carry_over(self, start: Start, paths: Collection[str]) -> Start:
+        """A new start for changes to these paths, after somebody else has added to the branch.
+
+        Raises `BranchMoved` if that would undo any of their work, or of the agent's.
+        """
+        now = self.start(start.branch, catch_up=True)
+        theirs = self.mirror.differences(self.workspace(start), self.workspace(now))
+        files = sorted({each.path for each in theirs if each.path in paths}.union(now.conflicts))
+        grew = start.tip is None or (now.tip and self.mirror.contains(now.tip, start.tip))
+        if grew and not files:
+            return now
+        files = [values.printable(path) for path in files]
+        how = f"changed in {files[0]} too" if grew else "was rewritten or deleted"
+        raise BranchMoved(
+            f"{start.branch} {how} while the agent worked; call ctx.agent again",
+            branch=start.branch,
+            files=files,
+        )
 
     def publish(self, start: Start, changes: Changes, guard: Guard, stamp: Stamp) -> Published:
         """Put one commit on the branch, however often this is called with the same `stamp.step`.
 
         If nothing changed there is no commit, though a new branch is still made. Raises
         `PathRefused`, `BranchRefused`, `MergeConflict` if markers remain in `start.conflicts`,
-        or `BranchMoved`, after which the work can be done again from a new `start`.
+        or `BranchMoved`, after which it needs a new `start`.
         """
-        if done := self.published(start, stamp.step):
+        if done := self._published(start, stamp.step):
             return Published(done, True)
         commit = self._build(start, changes, guard, stamp)
         if commit is None and start.tip is not None:
@@ -150,13 +159,18 @@ class Repository:
             expected[_marker(start.branch)] = marker
         if tip == result.sha or (tip == start.tip and self._swap(result.sha, tip, expected)):
             return result
-        if done := self.published(start, stamp.step):  # by a push that outlived its process
+        if done := self._published(start, stamp.step):  # by a push that outlived its process
             return Published(done, True)
         raise BranchMoved(f"{start.branch} moved while the agent worked", branch=start.branch)
 
     def advance_base(self, old: str, new: str) -> bool:
         """False if the base is no longer at `old`."""
         return self._swap(new, old, {_head(self.settings.base): old})
+
+    def _published(self, start: Start, step: str) -> str | None:
+        """The commit that this step has published already, if it has."""
+        base, tip, _ = self.look(start.branch)
+        return self.mirror.made_by(step, [base, tip or base], start.parents)
 
     def _build(self, start: Start, changes: Changes, guard: Guard, stamp: Stamp) -> str | None:
         mirror, before = self.mirror, self.workspace(start)

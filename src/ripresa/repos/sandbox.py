@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ripresa.repos.errors import NoSandbox
 from ripresa.repos.remote import Remote
-from ripresa.repos.settings import Repos
+from ripresa.repos.settings import Repos, secrets_in
 from ripresa.worker.worker import current_worker
 
 CHECKOUT = "/checkout"
@@ -85,6 +85,13 @@ class Sandbox:
         path = os.pathsep.join(dict.fromkeys([*folders, "/usr/local/bin", "/usr/bin", "/bin"]))
         named = {name: os.environ[name] for name in self.env if name in os.environ}
         return {"PATH": path, "HOME": home, "LANG": "C.UTF-8", **named}
+
+    def redact(self, text: str) -> str:
+        """Of the secrets that a command was given, and those that the host knows."""
+        for value in sorted(secrets_in(self.env).values(), key=len, reverse=True):
+            text = text.replace(value, "[secret]")
+        worker = current_worker.get(None)
+        return worker.executor.redact(text) if worker else text
 
     def _shown(self) -> Iterator[Path]:
         yield from map(Path, _SYSTEM)

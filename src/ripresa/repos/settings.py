@@ -1,6 +1,7 @@
 """How the host describes a repo. Programs only name one."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,6 +10,9 @@ from msgspec import Struct
 from ripresa.protocol.durations import Duration, seconds
 from ripresa.protocol.errors import Refused
 from ripresa.repos.names import is_branch_name
+
+# A shorter value, such as "1", is no secret, and hiding it would garble every message.
+_SECRET_CHARS = 8
 
 
 class Repo(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -38,6 +42,12 @@ class Repo(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def is_local(self) -> bool:
         """As git sees it: a colon before the first slash makes a URL, or `host:path`."""
         return ":" not in self.path.partition("/")[0]
+
+
+def secrets_in(variables: Iterable[str]) -> dict[str, str]:
+    """The values of these variables of the host's that count as secrets."""
+    found = {name: os.environ.get(name, "") for name in variables}
+    return {name: value for name, value in found.items() if len(value) >= _SECRET_CHARS}
 
 
 def _user_cache() -> Path:
