@@ -45,6 +45,7 @@ class Actor:
         self._worker = worker
         self._host = ActorHost(worker, self)
         self._machine: Machine | None = machine_for(key, ()) if new else None
+        self._witness = worker.witness(key, ()) if new else None
         self.version = ABSENT
         self._mailbox: list[Message] = []
         self._unsaved: list[Entry] = []
@@ -130,17 +131,22 @@ class Actor:
             return True
         ids, stored = await self._read_inbox() if self._has_mail else ((), [])
         turn.now = worker.clock()  # however long the reads took, no message is from the future
+        written = turn.records  # a restart puts another list in its place
         await machine.take(turn, stored + mail if stored else mail)
         worker.executor.forgo(self)
 
         entry = Entry(JOURNAL_FORMAT, turn.now, turn.records)
         entries = [*self._unsaved, entry] if turn.records else self._unsaved
+        version = self.version
         if self._may_defer(machine, turn, entries) and not ids:
             self._unsaved = entries
         elif await self._commit(machine, turn, entries, ids):
             self._unsaved = []
         else:
             return False
+        if self._witness is not None:
+            records = written if written is turn.records else written + turn.records
+            await self._witness.saw(turn.now, records, committed=self.version != version)
         self._release(machine, turn, mail)
         return True
 
@@ -188,7 +194,7 @@ class Actor:
             worker.executor.cancel(ticket)
         for effect in turn.effects:
             reporting[effect.ticket] = None
-            worker.executor.start(self, effect)
+            worker.executor.start(self, effect, self._witness)
         worker.took_turn(self.key, turn.needs, machine)
         for to, sent in turn.sends:
             if to == worker.clients.key and isinstance(sent, Reply):
@@ -259,7 +265,9 @@ class Actor:
         if version != self.version:
             self._host.adopted, self._unsaved = True, []
         self.version, self._has_mail = version, True
-        self._machine = machine_for(self.key, journal + self._unsaved)
+        journal += self._unsaved
+        self._machine = machine_for(self.key, journal)
+        self._witness = worker.witness(self.key, journal)
         return self._machine
 
     async def _hand_over(self, mail: list[Message]) -> None:

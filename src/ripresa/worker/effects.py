@@ -18,6 +18,7 @@ from ripresa.protocol.limits import Limits
 from ripresa.protocol.messages import Finished, Message, Progress, Ticket
 from ripresa.worker.gate import Quarantine, Slots
 from ripresa.worker.handlers.base import CapabilityError, Handler, StepContext
+from ripresa.worker.observer import Witness
 from ripresa.worker.threads import Threads
 
 log = logging.getLogger("ripresa")
@@ -74,8 +75,10 @@ class Executor:
             slots.forgo(owner)
         self._quarantine.forgo(owner)
 
-    def start(self, owner: Owner, effect: Effect) -> None:
+    def start(self, owner: Owner, effect: Effect, witness: Witness | None) -> None:
         attempt = _Attempt(self, owner, effect)
+        if witness is not None:
+            attempt.variables.run(witness.enter, effect.ticket)
         self.executing[effect.ticket.idempotency_key] = attempt
         attempt.start(self.handlers[effect.name])
 
@@ -113,13 +116,24 @@ class Executor:
 
 
 class _Attempt:
-    __slots__ = ("_context", "_encode", "_executor", "_task", "_timer", "effect", "owner", "wanted")
+    __slots__ = (
+        "_context",
+        "_encode",
+        "_executor",
+        "_task",
+        "_timer",
+        "effect",
+        "owner",
+        "variables",
+        "wanted",
+    )
 
     def __init__(self, executor: Executor, owner: Owner, effect: Effect) -> None:
         self._executor = executor
         self.owner = owner
         self.effect = effect
         self.wanted = True
+        self.variables = executor.context.copy()
         self._context: StepContext | None = None
         self._task: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -164,7 +178,7 @@ class _Attempt:
         if handler.is_async:
             self._await(call)
         else:
-            job = partial(executor.context.copy().run, self._call_if_wanted, call)
+            job = partial(self.variables.run, self._call_if_wanted, call)
             executor.threads.submit(job, self._returned)
 
     def give_up(self, report: Finished | None) -> None:
@@ -186,8 +200,7 @@ class _Attempt:
         return call() if self.wanted else None
 
     def _await(self, call: Callable[[], Awaitable[Any]]) -> None:
-        executor = self._executor
-        self._task = executor.loop.create_task(self._run(call), context=executor.context.copy())
+        self._task = self._executor.loop.create_task(self._run(call), context=self.variables)
 
     async def _run(self, call: Callable[[], Awaitable[Any]]) -> None:
         try:

@@ -16,6 +16,7 @@ from ripresa.core.machine import Admission, Machine
 from ripresa.guests.pool import GuestPool
 from ripresa.protocol.errors import NotFound, RipresaError, StoreError
 from ripresa.protocol.instances import key_of, kind_of, name_of
+from ripresa.protocol.journal import Entry
 from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
 from ripresa.protocol.messages import Reply, StoredMessage, decode_message
 from ripresa.protocol.policy import Policy
@@ -26,6 +27,7 @@ from ripresa.worker.clients import Clients
 from ripresa.worker.commits import GroupCommit
 from ripresa.worker.effects import Executor
 from ripresa.worker.handlers.base import Handler
+from ripresa.worker.observer import Observer, Witness
 from ripresa.worker.scope import Scope
 
 log = logging.getLogger("ripresa")
@@ -55,6 +57,7 @@ class Settings:
     max_instances: int = 10_000
     clock: Callable[[], float] = time.time
     entropy: Callable[[int], bytes] = os.urandom
+    observer: Observer | None = None
 
 
 class Worker:
@@ -173,6 +176,13 @@ class Worker:
             return
         if key in self._actors or not self._full():
             self._actor(key).check_inbox()
+
+    def witness(self, key: str, log: Sequence[Entry]) -> Witness | None:
+        observer = self.settings.observer
+        return None if observer is None else observer.witness(self, key, log)
+
+    def count_active(self) -> int:
+        return len(self._actors)
 
     def is_working_on(self, key: str) -> bool:
         return key in self._actors and self._actors[key].task is not None
