@@ -13,7 +13,7 @@ import psutil
 from benchmarks.systems import System
 
 # A workload of many runs starts no more after this, so that a slow system does not take minutes.
-PATIENCE_SECONDS = 6
+PATIENCE_SECONDS = 4
 
 
 @dataclass(frozen=True)

@@ -30,3 +30,6 @@ class Engine(Protocol):
         """Runs before confinement: load every file that will be needed, and run no program code."""
 
     def open(self) -> Execution: ...
+
+    def prepare(self) -> None:
+        """The process has nothing to do: get ready for the next run, running no program code."""

@@ -4,13 +4,13 @@ import asyncio
 import select
 import socket
 from collections.abc import Callable
-from time import perf_counter
+from functools import partial
 
 from ripresa.guests import wire
+from ripresa.guests.spinning import Spinner
 
 _READ_BYTES = 1 << 18
 _STAY_SECONDS = 0.0001
-_MOST_MISSES = 6
 
 
 class Breach(Exception):
@@ -40,28 +40,20 @@ class Pipe:
         self._write_due = False
         self._awaits_room = False
         self._open = True
-        self._misses = self._pause = 0
-        self._readable = select.poll()
-        self._readable.register(end, select.POLLIN)
+        self._spinner = Spinner(_STAY_SECONDS)
+        readable = select.poll()
+        readable.register(end, select.POLLIN)
+        self._has_input = partial(readable.poll, 0)
         end.setblocking(False)
         self._loop.add_reader(end, self.read)
 
-    def converse(self, message: object) -> None:
-        """Send at once, and stay for a quick reply: going to sleep for it would take longer."""
+    def send_now(self, message: object) -> None:
         self._batch.add(message)
         self._write()
-        if self._pause:
-            self._pause -= 1
-            return
-        deadline = perf_counter() + _STAY_SECONDS
-        while self._open and perf_counter() < deadline:
-            if self._readable.poll(0):
-                self._misses = 0
-                self.read()
-                return
-        # The program is slow, or the guest needs this very core: try less and less often.
-        self._pause = (1 << self._misses) - 1
-        self._misses = min(self._misses + 1, _MOST_MISSES)
+
+    def stay_for_reply(self) -> None:
+        if self._open and self._spinner.wait(self._has_input):
+            self.read()
 
     def send(self, message: object) -> None:
         """All that is sent in one turn of the loop leaves in one write."""

@@ -115,7 +115,12 @@ class Guest:
         self._orders += 1
         self._most_tasks += len(feed.events)
         self._asked[run.number] = len(feed.events)
-        (self._pipe.converse if alone else self._pipe.send)(Order(run.number, feed))
+        if not alone:
+            self._pipe.send(Order(run.number, feed))
+            return
+        self._pipe.send_now(Order(run.number, feed))
+        self._progress.cells[wire.LONE_ORDER] = self._orders
+        self._pipe.stay_for_reply()
 
     def release(self, run: Run) -> None:
         self._pipe.send(Order(run.number, None))

@@ -80,12 +80,13 @@ class Batch:
         return frame
 
 
-# The cells of a progress page. The guest writes all but the last.
+# The cells of a progress page. The guest writes the first three.
 TASKS = 0  # how many events and closes it has started
 DOING = 1  # the run that it is feeding, or CLOSING, or NOTHING
 ORDERS_DONE = 2
 SKIP_THROUGH = 3  # the guest answers this many of its orders, counted from 1, without running them
-_CELLS_BYTES = 32
+LONE_ORDER = 4  # the count of the last order that was sent by itself, and is in the pipe
+_CELLS_BYTES = 40
 
 NOTHING = 0
 CLOSING = -1

@@ -144,8 +144,11 @@ def _is_unchanged(entry: Path, source: Source) -> bool:
     folder = os.path.dirname(entry)
     with suppress(OSError, UnicodeDecodeError):
         for name, text in source.files.items():
-            with open(os.path.join(folder, name), "rb", buffering=0) as file:
-                found = file.read(4 * len(text) + 4).decode("utf-8-sig")
+            file = os.open(os.path.join(folder, name), os.O_RDONLY)
+            try:
+                found = os.read(file, 4 * len(text) + 4).decode().removeprefix("\ufeff")
+            finally:
+                os.close(file)
             if found != text and found.replace("\r\n", "\n") != text:
                 return False
         return True

@@ -55,12 +55,14 @@ class Actor:
         self._timer: asyncio.TimerHandle | None = None
         self._retired = False
         self.task: asyncio.Task[None] | None = None
+        self._bell: asyncio.Future[None] | None = None
+        self.is_working = False  # taking a turn, or about to
         self.held = False  # the store names this worker as its owner
 
     @property
     def is_quiet(self) -> bool:
         """Whether stopping now would lose nothing. One that cannot load may never get further."""
-        return self.task is None or (self._failures > 1 and not self._host.reporting)
+        return not self.is_working or (self._failures > 1 and not self._host.reporting)
 
     def deliver(self, message: Message) -> None:
         self._mailbox.append(message)
@@ -75,15 +77,22 @@ class Actor:
             self._worker.executor.forgo(self)
             return
         self._wants_turn = True
-        if self.task is None:
+        if self.is_working:
+            return
+        self.is_working = True
+        self._worker.working += 1
+        if self._timer is not None:
             self._set_timer(None)
+        if self._bell is not None:
+            self._ring()
+        else:
             self._worker.woke(self)
-            self._worker.working += 1
             self.task = self._worker.spawn(self._work())
 
     def retire(self) -> None:
         """Leave memory. Whatever the instance still needs is in the store."""
         self._retired = True
+        self._ring()
         self._machine = None  # it refers back to this actor, and would wait for the collector
         self._set_timer(None)
         self._host.close()
@@ -92,16 +101,32 @@ class Actor:
 
     async def _work(self) -> None:
         try:
-            while self._wants_turn and not self._retired:
+            while not self._retired:
                 self._wants_turn = False
                 await self._try_turn()
                 if self._wants_turn:
                     await asyncio.sleep(0)  # a lone turn may not have let anything else run
+                    continue
+                self._stop_working()
+                if not self._retired:
+                    self._rest()
+                if self._retired or not self.held:
+                    return
+                # A result is on its way, and waking for it costs less than a new task would.
+                self._bell = self._worker.loop.create_future()
+                await self._bell
         finally:
-            self._worker.working -= 1
-            self.task = None
-        if not self._retired:
-            self._rest()
+            self._stop_working()
+            self.task = self._bell = None
+
+    def _stop_working(self) -> None:
+        self._worker.working -= self.is_working
+        self.is_working = False
+
+    def _ring(self) -> None:
+        bell, self._bell = self._bell, None
+        if bell is not None and not bell.done():
+            bell.set_result(None)
 
     async def _try_turn(self) -> None:
         """Take a turn. Unless it is confirmed, forget it and start again from the store."""
@@ -216,15 +241,10 @@ class Actor:
             if self._unsaved:
                 save_at = self._unsaved[0].at + _WRITE_BEHIND_SECONDS
                 wake_at = min(wake_at or save_at, save_at)
-            self._wake_at(wake_at)
-
-    def _wake_at(self, moment: float | None) -> None:
-        if moment is None:
-            self._set_timer(None)
-        else:
-            # Bounded, because the loop's clock stands still while the machine is suspended.
-            delay = min(max(moment - self._worker.clock(), 0) + 1e-4, 60)
-            self._set_timer(self._worker.loop.call_later(delay, self.poke))
+            if wake_at is not None:
+                # Bounded, because the loop's clock stands still while the machine is suspended.
+                delay = min(max(wake_at - self._worker.clock(), 0) + 1e-4, 60)
+                self._set_timer(self._worker.loop.call_later(delay, self.poke))
 
     def _set_timer(self, timer: asyncio.TimerHandle | None) -> None:
         if self._timer is not None:
@@ -233,7 +253,7 @@ class Actor:
 
     def _take_mail(self) -> list[Message]:
         mailbox, size = self._mailbox, 0
-        for taken, message in enumerate(mailbox):
+        for taken, message in enumerate(mailbox if len(mailbox) > 1 else ()):
             if size > _TURN_CHARS:
                 self._mailbox, self._wants_turn = mailbox[taken:], True
                 return mailbox[:taken]

@@ -13,7 +13,6 @@ from ripresa.protocol.errors import Failure, Refused
 from ripresa.protocol.hostapi import (
     Abandon,
     Command,
-    Completion,
     Event,
     Feed,
     Raise,
@@ -27,17 +26,12 @@ from ripresa.protocol.journal import Abandoned, Delegated, Entry, Record, Reques
 Guest: TypeAlias = Callable[[Feed], Awaitable[Reaction | Failure]]
 
 _FEED_EVENTS = 2048
-_FEED_CHARS = 8 << 20
 
 
 async def feed_some(guest: Guest, events: deque[Event], quiet: bool) -> list[Command] | Failure:
     """Give the guest a bounded batch from the front of `events`, and remove those that it took."""
-    batch, size = [], 0
-    for event in islice(events, _FEED_EVENTS):
-        batch.append(event)
-        size += len(event.value) if isinstance(event, Completion) else 0
-        if size > _FEED_CHARS:
-            break
+    # A guest takes as much of this as it can hold.
+    batch = list(islice(events, _FEED_EVENTS))
     reaction = await guest(Feed(batch, len(batch) if quiet else 0))
     if isinstance(reaction, Failure):
         return reaction

@@ -41,7 +41,7 @@ class Run:
             drives = drives and isinstance(mail[0], Start) and mail[0].eager
         turn.now = max(turn.now, self._state.at)
         ledger = Ledger(self._state, turn)
-        if not (ledger.state.events or ledger.stopped):
+        if self._state.has_timers and not (self._state.events or ledger.stopped):
             waits.fire_timers(ledger)
         for message in mail:
             if not self._receive(ledger, message):
@@ -49,7 +49,7 @@ class Run:
         if self._just_loaded:
             self._just_loaded = False
             calls.recover(ledger)
-        if not ledger.stopped:
+        if (ledger.state.transient or ledger.state.cleanup) and not ledger.stopped:
             _enforce_deadlines(ledger)
         if drives and not ledger.stopped:
             await self._drive(ledger)
@@ -238,6 +238,8 @@ class Run:
             self.wake_at = None
         elif not state.queued and (head.status == "pending" or _can_go_on(state)):
             self.wake_at = turn.now
+        elif self.busy and self.durable and not state.cleanup:
+            self.wake_at = state.next_due()
         else:
             moments = [state.next_due(), state.cleanup and state.cleanup[0]]
             if state.transient:

@@ -295,6 +295,10 @@ class RunState:
             queue = self.ready[lane] = deque()
         queue.append(step)
 
+    @property
+    def has_timers(self) -> bool:
+        return bool(self._timers)
+
     def next_due(self) -> float | None:
         while self._timers:
             due, number = self._timers[0]

@@ -12,7 +12,17 @@ from ripresa.guests import wire
 from ripresa.guests.child import linux
 from ripresa.guests.child.confinement import close_all_but, confine
 from ripresa.guests.engine import Engine, Execution
-from ripresa.guests.wire import DOING, ORDERS_DONE, SKIP_THROUGH, TASKS, Order, Reply, Setup
+from ripresa.guests.spinning import Spinner
+from ripresa.guests.wire import (
+    DOING,
+    LONE_ORDER,
+    ORDERS_DONE,
+    SKIP_THROUGH,
+    TASKS,
+    Order,
+    Reply,
+    Setup,
+)
 from ripresa.protocol.errors import SandboxError
 from ripresa.protocol.hostapi import HOST_API_VERSION, Command, Feed, Note, Reaction
 
@@ -20,6 +30,8 @@ from ripresa.protocol.hostapi import HOST_API_VERSION, Command, Feed, Note, Reac
 FLUSH_SECONDS = 0.001
 # A long replay stops after this, so that the other runs of the process get their turn.
 SLICE_SECONDS = 0.05
+# A lone run on a quick disk is back with its next step within this.
+STAY_SECONDS = 0.0004
 
 _decode_setup = Decoder(tuple[Setup]).decode
 _decode_orders = Decoder(list[Order]).decode
@@ -72,7 +84,11 @@ class _Guest:
 
     def serve(self) -> NoReturn:
         cells, replies = self._cells, self._replies
-        count = 0
+        count, spinner = 0, Spinner(STAY_SECONDS)
+
+        def has_order() -> bool:
+            return cells[LONE_ORDER] > count
+
         while True:
             orders = _decode_orders(self._read_frame())
             flush_at = monotonic() + FLUSH_SECONDS
@@ -88,8 +104,14 @@ class _Guest:
                 if replies.size > wire.BATCH_BYTES or monotonic() > flush_at:
                     self._flush()
                     flush_at = monotonic() + FLUSH_SECONDS
+            has_closing = bool(self._ended)
             self._flush()
+            # After a lone step the host is away on a commit, which is time to spare.
+            if len(orders) == 1 and self._runs and not has_closing:
+                self._engine.prepare()
             cells[ORDERS_DONE] = count
+            if self._runs and len(orders) == 1 and cells[LONE_ORDER] >= count - 1:
+                spinner.wait(has_order)
 
     def _react(self, run: int, feed: Feed) -> Reaction:
         said: list[Command] = []

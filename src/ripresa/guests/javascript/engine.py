@@ -40,6 +40,7 @@ class Engine:
         self.program = msgspec.json.decode(code, type=Program)
         self.stacks = Stacks(frozenset(path for path, _ in self.program.scripts))
         self.prelude = prelude.build(self.program.style, limits)
+        self._spare: tuple[Services, Any] | None = None
         quickjs.Context().eval("new Date(0).getHours()")  # the C library reads the time zone once
 
     @cached_property
@@ -67,6 +68,21 @@ class Engine:
 
     def open(self) -> Execution:
         return Execution(self)
+
+    def prepare(self) -> None:
+        if self._spare is None:
+            self._spare = self.fresh_realm()
+
+    def fresh_realm(self) -> tuple[Services, Any]:
+        """A context that has run the prelude and nothing else, and its entry function."""
+        spare, self._spare = self._spare, None
+        if spare is not None:
+            return spare
+        context = self.new_context()
+        scripts = [] if isinstance(self.scripts, Failure) else self.scripts
+        services = Services(context, self.prelude.lazy, scripts, self.stacks)
+        context.add_callable(prelude.HOST, services.answer)
+        return services, context.eval_bytecode(self.prelude.eager)
 
 
 class Execution:
@@ -109,22 +125,18 @@ class Execution:
                 data = (error.data, _has_long_integer(error.data))
                 self._complete(event.key, event.at, *data, error.kind, error.type, error.message)
         elif isinstance(event, Begin):
-            self._start(scripts)
+            self._start()
             params = (event.params, _has_long_integer(event.params))
             begin = self._entry("begin")
             begin(event.run_id, *params, event.seed, event.at, event.transient, len(scripts))
         else:
             self._entry("cancel")(event.at)
 
-    def _start(self, scripts: list[bytes]) -> None:
-        engine = self._engine
-        context = engine.new_context()
-        self._services = Services(context, engine.prelude.lazy, scripts, engine.stacks)
-        context.add_callable(prelude.HOST, self._services.answer)
-        self._entry = context.eval_bytecode(engine.prelude.eager)
+    def _start(self) -> None:
+        self._services, self._entry = self._engine.fresh_realm()
         self._complete = self._entry("complete")
         self._poll = self._entry("poll")
-        self._run_job = context.execute_pending_job
+        self._run_job = self._services.context.execute_pending_job
 
     def _drain(self) -> str:
         run_job = self._run_job

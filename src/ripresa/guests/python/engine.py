@@ -48,6 +48,9 @@ class Engine:
     def open(self) -> Execution:
         return Execution(self)
 
+    def prepare(self) -> None:
+        """A run's globals cost too little to be worth making ahead."""
+
 
 class Execution:
     _run: Run
