@@ -8,14 +8,14 @@ from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from ripresa.app import App
 from ripresa.protocol.errors import Refused
-from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
-from ripresa.protocol.policy import Policy
+from ripresa.protocol.limits import DEFAULT_LIMITS, MIB, Count, Limits
+from ripresa.protocol.policy import Policy, Subject
 from ripresa.tables import settings_of
 
 log = logging.getLogger("ripresa")
@@ -23,6 +23,17 @@ log = logging.getLogger("ripresa")
 FILE_NAME = "ripresa.toml"
 
 Tables: TypeAlias = dict[str, dict[str, Any]]
+
+
+class ServerSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    host: str = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65535)] = 7477
+    hosts: list[str] = []  # further names by which clients reach it
+    body_bytes: Count = 20 * MIB
+    expose: dict[Subject, list[str]] = {}  # to submitted source
+
+    def __post_init__(self) -> None:
+        Policy(allow=self.expose)  # which refuses a misspelt operation
 
 
 class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -33,6 +44,7 @@ class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     sandbox: bool = True
     limits: Limits = DEFAULT_LIMITS
     policy: Policy = Policy()
+    server: ServerSettings = ServerSettings()
     # Checked as they are added to an app, so that a project without them imports none of it.
     repos: Tables = {}
     roles: Tables = {}

@@ -38,6 +38,10 @@ class NotFound(Refused):
     """The request names something that the store does not have."""
 
 
+class Forbidden(Refused):
+    """The request is sound, but not for this caller to make."""
+
+
 class BadValue(Refused):
     """A value cannot be carried as JSON. The message gives its path."""
 

@@ -8,7 +8,9 @@ from msgspec import Struct
 from ripresa.protocol.errors import Failure, Refused
 from ripresa.protocol.values import Json
 
-Kind = Literal["run", "entity", "queue", "tree", "schedule", "workflow", "source", "worker"]
+Kind = Literal[
+    "run", "entity", "queue", "tree", "schedule", "workflow", "source", "worker", "token"
+]
 Tier = Literal["none", "checkpoint", "replay"]
 Status = Literal["pending", "running", "waiting", "halted", "completed", "failed", "cancelled"]
 WaitKind = Literal[

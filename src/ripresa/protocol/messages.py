@@ -162,6 +162,7 @@ class Publish(Letter, frozen=True, tag="publish"):
     source: str
     manifest: Manifest
     policies: tuple[Policy, ...] = ()
+    publisher: str = ""  # if given, only a version by the same publisher may be followed
 
 
 class Timetable(Struct, frozen=True):

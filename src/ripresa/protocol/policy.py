@@ -11,7 +11,7 @@ from ripresa.protocol.artifact import COMPUTED, Manifest
 from ripresa.protocol.operations import OPERATIONS, Section
 
 Subject: TypeAlias = Section | Literal["operations"]
-Amount = Annotated[int, Meta(ge=0)]
+Amount = Annotated[int, Meta(ge=0, le=2**53)]
 
 # An amount for each allowance: "max_steps", or "max_calls" and a pattern.
 Budget: TypeAlias = dict[str, int]

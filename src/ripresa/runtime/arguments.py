@@ -1,7 +1,7 @@
 """Checks on the settings and options that callers give."""
 
 from collections.abc import Collection
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import msgspec
 
@@ -9,6 +9,11 @@ from ripresa.protocol.errors import Refused
 from ripresa.protocol.policy import Policy
 
 T = TypeVar("T")
+
+# A policy, or several that all apply.
+Policies: TypeAlias = Policy | tuple[Policy, ...] | None
+
+_OPEN = Policy()
 
 
 def checked(given: T, kind: type[T]) -> T:
@@ -19,8 +24,9 @@ def checked(given: T, kind: type[T]) -> T:
         raise Refused(f"bad {kind.__name__.lower()}: {error}".replace("`$.", "`")) from None
 
 
-def policies_of(policy: Policy | None) -> tuple[Policy, ...]:
-    return () if policy is None or policy == Policy() else (checked(policy, Policy),)
+def policies_of(policy: Policies) -> tuple[Policy, ...]:
+    given = () if policy is None else policy if isinstance(policy, tuple) else (policy,)
+    return tuple([checked(each, Policy) for each in given if each != _OPEN])
 
 
 def some_of(given: Any, choices: Collection[str], what: str) -> Any:

@@ -4,12 +4,12 @@ from typing import Any
 
 from ripresa.core.run.report import ErrorInfo
 from ripresa.protocol import values
-from ripresa.protocol.errors import NotFound, Refused
+from ripresa.protocol.errors import Forbidden, NotFound, Refused
 from ripresa.protocol.messages import StoredMessage
 from ripresa.runtime.errors import AlreadyFinished, OperationFailed
 from ripresa.worker.worker import Worker
 
-_REFUSALS = {"NotFound": NotFound, "Finished": AlreadyFinished}
+_REFUSALS = {"NotFound": NotFound, "Finished": AlreadyFinished, "Forbidden": Forbidden}
 
 
 async def ask(worker: Worker, key: str, letter: StoredMessage, *, new: bool = False) -> values.Json:

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from ripresa.app import App
 from ripresa.protocol.artifact import Manifest
-from ripresa.protocol.policy import Policy, needs_approval
+from ripresa.protocol.policy import Policy, needs_approval, refusal
 from ripresa.runtime.diagnosis import roles_of
 
 
@@ -22,7 +22,7 @@ class Reach(Struct, frozen=True, kw_only=True):
     network: bool
 
 
-def reach_of(manifest: Manifest, app: App, policy: Policy) -> dict[str, Reach]:
+def reach_of(manifest: Manifest, app: App, *policies: Policy) -> dict[str, Reach]:
     return {
         name: Reach(
             model=role.model,
@@ -30,15 +30,15 @@ def reach_of(manifest: Manifest, app: App, policy: Policy) -> dict[str, Reach]:
             tools=role.tools,
             knowledge=role.knowledge,
             denied=[
-                *(tool for tool in role.tools if policy.forbids("capabilities", tool)),
-                *(source for source in role.knowledge if policy.forbids("knowledge", source)),
+                *(tool for tool in role.tools if refusal(policies, "capabilities", tool)),
+                *(source for source in role.knowledge if refusal(policies, "knowledge", source)),
             ],
-            need_approval=[tool for tool in role.tools if needs_approval([policy], tool)],
+            need_approval=[tool for tool in role.tools if needs_approval(policies, tool)],
             paths=role.paths,
-            deny_paths=policy.deny_paths,
+            deny_paths=[path for policy in policies for path in policy.deny_paths],
             readable=role.readable,
             env=role.env,
             network=role.network,
         )
-        for name, role in roles_of(manifest, app, [policy]).items()
+        for name, role in roles_of(manifest, app, policies).items()
     }

@@ -2,6 +2,7 @@
 
 import asyncio
 import builtins
+import dataclasses
 import os
 from collections.abc import Collection
 from contextlib import AsyncExitStack
@@ -30,9 +31,9 @@ from ripresa.protocol.instances import (
 )
 from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
 from ripresa.protocol.messages import Publish, SetSchedule, Start, Timetable
-from ripresa.protocol.policy import Policy, joined, refusal
+from ripresa.protocol.policy import joined, refusal
 from ripresa.runtime import upkeep
-from ripresa.runtime.arguments import checked, policies_of, some_of
+from ripresa.runtime.arguments import Policies, checked, policies_of, some_of
 from ripresa.runtime.asking import ask
 from ripresa.runtime.entity import Entity, EntityInfo
 from ripresa.runtime.programs import Program, Programs, published
@@ -40,12 +41,14 @@ from ripresa.runtime.run import Run, current_head, has_stopped, signal_letter
 from ripresa.runtime.schedules import ScheduleInfo
 from ripresa.store.contract import Query, Store
 from ripresa.store.sqlite import SqliteStore
+from ripresa.telemetry.switch import open_observer
 from ripresa.worker import workflows
 from ripresa.worker.handlers.machine import Phase
 from ripresa.worker.worker import Settings, Worker
 
 if TYPE_CHECKING:
     from ripresa.runtime.blocking import BlockingRuntime
+    from ripresa.telemetry.metrics import Metrics
 
 DEFAULT_STORE = Path(".ripresa/ripresa.db")
 
@@ -71,19 +74,21 @@ class Runtime:
         app: App | None = None,
         store: str | os.PathLike[str] = DEFAULT_STORE,
         *,
-        policy: Policy | None = None,
+        policy: Policies = None,
         limits: Limits = DEFAULT_LIMITS,
         sandbox: bool = True,
         serve: bool = True,
         grace: Duration = 5.0,
         max_threads: int = Settings.max_threads,
         max_tasks: int = Settings.max_tasks,
+        metrics: "Metrics | None" = None,
     ) -> None:
         self.app = app or App()
         self._location = os.fspath(store)
         self._limits = checked(limits, Limits)
         self._policies = policies_of(policy)
         self._sandbox = sandbox
+        self._metrics = metrics
         self._grace_seconds = seconds(grace)
         if min(max_threads, max_tasks) < 1:
             raise Refused("max_threads and max_tasks must be at least 1")
@@ -105,11 +110,12 @@ class Runtime:
         if self._opened is not None:
             raise RipresaError("the runtime is open already")
         async with AsyncExitStack() as stack:
+            observer = open_observer(self._metrics, self.app.redact, stack)
             store = await self._open_store()
             stack.push_async_callback(store.close)
             guests = self._open_guests()
             stack.push_async_callback(guests.close)
-            worker = Worker(store, guests, self._settings)
+            worker = Worker(store, guests, dataclasses.replace(self._settings, observer=observer))
             await worker.start()
             stack.push_async_callback(worker.stop, self._grace_seconds)
             self._opened, self._closing = worker, stack.pop_all()
@@ -136,7 +142,7 @@ class Runtime:
         return await self._programs.load(self._opened, program)
 
     async def check(
-        self, program: Program, *, profile: Profile = "durable", policy: Policy | None = None
+        self, program: Program, *, profile: Profile = "durable", policy: Policies = None
     ) -> list[Diagnostic]:
         """Every problem that can be known before a run. For a file, no store is needed."""
         return self._programs.diagnose(await self.compile(program), profile, policies_of(policy))
@@ -148,7 +154,7 @@ class Runtime:
         *,
         id: str | None = None,
         profile: Profile = "durable",
-        policy: Policy | None = None,
+        policy: Policies = None,
     ) -> Any:
         """Start a run, or attach to the one with this id and input, and wait for its result.
 
@@ -170,11 +176,15 @@ class Runtime:
         *,
         id: str | None = None,
         profile: Profile = "durable",
-        policy: Policy | None = None,
+        policy: Policies = None,
         signal: Signal | tuple[str, Any] | tuple[str, Any, str] | None = None,
+        eager: bool = False,
     ) -> Run:
-        """Like `run`, but give a handle as soon as the run, and `signal`, are in the store."""
-        run, start = await self._prepare(program, params, id, profile, policy, eager=False)
+        """Like `run`, but give a handle as soon as the run, and `signal`, are in the store.
+
+        With `eager` the program begins in that commit: the handle comes later, the result sooner.
+        """
+        run, start = await self._prepare(program, params, id, profile, policy, eager)
         if signal is not None:
             if profile == "transient" or not isinstance(signal, tuple):
                 raise Refused("`signal` is a Signal(name, payload, id), and needs a durable run")
@@ -241,11 +251,17 @@ class Runtime:
         return await upkeep.prune(self._worker, before, statuses, dry_run)
 
     async def publish(
-        self, program: Program, name: str | None = None, *, policy: Policy | None = None
+        self,
+        program: Program,
+        name: str | None = None,
+        *,
+        policy: Policies = None,
+        publisher: str = "",
     ) -> Publication:
         """Make a program the latest version of a name, by default its file's. Runs stay pinned.
 
-        `policy` binds every run of this version, whoever starts it.
+        `policy` binds every run of this version, whoever starts it. A `publisher` is someone other
+        than the operator, who may use only a name that is new or already theirs.
         """
         policies = policies_of(policy)
         if isinstance(program, str):
@@ -256,7 +272,7 @@ class Runtime:
         if isinstance(self.app.handlers.get(name), Phase):
             raise Refused(f"{name!r} is the name of a machine; publish under another")
         await self._worker.artifacts.keep(artifact)
-        letter = Publish(artifact.hash, artifact.manifest, policies)
+        letter = Publish(artifact.hash, artifact.manifest, policies, publisher)
         return msgspec.json.decode(
             await ask(self._worker, key_of("workflow", name), letter), type=Publication
         )
@@ -344,7 +360,7 @@ class Runtime:
         params: Any,
         id: str | None,
         profile: Profile,
-        policy: Policy | None,
+        policy: Policies,
         eager: bool,
     ) -> tuple[Run, Start]:
         worker, narrower = self._worker, policies_of(policy)

@@ -13,6 +13,8 @@ from ripresa.cli.commands import (
     programs,
     repair,
     runs,
+    serve,
+    tokens,
     types,
     worker,
     workflows,
@@ -27,6 +29,7 @@ COMMANDS: dict[str, Callable[..., int]] = {
     "workflows": workflows.workflows,
     "start": runs.start,
     "worker": worker.worker,
+    "serve": serve.serve,
     "list": inspection.list_runs,
     "show": inspection.show,
     "findings": findings.findings,
@@ -44,7 +47,13 @@ COMMANDS: dict[str, Callable[..., int]] = {
     "schedule set": workflows.set_schedule,
     "schedule list": workflows.list_schedules,
     "schedule remove": workflows.remove_schedule,
+    "token create": tokens.create_token,
+    "token list": tokens.list_tokens,
+    "token revoke": tokens.revoke_token,
 }
 
 # The first words of the commands that have two, with their help.
-GROUPS = {"schedule": "Run published workflows on cron lines."}
+GROUPS = {
+    "schedule": "Run published workflows on cron lines.",
+    "token": "Manage the tokens of the HTTP API.",
+}

@@ -21,6 +21,7 @@ class Version(Struct, frozen=True):
     manifest: Manifest
     published_at: float
     policies: tuple[Policy, ...] = ()  # its publisher's, which bind every run of it
+    publisher: str = ""  # empty for the operator
 
 
 class Publication(Struct, frozen=True):
@@ -48,16 +49,19 @@ class Workflow(Checkpointed):
             self.unexpected(turn, message)
             return
         last = self.latest
-        new = last is None or (last.source, last.policies) != (message.source, message.policies)
+        if last and message.publisher not in ("", last.publisher):
+            turn.refuse(message.reply_to, taken(last), "Forbidden")
+            return
+        content = message.source, message.policies, message.publisher
+        new = last is None or (last.source, last.policies, last.publisher) != content
         number = len(self.versions) + new
         if new:
-            version = Version(
-                self.name, number, message.source, message.manifest, turn.now, message.policies
+            self.versions[str(number)] = Version(
+                self.name, number, message.source, message.manifest, turn.now, *content[1:]
             )
-            self.versions[str(number)] = version
         before, after = last.manifest if last else Manifest(), message.manifest
         outcome = Publication(
-            self.name, number, message.source, new, _beyond(after, before), _beyond(before, after)
+            self.name, number, message.source, new, beyond(after, before), beyond(before, after)
         )
         turn.reply(message.reply_to, values.encode(outcome))
 
@@ -69,7 +73,11 @@ class Workflow(Checkpointed):
         return None if latest is None else self.heading("completed", summary=values.encode(latest))
 
 
-def _beyond(manifest: Manifest, other: Manifest) -> dict[str, list[str]]:
+def taken(version: Version) -> str:
+    return f"the workflow {version.name!r} belongs to {version.publisher or 'the operator'}"
+
+
+def beyond(manifest: Manifest, other: Manifest) -> dict[str, list[str]]:
     sections = {
         section: sorted(set(getattr(manifest, section)) - set(getattr(other, section)))
         for section in Manifest.__struct_fields__

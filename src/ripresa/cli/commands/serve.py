@@ -1,0 +1,83 @@
+"""The command that serves a store over HTTP."""
+
+import asyncio
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from msgspec.structs import replace
+
+from ripresa.cli import exits
+from ripresa.cli.inputs import duration_seconds, text_option
+from ripresa.cli.invocation import HOW_TO_GIVE_AN_APP, Invocation
+from ripresa.cli.stopping import TICK_SECONDS, Stop
+from ripresa.cli.views.layout import advice, done
+
+if TYPE_CHECKING:
+    from ripresa import Runtime
+
+_FIRST_TOKEN = "operator"
+
+
+def serve(
+    invocation: Invocation,
+    host: Annotated[
+        str | None, text_option("ADDRESS", "Where to listen. Default: 127.0.0.1.")
+    ] = None,
+    port: Annotated[
+        int | None,
+        typer.Option(min=0, max=65535, metavar="N", help="Default: 7477. With 0, any free one."),
+    ] = None,
+    grace: Annotated[
+        str, text_option("TIME", "How long running steps get to finish when it stops.")
+    ] = "5s",
+) -> int:
+    """Run a worker, with the HTTP API and the console, until stopped."""
+    from ripresa.agents.extras import needs_extra
+
+    with needs_extra("server", "`ripresa serve`"):
+        import uvloop
+
+        from ripresa.server.listening import listening
+
+    given = {"host": host, "port": port}
+    settings = replace(
+        invocation.config.server, **{k: v for k, v in given.items() if v is not None}
+    )
+    grace_seconds = duration_seconds(grace, "--grace")
+    runtime = invocation.runtime(invocation.app, serve=True, grace=grace_seconds)
+
+    async def until_stopped() -> None:
+        async with runtime, listening(runtime, settings) as url:
+            _announce(invocation, url, await _first_token(runtime))
+            if settings.host not in ("127.0.0.1", "::1", "localhost"):
+                invocation.remark("tokens travel in the clear; put a proxy with TLS in front")
+            while not stop.signal:
+                await asyncio.sleep(TICK_SECONDS)
+            stop.announce()
+
+    with Stop(invocation) as stop:
+        uvloop.run(until_stopped())
+    invocation.err.write([done("stopped; unfinished runs stay in the store")])
+    return exits.DONE
+
+
+async def _first_token(runtime: "Runtime") -> str | None:
+    from ripresa.server.tokens import SCOPES, Tokens
+
+    tokens = Tokens(runtime)
+    return None if await tokens.list() else (await tokens.create(_FIRST_TOKEN, SCOPES))[1]
+
+
+def _announce(invocation: Invocation, url: str, token: str | None) -> None:
+    lines = [done(f"serving {invocation.store} at {url}")]
+    if token:
+        lines += [
+            ["a token with every scope, shown only now: ", (token, "bold")],
+            [f"the console, signed in: {url}/#token={token}"],
+        ]
+    else:
+        create = invocation.command_line("token", "create", "NAME", "--scope", "read")
+        lines.append(advice("for a new token", create))
+    invocation.print({"url": url, "store": invocation.store, "token": token}, lines)
+    if invocation.app is None:
+        invocation.remark(f"with no app, it serves no capability; {HOW_TO_GIVE_AN_APP}")

@@ -1,0 +1,50 @@
+"""What a token may have a program, a machine or an entity do. It needs no extra."""
+
+from collections.abc import Mapping
+from typing import get_args
+
+from ripresa.protocol.errors import Forbidden
+from ripresa.protocol.operations import Section
+from ripresa.protocol.policy import Policy, Subject, refusal
+from ripresa.server.models import Scope, Token
+
+
+def confinement(expose: Mapping[Subject, list[str]]) -> Policy:
+    """The policy of submitted source: no name but those exposed.
+
+    Operations reach the host only through those names, so they stay open unless they are listed.
+    """
+    closed: dict[Subject, list[str]] = {section: [] for section in get_args(Section)}
+    return Policy(allow={**closed, **expose}, untrusted=True)
+
+
+def require_scopes(token: Token, *scopes: Scope) -> None:
+    for scope in scopes:
+        if scope not in token.scopes:
+            raise Forbidden(f"the token {token.name!r} does not have the scope {scope!r}")
+
+
+def require_allowed(token: Token, subject: Subject, name: str) -> None:
+    if reason := refusal([token.policy], subject, name):
+        raise Forbidden(f"the token's {reason}")
+
+
+def require_exposed(token: Token, confined: Policy, subject: Subject, name: str) -> None:
+    """Using host code directly must give a token no more than its programs would get."""
+    require_allowed(token, subject, name)
+    if "admin" not in token.scopes and confined.forbids(subject, name):
+        raise Forbidden(f"{name!r} is not among the {subject} that `[server] expose` lists")
+
+
+def require_no_policy(token: Token, deed: str) -> None:
+    if token.policy != Policy():
+        raise Forbidden(f"a token with a policy cannot {deed}, since the run would not obey it")
+
+
+def identity(token: Token) -> str:
+    return f"token:{token.name}"
+
+
+def publisher(token: Token) -> str:
+    """An admin publishes as the operator does."""
+    return "" if "admin" in token.scopes else identity(token)

@@ -1,0 +1,97 @@
+"""Routes for those who review and decide: approvals, reviews and integration lanes."""
+
+from contextlib import suppress
+
+import msgspec
+
+from ripresa.core.run.report import RunInfo
+from ripresa.protocol.errors import NotFound
+from ripresa.protocol.instances import FINISHED, Wait
+from ripresa.repos import lane
+from ripresa.runtime.reviews import reviews_at
+from ripresa.server import access, changes, models
+from ripresa.server.routing import Call, Routes
+
+_QUEUED_LANDINGS = 1000
+_RECENT_LANDINGS = 50
+
+routes = Routes()
+
+
+@routes.get("/v1/approvals", "read")
+async def list_approvals(call: Call, query: models.ApprovalQuery) -> models.ApprovalPage:
+    """The open approvals of a page of runs, newest run first."""
+    found = await call.runtime.list(
+        waiting_for="approval", after=query.after, limit=query.limit + 1
+    )
+    page = found[: query.limit]
+    approvals = [await _approval(call, info, wait) for info in page for wait in _open(info)]
+    return models.ApprovalPage(approvals, page[-1].id if len(found) > len(page) else None)
+
+
+@routes.get("/v1/runs/{id}/approvals/{approval}", "read")
+async def get_approval(call: Call, id: str, approval: str) -> models.ApprovalDetail:
+    """An open approval in full; where there is a commit, with its diff and its reviews."""
+    report = await call.service.report(id)
+    wait = next((each for each in _open(report.info) if each.id == approval), None)
+    if wait is None:
+        raise NotFound(f"run {id} has no open approval {approval!r:.80}")
+    found = await _approval(call, report.info, wait)
+    steps = report.history.steps
+    step = next((each for each in reversed(steps) if each.key == wait.step), None)
+    commit = found.commit or changes.mentioned(wait, steps)
+    change, error = await changes.change_of(call.runtime, commit) if commit else (None, "")
+    return models.ApprovalDetail(found, step, change, error)
+
+
+@routes.post("/v1/runs/{id}/approve", "approve")
+async def approve(call: Call, id: str, body: models.Decide) -> models.Decided:
+    """Approve, in the token's name."""
+    run, by = await call.runtime.get(id), _decider(call, body)
+    return models.Decided(await run.approve(body.approval, by=by, note=body.note), by)
+
+
+@routes.post("/v1/runs/{id}/reject", "approve")
+async def reject(call: Call, id: str, body: models.Decide) -> models.Decided:
+    """Reject, in the token's name. The program gets `Rejected`."""
+    run, by = await call.runtime.get(id), _decider(call, body)
+    return models.Decided(await run.reject(body.approval, by=by, note=body.note), by)
+
+
+@routes.get("/v1/repos/{repo}/reviews/{commit:path}", "read")
+async def list_reviews(call: Call, repo: str, commit: str) -> models.Reviews:
+    """The reviews of a commit, given as its id, 7 or more digits of it, or a branch."""
+    return models.Reviews(repo, *await reviews_at(call.runtime, repo, commit))
+
+
+@routes.get("/v1/lanes", "read")
+async def list_lanes(call: Call) -> list[models.Lane]:
+    """For each repo, the commits that are in line to land, and those that lately were."""
+    runtime = call.runtime
+    lanes = {name: models.Lane(name, repo.base, [], []) for name, repo in runtime.app.repos.items()}
+    unfinished = ("pending", "running", "waiting", "halted")
+    queued = await runtime.list(workflow=lane.NAME, status=unfinished, limit=_QUEUED_LANDINGS)  # type: ignore[arg-type]
+    recent = await runtime.list(workflow=lane.NAME, status=FINISHED, limit=_RECENT_LANDINGS)
+    for id in dict.fromkeys(each.id for each in (*reversed(queued), *recent)):
+        with suppress(NotFound):  # it was pruned just now
+            report = await (await runtime.get(id)).report()
+            info, state = report.info, report.history.params
+            commit = msgspec.convert(state["source"], models.Commit)
+            if found := lanes.get(commit.repo):
+                landing = models.Landing(info, state["origin"]["run_id"], commit)
+                (found.recent if info.status in FINISHED else found.queue).append(landing)
+    return list(lanes.values())
+
+
+def _open(info: RunInfo) -> list[Wait]:
+    return [wait for wait in info.waiting_for if wait.kind == "approval"]
+
+
+async def _approval(call: Call, info: RunInfo, wait: Wait) -> models.Approval:
+    commit = await changes.to_land(call.runtime, info.id, wait)
+    return models.Approval(info.id, info.workflow, info.updated_at, wait, commit)
+
+
+def _decider(call: Call, body: models.Decide) -> str:
+    """The token comes first, since the rest is only the caller's word."""
+    return access.identity(call.token) + (f" for {body.by}" if body.by else "")

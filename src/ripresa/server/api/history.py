@@ -1,0 +1,111 @@
+"""Routes that read what a run has done."""
+
+from collections import Counter, defaultdict
+from operator import attrgetter
+
+from msgspec.structs import replace
+
+from ripresa.core.run.report import StepStatus
+from ripresa.protocol.artifact import Source
+from ripresa.protocol.instances import key_of
+from ripresa.protocol.journal import Entry, Started, decode_entry
+from ripresa.server import events, models
+from ripresa.server.api.programs import views_of
+from ripresa.server.responses import EventStream
+from ripresa.server.routing import Call, Routes
+
+_LISTED = 1000
+
+routes = Routes()
+
+
+@routes.get("/v1/runs/{id}/summary", "read")
+async def summary(call: Call, id: str) -> models.Summary:
+    """A run's params and children, and its steps counted by call site and status."""
+    report = await call.service.report(id)
+    history = report.history
+    places: defaultdict[tuple[str, str, str], dict[StepStatus, int]] = defaultdict(dict)
+    counts = Counter(map(attrgetter("place", "op", "target", "status"), history.steps))
+    for (place, op, target, status), count in counts.items():
+        places[place, op, target][status] = count
+    return models.Summary(
+        report.info,
+        history.source,
+        history.params,
+        len(history.steps),
+        len(history.logs),
+        [models.PlaceCount(*site, by_status) for site, by_status in places.items()],
+        history.unread_signals[:_LISTED],
+        history.children[-_LISTED:],
+    )
+
+
+@routes.get("/v1/runs/{id}/steps", "read")
+async def steps(call: Call, id: str, query: models.StepQuery) -> models.StepPage:
+    """A page of a run's steps, oldest first. A negative offset counts from the end."""
+    every = (await call.service.report(id)).history.steps
+    numbers: range | list[int] = range(len(every))
+    if query.status:
+        numbers = [n for n in numbers if every[n].status in query.status]
+    for field in ("place", "op", "target"):
+        if (wanted := getattr(query, field)) is not None:
+            numbers = [n for n in numbers if getattr(every[n], field) == wanted]
+    page = _page(query, len(numbers))
+    chosen = list(numbers[page])
+    return models.StepPage([every[n] for n in chosen], chosen, page.start, len(numbers))
+
+
+@routes.get("/v1/runs/{id}/logs", "read")
+async def logs(call: Call, id: str, query: models.PageQuery) -> models.LogPage:
+    """A page of a run's log, oldest first. A negative offset counts from the end."""
+    lines = (await call.service.report(id)).history.logs
+    page = _page(query, len(lines))
+    return models.LogPage(lines[page], page.start, len(lines))
+
+
+@routes.get("/v1/runs/{id}/journal", "read")
+async def journal(call: Call, id: str, query: models.JournalQuery) -> models.JournalPage:
+    """A page of a run's journal, as it is stored but for the run's random seed."""
+    key = key_of("run", (await call.runtime.get(id)).id)
+    page = await call.runtime._worker.store.read(key, query.after)
+    entries = [_without_seed(decode_entry(data, key)) for _, data in page.rows]
+    return models.JournalPage(entries, page.rows[-1][0] if page.rows else query.after, page.more)
+
+
+@routes.get("/v1/runs/{id}/events", "read")
+async def follow(call: Call, id: str, query: models.EventQuery) -> EventStream:
+    """Server-sent events of a run's steps, logs, progress and status, until it ends or halts.
+
+    To resume, give the last event's id as the header `Last-Event-ID`, or as `after`. With
+    `after=now`, what has happened so far is left out.
+    """
+    after = call.request.headers.get("last-event-id") or query.after
+    marks = None if after == "now" else events.marks_of(after)
+    return EventStream(events.stream(call, await call.runtime.get(id), marks))
+
+
+@routes.get("/v1/runs/{id}/source", "read")
+async def source(call: Call, id: str) -> Source | None:
+    """The source that a run is on. A machine has none."""
+    hash = (await call.service.report(id)).history.source
+    return (await call.runtime._worker.artifacts.get(hash)).source if hash else None
+
+
+@routes.get("/v1/runs/{id}/program", "read")
+async def run_program(call: Call, id: str) -> models.ProgramViews:
+    """The source that a run is on, with its views and call sites."""
+    hash = (await call.service.report(id)).history.source
+    if not hash:
+        return models.ProgramViews(None, None, ())
+    return await views_of(call, await call.runtime._worker.artifacts.get(hash))
+
+
+def _page(query: models.PageQuery, total: int) -> slice:
+    start = max(total + query.offset, 0) if query.offset < 0 else query.offset
+    return slice(start, start + query.limit)
+
+
+def _without_seed(entry: Entry) -> Entry:
+    """Whoever has the seed can foretell the run's `ctx.uuid` and `ctx.random`."""
+    records = [replace(r, seed="") if isinstance(r, Started) else r for r in entry.records]
+    return replace(entry, records=records)

@@ -1,0 +1,37 @@
+"""Routes about the server itself."""
+
+from importlib.metadata import version
+from typing import Any
+
+from ripresa.server.models import Session
+from ripresa.server.routing import Call, Routes
+
+VERSION = version("ripresa")
+
+routes = Routes()
+
+
+@routes.get("/v1/session")
+async def session(call: Call) -> Session:
+    """The caller's token, and what is exposed; with the scope `read`, all that the app offers."""
+    exposed = {str(subject): names for subject, names in call.service.settings.expose.items()}
+    if "read" not in call.token.scopes:
+        return Session(VERSION, call.token, exposed, [], {}, [], [], [])
+    app = call.runtime.app
+    return Session(
+        VERSION,
+        call.token,
+        exposed,
+        sorted(app.capabilities),
+        {name: sorted(kind.signatures) for name, kind in sorted(app.entities.items())},
+        sorted(app.roles),
+        sorted(app.repos),
+        sorted(app.knowledge_sources),
+    )
+
+
+@routes.get("/v1/openapi.json")
+async def openapi(call: Call) -> dict[str, Any]:
+    """This document."""
+    document: dict[str, Any] = call.request.app.openapi()
+    return document

@@ -1,0 +1,67 @@
+"""The ASGI application: the API, the health checks and the console."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache, partial
+from http import HTTPStatus
+
+from fastapi import FastAPI
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from ripresa.protocol.errors import StoreError
+from ripresa.server import openapi, responses
+from ripresa.server.api import approvals, entities, history, programs, runs, server
+from ripresa.server.models import ErrorBody, Problem
+from ripresa.server.routing import Endpoint
+from ripresa.server.service import Service
+
+# A request tries the routes in order, so the busiest come first.
+_GROUPS = (runs, entities, history, programs, approvals, server)
+
+
+def create_app(service: Service) -> FastAPI:
+    app = FastAPI(openapi_url=None, redirect_slashes=False)
+    app.state.service = service
+    for group in _GROUPS:
+        group.routes.install(app)
+    for path, check in _HEALTH_CHECKS.items():
+        app.add_route(path, check)
+    describe = partial(openapi.document, list(endpoints(app)), [*_HEALTH_CHECKS], server.VERSION)
+    app.openapi = cache(describe)  # type: ignore[method-assign]
+    app.add_exception_handler(HTTPException, _no_route)
+    with suppress(ImportError):
+        from ripresa.server import console
+
+        console.mount(app)
+    return app
+
+
+def endpoints(app: FastAPI) -> Iterator[Endpoint]:
+    found = (getattr(route, "endpoint", None) for route in app.routes)
+    return (each for each in found if isinstance(each, Endpoint))
+
+
+async def _is_alive(request: Request) -> Response:
+    return Response(status_code=204)
+
+
+async def _is_ready(request: Request) -> Response:
+    service: Service = request.app.state.service
+    with suppress(StoreError):
+        await service.runtime.entities(limit=0)
+        if not service.closing:
+            return Response(status_code=204)
+    return Response(status_code=503)
+
+
+_HEALTH_CHECKS = {"/healthz": _is_alive, "/readyz": _is_ready}
+
+
+async def _no_route(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    kind = HTTPStatus(error.status_code).phrase.replace(" ", "")
+    problem = Problem(kind, f"there is no {request.method} {request.scope['path']!r:.200}")
+    body = responses.encode(ErrorBody(problem))
+    return Response(body, error.status_code, error.headers, responses.JSON)

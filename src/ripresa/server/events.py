@@ -1,0 +1,158 @@
+"""A run's journal, and those of its machines, as server-sent events.
+
+An event's id holds a mark for each journal that is being followed: the last record that was told.
+To resume, each is read again from its start, in silence up to its mark.
+"""
+
+import asyncio
+import re
+from collections.abc import AsyncGenerator, AsyncIterator
+from itertools import islice
+from typing import TypeAlias
+
+from ripresa.core.run.report import History, RunInfo, StepReport
+from ripresa.protocol import journal, values
+from ripresa.protocol.errors import RipresaError
+from ripresa.protocol.instances import FINISHED, key_of, kind_of, name_of
+from ripresa.runtime.run import Run
+from ripresa.server.models import Event, LogEvent, ProgressEvent, StatusEvent, StepEvent
+from ripresa.server.problems import BadRequest
+from ripresa.server.responses import encode
+from ripresa.server.routing import Call
+from ripresa.worker import logs
+from ripresa.worker.worker import Worker
+
+# By the steps that lead to a journal ("" is the run's): an entry's position and a record's index.
+Marks: TypeAlias = dict[str, tuple[int, int]]
+
+_POLL_SECONDS = 0.05
+_POLLS_PER_HEARTBEAT = 300
+# Any further machine is told in full as its step ends, which keeps ids short and polls cheap.
+_LIVE_MACHINES = 32
+
+_MARK = re.compile(r"((?:/[0-9]{1,9}){0,16}):([0-9]{1,18})\.([0-9]{1,9})")
+_NOT_MACHINES = ("spawn", "join", "signal", "cancel", "delegate")
+_STEP_CHANGES = (
+    journal.Requested,
+    journal.Gated,
+    journal.Launched,
+    journal.Attempted,
+    journal.Retrying,
+    journal.Cut,
+    journal.Withdrawn,
+    journal.Settled,
+    journal.Abandoned,
+)
+
+
+def marks_of(event_id: str) -> Marks:
+    found = [_MARK.fullmatch(part) for part in event_id.split(",")] if event_id else []
+    if not all(found):
+        raise BadRequest(f"{event_id!r:.80} is not the id of an event")
+    return {mark[1]: (int(mark[2]), int(mark[3])) for mark in found if mark}
+
+
+async def stream(call: Call, run: Run, marks: Marks | None) -> AsyncGenerator[bytes, None]:
+    """From the marks on; without any, from now. It ends with the run, or with the call."""
+    trail = _Trail(call.runtime._worker, run.id, "", {} if marks is None else marks)
+    told: RunInfo | None = None
+    try:
+        if marks is None:
+            async for _ in trail.events():
+                pass
+        while True:
+            for _ in range(_POLLS_PER_HEARTBEAT):
+                info = await run.info()  # first, so that no record before its end is missed
+                async for event in trail.events():
+                    yield _frame(event, trail.marks)
+                if info != told:
+                    told = info
+                    yield _frame(StatusEvent(run.id, info.updated_at, info), trail.marks)
+                if info.status in FINISHED or info.status == "halted":
+                    return
+                await asyncio.sleep(_POLL_SECONDS)
+                if await call.is_over():
+                    return
+            yield b":\n\n"
+    except RipresaError:  # the client hears why when it comes back
+        return
+
+
+def _frame(event: Event, marks: Marks) -> bytes:
+    id = ",".join(f"{path}:{position}.{index}" for path, (position, index) in marks.items())
+    return (
+        f"id: {id}\nevent: {event.__struct_config__.tag}\ndata: ".encode() + encode(event) + b"\n\n"
+    )
+
+
+class _Trail:
+    """Follows one journal, holding on to no more than the steps that are open."""
+
+    def __init__(self, worker: Worker, run: str, path: str, marks: Marks) -> None:
+        self.marks = marks
+        self._worker = worker
+        self._run = run
+        self._path = path
+        self._read_to = 0
+        self._history = History()
+        self._machines: dict[int, _Trail] = {}
+        self._gone = StepReport("", "", "", None, "", 0, "abandoned", ended_at=0)
+
+    async def events(self) -> AsyncIterator[Event]:
+        """Those since the last time."""
+        key = key_of("run", self._run)
+        async for position, entry in logs.entries(self._worker.store, key, self._read_to):
+            self._read_to = position
+            for index, record in enumerate(entry.records):
+                is_new = (position, index) > self.marks.get(self._path, (0, 0))
+                for machine in self._ended_by(record):
+                    if is_new:
+                        async for last in machine.events():
+                            yield last
+                        machine._drop_marks()
+                event = self._take(record, entry.at)
+                if is_new:
+                    self.marks[self._path] = position, index
+                    if event:
+                        yield event
+        for machine in list(islice(self._machines.values(), _LIVE_MACHINES)):
+            async for event in machine.events():
+                yield event
+
+    def _ended_by(self, record: journal.Record) -> list["_Trail"]:
+        match record:
+            case journal.Settled() | journal.Abandoned() if record.step in self._machines:
+                return [self._machines.pop(record.step)]
+            case journal.Started() | journal.Ended():
+                return [self._machines.pop(step) for step in list(self._machines)]
+        return []
+
+    def _drop_marks(self) -> None:
+        for path in [each for each in self.marks if f"{each}/".startswith(f"{self._path}/")]:
+            del self.marks[path]
+
+    def _take(self, record: journal.Record, at: float) -> Event | None:
+        if isinstance(record, journal.Noted):
+            return LogEvent(self._run, at, record.text) if record.op == "log" else None
+        if isinstance(record, journal.Progressed):
+            own = int(self._path.split("/")[1]) if self._path else record.step
+            return ProgressEvent(self._run, at, own, record.attempt, values.decode(record.value))
+        self._history.add(journal.Entry(journal.JOURNAL_FORMAT, at, [record]))
+        if not isinstance(record, _STEP_CHANGES):
+            return None
+        number, step = record.step, self._history.steps[record.step]
+        if step is self._gone:
+            return None
+        if step.ended_at is not None:
+            self._history.steps[number] = self._gone
+        if isinstance(record, journal.Launched) and kind_of(record.peer) == "run":
+            if step.op not in _NOT_MACHINES:
+                path = f"{self._path}/{number}"
+                self._machines[number] = _Trail(
+                    self._worker, name_of(record.peer), path, self.marks
+                )
+        # What a machine's phase gives is an edit to its state, which is of no use alone.
+        result = None if self._path else step.result
+        site = step.key, step.op, step.target, step.place
+        outcome = step.status, len(step.attempts), result, step.error, step.decision
+        return StepEvent(self._run, at, number, *site, *outcome)

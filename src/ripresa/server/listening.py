@@ -1,0 +1,73 @@
+"""Serving an open runtime over HTTP, and stopping gracefully."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+import uvicorn
+
+from ripresa.config import ServerSettings
+from ripresa.protocol.errors import Refused
+from ripresa.runtime.runtime import Runtime
+from ripresa.server.app import create_app
+from ripresa.server.guard import SameSite, in_url
+from ripresa.server.service import Service
+
+_SWEEP_SECONDS = 1.0
+_LAST_ANSWERS_SECONDS = 5
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """They are for whoever owns the process."""
+        yield
+
+
+@asynccontextmanager
+async def listening(runtime: Runtime, settings: ServerSettings) -> AsyncIterator[str]:
+    """Gives the URL. At the end, requests that wait are answered, and the others finish."""
+    service = Service(runtime, settings)
+    config = uvicorn.Config(
+        SameSite(create_app(service), [settings.host, *settings.hosts]),
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        log_level="error",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=_LAST_ANSWERS_SECONDS,
+    )
+    with _listener(settings) as listener:
+        server = _Server(config)
+        serving = asyncio.create_task(server.serve([listener]))
+        sweeping = asyncio.create_task(_keep_sweeping(service))
+        try:
+            yield f"http://{in_url(settings.host)}:{listener.getsockname()[1]}"
+        finally:
+            service.closing = server.should_exit = True
+            await service.sweep()
+            await serving
+            sweeping.cancel()
+
+
+def _listener(settings: ServerSettings) -> socket.socket:
+    if not settings.host:  # which to a socket means every address
+        raise Refused("the host to listen on is empty")
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        listener = socket.create_server((settings.host, settings.port), family=family, backlog=2048)
+    except (OSError, TypeError) as error:
+        raise Refused(f"cannot listen on {settings.host}:{settings.port}: {error}") from None
+    # Connections inherit it. Without it, an answer's body waits for the receipt of its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+async def _keep_sweeping(service: Service) -> None:
+    while True:
+        await asyncio.sleep(_SWEEP_SECONDS)
+        await service.sweep()

@@ -1,0 +1,73 @@
+"""What the requests to one server share."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from ripresa.compiler import views_of
+from ripresa.config import ServerSettings
+from ripresa.core.run.report import RunReport
+from ripresa.protocol.artifact import Artifact
+from ripresa.protocol.views import Views
+from ripresa.runtime.run import Run
+from ripresa.runtime.runtime import Runtime
+from ripresa.server.access import confinement
+from ripresa.server.tokens import Tokens
+
+T = TypeVar("T")
+
+_CACHED = 32
+_CACHED_STEPS = 400_000
+
+
+class Service:
+    def __init__(self, runtime: Runtime, settings: ServerSettings) -> None:
+        self.runtime = runtime
+        self.settings = settings
+        self.tokens = Tokens(runtime)
+        self.confinement = confinement(settings.expose)
+        self.closing = False
+        self._waits: dict[asyncio.Timeout, Callable[[], Awaitable[bool]]] = {}
+        self._reading: OrderedDict[str, tuple[Run, int]] = OrderedDict()
+        self._views: OrderedDict[str, Views] = OrderedDict()
+        self._deriving = asyncio.Lock()
+
+    async def report(self, id: str) -> RunReport:
+        """For a run that was asked for lately, it reads only what is new."""
+        run = self._reading[id][0] if id in self._reading else await self.runtime.get(id)
+        report = await run.report()
+        self._reading.pop(id, None)
+        self._reading[id] = run, len(report.history.steps)
+        while len(self._reading) > _CACHED or (
+            len(self._reading) > 1 and sum(n for _, n in self._reading.values()) > _CACHED_STEPS
+        ):
+            self._reading.popitem(last=False)
+        return report
+
+    async def views(self, artifact: Artifact) -> Views:
+        async with self._deriving:
+            views = self._views.pop(artifact.hash, None) or await asyncio.to_thread(
+                views_of, artifact.source, self.runtime._limits
+            )
+            self._views[artifact.hash] = views
+            if len(self._views) > _CACHED:
+                self._views.popitem(last=False)
+            return views
+
+    async def patiently(
+        self, work: Awaitable[T], seconds: float, is_over: Callable[[], Awaitable[bool]]
+    ) -> T:
+        """Raises `TimeoutError` after that long, or when a sweep finds that the wait is over."""
+        async with asyncio.timeout(seconds) as timeout:
+            self._waits[timeout] = is_over
+            try:
+                return await work
+            finally:
+                del self._waits[timeout]
+
+    async def sweep(self) -> None:
+        """One sweep for all the waits costs a quick request nothing; a watcher for each would."""
+        for timeout, is_over in list(self._waits.items()):
+            if await is_over() and timeout in self._waits and not timeout.expired():
+                timeout.reschedule(0)

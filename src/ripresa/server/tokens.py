@@ -1,0 +1,85 @@
+"""Tokens. Each is an instance of its own kind in the store, which no program can address."""
+
+import hmac
+import re
+import secrets
+from collections.abc import Collection
+from functools import lru_cache
+from hashlib import sha256
+from typing import get_args
+
+import msgspec
+from msgspec import Struct
+
+from ripresa.protocol.errors import NotFound, Refused
+from ripresa.protocol.instances import Head, key_of
+from ripresa.protocol.policy import Policy
+from ripresa.runtime import upkeep
+from ripresa.runtime.arguments import checked, some_of
+from ripresa.runtime.runtime import Runtime
+from ripresa.server.models import Scope, Token
+from ripresa.store.contract import ABSENT, Commit
+
+SCOPES: tuple[Scope, ...] = get_args(Scope)
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+_SECRET = re.compile(f"ripresa_({_NAME.pattern})_[0-9a-f]{{64}}")
+
+
+class _Kept(Struct, frozen=True):
+    token: Token
+    digest: str  # of 256 random bits, which need neither salt nor a slow hash
+
+
+class Tokens:
+    """Of an open runtime's store."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._worker = runtime._worker
+
+    async def create(
+        self, name: str, scopes: Collection[str], policy: Policy | None = None
+    ) -> tuple[Token, str]:
+        """The token and its secret, which cannot be had again."""
+        key, now = _key(name), self._worker.clock()
+        if not some_of(scopes, SCOPES, "scope"):
+            raise Refused(f"a token needs at least one scope: {', '.join(SCOPES)}")
+        granted = tuple(scope for scope in SCOPES if scope in scopes)
+        token = Token(name, granted, checked(policy or Policy(), Policy), now)
+        secret = f"ripresa_{name}_{secrets.token_hex(32)}"
+        kept = msgspec.json.encode(_Kept(token, _digest(secret))).decode()
+        head = Head(name, "completed", "none", now, now, summary=kept)
+        if not all(await self._worker.store.commit([Commit(key, ABSENT, 1, head)])):
+            raise Refused(f"there is a token {name!r} already; revoke it, or use another name")
+        return token, secret
+
+    async def list(self) -> list[Token]:
+        found = await upkeep.everything(self._worker, "token")
+        return [_kept(each.head.summary).token for each in found]
+
+    async def revoke(self, name: str) -> None:
+        if not all(await self._worker.store.commit([Commit(_key(name), 1, ABSENT, None)])):
+            raise NotFound(f"there is no token {name!r}")
+
+    async def authenticate(self, secret: str) -> Token | None:
+        """It asks the store each time, so that a revocation by any process holds at once."""
+        if (parts := _SECRET.fullmatch(secret)) is None:
+            return None
+        found = await self._worker.store.get([key_of("token", parts[1])], self._worker.clock())
+        kept = _kept(found[0].head.summary) if found else None
+        return kept.token if kept and hmac.compare_digest(kept.digest, _digest(secret)) else None
+
+
+def _key(name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise Refused(f"{name!r:.80} is not a token's name: use 1 to 64 of A-Z a-z 0-9 _ . -")
+    return key_of("token", name)
+
+
+def _digest(secret: str) -> str:
+    return sha256(secret.encode()).hexdigest()
+
+
+@lru_cache(maxsize=1024)
+def _kept(summary: str) -> _Kept:
+    return msgspec.json.decode(summary, type=_Kept)
