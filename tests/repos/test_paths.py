@@ -140,6 +140,18 @@ def test_nothing_is_written_that_the_host_would_load_in_place_of_its_own(world, 
     assert edit(world.repository, "work", dict.fromkeys(others, "")).changed
 
 
+def test_no_new_module_appears_where_the_host_looks_for_imports(world, shop, monkeypatch):
+    (shop.clone / "src").mkdir()
+    (shop.clone / "tool.py").touch()
+    monkeypatch.syspath_prepend(shop.clone)
+    guard = world.repository.guard(origin())
+    for path in ("h2.py", "h2/__init__.py", "org/python/core.py", "brotli.abi3.so"):
+        with pytest.raises(PathRefused, match="the host imports from there"):
+            guard.check(path)
+    others = ["tool.py", "src/h2.py", "h2/notes.md", "my-scripts/h2.py"]
+    assert edit(world.repository, "work", dict.fromkeys(others, "x")).changed
+
+
 def test_a_checkout_gives_back_its_changes_and_nothing_of_git(world, shop):
     files = {"crlf": b"a\r\n", "gone": "x", "run": "x", "kept.log": "x", "dir/a": "x"}
     commit = shop.commit("main", {**files, ".gitignore": "*.log\nbuild/\n"})

@@ -1,14 +1,15 @@
 """Which paths a change may touch."""
 
 import os
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import dropwhile
 
 from ripresa.protocol import values
 from ripresa.repos.errors import PathRefused
 from ripresa.repos.mirror import SUBMODULE, SYMLINK, Difference, Mirror
 from ripresa.repos.names import is_git_directory, path_problem, permitted, restricted
+from ripresa.repos.own_files import MODULE_SUFFIXES
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Guard:
     denied: Sequence[str] = ()
     allowed: Sequence[str] | None = None  # a role's paths; None allows any
     protected: Sequence[str] = ()  # patterns for Ripresa's own files
+    import_folders: Mapping[str, frozenset[str]] = field(default_factory=dict)
 
     def check(self, path: str) -> None:
         """Raise `PathRefused` unless a regular file may be written or deleted here."""
@@ -48,11 +50,20 @@ class Guard:
             return "it defines submodules"
         if restricted(path, self.protected, is_link=is_link):
             return "it is Ripresa's own config or app, or would be loaded in its place"
+        if (is_link or path.endswith(MODULE_SUFFIXES)) and self._is_new_import(path):
+            return "the host imports from there, and could load it; keep the app outside the repo"
         if pattern := restricted(path, self.denied, is_link=is_link):
             return f"the policy's deny_paths has {pattern!r}"
         if self.allowed is not None and not permitted(path, self.allowed):
             return f"it is outside the role's paths ({', '.join(self.allowed) or 'none'})"
         return None
+
+    def _is_new_import(self, path: str) -> bool:
+        for folder, names in self.import_folders.items():
+            name = path.removeprefix(folder).partition("/")[0].partition(".")[0]
+            if path.startswith(folder) and name.isidentifier() and name not in names:
+                return True
+        return False
 
 
 def _refusal(problems: dict[str, str]) -> PathRefused:

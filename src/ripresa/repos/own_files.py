@@ -11,12 +11,33 @@ from ripresa.repos.remote import local_path
 
 # What Python imports as the module NAME. A package or an extension beats NAME.py.
 _MODULE = ("{}.py", "{}.pyc", "{}.so", "{}.*.so", "__pycache__/{}.*")
+MODULE_SUFFIXES = (".py", ".pyc", ".so")
 
 
 def own_patterns(mirror: Mirror, files: Iterable[Path]) -> list[str]:
     """For these files, for whatever would be loaded in their place, and for the host's Python."""
-    paths = map(PurePosixPath, _paths_in_repo(mirror, [*files, Path(sys.prefix)]))
+    paths = map(PurePosixPath, _paths_in_repo(mirror, [*files, Path(sys.prefix)], {}))
     return sorted({f"/{each}" for path in paths for each in (path, *_stand_ins(path))})
+
+
+def import_folders(mirror: Mirror) -> dict[str, frozenset[str]]:
+    """The repo's folders that are on the host's import path, with the names that each has now.
+
+    Libraries look there for optional modules, so one under a new name could run in the host.
+    """
+    found = {}
+    verdicts: dict[Path, bool] = {}
+    for folder in filter(Path.is_dir, map(Path, sys.path)):
+        for path in _paths_in_repo(mirror, [folder / "*"], verdicts):
+            names = frozenset(
+                each.name.partition(".")[0] for each in folder.iterdir() if _may_load(each)
+            )
+            found[path.removesuffix("*")] = names
+    return found
+
+
+def _may_load(path: Path) -> bool:
+    return path.is_dir() or path.name.endswith(MODULE_SUFFIXES)
 
 
 def _stand_ins(path: PurePosixPath) -> Iterator[PurePosixPath]:
@@ -29,9 +50,10 @@ def _stand_ins(path: PurePosixPath) -> Iterator[PurePosixPath]:
                 yield module / form.format("__init__")
 
 
-def _paths_in_repo(mirror: Mirror, files: Iterable[Path]) -> Iterator[str]:
+def _paths_in_repo(
+    mirror: Mirror, files: Iterable[Path], verdicts: dict[Path, bool]
+) -> Iterator[str]:
     """Where these files of the host's lie in the repo: in its work tree, or in a clone of it."""
-    verdicts: dict[Path, bool] = {}
     for file in files:
         # Both a link and what it leads to.
         for spelling in {file.absolute().parent.resolve() / file.name, file.resolve()}:

@@ -20,7 +20,7 @@ from ripresa.repos.errors import (
 from ripresa.repos.guard import Guard
 from ripresa.repos.mirror import ABSENT, Changes, Mirror, Stamp, digest
 from ripresa.repos.names import folded, is_branch_name
-from ripresa.repos.own_files import own_patterns
+from ripresa.repos.own_files import import_folders, own_patterns
 from ripresa.repos.remote import Remote
 from ripresa.repos.settings import Repos
 from ripresa.worker.worker import current_worker
@@ -97,7 +97,9 @@ class Repository:
         if not self.mirror.folder.exists():
             self.base()  # a clone is known by its history
         own = own_patterns(self.mirror, self.repos.protected)
-        return Guard(under_todays_policy(origin).deny_paths, allowed, own)
+        return Guard(
+            under_todays_policy(origin).deny_paths, allowed, own, import_folders(self.mirror)
+        )
 
     def start(self, branch: str, *, catch_up: bool = False) -> Start:
         """Raises `BranchRefused` unless an agent may write the branch.
