@@ -32,9 +32,9 @@ def create_app(service: Service) -> FastAPI:
     app.openapi = cache(describe)  # type: ignore[method-assign]
     app.add_exception_handler(HTTPException, _no_route)
     with suppress(ImportError):
-        from ripresa.server import console
+        from ripresa.server.console import mount
 
-        console.mount(app)
+        mount(app)
     return app
 
 

@@ -145,12 +145,10 @@ class _Trail:
             return None
         if step.ended_at is not None:
             self._history.steps[number] = self._gone
-        if isinstance(record, journal.Launched) and kind_of(record.peer) == "run":
-            if step.op not in _NOT_MACHINES:
-                path = f"{self._path}/{number}"
-                self._machines[number] = _Trail(
-                    self._worker, name_of(record.peer), path, self.marks
-                )
+        peer = record.peer if isinstance(record, journal.Launched) else ""
+        if kind_of(peer) == "run" and step.op not in _NOT_MACHINES:
+            path = f"{self._path}/{number}"
+            self._machines[number] = _Trail(self._worker, name_of(peer), path, self.marks)
         # What a machine's phase gives is an edit to its state, which is of no use alone.
         result = None if self._path else step.result
         site = step.key, step.op, step.target, step.place

@@ -77,11 +77,12 @@ class Endpoint:
             arguments = await self._arguments(request, service.settings.body_bytes)
             value = await self.handler(Call(service, request, secret, token), **arguments)
         except ClientDisconnect:
-            return None
+            pass
         except Exception as error:
             may_read = token is not None and "read" in token.scopes
-            return await responses.refuse(send, *problem_of(error, may_read=may_read))
-        await responses.answer(send, value, self.status)
+            await responses.refuse(send, *problem_of(error, may_read=may_read))
+        else:
+            await responses.answer(send, value, self.status)
 
     async def _arguments(self, request: Request, most: int) -> dict[str, Any]:
         arguments = dict(request.path_params)
