@@ -11,6 +11,7 @@ SYSTEMS = {
     "ripresa-py-async": ("ours", "_async.py"),
     "ripresa-js": ("ours", ".js"),
     "ripresa-js-async": ("ours", "_async.js"),
+    "ripresa-http": ("ours_http", ".py"),
     "dbos-sqlite": ("dbos_peer", "sqlite"),
     "dbos-postgres": ("dbos_peer", "postgres"),
     "restate-4": ("restate_peer", "4"),

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from ripresa.core.run.report import StepReport
 from ripresa.protocol.instances import Wait, key_of
 from ripresa.protocol.journal import Delegated
+from ripresa.protocol.values import printable
 from ripresa.repos.findings import reviews_of
 from ripresa.repos.repository import Repository
 from ripresa.repos.settings import Repos
@@ -53,7 +54,7 @@ async def change_of(runtime: Runtime, commit: Commit) -> tuple[Change | None, st
     try:
         base, diff = await asyncio.to_thread(compare)
     except CapabilityError as error:
-        return None, runtime.app.redact(str(error))
+        return None, printable(runtime.app.redact(str(error)))
     reviews = await reviews_of(runtime._worker.store, commit.repo, commit.sha)
     truncated = len(diff) > _DIFF_CHARS
     return Change(commit.repo, commit.sha, base, diff[:_DIFF_CHARS], truncated, reviews), ""

@@ -149,8 +149,17 @@ class _Trail:
         if kind_of(peer) == "run" and step.op not in _NOT_MACHINES:
             path = f"{self._path}/{number}"
             self._machines[number] = _Trail(self._worker, name_of(peer), path, self.marks)
-        # What a machine's phase gives is an edit to its state, which is of no use alone.
-        result = None if self._path else step.result
-        site = step.key, step.op, step.target, step.place
-        outcome = step.status, len(step.attempts), result, step.error, step.decision
-        return StepEvent(self._run, at, number, *site, *outcome)
+        return StepEvent(
+            self._run,
+            at,
+            number,
+            step.key,
+            step.op,
+            step.target,
+            step.place,
+            step.status,
+            len(step.attempts),
+            None if self._path else step.result,  # a phase's is only an edit to its machine's state
+            step.error,
+            step.decision,
+        )

@@ -50,7 +50,14 @@ def _result(endpoint: Endpoint) -> Any:
 
 def _operation(endpoint: Endpoint, schemas: dict[Any, Any], components: dict[str, Any]) -> Any:
     def content(kind: Any, media_type: str = JSON) -> dict[str, Any]:
-        return {"content": {media_type: {"schema": schemas[kind]}}} if kind else {}
+        if kind is None:
+            return {}
+        schema = schemas[kind]
+        if media_type == EVENT_STREAM:
+            data = {"type": "string", "contentMediaType": JSON, "contentSchema": schema}
+            text = {"type": "string"}
+            schema = {"type": "object", "properties": {"id": text, "event": text, "data": data}}
+        return {"content": {media_type: {"schema": schema}}}
 
     parameters: list[dict[str, Any]] = [
         {"name": name, "in": "path", "required": True, "schema": {"type": "string", "minLength": 1}}

@@ -3,6 +3,7 @@
 import logging
 
 from ripresa.protocol.errors import BadValue, Forbidden, NotFound, Refused, RipresaError
+from ripresa.protocol.values import printable
 from ripresa.runtime.errors import AlreadyFinished, InvalidProgram, OperationFailed
 from ripresa.server.models import Problem
 
@@ -42,8 +43,9 @@ def problem_of(error: Exception, *, may_read: bool = False) -> tuple[int, Proble
         log.error("a request failed:", exc_info=error)
         return 500, Problem("InternalError", "the server failed; its log says why")
     kind = "Unavailable" if type(error) is RipresaError else type(error).__name__
+    message = printable(str(error))
     if isinstance(error, InvalidProgram):
         source = error.source if may_read else None
-        return status, Problem(kind, str(error), tuple(error.diagnostics), source)
+        return status, Problem(kind, message, tuple(error.diagnostics), source)
     cause = error.error if isinstance(error, OperationFailed) else None
-    return status, Problem(kind, str(error), cause=cause)
+    return status, Problem(kind, message, cause=cause)

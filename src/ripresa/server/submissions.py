@@ -35,6 +35,13 @@ def program_of(call: Call, given: Program) -> Program:
     return Source(given.language, entry, files)
 
 
+def name_of(program: Program) -> str:
+    """Of the workflow that it is published as, or that its runs are listed under."""
+    if isinstance(program, str):
+        return program.partition("@")[0]
+    return posixpath.splitext(program.entry)[0]
+
+
 def policies_of(call: Call, narrower: Policy | None, *, submitted: bool) -> tuple[Policy, ...]:
     confinement = [call.service.confinement] if submitted else []
     return (*confinement, call.token.policy, *([narrower] if narrower else []))

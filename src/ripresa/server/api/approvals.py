@@ -1,17 +1,19 @@
 """Routes for those who review and decide: approvals, reviews and integration lanes."""
 
 from contextlib import suppress
+from typing import get_args
 
 import msgspec
 
 from ripresa.core.run.report import RunInfo
 from ripresa.protocol.errors import NotFound
-from ripresa.protocol.instances import FINISHED, Wait
+from ripresa.protocol.instances import FINISHED, Status, Wait
 from ripresa.repos import lane
 from ripresa.runtime.reviews import reviews_at
 from ripresa.server import access, changes, models
 from ripresa.server.routing import Call, Routes
 
+_UNFINISHED = frozenset(get_args(Status)) - FINISHED
 _QUEUED_LANDINGS = 1000
 _RECENT_LANDINGS = 50
 
@@ -69,13 +71,13 @@ async def list_lanes(call: Call) -> list[models.Lane]:
     """For each repo, the commits that are in line to land, and those that lately were."""
     runtime = call.runtime
     lanes = {name: models.Lane(name, repo.base, [], []) for name, repo in runtime.app.repos.items()}
-    unfinished = ("pending", "running", "waiting", "halted")
-    queued = await runtime.list(workflow=lane.NAME, status=unfinished, limit=_QUEUED_LANDINGS)  # type: ignore[arg-type]
+    queued = await runtime.list(workflow=lane.NAME, status=_UNFINISHED, limit=_QUEUED_LANDINGS)
     recent = await runtime.list(workflow=lane.NAME, status=FINISHED, limit=_RECENT_LANDINGS)
     for id in dict.fromkeys(each.id for each in (*reversed(queued), *recent)):
         with suppress(NotFound):  # it was pruned just now
             report = await (await runtime.get(id)).report()
-            info, state = report.info, report.history.params
+            info, params = report.info, report.history.params
+            state = params["state"] if info.generation else params  # later ones are snapshots
             commit = msgspec.convert(state["source"], models.Commit)
             if found := lanes.get(commit.repo):
                 landing = models.Landing(info, state["origin"]["run_id"], commit)

@@ -7,7 +7,7 @@ from ripresa.runtime.reach import reach_of
 from ripresa.runtime.schedules import ScheduleInfo
 from ripresa.server import access, models
 from ripresa.server.routing import Call, Routes
-from ripresa.server.submissions import policies_of, program_of
+from ripresa.server.submissions import name_of, policies_of, program_of
 
 routes = Routes()
 
@@ -34,9 +34,12 @@ async def publish(call: Call, body: models.PublishProgram) -> Publication:
 
     Without the scope `admin`, the name must be new or this token's own.
     """
+    program = program_of(call, body.program)
+    name = name_of(program) if body.name is None else body.name
+    access.require_allowed(call.token, "workflows", name)
     return await call.runtime.publish(
-        program_of(call, body.program),
-        body.name,
+        program,
+        name,
         policy=policies_of(call, body.policy, submitted=True),
         publisher=access.publisher(call.token),
     )

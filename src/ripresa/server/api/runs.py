@@ -1,6 +1,5 @@
 """Routes that start runs, wait for them and act on them."""
 
-import posixpath
 from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Any
@@ -14,7 +13,7 @@ from ripresa.runtime.run import ReplayReport, Run
 from ripresa.runtime.runtime import Signal
 from ripresa.server import access, models
 from ripresa.server.routing import Call, Routes
-from ripresa.server.submissions import policies_of, program_of
+from ripresa.server.submissions import name_of, policies_of, program_of
 
 _MCP_IDS = "mcp:"
 
@@ -36,7 +35,7 @@ async def start(call: Call, body: models.StartRun) -> RunInfo:
     else:
         program = program_of(call, program)
     if isinstance(program, Source):
-        await _require_own_name(call, posixpath.splitext(program.entry)[0])
+        await _require_own_name(call, name_of(program))
     if body.signal:
         access.require_scopes(call.token, "signal")
         access.require_allowed(call.token, "signals", body.signal.name)
