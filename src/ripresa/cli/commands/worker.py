@@ -6,6 +6,7 @@ from typing import Annotated
 from ripresa.cli import exits
 from ripresa.cli.inputs import duration_seconds, text_option
 from ripresa.cli.invocation import HOW_TO_GIVE_AN_APP, Invocation
+from ripresa.cli.logs import LogFormat, use_log_format
 from ripresa.cli.stopping import TICK_SECONDS, Stop
 from ripresa.cli.views import catalog
 from ripresa.cli.views.layout import done
@@ -16,8 +17,10 @@ def worker(
     grace: Annotated[
         str, text_option("TIME", "How long running steps get to finish when it stops.")
     ] = "5s",
+    log_format: LogFormat = "text",
 ) -> int:
     """Drive every run, entity and schedule in the store, until stopped."""
+    use_log_format(invocation, log_format)
     grace_seconds = duration_seconds(grace, "--grace")
     unopened = invocation.runtime(invocation.app, serve=True, grace=grace_seconds)
     with Stop(invocation) as stop, unopened as runtime:

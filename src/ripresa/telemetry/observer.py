@@ -1,0 +1,148 @@
+"""Passes what turns commit on to meters, spans and the log."""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from ripresa.protocol.instances import key_of, kind_of, name_of
+from ripresa.protocol.journal import Entry, Record, Started, decode_entry
+from ripresa.protocol.messages import Ticket
+from ripresa.store.contract import Store
+from ripresa.telemetry import metrics, story
+from ripresa.telemetry.metrics import Labels, Meter, Metric
+from ripresa.telemetry.story import Episode, Event, Milestone, Story
+from ripresa.worker.worker import Worker
+
+if TYPE_CHECKING:
+    from ripresa.telemetry.spans import Spans
+
+log = logging.getLogger("ripresa")
+
+_MOST_CALLERS = 64
+
+
+class Telemetry:
+    def __init__(
+        self,
+        meters: Sequence[Meter],
+        spans: "Spans | None",
+        runs_log: logging.Logger | None,
+        redact: Callable[[str], str],
+    ) -> None:
+        self.spans = spans
+        self.runs_log = runs_log
+        self.redact = redact
+        self._meters = meters
+        self._watching = False
+
+    def witness(self, worker: Worker, key: str, log: Sequence[Entry]) -> "_Witness":
+        if not self._watching:
+            self._watching = True
+            for meter in self._meters:
+                meter.watch(worker.count_active)
+        return _Witness(self, worker.store, key, log)
+
+    def record(self, metric: Metric, labels: Labels, amount: float = 1) -> None:
+        for meter in self._meters:
+            meter.record(metric, labels, amount)
+
+
+class _Witness:
+    def __init__(self, telemetry: Telemetry, store: Store, key: str, past: Sequence[Entry]) -> None:
+        self._telemetry = telemetry
+        self._store = store
+        self._key = key
+        self._kind = (kind_of(key),)
+        self._is_run = self._kind == ("run",)
+        self._past = past if self._is_run else ()
+        self._story: Story | None = None
+        self._family = ""
+
+    async def saw(self, at: float, records: list[Record], committed: bool) -> None:
+        try:
+            if committed:
+                self._telemetry.record(metrics.COMMITS, self._kind)
+            if self._is_run and records:
+                await self._follow(at, records)
+        except Exception:
+            self._give_up()
+
+    def enter(self, ticket: Ticket) -> None:
+        spans = self._telemetry.spans
+        if spans and self._story and (attempt := self._story.attempts.get(ticket.step)):
+            try:
+                spans.enter(self._family, attempt)
+            except Exception:
+                self._give_up()
+
+    def _give_up(self) -> None:
+        self._is_run, self._story = False, None
+        log.warning("telemetry has lost track of %s", self._key, exc_info=True)
+
+    async def _follow(self, at: float, records: list[Record]) -> None:
+        for earlier in self._past:
+            self._read(earlier.at, earlier.records)
+        self._past = ()
+        events = self._read(at, records)
+        if self._story is None:
+            return
+        if self._telemetry.spans and not self._family:
+            self._family = await _family(self._store, self._story.started)
+        for event in events:
+            self._report(self._story, event)
+
+    def _read(self, at: float, records: list[Record]) -> list[Event]:
+        events: list[Event] = []
+        for record in records:
+            if self._story is not None:
+                events += self._story.read(record, at)
+            elif isinstance(record, Started):
+                self._story = Story(name_of(self._key), record, at)
+                events.append(Milestone("started"))
+        return events
+
+    def _report(self, run: Story, event: Event) -> None:
+        telemetry, workflow = self._telemetry, run.started.workflow
+        if isinstance(event, Milestone):
+            started = event.what == "started"
+            telemetry.record(metrics.RUNS_STARTED if started else metrics.RUNS_HALTED, (workflow,))
+            self._log(run, event.what, event.error_type)
+            return
+        if telemetry.spans:
+            telemetry.spans.emit(self._family, run, event)
+        if event.kind == "step":
+            telemetry.record(metrics.STEPS, (event.op, event.outcome))
+        elif event.kind == "attempt":
+            self._time(event)
+        elif event.outcome != "continued":
+            telemetry.record(metrics.RUNS_ENDED, (workflow, event.outcome))
+            self._log(run, event.outcome, event.error_type)
+
+    def _time(self, attempt: Episode) -> None:
+        labels = (attempt.target or attempt.op, attempt.outcome)
+        self._telemetry.record(metrics.ATTEMPTS, labels, attempt.ended - attempt.began)
+
+    def _log(self, run: Story, what: str, error_type: str) -> None:
+        if (runs_log := self._telemetry.runs_log) is None:
+            return
+        fields = {"event": f"run.{what}", "run_id": run.run_id, "workflow": run.started.workflow}
+        if error_type:
+            fields["error_type"] = self._telemetry.redact(error_type)[:200]
+        if self._family:
+            fields["trace_id"] = f"{story.trace_id(self._family):032x}"
+        level = logging.WARNING if what in ("failed", "halted") else logging.INFO
+        runs_log.log(level, "run %s %s", run.run_id, what, extra=fields)
+
+
+async def _family(store: Store, started: Started) -> str:
+    """A machine's is looked up in its caller's journal. If that is gone, it founds its own."""
+    for _ in range(_MOST_CALLERS):
+        if (family := story.family(started)) or started.lineage is None:
+            break
+        key = key_of("run", started.lineage.parent)
+        rows = (await store.read(key)).rows
+        first = decode_entry(rows[0][1], key).records[0] if rows else None
+        if not isinstance(first, Started):
+            break
+        started = first
+    return family or key_of("tree", story.birth(started))

@@ -1,0 +1,77 @@
+"""Episodes as OpenTelemetry spans.
+
+A span may begin in one process and end in another, so none is kept open: whoever commits its end
+makes it whole, with the times and ids that the journal gives.
+"""
+
+from collections.abc import Callable
+from copy import copy
+
+from opentelemetry import context, trace
+from opentelemetry.sdk.trace import Tracer
+from opentelemetry.sdk.trace.id_generator import IdGenerator
+
+from ripresa.telemetry.story import Episode, Story, span_id, trace_id
+
+_TEXT_CHARS = 200
+
+
+class _GivenIds(IdGenerator):
+    trace = span = 0
+
+    def generate_trace_id(self) -> int:
+        return self.trace
+
+    def generate_span_id(self) -> int:
+        return self.span
+
+
+class Spans:
+    def __init__(self, tracer: Tracer, redact: Callable[[str], str]) -> None:
+        # The API has no way to choose a span's id, and the provider's tracer is not ours to change.
+        self._tracer = copy(tracer)
+        self._tracer.id_generator = self._ids = _GivenIds()
+        self._redact = redact
+
+    def emit(self, family: str, run: Story, episode: Episode) -> None:
+        attributes = {f"ripresa.{name}": value for name, value in episode.details.items()} | {
+            "ripresa.run_id": run.run_id,
+            "ripresa.workflow": run.started.workflow,
+            "ripresa.op": episode.op,
+            "ripresa.target": self._clean(episode.target),
+            "ripresa.outcome": episode.outcome,
+            "error.type": self._clean(episode.error_type),
+        }
+        target = attributes["ripresa.target"]
+        words = (
+            ("attempt", target or episode.op) if episode.kind == "attempt" else (episode.op, target)
+        )
+        self._ids.trace, self._ids.span = trace_id(family), span_id(family, episode)
+        span = self._tracer.start_span(
+            " ".join(map(str, words)).strip(),
+            context.Context() if episode.parent is None else self._under(family, episode.parent),
+            attributes={name: value for name, value in attributes.items() if value != ""},
+            start_time=_nanoseconds(episode.began),
+        )
+        if episode.outcome in ("failed", "cut"):
+            span.set_status(trace.StatusCode.ERROR)
+        span.end(_nanoseconds(episode.ended))
+
+    def enter(self, family: str, attempt: Episode) -> None:
+        """Make it the current span. The context ends with the attempt, so nothing detaches it."""
+        context.attach(self._under(family, attempt))
+
+    def _under(self, family: str, parent: Episode | str) -> context.Context:
+        """The sampler is asked as it will be for the root, which is the last span to be made."""
+        id = trace_id(family)
+        decision = self._tracer.sampler.should_sample(context.Context(), id, "run").decision
+        flags = trace.TraceFlags(trace.TraceFlags.SAMPLED if decision.is_sampled() else 0)
+        span = trace.NonRecordingSpan(trace.SpanContext(id, span_id(family, parent), False, flags))
+        return trace.set_span_in_context(span, context.Context())
+
+    def _clean(self, text: str) -> str:
+        return self._redact(text)[:_TEXT_CHARS]
+
+
+def _nanoseconds(seconds: float) -> int:
+    return round(seconds * 1e6) * 1000

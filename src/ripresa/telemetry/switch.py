@@ -1,0 +1,76 @@
+"""Whether any telemetry is wanted. If none is, nothing more is imported."""
+
+import asyncio
+import logging
+import os
+import sys
+from collections.abc import Callable
+from contextlib import AsyncExitStack, ExitStack
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ripresa.telemetry.metrics import Meter, Metrics
+    from ripresa.worker.observer import Observer
+
+log = logging.getLogger("ripresa")
+# Silent unless it is given a level of its own.
+runs_log = logging.getLogger("ripresa.runs")
+
+_PROTOCOL = "http/protobuf"
+
+
+def open_observer(
+    metrics: "Metrics | None", redact: Callable[[str], str], stack: AsyncExitStack
+) -> "Observer | None":
+    """Closing `stack` sends what is left to send."""
+    meters: list[Meter] = [] if metrics is None else [metrics]
+    spans = None
+    if _setting("SDK_DISABLED") != "true":
+        send_spans, send_metrics = _exports("TRACES"), _exports("METRICS")
+        # A host that has set up a provider has imported the SDK.
+        has_sdk = "opentelemetry.sdk" in sys.modules
+        if send_spans or send_metrics or has_sdk:
+            closing = ExitStack()
+            stack.push_async_callback(asyncio.to_thread, closing.close)
+            try:
+                from ripresa.telemetry import otel
+
+                spans = otel.open_spans(send_spans, redact, closing)
+                meters += filter(None, [otel.open_meter(send_metrics, closing)])
+            except ImportError as error:
+                log.warning("telemetry is off (%s): pip install 'ripresa[telemetry]'", error)
+            except ValueError as error:
+                log.warning("an OTEL_ variable is not valid, so some telemetry is off: %s", error)
+    logs_runs = runs_log.level != logging.NOTSET
+    if not (meters or spans or logs_runs):
+        return None
+
+    from ripresa.telemetry.observer import Telemetry
+
+    return Telemetry(meters, spans, runs_log if logs_runs else None, redact)
+
+
+def _exports(signal: str) -> bool:
+    """The SDK would send to localhost by default. Here somebody has to ask for that."""
+    exporters = {each.strip() for each in _setting(f"{signal}_EXPORTER").split(",")} - {""}
+    if not (exporters or _otlp_setting(signal, "ENDPOINT")) or "none" in exporters:
+        return False
+    protocol = _otlp_setting(signal, "PROTOCOL") or _PROTOCOL
+    if protocol == _PROTOCOL and (not exporters or "otlp" in exporters):
+        return True
+    if "opentelemetry.sdk" not in sys.modules:  # else the variables are for the host's provider
+        log.warning(
+            "%s are not exported: Ripresa sends only OTLP over %s; for anything else, set up a"
+            " provider in the app",
+            signal.lower(),
+            _PROTOCOL,
+        )
+    return False
+
+
+def _otlp_setting(signal: str, name: str) -> str:
+    return _setting(f"EXPORTER_OTLP_{signal}_{name}") or _setting(f"EXPORTER_OTLP_{name}")
+
+
+def _setting(name: str) -> str:
+    return os.environ.get(f"OTEL_{name}", "").strip().lower()
