@@ -16,7 +16,7 @@ from ripresa.protocol.artifact import Artifact, Source
 from ripresa.protocol.errors import Failure, NotFound, Refused
 from ripresa.protocol.hostapi import Command, Feed, Reaction
 from ripresa.protocol.instances import FINISHED, Head, Wait, checked_name, key_of
-from ripresa.protocol.journal import Ended, Entry, Record, decode_entry
+from ripresa.protocol.journal import Ended, Entry, Record, Started, decode_entry
 from ripresa.protocol.policy import Policy
 from ripresa.runtime import driving
 from ripresa.runtime.asking import ask
@@ -180,6 +180,13 @@ class Run:
         artifact = await self._programs.runnable(self._worker, program, "durable")
         await self._worker.artifacts.keep(artifact)
         await ask(self._worker, self._key, messages.Upgrade(artifact.hash, publishers))
+
+    async def _policies(self) -> tuple[Policy, ...]:
+        """Those that it started under."""
+        async for _, entry in logs.entries(self._worker.store, self._key):
+            if isinstance(started := entry.records[0], Started):
+                return started.policies
+        raise NotFound(f"there is no run {self.id}")
 
     async def _answer(self, approved: bool, approval: str | None, by: str | None, note: str) -> str:
         by = _text(_user() if by is None else by, "who decides", 200)

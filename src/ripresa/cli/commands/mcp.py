@@ -1,0 +1,46 @@
+"""The command that serves an agent over MCP."""
+
+import asyncio
+import os
+import signal
+import sys
+
+from ripresa.cli import exits
+from ripresa.cli.invocation import Invocation
+from ripresa.cli.terminal import reserve_stdout
+
+# A client waits about two seconds after closing stdin, and then kills its server.
+_GRACE_SECONDS = 1.0
+
+
+def mcp(invocation: Invocation) -> int:
+    """Let an agent check and run programs, over MCP on stdio, with only what is exposed."""
+    from ripresa.agents.extras import needs_extra
+    from ripresa.server.access import confinement
+    from ripresa.server.mcp.desk import Desk
+    from ripresa.server.mcp.offer import Offer
+
+    with open(os.dup(sys.stdout.fileno()), "w", encoding="utf-8") as wire:
+        # Before the app is loaded, which may print.
+        reserve_stdout()
+        invocation.out = invocation.err
+        with needs_extra("mcp", "`ripresa mcp`"):
+            from ripresa.server.mcp.transport import serve
+
+        config = invocation.config
+        policy = confinement(config.server.expose)
+        runtime = invocation.runtime(invocation.app, grace=_GRACE_SECONDS)
+        offer = Offer(runtime.app, (config.policy, policy))
+
+        def command_line(*words: str) -> str:
+            """The person is in another terminal, and perhaps another folder."""
+            return invocation.command_line(*words, store=os.path.abspath(invocation.store))
+
+        async def until_stdin_ends() -> None:
+            async with runtime:
+                await serve(Desk(runtime, offer, policy, config.limits, command_line), wire)
+
+        # Nothing can interrupt the thread that reads stdin, and runs survive a sudden end.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        asyncio.run(until_stdin_ends())
+    return exits.DONE

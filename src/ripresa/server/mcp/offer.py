@@ -1,0 +1,112 @@
+"""What an agent's programs may use, and how to write one."""
+
+import inspect
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+
+from ripresa.app import App
+from ripresa.protocol.operations import OPERATIONS
+from ripresa.protocol.policy import Policy, Subject, budget_of, matches, needs_approval, refusal
+from ripresa.worker.handlers.capability import Capability
+from ripresa.worker.handlers.machine import Phase
+
+_DETAIL_CHARS = 40_000
+
+GUIDE = """\
+A program is one Python or JavaScript file that defines run(ctx), and returns JSON. It has no files,
+network or packages: it reaches the world only through ctx. Python has the pure standard library.
+
+    def run(ctx):
+        orders = ctx.map(ctx.params["ids"], lambda id: ctx.call("orders.get", {"id": id}), limit=8)
+        return sum(order["cents"] for order in orders)
+
+    function run(ctx) {
+      const orders = ctx.map(ctx.params.ids, (id) => ctx.call("orders.get", { id }), { limit: 8 });
+      return orders.reduce((sum, order) => sum + order.cents, 0);
+    }
+
+Operations have the same names in both languages. Options are keywords in Python, and a last object
+in JavaScript. They block; if run is async, await them. A duration is seconds, or text like "90s".
+
+    ctx.call(name, args, {retry: {attempts, backoff}, timeout})   write the name as a literal
+    ctx.call_entity(name, key, operation, args)                   any key exists already
+    ctx.map(items, fn, {limit, settle}), ctx.parallel(fns), ctx.race(fns)
+    ctx.sleep(duration), ctx.now(), ctx.uuid(), ctx.random(), ctx.log(text)
+
+Arguments are checked strictly: "5" is not an integer. A step that fails raises StepError, with
+type, message and data. Python imports it from ripresa.program; in JavaScript, see error.name.
+
+A transient run, the default, is for work of a few minutes. A durable run survives crashes by
+running again from the top with its recorded results, so it takes time and randomness from ctx. Only
+it can use these, or call a capability that needs approval:
+
+    ctx.wait_signal(name, {timeout})    gives the payload that the tool `signal` sends
+    ctx.wait_approval({reason})         only a person can answer; a rejection raises Rejected
+    ctx.spawn(workflow, params)         runs a published workflow, and gives its result
+    ctx.lock([[name, key]], fn)         holds entities while fn runs
+"""
+
+
+class Offer:
+    def __init__(self, app: App, policies: Sequence[Policy]) -> None:
+        self._app = app
+        self._policies = policies
+
+    def describe(self, pattern: str, workflows: Iterable[str]) -> dict[str, Any]:
+        app = self._app
+
+        def exposed(subject: Subject, names: Iterable[str]) -> list[str]:
+            return [
+                name for name in self.exposed(subject, names) if matches(name, [pattern or "*"])
+            ]
+
+        capabilities = exposed("capabilities", app.capabilities)
+        entities = exposed("entities", app.entities)
+        found: dict[str, Any] = {
+            "capabilities": [self._capability(name) for name in capabilities],
+            "entities": [self._entity(name) for name in entities],
+        }
+        if len(capabilities + entities) > 1 and len(msgspec.json.encode(found)) > _DETAIL_CHARS:
+            note = "there are too many schemas to list; ask for some with `match`"
+            found = {"capabilities": capabilities, "entities": entities, "note": note}
+        elif not (capabilities or entities or pattern):
+            found["note"] = "none is exposed; the operator lists them in [server.expose]"
+        others = {
+            "workflows": exposed("workflows", workflows),
+            "roles": exposed("roles", app.roles),
+            "repos": exposed("repos", app.repos),
+            "knowledge": exposed("knowledge", app.knowledge_sources),
+            "denied_operations": [op for op in OPERATIONS if not self.exposed("operations", [op])],
+            "budget": budget_of(self._policies),
+        }
+        guide = {} if pattern else {"guide": GUIDE}
+        return guide | found | {name: each for name, each in others.items() if each}
+
+    def exposed(self, subject: Subject, names: Iterable[str]) -> list[str]:
+        return sorted(name for name in names if not refusal(self._policies, subject, name))
+
+    def _capability(self, name: str) -> dict[str, Any]:
+        handler = self._app.handlers[name]
+        described: object
+        if isinstance(handler, Phase):
+            described = handler.machine.kind
+            schema = handler.machine.shape._adapter.json_schema() | {"additionalProperties": False}
+        else:
+            assert isinstance(handler, Capability)
+            described, schema = handler.function, handler.signature.json_schema()
+        found = {"name": name, "description": _doc(described), "args": schema}
+        return found | ({"needs_approval": True} if needs_approval(self._policies, name) else {})
+
+    def _entity(self, name: str) -> dict[str, Any]:
+        entity = self._app.entities[name]
+        operations = [
+            {"name": op, "description": _doc(method), "args": entity.signatures[op].json_schema()}
+            for op, method in entity.methods.items()
+        ]
+        return {"name": name, "operations": operations}
+
+
+def _doc(described: object) -> str:
+    return inspect.cleandoc(getattr(described, "func", described).__doc__ or "")

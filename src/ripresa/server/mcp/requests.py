@@ -1,0 +1,91 @@
+"""The tools. A class's name is a tool's, and its docstring is what the agent reads of it."""
+
+from typing import Annotated, Any, TypeAlias
+
+from msgspec import Meta, Struct
+
+from ripresa.protocol.artifact import Language, Profile
+
+_RunId = Annotated[str, Meta(description="The id that `run` gave.")]
+_Wait = Annotated[
+    float,
+    Meta(
+        ge=0,
+        le=300,
+        description="Answer after this long at the latest; the run goes on. The answer comes sooner"
+        " if the run ends, or needs a signal or a person.",
+    ),
+]
+_Position = Annotated[int, Meta(ge=0)]
+
+_WAIT_SECONDS = 30.0
+
+
+class _Tool(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class Discover(_Tool, frozen=True, kw_only=True):
+    """Start here. Gives a guide to writing programs, and the capabilities and entities that they
+    may use, with the schemas of their arguments."""
+
+    match: Annotated[
+        str, Meta(description="Only names like this, in which * is any text; and no guide.")
+    ] = ""
+
+
+class _Program(_Tool, frozen=True, kw_only=True):
+    source: Annotated[str, Meta(description="The text of one file that defines run(ctx).")]
+    language: Language
+    profile: Annotated[
+        Profile,
+        Meta(
+            description="Only a durable run survives a crash, or can wait for signals and people."
+        ),
+    ] = "transient"
+
+
+class Check(_Program, frozen=True, kw_only=True):
+    """Find a program's problems, each with its fix, and list what it may touch. Runs nothing."""
+
+
+class Run(_Program, frozen=True, kw_only=True):
+    """Check a program and run it in a sandbox. Gives its result, or what it waits for."""
+
+    params: Annotated[dict[str, Any], Meta(description="The program reads it as ctx.params.")] = {}
+    id: Annotated[
+        str, Meta(description="Makes the request safe to repeat: the same id gives the same run.")
+    ] = ""
+    wait_seconds: _Wait = _WAIT_SECONDS
+
+
+class Follow(_Tool, frozen=True, kw_only=True):
+    """Move a run on as far as it goes, and give its status, latest steps, logs and result."""
+
+    id: _RunId
+    wait_seconds: _Wait = _WAIT_SECONDS
+    steps_from: Annotated[_Position, Meta(description="List steps from this one.")] | None = None
+    logs_from: Annotated[_Position, Meta(description="List logs from this line.")] | None = None
+    result_from: Annotated[
+        _Position, Meta(description="For a result that was cut: its JSON from this character.")
+    ] = 0
+
+
+class Signal(_Tool, frozen=True, kw_only=True):
+    """Send a signal to a durable run's ctx.wait_signal, then follow it. It is no approval."""
+
+    id: _RunId
+    name: str
+    payload: Any = None
+    signal_id: Annotated[str, Meta(description="The same one again does nothing.")] = ""
+    wait_seconds: _Wait = _WAIT_SECONDS
+
+
+class Cancel(_Tool, frozen=True, kw_only=True):
+    """Cancel a run, which may clean up first, and follow it."""
+
+    id: _RunId
+    wait_seconds: _Wait = _WAIT_SECONDS
+
+
+Request: TypeAlias = Discover | Check | Run | Follow | Signal | Cancel

@@ -1,0 +1,302 @@
+"""The official client against the real `ripresa mcp`."""
+
+import asyncio
+import json
+import shlex
+import subprocess
+import sys
+from contextlib import asynccontextmanager
+from textwrap import dedent
+
+import pytest
+from jsonschema import Draft202012Validator
+from mcp import Client, StdioServerParameters, stdio_client
+from support.command_line import APP, Project
+
+MORE = '''
+print("noise from the app")
+
+@app.capability("orders.get")
+def get(id: str):
+    """Look an order up."""
+    os.write(1, b"noise with no end of line")
+    return {"cents": 5, "stdin": os.read(0, 1).decode()}
+
+@app.capability
+def pay(cents: int):
+    return "paid"
+
+@app.capability("vault.open")
+def vault(combination: int): ...
+'''
+
+CONFIG = """
+app = "app.py"
+
+[policy]
+require_approval = ["pay"]
+
+[server.expose]
+capabilities = ["double", "explode", "hold", "pay", "greeter", "orders.*"]
+entities = ["Counter"]
+workflows = ["gate"]
+signals = ["go"]
+"""
+
+
+@pytest.fixture
+def project(tmp_path):
+    project = Project(tmp_path)
+    project.write("app.py", APP + MORE)
+    project.write("ripresa.toml", CONFIG)
+    yield project
+    project.close()
+
+
+class Agent:
+    def __init__(self, client):
+        self.client = client
+
+    async def __call__(self, tool, refused=False, **arguments):
+        result = await self.client.call_tool(tool, arguments)
+        assert result.is_error == refused, result
+        assert json.loads(result.content[0].text) == result.structured_content
+        return result.structured_content
+
+    async def refusal(self, tool, **arguments):
+        return (await self(tool, refused=True, **arguments))["error"]["message"]
+
+
+@asynccontextmanager
+async def connected(project):
+    server = StdioServerParameters(
+        command=sys.executable, args=["-P", "-m", "ripresa", "mcp"], cwd=project.folder
+    )
+    with open(project.folder / "stderr", "a") as errors:
+        async with Client(stdio_client(server, errors)) as client:
+            yield Agent(client)
+
+
+def program(language, *lines):
+    if language == "python":
+        source = "def run(ctx):\n" + "".join(f"    {line}\n" for line in lines)
+    else:
+        source = "function run(ctx) {\n" + "".join(f"    {line};\n" for line in lines) + "}"
+    return {"source": source, "language": language}
+
+
+def as_a_person(project, command):
+    """From another folder, as the command must work anywhere."""
+    assert project(*shlex.split(command)[1:], cwd="/").code == 0
+
+
+def test_discovery(project):
+    async def scenario():
+        async with connected(project) as agent:
+            tools = (await agent.client.list_tools()).tools
+            assert " ".join(t.name for t in tools) == "discover check run follow signal cancel"
+            for tool in tools:
+                Draft202012Validator.check_schema(tool.input_schema)
+                assert tool.description and tool.input_schema["additionalProperties"] is False
+
+            found = await agent("discover")
+            offered = {each["name"]: each for each in found["capabilities"]}
+            assert list(offered) == ["double", "explode", "greeter", "hold", "orders.get", "pay"]
+            assert offered["orders.get"]["description"] == "Look an order up."
+            assert offered["double"]["args"]["properties"]["n"]["type"] == "integer"
+            assert offered["greeter"]["args"]["required"] == ["name"]
+            assert offered["pay"]["needs_approval"]
+            assert [op["name"] for op in found["entities"][0]["operations"]] == ["add", "divide"]
+            some = await agent("discover", match="orders.*")
+            assert some == {"capabilities": [offered["orders.get"]], "entities": []}
+
+            examples = found["guide"].split("\n\n")[1:3]
+            for language, text in zip(["python", "javascript"], examples, strict=True):
+                given = {"source": dedent(text), "language": language}
+                assert (await agent("run", **given, params={"ids": ["a", "b"]}))["result"] == 10
+
+    asyncio.run(scenario())
+
+
+def test_nothing_is_exposed_by_default(project):
+    project.write("ripresa.toml", 'app = "app.py"')
+
+    async def scenario():
+        async with connected(project) as agent:
+            found = await agent("discover")
+            assert found["capabilities"] == found["entities"] == []
+            assert "server.expose" in found["note"]
+            await agent.refusal("run", **program("python", 'ctx.call("double", {"n": 1})'))
+            assert (await agent("run", **program("python", "return 1")))["result"] == 1
+
+    asyncio.run(scenario())
+
+
+def test_a_transient_run_with_noisy_capabilities(project, language):
+    code = program(
+        language,
+        'ctx.log("hello")',
+        'ctx.call("double", {"n": ctx.call_entity("Counter", "c", "add", {"n": 2})})',
+        'return [ctx.call("orders.get", {"id": "a"}), ctx.params["big"]]',
+    )
+
+    async def scenario():
+        async with connected(project) as agent:
+            checked = await agent("check", **code)
+            assert checked["ok"] and checked["manifest"]["capabilities"] == ["double", "orders.get"]
+            run = await agent("run", **code, params={"big": 2**80 + 1})
+            assert run["result"] == [{"cents": 5, "stdin": ""}, 2**80 + 1]
+            assert (run["logs"]["items"], run["steps"]["total"]) == (["hello"], 3)
+            failed = await agent("run", **program(language, 'ctx.call("explode")'))
+            assert (failed["status"], failed["error"]["message"]) == ("failed", "boom")
+            return run["id"]
+
+    assert project("show", asyncio.run(scenario()), "--json").json["tier"] == "none"
+    noise = (project.folder / "stderr").read_text()
+    assert all(
+        f"noise {w}" in noise for w in ("from the app", "from print", "from a child", "with")
+    )
+
+
+def test_a_durable_run_outlives_the_server_and_waits_for_a_person(project, language):
+    code = program(language, 'return [ctx.wait_signal("go"), ctx.call("pay", {"cents": 1})]')
+
+    async def scenario():
+        async with connected(project) as agent:
+            run = await agent("run", **code, profile="durable", id="job")
+            assert (run["id"], run["waiting_for"][0]["kind"]) == ("mcp:job", "signal")
+        async with connected(project) as agent:
+            assert await agent("run", **code, profile="durable", id="job") == run
+            other = await agent.refusal("run", **code, profile="durable", id="job", params={"a": 1})
+            assert "other params" in other
+            run = await agent("signal", id=run["id"], name="go", payload="[1]")
+            assert "a person must decide" in run["next"]
+            run = await agent("signal", id=run["id"], name="approval", payload={"approved": True})
+            assert run["waiting_for"][0]["kind"] == "approval"
+            as_a_person(project, run["approvals"][0]["approve"])
+            assert (await agent("follow", id=run["id"]))["result"] == ["[1]", "paid"]
+
+    asyncio.run(scenario())
+
+
+def test_the_approval_of_a_child_is_shown(project):
+    project.write("gate.py", 'def run(ctx):\n    ctx.wait_approval(reason="sure?")')
+    assert project("publish", "gate.py").code == 0
+
+    async def scenario():
+        async with connected(project) as agent:
+            assert (await agent("discover"))["workflows"] == ["gate"]
+            run = await agent("run", **program("python", 'ctx.spawn("gate")'), profile="durable")
+            assert "no run" in await agent.refusal("follow", id=run["waiting_for"][0]["id"])
+            as_a_person(project, run["approvals"][0]["reject"])
+            assert (await agent("follow", id=run["id"]))["status"] == "failed"
+
+    asyncio.run(scenario())
+
+
+def test_refusals(project, language):
+    fine = program(language, "return 1")
+
+    async def scenario():
+        async with connected(project) as agent:
+
+            async def problems(line):
+                found = await agent("run", refused=True, **program(language, line))
+                assert found["error"]["type"] == "InvalidProgram" and not found["ok"]
+                assert all(each["fix"] and each["line"] == 2 for each in found["diagnostics"])
+                return json.dumps(found["diagnostics"])
+
+            hidden = await problems('ctx.call("vault.open", {})')
+            absent = await problems('ctx.call("vault.opem", {})')
+            assert hidden == absent.replace("opem", "open") and "policy does not allow" in hidden
+            assert "discover" in await problems('ctx.call("orders.gte")')
+            assert "integer" in await problems('ctx.call("double", {"n": "1"})')
+            assert "durable" in await problems('ctx.call("pay", {"cents": 1})')
+            assert "durable" in await problems('ctx.wait_signal("go")')
+            assert not (await agent("check", source="def (", language=language))["ok"]
+
+            assert "no tool 'approve'" in await agent.refusal("approve", id="x")
+            assert "`policy`" in await agent.refusal("run", **fine, policy={})
+            assert "wait_seconds" in await agent.refusal("run", **fine, wait_seconds=-1)
+            assert "run id" in await agent.refusal("run", **fine, id="a b")
+            large = {"source": " " * 2**21, "language": language}
+            assert "source_bytes" in await agent.refusal("check", **large)
+
+    asyncio.run(scenario())
+    assert project("list", "--json").json == []
+
+
+def test_the_operators_runs_are_out_of_reach(project):
+    ids, flow = ("theirs", "mcp:theirs"), project.program('ctx.wait_signal("go")')
+    for id in ids:
+        assert project("run", flow, "--id", id).code == 3
+
+    async def scenario():
+        async with connected(project) as agent:
+            for id in ids:
+                for tool, more in [("follow", {}), ("cancel", {}), ("signal", {"name": "go"})]:
+                    assert "no run" in await agent.refusal(tool, id=id, **more)
+            code = program("python", 'ctx.signal("theirs", "go", 1)')
+            assert "taken" in await agent.refusal("run", **code, profile="durable", id="theirs")
+            assert (await agent("run", **code, profile="durable"))["error"]["type"] == "NotFound"
+
+    asyncio.run(scenario())
+    assert [project("show", id, "--json").json["status"] for id in ids] == ["waiting"] * 2
+
+
+def test_a_slow_run_is_followed_and_cancelled(project, language):
+    async def scenario():
+        async with connected(project) as agent:
+            run = await agent("run", **program(language, 'ctx.call("hold")'), wait_seconds=0)
+            assert "follow" in run["next"]
+            await asyncio.to_thread(project.wait_for, "entered")
+            assert (await agent("follow", id=run["id"], wait_seconds=0.05))["status"] == "running"
+            assert (await agent("cancel", id=run["id"]))["status"] == "cancelled"
+
+    asyncio.run(scenario())
+
+
+def test_output_is_bounded_and_can_be_paged(project):
+    code = program(
+        "python",
+        'for n in range(100): ctx.log(str(n) + "x" * 1000); ctx.sleep(0)',
+        "return list(range(20_000))",
+    )
+
+    async def scenario():
+        async with connected(project) as agent:
+            run = await agent("run", **code)
+            assert len(json.dumps(run)) < 32_000
+            assert (run["logs"]["from"], run["steps"]["total"]) == (80, 100)
+            early = await agent("follow", id=run["id"], logs_from=5, steps_from=99)
+            assert early["logs"]["items"][0].startswith("5x") and len(early["steps"]["items"]) == 1
+            text = run["result_part"]["json"]
+            while "next" in run["result_part"]:
+                run = await agent("follow", id=run["id"], result_from=run["result_part"]["next"])
+                text += run["result_part"]["json"]
+            assert json.loads(text) == list(range(20_000))
+
+    asyncio.run(scenario())
+
+
+def test_stdout_holds_only_the_protocol(project):
+    server = project.spawn("mcp", stderr=subprocess.DEVNULL)
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}}
+    hello["clientInfo"] = {"name": "test", "version": "1"}
+    run = {"name": "run", "arguments": program("python", 'return ctx.call("double", {"n": 2})')}
+
+    def send(**message):
+        print(json.dumps({"jsonrpc": "2.0", **message}), file=server.stdin, flush=True)
+
+    send(id=1, method="initialize", params=hello)
+    assert json.loads(server.stdout.readline())["result"]["serverInfo"]["name"] == "ripresa"
+    send(method="notifications/initialized")
+    send(id=2, method="tools/call", params=run)
+    assert json.loads(server.stdout.readline())["result"]["structuredContent"]["result"] == 4
+    assert (server.communicate("")[0], server.returncode) == ("", 0)
+
+
+def test_it_needs_no_web_framework():
+    code = "import ripresa.server.mcp.transport, ripresa.server.access, sys; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "mcp" in modules and "fastapi" not in modules
