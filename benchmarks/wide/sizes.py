@@ -7,9 +7,13 @@ import time
 from contextlib import closing
 from statistics import median
 
+from msgspec.structs import replace
+
 from benchmarks.check import program as long_program
 from benchmarks.wide.common import LANGUAGES, PROGRAMS, app, moments, python, timed, triangle
 from ripresa import Runtime, source_from_text
+from ripresa.store.contract import ABSENT, Commit
+from ripresa.store.sqlite import SqliteStore
 
 
 async def history(folder):
@@ -106,23 +110,11 @@ async def chat(folder):
 
 
 async def store(folder):
-    """A million runs, made by copying the rows of a real one."""
+    """A million runs, made by copying a real one."""
     path = folder / "s.db"
     async with Runtime(app, path) as rt:
         await rt.run(PROGRAMS / "chain.py", {"n": 3}, id="seed")
-    with closing(sqlite3.connect(path)) as db, db:
-        numbers = (
-            "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 999999)"
-        )
-        key = "printf('run/%07d', i)"
-        columns = [row[1] for row in db.execute("PRAGMA table_info(instances)")]
-        copied = ", ".join(key if name == "key" else name for name in columns)
-        seed = "WHERE key = 'run/seed'"
-        db.execute(f"{numbers} INSERT INTO instances SELECT {copied} FROM n, instances {seed}")
-        db.execute(
-            f"{numbers} INSERT INTO log (key, entry)"
-            f" SELECT {key}, entry FROM n CROSS JOIN log {seed}"
-        )
+    await _copy_seed(SqliteStore(path), 999_999)
     async with Runtime(app, path) as rt:
         for label, job in {
             "list": lambda: rt.list(),
@@ -137,6 +129,18 @@ async def store(folder):
             yield f"a million runs: {label}", f"{(time.perf_counter() - began) * 1e3:.1f} ms"
         seconds = await timed(rt.prune(0), 1_000_000)
         yield "a million runs: prune them all", f"{seconds:.1f} s"
+
+
+async def _copy_seed(store, times):
+    (seed,) = await store.get(["run/seed"], time.time())
+    entries = [entry for _, entry in (await store.read(seed.key)).rows]
+    for first in range(0, times, 10_000):
+        numbers = range(first, min(first + 10_000, times))
+        heads = {
+            n: replace(seed.head, created_at=seed.head.created_at - times + n) for n in numbers
+        }
+        await store.commit([Commit(f"run/{n:07}", ABSENT, 1, heads[n], entries) for n in numbers])
+    await store.close()
 
 
 async def _report(rt, id):
