@@ -1,0 +1,67 @@
+// Elements are built only here, and a string always becomes a text node.
+
+// Controls, and the marks that reorder text, could make a diff or a reason read as another.
+const INVISIBLE = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
+const spelt = (mark) => `\\u${mark.charCodeAt(0).toString(16).padStart(4, "0")}`;
+
+/** `h("a.big", {href}, "text")`. Children may be nested lists; null, false and "" are skipped. */
+export function h(selector, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const element = document.createElement(tag || "div");
+  element.classList.add(...classes);
+  const attributes = children[0]?.constructor === Object ? children.shift() : {};
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (value != null && value !== false) element.setAttribute(name, value === true ? "" : value);
+  }
+  return fill(element, children);
+}
+
+/** Replaces the children. Focus returns to the new element that has the same `data-key`. */
+export function fill(parent, ...children) {
+  const fragment = document.createDocumentFragment();
+  const focused = focusedKey(parent);
+  for (const child of children.flat(Infinity)) {
+    if (child == null || child === false || child === "") continue;
+    fragment.append(child instanceof Node ? child : String(child).replace(INVISIBLE, spelt));
+  }
+  parent.replaceChildren(fragment);
+  refocus(parent, focused);
+  return parent;
+}
+
+const drawnFrom = new WeakMap();
+
+/** Draws again only if the data changed, so that a selection or a scroll position stays. */
+export function show(parent, data, draw) {
+  const text = JSON.stringify(data);
+  if (drawnFrom.get(parent) !== text) fill(parent, draw(data));
+  drawnFrom.set(parent, text);
+}
+
+/** One element for each item. That of an unchanged item is left alone, with what was typed in it. */
+export function showEach(parent, items, draw) {
+  const focused = focusedKey(parent);
+  const old = new Map([...parent.children].map((child) => [drawnFrom.get(child), child]));
+  const wanted = items.map((item) => {
+    const text = JSON.stringify(item);
+    const element = old.get(text) ?? draw(item);
+    old.delete(text);
+    drawnFrom.set(element, text);
+    return element;
+  });
+  for (const element of old.values()) element.remove();
+  wanted.forEach((element, index) => {
+    const there = parent.children[index] ?? null;
+    if (there !== element) parent.insertBefore(element, there);
+  });
+  refocus(parent, focused);
+}
+
+function focusedKey(parent) {
+  return parent.contains(document.activeElement) ? document.activeElement.dataset.key : undefined;
+}
+
+function refocus(parent, key) {
+  if (key) parent.querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus({ preventScroll: true });
+}

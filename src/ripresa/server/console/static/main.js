@@ -1,0 +1,115 @@
+// The shell: signing in, the navigation, and which page an address shows.
+
+import * as api from "./api.js";
+import { approvalsOf } from "./approval.js";
+import { fill, h } from "./dom.js";
+import { refreshMoments } from "./format.js";
+import { Live } from "./live.js";
+import { approvals } from "./pages/approvals.js";
+import { entities } from "./pages/entities.js";
+import { lanes } from "./pages/lanes.js";
+import { runs } from "./pages/runs.js";
+import { schedules } from "./pages/schedules.js";
+import { workflows } from "./pages/workflows.js";
+import { attempt, button, code, empty, field, heading, href } from "./parts.js";
+import { run } from "./run/page.js";
+
+// A page is a function of `{live, path, query}` that gives its elements.
+const PAGES = new Map([
+  ["runs", ["Runs", (place) => (place.path.length ? run(place) : runs(place))]],
+  ["approvals", ["Approvals", approvals]],
+  ["workflows", ["Workflows", workflows]],
+  ["entities", ["Entities", entities]],
+  ["schedules", ["Schedules", schedules]],
+  ["lanes", ["Lanes", lanes]],
+]);
+const COUNTED_APPROVALS = 50;
+
+const banner = h("p.problem.banner", { role: "alert" });
+const main = h("main", { tabindex: -1 });
+const brand = () => h("span.brand", h("img", { src: "console/icon.svg", alt: "" }), "Ripresa");
+let pageLife, shellLife;
+
+function showSignIn(reason) {
+  pageLife?.end();
+  shellLife?.end();
+  api.signOut();
+  document.title = "Sign in · Ripresa";
+  const token = h("input", { type: "password", required: true, autocomplete: "off" });
+  const problem = h("p.problem", { role: "alert" }, reason);
+  const controls = h("fieldset", field("Token", token), problem, h("button.primary", "Sign in"));
+  const onsubmit = (event) => {
+    event.preventDefault();
+    attempt(controls, problem, () => enter(token.value.trim()));
+  };
+  const hint = h("p.muted", "Paste a token, or open the link that ", code("ripresa serve"), " printed.");
+  fill(document.body, h("main.sign-in", h("form.card", { onsubmit }, h("h1", brand()), hint, controls)));
+  token.focus();
+}
+
+async function enter(token) {
+  const { name, scopes } = await api.signIn(token, showSignIn);
+  const waiting = h("span.count");
+  const tab = ([key, [title]]) => h("a", { href: href(key) }, title, key === "approvals" && waiting);
+  const who = h("span.muted", { title: `Scopes: ${scopes.join(", ")}` }, name);
+  fill(
+    document.body,
+    button("Skip to the page", () => main.focus(), "skip"),
+    h(
+      "header.top",
+      brand(),
+      h("nav", { "aria-label": "Pages" }, [...PAGES].map(tab)),
+      h(".actions", who, button("Sign out", () => showSignIn(), "quiet")),
+    ),
+    banner,
+    main,
+  );
+  shellLife?.end();
+  shellLife = new Live(h("p"));
+  shellLife.every(3000, async () => {
+    const { runs, next } = await api.runs({ waiting_for: "approval", limit: COUNTED_APPROVALS });
+    const { length } = runs.flatMap(approvalsOf);
+    fill(waiting, length > 0 && `${length}${next ? "+" : ""}`);
+  });
+  showPage();
+}
+
+function showPage() {
+  pageLife?.end();
+  pageLife = new Live(banner);
+  const [address, search] = location.hash.replace(/^#\/?/, "").split("?");
+  const [name, ...path] = (address || "runs").split("/");
+  for (const tab of document.querySelectorAll("nav a")) {
+    tab.ariaCurrent = tab.hash === href(name) ? "page" : null;
+  }
+  const [, page = notFound] = PAGES.get(name) ?? [];
+  const query = Object.fromEntries(new URLSearchParams(search));
+  try {
+    fill(main, page({ live: pageLife, path: path.map(decodeURIComponent), query }));
+  } catch (error) {
+    if (!(error instanceof URIError)) throw error;
+    fill(main, notFound());
+  }
+}
+
+const notFound = () => [heading("Not found"), empty("There is no page at this address.")];
+
+async function start() {
+  const given = location.hash.match(/^#token=(.+)/)?.[1];
+  if (given) history.replaceState(null, "", "#/runs");
+  const token = given ?? api.keptToken();
+  if (!token) return showSignIn();
+  await enter(token).catch((error) => showSignIn(error.message));
+}
+
+addEventListener("hashchange", () => {
+  if (location.hash.startsWith("#token=")) return start();
+  if (!main.isConnected) return;
+  document.querySelector("dialog")?.close();
+  showPage();
+  main.focus({ preventScroll: true });
+  scrollTo(0, 0);
+});
+setInterval(refreshMoments, 1000);
+if (JSON.rawJSON) start();
+else fill(document.body, empty("This browser cannot show long integers exactly. Use a newer one."));

@@ -1,0 +1,134 @@
+// The pieces that several pages are made of.
+
+import { fill, h } from "./dom.js";
+import { count, moment } from "./format.js";
+
+const SHOWN_CHARS = 20_000;
+
+export const badge = (status, text = status) => h("span.badge", { "data-status": status }, text);
+export const empty = (...words) => h("p.empty", words);
+export const muted = (...words) => h("span.muted", words);
+export const code = (text) => h("code", text);
+export const field = (label, control) => h("label.field", h("span", label), control);
+
+export const href = (...parts) => `#/${parts.map(encodeURIComponent).join("/")}`;
+export const link = (to, ...text) => h("a", { href: to, "data-key": to }, text);
+export const runLink = (id) => link(href("runs", id), code(id));
+
+export function button(label, onclick, kind = "plain") {
+  return h(`button.${kind}`, { type: "button", onclick, "data-key": label }, label);
+}
+
+export function heading(title, about, ...actions) {
+  document.title = `${title} · Ripresa`;
+  return h(
+    "header.heading",
+    h("div", h("h1", title), about && h("p.muted", about)),
+    h(".actions", actions),
+  );
+}
+
+export function card(title, ...body) {
+  return h("section.card", h("header", h("h2", title)), body);
+}
+
+/** `columns` maps each title to a function of an item. On a phone each row becomes a block. */
+export function table(columns, items) {
+  const cells = Object.entries(columns);
+  const row = (item) => h("tr", cells.map(([title, cell]) => h("td", { "data-title": title }, cell(item))));
+  return h(
+    "table",
+    h("thead", h("tr", cells.map(([title]) => h("th", { scope: "col" }, title)))),
+    h("tbody", items.map(row)),
+  );
+}
+
+export function facts(pairs) {
+  const given = Object.entries(pairs).filter(([, value]) => value);
+  return h("dl.facts", given.map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+}
+
+export function select(options, chosen, onchange) {
+  const option = ([value, text]) => h("option", { value, selected: value === chosen }, text);
+  return h("select", { onchange: (event) => onchange?.(event.target.value) }, options.map(option));
+}
+
+export function longText(text) {
+  const block = h("pre.text", { tabindex: 0 }, text.slice(0, SHOWN_CHARS));
+  if (text.length > SHOWN_CHARS) {
+    block.append("…\n", button(`Show all ${count(text.length, "character")}`, () => fill(block, text)));
+  }
+  return block;
+}
+
+export const value = (data) => longText(JSON.stringify(data ?? null, null, 2));
+export const labelled = (title, ...body) => h(".labelled", h("h3", title), body);
+
+export function failure(error) {
+  return h(
+    ".failure",
+    h("p", h("strong", error.type), " ", error.place && muted(`at ${error.place}`)),
+    longText([error.message, ...error.trace].join("\n")),
+    error.data != null && value(error.data),
+  );
+}
+
+/** What a run or an entity waits for, in words. */
+export function waitText(wait) {
+  const name = wait.name && code(wait.name);
+  const due = wait.until && moment(wait.until);
+  const deadline = due && [", times out ", due];
+  const detail = wait.detail && muted(` (${wait.detail})`);
+  switch (wait.kind) {
+    case "timer":
+      return ["a timer, due ", due];
+    case "worker":
+      return name ? ["an app that has ", name] : ["a worker", detail];
+    case "repair":
+      return ["repair, after ", name];
+    case "approval":
+      return ["approval", name && [" of ", name], deadline];
+    case "child":
+      return ["run ", runLink(wait.id), deadline];
+    case "retry":
+      return ["a retry of ", name, ", due ", due, detail];
+    default:
+      return [`${wait.kind} `, name, deadline, detail];
+  }
+}
+
+/** Runs `action` with the form's controls off, and shows in `problem` why it failed. */
+export async function attempt(controls, problem, action) {
+  const focused = document.activeElement;
+  controls.disabled = true;
+  fill(problem);
+  try {
+    await action();
+  } catch (error) {
+    fill(problem, error.message);
+    controls.disabled = false;
+    focused.focus();
+  }
+}
+
+/** A modal form. `submit` gets its fields by name, and the dialog stays open if that fails. */
+export function ask({ title, body, verb, kind = "primary", submit }) {
+  const problem = h("p.problem", { role: "alert" });
+  const buttons = h(".actions", button("Close", () => dialog.close()), h(`button.${kind}`, verb));
+  const controls = h("fieldset", body, problem, buttons);
+  const onsubmit = (event) => {
+    event.preventDefault();
+    const fields = Object.fromEntries(new FormData(event.target));
+    attempt(controls, problem, async () => {
+      await submit(fields);
+      dialog.close();
+    });
+  };
+  const dialog = h(
+    "dialog",
+    { "aria-label": title, onclose: () => dialog.remove() },
+    h("form", { onsubmit }, h("h2", title), controls),
+  );
+  document.body.append(dialog);
+  dialog.showModal();
+}
