@@ -47,7 +47,7 @@ def test_every_route_refuses_a_missing_wrong_or_under_scoped_token(served, app):
 
 def test_only_these_routes_go_without_a_token_or_a_scope(app):
     unguarded = {r.path for r in app.routes if not isinstance(getattr(r, "endpoint", 0), Endpoint)}
-    pages = {path for path in unguarded if path in ("", "/") or path.startswith("/console/static")}
+    pages = {path for path in unguarded if re.fullmatch(r"/|/console/.+\.(js|css|svg)", path)}
     assert unguarded - pages == {"/healthz", "/readyz"}
     assert {r.path for r in endpoints(app) if not r.scopes} == {"/v1/session", "/v1/openapi.json"}
     changing = {r.path for r in endpoints(app) if r.method != "GET" and r.scopes == ("read",)}
@@ -186,7 +186,11 @@ def test_a_published_version_stays_confined_whoever_starts_it(served):
 
 def test_an_approval_needs_its_scope_and_records_the_token(served, api):
     author = served.client(served.mint(*set(SCOPES) - {"approve"}))
-    ok(start(author, program('return ctx.wait_approval(reason="ship it").by'), id="gated", wait=0))
+    ok(
+        start(
+            author, program('return ctx.wait_approval(reason="ship it")["by"]'), id="gated", wait=0
+        )
+    )
     until(lambda: ok(api.get("/v1/approvals"))["approvals"])
     assert refusal(author.post("/v1/runs/gated/approve")) == FORBIDDEN
     boss = served.client(served.mint("approve", name="boss"))

@@ -168,6 +168,11 @@ def test_a_bad_body_is_refused(api, body):
     assert refusal(api.post("/v1/runs", content=body)) == (400, "BadRequest")
 
 
+def test_an_error_has_a_public_type(api):
+    response = api.post("/v1/runs", json={"program": "story", "params": {"title": 1}})
+    assert refusal(response) == (422, "Refused")
+
+
 def test_unknown_routes_and_queries_are_refused_in_json(api):
     assert refusal(api.get("/v1/nothing")) == (404, "NotFound")
     assert refusal(api.delete("/v1/session")) == (405, "MethodNotAllowed")

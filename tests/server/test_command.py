@@ -43,6 +43,8 @@ def test_the_first_token_is_shown_once_and_a_stop_lets_steps_finish(project):
     _, second = serve(project)
     assert second["token"] is None
     assert ok(send(second, token, "GET", "/v1/runs/held?wait=4"))["result"] == "held"
+    ok(send(second, token, "POST", "/v1/runs", {"program": program("pass"), "wait": 20}))
+    assert 'workflow="job"' in send(second, token, "GET", "/metrics").text
     assert (project.folder / "entered").read_text() == "x"
     taken = project("serve", "--port", second["url"].rpartition(":")[2])
     assert taken.code != 0 and "cannot listen" in taken.err

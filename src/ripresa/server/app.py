@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from ripresa.protocol.errors import StoreError
-from ripresa.server import openapi, responses
+from ripresa.server import console, openapi, responses
 from ripresa.server.api import approvals, entities, history, programs, runs, server
 from ripresa.server.models import ErrorBody, Problem
 from ripresa.server.routing import Endpoint
@@ -31,10 +31,7 @@ def create_app(service: Service) -> FastAPI:
     describe = partial(openapi.document, list(endpoints(app)), [*_HEALTH_CHECKS], server.VERSION)
     app.openapi = cache(describe)  # type: ignore[method-assign]
     app.add_exception_handler(HTTPException, _no_route)
-    with suppress(ImportError):
-        from ripresa.server.console import mount
-
-        mount(app)
+    console.mount(app)
     return app
 
 

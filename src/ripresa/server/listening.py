@@ -31,6 +31,7 @@ async def listening(runtime: Runtime, settings: ServerSettings) -> AsyncIterator
     service = Service(runtime, settings)
     config = uvicorn.Config(
         SameSite(create_app(service), [settings.host, *settings.hosts]),
+        http="httptools",
         ws="none",
         lifespan="off",
         log_config=None,

@@ -2,7 +2,15 @@
 
 import logging
 
-from ripresa.protocol.errors import BadValue, Forbidden, NotFound, Refused, RipresaError
+from ripresa.protocol.errors import (
+    BadValue,
+    Forbidden,
+    NotFound,
+    Refused,
+    RipresaError,
+    SandboxError,
+    StoreError,
+)
 from ripresa.protocol.values import printable
 from ripresa.runtime.errors import AlreadyFinished, InvalidProgram, OperationFailed
 from ripresa.server.models import Problem
@@ -22,27 +30,30 @@ class TooLarge(Refused):
     pass
 
 
-# The first that fits.
-_STATUSES: tuple[tuple[type[RipresaError], int], ...] = (
-    (BadRequest, 400),
-    (Unauthorized, 401),
-    (Forbidden, 403),
-    (NotFound, 404),
-    (AlreadyFinished, 409),
-    (TooLarge, 413),
-    (BadValue, 422),
-    (Refused, 422),
-    (OperationFailed, 422),
-    (RipresaError, 503),
-)
+# The types that clients see. Any other error goes by its nearest base.
+_STATUSES: dict[type, int] = {
+    BadRequest: 400,
+    Unauthorized: 401,
+    Forbidden: 403,
+    NotFound: 404,
+    AlreadyFinished: 409,
+    TooLarge: 413,
+    BadValue: 422,
+    InvalidProgram: 422,
+    OperationFailed: 422,
+    Refused: 422,
+    SandboxError: 503,
+    StoreError: 503,
+    RipresaError: 503,
+}
 
 
 def problem_of(error: Exception, *, may_read: bool = False) -> tuple[int, Problem]:
-    status = next((status for kind, status in _STATUSES if isinstance(error, kind)), None)
-    if status is None:
+    public = next((each for each in type(error).__mro__ if each in _STATUSES), None)
+    if public is None:
         log.error("a request failed:", exc_info=error)
         return 500, Problem("InternalError", "the server failed; its log says why")
-    kind = "Unavailable" if type(error) is RipresaError else type(error).__name__
+    status, kind = _STATUSES[public], "Unavailable" if public is RipresaError else public.__name__
     message = printable(str(error))
     if isinstance(error, InvalidProgram):
         source = error.source if may_read else None

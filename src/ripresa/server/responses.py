@@ -23,7 +23,7 @@ class Text(NamedTuple):
     """An answer that is not JSON."""
 
     body: str
-    media_type: str = "text/plain; charset=utf-8"
+    media_type: str
 
 
 class EventStream(NamedTuple):

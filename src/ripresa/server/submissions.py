@@ -10,6 +10,7 @@ from ripresa.server.access import require_allowed
 from ripresa.server.models import Program
 from ripresa.server.routing import Call
 
+_FILES = 1000
 _PATH_CHARS = 500
 
 
@@ -19,6 +20,8 @@ def program_of(call: Call, given: Program) -> Program:
         return given
     if given.format != ARTIFACT_FORMAT:
         raise Refused(f"this server takes source of format {ARTIFACT_FORMAT}")
+    if len(given.files) > _FILES:
+        raise Refused(f"a submitted program may have at most {_FILES:,} files")
     for path in given.files:
         if not (path.isprintable() and len(path) <= _PATH_CHARS):
             raise Refused(f"{path!r:.80} is not a file's path")

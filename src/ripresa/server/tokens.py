@@ -36,6 +36,7 @@ class Tokens:
 
     def __init__(self, runtime: Runtime) -> None:
         self._worker = runtime._worker
+        self._just_seen: dict[str, _Kept] = {}
 
     async def create(
         self, name: str, scopes: Collection[str], policy: Policy | None = None
@@ -62,12 +63,19 @@ class Tokens:
             raise NotFound(f"there is no token {name!r}")
 
     async def authenticate(self, secret: str) -> Token | None:
-        """It asks the store each time, so that a revocation by any process holds at once."""
         if (parts := _SECRET.fullmatch(secret)) is None:
             return None
-        found = await self._worker.store.get([key_of("token", parts[1])], self._worker.clock())
-        kept = _kept(found[0].head.summary) if found else None
+        kept = self._just_seen.get(parts[1]) or await self._look_up(parts[1])
         return kept.token if kept and hmac.compare_digest(kept.digest, _digest(secret)) else None
+
+    async def _look_up(self, name: str) -> _Kept | None:
+        """Only requests that came in together share the answer, so a revocation holds at once."""
+        found = await self._worker.store.get([key_of("token", name)], self._worker.clock())
+        if not found:
+            return None
+        kept = self._just_seen[name] = _kept(found[0].head.summary)
+        self._worker.loop.call_soon(self._just_seen.clear)
+        return kept
 
 
 def _key(name: str) -> str:

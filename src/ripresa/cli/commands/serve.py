@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from ripresa.cli import exits
 from ripresa.cli.inputs import duration_seconds, text_option
 from ripresa.cli.invocation import HOW_TO_GIVE_AN_APP, Invocation
+from ripresa.cli.logs import LogFormat, use_log_format
 from ripresa.cli.stopping import TICK_SECONDS, Stop
 from ripresa.cli.views.layout import advice, done
 
@@ -30,10 +31,13 @@ def serve(
     grace: Annotated[
         str, text_option("TIME", "How long running steps get to finish when it stops.")
     ] = "5s",
+    log_format: LogFormat = "text",
 ) -> int:
     """Run a worker, with the HTTP API and the console, until stopped."""
     from ripresa.agents.extras import needs_extra
+    from ripresa.telemetry.metrics import Metrics
 
+    use_log_format(invocation, log_format)
     with needs_extra("server", "`ripresa serve`"):
         import uvloop
 
@@ -44,7 +48,7 @@ def serve(
         invocation.config.server, **{k: v for k, v in given.items() if v is not None}
     )
     grace_seconds = duration_seconds(grace, "--grace")
-    runtime = invocation.runtime(invocation.app, serve=True, grace=grace_seconds)
+    runtime = invocation.runtime(invocation.app, serve=True, grace=grace_seconds, metrics=Metrics())
 
     async def until_stopped() -> None:
         async with runtime, listening(runtime, settings) as url:

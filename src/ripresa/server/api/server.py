@@ -3,8 +3,11 @@
 from importlib.metadata import version
 from typing import Any
 
+from ripresa.protocol.errors import NotFound
 from ripresa.server.models import Session
+from ripresa.server.responses import Text
 from ripresa.server.routing import Call, Routes
+from ripresa.telemetry.metrics import PROMETHEUS_TYPE
 
 VERSION = version("ripresa")
 
@@ -28,6 +31,14 @@ async def session(call: Call) -> Session:
         sorted(app.repos),
         sorted(app.knowledge_sources),
     )
+
+
+@routes.get("/metrics", "read")
+async def metrics(call: Call) -> Text:
+    """This process's metrics, for Prometheus."""
+    if call.runtime._metrics is None:
+        raise NotFound("this runtime keeps no metrics")
+    return Text(call.runtime._metrics.prometheus(), PROMETHEUS_TYPE)
 
 
 @routes.get("/v1/openapi.json")
