@@ -2,7 +2,9 @@
 
 import json
 import signal
+import socket
 
+import httpx
 import pytest
 from support.collector import outline
 from support.command_line import APP, eventually
@@ -64,6 +66,21 @@ def test_metrics_are_sent_as_the_process_ends(project, collector):
     assert metrics["ripresa.attempt.duration"].histogram.data_points[0].count == 1
     assert "ripresa.instances.active" in metrics
     assert collector.spans() == []
+
+
+def test_a_collector_that_never_answers_fails_no_run(project):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        env = {"OTEL_EXPORTER_OTLP_ENDPOINT": url, "OTEL_EXPORTER_OTLP_TIMEOUT": "600"}
+        outcome = project("run", project.program("return 1"), "--json", env=env)
+    assert (outcome.code, outcome.json["result"]) == (0, 1)
+    assert "did not take the last of the telemetry" in outcome.err
+
+
+def test_without_the_extra_a_run_goes_on_with_a_warning(project, collector):
+    project.write("app.py", APP + "import sys; sys.modules['opentelemetry'] = None")
+    outcome = project("run", project.program("return 1"), env=sending_to(collector))
+    assert outcome.code == 0 and "ripresa[telemetry]" in outcome.err
 
 
 def test_a_command_that_only_reads_sends_nothing(project, collector):
@@ -130,3 +147,18 @@ def chatty():
     (end,) = [line for line in lines if line.get("event") == "run.failed"]
     assert (end["run_id"], end["error_type"], end["trace_id"]) == ("r", "KeyError", attempt.trace)
     assert lines[-1]["message"].endswith("unfinished runs stay in the store")
+
+
+def test_serve_has_metrics_and_json_logs(project):
+    server = project.spawn("serve", "--port", "0", "--json", "--log-format", "json")
+    opened = json.loads(server.stdout.readline())
+    assert project("start", project.program("return 1")).code == 0
+    url, headers = f"{opened['url']}/metrics", {"Authorization": f"Bearer {opened['token']}"}
+    ended = 'ripresa_runs_ended_total{workflow="flow",status="completed"} 1'
+    with httpx.Client(trust_env=False) as client:
+        eventually(lambda: ended in client.get(url, headers=headers).text)
+        assert client.get(url).status_code == 401
+    server.terminate()
+    err = server.communicate()[1]
+    assert "run.completed" in [json.loads(line).get("event") for line in err.splitlines()]
+    assert opened["token"] not in err

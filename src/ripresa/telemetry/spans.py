@@ -10,6 +10,7 @@ from copy import copy
 from opentelemetry import context, trace
 from opentelemetry.sdk.trace import Tracer
 from opentelemetry.sdk.trace.id_generator import IdGenerator
+from opentelemetry.sdk.trace.sampling import Decision
 
 from ripresa.telemetry.story import Episode, Story, span_id, trace_id
 
@@ -65,7 +66,8 @@ class Spans:
         """The sampler is asked as it will be for the root, which is the last span to be made."""
         id = trace_id(family)
         decision = self._tracer.sampler.should_sample(context.Context(), id, "run").decision
-        flags = trace.TraceFlags(trace.TraceFlags.SAMPLED if decision.is_sampled() else 0)
+        sampled = decision is Decision.RECORD_AND_SAMPLE
+        flags = trace.TraceFlags(trace.TraceFlags.SAMPLED if sampled else 0)
         span = trace.NonRecordingSpan(trace.SpanContext(id, span_id(family, parent), False, flags))
         return trace.set_span_in_context(span, context.Context())
 

@@ -4,6 +4,8 @@ import asyncio
 import logging
 import os
 import sys
+import threading
+import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack, ExitStack
 from typing import TYPE_CHECKING
@@ -17,6 +19,7 @@ log = logging.getLogger("ripresa")
 runs_log = logging.getLogger("ripresa.runs")
 
 _PROTOCOL = "http/protobuf"
+_LAST_EXPORT_SECONDS = 5.0
 
 
 def open_observer(
@@ -30,13 +33,13 @@ def open_observer(
         # A host that has set up a provider has imported the SDK.
         has_sdk = "opentelemetry.sdk" in sys.modules
         if send_spans or send_metrics or has_sdk:
-            closing = ExitStack()
-            stack.push_async_callback(asyncio.to_thread, closing.close)
+            of_spans, of_metrics = ExitStack(), ExitStack()
+            stack.push_async_callback(asyncio.to_thread, _close, of_spans, of_metrics)
             try:
                 from ripresa.telemetry import otel
 
-                spans = otel.open_spans(send_spans, redact, closing)
-                meters += filter(None, [otel.open_meter(send_metrics, closing)])
+                spans = otel.open_spans(send_spans, redact, of_spans)
+                meters += filter(None, [otel.open_meter(send_metrics, of_metrics)])
             except ImportError as error:
                 log.warning("telemetry is off (%s): pip install 'ripresa[telemetry]'", error)
             except ValueError as error:
@@ -48,6 +51,18 @@ def open_observer(
     from ripresa.telemetry.observer import Telemetry
 
     return Telemetry(meters, spans, runs_log if logs_runs else None, redact)
+
+
+def _close(*stacks: ExitStack) -> None:
+    """An exporter keeps trying a collector that is down, which must not hold the process up."""
+    threads = [threading.Thread(target=each.close, daemon=True) for each in stacks]
+    deadline = time.monotonic() + _LAST_EXPORT_SECONDS
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(max(deadline - time.monotonic(), 0))
+    if any(thread.is_alive() for thread in threads):
+        log.warning("the collector did not take the last of the telemetry in time")
 
 
 def _exports(signal: str) -> bool:
