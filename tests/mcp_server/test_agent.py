@@ -105,7 +105,7 @@ def test_discovery(project):
             assert offered["orders.get"]["description"] == "Look an order up."
             assert offered["double"]["args"]["properties"]["n"]["type"] == "integer"
             assert offered["greeter"]["args"]["required"] == ["name"]
-            assert offered["pay"]["needs_approval"]
+            assert offered["pay"]["needs_approval"] and found["signals"] == ["go"]
             assert [op["name"] for op in found["entities"][0]["operations"]] == ["add", "divide"]
             some = await agent("discover", match="orders.*")
             assert some == {"capabilities": [offered["orders.get"]], "entities": []}
@@ -124,7 +124,7 @@ def test_nothing_is_exposed_by_default(project):
     async def scenario():
         async with connected(project) as agent:
             found = await agent("discover")
-            assert found["capabilities"] == found["entities"] == []
+            assert found["capabilities"] == found["entities"] == found["signals"] == []
             assert "server.expose" in found["note"]
             await agent.refusal("run", **program("python", 'ctx.call("double", {"n": 1})'))
             assert (await agent("run", **program("python", "return 1")))["result"] == 1

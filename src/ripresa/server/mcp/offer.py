@@ -42,7 +42,7 @@ A transient run, the default, is for work of a few minutes. A durable run surviv
 running again from the top with its recorded results, so it takes time and randomness from ctx. Only
 it can use these, or call a capability that needs approval:
 
-    ctx.wait_signal(name, {timeout})    gives the payload that the tool `signal` sends
+    ctx.wait_signal(name, {timeout})    gives what the tool `signal` sends; see `signals` for names
     ctx.wait_approval({reason})         only a person can answer; a rejection raises Rejected
     ctx.spawn(workflow, params)         runs a published workflow, and gives its result
     ctx.lock([[name, key]], fn)         holds entities while fn runs
@@ -81,7 +81,8 @@ class Offer:
             "denied_operations": [op for op in OPERATIONS if not self.exposed("operations", [op])],
             "budget": budget_of(self._policies),
         }
-        guide = {} if pattern else {"guide": GUIDE}
+        signals = {name for each in self._policies for name in each.allow.get("signals", ())}
+        guide = {} if pattern else {"guide": GUIDE, "signals": self.exposed("signals", signals)}
         return guide | found | {name: each for name, each in others.items() if each}
 
     def exposed(self, subject: Subject, names: Iterable[str]) -> list[str]:
