@@ -2,7 +2,7 @@
 
 commands/    what each command takes, and the calls that it makes
 views/       pure functions from a run or a diagnostic to lines of text
-invocation   the options that all commands share, and the app, store and streams that they select
+invocation   the options that all commands share, and the app, store or server that they select
 terminal     the only way out: whatever passes through it is text, and never an instruction
 """
 

@@ -1,6 +1,7 @@
 """Staying with one run until it ends, needs something from outside, or the user stops us."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
@@ -11,6 +12,8 @@ from ripresa.cli.progress import progress_for
 from ripresa.cli.situation import Situation, situation_of
 from ripresa.cli.stopping import TICK_SECONDS, Stop
 from ripresa.cli.views import needs, runs
+from ripresa.protocol.errors import RipresaError
+from ripresa.protocol.instances import FINISHED
 from ripresa.protocol.operations import OPERATIONS
 
 if TYPE_CHECKING:
@@ -44,7 +47,8 @@ def follow(invocation: Invocation, runtime: "Runtime", begin: Begin) -> tuple[Si
     # Steps may have finished as the runtime closed, and the run with them.
     with invocation.runtime() as reader:
         info = reader.get(info.id).info()
-        return situation_of(reader, info), stop.signal if needs.is_resumable(info) else 0
+        goes_on = invocation.is_remote and info.status not in (*FINISHED, "halted")
+        return situation_of(reader, info), stop.signal if goes_on or needs.is_resumable(info) else 0
 
 
 async def can_drive(runtime: "Runtime", run: "Run") -> bool:
@@ -80,18 +84,33 @@ async def _follow(
     invocation: Invocation, runtime: "Runtime", begin: Begin, stop: Stop
 ) -> "RunInfo":
     async with runtime:
+        since = time.time()  # a server sets the run going at once
         run = await begin(runtime)
-        async with meanwhile(run.drive()) as driving:
-            with progress_for(invocation) as progress:
-                while True:
-                    is_over = driving.done()
-                    info = await progress.look_at(run)
-                    if needs.is_resumable(info):
-                        stop.advice = f"go on with: {invocation.command_line('resume', run.id)}"
-                    if is_over:
-                        return driving.result()
-                    if stop.signal:
-                        break
-                    await asyncio.wait([driving], timeout=TICK_SECONDS)
+        try:
+            return await _stay_with(invocation, run, since, stop)
+        except RipresaError as error:
+            if invocation.is_remote:  # the run outlives the connection, and its id may be new
+                error.args = (f"{error}\n{_how_to_resume(invocation, run)}",)
+            raise
+
+
+async def _stay_with(invocation: Invocation, run: "Run", since: float, stop: Stop) -> "RunInfo":
+    async with meanwhile(run.drive()) as driving:
+        with progress_for(invocation, since) as progress:
+            while True:
+                is_over = driving.done()
+                info = await progress.look_at(run)
+                if needs.is_resumable(info):
+                    stop.advice = _how_to_resume(invocation, run)
+                if is_over:
+                    return driving.result()
+                if stop.signal:
+                    break
+                await asyncio.wait([driving], timeout=TICK_SECONDS)
+    if not invocation.is_remote:
         stop.announce()
-        return info
+    return info
+
+
+def _how_to_resume(invocation: Invocation, run: "Run") -> str:
+    return f"go on with: {invocation.command_line('resume', run.id)}"

@@ -1,6 +1,7 @@
 """Arguments that several commands take."""
 
 import json
+import os
 import sys
 import time
 from contextlib import suppress
@@ -14,6 +15,8 @@ from ripresa.protocol import values
 from ripresa.protocol.durations import seconds
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.limits import Limits
+
+_TOKEN_BYTES = 4096
 
 ProgramFile: TypeAlias = Annotated[
     Path, typer.Argument(metavar="FILE", help="A Python or JavaScript file that defines run(ctx).")
@@ -81,12 +84,21 @@ def json_value(given: str, name: str, limits: Limits) -> Any:
     return value
 
 
-def _read(path: str, name: str, most_bytes: int) -> str:
+def token_in(file: str | None) -> str:
+    """From the file, or else the environment. The file goes unnamed: it may be the token itself."""
+    if file is not None:
+        return _read(file, "--token-file", _TOKEN_BYTES, "the size of a token").strip()
+    if token := os.environ.get("RIPRESA_TOKEN", "").strip():
+        return token
+    raise Refused("a server needs a token: set RIPRESA_TOKEN, or give --token-file FILE")
+
+
+def _read(path: str, name: str, most_bytes: int, limit: str = "the limit value_bytes") -> str:
     try:
         with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
             data = file.read(most_bytes + 1)
         if len(data) > most_bytes:
-            raise Refused(f"{name} is over the limit value_bytes ({most_bytes:,})")
+            raise Refused(f"{name} is over {limit} ({most_bytes:,})")
         return data.decode("utf-8-sig")
     except OSError as error:
         raise Refused(f"cannot read {name!r}: {error.strerror}") from None

@@ -1,14 +1,15 @@
-"""One use of the command line: its shared options, and the config, app and store they select."""
+"""One use of the command line: its shared options, and the app, store or server they select."""
 
 import logging
 import os
-import shlex
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+from ripresa.cli.inputs import token_in
+from ripresa.cli.suggestions import CommandLine
 from ripresa.cli.terminal import Line, Stream, reserve_stdout
 from ripresa.cli.views.layout import paragraph
 from ripresa.protocol.errors import NotFound, Refused
@@ -18,6 +19,8 @@ from ripresa.protocol.values import printable
 if TYPE_CHECKING:
     from ripresa import App, BlockingRuntime, Diagnostic, Runtime
     from ripresa.config import Config
+    from ripresa.remote.runtime import RemoteRuntime
+    from ripresa.remote.server import Server
 
 T = TypeVar("T")
 
@@ -39,13 +42,29 @@ class Invocation:
         self._log.setLevel(logging.WARNING)
         self._log.propagate = False
 
-    def take_options(self, store: str | None, app: str | None, json: bool, verbose: bool) -> None:
+    def take_options(self, given: dict[str, str | None], json: bool, verbose: bool) -> None:
         """Called with those before the command's name, then with those after it."""
-        given = {"store": store, "app": app}
         self._flags |= {name: value for name, value in given.items() if value is not None}
         self.json |= json
         if verbose:
             self._log.setLevel(logging.INFO)
+
+    @property
+    def is_remote(self) -> bool:
+        return self._server_url is not None
+
+    def check_options(self, command: str, *, can_be_remote: bool) -> None:
+        """Refuse those that would be ignored, which could leave the user at the wrong store."""
+        if not self.is_remote:
+            if "token-file" in self._flags:
+                raise Refused("--token-file needs --server URL, or RIPRESA_SERVER")
+            return
+        way_out = "leave out --server" if "server" in self._flags else "unset RIPRESA_SERVER"
+        if not can_be_remote:
+            raise Refused(f"`ripresa {command}` works on a store, not through a server; {way_out}")
+        for name in ("store", "app"):
+            if name in self._flags:
+                raise Refused(f"a server has its own {name}; leave out --{name}, or {way_out}")
 
     @cached_property
     def config(self) -> "Config":
@@ -58,10 +77,16 @@ class Invocation:
         """Ask outside an event loop: the app's module may run one of its own."""
         from ripresa.config import app_of
 
+        if self.is_remote:
+            return None
         reference, folder = self._setting("app", self.config.app)
         if reference is not None:
             self.out = reserve_stdout()
         return app_of(self.config, self._config_file, reference, folder)
+
+    @property
+    def lacks_app(self) -> bool:
+        return not self.is_remote and self.app is None
 
     def app_if_it_loads(self) -> "App | None":
         """For a command that has done its job already, and could do more with the app."""
@@ -82,6 +107,8 @@ class Invocation:
     @property
     def has_store(self) -> bool:
         """False if opening the store would create it."""
+        if self.is_remote:
+            return True
         path = os.path.expanduser(self.store)
         return "://" in path or (os.path.exists(path) and os.path.getsize(path) > 0)
 
@@ -102,9 +129,14 @@ class Invocation:
     def runtime(
         self, app: "App | None" = None, *, serve: bool = False, **options: Any
     ) -> "Runtime":
-        """Unless it serves, it drives only the runs that it is told to."""
+        """Unless it serves, it drives only the runs that it is told to.
+
+        With a server it is a client, which has only the methods that the commands share.
+        """
         from ripresa.runtime.runtime import Runtime
 
+        if self.is_remote:
+            return cast("Runtime", self.client())
         config = self.config
         return Runtime(
             app,
@@ -116,11 +148,16 @@ class Invocation:
             **options,
         )
 
-    def command_line(self, *words: str, **flags: str) -> str:
-        """A command to suggest, which uses the same store and app as this one."""
-        options = [w for name, value in (self._flags | flags).items() for w in (f"--{name}", value)]
-        end = words.index("--") if "--" in words else len(words)
-        return shlex.join(["ripresa", *words[:end], *options, *words[end:]])
+    def client(self) -> "RemoteRuntime":
+        server = self._server
+        from ripresa.remote.runtime import RemoteRuntime
+
+        return RemoteRuntime(server, self.config.limits)
+
+    @property
+    def command_line(self) -> CommandLine:
+        """For commands to suggest, which use the same store and app, or server, as this one."""
+        return CommandLine(self._flags | ({"server": self._server.url} if self.is_remote else {}))
 
     def print(self, value: object, lines: Iterable[Line]) -> None:
         """The command's answer, as JSON or for people."""
@@ -150,6 +187,19 @@ class Invocation:
         else:
             self.err.write(paragraph(("error: ", "bold red"), message))
             self.err.write([["       ", (advice, "dim")]] if advice else [])
+
+    @property
+    def _server_url(self) -> str | None:
+        return self._flags.get("server", os.environ.get("RIPRESA_SERVER") or None)
+
+    @cached_property
+    def _server(self) -> "Server":
+        from ripresa.agents.extras import needs_extra
+
+        with needs_extra("server", "`--server`"):
+            from ripresa.remote.server import Server
+
+        return Server(self._server_url or "", token_in(self._flags.get("token-file")))
 
     @cached_property
     def _config_file(self) -> Path | None:

@@ -15,6 +15,11 @@ from ripresa.protocol.errors import RipresaError
 
 _STORE_HELP = "The store. Default: $RIPRESA_STORE, ripresa.toml, or .ripresa/ripresa.db."
 _APP_HELP = "The app: app.py[:name] or my.module:name. Default: $RIPRESA_APP, or ripresa.toml."
+_SERVER_HELP = "Work through this server, not on a store. Default: $RIPRESA_SERVER."
+_TOKEN_HELP = "A file that holds the server's token. Default: the token in $RIPRESA_TOKEN."
+
+# The first words of the commands that need the store itself.
+_LOCAL_ONLY = ("worker", "serve", "mcp", "token")
 
 
 def execute(arguments: list[str]) -> int:
@@ -37,13 +42,16 @@ def _parser(invocation: Invocation) -> typer.Typer:
         *,
         store: Annotated[str | None, typer.Option(metavar="PATH", help=_STORE_HELP)] = None,
         app: Annotated[str | None, typer.Option("--app", metavar="APP", help=_APP_HELP)] = None,
+        server: Annotated[str | None, typer.Option(metavar="URL", help=_SERVER_HELP)] = None,
+        token_file: Annotated[str | None, typer.Option(metavar="FILE", help=_TOKEN_HELP)] = None,
         json: Annotated[bool, typer.Option("--json", help="Print one JSON value.")] = False,
         verbose: Annotated[
             bool, typer.Option("--verbose", "-v", help="Show the tracebacks of capabilities.")
         ] = False,
     ) -> None:
         """Durable execution for plain Python and JavaScript programs, in a sandbox."""
-        invocation.take_options(store, app, json, verbose)
+        given = {"store": store, "app": app, "server": server, "token-file": token_file}
+        invocation.take_options(given, json, verbose)
 
     # Plain help, since importing Rich for it would be slow.
     parser = typer.Typer(
@@ -58,12 +66,12 @@ def _parser(invocation: Invocation) -> typer.Typer:
         parser.add_typer(groups[name], name=name)
     for words, command in COMMANDS.items():
         group, _, name = words.rpartition(" ")
-        groups[group].command(name)(_bound(command, invocation, shared))
+        groups[group].command(name)(_bound(words, command, invocation, shared))
     return parser
 
 
 def _bound(
-    command: Callable[..., int], invocation: Invocation, shared: Callable[..., None]
+    words: str, command: Callable[..., int], invocation: Invocation, shared: Callable[..., None]
 ) -> Callable[..., int]:
     """The command as Typer sees it: without its first parameter, and with the shared options."""
     _, *own = inspect.signature(command).parameters.values()
@@ -72,6 +80,7 @@ def _bound(
     @wraps(command)
     def call(**given: Any) -> int:
         shared(**{name: given.pop(name) for name in options})
+        invocation.check_options(words, can_be_remote=words.split()[0] not in _LOCAL_ONLY)
         try:
             return command(invocation, **given)
         except KeyboardInterrupt:

@@ -20,12 +20,13 @@ _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _NOTABLE_TIMER_SECONDS = 2.0
 
 
-def progress_for(invocation: Invocation) -> "Progress":
+def progress_for(invocation: Invocation, since: float) -> "Progress":
+    """Log lines from before `since` are left out."""
     if invocation.json:
         return Progress()
     stream = invocation.err
     live = stream.is_terminal and stream.console.is_interactive
-    return _LiveSteps(stream) if live else _PlainLines(stream)
+    return _LiveSteps(stream, since) if live else _PlainLines(stream, since)
 
 
 class Progress:
@@ -44,9 +45,9 @@ class Progress:
 class _PlainLines(Progress):
     """The run's id, its new log lines, and a reason for each pause."""
 
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: Stream, since: float) -> None:
         self._stream = stream
-        self._since = time.time()
+        self._since = since
         self._logs_seen: int | None = None
         self._waits: tuple[Wait, ...] = ()
 
@@ -56,7 +57,8 @@ class _PlainLines(Progress):
             self._stream.write([runs.title(report.info)])
         logs = report.history.logs
         for log in logs[self._logs_seen :]:
-            if log.at >= self._since:
+            # A server's clock may be behind ours, so it is heeded only at the first look.
+            if self._logs_seen is not None or log.at >= self._since:
                 self._stream.write(paragraph(("  │ ", "dim"), log.text))
         self._logs_seen = len(logs)
         self._show(report, time.time())
@@ -79,10 +81,10 @@ class _PlainLines(Progress):
 class _LiveSteps(_PlainLines):
     """Under the log, the latest steps. A frame never looks again at a step that has ended."""
 
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: Stream, since: float) -> None:
         from rich.live import Live
 
-        super().__init__(stream)
+        super().__init__(stream, since)
         self._live = Live(console=stream.console, auto_refresh=False)
         self._steps_seen = 0
         self._open: list[StepReport] = []

@@ -38,7 +38,8 @@ class Stop:
             self.signal = number
             return
         try:
-            message = "stopped at once; running steps were cut off"
+            is_remote = self._invocation.is_remote
+            message = "stopped at once" + ("" if is_remote else "; running steps were cut off")
             self._invocation.complain("Interrupted", message, self.advice)
         finally:
             os._exit(exits.of_signal(number))

@@ -1,6 +1,6 @@
 """The command that lists, reads and calls entities."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -10,9 +10,6 @@ from ripresa.cli.invocation import HOW_TO_GIVE_AN_APP, Invocation
 from ripresa.cli.views import catalog
 from ripresa.cli.views.layout import advice, done
 from ripresa.protocol.errors import NotFound, Refused
-
-if TYPE_CHECKING:
-    from ripresa import App
 
 
 def entity(
@@ -46,12 +43,11 @@ def _list(invocation: Invocation, name: str | None, limit: int) -> int:
 
 def _read(invocation: Invocation, name: str, key: str) -> int:
     invocation.require_store(f"{name} {key} has never been used")
-    app = invocation.app
-    with invocation.runtime(app) as runtime:
+    with invocation.runtime(invocation.app) as runtime:
         handle = runtime.entity(name, key)
         state, info = handle.state(), handle.info()
     if info is None:
-        _require_class(app, name)
+        _require_class(invocation, name)
         invocation.remark(f"{name} {key} has never been used; these are its defaults")
     elif note := catalog.entity_note(info):
         invocation.remark(note)
@@ -63,9 +59,11 @@ def _operate(invocation: Invocation, name: str, key: str, op: str, args: str, si
     from ripresa import OperationFailed
 
     value = json_value(args, "args", invocation.config.limits)
-    with invocation.runtime(_require_class(invocation.app, name)) as runtime:
+    _require_class(invocation, name)
+    with invocation.runtime(invocation.app) as runtime:
         handle = runtime.entity(name, key)
-        if not signal and (before := handle.info()):
+        # Even for a signal: a token that may not read is refused before anything is queued.
+        if (before := handle.info()) and not signal:
             for holder in (wait.name for wait in before.waiting_for if wait.kind == "lock"):
                 look = invocation.command_line("show", holder)
                 invocation.remark(
@@ -83,16 +81,18 @@ def _operate(invocation: Invocation, name: str, key: str, op: str, args: str, si
     lines = [done(f"queued {op} for {name} {key}")]
     with invocation.runtime() as reader:
         info = reader.entity(name, key).info()
-    if info is not None and info.status == "pending":
+    if info is not None and info.status == "pending" and not invocation.is_remote:
         lines.append(advice("if no worker is up", invocation.command_line("worker")))
     invocation.print(info, lines)
     return exits.DONE
 
 
-def _require_class(app: "App | None", name: str) -> "App":
+def _require_class(invocation: Invocation, name: str) -> None:
+    if invocation.is_remote:  # the server checks it
+        return
+    app = invocation.app
     if app is None:
         raise NotFound(f"only an app knows the entity {name!r}; {HOW_TO_GIVE_AN_APP}")
     if name not in app.entities:
         known = ", ".join(app.entities) or "none"
         raise NotFound(f"there is no entity {name!r}; the app has {known}")
-    return app

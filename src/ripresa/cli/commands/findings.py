@@ -30,6 +30,11 @@ def findings(
         async with runtime:
             return await reviews_at(runtime, repo, commit)
 
-    sha, reviews = asyncio.run(look_up())
+    if invocation.is_remote:
+        with invocation.client() as server:
+            found = server.reviews(repo, commit)
+        sha, reviews = found.sha, found.reviews
+    else:
+        sha, reviews = asyncio.run(look_up())
     invocation.print({"repo": repo, "sha": sha, "reviews": reviews}, catalog.reviews(sha, reviews))
     return exits.DONE

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The name that the program waits on.")]
 Payload = Annotated[str, typer.Argument(metavar="JSON", help="JSON, @file, or @- for stdin.")]
 Approval = Annotated[str | None, text_option("ID", "Which approval, if more than one is open.")]
-By = Annotated[str | None, text_option("NAME", "Who decides. Default: your user name.")]
+By = Annotated[str | None, text_option("NAME", "Who decides. Default: your user or token name.")]
 Note = Annotated[str, text_option("TEXT", "A remark, for the program and the record.")]
 
 # How long `ask` gives a worker to take a run up, and a run to come to rest after its reply.
@@ -85,7 +85,7 @@ def ask(invocation: Invocation, id: RunId, name: Name, payload: Payload = "null"
     invocation.require_store_for(id)
     runtime = invocation.runtime(invocation.app)
     with Stop(invocation) as stop:
-        replies = asyncio.run(_converse(runtime, id, name, value, stop))
+        replies = asyncio.run(_converse(runtime, id, name, value, stop, invocation.is_remote))
     with invocation.runtime() as reader:
         situation = situation_of(reader, reader.get(id).info())
 
@@ -109,11 +109,13 @@ def ask(invocation: Invocation, id: RunId, name: Name, payload: Payload = "null"
     return exits.HALTED if info.status == "halted" else exits.WAITING
 
 
-async def _converse(runtime: "Runtime", id: str, name: str, value: Any, stop: Stop) -> list[Any]:
+async def _converse(
+    runtime: "Runtime", id: str, name: str, value: Any, stop: Stop, is_remote: bool
+) -> list[Any]:
     """The reply, or nothing if none is on its way."""
     async with runtime, AsyncExitStack() as stack:
         run = await runtime.get(id)
-        drives = await can_drive(runtime, run)
+        drives = not is_remote and await can_drive(runtime, run)
         asking = await stack.enter_async_context(meanwhile(run.ask(name, value)))
         watch = run.drive() if drives else _until_unattended(run)
         watching = await stack.enter_async_context(meanwhile(watch))
@@ -128,7 +130,7 @@ async def _converse(runtime: "Runtime", id: str, name: str, value: Any, stop: St
             return []
         reply = asking.result()
         deadline = time.monotonic() + _PATIENCE_SECONDS
-        while drives and not stop.signal and time.monotonic() < deadline:
+        while (drives or is_remote) and not stop.signal and time.monotonic() < deadline:
             if (await run.info()).status not in ("pending", "running"):
                 break
             await asyncio.sleep(TICK_SECONDS / 10)

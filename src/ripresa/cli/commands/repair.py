@@ -31,8 +31,8 @@ def replay(
 ) -> int:
     """Try stored runs against new source, with no effects."""
 
-    def attempt(run: "BlockingRun", artifact: "Artifact") -> "ReplayReport":
-        return run.replay(artifact)
+    def attempt(run: "BlockingRun", target: "Artifact | str") -> "ReplayReport":
+        return run.replay(target)
 
     return _for_each_run(invocation, program, ids, workflow, attempt, "matches")
 
@@ -43,8 +43,8 @@ def upgrade(
     """Move the runs that match new source onto it."""
     from ripresa import ReplayReport
 
-    def attempt(run: "BlockingRun", artifact: "Artifact") -> "ReplayReport":
-        run.upgrade(artifact)
+    def attempt(run: "BlockingRun", target: "Artifact | str") -> "ReplayReport":
+        run.upgrade(target)
         return ReplayReport(run.id, True, None)
 
     return _for_each_run(invocation, program, ids, workflow, attempt, "is upgraded", runs_it=True)
@@ -55,7 +55,7 @@ def _for_each_run(
     program: str,
     ids: list[str] | None,
     workflow: str | None,
-    attempt: Callable[["BlockingRun", "Artifact"], "ReplayReport"],
+    attempt: Callable[["BlockingRun", "Artifact | str"], "ReplayReport"],
     success: str,
     runs_it: bool = False,
 ) -> int:
@@ -69,12 +69,14 @@ def _for_each_run(
     reports = []
     with admitting(invocation, chosen) as unopened, unopened as runtime:
         artifact = runtime.compile(chosen)
-        found = runtime.check(artifact) if runs_it else artifact.errors("durable")
+        # A name stays a name: as bare source it would lose the terms that it was published on.
+        target = chosen if isinstance(chosen, str) else artifact
+        found = runtime.check(target) if runs_it else artifact.errors("durable")
         require_no_errors(artifact, found)
         # All are looked up first, so that a mistyped id changes nothing.
         for run in [runtime.get(id) for id in ids] if ids else _unfinished(runtime, workflow):
             try:
-                report = attempt(run, artifact)
+                report = attempt(run, target)
             except Refused as refusal:
                 message = str(refusal).removeprefix(f"run {run.id} ")
                 error = ErrorInfo(type(refusal).__name__, message, None, "", (), "")

@@ -110,9 +110,13 @@ def cancel(
 
     info = situation.info
     is_driven = info.status == "running" and all(w.kind != "worker" for w in info.waiting_for)
-    if info.status not in FINISHED and info.tier != "none" and not is_driven:
+    if (
+        info.status not in FINISHED
+        and info.tier != "none"
+        and (invocation.is_remote or not is_driven)
+    ):
         runtime = invocation.runtime(invocation.app_if_it_loads())
-        if asyncio.run(_can_clean_up(runtime, id)):
+        if invocation.is_remote or asyncio.run(_can_clean_up(runtime, id)):
             situation, signal = follow(invocation, runtime, lambda runtime: runtime.get(id))
     invocation.print(situation.info, runs.cancellation(situation, invocation.command_line))
     return exits.of_signal(signal) if signal else exits.DONE

@@ -63,10 +63,9 @@ def set_schedule(
         info = runtime.schedule(
             name, workflow, cron, params=value, timezone=timezone, missed=missed, overlap=overlap
         )
-    lines = [
-        done(f"{name} next runs {workflow} at {catalog.next_tick(info)}"),
-        advice("it needs a worker", invocation.command_line("worker")),
-    ]
+    lines = [done(f"{name} next runs {workflow} at {catalog.next_tick(info)}")]
+    if not invocation.is_remote:
+        lines.append(advice("it needs a worker", invocation.command_line("worker")))
     invocation.print(info, lines)
     return exits.DONE
 

@@ -1,18 +1,16 @@
 """What a run waits for, and the commands that supply it."""
 
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from ripresa.cli.situation import Situation
+from ripresa.cli.suggestions import CommandLine
 from ripresa.cli.terminal import Line
 from ripresa.cli.views.layout import advice, duration, shortened
 from ripresa.protocol.instances import Wait
 
 if TYPE_CHECKING:
     from ripresa import RunInfo
-
-# Turns words into a command that the user can paste.
-CommandLine: TypeAlias = Callable[..., str]
 
 _WAITS = 5
 _INPUTS = ("signal", "request", "approval")
@@ -60,6 +58,8 @@ def next_steps(situation: Situation, command_line: CommandLine, now: float) -> I
 
     if situation.can_retry:
         yield advice("to go on from where it failed", command_line("retry", info.id))
+    if command_line.is_remote:
+        return
     if any(wait.kind == "worker" and wait.name for _, wait in waits):
         yield advice("if no worker has that app", command_line("resume", info.id, app="APP"))
     elif any(_needs_driving(run, now) for run in (info, *situation.awaited)):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from ripresa.cli.situation import Situation
+from ripresa.cli.suggestions import CommandLine
 from ripresa.cli.terminal import Line, Span
 from ripresa.cli.views import needs, steps
 from ripresa.cli.views.layout import (
@@ -21,7 +22,6 @@ from ripresa.cli.views.layout import (
     shortened,
     table,
 )
-from ripresa.cli.views.needs import CommandLine
 from ripresa.protocol.instances import FINISHED
 
 if TYPE_CHECKING:
@@ -59,14 +59,15 @@ def outcome(situation: Situation, command_line: CommandLine) -> Iterator[Line]:
 
 
 def interruption(info: "RunInfo", command_line: CommandLine) -> Iterator[Line]:
-    yield [mark("waiting", "stopped"), (" · nothing is lost", "dim")]
+    fate = "the run goes on at the server" if command_line.is_remote else "nothing is lost"
+    yield [mark("waiting", "stopped"), (f" · {fate}", "dim")]
     yield advice("go on with", command_line("resume", info.id))
 
 
 def receipt(text: str, info: "RunInfo", command_line: CommandLine) -> Iterator[Line]:
     """Input is stored, which moves no run by itself."""
     yield done(text)
-    if info.status == "pending":
+    if info.status == "pending" and not command_line.is_remote:
         yield needs.undriven(info, command_line)
     elif info.status == "halted":
         yield advice("the run is halted; see", command_line("show", info.id))

@@ -1,0 +1,130 @@
+"""One request to a server: from structs to JSON, and back to a struct or an error."""
+
+import os
+import ssl
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import httpx
+import msgspec
+from msgspec import Struct
+
+from ripresa.protocol import errors
+from ripresa.protocol.artifact import Source
+from ripresa.protocol.errors import Refused, RipresaError
+from ripresa.remote.server import Server
+from ripresa.runtime.errors import AlreadyFinished, InvalidProgram, OperationFailed
+from ripresa.server import problems
+from ripresa.server.models import ErrorBody, Outcome, Problem
+
+T = TypeVar("T")
+
+# The longest that the API lets a request wait.
+LONGEST_WAIT_SECONDS = 86_400
+
+_CONNECT_SECONDS = 10.0
+_ANSWER_SECONDS = 120.0  # beyond the wait that a request asks for
+
+_ERRORS = {
+    kind.__name__: kind
+    for kind in (
+        errors.Refused,
+        errors.NotFound,
+        errors.Forbidden,
+        errors.BadValue,
+        errors.SandboxError,
+        errors.StoreError,
+        AlreadyFinished,
+        problems.BadRequest,
+        problems.Unauthorized,
+        problems.TooLarge,
+    )
+}
+
+
+class Unreachable(RipresaError):
+    """No answer came from the server. If the request was sent, it may have taken effect."""
+
+
+def path(*segments: str) -> str:
+    """Even dots are escaped, or a key such as ".." would name another route."""
+    escaped = (quote(each, safe="", errors="replace").replace(".", "%2E") for each in segments)
+    return "/v1/" + "/".join(escaped)
+
+
+class Connection:
+    def __init__(self, server: Server) -> None:
+        self._url = server.url
+        self._client = server.client()
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+    async def get(self, path: str, kind: type[T], query: Struct | None = None) -> T:
+        return await self.request("GET", path, kind, query)
+
+    async def post(self, path: str, kind: type[T], body: Struct) -> T:
+        return await self.request("POST", path, kind, body)
+
+    async def outcome(self, path: str, body: Struct) -> Any:
+        """Never sent again, since it would be acted on twice."""
+        outcome = await self.post(path, Outcome, body)
+        if not outcome.done:
+            raise Unreachable(f"{self._url} stopped waiting for a reply; the request stays queued")
+        return outcome.value
+
+    async def request(self, method: str, path: str, kind: type[T], given: Struct | None) -> T:
+        response = await self._send(method, path, given)
+        try:
+            if response.is_success:
+                return msgspec.json.decode(response.content or b"null", type=kind)
+            problem = msgspec.json.decode(response.content, type=ErrorBody).error
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            fault = (
+                "is unavailable" if response.is_server_error else "does not answer as Ripresa does"
+            )
+            raise Unreachable(f"{self._url} {fault} (HTTP {response.status_code})") from None
+        raise _error_of(problem)
+
+    async def _send(self, method: str, path: str, given: Struct | None) -> httpx.Response:
+        patience = _ANSWER_SECONDS + getattr(given, "wait", 0)
+        has_body = method != "GET" and given is not None
+        try:
+            return await self._client.request(
+                method,
+                path,
+                params=None if has_body else msgspec.to_builtins(given),
+                content=msgspec.json.encode(given) if has_body else None,
+                headers={"content-type": "application/json"} if has_body else None,
+                timeout=httpx.Timeout(patience, connect=_CONNECT_SECONDS),
+            )
+        except UnicodeEncodeError:
+            raise Refused("an argument is not UTF-8 text") from None
+        except httpx.InvalidURL:
+            raise Refused("an argument is too long for a URL") from None
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+            raise Unreachable(f"cannot reach {self._url}: {_reason(error)}") from None
+        except httpx.RequestError as error:
+            doubt = "" if method == "GET" else "; the request may have taken effect"
+            raise Unreachable(f"no answer from {self._url}: {_reason(error)}{doubt}") from None
+
+
+def _reason(error: BaseException) -> str:
+    """The system's own words, which lie at the bottom of the chain."""
+    if isinstance(error, httpx.TimeoutException):
+        return "timed out"
+    if isinstance(error, httpx.ProxyError):
+        return f"the proxy answered {error}"
+    while not isinstance(error, ssl.SSLError) and (cause := error.__cause__ or error.__context__):
+        error = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else cause
+    if isinstance(error, ConnectionError) and error.errno:
+        return os.strerror(error.errno)
+    return (error.strerror if isinstance(error, OSError) else "") or "the connection was lost"
+
+
+def _error_of(problem: Problem) -> RipresaError:
+    if problem.diagnostics:
+        return InvalidProgram(problem.source or Source("python", "", {}), problem.diagnostics)
+    if problem.cause:
+        return OperationFailed(problem.cause)
+    return _ERRORS.get(problem.type, RipresaError)(problem.message)

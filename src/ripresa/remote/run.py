@@ -1,0 +1,98 @@
+"""A handle on one run at a server."""
+
+import time
+from types import NoneType
+from typing import Any
+
+from ripresa.core.run.report import History, RunInfo, RunReport
+from ripresa.protocol.artifact import Source
+from ripresa.protocol.instances import FINISHED, checked_name
+from ripresa.protocol.limits import Limits
+from ripresa.remote.connection import LONGEST_WAIT_SECONDS, Connection, path
+from ripresa.remote.programs import portable
+from ripresa.runtime.programs import Program
+from ripresa.runtime.run import ReplayReport
+from ripresa.server import models
+
+# Under the minute after which proxies tend to drop a quiet request.
+_POLL_SECONDS = 30.0
+
+
+class RemoteRun:
+    """See `Run`."""
+
+    def __init__(self, connection: Connection, limits: Limits, id: str) -> None:
+        self.id = checked_name(id, "run id")
+        self._connection = connection
+        self._limits = limits
+        self._path = path("runs", id)
+        self._history = History()
+        self._history_of: float | None = None  # when that run was created: an id can be reused
+        self._read_to = 0
+
+    async def info(self) -> RunInfo:
+        return await self._connection.get(self._path, RunInfo)
+
+    async def drive(self) -> RunInfo:
+        """The server drives it. An answer that comes early is one that did not just time out."""
+        query = models.WaitQuery(_POLL_SECONDS, "stuck")
+        while True:
+            asked_at = time.monotonic()
+            info = await self._connection.get(self._path, RunInfo, query)
+            if time.monotonic() < asked_at + 0.9 * _POLL_SECONDS:
+                break
+        if info.status not in FINISHED:  # a server that is stopping also answers early
+            await self._connection.get("/readyz", NoneType)
+        return info
+
+    async def report(self) -> RunReport:
+        info, more = await self.info(), True
+        if info.created_at != self._history_of:
+            self._history, self._history_of, self._read_to = History(), info.created_at, 0
+        while more:
+            query = models.JournalQuery(self._read_to)
+            page = await self._connection.get(f"{self._path}/journal", models.JournalPage, query)
+            for entry in page.entries:
+                self._history.add(entry)
+            self._read_to, more = page.next, page.more
+        return RunReport(info, self._history)
+
+    async def source(self) -> Source | None:
+        kind: Any = Source | None
+        source: Source | None = await self._connection.get(f"{self._path}/source", kind)
+        return source
+
+    async def signal(self, name: str, payload: Any = None, *, id: str | None = None) -> None:
+        body = models.SendSignal(name, payload, id)
+        await self._connection.post(f"{self._path}/signal", NoneType, body)
+
+    async def ask(self, name: str, payload: Any = None) -> Any:
+        body = models.Ask(name, payload, LONGEST_WAIT_SECONDS)
+        return await self._connection.outcome(f"{self._path}/ask", body)
+
+    async def approve(
+        self, approval: str | None = None, *, by: str | None = None, note: str = ""
+    ) -> str:
+        return await self._decide("approve", models.Decide(approval, note, by or ""))
+
+    async def reject(
+        self, approval: str | None = None, *, by: str | None = None, note: str = ""
+    ) -> str:
+        return await self._decide("reject", models.Decide(approval, note, by or ""))
+
+    async def cancel(self, *, force: bool = False) -> None:
+        await self._connection.post(f"{self._path}/cancel", NoneType, models.Cancel(force))
+
+    async def retry(self, *, dry_run: bool = False) -> None:
+        await self._connection.post(f"{self._path}/retry", NoneType, models.Retry(dry_run))
+
+    async def replay(self, program: Program | None = None) -> ReplayReport:
+        body = models.Replay(None if program is None else portable(program, self._limits))
+        return await self._connection.post(f"{self._path}/replay", ReplayReport, body)
+
+    async def upgrade(self, program: Program) -> None:
+        body = models.Upgrade(portable(program, self._limits))
+        await self._connection.post(f"{self._path}/upgrade", NoneType, body)
+
+    async def _decide(self, verb: str, body: models.Decide) -> str:
+        return (await self._connection.post(f"{self._path}/{verb}", models.Decided, body)).approval
