@@ -124,7 +124,7 @@ def test_nothing_is_exposed_by_default(project):
     async def scenario():
         async with connected(project) as agent:
             found = await agent("discover")
-            assert found["capabilities"] == found["entities"] == found["signals"] == []
+            assert (found["capabilities"], found["entities"], found["signals"]) == ([], [], ["*"])
             assert "server.expose" in found["note"]
             await agent.refusal("run", **program("python", 'ctx.call("double", {"n": 1})'))
             assert (await agent("run", **program("python", "return 1")))["result"] == 1

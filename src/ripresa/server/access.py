@@ -13,9 +13,10 @@ def confinement(expose: Mapping[Subject, list[str]]) -> Policy:
     """The policy of submitted source: no name but those exposed.
 
     Operations reach the host only through those names, so they stay open unless they are listed.
+    So do signals, which cannot leave the run's own tree.
     """
     closed: dict[Subject, list[str]] = {section: [] for section in get_args(Section)}
-    return Policy(allow={**closed, **expose}, untrusted=True)
+    return Policy(allow={**closed, "signals": ["*"], **expose}, untrusted=True)
 
 
 def require_scopes(token: Token, *scopes: Scope) -> None:
