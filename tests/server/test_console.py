@@ -11,7 +11,7 @@ from support.models import ModelServer, says
 from support.repos import GitRepo
 from support.serving import EVERYTHING, serving
 
-from ripresa import App, Policy
+from ripresa import App, Policy, Runtime
 
 CHROMIUM = shutil.which("chromium")
 QUIET = [
@@ -218,6 +218,16 @@ def test_a_gated_call_shows_its_arguments_and_is_rejected_by_keyboard(console):
     assert run.wait().error.type == "Rejected"
 
 
+def test_a_new_approval_goes_last_and_leaves_a_note_alone(console):
+    console.start(ASKS, id="first")
+    page = console.open("approvals")
+    page.get_by_label("Note").fill("half a tho")
+    console.start(ASKS, id="second")
+    expect(page.locator(".approval header a")).to_have_text(["first", "second"])
+    page.keyboard.type("ught")
+    expect(page.get_by_label("Note").first).to_have_value("half a thought")
+
+
 def test_retry_and_cancel(app, console):
     outcomes = [ValueError("the bank is away"), None]
 
@@ -251,6 +261,19 @@ def test_a_stuck_run_comes_first_however_old(console):
     expect(page.locator("tbody tr")).to_have_count(5)
 
 
+def test_a_run_whose_capability_is_missing_is_stuck(console, tmp_path):
+    other = App()
+
+    @other.capability
+    async def elsewhere() -> None:
+        pass
+
+    with Runtime(other, tmp_path / "ripresa.db", serve=False) as runtime:
+        runtime.start(console.file('def run(ctx):\n    ctx.call("elsewhere")\n'))
+    console.open()
+    console.shows("an app that has elsewhere", ".stuck")
+
+
 def test_a_node_leads_to_its_line_and_its_steps(console):
     text = """\
 def run(ctx):
@@ -272,8 +295,13 @@ def run(ctx):
 
 
 def test_the_timeline_of_a_long_run_is_a_window(console):
-    text = 'def run(ctx):\n    for n in range(100_000):\n        ctx.call("echo", {"value": n})\n'
-    assert console.start(text, profile="transient").wait().status == "completed"
+    text = """\
+import asyncio
+async def run(ctx):
+    for start in range(0, 100_000, 500):
+        await asyncio.gather(*[ctx.call("echo", {"value": start + n}) for n in range(500)])
+"""
+    console.start(text).result()
     page = console.open("runs/r")
     console.shows("100,000 completed", ".topology")
     console.shows("99,951–100,000 of 100,000", ".pager")  # noqa: RUF001
@@ -305,14 +333,14 @@ def test_a_commit_is_reviewed_approved_and_seen_in_its_lane(app, console, tmp_pa
     text = """\
 def run(ctx):
     where = {"repo": "shop", "branch": "b"}
-    ctx.agent(file="migrations/1.sql", content="DROP TABLE orders;\\n", **where)
+    ctx.agent(file="migrations/1.sql", content="DROP TABLE orders;\\n<<<<<<<\\n", **where)
     ctx.review(**where)
     return ctx.integrate(**where)
 """
     run = console.start(text, policy=Policy(approve_paths=["migrations/**"]))
     console.open("approvals")
-    console.shows("+DROP TABLE orders;", ".diff .added")
-    console.shows("by the built-in rules", ".review")
+    console.shows("+DROP TABLE orders;", ".diff")
+    console.shows("migrations/1.sql:2 it has a conflict marker", ".review")
     console.shows(f"Approving lands {shop.tip('b'):.12}")
     console.press("Approve")
     landed = run.result()["sha"]
@@ -344,6 +372,9 @@ def test_workflows_entities_and_schedules_at_phone_width(console):
         assert page.evaluate("document.documentElement.scrollWidth") == 360, address
     page.get_by_role("link", name="a/b c?").click()
     console.shows(str(LONG))
+    console.go("workflows/refunds")
+    page.get_by_text("Topology and source").last.click()
+    console.shows("wait_signal", ".topology")
 
 
 def test_the_browser_refuses_markup_and_inline_script(console):

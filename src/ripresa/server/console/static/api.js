@@ -7,12 +7,18 @@ let session;
 
 async function send(token, path, { query = {}, body } = {}) {
   const given = Object.entries(query).filter(([, value]) => value != null && value !== "");
-  const response = await fetch(`v1/${path}${given.length ? "?" : ""}${new URLSearchParams(given)}`, {
-    method: body ? "POST" : "GET",
-    headers: { Authorization: `Bearer ${token}`, ...(body && { "Content-Type": "application/json" }) },
-    body: body && JSON.stringify(body),
-    cache: "no-store",
-  }).catch(() => {
+  const response = await fetch(
+    `v1/${path}${given.length ? "?" : ""}${new URLSearchParams(given)}`,
+    {
+      method: body ? "POST" : "GET",
+      headers: {
+        Authorization: `Bearer ${token}`,
+        ...(body && { "Content-Type": "application/json" }),
+      },
+      body: body && JSON.stringify(body),
+      cache: "no-store",
+    },
+  ).catch(() => {
     throw new Error("The server does not answer.");
   });
   const isJson = response.headers.get("Content-Type")?.startsWith("application/json");
@@ -54,9 +60,11 @@ export const runProgram = (id) => get(at("runs", id, "program"));
 export const approval = (id, approval) => get(at("runs", id, "approvals", approval));
 export const workflows = () => get("workflows");
 export const versions = (name) => get(at("workflows", name));
-export const workflowProgram = (name, version) => get(at("workflows", `${name}@${version}`, "program"));
+export const workflowProgram = (name, version) =>
+  get(at("workflows", `${name}@${version}`, "program"));
 export const entities = (query) => get("entities", query);
-export const entity = (name, key) => get(at("entities", name, key));
+// As one part, since a browser would take the key ".." for a step up.
+export const entity = (name, key) => get(at("entities", `${name}/${key}`));
 export const schedules = () => get("schedules");
 export const lanes = () => get("lanes");
 

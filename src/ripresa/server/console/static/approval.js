@@ -24,7 +24,9 @@ export function approvalCard({ id, until, run, workflow }, onAnswer) {
         h("p.muted", when, until && [" · times out ", moment(until)]),
         change && changeView(change, approval.commit),
         change_error && h("p.problem", `The commit cannot be shown: ${change_error}`),
-        api.may("approve") ? answers(run, id, onAnswer) : muted("Deciding needs a token with the approve scope."),
+        api.may("approve")
+          ? answers(run, id, onAnswer)
+          : muted("Deciding needs a token with the approve scope."),
       );
     } catch (error) {
       fill(body, h("p.problem", error.message), h(".actions", button("Try again", load)));
@@ -36,18 +38,22 @@ export function approvalCard({ id, until, run, workflow }, onAnswer) {
 }
 
 function subject({ op, target, input }) {
-  if (op === "wait_approval") return h("p.reason", input.reason || muted("The program gave no reason."));
+  if (op === "wait_approval")
+    return h("p.reason", input.reason || muted("The program gave no reason."));
   return [h("p.reason", "Policy asks before this call of ", code(target)), value(input.args)];
 }
 
 function answers(run, id, onAnswer) {
   const note = h("input", { "aria-label": "Note", placeholder: "Note (optional)" });
   const problem = h("p.problem", { role: "alert" });
-  const answer = (verb) => () =>
+  const answer = (verb) => (click) => {
+    // The second half of a double click may land on the approval that has just moved up.
+    if (click.detail > 1) return;
     attempt(controls, problem, async () => {
       await api.answer(run, verb, { approval: id, note: note.value });
       onAnswer();
     });
+  };
   const controls = h(
     "fieldset.answers",
     note,
@@ -62,11 +68,16 @@ function changeView({ repo, sha, diff, truncated, reviews }, landing) {
   const lead = landing ? "Approving lands " : "The program's reason names the commit ";
   return [
     h("p", lead, code(sha.slice(0, 12)), " of ", code(repo), "."),
-    labelled("Findings", reviews.length ? reviews.map(review) : muted("This commit has no review.")),
+    labelled(
+      "Findings",
+      reviews.length ? reviews.map(review) : muted("This commit has no review."),
+    ),
     labelled(
       "Diff",
       truncated && h("p.problem", "This is only the start of the diff. Read the rest in git."),
-      diff ? h("pre.text.diff", { tabindex: 0 }, diffLines(diff)) : muted("The base has all of it already."),
+      diff
+        ? h("pre.text.diff", { tabindex: 0 }, diffLines(diff))
+        : muted("The base has all of it already."),
     ),
   ];
 }
@@ -75,15 +86,24 @@ function review({ approved, role, findings }) {
   const finding = ({ severity, file, line, message }) =>
     h("li", badge(severity), " ", file && code(line ? `${file}:${line}` : file), " ", message);
   const verdict = approved ? badge("completed", "approved") : badge("failed", "not approved");
-  return h(".review", h("p", verdict, ` by ${role ?? "the built-in rules"}`), h("ul", findings.map(finding)));
+  return h(
+    ".review",
+    h("p", verdict, ` by ${role ?? "the built-in rules"}`),
+    h("ul", findings.map(finding)),
+  );
 }
 
 function diffLines(diff) {
   let isInHunk = false;
-  return diff.replace(/\n$/, "").split("\n").map((line) => {
-    if (line.startsWith("diff ")) isInHunk = false;
-    if (line.startsWith("@@")) isInHunk = true;
-    const kind = isInHunk ? ({ "+": "added", "-": "removed", "@": "hunk" }[line[0]] ?? "same") : "file";
-    return h(`span.${kind}`, line);
-  });
+  return diff
+    .replace(/\n$/, "")
+    .split("\n")
+    .map((line) => {
+      if (line.startsWith("diff ")) isInHunk = false;
+      if (line.startsWith("@@")) isInHunk = true;
+      const kind = isInHunk
+        ? ({ "+": "added", "-": "removed", "@": "hunk" }[line[0]] ?? "same")
+        : "file";
+      return h(`span.${kind}`, line);
+    });
 }

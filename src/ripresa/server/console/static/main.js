@@ -42,15 +42,24 @@ function showSignIn(reason) {
     event.preventDefault();
     attempt(controls, problem, () => enter(token.value.trim()));
   };
-  const hint = h("p.muted", "Paste a token, or open the link that ", code("ripresa serve"), " printed.");
-  fill(document.body, h("main.sign-in", h("form.card", { onsubmit }, h("h1", brand()), hint, controls)));
+  const hint = h(
+    "p.muted",
+    "Paste a token, or open the link that ",
+    code("ripresa serve"),
+    " printed.",
+  );
+  fill(
+    document.body,
+    h("main.sign-in", h("form.card", { onsubmit }, h("h1", brand()), hint, controls)),
+  );
   token.focus();
 }
 
 async function enter(token) {
   const { name, scopes } = await api.signIn(token, showSignIn);
   const waiting = h("span.count");
-  const tab = ([key, [title]]) => h("a", { href: href(key) }, title, key === "approvals" && waiting);
+  const tab = ([key, [title]]) =>
+    h("a", { href: href(key) }, title, key === "approvals" && waiting);
   const who = h("span.muted", { title: `Scopes: ${scopes.join(", ")}` }, name);
   fill(
     document.body,
@@ -59,7 +68,11 @@ async function enter(token) {
       "header.top",
       brand(),
       h("nav", { "aria-label": "Pages" }, [...PAGES].map(tab)),
-      h(".actions", who, button("Sign out", () => showSignIn(), "quiet")),
+      h(
+        ".actions",
+        who,
+        button("Sign out", () => showSignIn(), "quiet"),
+      ),
     ),
     banner,
     main,

@@ -35,17 +35,30 @@ export function card(title, ...body) {
 /** `columns` maps each title to a function of an item. On a phone each row becomes a block. */
 export function table(columns, items) {
   const cells = Object.entries(columns);
-  const row = (item) => h("tr", cells.map(([title, cell]) => h("td", { "data-title": title }, cell(item))));
+  const row = (item) =>
+    h(
+      "tr",
+      cells.map(([title, cell]) => h("td", { "data-title": title }, cell(item))),
+    );
   return h(
     "table",
-    h("thead", h("tr", cells.map(([title]) => h("th", { scope: "col" }, title)))),
+    h(
+      "thead",
+      h(
+        "tr",
+        cells.map(([title]) => h("th", { scope: "col" }, title)),
+      ),
+    ),
     h("tbody", items.map(row)),
   );
 }
 
 export function facts(pairs) {
   const given = Object.entries(pairs).filter(([, value]) => value);
-  return h("dl.facts", given.map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+  return h(
+    "dl.facts",
+    given.map(([name, value]) => h("div", h("dt", name), h("dd", value))),
+  );
 }
 
 export function select(options, chosen, onchange) {
@@ -56,7 +69,10 @@ export function select(options, chosen, onchange) {
 export function longText(text) {
   const block = h("pre.text", { tabindex: 0 }, text.slice(0, SHOWN_CHARS));
   if (text.length > SHOWN_CHARS) {
-    block.append("…\n", button(`Show all ${count(text.length, "character")}`, () => fill(block, text)));
+    block.append(
+      "…\n",
+      button(`Show all ${count(text.length, "character")}`, () => fill(block, text)),
+    );
   }
   return block;
 }
@@ -114,7 +130,11 @@ export async function attempt(controls, problem, action) {
 /** A modal form. `submit` gets its fields by name, and the dialog stays open if that fails. */
 export function ask({ title, body, verb, kind = "primary", submit }) {
   const problem = h("p.problem", { role: "alert" });
-  const buttons = h(".actions", button("Close", () => dialog.close()), h(`button.${kind}`, verb));
+  const buttons = h(
+    ".actions",
+    button("Close", () => dialog.close()),
+    h(`button.${kind}`, verb),
+  );
   const controls = h("fieldset", body, problem, buttons);
   const onsubmit = (event) => {
     event.preventDefault();

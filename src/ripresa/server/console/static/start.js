@@ -11,14 +11,22 @@ export function startButton(workflow = "") {
 
 function askToStart(workflow) {
   const names = h("datalist", { id: "workflow-names" });
-  api.workflows().then((all) => names.append(...all.map(({ name }) => h("option", { value: name }))));
+  api
+    .workflows()
+    .then((all) => names.append(...all.map(({ name }) => h("option", { value: name }))));
   ask({
     title: "Start a run",
     verb: "Start",
     body: [
-      field("Workflow", h("input", { name: "workflow", value: workflow, list: names.id, required: true })),
+      field(
+        "Workflow",
+        h("input", { name: "workflow", value: workflow, list: names.id, required: true }),
+      ),
       names,
-      field("Params, as JSON", h("textarea", { name: "params", rows: 5, spellcheck: "false" }, "{}")),
+      field(
+        "Params, as JSON",
+        h("textarea", { name: "params", rows: 5, spellcheck: "false" }, "{}"),
+      ),
       field("Run id (optional)", h("input", { name: "id" })),
     ],
     async submit({ workflow, params, id }) {

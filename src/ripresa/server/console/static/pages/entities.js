@@ -1,7 +1,19 @@
 import * as api from "../api.js";
 import { h, show } from "../dom.js";
 import { moment } from "../format.js";
-import { badge, card, code, empty, heading, href, link, runLink, table, value, waitText } from "../parts.js";
+import {
+  badge,
+  card,
+  code,
+  empty,
+  heading,
+  href,
+  link,
+  runLink,
+  table,
+  value,
+  waitText,
+} from "../parts.js";
 
 const PAGE = 50;
 
@@ -10,7 +22,8 @@ const COLUMNS = {
   Entity: ({ name }) => link(href("entities", name), name),
   Status: status,
   Now: ({ waiting_for: [wait], error }) => [
-    wait && (wait.kind === "lock" ? ["locked by ", runLink(wait.name)] : ["waits for ", waitText(wait)]),
+    wait &&
+      (wait.kind === "lock" ? ["locked by ", runLink(wait.name)] : ["waits for ", waitText(wait)]),
     error && h("span.clipped", `a signal failed: ${error.type}: ${error.message}`),
   ],
   Updated: ({ updated_at }) => moment(updated_at),

@@ -22,20 +22,34 @@ function stage({ status, phase }) {
 function outcome({ error, result }) {
   if (error) return h("span.clipped", `${error.type}: ${error.message}`);
   if (!result) return null;
-  return result.sha ? ["landed as ", code(result.sha.slice(0, 12))] : "sent back, as the rules now ask for more";
+  return result.sha
+    ? ["landed as ", code(result.sha.slice(0, 12))]
+    : "sent back, as the rules now ask for more";
 }
 
 export function lanes({ live }) {
   const list = h(".stack");
   live.every(2000, async () => show(list, await api.lanes(), draw));
-  return [heading("Lanes", "Commits land on a base one at a time, in the order that they joined its lane."), list];
+  return [
+    heading(
+      "Lanes",
+      "Commits land on a base one at a time, in the order that they joined its lane.",
+    ),
+    list,
+  ];
 }
 
 function draw(all) {
   if (!all.length) return empty("The app has no repo.");
   return all.map(({ repo, base, queue, recent }) => {
-    const title = [`${repo} → ${base} `, muted(queue.length ? `${queue.length} in the lane` : "clear")];
+    const title = [
+      `${repo} → ${base} `,
+      muted(queue.length ? `${queue.length} in the lane` : "clear"),
+    ];
     const landings = [...queue, ...recent];
-    return card(title, landings.length ? table(COLUMNS, landings) : empty("No commit has joined this lane."));
+    return card(
+      title,
+      landings.length ? table(COLUMNS, landings) : empty("No commit has joined this lane."),
+    );
   });
 }

@@ -1,12 +1,36 @@
 import * as api from "../api.js";
 import { h, show } from "../dom.js";
 import { moment, number, workflowName } from "../format.js";
-import { badge, card, empty, field, heading, href, link, muted, runLink, select, table, waitText } from "../parts.js";
+import {
+  badge,
+  card,
+  empty,
+  field,
+  heading,
+  href,
+  link,
+  muted,
+  runLink,
+  select,
+  table,
+  waitText,
+} from "../parts.js";
 import { startButton } from "../start.js";
 
 const PAGE = 50;
 const STATUSES = ["pending", "running", "waiting", "halted", "completed", "failed", "cancelled"];
-const WAITS = ["approval", "signal", "request", "timer", "retry", "child", "entity", "lock", "queue", "worker"];
+const WAITS = [
+  "approval",
+  "signal",
+  "request",
+  "timer",
+  "retry",
+  "child",
+  "entity",
+  "lock",
+  "queue",
+  "worker",
+];
 
 const COLUMNS = {
   Run: (run) => runLink(run.id),
@@ -19,6 +43,7 @@ const COLUMNS = {
 
 export function runs({ live, query }) {
   const { after, ...filters } = query;
+  const builtIn = h("input", { type: "checkbox", onchange: () => update() });
   const list = h(".stack");
   let cursor = after;
   const update = live.every(2000, async () => {
@@ -26,7 +51,7 @@ export function runs({ live, query }) {
       cursor ? [] : stuckRuns(filters),
       api.runs({ ...filters, after: cursor, limit: PAGE }),
     ]);
-    show(list, { stuck, page, filters, cursor }, draw);
+    show(list, { stuck, page, filters, cursor, all: builtIn.checked }, draw);
   });
   const filter = (name) => (chosen) => {
     if (chosen) filters[name] = chosen;
@@ -50,6 +75,7 @@ export function runs({ live, query }) {
       field("Status", choice("status", STATUSES)),
       field("Waiting for", choice("waiting_for", WAITS)),
       field("Workflow", h("input", { value: filters.workflow, placeholder: "any", onchange })),
+      h("label.check", builtIn, "Include built-in runs"),
       h("form", { onsubmit: open }, field("Run id", id), h("button.plain", "Open")),
     ),
     list,
@@ -60,18 +86,28 @@ const address = (query) => `#/runs?${new URLSearchParams(query)}`;
 
 /** Each kind is asked for by itself, since a stuck run may be older than any page. */
 async function stuckRuns(filters) {
-  const kinds = [{ status: "halted" }, { status: "waiting", waiting_for: "worker" }, { waiting_for: "approval" }];
+  const kinds = [
+    { status: "halted" },
+    { status: "waiting", waiting_for: "worker" },
+    { waiting_for: "approval" },
+  ];
   const allowed = kinds.filter((kind) =>
     Object.entries(kind).every(([name, wanted]) => (filters[name] ?? wanted) === wanted),
   );
-  const found = await Promise.all(allowed.map((kind) => api.runs({ ...filters, ...kind, limit: PAGE })));
+  const found = await Promise.all(
+    allowed.map((kind) => api.runs({ ...filters, ...kind, limit: PAGE })),
+  );
   return [...new Map(found.flatMap((page) => page.runs).map((run) => [run.id, run])).values()];
 }
 
-function draw({ stuck, page, filters, cursor }) {
+function draw({ stuck, page, filters, cursor, all }) {
   const shown = new Set(stuck.map((run) => run.id));
-  const others = page.runs.filter((run) => !shown.has(run.id));
-  const none = Object.keys(filters).length || cursor ? "No run matches." : "There are no runs yet.";
+  const isWanted = (run) => all || filters.workflow || !run.workflow.startsWith("#");
+  const others = page.runs.filter((run) => isWanted(run) && !shown.has(run.id));
+  const none =
+    Object.keys(filters).length || cursor || page.runs.length
+      ? "No run here matches."
+      : "There are no runs yet.";
   return [
     stuck.length > 0 && h(".stuck", card("Need attention", runTable(stuck))),
     others.length > 0 && card(cursor ? "Older" : "Newest", runTable(others)),
@@ -86,9 +122,15 @@ function draw({ stuck, page, filters, cursor }) {
 
 const runTable = (found) => h(".runs", table(COLUMNS, found));
 
-function situation({ error, waiting_for: [wait, ...more], phase }) {
+function situation({ error, waiting_for: [wait, ...more] }) {
   if (error) return h("span.clipped", `${error.type}: ${error.message}`);
-  if (!wait) return phase && muted(phase);
+  if (!wait) return null;
   const reason = wait.kind === "approval" && !wait.name && wait.detail && `: ${wait.detail}`;
-  return h("span.clipped", muted("waits for "), waitText(wait), reason, more.length > 0 && muted(", and more"));
+  return h(
+    "span.clipped",
+    muted("waits for "),
+    waitText(wait),
+    reason,
+    more.length > 0 && muted(", and more"),
+  );
 }

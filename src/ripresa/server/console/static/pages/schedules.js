@@ -19,7 +19,9 @@ const COLUMNS = {
 export function schedules({ live }) {
   const list = h("div");
   const draw = (all) =>
-    all.length ? h(".card", table(COLUMNS, all)) : empty("There are no schedules. Use ", code("ripresa schedule"), ".");
+    all.length
+      ? h(".card", table(COLUMNS, all))
+      : empty("There are no schedules. Use ", code("ripresa schedule"), ".");
   live.every(3000, async () => show(list, await api.schedules(), draw));
   return [heading("Schedules", "Workflows that start at each tick of a cron line."), list];
 }

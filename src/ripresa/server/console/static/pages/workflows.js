@@ -9,7 +9,8 @@ export function workflows({ live, path: [name] }) {
   return name ? versions(live, name) : latest(live);
 }
 
-const chips = (names, kind = "chip", sign = "") => names.map((name) => h(`code.${kind}`, sign, name));
+const chips = (names, kind = "chip", sign = "") =>
+  names.map((name) => h(`code.${kind}`, sign, name));
 
 function latest(live) {
   const list = h("div");
@@ -20,16 +21,24 @@ function latest(live) {
     Published: ({ published_at }) => moment(published_at),
   };
   const draw = (all) =>
-    all.length ? h(".card", table(columns, all)) : empty("Nothing is published. Use ", code("ripresa publish"), ".");
+    all.length
+      ? h(".card", table(columns, all))
+      : empty("Nothing is published. Use ", code("ripresa publish"), ".");
   live.every(5000, async () => show(list, await api.workflows(), draw));
-  return [heading("Workflows", "Published programs. A run stays on the version that it started with."), list];
+  return [
+    heading("Workflows", "Published programs. A run stays on the version that it started with."),
+    list,
+  ];
 }
 
 function versions(live, name) {
   const list = h(".stack");
   live.every(5000, async () => showEach(list, (await api.versions(name)).reverse(), version));
   const runs = link(`#/runs?${new URLSearchParams({ workflow: name })}`, "Its runs");
-  return [heading(name, "Each version, and how what it may touch has changed.", runs, startButton(name)), list];
+  return [
+    heading(name, "Each version, and how what it may touch has changed.", runs, startButton(name)),
+    list,
+  ];
 }
 
 function version({ version: { name, version, source, manifest, published_at }, added, removed }) {
@@ -43,9 +52,15 @@ function version({ version: { name, version, source, manifest, published_at }, a
       fill(program, h("p.problem", error.message));
     }
   };
-  const touched = Object.entries(manifest).map(([section, names]) => [section, names.length && chips(names)]);
+  const touched = Object.entries(manifest).map(([section, names]) => [
+    section,
+    names.length && chips(names),
+  ]);
   return card(
-    [`Version ${version} `, muted("published ", moment(published_at), " · ", code(source.slice(0, 12)))],
+    [
+      `Version ${version} `,
+      muted("published ", moment(published_at), " · ", code(source.slice(0, 12))),
+    ],
     h(
       ".body",
       version > 1 && difference(added, removed, version - 1),
@@ -58,8 +73,15 @@ function version({ version: { name, version, source, manifest, published_at }, a
 function difference(added, removed, previous) {
   const changes = Object.keys({ ...added, ...removed }).map((section) => [
     section,
-    [chips(added[section] ?? [], "chip.added", "+ "), chips(removed[section] ?? [], "chip.removed", "− ")],
+    [
+      chips(added[section] ?? [], "chip.added", "+ "),
+      chips(removed[section] ?? [], "chip.removed", "− "),
+    ],
   ]);
   if (!changes.length) return muted(`The manifest is the same as in version ${previous}.`);
-  return h(".changes", h("h3", `Changes from version ${previous}`), facts(Object.fromEntries(changes)));
+  return h(
+    ".changes",
+    h("h3", `Changes from version ${previous}`),
+    facts(Object.fromEntries(changes)),
+  );
 }

@@ -10,8 +10,14 @@ export function actions({ id, status, tier, waiting_for }, onDone) {
   const isDurable = tier !== "none";
   const awaited = waiting_for.find((wait) => wait.kind === "signal")?.name;
   return [
-    !isOver && isDurable && api.may("signal") && button("Send a signal", () => signal(id, awaited, onDone)),
-    ["failed", "halted"].includes(status) && isDurable && api.may("run") && button("Retry", () => retry(id, onDone)),
+    !isOver &&
+      isDurable &&
+      api.may("signal") &&
+      button("Send a signal", () => signal(id, awaited, onDone)),
+    ["failed", "halted"].includes(status) &&
+      isDurable &&
+      api.may("run") &&
+      button("Retry", () => retry(id, onDone)),
     !isOver && api.may("run") && button("Cancel run", () => cancel(id, onDone), "danger"),
   ];
 }
@@ -24,7 +30,8 @@ function signal(id, awaited, onDone) {
       field("Name", h("input", { name: "name", value: awaited, required: true })),
       field("Payload, as JSON", h("textarea", { name: "payload", rows: 5, spellcheck: "false" })),
     ],
-    submit: ({ name, payload }) => api.signal(id, name, parseTyped(payload, "The payload")).then(onDone),
+    submit: ({ name, payload }) =>
+      api.signal(id, name, parseTyped(payload, "The payload")).then(onDone),
   });
 }
 
@@ -44,7 +51,11 @@ function cancel(id, onDone) {
     kind: "danger",
     body: [
       h("p", "Its pending operations raise, and it gets to clean up. This cannot be undone."),
-      h("label", h("input", { type: "checkbox", name: "force" }), " End it at once, with no clean-up"),
+      h(
+        "label",
+        h("input", { type: "checkbox", name: "force" }),
+        " End it at once, with no clean-up",
+      ),
     ],
     submit: ({ force }) => api.cancel(id, Boolean(force)).then(onDone),
   });

@@ -31,7 +31,11 @@ export function run({ live, path: [id] }) {
     showEach(approvals, approvalsOf(info), (each) => approvalCard(each, redraw));
     if (hash !== drawnSource) await drawProgram(hash);
     program?.showProgress(places);
-    await panel.update(found, { Steps: found.steps, Logs: found.logs, Children: found.children.length });
+    await panel.update(found, {
+      Steps: found.steps,
+      Logs: found.logs,
+      Children: found.children.length,
+    });
   });
 
   async function drawProgram(hash) {
@@ -73,9 +77,24 @@ function summaryOf({ updated_at, step_count, ...info }) {
   return { ...info, took: isOver && duration(updated_at - info.created_at) };
 }
 
-function summary({ created_at, took, tier, phase, custom_status, parent, generation, waiting_for }) {
+function summary({
+  created_at,
+  took,
+  tier,
+  phase,
+  custom_status,
+  parent,
+  generation,
+  waiting_for,
+}) {
   const [first, ...others] = waiting_for.map(waitText);
-  const more = others.length > 0 && h("details", h("summary", "and more"), others.map((wait) => h("p", wait)));
+  const more =
+    others.length > 0 &&
+    h(
+      "details",
+      h("summary", "and more"),
+      others.map((wait) => h("p", wait)),
+    );
   return facts({
     Started: moment(created_at),
     Took: took,
@@ -90,5 +109,8 @@ function summary({ created_at, took, tier, phase, custom_status, parent, generat
 
 function outcome({ status, error, result }) {
   if (status === "completed") return card("Result", h(".body.result", value(result)));
-  return error && card(status === "halted" ? "Halted until it is repaired" : "Error", h(".body", failure(error)));
+  return (
+    error &&
+    card(status === "halted" ? "Halted until it is repaired" : "Error", h(".body", failure(error)))
+  );
 }

@@ -27,16 +27,26 @@ export class Pager {
         this.start = to < total - size ? Math.max(to, 0) : undefined;
         this.#onMove();
       };
-      return h("button.quiet", { type: "button", onclick, "data-key": label, "aria-disabled": String(isOff) }, label);
+      return h(
+        "button.quiet",
+        { type: "button", onclick, "data-key": label, "aria-disabled": String(isOff) },
+        label,
+      );
     };
-    show(this.element, [start, total], () =>
-      (total > size || start > 0) && [
-        move("First", 0, start === 0),
-        move("Earlier", Math.min(start, total) - size, start === 0),
-        h("span.muted", `${number(Math.min(start + 1, total))}–${number(end)} of ${number(total)}`),
-        move("Later", end, end === total),
-        move("Latest", total, end === total),
-      ],
+    show(
+      this.element,
+      [start, total],
+      () =>
+        (total > size || start > 0) && [
+          move("First", 0, start === 0),
+          move("Earlier", Math.min(start, total) - size, start === 0),
+          h(
+            "span.muted",
+            `${number(Math.min(start + 1, total))}–${number(end)} of ${number(total)}`,
+          ),
+          move("Later", end, end === total),
+          move("Latest", total, end === total),
+        ],
     );
   }
 }

@@ -14,12 +14,18 @@ export function programView({ source, views }, onPick) {
   const graph = views.topology && new Topology(views.topology, pick);
   const { caveats } = views.coverage;
   const caveat = ({ file, line, message }) =>
-    h("li", button(`${file}:${line}`, () => text.reveal(file, line), "link"), " ", message);
+    h(
+      "li",
+      button(`${file}:${line}`, () => text.reveal(file, line), "link"),
+      " ",
+      message,
+    );
   return {
     topology: card(
       ["Topology ", muted("choose a node to see its line")],
       graph ? graph.element : empty("The topology of this program could not be derived."),
-      caveats.length > 0 && h(".caveats", h("h3", count(caveats.length, "caveat")), h("ul", caveats.map(caveat))),
+      caveats.length > 0 &&
+        h(".caveats", h("h3", count(caveats.length, "caveat")), h("ul", caveats.map(caveat))),
     ),
     source: text.element,
     reveal: text.reveal,
@@ -30,12 +36,22 @@ export function programView({ source, views }, onPick) {
 function sourceView({ entry, files }) {
   const lines = h("pre.source", { tabindex: 0, "aria-label": "Source" });
   const names = Object.keys(files);
-  const chooser = select(names.map((name) => [name, name]), entry, open);
+  const chooser = select(
+    names.map((name) => [name, name]),
+    entry,
+    open,
+  );
   chooser.ariaLabel = "File";
 
   function open(file) {
     chooser.value = file;
-    fill(lines, files[file].replace(/\n$/, "").split("\n").map((line) => h("span", line)));
+    fill(
+      lines,
+      files[file]
+        .replace(/\n$/, "")
+        .split("\n")
+        .map((line) => h("span", line)),
+    );
   }
 
   function reveal(file, line) {

@@ -3,7 +3,19 @@
 import * as api from "../api.js";
 import { fill, h, show, showEach } from "../dom.js";
 import { clock, count, duration, number } from "../format.js";
-import { badge, button, code, empty, facts, failure, labelled, muted, runLink, select, value } from "../parts.js";
+import {
+  badge,
+  button,
+  code,
+  empty,
+  facts,
+  failure,
+  labelled,
+  muted,
+  runLink,
+  select,
+  value,
+} from "../parts.js";
 import { Pager } from "./pager.js";
 
 const PAGE = 50;
@@ -37,7 +49,11 @@ export function stepsTab({ id, redraw, reveal }) {
     refilter();
   }
 
-  const status = select([["", "any status"], ...STATUSES.map((each) => [each, each])], "", refilter);
+  const status = select(
+    [["", "any status"], ...STATUSES.map((each) => [each, each])],
+    "",
+    refilter,
+  );
   status.ariaLabel = "Status of steps";
   const onchange = ({ target }) => {
     if (!target.value || !target.validity.valid) return;
@@ -45,13 +61,24 @@ export function stepsTab({ id, redraw, reveal }) {
     only();
     pager.start = target.valueAsNumber - 1;
   };
-  const jump = h("input", { type: "number", min: 1, placeholder: "Go to step", "aria-label": "Go to step", onchange });
+  const jump = h("input", {
+    type: "number",
+    min: 1,
+    placeholder: "Go to step",
+    "aria-label": "Go to step",
+    onchange,
+  });
 
   function row({ index, step, tier }) {
     const detail = h(".detail");
     const draw = () => detail.hasChildNodes() || fill(detail, details(step, tier, reveal));
     const ontoggle = () => (element.open ? opened.add(index) && draw() : opened.delete(index));
-    const element = h("details.step", { open: opened.has(index), ontoggle }, summary(index, step), detail);
+    const element = h(
+      "details.step",
+      { open: opened.has(index), ontoggle },
+      summary(index, step),
+      detail,
+    );
     if (element.open) draw();
     return element;
   }
@@ -62,7 +89,11 @@ export function stepsTab({ id, redraw, reveal }) {
     async update({ info: { tier } }) {
       const found = await api.steps(id, { ...site, status: status.value, ...pager.query });
       const wasAtEnd = rows.scrollTop + rows.clientHeight >= rows.scrollHeight - 2;
-      showEach(rows, found.steps.map((step, at) => ({ index: found.numbers[at], step, tier })), row);
+      showEach(
+        rows,
+        found.steps.map((step, at) => ({ index: found.numbers[at], step, tier })),
+        row,
+      );
       if (pager.start === undefined && wasAtEnd && !opened.size) rows.scrollTop = rows.scrollHeight;
       else if (pager.start !== undefined && pager.start !== shownStart) rows.scrollTop = 0;
       shownStart = pager.start;
@@ -80,13 +111,21 @@ function gist({ op, target, input, result, error, attempts }) {
   const rest = Object.entries(input ?? {}).filter(([, each]) => each !== target);
   const given = op === "call" ? input?.args : rest.length ? Object.fromEntries(rest) : null;
   const failed = error ?? attempts.at(-1)?.error;
-  const outcome = failed ? `${failed.type}: ${failed.message}`.slice(0, PREVIEW_CHARS) : preview(result);
+  const outcome = failed
+    ? `${failed.type}: ${failed.message}`.slice(0, PREVIEW_CHARS)
+    : preview(result);
   return [preview(given), outcome && ` → ${outcome}`];
 }
 
 function summary(index, step) {
-  const notes = [step.attempts.length > 1 && count(step.attempts.length, "attempt"), step.retried && "retried"];
-  const name = step.op === "call" ? h("strong", step.target) : [step.op, " ", h("strong", step.target)];
+  const notes = [
+    step.attempts.length > 1 && count(step.attempts.length, "attempt"),
+    step.retried && "retried",
+  ];
+  const name =
+    step.op === "call" || !step.target
+      ? h("strong", step.target || step.op)
+      : [step.op, " ", h("strong", step.target)];
   return h(
     "summary",
     { "data-key": `step ${index}` },
@@ -108,12 +147,20 @@ function details(step, tier, reveal) {
       Tier: TIERS[tier],
       Run: step.run && runLink(step.run),
       Key: code(step.key),
-      Decision: decision && [decision.approved ? "approved" : "rejected", ` by ${decision.by}`, decision.note && `: ${decision.note}`],
+      Decision: decision && [
+        decision.approved ? "approved" : "rejected",
+        ` by ${decision.by}`,
+        decision.note && `: ${decision.note}`,
+      ],
     }),
     labelled("Arguments", value(step.input)),
     step.status === "completed" && labelled("Result", value(step.result)),
     step.error && labelled("Error", failure(step.error)),
-    attempts.length > 0 && labelled(count(attempts.length, "attempt"), h("ul", attempts.slice(-SHOWN_ATTEMPTS).map(attemptLine))),
+    attempts.length > 0 &&
+      labelled(
+        count(attempts.length, "attempt"),
+        h("ul", attempts.slice(-SHOWN_ATTEMPTS).map(attemptLine)),
+      ),
   ];
 }
 

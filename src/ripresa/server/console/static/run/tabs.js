@@ -25,7 +25,12 @@ export function tabs(byTitle, redraw) {
     buttons[index].focus();
   };
   const buttons = titles.map((title) =>
-    h("button", { type: "button", role: "tab", onclick: () => open(title), onkeydown }, title, counts[title]),
+    h(
+      "button",
+      { type: "button", role: "tab", onclick: () => open(title), onkeydown },
+      title,
+      counts[title],
+    ),
   );
 
   function open(title) {
@@ -43,7 +48,8 @@ export function tabs(byTitle, redraw) {
     element: h("section.card", h(".tabs", { role: "tablist" }, buttons), panel),
     open,
     update(summary, totals) {
-      for (const [title, total] of Object.entries(totals)) fill(counts[title], total > 0 && number(total));
+      for (const [title, total] of Object.entries(totals))
+        fill(counts[title], total > 0 && number(total));
       return byTitle[current].update(summary);
     },
   };
@@ -82,7 +88,13 @@ export function childrenTab({ redraw }) {
     const items = await Promise.all(children.slice(start, start + limit).map(child));
     return { items, offset: start, total: children.length };
   };
-  return pagedTab(CHILDREN, redraw, read, (runs) => table(columns, runs), "The run has no children.");
+  return pagedTab(
+    CHILDREN,
+    redraw,
+    read,
+    (runs) => table(columns, runs),
+    "The run has no children.",
+  );
 }
 
 /** A child may have been pruned, or be about to start. */
@@ -103,12 +115,19 @@ export function outputTab({ id }) {
   }
 
   const draw = ({ index, op, role, status, text }) =>
-    labelled([`Step ${number(index + 1)}: ${op} `, code(role), " ", badge(status)], h("p.said", text));
+    labelled(
+      [`Step ${number(index + 1)}: ${op} `, code(role), " ", badge(status)],
+      h("p.said", text),
+    );
   return {
     element: h("div", body, none),
     async update() {
       const tasks = (await Promise.all(["agent", "review"].map(tasksOf))).flat();
-      showEach(body, tasks.sort((a, b) => a.index - b.index), draw);
+      showEach(
+        body,
+        tasks.sort((a, b) => a.index - b.index),
+        draw,
+      );
       show(none, tasks.length, (total) => !total && empty("No model has spoken in this run."));
     },
   };
@@ -116,13 +135,21 @@ export function outputTab({ id }) {
 
 async function said(run) {
   const { steps } = await api.steps(run, { offset: -TASK_PHASES, limit: TASK_PHASES });
-  const reply = ({ attempts }) => attempts.at(-1)?.progress.map((chunk) => chunk?.text ?? "").join("");
+  const reply = ({ attempts }) =>
+    attempts
+      .at(-1)
+      ?.progress.map((chunk) => chunk?.text ?? "")
+      .join("");
   return steps.map(reply).filter(Boolean).join("\n\n");
 }
 
 export function inputTab() {
   const body = h(".body");
-  const signal = ({ name, payload, at }) => labelled(["Unread signal ", code(name), ", sent ", moment(at)], value(payload));
+  const signal = ({ name, payload, at }) =>
+    labelled(["Unread signal ", code(name), ", sent ", moment(at)], value(payload));
   const draw = ([params, signals]) => [labelled("Params", value(params)), signals.map(signal)];
-  return { element: body, update: ({ params, unread_signals }) => show(body, [params, unread_signals], draw) };
+  return {
+    element: body,
+    update: ({ params, unread_signals }) => show(body, [params, unread_signals], draw),
+  };
 }

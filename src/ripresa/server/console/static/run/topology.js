@@ -28,6 +28,10 @@ export class Topology {
     });
     const anyTime = elsewhere.length > 0 && this.#flow(elsewhere, h(".node.start", "at any time"));
     this.element = h(".topology", drawn, anyTime);
+    // A chart that is wider than its card starts with its main wire in view.
+    requestAnimationFrame(() => {
+      this.element.scrollLeft = (this.element.scrollWidth - this.element.clientWidth) / 2;
+    });
   }
 
   /** `places` has the number of steps in each status, for each line, operation and target. */
@@ -35,19 +39,30 @@ export class Topology {
     const byLine = Map.groupBy(places, ({ place, op }) => `${op} ${place}`);
     for (const { node, element, meter } of this.#meters) {
       const { target } = this.#query(node);
-      const own = (byLine.get(lineOf(node)) ?? []).filter((each) => !target || each.target === target);
+      const own = (byLine.get(lineOf(node)) ?? []).filter(
+        (each) => !target || each.target === target,
+      );
       const total = (status) => own.reduce((sum, each) => sum + (each.counts[status] ?? 0), 0);
       const counts = STATUSES.map((status) => [status, total(status)]).filter(([, found]) => found);
       element.dataset.status = counts[0]?.[0] ?? "unreached";
-      show(meter, counts, () => counts.map(([status, found]) => badge(status, `${number(found)} ${status}`)));
+      show(meter, counts, () => [
+        counts.map(([status, found]) => badge(status, `${number(found)} ${status}`)),
+        counts.length > 0 && this.#sharesCounts(node) && h("span.line", "on this line"),
+      ]);
     }
   }
 
   /** The target is needed only to tell apart two operations of one kind on one line. */
   #query(node) {
     const [target, ...others] = node.targets;
-    const isTold = this.#onLine.get(lineOf(node)) > 1 && target !== "*" && !others.length;
+    const isTold = this.#onLine.get(lineOf(node)).length > 1 && target !== "*" && !others.length;
     return { place: `${node.file}:${node.line}`, op: node.op, target: isTold ? target : undefined };
+  }
+
+  #sharesCounts(node) {
+    const { target } = this.#query(node);
+    const mayBeIt = (other) => !target || [target, undefined].includes(this.#query(other).target);
+    return this.#onLine.get(lineOf(node)).filter(mayBeIt).length > 1;
   }
 
   #button(node, kind, ...label) {
@@ -67,7 +82,7 @@ export class Topology {
     );
     if (isCounted) {
       this.#meters.push({ node, element, meter });
-      this.#onLine.set(lineOf(node), (this.#onLine.get(lineOf(node)) ?? 0) + 1);
+      this.#onLine.set(lineOf(node), [...(this.#onLine.get(lineOf(node)) ?? []), node]);
     }
     return element;
   }
@@ -77,7 +92,11 @@ export class Topology {
   }
 
   #flow(body, ...first) {
-    return h(".flow", first, body.map((node) => this.#node(node)));
+    return h(
+      ".flow",
+      first,
+      body.map((node) => this.#node(node)),
+    );
   }
 
   #part(word, body) {
@@ -91,7 +110,9 @@ export class Topology {
   #node(node) {
     switch (node.kind) {
       case "step": {
-        const label = [h("span.word", node.op), node.targets.length > 0 && h("strong", names(node.targets))];
+        const label = node.targets.length
+          ? [h("span.word", node.op), h("strong", names(node.targets))]
+          : h("strong", node.op);
         return this.#button(node, NOTES.includes(node.op) ? "note" : "step", label);
       }
       case "helper": {
@@ -104,12 +125,23 @@ export class Topology {
       case "loop":
         return this.#loop(node);
       case "try": {
-        const handlers = node.handlers.map((arm) => this.#flow(arm.body, this.#keyword(arm, "catch", arm.condition)));
+        const handlers = node.handlers.map((arm) =>
+          this.#flow(arm.body, this.#keyword(arm, "catch", arm.condition)),
+        );
         const tried = h(".flow", this.#flow(node.body), this.#part("if no error", node.otherwise));
-        return this.#box("try", this.#keyword(node, "try"), arms([tried, ...handlers]), this.#part("finally", node.finalizer));
+        return this.#box(
+          "try",
+          this.#keyword(node, "try"),
+          arms([tried, ...handlers]),
+          this.#part("finally", node.finalizer),
+        );
       }
       case "within":
-        return this.#box("within", this.#keyword(node, "with", node.manager), this.#flow(node.body));
+        return this.#box(
+          "within",
+          this.#keyword(node, "with", node.manager),
+          this.#flow(node.body),
+        );
       case "block":
         return this.#box("block", this.#keyword(node, "block"), this.#flow(node.body));
       case "exit":
@@ -120,7 +152,12 @@ export class Topology {
         return this.#keyword(node, "join", node.forks.map((id) => this.#forkName(id)).join(", "));
       case "section": {
         const lock = { ...node, op: "lock", targets: node.entities };
-        const head = this.#button(lock, "step", h("span.word", "lock"), h("strong", names(node.entities)));
+        const head = this.#button(
+          lock,
+          "step",
+          h("span.word", "lock"),
+          h("strong", names(node.entities)),
+        );
         return this.#box("section", head, this.#flow(node.body));
       }
       case "opaque": {
@@ -128,26 +165,50 @@ export class Topology {
           ? "Any operation of the manifest may happen, at any time."
           : "What is inside may happen at any time, and any number of times.";
         const head = this.#button(node, "flag", h("strong", "⚠ Opaque"), node.reason);
-        return this.#box("opaque", [head, h("p", warning)], node.body.length > 0 && this.#flow(node.body));
+        return this.#box(
+          "opaque",
+          [head, h("p", warning)],
+          node.body.length > 0 && this.#flow(node.body),
+        );
       }
     }
   }
 
   #decision(node) {
     const drawn = node.arms.map((arm, index) => {
-      const word = arm.condition === null ? "else" : node.subject !== null ? "case" : index ? "else if" : "if";
-      const flow = this.#flow(arm.body, this.#part("to test", arm.test), this.#keyword(arm, word, arm.condition));
+      const word =
+        arm.condition === null ? "else" : node.subject !== null ? "case" : index ? "else if" : "if";
+      const flow = this.#flow(
+        arm.body,
+        this.#part("to test", arm.test),
+        this.#keyword(arm, word, arm.condition),
+      );
       if (arm.falls_through) flow.append(h(".node.note", "falls through"));
       return flow;
     });
-    if (node.arms.every((arm) => arm.condition !== null)) drawn.push(h(".flow.bypass", h(".node.note", "else")));
-    return h(".flow", node.subject !== null && this.#keyword(node, "match", node.subject), arms(drawn));
+    if (node.arms.every((arm) => arm.condition !== null))
+      drawn.push(h(".flow.bypass", h(".node.note", "else")));
+    return h(
+      ".flow",
+      node.subject !== null && this.#keyword(node, "match", node.subject),
+      arms(drawn),
+    );
   }
 
   #loop(node) {
-    const word = node.over ? "for each" : !node.condition ? "repeat" : node.at_least_once ? "do, while" : "while";
+    const word = node.over
+      ? "for each"
+      : !node.condition
+        ? "repeat"
+        : node.at_least_once
+          ? "do, while"
+          : "while";
     const head = this.#keyword(node, `↻ ${word}`, node.over ?? node.condition);
-    const passes = [this.#part("to test", node.test), this.#flow(node.body), this.#part("after each pass", node.update)];
+    const passes = [
+      this.#part("to test", node.test),
+      this.#flow(node.body),
+      this.#part("after each pass", node.update),
+    ];
     return [this.#box("loop", head, passes), this.#part("if not broken", node.otherwise)];
   }
 
@@ -173,5 +234,10 @@ export class Topology {
 }
 
 function arms(flows) {
-  return flows.length === 1 ? flows : h(".arms", flows.map((flow) => h(".arm", flow)));
+  return flows.length === 1
+    ? flows
+    : h(
+        ".arms",
+        flows.map((flow) => h(".arm", flow)),
+      );
 }
