@@ -15,8 +15,9 @@ lint: .venv/ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The peers get an environment of their own. Pass options as in `make bench ARGS=--fsyncs`.
+# The peers get an environment of their own. Pass options as in `make bench ARGS="--samples 5"`.
 bench: .venv-bench/ready
+	.venv-bench/bin/python -m compileall -q src benchmarks
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
 # Needs uv. Run it after changing the dependencies in pyproject.toml.
