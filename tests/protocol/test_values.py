@@ -67,7 +67,9 @@ def test_both_directions_draw_the_limits_at_the_same_place(value):
 @given(anything)
 def test_equality_ignores_the_order_of_keys_alone(value):
     text = values.encode(value)
-    assert values.canonical(text) == values.canonical(json.dumps(rebuilt(value, order=reversed), indent=1))
+    assert values.canonical(text) == values.canonical(
+        json.dumps(rebuilt(value, order=reversed), indent=1)
+    )
     assert values.canonical(text) != values.canonical(values.encode([value]))
 
 
