@@ -9,7 +9,7 @@ from support.runs import until
 from support.serving import ok, program, refusal, serving
 
 from ripresa.core.run.report import History
-from ripresa.server.models import JournalPage
+from ripresa.server.history_models import JournalPage
 
 ECHO = 'ctx.call("echo", {"value": ctx.params})'
 

@@ -1,6 +1,6 @@
 """What a token may have a program, a machine or an entity do. It needs no extra."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import get_args
 
 from ripresa.protocol.errors import Forbidden
@@ -30,15 +30,32 @@ def require_allowed(token: Token, subject: Subject, name: str) -> None:
         raise Forbidden(f"the token's {reason}")
 
 
-def require_exposed(token: Token, confined: Policy, subject: Subject, name: str) -> None:
-    """Using host code directly must give a token no more than its programs would get."""
-    require_allowed(token, subject, name)
-    if "admin" not in token.scopes and confined.forbids(subject, name):
-        raise Forbidden(f"{name!r} is not among the {subject} that `[server] expose` lists")
+def require_exposed(
+    token: Token,
+    confined: Policy,
+    operators: Sequence[Policy],
+    op: str,
+    subject: Subject,
+    name: str,
+) -> None:
+    """Using host code directly must give a token no more than `ctx.<op>` in its programs would."""
+    uses: list[tuple[Subject, str]] = [(subject, name), ("operations", op)]
+    for kind, used in uses:
+        require_allowed(token, kind, used)
+        if "admin" in token.scopes:
+            continue
+        if confined.forbids(kind, used):
+            raise Forbidden(f"{used!r} is not among the {kind} that `[server] expose` lists")
+        if reason := refusal(operators, kind, used):
+            raise Forbidden(f"the server's {reason}")
+
+
+def has_policy(token: Token) -> bool:
+    return token.policy != Policy()
 
 
 def require_no_policy(token: Token, deed: str) -> None:
-    if token.policy != Policy():
+    if has_policy(token):
         raise Forbidden(f"a token with a policy cannot {deed}, since the run would not obey it")
 
 

@@ -15,7 +15,7 @@ from ripresa.protocol import journal, values
 from ripresa.protocol.errors import RipresaError
 from ripresa.protocol.instances import FINISHED, key_of, kind_of, name_of
 from ripresa.runtime.run import Run
-from ripresa.server.models import Event, LogEvent, ProgressEvent, StatusEvent, StepEvent
+from ripresa.server.history_models import Event, LogEvent, ProgressEvent, StatusEvent, StepEvent
 from ripresa.server.problems import BadRequest
 from ripresa.server.responses import encode
 from ripresa.server.routing import Call

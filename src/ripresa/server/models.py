@@ -6,17 +6,12 @@ from msgspec import Meta, Struct
 
 from ripresa.core.checkpoint.workflow import Version
 from ripresa.core.run.report import (
-    Decision,
     ErrorInfo,
-    LogLine,
     RunInfo,
-    SignalReport,
     StepReport,
-    StepStatus,
 )
 from ripresa.protocol.artifact import Diagnostic, Manifest, Profile, Site, Source
 from ripresa.protocol.instances import Status, Wait, WaitKind
-from ripresa.protocol.journal import Entry
 from ripresa.protocol.policy import Policy
 from ripresa.protocol.views import Views
 from ripresa.repos.findings import Review
@@ -35,7 +30,7 @@ Moment = Annotated[float, Meta(ge=0, le=1e12, description="Seconds since 1970.")
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
 
 
-class _Request(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+class Input(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     pass
 
 
@@ -78,7 +73,7 @@ class Session(Struct, frozen=True):
 # Programs and workflows
 
 
-class CheckProgram(_Request, frozen=True):
+class CheckProgram(Input, frozen=True):
     program: Program
     profile: Profile = "durable"
     policy: Policy | None = None  # narrows further
@@ -94,7 +89,7 @@ class Checked(Struct, frozen=True):
     views: Views | None
 
 
-class PublishProgram(_Request, frozen=True):
+class PublishProgram(Input, frozen=True):
     program: Program
     name: str | None = None
     policy: Policy | None = None
@@ -116,7 +111,7 @@ class ProgramViews(Struct, frozen=True):
     sites: tuple[Site, ...]
 
 
-class SetSchedule(_Request, frozen=True):
+class SetSchedule(Input, frozen=True):
     workflow: str
     cron: Name
     params: Any = None
@@ -128,13 +123,13 @@ class SetSchedule(_Request, frozen=True):
 # Runs
 
 
-class SendSignal(_Request, frozen=True):
+class SendSignal(Input, frozen=True):
     name: Name
     payload: Any = None
     id: Name | None = None  # the same id again is a no-op
 
 
-class StartRun(_Request, frozen=True):
+class StartRun(Input, frozen=True):
     program: Program
     params: Any = None
     id: str | None = None  # the same id and input attaches; other input is refused
@@ -144,13 +139,13 @@ class StartRun(_Request, frozen=True):
     wait: Patience = 0
 
 
-class WaitQuery(_Request, frozen=True):
+class WaitQuery(Input, frozen=True):
     wait: Patience = 0
     # "stuck" also ends the wait once only outside input can move the run.
     until: Literal["stopped", "stuck"] = "stopped"
 
 
-class RunQuery(_Request, frozen=True):
+class RunQuery(Input, frozen=True):
     status: tuple[Status, ...] = ()
     workflow: Name | None = None
     waiting_for: WaitKind | None = None
@@ -165,7 +160,7 @@ class RunPage(Struct, frozen=True):
     next: str | None  # the `after` of the next page
 
 
-class Ask(_Request, frozen=True):
+class Ask(Input, frozen=True):
     name: Name
     payload: Any = None
     wait: Patience = 60
@@ -178,7 +173,7 @@ class Outcome(Struct, frozen=True):
     value: Any = None
 
 
-class Decide(_Request, frozen=True):
+class Decide(Input, frozen=True):
     approval: str | None = None  # may be left out when only one is open
     note: str = ""
     by: Annotated[str, Meta(max_length=100)] = ""  # recorded after the token's name
@@ -189,23 +184,23 @@ class Decided(Struct, frozen=True):
     by: str
 
 
-class Cancel(_Request, frozen=True):
+class Cancel(Input, frozen=True):
     force: bool = False
 
 
-class Retry(_Request, frozen=True):
+class Retry(Input, frozen=True):
     dry_run: bool = False
 
 
-class Replay(_Request, frozen=True):
+class Replay(Input, frozen=True):
     program: Program | None = None
 
 
-class Upgrade(_Request, frozen=True):
+class Upgrade(Input, frozen=True):
     program: Program
 
 
-class Prune(_Request, frozen=True):
+class Prune(Input, frozen=True):
     older_than: Annotated[float, Meta(ge=0)] | str  # seconds, or as in "30d"
     status: tuple[Literal["completed", "failed", "cancelled"], ...] = ()
     dry_run: bool = False
@@ -214,113 +209,6 @@ class Prune(_Request, frozen=True):
 class Pruned(Struct, frozen=True):
     runs: int
     dry_run: bool
-
-
-# A run's history
-
-
-class PlaceCount(Struct, frozen=True):
-    """The steps of one call site, by status. A site is known by its line, op and target."""
-
-    place: str  # "file:line"
-    op: str
-    target: str
-    counts: dict[StepStatus, int]
-
-
-class Summary(Struct, frozen=True):
-    """A run's history, without its steps and logs."""
-
-    info: RunInfo
-    source: str  # its hash
-    params: Any
-    steps: int
-    logs: int
-    places: list[PlaceCount]
-    unread_signals: list[SignalReport]  # the first 1,000
-    children: list[str]  # the last 1,000
-
-
-class PageQuery(_Request, frozen=True):
-    # A negative offset counts from the end.
-    offset: Annotated[int, Meta(ge=-(2**53), le=2**53)] = 0
-    limit: PageSize = 100
-
-
-class StepQuery(PageQuery, frozen=True):
-    status: tuple[StepStatus, ...] = ()
-    place: str | None = None
-    op: str | None = None
-    target: str | None = None
-
-
-class StepPage(Struct, frozen=True):
-    steps: list[StepReport]
-    numbers: list[int]  # of those steps, in the run
-    offset: int
-    total: int  # that match
-
-
-class LogPage(Struct, frozen=True):
-    logs: list[LogLine]
-    offset: int
-    total: int
-
-
-class JournalQuery(_Request, frozen=True):
-    after: Position = 0
-
-
-class JournalPage(Struct, frozen=True):
-    """Raw entries. Adding each to a `History` gives what `Run.report` does."""
-
-    entries: list[Entry]
-    next: int  # the `after` of the next page, now or later
-    more: bool
-
-
-class EventQuery(_Request, frozen=True):
-    # An event's id, as in Last-Event-ID; or "now", to leave out what has happened so far.
-    after: str = ""
-
-
-class _Event(Struct, frozen=True, tag_field="event"):
-    run: str  # the run that is followed, or one of its machines
-    at: float
-
-
-class StepEvent(_Event, frozen=True, tag="step"):
-    step: int
-    key: str
-    op: str
-    target: str
-    place: str
-    status: StepStatus
-    attempt: int
-    result: Any = None
-    error: ErrorInfo | None = None
-    decision: Decision | None = None
-
-
-class ProgressEvent(_Event, frozen=True, tag="progress"):
-    """A chunk that an attempt streamed, such as a model's output."""
-
-    step: int  # of the run that is followed, even if the chunk comes from a machine of that step
-    attempt: int
-    value: Any
-
-
-class LogEvent(_Event, frozen=True, tag="log"):
-    text: str
-
-
-class StatusEvent(_Event, frozen=True, tag="status"):
-    """The run as it is now. The stream ends after one that shows it finished or halted."""
-
-    info: RunInfo
-
-
-Event: TypeAlias = StepEvent | ProgressEvent | LogEvent | StatusEvent
 
 
 # Approvals and repos
@@ -347,7 +235,7 @@ class ApprovalPage(Struct, frozen=True):
     next: str | None
 
 
-class ApprovalQuery(_Request, frozen=True):
+class ApprovalQuery(Input, frozen=True):
     after: str | None = None
     limit: PageSize = 100  # runs
 
@@ -392,7 +280,7 @@ class Lane(Struct, frozen=True):
 # Entities
 
 
-class EntityQuery(_Request, frozen=True):
+class EntityQuery(Input, frozen=True):
     name: Name | None = None
     after: str | None = None  # "name/key"
     limit: PageSize = 100
@@ -408,7 +296,7 @@ class EntityState(Struct, frozen=True):
     info: EntityInfo | None  # None if it has never been used
 
 
-class Operate(_Request, frozen=True):
+class Operate(Input, frozen=True):
     op: Name
     args: dict[str, Any] = {}
     signal: bool = False  # only queue it

@@ -7,7 +7,8 @@ from typing import Any
 
 import msgspec
 
-from ripresa.server.models import ErrorBody, Event
+from ripresa.server.history_models import Event
+from ripresa.server.models import ErrorBody
 from ripresa.server.responses import EVENT_STREAM, JSON, EventStream, Text
 from ripresa.server.routing import Endpoint
 

@@ -16,8 +16,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.routing import Route
 
 from ripresa.protocol.errors import StoreError
+from ripresa.protocol.policy import Subject
 from ripresa.server import responses
-from ripresa.server.access import require_scopes
+from ripresa.server.access import require_exposed, require_scopes
 from ripresa.server.models import Scope, Token
 from ripresa.server.problems import BadRequest, TooLarge, Unauthorized, problem_of
 from ripresa.server.service import Service
@@ -35,6 +36,10 @@ class Call:
         self.request = request
         self.token = token
         self._secret = secret
+
+    def require_exposed(self, op: str, subject: Subject, name: str) -> None:
+        confined, operators = self.service.confinement, self.runtime._policies
+        require_exposed(self.token, confined, operators, op, subject, name)
 
     async def patiently(self, work: Awaitable[T], seconds: float) -> T:
         """Raises `TimeoutError` once that time has passed, or the call is over."""

@@ -3,10 +3,11 @@
 import posixpath
 
 from ripresa.compiler.sources import LANGUAGES, clean_text
+from ripresa.core.checkpoint.workflow import taken
 from ripresa.protocol.artifact import ARTIFACT_FORMAT, Source
-from ripresa.protocol.errors import Refused
+from ripresa.protocol.errors import Forbidden, Refused
 from ripresa.protocol.policy import Policy
-from ripresa.server.access import require_allowed
+from ripresa.server.access import publisher, require_allowed
 from ripresa.server.models import Program
 from ripresa.server.routing import Call
 
@@ -28,9 +29,9 @@ def program_of(call: Call, given: Program) -> Program:
     entry = given.entry
     if entry not in given.files:
         raise Refused(f"the entry {entry!r:.80} is not among the files")
-    # A run is named after its entry, and "#" marks the host's own machines.
-    if "/" in entry or entry.startswith("#"):
-        raise Refused(f"the entry {entry!r:.80} must have no folder, and not start with #")
+    # A run is named after its entry. "#" marks the host's own machines, and "@" a version.
+    if set(entry) & set("/#@"):
+        raise Refused(f"the entry {entry!r:.80} must have no folder, and no # or @ in its name")
     if LANGUAGES.get(posixpath.splitext(entry)[1].lower()) != given.language:
         raise Refused(f"{entry!r:.80} is not named as a {given.language} file is")
     limits = call.runtime._limits
@@ -43,6 +44,27 @@ def name_of(program: Program) -> str:
     if isinstance(program, str):
         return program.partition("@")[0]
     return posixpath.splitext(program.entry)[0]
+
+
+async def require_own_name(call: Call, name: str) -> None:
+    """A run under another's name would pass for theirs, take places in their queue, and could go
+    on as their latest version."""
+    token, app = call.token, call.runtime.app
+    if publisher(token) or token.policy.forbids("workflows", name):
+        if versions := await call.runtime.workflows(name):
+            require_allowed(token, "workflows", name)
+            if versions[-1].publisher != publisher(token):
+                raise Forbidden(f"{taken(versions[-1])}; use another name")
+        elif publisher(token) and name in app.admissions:
+            raise Forbidden(f"the app limits a workflow named {name!r}; use another name")
+    if publisher(token) and is_machine(call, name):
+        raise Forbidden(f"{name!r} is the name of a machine; use another")
+
+
+def is_machine(call: Call, name: str) -> bool:
+    """A workflow may share its name with a capability, though not with a machine."""
+    handler = call.runtime.app.handlers.get(name)
+    return bool(handler and handler.terms.first_phase)
 
 
 def policies_of(call: Call, narrower: Policy | None, *, submitted: bool) -> tuple[Policy, ...]:

@@ -48,7 +48,7 @@ async def operate(call: Call, name: str, key: str, body: models.Operate) -> mode
     Without the scope `admin`, the entity must be exposed.
     """
     entity = _entity(call, name, key)
-    access.require_exposed(call.token, call.service.confinement, "entities", name)
+    call.require_exposed("signal_entity" if body.signal else "call_entity", "entities", name)
     if body.signal:
         await entity.signal(body.op, body.args)
         return models.Outcome(True)

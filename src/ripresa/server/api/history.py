@@ -9,7 +9,7 @@ from ripresa.core.run.report import StepStatus
 from ripresa.protocol.artifact import Source
 from ripresa.protocol.instances import key_of
 from ripresa.protocol.journal import Entry, Started, decode_entry
-from ripresa.server import events, models
+from ripresa.server import events, history_models, models
 from ripresa.server.api.programs import views_of
 from ripresa.server.responses import EventStream
 from ripresa.server.routing import Call, Routes
@@ -20,7 +20,7 @@ routes = Routes()
 
 
 @routes.get("/v1/runs/{id}/summary", "read")
-async def summary(call: Call, id: str) -> models.Summary:
+async def summary(call: Call, id: str) -> history_models.Summary:
     """A run's params and children, and its steps counted by call site and status."""
     report = await call.service.report(id)
     history = report.history
@@ -28,20 +28,20 @@ async def summary(call: Call, id: str) -> models.Summary:
     counts = Counter(map(attrgetter("place", "op", "target", "status"), history.steps))
     for (place, op, target, status), count in counts.items():
         places[place, op, target][status] = count
-    return models.Summary(
+    return history_models.Summary(
         report.info,
         history.source,
         history.params,
         len(history.steps),
         len(history.logs),
-        [models.PlaceCount(*site, by_status) for site, by_status in places.items()],
+        [history_models.PlaceCount(*site, by_status) for site, by_status in places.items()],
         history.unread_signals[:_LISTED],
         history.children[-_LISTED:],
     )
 
 
 @routes.get("/v1/runs/{id}/steps", "read")
-async def steps(call: Call, id: str, query: models.StepQuery) -> models.StepPage:
+async def steps(call: Call, id: str, query: history_models.StepQuery) -> history_models.StepPage:
     """A page of a run's steps, oldest first. A negative offset counts from the end."""
     every = (await call.service.report(id)).history.steps
     numbers: range | list[int] = range(len(every))
@@ -52,28 +52,32 @@ async def steps(call: Call, id: str, query: models.StepQuery) -> models.StepPage
             numbers = [n for n in numbers if getattr(every[n], field) == wanted]
     page = _page(query, len(numbers))
     chosen = list(numbers[page])
-    return models.StepPage([every[n] for n in chosen], chosen, page.start, len(numbers))
+    return history_models.StepPage([every[n] for n in chosen], chosen, page.start, len(numbers))
 
 
 @routes.get("/v1/runs/{id}/logs", "read")
-async def logs(call: Call, id: str, query: models.PageQuery) -> models.LogPage:
+async def logs(call: Call, id: str, query: history_models.PageQuery) -> history_models.LogPage:
     """A page of a run's log, oldest first. A negative offset counts from the end."""
     lines = (await call.service.report(id)).history.logs
     page = _page(query, len(lines))
-    return models.LogPage(lines[page], page.start, len(lines))
+    return history_models.LogPage(lines[page], page.start, len(lines))
 
 
 @routes.get("/v1/runs/{id}/journal", "read")
-async def journal(call: Call, id: str, query: models.JournalQuery) -> models.JournalPage:
+async def journal(
+    call: Call, id: str, query: history_models.JournalQuery
+) -> history_models.JournalPage:
     """A page of a run's journal, as it is stored but for the run's random seed."""
     key = key_of("run", (await call.runtime.get(id)).id)
     page = await call.runtime._worker.store.read(key, query.after)
     entries = [_without_seed(decode_entry(data, key)) for _, data in page.rows]
-    return models.JournalPage(entries, page.rows[-1][0] if page.rows else query.after, page.more)
+    return history_models.JournalPage(
+        entries, page.rows[-1][0] if page.rows else query.after, page.more
+    )
 
 
 @routes.get("/v1/runs/{id}/events", "read")
-async def follow(call: Call, id: str, query: models.EventQuery) -> EventStream:
+async def follow(call: Call, id: str, query: history_models.EventQuery) -> EventStream:
     """Server-sent events of a run's steps, logs, progress and status, until it ends or halts.
 
     To resume, give the last event's id as the header `Last-Event-ID`, or as `after`. With
@@ -100,7 +104,7 @@ async def run_program(call: Call, id: str) -> models.ProgramViews:
     return await views_of(call, await call.runtime._worker.artifacts.get(hash))
 
 
-def _page(query: models.PageQuery, total: int) -> slice:
+def _page(query: history_models.PageQuery, total: int) -> slice:
     start = max(total + query.offset, 0) if query.offset < 0 else query.offset
     return slice(start, start + query.limit)
 

@@ -7,7 +7,7 @@ from ripresa.runtime.reach import reach_of
 from ripresa.runtime.schedules import ScheduleInfo
 from ripresa.server import access, models
 from ripresa.server.routing import Call, Routes
-from ripresa.server.submissions import name_of, policies_of, program_of
+from ripresa.server.submissions import name_of, policies_of, program_of, require_own_name
 
 routes = Routes()
 
@@ -37,6 +37,7 @@ async def publish(call: Call, body: models.PublishProgram) -> Publication:
     program = program_of(call, body.program)
     name = name_of(program) if body.name is None else body.name
     access.require_allowed(call.token, "workflows", name)
+    await require_own_name(call, name)
     return await call.runtime.publish(
         program,
         name,

@@ -4,16 +4,21 @@ from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Any
 
-from ripresa.core.checkpoint.workflow import taken
 from ripresa.core.run.report import RunInfo
 from ripresa.protocol.artifact import Source
 from ripresa.protocol.errors import Forbidden, Refused
-from ripresa.protocol.policy import needs_approval
+from ripresa.protocol.policy import budget_of, charges, needs_approval, overspent
 from ripresa.runtime.run import ReplayReport, Run
 from ripresa.runtime.runtime import Signal
 from ripresa.server import access, models
 from ripresa.server.routing import Call, Routes
-from ripresa.server.submissions import name_of, policies_of, program_of
+from ripresa.server.submissions import (
+    is_machine,
+    name_of,
+    policies_of,
+    program_of,
+    require_own_name,
+)
 
 _MCP_IDS = "mcp:"
 
@@ -30,12 +35,12 @@ async def start(call: Call, body: models.StartRun) -> RunInfo:
     if body.id and body.id.startswith(_MCP_IDS):
         raise Refused(f"run ids that start with {_MCP_IDS!r} are for runs started over MCP")
     program, signal = body.program, None
-    if isinstance(program, str) and program in call.runtime.app.handlers:
-        program = await _machine_or_workflow(call, program)
+    if machine := isinstance(program, str) and is_machine(call, program):
+        _require_machine(call, name_of(program))
     else:
         program = program_of(call, program)
     if isinstance(program, Source):
-        await _require_own_name(call, name_of(program))
+        await require_own_name(call, name_of(program))
     if body.signal:
         access.require_scopes(call.token, "signal")
         access.require_allowed(call.token, "signals", body.signal.name)
@@ -49,6 +54,8 @@ async def start(call: Call, body: models.StartRun) -> RunInfo:
         signal=signal,
         eager=body.wait > 0,
     )
+    if body.id and not machine and "read" not in call.token.scopes:
+        await _require_bound(call, run, "attach to")
     return await _info(call, run, models.WaitQuery(body.wait))
 
 
@@ -100,13 +107,25 @@ async def cancel(call: Call, id: str, body: models.Cancel) -> None:
 
 @routes.post("/v1/runs/{id}/retry", "run")
 async def retry(call: Call, id: str, body: models.Retry) -> None:
-    """Let a failed or halted run go on from the step that failed."""
-    await (await call.runtime.get(id)).retry(dry_run=body.dry_run)
+    """Let a failed or halted run go on from the step that failed.
+
+    A token with a policy may retry only runs that are under it; a machine, only if it may start it.
+    """
+    run = await call.runtime.get(id)
+    if is_machine(call, name := (await run.info()).workflow):
+        if "admin" not in call.token.scopes or access.has_policy(call.token):
+            _require_machine(call, name)
+    else:
+        await _require_bound(call, run, "retry")
+    await run.retry(dry_run=body.dry_run)
 
 
-@routes.post("/v1/runs/{id}/replay", "read", "run")
+@routes.post("/v1/runs/{id}/replay", "read", "admin")
 async def replay(call: Call, id: str, body: models.Replay) -> ReplayReport:
-    """Try a run's journal against a program, by default its own. It has no effects."""
+    """Try a run's journal against a program, by default its own. It has no effects.
+
+    The program gets the run's seed, and could tell it in an error: hence the scope `admin`.
+    """
     program = None if body.program is None else program_of(call, body.program)
     return await (await call.runtime.get(id)).replay(program)
 
@@ -140,23 +159,19 @@ async def _info(call: Call, run: Run, query: models.WaitQuery) -> RunInfo:
     return await run.info()
 
 
-async def _machine_or_workflow(call: Call, name: str) -> models.Program:
-    """A workflow may share its name with a capability, though not with a machine."""
-    if not call.runtime.app.handlers[name].terms.first_phase:
-        return program_of(call, name)
+def _require_machine(call: Call, name: str) -> None:
     if "#" in name:
-        raise Refused(f"{name!r} is Ripresa's own, and only an operation can start it")
-    access.require_exposed(call.token, call.service.confinement, "capabilities", name)
-    if needs_approval([call.token.policy, *call.runtime._policies], name):
+        raise Refused(f"{name!r} is Ripresa's own, and only an operation can set it going")
+    call.require_exposed("call", "capabilities", name)
+    policies = [call.token.policy, *call.runtime._policies]
+    if needs_approval(policies, name):
         raise Forbidden(f"policy wants an approval for {name}, so call it from a program")
-    return name
+    budget = budget_of(policies)
+    if reason := overspent(budget, {}, charges(budget, "call", name)):
+        raise Forbidden(reason)
 
 
-async def _require_own_name(call: Call, name: str) -> None:
-    """A run under another's name would pass for theirs, and take places in their queue."""
-    if publisher := access.publisher(call.token):
-        versions = await call.runtime.workflows(name)
-        if versions and versions[-1].publisher != publisher:
-            raise Forbidden(f"{taken(versions[-1])}; give the entry another name")
-        if (handler := call.runtime.app.handlers.get(name)) and handler.terms.first_phase:
-            raise Forbidden(f"{name!r} is the name of a machine; give the entry another")
+async def _require_bound(call: Call, run: Run, deed: str) -> None:
+    """Else the token would get work done, or its result, beyond its policy."""
+    if access.has_policy(call.token) and call.token.policy not in await run._policies():
+        raise Forbidden(f"run {run.id} is not under the token's policy, so it cannot {deed} it")
