@@ -12,7 +12,7 @@ from ripresa.remote.connection import LONGEST_WAIT_SECONDS, Connection, path
 from ripresa.remote.programs import portable
 from ripresa.runtime.programs import Program
 from ripresa.runtime.run import ReplayReport
-from ripresa.server import models
+from ripresa.server import history_models, models
 
 # Under the minute after which proxies tend to drop a quiet request.
 _POLL_SECONDS = 30.0
@@ -50,8 +50,10 @@ class RemoteRun:
         if info.created_at != self._history_of:
             self._history, self._history_of, self._read_to = History(), info.created_at, 0
         while more:
-            query = models.JournalQuery(self._read_to)
-            page = await self._connection.get(f"{self._path}/journal", models.JournalPage, query)
+            query = history_models.JournalQuery(self._read_to)
+            page = await self._connection.get(
+                f"{self._path}/journal", history_models.JournalPage, query
+            )
             for entry in page.entries:
                 self._history.add(entry)
             self._read_to, more = page.next, page.more

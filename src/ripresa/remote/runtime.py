@@ -1,9 +1,8 @@
 """A server's runtime, from afar."""
 
-import asyncio
 import builtins
-from collections.abc import Collection
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import Path
 from types import NoneType
 from typing import Any, Literal, Self
@@ -18,12 +17,12 @@ from ripresa.protocol.durations import Duration, seconds
 from ripresa.protocol.errors import NotFound, RipresaError
 from ripresa.protocol.instances import Status, WaitKind, checked_name
 from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
-from ripresa.remote.blocking import Blocking
 from ripresa.remote.connection import Connection, path
 from ripresa.remote.entity import RemoteEntity
 from ripresa.remote.programs import portable
 from ripresa.remote.run import RemoteRun
 from ripresa.remote.server import Server
+from ripresa.runtime.blocking import BlockingRuntime, blocking
 from ripresa.runtime.entity import EntityInfo
 from ripresa.runtime.programs import Program
 from ripresa.runtime.runtime import Signal
@@ -52,16 +51,12 @@ class RemoteRuntime:
         await self._connection.close()
         self._opened = None
 
-    def __enter__(self) -> Blocking:
-        with ExitStack() as stack:
-            runner = stack.enter_context(asyncio.Runner())
-            runner.run(self.__aenter__())
-            stack.callback(lambda: runner.run(self.__aexit__()))
-            self._closing = stack.pop_all()
-        return Blocking(self, runner)
+    def __enter__(self) -> "BlockingRemoteRuntime":
+        self._blocking = BlockingRemoteRuntime(self)
+        return self._blocking
 
     def __exit__(self, *_: object) -> None:
-        self._closing.close()
+        self._blocking.close()
 
     async def compile(self, program: Program) -> Artifact:
         if isinstance(program, Path):
@@ -195,6 +190,11 @@ class RemoteRuntime:
                 break
             query = replace(query, after=page.next)
         return found
+
+
+class BlockingRemoteRuntime(BlockingRuntime):
+    examine: Callable[..., Any] = blocking(RemoteRuntime.examine)
+    reviews = blocking(RemoteRuntime.reviews)
 
 
 def _several(status: Status | Collection[Status]) -> tuple[Any, ...]:

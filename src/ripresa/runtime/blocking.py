@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Callable, Coroutine
+from contextlib import AbstractAsyncContextManager
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
@@ -36,16 +37,18 @@ class _Facade:
             raise
 
 
-def _blocking(method: _Async[P, T]) -> _Sync[P, T]:
+def blocking(method: _Async[P, T]) -> _Sync[P, T]:
+    """With the method's types, but found by its name, so a server's client can be the target."""
+
     @wraps(method)
     def call(self: _Facade, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return self._wait(lambda: method(self._target, *args, **kwargs))
+        return self._wait(lambda: getattr(self._target, method.__name__)(*args, **kwargs))
 
     return call
 
 
 def _blocking_run(method: _Async[P, Run]) -> _Sync[P, "BlockingRun"]:
-    wait_for_run = _blocking(method)
+    wait_for_run = blocking(method)
 
     @wraps(method)
     def call(self: _Facade, /, *args: P.args, **kwargs: P.kwargs) -> BlockingRun:
@@ -61,35 +64,35 @@ class BlockingRun(_Facade):
     def id(self) -> str:
         return str(self._target.id)
 
-    result = _blocking(Run.result)
-    wait = _blocking(Run.wait)
-    info = _blocking(Run.info)
-    report = _blocking(Run.report)
-    drive = _blocking(Run.drive)
-    source = _blocking(Run.source)
-    signal = _blocking(Run.signal)
-    ask = _blocking(Run.ask)
-    approve = _blocking(Run.approve)
-    reject = _blocking(Run.reject)
-    cancel = _blocking(Run.cancel)
-    retry = _blocking(Run.retry)
-    replay = _blocking(Run.replay)
-    upgrade = _blocking(Run.upgrade)
+    result = blocking(Run.result)
+    wait = blocking(Run.wait)
+    info = blocking(Run.info)
+    report = blocking(Run.report)
+    drive = blocking(Run.drive)
+    source = blocking(Run.source)
+    signal = blocking(Run.signal)
+    ask = blocking(Run.ask)
+    approve = blocking(Run.approve)
+    reject = blocking(Run.reject)
+    cancel = blocking(Run.cancel)
+    retry = blocking(Run.retry)
+    replay = blocking(Run.replay)
+    upgrade = blocking(Run.upgrade)
 
 
 class BlockingEntity(_Facade):
     """`Entity`, blocking."""
 
-    call = _blocking(Entity.call)
-    signal = _blocking(Entity.signal)
-    state = _blocking(Entity.state)
-    info = _blocking(Entity.info)
+    call = blocking(Entity.call)
+    signal = blocking(Entity.signal)
+    state = blocking(Entity.state)
+    info = blocking(Entity.info)
 
 
 class BlockingRuntime(_Facade):
     """What `with Runtime(...)` gives. Any number of threads may use it at once."""
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: AbstractAsyncContextManager[object]) -> None:
         super().__init__(runtime, asyncio.new_event_loop())
         self._closed = asyncio.Event()
         self._thread = threading.Thread(target=self._serve, name="ripresa", daemon=True)
@@ -121,17 +124,17 @@ class BlockingRuntime(_Facade):
     def entity(self, name: str, key: str | int) -> BlockingEntity:
         return BlockingEntity(self._target.entity(name, key), self._loop)
 
-    compile = _blocking(Runtime.compile)
-    check = _blocking(Runtime.check)
-    run = _blocking(Runtime.run)
+    compile = blocking(Runtime.compile)
+    check = blocking(Runtime.check)
+    run = blocking(Runtime.run)
     start = _blocking_run(Runtime.start)
     get = _blocking_run(Runtime.get)
     resume = _blocking_run(Runtime.resume)
-    list = _blocking(Runtime.list)
-    prune = _blocking(Runtime.prune)
-    publish = _blocking(Runtime.publish)
-    workflows = _blocking(Runtime.workflows)
-    entities = _blocking(Runtime.entities)
-    schedule = _blocking(Runtime.schedule)
-    unschedule = _blocking(Runtime.unschedule)
-    schedules = _blocking(Runtime.schedules)
+    list = blocking(Runtime.list)
+    prune = blocking(Runtime.prune)
+    publish = blocking(Runtime.publish)
+    workflows = blocking(Runtime.workflows)
+    entities = blocking(Runtime.entities)
+    schedule = blocking(Runtime.schedule)
+    unschedule = blocking(Runtime.unschedule)
+    schedules = blocking(Runtime.schedules)
