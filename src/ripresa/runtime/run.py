@@ -198,7 +198,7 @@ class Run:
     async def _try(
         self, artifact: Artifact, log: list[Entry], state: RunState
     ) -> list[Command] | Failure:
-        session = self._worker.guests.open(artifact)
+        session = self._worker.guests.open(artifact, isolated=True)  # it may be anyone's source
 
         async def guest(feed: Feed) -> Reaction | Failure:
             try:

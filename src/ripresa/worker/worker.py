@@ -185,7 +185,7 @@ class Worker:
         return len(self._actors)
 
     def is_working_on(self, key: str) -> bool:
-        return key in self._actors and self._actors[key].task is not None
+        return key in self._actors and self._actors[key].is_working
 
     def is_stuck(self, key: str, error: Exception) -> None:
         """Tell those who wait for this instance, or for one that needs it."""
