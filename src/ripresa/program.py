@@ -24,6 +24,7 @@ __all__ = [
     "StepError",
     "TakenRequest",
     "TimeoutError",
+    "Usage",
 ]
 
 
@@ -37,7 +38,7 @@ class Context:
 AsyncContext = Context
 
 # To a type checker, each is a TypedDict.
-AgentResult = Approval = CheckResult = Integration = Question = ReviewResult = dict
+AgentResult = Approval = CheckResult = Integration = Question = ReviewResult = Usage = dict
 Retry = TakenRequest = dict
 
 

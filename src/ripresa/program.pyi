@@ -24,6 +24,7 @@ __all__ = [
     "StepError",
     "TakenRequest",
     "TimeoutError",
+    "Usage",
 ]
 
 T = TypeVar("T")

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 
-from ripresa.protocol.instances import Wait, kind_of
+from ripresa.protocol.instances import Wait, key_of, kind_of
 from ripresa.store.contract import Instance
 from ripresa.worker.scope import Scope
 from ripresa.worker.worker import POLL_SECONDS, Worker
@@ -21,7 +21,13 @@ async def until_stuck(worker: Worker, scope: Scope) -> None:
         keys = set(scope.keys)
         await asyncio.sleep(max(POLL_SECONDS, len(keys) * _SECONDS_PER_INSTANCE))
         found = await worker.store.get(keys, worker.clock())
-        if _is_stuck(found, worker.clock()) and await _is_still(worker, scope, keys, found):
+        if not _is_stuck(found, worker.clock()):
+            continue
+        # Another process may have taken the turns that would have named these.
+        awaited = {_awaited(wait) for each in found for wait in each.head.waiting_for} - {""}
+        scope.add(awaited)
+        worker.drive(awaited)
+        if await _is_still(worker, scope, keys, found):
             return
 
 
@@ -53,6 +59,15 @@ def _is_stuck(instances: list[Instance], now: float) -> bool:
     waits = [wait for instance in instances for wait in instance.head.waiting_for]
     soonest = min((wait.until for wait in waits if wait.until is not None), default=None)
     return soonest is None or (soonest > now + PATIENCE_SECONDS and any(map(_is_outside, waits)))
+
+
+def _awaited(wait: Wait) -> str:
+    """The key of the instance that this wait is for, if there is one."""
+    if wait.id and wait.kind != "approval":
+        return key_of("run", wait.id)
+    if wait.kind in ("entity", "lock"):
+        return key_of("entity", wait.name)
+    return key_of("queue", wait.name) if wait.kind == "queue" else ""
 
 
 def _is_outside(wait: Wait) -> bool:

@@ -102,7 +102,9 @@ def shapes() -> list[Shape]:
 
 def errors() -> list[type[Exception]]:
     """The kinds of `program.Error`."""
-    return [kind for kind in program.Error.__subclasses__() if kind.__name__ in program.__all__]
+    return [
+        kind for kind in program.Error.__subclasses__() if kind is vars(program).get(kind.__name__)
+    ]
 
 
 def doc_of(definition: type) -> str:

@@ -114,7 +114,7 @@ class Entity(Checkpointed):
         if not calls:
             self._status = "waiting"
             if lock is not None:
-                self._waits = [Wait("lock", name_of(lock.run))]
+                self._waits = [Wait("lock", name_of(lock.run), id=name_of(lock.run))]
                 if self._queue:
                     turn.needs.append(lock.run)
         elif host.stopping or not host.drives:

@@ -5,11 +5,12 @@ from itertools import islice
 
 from ripresa.core.checkpoint.base import Checkpointed, Table
 from ripresa.core.machine import Turn
-from ripresa.protocol.instances import Head, Wait
+from ripresa.protocol.instances import Head, Wait, name_of
 from ripresa.protocol.journal import Entry
 from ripresa.protocol.messages import Acquire, Message, Release, Use
 
 _NEEDED_HOLDERS = 100
+_NAMED = 5
 
 
 class Queue(Checkpointed):
@@ -55,6 +56,10 @@ class Queue(Checkpointed):
         if not any((self._waiting, self._holders, self._cooling)):
             return None
         waits = [Wait("timer", until=self.wake_at)] if self._waiting and self._cooling else []
+        if self._waiting:
+            waits += [
+                Wait("queue", id=name_of(run)) for run in islice(self._holders.values(), _NAMED)
+            ]
         return self.heading("waiting", waits)
 
     def _has_room(self, asked: Acquire) -> bool:
