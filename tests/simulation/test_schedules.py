@@ -33,20 +33,23 @@ def test_invariants_hold_through_every_fault_and_operation():
     assert wanted - set(coverage) == set()
 
 
-def test_a_seed_gives_the_same_history_in_any_process():
-    seeds = range(40)
-    digests = [simulate(seed).digest() for seed in reversed(seeds)][::-1]
+def digests(seeds, hash_seed):
+    """In a fresh process, since other tests leave a tracer provider in this one."""
     script = (
         "from evidence.simulation.world import simulate\n"
         f"for seed in {seeds}: print(simulate(seed).digest())"
     )
-    elsewhere = subprocess.run(
+    return subprocess.run(
         [sys.executable, "-c", script],
         cwd=Path(__file__).parents[2],
-        env={**os.environ, "PYTHONHASHSEED": "7"},
+        env={**os.environ, "PYTHONHASHSEED": hash_seed},
         capture_output=True,
         text=True,
         check=True,
-    )
-    assert elsewhere.stdout.split() == digests
-    assert len(set(digests)) == len(seeds)
+    ).stdout.split()
+
+
+def test_a_seed_gives_the_same_history_in_any_process():
+    forwards = digests(range(40), "7")
+    assert forwards == digests(range(39, -1, -1), "8")[::-1]
+    assert len(set(forwards)) == 40

@@ -42,7 +42,8 @@ def blocking(method: _Async[P, T]) -> _Sync[P, T]:
 
     @wraps(method)
     def call(self: _Facade, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return self._wait(lambda: getattr(self._target, method.__name__)(*args, **kwargs))
+        bound: Callable[..., Coroutine[Any, Any, T]] = getattr(self._target, method.__name__)
+        return self._wait(lambda: bound(*args, **kwargs))
 
     return call
 
