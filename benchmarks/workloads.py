@@ -125,19 +125,21 @@ async def wake(system: System) -> Measured:
     return Measured(1000 * took)
 
 
-async def resident_kilobytes() -> float:
-    await asyncio.sleep(2)
+async def resident_kilobytes(system: System, probe: str) -> float:
+    """At rest, and then just after one run, so that the workflow's code is loaded either way."""
+    await asyncio.sleep(2.5)
+    await system.park(probe, 0)
+    if await system.wake(probe, 1) != 1:
+        raise AssertionError("a parked run gave a wrong result")
     processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
     return sum(process.memory_info().rss for process in processes) / 1000
 
 
 async def parked(system: System) -> Measured:
-    await system.park("first", 0)
-    await system.until_parked(["first"])
-    before = await resident_kilobytes()
+    before = await resident_kilobytes(system, "before")
     runs, _ = await repeat(lambda n: system.park(f"p{n}", 0), 10_000, 100)
-    await system.until_parked(["first", *(f"p{n}" for n in range(runs))])
-    added = await resident_kilobytes() - before
+    await system.until_parked([f"p{n}" for n in range(runs)])
+    added = await resident_kilobytes(system, "after") - before
     if await system.wake("p0", 7) != 7:
         raise AssertionError("a parked run gave a wrong result")
     return Measured(added / runs)

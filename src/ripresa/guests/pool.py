@@ -42,7 +42,7 @@ class Capacity:
     processes: int = 64
     runs_per_process: int = 256
     idle_seconds: float = 30.0  # a process with no runs exits after this
-    spare_seconds: float = 1.0  # or after this, if it is not its program's first
+    spare_seconds: float = 0.5  # or after this, if a burst started it or made it grow
 
 
 class Session(Run):
@@ -67,7 +67,7 @@ class Session(Run):
             raise RuntimeError("the run's last feed is not answered yet")
         self.answer = answer = self._pool._watch().create_future()
         if begins:
-            self._pool._place(self, feed)
+            self._pool._place(self, feed, alone)
         elif self.guest:
             self.guest.feed(self, feed, alone)
         else:
@@ -134,13 +134,15 @@ class GuestPool:
             server = self._servers[language] = ForkServer(self._engines[language])
         return server
 
-    def _place(self, session: Session, feed: Feed) -> None:
+    def _place(self, session: Session, feed: Feed, alone: bool) -> None:
         if self._closed:
             session.fail(SandboxError("the guest pool is closed"))
-        elif not self._try_to_place(session, feed, may_start=not self._waiting):
+        elif not self._try_to_place(session, feed, may_start=not self._waiting, alone=alone):
             self._waiting[session] = feed
 
-    def _try_to_place(self, session: Session, feed: Feed, *, may_start: bool) -> bool:
+    def _try_to_place(
+        self, session: Session, feed: Feed, *, may_start: bool, alone: bool = False
+    ) -> bool:
         guest = self._shared_guest(session)
         if may_start and (guest is None or self._worth_another(session, guest)):
             if not self._make_way():
@@ -153,7 +155,7 @@ class GuestPool:
         if guest is None:
             return False
         guest.admit(session)
-        guest.feed(session, feed)
+        guest.feed(session, feed, alone)
         return True
 
     def _shared_guest(self, session: Session) -> Guest | None:
@@ -251,6 +253,7 @@ class GuestPool:
     def _look(self) -> None:
         now = monotonic()
         spares = {guest for guests in self._shared.values() for guest in guests[1:]}
+        spares |= {guest for guest in self._guests if guest.most_runs > LONG_BACKLOG}
 
         def expiry(guest: Guest) -> float:
             idle_seconds = self._capacity.idle_seconds

@@ -59,6 +59,7 @@ class Guest:
     ) -> None:
         self.room = room
         self.runs: dict[int, Run] = {}
+        self.most_runs = 0
         self.alive = True
         self.stalled = False
         self.bloated = False
@@ -107,6 +108,7 @@ class Guest:
         self._admitted += 1
         run.guest, run.number = self, self._admitted
         self.runs[run.number] = run
+        self.most_runs = max(self.most_runs, len(self.runs))
 
     def feed(self, run: Run, feed: Feed, alone: bool = False) -> None:
         run.offered = len(feed.events)
@@ -115,7 +117,7 @@ class Guest:
         self._orders += 1
         self._most_tasks += len(feed.events)
         self._asked[run.number] = len(feed.events)
-        if not alone:
+        if not (alone and self._confined):
             self._pipe.send(Order(run.number, feed))
             return
         self._pipe.send_now(Order(run.number, feed))

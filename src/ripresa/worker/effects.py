@@ -71,8 +71,8 @@ class Executor:
 
     def forgo(self, owner: Owner) -> None:
         """The owner has had its turn: pass on any room that was kept for it."""
-        for slots in self._slots.values():
-            slots.forgo(owner)
+        self._slots[True].forgo(owner)
+        self._slots[False].forgo(owner)
         self._quarantine.forgo(owner)
 
     def start(self, owner: Owner, effect: Effect, witness: Witness | None) -> None:

@@ -26,7 +26,8 @@ class Ledger:
 
     @property
     def stopped(self) -> bool:
-        return self.state.ended is not None or self.state.halted is not None
+        state = self.state
+        return state.ended is not None or state.halted is not None
 
     @property
     def policies(self) -> tuple[Policy, ...]:

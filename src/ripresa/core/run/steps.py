@@ -40,10 +40,11 @@ def begin(
     except Refused as error:
         refusal = error
     # Whoever approves a call must be able to read all of it; and no replay repeats a machine's.
-    whole = isinstance(operation, Call) and policy.needs_approval(ledger.policies, operation.name)
-    whole = whole or delegated is not None
+    policies, whole = ledger.policies, delegated is not None
+    if policies and isinstance(operation, Call):
+        whole |= policy.needs_approval(policies, operation.name)
     record = requests.describe(state.requested, request, operation, whole)
-    if ledger.policies and not state.is_housekeeping(request.key):
+    if policies and not state.is_housekeeping(request.key):
         budget = ledger.budget
         record = replace(record, charges=policy.charges(budget, record.op, record.target))
         if not state.tree and (reason := policy.overspent(budget, state.spent, record.charges)):

@@ -110,7 +110,7 @@ class _Guest:
             if len(orders) == 1 and self._runs and not has_closing:
                 self._engine.prepare()
             cells[ORDERS_DONE] = count
-            if self._runs and len(orders) == 1 and cells[LONE_ORDER] >= count - 1:
+            if len(orders) == 1 and cells[LONE_ORDER] >= count - 1:
                 spinner.wait(has_order)
 
     def _react(self, run: int, feed: Feed) -> Reaction:
