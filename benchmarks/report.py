@@ -56,10 +56,11 @@ class Results:
         ours = list(filter(is_ours, self.systems))
         chart = Figure(figsize=(7, 0.5 * len(self.workloads) + 1.3), layout="constrained")
         axes = chart.subplots()
+        bar = 0.8 / len(ours)
         for index, system in enumerate(ours):
             ratios = [self.ratio(system, workload) or float("nan") for workload in self.workloads]
-            rows = [row + (index - (len(ours) - 1) / 2) * 0.2 for row in range(len(ratios))]
-            axes.barh(rows, [ratio - 1 for ratio in ratios], 0.18, left=1, label=system)
+            rows = [row + (index - (len(ours) - 1) / 2) * bar for row in range(len(ratios))]
+            axes.barh(rows, [ratio - 1 for ratio in ratios], bar * 0.9, left=1, label=system)
         axes.axvline(1, color="black", linewidth=1)
         axes.axvline(2, color="grey", linewidth=1, linestyle=":")
         axes.set(xscale="log", xlabel="times better than the best peer")
@@ -67,7 +68,7 @@ class Results:
         axes.set_yticks(range(len(self.workloads)), self.workloads)
         axes.invert_yaxis()
         axes.spines[["top", "right"]].set_visible(False)
-        chart.legend(loc="outside upper center", ncols=len(ours), frameon=False)
+        chart.legend(loc="outside upper center", ncols=3, frameon=False)
         chart.savefig(path, dpi=110, metadata={"Software": None} if path.suffix == ".png" else None)
 
     def _table(
