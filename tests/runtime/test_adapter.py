@@ -44,6 +44,7 @@ def essence(schema):
 @pytest.mark.parametrize("hint", PLAIN, ids=str)
 def test_the_schema_is_that_of_pydantic(hint, open_ended):
     adapter = Adapter("name", {"needed": hint, "optional": NotRequired[hint]}, open_ended)
+    assert adapter.is_plain
     assert "_derived" not in vars(adapter)
     assert essence(adapter.core_schema) == essence(adapter._derived.core_schema)
 
@@ -51,4 +52,5 @@ def test_the_schema_is_that_of_pydantic(hint, open_ended):
 @pytest.mark.parametrize("hint", OTHER, ids=str)
 def test_other_types_are_left_to_pydantic(hint):
     adapter = Adapter("name", {"needed": hint}, open_ended=False)
+    assert not adapter.is_plain
     assert adapter.core_schema is adapter._derived.core_schema

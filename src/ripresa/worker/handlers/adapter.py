@@ -36,10 +36,12 @@ class Adapter:
         self._fields = fields
         self._extra: Literal["allow", "forbid"] = "allow" if open_ended else "forbid"
         self.validate_json: Callable[..., dict[str, Any]]
+        self.is_plain = True  # pydantic itself is not needed
         try:
             self.core_schema = self._plain_schema()
             self.validate_json = SchemaValidator(self.core_schema).validate_json
         except _NotPlain:
+            self.is_plain = False
             self.core_schema = self._derived.core_schema
             self.validate_json = self._derived.validator.validate_json
 
