@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 from support.runs import until
 
 from ripresa import App, Done, NotFound, Policy, Refused, Runtime
@@ -22,13 +23,15 @@ class Clockwork:
         self.log, self.started = [], []
         self.turn(now, self.setting)
 
-    def turn(self, now, *mail):
+    def turn(self, now, *mail, drives=True):
         machine = Schedule("schedule/s", self.log)
-        turn = Turn(seconds_at(now), SimpleNamespace(drives=True))
+        turn = Turn(seconds_at(now), SimpleNamespace(drives=drives))
         asyncio.run(machine.take(turn, mail))
         self.log.append(Entry(JOURNAL_FORMAT, turn.now, turn.records))
         self.wake_at = f"{datetime.fromtimestamp(machine.wake_at, UTC):%Y-%m-%d %H:%M:%S}"
         self.started += [key.removeprefix("run/") for key, _ in turn.sends]
+        if turn.sends:
+            self.last_start = turn.sends[-1][1]
         return len(turn.sends)
 
     def ticks_before(self, end):
@@ -77,6 +80,46 @@ def test_missed_ticks(missed, back_at, runs):
     # As an app does that sets its schedules whenever it starts.
     assert schedule.turn(f"2027-01-01 {back_at}", schedule.setting) == runs
     assert schedule.wake_at == "2027-01-01 10:00:00"
+
+
+@pytest.mark.parametrize(
+    ("change", "then"),
+    [
+        ({"params": '{"release":2}'}, "2027-01-01 10:00:00"),
+        ({"workflow": "other"}, "2027-01-01 10:00:00"),
+        ({"overlap": "skip"}, "2027-01-01 10:00:00"),
+        ({"cron": "0 0 * * *"}, "2027-01-02 00:00:00"),
+        ({"timezone": "Asia/Kathmandu"}, "2027-01-01 10:15:00"),
+    ],
+)
+@pytest.mark.parametrize("drives", [True, False])
+def test_a_change_keeps_the_tick_that_is_overdue(change, then, drives):
+    schedule = Clockwork("2027-01-01 00:10", "0 * * * *")
+    changed = replace(schedule.setting.timetable, **change)
+    schedule.turn("2027-01-01 09:30", SetSchedule(changed), drives=drives)
+    schedule.turn("2027-01-01 09:31")
+    assert (schedule.started, schedule.wake_at) == (["s@20270101T010000Z"], then)
+    assert (schedule.last_start.workflow, schedule.last_start.params) == (
+        changed.workflow,
+        changed.params,
+    )
+
+
+@pytest.mark.parametrize(
+    ("changed_at", "started"), [("09:00:20", ["s@20270101T090000Z"]), ("09:30:20", [])]
+)
+def test_a_change_judges_missed_ticks_by_the_old_cron_line(changed_at, started):
+    schedule = Clockwork("2027-01-01 00:10", "0 * * * *", missed="skip")
+    changed = replace(schedule.setting.timetable, cron="30 * * * *")
+    schedule.turn(f"2027-01-01 {changed_at}", SetSchedule(changed))
+    assert schedule.started == started
+
+
+def test_a_change_drops_a_tick_that_is_not_due_yet():
+    schedule = Clockwork("2027-01-01 00:10", "0 * * * *")
+    changed = replace(schedule.setting.timetable, cron="0 5 * * *")
+    schedule.turn("2027-01-01 00:20", SetSchedule(changed))
+    assert schedule.ticks_before("2027-01-01 06") == ["01-01 05:00"]
 
 
 def test_a_tick_is_skipped_while_the_last_run_is_unfinished():

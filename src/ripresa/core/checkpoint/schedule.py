@@ -60,6 +60,14 @@ def next_tick(timetable: Timetable, after: float) -> float | None:
     return None
 
 
+def _tick_to_run(timetable: Timetable, due: float, now: float) -> float | None:
+    """Of the ticks from `due` until now, the one that gets a run. None if all are skipped."""
+    if timetable.missed == "once" or now - due <= MISSED_AFTER_SECONDS:
+        return due
+    recent = next_tick(timetable, now - MISSED_AFTER_SECONDS)
+    return recent if recent is not None and recent <= now else None
+
+
 class Schedule(Checkpointed):
     def __init__(self, key: str, log: Sequence[Entry]) -> None:
         super().__init__(key, log)
@@ -107,19 +115,23 @@ class Schedule(Checkpointed):
             return
         if standing is None:
             self._seed[""], self._standing[""] = message.seed, Standing(timetable, next_at)
-        elif standing.timetable != timetable:  # setting it again at each start-up loses no tick
+        elif standing.timetable != timetable:
+            if standing.next_at is not None and standing.next_at <= turn.now:
+                # A tick of the old cron line is still owed. It starts what the new timetable says.
+                old_line = replace(standing.timetable, missed=timetable.missed)
+                owed = _tick_to_run(old_line, standing.next_at, turn.now)
+                if owed is None:
+                    standing = replace(standing, skipped=standing.skipped + 1)
+                else:
+                    next_at = owed
             self._standing[""] = replace(standing, timetable=timetable, next_at=next_at)
         turn.reply(message.reply_to, values.encode(self._standing[""]))
 
     def _tick(self, turn: Turn, standing: Standing, due: float) -> Standing:
         timetable = standing.timetable
         standing = replace(standing, next_at=next_tick(timetable, turn.now))
-        if timetable.missed == "skip" and turn.now - due > MISSED_AFTER_SECONDS:
-            recent = next_tick(timetable, turn.now - MISSED_AFTER_SECONDS)
-            if recent is None or recent > turn.now:
-                return replace(standing, skipped=standing.skipped + 1)
-            due = recent
-        if standing.running and timetable.overlap == "skip":
+        tick = _tick_to_run(timetable, due, turn.now)
+        if tick is None or (standing.running and timetable.overlap == "skip"):
             return replace(standing, skipped=standing.skipped + 1)
         first_phase = timetable.first_phase
         if first_phase:
@@ -127,7 +139,7 @@ class Schedule(Checkpointed):
                 return replace(standing, error=reason)
             terms = turn.host.terms(timetable.workflow)  # the machine may have changed since
             first_phase = (terms and terms.first_phase) or first_phase
-        run_id = f"{self.name[:180]}@{datetime.fromtimestamp(due, UTC):%Y%m%dT%H%M%SZ}"
+        run_id = f"{self.name[:180]}@{datetime.fromtimestamp(tick, UTC):%Y%m%dT%H%M%SZ}"
         start = Start(
             workflow=timetable.workflow,
             params=timetable.params,
