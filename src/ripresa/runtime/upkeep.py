@@ -1,31 +1,21 @@
 """Work on many instances at once."""
 
 import asyncio
-from collections.abc import AsyncIterator, Collection
-from dataclasses import replace
+from collections.abc import Collection
 
 from ripresa.core.checkpoint.entity import Entity
 from ripresa.protocol import values
 from ripresa.protocol.checkpoints import SESSION_ENTITY
 from ripresa.protocol.instances import FINISHED, Kind, Status, key_of, name_of
 from ripresa.protocol.messages import Visit
+from ripresa.runtime import pruning
 from ripresa.runtime.asking import ask
+from ripresa.runtime.listing import PAGE, pages
 from ripresa.runtime.run import is_abandoned_transient
 from ripresa.store.contract import ABSENT, Commit, Instance, Query
 from ripresa.worker import logs, workflows
 from ripresa.worker.artifacts import SPARED_SECONDS
 from ripresa.worker.worker import Worker
-
-_PAGE = 1000
-_PASSES = 3
-
-
-async def pages(worker: Worker, query: Query) -> AsyncIterator[list[Instance]]:
-    query = replace(query, limit=_PAGE)
-    while page := await worker.store.search(query, worker.clock()):
-        yield page
-        query = replace(query, after=(page[-1].head.created_at, page[-1].key))
-        await asyncio.sleep(0)
 
 
 async def everything(worker: Worker, kind: Kind) -> list[Instance]:
@@ -41,11 +31,11 @@ async def fail_abandoned_transients(worker: Worker) -> None:
 
 
 async def prune(worker: Worker, before: float, statuses: Collection[Status], dry_run: bool) -> int:
-    """Each run goes in one commit with its log, and only if it has not been retried meanwhile."""
+    """Delete old runs, and then what only they had a use for."""
     await fail_abandoned_transients(worker)
-    count = await _erase(worker, "run", before, statuses, dry_run)
+    count = await pruning.erase_runs(worker, before, statuses, dry_run)
     if not dry_run and set(statuses) == FINISHED:
-        await _erase(worker, "tree", before, FINISHED, dry_run)
+        await pruning.erase_trees(worker, before)
     if not dry_run:
         await _erase_conversations(worker, before)
         await _erase_sources(worker)
@@ -79,24 +69,5 @@ async def _erase_sources(worker: Worker) -> None:
         if not unused:
             return
     commits = [Commit(each.key, each.version, ABSENT, None) for each in unused.values()]
-    for start in range(0, len(commits), _PAGE):
-        await worker.store.commit(commits[start : start + _PAGE])
-
-
-async def _erase(
-    worker: Worker, kind: Kind, before: float, statuses: Collection[Status], dry_run: bool
-) -> int:
-    count = 0
-    query = Query(kind=kind, statuses=statuses, created_before=before, updated_before=before)
-    if dry_run:
-        return sum([len(page) async for page in pages(worker, query)])
-    # A late letter moves the version of a finished run too, so look again at what was missed.
-    for _ in range(_PASSES):
-        missed = False
-        async for page in pages(worker, query):
-            commits = [Commit(each.key, each.version, ABSENT, None) for each in page]
-            erased = await worker.store.commit(commits)
-            count, missed = count + sum(erased), missed or not all(erased)
-        if not missed:
-            break
-    return count
+    for start in range(0, len(commits), PAGE):
+        await worker.store.commit(commits[start : start + PAGE])

@@ -107,7 +107,7 @@ def prune(
     ] = None,
     dry_run: Annotated[bool, Option(help="Only count them.")] = False,
 ) -> int:
-    """Delete finished runs, with their journals."""
+    """Delete finished runs that no other run still needs."""
     age, number = duration_seconds(older_than, "--older-than"), 0
     if invocation.has_store:
         with invocation.runtime() as runtime:
