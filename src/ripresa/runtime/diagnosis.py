@@ -11,6 +11,7 @@ from ripresa.protocol.artifact import Artifact, Diagnostic, Manifest, Profile, S
 from ripresa.protocol.operations import OPERATIONS, Section
 from ripresa.protocol.policy import Policy, Subject
 from ripresa.protocol.spelling import closest, nearest
+from ripresa.runtime import unmatched
 from ripresa.runtime.fit import misfits
 from ripresa.worker.handlers.shapes import Signature
 
@@ -43,6 +44,7 @@ def diagnose(
     found += _misfits(artifact, app)
     found += _unchecked_repos(artifact, app)
     found += _role_problems(artifact, app, policies)
+    found += _unmatched_rules(artifact, app, policies)
     for subject, name, reason in policy.excesses(policies, artifact.manifest):
         fix = "remove it from the program, or ask the operator to change the policy"
         found.append(_at(artifact, subject, name, "policy", reason, fix))
@@ -136,6 +138,16 @@ def _role_problems(
             code, message, fix = problem
             found = _at(artifact, "roles", name, code, f"the role {name!r}: {message}", fix)
             yield found if is_error else replace(found, severity="warning")
+
+
+def _unmatched_rules(
+    artifact: Artifact, app: App, policies: Sequence[Policy]
+) -> Iterator[Diagnostic]:
+    """These are the operator's to mend, so whoever submits code is not told of them."""
+    if not any(each.untrusted for each in policies):
+        for message, fix in (*unmatched.in_policies(policies, app), *unmatched.in_limits(app)):
+            entry = artifact.source.entry
+            yield Diagnostic("unmatched-rule", message, entry, 1, 1, fix=fix, severity="warning")
 
 
 def _at(

@@ -1,0 +1,80 @@
+"""Entries of a policy and limits of an app that match nothing are reported, and refuse nothing."""
+
+import asyncio
+
+import pytest
+
+from ripresa import App, Done, Policy, Runtime, source_from_text
+
+PROGRAM = source_from_text("def run(ctx): return 1", "python")
+
+
+@pytest.fixture
+def app(tmp_path):
+    app = App()
+    app.capability("payments.refund")(lambda: None)
+    app.knowledge("manuals")(lambda query, limit: [])
+
+    @app.entity
+    class Account:
+        def close(self): ...
+
+    @app.machine("export", phases=["write"])
+    class Export:
+        tenant: str
+
+        def write(self):
+            return Done()
+
+    return app
+
+
+def warnings(app, policy=None):
+    found = asyncio.run(Runtime(app, policy=policy).check(PROGRAM))
+    assert {(each.code, each.severity) for each in found} <= {("unmatched-rule", "warning")}
+    return [f"{each.message}; {each.fix}" for each in found]
+
+
+@pytest.mark.parametrize(
+    ("policy", "place", "advice"),
+    [
+        (Policy(max_calls={"agent": 1}), "max_calls has 'agent'", "ctx.agent is an operation"),
+        (Policy(max_calls={"payments": 1}), "max_calls", "did you mean 'payments.*'"),
+        (Policy(max_calls={"Account": 1}), "max_calls", "among the entities"),
+        (Policy(require_approval=["payment.*"]), "require_approval", "did you mean 'payments.*'"),
+        (Policy(deny={"capabilities": ["payments.refnud"]}), "deny.cap", "'payments.refund'"),
+        (Policy(deny={"capabilities": ["shell.*"]}), "deny.cap", "another worker's app"),
+        (Policy(allow={"entities": ["account"]}), "allow.entities", "did you mean 'Account'"),
+        (Policy(deny={"roles": ["manuals"]}), "deny.roles", "among the knowledge"),
+        (Policy(deny={"knowledge": ["manual"]}), "deny.knowledge", "did you mean 'manuals'"),
+        (Policy(deny={"repos": ["site"]}), "deny.repos", "another worker's app"),
+        (Policy(deny={"workflows": ["export"]}), "deny.workflows", "use `capabilities`"),
+        (Policy(require_review=True), "require_review", "has no repo"),
+    ],
+)
+def test_check_names_the_entry_and_what_was_meant(app, policy, place, advice):
+    (warning,) = warnings(app, policy)
+    assert place in warning and advice in warning
+
+
+@pytest.mark.parametrize("pattern", ["../secrets", "src\\keys", "*.{pem,key}", "!docs", " a"])
+def test_a_pattern_that_no_path_has(pattern):
+    (warning,) = warnings(App(), Policy(approve_paths=[pattern, "[id].js", "/ci/**"]))
+    assert f"approve_paths has {pattern!r}" in warning
+
+
+def test_entries_that_match_or_cannot_be_judged_are_not_reported(app):
+    lists = {"capabilities": ["payments.*", "export"], "signals": ["go"], "workflows": ["later"]}
+    policy = Policy(allow=lists, deny={"roles": ["*"]}, max_calls={"*": 5})
+    assert warnings(app, policy) == []
+    assert warnings(App(), policy) == []
+
+
+def test_whoever_submits_code_is_not_told(app):
+    assert warnings(app, (Policy(max_calls={"agent": 1}), Policy(untrusted=True))) == []
+
+
+def test_a_limit_on_a_field_that_the_machine_lacks(app):
+    app.limit("export", key="tennant")
+    (warning,) = warnings(app)
+    assert "did you mean 'tenant'" in warning
