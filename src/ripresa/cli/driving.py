@@ -40,7 +40,7 @@ def drive(invocation: Invocation, runtime: "Runtime", begin: Begin) -> int:
 
 def follow(invocation: Invocation, runtime: "Runtime", begin: Begin) -> tuple[Situation, int]:
     """Where the run was left, and the signal that cut the driving short, if one did."""
-    with Stop(invocation) as stop:
+    with Stop(invocation, runtime) as stop:
         info = asyncio.run(_follow(invocation, runtime, begin, stop))
     if info.status == "completed":
         return Situation(info), 0

@@ -2,11 +2,16 @@
 
 import os
 import signal
-from typing import Annotated, Self
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, Self
 
 from ripresa.cli import exits
 from ripresa.cli.invocation import Invocation
 from ripresa.cli.parameters import Option
+from ripresa.protocol.errors import RipresaError
+
+if TYPE_CHECKING:
+    from ripresa import Runtime
 
 TICK_SECONDS = 0.1
 
@@ -16,9 +21,10 @@ Grace = Annotated[str, Option("TIME", "How long running steps get to finish when
 
 
 class Stop:
-    """While it is entered, a first signal is only noted, and a second one ends the process."""
+    """While it is entered, a first signal drains the runtime, and a second ends the process."""
 
-    def __init__(self, invocation: Invocation) -> None:
+    def __init__(self, invocation: Invocation, runtime: "Runtime | None" = None) -> None:
+        self._runtime = None if invocation.is_remote else runtime
         self.signal = 0
         self.advice = ""  # for after a second signal
         self._invocation = invocation
@@ -39,6 +45,10 @@ class Stop:
     def _on_signal(self, number: int, _: object) -> None:
         if not self.signal:
             self.signal = number
+            # At once, since the same signal may have killed the subprocesses of running steps.
+            if self._runtime is not None:
+                with suppress(RipresaError):  # it is not open
+                    self._runtime.worker.executor.draining = True
             return
         try:
             is_remote = self._invocation.is_remote

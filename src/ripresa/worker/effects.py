@@ -19,6 +19,7 @@ from ripresa.protocol.messages import Finished, Message, Progress, Ticket
 from ripresa.worker.gate import Quarantine, Slots
 from ripresa.worker.handlers.base import CapabilityError, Handler, StepContext
 from ripresa.worker.observer import Witness
+from ripresa.worker.stops import StopSigns
 from ripresa.worker.threads import Threads
 
 log = logging.getLogger("ripresa")
@@ -45,6 +46,9 @@ class Executor:
         is_shutting_down: Callable[[], bool],
     ) -> None:
         self.is_shutting_down = is_shutting_down
+        # The process has been told to stop. A signal handler may set this, from any thread.
+        self.draining = False
+        self.stop_signs = StopSigns()
         self.handlers = handlers
         self.redact = redact
         self.limits = limits
@@ -59,6 +63,8 @@ class Executor:
         self._unrecorded: dict[Ticket, Effect] = {}
 
     def admit(self, owner: Owner, effect: Effect) -> bool:
+        if self.draining:
+            return False
         if self._quarantine.allows(owner, effect.alone) and self._slots_for(effect).take(owner):
             self._quarantine.enter(effect.alone)
             return True
@@ -107,6 +113,12 @@ class Executor:
         if attempt := self.executing.get(ticket.idempotency_key):
             attempt.give_up(None)
 
+    def drain(self) -> None:
+        """Start nothing more. From now on, an attempt that fails is withdrawn instead."""
+        self.draining = True
+        for attempt in list(self.executing.values()):
+            attempt.end_doubt()
+
     def interrupt_all(self) -> None:
         for attempt in list(self.executing.values()):
             attempt.give_up(Finished(attempt.effect.ticket, interrupted=True))
@@ -118,6 +130,8 @@ class Executor:
 class Attempt:
     __slots__ = (
         "_context",
+        "_doubt_seconds",
+        "_doubted",
         "_encode",
         "_executor",
         "_task",
@@ -136,6 +150,9 @@ class Attempt:
         self.effect = effect
         self.wanted = True
         self._timed_out = False
+        # How long a stop could still turn out to have caused its error. None if it has had none.
+        self._doubt_seconds: float | None = None
+        self._doubted: Finished | None = None  # its outcome, while that is kept back
         self.salvage: Callable[[Failure], Any] | None = None
         self.variables = executor.context.copy()
         self._context: StepContext | None = None
@@ -154,6 +171,9 @@ class Attempt:
         return self._context
 
     def explain(self, error: BaseException) -> Failure:
+        """Every error of the user's code comes through here, also those in an entity's batch."""
+        doubt = self._executor.stop_signs.doubt_seconds(error)
+        self._doubt_seconds = max(doubt, self._doubt_seconds or 0.0)
         if self.wanted and log.isEnabledFor(logging.INFO):
             trace = self._executor.redact("".join(traceback.format_exception(error)))
             log.info("%s failed for %s:\n%s", self.effect.name, self.owner.key, trace)
@@ -199,6 +219,14 @@ class Attempt:
         self._cancel_task()
         if report is not None:
             self.owner.deliver(report)
+        self.end_doubt()
+
+    def end_doubt(self) -> None:
+        """Report the outcome that was kept back in case a stop would follow, if there is one."""
+        finished, self._doubted = self._doubted, None
+        if finished is not None:
+            self._doubt_seconds = 0.0
+            self._conclude(finished)
 
     def _cancel_task(self) -> None:
         if self._task is not None:
@@ -214,12 +242,6 @@ class Attempt:
     async def _run(self, call: Callable[[], Awaitable[Any]]) -> None:
         try:
             value = await call()
-        except asyncio.CancelledError as error:
-            # A loop that shuts down cancels every task, which is not the step's own failure.
-            if self._executor.is_shutting_down():
-                self._end(Finished(self.effect.ticket, interrupted=True))
-            else:
-                self._returned(None, error)
         except (KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as error:
@@ -230,7 +252,7 @@ class Attempt:
     def _returned(self, value: Any, error: BaseException | None) -> None:
         ticket = self.effect.ticket
         if error is not None:
-            self._end(self._raised(error))
+            self._conclude(self._raised(error))
         elif self._task is None and isawaitable(value):  # an async function in a plain wrapper
             self._await(lambda: value)
             if not self.wanted:
@@ -240,6 +262,24 @@ class Attempt:
                 finished = Finished(ticket, self._encode(value))
             except Exception as unfit:
                 finished = Finished(ticket, error=self._failure(unfit))
+            self._conclude(finished)
+
+    def _conclude(self, finished: Finished) -> None:
+        """Take the outcome for the step's own only if no stop can have brought it about."""
+        executor = self._executor
+        # A loop that shuts down cancels every task, and one may answer with half a result.
+        was_cancelled = self._task is not None and self._task.cancelling() > 0
+        failed = self._doubt_seconds is not None
+        if (failed and executor.draining) or (
+            (failed or was_cancelled) and executor.is_shutting_down()
+        ):
+            self._end(Finished(finished.ticket, error=finished.error, interrupted=True))
+        elif self._doubt_seconds and self.wanted:
+            if self._timer is not None:
+                self._timer.cancel()
+            self._doubted = finished
+            self._timer = executor.loop.call_later(self._doubt_seconds, self.end_doubt)
+        else:
             self._end(finished)
 
     def _raised(self, error: BaseException) -> Finished:

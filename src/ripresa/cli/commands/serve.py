@@ -31,6 +31,7 @@ def serve(
 ) -> int:
     """Run a worker, with the HTTP API and the console, until stopped."""
     from ripresa.protocol.extras import needs_extra
+    from ripresa.runtime import unmatched
     from ripresa.telemetry.metrics import Metrics
 
     use_log_format(invocation, log_format)
@@ -45,6 +46,8 @@ def serve(
     )
     grace_seconds = duration_seconds(grace, "--grace")
     runtime = invocation.runtime(invocation.app, serve=True, grace=grace_seconds, metrics=Metrics())
+    for message, fix in unmatched.in_lists("server.expose", settings.expose, runtime.app):
+        invocation.remark(f"{message}; {fix}")
 
     async def until_stopped() -> None:
         async with runtime, listening(runtime, settings) as url:
@@ -56,7 +59,7 @@ def serve(
                 runtime.raise_if_fenced()
             stop.announce()
 
-    with Stop(invocation) as stop:
+    with Stop(invocation, runtime) as stop:
         uvloop.run(until_stopped())
     invocation.err.write([done("stopped; unfinished runs stay in the store")])
     return exits.DONE

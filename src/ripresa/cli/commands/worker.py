@@ -20,7 +20,7 @@ def worker(
     use_log_format(invocation, log_format)
     grace_seconds = duration_seconds(grace, "--grace")
     unopened = invocation.runtime(invocation.app, serve=True, grace=grace_seconds)
-    with Stop(invocation) as stop, unopened as runtime:
+    with Stop(invocation, unopened) as stop, unopened as runtime:
         offered = {
             "capabilities": sorted(unopened.app.capabilities),
             "entities": sorted(unopened.app.entities),

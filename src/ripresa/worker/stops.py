@@ -1,0 +1,60 @@
+"""Telling whether a step's error may be the first sign of a stop.
+
+A terminal or a service manager signals a worker and its steps' subprocesses alike, in any order.
+So a step can fail a moment before its worker knows that it is stopping. An error that may have come
+about in this way is kept back for that moment. All others are reported at once.
+"""
+
+import resource
+import signal
+import time
+from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor
+
+# For an error that names one of the signals. A web server around a runtime may be slow to close it.
+SIGNALLED_SECONDS = 2.0
+# For any other error that follows the end of a subprocess, which may have caught the signal.
+SUBPROCESS_SECONDS = 0.3
+
+# A shell, and many programs that catch a signal, exit with 128 more than its number.
+_EXIT_CODES = [code for each in (signal.SIGINT, signal.SIGTERM) for code in (-each, 128 + each)]
+
+
+class StopSigns:
+    def __init__(self) -> None:
+        self._usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        self._child_ended_at: float | None = None  # when that was noticed
+
+    def doubt_seconds(self, error: BaseException) -> float:
+        """How long to wait for a stop, before taking this error for the step's own."""
+        errors = list(_chain(error))
+        if any(map(_names_a_signal, errors)):
+            return SIGNALLED_SECONDS
+        lost_its_peer = any(isinstance(each, BrokenExecutor | BrokenPipeError) for each in errors)
+        return SUBPROCESS_SECONDS if lost_its_peer or self._child_has_ended() else 0.0
+
+    def _child_has_ended(self) -> bool:
+        """Whether this process has lately waited for a child, which adds to its children's usage.
+
+        It is sampled only after an error, so that a step that succeeds pays nothing.
+        """
+        usage, now = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic()
+        if usage != self._usage:
+            self._usage, self._child_ended_at = usage, now
+        return self._child_ended_at is not None and now < self._child_ended_at + SUBPROCESS_SECONDS
+
+
+def _names_a_signal(error: BaseException) -> bool:
+    return isinstance(error, KeyboardInterrupt) or vars(error).get("returncode") in _EXIT_CODES
+
+
+def _chain(error: BaseException) -> Iterator[BaseException]:
+    """The error, with its causes and the members of its groups."""
+    waiting, seen = [error], set()
+    while waiting:
+        each = waiting.pop()
+        if id(each) not in seen:
+            seen.add(id(each))
+            yield each
+            waiting += [cause for cause in (each.__cause__, each.__context__) if cause is not None]
+            waiting += each.exceptions if isinstance(each, BaseExceptionGroup) else ()
