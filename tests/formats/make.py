@@ -1,183 +1,176 @@
-"""Makes the fixture of the current store format: python tests/formats/make.py
+"""Makes fixtures, with the Ripresa of whichever Python runs it.
 
-Once a format is released its fixture never changes. A new format adds a file beside it.
+Once a format is released its fixtures never change. A new format adds files beside them. Those of
+format 1 were written by release 0.1.0. With a checkout of that in $RELEASE, and from the top of
+this one:
+
+    export PYTHONPATH=$RELEASE:$RELEASE/tests:tests
+    make="services/only-loopback $RELEASE/.venv/bin/python tests/formats/make.py"
+    $make postgres restate agents state keys
+    faketime '2020-09-13 12:26:40 UTC' $make s3
+
+SlateDB dates each write by the system's clock, and refuses a machine whose clock is behind that
+date. So `s3` needs faketime. `store-1.sql.gz` came from the release's own copy of this script,
+before the content had a token.
 """
 
 import asyncio
 import gzip
-import sqlite3
+import json
+import os
+import socket
+import sys
 import time
-from contextlib import closing
-from dataclasses import dataclass, field, replace
+from contextlib import asynccontextmanager, closing
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
-from ripresa import App, Done, Policy, Runtime, StepContext, source_from_text
-from ripresa.protocol.messages import Operate, Signal, encode_message
-from ripresa.store.sqlite.schema import STORE_FORMAT
+from formats import agent_work, dumps, step_keys, tiers, typed_state
+from formats.moment import LONG_AGO, clock_of_long_ago
+from support.models import ModelServer
 
-LONG_AGO = 1_600_000_000  # so that its timers are due on any machine
+import ripresa
+from ripresa import App, Runtime, source_from_text
+from ripresa.server.tokens import Tokens
+from ripresa.store.postgres.schema import STORE_FORMAT as POSTGRES_FORMAT
+from ripresa.store.restate import endpoint
+from ripresa.store.restate.wire import FORMAT as RESTATE_FORMAT
+from ripresa.store.s3 import lease
+from ripresa.store.sqlite.schema import STORE_FORMAT as SQLITE_FORMAT
+from services.postgres import Postgres
+from services.restate import Restate
+from services.seaweed import Seaweed
 
-PYTHON = """
-def run(ctx):
-    kind, got = ctx.params["kind"], None
-    first = ctx.call("work", {"name": f"{ctx.run_id} {kind}", "value": ctx.uuid()})
-    if kind == "step":
-        got = ctx.map([1, 2], lambda n: ctx.call("hold", {"name": f"{ctx.run_id} {n}"}))
-    elif kind == "once":
-        got = ctx.call("hold.once", {"name": ctx.run_id})
-    elif kind == "retry":
-        got = ctx.call("flaky", {"name": ctx.run_id}, retry={"attempts": 2, "backoff": "1h"})
-    elif kind == "signal":
-        got = ctx.wait_signal("go")
-    elif kind == "approval":
-        got = ctx.wait_approval(reason="why not")["by"]
-    elif kind == "timer":
-        got = ctx.sleep("30d")
-    elif kind == "lock":
-        with ctx.lock([["Counter", "py"]]):
-            ctx.call_entity("Counter", "py", "add", {"n": 1})
-            got = ctx.call_entity("Counter", "py", "add", {"n": ctx.wait_signal("go")})
-    elif kind == "parent":
-        got = ctx.spawn("py", {"kind": "timer"}, id="py-child")
-        for n in range(9):
-            ctx.call("work", {"name": f"{ctx.run_id} spends {n}"})
-    elif kind == "generation":
-        ctx.continue_as_new({"kind": "signal"})
-    return [len(first), got]
-"""
-JAVASCRIPT = """
-async function run(ctx) {
-  const { kind } = ctx.params, name = ctx.run_id;
-  const first = await ctx.call("work", { name: `${name} ${kind}`, value: ctx.uuid() });
-  let got = null;
-  if (kind === "step") {
-    got = await ctx.map([1, 2], (n) => ctx.call("hold", { name: `${name} ${n}` }));
-  } else if (kind === "once") {
-    got = await ctx.call("hold.once", { name });
-  } else if (kind === "retry") {
-    got = await ctx.call("flaky", { name }, { retry: { attempts: 2, backoff: "1h" } });
-  } else if (kind === "signal") {
-    got = await ctx.wait_signal("go");
-  } else if (kind === "approval") {
-    got = (await ctx.wait_approval({ reason: "why not" })).by;
-  } else if (kind === "timer") {
-    await ctx.sleep("30d");
-  } else if (kind === "lock") {
-    got = await ctx.lock([["Counter", "js"]], async () => {
-      await ctx.call_entity("Counter", "js", "add", { n: 1 });
-      return await ctx.call_entity("Counter", "js", "add", { n: await ctx.wait_signal("go") });
-    });
-  } else if (kind === "parent") {
-    got = await ctx.spawn("js", { kind: "timer" }, { id: "js-child" });
-    for (let n = 0; n < 9; n++) await ctx.call("work", { name: `${name} spends ${n}` });
-  } else if (kind === "generation") {
-    await ctx.continue_as_new({ kind: "signal" });
-  }
-  return [first.length, got];
-}
-"""
-QUEUED = "def run(ctx):\n    return ctx.wait_signal('go')\n"
-TRANSIENT = "def run(ctx):\n    return ctx.call('hold', {'name': 'transient'})\n"
-KINDS = ("step", "once", "retry", "signal", "approval", "timer", "lock", "parent", "generation")
+clock = clock_of_long_ago()
 
 
-def build_app(effects, hold):
-    """Each effect is noted in `effects`. Those that are to be cut off then await `hold()`."""
-    app = App()
-    app.limit("queued", concurrency=1)
-
-    @app.capability
-    async def work(name: str, value=None):
-        effects.append(name)
-        return value
-
-    @app.capability
-    async def flaky(step: StepContext, name: str):
-        effects.append(name)
-        if step.attempt == 1:
-            raise OSError("not yet")
-        return step.attempt
-
-    async def held(step: StepContext, name: str):
-        effects.append(name)
-        await hold()
-        return step.attempt
-
-    app.capability("hold")(held)
-    app.capability("hold.once", at_most_once=True)(held)
-
-    @app.entity
-    @dataclass
-    class Counter:
-        total: int = 0
-
-        async def add(self, n: int, slowly: bool = False):
-            if slowly:
-                await hold()
-            self.total += n
-            return self.total
-
-    @app.machine("machine", phases=["first", "second"])
-    @dataclass
-    class Machine:
-        seen: list[str] = field(default_factory=list)
-
-        async def first(self):
-            self.seen.append(await work("machine first", "first"))
-            return "second"
-
-        async def second(self, step: StepContext):
-            return Done([*self.seen, await held(step, "machine second")])
-
-    return app
+async def for_ever():
+    await asyncio.Event().wait()
 
 
-async def fill(rt):
-    for name, text, language in [("py", PYTHON, "python"), ("js", JAVASCRIPT, "javascript")]:
-        await rt.publish(source_from_text(text, language), name)
-        for kind in KINDS:
-            policy = Policy(max_steps=6) if kind == "parent" else None
-            await rt.start(name, {"kind": kind}, id=f"{name}-{kind}", policy=policy)
-    await rt.publish(source_from_text(QUEUED, "python"), "queued")
-    await rt.start("queued", id="queued-first")
-    await rt.start("queued", id="queued-second")
-    await rt.start("machine", id="machine")
-    await rt.start(source_from_text(TRANSIENT, "python"), id="transient", profile="transient")
-    await rt.schedule("yearly", "py", "0 0 1 1 *", params={"kind": "nothing"})
-    await rt.entity("Counter", "busy").call("add", {"n": 1})
-    await rt.entity("Counter", "busy").signal("add", {"n": 10, "slowly": True})
-    before = None
-    while before != (before := await rt.list()):  # until nothing moves any more
-        await asyncio.sleep(2)
-    await rt.worker.abort()  # as if it had died
-    letters = {
-        "run/queued-first": Signal("go", '"unread"'),
-        "entity/Counter/busy": Operate("unread", "add", '{"n":100}'),
-    }
-    for key, letter in letters.items():
-        await rt.worker.store.post(key, [encode_message(letter)])
+@asynccontextmanager
+async def filled(store, fill=tiers.fill, app=None, **settings):
+    """Inside, the store is as a worker that died has left it."""
+    runtime = Runtime(app or tiers.build_app([], for_ever), store, grace=0, **settings)
+    runtime._settings = replace(runtime._settings, clock=clock)
+    async with runtime:
+        await fill(runtime)
+        yield
 
 
-def dump(store):
-    with closing(sqlite3.connect(store)) as db:
-        names = ("journal_mode", "application_id", "user_version")
-        pragmas = [f"PRAGMA {n} = {db.execute(f'PRAGMA {n}').fetchone()[0]};" for n in names]
-        return "\n".join([*pragmas, *db.iterdump(), ""])
+async def on_sqlite(folder, name, *content, **settings):
+    async with filled(folder / "state.db", *content, **settings):
+        return {f"{name}-{SQLITE_FORMAT}.sql.gz": dumps.dump_sqlite(folder / "state.db")}
 
 
-async def main():
-    with TemporaryDirectory() as folder:
-        store, behind = Path(folder, "state.db"), time.time() - LONG_AGO
-        runtime = Runtime(build_app([], asyncio.Event().wait), store, grace=0)
-        runtime._settings = replace(runtime._settings, clock=lambda: time.time() - behind)
-        async with runtime:
-            await fill(runtime)
-            text = dump(store)
-    Path(__file__).with_name(f"store-{STORE_FORMAT}.sql.gz").write_bytes(
-        gzip.compress(text.encode(), mtime=0)
-    )
+async def store(folder):
+    return await on_sqlite(folder, "store")
+
+
+async def state(folder):
+    return await on_sqlite(folder, "state", typed_state.fill, typed_state.build_app(for_ever))
+
+
+async def keys(folder):
+    effects = []
+    files = await on_sqlite(folder, "keys", step_keys.fill, step_keys.build_app(effects, for_ever))
+    in_flight = sorted(each for each in effects if step_keys.is_held(*each[:2]))
+    lines = ",\n".join(map(json.dumps, in_flight))
+    return files | {f"keys-{SQLITE_FORMAT}.json": f"[\n{lines}\n]\n".encode()}
+
+
+async def agents(folder):
+    effects = []
+    with closing(ModelServer()) as model, patch.dict(os.environ, XDG_CACHE_HOME=str(folder)):
+        model.script = agent_work.script(hold=True)
+        repo = agent_work.build_repo(folder)
+        app = agent_work.build_app(effects, for_ever, model.url, repo, check="sleep 600")
+        files = await on_sqlite(folder, "agents", agent_work.fill, app, policy=agent_work.POLICY)
+    in_flight = [each for each in effects if each[0] == "hold"]
+    return files | {f"agents-{SQLITE_FORMAT}.json": f"{json.dumps(in_flight)}\n".encode()}
+
+
+async def postgres(folder):
+    with Postgres(folder) as service:
+        async with filled(service.url()):
+            return {f"postgres-{POSTGRES_FORMAT}.sql.gz": dumps.dump_postgres(service.url())}
+
+
+async def restate(folder):
+    discovery, declaring = {}, endpoint._declaring_fixed_protocols
+
+    def noting_discovery(app):
+        async def serve(scope, receive, send):
+            async def note(event):
+                if "headers" in event:
+                    discovery["content_type"] = dict(event["headers"])[b"content-type"].decode()
+                elif event.get("body"):
+                    discovery["manifest"] = json.loads(event["body"])
+                await send(event)
+
+            is_discovery = scope["path"].endswith("/discover")
+            await declaring(app)(scope, receive, note if is_discovery else send)
+
+        return serve
+
+    with (
+        Restate(folder) as service,
+        patch.dict(os.environ, service.environment),
+        patch.object(endpoint, "_declaring_fixed_protocols", noting_discovery),
+        patch("ripresa.store.restate.cluster.Clock.now", lambda _: clock()),
+        patch("ripresa.store.restate.presence._machine", lambda: "another machine"),
+    ):
+        async with filled(dumps.restate_url(service)):
+            data = await asyncio.to_thread(dumps.dump_restate, service, discovery)
+    return {f"restate-{RESTATE_FORMAT}.json.gz": data}
+
+
+async def s3(folder):
+    assert time.time() < LONG_AGO + 86_400, "run this under faketime"
+    service, holder = Seaweed(folder), lease.Process("another-machine", 1, "", "")
+    # The server does not follow faketime, and would refuse a signature that is dated long ago.
+    anyone = {"identities": [{"name": "anonymous", "actions": ["Admin"]}]}
+    (service.folder / "s3.json").write_text(json.dumps(anyone))
+    with (
+        service,
+        patch.dict(os.environ, service.environment, AWS_SKIP_SIGNATURE="true"),
+        patch.object(lease.Process, "here", lambda pid: holder),
+    ):
+        await leave_a_table(url := service.new_store())
+        async with filled(url):
+            return {f"s3-{lease.STORE_FORMAT}.tar.gz": dumps.dump_s3(url)}
+
+
+async def leave_a_table(url):
+    """After 64 writes, closing leaves a table. So the fixture has one, besides its WAL."""
+    async with Runtime(App(), url) as rt:
+        await rt.publish(source_from_text(tiers.PYTHON, "python"), "py")
+        for _ in range(32):
+            await Tokens(rt).create("revoked", ["read"])
+            await Tokens(rt).revoke("revoked")
+
+
+def require_portable(name, data, folder):
+    checkout = Path(ripresa.__file__).parents[2]
+    for local in (folder, checkout, dumps.HERE, socket.gethostname()):
+        text = str(local).encode()
+        assert text not in data and text.hex().encode() not in data.lower(), f"{name} has {local}"
+
+
+def main(names):
+    makers = {each.__name__: each for each in (store, state, keys, agents, postgres, restate, s3)}
+    if not names or not makers.keys() >= set(names):
+        sys.exit(f"name some of: {' '.join(makers)}")
+    for name in names:
+        with TemporaryDirectory() as folder:
+            files = asyncio.run(makers[name](Path(folder)))
+        for file, data in files.items():
+            require_portable(file, data, folder)
+            packed = gzip.compress(data, mtime=0) if file.endswith(".gz") else data
+            (dumps.HERE / file).write_bytes(packed)
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    main(sys.argv[1:])

@@ -1,32 +1,34 @@
 """A store that an earlier version left is opened and finished. One from a later is left alone."""
 
 import asyncio
-import gzip
-import sqlite3
-from contextlib import closing
-from pathlib import Path
 
 import msgspec
 import pytest
-from formats.make import build_app
+from formats import dumps
+from formats.moment import TOKEN_POLICY, TOKEN_SCOPES, TOKEN_SECRET
+from formats.tiers import build_app
 from msgspec.structs import replace
+from support.backends import serving
 from support.runs import until
 
-from ripresa import Runtime, StoreError
+from ripresa import App, Runtime, StoreError
 from ripresa.protocol.checksums import sealed
 from ripresa.protocol.journal import decode_entry, encode_entry
+from ripresa.server.tokens import Tokens
 from ripresa.store.sqlite.schema import STORE_FORMAT
 
-HERE = Path(__file__).parent
-CURRENT = HERE / f"store-{STORE_FORMAT}.sql.gz"
+CURRENT = f"store-{STORE_FORMAT}.sql.gz"
 UUID_LENGTH = 36
+SERVERS = {"postgres": dumps.load_postgres, "restate": dumps.load_restate, "s3": dumps.load_s3}
+
+
+def runtime_on(store):
+    effects = []
+    return Runtime(build_app(effects, lambda: asyncio.sleep(0)), store, grace=0), effects
 
 
 def restore(world, fixture):
-    with closing(sqlite3.connect(world.store)) as db:
-        db.executescript(gzip.decompress(fixture.read_bytes()).decode())
-    effects = []
-    return Runtime(build_app(effects, lambda: asyncio.sleep(0)), world.store, grace=0), effects
+    return runtime_on(dumps.load_sqlite(world.store, dumps.read(fixture)))
 
 
 def ending(rt, id):
@@ -34,14 +36,45 @@ def ending(rt, id):
     return info.result if info.status == "completed" else info.error.type
 
 
-@pytest.mark.parametrize("fixture", sorted({CURRENT, *HERE.glob("*.gz")}), ids=lambda f: f.name)
-def test_everything_in_it_finishes(world, fixture):
+def test_the_current_format_has_a_fixture():
+    assert CURRENT in dumps.named("store")
+
+
+@pytest.mark.parametrize("fixture", dumps.named("store"))
+def test_everything_in_a_sqlite_store_finishes(world, fixture):
     runtime, effects = restore(world, fixture)
-    assert world.sql("SELECT DISTINCT kind, tier FROM instances ORDER BY 1, 2") == [
+    kinds = "SELECT DISTINCT kind, tier FROM instances WHERE kind != 'token' ORDER BY 1, 2"
+    assert world.sql(kinds) == [
         *[("entity", "checkpoint"), ("queue", "checkpoint"), ("run", "checkpoint")],
         *[("run", "none"), ("run", "replay"), ("schedule", "checkpoint"), ("source", "none")],
         *[("tree", "checkpoint"), ("workflow", "checkpoint")],
     ]
+    finish_everything(runtime, effects)
+
+
+@pytest.mark.parametrize("fixture", dumps.named(*SERVERS))
+def test_everything_on_a_server_finishes(fixture, tmp_path_factory):
+    back_end = fixture.partition("-")[0]
+    with serving(back_end, tmp_path_factory) as service:
+        store = SERVERS[back_end](service, dumps.read(fixture))
+        finish_everything(*runtime_on(store))
+        asyncio.run(check_token(store))
+
+
+def test_a_token_in_a_sqlite_store_is_known(world):
+    asyncio.run(check_token(dumps.load_sqlite(world.store, dumps.read("state-1.sql.gz"))))
+
+
+async def check_token(store):
+    async with Runtime(App(), store, serve=False) as rt:
+        tokens = Tokens(rt)
+        token = await tokens.authenticate(TOKEN_SECRET)
+        assert (token.name, token.scopes, token.policy) == ("ci", TOKEN_SCOPES, TOKEN_POLICY)
+        assert await tokens.list() == [token]
+        assert await tokens.authenticate(TOKEN_SECRET.replace("0", "1")) is None
+
+
+def finish_everything(runtime, effects):
     again = ["machine second"]
     with runtime as rt:
         for name in ("py", "js"):

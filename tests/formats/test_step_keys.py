@@ -1,0 +1,42 @@
+"""Programs that an earlier version began go on, and their steps keep their idempotency keys."""
+
+import asyncio
+
+import pytest
+from formats import dumps
+from formats.step_keys import CASES, build_app
+
+from ripresa import Runtime
+
+
+@pytest.fixture(scope="module", params=dumps.named("keys"))
+def upgraded(request, tmp_path_factory):
+    store = tmp_path_factory.mktemp("keys") / "state.db"
+    dumps.load_sqlite(store, dumps.read(request.param))
+    effects = []
+    with Runtime(build_app(effects, lambda: asyncio.sleep(0)), store, grace=0) as rt:
+        yield rt, effects, dumps.read_keys(request.param)
+
+
+@pytest.fixture(params=CASES, ids="-".join)
+def case(request):
+    return "-".join(request.param)
+
+
+def of_run(effects, id):
+    return sorted(each for each in effects if each[0] == id)
+
+
+def test_a_parked_run_repeats_no_step(upgraded, case):
+    rt, effects, _ = upgraded
+    run = rt.get(f"{case}-parked")
+    run.signal("go")
+    assert run.result() == rt.get(f"{case}-whole").result() != []
+    assert of_run(effects, run.id) == []
+
+
+def test_only_the_steps_in_flight_run_again_under_the_same_keys(upgraded, case):
+    rt, effects, in_flight = upgraded
+    run = rt.get(f"{case}-cut")
+    assert run.result() == rt.get(f"{case}-whole").result()
+    assert of_run(effects, run.id) == of_run(in_flight, run.id) != []
