@@ -1,11 +1,16 @@
-"""Feed events to the Python engine, in this process."""
+"""Feed events to the Python engine, in this process or in a real guest."""
 
 import ast
+import asyncio
 import json
+from contextlib import contextmanager
+from itertools import count
 from textwrap import dedent
 
+from ripresa.compiler import compile_source, source_from_text
 from ripresa.compiler.plan import FilePlan, Plan, python_position
 from ripresa.compiler.python.lower import lower
+from ripresa.guests.pool import GuestPool
 from ripresa.guests.python.engine import Engine
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.hostapi import (
@@ -13,12 +18,15 @@ from ripresa.protocol.hostapi import (
     Begin,
     Cancel,
     Completion,
+    Feed,
     Note,
     Raise,
     Request,
     Return,
 )
 from ripresa.protocol.limits import Limits
+
+_tenants = count()
 
 
 def plan(text, siblings=None):
@@ -36,6 +44,49 @@ def plan(text, siblings=None):
 
 def engine(text, siblings=None, **limits):
     return Engine(lower(plan(text, siblings)), Limits(**limits))
+
+
+@contextmanager
+def guests():
+    """Gives a function like `engine`, each of whose results has a new guest process."""
+
+    async def open_pool():
+        return GuestPool(Limits(guest_cpu_seconds=60), sandbox=True)
+
+    with asyncio.Runner() as runner:
+        pool = runner.run(open_pool())
+        try:
+            yield lambda text: _Guest(runner, pool, text)
+        finally:
+            runner.run(pool.close())
+
+
+class _Guest:
+    def __init__(self, runner, pool, text):
+        self.runner, self.pool = runner, pool
+        self.artifact = compile_source(source_from_text(dedent(text).lstrip("\n"), "python"))
+        assert not self.artifact.errors("durable")
+        self.tenant = str(next(_tenants))
+
+    def open(self):
+        return _Execution(self.runner, self.pool.open(self.artifact, tenant=self.tenant))
+
+
+class _Execution:
+    def __init__(self, runner, session):
+        self.runner, self.session = runner, session
+
+    def feed(self, event):
+        async def send():
+            return await self.session.send(Feed([event]))
+
+        return self.runner.run(send()).commands
+
+    def close(self):
+        async def close():
+            self.session.close()
+
+        self.runner.run(close())
 
 
 class Run:

@@ -23,6 +23,10 @@ def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
+# Ways to change an object other than by assignment. Lowered code tells its guard of their use.
+ATTRIBUTE_TABLES = _names("__dict__ __annotations__ __kwdefaults__ __globals__")
+ATTRIBUTE_WRITERS = _names("__setattr__ __delattr__")
+
 MODULES = _names("""
     __future__ abc array asyncio base64 binascii bisect calendar cmath codecs collections
     collections.abc colorsys contextlib contextvars copy csv dataclasses datetime decimal difflib

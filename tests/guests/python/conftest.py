@@ -1,5 +1,5 @@
 import pytest
-from support.python_guest import Run, engine
+from support.python_guest import Run, engine, guests
 
 
 @pytest.fixture(params=["blocking", "async"])
@@ -12,3 +12,10 @@ def start(request):
         return Run(engine(text, **limits))
 
     return start
+
+
+@pytest.fixture(scope="module")
+def guest():
+    """Some guards change the whole interpreter, so only a real guest process has them."""
+    with guests() as new_guest:
+        yield new_guest

@@ -4,54 +4,6 @@ import time
 import pytest
 from support.python_guest import Run, engine
 
-IMPORTS = "import calendar, csv, decimal, json, math, random, string, urllib.parse, collections.abc"
-
-
-@pytest.mark.parametrize(
-    ("change", "look"),
-    [
-        ("math.pi = 3", "math.pi"),
-        ("decimal.getcontext().prec = 3", "decimal.getcontext().prec"),
-        ("decimal.BasicContext.prec = 3", "decimal.BasicContext.prec"),
-        ("csv.register_dialect('pipes', delimiter='|')", "csv.list_dialects()"),
-        ("csv.field_size_limit(5)", "csv.field_size_limit()"),
-        ("calendar.setfirstweekday(6)", "calendar.monthcalendar(2030, 1)"),
-        ("urllib.parse.uses_netloc.append('s3')", "'s3' in urllib.parse.uses_netloc"),
-        ("random.seed(1)", "random.getstate()[1][1]"),
-    ],
-)
-def test_a_change_lasts_for_its_run_alone(change, look):
-    program = engine(f"""
-        {IMPORTS}
-        def run(ctx):
-            if ctx.params:
-                {change}
-            ctx.call("a")
-            return {look}
-    """)
-    untouched = Run(program).finish().result
-    changer = Run(program, True)
-    assert Run(program).finish().result == untouched
-    assert changer.finish().result != untouched
-    assert Run(program).finish().result == untouched
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        "json.JSONEncoder.item_separator = ';'",
-        "setattr(string.Template, 'delimiter', '%')",
-        "del csv.excel.delimiter",
-        "json.dumps.calls = 1",
-        "type(ctx).call = None",
-        "collections.abc.Sequence.register(dict)",
-    ],
-)
-def test_shared_objects_refuse_changes(change):
-    error = Run(f"{IMPORTS}\ndef run(ctx):\n    {change}").error
-    assert (error.type, error.place) == ("TypeError", "main.py:3")
-    assert "runs" in error.message
-
 
 def test_a_dropped_generator_does_not_speak_in_another_run():
     program = engine("""

@@ -12,11 +12,11 @@ from encodings.aliases import aliases
 from typing import Any, TypeVar
 
 from ripresa.compiler.plan import Plan
-from ripresa.protocol.python import GUARD, MODULES, Lowered
+from ripresa.protocol.python import ATTRIBUTE_TABLES, ATTRIBUTE_WRITERS, GUARD, MODULES, Lowered
 
 _Node = TypeVar("_Node", bound=ast.AST)
 
-_WATCHED_ATTRIBUTES = {"now", "utcnow", "today", "samples", "register"}
+_WATCHED_ATTRIBUTES = {"now", "utcnow", "today", "samples", *ATTRIBUTE_TABLES, *ATTRIBUTE_WRITERS}
 _CODECS = {
     *aliases,
     *aliases.values(),
@@ -92,8 +92,7 @@ def _yields(node: ast.AST) -> bool:
 def _guard_attribute(node: ast.Attribute) -> None:
     owner = node.value
     if not isinstance(node.ctx, ast.Load):
-        if not (isinstance(owner, ast.Name) and owner.id == "self"):
-            node.value = _call(owner, "writable", owner)
+        node.value = _call(owner, "writable", owner)
     elif node.attr in _WATCHED_ATTRIBUTES:
         node.value = _call(owner, "watched", owner, _at(owner, ast.Constant, node.attr))
 

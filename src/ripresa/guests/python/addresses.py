@@ -1,6 +1,6 @@
 """Takes addresses out of hashes and reprs, so that sets and texts are the same in every process.
 
-The built-in types refuse changes, so this lifts their flag for a moment. It is for guests alone.
+This changes the built-in types, so it is for guest processes alone.
 """
 
 import ctypes
@@ -15,15 +15,14 @@ from weakref import ref
 
 from greenlet import greenlet
 
+from ripresa.guests.python.cpython import set_method
 from ripresa.protocol.python import PACKAGE
 
 # The `__hash__` of the engine's own keys, which no program sees and each step uses.
 BY_ADDRESS = object.__hash__
 
 _NONE_HASH = 0xFCA86420  # what CPython uses from 3.12 on
-_IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 _Header = ctypes.c_size_t * 2  # of an object: the count of references, and the type
-_TypeWords = ctypes.c_size_t * 32
 _ADDRESS = re.compile(r" (?:at|@) 0x[0-9a-f]+")
 _SHOW_AN_ADDRESS = (
     *(object, memoryview, ContextVar, Token, types.CellType, types.CodeType, types.FrameType),
@@ -66,19 +65,19 @@ _lasting = _Hashes()  # of classes, and of the keys of the library's tables
 
 def hide() -> None:
     if sys.version_info < (3, 12):
-        _set_method(type(None), "__hash__", _NONE_HASH.__index__)
-    _set_method(greenlet, "__hash__", BY_ADDRESS)
-    _set_method(object, "__hash__", _hash_of_object)
-    _set_method(types.MethodType, "__hash__", _hash_of_method)
+        set_method(type(None), "__hash__", _NONE_HASH.__index__)
+    set_method(greenlet, "__hash__", BY_ADDRESS)
+    set_method(object, "__hash__", _hash_of_object)
+    set_method(types.MethodType, "__hash__", _hash_of_method)
     for cls in (types.BuiltinMethodType, types.MethodWrapperType):
-        _set_method(cls, "__hash__", _hash_of_built_in)
+        set_method(cls, "__hash__", _hash_of_built_in)
     _rehash_tables()
     hide_in_repr(*_SHOW_AN_ADDRESS)
 
 
 def hide_in_repr(*classes: type) -> None:
     for cls in classes:
-        _set_method(cls, "__repr__", _without_address(cls.__repr__))
+        set_method(cls, "__repr__", _without_address(cls.__repr__))
 
 
 def _without_address(native: Any) -> Callable[[object], str]:
@@ -110,21 +109,6 @@ def _hash_of_method(method: types.MethodType) -> int:
 
 def _hash_of_built_in(method: types.BuiltinMethodType) -> int:
     return hash((_hash_of_object(method.__self__), method.__name__))
-
-
-def _set_method(cls: type, name: str, method: object) -> None:
-    """As on a class written in Python, the change reaches each subclass that inherits the name."""
-    # From 3.13 on, `setattr` updates a built-in type's slots but writes to a dict that is not read.
-    (names,) = gc.get_referents(vars(cls))
-    words = _TypeWords.from_address(id(cls))
-    was_immutable = cls.__flags__ & _IMMUTABLE
-    words[_FLAGS] &= ~_IMMUTABLE
-    names[name] = method
-    setattr(cls, name, method)
-    words[_FLAGS] |= was_immutable
-
-
-_FLAGS = _TypeWords.from_address(id(_Hashes))[:].index(_Hashes.__flags__)  # `tp_flags`
 
 
 def _rehash_tables() -> None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from greenlet import greenlet
 
-from ripresa.guests.python import addresses, collector, failures
+from ripresa.guests.python import addresses, classes, collector, failures, sharing
 from ripresa.guests.python.blocking import Blocking
 from ripresa.guests.python.context import carried, context_class
 from ripresa.guests.python.library import Library
@@ -28,9 +28,13 @@ if TYPE_CHECKING:
     from ripresa.guests.python.loop import Loop
     from ripresa.guests.python.shutdown import Shutdown
 
-if "ripresa.guests.child.server" in sys.modules:  # these change the whole interpreter
+_IS_GUEST = "ripresa.guests.child.server" in sys.modules
+
+if _IS_GUEST:  # these change the whole interpreter
     addresses.hide()
     collector.mute()
+    classes.separate()
+    sharing.guard_functions()
 
 
 class Engine:
@@ -42,9 +46,9 @@ class Engine:
         self.bundle = Bundle(program)
         self.library = Library(program)
         self.context_class = context_class(limits)
-        for cls in (self.context_class, *failures.CLASSES.values()):
-            self.library.share(cls)
         self.spare_fibers: list[greenlet] = []
+        if _IS_GUEST:
+            sharing.share_all()
 
     def open(self) -> Execution:
         return Execution(self)
@@ -79,7 +83,7 @@ class Execution:
             run.cancel()
         if event.at > run.now:
             run.now = event.at
-        addresses.current, collector.current = run.serials, run
+        addresses.current, classes.current, collector.current = run.serials, run.classes, run
         self._namespace.enter()
         run.active = True
         try:
@@ -98,7 +102,8 @@ class Execution:
         if not self._open:
             return
         self._open = False
-        addresses.current, collector.current = self._run.serials, None
+        addresses.current, classes.current = self._run.serials, self._run.classes
+        collector.current = None
         self._blocking.close()
         if self._loop is not None:
             self._loop.close()
@@ -190,3 +195,7 @@ def _never_started(operations: dict[Lazy, Any]) -> Iterator[tuple[Lazy, str]]:
             yield operation, f"{call} was never entered, so it locked nothing; add `with`"
         elif getcoroutinestate(coro) == CORO_CREATED:
             yield operation, f"{call} was never awaited, so it did not run; add `await`"
+
+
+if _IS_GUEST:  # last, so that it finds all that the fork server has loaded
+    sharing.share_all()

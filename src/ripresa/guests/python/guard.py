@@ -3,16 +3,17 @@
 These guards are for honest programs. The kernel confines the others.
 """
 
-import sys
-from abc import ABCMeta
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from datetime import date
 from functools import partial
-from types import BuiltinMethodType, CodeType, SimpleNamespace
+from types import BuiltinMethodType, CodeType, MethodType, SimpleNamespace, WrapperDescriptorType
 from typing import Any, NoReturn
 
+from ripresa.guests.python.cpython import IMMUTABLE
 from ripresa.guests.python.run import Run
-from ripresa.protocol.python import AMBIENT, not_replayable
+from ripresa.guests.python.settings import Settings
+from ripresa.guests.python.sharing import SHARED, checked, writable
+from ripresa.protocol.python import AMBIENT, ATTRIBUTE_TABLES, ATTRIBUTE_WRITERS, not_replayable
 
 
 def refuse_ambient(name: str, fix: str) -> NoReturn:
@@ -40,9 +41,9 @@ class _Manager:
 
 
 class Guard:
-    def __init__(self, run: Run, shared: Container[int]) -> None:
+    def __init__(self, run: Run, settings: Settings) -> None:
         self._run = run
-        self._shared = shared  # the addresses of the library's objects
+        self._settings = settings
         self._numbers: dict[int, tuple[int, object]] = {}
         self._object: Any = None
 
@@ -65,22 +66,31 @@ class Guard:
         is_manager = hasattr(type(real), "__enter__") and hasattr(type(real), "__exit__")
         return _Manager(real, self._run) if is_manager else real
 
-    def writable(self, target: Any) -> Any:
-        """Stands before each assignment to an attribute."""
-        if id(target) in self._shared:
-            name = getattr(target, "__name__", f"this {type(target).__name__}")
-            raise TypeError(
-                f"{name} belongs to the library, which runs share, so it cannot be changed;"
-                " change a subclass or a copy"
-            )
-        return target
+    writable = staticmethod(writable)
 
     def watched(self, owner: Any, name: str) -> Any:
-        """Stands before each read of an attribute that may be a clock or a registry."""
+        """Stands before each read of an attribute that may be a clock, or lead to shared state."""
+        if name in ATTRIBUTE_TABLES:
+            self.expose(owner, name)
+            return owner
         stand_in = self._stand_in(owner, name)
         return owner if stand_in is None else SimpleNamespace(**{name: stand_in})
 
+    def expose(self, owner: Any, name: str) -> None:
+        """The run is about to get one of an object's tables, and may then write to it."""
+        if id(owner.__func__ if type(owner) is MethodType else owner) in SHARED:
+            table = getattr(owner, name, None)
+            if type(table) is dict:
+                self._settings.add_container(table)
+
     def _stand_in(self, owner: Any, name: str) -> Callable[..., Any] | None:
+        if name in ATTRIBUTE_WRITERS:
+            writer = getattr(owner, name, None)
+            if isinstance(writer, WrapperDescriptorType):  # as in `object.__setattr__(target, ...)`
+                return checked(writer)
+            if not isinstance(owner, type):
+                writable(owner)
+            return None
         cls = owner if isinstance(owner, type) else type(owner)
         if issubclass(cls, date) and not self._run.transient:
             clock = f"datetime.{'datetime' if hasattr(cls, 'hour') else 'date'}.{name}"
@@ -88,14 +98,7 @@ class Guard:
                 return lambda *_, **__: refuse_ambient(clock, AMBIENT[clock].fix)
         if name == "samples" and type(owner).__module__ == "statistics" and not self._run.transient:
             return partial(_seeded_samples, owner)
-        if name == "register" and isinstance(owner, ABCMeta) and id(owner) in self._shared:
-            return lambda subclass: owner.register(self._own_class(subclass))
         return None
-
-    def _own_class(self, cls: Any) -> Any:
-        if cls.__module__.partition(".")[0] in sys.stdlib_module_names:
-            raise TypeError(f"registering {cls.__name__} would affect other runs; subclass it")
-        return cls
 
     def number(self, thing: object) -> int:
         """The program's `id`. It keeps the thing, so that no other takes its address."""
@@ -116,7 +119,7 @@ class Guard:
 
     def addressless(self, cls: Any) -> Any:
         """The last decorator of each class: takes addresses out of the default hash and repr."""
-        if not isinstance(cls, type) or id(cls) in self._shared:
+        if not isinstance(cls, type) or id(cls) in SHARED or cls.__flags__ & IMMUTABLE:
             return cls
         if getattr(cls, "_is_protocol", False):  # its methods are what `isinstance` demands
             return cls

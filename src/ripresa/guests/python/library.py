@@ -4,14 +4,15 @@ import codecs
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
+from enum import EnumType
+from functools import _lru_cache_wrapper, partial
 from importlib import import_module
 from types import FunctionType, ModuleType
 from typing import Any, NoReturn
 
-from ripresa.guests.python.addresses import BY_ADDRESS
 from ripresa.guests.python.guard import refuse_ambient
 from ripresa.guests.python.run import Run
+from ripresa.guests.python.settings import CONTAINERS, Settings
 from ripresa.guests.python.standins import FOR_EACH_RUN, FOR_THE_PROCESS
 from ripresa.protocol.python import AMBIENT, Ambient, Lowered, instead_of_name, unavailable
 
@@ -38,7 +39,6 @@ _COMMON_CODECS = [
     "utf-16-be",
     "punycode",
 ]
-_CONTAINERS = (list, dict, set)
 # dataclasses knows these by identity when it reads annotations, so runs get the real ones.
 _NOT_COPIED = ("dataclasses", "typing")
 
@@ -55,38 +55,19 @@ for _name in _ALWAYS_LATE:
 _load_codecs(_COMMON_CODECS)
 
 
-class Setting:
-    """State that the library holds for the process. Each run sees only its own changes to it."""
-
-    __hash__ = BY_ADDRESS
-
-    def __init__(self, get: Callable[[], Any], set: Callable[[Any], object]) -> None:
-        self.get = get
-        self.set = set
-        self.default = _snapshot(get())
-
-
-def _snapshot(value: Any) -> Any:
-    return value.copy() if isinstance(value, _CONTAINERS) else value
-
-
-def _contents(container: Any) -> Setting:
-    def refill(contents: Any) -> None:
-        container.clear()
-        (container.extend if isinstance(container, list) else container.update)(contents)
-
-    return Setting(lambda: container, refill)
-
-
-def _hidden_settings(name: str, module: Any) -> list[Setting]:
+def _add_hidden_settings(settings: Settings, name: str, module: Any) -> None:
+    """The state that no public name of the module leads to."""
     if name == "calendar":
-        return [Setting(module.firstweekday, module.setfirstweekday)]
-    if name == "csv":
-        dialects = import_module("_csv")._dialects
-        return [_contents(dialects), Setting(module.field_size_limit, module.field_size_limit)]
-    if name == "typing":
-        return [_contents(module._overload_registry)]
-    return []
+        settings.add(module.firstweekday, module.setfirstweekday)
+    elif name == "csv":
+        settings.add_container(import_module("_csv")._dialects)
+        settings.add(module.field_size_limit, module.field_size_limit)
+    elif name == "difflib":  # it numbers the anchors of its tables
+        settings.add_class(module.HtmlDiff)
+    elif name == "typing":
+        settings.add_container(module._overload_registry)
+        # A cached `Optional["Node"]` remembers the class that it meant.
+        settings.cache_clearers += module._cleanups
 
 
 class Shelf:
@@ -141,9 +122,8 @@ def _unless_ambient(name: str, ambient: Ambient, real: Any, /, *args: Any, **key
 class Library:
     def __init__(self, program: Lowered) -> None:
         self.shelves: dict[str, Shelf] = {}
-        self.settings: list[Setting] = []
-        self._cache_clearers: list[Callable[[], None]] = []
-        self.shared: dict[int, object] = {}  # by address: what a program must not change
+        self.settings = Settings()
+        self._searched: dict[int, object] = {}  # by address
         _load_codecs(program.codecs)
         for name in program.modules:
             self._shelve(name, program.modules)
@@ -154,39 +134,31 @@ class Library:
             import_module(late)
         children = [child.rpartition(".")[2] for child in modules if child.startswith(f"{name}.")]
         shelf = self.shelves[name] = Shelf(name, module, children)
-        self.settings += _hidden_settings(name, module)
-        if name == "typing":  # a cached `Optional["Node"]` remembers the class that it meant
-            self._cache_clearers = module._cleanups
-        for value in (module, *shelf.names.values()):
-            self.share(value)
+        _add_hidden_settings(self.settings, name, module)
+        for value in shelf.names.values():
+            self._find_settings(value)
 
-    def share(self, value: object) -> None:
-        """Protect `value`, and what a program can reach from it by public names."""
-        if id(value) in self.shared:
+    def _find_settings(self, value: Any) -> None:
+        """Find the containers and caches that a program can reach from `value`."""
+        if id(value) in self._searched:
             return
-        self.shared[id(value)] = value
-        if isinstance(value, _CONTAINERS):
-            self.settings.append(_contents(value))
+        self._searched[id(value)] = value
+        if isinstance(value, CONTAINERS):
+            self.settings.add_container(value)
+        elif isinstance(value, _lru_cache_wrapper):
+            self.settings.cache_clearers.append(value.cache_clear)
         for part in _parts(value):
-            self.share(part)
-
-    def reset(self) -> dict[Setting, Any]:
-        """Put every setting back, and give the values that were changed."""
-        for clear in self._cache_clearers:
-            clear()
-        changed = {}
-        for setting in self.settings:
-            if (value := setting.get()) != setting.default:
-                changed[setting] = _snapshot(value)
-                setting.set(setting.default)
-        return changed
+            self._find_settings(part)
 
 
 def _parts(value: object) -> Iterator[object]:
     yield type(value)
+    # A subclass reaches the private names of its base. Those of an enumeration are left out,
+    # since all that changes there is a cache of combined flags, such as `re.I | re.M`.
+    hidden = "__" if isinstance(value, type) and not isinstance(value, EnumType) else "_"
     if isinstance(value, type):
         yield from value.__mro__
     if not isinstance(value, FunctionType | ModuleType):
         for key, part in list(getattr(value, "__dict__", {}).items()):
-            if isinstance(part, FunctionType) or not key.startswith("_"):
+            if not key.startswith(hidden):
                 yield part

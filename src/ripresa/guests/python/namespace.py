@@ -9,8 +9,10 @@ from typing import Any, NoReturn
 
 from ripresa.guests.python.failures import clipped
 from ripresa.guests.python.guard import Guard
-from ripresa.guests.python.library import Library, Setting
+from ripresa.guests.python.library import Library
 from ripresa.guests.python.run import Run
+from ripresa.guests.python.settings import Setting
+from ripresa.guests.python.sharing import checked
 from ripresa.protocol.hostapi import Note
 from ripresa.protocol.python import (
     GUARD,
@@ -33,6 +35,8 @@ _BUILTINS = {
     **{name: value for name, value in vars(builtins).items() if not name.startswith("_")},
     **{name: _refusal(name) for name in REFUSED_BUILTINS},
     "__build_class__": builtins.__build_class__,
+    "setattr": checked(setattr),
+    "delattr": checked(delattr),
 }
 
 
@@ -63,19 +67,20 @@ class Namespace:
         self._borrowed: dict[str, ModuleType] = {}
         self._changed: dict[Setting, Any] = {}
         self._line: list[str] = []
-        self._guard = guard = Guard(run, library.shared)
+        self._guard = guard = Guard(run, library.settings)
         self._builtins = own = _BUILTINS.copy()
         own[GUARD] = guard
         own["id"] = guard.number
         own["__import__"] = self._import
         own["print"] = self.print
         own["getattr"] = self._getattr
-        own["setattr"] = self._setattr
-        own["delattr"] = self._delattr
+        own["vars"] = self._vars
 
     def enter(self) -> None:
         """Give the process this run's state."""
         sys.modules.update(self._own)  # where dataclasses and typing look up annotations
+        if self._run.classes.extended:
+            self._run.classes.clear_caches()
         if self._changed:
             for setting, value in self._changed.items():
                 setting.set(value)
@@ -83,8 +88,9 @@ class Namespace:
     def leave(self) -> None:
         if self._line:
             self._flush()
-        if self._library.settings:
-            self._changed = self._library.reset()
+        if self._run.classes.extended:
+            self._run.classes.clear_caches()
+        self._changed = self._library.settings.reset()
 
     def close(self) -> None:
         for name, module in self._own.items():
@@ -175,8 +181,9 @@ class Namespace:
     def _getattr(self, owner: Any, name: str, /, *default: Any) -> Any:
         return getattr(self._guard.watched(owner, name), name, *default)
 
-    def _setattr(self, owner: Any, name: str, value: Any, /) -> None:
-        setattr(self._guard.writable(owner), name, value)
-
-    def _delattr(self, owner: Any, name: str, /) -> None:
-        delattr(self._guard.writable(owner), name)
+    def _vars(self, *owner: Any) -> Any:
+        if not owner:
+            names = sys._getframe(1).f_locals
+            return names if isinstance(names, dict) else dict(names)  # a proxy, from 3.13 on
+        self._guard.expose(owner[0], "__dict__")
+        return vars(*owner)

@@ -9,6 +9,7 @@ from contextvars import Context, ContextVar
 from typing import Any, Protocol, TypeAlias
 
 from ripresa.guests.python.addresses import BY_ADDRESS, Serials
+from ripresa.guests.python.classes import Classes
 from ripresa.guests.python.failures import clipped, step_error
 from ripresa.guests.python.sites import Sites
 from ripresa.program import Cancelled
@@ -58,6 +59,7 @@ class Run:
     def __init__(self, begin: Begin, limits: Limits, sites: Sites) -> None:
         self.seed = begin.seed
         self.serials = Serials(begin.seed)
+        self.classes = Classes()
         self.now = begin.at
         self.transient = begin.transient
         self.limits = limits

@@ -4,6 +4,7 @@ Each imports what it needs when called, so that a program pays only for the modu
 """
 
 import io
+import re
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -16,6 +17,8 @@ from ripresa.protocol.python import DRAWS, SEED_IT
 
 Names: TypeAlias = dict[str, Any]
 Print: TypeAlias = Callable[..., None]
+
+_CACHED_PATTERNS = 512  # as in `re`
 
 
 @cache
@@ -134,6 +137,21 @@ def _random(run: Run, _: Print) -> Names:
     }
 
 
+def _re(*_: object) -> Names:
+    """Whether two calls give the same object must not depend on what other runs compile."""
+    patterns: dict[tuple[type, Any, Any], Any] = {}
+
+    def compile(pattern: Any, flags: Any = 0) -> Any:
+        key = (type(pattern), pattern, flags)
+        if key not in patterns:
+            if len(patterns) >= _CACHED_PATTERNS:
+                del patterns[next(iter(patterns))]
+            patterns[key] = re.compile(pattern, flags)
+        return patterns[key]
+
+    return {"compile": compile, "purge": patterns.clear}
+
+
 def _decimal(*_: object) -> Names:
     decimal = sys.modules["decimal"]
     return {name: getattr(decimal, name).copy() for name in ("BasicContext", "ExtendedContext")}
@@ -164,8 +182,10 @@ FOR_THE_PROCESS: dict[str, Callable[[], Names]] = {
 
 # By module: called when a run imports it.
 FOR_EACH_RUN: dict[str, Callable[[Run, Print], Names]] = {
+    "abc": lambda run, _: {"get_cache_token": lambda: run.classes.registrations},
     "decimal": _decimal,
     "logging": lambda run, _: loggers.names(run.log),
     "pprint": _pprint,
     "random": _random,
+    "re": _re,
 }

@@ -1,0 +1,80 @@
+"""Keeps the classes that one run makes from the other runs of its process.
+
+A class is known to its bases, which may be the library's. An abstract base class also asks its
+subclasses and its registry about each `isinstance`, and caches their answers.
+"""
+
+from abc import ABCMeta
+from typing import Any
+from weakref import ref
+
+from ripresa.guests.python.cpython import set_method
+from ripresa.guests.python.sharing import SHARED
+
+_HEAP_TYPE = 1 << 9  # Py_TPFLAGS_HEAPTYPE, which the classes built into the interpreter lack
+
+_native_subclasses = type.__subclasses__
+_native_init_subclass = vars(object)["__init_subclass__"]
+_native_register = ABCMeta.register
+
+
+class Classes:
+    """Those of one run."""
+
+    def __init__(self) -> None:
+        self._made: dict[int, ref[type]] = {}  # by address
+        self.registries: list[type] = []
+        self.registrations = 0
+        # The library's abstract classes whose answers this run may have changed, by address.
+        self.extended: dict[int, Any] = {}
+
+    def add(self, cls: type) -> None:
+        self._made[id(cls)] = ref(cls)
+        if isinstance(cls, ABCMeta):
+            for base in cls.__mro__:
+                if id(base) in SHARED and isinstance(base, ABCMeta):
+                    self.extended[id(base)] = base
+            self.clear_caches()
+
+    def clear_caches(self) -> None:
+        """Called as the run gets the process and as it leaves, so no answer crosses runs."""
+        for base in self.extended.values():
+            base._abc_caches_clear()
+
+    def sees(self, cls: type) -> bool:
+        if id(cls) in SHARED or not cls.__flags__ & _HEAP_TYPE:
+            return True
+        made = self._made.get(id(cls))
+        return made is not None and made() is cls
+
+
+current: Classes | None = None  # None while the library loads
+
+
+def separate() -> None:
+    set_method(object, "__init_subclass__", classmethod(_init_subclass))
+    set_method(type, "__subclasses__", _subclasses)
+    set_method(ABCMeta, "register", _register)
+
+
+def _init_subclass(cls: type, /, **keywords: Any) -> None:
+    _native_init_subclass(cls, **keywords)
+    if current is not None:
+        current.add(cls)
+
+
+def _subclasses(cls: type) -> list[type]:
+    subclasses: list[type] = _native_subclasses(cls)
+    if current is None or (id(cls) not in SHARED and cls.__flags__ & _HEAP_TYPE):
+        return subclasses
+    return list(filter(current.sees, subclasses))
+
+
+def _register(cls: Any, subclass: Any) -> Any:
+    """The library's registries stay as they are: a run registers with a subclass of its own."""
+    if current is not None:
+        current.registrations += 1
+        if id(cls) in SHARED and not (isinstance(subclass, type) and issubclass(subclass, cls)):
+            cls = type(cls)(cls.__name__, (cls,), {"__module__": cls.__module__, "__slots__": ()})
+            current.registries.append(cls)  # its base refers to it only weakly
+    return _native_register(cls, subclass)

@@ -1,0 +1,32 @@
+"""Changes to classes that CPython has no interface for. They are for guest processes alone."""
+
+import ctypes
+import gc
+
+IMMUTABLE = 1 << 8  # Py_TPFLAGSIMMUTABLETYPE
+_TypeWords = ctypes.c_size_t * 32
+
+
+class _Sample:
+    pass
+
+
+_FLAGS = _TypeWords.from_address(id(_Sample))[:].index(_Sample.__flags__)  # `tp_flags`
+
+
+def freeze(cls: type) -> None:
+    """Make a class refuse changes, as the built-in ones do."""
+    if not cls.__flags__ & IMMUTABLE:
+        _TypeWords.from_address(id(cls))[_FLAGS] |= IMMUTABLE
+
+
+def set_method(cls: type, name: str, method: object) -> None:
+    """Change any class, even a built-in one. Each subclass that inherits the name sees it."""
+    # From 3.13 on, `setattr` updates a built-in type's slots but writes to a dict that is not read.
+    (names,) = gc.get_referents(vars(cls))
+    words = _TypeWords.from_address(id(cls))
+    was_immutable = cls.__flags__ & IMMUTABLE
+    words[_FLAGS] &= ~IMMUTABLE
+    names[name] = method
+    setattr(cls, name, method)
+    words[_FLAGS] |= was_immutable
