@@ -1,6 +1,6 @@
 import json
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 from enum import Enum
 
@@ -99,12 +99,23 @@ def test_types_with_one_json_form_take_it():
     assert values.encode(value) == '["2030-01-31",{"price":"1.10","size":"L"},{"level":0.5}]'
 
 
+def test_bytes_are_text_when_they_can_be_and_a_timedelta_is_an_iso_duration():
+    value = ["é".encode(), b"\xff\x00", timedelta(days=3), timedelta(seconds=-1.5)]
+    assert values.encode(value) == '["é",{"$base64":"/wA="},"P3D","-PT1.5S"]'
+
+
+def test_typed_keys_that_have_one_text_are_refused():
+    assert values.encode({7: 1, Size.LARGE: 2}, typed_keys=True) == '{"7":1,"L":2}'
+    with pytest.raises(BadValue, match=r"value\[7\] cannot be carried: another key"):
+        values.encode({7: 1, "7": 2}, typed_keys=True)
+
+
 LOOP = []
 LOOP.append(LOOP)
 MISFITS = {
     "no inf": float("inf"),
     "no nan": Reading(level=float("nan")),
-    "no bytes": b"",
+    "no set": {1},
     "surrogate": "\udc00",
     "keys must be text": {1: 2},
     "4,000 digits": 10**4000,

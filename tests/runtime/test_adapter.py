@@ -53,4 +53,4 @@ def test_the_schema_is_that_of_pydantic(hint, open_ended):
 def test_other_types_are_left_to_pydantic(hint):
     adapter = Adapter("name", {"needed": hint}, open_ended=False)
     assert not adapter.is_plain
-    assert adapter.core_schema is adapter._derived.core_schema
+    assert adapter.declared_schema is adapter._derived.core_schema

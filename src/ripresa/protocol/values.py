@@ -1,13 +1,16 @@
 """The value model: everything that crosses a boundary travels as JSON text."""
 
 import re
-from collections.abc import Callable
+from base64 import b64encode
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
-from datetime import date, time
+from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from functools import lru_cache
 from math import isfinite
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, get_args, get_origin, get_type_hints, is_typeddict
 from uuid import UUID
 
 import msgspec
@@ -16,6 +19,9 @@ from ripresa.protocol.errors import BadValue
 from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
 
 Json: TypeAlias = str
+
+# The only key of the object that stands for bytes that are not text.
+BASE64 = "$base64"
 
 # Python refuses to convert longer integers to and from text.
 _INTEGER_DIGITS = 4000
@@ -26,6 +32,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"')
 _NOT_A_BRACKET = bytes(set(range(256)) - set(b"[]{}"))
 _CONTAINERS = (dict, list, tuple)
+_KEY_TYPES = (int, float, Enum, date, time, timedelta, Decimal, UUID)
 _SQUARE = bytes.maketrans(b"{}", b"[]")
 
 _encode = msgspec.json.Encoder().encode
@@ -40,16 +47,48 @@ class _Unfit(Exception):
         self.path: list[str | int] = []
 
 
-def encode(value: object, name: str = "value", limits: Limits = DEFAULT_LIMITS) -> Json:
-    """Give `value` as JSON text, or raise `BadValue` with the path from `name` to the misfit."""
+def encode(
+    value: object, name: str = "value", limits: Limits = DEFAULT_LIMITS, typed_keys: bool = False
+) -> Json:
+    """Give `value` as JSON text, or raise `BadValue` with the path from `name` to the misfit.
+
+    A key such as 7 travels as text. Only a declared type turns it back, so it is refused unless
+    the caller knows of one, and says so with `typed_keys`.
+    """
     try:
-        data = _encode(_plain(value, limits.value_depth))
+        data = _encode(_plain(value, limits.value_depth, typed_keys))
     except _Unfit as unfit:
-        path = "".join(_segment(part) for part in unfit.path[:-13:-1])
-        more = "..." if len(unfit.path) > 12 else ""
-        raise BadValue(f"{name}{path}{more} cannot be carried: {unfit.reason}") from None
+        path = path_text(reversed(unfit.path))
+        raise BadValue(f"{name}{path} cannot be carried: {unfit.reason}") from None
     _check_size(len(data), name, limits)
     return data.decode()
+
+
+def path_text(parts: Iterable[object]) -> str:
+    segments = [_segment(part) for part in parts]
+    return "".join(segments[:12]) + ("..." if len(segments) > 12 else "")
+
+
+def declares_keys(hint: Any, seen: tuple[Any, ...] = ()) -> bool:
+    """Whether an annotation has a mapping in it whose keys are of a type other than text."""
+    if hint in seen:
+        return False
+    kind, parts = get_origin(hint) or hint, get_args(hint)
+    is_mapping = isinstance(kind, type) and issubclass(kind, Mapping) and not is_typeddict(kind)
+    if is_mapping and parts and parts[0] not in (str, Any, object):
+        return True
+    if isinstance(kind, type) and not hasattr(kind, "__pydantic_core_schema__"):
+        with suppress(NameError, TypeError):  # annotations that only a type checker can read
+            parts += tuple(get_type_hints(kind).values())
+    return any(declares_keys(part, (*seen, hint)) for part in parts)
+
+
+def bytes_form(data: bytes | bytearray) -> str | dict[str, str]:
+    """Text if they are UTF-8, which is how pydantic reads and writes bytes."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return {BASE64: b64encode(data).decode()}
 
 
 def verify(text: Json, name: str, limits: Limits) -> None:
@@ -102,7 +141,7 @@ def _deeper_than(text: Json, depth: int) -> bool:
     return bool(brackets)
 
 
-def _plain(value: Any, depth: int) -> Any:
+def _plain(value: Any, depth: int, typed_keys: bool = False) -> Any:
     kind = type(value)
     if kind is str:
         if value.isascii() or not _SURROGATE.search(value):
@@ -119,7 +158,8 @@ def _plain(value: Any, depth: int) -> Any:
             return value
         raise _Unfit(f"JSON has no {value}")
     if not isinstance(value, _CONTAINERS):
-        return _plain(_simplified(value), depth)
+        typed_keys = typed_keys or (is_dataclass(kind) and _class_declares_keys(kind))
+        return _plain(_simplified(value), depth, typed_keys)
     if depth == 0:
         raise _Unfit("it holds itself, or nests deeper than the limit value_depth")
     part: Any = None
@@ -128,21 +168,36 @@ def _plain(value: Any, depth: int) -> Any:
             members = {}
             for part, item in value.items():
                 plain = type(part) is str and part.isascii()
-                members[part if plain else _plain_key(part)] = _plain(item, depth - 1)
+                key = part if plain else _plain_key(part, typed_keys)
+                members[key] = _plain(item, depth - 1, typed_keys)
+            if len(members) < len(value):
+                part = _repeated_key(value)
+                raise _Unfit("another key has the same text")
             return members
         items = []
         for part, item in enumerate(value):  # noqa: B007 (the handler reads `part`)
-            items.append(_plain(item, depth - 1))
+            items.append(_plain(item, depth - 1, typed_keys))
         return items
     except _Unfit as unfit:
         unfit.path.append(part)
         raise
 
 
-def _plain_key(key: object) -> Any:
+_class_declares_keys = lru_cache(maxsize=1024)(declares_keys)
+
+
+def _plain_key(key: object, typed_keys: bool) -> Any:
     if isinstance(key, str):
         return _plain(key, 0)
+    if typed_keys and isinstance(key, _KEY_TYPES):
+        form = _plain(key, 0)
+        return form if isinstance(form, str) else _encode(form).decode()
     raise _Unfit(f"keys must be text, and this one is {type(key).__name__}")
+
+
+def _repeated_key(members: dict[Any, Any]) -> Any:
+    last = {_plain_key(key, True): key for key in members}
+    return next(key for key in members if last[_plain_key(key, True)] is not key)
 
 
 def _simplified(value: Any) -> Any:
@@ -151,6 +206,10 @@ def _simplified(value: Any) -> Any:
         return value.value
     if isinstance(value, date | time):
         return value.isoformat()
+    if isinstance(value, timedelta):
+        return msgspec.to_builtins(timedelta(value.days, value.seconds, value.microseconds))
+    if isinstance(value, bytes | bytearray):
+        return bytes_form(value)
     if isinstance(value, Decimal | UUID):
         return str(value)
     if isinstance(value, str):
@@ -163,14 +222,28 @@ def _simplified(value: Any) -> Any:
         return {field.name: getattr(value, field.name) for field in fields(value)}
     if isinstance(value, msgspec.Struct):
         return msgspec.structs.asdict(value)
-    if hasattr(type(value), "__pydantic_serializer__"):
-        # Its JSON mode turns NaN into null without a word, so look at the plain fields first.
-        _refuse_non_finite(value.model_dump())
-        return value.model_dump(mode="json")
+    if hasattr(type(value), "__pydantic_serializer__") and hasattr(value, "model_dump"):
+        return _model_form(value)
     hint = "; use sorted(...)" if isinstance(value, set | frozenset) else ""
     if isinstance(value, BaseException):
         hint = "; use str(...)"
     raise _Unfit(f"JSON has no {type(value).__name__}{hint}")
+
+
+def _model_form(model: Any) -> Any:
+    from ripresa.protocol import models  # it imports pydantic-core, which a model has loaded
+
+    try:
+        form = models.json_form(model)
+    except ValueError as error:
+        raise _Unfit(str(error)) from None
+    # Its JSON mode turns NaN into null without a word, so look at the plain fields too.
+    _refuse_non_finite(model.model_dump())
+    if change := models.change_in(model, form):
+        unfit = _Unfit(change.reason)
+        unfit.path = change.path
+        raise unfit
+    return form
 
 
 def _refuse_non_finite(value: object) -> None:

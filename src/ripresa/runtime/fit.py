@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ripresa.protocol.artifact import Artifact, Diagnostic, Known, KnownCall, Span
 from ripresa.protocol.errors import Refused
+from ripresa.protocol.schemas import Schema, holds_schemas, paths_read
 from ripresa.protocol.spelling import nearest
 from ripresa.worker.handlers.shapes import Signature
 
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
 
 # Takes a capability's name and None, or an entity's name and its operation's.
 SignatureOf: TypeAlias = Callable[[str, str | None], Signature | None]
-Schema: TypeAlias = dict[str, Any]
 
 # In an error's path, pydantic names the choices of a union just as it names keys. These labels
 # tell them apart.
@@ -28,7 +28,6 @@ _AFTER_TAG = "\0tag"
 
 _OWN_CODE = ("function-before", "function-wrap", "function-plain", "chain", "call")
 _HOOKS = ("post_init", "slots", "now_op", "default_factory", "default_factory_takes_data")
-_SUBSCHEMAS = ("schema", "definitions", "fields", "choices", "steps")
 _UNEXPECTED = ("extra_forbidden", "unexpected_keyword_argument")
 
 
@@ -137,18 +136,11 @@ def _names(schema: Any, nested: bool) -> list[str]:
         return []
     fields = schema.get("fields", {}) if schema.get("type") != "dataclass" else {}
     by_name = fields if isinstance(fields, dict) else {each["name"]: each for each in fields}
-    own = [
-        alias if isinstance(alias := field.get("validation_alias"), str) else name
-        for name, field in by_name.items()
-    ]
+    own = [paths_read(name, field, {})[0][0] for name, field in by_name.items()]
     if not nested:
         return own or _names(schema.get("schema"), nested)
-    inner = [value for key, value in schema.items() if key != "fields" and _holds_schemas(key)]
+    inner = [value for key, value in schema.items() if key != "fields" and holds_schemas(key)]
     return own + _names([*inner, *by_name.values()], nested)
-
-
-def _holds_schemas(key: object) -> bool:
-    return key in _SUBSCHEMAS or str(key).endswith("_schema")
 
 
 def _without_code(schema: Any) -> Any:
@@ -167,7 +159,7 @@ def _without_code(schema: Any) -> Any:
     for key, value in copy.items():
         if key in ("fields", "choices") and isinstance(value, dict):
             copy[key] = {name: _without_code(each) for name, each in value.items()}
-        elif _holds_schemas(key) and value is not None:
+        elif holds_schemas(key) and value is not None:
             copy[key] = _without_code(value)
     return _neutral(copy) | reference
 

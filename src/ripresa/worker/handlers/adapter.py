@@ -1,21 +1,22 @@
-"""Named, typed values to and from JSON, by pydantic's rules.
+"""Named, typed values from JSON, by pydantic's rules.
 
 pydantic-core does the work, from a schema. Deriving that schema is pydantic's part, and importing
 it takes as long as the rest of start-up. So for JSON's own types the same schema is written here.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from types import NoneType, UnionType
 from typing import TYPE_CHECKING, Any, Literal, NotRequired, Union, cast, get_args, get_origin
 
+from ripresa.protocol import schemas
 from ripresa.protocol.errors import Refused
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
-    from pydantic_core import SchemaSerializer
 
 _LEAVES = {Any: "any", NoneType: "none", bool: "bool", int: "int", float: "float", str: "str"}
+_PLAINER = {"missing": "is missing", "extra_forbidden": "is not expected"}
 
 
 class BadDefinition(Refused):
@@ -27,47 +28,39 @@ class _NotPlain(Exception):
 
 
 class Adapter:
-    """`fields` are as in a `TypedDict`. If `open_ended`, other names pass as they are."""
+    """`fields` are as in a `TypedDict`. If `open_ended`, other names pass as they are.
+
+    `declared_schema` is pydantic's own. Input is validated by `core_schema`, which also reads what
+    the same types write.
+    """
 
     def __init__(self, name: str, fields: dict[str, Any], open_ended: bool) -> None:
-        from pydantic_core import SchemaValidator
-
         self._name = name
         self._fields = fields
         self._extra: Literal["allow", "forbid"] = "allow" if open_ended else "forbid"
-        self.validate_json: Callable[..., dict[str, Any]]
         self.is_plain = True  # pydantic itself is not needed
         try:
-            self.core_schema = self._plain_schema()
-            self.validate_json = SchemaValidator(self.core_schema).validate_json
+            self.declared_schema = self.core_schema = self._plain_schema()
         except _NotPlain:
             self.is_plain = False
-            self.core_schema = self._derived.core_schema
-            self.validate_json = self._derived.validator.validate_json
-
-    def dump_json(self, values: dict[str, Any]) -> bytes:
-        return self._serializer.to_json(values, warnings=False)
+            self.declared_schema = self._derived.core_schema
+            self.core_schema = schemas.rewritten(self.declared_schema, schemas.reading)
+        self.validate_json: Callable[..., dict[str, Any]]
+        self.validate_json = schemas.validator(self.core_schema).validate_json
 
     def json_schema(self) -> dict[str, Any]:
         return self._derived.json_schema()
-
-    @cached_property
-    def _serializer(self) -> "SchemaSerializer":
-        from pydantic_core import SchemaSerializer
-
-        # A value of no declared type goes by this config, not by the one in the schema.
-        return SchemaSerializer(self.core_schema, self._config)
 
     def _plain_schema(self) -> Any:
         return {
             "type": "typed-dict",
             "fields": {name: _plain_field(hint) for name, hint in self._fields.items()},
             "extra_behavior": self._extra,
-            "config": {"extra_fields_behavior": self._extra, **self._config},
+            "config": {"extra_fields_behavior": self._extra, **self.config},
         }
 
     @property
-    def _config(self) -> Any:
+    def config(self) -> Any:
         # As constants, NaN and the infinities are refused, and not turned into null.
         return {"title": self._name, "ser_json_inf_nan": "constants"}
 
@@ -77,13 +70,26 @@ class Adapter:
         from typing_extensions import TypedDict
 
         shape = cast(Any, TypedDict("Arguments", self._fields))  # type: ignore[operator]
-        shape.__pydantic_config__ = {"extra": self._extra, **self._config}
+        shape.__pydantic_config__ = {"extra": self._extra, **self.config}
         try:
-            return TypeAdapter(shape)
+            adapter = TypeAdapter(shape)
+            adapter.core_schema["type"]  # raises if a class names one that is not defined
         except PydanticUserError as error:
             reason = error.message.splitlines()[0].split(". Set ")[0]
             message = f"{self._name}: its types cannot come from JSON: {reason}"
             raise BadDefinition(message) from None
+        return adapter
+
+
+def explain(name: str, root: str, error: Any, taken: Iterable[str]) -> str:
+    """pydantic's error as one line, with the path of each problem and none of the values."""
+    problems = []
+    for problem in error.errors(include_url=False, include_input=False)[:5]:
+        parts = [part for part in problem["loc"] if not str(part).startswith(schemas.HIDDEN)]
+        path = "".join(f"[{p}]" if isinstance(p, int) else f".{p:.60}" for p in parts)
+        text = _PLAINER.get(problem["type"], problem["msg"].replace("Input should", "should"))
+        problems.append(f"{root}{path} {text}")
+    return f"{name}: {'; '.join(problems)} (it takes: {', '.join(taken) or 'nothing'})"
 
 
 def _plain_field(hint: Any) -> dict[str, Any]:

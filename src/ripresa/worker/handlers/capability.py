@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 from ripresa.core.machine import Terms
-from ripresa.protocol import values
 from ripresa.worker.handlers.base import Bound, Caller, is_async
 from ripresa.worker.handlers.shapes import Signature
 
@@ -16,11 +15,11 @@ class Capability:
         self.terms = terms
         self.signature = Signature(name, function)
         self.is_async = is_async(function)
-        self._result = f"the result of {name}: result"
+        self._result = self.signature.result_name
 
     def bind(self, args: bytes, caller: Caller) -> Bound:
         arguments = self.signature.parse(args)
         if name := self.signature.context_parameter:
             arguments[name] = caller.context()
-        encode = partial(values.encode, name=self._result, limits=caller.limits)
+        encode = partial(self.signature.encode_result, limits=caller.limits)
         return partial(self.function, **arguments), encode

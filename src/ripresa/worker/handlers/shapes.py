@@ -3,27 +3,28 @@
 import dataclasses
 import inspect
 import sys
-from collections.abc import Callable, Iterable
+import weakref
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from copy import deepcopy
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, NotRequired, get_origin, get_type_hints
 
 from ripresa.protocol import values
-from ripresa.protocol.errors import BadValue, Refused
+from ripresa.protocol.errors import Refused
 from ripresa.protocol.limits import Limits
-from ripresa.worker.handlers.adapter import Adapter
+from ripresa.worker.handlers.adapter import Adapter, explain
 from ripresa.worker.handlers.adapter import BadDefinition as BadDefinition
 from ripresa.worker.handlers.base import StepContext
+from ripresa.worker.handlers.codec import Codec
+from ripresa.worker.handlers.storage import BadState as BadState
+from ripresa.worker.handlers.storage import Kept, Storage, shown
 
-_PLAINER = {"missing": "is missing", "extra_forbidden": "is not expected"}
+_TEMPLATED = (dict, defaultdict, deque, Mapping, MutableMapping)
 
 
 class InvalidArguments(Refused):
     """The arguments of a call do not fit the signature."""
-
-
-class BadState(Refused):
-    """The state of an entity or a machine does not fit its class."""
 
 
 class Signature:
@@ -38,6 +39,7 @@ class Signature:
         is_method: bool = False,
     ) -> None:
         self._name = name
+        self.result_name = f"the result of {name}: result"
         self._function = function
         self._context = context
         self._parameters = list(inspect.signature(function).parameters.values())[is_method:]
@@ -56,10 +58,21 @@ class Signature:
             return self.adapter.validate_json(arguments, strict=True)
         except ValueError as error:
             taken = [p.name for p in self._parameters if p.name != self.context_parameter]
-            raise InvalidArguments(_explain(self._name, "args", error, taken)) from None
+            raise InvalidArguments(explain(self._name, "args", error, taken)) from None
+
+    def encode_arguments(self, arguments: object, limits: Limits) -> values.Json:
+        typed_keys = any(name != "return" for name in self._with_typed_keys)
+        return values.encode(arguments, "args", limits, typed_keys)
+
+    def encode_result(self, result: object, limits: Limits) -> values.Json:
+        return values.encode(result, self.result_name, limits, "return" in self._with_typed_keys)
 
     def json_schema(self) -> dict[str, Any]:
         return self.adapter.json_schema()
+
+    @cached_property
+    def _with_typed_keys(self) -> set[str]:
+        return {name for name, hint in self.hints.items() if values.declares_keys(hint)}
 
     @cached_property
     def hints(self) -> dict[str, Any]:
@@ -89,6 +102,7 @@ class StateShape:
     def __init__(self, name: str, kind: type) -> None:
         self._name = name
         self._kind = kind
+        self._kept: dict[int, Kept] = {}  # by the id of an instance, for as long as that lives
         if hasattr(kind, "__pydantic_fields__") or "__slots__" in vars(kind):
             raise BadDefinition(f"{name} must be a plain class or a dataclass, without slots")
 
@@ -96,33 +110,78 @@ class StateShape:
     def required(self) -> list[str]:
         return [name for name in self._fields if name not in self._defaults]
 
-    def load(self, state: bytes | str, root: str = "state") -> Any:
-        """A field that the class has lost is kept, so that no deployment erases it."""
-        try:
-            given = self.adapter.validate_json(state, strict=True)
-        except ValueError as error:
-            raise BadState(_explain(self._name, root, error, self._fields)) from None
-        instance: Any = object.__new__(self._kind)
-        defaults = {name: make() for name, make in self._defaults.items() if name not in given}
-        vars(instance).update({n: given.get(n, defaults.get(n)) for n in self._fields} | given)
+    def load(self, state: bytes | str) -> Any:
+        """Raises `BadState` unless this code can serve the stored state, migrated if need be.
+
+        Fields that the classes lack are kept, so that no deployment erases them.
+        """
+        given, kept = self._storage.read(state)
+        instance = self._instance(given)
+        if kept is not None:
+            self._kept[id(instance)] = kept
+            weakref.finalize(instance, self._kept.pop, id(instance))
         return instance
 
     def begin(self, params: bytes | str) -> Any:
-        instance = self.load(params, "params")
-        self._refuse_strangers(vars(instance), "params.{} is not expected")
-        return instance
+        try:
+            given = self.adapter.validate_json(params, strict=True)
+        except ValueError as error:
+            raise BadState(explain(self._name, "params", error, self._fields)) from None
+        self._refuse_strangers(given, "params.{} is not expected")
+        return self._instance(self._like_defaults(given))
 
     def dump(self, instance: Any, known: Iterable[str], limits: Limits) -> values.Json:
-        """`known` are the attributes that it was loaded with."""
+        """Refuses a state that would not come back. `known` are the attributes that it had."""
         state = vars(instance)
         self._refuse_strangers(state.keys() - known, "self.{} is not a field, and would be lost")
+        for name in self.required:
+            if name not in state:
+                raise BadState(f"{self._name}: state.{name} is missing")
+        return self._storage.write(state, self._kept.get(id(instance)), limits)
+
+    def show(self, state: bytes | str) -> dict[str, Any]:
+        """As plain JSON, with the defaults. A state that does not fit is shown as it is stored."""
         try:
-            text = self.adapter.dump_json(state).decode()
-        except ValueError as error:
-            raise BadValue(f"{self._name}: its state cannot be carried: {error}") from None
-        values.verify(text, f"the state of {self._name}", limits)
-        self.load(text)
-        return text
+            instance = self.load(state)
+        except BadState:
+            return shown(state)
+        return self._storage.show(vars(instance), self._kept.get(id(instance)))
+
+    def _instance(self, given: dict[str, Any]) -> Any:
+        instance: Any = object.__new__(self._kind)
+        fields = {n: given[n] if n in given else self._defaults[n]() for n in self._fields}
+        vars(instance).update(fields | given)
+        return instance
+
+    def _like_defaults(self, given: dict[str, Any]) -> dict[str, Any]:
+        """JSON has no place for a `maxlen` or a `default_factory`, so the field's default tells."""
+        for name, default in self._templates.items():
+            value = given.get(name)
+            if isinstance(default, defaultdict) and isinstance(value, dict):
+                given[name] = defaultdict(default.default_factory, value)
+            elif isinstance(default, deque) and isinstance(value, deque):
+                fits = len(value) <= (default.maxlen or 0)
+                given[name] = deque(value, default.maxlen) if fits else value
+            elif isinstance(default, dict) and type(value) is dict:
+                given[name] = type(default)(value)
+        return given
+
+    @cached_property
+    def _templates(self) -> dict[str, Any]:
+        """The defaults that are special containers. Only a container's factory is called."""
+        made = {
+            name: make()
+            for name, make in self._defaults.items()
+            if (get_origin(hint := self._fields[name]) or hint) in _TEMPLATED
+        }
+        special = (defaultdict, deque, Counter, OrderedDict)
+        return {name: default for name, default in made.items() if type(default) in special}
+
+    @cached_property
+    def _storage(self) -> Storage:
+        migrate = self._kind.migrate if _has_migration(self._kind) else None  # type: ignore[attr-defined]
+        codec = Codec(self.adapter)
+        return Storage(self._name, codec, list(self._fields), migrate, self._like_defaults)
 
     def _refuse_strangers(self, names: Iterable[str], problem: str) -> None:
         for name in names:
@@ -158,6 +217,11 @@ class StateShape:
         return Adapter(self._name, fields, open_ended=True)
 
 
+def _has_migration(kind: type) -> bool:
+    """An ordinary method of this name is an operation or a phase."""
+    return isinstance(inspect.getattr_static(kind, "migrate", None), staticmethod | classmethod)
+
+
 def _copier(default: Any) -> Callable[[], Any]:
     return lambda: deepcopy(default)
 
@@ -175,12 +239,3 @@ def _is_pydantic_field(default: object) -> bool:
     from pydantic.fields import FieldInfo
 
     return isinstance(default, FieldInfo)
-
-
-def _explain(name: str, root: str, error: Any, taken: Iterable[str]) -> str:
-    problems = []
-    for problem in error.errors(include_url=False, include_input=False)[:5]:
-        path = "".join(f"[{p}]" if isinstance(p, int) else f".{p:.60}" for p in problem["loc"])
-        text = _PLAINER.get(problem["type"], problem["msg"].replace("Input should", "should"))
-        problems.append(f"{root}{path} {text}")
-    return f"{name}: {'; '.join(problems)} (it takes: {', '.join(taken) or 'nothing'})"

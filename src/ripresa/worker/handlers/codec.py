@@ -1,0 +1,264 @@
+"""The fields of a state to and from stored JSON, with marks and with fields that the code lacks.
+
+Most states have neither, and are read and written by pydantic-core alone. The others take a second
+validator and serializer, which call Python for each object.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime, time
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+from ripresa.protocol import schemas
+from ripresa.protocol.sameness import zone_name
+from ripresa.protocol.schemas import Schema
+from ripresa.worker.handlers import marks
+from ripresa.worker.handlers.adapter import Adapter
+
+if TYPE_CHECKING:
+    from pydantic_core import SchemaSerializer, SchemaValidator
+
+# A class with a migration stamps its state with this key. The value lists the fields that the class
+# itself lacked, which are therefore not new names for any of an older class's fields.
+MIGRATES = "$migrates"
+_STAMP = {"type": "typed-dict-field", "schema": {"type": "list"}, "required": False}
+
+_MOMENTS: dict[str, Any] = {"datetime": datetime, "time": time}
+
+
+@dataclass
+class Unknown:
+    """The stored fields that the classes lack, each with the object that it was found in."""
+
+    # By id, every model and dataclass that was read. Holding the object keeps its id unique.
+    objects: dict[int, tuple[Any, dict[str, Any]]] = field(default_factory=dict)
+    latest: dict[str, Any] = field(default_factory=dict)  # of the object that is being made
+
+
+@dataclass
+class Writing:
+    """One pass of the serializer, and what it met."""
+
+    unknown: Unknown
+    shown: bool = False  # for a reader, and not for the store
+    # By id, each object with its class, which for a `TypedDict` is not its type.
+    objects: dict[int, tuple[Any, type]] = field(default_factory=dict)
+    names: set[str] = field(default_factory=set)  # of the unknown fields that it wrote
+
+
+class Codec:
+    def __init__(self, adapter: Adapter) -> None:
+        self._schema = _with_stamp(adapter.declared_schema)
+        self._config = adapter.config
+        self._exact = self._validator(_reading_exactly).validate_json
+
+    def read_plain(self, text: str | bytes) -> dict[str, Any] | None:
+        """None unless the text has no marks, and fits with no field left over."""
+        if (marks.MARK in text) if isinstance(text, str) else (marks.MARK.encode() in text):
+            return None
+        try:
+            fields: dict[str, Any] = self._exact(text, strict=True)
+        except Exception:  # `read` says what is wrong
+            return None
+        return fields
+
+    def read(self, text: str | bytes, unknown: Unknown) -> dict[str, Any]:
+        fields: dict[str, Any] = self._reader.validate_json(text, strict=True, context=unknown)
+        return fields
+
+    def write_plain(self, fields: dict[str, Any]) -> str:
+        return self._plain_writer.to_json(fields, warnings=False, round_trip=True).decode()
+
+    def write(self, fields: dict[str, Any], writing: Writing) -> str:
+        data = self._writer.to_json(
+            fields, warnings=False, round_trip=not writing.shown, context=writing
+        )
+        return data.decode()
+
+    @cached_property
+    def enums(self) -> set[type]:
+        """Those that the state's types name."""
+        found = set()
+
+        def note(schema: Schema, owner: Schema) -> Schema:
+            if schema["type"] == "enum":
+                found.add(schema["cls"])
+            return schema
+
+        schemas.rewritten(self._schema, note)
+        return found
+
+    @cached_property
+    def _reader(self) -> "SchemaValidator":
+        return self._validator(_reading)
+
+    @cached_property
+    def _plain_writer(self) -> "SchemaSerializer":
+        return self._serializer(_without_strays)
+
+    @cached_property
+    def _writer(self) -> "SchemaSerializer":
+        return self._serializer(_writing)
+
+    def _validator(self, change: schemas.Change) -> "SchemaValidator":
+        return schemas.validator(schemas.rewritten(self._schema, change))
+
+    def _serializer(self, change: schemas.Change) -> "SchemaSerializer":
+        schema = schemas.rewritten(self._schema, change)
+        return schemas.serializer(schema, self._config)
+
+
+def _with_stamp(schema: Schema) -> Schema:
+    if schema["type"] == "definitions":
+        return schema | {"schema": _with_stamp(schema["schema"])}
+    return schema | {"fields": schema["fields"] | {MIGRATES: _STAMP}}
+
+
+def _leaves_extras_to_us(owner: Schema) -> bool:
+    """False if the class itself says that it allows other fields, or that it forbids them."""
+    kind = owner.get("cls")
+    config = getattr(kind, "model_config", None) or getattr(kind, "__pydantic_config__", {})
+    is_the_state = getattr(kind, "__module__", None) == Adapter.__module__
+    return is_the_state or config.get("extra") in (None, "ignore")
+
+
+def _with_extras(schema: Schema, owner: Schema, behavior: str) -> Schema:
+    if schema["type"] in schemas.FIELD_LISTS and _leaves_extras_to_us(owner):
+        return schema | {"extra_behavior": behavior}
+    return schema
+
+
+def _has_fields(schema: Schema) -> bool:
+    return schema["type"] in ("model", "dataclass") and not schema.get("root_model")
+
+
+def _reading_exactly(schema: Schema, owner: Schema) -> Schema:
+    changed = schemas.reading(_with_extras(schema, owner, "forbid"), owner, stored=True)
+    if schema.get("custom_init") and _has_fields(schema) and _leaves_extras_to_us(owner):
+        return _around_own_init(changed, schema)
+    return changed
+
+
+def _reading(schema: Schema, owner: Schema) -> Schema:
+    kind = schema["type"]
+    if kind == "any":
+        return schemas.after(schema, lambda value, info: marks.unpack(value))
+    if kind == "dict" and _has_any_keys(schema):
+        keys = schemas.after({"type": "any"}, lambda key, info: marks.unpack_key(key))
+        return schema | {"keys_schema": keys}
+    if kind in _MOMENTS:
+        return schemas.either(schema, marks.has_zone, partial(marks.read_moment, _MOMENTS[kind]))
+    changed = schemas.reading(_with_extras(schema, owner, "allow"), owner, stored=True)
+    if kind == "typed-dict" or not _leaves_extras_to_us(owner):
+        return changed  # a dict has room for any key
+    if kind == "model-fields":
+        return schemas.after(changed, _take_from_model)
+    if kind == "dataclass-args":
+        return schemas.after(changed, partial(_take_from_dataclass, set(schemas.fields_of(schema))))
+    if _has_fields(schema):
+        made = _around_own_init(changed, schema) if schema.get("custom_init") else changed
+        return schemas.after(made, _note_object)
+    return changed
+
+
+def _has_any_keys(schema: Schema) -> bool:
+    """The keys' schema has been changed already, so `any` is inside something."""
+    keys = schema.get("keys_schema", {})
+    inner = keys.get("schema") or keys.get("serialization", {}).get("schema") or {}
+    return bool(inner.get("type") == "any")
+
+
+def _take_from_model(parts: Any, info: Any) -> Any:
+    fields, extras, given = parts
+    info.context.latest = extras
+    return fields, None, given - extras.keys()
+
+
+def _take_from_dataclass(names: set[str], parts: Any, info: Any) -> Any:
+    fields = parts[0]
+    info.context.latest = {name: fields.pop(name) for name in list(fields) if name not in names}
+    return parts
+
+
+def _around_own_init(changed: Schema, model: Schema) -> Schema:
+    """Such a model is made by its own validator, which would drop unknown fields unseen."""
+    known = {
+        path[0]
+        for name, each in schemas.fields_of(model).items()
+        for path in schemas.paths_read(name, each, {})
+    }
+
+    def make(given: Any, usual: Callable[[Any], Any], info: Any) -> Any:
+        extras = {k: v for k, v in given.items() if k not in known} if type(given) is dict else {}
+        made = usual(given)
+        if info.context is not None:
+            info.context.latest = extras
+        elif extras:
+            raise ValueError("it has other fields")
+        return made
+
+    function = {"type": "with-info", "function": make}
+    return {"type": "function-wrap", "function": function, "schema": changed}
+
+
+def _note_object(made: Any, info: Any) -> Any:
+    unknown: Unknown = info.context
+    unknown.objects.setdefault(id(made), (made, unknown.latest))
+    unknown.latest = {}
+    return made
+
+
+def _without_strays(schema: Schema, owner: Schema) -> Schema:
+    """A dataclass inherits the state's `extra="allow"`, and would write any attribute."""
+    return _with_extras(schema, owner, "allow" if schema["type"] == "typed-dict" else "ignore")
+
+
+def _writing(schema: Schema, owner: Schema) -> Schema:
+    schema = _without_strays(schema, owner)
+    kind = schema["type"]
+    if kind == "typed-dict" and _leaves_extras_to_us(owner):
+        return schemas.written_by(schema, partial(_write_dict, schema))
+    if _has_fields(schema) and _leaves_extras_to_us(owner):
+        return schemas.written_by(schema, _write_object)
+    if "serialization" in schema:
+        return schema
+    if kind == "any":
+        return schemas.written_by(schema, lambda value, usual, info: marks.pack(value))
+    if kind == "dict" and _has_any_keys(schema):
+        keys = schemas.written_by({"type": "any"}, lambda key, usual, info: marks.pack_key(key))
+        return schema | {"keys_schema": keys}
+    if kind in _MOMENTS:
+        return schemas.written_by(schema, partial(_write_moment, _MOMENTS[kind]))
+    return schemas.writing(schema, owner)
+
+
+def _write_moment(kind: Any, value: Any, usual: Callable[[Any], Any], info: Any) -> Any:
+    if isinstance(value, kind) and not info.context.shown and (zone_name(value) or value.fold):
+        return marks.write_moment(value)
+    return usual(value)
+
+
+def _write_dict(schema: Schema, value: Any, usual: Callable[[Any], Any], info: Any) -> Any:
+    writing: Writing = info.context
+    form = usual(value)
+    if isinstance(value, dict):
+        others = {key: item for key, item in value.items() if key not in schema["fields"]}
+        writing.names.update(others)
+        if MIGRATES not in schema["fields"]:  # it is not the state itself
+            writing.objects[id(value)] = value, schema["cls"]
+            writing.unknown.objects.setdefault(id(value), (value, others))
+    return form
+
+
+def _write_object(value: Any, usual: Callable[[Any], Any], info: Any) -> Any:
+    writing: Writing = info.context
+    form = usual(value)
+    writing.objects[id(value)] = value, type(value)
+    _, extras = writing.unknown.objects.get(id(value), (None, {}))
+    if extras and isinstance(form, dict):
+        for name in extras.keys() & form.keys():  # the class's own serializer writes this one
+            del extras[name]
+        writing.names.update(extras)
+        return form | extras
+    return form

@@ -1,0 +1,146 @@
+"""Stored forms for what plain JSON would lose: time zones, and types where none is declared.
+
+A time keeps its zone as in RFC 9557: `2027-03-27T09:00:00+01:00[Europe/Rome]`. Where no type is
+declared, a tuple is `{"$ripresa.tuple": [1, 2]}`, and the key 7 is `"$ripresa:7"`. Each mark is
+inside the value that it is about, so it stays right when a migration moves that value.
+"""
+
+import re
+from base64 import b64decode, b64encode
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta, timezone
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+import msgspec
+
+from ripresa.protocol import values
+from ripresa.protocol.sameness import zone_name
+
+MARK = "$ripresa"
+_TYPE = MARK + "."
+_KEY = MARK + ":"
+_FOLD = "[_fold=1]"
+_ZONED = re.compile(r"([-+:.\dT]+)(?:\[(?!_fold=)(_name=)?([^]]+)\])?(\[_fold=1\])?")
+
+
+def has_zone(text: object) -> bool:
+    return isinstance(text, str) and text.endswith("]")
+
+
+def write_moment(moment: datetime | time) -> str:
+    zone = zone_name(moment)
+    if hasattr(moment.tzinfo, "key") or isinstance(moment.tzinfo, timezone):
+        return moment.isoformat() + (f"[{zone}]" if zone else "") + _FOLD * moment.fold
+    return moment.isoformat() + _FOLD * moment.fold
+
+
+def read_moment(kind: type[datetime] | type[time], text: str) -> datetime | time:
+    """If the zone's rules have changed since, the time on the wall is the one that is kept."""
+    from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+    if not (found := _ZONED.fullmatch(text)):
+        raise ValueError("it is not a time")
+    plain, is_fixed, name, fold = found.groups()
+    moment = kind.fromisoformat(plain).replace(fold=1 if fold else 0)
+    if name is None:
+        return moment
+    if is_fixed:
+        return moment.replace(tzinfo=timezone(moment.utcoffset() or timedelta(), name))
+    try:
+        return moment.replace(tzinfo=ZoneInfo(name))
+    except ZoneInfoNotFoundError:
+        raise ValueError(f"the time zone {name!r} is not known here") from None
+
+
+def _write_items(items: Any) -> list[Any]:
+    return [pack(item) for item in items]
+
+
+def _write_set(items: Any) -> list[Any]:
+    """In one order, so that a set that has not changed is stored as the same text."""
+    return sorted(_write_items(items), key=repr)
+
+
+# For each type, how it is written, and how it is made from that again.
+_FORMS: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
+    tuple: (_write_items, tuple),
+    set: (_write_set, set),
+    frozenset: (_write_set, frozenset),
+    bytes: (lambda data: b64encode(data).decode(), b64decode),
+    datetime: (write_moment, lambda text: read_moment(datetime, text)),
+    time: (write_moment, lambda text: read_moment(time, text)),
+    date: (date.isoformat, date.fromisoformat),
+    timedelta: (msgspec.to_builtins, lambda text: msgspec.convert(text, timedelta)),
+    Decimal: (str, Decimal),
+    UUID: (str, UUID),
+}
+_READERS = {_TYPE + kind.__name__: read for kind, (_, read) in _FORMS.items()}
+_PLAIN = frozenset({str, int, float, bool, type(None)})
+
+
+def pack(value: Any) -> Any:
+    """Stored data never names a class to import, so only the types above have a form."""
+    kind = type(value)
+    if kind in _PLAIN:
+        return value
+    if kind is list:
+        return _write_items(value)
+    if kind is dict:
+        return {pack_key(key): pack(item) for key, item in value.items()}
+    if kind in _FORMS:
+        return {_TYPE + kind.__name__: _FORMS[kind][0](value)}
+    # This is never stored: it reads back as a dict, and the write is refused with its path.
+    return {_TYPE + "undeclared": kind.__name__}
+
+
+def pack_key(key: Any) -> str:
+    if type(key) is str and not key.startswith(MARK):
+        return key
+    return _KEY + msgspec.json.encode(pack(key)).decode()
+
+
+def unpack(value: Any) -> Any:
+    """What only looks like a mark is somebody's data, and stays as it is."""
+    if type(value) is list:
+        return [unpack(item) for item in value]
+    if type(value) is not dict:
+        return value
+    if len(value) == 1:
+        ((key, form),) = value.items()
+        if key in _READERS:
+            with suppress(ValueError, TypeError, ArithmeticError, AttributeError):
+                return _READERS[key](unpack(form))
+    return {unpack_key(key): unpack(item) for key, item in value.items()}
+
+
+def unpack_key(key: Any) -> Any:
+    if isinstance(key, str) and key.startswith(_KEY):
+        with suppress(ValueError, TypeError):
+            found = unpack(values.decode(key.removeprefix(_KEY)))
+            hash(found)
+            return found
+    return key
+
+
+def unmarked(value: Any) -> Any:
+    """Stored JSON for a reader: each marked value in the form in which it would travel."""
+    if isinstance(value, list):
+        return [unmarked(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if len(value) == 1 and (key := next(iter(value))) in _READERS:
+        if isinstance(value[key], list):
+            return unmarked(value[key])
+        if not isinstance(found := unpack(value), dict):
+            return values.decode(values.encode(found))
+    return {_unmarked_key(key): unmarked(item) for key, item in value.items()}
+
+
+def _unmarked_key(key: str) -> str:
+    if (found := unpack_key(key)) is key:
+        return key
+    form: object = unmarked(pack(found))
+    return form if isinstance(form, str) else values.encode(form)

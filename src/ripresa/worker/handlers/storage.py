@@ -1,0 +1,271 @@
+"""The rules for stored state: what fits this code, when it is migrated, and what may be written."""
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, TypeAlias
+
+import msgspec
+
+from ripresa.protocol import values
+from ripresa.protocol.errors import BadValue, Refused
+from ripresa.protocol.limits import Limits
+from ripresa.protocol.sameness import Comparison, identical
+from ripresa.worker.handlers import marks
+from ripresa.worker.handlers.adapter import explain
+from ripresa.worker.handlers.codec import MIGRATES, Codec, Unknown, Writing
+
+Fields: TypeAlias = dict[str, Any]
+Path: TypeAlias = tuple[str | int, ...]
+
+_EXACTLY = Comparison(lambda meant, got: False, private=True)
+
+
+class BadState(Refused):
+    """The state of an entity or a machine does not fit its class."""
+
+
+class WouldLoseFields(BadState):
+    """This code cannot make its change without losing fields that other code has stored."""
+
+
+@dataclass
+class Kept:
+    """What a stored state holds that this code has no field for."""
+
+    unknown: Unknown = field(default_factory=Unknown)
+    names: set[str] = field(default_factory=set)
+    classes: dict[int, type] = field(default_factory=dict)  # of the objects in it, by id
+    stored: Any = None  # the decoded JSON
+    stamp: list[str] | None = None  # the value of `MIGRATES`
+
+
+def shown(state: bytes | str) -> Fields:
+    """Stored state as plain JSON, for a reader that has no class for it."""
+    fields: Fields = marks.unmarked(values.decode(state))
+    fields.pop(MIGRATES, None)
+    return fields
+
+
+class Storage:
+    def __init__(
+        self,
+        name: str,
+        codec: Codec,
+        fields: list[str],
+        migrate: Callable[[Fields], Fields] | None,
+        finish: Callable[[Fields], Fields],
+    ) -> None:
+        """`finish` is the last step of every read."""
+        self._name = name
+        self._codec = codec
+        self._fields = fields
+        self._migrate = migrate
+        self._finish = finish
+
+    def read(self, text: bytes | str) -> tuple[Fields, Kept | None]:
+        if (fields := self._codec.read_plain(text)) is not None:
+            fields.pop(MIGRATES, None)
+            return self._finish(fields), None
+        try:
+            fields, kept = self._read(text)
+        except BadState:
+            if self._migrate is None:
+                raise
+            fields, kept = self._read(self._migrated(self._migrate, text))
+        else:
+            if kept.names and self._migrate is not None:
+                # An unknown field may be a renamed one, or just a newer one. A migration that
+                # takes none away was not meant for this state, and may have been applied before.
+                migrated = self._migrated(self._migrate, text)
+                left = _paths_to(kept.names, values.decode(migrated))
+                if set(_paths_to(kept.names, kept.stored)).difference(left):
+                    fields, kept = self._read(migrated)
+        if kept.names:
+            self._refuse_renamed(fields, kept)
+        return fields, kept if kept.names else None
+
+    def write(self, state: Fields, kept: Kept | None, limits: Limits) -> values.Json:
+        stamp = self._stamp(kept)
+        stamped = state if stamp is None else state | {MIGRATES: stamp}
+        if kept is None and (text := self._write_plain(state, stamped)) is not None:
+            self._verify(text, limits)
+            return text
+        writing = Writing(kept.unknown if kept else Unknown())
+        text = self._write(stamped, writing)
+        self._verify(text, limits)
+        back = self._codec.read_plain(text)
+        back = self._validate(text, Unknown()) if back is None else back
+        self._refuse_change(state, self._finish(back))
+        if kept is not None:
+            self._refuse_loss(kept, writing)
+        return text
+
+    def show(self, state: Fields, kept: Kept | None) -> Fields:
+        return shown(self._write(state, Writing(kept.unknown if kept else Unknown(), shown=True)))
+
+    def _validate(self, text: bytes | str, unknown: Unknown) -> Fields:
+        try:
+            return self._codec.read(text, unknown)
+        except Exception as error:
+            if hasattr(error, "errors"):
+                raise BadState(explain(self._name, "state", error, self._fields)) from None
+            problem = f"a validator of its state raised {type(error).__name__}: {error}"
+            raise BadState(f"{self._name}: {problem}") from error
+
+    def _read(self, text: bytes | str) -> tuple[Fields, Kept]:
+        unknown = Unknown()
+        fields = self._finish(self._validate(text, unknown))
+        stamp = fields.pop(MIGRATES, None)
+        found = {name for _, extras in unknown.objects.values() for name in extras}
+        # Writing shows which objects are really in the state, since a union makes and drops some.
+        writing = Writing(unknown)
+        try:
+            again = self._write(fields, writing)
+        except BadValue as error:
+            raise BadState(str(error)) from None
+        unknown.objects = {i: each for i, each in unknown.objects.items() if i in writing.objects}
+        if not (found or writing.names):
+            return fields, Kept()
+        stored = values.decode(text)
+        for path, before, after in _objects(stored, json.loads(again)):
+            if lost := sorted(found & (before.keys() - after.keys())):
+                raise BadState(f"{self._place(*path, lost[0])} is unknown, and cannot be kept")
+        classes = {i: kind for i, (_, kind) in writing.objects.items()}
+        return fields, Kept(unknown, writing.names, classes, stored, stamp)
+
+    def _migrated(self, migrate: Callable[[Fields], Fields], text: bytes | str) -> str:
+        stored = values.decode(text)
+        stamp = stored.pop(MIGRATES, None)
+        try:
+            migrated = migrate(stored)
+            if not isinstance(migrated, dict):
+                raise TypeError(f"it must return a dict, and returned {type(migrated).__name__}")
+            migrated = migrated if stamp is None else migrated | {MIGRATES: stamp}
+            return values.encode(migrated, "state", Limits(value_bytes=1 << 62), typed_keys=True)
+        except Exception as error:
+            problem = f"{self._why_migrated(text)}, and migrate raised {type(error).__name__}"
+            raise BadState(f"{problem}: {error}") from error
+
+    def _why_migrated(self, text: bytes | str) -> str:
+        try:
+            _, kept = self._read(text)
+        except BadState as error:
+            return str(error)
+        return f"{self._place_of(kept, kept.names)} is unknown"
+
+    def _refuse_renamed(self, fields: Fields, kept: Kept) -> None:
+        """Code from before a rename would start the old name afresh, and be migrated over the new.
+
+        It is known by finding, in one object, a field that it lacks and none for one that it has.
+        That is also how an added and a removed field look, so only a state with a stamp is judged.
+        """
+        if kept.stamp is None:
+            return
+        again = json.loads(self._write(fields, Writing(kept.unknown)))
+        for path, before, after in _objects(kept.stored, again):
+            absent = [name for name in (after if path else self._fields) if name not in before]
+            strange = sorted((kept.names & before.keys()).difference(kept.stamp))
+            if absent and strange:
+                raise BadState(
+                    f"{self._place(*path, strange[0])} is unknown and {absent[0]} is missing, as"
+                    " after a rename; it needs code that has that field, or whose migrate takes it"
+                )
+
+    def _stamp(self, kept: Kept | None) -> list[str] | None:
+        if self._migrate is not None:
+            return sorted(kept.names) if kept else []
+        return kept.stamp if kept else None
+
+    def _write_plain(self, state: Fields, stamped: Fields) -> str | None:
+        """None unless plain JSON brings back exactly this state."""
+        try:
+            text = self._codec.write_plain(stamped)
+        except (ValueError, TypeError):
+            return None
+        if (back := self._codec.read_plain(text)) is None:
+            return None
+        back.pop(MIGRATES, None)
+        self._finish(back)
+        return text if identical(state, back) or not _EXACTLY.difference(state, back) else None
+
+    def _write(self, state: Fields, writing: Writing) -> str:
+        try:
+            return self._codec.write(state, writing)
+        except (ValueError, TypeError) as error:
+            culprit = [name for name in state if not self._can_write({name: state[name]})][:1]
+            raise BadValue(f"{self._place(*culprit)} cannot be stored: {error}") from None
+
+    def _can_write(self, fields: Fields) -> bool:
+        try:
+            self._codec.write(fields, Writing(Unknown()))
+        except (ValueError, TypeError):
+            return False
+        return True
+
+    def _verify(self, text: str, limits: Limits) -> None:
+        name = f"the state of {self._name}"
+        try:
+            values.verify(text, name, limits)
+        except BadValue as error:
+            if isinstance(error.__context__, msgspec.DecodeError):
+                values.encode(json.loads(text), f"{name}: state", limits)  # finds the NaN
+            raise
+
+    def _refuse_change(self, state: Fields, back: Fields) -> None:
+        comparison = Comparison(self._is_declared_form, private=True)
+        for name, meant in state.items():
+            if change := comparison.difference(meant, back[name]):
+                place = self._place(name, *reversed(change.path))
+                raise BadValue(f"{place} cannot be stored: {change.reason}")
+
+    def _is_declared_form(self, meant: Any, got: Any) -> bool:
+        """An equal value of the type that the field declares, as 1.0 is for 1 in a `float`."""
+        if isinstance(got, Enum):
+            return type(meant) is type(got.value) and bool(meant == got)
+        if type(meant) is dict and isinstance(got, dict):
+            return type(got) is not dict and _EXACTLY.difference(meant, dict(got)) is None
+        if type(meant) is bool or type(meant) in self._codec.enums:
+            return False
+        is_kind_of = isinstance(meant, (int, float) if type(got) is float else type(got))
+        is_converted = type(got) in (str, int, float) and type(meant) is not type(got)
+        return is_converted and is_kind_of and bool(meant == got)
+
+    def _refuse_loss(self, kept: Kept, writing: Writing) -> None:
+        """An object that has gone took its unknown fields along, unless a new one is its copy."""
+        new = [each for i, each in writing.objects.items() if i not in kept.classes]
+        for i, kind in kept.classes.items():
+            _, extras = kept.unknown.objects.get(i, (None, {}))
+            if not extras or i in writing.objects:
+                continue
+            # A copy of a `TypedDict` has the unknown keys too.
+            copies = (each for each, its_kind in new if its_kind is kind)
+            if any(type(each) is not dict or extras.keys() - each.keys() for each in copies):
+                raise WouldLoseFields(
+                    f"{self._place_of(kept, set(extras))} is unknown, and would be lost with the"
+                    f" {kind.__name__} that is replaced; it needs code that has that field,"
+                    " or whose migrate takes it"
+                )
+
+    def _place(self, *path: object) -> str:
+        return f"{self._name}: state{values.path_text(path)}"
+
+    def _place_of(self, kept: Kept, names: set[str]) -> str:
+        return self._place(*next(_paths_to(names, kept.stored), ()))
+
+
+def _paths_to(names: set[str], stored: Any) -> Iterator[Path]:
+    for path, each, _ in _objects(stored, stored):
+        yield from ((*path, name) for name in each if name in names)
+
+
+def _objects(one: Any, other: Any, path: Path = ()) -> Iterator[tuple[Path, Fields, Fields]]:
+    """The objects that two JSON values have at the same path."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        yield path, one, other
+        for key in one:
+            yield from _objects(one[key], other.get(key), (*path, key))
+    elif isinstance(one, list) and isinstance(other, list):
+        for index, pair in enumerate(zip(one, other, strict=False)):
+            yield from _objects(*pair, (*path, index))
