@@ -140,7 +140,8 @@ def unmarked(value: Any) -> Any:
 
 
 def _unmarked_key(key: str) -> str:
-    if (found := unpack_key(key)) is key:
+    found: object = unpack_key(key)
+    if found is key:
         return key
-    form: object = unmarked(pack(found))
+    form = unmarked(pack(found))
     return form if isinstance(form, str) else values.encode(form)
