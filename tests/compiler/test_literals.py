@@ -47,7 +47,7 @@ def test_a_bad_literal_in_either_language(compile_, body, code, culprit):
     [
         (in_python, "ctx.call('a', {'x': {1, 2}})", "bad-value", "{1, 2}"),
         (in_python, "ctx.call('a', {'x': {1: 2}})", "bad-value", "1"),
-        (in_python, "ctx.set_status(b'x')", "bad-value", "b'x'"),
+        (in_python, "ctx.set_status(1j)", "bad-value", "1j"),
         (in_python, "ctx.call('a', timout=1)", "unknown-option", "timout"),
         (in_python, "wait = 'soon'\nctx.sleep(wait); ctx.sleep(wait)", "bad-duration", "'soon'"),
         (in_python, "o = {'timeout': 'x'}\nctx.call('a', **o)", "bad-duration", "'x'"),

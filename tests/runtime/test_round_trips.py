@@ -11,7 +11,7 @@ from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
 from uuid import UUID, uuid4
 from zoneinfo import ZoneInfo
 
@@ -438,6 +438,8 @@ LOSSY_IN_STATE = [
     (list[Wallet], [Gold()], "[0]"),
     (list[float], [True], "[0]"),
     (str | Colour, Colour.RED, ""),
+    (tuple[Colour, str | Colour], (Colour.RED, Colour.RED), "[1]"),
+    (str, Rank.LOW, ""),
     (str | date, date(2027, 1, 1), ""),
     (set[int], [1], ""),
     (deque[int], deque([1], maxlen=3), ""),
@@ -481,6 +483,17 @@ def test_a_result_may_lose_what_json_forms_always_lose():
     assert form(changed(Private(), _count=1)) == form(Hidden()) == {}
 
 
+T = TypeVar("T")
+
+
+class Page(BaseModel, Generic[T]):
+    item: T
+
+
+class Ranked(BaseModel, use_enum_values=True):
+    rank: Rank = Rank.LOW
+
+
 def test_what_loses_nothing_is_not_refused():
     square = Square(side=2)
     assert square.half == 1
@@ -491,7 +504,14 @@ def test_what_loses_nothing_is_not_refused():
 
 @pytest.mark.parametrize(
     ("hint", "value", "back"),
-    [(float, 1, 1.0), (Colour, "red", Colour.RED), (str, Colour.RED, "red")],
+    [
+        (float, 1, 1.0),
+        (Colour, "red", Colour.RED),
+        (str, Colour.RED, "red"),
+        (Decimal, 0, Decimal(0)),
+        (Ranked, Ranked(), Ranked(rank=1)),
+        (Page[int], Page(item=1), Page[int](item=1)),
+    ],
 )
 def test_an_equal_value_takes_the_declared_type(hint, value, back):
     assert portrait(through_state(hint, value)) == portrait(back)

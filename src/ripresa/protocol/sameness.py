@@ -59,7 +59,8 @@ class Comparison:
         kind = type(meant)
         if meant is got or (kind in _SCALARS and kind is type(got) and meant == got):
             return None
-        found = self._inside(meant, got) if kind is type(got) else _of_type(meant, got)
+        is_alike = kind is type(got) or _generic(kind) is _generic(type(got))
+        found = self._inside(meant, got) if is_alike else _of_type(meant, got)
         return None if found is None or self._excused(meant, got) else found
 
     def _inside(self, meant: Any, got: Any) -> Difference | None:
@@ -134,6 +135,11 @@ class Comparison:
             for name, item in own.items()
             if not isinstance(getattr(kind, name, None), cached_property)
         }
+
+
+def _generic(kind: type) -> Any:
+    """pydantic makes a class for `Page[int]`, whose instances equal those of `Page`."""
+    return getattr(kind, "__pydantic_generic_metadata__", {}).get("origin") or kind
 
 
 def _defines_equality(kind: Any) -> bool:

@@ -77,13 +77,22 @@ class Codec:
         return data.decode()
 
     @cached_property
-    def enums(self) -> set[type]:
-        """Those that the state's types name."""
-        found = set()
+    def enums(self) -> dict[type, set[str]]:
+        """For each enum in the state's types, the kinds of schema that it is directly inside."""
+        named: dict[str, type] = {
+            each["ref"]: each["cls"]
+            for each in self._schema.get("definitions", ())
+            if each["type"] == "enum"
+        }
+        found: dict[type, set[str]] = {}
 
         def note(schema: Schema, owner: Schema) -> Schema:
-            if schema["type"] == "enum":
-                found.add(schema["cls"])
+            choices = schema["choices"] if schema["type"] == "union" else [schema.get("schema", {})]
+            for choice in choices:
+                part = choice[0] if isinstance(choice, tuple) else choice
+                is_enum = part.get("type") == "enum"
+                if kind := part["cls"] if is_enum else named.get(part.get("schema_ref")):
+                    found.setdefault(kind, set()).add(schema["type"])
             return schema
 
         schemas.rewritten(self._schema, note)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from decimal import Decimal
 from enum import Enum
 from typing import Any, TypeAlias
 
@@ -19,6 +20,8 @@ from ripresa.worker.handlers.codec import MIGRATES, Codec, Unknown, Writing
 Fields: TypeAlias = dict[str, Any]
 Path: TypeAlias = tuple[str | int, ...]
 
+# What a field of each type takes in place of that exact type.
+_ACCEPTED: dict[type, Any] = {str: str, int: int, float: (int, float), Decimal: int}
 _EXACTLY = Comparison(lambda meant, got: False, private=True)
 
 
@@ -226,11 +229,15 @@ class Storage:
             return type(meant) is type(got.value) and bool(meant == got)
         if type(meant) is dict and isinstance(got, dict):
             return type(got) is not dict and _EXACTLY.difference(meant, dict(got)) is None
-        if type(meant) is bool or type(meant) in self._codec.enums:
-            return False
-        is_kind_of = isinstance(meant, (int, float) if type(got) is float else type(got))
-        is_converted = type(got) in (str, int, float) and type(meant) is not type(got)
-        return is_converted and is_kind_of and bool(meant == got)
+        if isinstance(meant, Enum):
+            inside = self._codec.enums.get(type(meant), set())
+            if "union" in inside:  # then it may be the union that took it for its value
+                return False
+            if "function-after" in inside:  # which is how pydantic does `use_enum_values`
+                return identical(meant.value, got)
+        accepted = _ACCEPTED.get(type(got), ())
+        is_converted = type(meant) not in (bool, type(got)) and isinstance(meant, accepted)
+        return is_converted and bool(meant == got)
 
     def _refuse_loss(self, kept: Kept, writing: Writing) -> None:
         """An object that has gone took its unknown fields along, unless a new one is its copy."""
