@@ -64,7 +64,11 @@ class FaultyStore:
         world = self._world
         keys: list[str] = await self._read(self._store.claim, worker, now, limit, among)
         if world.audit.runs and self._strikes("duplicated and reordered work"):
-            known = [key for key in world.audit.logs if kind_of(key) not in ("source", "worker")]
+            known = [
+                key
+                for key in world.audit.logs
+                if kind_of(key) not in ("source", "interface", "worker")
+            ]
             keys += world.random.choices(known, k=2)
             world.random.shuffle(keys)
         if not keys:

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from ripresa.runtime.errors import RunError as RunError
     from ripresa.runtime.errors import RunFailed as RunFailed
     from ripresa.runtime.errors import RunHalted as RunHalted
+    from ripresa.runtime.preflight import Misfit as Misfit
     from ripresa.runtime.run import ReplayReport as ReplayReport
     from ripresa.runtime.run import Run as Run
     from ripresa.runtime.runtime import Runtime as Runtime
@@ -66,6 +67,7 @@ else:
         "runtime.entity": "Entity EntityInfo",
         "runtime.errors": "AlreadyFinished InvalidProgram OperationFailed"
         " RunCancelled RunError RunFailed RunHalted",
+        "runtime.preflight": "Misfit",
         "runtime.run": "ReplayReport Run",
         "runtime.runtime": "Runtime",
         "runtime.schedules": "ScheduleInfo",

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from msgspec import Struct, field
 
-from ripresa.protocol.artifact import Artifact
+from ripresa.protocol.artifact import Artifact, Manifest
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.hostapi import Feed, Reaction
 from ripresa.protocol.instances import Head
@@ -52,6 +52,36 @@ class Effect(Struct, gc=False):
     alone: bool  # it may be what keeps killing the process
 
 
+class Comparison(Protocol):
+    """This driver's app, against the interfaces that a run or a message came with."""
+
+    def had(self, name: str) -> bool:
+        """Whether one of the interfaces may have offered this."""
+
+    def misfit(self, name: str, args: bytes | str = "{}") -> str | None:
+        """Why a call has to wait for another driver. None if it fits, or if it never fitted."""
+
+
+class Deploys(Protocol):
+    """What lets a turn tell a program's mistake from a difference between versions of the app."""
+
+    async def keep(self, manifest: Manifest) -> str:
+        """Store what this driver's app offers of a manifest, and give that interface's digest."""
+
+    async def compare(self, digests: tuple[str, ...]) -> Comparison: ...
+
+    def state_misfit(self, handler: str, state: bytes | str) -> str | None:
+        """Why this driver's class cannot load the stored state of an entity or a machine."""
+
+
+class Published(NamedTuple):
+    """One version of a workflow."""
+
+    source: str
+    policies: tuple[Policy, ...]
+    interface: str
+
+
 class Host(Protocol):
     """All that a turn may ask of its driver. Nothing here changes the world outside."""
 
@@ -61,6 +91,9 @@ class Host(Protocol):
     @property
     def policies(self) -> tuple[Policy, ...]:
         """What the operator allows now."""
+
+    @property
+    def deploys(self) -> Deploys: ...
 
     @property
     def drives(self) -> bool:
@@ -92,8 +125,8 @@ class Host(Protocol):
     async def journal(self) -> list[Entry]:
         """The instance's own log, as last committed."""
 
-    async def resolve(self, workflow: str) -> tuple[str, tuple[Policy, ...]] | None:
-        """The source hash of "name" or "name@version", and the policies it was published under."""
+    async def resolve(self, workflow: str) -> Published | None:
+        """Look up "name" or "name@version"."""
 
     async def artifact(self, source: str) -> Artifact: ...
 

@@ -9,7 +9,16 @@ from ripresa.protocol.errors import Failure, Refused
 from ripresa.protocol.values import Json
 
 Kind = Literal[
-    "run", "entity", "queue", "tree", "schedule", "workflow", "source", "worker", "token"
+    "run",
+    "entity",
+    "queue",
+    "tree",
+    "schedule",
+    "workflow",
+    "source",
+    "interface",
+    "worker",
+    "token",
 ]
 Tier = Literal["none", "checkpoint", "replay"]
 Status = Literal["pending", "running", "waiting", "halted", "completed", "failed", "cancelled"]

@@ -13,6 +13,7 @@ from ripresa.protocol.artifact import Profile, Source
 from ripresa.protocol.checksums import sealed, unsealed
 from ripresa.protocol.errors import Failure, StoreError
 from ripresa.protocol.instances import Status
+from ripresa.protocol.interfaces import Interface
 from ripresa.protocol.messages import Address, Lineage
 from ripresa.protocol.policy import Budget, Policy
 from ripresa.protocol.values import Json
@@ -49,6 +50,8 @@ class Started(_Record, frozen=True, tag="started"):
     carried: Carried | None = None
     owner: str = ""  # who started it or its root, if not the operator
     published: bool = False  # if not, `workflow` is only the name of a file or a machine
+    interfaces: tuple[str, ...] = ()  # the digests of those that it was started with
+    needs: tuple[str, ...] = ()  # the roles and repos that a built-in machine's phases use
 
 
 class Requested(_Record, frozen=True, tag="requested"):
@@ -241,6 +244,8 @@ class Rewound(_Record, frozen=True, tag="rewound"):
 
 class Upgraded(_Record, frozen=True, tag="upgraded"):
     source: str
+    interfaces: tuple[str, ...] = ()
+    steps: tuple[int, ...] = ()  # calls that were not under way, and now count as never asked for
 
 
 class Replayed(_Record, frozen=True, tag="replayed"):
@@ -270,6 +275,10 @@ class Stored(_Record, frozen=True, tag="stored"):
 
 class SourceKept(_Record, frozen=True, tag="source"):
     source: Source
+
+
+class InterfaceKept(_Record, frozen=True, tag="interface"):
+    interface: Interface
 
 
 Record: TypeAlias = (
@@ -310,6 +319,7 @@ Record: TypeAlias = (
     | Ended
     | Stored
     | SourceKept
+    | InterfaceKept
 )
 
 

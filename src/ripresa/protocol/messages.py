@@ -70,6 +70,9 @@ class Start(Letter, frozen=True, tag="start"):
     signal: Signal | None = None
     owner: str = ""  # who asks, if not the operator; only the same one attaches
     published: bool = False  # `source` is a version of `workflow`, which the sender looked up
+    # A machine's params were meant for these interfaces, and its phases use these roles and repos.
+    interfaces: tuple[str, ...] = ()
+    needs: tuple[str, ...] = ()
 
 
 class CancelRun(Letter, frozen=True, tag="cancel"):
@@ -108,6 +111,7 @@ class RetryRun(Letter, frozen=True, tag="retry"):
 class Upgrade(Letter, frozen=True, tag="upgrade"):
     source: str
     policies: tuple[Policy, ...] = ()  # that the source was published under
+    interface: str = ""  # of the sender's app
 
 
 # To entities, queues and trees
@@ -119,6 +123,8 @@ class Operate(Letter, frozen=True, tag="operate"):
     args: Json
     answer: bool = False  # `reply_to` gets the result, rather than a receipt
     lock: str = ""  # the holder, if the sender is in a critical section over this entity
+    interfaces: tuple[str, ...] = ()  # the digests of those that it was sent with
+    repeatable: bool = False  # the sender chose the id, and may send it again
 
 
 class Quota(Struct, frozen=True):
@@ -165,6 +171,7 @@ class Publish(Letter, frozen=True, tag="publish"):
     manifest: Manifest
     policies: tuple[Policy, ...] = ()
     publisher: str = ""  # if given, only a version by the same publisher may be followed
+    interface: str = ""  # of the publisher's app
 
 
 class Timetable(Struct, frozen=True):

@@ -17,11 +17,15 @@ class RemoteEntity:
         self._connection = connection
         self._path = path("entities", name, str(key))
 
-    async def call(self, op: str, args: Mapping[str, Any] | None = None) -> Any:
-        return await self._send(op, args, signal=False)
+    async def call(
+        self, op: str, args: Mapping[str, Any] | None = None, *, id: str | None = None
+    ) -> Any:
+        return await self._send(op, args, id, signal=False)
 
-    async def signal(self, op: str, args: Mapping[str, Any] | None = None) -> None:
-        await self._send(op, args, signal=True)
+    async def signal(
+        self, op: str, args: Mapping[str, Any] | None = None, *, id: str | None = None
+    ) -> None:
+        await self._send(op, args, id, signal=True)
 
     async def state(self) -> dict[str, Any]:
         return (await self._connection.get(self._path, EntityState)).state
@@ -29,6 +33,6 @@ class RemoteEntity:
     async def info(self) -> EntityInfo | None:
         return (await self._connection.get(self._path, EntityState)).info
 
-    async def _send(self, op: str, args: Any, signal: bool) -> Any:
-        body = Operate(op, {} if args is None else args, signal, LONGEST_WAIT_SECONDS)
+    async def _send(self, op: str, args: Any, id: str | None, signal: bool) -> Any:
+        body = Operate(op, {} if args is None else args, signal, LONGEST_WAIT_SECONDS, id)
         return await self._connection.outcome(self._path, body)

@@ -7,6 +7,7 @@ import msgspec
 
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.policy import Policy
+from ripresa.protocol.values import printable
 
 T = TypeVar("T")
 
@@ -14,6 +15,12 @@ T = TypeVar("T")
 Policies: TypeAlias = Policy | tuple[Policy, ...] | None
 
 _OPEN = Policy()
+
+
+def checked_text(given: object, what: str, most: int) -> str:
+    if not (isinstance(given, str) and 0 < len(given) <= most):
+        raise Refused(f"{what} must be text of 1 to {most:,} characters, and is {given!r:.60}")
+    return printable(given)
 
 
 def checked(given: T, kind: type[T]) -> T:

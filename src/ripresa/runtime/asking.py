@@ -30,9 +30,11 @@ async def ask(worker: Worker, key: str, letter: StoredMessage, *, new: bool = Fa
 
 
 async def operate(worker: Worker, key: str, letter: StoredMessage) -> Any:
-    """An error here comes from the user's own code, so it keeps its type and data."""
+    """An error from the user's own code keeps its type and data."""
     require_own_loop(worker)
     reply = await worker.ask(key, letter)
+    if reply.error is not None and reply.error.kind == "Error":
+        raise Refused(reply.error.message)
     if error := ErrorInfo.of(reply.error):
         raise OperationFailed(error)
     return values.decode(reply.value)

@@ -114,6 +114,7 @@ class BlockingRuntime(_Facade):
     resume = _blocking_run(Runtime.resume)
     list = blocking(Runtime.list)
     prune = blocking(Runtime.prune)
+    preflight = blocking(Runtime.preflight)
     publish = blocking(Runtime.publish)
     workflows = blocking(Runtime.workflows)
     entities = blocking(Runtime.entities)

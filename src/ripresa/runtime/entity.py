@@ -1,23 +1,28 @@
 """A handle on one entity."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
 
 from ripresa.app import App
+from ripresa.core.attempts import derive
 from ripresa.core.checkpoint import entity
 from ripresa.core.run.report import ErrorInfo
 from ripresa.protocol import values
+from ripresa.protocol.artifact import Manifest
 from ripresa.protocol.checkpoints import entity_handler
 from ripresa.protocol.errors import NotFound
 from ripresa.protocol.instances import Wait, entity_key, name_of
 from ripresa.protocol.messages import Operate
 from ripresa.protocol.spelling import closest
-from ripresa.runtime.asking import operate
+from ripresa.runtime.arguments import checked_text
+from ripresa.runtime.asking import operate, require_own_loop
 from ripresa.store.contract import Instance
 from ripresa.worker import logs
 from ripresa.worker.handlers.entity import EntityClass
+from ripresa.worker.handlers.shapes import BadState
 from ripresa.worker.worker import Worker
 
 
@@ -51,20 +56,28 @@ class Entity:
     def __repr__(self) -> str:
         return f"<Entity {self.name} {self.key}>"
 
-    async def call(self, op: str, args: Mapping[str, Any] | None = None) -> Any:
-        """Run an operation and give its result. Raises `OperationFailed` if it raised."""
-        return await self._send(op, args, answer=True)
+    async def call(
+        self, op: str, args: Mapping[str, Any] | None = None, *, id: str | None = None
+    ) -> Any:
+        """Run an operation and give its result. Raises `OperationFailed` if it raised.
 
-    async def signal(self, op: str, args: Mapping[str, Any] | None = None) -> None:
-        """Queue an operation, durably, without waiting for it to run."""
-        await self._send(op, args, answer=False)
+        The same `op` and `id` again run nothing, and get the first one's result.
+        """
+        return await self._send(op, args, id, answer=True)
+
+    async def signal(
+        self, op: str, args: Mapping[str, Any] | None = None, *, id: str | None = None
+    ) -> None:
+        """Queue an operation, durably, and do not wait. The same `op` and `id` count once."""
+        await self._send(op, args, id, answer=False)
 
     async def state(self) -> dict[str, Any]:
         """As last committed. It waits for no lock, so it may show the middle of a section."""
         text = entity.Entity(self._key, await logs.whole(self._worker.store, self._key)).state
         if known := self._app.entities.get(self.name):
-            instance = known.shape.load(text)
-            text = known.shape.dump(instance, vars(instance), self._worker.limits)
+            with suppress(BadState):  # another version of the app wrote it, so it shows as stored
+                instance = known.shape.load(text)
+                text = known.shape.dump(instance, vars(instance), self._worker.limits)
         state: dict[str, Any] = values.decode(text)
         return state
 
@@ -73,8 +86,11 @@ class Entity:
         found = await self._worker.store.get([self._key], self._worker.clock())
         return EntityInfo.of(found[0]) if found else None
 
-    async def _send(self, op: str, args: Mapping[str, Any] | None, answer: bool) -> Any:
+    async def _send(
+        self, op: str, args: Mapping[str, Any] | None, id: str | None, answer: bool
+    ) -> Any:
         worker = self._worker
+        require_own_loop(worker)
         text = values.encode({} if args is None else args, "args", worker.limits)
         known = self._app.handlers.get(entity_handler(self.name))
         if not isinstance(known, EntityClass):
@@ -82,8 +98,14 @@ class Entity:
         if op not in known.signatures:
             raise _unknown(f"{self.name} has no operation {op!r}", op, known.signatures)
         known.signatures[op].parse(text)
+        if id is None:
+            identity = worker.entropy(16).hex()
+        else:
+            identity = derive(self._key, (op, checked_text(id, "an id", 200)))
+        own = await worker.interfaces.keep(Manifest(entities=(self.name,)))
+        message = Operate(identity, op, text, answer, interfaces=(own,), repeatable=id is not None)
         worker.drive([self._key])
-        return await operate(worker, self._key, Operate(worker.entropy(16).hex(), op, text, answer))
+        return await operate(worker, self._key, message)
 
 
 def _unknown(message: str, name: str, known: Mapping[str, object]) -> NotFound:

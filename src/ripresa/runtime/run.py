@@ -14,11 +14,12 @@ from ripresa.guests.errors import Evicted, Exhausted
 from ripresa.protocol import messages, values
 from ripresa.protocol.artifact import Artifact, Source
 from ripresa.protocol.errors import Failure, NotFound, Refused
-from ripresa.protocol.hostapi import Command, Feed, Reaction
+from ripresa.protocol.hostapi import Feed, Reaction
 from ripresa.protocol.instances import FINISHED, Head, Wait, checked_name, key_of
 from ripresa.protocol.journal import Ended, Entry, Record, decode_entry
 from ripresa.protocol.policy import Policy
 from ripresa.runtime import driving
+from ripresa.runtime.arguments import checked_text
 from ripresa.runtime.asking import ask, require_own_loop
 from ripresa.runtime.driving import through_outages
 from ripresa.runtime.errors import BY_STATUS
@@ -57,7 +58,9 @@ def current_head(instance: Instance) -> Head:
 def signal_letter(worker: Worker, name: str, payload: Any, id: str | None) -> messages.Signal:
     text = values.encode(payload, "payload", worker.limits)
     return messages.Signal(
-        _text(name, "a signal's name", 200), text, "" if id is None else _text(id, "an id", 200)
+        checked_text(name, "a signal's name", 200),
+        text,
+        "" if id is None else checked_text(id, "an id", 200),
     )
 
 
@@ -183,18 +186,19 @@ class Run:
             program, publishers = await published(self._worker, program)
         artifact = await self._programs.runnable(self._worker, program, "durable")
         await self._worker.artifacts.keep(artifact)
-        await ask(self._worker, self.key, messages.Upgrade(artifact.hash, publishers))
+        interface = await self._worker.interfaces.keep(artifact.manifest)
+        await ask(self._worker, self.key, messages.Upgrade(artifact.hash, publishers, interface))
 
     async def _answer(self, approved: bool, approval: str | None, by: str | None, note: str) -> str:
-        by = _text(_user() if by is None else by, "who decides", 200)
-        note = _text(note, "a note", _NOTE_CHARS) if note else ""
-        approval = "" if approval is None else _text(approval, "an approval's id", 200)
+        by = checked_text(_user() if by is None else by, "who decides", 200)
+        note = checked_text(note, "a note", _NOTE_CHARS) if note else ""
+        approval = "" if approval is None else checked_text(approval, "an approval's id", 200)
         letter = messages.Answer(approved, by, note, approval)
         return str(values.decode(await ask(self._worker, self.key, letter)))
 
     async def _try(
         self, artifact: Artifact, log: list[Entry], state: RunState
-    ) -> list[Command] | Failure:
+    ) -> tuple[int, ...] | Failure:
         session = self._worker.guests.open(artifact, isolated=True)  # it may be anyone's source
 
         async def guest(feed: Feed) -> Reaction | Failure:
@@ -206,7 +210,7 @@ class Run:
         try:
             while True:
                 try:
-                    return await repair.trial_of_upgrade(state, log, guest)
+                    return await repair.plan_upgrade(state, log, guest)
                 except Evicted:
                     if self._worker.stopping:
                         raise Refused("the runtime is closed") from None
@@ -256,9 +260,3 @@ def _user() -> str:
         return getpass.getuser()
     except (KeyError, OSError):
         raise Refused("this account has no name, so say who decides with `by`") from None
-
-
-def _text(given: object, what: str, most: int) -> str:
-    if not (isinstance(given, str) and 0 < len(given) <= most):
-        raise Refused(f"{what} must be text of 1 to {most:,} characters, and is {given!r:.60}")
-    return values.printable(given)

@@ -34,6 +34,7 @@ from ripresa.runtime import upkeep
 from ripresa.runtime.arguments import Policies, checked, policies_of, some_of
 from ripresa.runtime.asking import ask
 from ripresa.runtime.entity import Entity, EntityInfo
+from ripresa.runtime.preflight import Misfit, Preflight
 from ripresa.runtime.programs import Program, Programs
 from ripresa.runtime.run import Run, current_head, has_stopped, signal_letter
 from ripresa.runtime.schedules import ScheduleInfo
@@ -42,6 +43,7 @@ from ripresa.store.contract import Query, Store
 from ripresa.store.locations import is_url, open_store
 from ripresa.telemetry.switch import open_observer
 from ripresa.worker import workflows
+from ripresa.worker.deploys.offers import Offers
 from ripresa.worker.readiness import get_ready
 from ripresa.worker.worker import Settings, Worker
 
@@ -85,6 +87,14 @@ class Runtime:
             raise Refused("max_threads and max_tasks must be at least 1")
         self._settings = Settings(
             handlers=self.app.handlers,
+            offers=Offers(
+                self.app.handlers,
+                {
+                    "roles": self.app.roles,
+                    "repos": self.app.repos,
+                    "knowledge": self.app.knowledge_sources,
+                },
+            ),
             admissions=self.app.admissions,
             policies=self.policies,
             redact=self.app.redact,
@@ -260,6 +270,10 @@ class Runtime:
         statuses = some_of(status, sorted(FINISHED), "status of a finished run") or FINISHED
         before = self.worker.clock() - seconds(older_than)
         return await upkeep.prune(self.worker, before, statuses, dry_run)
+
+    async def preflight(self) -> builtins.list[Misfit]:
+        """The unfinished runs and stored entities that this app could not serve. It only reads."""
+        return [each async for each in Preflight(self.worker, self._programs).misfits()]
 
     async def publish(
         self,

@@ -1,6 +1,7 @@
 """From a program to the letter that starts a run of it, or publishes it."""
 
 import os
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 from ripresa.app import workflow_name
 from ripresa.core.checkpoint.workflow import Publication
 from ripresa.protocol import values
-from ripresa.protocol.artifact import Profile
+from ripresa.protocol.artifact import Manifest, Profile
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.instances import key_of
 from ripresa.protocol.messages import Publish, Start
@@ -53,13 +54,16 @@ class Starter:
         text = values.encode({} if params is None else params, "params", worker.limits)
         if isinstance(program, str):
             if first := self.first_phase_of(program, text, profile, narrower):
-                return run, Start(program, text, seed, first_phase=first, eager=eager)
+                own = await worker.interfaces.keep(Manifest(capabilities=(program,)))
+                start = Start(program, text, seed, first_phase=first, eager=eager)
+                return run, replace(start, interfaces=(own,))
             artifact, publishers = await published(worker, program)
             narrower = joined(narrower, publishers)
             workflow, any_version = program.partition("@")[0], "@" not in program
         else:
             artifact = await self._programs.load(worker, program)
-            workflow, any_version = _stem(artifact.source.entry), False
+            # A file names a workflow, so a repeated start attaches even after a deploy edited it.
+            workflow, any_version = _stem(artifact.source.entry), isinstance(program, Path)
         await worker.artifacts.keep(self._programs.admitted(artifact, profile, narrower))
         policies = self._programs.policies + narrower
         start = Start(
@@ -101,7 +105,8 @@ class Starter:
         if isinstance(self._programs.app.handlers.get(name), Phase):
             raise Refused(f"{name!r} is the name of a machine; publish under another")
         await self._worker.artifacts.keep(artifact)
-        letter = Publish(artifact.hash, artifact.manifest, policies, publisher)
+        interface = await self._worker.interfaces.keep(artifact.manifest)
+        letter = Publish(artifact.hash, artifact.manifest, policies, publisher, interface)
         return msgspec.json.decode(
             await ask(self._worker, key_of("workflow", name), letter), type=Publication
         )

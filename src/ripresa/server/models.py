@@ -302,3 +302,4 @@ class Operate(Input, frozen=True):
     args: dict[str, Any] = {}
     signal: bool = False  # only queue it
     wait: Patience = 60
+    id: Name | None = None  # the same `op` and `id` again run nothing, and get the same result

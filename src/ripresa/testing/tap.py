@@ -39,6 +39,8 @@ class Observed:
     def crash_due(self, commit: Commit) -> Literal["before", "after"] | None:
         if self._crash_at is None or not (commit.entries or commit.sends or commit.consumed):
             return None
+        if kind_of(commit.key) == "interface":  # writing it is no part of any run
+            return None
         self._commits += 1
         if self._commits != self._crash_at.commit:
             return None

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ripresa.core.machine import Admission, Effect, Terms
+from ripresa.core.machine import Admission, Effect, Published, Terms
 from ripresa.guests.errors import Exhausted
 from ripresa.guests.pool import Session
 from ripresa.protocol.artifact import Artifact
@@ -10,7 +10,6 @@ from ripresa.protocol.errors import Failure
 from ripresa.protocol.hostapi import Feed, Reaction
 from ripresa.protocol.journal import Entry
 from ripresa.protocol.messages import Ticket
-from ripresa.protocol.policy import Policy
 from ripresa.store.contract import ABSENT
 from ripresa.worker import logs, workflows
 
@@ -27,6 +26,7 @@ class ActorHost:
     def __init__(self, worker: "Worker", owner: "Actor") -> None:
         self.limits = worker.limits
         self.policies = worker.settings.policies
+        self.deploys = worker.interfaces
         self.adopted = False
         # Attempts that were started here, and whose end is not committed yet.
         self.reporting: dict[Ticket, None] = {}
@@ -70,9 +70,11 @@ class ActorHost:
             raise Overtaken
         return journal if found else []  # or it came and went meanwhile
 
-    async def resolve(self, workflow: str) -> tuple[str, tuple[Policy, ...]] | None:
+    async def resolve(self, workflow: str) -> Published | None:
         version = await workflows.find(self._worker.store, workflow, self._worker.clock())
-        return None if version is None else (version.source, version.policies)
+        if version is None:
+            return None
+        return Published(version.source, version.policies, version.interface)
 
     async def artifact(self, source: str) -> Artifact:
         if self._artifact is None or self._artifact.hash != source:

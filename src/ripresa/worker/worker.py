@@ -23,6 +23,8 @@ from ripresa.worker.actor import Actor
 from ripresa.worker.artifacts import Artifacts
 from ripresa.worker.clients import Clients
 from ripresa.worker.commits import GroupCommit
+from ripresa.worker.deploys.interfaces import Interfaces
+from ripresa.worker.deploys.offers import Offers
 from ripresa.worker.effects import Executor
 from ripresa.worker.handlers.base import Handler
 from ripresa.worker.observer import Observer, Witness
@@ -39,6 +41,7 @@ current_worker: contextvars.ContextVar["Worker"] = contextvars.ContextVar("curre
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     handlers: Mapping[str, Handler] = field(default_factory=dict)
+    offers: Offers = field(default_factory=Offers)
     admissions: Mapping[str, Admission] = field(default_factory=dict)
     policies: tuple[Policy, ...] = ()
     redact: Callable[[str], str] = str
@@ -65,6 +68,9 @@ class Worker:
         self.commits = GroupCommit(store, lambda: self.working)
         self.clients = Clients(key_of("worker", self.id))
         self.artifacts = Artifacts(store, self.commits, self.limits, self.clock, guests.prewarm)
+        self.interfaces = Interfaces(
+            store, self.commits, settings.offers, settings.redact, self.clock
+        )
         self.executor = Executor(
             settings.handlers,
             settings.redact,

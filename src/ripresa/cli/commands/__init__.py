@@ -30,6 +30,7 @@ COMMANDS = {
     "retry": "runs.retry",
     "replay": "repair.replay",
     "upgrade": "repair.upgrade",
+    "preflight": "preflight.preflight",
     "prune": "repair.prune",
     "types": "types.types",
     "schedule set": "workflows.set_schedule",

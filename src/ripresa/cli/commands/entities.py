@@ -18,16 +18,19 @@ def entity(
     op: Annotated[str | None, Argument("OP", "Call this operation.")] = None,
     args: Annotated[str, Argument("JSON", "The operation's arguments.")] = "{}",
     signal: Annotated[bool, Option(help="Queue the operation, and do not wait for it.")] = False,
+    id: Annotated[
+        str | None, Option("ID", "Name the operation. The same id again runs nothing.")
+    ] = None,
     limit: PageSize = 50,
 ) -> int:
     """List entities, print the state of one, or call it."""
-    if signal and op is None:
-        raise Refused("--signal needs an operation: entity NAME KEY OP")
+    if (signal or id is not None) and op is None:
+        raise Refused(f"{'--signal' if signal else '--id'} needs an operation: entity NAME KEY OP")
     if name is None or key is None:
         return _list(invocation, name, limit)
     if op is None:
         return _read(invocation, name, key)
-    return _operate(invocation, name, key, op, args, signal)
+    return _operate(invocation, name, key, op, args, signal, id)
 
 
 def _list(invocation: Invocation, name: str | None, limit: int) -> int:
@@ -52,7 +55,9 @@ def _read(invocation: Invocation, name: str, key: str) -> int:
     return exits.DONE
 
 
-def _operate(invocation: Invocation, name: str, key: str, op: str, args: str, signal: bool) -> int:
+def _operate(
+    invocation: Invocation, name: str, key: str, op: str, args: str, signal: bool, id: str | None
+) -> int:
     from ripresa import OperationFailed
 
     value = json_value(args, "args", invocation.config.limits)
@@ -68,7 +73,7 @@ def _operate(invocation: Invocation, name: str, key: str, op: str, args: str, si
                     "the operation stays queued if you stop waiting"
                 )
         try:
-            result = (handle.signal if signal else handle.call)(op, value)
+            result = (handle.signal if signal else handle.call)(op, value, id=id)
         except OperationFailed as failure:
             invocation.complain(failure.error.type, str(failure))
             return exits.FAILED

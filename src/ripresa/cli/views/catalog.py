@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from ripresa.cli.terminal import Line, Span
 from ripresa.cli.views.layout import (
     columns,
+    count,
     done,
     duration,
     facts,
@@ -19,9 +20,10 @@ from ripresa.cli.views.layout import (
 from ripresa.cli.views.needs import wait_text
 
 if TYPE_CHECKING:
-    from ripresa import EntityInfo, Publication, ScheduleInfo, Version
+    from ripresa import EntityInfo, Misfit, Publication, ScheduleInfo, Version
     from ripresa.repos.findings import Review
 
+_LISTED = 20
 _SEVERITIES = {"error": "red", "warning": "yellow", "info": "dim"}
 
 
@@ -81,15 +83,35 @@ def entity_note(info: "EntityInfo") -> str:
         for wait in info.waiting_for[:1]
     ]
     notes += [f"a signal failed: {info.error}"] if info.error else []
-    return shortened("; ".join(notes), 100)
+    return "; ".join(notes)
 
 
 def entities(found: Sequence["EntityInfo"]) -> list[Line]:
     rows: list[list[Span]] = [
-        [each.name, (each.key, "bold"), moment(each.updated_at), (entity_note(each), "dim")]
+        [
+            each.name,
+            (each.key, "bold"),
+            moment(each.updated_at),
+            (shortened(entity_note(each), 100), "dim"),
+        ]
         for each in found
     ]
     return table(("ENTITY", "KEY", "UPDATED", ""), rows)
+
+
+def misfits(found: Sequence["Misfit"]) -> Iterator[Line]:
+    """One deploy tends to hit many in the same way, so each problem is told once."""
+    affected: dict[str, list[str]] = {}
+    for each in found:
+        for problem in each.problems:
+            affected.setdefault(problem, []).append(f"{each.kind} {each.id}")
+    for problem, names in affected.items():
+        yield from paragraph(("✗ ", "red"), problem)
+        yield from (["  ", name] for name in names[:_LISTED])
+        if len(names) > _LISTED:
+            yield [(f"  and {count(len(names) - _LISTED, 'other')}; --json lists all", "dim")]
+    if not found:
+        yield done("the app fits every unfinished run and every stored entity")
 
 
 def reviews(sha: str, found: Sequence["Review"]) -> Iterator[Line]:

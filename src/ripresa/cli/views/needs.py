@@ -26,8 +26,10 @@ def wait_text(wait: Wait, now: float) -> str:
     match wait.kind:
         case "timer":
             return f"a timer, due {due}"
+        case "worker" if wait.name:
+            return f"an app that has {wait.name} ({wait.detail})"
         case "worker":
-            return f"an app that has {wait.name}" if wait.name else "a process to drive it"
+            return "a process to drive it"
         case "repair":
             return "repair"
         case "approval":

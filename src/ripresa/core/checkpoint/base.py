@@ -102,6 +102,9 @@ class Checkpointed(ABC):
     @abstractmethod
     def receive(self, turn: Turn, message: Message) -> None: ...
 
+    async def look_up(self, turn: Turn) -> None:  # noqa: B027 (most kinds need nothing)
+        """After the messages: fetch from the driver whatever `advance` is going to need."""
+
     @abstractmethod
     def advance(self, turn: Turn) -> None:
         """Do what the messages and the time allow; set `wake_at` and `busy`."""
@@ -141,6 +144,7 @@ class Checkpointed(ABC):
                 turn.reply(message.reply_to)
             else:
                 self.receive(turn, message)
+        await self.look_up(turn)
         self.advance(turn)
         if self._changes:
             self._updated_at = turn.now

@@ -1,6 +1,7 @@
 """An entity: a state, and a queue of operations and locks that take it one at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
 
 import msgspec
 from msgspec import Struct
@@ -8,18 +9,23 @@ from msgspec.structs import replace
 
 from ripresa.core import attempts
 from ripresa.core.checkpoint.base import Checkpointed, Table
-from ripresa.core.machine import REOFFER_SECONDS, Effect, Turn
+from ripresa.core.checkpoint.receipts import Receipt, Receipts
+from ripresa.core.machine import REOFFER_SECONDS, Comparison, Effect, Host, Turn
+from ripresa.protocol.artifact import Manifest
 from ripresa.protocol.checkpoints import (
+    BUILT_IN_ENTITY,
     Batch,
     BatchOutcome,
     CallOutcome,
     EntityCall,
+    EntitySignal,
     entity_handler,
 )
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.instances import Head, Status, Wait, entity_key, name_of
+from ripresa.protocol.interfaces import offer_name
 from ripresa.protocol.journal import Entry
-from ripresa.protocol.messages import Acquire, Finished, Message, Operate, Release, Ticket
+from ripresa.protocol.messages import Acquire, Address, Finished, Message, Operate, Release, Ticket
 from ripresa.protocol.values import Json
 
 _BATCH_CALLS = 256
@@ -30,6 +36,7 @@ _decode_outcome = msgspec.json.Decoder(BatchOutcome).decode
 class _Queued(Struct, frozen=True, array_like=True):
     letter: Operate | Acquire
     cuts: int = 0
+    askers: tuple[Address, ...] = ()  # those who sent it again, and wait for its result too
 
 
 class _Intent(Struct, frozen=True, array_like=True):
@@ -55,6 +62,15 @@ class Entity(Checkpointed):
         self._lock: Table[_Lock] = self.table("lock", _Lock)
         # The last failure of an operation that nobody was waiting for.
         self._unheard: Table[Failure] = self.table("unheard", Failure)
+        self._receipts = Receipts(
+            self.table("receipts", Receipt), self.table("outcomes", CallOutcome)
+        )
+        # By the interfaces that operations were sent with; None until `look_up` has fetched it.
+        self._comparisons: dict[tuple[str, ...], Comparison | None] = {
+            operate.interfaces: None for operate in self.queued()
+        }
+        self._state_fits = False  # this driver's class is known to load it
+        self._signals: list[tuple[str, EntitySignal]] = []  # to send in this turn, with their ids
         self._overdue = ""  # an attempt that timed out, and may still be executing in this driver
         self._status: Status = "waiting"
         self._waits: list[Wait] = []
@@ -66,7 +82,14 @@ class Entity(Checkpointed):
     def receive(self, turn: Turn, message: Message) -> None:
         lock = self._lock.get("")
         match message:
+            case Operate(repeatable=True) if (
+                message.id in self._receipts or message.id in self._queue
+            ):
+                self._repeat(turn, message)
             case Operate():
+                if message.repeatable:
+                    self._receipts.add(message, turn.now)
+                self._comparisons.setdefault(message.interfaces)
                 held = lock is not None and message.lock == lock.holder
                 (self._holders_queue if held else self._queue)[message.id] = _Queued(message)
                 if not message.answer:
@@ -81,6 +104,17 @@ class Entity(Checkpointed):
                 self._finish(turn, message)
             case _:
                 self.unexpected(turn, message)
+
+    async def look_up(self, turn: Turn) -> None:
+        deploys = turn.host.deploys
+        for id, signal in self._signals:
+            own = await deploys.keep(Manifest(entities=(signal.entity,)))
+            operate = Operate(id, signal.op, signal.args, interfaces=(own,))
+            turn.ask(entity_key(signal.entity, signal.key), operate)
+        self._signals = []
+        for interfaces, comparison in self._comparisons.items():
+            if comparison is None and turn.host.drives:
+                self._comparisons[interfaces] = await deploys.compare(interfaces)
 
     def advance(self, turn: Turn) -> None:
         intent = self._intent.get("")
@@ -97,10 +131,26 @@ class Entity(Checkpointed):
         self.busy = self._status == "running"
 
     def describe(self) -> Head | None:
-        if not (self._state or self._queue or self._lock or self._unheard or self._overdue):
+        remembers = self._state or self._unheard or self._receipts
+        if not (remembers or self._queue or self._lock or self._overdue):
             return None
         error = self._unheard.get("")
         return self.heading(self._status, self._waits, name=self._entity, error=error)
+
+    def queued(self) -> Iterator[Operate]:
+        for queue in (self._holders_queue, self._queue):
+            yield from (each.letter for each in queue.values() if isinstance(each.letter, Operate))
+
+    def _repeat(self, turn: Turn, repeat: Operate) -> None:
+        queued = self._queue.get(repeat.id)
+        conflict = self._receipts.conflict(repeat)
+        if conflict is not None or not repeat.answer or repeat.reply_to is None:
+            turn.reply(repeat.reply_to, error=conflict)
+        elif queued is not None:
+            self._queue[repeat.id] = replace(queued, askers=(*queued.askers, repeat.reply_to))
+        else:
+            outcome = self._receipts.outcome(repeat)
+            turn.reply(repeat.reply_to, outcome.value, outcome.error)
 
     def _pass_lock(self, turn: Turn) -> None:
         lock = self._lock.get("")
@@ -122,19 +172,41 @@ class Entity(Checkpointed):
                 self._waits = [Wait("lock", name_of(lock.run), id=name_of(lock.run))]
                 if self._queue:
                     turn.needs.append(lock.run)
-        elif host.stopping or not host.drives:
+        elif host.stopping or not host.drives or None in self._comparisons.values():
             self._status, self._waits, self.wake_at = "pending", [Wait("worker")], turn.now
         elif (terms := host.terms(self._handler)) is None:
-            self._status, self.wake_at = "waiting", turn.now + REOFFER_SECONDS
-            self._waits = [Wait("worker", self._entity, detail="no such entity here")]
+            self._wait_for_app(turn, "no such entity here")
+        elif misfit := self._state_misfit(host) or self._misfit(calls[0]):
+            self._wait_for_app(turn, misfit)
         else:
+            # What follows an operation that does not fit waits with it, to keep the order.
+            fitting = takewhile(lambda call: self._misfit(call) is None, calls[1:])
+            batched = [EntityCall(call.id, call.op, call.args) for call in (calls[0], *fitting)]
             ticket = Ticket(0, cuts + 1, calls[0].id)
-            batch = msgspec.json.encode(Batch(self._id, self.state, calls))
+            batch = msgspec.json.encode(Batch(self._id, self.state, batched))
             alone = cuts >= attempts.CUTS_BEFORE_ALONE
             effect = Effect(ticket, self._handler, batch, terms.timeout, alone)
             if not host.is_running(ticket.idempotency_key) and host.admit(effect):
-                self._intent[""] = _Intent(ticket, [call.id for call in calls])
+                self._intent[""] = _Intent(ticket, [call.id for call in batched])
                 turn.effects.append(effect)
+
+    def _wait_for_app(self, turn: Turn, detail: str) -> None:
+        self._status, self.wake_at = "waiting", turn.now + REOFFER_SECONDS
+        self._waits = [Wait("worker", self._entity, detail=detail)]
+
+    def _state_misfit(self, host: Host) -> str | None:
+        """Only another driver can have stored a state that does not fit, so once is enough."""
+        if self._state_fits or not self._state:
+            return None
+        misfit = host.deploys.state_misfit(self._handler, self.state)
+        self._state_fits = misfit is None
+        return misfit
+
+    def _misfit(self, operate: Operate) -> str | None:
+        comparison = self._comparisons[operate.interfaces]
+        if comparison is None or self._entity.startswith(BUILT_IN_ENTITY):
+            return None
+        return comparison.misfit(offer_name("entities", self._entity, operate.op), operate.args)
 
     def _finish(self, turn: Turn, finished: Finished) -> None:
         intent = self._intent.get("")
@@ -155,14 +227,19 @@ class Entity(Checkpointed):
             self._conclude(turn, id, outcome)
 
     def _conclude(self, turn: Turn, id: str, outcome: CallOutcome) -> None:
-        operate = self._queue_of(id).pop(id).letter
-        if isinstance(operate, Operate) and operate.answer:
+        queued = self._queue_of(id).pop(id)
+        operate = queued.letter
+        assert isinstance(operate, Operate)
+        if operate.repeatable:
+            self._receipts.keep_outcome(id, outcome)
+        for asker in queued.askers:
+            turn.reply(asker, outcome.value, outcome.error)
+        if operate.answer:
             turn.reply(operate.reply_to, outcome.value, outcome.error)
         elif outcome.error is not None:
             self._unheard[""] = replace(outcome.error, data="null")
         for number, signal in enumerate(outcome.signals):
-            letter = Operate(attempts.derive(id, number), signal.op, signal.args)
-            turn.ask(entity_key(signal.entity, signal.key), letter)
+            self._signals.append((attempts.derive(id, number), signal))
 
     def _count_cut(self, turn: Turn, intent: _Intent) -> None:
         del self._intent[""]
@@ -178,9 +255,9 @@ class Entity(Checkpointed):
         return self._holders_queue if id in self._holders_queue else self._queue
 
 
-def _next_calls(queue: Table[_Queued]) -> tuple[list[EntityCall], int]:
+def _next_calls(queue: Table[_Queued]) -> tuple[list[Operate], int]:
     """The operations up to the next lock, and how often the first was cut off."""
-    calls: list[EntityCall] = []
+    calls: list[Operate] = []
     size = cuts = 0
     for id in queue:
         queued = queue[id]
@@ -189,6 +266,6 @@ def _next_calls(queue: Table[_Queued]) -> tuple[list[EntityCall], int]:
         if calls and max(cuts, queued.cuts) >= attempts.CUTS_BEFORE_ALONE:
             break
         cuts = cuts if calls else queued.cuts
-        calls.append(EntityCall(id, queued.letter.op, queued.letter.args))
+        calls.append(queued.letter)
         size += len(queued.letter.args)
     return calls, cuts

@@ -22,6 +22,7 @@ class Version(Struct, frozen=True):
     published_at: float
     policies: tuple[Policy, ...] = ()  # its publisher's, which bind every run of it
     publisher: str = ""  # empty for the operator
+    interface: str = ""  # the digest of what the app offered it when it was published
 
 
 class Publication(Struct, frozen=True):
@@ -57,7 +58,14 @@ class Workflow(Checkpointed):
         number = len(self.versions) + new
         if new:
             self.versions[str(number)] = Version(
-                self.name, number, message.source, message.manifest, turn.now, *content[1:]
+                self.name,
+                number,
+                message.source,
+                message.manifest,
+                turn.now,
+                message.policies,
+                message.publisher,
+                message.interface,
             )
         before, after = last.manifest if last else Manifest(), message.manifest
         outcome = Publication(

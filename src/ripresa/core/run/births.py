@@ -20,9 +20,11 @@ from ripresa.protocol.policy import Policy
 
 async def first_record(turn: Turn, start: Start) -> Started:
     """Raises `Refused` if the workflow that another instance named cannot run."""
-    source, policies = start.source, start.policies
+    source, policies, interfaces = start.source, start.policies, start.interfaces
     if not (source or start.first_phase):
-        source, policies = await _published(turn, start.workflow, policies)
+        source, policies, interfaces = await _published(turn, start.workflow, policies)
+    elif source:
+        interfaces = (await _own_interface(turn, source),)
     workflow = start.workflow if start.source else start.workflow.partition("@")[0]
     return Started(
         source,
@@ -35,6 +37,8 @@ async def first_record(turn: Turn, start: Start) -> Started:
         start.lineage,
         owner=start.owner,
         published=start.published or source != start.source,
+        interfaces=interfaces,
+        needs=start.needs,
     )
 
 
@@ -69,7 +73,7 @@ def _is_same_program(state: RunState, start: Start) -> bool:
     started, carried = state.started, state.started.carried
     if start.first_phase:
         return bool(started.first_phase) and start.workflow == started.workflow
-    if start.any_version and started.published:
+    if start.any_version and (started.published or not (start.published or started.first_phase)):
         return start.workflow == started.workflow
     return start.source in (started.source, state.source, carried and carried.first_source)
 
@@ -77,12 +81,12 @@ def _is_same_program(state: RunState, start: Start) -> bool:
 async def next_generation(ledger: Ledger, operation: ContinueAsNew) -> list[Record]:
     """Close this generation, and give the records that open the next. May raise `Refused`."""
     state, started, source = ledger.state, ledger.state.started, ledger.state.source
-    policies = started.policies
+    policies, interfaces = started.policies, state.interfaces
     if operation.version == "latest":
         # Submitted code chooses its own file name, which must not get it another's workflow.
         if not started.published and state.is_untrusted(ledger.turn.host.policies):
             raise Refused(f"run {state.run_id} was not started from a published workflow")
-        source, policies = await _published(ledger.turn, started.workflow, policies)
+        source, policies, interfaces = await _published(ledger.turn, started.workflow, policies)
     ledger.close_generation()
     before = started.carried
     carried = Carried(
@@ -98,7 +102,13 @@ async def next_generation(ledger: Ledger, operation: ContinueAsNew) -> list[Reco
     params, seed = requests.text_of(operation.params), derive(started.seed, "next")
     records: list[Record] = [
         replace(
-            started, source=source, params=params, seed=seed, policies=policies, carried=carried
+            started,
+            source=source,
+            params=params,
+            seed=seed,
+            policies=policies,
+            carried=carried,
+            interfaces=interfaces,
         )
     ]
     records += state.mailbox.unread()
@@ -114,14 +124,22 @@ async def next_generation(ledger: Ledger, operation: ContinueAsNew) -> list[Reco
 
 async def _published(
     turn: Turn, workflow: str, policies: tuple[Policy, ...]
-) -> tuple[str, tuple[Policy, ...]]:
-    """Its source, and all the policies that a run of it is under."""
+) -> tuple[str, tuple[Policy, ...], tuple[str, ...]]:
+    """Its source, all the policies that a run of it is under, and that run's interfaces.
+
+    Any worker may come to start such a run, so the app that it was published with counts too.
+    """
     found = await turn.host.resolve(workflow)
     if found is None:
         raise NotFound(f"no workflow {workflow!r} is published")
-    source, policies = found[0], policy.joined(policies, turn.host.policies, found[1])
-    await check_source(turn, source, policies)
-    return source, policies
+    policies = policy.joined(policies, turn.host.policies, found.policies)
+    await check_source(turn, found.source, policies)
+    interfaces = {found.interface, await _own_interface(turn, found.source)} - {""}
+    return found.source, policies, tuple(sorted(interfaces))
+
+
+async def _own_interface(turn: Turn, source: str) -> str:
+    return await turn.host.deploys.keep((await turn.host.artifact(source)).manifest)
 
 
 def _digest(params: values.Json) -> bytes:

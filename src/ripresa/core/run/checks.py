@@ -1,9 +1,9 @@
 """Authority: what the host makes sure of before a step exists. A guest is never trusted."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from ripresa.core.run import requests
+from ripresa.core.run import misfits, requests
 from ripresa.core.run.ledger import Ledger
 from ripresa.protocol import operations as ops
 from ripresa.protocol import policy, values
@@ -13,7 +13,7 @@ from ripresa.protocol.durations import Duration, Moment, epoch_seconds, seconds
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.hostapi import Request
 from ripresa.protocol.instances import checked_name, entity_key
-from ripresa.protocol.operations import Operation, Section
+from ripresa.protocol.operations import Operation
 from ripresa.protocol.policy import Policy
 from ripresa.protocol.spelling import nearest
 
@@ -53,22 +53,13 @@ def check(
     return None if own_check is None else own_check(ledger, manifest, operation)
 
 
-def _targets(operation: Operation) -> Iterator[tuple[Section, str]]:
-    for field, section in operation.targets.items():
-        target = getattr(operation, field)
-        if isinstance(target, str):
-            yield section, target
-        elif target is not None:
-            yield from ((section, name) for name, _ in target)
-
-
 def _authorize(ledger: Ledger, manifest: Manifest, operation: Operation) -> None:
     # Timers touch nothing, and libraries start them on a program's behalf.
     if operation.op not in manifest.operations and not isinstance(operation, ops.Sleep):
         raise Denied(f"ctx.{operation.op} is not in the program's manifest")
     if operation.parks and ledger.state.transient:
         raise Denied(f"a transient run cannot use ctx.{operation.op}; run it as durable")
-    for section, target in _targets(operation):
+    for section, target in requests.targets_of(operation):
         if not policy.matches(target, getattr(manifest, section)):
             raise Denied(f"{target!r} is not among the {section} in the program's manifest")
     if ledger.policies and (reason := denial(ledger.policies, operation)):
@@ -77,7 +68,7 @@ def _authorize(ledger: Ledger, manifest: Manifest, operation: Operation) -> None
 
 def denial(policies: Sequence[Policy], operation: Operation) -> str | None:
     reason = policy.refusal(policies, "operations", operation.op)
-    for section, target in _targets(operation):
+    for section, target in requests.targets_of(operation):
         reason = reason or policy.refusal(policies, section, target)
     return reason
 
@@ -108,7 +99,8 @@ def _deadline(ledger: Ledger, duration: Duration | None, until: Moment | None) -
 def _check_call(ledger: Ledger, manifest: Manifest, call: ops.Call) -> float | None:
     terms = ledger.turn.host.terms(call.name)
     # A name in the manifest was there when the run started, so another worker may have it.
-    if "#" in call.name or (terms is None and call.name not in manifest.capabilities):
+    is_known = terms is not None or call.name in manifest.capabilities
+    if "#" in call.name or not (is_known or misfits.had(ledger, "capabilities", call.name)):
         raise UnknownCapability(f"there is no capability {call.name!r}")
     if call.timeout is not None:
         seconds(call.timeout)
@@ -166,14 +158,16 @@ def _check_entity(ledger: Ledger, manifest: Manifest, name: str, key: str | int)
     """Gives the entity's operations, if this worker has it."""
     entity_key(name, key)
     terms = ledger.turn.host.terms(entity_handler(name))
-    if name.startswith(BUILT_IN_ENTITY) or (terms is None and name not in manifest.entities):
+    is_known = terms is not None or name in manifest.entities
+    if name.startswith(BUILT_IN_ENTITY) or not (is_known or misfits.had(ledger, "entities", name)):
         raise Refused(f"there is no entity {name!r}")
     return frozenset() if terms is None else terms.operations
 
 
 def _check_entity_call(ledger: Ledger, manifest: Manifest, call: ops.CallEntity) -> None:
     known = _check_entity(ledger, manifest, call.name, call.key)
-    if known and call.operation not in known:
+    is_known = not known or call.operation in known
+    if not (is_known or misfits.had(ledger, "entities", call.name, call.operation)):
         hint = nearest(call.operation, tuple(sorted(known)))
         raise Refused(f"{call.name} has no operation {call.operation!r}; {hint}")
 
@@ -185,9 +179,11 @@ def _check_lock(ledger: Ledger, manifest: Manifest, lock: ops.Lock) -> float | N
 
 
 def _check_hosted(ledger: Ledger, manifest: Manifest, operation: Operation) -> float | None:
-    named = list(_targets(operation))
     # As with capabilities, what the manifest names was there at the start, on some worker.
-    elsewhere = any(target in getattr(manifest, section) for section, target in named)
+    elsewhere = any(
+        target in getattr(manifest, section) or misfits.had(ledger, section, target)
+        for section, target in requests.targets_of(operation)
+    )
     if ledger.turn.host.terms(builtin_handler(operation.op)) is None and not elsewhere:
         wanted = " or ".join(operation.targets.values())
         raise Denied(f"ctx.{operation.op} needs {wanted}, and this host has none")

@@ -6,7 +6,7 @@ Whatever a step or a run holds elsewhere is let go of here, so that no way of en
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ripresa.core.machine import Turn
+from ripresa.core.machine import Comparison, Turn
 from ripresa.core.run.pending import Step
 from ripresa.core.run.state import RunState
 from ripresa.protocol.errors import Failure
@@ -22,6 +22,7 @@ CANCELLED = Failure("Cancelled", "Cancelled", "the run was cancelled")
 class Ledger(Struct):
     state: RunState
     turn: Turn
+    comparison: Comparison | None = None  # given while the program is being driven
 
     @property
     def stopped(self) -> bool:
@@ -82,14 +83,19 @@ class Ledger(Struct):
             self.turn.send(step.launch.peer, Unwatch(self.state.address(step)))
 
     def return_unused_permits(self) -> None:
-        for number, step in self.state.pending.items():
-            has_permit = step.holds and kind_of(step.holds[0].gate) == "queue"
-            if has_permit and number not in self.state.running:
-                waited = step.gate is not None
-                self.release(step)
-                self.record(Released(number))
-                if waited:
-                    self.state.enqueue(step)
+        for step in self.state.pending.values():
+            waited = step.gate is not None
+            if self.return_unused_permit(step) and waited:
+                self.state.enqueue(step)
+
+    def return_unused_permit(self, step: Step) -> bool:
+        number = step.request.step
+        has_permit = step.holds and kind_of(step.holds[0].gate) == "queue"
+        if not has_permit or number in self.state.running:
+            return False
+        self.release(step)
+        self.record(Released(number))
+        return True
 
     def close_generation(self, force: bool = False) -> None:
         state = self.state

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ripresa.core.attempts import derive
-from ripresa.core.run import gates, requests
+from ripresa.core.run import gates, misfits, requests
 from ripresa.core.run.ledger import Ledger
 from ripresa.core.run.pending import Step
 from ripresa.core.run.state import RunState, birth_of
@@ -79,6 +79,8 @@ def _start_child(
         eager=True,
         lineage=lineage,
         owner=state.started.owner,
+        interfaces=state.interfaces if first_phase else (),
+        needs=misfits.needs_of(state, step),
         watcher=None if detach else address,
         reply_to=address if detach else None,
     )
@@ -128,6 +130,8 @@ def _reply(ledger: Ledger, step: Step, reply: ops.SendReply) -> None:
 
 def _operate(ledger: Ledger, step: Step, call: ops.CallEntity) -> None:
     state, key = ledger.state, entity_key(call.name, call.key)
+    if misfits.waits_before_entity(ledger, step, call):
+        return
     answer = not isinstance(call, ops.SignalEntity)
     section = state.locks.get(step.request.lock)
     ledger.record(Launched(step.request.step, key))
@@ -137,6 +141,7 @@ def _operate(ledger: Ledger, step: Step, call: ops.CallEntity) -> None:
         requests.text_of(call.args),
         answer,
         section.holds[0].holder if section and answer else "",
+        state.interfaces,
         reply_to=state.address(step) if answer else None,
     )
     ledger.turn.ask(key, letter)

@@ -30,6 +30,7 @@ class Step(Struct, eq=False, gc=False):
     launch: journal.Launched | None = None
     attempt: int = 0
     cuts: int = 0
+    withdrawn: bool = False  # a stop interrupted one of its attempts
     at_most_once: bool = False
     error: Failure | None = None  # of the last attempt
     asker: Address | None = None  # the machine that gets its result, if the program does not

@@ -59,6 +59,7 @@ class Phases:
         self._room = 0
         self._pause: Literal["sleep", "question"] | None = None  # between two phases
         self._raises = False  # of the question
+        self.fits = False  # this driver's class is known to load the state
 
     @property
     def in_phase(self) -> bool:
@@ -69,9 +70,18 @@ class Phases:
         heard = [each for each in said if not (feed.quiet and isinstance(each, Note))]
         return Reaction(heard, len(feed.events))
 
-    def arguments(self) -> bytes:
+    @property
+    def current(self) -> str:
+        """The phase that runs now, or after the pause."""
+        return self._now.phase
+
+    @property
+    def call(self) -> PhaseCall:
         state = msgspec.Raw(msgspec.json.encode(self._now.state))
-        return msgspec.json.encode(PhaseCall(state, self._steps == 1 and not self._from_snapshot))
+        return PhaseCall(state, self._steps == 1 and not self._from_snapshot)
+
+    def arguments(self) -> bytes:
+        return msgspec.json.encode(self.call)
 
     def _react(self, event: Event) -> list[Command]:
         if isinstance(event, Begin):

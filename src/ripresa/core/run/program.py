@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from ripresa.core.machine import Host
+from ripresa.core.machine import Comparison, Host
 from ripresa.core.run import births, calls, commands, gates, peers, requests, waits
 from ripresa.core.run.ledger import Ledger
 from ripresa.core.run.phases import Phases
@@ -40,12 +40,15 @@ class Program:
         self._misfit: Failure | None = None  # why the replay failed; the guest is then of no use
         self._guest: Guest | None = None
         self._manifest = Manifest()
+        self._comparison: Comparison | None = None
 
     async def advance(self, ledger: Ledger) -> list[Record] | None:
         """Gives the first records of the next generation, if the program continues as new."""
         state = ledger.state
         if self._guest is None:
             self._guest, self._manifest = await guest_for(state, ledger.turn.host, state.source)
+            self._comparison = await ledger.turn.host.deploys.compare(state.interfaces)
+        ledger.comparison = self._comparison
         if self._replay is not None:
             await self._catch_up(ledger, self._guest, self._replay)
         if self._misfit is not None:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from ripresa.core.run import replay
+from ripresa.core.run.pending import Step
 from ripresa.core.run.replay import Guest
-from ripresa.core.run.state import RunState, standing
+from ripresa.core.run.state import APPROVAL, RunState, standing
 from ripresa.protocol import journal
 from ripresa.protocol.errors import Failure, Refused
 from ripresa.protocol.hostapi import Command, Raise
@@ -23,17 +24,37 @@ def with_records(log: Sequence[Entry], at: float, *records: Record) -> list[Entr
     return [*log, Entry(JOURNAL_FORMAT, at, list(records))]
 
 
-async def trial_of_upgrade(
+async def plan_upgrade(
     state: RunState, log: Sequence[Entry], guest: Guest
-) -> list[Command] | Failure:
-    """Source need not repeat a failure: it may fit the journal that a retry would leave instead."""
+) -> tuple[int, ...] | Failure:
+    """The steps that have to be forgotten for new source to fit, or why it does not fit.
+
+    Source need not repeat a failure: it may fit the journal that a retry would leave instead. Nor
+    need it repeat a call that is waiting to start, which may be waiting for an app that is gone.
+    """
     if state.ended is not None and state.ended.status == "failed":
         with suppress(Refused):
             for rewound in rewinds(state, log):
                 outcome = await trial(state.run_id, with_records(log, state.at, rewound), guest)
                 if isinstance(outcome, list):
-                    return outcome
-    return await trial(state.run_id, log, guest)
+                    return ()
+    outcome = await trial(state.run_id, log, guest)
+    if isinstance(outcome, list):
+        return ()
+    idle = tuple(number for number, step in state.pending.items() if _is_idle(state, step))
+    if idle:
+        without = with_records(log, state.at, journal.Upgraded(state.source, steps=idle))
+        if isinstance(await trial(state.run_id, without, guest), list):
+            return idle
+    return outcome
+
+
+def _is_idle(state: RunState, step: Step) -> bool:
+    """Whether nothing is under way or approved for the step, and each attempt at it failed."""
+    is_engaged = step.gate or step.holds or step.launch or step.asker or APPROVAL in step.passed
+    has_unknown_outcome = step.cuts or step.withdrawn or step.request.step in state.running
+    is_call = bool(step.handler) or step.request.op in ("call_entity", "signal_entity")
+    return is_call and not (is_engaged or has_unknown_outcome)
 
 
 async def plan_retry(state: RunState, log: Sequence[Entry], guest: Guest) -> Rewound:

@@ -178,6 +178,8 @@ class History(Struct):
                 self._take(self.steps[record.step])
             case journal.Upgraded():
                 self.source = record.source
+                for number in record.steps:
+                    self._abandon(number, at)
             case journal.Rewound():
                 for number in record.steps:
                     self.steps[number].retried = True

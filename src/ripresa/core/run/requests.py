@@ -1,6 +1,7 @@
 """Reading a guest's request: nothing in it is trusted until it has been through here."""
 
 import re
+from collections.abc import Iterator
 from hashlib import blake2b
 from typing import Any, TypeVar
 
@@ -12,7 +13,7 @@ from ripresa.protocol import values
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.hostapi import Request
 from ripresa.protocol.journal import Requested
-from ripresa.protocol.operations import OPERATIONS, Delegate, Operation
+from ripresa.protocol.operations import OPERATIONS, Delegate, Operation, Section
 from ripresa.protocol.spelling import nearest
 
 T = TypeVar("T", bound=Operation)
@@ -68,6 +69,16 @@ def operation_of(step: Step, kind: type[T]) -> T:
     operation = step.operation or parse(step.request.op, step.request.input)
     assert isinstance(operation, kind)
     return operation
+
+
+def targets_of(operation: Operation) -> Iterator[tuple[Section, str]]:
+    """What it names of the app, each with its section of the manifest."""
+    for field, section in operation.targets.items():
+        target = getattr(operation, field)
+        if isinstance(target, str):
+            yield section, target
+        elif target is not None:
+            yield from ((section, name) for name, _ in target)
 
 
 def text_of(payload: msgspec.Raw) -> values.Json:

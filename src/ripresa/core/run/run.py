@@ -190,12 +190,14 @@ class Run:
             raise Refused(f"that version was published under a policy that run {self._id} is not")
         await births.check_source(turn, source, ledger.policies)
         guest, _ = await guest_for(state, turn.host, source)
-        outcome = await repair.trial_of_upgrade(state, await self._log(turn), guest)
+        outcome = await repair.plan_upgrade(state, await self._log(turn), guest)
         # The trial took the place of the run's own guest, so it reloads whatever the outcome.
         if isinstance(outcome, Failure):
             await self._reload(ledger)
             raise Refused(f"run {self._id} does not fit the new source: {outcome}")
-        await self._reload(ledger, journal.Upgraded(source))
+        # The steps that stay as they were still count as meant for the earlier interfaces.
+        interfaces = tuple(sorted({*state.interfaces, upgrade.interface} - {""}))
+        await self._reload(ledger, journal.Upgraded(source, interfaces, outcome))
 
     async def _log(self, turn: Turn) -> list[Entry]:
         return repair.with_records(await turn.host.journal(), turn.now, *turn.records)
@@ -248,7 +250,7 @@ class Run:
             moments = [state.timers.next_due(), state.cleanup and state.cleanup[0]]
             if state.transient:
                 moments.append(state.created_at + host.limits.transient_seconds)
-            if state.ready and not self.busy:
+            if (state.ready or state.misfits) and not self.busy:
                 moments.append(turn.now + REOFFER_SECONDS)
             self.wake_at = min([moment for moment in moments if moment is not None], default=None)
 

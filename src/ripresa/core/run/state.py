@@ -32,10 +32,11 @@ def birth_of(seed: str) -> str:
 
 
 def standing(log: Sequence[Entry]) -> Iterator[tuple[float, Record]]:
-    """A log's records with their times, less those that a retry has made void."""
-    rewinds = [r for entry in log for r in entry.records if type(r) is journal.Rewound]
-    void = {step for rewound in rewinds for step in rewound.steps}
-    void_ends = len(rewinds)
+    """A log's records with their times, less those that a retry or an upgrade has made void."""
+    kinds = (journal.Rewound, journal.Upgraded)
+    repairs = [record for entry in log for record in entry.records if isinstance(record, kinds)]
+    void = {step for repair in repairs for step in repair.steps}
+    void_ends = sum(isinstance(repair, journal.Rewound) for repair in repairs)
     for entry in log:
         for record in entry.records:
             if void_ends and isinstance(record, Ended):
@@ -51,6 +52,7 @@ class RunState:
         self.key = key_of("run", run_id)
         self.started = started
         self.source = started.source
+        self.interfaces = started.interfaces
         self.transient = started.profile == "transient"
         self.at = at
         self.created_at = carried.created_at if carried else at
@@ -68,6 +70,9 @@ class RunState:
         # Steps that could start now: calls by handler, and all others under "". One that has
         # ended meanwhile is skipped, not removed.
         self.ready: dict[str, deque[Step]] = {}
+        # Steps that this driver's app does not fit, with the reason. This is not stored, so
+        # whichever driver loads the run next finds them ready, and judges for itself.
+        self.misfits: dict[int, str] = {}
         self.outside: dict[int, Step] = {}  # waiting for a signal, a request or an approval
         self.locks: dict[str, Step] = {}
         self.timers = Timers(self.pending)
@@ -209,7 +214,8 @@ class RunState:
             case journal.Cut():
                 self._reset(record.step).cuts += 1
             case journal.Withdrawn():
-                self._reset(record.step).attempt -= 1
+                step = self._reset(record.step)
+                step.attempt, step.withdrawn = step.attempt - 1, True
             case journal.Released():
                 self._reset(record.step)
             case journal.Progressed():
@@ -258,6 +264,8 @@ class RunState:
                 self.requested = max([self.requested, *(step + 1 for step in record.steps)])
             case journal.Upgraded():
                 self.source, self.repaired = record.source, True
+                self.interfaces = record.interfaces
+                self.requested = max([self.requested, *(step + 1 for step in record.steps)])
             case journal.Replayed():
                 self.repaired = False
 
@@ -313,6 +321,7 @@ class RunState:
         del self.by_key[request.key]
         self.running.pop(number, None)
         self.outside.pop(number, None)
+        self.misfits.pop(number, None)
         if step.launch is not None:
             self.by_child.pop(step.launch.birth, None)
         if request.op in _TAKE_MAIL:

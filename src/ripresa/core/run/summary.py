@@ -102,6 +102,8 @@ def _wait(state: RunState, step: Step, host: Host) -> Wait:
     detail = f"{step.error!s:.300}" if step.error else ""
     if step.due is not None and step.error is not None:
         return Wait("retry", name, key, step.due, step.attempt, detail)
+    if misfit := state.misfits.get(request.step):
+        return Wait("worker", name or op, key, detail=misfit)
     if step.handler and host.drives and host.terms(step.handler) is None:
         return Wait("worker", name or op, key, detail="no such capability here")
     return Wait("step", name or op, key, None, step.attempt, detail)

@@ -50,9 +50,9 @@ async def operate(call: Call, name: str, key: str, body: models.Operate) -> mode
     entity = _entity(call, name, key)
     call.require_exposed("signal_entity" if body.signal else "call_entity", "entities", name)
     if body.signal:
-        await entity.signal(body.op, body.args)
+        await entity.signal(body.op, body.args, id=body.id)
         return models.Outcome(True)
-    return await outcome_of(call, entity.call(body.op, body.args), body.wait)
+    return await outcome_of(call, entity.call(body.op, body.args, id=body.id), body.wait)
 
 
 def _entity(call: Call, name: str, key: str) -> Entity:

@@ -1,0 +1,76 @@
+"""Steps that this driver's app does not fit, though the app that the run was started with did.
+
+A deploy causes that, so the program must never hear of it. The step is set aside, the run says
+what it needs, and it is offered to the drivers again until one of them fits.
+"""
+
+from ripresa.core.run import requests
+from ripresa.core.run.ledger import Ledger
+from ripresa.core.run.pending import Step
+from ripresa.core.run.phases import Phases
+from ripresa.core.run.state import RunState
+from ripresa.protocol.checkpoints import BUILT_IN_ENTITY
+from ripresa.protocol.interfaces import offer_name
+from ripresa.protocol.operations import OPERATIONS, Call, CallEntity, Operation, Section
+
+
+def had(ledger: Ledger, section: Section, name: str, operation: str = "") -> bool:
+    """Whether the app that the run was started with may have offered this."""
+    comparison = ledger.comparison
+    return comparison is not None and comparison.had(offer_name(section, name, operation))
+
+
+def needs_of(state: RunState, step: Step) -> tuple[str, ...]:
+    """The roles, repos and knowledge sources that a driver must have to carry the step out."""
+    if not OPERATIONS[step.request.op].hosted:
+        return state.started.needs
+    targets = requests.targets_of(requests.operation_of(step, Operation))
+    return tuple(offer_name(section, name) for section, name in targets)
+
+
+def waits_for_app(ledger: Ledger, step: Step, phases: Phases | None) -> bool:
+    """For a call, a phase or a hosted operation that is about to start."""
+    state, comparison = ledger.state, ledger.comparison
+    assert comparison is not None
+    if step.asker is not None:  # a model chose the arguments, and can choose again
+        return False
+    if step.request.op == "call" and phases is None:
+        args = bytes(requests.operation_of(step, Call).args)
+        misfit = comparison.misfit(offer_name("capabilities", step.request.target), args)
+    else:
+        misfit = next(filter(None, map(comparison.misfit, needs_of(state, step))), None)
+        if misfit is None and phases is not None and phases.in_phase and not phases.fits:
+            misfit = _state_misfit(ledger, step, phases)
+            phases.fits = misfit is None
+    return misfit is not None and _set_aside(ledger, step, misfit)
+
+
+def waits_before_entity(ledger: Ledger, step: Step, call: CallEntity) -> bool:
+    """An entity judges what it is sent, but it cannot judge for a run that has no interface.
+
+    There a program's own mistake would hold up everyone who uses the key, so the run waits instead.
+    """
+    if (
+        ledger.state.interfaces
+        or ledger.comparison is None
+        or call.name.startswith(BUILT_IN_ENTITY)
+    ):
+        return False
+    name = offer_name("entities", call.name, call.operation)
+    misfit = ledger.comparison.misfit(name, bytes(call.args))
+    return misfit is not None and _set_aside(ledger, step, misfit)
+
+
+def _state_misfit(ledger: Ledger, step: Step, phases: Phases) -> str | None:
+    """Params may have been wrong from the start. Any later state was written by a phase."""
+    assert ledger.comparison is not None
+    call, machine = phases.call, ledger.state.started.workflow
+    if call.from_params:
+        return ledger.comparison.misfit(offer_name("capabilities", machine), bytes(call.state))
+    return ledger.turn.host.deploys.state_misfit(step.handler, bytes(call.state))
+
+
+def _set_aside(ledger: Ledger, step: Step, misfit: str) -> bool:
+    ledger.return_unused_permit(step)  # or it would hold up the calls that do fit
+    ledger.state.misfits[step.request.step] = misfit
+    return True

@@ -1,0 +1,98 @@
+"""The interfaces in the store, by their digests. Each is written once, and never changes."""
+
+import asyncio
+from collections.abc import Callable
+from typing import TypeVar
+
+from ripresa.protocol.artifact import Manifest
+from ripresa.protocol.instances import Head, key_of
+from ripresa.protocol.interfaces import Interface, digest
+from ripresa.protocol.journal import (
+    JOURNAL_FORMAT,
+    Entry,
+    InterfaceKept,
+    decode_entry,
+    encode_entry,
+)
+from ripresa.store.contract import ABSENT, Commit, Store, first_version
+from ripresa.worker.commits import GroupCommit
+from ripresa.worker.deploys.comparison import Comparison
+from ripresa.worker.deploys.offers import Offers
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+_CACHED = 4096
+# Many programs use nothing of the app, and need no write for that.
+_EMPTY = digest({})
+
+
+class Interfaces:
+    def __init__(
+        self,
+        store: Store,
+        commits: GroupCommit,
+        offers: Offers,
+        redact: Callable[[str], str],
+        clock: Callable[[], float],
+    ) -> None:
+        self._store = store
+        self._commits = commits
+        self._offers = offers
+        self._redact = redact
+        self._clock = clock
+        # An app may gain handlers while it runs, so their number is part of each key.
+        self._kept: dict[tuple[Manifest, int], str] = {}
+        self._comparisons: dict[tuple[tuple[str, ...], int], Comparison] = {}
+        # Of a crowd of starts, one goes to the store for all.
+        self._busy = asyncio.Lock()
+
+    async def keep(self, manifest: Manifest) -> str:
+        key = manifest, self._offers.size
+        if key not in self._kept:
+            async with self._busy:
+                if key not in self._kept:
+                    interface = self._offers.interface(manifest)
+                    _remember(self._kept, key, await self._write(interface))
+                    own = Comparison(self._offers, [interface], self._redact)
+                    _remember(self._comparisons, ((self._kept[key],), key[1]), own)
+        return self._kept[key]
+
+    async def compare(self, digests: tuple[str, ...]) -> Comparison:
+        key = digests, self._offers.size
+        if key not in self._comparisons:
+            async with self._busy:
+                if key not in self._comparisons:
+                    found = [each for one in digests if (each := await self._read(one)) is not None]
+                    _remember(self._comparisons, key, Comparison(self._offers, found, self._redact))
+        return self._comparisons[key]
+
+    def state_misfit(self, handler: str, state: bytes | str) -> str | None:
+        problem = self._offers.state_misfit(handler, state)
+        return problem and self._redact(problem)[:1200]
+
+    async def _write(self, interface: Interface) -> str:
+        name, now = digest(interface), self._clock()
+        key = key_of("interface", name)
+        if name != _EMPTY and not await self._store.get([key], now):
+            head = Head(name, "completed", "none", now, now)
+            entry = encode_entry(Entry(JOURNAL_FORMAT, now, [InterfaceKept(interface)]))
+            # If this does not apply, another worker has just written the same.
+            await self._commits.submit(Commit(key, ABSENT, first_version(now), head, [entry]))
+        return name
+
+    async def _read(self, name: str) -> Interface | None:
+        if name == _EMPTY:
+            return {}
+        key = key_of("interface", name)
+        data = await self._store.last_entry(key)
+        match decode_entry(data, key).records if data else None:
+            case [InterfaceKept(interface)]:
+                return interface
+        return None
+
+
+def _remember(cache: dict[K, V], key: K, value: V) -> None:
+    if len(cache) >= _CACHED:
+        del cache[next(iter(cache))]
+    cache[key] = value

@@ -1,0 +1,9 @@
+import pytest
+from support.versions import Versions
+
+
+@pytest.fixture
+def versions(world, monkeypatch):
+    for module in ("core.run.run", "core.checkpoint.entity"):
+        monkeypatch.setattr(f"ripresa.{module}.REOFFER_SECONDS", 0.05)
+    return Versions(world)
