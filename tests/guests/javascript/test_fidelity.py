@@ -2,7 +2,7 @@
 
 Each line of a corpus file is a snippet, with ⏎ for a line break. It is a function's body, except in
 `modules`, where it is a whole program and §NAME starts another file. What runs in both styles is
-written in the async one.
+written in the async one. The snippets about syntax also run in a file that imports what they use.
 """
 
 import json
@@ -21,6 +21,9 @@ STYLES = {
     "blocking": ("blocking",),
     "async": ("async",),
     "both": BOTH,
+    "callbacks": ("blocking",),
+    "functions": BOTH,
+    "promises": ("async",),
     "library": BOTH,
     "modules": BOTH,
 }
@@ -31,17 +34,36 @@ PROGRAM = """export async function run(ctx) {
   }
 }"""
 
+WITH_IMPORTS = """import { bind, get, fail } from "./steps.js";
+export async function run(ctx) {
+  bind(ctx);
+  return JSON.stringify(await snippet());
+  async function snippet() { SNIPPET
+  }
+} §steps.js export let get, fail;
+export function bind(ctx) {
+  get = (v) => ctx.call("echo", { v }), fail = () => ctx.call("fail");
+}"""
+
+
+def layouts(corpus, text):
+    if corpus == "modules":
+        return {"": text}
+    texts = {"": PROGRAM.replace("SNIPPET", text)}
+    if corpus in ("both", "functions"):
+        texts["-imports"] = WITH_IMPORTS.replace("SNIPPET", text)
+    return texts
+
 
 def programs():
     for corpus, styles in STYLES.items():
         lines = (HERE / "corpus" / f"{corpus}.txt").read_text("utf-8").splitlines()
         for number, line in enumerate(lines, 1):
-            text = line.replace("⏎", "\n")
-            if corpus != "modules":
-                text = PROGRAM.replace("SNIPPET", text)
-            for style in styles:
-                files = f"main.js {in_style(style, text)}".split("§")
-                yield f"{corpus}-{number}-{style}", dict(file.split(" ", 1) for file in files)
+            for layout, text in layouts(corpus, line.replace("⏎", "\n")).items():
+                for style in styles:
+                    files = f"main.js {in_style(style, text)}".split("§")
+                    name = f"{corpus}-{number}-{style}{layout}"
+                    yield name, dict(file.split(" ", 1) for file in files)
 
 
 PROGRAMS = dict(programs())

@@ -42,7 +42,7 @@ def diagnostics(body):
         ("let a; { var a }", "syntax-error", "rename"),
         ("{ var a } class a {}", "syntax-error", "rename"),
         ("switch (1) { case 1: let a; case 2: let a }", "syntax-error", "rename"),
-        ("async function f() { function g() {} function g() {} }", "syntax-error", "rename"),
+        ("{ function g() {} function g() {} }", "syntax-error", "rename"),
         ("const a = 1; a = 2", "assigns-constant", "let"),
         ("for (const a of []) a++", "assigns-constant", "let"),
         ("const a = 1; ({ a } = {})", "assigns-constant", "let"),

@@ -88,6 +88,8 @@ def test_values_stay_exact(start):
         ("Symbol()", "JSON has no symbol"),
         ("new Map()", "JSON has no Map"),
         ("new Set()", "JSON has no Set"),
+        ("new (class extends Map { toJSON() { return this; } })()", "JSON has no Map"),
+        ("new (class extends Set { [Symbol.toStringTag] = 'Object'; })()", "JSON has no Set"),
         ("Promise.resolve()", "JSON has no Promise"),
         ("new Date(NaN)", "the date is invalid"),
         ("'\\ud800'", "half a surrogate pair"),
@@ -155,6 +157,36 @@ def test_draws_depend_on_seed_and_scope_alone(start):
     assert in_order.result == reversed_.finish().result != start(body, seed="x").finish().result
     (first, number), (second, _) = in_order.result
     assert first != second and uuid.UUID(first).version == 4 and 0 <= number < 1
+
+
+@pytest.mark.parametrize(
+    ("value", "carried"),
+    [
+        ("new (class extends Date { toJSON() { return 'a day'; } })(0)", "a day"),
+        ("new (class extends Date {})(0)", "1970-01-01T00:00:00.000Z"),
+        ("(class extends Array { toJSON() { return this.join(); } }).of(1, 2)", "1,2"),
+        ("(class extends Array {}).of(1, 2)", [1, 2]),
+        ("new (class { toJSON(key) { return key; } })()", "v"),
+        ("new (class { n = 1; get [Symbol.toStringTag]() { return 'Mine'; } })()", {"n": 1}),
+    ],
+)
+def test_an_instance_travels_as_its_class_says(start, value, carried):
+    assert start(f"return {{ v: {value} }};").result == {"v": carried}
+
+
+def test_a_key_named_proto_comes_back_beside_a_large_integer(start):
+    given = {"__proto__": {"n": 2**70}, "text": "a\0b"}
+    assert start("return ctx.params;", json.dumps(given)).result == given
+
+
+def test_a_function_whose_default_value_blocks_is_in_the_trace_once():
+    run = Run("""function run(ctx) {
+        function f(a = ctx.call("a")) {
+          throw new Error("late");
+        }
+        f();
+    }""").finish()
+    assert run.error.trace == ("main.js:5 in run", "main.js:3 in f")
 
 
 def test_notes(start):

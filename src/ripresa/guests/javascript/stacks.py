@@ -9,6 +9,7 @@ from ripresa.protocol.errors import Failure
 
 _FRAME = re.compile(r"^    at (?:(.*?) \()?(.+):(\d+):\d+\)?$", re.MULTILINE)
 _LOWERED = "$ripresa_"  # starts the name of the generator that holds a lowered function's body
+_INNER = "$ripresaBody_"  # the same, inside another generator whose default values may block
 
 
 class Stacks:
@@ -25,7 +26,9 @@ class Stacks:
             elif shell_follows:
                 shell_follows = False
             else:
-                yield f"{path}:{line}", name.removeprefix(_LOWERED) or "<anonymous>"
+                shell_follows = name.startswith(_INNER)
+                name = name.removeprefix(_INNER).removeprefix(_LOWERED)
+                yield f"{path}:{line}", name or "<anonymous>"
 
     def located(self, failure: Failure) -> Failure:
         """Replaces a trace that holds raw stack text."""

@@ -53,7 +53,7 @@ class Calls:
         return None
 
     def deletion(self, unary: Part) -> list[Piece] | None:
-        links = _links(unary["argument"]) if unary.has("delete") else []
+        links = _links(unary["argument"].bare()) if unary.has("delete") else []
         return self._unrolled(links, "delete ") if any(map(self.blocks, links)) else None
 
     def _unrolled(self, links: list[Part], operator: str) -> list[Piece]:
@@ -72,7 +72,8 @@ class Calls:
                     guards += [f"({TEMP}=", *value, ")==null||"]
                     value = [TEMP]
                 key = link.get("index")
-                access = [".", link["property"]] if key is None else ["[", key, "]"]
+                closing = slice(link.end - 1, link.end)  # on its own line, where a `++` may follow
+                access = [".", link["property"]] if key is None else ["[", key, closing]
                 continue
             if optional:
                 guards += [f"({TEMP}=[", *_receiver_and_function(value, access), "])[1]==null||"]
@@ -95,8 +96,6 @@ def _invoked(call: Part, target: list[Piece]) -> list[Piece]:
 def _receiver_and_function(value: list[Piece], access: list[Piece]) -> list[Piece]:
     if not access:
         return ["void 0,", *value]
-    if len(value) == 1 and isinstance(value[0], Part) and value[0].type == "super":
-        return ["this,", *value, *access]
     return [f"{TEMP}=", *value, f",{TEMP}", *access]
 
 

@@ -7,16 +7,30 @@ A generator has its own `arguments` and no `super` or `new.target`, so those are
 from collections import defaultdict
 
 from ripresa.compiler.javascript.lower.calls import Calls
+from ripresa.compiler.javascript.lower.parameters import (
+    copied_parameters,
+    length_of,
+    shares_a_changing_parameter,
+)
 from ripresa.compiler.javascript.lower.reach import Reach
-from ripresa.compiler.javascript.lower.survey import RUNTIME, File, Part, name_of
-from ripresa.compiler.javascript.lower.writer import Piece, inside, within
+from ripresa.compiler.javascript.lower.survey import (
+    FUNCTION_VALUES,
+    RUNTIME,
+    File,
+    Part,
+    kind_of,
+    name_of,
+)
+from ripresa.compiler.javascript.lower.writer import Piece, in_place_of, inside, within
 
 _MARK = f"/*{RUNTIME}*/}}"  # the guest knows a lowered function by how its text ends
 
 _HANDED_DOWN = {
     "arguments": f"const {RUNTIME}Arguments=arguments;",
     "new.target": f"const {RUNTIME}Target=new.target;",
-    "super": f"const {RUNTIME}Super={RUNTIME}.home(this,k=>super[k],(k,v)=>super[k]=v);",
+    "super": f"const {RUNTIME}Super={RUNTIME}.home(()=>this,k=>super[k],(k,v)=>super[k]=v);",
+    "super()": f"const {RUNTIME}Construct=(...a)=>super(...a);",
+    "late this": f"const {RUNTIME}This=()=>this;",
 }
 
 
@@ -26,15 +40,23 @@ class Functions:
         self._calls = calls
         self._needs: defaultdict[Part, set[str]] = defaultdict(set)
         self._renamed: dict[Part, str] = {}
-        for part in file.of_type("this", "super"):
-            for owner in part.owners():
-                self._needs[owner].add("this")
+        for part in file.of_type("this"):
+            owners = list(part.owners())
+            if kind_of(owners[-1]) == "a constructor":
+                # An arrow may be called before `super()`, when reading `this` would throw.
+                self._hand_down(part, "late this", f"{RUNTIME}This()")
+            else:
+                for owner in owners:
+                    self._needs[owner].add("this")
         for part in file.of_type("super"):
-            is_callee = part.parent.role == "function"
-            self._hand_down(part, "super", f"{RUNTIME}Super({str(is_callee).lower()})")
+            if part.role == "function":
+                self._hand_down(part, "super()", f"{RUNTIME}Construct")
+            else:
+                is_callee = part.parent.enclosed().role == "function"
+                self._hand_down(part, "super", f"{RUNTIME}Super({str(is_callee).lower()})")
         for part in file.of_type("meta_property"):
             self._hand_down(part, "new.target", f"{RUNTIME}Target")
-        for part in file.of_type("identifier"):
+        for part in file.of_type("identifier", "shorthand_property_identifier"):
             if part.text == "arguments":
                 self._hand_down(part, "arguments", f"{RUNTIME}Arguments")
 
@@ -45,42 +67,43 @@ class Functions:
             self._renamed[use] = new_name
 
     def renamed(self, part: Part) -> list[Piece] | None:
-        return [self._renamed[part]] if part in self._renamed else None
+        return in_place_of(part, self._renamed[part]) if part in self._renamed else None
 
     def lowered(self, function: Part) -> list[Piece] | None:
         if function not in self._reach:
             return None
         parameters = function.get("parameters") or function["parameter"]
-        names = [f"{RUNTIME}{n}" for n in range(_length(parameters))]
+        names = [f"{RUNTIME}{n}" for n in range(length_of(parameters))]
         needs = self._needs[function]
         handed_down = "".join(text for what, text in _HANDED_DOWN.items() if what in needs)
         opening: list[Piece] = [
             f"{{{handed_down}return {RUNTIME}.body(function*{RUNTIME}_{name_of(function)}",
-            *self._generator(parameters, function["body"]),
+            *self._generator(function, parameters),
         ]
-        if function.type != "arrow_function":
-            head = within(function, end=parameters.start)
-            return [*head, f"({','.join(names)})", *opening, f",this,arguments){_MARK}"]
-        head = [f"(({''.join(f'{name},' for name in names)}...{RUNTIME}Rest)=>"]
-        arguments = f"[{','.join(names)}],{RUNTIME}Rest"
-        this = "this" if "this" in needs else "void 0"
+        if function.type == "arrow_function":
+            head: list[Piece] = [f"({''.join(f'{name},' for name in names)}...{RUNTIME}Rest)=>"]
+            this = "this" if "this" in needs else "void 0"
+            given = f"{this},[{','.join(names)}],{RUNTIME}Rest"
+        else:
+            head = [*within(function, end=parameters.start), f"({','.join(names)})"]
+            given = "this,arguments"
+        pieces: list[Piece] = [*head, *opening, f",{given}){_MARK}"]
         # The parentheses keep the mark from also ending the text of an arrow around this one.
-        return [*head, *opening, f",{this},{arguments}){_MARK})"]
+        return ["(", *pieces, ")"] if function.type in FUNCTION_VALUES else pieces
 
-    def _generator(self, parameters: Part, body: Part) -> list[Piece]:
+    def _generator(self, function: Part, parameters: Part) -> list[Piece]:
         listed = inside(parameters) if parameters.type == "formal_parameters" else [parameters]
-        is_block = body.type == "statement_block"
-        block: list[Piece] = [body] if is_block else ["{return(", body, ")}"]
-        parts = parameters.file.parts[parameters.index : parameters.after]
-        if any(part.type == "call_expression" and self._calls.blocks(part) for part in parts):
-            # A generator cannot yield among its parameters, but it can in a pattern.
-            return ["(){var[", *listed, "]=arguments;", *block, "}"]
-        return ["(", *listed, ")", *block]
-
-
-def _length(parameters: Part) -> int:
-    if parameters.type != "formal_parameters":
-        return 1
-    types = [parameter.type for parameter in parameters.children]
-    optional = (n for n, each in enumerate(types) if each in ("assignment_pattern", "rest_pattern"))
-    return next(optional, len(types))
+        body = function["body"]
+        block: list[Piece] = [body] if body.type == "statement_block" else ["{return(", body, ")}"]
+        calls = (part for part in parameters.descendants() if part.type == "call_expression")
+        blocks = any(call.owner is function and self._calls.blocks(call) for call in calls)
+        if not blocks and not shares_a_changing_parameter(function, parameters):
+            return ["(", *listed, ")", *block]
+        # A generator cannot yield among its parameters, but it can in a pattern. The body gets a
+        # generator of its own, because default values must not see its variables.
+        copied = copied_parameters(function, parameters)
+        inner = f"function*{RUNTIME}Body_{name_of(function)}({copied})"
+        return [
+            *("(){let[", *listed, "]=arguments;"),
+            *(f"return yield*{RUNTIME}.apply({inner}", *block, f",this,[{copied}])}}"),
+        ]

@@ -44,7 +44,7 @@ class Module:
         links = self.imports if statement.type == "import_statement" else self.forwarded
         if statement.has("*"):
             self.stars.append(path)
-        for part in self.file.parts[statement.index : statement.after]:
+        for part in statement.descendants():
             if part.type in ("import_specifier", "export_specifier"):
                 name, alias = _specified(part)
             elif part.type == "identifier" and part.parent.type == "import_clause":

@@ -3,8 +3,11 @@
 import json
 from collections.abc import Iterable
 
+from ripresa.compiler.javascript.lower.bodies import ERROR, Bodies, rethrow
 from ripresa.compiler.javascript.lower.calls import TEMP, Calls, place_of
 from ripresa.compiler.javascript.lower.functions import Functions
+from ripresa.compiler.javascript.lower.hoisting import as_maker, default_function, maker_of
+from ripresa.compiler.javascript.lower.imports import IMPORTS, Imports
 from ripresa.compiler.javascript.lower.modules import DEFAULT, Link, Modules
 from ripresa.compiler.javascript.lower.reach import Reach
 from ripresa.compiler.javascript.lower.survey import (
@@ -17,7 +20,6 @@ from ripresa.compiler.javascript.lower.survey import (
 )
 from ripresa.compiler.javascript.lower.writer import Piece, Rule, Writer, within
 
-_ERROR = f"{RUNTIME}Error"
 _STATEMENT_LISTS = ("program", "statement_block", "switch_case", "switch_default")
 
 
@@ -27,6 +29,8 @@ class Rewriter:
     def __init__(self, file: File, modules: Modules, reach: Reach | None) -> None:
         self._file = file
         self._modules = modules
+        self._imports = Imports(modules.by_path[file.path])
+        bodies = Bodies(watches_async=reach is None)
         calls = Calls(reach)
         self._rules: dict[str, Rule] = {
             "hash_bang_line": lambda _: [],
@@ -36,14 +40,15 @@ class Rewriter:
             "catch_clause": _catch,
             "try_statement": _try,
             "throw_statement": _throw,
-            "new_expression": _new_promise,
+            "new_expression": lambda each: _inner_new(each) or _new_promise(each),
         }
         if reach is None:
             self._rules |= {
-                **dict.fromkeys(FUNCTIONS, _async_function),
-                **dict.fromkeys(LINKS, _misread_await),
+                **dict.fromkeys(FUNCTIONS, bodies.rewritten),
+                "shorthand_property_identifier": self._imports.renamed,
+                **dict.fromkeys((*LINKS, "update_expression"), _misread_await),
                 "identifier": self._async_name,
-                "new_expression": _watched_promise,
+                "new_expression": lambda each: _inner_new(each) or _watched_promise(each),
                 "await_expression": _await,
                 "for_in_statement": _for_await,
                 "yield_expression": _async_yield,
@@ -52,8 +57,14 @@ class Rewriter:
         else:
             functions = Functions(file, reach, calls)
             self._rules |= {
-                **dict.fromkeys(FUNCTIONS, functions.lowered),
-                **dict.fromkeys(("identifier", "super", "meta_property"), functions.renamed),
+                **dict.fromkeys(
+                    FUNCTIONS, lambda each: functions.lowered(each) or bodies.rewritten(each)
+                ),
+                **dict.fromkeys(("this", "super", "meta_property"), functions.renamed),
+                **dict.fromkeys(
+                    ("identifier", "shorthand_property_identifier"),
+                    lambda name: functions.renamed(name) or self._imports.renamed(name),
+                ),
                 **dict.fromkeys(LINKS, calls.chain),
                 "unary_expression": calls.deletion,
                 "expression_statement": _guard_statement,
@@ -63,32 +74,30 @@ class Rewriter:
         """A function from the hooks to a generator that links the file, yields, and runs it."""
         path = self._file.path
         module = self._modules.by_path[path]
-        getters = "".join(f"[{json.dumps(name)}]:()=>{own}," for name, own in module.own.items())
-        namespace = self._links(self._modules.exports(path).items())
-        # Imported names are live, as properties of the object that `with` puts around the file.
-        imports = f"with({RUNTIME}.linked({self._links(module.imports.items())}))"
-        opening = (
-            f"({RUNTIME}=>{{{imports if module.imports else ''}return function*{RUNTIME}_(){{"
-            f'"use strict";let {TEMP};'
-            f"{RUNTIME}.exports({json.dumps(path)},{{{getters}}},{namespace});yield;"
+        getters = "".join(
+            f"[{json.dumps(name)}]:()=>{self._imports.value_of(variable)},"
+            for name, variable in module.own.items()
         )
+        namespace = self._links(self._modules.exports(path).items())
+        opening = f'({RUNTIME}=>function*{RUNTIME}_(){{"use strict";let {TEMP};'
+        if module.imports:
+            opening += f"const {IMPORTS}={RUNTIME}.readers({self._links(module.imports.items())});"
+        for function in filter(None, map(default_function, self._file.root.children)):
+            opening += f"const {DEFAULT}={maker_of(function)}();"
+        opening += f"{RUNTIME}.exports({json.dumps(path)},{{{getters}}},{namespace});yield;"
         text = Writer(self._file, self._rules).text([opening, self._file.root])
-        return f"{text}\n;return {self._main() if module is self._modules.entry else ''}}}}})"
+        return f"{text}\n;return {self._main() if module is self._modules.entry else ''}}})"
 
     def _async_name(self, name: Part) -> list[Piece] | None:
-        if not name.is_continued():
-            return None
-        if name.text == "await":
+        if name.is_continued() and name.text == "await":
             return [f"await {RUNTIME}.wait("]  # `_misread_await` closes this
-        if name.role == "function" and name.text in self._modules.by_path[self._file.path].imports:
-            return [f"{RUNTIME}.same(", *within(name), ")"]  # or `with` would give it a `this`
-        return None
+        return self._imports.renamed(name)
 
     def _main(self) -> str:
         link = self._modules.main()
         if link is None:
             return 'typeof run=="function"?run:void 0'
-        return f"{RUNTIME}.linked({self._links([('run', link)])}).run"
+        return f"{RUNTIME}.readers({self._links([('run', link)])}).run()"
 
     def _links(self, links: Iterable[tuple[str, Link]]) -> str:
         resolved = ((name, self._modules.resolve(link)) for name, link in links)
@@ -98,6 +107,8 @@ class Rewriter:
 def _export(statement: Part) -> list[Piece]:
     if (declaration := statement.get("declaration")) is not None:
         return [";", declaration]
+    if (function := default_function(statement)) is not None:
+        return as_maker(function, "default", [function])
     if (value := statement.get("value")) is not None:
         return [f";const {DEFAULT}={{default:", value, "}.default;"]  # which names a function
     return [";"]
@@ -112,12 +123,8 @@ def _catch(clause: Part) -> list[Piece]:
     parameter = clause.get("parameter")
     if parameter is not None and parameter.type == "identifier":
         return ["catch(", parameter, f"){{{RUNTIME}.caught({parameter.text});", clause["body"], "}"]
-    binding: list[Piece] = [] if parameter is None else ["let ", parameter, f"={_ERROR};"]
-    return [f"catch({_ERROR}){{{RUNTIME}.caught({_ERROR});", *binding, clause["body"], "}"]
-
-
-def _rethrow(hook: str) -> str:
-    return f"catch({_ERROR}){{throw {RUNTIME}.{hook}({_ERROR})}}"
+    binding: list[Piece] = [] if parameter is None else ["let ", parameter, f"={ERROR};"]
+    return [f"catch({ERROR}){{{RUNTIME}.caught({ERROR});", *binding, clause["body"], "}"]
 
 
 def _try(statement: Part) -> list[Piece] | None:
@@ -128,7 +135,7 @@ def _try(statement: Part) -> list[Piece] | None:
     guarded = within(statement, end=finalizer.start)
     if statement.get("handler") is not None:
         guarded = ["try{", *guarded, "}"]
-    return [*guarded, _rethrow("passing"), finalizer]
+    return [*guarded, rethrow("passing"), finalizer]
 
 
 def _throw(statement: Part) -> list[Piece]:
@@ -141,6 +148,11 @@ def _hooked(hook: str, holder: Part, value: Part) -> list[Piece]:
     return [*before, f" {RUNTIME}.{hook}((", value, "))", *after]
 
 
+def _inner_new(creation: Part) -> list[Piece] | None:
+    """QuickJS misreads `new new A(1)(2)`."""
+    return ["(", *within(creation), ")"] if creation.is_constructed() else None
+
+
 def _new_promise(creation: Part) -> list[Piece] | None:
     """The constructor catches what its executor throws, so the prelude sees that first."""
     given = arguments_of(creation)
@@ -148,8 +160,9 @@ def _new_promise(creation: Part) -> list[Piece] | None:
         return None
     if given[0].type == "spread_element":
         return None
-    arguments = creation["arguments"]
-    return [*within(creation, end=arguments.start), *_hooked("executor", arguments, given[0])]
+    # The name may stand for a class of the program's own, so the hook is shown what it is.
+    before = within(creation, end=creation["arguments"].start)
+    return [*before, f"({RUNTIME}.executor(", creation["constructor"], ",", given[0], "))"]
 
 
 def _watched_promise(creation: Part) -> list[Piece] | None:
@@ -182,12 +195,3 @@ def _async_return(statement: Part) -> list[Piece] | None:
     # An async generator awaits what it returns.
     hook = "wait" if statement.owner.has("*") else "returned"
     return _hooked(hook, statement, statement.children[0])
-
-
-def _async_function(function: Part) -> list[Piece] | None:
-    if not function.has("async"):
-        return None
-    body = function["body"]
-    is_block = body.type == "statement_block"
-    block: list[Piece] = [body] if is_block else [f"{{return {RUNTIME}.returned(", body, ")}"]
-    return [*within(function, end=body.start), "{try", *block, _rethrow("escaped"), "}"]

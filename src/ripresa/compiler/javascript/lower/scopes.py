@@ -72,9 +72,8 @@ def _declarations(file: File) -> Iterator[tuple[Part, Kind, Part]]:
         if (parameters := each.get("parameters") or each.get("parameter")) is not None:
             yield from ((name, "var", parameters) for name in names_in(parameters))
     for each in file.of_type(*FUNCTION_DECLARATIONS, "class_declaration"):
-        # The body of an async function is lowered into a block, where functions are like `let`.
         hoists = each.type != "class_declaration" and each.parent.parent.type in FUNCTIONS
-        yield each["name"], "var" if hoists and not each.owner.has("async") else "let", each
+        yield each["name"], "var" if hoists else "let", each
     for each in file.of_type("function_expression", "generator_function", "class"):
         if (name := each.get("name")) is not None:
             yield name, "const", name

@@ -86,9 +86,27 @@ class Part:
             part = part.children[0]
         return part
 
+    def enclosed(self) -> Part:
+        """With the parentheses around it."""
+        part = self
+        while part.parent.type == "parenthesized_expression":
+            part = part.parent
+        return part
+
     def is_continued(self) -> bool:
         """Whether a call or a property access follows it in a chain."""
         return self.parent.type in LINKS and self.role in ("function", "object")
+
+    def is_constructed(self) -> bool:
+        """Whether it begins what a `new` constructs."""
+        head = self
+        while head.is_continued():
+            head = head.parent
+        return head.role == "constructor"
+
+    def descendants(self) -> list[Part]:
+        """In source order, after itself."""
+        return self.file.parts[self.index : self.after]
 
     def outwards(self) -> Iterator[Part]:
         """The parts around it, from its parent to the root."""
@@ -139,7 +157,8 @@ class File:
                 chain = word
                 while chain.is_continued():
                     chain = chain.parent
-                words[chain] = word
+                is_updated = chain.parent.type == "update_expression"
+                words[chain.parent if is_updated else chain] = word
         return words
 
     def of_type(self, *types: str) -> Iterator[Part]:
@@ -233,6 +252,16 @@ def names_in(part: Part) -> Iterator[Part]:
             yield from names_in(child)
 
 
+def variables_of(function: Part) -> set[str]:
+    """The names that a function declares with `var`."""
+    return {
+        name.text
+        for part in function.descendants()
+        if part.owner is function and part.has("var")
+        for name in names_in(part)
+    }
+
+
 def kind_of(owner: Part) -> str:
     """ "function" for one that can be lowered to block; otherwise what it is, for a message."""
     if owner.type not in FUNCTIONS:
@@ -247,7 +276,8 @@ def kind_of(owner: Part) -> str:
         if owner.has(keyword):
             return kind
     in_class = owner.parent.type == "class_body" and not owner.has("static")
-    return "a constructor" if in_class and owner["name"].text == "constructor" else "function"
+    is_constructor = in_class and string_value(owner["name"]) == "constructor"
+    return "a constructor" if is_constructor else "function"
 
 
 def name_of(owner: Part) -> str:

@@ -67,3 +67,12 @@ def within(part: Part, start: int | None = None, end: int | None = None) -> list
 def inside(part: Part) -> list[Piece]:
     """What stands between a part's brackets."""
     return within(part, part.start + 1, part.end - 1)
+
+
+def in_place_of(name: Part, expression: str) -> list[Piece]:
+    """Replaces a name, `this` or `super` with an expression that may be a call."""
+    if name.type.startswith("shorthand_property_identifier"):
+        return [f'["{name.text}"]:{expression}']
+    # `new` would take the call's arguments for its own. Elsewhere, a parenthesis could continue
+    # the line before.
+    return [f"({expression})" if name.is_constructed() else expression]

@@ -29,6 +29,7 @@ _LAZY = (
     "clone",
     "console",
     "inspect",
+    "kinds",
     "locks",
     "misfits",
     "report",

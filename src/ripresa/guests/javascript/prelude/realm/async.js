@@ -1,6 +1,6 @@
 // The built-ins that the async style has to watch.
 
-const { Promise, apply } = realm;
+const { Promise, apply, defineProperty } = realm;
 
 Promise.prototype.then = {
   then(onValue, onError) {
@@ -27,4 +27,5 @@ for (const name of ["reject", "try", "withResolvers"]) {
       return made;
     },
   }[name];
+  defineProperty(Promise[name], "length", { value: native.length });
 }

@@ -4,8 +4,8 @@ const { apply, unbound } = realm;
 
 const { bind } = Function.prototype;
 Function.prototype.bind = {
-  bind(...args) {
-    return current.style.bound(apply(bind, this, args), this, args);
+  bind(_self) {
+    return current.style.bound(apply(bind, this, arguments), this, arguments);
   },
 }.bind;
 

@@ -36,13 +36,22 @@ function isPlain(value) {
   return prototype === objectPrototype || prototype === null;
 }
 
+const isObject = (value) =>
+  typeof value === "object" ? value !== null : typeof value === "function";
+
+const NATIVE = "[native code]\n}";
+const sourceOf = unbound(Function.prototype.toString);
+const slice = unbound(String.prototype.slice);
+const isNative = (fn) => slice(sourceOf(fn), -NATIVE.length) === NATIVE;
+
 provide({
   Table, WeakTable, put, isPlain, unbound, defineProperty, getPrototypeOf, objectPrototype,
-  getOwnPropertyDescriptor,
+  getOwnPropertyDescriptor, isNative, isObject, slice, sourceOf,
   Array, BigInt, Date, Error, Map, Promise, Proxy, RegExp, Set, String, TypeError,
   apply: Reflect.apply,
   enqueue: queueMicrotask,
   keys: Object.keys,
+  arrayPrototype: Array.prototype,
   arrayFrom: Array.from,
   isArray: Array.isArray,
   isError: Error.isError,
@@ -52,12 +61,13 @@ provide({
   parse: JSON.parse,
   stringify: JSON.stringify,
   iterator: Symbol.iterator,
+  toStringTag: Symbol.toStringTag,
+  preventExtensions: Object.preventExtensions,
   push: unbound(Array.prototype.push),
   deferred: bind.call(Promise.withResolvers, Promise),
   promiseOf: bind.call(Promise.resolve, Promise),
   resume: unbound(generatorPrototype.next),
   resumeWithError: unbound(generatorPrototype.throw),
-  sourceOf: unbound(Function.prototype.toString),
   headline: unbound(Error.prototype.toString),
   rawStack: unbound(getOwnPropertyDescriptor(Error.prototype, "stack").get),
   internalPrototype: InternalError.prototype,
@@ -65,7 +75,6 @@ provide({
   then: unbound(Promise.prototype.then),
   toISOString: unbound(Date.prototype.toISOString),
   exec: unbound(RegExp.prototype.exec),
-  slice: unbound(String.prototype.slice),
   isWellFormed: unbound(String.prototype.isWellFormed),
   toWellFormed: unbound(String.prototype.toWellFormed),
 });

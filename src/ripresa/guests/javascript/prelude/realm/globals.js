@@ -49,7 +49,8 @@ Error.captureStackTrace = function captureStackTrace(target) {
   defineProperty(target, "stack", { __proto__: null, value, writable: true, configurable: true });
 };
 
-globalThis.queueMicrotask = (callback) => {
+globalThis.queueMicrotask = function queueMicrotask(callback) {
+  if (typeof callback !== "function") throw new TypeError("queueMicrotask takes a function");
   const { guarded, run } = current;
   const { scope } = run;
   enqueue(guarded(() => ((run.scope = scope), callback())));
@@ -64,7 +65,10 @@ JSON.parse = {
   },
 }.parse;
 
-globalThis.structuredClone = (value) => current.load("clone").clone(value);
+globalThis.structuredClone = function structuredClone(value, options = undefined) {
+  if (arguments.length === 0) throw new TypeError("structuredClone takes a value");
+  return current.load("clone").clone(value, options?.transfer ?? []);
+};
 defineProperty(globalThis, "console", {
   get: () => current.load("console"),
   set: (value) => put(globalThis, "console", value),
@@ -77,7 +81,12 @@ let refuseNow = null; // set for durable runs
 const ZERO_FIELD = /^\d{4}-(?:\d\d-)?00(?!\d)/;
 const isMisread = (text) => typeof text === "string" && exec(ZERO_FIELD, text) !== null;
 const parseDate = Date.parse;
-Date.parse = { parse: (text) => (isMisread(text) ? NaN : parseDate(text)) }.parse;
+Date.parse = {
+  parse(value) {
+    const text = `${value}`;
+    return isMisread(text) ? NaN : parseDate(text);
+  },
+}.parse;
 
 // A proxy, so that all else about `Date` stays as it is.
 globalThis.Date = Date.prototype.constructor = new Proxy(Date, {

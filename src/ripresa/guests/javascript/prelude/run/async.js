@@ -3,9 +3,9 @@
 // QuickJS has no async context, and does not say which rejections go unhandled. Lowered code and
 // the patched promise methods supply both.
 
-const { Promise, Table, WeakTable, apply, arrayFrom, inspectCaught, isCancelled } = shared;
+const { Promise, Table, WeakTable, apply, inspectCaught, isCancelled } = shared;
 const { TypeError, deferred, iterator, load, operationNamed, rejected, run, start, then } = shared;
-const { promiseOf } = shared;
+const { isNative, isObject, promiseOf, push } = shared;
 const { asyncIterator } = Symbol;
 
 const steps = new WeakTable(); // by the promise that an operation gave
@@ -75,27 +75,44 @@ function wait(value) {
 
 /** The same for the hidden awaits of `for await` and of `yield*` in an async generator. */
 function each(iterable) {
-  const open = iterable[asyncIterator] ?? iterable[iterator];
+  const openAsync = iterable[asyncIterator];
+  const isSync = openAsync === undefined || openAsync === null;
+  const open = isSync ? iterable[iterator] : openAsync;
   if (typeof open !== "function") throw new TypeError("value is not async iterable");
   const source = apply(open, iterable, []);
-  const isSync = open !== iterable[asyncIterator];
-  const forward = (name) =>
-    source[name] &&
-    ((...args) => {
-      const result = apply(source[name], source, args);
-      return wait(isSync ? awaitValue(result, name === "return" ? null : source) : result);
-    });
-  const cursor = { next: forward("next"), return: forward("return"), throw: forward("throw") };
+  if (!isObject(source)) throw new TypeError("an iterator must be an object");
+  const forward = (method, closesOnError) => {
+    if (typeof method !== "function") return method;
+    return (...args) => {
+      const result = apply(method, source, args);
+      return wait(isSync ? awaitValue(result, closesOnError ? source : null) : result);
+    };
+  };
+  const cursor = {
+    next: forward(source.next, true),
+    get return() {
+      return forward(source.return, false);
+    },
+    get throw() {
+      return forward(source.throw, true);
+    },
+  };
   return { [asyncIterator]: () => cursor };
 }
 
-function awaitValue({ value, done }, source) {
+function awaitValue(result, source) {
+  if (!isObject(result)) throw new TypeError("an iterator's result must be an object");
+  const { done, value } = result;
   waits?.follow(value);
   return then(
     promiseOf(value),
     (settled) => ({ value: settled, done }),
     (error) => {
-      if (!done) source?.return?.();
+      try {
+        if (!done) source?.return?.();
+      } catch (later) {
+        inspectCaught(later); // the first error is the one to report
+      }
       throw error;
     },
   );
@@ -119,7 +136,9 @@ function subscribe(promise, onValue, onError) {
   // The engine adopts a returned promise through here: that passes an error on, unhandled.
   if (adopted.delete(promise) && !combining) {
     waits?.follow(promise);
-    return then(promise, onValue, onError);
+    if (typeof onError !== "function" || isNative(onError)) return then(promise, onValue, onError);
+    // The program has subscribed first, or a `finally` has replaced the returned value.
+    return then(promise, onValue, (error) => (unhandled.delete(rejected(error)), onError(error)));
   }
   const handle = inScope(onError);
   const next = then(promise, inScope(onValue), (error) => {
@@ -131,13 +150,28 @@ function subscribe(promise, onValue, onError) {
   return watched(next);
 }
 
+/** Passes a combinator its inputs one by one, so that it meets the iterable's errors itself. */
+function* recorded(iterable, inputs) {
+  try {
+    for (const input of iterable) {
+      push(inputs, input);
+      combining = true;
+      try {
+        yield input;
+      } finally {
+        combining = false; // the iterator's own code is the program's
+      }
+    }
+  } catch (error) {
+    throw inspectCaught(error);
+  }
+}
+
 /** Calls a native combinator. In a contest, a step that lost directly no longer holds the run. */
 function combine(native, self, iterable, isContest) {
-  if (!iterable?.[iterator]) return watched(apply(native, self, [iterable]));
-  const inputs = arrayFrom(iterable);
-  combining = true;
-  const promise = apply(native, self, [inputs]); // it rejects, and never throws
-  combining = false;
+  const inputs = [];
+  const promise = apply(native, self, [recorded(iterable, inputs)]);
+  if (!(promise instanceof Promise)) return promise; // `self` is some other kind of promise
   waits?.derive(promise, inputs);
   const settled = () => {
     waits?.settled(promise);

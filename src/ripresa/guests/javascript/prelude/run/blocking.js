@@ -6,11 +6,10 @@
 // an ordinary one to whatever else calls it, but an operation under such a caller cannot block.
 
 const { Promise, Proxy, Table, TypeError, WeakTable, apply, enqueue, fail } = shared;
-const { bindTo, operationNamed, resume, resumeWithError, sourceOf } = shared;
+const { bindTo, isNative, operationNamed, resume, resumeWithError, sourceOf } = shared;
 const { inspectCaught, iterator, load, push, run, slice, start, surface, then } = shared;
 
 const MARK = "/*$ripresa*/}";
-const NATIVE = "[native code]\n}";
 const PLAIN = 0;
 const LOWERED = 1;
 
@@ -24,9 +23,8 @@ function wayOf(fn) {
   let way = ways.get(fn);
   if (way === undefined) {
     if (typeof fn !== "function") return PLAIN;
-    const source = sourceOf(fn);
-    way = slice(source, -MARK.length) === MARK ? LOWERED : PLAIN;
-    if (slice(source, -NATIVE.length) === NATIVE) way = load("callbacks").standInFor(fn) ?? PLAIN;
+    way = slice(sourceOf(fn), -MARK.length) === MARK ? LOWERED : PLAIN;
+    if (way === PLAIN && isNative(fn)) way = load("callbacks").standInFor(fn) ?? PLAIN;
     ways.set(fn, way);
   }
   return way;
@@ -153,6 +151,7 @@ function bound(made, fn, args) {
 }
 
 const hooks = {
+  apply,
   body,
   call,
   caught: inspectCaught,
@@ -161,7 +160,10 @@ const hooks = {
   home: (self, get, set) => (isCallee) =>
     new Proxy({}, {
       __proto__: null,
-      get: (_, key) => (isCallee && get(key) ? bindTo(get(key), self) : get(key)),
+      get(_, key) {
+        const value = get(key);
+        return isCallee && typeof value === "function" ? bindTo(value, self()) : value;
+      },
       set: (_, key, value) => (set(key, value), true),
     }),
 };

@@ -3,25 +3,35 @@
 const { TypeError, apply, at, cancelRun, complete, decode, defineProperty, encode, end } = shared;
 const { exhaust, fail, guarded, host, inspectCaught, isExhausted, makeContext } = shared;
 const { makeDurable, push, resume, run, startBranch, stringify, style, takeCommands } = shared;
-const { thrown } = shared;
+const { Promise, preventExtensions, thrown, toStringTag } = shared;
 
 const exported = { __proto__: null }; // by file: a getter for each name, so that bindings are live
 const namespaces = { __proto__: null };
 
-/** An object whose properties read exports. A link is [name, file, its name there or null]. */
-function linked(links) {
-  const object = { __proto__: null };
+/** For each link, a function that reads the export. A link is [name, file, name there or null]. */
+function readers(links) {
+  const byName = { __proto__: null };
   for (let i = 0; i < links.length; i++) {
     const { 0: name, 1: file, 2: remote } = links[i];
-    const get = () => (remote === null ? namespaces[file] : exported[file][remote]());
-    defineProperty(object, name, { get, enumerable: true });
+    byName[name] = () => (remote === null ? namespaces[file] : exported[file][remote]());
   }
-  return object;
+  return byName;
+}
+
+function namespaceOf(links) {
+  const namespace = { __proto__: null };
+  const byName = readers(links);
+  for (const name in byName) {
+    defineProperty(namespace, name, { __proto__: null, get: byName[name], enumerable: true });
+  }
+  defineProperty(namespace, toStringTag, { __proto__: null, value: "Module" });
+  return preventExtensions(namespace);
 }
 
 let cutOff = 0; // executors that did not come back, as after an error that nothing can catch
 
-function executor(fn) {
+function executor(constructor, fn) {
+  if (constructor !== Promise || typeof fn !== "function") return fn;
   return (resolve, reject) => {
     cutOff++;
     try {
@@ -37,14 +47,13 @@ function executor(fn) {
 const hooks = {
   ...style.hooks,
   at,
-  same: (value) => value,
   thrown,
   passing: inspectCaught,
   executor,
-  linked,
+  readers,
   exports(file, getters, links) {
     exported[file] = getters;
-    namespaces[file] = linked(links);
+    namespaces[file] = namespaceOf(links);
   },
 };
 

@@ -1,7 +1,10 @@
 // The rare paths of values.js: values that are not plain JSON.
 
 const { BigInt, TypeError, host, isSafeInteger, limits, objectPrototype, slice } = shared;
-const { stringify, tagOf, toISOString, toWellFormed } = shared;
+const { Date, apply, arrayPrototype, load, stringify, toISOString, toWellFormed } = shared;
+const { builtInOf } = load("kinds");
+
+const BUILT_IN = { __proto__: null, Array: arrayPrototype, Date: Date.prototype };
 
 const HINTS = {
   __proto__: null,
@@ -36,7 +39,13 @@ function refuse(path, depth, reason) {
 
 /** An instance of the program's own class travels as its `toJSON()`, or else as its fields. */
 function simplified(path, depth, value) {
-  const type = slice(tagOf(value), "[object ".length, -1);
+  const type = builtInOf(value);
+  const { toJSON } = value;
+  const isInherited = toJSON === objectPrototype.toJSON || toJSON === BUILT_IN[type]?.toJSON;
+  if (typeof toJSON === "function" && !isInherited) {
+    const simple = apply(toJSON, value, [depth === 0 ? "" : `${path[depth - 1]}`]);
+    if (simple !== value) return simple;
+  }
   if (type === "Date") {
     try {
       return toISOString(value);
@@ -44,10 +53,8 @@ function simplified(path, depth, value) {
       refuse(path, depth, "the date is invalid");
     }
   }
-  const { toJSON } = value;
-  if (typeof toJSON === "function" && toJSON !== objectPrototype.toJSON) return value.toJSON();
-  if (type !== "Object") refuse(path, depth, `JSON has no ${type}${HINTS[type] ?? ""}`);
-  return value;
+  if (type === "Object" || type === "Array") return value;
+  return refuse(path, depth, `JSON has no ${type}${HINTS[type] ?? ""}`);
 }
 
 function refuseSize() {

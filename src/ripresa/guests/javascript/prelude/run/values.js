@@ -1,7 +1,7 @@
 // Values to and from JSON text. What JSON would change or lose is refused, with its path.
 
 const { host, isArray, isPlain, isSafeInteger, isWellFormed, keys, limits, load } = shared;
-const { Table, isFinite, isInteger, parse, stringify } = shared;
+const { Table, arrayPrototype, getPrototypeOf, isFinite, isInteger, parse, stringify } = shared;
 
 const MOST_NAMES = 512;
 const LONGEST_NAME = 100;
@@ -74,7 +74,7 @@ function encodePrimitive(depth, value) {
 
 function encodeObject(depth, value) {
   const isList = isArray(value);
-  if (!isList && !isPlain(value)) {
+  if (isList ? getPrototypeOf(value) !== arrayPrototype : !isPlain(value)) {
     const simple = load("misfits").simplified(path, depth, value);
     if (simple !== value) return encodeAt(depth, simple);
   }
