@@ -1,7 +1,6 @@
 """A handle on one entity."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
@@ -10,7 +9,6 @@ from ripresa.app import App
 from ripresa.core.attempts import derive
 from ripresa.core.checkpoint import entity
 from ripresa.core.run.report import ErrorInfo
-from ripresa.protocol import values
 from ripresa.protocol.artifact import Manifest
 from ripresa.protocol.checkpoints import entity_handler
 from ripresa.protocol.errors import NotFound
@@ -22,7 +20,7 @@ from ripresa.runtime.asking import operate, require_own_loop
 from ripresa.store.contract import Instance
 from ripresa.worker import logs
 from ripresa.worker.handlers.entity import EntityClass
-from ripresa.worker.handlers.shapes import BadState
+from ripresa.worker.handlers.storage import shown
 from ripresa.worker.worker import Worker
 
 
@@ -74,12 +72,8 @@ class Entity:
     async def state(self) -> dict[str, Any]:
         """As last committed. It waits for no lock, so it may show the middle of a section."""
         text = entity.Entity(self._key, await logs.whole(self._worker.store, self._key)).state
-        if known := self._app.entities.get(self.name):
-            with suppress(BadState):  # another version of the app wrote it, so it shows as stored
-                instance = known.shape.load(text)
-                text = known.shape.dump(instance, vars(instance), self._worker.limits)
-        state: dict[str, Any] = values.decode(text)
-        return state
+        known = self._app.entities.get(self.name)
+        return known.shape.show(text) if known else shown(text)
 
     async def info(self) -> EntityInfo | None:
         """None if it has never been used."""
@@ -91,12 +85,12 @@ class Entity:
     ) -> Any:
         worker = self._worker
         require_own_loop(worker)
-        text = values.encode({} if args is None else args, "args", worker.limits)
         known = self._app.handlers.get(entity_handler(self.name))
         if not isinstance(known, EntityClass):
             raise _unknown(f"there is no entity {self.name!r}", self.name, self._app.entities)
         if op not in known.signatures:
             raise _unknown(f"{self.name} has no operation {op!r}", op, known.signatures)
+        text = known.signatures[op].encode_arguments({} if args is None else args, worker.limits)
         known.signatures[op].parse(text)
         if id is None:
             identity = worker.entropy(16).hex()

@@ -142,7 +142,7 @@ class _Work:
         known = list(vars(instance))
 
         def keep(result: Any) -> None:
-            value = values.encode(result, f"the result of {entity.name}.{call.op}: result", limits)
+            value = signature.encode_result(result, limits)
             outcome.state = entity.shape.dump(instance, known, limits)
             outcome.calls.append(CallOutcome(value, None, context._signals))
 
