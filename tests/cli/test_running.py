@@ -37,6 +37,14 @@ def test_the_same_id_attaches_and_other_input_is_refused(ripresa):
     assert other.code == 2 and "other params" in other.err
 
 
+def test_an_edited_file_attaches_and_says_that_the_run_is_on_the_earlier_source(ripresa):
+    flow = ripresa.write("edited.py", "def run(ctx):\n    return 1\n")
+    assert "stays on the source" not in ripresa("run", flow, "--id", "r").err
+    ripresa.write("edited.py", "def run(ctx):\n    return 2\n")
+    again = ripresa("run", flow, "--id", "r")
+    assert again.json == 1 and "stays on the source" in again.err
+
+
 def test_it_stays_through_timers_and_back_off(ripresa):
     flow = ripresa.program("ctx.sleep(0.2)", "return ctx.call('flaky', retry={'backoff': 1.5})")
     done = ripresa("run", flow, *APP)

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from support.runs import until
+from support.runs import failure, until
 from support.versions import needs
 
 from ripresa import OperationFailed
@@ -85,6 +85,13 @@ def test_a_mistake_holds_up_nobody(world, versions):
             "InvalidArguments"
         ] * 2
         assert rt.entity("Account", "a").call("add", {"n": 1}) == [1]
+
+
+def test_the_sender_of_a_signal_hears_of_its_mistake(world, versions):
+    program = world.program("python", 'ctx.signal_entity("Account", "a", "add", ctx.params)')
+    with versions.worker(OLD) as rt:
+        assert failure(rt, program, {"n": "one"}).type == "InvalidArguments"
+        assert rt.entities() == []
 
 
 def test_a_state_that_does_not_load_is_kept_with_its_operations(versions):

@@ -5,6 +5,7 @@ from support.runs import until
 from support.versions import needs
 
 from ripresa import Refused
+from ripresa.protocol.journal import Started
 
 SAGA = """
 try:
@@ -202,6 +203,45 @@ def test_a_knowledge_source_that_this_worker_lacks_is_waited_for(world, versions
         assert "wiki among its knowledge" in needs(rt.get("r"))
     with versions.worker(sources("wiki")) as rt:
         assert rt.get("r").result() == ["wiki"]
+
+
+def test_a_run_that_names_no_interface_waits_on_any_misfit(world, versions, monkeypatch):
+    """Release 0.1.0 started all its runs so."""
+    account = "@app.entity\nclass Account:\n    def add(self, {}): return 'added'"
+    call = world.program("python", 'return ctx.call_entity("Account", "a", "add", ctx.params)')
+    before, after = (mail(each, account.format(each)) for each in ("to: str", "to: int"))
+    with monkeypatch.context() as patch, versions.web(before) as web:
+        patch.setattr("ripresa.core.run.births.Started", without_interfaces)
+        web.start(world.program("python", SAGA), {"to": "a"}, id="step")
+        web.start(call, {"to": "a"}, id="operation")
+    with versions.worker(after) as rt:
+        assert all("args.to" in needs(rt.get(id)) for id in ("step", "operation"))
+        assert rt.entity("Account", "a").call("add", {"to": 1}) == "added"
+    with versions.worker(before) as rt:
+        assert [rt.get(id).result() for id in ("step", "operation")] == ["sent", "added"]
+
+
+def without_interfaces(*fields, interfaces, **named):
+    return Started(*fields, **named)
+
+
+def test_an_agent_waits_for_a_worker_that_has_its_role(world, versions):
+    def roles(*names):
+        return "\n".join(f"app.role({name!r}, command=['echo', {name!r}])" for name in names)
+
+    program = world.program("python", 'return ctx.agent(role="new", prompt="hi")["output"]')
+    with versions.web(roles("old", "new")) as web:
+        web.start(program, id="r")
+    with versions.worker(roles("old")) as rt:
+        assert "new among its roles" in needs(rt.get("r"))
+    # This worker starts the agent, and has to leave its first phase to another.
+    with versions.worker(roles("new") + "\ndel app.handlers['#agent#begin']") as rt:
+        (agent,) = until(lambda: [each.id for each in rt.list() if each.id != "r"])
+        needs(rt.get(agent))
+    with versions.worker(roles("old")) as rt:
+        until(lambda: "new among its roles" in needs(rt.get(agent)))
+    with versions.worker(roles("new")) as rt:
+        assert rt.get("r").result().strip() == "new"
 
 
 def test_no_default_is_stored_or_shown(world, versions):

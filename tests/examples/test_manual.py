@@ -23,6 +23,7 @@ NOT_RUN = {
     ("architecture.md", "core machine"): "a drawing",
     ("architecture.md", "class Unread"): "a change to Ripresa, which a test below makes",
     ("architecture.md", "def _unread"): "the rest of that change",
+    ("deploys.md", "ripresa preflight"): "a sample of output; tests/deploys runs the command",
     ("host.md", "close_old_connections"): "it needs a Django project",
     ("host.md", "django.setup()"): "it needs a Django project",
     ("knowledge.md", "[mcp.wiki]"): "it needs two MCP servers",

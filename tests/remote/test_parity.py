@@ -158,6 +158,8 @@ def test_entities(both, key):
     assert both("entity", "Counter", key, "add", '{"amount": -1}', code=1)["error"]
     assert both("entity", "Counter", key) == {"value": 2}
     assert [each["key"] for each in both("entity")] == [key]
+    for _ in range(2):
+        assert both("entity", "Counter", key, "add", '{"amount": 3}', "--id", "once") == 5
     both("entity", "Counter", key, "add", '{"amount": 1}', "--signal", only=("name", "key"))
 
 

@@ -61,6 +61,9 @@ class Comparison(Protocol):
     def misfit(self, name: str, args: bytes | str = "{}") -> str | None:
         """Why a call has to wait for another driver. None if it fits, or if it never fitted."""
 
+    def mistake(self, name: str, args: bytes | str) -> str | None:
+        """What is wrong with arguments that this driver refuses, and that never fitted."""
+
 
 class Deploys(Protocol):
     """What lets a turn tell a program's mistake from a difference between versions of the app."""

@@ -2,6 +2,7 @@
 
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ripresa.cli.inputs import (
     NewId,
@@ -15,6 +16,9 @@ from ripresa.cli.inputs import (
 from ripresa.cli.invocation import Invocation
 from ripresa.guests.launch import head_start
 from ripresa.protocol.artifact import Profile
+
+if TYPE_CHECKING:
+    from ripresa import Run, Runtime
 
 
 def run(
@@ -33,10 +37,20 @@ def run(
 
         value = json_value(params, "--params", invocation.config.limits)
         profile: Profile = "transient" if transient else "durable"
+
+        async def begin(runtime: "Runtime") -> "Run":
+            run = await runtime.start(chosen, value, id=id, profile=profile)
+            may_exist = id is not None and isinstance(chosen, Path) and not invocation.is_remote
+            if may_exist and await run.source() != (await runtime.compile(chosen)).source:
+                upgrade = invocation.command_line("upgrade", program, run.id)
+                invocation.remark(
+                    f"run {id} exists, and stays on the source that it began with;"
+                    f" use another id, or `{upgrade}`"
+                )
+            return run
+
         with admitting(invocation, chosen, profile) as runtime:
-            return drive(
-                invocation, runtime, lambda r: r.start(chosen, value, id=id, profile=profile)
-            )
+            return drive(invocation, runtime, begin)
 
 
 def _guest_booting(invocation: Invocation, program: Path | str) -> AbstractContextManager[None]:

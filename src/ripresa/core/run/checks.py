@@ -13,6 +13,7 @@ from ripresa.protocol.durations import Duration, Moment, epoch_seconds, seconds
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.hostapi import Request
 from ripresa.protocol.instances import checked_name, entity_key
+from ripresa.protocol.interfaces import offer_name
 from ripresa.protocol.operations import Operation
 from ripresa.protocol.policy import Policy
 from ripresa.protocol.spelling import nearest
@@ -170,6 +171,11 @@ def _check_entity_call(ledger: Ledger, manifest: Manifest, call: ops.CallEntity)
     if not (is_known or misfits.had(ledger, "entities", call.name, call.operation)):
         hint = nearest(call.operation, tuple(sorted(known)))
         raise Refused(f"{call.name} has no operation {call.operation!r}; {hint}")
+    # Nobody would hear the entity refuse a signal, so its sender is told now.
+    if isinstance(call, ops.SignalEntity) and ledger.comparison is not None:
+        name = offer_name("entities", call.name, call.operation)
+        if mistake := ledger.comparison.mistake(name, bytes(call.args)):
+            raise Refused(mistake)
 
 
 def _check_lock(ledger: Ledger, manifest: Manifest, lock: ops.Lock) -> float | None:

@@ -53,6 +53,10 @@ class Comparison:
                 return _needs(name, offer, complaint)
         return None if self._is_known or error is None else _needs(name, None, complaint)
 
+    def mistake(self, name: str, args: bytes | str) -> str | None:
+        error = self._offers.refusal(name, args)
+        return None if error is None or self.misfit(name, args) else self._redact(str(error))
+
     def risks(self) -> Iterator[str]:
         """What this app may refuse of all that the interfaces allowed."""
         for name, earlier in self._changed.items():
