@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 
 import pytest
 from support.command_line import eventually
@@ -40,6 +42,12 @@ class Machine:
 class Converter:
     def go(self):
         return convert()
+"""
+EMBEDDED = """
+import sys, ripresa
+from app import app
+with ripresa.Runtime(app):
+    sys.stdin.read()
 """
 CALL = 'ctx.call("plain")'
 
@@ -97,8 +105,19 @@ def test_the_attempt_is_withdrawn(ripresa, started, command, call):
 def test_an_at_most_once_step_is_not_repeated(ripresa, started):
     started('ctx.call("once")')
     error = stop(ripresa, ripresa.spawn("worker"))["error"]
-    assert error["type"] == "OutcomeUnknown"
+    assert error["type"] == "OutcomeUnknown" and "converter" in error["message"]
     assert len((ripresa.folder / "pids").read_text().split()) == 1
+
+
+def test_ctrl_c_around_an_embedded_runtime(ripresa, started):
+    started(CALL)
+    pipes = dict.fromkeys(["stdin", "stderr"], subprocess.PIPE)
+    host = subprocess.Popen([sys.executable, "-c", EMBEDDED], cwd=ripresa.folder, **pipes)
+    ripresa.processes.append(host)
+    kill_subprocess(ripresa, signal.SIGTERM)
+    host.send_signal(signal.SIGINT)
+    assert b"KeyboardInterrupt" in host.communicate(timeout=60)[1]
+    assert ripresa("--json", "resume", "r").json["result"] == "converted"
 
 
 def test_with_no_stop_a_killed_subprocess_is_the_steps_own_error(ripresa, started):

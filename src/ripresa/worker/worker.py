@@ -98,6 +98,7 @@ class Worker:
         """Start nothing new, let running effects end or withdraw them, and leave the rest."""
         self.stopping = True
         try:
+            self.executor.drain()
             for actor in list(self.actors.values()):
                 if actor.held:
                     actor.poke()

@@ -97,6 +97,8 @@ def finish(ledger: Ledger, finished: Finished) -> None:
     number, name = step.request.step, step.handler
     if step.at_most_once and (finished.timed_out or finished.interrupted):
         why = "timed out" if finished.timed_out else "was stopped"
+        if finished.interrupted and finished.error is not None:
+            why = f"failed as its worker stopped ({finished.error!s:.300})"
         ledger.settle(step, error=attempts.outcome_unknown(name, why))
     elif finished.interrupted:
         ledger.release(step)
