@@ -1,6 +1,7 @@
 """Entries of a policy and limits of an app that match nothing are reported, and refuse nothing."""
 
 import asyncio
+import logging
 
 import pytest
 
@@ -78,3 +79,41 @@ def test_a_limit_on_a_field_that_the_machine_lacks(app):
     app.limit("export", key="tennant")
     (warning,) = warnings(app)
     assert "did you mean 'tenant'" in warning
+
+
+@pytest.fixture
+def logged(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("ripresa"), "propagate", True)
+    return lambda: [each.getMessage() for each in caplog.records if each.name == "ripresa"]
+
+
+def test_a_worker_says_it_once_and_runs_all_the_same(app, world, logged):
+    with Runtime(app, world.store, policy=Policy(max_calls={"agent": 1})) as rt:
+        assert len(logged()) == 1
+        for _ in range(2):
+            assert rt.run(PROGRAM, policy=Policy(require_approval=["refund"])) == 1
+    first, second = logged()
+    assert "max_calls has 'agent'" in first and "did you mean 'payments.refund'" in second
+
+
+def test_workflows_are_judged_by_what_is_published(app, world, logged):
+    with Runtime(app, world.store) as rt:
+        rt.publish(PROGRAM, "refund")
+    for name in ("refnud", "payments.refund", "published_later", "export"):
+        app.limit(name, concurrency=1)
+    with Runtime(app, world.store, policy=Policy(deny={"workflows": ["refund.py", "refund@2"]})):
+        denied, misspelt, capability = logged()
+    assert "deny.workflows has 'refund.py'" in denied and "did you mean 'refund'" in denied
+    assert "app.limit has 'refnud'" in misspelt and "did you mean 'refund'" in misspelt
+    assert "@app.capability(concurrency=)" in capability
+
+
+def test_a_run_that_lacks_the_key_of_its_limit(app, world, logged):
+    app.limit("refund", key="customer")
+    with Runtime(app, world.store, serve=False) as rt:
+        rt.publish(PROGRAM, "refund")
+        rt.run("refund", {"customer": 1})
+        assert logged() == []
+        rt.run("refund", {"customer_id": 1})
+    (warning,) = logged()
+    assert "did you mean 'customer_id'" in warning

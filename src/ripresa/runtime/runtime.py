@@ -39,6 +39,7 @@ from ripresa.runtime.programs import Program, Programs
 from ripresa.runtime.run import Run, current_head, has_stopped, signal_letter
 from ripresa.runtime.schedules import ScheduleInfo
 from ripresa.runtime.starting import Signal, Starter
+from ripresa.runtime.unmatched import Reporter
 from ripresa.store.contract import Query, Store
 from ripresa.store.locations import is_url, open_store
 from ripresa.telemetry.switch import open_observer
@@ -104,6 +105,7 @@ class Runtime:
             max_tasks=max_tasks,
         )
         self._programs = Programs(self.app, self.limits, self.policies, self._prewarm)
+        self._unmatched = Reporter(self.app, self.policies)
         self._opened: Worker | None = None
         self._closing = AsyncExitStack()
 
@@ -120,6 +122,7 @@ class Runtime:
             await worker.start()
             stack.push_async_callback(worker.stop, self._grace_seconds)
             if self._settings.serve:
+                await self._unmatched.examine(worker)
                 stack.callback(worker.spawn(get_ready(worker)).cancel)
             self._opened, self._closing = worker, stack.pop_all()
         return self
@@ -179,6 +182,7 @@ class Runtime:
         """
         worker = self.worker
         run, start = await self._starter.prepare(program, params, id, profile, policy, eager=True)
+        await self._unmatched.examine_start(worker, start)
         sighting = worker.clients.watch(run.key, has_stopped)
         try:
             await self._starter.submit(run, start, new=id is None, drive=True)
@@ -210,6 +214,7 @@ class Runtime:
             if profile == "transient" or not isinstance(signal, tuple):
                 raise Refused("`signal` is a Signal(name, payload, id), and needs a durable run")
             start = replace(start, signal=signal_letter(self.worker, *Signal(*signal)))
+        await self._unmatched.examine_start(self.worker, start)
         # No other process could take a transient run up.
         await self._starter.submit(run, start, new=id is None, drive=profile == "transient")
         return run
@@ -266,7 +271,10 @@ class Runtime:
         status: Status | Collection[Status] = (),
         dry_run: bool = False,
     ) -> int:
-        """Delete the runs that finished longer ago than this, and give their number."""
+        """Delete the runs that finished longer ago than this, and give their number.
+
+        One that an unfinished or a failed run may still need stays for as long as that run does.
+        """
         statuses = some_of(status, sorted(FINISHED), "status of a finished run") or FINISHED
         before = self.worker.clock() - seconds(older_than)
         return await upkeep.prune(self.worker, before, statuses, dry_run)
@@ -288,7 +296,11 @@ class Runtime:
         `policy` binds every run of this version, whoever starts it. A `publisher` is someone other
         than the operator, who may use only a name that is new or already theirs.
         """
-        return await self._starter.publish(program, name, policies_of(policy), publisher)
+        policies = policies_of(policy)
+        publication = await self._starter.publish(program, name, policies, publisher)
+        if not publisher:
+            await self._unmatched.examine(self.worker, policies)
+        return publication
 
     async def workflows(self, name: str | None = None) -> builtins.list[Version]:
         """The latest version of every workflow; or, given a name, all its versions."""

@@ -7,10 +7,12 @@ import inspect
 import logging
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from ripresa.app import App
 from ripresa.protocol import values
+from ripresa.protocol.errors import StoreError
 from ripresa.protocol.instances import name_of
 from ripresa.protocol.messages import Start
 from ripresa.protocol.operations import OPERATIONS
@@ -91,7 +93,9 @@ class Reporter:
             if name not in app.capabilities
         ]
         named += [("app.limit", name) for name in app.admissions if not name.startswith("#")]
-        if named:
+        if not named:
+            return
+        with suppress(StoreError):  # a warning is not worth failing a start for
             query = Query(kind="workflow")
             known = {name_of(each.key) async for page in pages(worker, query) for each in page}
             self._say(_in_workflow_names(named, known | self._examined.keys() - {""}, app))
@@ -150,6 +154,8 @@ def _what_was_meant(pattern: str, subject: Subject, offered: dict[Subject, Colle
         )
     if any(name.startswith(f"{pattern}.") for name in known):
         return f"did you mean {pattern + '.*'!r}?"
+    if whole := next((name for name in known if name.endswith(f".{pattern}")), None):
+        return f"did you mean {whole!r}?"
     for other, names in offered.items():
         if any(matches(name, [pattern]) for name in names):
             return f"it is among the {other}, which allow.{other} and deny.{other} govern"
