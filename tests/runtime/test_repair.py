@@ -132,16 +132,11 @@ def test_a_retry_never_repeats_an_at_most_once_step_of_unknown_outcome(rt, world
     assert (run.result(), len(world.effects("pay"))) == ("look", 1)
 
 
-@pytest.mark.parametrize("child_first", [False, True])
-def test_a_retry_of_a_parent_resumes_its_failed_child(world, broken, language, child_first):
+def test_a_retry_of_a_parent_resumes_its_failed_child(world, broken, language):
     with world.open() as rt:
         rt.publish(world.program(language, f"{A}\nreturn {MEND}"), "child")
         run = failed(rt, world.program(language, 'return ctx.spawn("child")'))
         broken.clear()
-        if child_first:
-            child = rt.get(*run.report().history.children)
-            child.retry()
-            child.wait()
         run.retry()
         assert run.result() == "mended"
         assert len(run.report().history.children) == 1

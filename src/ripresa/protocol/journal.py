@@ -52,6 +52,7 @@ class Started(_Record, frozen=True, tag="started"):
     published: bool = False  # if not, `workflow` is only the name of a file or a machine
     interfaces: tuple[str, ...] = ()  # the digests of those that it was started with
     needs: tuple[str, ...] = ()  # the roles and repos that a built-in machine's phases use
+    attached: bool = False  # its parent waits for its outcome
 
 
 class Requested(_Record, frozen=True, tag="requested"):

@@ -39,6 +39,7 @@ async def first_record(turn: Turn, start: Start) -> Started:
         published=start.published or source != start.source,
         interfaces=interfaces,
         needs=start.needs,
+        attached=start.lineage is not None and start.watcher is not None,
     )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+from ripresa.core.machine import Host
 from ripresa.core.run import replay
 from ripresa.core.run.pending import Step
 from ripresa.core.run.replay import Guest
@@ -55,6 +56,27 @@ def _is_idle(state: RunState, step: Step) -> bool:
     has_unknown_outcome = step.cuts or step.withdrawn or step.request.step in state.running
     is_call = bool(step.handler) or step.request.op in ("call_entity", "signal_entity")
     return is_call and not (is_engaged or has_unknown_outcome)
+
+
+async def require_no_caller(state: RunState, host: Host) -> None:
+    """Refuse to retry, by itself, a machine or an attached child that has failed.
+
+    Its caller was given the failure and may have acted on it. A success now would reach nobody.
+    """
+    started = state.started
+    if started.lineage is None or state.ended is None or state.ended.status != "failed":
+        return
+    is_attached = started.attached or bool(started.first_phase)
+    if not is_attached and state.generation == 0:
+        # Version 0.1.0 did not store `attached`. Such a child is watched as it is created.
+        opening = [record for entry in (await host.journal())[:1] for record in entry.records]
+        is_attached = any(isinstance(record, journal.Watched) for record in opening[1:2])
+    if is_attached:
+        caller = started.lineage.parent
+        raise Refused(
+            f"run {state.run_id} cannot be retried by itself: its caller has been given the"
+            f" failure; retry run {caller}, which retries this one unless it has acted on the error"
+        )
 
 
 async def plan_retry(state: RunState, log: Sequence[Entry], guest: Guest) -> Rewound:

@@ -130,6 +130,7 @@ class Run:
                     await self._attach(ledger, message)
                     return
                 case messages.RetryRun():
+                    await repair.require_no_caller(ledger.state, ledger.turn.host)
                     await self._retry(ledger, message.dry_run)
                 case messages.Upgrade():
                     await self._upgrade(ledger, message)
