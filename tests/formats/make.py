@@ -32,7 +32,7 @@ from formats.moment import LONG_AGO, clock_of_long_ago
 from support.models import ModelServer
 
 import ripresa
-from ripresa import App, Runtime, source_from_text
+from ripresa import Runtime, source_from_text
 from ripresa.server.tokens import Tokens
 from ripresa.store.postgres.schema import STORE_FORMAT as POSTGRES_FORMAT
 from ripresa.store.restate import endpoint
@@ -145,7 +145,7 @@ async def s3(folder):
 
 async def leave_a_table(url):
     """After 64 writes, closing leaves a table. So the fixture has one, besides its WAL."""
-    async with Runtime(App(), url) as rt:
+    async with Runtime(tiers.build_app([], for_ever), url) as rt:
         await rt.publish(source_from_text(tiers.PYTHON, "python"), "py")
         for _ in range(32):
             await Tokens(rt).create("revoked", ["read"])
