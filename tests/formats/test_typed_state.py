@@ -49,7 +49,6 @@ def test_readers_see_the_names_of_fields_and_not_their_aliases(upgraded):
     assert lines == {"7": {"unit_cents": 500, "colour": "green"}}
 
 
-@pytest.mark.xfail(reason="state is read by alias, and was stored by name")
 def test_a_field_that_only_its_alias_can_set_keeps_its_value(upgraded):
     rt, _ = upgraded
     purse = rt.entity("Purse", "mine")
