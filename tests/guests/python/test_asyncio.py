@@ -169,7 +169,7 @@ def test_the_call_of_a_forgotten_task_finishes(work):
         return 1
     """).complete("main")
     assert (run.abandoned, run.ending) == ([], None)
-    assert run.fail("a").result == 1
+    assert run.fail("a").error.message == "no funds"
     assert run.abandoned == ["sleep"]
     assert "'mail' was never awaited" in run.logs[0]
     assert "no funds" in run.logs[1]
@@ -177,13 +177,6 @@ def test_the_call_of_a_forgotten_task_finishes(work):
 
 def test_a_task_made_at_the_last_moment_makes_its_call():
     assert start("asyncio.create_task(ctx.call('a'))").complete("a").result is None
-
-
-def test_an_error_that_nothing_saw_is_logged():
-    run = start("asyncio.create_task(ctx.call('a'))\nawait ctx.call('b')").fail("a").complete("b")
-    assert run.logs == [
-        "WARNING: the task 'Task-2' was never awaited, and raised StepError('no funds')"
-    ]
 
 
 LEFTOVER = """

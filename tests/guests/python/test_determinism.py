@@ -38,7 +38,12 @@ class Shop:
 def numbers():
     yield 1
 
-async def idle(): pass
+async def nothing(): pass
+
+def idle():
+    coroutine = nothing()
+    coroutine.close()
+    return coroutine
 
 MAKERS = [
     object, Shop, ValueError, numbers, idle, asyncio.Queue, asyncio.Lock, io.StringIO,

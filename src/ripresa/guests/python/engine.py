@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from greenlet import greenlet
 
-from ripresa.guests.python import addresses, classes, collector, failures, sharing
+from ripresa.guests.python import addresses, classes, collector, failures, sharing, unseen
 from ripresa.guests.python.blocking import Blocking
 from ripresa.guests.python.context import carried, context_class
 from ripresa.guests.python.library import Library
@@ -35,6 +35,7 @@ if _IS_GUEST:  # these change the whole interpreter
     collector.mute()
     classes.separate()
     sharing.guard_functions()
+    unseen.catch()
 
 
 class Engine:
@@ -159,7 +160,7 @@ class Execution:
     def _shut_down(self, value: Any, error: BaseException | None) -> None:
         loop = self._loop
         assert loop is not None
-        if len(loop.tasks) == 1 and not loop.open_generators() and not loop.failed:
+        if len(loop.tasks) == 1 and not loop.open_generators():
             self._end(value, error)
             return
         from ripresa.guests.python.shutdown import Shutdown
@@ -168,6 +169,8 @@ class Execution:
 
     def _end(self, value: Any, error: BaseException | None) -> None:
         run = self._run
+        if self._loop is not None:
+            self._loop.report_unseen()
         if error is None:
             try:
                 self._ending = self._result(value)
@@ -185,6 +188,8 @@ class Execution:
         if self._loop is not None:
             for operation, problem in _never_started(self._loop.excused):
                 self._run.log(f"WARNING: {operation.place}: {problem}")
+        if self._run.lost is not None:
+            return Raise(self._run.lost)
         return Return(carried(value, "result", self._run.limits))
 
 

@@ -55,12 +55,13 @@ def failure_of(error: BaseException, sites: Sites, default_place: str) -> Failur
     if not isinstance(error, program.Error):
         return Failure("Error", type(error).__name__, _message(error), place=place, trace=trace)
     kind = next(kind for kind, cls in CLASSES.items() if isinstance(error, cls))
+    message = _message(error)
     try:
-        data = encode(getattr(error, "data", None))
-    except BadValue:
-        data = "null"
+        data = encode(getattr(error, "data", None), "its data")
+    except BadValue as unfit:
+        data, message = "null", f"{message} ({unfit})"
     name = clipped(str(getattr(error, "type", type(error).__name__)))
-    return Failure(kind, name, _message(error), data, place, trace)
+    return Failure(kind, name, message, data, place, trace)
 
 
 def _message(error: BaseException) -> str:

@@ -29,7 +29,7 @@ from ripresa.guests.python.tasks import (
     Consumer,
     ConsumerTask,
     Future,
-    Numbered,
+    Gathering,
     Task,
 )
 from ripresa.protocol.operations import Sleep
@@ -88,7 +88,7 @@ class Loop(_LoopBase):  # type: ignore[misc]
         self.tasks: dict[Task, Any] = {}  # with their coroutines
         self.branches: dict[Scope, Task] = {}
         self.task_numbers = count(1)
-        self.failed: list[Task] = []  # before anything awaited them
+        self._failed: dict[Task | Gathering, None] = {}  # whose errors may have gone unseen
         self.excused: dict[Lazy, Any] = {}  # unused operations that do not fail the run
         self.kept: set[Wait] = set()  # these go on though their task is cancelled
         self._generators: dict[int, Callable[[], Any]] = {}  # references, by address, oldest first
@@ -188,12 +188,35 @@ class Loop(_LoopBase):  # type: ignore[misc]
         error = task._exception  # `exception()` would count as the program's looking at it
         if isinstance(error, MemoryError):
             self._run.exhaust()
-        elif error is not None and not task.awaited:
-            self.failed.append(task)
+        elif error is not None:
+            self.note_failure(task)
         elif task.cancelled():  # it may have been handed operations that it now cannot await
             unused = self._run.unused
             self._run.unused = {lock: None for lock, coro in unused.items() if coro is None}
             self.excused |= {operation: coro for operation, coro in unused.items() if coro}
+
+    def note_cancel(self) -> None:
+        self._run.cancelled_a_task = True
+
+    def note_failure(self, future: Task | Gathering) -> None:
+        def forget_if_seen() -> None:
+            if not future._log_traceback:
+                del self._failed[future]
+
+        self._failed[future] = None
+        self._run.ready.append(forget_if_seen)  # after those that wait for it
+
+    def report_unseen(self) -> None:
+        """At the end of the run, account for each error that the program has not looked at."""
+        for future in self._failed:
+            if future._log_traceback:
+                error = future._exception
+                assert error is not None
+                source = future.title() if isinstance(future, Task) else "asyncio.gather(...)"
+                if future.heeded or (isinstance(future, Task) and future.cancelling()):
+                    self._run.log(f"WARNING: {source} raised {error!r}, which nothing looked at")
+                else:
+                    self._run.lose(error, source)
 
     def _remember(self, generator: AsyncGenerator[Any, Any]) -> None:
         self._generators.pop(id(generator), None)  # one that has ended had this address
@@ -295,14 +318,10 @@ def as_completed(fs: Any, *, timeout: float | None = None) -> Any:
     return asyncio.as_completed(_futures(fs), timeout=timeout)
 
 
-class _Gathering(Numbered, asyncio.tasks._GatheringFuture):  # type: ignore[name-defined,misc]
-    pass
-
-
 def gather(*awaitables: Any, return_exceptions: bool = False) -> Any:
     outer: Any = asyncio.gather(*awaitables, return_exceptions=return_exceptions)
     if awaitables:
-        outer.__class__ = _Gathering
+        outer.__class__ = Gathering
         outer.number = next(_running().numbers)
         for child in dict.fromkeys(outer._children):
             if isinstance(child, ConsumerTask):

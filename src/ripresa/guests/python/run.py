@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeAlias
 
 from ripresa.guests.python.addresses import BY_ADDRESS, Serials
 from ripresa.guests.python.classes import Classes
-from ripresa.guests.python.failures import clipped, step_error
+from ripresa.guests.python.failures import clipped, failure_of, step_error
 from ripresa.guests.python.sites import Sites
 from ripresa.program import Cancelled
 from ripresa.protocol.durations import seconds
@@ -75,6 +75,8 @@ class Run:
         self.active = False
         self.collecting = False  # it is inactive only until the garbage collector is done
         self.out_of_memory = False
+        self.lost: Failure | None = None  # the first that no code saw; it replaces the result
+        self.cancelled_a_task = False
 
     def drain(self) -> None:
         ready = self.ready
@@ -98,6 +100,12 @@ class Run:
 
     def log(self, text: str) -> None:
         self.note("log", clipped(text))
+
+    def lose(self, error: BaseException, source: str) -> None:
+        """Take an error that no code of the program can see any more."""
+        self.log(f"WARNING: {source} raised {error!r}, which nothing handled")
+        if self.lost is None and not isinstance(error, Cancelled):
+            self.lost = failure_of(error, self.sites, self.root.place)
 
     def exhaust(self) -> None:
         self.out_of_memory = True

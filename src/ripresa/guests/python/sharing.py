@@ -18,7 +18,7 @@ SHARED: dict[int, object] = {}  # by address
 _OUR_MODULES = ("ripresa.program", "ripresa.guests.python")
 # The library and the engine change these classes themselves. The counter of `HtmlDiff` is a
 # setting, and the loop gives the result of `gather` another class.
-_LEFT_MUTABLE = ("HtmlDiff", "_GatheringFuture", "_Gathering")
+_LEFT_MUTABLE = ("HtmlDiff", "_GatheringFuture", "Gathering")
 
 
 def writable(target: Any) -> Any:

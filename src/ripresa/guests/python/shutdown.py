@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from contextvars import Context
 from typing import Any
 
@@ -45,9 +44,6 @@ class Shutdown:
         self._finish()
 
     def _finish(self) -> None:
-        for task in self._loop.failed:
-            if task._log_traceback:
-                self._warn(f"{_name(task)} was never awaited, and raised {task.exception()!r}")
         for step in list(self._run.pending.values()):
             step.drop()
         self._end()
@@ -62,8 +58,13 @@ class Shutdown:
         if tasks:
             await asyncio.wait([*tasks, *calls])
         for generator in self._loop.open_generators():
-            with suppress(Exception):
+            try:
                 await generator.aclose()
+            except MemoryError:
+                raise
+            except Exception as error:
+                if self._run.sites.trace(error.__traceback__):  # or it could not be closed at all
+                    self._run.lose(error, "the clean-up of a generator")
         self._finish()
 
     def _keep_calls(self, tasks: list[Task]) -> list[Future]:
@@ -72,7 +73,7 @@ class Shutdown:
         branches = set(self._loop.branches.values())
         for task in tasks:
             if not (task.awaited or task.cancelling() or task in branches):
-                self._warn(f"{_name(task)} was never awaited, and is cancelled as the run ends")
+                self._warn(f"{task.title()} was never awaited, and is cancelled as the run ends")
                 calls += [self._keep(step) for step in self._calls_of(task, set())]
         for step in self._run.pending.values():
             harmless = step.op == Sleep.op or isinstance(step, ConsumingStep)
@@ -101,8 +102,11 @@ class Shutdown:
         ended = self._loop.create_future()
 
         def report(_: object) -> None:
-            outcome = "finished" if ended.result() is None else f"raised {ended.result()!r}"
-            self._warn(f"ctx.{step.op} at {step.place} {outcome} after its task was cancelled")
+            call = f"ctx.{step.op} at {step.place}"
+            if ended.result() is None:
+                self._warn(f"{call} finished after its task was cancelled")
+            else:
+                self._run.lose(ended.result(), call)
 
         ended.add_done_callback(report)
         step.resume = lambda _, error: ended.set_result(error)
@@ -111,7 +115,3 @@ class Shutdown:
 
     def _warn(self, text: str) -> None:
         self._run.log(f"WARNING: {text}")
-
-
-def _name(task: Task) -> str:
-    return f"the task {task.get_name()!r}"
