@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 from support.guest_pool import on_loop
+from support.python_guest import Run
 
 from ripresa.compiler import compile_source, source_from_text
 from ripresa.guests import draws
@@ -130,3 +131,62 @@ async def test_a_collection_runs_no_clean_up(litter):
 def test_draws_stay_as_stored_runs_had_them():
     assert draws.uuid("seed", "", 1) == "277b1bd7-bc00-4000-ab40-2991df48605e"
     assert draws.random("seed", "", 2) == 0.5649153125137064
+
+
+NUMBERED = """
+import abc, dataclasses, enum, typing
+
+class Plain:
+    def method(self): pass
+class Child(Plain):
+    def __hash__(self): return super().__hash__() + 100
+class Alone:
+    def __hash__(self): return super().__hash__()
+    def __repr__(self): return super().__repr__()
+class Equal:
+    def __eq__(self, other): return self is other
+    __hash__ = object.__hash__
+class Problem(Exception): pass
+class Meta(type): pass
+class Made(metaclass=Meta): pass
+class Shape(typing.Protocol): pass
+class Square(Shape): pass
+class Abstract(abc.ABC): pass
+@dataclasses.dataclass(eq=False, slots=True)
+class Slotted: pass
+class Late: pass
+dataclasses.dataclass(eq=False)(Late)
+
+def run(ctx):
+    alias = object
+    own = [Plain(), Child(), Equal(), Problem(), Made, Square(), Abstract(), Slotted(), Late()]
+    own += [object(), type("Derived", (Plain,), {})()]
+    others = [Alone(), alias(), type("Dynamic", (), {})(), Plain().method]
+    serial = [hash(thing) for thing in others] == [
+        hash(("Alone", 1)), hash(("object", 1)), hash(("Dynamic", 1)),
+        hash((hash(("Plain", 1)), Plain.method)),
+    ]
+    return [[hash(thing) for thing in own], id(own), serial, [repr(x) for x in own + others]]
+"""
+
+
+def test_numbers_stay_as_stored_runs_had_them(guest):
+    hashes, number, serial, texts = Run(guest(NUMBERED)).result
+    assert (hashes, number, serial) == ([1, 102, 3, 4, 5, 6, 7, 8, 9, 10, 11], 12, True)
+    assert texts == [
+        "<Plain object 1>",
+        "<Child object 2>",
+        "<Equal object 3>",
+        "Problem()",
+        "<class '__program__.program.Made'>",
+        "<Square object 6>",
+        "<Abstract object 7>",
+        "Slotted()",
+        "Late()",
+        "<object object 10>",
+        "<Derived object 11>",
+        "<__program__.program.Alone object>",
+        "<object object>",
+        "<__program__.program.Dynamic object>",
+        "<bound method Plain.method of <Plain object 13>>",
+    ]

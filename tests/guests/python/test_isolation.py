@@ -24,8 +24,8 @@ def test_a_dropped_generator_does_not_speak_in_another_run():
     assert other.finish().logs == []
 
 
-def test_classes_behave_as_usual_without_addresses():
-    program = engine("""
+def test_classes_behave_as_usual_without_addresses(guest):
+    program = guest("""
         from __future__ import annotations
         import enum, typing
         from dataclasses import dataclass

@@ -82,7 +82,7 @@ def _guard(nodes: list[ast.AST]) -> None:
                 for item in node.items:
                     item.context_expr = _call(item.context_expr, "manager", item.context_expr)
         elif isinstance(node, ast.ClassDef):
-            node.decorator_list.insert(0, _member(node, "addressless"))
+            node.decorator_list.insert(0, _member(node, "adopt"))
 
 
 def _yields(node: ast.AST) -> bool:

@@ -15,7 +15,8 @@ from weakref import ref
 
 from greenlet import greenlet
 
-from ripresa.guests.python.cpython import set_method
+from ripresa.guests.python.cpython import HEAP_TYPE, set_method
+from ripresa.guests.python.sharing import SHARED
 from ripresa.protocol.python import PACKAGE
 
 # The `__hash__` of the engine's own keys, which no program sees and each step uses.
@@ -25,7 +26,7 @@ _NONE_HASH = 0xFCA86420  # what CPython uses from 3.12 on
 _Header = ctypes.c_size_t * 2  # of an object: the count of references, and the type
 _ADDRESS = re.compile(r" (?:at|@) 0x[0-9a-f]+")
 _SHOW_AN_ADDRESS = (
-    *(object, memoryview, ContextVar, Token, types.CellType, types.CodeType, types.FrameType),
+    *(memoryview, ContextVar, Token, types.CellType, types.CodeType, types.FrameType),
     *(types.FunctionType, types.BuiltinMethodType, types.MethodWrapperType),
     *(types.GeneratorType, types.CoroutineType, types.AsyncGeneratorType),
 )
@@ -45,17 +46,54 @@ class _Hashes(dict[int, tuple[int, object]]):
 
 
 class Serials:
-    """Numbers the objects that one run hashes."""
+    """Numbers the objects that one run hashes or shows.
+
+    The order of a set can decide a run's steps, so a change to these numbers breaks replay.
+    """
 
     def __init__(self, seed: str) -> None:
         self.seed = seed
         self.hashes = _Hashes()
         # Each kind counts apart, as what the library hashes depends on caches that runs share.
         self._counts: dict[str, int] = {}
+        self._numbers = _Hashes()
+        self._adopted = {"__hash__": _Hashes(), "__repr__": _Hashes()}
 
     def of(self, thing: object, kind: str) -> int:
         count = self._counts[kind] = self._counts.get(kind, 0) + 1
         return self.hashes.give(thing, hash((kind, count)))
+
+    def number(self, thing: object) -> int:
+        """The program's `id`. It keeps the thing, so that no other takes its address."""
+        entry = self._numbers.get(id(thing))
+        if entry is None:
+            entry = self._numbers[id(thing)] = (len(self._numbers) + 1, thing)
+        return entry[0]
+
+    def adopt(self, cls: Any) -> Any:
+        """Takes what each `class` statement gives. Its default hash and repr use `number`."""
+        if isinstance(cls, type) and id(cls) not in SHARED and cls.__flags__ & HEAP_TYPE:
+            for name, classes in self._adopted.items():
+                owner = next(base for base in cls.__mro__ if name in vars(base))
+                is_default = vars(owner)[name] is vars(object)[name]
+                if is_default and not getattr(cls, "_is_protocol", False):
+                    classes.give(cls, 0)
+        return cls
+
+    def uses_number(self, cls: type, method: str) -> bool:
+        if classes := self._adopted[method]:
+            for base in cls.__mro__:
+                if id(base) in classes:
+                    return True
+        return cls is Sentinel
+
+    def clear(self) -> None:
+        for table in (self.hashes, self._numbers, *self._adopted.values()):
+            table.clear()
+
+
+# What `object()` gives a program, which is numbered like the instances of its own classes.
+Sentinel = type("object", (), {"__slots__": (), "__module__": "builtins"})
 
 
 current: Serials | None = None  # None while the library loads
@@ -72,6 +110,7 @@ def hide() -> None:
     for cls in (types.BuiltinMethodType, types.MethodWrapperType):
         set_method(cls, "__hash__", _hash_of_built_in)
     _rehash_tables()
+    set_method(object, "__repr__", _repr_of_object)
     hide_in_repr(*_SHOW_AN_ADDRESS)
 
 
@@ -84,7 +123,22 @@ def _without_address(native: Any) -> Callable[[object], str]:
     return lambda thing: _ADDRESS.sub("", native(thing))
 
 
-def _hash_of_object(thing: Any) -> int:
+_plain_repr = _without_address(object.__repr__)
+
+
+def _repr_of_object(thing: object) -> str:
+    if current is not None and current.uses_number(type(thing), "__repr__"):
+        return f"<{type(thing).__qualname__} object {current.number(thing)}>"
+    return _plain_repr(thing)
+
+
+def _hash_of_object(thing: object) -> int:
+    if current is not None and current.uses_number(type(thing), "__hash__"):
+        return current.number(thing)
+    return _serial_hash(thing)
+
+
+def _serial_hash(thing: Any) -> int:
     known = _lasting.get(id(thing))
     if known is None and current is not None:
         known = current.hashes.get(id(thing))
@@ -104,11 +158,11 @@ def _hash_of_new_class(cls: type) -> int:
 
 
 def _hash_of_method(method: types.MethodType) -> int:
-    return hash((_hash_of_object(method.__self__), method.__func__))
+    return hash((_serial_hash(method.__self__), method.__func__))
 
 
 def _hash_of_built_in(method: types.BuiltinMethodType) -> int:
-    return hash((_hash_of_object(method.__self__), method.__name__))
+    return hash((_serial_hash(method.__self__), method.__name__))
 
 
 def _rehash_tables() -> None:

@@ -8,10 +8,8 @@ from abc import ABCMeta
 from typing import Any
 from weakref import ref
 
-from ripresa.guests.python.cpython import set_method
+from ripresa.guests.python.cpython import HEAP_TYPE, set_method
 from ripresa.guests.python.sharing import SHARED
-
-_HEAP_TYPE = 1 << 9  # Py_TPFLAGS_HEAPTYPE, which the classes built into the interpreter lack
 
 _native_subclasses = type.__subclasses__
 _native_init_subclass = vars(object)["__init_subclass__"]
@@ -42,7 +40,7 @@ class Classes:
             base._abc_caches_clear()
 
     def sees(self, cls: type) -> bool:
-        if id(cls) in SHARED or not cls.__flags__ & _HEAP_TYPE:
+        if id(cls) in SHARED or not cls.__flags__ & HEAP_TYPE:
             return True
         made = self._made.get(id(cls))
         return made is not None and made() is cls
@@ -65,7 +63,7 @@ def _init_subclass(cls: type, /, **keywords: Any) -> None:
 
 def _subclasses(cls: type) -> list[type]:
     subclasses: list[type] = _native_subclasses(cls)
-    if current is None or (id(cls) not in SHARED and cls.__flags__ & _HEAP_TYPE):
+    if current is None or (id(cls) not in SHARED and cls.__flags__ & HEAP_TYPE):
         return subclasses
     return list(filter(current.sees, subclasses))
 

@@ -3,7 +3,8 @@
 import ctypes
 import gc
 
-IMMUTABLE = 1 << 8  # Py_TPFLAGSIMMUTABLETYPE
+_IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
+HEAP_TYPE = 1 << 9  # Py_TPFLAGS_HEAPTYPE, which the classes built into the interpreter lack
 _TypeWords = ctypes.c_size_t * 32
 
 
@@ -16,8 +17,8 @@ _FLAGS = _TypeWords.from_address(id(_Sample))[:].index(_Sample.__flags__)  # `tp
 
 def freeze(cls: type) -> None:
     """Make a class refuse changes, as the built-in ones do."""
-    if not cls.__flags__ & IMMUTABLE:
-        _TypeWords.from_address(id(cls))[_FLAGS] |= IMMUTABLE
+    if not cls.__flags__ & _IMMUTABLE:
+        _TypeWords.from_address(id(cls))[_FLAGS] |= _IMMUTABLE
 
 
 def set_method(cls: type, name: str, method: object) -> None:
@@ -25,8 +26,8 @@ def set_method(cls: type, name: str, method: object) -> None:
     # From 3.13 on, `setattr` updates a built-in type's slots but writes to a dict that is not read.
     (names,) = gc.get_referents(vars(cls))
     words = _TypeWords.from_address(id(cls))
-    was_immutable = cls.__flags__ & IMMUTABLE
-    words[_FLAGS] &= ~IMMUTABLE
+    was_immutable = cls.__flags__ & _IMMUTABLE
+    words[_FLAGS] &= ~_IMMUTABLE
     names[name] = method
     setattr(cls, name, method)
     words[_FLAGS] |= was_immutable

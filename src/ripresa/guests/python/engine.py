@@ -113,7 +113,7 @@ class Execution:
         self._run.ready.clear()
         self._run.pending.clear()
         self._run.unused.clear()
-        self._run.serials.hashes.clear()
+        self._run.serials.clear()
 
     def _begin(self, begin: Begin) -> Run:
         engine = self._engine

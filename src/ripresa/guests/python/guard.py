@@ -6,10 +6,10 @@ These guards are for honest programs. The kernel confines the others.
 from collections.abc import Callable
 from datetime import date
 from functools import partial
-from types import BuiltinMethodType, CodeType, MethodType, SimpleNamespace, WrapperDescriptorType
+from types import BuiltinMethodType, MethodType, SimpleNamespace, WrapperDescriptorType
 from typing import Any, NoReturn
 
-from ripresa.guests.python.cpython import IMMUTABLE
+from ripresa.guests.python.addresses import Sentinel
 from ripresa.guests.python.run import Run
 from ripresa.guests.python.settings import Settings
 from ripresa.guests.python.sharing import SHARED, checked, writable
@@ -44,8 +44,7 @@ class Guard:
     def __init__(self, run: Run, settings: Settings) -> None:
         self._run = run
         self._settings = settings
-        self._numbers: dict[int, tuple[int, object]] = {}
-        self._object: Any = None
+        self.adopt = run.serials.adopt  # the last decorator of each class
 
     @property
     def active(self) -> bool:
@@ -100,54 +99,6 @@ class Guard:
             return partial(_seeded_samples, owner)
         return None
 
-    def number(self, thing: object) -> int:
-        """The program's `id`. It keeps the thing, so that no other takes its address."""
-        entry = self._numbers.get(id(thing))
-        if entry is None:
-            entry = self._numbers[id(thing)] = (len(self._numbers) + 1, thing)
-        return entry[0]
-
     def sentinel(self, cls: Any) -> Any:
-        """Stands for `object()`, whose hash would be its address."""
-        if cls is not object:
-            return cls()
-        if self._object is None:
-            self._object = self.addressless(
-                type("object", (), {"__slots__": (), "__module__": "builtins"})
-            )
-        return self._object()
-
-    def addressless(self, cls: Any) -> Any:
-        """The last decorator of each class: takes addresses out of the default hash and repr."""
-        if not isinstance(cls, type) or id(cls) in SHARED or cls.__flags__ & IMMUTABLE:
-            return cls
-        if getattr(cls, "_is_protocol", False):  # its methods are what `isinstance` demands
-            return cls
-
-        def __hash__(thing: object) -> int:
-            return self.number(thing)
-
-        def __repr__(thing: object) -> str:
-            return f"<{type(thing).__qualname__} object {self.number(thing)}>"
-
-        for default in (__hash__, __repr__):
-            name = default.__name__
-            # A mixin's default must not hide what a later base, such as dict, defines.
-            inherited = next(
-                vars(base)[name]
-                for base in cls.__mro__
-                if name in vars(base) and not is_default(vars(base)[name])
-            )
-            has_default = is_default(getattr(cls, name))
-            if has_default != (inherited is vars(object)[name]):
-                type.__setattr__(cls, name, inherited if has_default else default)
-        return cls
-
-
-def is_default(method: object) -> bool:
-    """Whether `Guard.addressless` made this."""
-    code = getattr(method, "__code__", None)
-    return any(code is made for made in _DEFAULTS)
-
-
-_DEFAULTS = [made for made in Guard.addressless.__code__.co_consts if isinstance(made, CodeType)]
+        """Stands for `object()`."""
+        return Sentinel() if cls is object else cls()

@@ -127,6 +127,7 @@ class Library:
         _load_codecs(program.codecs)
         for name in program.modules:
             self._shelve(name, program.modules)
+        self.settings.reset()  # so that the first run finds the caches as empty as later ones do
 
     def _shelve(self, name: str, modules: list[str]) -> None:
         module = import_module(name)

@@ -70,7 +70,7 @@ class Namespace:
         self._guard = guard = Guard(run, library.settings)
         self._builtins = own = _BUILTINS.copy()
         own[GUARD] = guard
-        own["id"] = guard.number
+        own["id"] = run.serials.number
         own["__import__"] = self._import
         own["print"] = self.print
         own["getattr"] = self._getattr

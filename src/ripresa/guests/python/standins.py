@@ -11,7 +11,7 @@ from functools import cache
 from typing import Any, TypeAlias
 
 from ripresa.guests.python import addresses, loggers
-from ripresa.guests.python.guard import is_default, refuse_ambient
+from ripresa.guests.python.guard import refuse_ambient
 from ripresa.guests.python.run import Run
 from ripresa.protocol.python import DRAWS, SEED_IT
 
@@ -28,25 +28,6 @@ def _asyncio() -> Names:
 
     addresses.hide_in_repr(sys.modules["asyncio"].Queue)
     return STAND_INS
-
-
-@cache
-def _dataclasses() -> Names:
-    """A class can become a dataclass after its statement, when it has our defaults already."""
-    module: Any = sys.modules["dataclasses"]
-    real = module._process_class
-
-    def process_class(cls: type, *args: Any, **options: Any) -> Any:
-        defaults = {name: method for name, method in vars(cls).items() if is_default(method)}
-        for name in defaults:
-            delattr(cls, name)
-        cls = real(cls, *args, **options)
-        for name in defaults.keys() - vars(cls).keys():
-            setattr(cls, name, defaults[name])
-        return cls
-
-    module._process_class = process_class
-    return {}
 
 
 @cache
@@ -172,7 +153,6 @@ def _pprint(_: Run, print: Print) -> Names:
 # By module: called before confinement.
 FOR_THE_PROCESS: dict[str, Callable[[], Names]] = {
     "asyncio": _asyncio,
-    "dataclasses": _dataclasses,
     "hashlib": _hashlib,
     "hmac": _hashlib,
     "logging": lambda: {"Logger": loggers.Logger},
