@@ -190,3 +190,13 @@ def test_numbers_stay_as_stored_runs_had_them(guest):
         "<__program__.program.Dynamic object>",
         "<bound method Plain.method of <Plain object 13>>",
     ]
+
+
+def test_hashing_an_object_does_not_keep_it(guest):
+    program = guest("""
+        class Page:
+            def __init__(self): self.text = bytes(1 << 20)
+        def run(ctx):
+            return max(hash(Page()) for _ in range(5000))
+    """)
+    assert Run(program).result == 5000

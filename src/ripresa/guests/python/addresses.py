@@ -57,6 +57,7 @@ class Serials:
         # Each kind counts apart, as what the library hashes depends on caches that runs share.
         self._counts: dict[str, int] = {}
         self._numbers = _Hashes()
+        self._last_number = 0
         self._adopted = {"__hash__": _Hashes(), "__repr__": _Hashes()}
 
     def of(self, thing: object, kind: str) -> int:
@@ -64,11 +65,12 @@ class Serials:
         return self.hashes.give(thing, hash((kind, count)))
 
     def number(self, thing: object) -> int:
-        """The program's `id`. It keeps the thing, so that no other takes its address."""
-        entry = self._numbers.get(id(thing))
-        if entry is None:
-            entry = self._numbers[id(thing)] = (len(self._numbers) + 1, thing)
-        return entry[0]
+        """The program's `id`. No number is given twice."""
+        known = self._numbers.get(id(thing))
+        if known is not None:
+            return known[0]
+        self._last_number += 1
+        return self._numbers.give(thing, self._last_number)
 
     def adopt(self, cls: Any) -> Any:
         """Takes what each `class` statement gives. Its default hash and repr use `number`."""
@@ -93,7 +95,7 @@ class Serials:
 
 
 # What `object()` gives a program, which is numbered like the instances of its own classes.
-Sentinel = type("object", (), {"__slots__": (), "__module__": "builtins"})
+Sentinel = type("object", (), {"__slots__": ("__weakref__",), "__module__": "builtins"})
 
 
 current: Serials | None = None  # None while the library loads
