@@ -1,4 +1,5 @@
 import gc
+import sys
 import time
 
 import pytest
@@ -61,6 +62,11 @@ def test_classes_behave_as_usual_without_addresses(guest):
         ("random.randint(1, 6)", "ctx.random()"),
         ("random.Random().random()", "ctx.random()"),
         ("statistics.NormalDist().samples(1)", "ctx.uuid()"),
+        pytest.param(
+            "statistics.kde_random([1], 1)()",
+            "ctx.uuid()",
+            marks=pytest.mark.skipif(sys.version_info < (3, 13), reason="new in 3.13"),
+        ),
         ("uuid.uuid4()", "ctx.uuid()"),
         ("secrets.token_hex()", "ctx.uuid()"),
     ],

@@ -3,7 +3,7 @@
 from textwrap import dedent, indent
 
 import pytest
-from support.python_guest import Run
+from support.python_guest import Run, engine
 
 HEAD = """import asyncio
 async def pay(ctx):
@@ -146,3 +146,42 @@ def test_an_error_says_why_its_data_is_missing():
             raise StepError("sold out", data={"items": {1}})
     """)
     assert run.error.message.startswith("sold out (its data.items cannot be carried")
+
+
+def test_a_settled_branch_that_was_interrupted_gives_an_exception():
+    run = Run("""
+        import asyncio
+        def leave():
+            raise SystemExit(1)
+        async def run(ctx):
+            task = asyncio.create_task(ctx.call("a"))
+            task.cancel()
+            results = await ctx.parallel([lambda: task, leave], settle=True)
+            return [[isinstance(result, Exception), result.type] for result in results]
+    """)
+    assert run.result == [[True, "CancelledError"], [True, "SystemExit"]]
+
+
+@pytest.mark.parametrize(
+    "line", ["await leave()", "await asyncio.gather(leave(), return_exceptions=True)"]
+)
+def test_an_exit_is_no_success(line):
+    run = Run(f"""
+        import asyncio
+        async def leave():
+            raise SystemExit(0)
+        async def run(ctx):
+            {line}
+    """)
+    assert run.error.type == "SystemExit"
+
+
+def test_changing_a_value_changes_no_step_and_no_other_run():
+    program = engine("""
+        async def run(ctx):
+            ctx.params.append(2)
+            call = ctx.call("a", ctx.params)
+            ctx.params.append(3)
+            return await call
+    """)
+    assert [Run(program, [1]).finish().result for _ in range(2)] == [[1, 2], [1, 2]]

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from ripresa.guests.python.run import RACE_LOST, SCOPE, Loss, Run, Scope, Wait
-from ripresa.program import Cancelled
+from ripresa.program import Cancelled, Error
 from ripresa.protocol import operations
 
 _DEEPEST_SCOPE = 100
@@ -91,7 +91,7 @@ class Fork(Wait):
         return len(self.running) >= self.limit or self.run.style.crowded()
 
     def _record(self, index: int, value: Any, error: BaseException | None) -> None:
-        self.results[index] = value if error is None else error
+        self.results[index] = value if error is None else _as_exception(error)
         if error is not None and not self.settle and self.error is None:
             self.stopped = True
             self.error = error
@@ -131,6 +131,17 @@ class Race(Fork):
 
     def _value(self) -> Any:
         return self.winner
+
+
+def _as_exception(error: BaseException) -> Exception:
+    """A program tells settled failures from results with `isinstance(result, Exception)`."""
+    if isinstance(error, Exception):
+        return error
+    name = type(error).__name__
+    kind = Cancelled if name == "CancelledError" else Error
+    wrapper = kind(f"the branch ended with {error!r}", type=name)
+    wrapper.__cause__ = error
+    return wrapper
 
 
 def _branches(

@@ -133,6 +133,19 @@ def _re(*_: object) -> Names:
     return {"compile": compile, "purge": patterns.clear}
 
 
+def _statistics(run: Run, _: Print) -> Names:
+    real = getattr(sys.modules["statistics"], "kde_random", None)  # from 3.13 on
+    if real is None or run.transient:
+        return {}
+
+    def kde_random(*args: Any, seed: object = None, **options: Any) -> Any:
+        if seed is None:
+            refuse_ambient("statistics.kde_random", "pass seed=ctx.uuid()")
+        return real(*args, seed=seed, **options)
+
+    return {"kde_random": kde_random}
+
+
 def _decimal(*_: object) -> Names:
     decimal = sys.modules["decimal"]
     return {name: getattr(decimal, name).copy() for name in ("BasicContext", "ExtendedContext")}
@@ -168,4 +181,5 @@ FOR_EACH_RUN: dict[str, Callable[[Run, Print], Names]] = {
     "pprint": _pprint,
     "random": _random,
     "re": _re,
+    "statistics": _statistics,
 }
