@@ -169,3 +169,13 @@ def test_it_can_resolve_a_conflict_with_the_base(world, model, work):
     assert "<<<<<<<" in told[0]
     assert world.shop.git("merge-base", "main", "b") == base
     assert world.file("NOTES.md") == b"both\n"
+
+
+def test_an_edit_that_fits_two_overlapping_places_is_refused(world, model):
+    world.repo({"a": "x\nx\nx\n"})
+    world.role("r")
+    model.script = [calls(("edit_file", {"path": "a", "old": "x\nx\n", "new": "y"})), says("ok")]
+    program = world.program("python", "return ctx.agent(ctx.params)")
+    with world.open() as rt:
+        result = rt.run(program, {"role": "r", "prompt": "p", "repo": "shop", "branch": "b"})
+    assert not result["changed"] and "more than once" in model.requests[1].results[0]

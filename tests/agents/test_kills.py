@@ -39,8 +39,9 @@ def test_a_model_in_a_session(world, model):
     output, stages = survive(world, 'role="r", prompt="p", session="s"')
     assert output == "ok"
     assert stages == [
-        *("begin", "ripresa.session", "wait", "pin", "think", "act", "act", "work", "hear"),
-        *("think", "conclude", "ripresa.session", "finish"),
+        *("begin", "ripresa.session", "wait", "pin", "think", "ripresa.session", "think"),
+        *("ripresa.session", "act", "ripresa.session", "act", "work", "hear", "ripresa.session"),
+        *("think", "ripresa.session", "conclude", "ripresa.session", "finish"),
     ]
     # Each was killed once before its result was stored. None of the later kills repeated it.
     assert [len(request.results) for request in model.requests] == [0, 0, 2, 2]
@@ -58,7 +59,7 @@ def test_a_review_and_the_integration_that_requires_it(world):
     stages = [name.rpartition("#")[2] for _, name in world.kill_at_every_stage(program)[::2]]
     assert stages == [
         *("begin", "conclude", "ripresa.reviews", "finish"),
-        *("pin", "ripresa.reviews", "judge", "build", "check", "publish"),
+        *("pin", "judge", "build", "check", "publish"),
         *("build", "end"),  # the second try at publishing finds that the base has moved
     ]
     with world.client() as rt:

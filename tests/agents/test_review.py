@@ -3,7 +3,8 @@
 import asyncio
 
 import pytest
-from support.models import calls, fails
+from support.models import calls, fails, says
+from support.repos import POINTER
 from support.runs import failure
 
 from ripresa import Policy
@@ -99,3 +100,38 @@ def test_it_needs_a_branch_and_a_role_that_can_review(world, review):
     with world.open() as rt:
         assert failure(rt, review, WHERE).type == "UnknownBranch"
         assert "no `model`" in failure(rt, review, {**WHERE, "role": "program"}).message
+
+
+def test_a_model_sees_a_change_to_source_that_was_already_binary(world, model, review):
+    world.shop.commit("main", {"a.js": "// \0\nsafe()\n", ".gitattributes": "*.py -diff\n"})
+    world.shop.commit("b", {"a.js": "// \0\nunsafe()\n", "b.py": "hidden()\n"})
+    model.script = [calls(("final_result", {"findings": []}))]
+    with world.open() as rt:
+        assert rt.run(review, {**WHERE, "role": "r"})["approved"]
+    _, diff = model.requests[0].said[-1]
+    assert "+unsafe()" in diff and "+hidden()" in diff
+
+
+def test_a_review_with_no_verdict_approves_nothing(world, model, review):
+    world.role("talker", max_turns=3)
+    sha = world.shop.commit("b", {"a": "a"})
+    model.script = [says("Looks good."), calls(("final_result", "")), says("Approved.")]
+    with world.open() as rt:
+        assert failure(rt, review, {**WHERE, "role": "talker"}).type == "AgentBudgetExceeded"
+        assert not rt.entities("ripresa.reviews") and sha == world.shop.tip("b")
+
+
+@pytest.mark.parametrize("content", ["text".encode("utf-16"), POINTER])
+def test_a_line_is_not_appended_to_what_it_would_corrupt(world, content):
+    world.repo({"a": content})
+    program = world.program("python", "ctx.agent(ctx.params)")
+    with world.open() as rt:
+        assert failure(rt, program, {**WHERE, "file": "a", "append": "x"}).type == "PathRefused"
+
+
+def test_a_model_is_told_of_a_line_that_is_too_long_to_read(world, model, review):
+    world.shop.commit("b", {"a": "x" * 150_000})
+    model.script = [calls(("read_file", {"path": "a"})), calls(("final_result", {"findings": []}))]
+    with world.open() as rt:
+        rt.run(review, {**WHERE, "role": "r"})
+    assert "the rest of this line is left out" in model.requests[1].results[0]

@@ -30,7 +30,7 @@ def _role(world, model):
     model.script = echo
 
 
-def test_tasks_of_one_session_share_what_was_said_in_those_that_succeeded(world, model):
+def test_tasks_of_one_session_share_what_was_said(world, model):
     body = """
         say(ctx, "a")
         say(ctx, "elsewhere", "t")
@@ -42,7 +42,65 @@ def test_tasks_of_one_session_share_what_was_said_in_those_that_succeeded(world,
     with world.open() as rt:
         assert rt.run(world.program("python", body, top=SAY)) == "B"
     assert texts(model.requests[1]) == ["elsewhere"]
-    assert texts(model.requests[3]) == ["a", "A", "b"]
+    *before, mark, prompt = texts(model.requests[3])
+    assert (before, prompt) == (["a", "A", "fail"], "b") and "interrupted" in mark
+
+
+@pytest.mark.parametrize("end", ["race", "cancel", "force", "error", "max_turns", "max_tokens"])
+def test_what_an_interrupted_task_said_and_did_stays(world, model, end):
+    gate, pay = threading.Event(), calls(("work", {"name": "pay", "value": "receipt"}))
+    budget = {"max_turns": {"max_turns": 2}, "max_tokens": {"max_tokens": 20}}.get(end, {})
+    world.role("payer", tools=["work"], **budget)
+    second = pay if budget else fails(400) if end == "error" else says("late", gate=gate)
+    model.script = [pay, second, says("B")]
+    body = """
+        try:
+            ctx.race([
+                lambda: ctx.agent(role="payer", prompt="Pay.", session="s"),
+                lambda: ctx.wait_signal("stop"),
+            ])
+        except (Exception, Cancelled):
+            pass
+        return say(ctx, "b")
+    """
+    top = f"from ripresa.program import Cancelled\n{SAY}"
+    with world.open() as rt:
+        run = rt.start(world.program("python", body, top=top))
+        until(lambda: len(model.requests) >= 2)
+        if end == "race":
+            run.signal("stop")
+        elif end in ("cancel", "force"):
+            rt.get(run.report().history.children[0]).cancel(force=end == "force")
+        assert run.result() == "B"
+        (session,) = rt.entities("ripresa.session")
+        usage = rt.entity("ripresa.session", session.key).state()["usage"]
+    gate.set()
+    request = model.requests[-1]
+    assert texts(request)[0] == "Pay." and request.results[0] == "receipt"
+    assert "interrupted" in texts(request)[-2] and world.names() == ["pay"]
+    rounds = ["assistant", "tool"] * (2 if budget else 1)
+    assert [role for role, _ in request.said] == ["user", *rounds, "assistant", "user"]
+    assert [each["turns"] for each in usage.values()] == [2 if budget else 1, 1]
+
+
+def test_each_call_of_an_interrupted_reply_gets_a_true_answer(world, model):
+    three = [{"name": "a", "value": "done"}, {"name": "b", "gate": "never"}, {"name": "c"}]
+    model.script = [calls(*(("work", each) for each in three)), says("B")]
+    body = """
+        ctx.race([lambda: say(ctx, "a"), lambda: ctx.wait_signal("stop")])
+        return say(ctx, "b")
+    """
+    with world.open() as rt:
+        run = rt.start(world.program("python", body, top=SAY))
+        world.wait_for("b")
+        run.signal("stop")
+        assert run.result() == "B"
+        world.release("never")
+    done, unknown, not_run = model.requests[-1].results
+    assert done == "done" and "may have taken effect" in unknown and "did not run" in not_run
+    messages = model.requests[-1].body["messages"]
+    asked = [call["id"] for call in messages[1]["tool_calls"]]
+    assert [each["tool_call_id"] for each in messages[2:5]] == asked
 
 
 def test_a_new_run_with_an_old_id_starts_afresh(world, model):
@@ -90,7 +148,8 @@ def test_a_retried_task_lines_up_again(world, model):
         model.script = echo
         run.retry()
         run.result()
-    assert [len(request.said) for request in model.requests] == [1, 1, 1, 1, 3, 5]
+    assert [len(request.said) for request in model.requests] == [1, 3, 5, 5, 5, 5]
+    assert not any("interrupted" in text for text in texts(model.requests[-1]))
 
 
 def test_concurrent_tasks_take_turns(world, model):

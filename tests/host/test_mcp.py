@@ -6,11 +6,14 @@ from pathlib import Path
 
 import psutil
 import pytest
+from mcp.types import CallToolResult
 from support.command_line import Project
 from support.runs import World, failure, until
 
 from ripresa import App, Refused, Runtime
+from ripresa.agents.mcp_tools import _value_of
 from ripresa.testing import Kit
+from ripresa.worker.handlers.base import CapabilityError
 
 SERVER = Path(__file__).parents[1] / "support/mcp_shop.py"
 COMMAND = [sys.executable, str(SERVER)]
@@ -241,3 +244,9 @@ def test_even_a_lingering_server_ends_with_its_host(tmp_path, end):
         until(lambda: is_gone(pid))
     finally:
         project.close()
+
+
+def test_a_result_that_is_not_final_is_an_error():
+    result = CallToolResult.model_validate({"resultType": "task", "content": []})
+    with pytest.raises(CapabilityError, match="'task', and is not final"):
+        _value_of(result)

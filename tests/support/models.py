@@ -37,6 +37,7 @@ class Reply:
     status: int = 200
     headers: dict = field(default_factory=dict)
     drop: str | None = None  # after the text: "abruptly", or "quietly" as if the body were whole
+    thought: str = ""  # in a chat stream
     gate: threading.Event | None = None  # held until this is set
 
 
@@ -133,6 +134,8 @@ def _chat(reply):
         head = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "scripted"}
         return f"data: {json.dumps({**head, 'choices': choices, **more})}\n\n"
 
+    if reply.thought:
+        yield chunk({"reasoning_content": reply.thought})
     for piece in reply.pieces:
         yield chunk({"content": piece})
     if reply.drop:
@@ -161,7 +164,12 @@ def _responses(reply):
         yield _event("response.output_item.added", output_index=index, item=item)
     if not reply.drop:
         usage = {"input_tokens": TOKENS_IN, "output_tokens": TOKENS_OUT, "total_tokens": 15}
-        yield _event("response.completed", response={**head, "status": "completed", "usage": usage})
+        end = {**head, "status": "completed", "usage": usage}
+        if reply.finish in ("failed", "cancelled", "incomplete"):
+            end["status"] = reply.finish
+        elif reply.finish:
+            end |= {"status": "incomplete", "incomplete_details": {"reason": reply.finish}}
+        yield _event(f"response.{end['status'].replace('cancelled', 'completed')}", response=end)
 
 
 def _messages(reply):
@@ -184,7 +192,7 @@ def _messages(reply):
         yield from (_event("content_block_delta", index=index, delta=each) for each in deltas)
         yield _event("content_block_stop", index=index)
     if not reply.drop:
-        delta = {"stop_reason": "tool_use" if reply.tool_calls else "end_turn"}
+        delta = {"stop_reason": reply.finish or ("tool_use" if reply.tool_calls else "end_turn")}
         yield _event("message_delta", delta=delta, usage={"output_tokens": TOKENS_OUT})
         yield _event("message_stop")
 

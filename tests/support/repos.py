@@ -18,6 +18,7 @@ from ripresa.repos.mirror import File, Stamp
 from ripresa.repos.repository import Repository
 from ripresa.repos.settings import Repo, Repos
 
+POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 5\n"
 _PERSON = ("-c", "user.name=Tester", "-c", "user.email=tester@example.com")
 _steps = count()
 

@@ -7,7 +7,7 @@
 What is in brackets is for a session.
 """
 
-from dataclasses import field
+from dataclasses import asdict, field
 from typing import Any
 
 import msgspec
@@ -17,10 +17,11 @@ from ripresa.agents.command import Command
 from ripresa.agents.overlay import Edits, Overlay, changes_of, edits_of, with_line_ends_of
 from ripresa.agents.tasks import Executor, executor_for
 from ripresa.agents.tools import Tool
-from ripresa.agents.transcript import Part
+from ripresa.agents.transcript import Part, Usage
 from ripresa.protocol.operations import Agent
+from ripresa.repos import binaries, lfs
 from ripresa.repos.checkouts import checkout, harvest
-from ripresa.repos.errors import BranchMoved, RepoError
+from ripresa.repos.errors import BranchMoved, PathRefused, RepoError
 from ripresa.repos.guard import Guard
 from ripresa.repos.mirror import File, Stamp
 from ripresa.repos.repository import Start
@@ -46,6 +47,9 @@ class AgentMachine(loop.Loop):
     races: int = 0
     sha: str | None = None
     changed: bool = False
+    # How much of the transcript, and of the usage, the session has been given.
+    noted_parts: int = 0
+    noted_usage: Usage = field(default_factory=Usage)
 
     def begin(self, step: StepContext) -> str | Ask:
         if self._executor == "model" and self._task.session is not None:
@@ -72,13 +76,19 @@ class AgentMachine(loop.Loop):
         session = self._task.session
         if session is not None and not await sessions.has_turn(self.origin, session, step.run_id):
             return self.queue(step)  # it failed, lost its place, and has been retried
-        return await super().think(step)
+        return self._note("think") or await super().think(step)
+
+    def go_on(self, phase: str) -> str | Ask:
+        return self._note(phase) or phase
 
     def edit(self) -> str:
         task, overlay = self._task, self._overlay()
         assert task.file is not None
         self._guard().check(task.file)
         before = overlay.read(task.file) if overlay.exists(task.file) else b""
+        if task.append and (binaries.is_binary(before) or lfs.pointer(before)):
+            problem = "it is binary, UTF-16 or a Git LFS pointer, and a line would corrupt it"
+            raise PathRefused(f"cannot append to {task.file!r}: {problem}", files=[task.file])
         data = (
             _appended(before, task.append or "") if task.content is None else task.content.encode()
         )
@@ -180,6 +190,15 @@ class AgentMachine(loop.Loop):
             return "conclude"
         self.sha, self.changed = published.sha, published.changed
         return None
+
+    def _note(self, then: str) -> Ask | None:
+        """Give the session what is new before acting on it, since a task can end at any moment."""
+        start, end = self.noted_parts, len(self.transcript)
+        if self._task.session is None or (start, self.noted_usage) == (end, self.usage):
+            return None
+        self.noted_parts, self.noted_usage = end, self.usage
+        news = {"start": start, "parts": self.transcript[start:], "usage": asdict(self.usage)}
+        return self._tell_session(then, "note", {"step": self.origin.step, **news})
 
     def _tell_session(self, then: str, operation: str, args: dict[str, Any]) -> Ask:
         key = sessions.key(self.origin, self.request["session"])

@@ -40,15 +40,31 @@ _ECHOED = {
     "details": "provider_details",
 }
 _NO_KEY = "no-key"
+# Good endings that compatible servers send, and that the client has no name for.
+_OTHER_ENDINGS = {
+    "eos": "stop",
+    "eos_token": "stop",
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "tool_use": "tool_call",
+}
 
 
 class ModelFailure(Exception):
     """Its text holds no key. If it is `passing`, the same request may work later."""
 
-    def __init__(self, text: str, *, passing: bool = False, retry_after: float = 0.0) -> None:
+    def __init__(
+        self,
+        text: str,
+        *,
+        passing: bool = False,
+        retry_after: float = 0.0,
+        usage: Usage | None = None,
+    ) -> None:
         super().__init__(text)
         self.passing = passing
         self.retry_after = retry_after
+        self.usage = usage or Usage()  # the tokens of a reply that could not be used
 
 
 @dataclass(frozen=True)
@@ -72,7 +88,7 @@ async def request(
         model, key = await asyncio.to_thread(_connect, role)
         async with asyncio.timeout(patience), model:
             history = _history(transcript, instructions)
-            return _reply(await _stream(model, role, history, tools, on_text))
+            return _reply(model, await _stream(model, role, history, tools, on_text))
     except ModelFailure:
         raise
     except TimeoutError:
@@ -153,17 +169,7 @@ async def _stream(
                     on_text(printable(text))
                 case messages.PartDeltaEvent(delta=messages.TextPartDelta(content_delta=text)):
                     on_text(printable(text))
-        response = stream.get()
-    if _was_dropped(model, response):
-        raise ModelFailure("the stream ended before the reply did", passing=True)
-    return response
-
-
-def _was_dropped(model: Model, response: messages.ModelResponse) -> bool:
-    # The client reports "stop" for a chat stream that just ends, so look for the server's own word.
-    assumed = "stop" if isinstance(model, OpenAIChatModel) else None
-    said_why = "finish_reason" in (response.provider_details or {})
-    return response.state != "complete" or (response.finish_reason == assumed and not said_why)
+        return stream.get()
 
 
 def _parameters(tools: Sequence[Tool]) -> ModelRequestParameters:
@@ -212,11 +218,43 @@ def _said(part: Part) -> messages.ModelResponsePart:
     return kind(part["text"], **echo)
 
 
-def _reply(response: messages.ModelResponse) -> Reply:
-    usage = Usage(1, response.usage.input_tokens, response.usage.output_tokens)
+def _reply(model: Model, response: messages.ModelResponse) -> Reply:
+    """Raises a passing `ModelFailure` unless the ending is known, and the content fits it."""
+    tokens = response.usage.input_tokens, response.usage.output_tokens
+    parts = [part for each in response.parts if (part := _kept(each))]
+    ending = _ending(model, response)
+    if ending in ("length", "content_filter"):
+        return Reply(parts, Usage(1, *tokens), ending)
+    has_calls = any(part["kind"] == "call" for part in parts)
+    has_text = any(part["kind"] == "text" and part["text"].strip() for part in parts)
+    if ending is None:
+        problem = "the stream ended before the reply did"
+    elif ending not in ("stop", "tool_call"):
+        problem = f"the reply ended with the reason {ending!r:.60}"
+    elif ending == "tool_call" and not has_calls:
+        problem = "the reply announced a tool call, and held none"
+    elif not (has_calls or has_text):
+        problem = "the reply held no text and no tool call"
+    else:
+        return Reply(parts, Usage(1, *tokens), None)
+    raise ModelFailure(problem, passing=True, usage=Usage(0, *tokens))
+
+
+def _ending(model: Model, response: messages.ModelResponse) -> str | None:
+    """The client's name for a known ending, the server's word for any other, or None."""
     reason = response.finish_reason
-    cut_short = reason if reason in ("length", "content_filter", "error") else None
-    return Reply([part for each in response.parts if (part := _kept(each))], usage, cut_short)
+    said = (response.provider_details or {}).get("finish_reason")
+    if reason in ("length", "content_filter"):
+        return reason
+    if response.state != "complete":
+        return None
+    # The client reports "stop" for a chat stream that just ends, so look for the server's own word.
+    if said is None and isinstance(model, OpenAIChatModel):
+        return None
+    # It also reports "stop" when Anthropic pauses to summarise the conversation.
+    if said is not None and (reason in (None, "error") or said == "compaction"):
+        return _OTHER_ENDINGS.get(str(said), str(said))
+    return reason
 
 
 def _kept(said: messages.ModelResponsePart) -> Part | None:

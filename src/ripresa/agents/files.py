@@ -49,7 +49,7 @@ class Files:
         if len(rest) <= RESULT_CHARS:
             return rest
         part = rest[: RESULT_CHARS - 100]
-        part = part.rpartition("\n")[0] or part
+        part = part.rpartition("\n")[0] or f"{part} [the rest of this line is left out]"
         following = first_line + part.count("\n") + 1
         return f"{part}\n[there is more: read on with first_line {following}]"
 
@@ -90,6 +90,8 @@ class Files:
                 break
         if (count := text.count(found)) != 1:
             raise Refused(f"`old` occurs {count} times in {path}, and must occur once")
+        if text.find(found) != text.rfind(found):  # `count` misses those that overlap
+            raise Refused(f"`old` occurs more than once in {path}, and must occur once")
         new = with_line_ends_of(found if "\n" in found else text, new)
         self._overlay.write(path, Edit(text=text.replace(found, new)))
         return "Edited."

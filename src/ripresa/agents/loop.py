@@ -7,13 +7,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import field
 from importlib import import_module
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ripresa.agents import tools
 from ripresa.agents.resources import Resources
 from ripresa.agents.settings import Role
 from ripresa.agents.tools import RESULT_CHARS, Final, Step, Tool
-from ripresa.agents.transcript import Part, Usage, answer_to
+from ripresa.agents.transcript import Part, Usage, answer_to, is_from_model
 from ripresa.protocol import values
 from ripresa.protocol.checkpoints import Origin
 from ripresa.protocol.durations import seconds
@@ -34,6 +35,8 @@ _LONGEST_RETRY_AFTER_SECONDS = 24 * 3600.0
 _CHUNK_CHARS = 2000
 _CHUNK_SECONDS = 0.25
 _TOO_LONG = "Your reply was too long and was cut off, so no call in it ran. Do less at once."
+_OVER_BUDGET = "This call did not run, because the task had used up its budget."
+_ANSWER_AGAIN = "A call beside your final answer failed, so that answer is void. Give it again."
 
 
 class Loop(ABC):
@@ -71,12 +74,18 @@ class Loop(ABC):
         """What was said before this task."""
         return []
 
+    def go_on(self, phase: str) -> str | Ask:
+        """Called whenever a reply or a tool's result has been added to the transcript."""
+        return phase
+
     def converse(self, prompt: str) -> str:
         self.transcript.append(Part(kind="prompt", text=prompt))
         return "think"
 
     async def think(self, step: StepContext) -> str | Next | Ask:
-        self._check_budgets()
+        if budget := self._spent_budget():
+            most = getattr(self.role, budget)
+            raise self._error("AgentBudgetExceeded", f"it has used up its {budget} ({most:,})")
         with needs_extra("agents", "a role with a model"):
             await asyncio.to_thread(import_module, "ripresa.agents.client")  # it takes a second
         from ripresa.agents import client
@@ -88,6 +97,7 @@ class Loop(ABC):
                 self.role, self.instructions(), history, offered, chunks.add
             )
         except client.ModelFailure as failure:
+            self.usage += failure.usage
             pause = self._pause_after(failure)
             chunks.flush()
             step.progress({"retry": str(failure)[:500], "after": pause})
@@ -95,13 +105,15 @@ class Loop(ABC):
         chunks.flush()
         self.failures, self.usage = 0, self.usage + reply.usage
         step.progress({"usage": self.usage})
-        return await self._take_in(reply)
+        return self.go_on(self._take_in(reply))
 
     async def act(self) -> str | Ask:
         call, offered = self.transcript[self.unanswered[0]], self._tools()
         try:
             if call["tool"] not in offered:
                 raise Refused(f"there is no such tool; there are: {', '.join(offered) or 'none'}")
+            if call["tool"] == tools.FINAL_TOOL and self.output is not None:
+                raise Refused("a reply may hold only one final answer")
             outcome = await offered[call["tool"]].use(_arguments(call["text"]))
         except Refused as refusal:
             return self._answer(current_worker.get().executor.redact(str(refusal)), failed=True)
@@ -112,7 +124,7 @@ class Loop(ABC):
             return self._answer("Accepted.")
         return self._answer(outcome)
 
-    async def hear(self) -> str:
+    async def hear(self) -> str | Ask:
         answer = self.take_answer()
         if error := answer.error:
             data = "" if error.data is None else f"\n{values.encode(error.data)}"
@@ -124,7 +136,7 @@ class Loop(ABC):
         return Done({**result, "usage": self.usage} if self.usage.turns else result)
 
     def with_usage(self, error: CapabilityError) -> CapabilityError:
-        if self.usage.turns:
+        if self.usage != Usage():
             known = error.data if isinstance(error.data, dict) else {}
             error.data = {**known, "usage": self.usage}
         return error
@@ -134,7 +146,7 @@ class Loop(ABC):
         assert answer is not None
         return answer
 
-    async def _take_in(self, reply: "Reply") -> str:
+    def _take_in(self, reply: "Reply") -> str:
         start = len(self.transcript)
         self.transcript += reply.parts
         calls = {start + n: part for n, part in enumerate(reply.parts) if part["kind"] == "call"}
@@ -144,8 +156,11 @@ class Loop(ABC):
             self.transcript += (answer_to(call, _TOO_LONG, failed=True) for call in calls.values())
             return "think"
         if calls:
-            if all(call["tool"] != tools.FINAL_TOOL for call in calls.values()):
-                self._check_budgets()  # no tool runs for a model that will never see the result
+            is_final = any(call["tool"] == tools.FINAL_TOOL for call in calls.values())
+            # No tool runs for a model that will never see the result.
+            if self._spent_budget() and not is_final:
+                self.transcript += (answer_to(c, _OVER_BUDGET, failed=True) for c in calls.values())
+                return "think"
             self.unanswered = list(calls)
             return "act"
         text = "".join(part["text"] for part in reply.parts if part["kind"] == "text")
@@ -154,14 +169,22 @@ class Loop(ABC):
             return "conclude"
         return self.converse(f"Give your answer by calling the tool {tools.FINAL_TOOL}.")
 
-    def _answer(self, text: str, *, failed: bool = False) -> str:
+    def _answer(self, text: str, *, failed: bool = False) -> str | Ask:
         if len(text) > RESULT_CHARS:
             text = f"{text[:RESULT_CHARS]}\n[{len(text) - RESULT_CHARS:,} more characters left out]"
         call = self.transcript[self.unanswered.pop(0)]
         self.transcript.append(answer_to(call, text, failed=failed))
-        if self.unanswered:
-            return "act"
-        return "think" if self.output is None else "conclude"
+        return self.go_on("act" if self.unanswered else self._after_calls())
+
+    def _after_calls(self) -> str:
+        if self.output is None:
+            return "think"
+        # The model wrote its answer before it knew how the other calls of that reply would end.
+        answers = takewhile(lambda part: not is_from_model(part), reversed(self.transcript))
+        if any(part["kind"] == "error" for part in answers):
+            self.output = None
+            return self.converse(_ANSWER_AGAIN)
+        return "conclude"
 
     def _tools(self) -> dict[str, Tool]:
         role, offered = self.role, self.file_tools()
@@ -177,10 +200,10 @@ class Loop(ABC):
             offered.append(tools.capability_tool(name, signature, taken))
         return {tool.name: tool for tool in offered}
 
-    def _check_budgets(self) -> None:
-        for budget, spent in (("max_turns", self.usage.turns), ("max_tokens", self.usage.tokens)):
-            if spent >= (most := getattr(self.role, budget)):
-                raise self._error("AgentBudgetExceeded", f"it has used up its {budget} ({most:,})")
+    def _spent_budget(self) -> str | None:
+        """The name of the setting that allows no further request, if there is one."""
+        spent = {"max_turns": self.usage.turns, "max_tokens": self.usage.tokens}
+        return next((name for name in spent if spent[name] >= getattr(self.role, name)), None)
 
     def _pause_after(self, failure: "ModelFailure") -> float:
         role, self.failures = self.role, self.failures + 1

@@ -107,6 +107,9 @@ def _explain(error: ValidationError) -> str:
 
 
 def _value_of(result: CallToolResult) -> Any:
+    if result.result_type != "complete":
+        message = f"the tool's result is of the type {result.result_type!r:.60}, and is not final"
+        raise CapabilityError(message, type="McpError")
     texts = [each.text for each in result.content if isinstance(each, TextContent)]
     if result.is_error:
         message = "\n".join(texts) or "the tool failed"

@@ -6,12 +6,13 @@ from typing import Any
 from ripresa.agents import loop
 from ripresa.agents.overlay import Overlay
 from ripresa.agents.tools import FINAL_TOOL, Tool
-from ripresa.repos import findings, rules
+from ripresa.repos import binaries, findings, rejections, rules
+from ripresa.repos.candidates import Source
 from ripresa.repos.findings import Finding, Review
 from ripresa.worker.handlers.machine import Ask, Done
 from ripresa.worker.handlers.shapes import InvalidArguments
 
-PHASES = ("begin", *loop.PHASES, "conclude", "finish")
+PHASES = ("begin", *loop.PHASES, "conclude", "track", "finish")
 MAX_DIFF_CHARS = 400_000
 
 _INSTRUCTIONS = (
@@ -50,7 +51,8 @@ class ReviewMachine(loop.Loop):
         mirror = repository.mirror
         base, self.sha = repository.tips(self.request["branch"])
         self.found = rules.review(mirror, base, self.sha, repository.guard(self.origin))
-        if role is None or not (diff := mirror.diff(mirror.fork_point(base, self.sha), self.sha)):
+        fork = mirror.fork_point(base, self.sha)
+        if role is None or not (diff := binaries.full_diff(mirror, fork, self.sha)):
             return "conclude"
         if len(diff) > MAX_DIFF_CHARS:  # a model must not approve what it has not seen
             problem = f"the diff has {len(diff):,} characters, and a model reads {MAX_DIFF_CHARS:,}"
@@ -62,13 +64,20 @@ class ReviewMachine(loop.Loop):
         for each in self.output["findings"] if self.output else ():
             line = each.get("line") and int(each["line"])  # JSON Schema takes 1.0 for an integer
             self.found.append(Finding(each["severity"], each.get("file"), line, each["message"]))
-        origin, approved = self.origin, findings.approves(self.found)
-        role = self.request["role"]
-        review = Review(approved, self.found, role, origin.run_id, origin.step, origin.at)
-        return findings.record("finish", self.request["repo"], self.sha, review)
+        then = "finish" if self.request["role"] is None else "track"
+        return findings.record(then, self.request["repo"], self.sha, self._review())
+
+    def track(self) -> Ask:
+        source = Source(self.request["repo"], self.request["branch"], self.sha)
+        return rejections.record("finish", self.repository, source, self._review())
 
     def finish(self) -> Done:
         return self.done(approved=findings.approves(self.found), sha=self.sha, findings=self.found)
+
+    def _review(self) -> Review:
+        origin, approved = self.origin, findings.approves(self.found)
+        role = self.request["role"]
+        return Review(approved, self.found, role, origin.run_id, origin.step, origin.at)
 
     def instructions(self) -> str:
         return "\n\n".join(filter(None, (self.role.instructions, _INSTRUCTIONS)))

@@ -4,7 +4,7 @@ from dataclasses import field
 from hashlib import blake2b
 from typing import Any
 
-from ripresa.agents.transcript import Part
+from ripresa.agents.transcript import Part, Usage, interrupted
 from ripresa.core.checkpoint.entity import Entity
 from ripresa.protocol import values
 from ripresa.protocol.checkpoints import SESSION_ENTITY, Origin
@@ -22,6 +22,8 @@ class Session:
     run_id: str = ""
     line: list[str] = field(default_factory=list)  # machines, as run ids
     tasks: dict[str, list[Part]] = field(default_factory=dict)
+    unfinished: list[str] = field(default_factory=list)  # tasks under way, or interrupted
+    usage: dict[str, Usage] = field(default_factory=dict)  # by task
 
     async def line_up(self, run_id: str, machine: str, ended: str | None) -> str | None:
         """Gives the machine just ahead, if there is one."""
@@ -32,8 +34,18 @@ class Session:
         place = self.line.index(machine)
         return self.line[place - 1] if place else None
 
+    async def note(self, step: str, start: int, parts: list[Part], usage: Usage) -> None:
+        """Keep the parts of a task under way, from the place `start` in its transcript."""
+        # A task that is retried moves to the end, which is where its model sees it.
+        self.tasks[step] = self.tasks.pop(step, [])[:start] + parts
+        self.usage[step] = usage
+        if step not in self.unfinished:
+            self.unfinished.append(step)
+
     async def add(self, step: str, parts: list[Part]) -> None:
+        """Keep the whole of a task that has finished."""
         self.tasks[step] = parts
+        self.unfinished = [each for each in self.unfinished if each != step]
 
 
 def handler() -> EntityClass:
@@ -47,8 +59,14 @@ def key(origin: Origin, session: str) -> str:
 
 
 async def conversation(origin: Origin, session: str) -> list[Part]:
-    tasks: dict[str, list[Part]] = (await _state(origin, session)).get("tasks", {})
-    return [part for step, parts in tasks.items() if step != origin.step for part in parts]
+    """What the other tasks said. The caller has the turn, so none of them is under way."""
+    state = await _state(origin, session)
+    return [
+        part
+        for step, parts in state.get("tasks", {}).items()
+        if step != origin.step
+        for part in (interrupted(parts) if step in state.get("unfinished", ()) else parts)
+    ]
 
 
 async def has_turn(origin: Origin, session: str, machine: str) -> bool:

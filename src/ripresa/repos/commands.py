@@ -12,6 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 
 from ripresa.repos.errors import RepoError, Stopped
+from ripresa.repos.git import require_exit_codes
 from ripresa.repos.sandbox import Sandbox
 
 MAX_OUTPUT_BYTES = 64 << 10
@@ -41,6 +42,7 @@ def run(
 
     With `split`, its standard error is kept apart from its output.
     """
+    require_exit_codes()
     wrapped = sandbox.wrap(command, folder)
     with TemporaryFile() as given, TemporaryDirectory() as home:
         given.write(stdin)

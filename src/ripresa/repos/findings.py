@@ -65,15 +65,13 @@ def record(then: str, repo: str, sha: str, review: Review) -> Ask:
     return Ask(then, "call_entity", {**call, "args": {"review": asdict(review)}}, raises=True)
 
 
-def look_up(then: str, repo: str, sha: str) -> Ask:
-    """For a phase to return. The phase `then` finds the reviews in `answer`."""
-    call = {"name": ENTITY, "key": _key(repo, sha), "operation": "all"}
-    return Ask(then, "call_entity", call, raises=True)
+def instance_key(repo: str, sha: str) -> str:
+    return entity_key(ENTITY, _key(repo, sha))
 
 
 async def reviews_of(store: Store, repo: str, sha: str) -> list[Review]:
     """Oldest first. `sha` is the commit's full id."""
-    key = entity_key(ENTITY, _key(repo, sha))
+    key = instance_key(repo, sha)
     state = entity.Entity(key, await logs.whole(store, key)).state
     return msgspec.json.decode(state, type=_State).reviews or []
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 from ripresa.protocol import values
-from ripresa.repos.errors import GitError, TooLarge
+from ripresa.repos.errors import GitError, RepoError, TooLarge
 
 TIMEOUT_SECONDS = 600
 MAX_BYTES = 256 << 20
@@ -43,6 +43,10 @@ _VARIABLES = {
 # All that is taken from the user's own setup: how to reach a server, and prove who they are.
 _ACCESS_VARIABLES = ("GIT_SSH", "GIT_SSL_", "GIT_EXEC_PATH")
 _ACCESS_CONFIG = r"^(credential\.|http\.|url\.|ssh\.|core\.sshcommand$|safe\.directory$)"
+_CHECKOUT_CONFIG = (
+    r"^(core\.(autocrlf|eol|symlinks|attributesfile)$|filter\."
+    r"|lfs\.(storage$|fetch(in|ex)clude$|extension\.))"
+)
 
 
 @dataclass(frozen=True)
@@ -91,9 +95,18 @@ def access_config() -> list[tuple[str, str]]:
     return _users_config(_ACCESS_CONFIG, os.devnull)
 
 
-def line_end_config(tree: Path) -> list[tuple[str, str]]:
+def checkout_config(tree: Path) -> dict[str, str]:
     """How the user's own git writes the files of a work tree."""
-    return _users_config(r"^core\.(autocrlf|eol)$", str(tree / ".git"))
+    return dict(_users_config(_CHECKOUT_CONFIG, str(tree / ".git")))
+
+
+def require_exit_codes() -> None:
+    """Where SIGCHLD is ignored the kernel drops exit codes, and Python reports each one as 0."""
+    if signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:
+        raise RepoError(
+            "this process ignores SIGCHLD, so a command that failed would seem to have passed;"
+            " restore it with signal.signal(signal.SIGCHLD, signal.SIG_DFL)"
+        )
 
 
 def _users_config(keys: str, git_dir: str) -> list[tuple[str, str]]:
@@ -111,6 +124,9 @@ def without_secrets(text: str) -> str:
 def _run(
     arguments: tuple[str, ...], cwd: Path, stdin: bytes, environment: Mapping[str, str]
 ) -> Output:
+    require_exit_codes()
+    # Git often runs among a change's files, where a relative entry would find the change's program.
+    path = os.pathsep.join(filter(os.path.isabs, os.get_exec_path(environment)))
     # With files for pipes and a session of its own, git has no terminal to prompt on, and ends
     # its write cleanly even if the host dies.
     with TemporaryFile() as given, TemporaryFile() as out, TemporaryFile() as errors:
@@ -120,7 +136,7 @@ def _run(
             process = subprocess.Popen(
                 ["git", *arguments],
                 cwd=cwd,
-                env=environment,
+                env={**environment, "PATH": path},
                 stdin=given,
                 stdout=out,
                 stderr=errors,

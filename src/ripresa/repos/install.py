@@ -3,7 +3,7 @@
 from ripresa.core.machine import Admission, Terms
 from ripresa.protocol.checkpoints import Origin, builtin_handler, entity_handler
 from ripresa.protocol.operations import Retry
-from ripresa.repos import checks, findings, integration, lane
+from ripresa.repos import checks, findings, integration, lane, rejections
 from ripresa.repos.errors import GitError, WorkTreeBusy
 from ripresa.repos.settings import Repos
 from ripresa.worker.handlers.base import Handler, StepContext
@@ -22,6 +22,7 @@ def install(repos: Repos) -> tuple[dict[str, Handler], dict[str, Admission]]:
 
     handlers: dict[str, Handler] = {
         entity_handler(findings.ENTITY): findings.handler(),
+        entity_handler(rejections.ENTITY): rejections.handler(),
         builtin_handler("check"): Capability("ctx.check", check, _TERMS),
     }
     for name, kind, phases in (

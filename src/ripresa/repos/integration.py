@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 import msgspec
 
 from ripresa.protocol.checkpoints import Origin
-from ripresa.repos import candidates, findings, lane
+from ripresa.repos import candidates, lane, rejections
 from ripresa.repos.candidates import Source
 from ripresa.repos.checks import Where, configured_checks
-from ripresa.repos.errors import BranchRefused, ReviewRequired
+from ripresa.repos.errors import BranchRefused
 from ripresa.repos.repository import Repository, under_todays_policy
 from ripresa.repos.settings import Repos
 from ripresa.worker.handlers.machine import Answer, Ask, Done
@@ -27,7 +27,7 @@ class Integration:
     asked: list[str] = []  # noqa: RUF012 (each machine gets a copy)
     approved: list[str] = []  # noqa: RUF012
 
-    def pin(self) -> str | Ask:
+    def pin(self) -> str:
         repository = Repository(self.repos, self.request.repo)
         configured_checks(repository)
         if self.request.branch == repository.settings.base:
@@ -37,10 +37,8 @@ class Integration:
         _, self.sha = repository.tips(self.request.branch)
         return self.vet()
 
-    def vet(self) -> str | Ask:
+    def vet(self) -> str:
         self.origin = under_todays_policy(self.origin)
-        if self.origin.require_review:
-            return findings.look_up("judge", self.request.repo, self.sha)
         return "judge"
 
     def judge(self) -> Ask | Done:
@@ -50,7 +48,7 @@ class Integration:
         if landed:
             return Done({"sha": landed})
         if origin.require_review:
-            self._require_review(msgspec.convert(self._answered(), list[findings.Review]))
+            rejections.require_approval(repository, source, base)
         # A trial, so that nobody is asked to approve what cannot land.
         trial = candidates.merge(repository, source, base, origin, origin.at)
         paths = candidates.paths_to_approve(repository, trial, origin)
@@ -70,7 +68,7 @@ class Integration:
         }
         return Ask("end", "call", {"name": lane.NAME, "args": args}, raises=True)
 
-    def approve(self) -> str | Ask:
+    def approve(self) -> str:
         self.approved += self.asked
         return self.vet()  # days may have passed
 
@@ -80,18 +78,6 @@ class Integration:
             return Done(outcome)
         self.origin = msgspec.convert(outcome["origin"], Origin)
         return "vet"
-
-    def _require_review(self, reviews: list[findings.Review]) -> None:
-        # Each reviewer's last word counts, so that the rules alone cannot overrule a role.
-        latest = {review.role: review for review in reviews}.values()
-        objections = [review for review in latest if not review.approved]
-        if objections or not reviews:
-            raise ReviewRequired(
-                f"policy requires an approving review of {self.sha:.12} ({self.request.branch}),"
-                f" and {'a review objects' if reviews else 'it has none; call ctx.review first'}",
-                sha=self.sha,
-                findings=[asdict(each) for review in objections for each in review.findings],
-            )
 
     def _answered(self) -> Any:
         assert self.answer is not None

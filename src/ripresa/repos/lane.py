@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import ClassVar
 
 from ripresa.protocol.checkpoints import Origin, builtin_handler
-from ripresa.repos import candidates
+from ripresa.repos import candidates, rejections
 from ripresa.repos.candidates import Candidate, Source
 from ripresa.repos.checks import run_checks
 from ripresa.repos.errors import BaseKeptMoving, ChecksFailed, Stopped
@@ -75,6 +75,8 @@ class Landing:
             return "build"
         if sent_back := self._sent_back(repository, candidate):
             return sent_back
+        if self.reviewed:  # a role may have rejected it while it waited, or was checked
+            rejections.require_approval(repository, self.source, candidate.base)
         if step.cancelled:
             raise Stopped("the integration was cancelled")
         if repository.advance_base(candidate.base, candidate.sha):

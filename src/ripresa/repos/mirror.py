@@ -139,10 +139,17 @@ class Mirror:
     def fork_point(self, base: str, commit: str) -> str:
         """What a branch changes is the difference from this commit to its tip."""
         self.need(base, commit)
-        found = self.git("merge-base", base, commit, accept=(0, 1)).text
+        found = self.git("merge-base", "--all", base, commit, accept=(0, 1)).text.split()
         if not found:
             raise MergeConflict(f"{commit:.12} shares no history with the base", files=[])
-        return found
+        # Where there are several, git's merge starts from all of them together. A diff from just
+        # one would not show that the branch undoes what another brought.
+        fork, *others = sorted(found)
+        for other in others:
+            options = ("--write-tree", "-z", "--allow-unrelated-histories")
+            tree = self.git("merge-tree", *options, fork, other, accept=(0, 1)).fields[0]
+            fork = self.commit(tree, [fork, other], Stamp("Join the merge bases", "", 0))
+        return fork
 
     def differences(self, old: str, new: str) -> list[Difference]:
         """A renamed file is two differences, so that a rule sees both of its paths."""

@@ -3,7 +3,8 @@
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -23,6 +24,25 @@ def local_path(location: str, relative_to: Path) -> Path | None:
     if location and Repo(path=location).is_local:
         return (relative_to / os.path.expanduser(location)).resolve()
     return None
+
+
+@contextmanager
+def _receiving(
+    tree: WorkTree | None, mirror: Path, commit: str, added: list[str]
+) -> Iterator[Config]:
+    """Settings that tell the far end what to do if the branch is checked out."""
+    if tree is None:
+        # Git counts a branch as checked out during its rebase or bisection, and would update a
+        # tree whose HEAD is elsewhere. So it may touch only a tree that we have seen on the branch.
+        yield [("receive.denyCurrentBranch", "refuse")]
+    elif tree.holds(commit):  # a push was cut after the files, and before the ref
+        yield [("receive.denyCurrentBranch", "ignore")]
+    else:
+        tree.require_clean()
+        tree.require_room_for(added)
+        tree.require_filters_for(mirror, commit)
+        with tree.updating() as settings:
+            yield settings
 
 
 class Remote:
@@ -55,30 +75,27 @@ class Remote:
         options = [f"--force-with-lease={ref}:{old or ''}" for ref, old in expected.items()]
         if len(expected) > 1:
             options.append("--atomic")
-        # Git counts a branch as checked out during its rebase or bisection, and would update a
-        # tree whose HEAD is elsewhere. So it may touch only a tree that we have seen on the branch.
-        if_checked_out = "refuse"
+        refspecs = [f"{commit}:{ref}" for ref in expected]
         try:
-            if tree is not None and tree.holds(commit):
-                if_checked_out = "ignore"  # a push was cut after the files, and before the ref
-            elif tree is not None:
-                if_checked_out = "updateInstead"
-                tree.require_room_for(added)
-            settings = [*_IN_WORK_TREE, ("receive.denyCurrentBranch", if_checked_out)]
-            settings += tree.line_ends if tree else []
-            options += self._far_end("receive-pack", settings if trees else ())
-            self._talk(mirror, "push", *options, "origin", *(f"{commit}:{r}" for r in expected))
+            with _receiving(tree, mirror, commit, added) as settings:
+                options += self._far_end(
+                    "receive-pack", [*_IN_WORK_TREE, *settings] if trees else ()
+                )
+                self._talk(mirror, "push", *options, "origin", *refspecs)
         except (GitError, WorkTreeBusy) as error:
             now = self.refs(*expected)
             if all(now.get(ref) == commit for ref in expected):
                 return True  # only the answer was lost
             if any(now.get(ref) != old for ref, old in expected.items()):
                 if tree is not None:
-                    tree.take_back(commit)
+                    # Read anew, since the files that were written may be part of git's config.
+                    WorkTree(tree.folder, self._access).take_back(commit)
                 return False
-            if tree is not None:
-                tree.require_clean()
-            elif "detached" in trees and "branch is currently checked out" in str(error):
+            if (
+                tree is None
+                and "detached" in trees
+                and "branch is currently checked out" in str(error)
+            ):
                 raise WorkTreeBusy(
                     f"the branch is being rebased or bisected in {self.address}; finish that first"
                 ) from error

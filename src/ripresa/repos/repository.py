@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from ripresa.protocol import values
 from ripresa.protocol.checkpoints import Origin
 from ripresa.protocol.policy import Policy, matches
-from ripresa.repos import rules
+from ripresa.repos import binaries, rules
 from ripresa.repos.errors import (
     BranchMoved,
     BranchRefused,
@@ -18,7 +18,7 @@ from ripresa.repos.errors import (
     UnknownRepo,
 )
 from ripresa.repos.guard import Guard
-from ripresa.repos.mirror import ABSENT, Changes, Mirror, Stamp, digest
+from ripresa.repos.mirror import ABSENT, SUBMODULE, Changes, Mirror, Stamp, digest
 from ripresa.repos.names import folded, is_branch_name
 from ripresa.repos.own_files import import_folders, own_patterns
 from ripresa.repos.remote import Remote
@@ -74,7 +74,7 @@ class Repository:
     def lane(self) -> str:
         """By name, since each worker may reach the repo at an address of its own."""
         base = self.settings.base
-        first = min(name for name, other in self._aliases().items() if other.base == base)
+        first = min(name for name, other in self.aliases().items() if other.base == base)
         return f"{first} {base}"
 
     def base(self) -> str:
@@ -191,6 +191,12 @@ class Repository:
         marked = rules.conflict_markers(mirror, commit) if start.conflicts else {}
         if left := [path for path in start.conflicts if path in marked]:
             raise MergeConflict(f"conflict markers remain in {', '.join(left)}", files=left)
+        # Git writes no markers in a binary file: it keeps the branch's, and drops the base's.
+        files = mirror.files(commit) if start.conflicts else {}
+        kept = [path for path in start.conflicts if path in files and path not in changes]
+        kept = [path for path in kept if files[path].mode != SUBMODULE]
+        if left := [path for path in kept if binaries.is_binary(mirror.blob(files[path].id))]:
+            raise MergeConflict(f"binary files remain in conflict: {', '.join(left)}", files=left)
         return commit if differences or start.conflicts else None
 
     def _swap(self, new: str, old: str | None, expected: dict[str, str | None]) -> bool:
@@ -202,7 +208,7 @@ class Repository:
         return self.remote.swap(self.mirror.folder, new, expected, added)
 
     def _writable(self, branch: str) -> tuple[str, str | None, str | None]:
-        for other in self._aliases().values():
+        for other in self.aliases().values():
             if folded(other.base) == folded(branch):
                 raise BranchRefused(f"{branch} is the base, which only ctx.integrate may write")
         base, tip, marker = self.look(branch)
@@ -216,7 +222,7 @@ class Repository:
             f" writable_branches in [repos.{self.name}]"
         )
 
-    def _aliases(self) -> dict[str, Repo]:
+    def aliases(self) -> dict[str, Repo]:
         """All the names for this repo, each of which may have another base."""
         named, address = self.repos.by_name.items(), self.remote.address
         return {name: other for name, other in named if Remote(other.path).address == address}

@@ -4,6 +4,7 @@ import os
 import re
 
 from ripresa.protocol import values
+from ripresa.repos import binaries
 from ripresa.repos.findings import Finding
 from ripresa.repos.guard import Guard
 from ripresa.repos.mirror import Mirror
@@ -19,6 +20,10 @@ def review(mirror: Mirror, base: str, commit: str, guard: Guard) -> list[Finding
     findings = [
         Finding("error", path, None, f"it may not be changed: {problem}")
         for path, problem in guard.problems(mirror, differences).items()
+    ]
+    findings += [
+        Finding("error", values.printable(path), None, problem)
+        for path, problem in binaries.problems(mirror, fork, commit)
     ]
     marked, had_markers = conflict_markers(mirror, commit), conflict_markers(mirror, fork)
     files = mirror.files(commit)

@@ -1,17 +1,57 @@
-"""A person's checkout of a local repo, which must stay in step with its branch."""
+"""A person's checkout of a local repo, which must stay in step with its branch.
+
+Its files are written as that person's git would write them, except that no filter runs other than
+Git LFS. A filter's command may load files of the tree, which a change could have written.
+"""
 
 import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+from ripresa.repos import lfs
 from ripresa.repos.errors import WorkTreeBusy
-from ripresa.repos.git import Config, Output, git, line_end_config
+from ripresa.repos.git import Config, Output, checkout_config, git
+
+# In place of git's own update, which would call a file dirty if its filter is switched off.
+_PUSH_TO_CHECKOUT = """#!/bin/sh
+unset GIT_ATTR_NOSYSTEM
+git update-index -q --ignore-submodules --refresh
+exec git read-tree -u -m HEAD "$1"
+"""
 
 
 class WorkTree:
     def __init__(self, folder: Path, access: Config) -> None:
         self.folder = folder
-        self.line_ends = line_end_config(folder)
-        self._config = [*access, *self.line_ends]
+        self._access = access
+        self._users = users = checkout_config(folder)
+        names = {key[7:].rpartition(".")[0] for key in users if key.startswith("filter.")}
+        self._filters = names - {""}
+        self._barred = self._filters - ({"lfs"} if lfs.is_standard(users) else set())
+        home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+        self._settings = {
+            "core.attributesfile": f"{home}/git/attributes",
+            **users,
+            "submodule.recurse": "false",
+        }
+        for name in self._barred:
+            for key in ("clean", "smudge", "process", "required"):  # empty means none, or false
+                self._settings[f"filter.{name}.{key}"] = ""
+
+    @contextmanager
+    def updating(self) -> Iterator[Config]:
+        """Settings with which `git receive-pack` moves the files along with the branch."""
+        with TemporaryDirectory() as hooks:
+            hook = Path(hooks, "push-to-checkout")
+            hook.write_text(_PUSH_TO_CHECKOUT)
+            hook.chmod(0o700)
+            yield [
+                *self._settings.items(),
+                ("core.hooksPath", hooks),
+                ("receive.denyCurrentBranch", "updateInstead"),
+            ]
 
     def holds(self, commit: str) -> bool:
         return not self._git("diff-index", "--cached", "--quiet", commit, "--", accept=None).code
@@ -22,11 +62,41 @@ class WorkTree:
             self._git("read-tree", "-u", "-m", commit, "HEAD")
 
     def require_clean(self) -> None:
-        if self._git("status", "--porcelain", "-uno").data:
+        """A file with a barred filter cannot be compared, and is never written either."""
+        options = ("--porcelain", "-z", "-uno", "--no-renames", "--ignore-submodules=all")
+        rows = self._git("status", *options).fields
+        filters = self._filters_of(row[3:] for row in rows if row.startswith(" M"))
+        if any(filters.get(row[3:]) not in self._barred for row in rows):
             raise WorkTreeBusy(
                 f"the branch is checked out in {self.folder}, which has uncommitted changes;"
                 " commit or stash them, or switch to another branch"
             )
+
+    def require_filters_for(self, mirror: Path, commit: str) -> None:
+        """Refuse a commit whose files need a barred filter, or a download by Git LFS."""
+        if not self._filters:
+            return
+        with TemporaryDirectory() as folder:
+            # The repo does not have the commit yet, and its own index must stay as it is.
+            trial = {
+                "GIT_ALTERNATE_OBJECT_DIRECTORIES": str(mirror / "objects"),
+                "GIT_INDEX_FILE": f"{folder}/index",
+            }
+            whole = ("-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false")
+            self._git(*whole, "read-tree", commit, variables=trial)
+            fields = self._git(
+                "diff-tree", "-r", "-z", "HEAD", commit, "--", variables=trial
+            ).fields
+            blobs = dict(zip(fields[1::2], (row.split()[3] for row in fields[::2]), strict=True))
+            # The change may alter the attributes, and those of untracked files count too.
+            used = {*self._filters_of(blobs).items()}
+            used |= {*self._filters_of(blobs, "--cached", variables=trial).items()}
+            for path, name in sorted(used):
+                if name in self._barred:
+                    raise self._cannot_write(path, f"Ripresa does not run its filter {name!r}")
+                if name == "lfs" and self._smudges_lfs() and blobs[path].strip("0"):
+                    data = self._git("cat-file", "blob", blobs[path], variables=trial).data
+                    self._require_lfs_object(path, data)
 
     def require_room_for(self, added: list[str]) -> None:
         """Git would overwrite untracked files that are ignored, such as a `.env`."""
@@ -44,14 +114,50 @@ class WorkTree:
             if clash:
                 raise WorkTreeBusy(f"the change would overwrite {place}, which is untracked")
 
+    def _filters_of(
+        self, paths: Iterable[str], *options: str, variables: Mapping[str, str] = {}
+    ) -> dict[str, str]:
+        listing = os.fsencode("".join(f"{path}\0" for path in paths))
+        arguments = ("check-attr", *options, "-z", "--stdin", "filter")
+        fields = self._git(*arguments, stdin=listing, variables=variables).fields
+        return dict(zip(fields[::3], fields[2::3], strict=True))
+
+    def _smudges_lfs(self) -> bool:
+        command = self._users.get("filter.lfs.process") or self._users.get("filter.lfs.smudge")
+        return command is not None and "--skip" not in command
+
+    def _require_lfs_object(self, path: str, data: bytes) -> None:
+        """A download could fail halfway through the tree, and a change can choose its server."""
+        if (pointer := lfs.pointer(data)) is None:
+            return
+        shared = self.folder / self._git("rev-parse", "--git-common-dir").text
+        if b"ext-" in data or not pointer.is_in(shared / (self._users.get("lfs.storage") or "lfs")):
+            raise self._cannot_write(path, "its Git LFS object is not there (see `git lfs fetch`)")
+
+    def _cannot_write(self, path: str, problem: str) -> WorkTreeBusy:
+        return WorkTreeBusy(
+            f"cannot update {path!r} in {self.folder}, where the branch is checked out: {problem};"
+            " switch that tree to another branch, and try again"
+        )
+
     def _is_taken(self, path: str) -> bool:
         own, *folders = (self.folder / each for each in _lineage(path))
         return os.path.lexists(own) or any(each.is_file() or each.is_symlink() for each in folders)
 
-    def _git(self, *arguments: str, accept: tuple[int] | None = (0,)) -> Output:
-        variables = {"GIT_OPTIONAL_LOCKS": "0"}
+    def _git(
+        self,
+        *arguments: str,
+        stdin: bytes = b"",
+        accept: tuple[int] | None = (0,),
+        variables: Mapping[str, str] = {},
+    ) -> Output:
         return git(
-            *arguments, cwd=self.folder, config=self._config, variables=variables, accept=accept
+            *arguments,
+            cwd=self.folder,
+            stdin=stdin,
+            config=[*self._access, *self._settings.items()],
+            variables={"GIT_OPTIONAL_LOCKS": "0", "GIT_ATTR_NOSYSTEM": "0", **variables},
+            accept=accept,
         )
 
 

@@ -1,0 +1,206 @@
+"""What `require_review` demands of a commit. A role's rejection stands until that role lifts it.
+
+A rejected commit is found in the history of the one that is to land. An amended or rebased one is
+not, so each repo also keeps a list of open rejections, with their branches and their changes.
+"""
+
+import asyncio
+import hashlib
+import re
+from collections.abc import Coroutine, Iterator
+from dataclasses import asdict, dataclass, field
+from typing import Any, TypeVar
+
+import msgspec
+
+from ripresa.core.checkpoint.entity import Entity
+from ripresa.protocol.instances import entity_key
+from ripresa.repos import findings
+from ripresa.repos.candidates import Source
+from ripresa.repos.errors import ReviewRequired
+from ripresa.repos.findings import Review
+from ripresa.repos.mirror import Mirror, digest
+from ripresa.repos.repository import Repository
+from ripresa.worker import logs
+from ripresa.worker.handlers.entity import EntityClass
+from ripresa.worker.handlers.machine import Ask
+from ripresa.worker.worker import current_worker
+
+T = TypeVar("T")
+
+ENTITY = "ripresa.rejections"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A role's review, with what identifies the change once its commits have been rewritten."""
+
+    role: str
+    sha: str
+    branch: str
+    at: float
+    commits: list[str]  # all that the branch had and the base did not
+    patches: list[str]  # see `_patch_ids`
+
+
+@dataclass
+class Rejections:
+    open: list[Verdict] = field(default_factory=list)
+
+    def reject(self, verdict: Verdict) -> None:
+        if verdict not in self.open:
+            self.open.append(verdict)
+
+    def approve(self, verdict: Verdict) -> None:
+        self.open = [each for each in self.open if not _lifts(verdict, each)]
+
+
+def handler() -> EntityClass:
+    return EntityClass(ENTITY, Rejections)
+
+
+def record(then: str, repository: Repository, source: Source, review: Review) -> Ask:
+    """For a phase to return, after a review by a role."""
+    assert review.role is not None
+    mirror, base = repository.mirror, repository.base()
+    commits = _commits(mirror, base, source.sha)
+    patches: set[str] = set()
+    if not review.approved:
+        # Other branches may well share the changes that the role found no fault with.
+        faulty = [each.file for each in review.findings if each.severity == "error"]
+        changed = mirror.differences(mirror.fork_point(base, source.sha), source.sha)
+        paths = [each.path for each in changed if each.path in faulty]
+        patches = _patch_ids(mirror, base, source.sha, paths if {*faulty} == {*paths} else [])
+    verdict = Verdict(review.role, source.sha, source.branch, review.at, commits, sorted(patches))
+    call = {
+        "name": ENTITY,
+        "key": digest(source.repo),
+        "operation": "approve" if review.approved else "reject",
+        "args": {"verdict": asdict(verdict)},
+    }
+    return Ask(then, "call_entity", call, raises=True)
+
+
+def require_approval(repository: Repository, source: Source, base: str) -> None:
+    """Raises `ReviewRequired`. It blocks, so it is for a phase that runs in a thread."""
+    commits = _commits(repository.mirror, base, source.sha)
+    words = _wait_for(_last_words(repository, commits))
+    demand = f"policy requires an approving review of {source.sha:.12} ({source.branch}), and"
+    if source.sha not in words:
+        raise ReviewRequired(
+            f"{demand} it has none; call ctx.review first", sha=source.sha, findings=[]
+        )
+    objections = [(source.sha, each) for each in words[source.sha].values() if not each.approved]
+    problem = "a review objects"
+    if not objections:
+        objections = [
+            *_rejected_ancestors(repository.mirror, words),
+            *_rejected_rewrites(repository, source, base, commits, words[source.sha]),
+        ]
+        if not objections:
+            return
+        sha, review = objections[0]
+        problem = (
+            f"the role {review.role} rejected {sha:.12} and has approved no later commit;"
+            " call ctx.review with that role"
+        )
+    found = [asdict(each) for _, review in objections for each in review.findings]
+    raise ReviewRequired(f"{demand} {problem}", sha=source.sha, findings=found)
+
+
+def _lifts(approval: Verdict, rejection: Verdict) -> bool:
+    if approval.role != rejection.role:
+        return False
+    if rejection.sha in approval.commits:
+        return True
+    # A branch that was only wound back holds no later commit.
+    is_rewritten = not set(approval.commits) <= set(rejection.commits)
+    return approval.branch == rejection.branch and approval.at >= rejection.at and is_rewritten
+
+
+def _rejected_ancestors(
+    mirror: Mirror, words: dict[str, dict[str | None, Review]]
+) -> Iterator[tuple[str, Review]]:
+    """The built-in rules judge the whole change each time, so only a role's rejection lasts."""
+    for sha, reviews in words.items():
+        for role, review in reviews.items():
+            if role is None or review.approved:
+                continue
+            approved = (at for at, said in words.items() if role in said and said[role].approved)
+            if not any(mirror.contains(later, sha) for later in approved):
+                yield sha, review
+
+
+def _rejected_rewrites(
+    repository: Repository,
+    source: Source,
+    base: str,
+    commits: list[str],
+    own_reviews: dict[str | None, Review],
+) -> Iterator[tuple[str, Review]]:
+    """Rejected commits outside the history, which were on this branch or made the same change."""
+    mirror = repository.mirror
+    others = [each for each in _wait_for(_open(repository)) if each.sha not in commits]
+    patches = _patch_ids(mirror, base, source.sha, []) if others else set()
+    for each in others:
+        if each.branch != source.branch and patches.isdisjoint(each.patches):
+            continue
+        is_approved = each.role in own_reviews and own_reviews[each.role].at >= each.at
+        if is_approved or (mirror.has(each.sha) and mirror.contains(base, each.sha)):
+            continue
+        yield each.sha, _wait_for(_last_words(repository, [each.sha]))[each.sha][each.role]
+
+
+def _commits(mirror: Mirror, base: str, sha: str) -> list[str]:
+    mirror.need(base, sha)
+    return mirror.git("rev-list", sha, "--not", base).text.split()
+
+
+def _patch_ids(mirror: Mirror, base: str, sha: str, paths: list[str]) -> set[str]:
+    """A hash of the lines that change in each file, by each commit and by all of them together.
+
+    Line numbers and context are left out, so a rebase keeps it. With no `paths`, every file counts.
+    """
+    options = ("-p", "-U0", "--no-renames", "--full-index")
+    only, literal = ("--", *paths), {"GIT_LITERAL_PATHSPECS": "1"}
+    fork = mirror.fork_point(base, sha)
+    whole = mirror.git("diff-tree", *options, fork, sha, *only, variables=literal)
+    each = mirror.git("log", "--format=", *options, f"{base}..{sha}", *only, variables=literal)
+    ids = set()
+    for patch in re.split(rb"(?m)^diff --git ", whole.data + each.data)[1:]:
+        lines = re.findall(rb"(?m)^[-+].*", patch) or [patch.strip()]  # a binary file has none
+        ids.add(hashlib.sha256(b"\n".join(lines)).hexdigest()[:16])
+    return ids
+
+
+async def _last_words(
+    repository: Repository, commits: list[str]
+) -> dict[str, dict[str | None, Review]]:
+    """Each reviewer's latest review, of those commits that have any, under any name of the repo."""
+    worker = current_worker.get()
+    places = {
+        findings.instance_key(name, sha): (name, sha)
+        for sha in commits
+        for name in repository.aliases()
+    }
+    reviewed = {each.key for each in await worker.store.get(places.keys(), worker.clock())}
+    words: dict[str, dict[str | None, Review]] = {}
+    for name, sha in (place for key, place in places.items() if key in reviewed):
+        latest = {each.role: each for each in await findings.reviews_of(worker.store, name, sha)}
+        for role, review in latest.items():
+            if review.at >= words.setdefault(sha, {}).get(role, review).at:
+                words[sha][role] = review
+    return words
+
+
+async def _open(repository: Repository) -> list[Verdict]:
+    found = []
+    for name in repository.aliases():
+        key = entity_key(ENTITY, digest(name))
+        state = Entity(key, await logs.whole(current_worker.get().store, key)).state
+        found += msgspec.json.decode(state, type=Rejections).open
+    return found
+
+
+def _wait_for(work: Coroutine[Any, Any, T]) -> T:
+    return asyncio.run_coroutine_threadsafe(work, current_worker.get().loop).result()
