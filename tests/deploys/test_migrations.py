@@ -1,5 +1,7 @@
 """Typed state across workers: it comes back whole, is migrated, and survives older code."""
 
+import pytest
+from support.runs import until
 from support.versions import needs
 
 TYPED = """
@@ -92,3 +94,57 @@ def test_a_machine_is_migrated_between_phases(versions):
         needs(rt.start("trip", {"to": "Rome"}, id="r"))
     with versions.worker(after) as rt:
         assert rt.get("r").result() == ["Rome", "Bari"]
+
+
+def with_address(fields, rest):
+    return f"class Address(BaseModel):\n    {fields}\n{rest}"
+
+
+NARROW, WIDE = 'city: str = ""', 'city: str = ""; code: int = 0'
+CUSTOMER = """
+@app.entity
+class Customer:
+    home: Address = Address()
+    def settle(self):
+        self.home = Address(code=7)
+    def edit(self, city: str):
+        self.home.city = city
+    def move(self, city: str):
+        calls.append(city)
+        self.home = self.home.model_copy(update={"city": city})
+"""
+
+
+@pytest.mark.parametrize("word", ["def", "async def"])
+def test_an_operation_that_would_lose_a_newer_field_waits_with_those_behind_it(versions, word):
+    old, new = (with_address(each, CUSTOMER.replace("def", word)) for each in (NARROW, WIDE))
+    with versions.worker(new) as rt:
+        rt.entity("Customer", "c").call("settle")
+    with versions.worker(old) as rt:
+        customer = rt.entity("Customer", "c")
+        for op, city in [("edit", "Rome"), ("move", "Bari"), ("edit", "Pisa")]:
+            customer.signal(op, {"city": city})
+        assert "state.home.code is unknown" in needs(customer)
+        assert customer.state() == {"home": {"city": "Rome", "code": 7}}
+    assert versions.calls == ["Bari"]
+    with versions.worker(new) as rt:
+        customer = rt.entity("Customer", "c")
+        customer.call("edit", {"city": "Lucca"})
+        assert customer.state() == {"home": {"city": "Lucca", "code": 7}}
+    assert versions.calls == ["Bari", "Bari"]
+
+
+def test_a_phase_that_would_lose_a_newer_field_waits(versions):
+    machine = trip("""
+    to: Address
+    def go(self):
+        self.to = self.to.model_copy(update={"city": "Bari"})
+        return "arrive"
+""")
+    with versions.worker(with_address(WIDE, machine) + "del app.handlers['trip#go']") as rt:
+        needs(rt.start("trip", {"to": {"code": 7}}, id="r"))
+    with versions.worker(with_address(NARROW, machine)) as rt:
+        run = rt.resume("r")
+        until(lambda: "state.to.code is unknown" in needs(run))
+    with versions.worker(with_address(WIDE, machine)) as rt:
+        assert rt.get("r").result() == {"city": "Bari", "code": 7}

@@ -5,7 +5,7 @@ then refuse, and has no form for bytes that are not text.
 """
 
 from base64 import b64decode
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -19,7 +19,7 @@ Schema: TypeAlias = dict[str, Any]
 Change: TypeAlias = Callable[[Schema, Schema], Schema]
 
 # Begins a label that pydantic puts in an error's path, and that means nothing to a user.
-HIDDEN = "\0"
+_HIDDEN = "\0"
 # The schemas that list the fields of a class.
 FIELD_LISTS = ("model-fields", "dataclass-args", "typed-dict")
 _CLASSES = ("model", "dataclass", "typed-dict")
@@ -28,6 +28,11 @@ _SUBSCHEMAS = ("schema", "definitions", "fields", "choices", "steps")
 
 def holds_schemas(key: object) -> bool:
     return key in _SUBSCHEMAS or str(key).endswith("_schema")
+
+
+def visible(loc: Iterable[str | int]) -> list[str | int]:
+    """The path of one of pydantic's errors, without the labels that `either` adds."""
+    return [part for part in loc if not str(part).startswith(_HIDDEN)]
 
 
 def rewritten(schema: Any, change: Change, owner: Schema | None = None) -> Any:
@@ -94,8 +99,8 @@ def either(schema: Schema, is_special: Callable[[Any], bool], read: Callable[[An
     special = {"type": "function-before", "function": function, "schema": schema}
     return {
         "type": "tagged-union",
-        "discriminator": lambda given: HIDDEN + ("special" if is_special(given) else "usual"),
-        "choices": {HIDDEN + "usual": schema, HIDDEN + "special": special},
+        "discriminator": lambda given: _HIDDEN + ("special" if is_special(given) else "usual"),
+        "choices": {_HIDDEN + "usual": schema, _HIDDEN + "special": special},
     }
 
 

@@ -18,6 +18,7 @@ from ripresa.protocol.limits import Limits
 from ripresa.protocol.messages import Finished, Message, Progress, Ticket
 from ripresa.worker.gate import Quarantine, Slots
 from ripresa.worker.handlers.base import CapabilityError, Handler, StepContext
+from ripresa.worker.handlers.storage import WouldLoseFields
 from ripresa.worker.observer import Witness
 from ripresa.worker.stops import StopSigns
 from ripresa.worker.threads import Threads
@@ -260,6 +261,8 @@ class Attempt:
         else:
             try:
                 finished = Finished(ticket, self._encode(value))
+            except WouldLoseFields:  # the phase waits for other code, and runs again there
+                finished = Finished(ticket, interrupted=True)
             except Exception as unfit:
                 finished = Finished(ticket, error=self._failure(unfit))
             self._conclude(finished)

@@ -221,6 +221,8 @@ class Entity(Checkpointed):
         if finished.error is None:
             batch = _decode_outcome(finished.value)
             outcomes = batch.calls
+            if len(outcomes) < len(intent.ids):  # one may have found that it needs other code
+                self._state_fits = False
             if batch.state != self.state:
                 self._state[""] = batch.state
         for id, outcome in zip(intent.ids, outcomes, strict=False):

@@ -39,6 +39,8 @@ def waits_for_app(ledger: Ledger, step: Step, phases: Phases | None) -> bool:
         misfit = comparison.misfit(offer_name("capabilities", step.request.target), args)
     else:
         misfit = next(filter(None, map(comparison.misfit, needs_of(state, step))), None)
+        if phases is not None and step.withdrawn:  # the phase may have found that it does not fit
+            phases.fits = False
         if misfit is None and phases is not None and phases.in_phase and not phases.fits:
             misfit = _state_misfit(ledger, step, phases)
             phases.fits = misfit is None

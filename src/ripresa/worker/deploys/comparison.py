@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ripresa.protocol import values
 from ripresa.protocol.interfaces import Interface, Offer, offer_name
+from ripresa.protocol.schemas import visible
 from ripresa.worker.deploys.offers import Offers
 from ripresa.worker.deploys.schemas import Schema, differences, ignored, refused_before
 
@@ -88,7 +89,7 @@ def _complaints(error: Exception) -> list[tuple[str, Sequence[str | int]]]:
     cause = error.__context__
     if not isinstance(cause, ValidationError):
         return [("", ())]
-    return [(each["type"], each["loc"]) for each in cause.errors(include_input=False)]
+    return [(each["type"], visible(each["loc"])) for each in cause.errors(include_input=False)]
 
 
 def _is_entity(name: str) -> bool:

@@ -85,7 +85,7 @@ def explain(name: str, root: str, error: Any, taken: Iterable[str]) -> str:
     """pydantic's error as one line, with the path of each problem and none of the values."""
     problems = []
     for problem in error.errors(include_url=False, include_input=False)[:5]:
-        parts = [part for part in problem["loc"] if not str(part).startswith(schemas.HIDDEN)]
+        parts = schemas.visible(problem["loc"])
         path = "".join(f"[{p}]" if isinstance(p, int) else f".{p:.60}" for p in parts)
         text = _PLAINER.get(problem["type"], problem["msg"].replace("Input should", "should"))
         problems.append(f"{root}{path} {text}")

@@ -19,6 +19,7 @@ from ripresa.protocol.instances import entity_key
 from ripresa.protocol.limits import Limits
 from ripresa.worker.handlers.base import Bound, Caller, is_async
 from ripresa.worker.handlers.shapes import BadDefinition, Signature, StateShape
+from ripresa.worker.handlers.storage import WouldLoseFields
 
 # No reply leaves, and nothing is safe from a crash, until its batch ends. So a batch that has
 # taken this long, or has this much to say, leaves its other calls to the next.
@@ -93,6 +94,8 @@ class _Work:
             try:
                 operation, keep = self._prepare(call)
                 keep(operation())
+            except WouldLoseFields:  # this call and those after it wait for other code
+                break
             except BaseException as error:  # even `sys.exit` must not fail the calls beside it
                 self._fail(error)
         return self._outcome
@@ -104,6 +107,8 @@ class _Work:
                 operation, keep = self._prepare(call)
                 awaits = call.op in self._entity.coroutines
                 keep(await (operation() if awaits else in_thread(operation)))
+            except WouldLoseFields:
+                break
             except (Exception, SystemExit, asyncio.CancelledError) as error:
                 if task is not None and task.cancelling():
                     raise
@@ -138,7 +143,7 @@ class _Work:
         context = EntityContext(self._batch.key, call.id, limits)
         if name := signature.context_parameter:
             arguments[name] = context
-        instance = entity.shape.load(outcome.state)
+        instance = entity.shape.open(outcome.state)
         known = list(vars(instance))
 
         def keep(result: Any) -> None:

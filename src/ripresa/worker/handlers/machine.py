@@ -94,7 +94,7 @@ class Phase:
     def bind(self, args: bytes, caller: Caller) -> Bound:
         call, shape = _decode_call(args), self.machine.shape
         state = bytes(call.state)
-        instance = shape.begin(state) if call.from_params else shape.load(state)
+        instance = shape.begin(state) if call.from_params else shape.open(state)
         arguments = self._signature.parse("{}")
         if name := self._signature.context_parameter:
             arguments[name] = caller.context()

@@ -115,6 +115,13 @@ class StateShape:
 
         Fields that the classes lack are kept, so that no deployment erases them.
         """
+        instance = self.open(state)
+        if kept := self._kept.get(id(instance)):
+            self._storage.refuse_if_stuck(kept)
+        return instance
+
+    def open(self, state: bytes | str) -> Any:
+        """As `load`, but whether or not a change to this state has raised `WouldLoseFields`."""
         given, kept = self._storage.read(state)
         instance = self._instance(given)
         if kept is not None:
@@ -142,7 +149,7 @@ class StateShape:
     def show(self, state: bytes | str) -> dict[str, Any]:
         """As plain JSON, with the defaults. A state that does not fit is shown as it is stored."""
         try:
-            instance = self.load(state)
+            instance = self.open(state)
         except BadState:
             return shown(state)
         return self._storage.show(vars(instance), self._kept.get(id(instance)))

@@ -1,6 +1,7 @@
 """The rules for stored state: what fits this code, when it is migrated, and what may be written."""
 
 import json
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -20,6 +21,7 @@ from ripresa.worker.handlers.codec import MIGRATES, Codec, Unknown, Writing
 Fields: TypeAlias = dict[str, Any]
 Path: TypeAlias = tuple[str | int, ...]
 
+_STUCK_STATES = 10_000
 # What a field of each type takes in place of that exact type.
 _ACCEPTED: dict[type, Any] = {str: str, int: int, float: (int, float), Decimal: int}
 _EXACTLY = Comparison(lambda meant, got: False, private=True)
@@ -41,6 +43,7 @@ class Kept:
     names: set[str] = field(default_factory=set)
     classes: dict[int, type] = field(default_factory=dict)  # of the objects in it, by id
     stored: Any = None  # the decoded JSON
+    digest: int = 0  # of the stored text, before any migration
     stamp: list[str] | None = None  # the value of `MIGRATES`
 
 
@@ -66,6 +69,7 @@ class Storage:
         self._fields = fields
         self._migrate = migrate
         self._finish = finish
+        self._stuck: OrderedDict[int, str] = OrderedDict()  # why, by the digest of each state
 
     def read(self, text: bytes | str) -> tuple[Fields, Kept | None]:
         if (fields := self._codec.read_plain(text)) is not None:
@@ -85,9 +89,16 @@ class Storage:
                 left = _paths_to(kept.names, values.decode(migrated))
                 if set(_paths_to(kept.names, kept.stored)).difference(left):
                     fields, kept = self._read(migrated)
-        if kept.names:
-            self._refuse_renamed(fields, kept)
-        return fields, kept if kept.names else None
+        if not kept.names:
+            return fields, None
+        self._refuse_renamed(fields, kept)
+        kept.digest = hash(text.encode() if isinstance(text, str) else text)
+        return fields, kept
+
+    def refuse_if_stuck(self, kept: Kept) -> None:
+        """Only running the code shows that it cannot serve a state, so that is remembered."""
+        if problem := self._stuck.get(kept.digest):
+            raise WouldLoseFields(problem)
 
     def write(self, state: Fields, kept: Kept | None, limits: Limits) -> values.Json:
         stamp = self._stamp(kept)
@@ -136,7 +147,7 @@ class Storage:
             if lost := sorted(found & (before.keys() - after.keys())):
                 raise BadState(f"{self._place(*path, lost[0])} is unknown, and cannot be kept")
         classes = {i: kind for i, (_, kind) in writing.objects.items()}
-        return fields, Kept(unknown, writing.names, classes, stored, stamp)
+        return fields, Kept(unknown, writing.names, classes, stored, stamp=stamp)
 
     def _migrated(self, migrate: Callable[[Fields], Fields], text: bytes | str) -> str:
         stored = values.decode(text)
@@ -249,11 +260,15 @@ class Storage:
             # A copy of a `TypedDict` has the unknown keys too.
             copies = (each for each, its_kind in new if its_kind is kind)
             if any(type(each) is not dict or extras.keys() - each.keys() for each in copies):
-                raise WouldLoseFields(
+                problem = (
                     f"{self._place_of(kept, set(extras))} is unknown, and would be lost with the"
                     f" {kind.__name__} that is replaced; it needs code that has that field,"
                     " or whose migrate takes it"
                 )
+                self._stuck[kept.digest] = problem
+                if len(self._stuck) > _STUCK_STATES:
+                    self._stuck.popitem(last=False)
+                raise WouldLoseFields(problem)
 
     def _place(self, *path: object) -> str:
         return f"{self._name}: state{values.path_text(path)}"
