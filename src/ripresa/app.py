@@ -134,7 +134,9 @@ class App:
             known_as = checked_name(kind.__name__ if name is None else name, "entity name")
             if known_as.startswith(BUILT_IN_ENTITY):
                 raise Refused(f"entity names that start with {BUILT_IN_ENTITY!r} are Ripresa's own")
-            self.add_handler(entity_handler(known_as), EntityClass(known_as, kind, longest))
+            self.add_handler(
+                entity_handler(known_as), EntityClass(known_as, kind, longest, self.handlers)
+            )
             return kind
 
         return register

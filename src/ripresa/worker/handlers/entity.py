@@ -13,11 +13,19 @@ from msgspec.structs import replace
 
 from ripresa.core.machine import Terms
 from ripresa.protocol import values
-from ripresa.protocol.checkpoints import Batch, BatchOutcome, CallOutcome, EntityCall, EntitySignal
-from ripresa.protocol.errors import Failure, Refused
+from ripresa.protocol.checkpoints import (
+    Batch,
+    BatchOutcome,
+    CallOutcome,
+    EntityCall,
+    EntitySignal,
+    entity_handler,
+)
+from ripresa.protocol.errors import Failure, NotFound
 from ripresa.protocol.instances import entity_key
 from ripresa.protocol.limits import Limits
-from ripresa.worker.handlers.base import Bound, Caller, is_async
+from ripresa.protocol.spelling import closest
+from ripresa.worker.handlers.base import Bound, Caller, Handler, is_async
 from ripresa.worker.handlers.shapes import BadDefinition, Signature, StateShape
 from ripresa.worker.handlers.storage import WouldLoseFields
 
@@ -36,6 +44,7 @@ class EntityContext:
     key: str
     idempotency_key: str  # the same if a crash makes this operation run again
     _limits: Limits
+    _handlers: Mapping[str, Handler]
     _signals: list[EntitySignal] = field(default_factory=list)
 
     def signal(
@@ -44,11 +53,22 @@ class EntityContext:
         """Queue an operation of an entity. It is sent only if this operation succeeds."""
         entity_key(entity, key)
         text = values.encode(args or {}, "args", self._limits)
+        # Nobody would hear the entity refuse it. One that only another app has cannot be asked.
+        if isinstance(target := self._handlers.get(entity_handler(entity)), EntityClass):
+            target.signature(op).parse(text)
         self._signals.append(EntitySignal(entity, str(key), values.printable(op), text))
 
 
 class EntityClass:
-    def __init__(self, name: str, kind: type, timeout: float | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        kind: type,
+        timeout: float | None = None,
+        handlers: Mapping[str, Handler] | None = None,
+    ) -> None:
+        """`handlers` are the app's, among which are the entities that this one may signal."""
+        self.handlers = {} if handlers is None else handlers
         self.name = name
         self.kind = kind
         self.shape = StateShape(name, kind)
@@ -68,6 +88,13 @@ class EntityClass:
         self.terms = Terms(timeout=timeout, operations=frozenset(self.methods))
         self.coroutines = {op for op, method in self.methods.items() if is_async(method)}
         self.is_async = bool(self.coroutines)
+
+    def signature(self, op: str) -> Signature:
+        if op not in self.signatures:
+            close = closest(op, self.signatures)
+            advice = f"; did you mean {close!r}?" if close else ""
+            raise NotFound(f"{self.name} has no operation {op!r}{advice}")
+        return self.signatures[op]
 
     def bind(self, args: bytes, caller: Caller) -> Bound:
         work = _Work(self, _decode_batch(args), caller)
@@ -136,11 +163,9 @@ class _Work:
     def _prepare(self, call: EntityCall) -> tuple[Callable[[], Any], Callable[[Any], None]]:
         """The operation on a fresh copy of the state, and what keeps its changes."""
         entity, limits, outcome = self._entity, self._caller.limits, self._outcome
-        if call.op not in entity.methods:
-            raise Refused(f"{entity.name} has no operation {call.op!r}")
-        signature = entity.signatures[call.op]
+        signature = entity.signature(call.op)
         arguments = signature.parse(call.args)
-        context = EntityContext(self._batch.key, call.id, limits)
+        context = EntityContext(self._batch.key, call.id, limits, entity.handlers)
         if name := signature.context_parameter:
             arguments[name] = context
         instance = entity.shape.open(outcome.state)
