@@ -2,6 +2,7 @@
 
 import os
 import ssl
+import time
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -52,6 +53,11 @@ def path(*segments: str) -> str:
     return "/v1/" + "/".join(escaped)
 
 
+def new_id() -> str:
+    """For a request that was given none. It sorts by time, as the server's own run ids do."""
+    return f"{int(time.time() * 1e3):011x}{os.urandom(6).hex()}"
+
+
 class Connection:
     def __init__(self, server: Server) -> None:
         self._url = server.url
@@ -63,8 +69,9 @@ class Connection:
     async def get(self, path: str, kind: type[T], query: Struct | None = None) -> T:
         return await self.request("GET", path, kind, query)
 
-    async def post(self, path: str, kind: type[T], body: Struct) -> T:
-        return await self.request("POST", path, kind, body)
+    async def post(self, path: str, kind: type[T], body: Struct, advice: str = "") -> T:
+        """`advice` says how to send it again safely, for when it may have taken effect."""
+        return await self.request("POST", path, kind, body, advice)
 
     async def outcome(self, path: str, body: Struct) -> Any:
         """Never sent again, since it would be acted on twice."""
@@ -73,20 +80,30 @@ class Connection:
             raise Unreachable(f"{self._url} stopped waiting for a reply; the request stays queued")
         return outcome.value
 
-    async def request(self, method: str, path: str, kind: type[T], given: Struct | None) -> T:
-        response = await self._send(method, path, given)
+    async def request(
+        self, method: str, path: str, kind: type[T], given: Struct | None, advice: str = ""
+    ) -> T:
+        doubt = "" if method == "GET" else "; the request may have taken effect"
+        doubt += f", so {advice}" if advice else ""
+        response = await self._send(method, path, given, doubt)
+        status = response.status_code
         try:
             if response.is_success:
-                return msgspec.json.decode(response.content or b"null", type=kind)
+                # Only 204 has no body. Any other empty answer was cut off, or is a proxy's own.
+                content = b"null" if status == httpx.codes.NO_CONTENT else response.content
+                return msgspec.json.decode(content, type=kind)
             problem = msgspec.json.decode(response.content, type=ErrorBody).error
         except (msgspec.DecodeError, UnicodeDecodeError):
             fault = (
                 "is unavailable" if response.is_server_error else "does not answer as Ripresa does"
             )
-            raise Unreachable(f"{self._url} {fault} (HTTP {response.status_code})") from None
-        raise _error_of(problem)
+            doubt = doubt if response.is_success or response.is_server_error else ""
+            raise Unreachable(f"{self._url} {fault} (HTTP {status}){doubt}") from None
+        raise _error_of(problem, doubt if response.is_server_error else "")
 
-    async def _send(self, method: str, path: str, given: Struct | None) -> httpx.Response:
+    async def _send(
+        self, method: str, path: str, given: Struct | None, doubt: str
+    ) -> httpx.Response:
         patience = _ANSWER_SECONDS + getattr(given, "wait", 0)
         has_body = method != "GET" and given is not None
         try:
@@ -105,7 +122,6 @@ class Connection:
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             raise Unreachable(f"cannot reach {self._url}: {_reason(error)}") from None
         except httpx.RequestError as error:
-            doubt = "" if method == "GET" else "; the request may have taken effect"
             raise Unreachable(f"no answer from {self._url}: {_reason(error)}{doubt}") from None
 
 
@@ -122,9 +138,9 @@ def _reason(error: BaseException) -> str:
     return (error.strerror if isinstance(error, OSError) else "") or "the connection was lost"
 
 
-def _error_of(problem: Problem) -> RipresaError:
+def _error_of(problem: Problem, doubt: str) -> RipresaError:
     if problem.diagnostics:
         return InvalidProgram(problem.source or Source("python", "", {}), problem.diagnostics)
     if problem.cause:
         return OperationFailed(problem.cause)
-    return _ERRORS.get(problem.type, RipresaError)(problem.message)
+    return _ERRORS.get(problem.type, RipresaError)(problem.message + doubt)

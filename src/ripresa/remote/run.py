@@ -4,11 +4,13 @@ import time
 from types import NoneType
 from typing import Any
 
+from msgspec.structs import replace
+
 from ripresa.core.run.report import History, RunInfo, RunReport
 from ripresa.protocol.artifact import Source
 from ripresa.protocol.instances import FINISHED, checked_name
 from ripresa.protocol.limits import Limits
-from ripresa.remote.connection import LONGEST_WAIT_SECONDS, Connection, path
+from ripresa.remote.connection import LONGEST_WAIT_SECONDS, Connection, new_id, path
 from ripresa.remote.programs import portable
 from ripresa.runtime.programs import Program
 from ripresa.runtime.run import ReplayReport
@@ -39,11 +41,14 @@ class RemoteRun:
         while True:
             asked_at = time.monotonic()
             info = await self._connection.get(self._path, RunInfo, query)
+            if info.status in FINISHED:
+                return info
             if time.monotonic() < asked_at + 0.9 * _POLL_SECONDS:
-                break
-        if info.status not in FINISHED:  # a server that is stopping also answers early
-            await self._connection.get("/readyz", NoneType)
-        return info
+                # A server that is stopping also answers early. Behind a load balancer another may
+                # pass this check in its place, but a run that is at work is not stuck.
+                await self._connection.get("/readyz", NoneType)
+                if info.status != "running":
+                    return info
 
     async def report(self) -> RunReport:
         info, more = await self.info(), True
@@ -54,9 +59,10 @@ class RemoteRun:
             page = await self._connection.get(
                 f"{self._path}/journal", history_models.JournalPage, query
             )
-            for entry in page.entries:
-                self._history.add(entry)
-            self._read_to, more = page.next, page.more
+            if query.after == self._read_to:  # another call may be reading beside this one
+                for entry in page.entries:
+                    self._history.add(entry)
+                self._read_to, more = page.next, page.more
         return RunReport(info, self._history)
 
     async def source(self) -> Source | None:
@@ -65,8 +71,9 @@ class RemoteRun:
         return source
 
     async def signal(self, name: str, payload: Any = None, *, id: str | None = None) -> None:
-        body = models.SendSignal(name, payload, id)
-        await self._connection.post(f"{self._path}/signal", NoneType, body)
+        body = models.SendSignal(name, payload, new_id() if id is None else id)
+        advice = f"send it again only with the id {body.id}"
+        await self._connection.post(f"{self._path}/signal", NoneType, body, advice)
 
     async def ask(self, name: str, payload: Any = None, *, id: str | None = None) -> Any:
         body = models.Ask(name, payload, LONGEST_WAIT_SECONDS, id)
@@ -97,4 +104,10 @@ class RemoteRun:
         await self._connection.post(f"{self._path}/upgrade", NoneType, body)
 
     async def _decide(self, verb: str, body: models.Decide) -> str:
-        return (await self._connection.post(f"{self._path}/{verb}", models.Decided, body)).approval
+        if body.approval is None:
+            ids = [wait.id for wait in (await self.info()).waiting_for if wait.kind == "approval"]
+            if len(ids) == 1:  # otherwise the server says why it cannot tell
+                body = replace(body, approval=ids[0])
+        advice = f"send it again only for the approval {body.approval}" if body.approval else ""
+        decided = await self._connection.post(f"{self._path}/{verb}", models.Decided, body, advice)
+        return decided.approval

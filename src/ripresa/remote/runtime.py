@@ -17,7 +17,7 @@ from ripresa.protocol.durations import Duration, seconds
 from ripresa.protocol.errors import NotFound, RipresaError
 from ripresa.protocol.instances import Status, WaitKind, checked_name
 from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
-from ripresa.remote.connection import Connection, path
+from ripresa.remote.connection import Connection, new_id, path
 from ripresa.remote.entity import RemoteEntity
 from ripresa.remote.programs import portable
 from ripresa.remote.run import RemoteRun
@@ -87,11 +87,13 @@ class RemoteRuntime:
         profile: Profile = "durable",
         signal: Signal | None = None,
     ) -> RemoteRun:
+        id = new_id() if id is None else id
         first = None if signal is None else models.SendSignal(*signal)
         body = models.StartRun(portable(program, self._limits), params, id, profile, signal=first)
         # Else the run would start, and its handle then be refused as if it had not.
         require_scopes((await self._connection.get(path("session"), models.Session)).token, "read")
-        info = await self._connection.post(path("runs"), RunInfo, body)
+        advice = f"look for run {id} before you start another"
+        info = await self._connection.post(path("runs"), RunInfo, body, advice)
         return RemoteRun(self._connection, self._limits, info.id)
 
     async def get(self, id: str) -> RemoteRun:
