@@ -217,7 +217,9 @@ def test_a_durable_run_outlives_the_server_and_waits_for_a_person(project, langu
             run = await agent("run", **code, profile="durable", id="job")
             assert (run["id"], run["waiting_for"][0]["kind"]) == ("mcp:job", "signal")
         async with connected(project) as agent:
-            assert await agent("run", **code, profile="durable", id="job") == run
+            again = await agent("run", **code, profile="durable", id="job")
+            assert "that earlier run" in again.pop("repeat")
+            assert again == run
             other = await agent.refusal("run", **code, profile="durable", id="job", params={"a": 1})
             assert "other params" in other
             run = await agent("signal", id=run["id"], name="go", payload="[1]")
@@ -228,6 +230,18 @@ def test_a_durable_run_outlives_the_server_and_waits_for_a_person(project, langu
             assert (await agent("follow", id=run["id"]))["result"] == ["[1]", "paid"]
 
     asyncio.run(scenario())
+
+
+def test_numbers_reach_the_store_as_they_were_spelt(project):
+    numbers = [1.0, 1, -0.0, 1e22, 2**53 + 1, -(10**40) - 1]
+    code = program("python", 'return [ctx.params["n"], ctx.wait_signal("go")]')
+
+    async def scenario():
+        async with connected(project) as agent:
+            run = await agent("run", **code, profile="durable", params={"n": numbers})
+            return await agent("signal", id=run["id"], name="go", payload=numbers)
+
+    assert repr(asyncio.run(scenario())["result"]) == repr([numbers, numbers])
 
 
 def test_the_approval_of_a_child_is_shown(project):

@@ -3,8 +3,8 @@
 import asyncio
 import re
 import secrets
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from ripresa.compiler import source_from_text
 from ripresa.core.run.report import RunInfo
 from ripresa.protocol.artifact import Artifact, Diagnostic
-from ripresa.protocol.errors import NotFound, Refused
+from ripresa.protocol.errors import NotFound, Refused, StoreError
 from ripresa.protocol.instances import FINISHED
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.policy import Policy
@@ -27,6 +27,8 @@ from ripresa.server.owners import MCP_IDS, MCP_OWNER, beginning_of
 _NAMES = {"python": "mcp.py", "javascript": "mcp.js"}
 _QUOTED = re.compile(r"'([^']+)'")
 _USE_WHAT_IS_EXPOSED = "use only what `discover` lists; only the operator can expose more"
+# An agent may choose an id such as "test" again, and would take the old result for a new one.
+_REPEAT = "this id was used before, so this is that earlier run; for a new run, give a new id"
 
 
 class Unfit(Refused):
@@ -60,18 +62,15 @@ class Desk:
             case requests.Check():
                 return (await self._check(request))[1]
             case requests.Run():
-                run = await self._start(request)
+                return await self._run(request)
             case requests.Follow():
                 return await self._follow(await self._own(request.id), request)
             case requests.Signal():
-                run = await self._own(request.id)
-                await run.signal(request.name, request.payload, id=request.signal_id or None)
+                return await self._signal(request)
             case requests.Cancel():
                 run = await self._own(request.id)
                 await run.cancel()
-        return await self._follow(
-            run, requests.Follow(id=run.id, wait_seconds=request.wait_seconds)
-        )
+                return await self._follow_for(run, request.wait_seconds)
 
     async def _check(
         self, request: requests.Check | requests.Run
@@ -84,18 +83,29 @@ class Desk:
         )
         return artifact, replies.verdict(artifact, _for_an_agent(artifact, found, self._offer))
 
-    async def _start(self, request: requests.Run) -> Run:
+    async def _run(self, request: requests.Run) -> dict[str, Any]:
         artifact, verdict = await self._check(request)
         if not verdict["ok"]:
             raise Unfit(verdict)
-        return await self._runtime.start(
-            artifact,
-            request.params,
-            id=MCP_IDS + (request.id.removeprefix(MCP_IDS) or secrets.token_hex(8)),
-            profile=request.profile,
-            policy=self._confinement,
-            owner=MCP_OWNER,
-        )
+        id = MCP_IDS + (request.id.removeprefix(MCP_IDS) or secrets.token_hex(8))
+        is_repeat = bool(request.id) and await beginning_of(self._runtime, id) is not None
+        with _in_doubt(f"the run may have started, so repeat this only with the id {id!r}"):
+            run = await self._runtime.start(
+                artifact,
+                request.params,
+                id=id,
+                profile=request.profile,
+                policy=self._confinement,
+                owner=MCP_OWNER,
+            )
+            found = await self._follow_for(run, request.wait_seconds)
+        return found | ({"repeat": _REPEAT} if is_repeat else {})
+
+    async def _signal(self, request: requests.Signal) -> dict[str, Any]:
+        run, id = await self._own(request.id), request.signal_id or secrets.token_hex(8)
+        with _in_doubt(f"the signal may have arrived, so repeat this only with signal_id {id!r}"):
+            await run.signal(request.name, request.payload, id=id)
+            return await self._follow_for(run, request.wait_seconds)
 
     async def _own(self, id: str) -> Run:
         """Whether any other run exists is not the agent's to know."""
@@ -107,6 +117,9 @@ class Desk:
         if self._latest and self._latest.id == id:
             return self._latest
         return await self._runtime.get(id)
+
+    async def _follow_for(self, run: Run, seconds: float) -> dict[str, Any]:
+        return await self._follow(run, requests.Follow(id=run.id, wait_seconds=seconds))
 
     async def _follow(self, run: Run, request: requests.Follow) -> dict[str, Any]:
         self._latest = run
@@ -148,6 +161,15 @@ class Desk:
         if any(wait.kind == "signal" for wait in info.waiting_for):
             return "send what it waits for with `signal`"
         return "it is not finished; `follow` it"
+
+
+@contextmanager
+def _in_doubt(advice: str) -> Iterator[None]:
+    """An agent repeats a call that failed, so it must hear when that could act twice."""
+    try:
+        yield
+    except StoreError as error:
+        raise StoreError(f"{error}; {advice}") from error
 
 
 def _for_an_agent(artifact: Artifact, found: list[Diagnostic], offer: Offer) -> list[Diagnostic]:

@@ -54,7 +54,11 @@ class Run(_Program, frozen=True, kw_only=True):
 
     params: Annotated[dict[str, Any], Meta(description="The program reads it as ctx.params.")] = {}
     id: Annotated[
-        str, Meta(description="Makes the request safe to repeat: the same id gives the same run.")
+        str,
+        Meta(
+            description="Makes the request safe to repeat: the same id gives the same run. Give a"
+            " new one to each run that changes something, in case its answer is lost."
+        ),
     ] = ""
     wait_seconds: _Wait = _WAIT_SECONDS
 
@@ -77,7 +81,10 @@ class Signal(_Tool, frozen=True, kw_only=True):
     id: _RunId
     name: str
     payload: Any = None
-    signal_id: Annotated[str, Meta(description="The same one again does nothing.")] = ""
+    signal_id: Annotated[
+        str,
+        Meta(description="Give a new one to each signal. A repeat with the same one does nothing."),
+    ] = ""
     wait_seconds: _Wait = _WAIT_SECONDS
 
 
