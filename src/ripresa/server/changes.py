@@ -22,10 +22,15 @@ _LANDING = re.compile(r"land (?P<sha>[0-9a-f]+) \((?P<branch>\S+)\) on \S+ of (?
 _COMMIT_ID = re.compile(r"\b[0-9a-f]{7,64}\b")
 
 
+def step_number(wait: Wait) -> int:
+    """An approval's id begins with the number of its step."""
+    return int(wait.id.partition("-")[0])
+
+
 async def to_land(runtime: Runtime, run: str, wait: Wait) -> Commit | None:
     """A program could use the same words, so the journal must show that the host asked."""
     if words := _LANDING.match(wait.detail):
-        step = int(wait.id.partition("-")[0])
+        step = step_number(wait)
         async for _, entry in logs.entries(runtime.worker.store, key_of("run", run)):
             if any(isinstance(each, Delegated) and each.step == step for each in entry.records):
                 return Commit(**words.groupdict())

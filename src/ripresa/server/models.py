@@ -175,7 +175,7 @@ class Outcome(Struct, frozen=True):
 
 
 class Decide(Input, frozen=True):
-    approval: str | None = None  # may be left out when only one is open
+    approval: str | None = None  # may be left out only for the first that the run asks for
     note: str = ""
     by: Annotated[str, Meta(max_length=100)] = ""  # recorded after the token's name
 
@@ -191,6 +191,7 @@ class Cancel(Input, frozen=True):
 
 class Retry(Input, frozen=True):
     dry_run: bool = False
+    updated_at: Moment | None = None  # of the run as it was seen; if it has moved since, refuse
 
 
 class Replay(Input, frozen=True):
@@ -257,6 +258,7 @@ class ApprovalDetail(Struct, frozen=True):
     step: StepReport | None  # with the whole reason, or the call's arguments
     change: Change | None
     change_error: str  # why there is a commit and no change
+    step_number: int  # its offset in the run's steps, where the decision will show
 
 
 class Reviews(Struct, frozen=True):

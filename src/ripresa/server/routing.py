@@ -100,6 +100,10 @@ class Endpoint:
                 given = request.query_params
                 found = {k: given.getlist(k) if k in self._repeatable else given[k] for k in given}
                 arguments["query"] = msgspec.convert(found, self.query, strict=False)
+            elif self.method != "GET" and request.query_params:
+                # To ignore `?dry_run=true` or `?id=1` would be to do what was not asked for.
+                name = next(iter(request.query_params))
+                raise BadRequest(f"this route takes no query, and got {name!r:.80}; use the body")
             if self.body:
                 data = await _body(request, most)
                 arguments["body"] = self._decode(data.removeprefix(codecs.BOM_UTF8) or b"{}")

@@ -6,12 +6,17 @@ from typing import get_args
 import msgspec
 
 from ripresa.core.run.report import RunInfo
-from ripresa.protocol.errors import NotFound
+from ripresa.core.run.state import APPROVAL
+from ripresa.protocol.errors import NotFound, Refused
 from ripresa.protocol.instances import FINISHED, Status, Wait
+from ripresa.protocol.journal import Gated, Requested
 from ripresa.repos import lane
+from ripresa.runtime.errors import AlreadyFinished
 from ripresa.runtime.reviews import reviews_at
+from ripresa.runtime.run import Run
 from ripresa.server import access, changes, models
 from ripresa.server.routing import Call, Routes
+from ripresa.worker import logs
 
 _UNFINISHED = frozenset(get_args(Status)) - FINISHED
 _QUEUED_LANDINGS = 1000
@@ -43,21 +48,23 @@ async def get_approval(call: Call, id: str, approval: str) -> models.ApprovalDet
     step = next((each for each in reversed(steps) if each.key == wait.step), None)
     commit = found.commit or changes.mentioned(wait, steps)
     change, error = await changes.change_of(call.runtime, commit) if commit else (None, "")
-    return models.ApprovalDetail(found, step, change, error)
+    return models.ApprovalDetail(found, step, change, error, changes.step_number(wait))
 
 
 @routes.post("/v1/runs/{id}/approve", "approve")
 async def approve(call: Call, id: str, body: models.Decide) -> models.Decided:
-    """Approve, in the token's name."""
+    """Approve, in the token's name. Any approval but the run's first must be named."""
     run, by = await call.runtime.get(id), _decider(call, body)
-    return models.Decided(await run.approve(body.approval, by=by, note=body.note), by)
+    approval = await _approval_meant(call, run, body)
+    return models.Decided(await run.approve(approval, by=by, note=body.note), by)
 
 
 @routes.post("/v1/runs/{id}/reject", "approve")
 async def reject(call: Call, id: str, body: models.Decide) -> models.Decided:
     """Reject, in the token's name. The program gets `Rejected`."""
     run, by = await call.runtime.get(id), _decider(call, body)
-    return models.Decided(await run.reject(body.approval, by=by, note=body.note), by)
+    approval = await _approval_meant(call, run, body)
+    return models.Decided(await run.reject(approval, by=by, note=body.note), by)
 
 
 @routes.get("/v1/repos/{repo}/reviews/{commit:path}", "read")
@@ -92,6 +99,40 @@ def _open(info: RunInfo) -> list[Wait]:
 async def _approval(call: Call, info: RunInfo, wait: Wait) -> models.Approval:
     commit = await changes.to_land(call.runtime, info.id, wait)
     return models.Approval(info.id, info.workflow, info.updated_at, wait, commit)
+
+
+async def _approval_meant(call: Call, run: Run, body: models.Decide) -> str:
+    """A request that names no approval may be a repeat, or come from someone who saw an earlier
+    one. So it can answer only a run that has asked for just one."""
+    if body.approval is not None:
+        return body.approval
+    info = await run.info()
+    if info.status in FINISHED:
+        raise AlreadyFinished(f"run {run.id} has finished ({info.status})")
+    ids = [wait.id for wait in _open(info)]
+    if not ids:
+        raise Refused(f"run {run.id} is not waiting for an approval")
+    if len(ids) > 1:
+        listed = ", ".join(ids[:10])
+        raise Refused(f"run {run.id} waits for {len(ids)} approvals; name one of {listed}")
+    if info.generation or await _count_asked(call, run) > 1:
+        raise Refused(
+            f"run {run.id} may have asked for another approval before, so give the id of the one"
+            f" that you mean as `approval`; the open one is {ids[0]}"
+        )
+    return ids[0]
+
+
+async def _count_asked(call: Call, run: Run) -> int:
+    """The approvals that this generation of the run has asked for, however they ended."""
+    count = 0
+    async for _, entry in logs.entries(call.runtime.worker.store, run.key):
+        count += sum(
+            (isinstance(record, Requested) and record.op == "wait_approval")
+            or (isinstance(record, Gated) and record.gate == APPROVAL)
+            for record in entry.records
+        )
+    return count
 
 
 def _decider(call: Call, body: models.Decide) -> str:

@@ -111,13 +111,20 @@ async def retry(call: Call, id: str, body: models.Retry) -> None:
     """Let a failed or halted run go on from the step that failed.
 
     A token with a policy may retry only runs that are under it; a machine, only if it may start it.
+    With the run's `updated_at`, a repeat of the request does not retry a later failure.
     """
     run = await call.run_to_act_on(id)
-    if is_machine(call, name := (await run.info()).workflow):
+    info = await run.info()
+    if is_machine(call, name := info.workflow):
         if "admin" not in call.token.scopes or access.has_policy(call.token):
             _require_machine(call, name)
     else:
         await _require_bound(call, run, "retry")
+    if body.updated_at not in (None, info.updated_at):
+        raise Refused(
+            f"run {id} has changed since it was seen, perhaps by an earlier retry, and is now"
+            f" {info.status}; look at it again before you retry it"
+        )
     await run.retry(dry_run=body.dry_run)
 
 
