@@ -2,26 +2,16 @@
 
 import json
 import re
-import shutil
 from typing import Any
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from support.models import ModelServer, says
 from support.repos import GitRepo
 from support.serving import EVERYTHING, serving
 
 from ripresa import App, Policy, Runtime
 
-CHROMIUM = shutil.which("chromium")
-QUIET = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 LONG = 2**70 + 1
 HOSTILE = '<img src="/planted" onerror="document.title=1"><script>document.title=1</script>&amp;'
 
@@ -35,15 +25,6 @@ def run(ctx):
     return [go, decision["note"], decision["by"]]
 """
 ASKS = 'def run(ctx):\n    ctx.wait_approval(reason="may I?")\n'
-
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="the console's tests need chromium")
-expect.set_options(timeout=20_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
 
 
 @pytest.fixture
@@ -68,57 +49,6 @@ def app():
 def served(app, tmp_path):
     with serving(tmp_path, app, expose=EVERYTHING) as served:
         yield served
-
-
-class Console:
-    def __init__(self, page, served, folder):
-        self.page, self.served, self.runtime, self._folder = page, served, served.runtime, folder
-
-    def file(self, text, name="job.py"):
-        path = self._folder / name
-        path.write_text(text)
-        return path
-
-    def start(self, text, params=None, id="r", **options):
-        return self.runtime.start(self.file(text), params, id=id, **options)
-
-    def open(self, address="runs", token=None):
-        self.page.goto(f"{self.served.url}/#token={token or self.served.token}")
-        expect(self.page.get_by_role("navigation")).to_be_visible()
-        self.go(address)
-        return self.page
-
-    def go(self, address):
-        self.page.goto(f"{self.served.url}/#/{address}")
-
-    def press(self, name):
-        dialog = self.page.get_by_role("dialog")
-        scope = dialog if dialog.count() else self.page
-        scope.get_by_role("button", name=name, exact=True).click()
-
-    def shows(self, text, where="main"):
-        expect(self.page.locator(where)).to_contain_text(text)
-
-    def has_status(self, status):
-        expect(self.page.get_by_role("status")).to_have_text(status)
-
-
-@pytest.fixture
-def console(browser, served, tmp_path):
-    """Every test also shows that no script fails, and that no request leaves or leaks the token."""
-    with browser.new_context() as context:
-        page, requested, faults = context.new_page(), [], []
-        context.on("request", lambda request: requested.append(request.url))
-        page.on("pageerror", faults.append)
-        page.on("console", lambda said: "Security Policy" in said.text and faults.append(said.text))
-        yield Console(page, served, tmp_path)
-        assert context.cookies() == []
-    assert faults == []
-    assert requested
-    for url in (each.partition("#")[0] for each in requested):
-        assert url.startswith(f"{served.url}/")
-        assert served.token not in url
-        assert "planted" not in url
 
 
 def test_a_run_is_started_watched_approved_and_finished(console):

@@ -3,40 +3,60 @@
 import { parse } from "./json.js";
 
 const KEPT = "ripresa.token";
+const TIMEOUT_MS = 15_000;
 let session;
+let signIns = 0;
 
+/** An error has the HTTP `status`, if there was one, and says whether the request `mayHaveActed`. */
 async function send(token, path, { query = {}, body } = {}) {
   const given = Object.entries(query).filter(([, value]) => value != null && value !== "");
-  const response = await fetch(
-    `v1/${path}${given.length ? "?" : ""}${new URLSearchParams(given)}`,
-    {
-      method: body ? "POST" : "GET",
-      headers: {
-        Authorization: `Bearer ${token}`,
-        ...(body && { "Content-Type": "application/json" }),
-      },
-      body: body && JSON.stringify(body),
-      cache: "no-store",
-    },
-  ).catch(() => {
-    throw new Error("The server does not answer.");
+  const url = `v1/${path}${given.length ? "?" : ""}${new URLSearchParams(given)}`;
+  const failure = (reason, status) => {
+    const mayHaveActed = Boolean(body) && !(status >= 400 && status < 500);
+    const doubt = mayHaveActed ? `${reason.endsWith(".") ? "" : "."} It may have taken effect.` : "";
+    return Object.assign(new Error(reason + doubt), { status, mayHaveActed });
+  };
+  const { status, ok, answer } = await exchange(url, token, body).catch((error) => {
+    const isLate = error.name === "TimeoutError";
+    throw failure(isLate ? "The server did not answer in time." : "The server does not answer.");
   });
-  const isJson = response.headers.get("Content-Type")?.startsWith("application/json");
-  const answer = isJson && response.status !== 204 ? parse(await response.text()) : null;
-  if (response.ok) return answer;
-  const message = answer?.error?.message ?? `The server answered ${response.status}.`;
-  if (response.status === 401 && session?.token === token) session.onRefused(message);
-  throw Object.assign(new Error(message), { status: response.status });
+  // Any other success is some proxy's own page, such as its sign-in form.
+  if (status === 204 || (ok && answer !== undefined)) return answer;
+  if (ok) throw failure("The answer did not come from Ripresa.");
+  const message = answer?.error?.message ?? `The server answered ${status}.`;
+  if (status === 401 && session?.token === token) session.onRefused(message);
+  throw failure(message, status);
+}
+
+/** The timeout covers the body too, and one that is cut off counts as no answer. */
+async function exchange(url, token, body) {
+  const response = await fetch(url, {
+    method: body ? "POST" : "GET",
+    headers: {
+      Authorization: `Bearer ${token}`,
+      ...(body && { "Content-Type": "application/json" }),
+    },
+    body: body && JSON.stringify(body),
+    cache: "no-store",
+    signal: AbortSignal.timeout(TIMEOUT_MS),
+  });
+  const { status, ok, headers } = response;
+  const isJson = status !== 204 && headers.get("Content-Type")?.startsWith("application/json");
+  return { status, ok, answer: isJson ? parse(await response.text()) : undefined };
 }
 
 const get = (path, query) => send(session?.token, path, { query });
 const post = (path, body) => send(session?.token, path, { body });
 const at = (...parts) => parts.map(encodeURIComponent).join("/");
 
-/** `onRefused` hears if the token stops working later. */
+/** `onRefused` hears if the token stops working. Gives nothing if a later sign-in overtook it. */
 export async function signIn(token, onRefused) {
   if (!/^[!-~]+$/.test(token)) throw new Error("That is not a token.");
-  const { name, scopes } = (await send(token, "session")).token;
+  const number = ++signIns;
+  const [{ value, reason }] = await Promise.allSettled([send(token, "session")]);
+  if (number !== signIns) return undefined;
+  if (reason) throw reason;
+  const { name, scopes } = value.token;
   if (!scopes.includes("read")) throw new Error("The console needs a token with the read scope.");
   session = { token, scopes, onRefused };
   sessionStorage.setItem(KEPT, token);
@@ -44,6 +64,7 @@ export async function signIn(token, onRefused) {
 }
 
 export function signOut() {
+  signIns++;
   session = undefined;
   sessionStorage.removeItem(KEPT);
 }
@@ -69,7 +90,7 @@ export const schedules = () => get("schedules");
 export const lanes = () => get("lanes");
 
 export const start = (program, params, id) => post("runs", { program, params, id });
-export const signal = (id, name, payload) => post(at("runs", id, "signal"), { name, payload });
+export const signal = (id, signal) => post(at("runs", id, "signal"), signal);
 export const answer = (id, verb, decision) => post(at("runs", id, verb), decision);
 export const cancel = (id, force) => post(at("runs", id, "cancel"), { force });
-export const retry = (id) => post(at("runs", id, "retry"), {});
+export const retry = (id, updated_at) => post(at("runs", id, "retry"), { updated_at });

@@ -1,40 +1,155 @@
-// One open approval: what is asked, the commit that it is about, and the two answers.
+// Approvals as cards: what is asked, the two answers, and then how it ended.
 
 import * as api from "./api.js";
+import { changeView } from "./change.js";
 import { fill, h } from "./dom.js";
 import { moment, workflowName } from "./format.js";
-import { attempt, badge, button, code, labelled, muted, runLink, value } from "./parts.js";
+import { guard } from "./guard.js";
+import { attempt, badge, button, code, muted, runLink, value } from "./parts.js";
 
-/** The open approvals of a run, as `approvalCard` takes them. */
+/** The open approvals of a run, as `ApprovalList` takes them. */
 export function approvalsOf(run) {
   const waits = run.waiting_for.filter((wait) => wait.kind === "approval");
   return waits.map(({ id, until }) => ({ id, until, run: run.id, workflow: run.workflow }));
 }
 
-/** The answers appear only once all that they are about has loaded. */
-export function approvalCard({ id, until, run, workflow }, onAnswer) {
-  const body = h(".body", muted("Loading…"));
-  const load = async () => {
-    try {
-      const { approval, step, change, change_error } = await api.approval(run, id);
-      const when = [step.place && [code(step.place), " · "], "asked ", moment(step.requested_at)];
-      fill(
-        body,
-        subject(step),
-        h("p.muted", when, until && [" · times out ", moment(until)]),
-        change && changeView(change, approval.commit),
-        change_error && h("p.problem", `The commit cannot be shown: ${change_error}`),
-        api.may("approve")
-          ? answers(run, id, onAnswer)
-          : muted("Deciding needs a token with the approve scope."),
-      );
-    } catch (error) {
-      fill(body, h("p.problem", error.message), h(".actions", button("Try again", load)));
+/** A new card goes last and a decided one stays, so that none takes the place of another. */
+export class ApprovalList {
+  element = h(".stack");
+  #cards = new Map();
+  #clear = h(
+    ".actions",
+    { hidden: true },
+    button("Clear decided", () => this.#clearDecided(), "quiet"),
+  );
+  #onAnswer;
+
+  constructor(onAnswer) {
+    this.#onAnswer = onAnswer;
+  }
+
+  async show(listed) {
+    const open = new Map(listed.map((each) => [`${each.run} ${each.id}`, each]));
+    for (const [key, approval] of open) {
+      if (this.#cards.has(key)) continue;
+      const card = new ApprovalCard(approval, this.#onAnswer, () => (this.#clear.hidden = false));
+      this.#cards.set(key, card);
+      this.element.append(card.element, this.#clear);
     }
-  };
-  load();
-  const title = h("h2", badge("waiting", "approval"), " ", workflowName(workflow));
-  return h("section.card.approval", h("header", title, runLink(run)), body);
+    // One that is no longer listed may only have been pushed to another page.
+    const missing = [...this.#cards].filter(([key, card]) => card.isOpen && !open.has(key));
+    await Promise.all(missing.map(([, card]) => card.lookForOutcome()));
+  }
+
+  /** Their keys are kept, since a list that was asked for earlier may still have them as open. */
+  #clearDecided() {
+    for (const card of this.#cards.values()) if (!card.isOpen) card.element.remove();
+    this.#clear.hidden = true;
+  }
+}
+
+class ApprovalCard {
+  isOpen = true;
+  #state = h("span", badge("waiting", "approval"));
+  #subject = h(".stack", muted("Loading…"));
+  #deadline = h("span");
+  #foot = h(".stack");
+  #approval;
+  #detail;
+  #onAnswer;
+  #onClose;
+
+  constructor(approval, onAnswer, onClose) {
+    this.#approval = approval;
+    this.#onAnswer = onAnswer;
+    this.#onClose = onClose;
+    const title = h("h2", this.#state, " ", workflowName(approval.workflow));
+    this.element = h(
+      "section.card.approval",
+      h("header", title, runLink(approval.run)),
+      h(".body", this.#subject, this.#foot),
+    );
+    this.#load();
+  }
+
+  /** The answers appear only once all that they are about has loaded. */
+  async #load() {
+    const { run, id, until } = this.#approval;
+    fill(this.#foot);
+    try {
+      this.#detail = await api.approval(run, id);
+    } catch (error) {
+      fill(this.#subject);
+      if (error.status === 404) return this.#close();
+      const again = button("Try again", () => this.#load());
+      return fill(this.#foot, h("p.problem", error.message), h(".actions", again));
+    }
+    const { approval, step, change, change_error } = this.#detail;
+    const when = [step.place && [code(step.place), " · "], "asked ", moment(step.requested_at)];
+    fill(
+      this.#subject,
+      subject(step),
+      h("p.muted", when, fill(this.#deadline, until && [" · times out ", moment(until)])),
+      change && changeView(change, approval.commit),
+      change_error && h("p.problem", `The commit cannot be shown: ${change_error}`),
+    );
+    fill(
+      this.#foot,
+      api.may("approve") ? this.#answers() : muted("Deciding needs a token with the approve scope."),
+    );
+  }
+
+  #answers() {
+    const { run, id } = this.#approval;
+    const note = h("input", { "aria-label": "Note", placeholder: "Note (optional)" });
+    const problem = h("p.problem", { role: "alert" });
+    const answer = (verb) => () =>
+      attempt(controls, problem, async () => {
+        const given = { approval: id, note: note.value };
+        const { by } = await api.answer(run, verb, given).finally(this.#onAnswer);
+        this.#close({ decision: { approved: verb === "approve", by, note: given.note } });
+        // Turning the controls off dropped the focus. The keyboard goes on from this card.
+        if (document.activeElement === document.body) this.#focusOutcome();
+      });
+    const controls = h(
+      "fieldset.answers",
+      note,
+      guard(button("Reject", answer("reject"), "danger")),
+      guard(button("Approve", answer("approve"), "primary")),
+    );
+    return [controls, problem];
+  }
+
+  async lookForOutcome() {
+    if (!this.#detail) return;
+    const { step: asked, step_number: offset } = this.#detail;
+    const { steps } = await api
+      .steps(this.#approval.run, { offset, limit: 1 })
+      .catch((error) => (error.status === 404 ? { steps: [] } : Promise.reject(error)));
+    const [step] = steps;
+    // A later generation of the run, or a new run with its id, numbers its steps from 0 again.
+    if (step?.requested_at !== asked.requested_at) this.#close();
+    else if (step.decision || step.ended_at) this.#close(step);
+  }
+
+  /** Without a step, it is only known that the approval is over. */
+  #close(step) {
+    // The person's own answer may arrive after the run has left the step behind, and tells more.
+    if (!this.isOpen && !step?.decision) return;
+    this.isOpen = false;
+    const hadFocus = this.#foot.contains(document.activeElement);
+    const [status, word, sentence] = outcomeOf(step);
+    this.element.classList.add("decided");
+    fill(this.#state, badge(status, word));
+    fill(this.#deadline);
+    fill(this.#foot, h("p.outcome", { tabindex: -1, "data-status": status }, sentence));
+    if (hadFocus) this.#focusOutcome();
+    this.#onClose();
+  }
+
+  #focusOutcome() {
+    this.#foot.firstChild.focus({ preventScroll: true });
+  }
 }
 
 function subject({ op, target, input }) {
@@ -43,67 +158,17 @@ function subject({ op, target, input }) {
   return [h("p.reason", "Policy asks before this call of ", code(target)), value(input.args)];
 }
 
-function answers(run, id, onAnswer) {
-  const note = h("input", { "aria-label": "Note", placeholder: "Note (optional)" });
-  const problem = h("p.problem", { role: "alert" });
-  const answer = (verb) => (click) => {
-    // The second half of a double click may land on the approval that has just moved up.
-    if (click.detail > 1) return;
-    attempt(controls, problem, async () => {
-      await api.answer(run, verb, { approval: id, note: note.value });
-      onAnswer();
-    });
-  };
-  const controls = h(
-    "fieldset.answers",
-    note,
-    button("Reject", answer("reject"), "danger"),
-    button("Approve", answer("approve"), "primary"),
-  );
-  return [controls, problem];
-}
-
-/** `landing` is given only where the host itself asks, and not the program. */
-function changeView({ repo, sha, diff, truncated, reviews }, landing) {
-  const lead = landing ? "Approving lands " : "The program's reason names the commit ";
-  return [
-    h("p", lead, code(sha.slice(0, 12)), " of ", code(repo), "."),
-    labelled(
-      "Findings",
-      reviews.length ? reviews.map(review) : muted("This commit has no review."),
-    ),
-    labelled(
-      "Diff",
-      truncated && h("p.problem", "This is only the start of the diff. Read the rest in git."),
-      diff
-        ? h("pre.text.diff", { tabindex: 0 }, diffLines(diff))
-        : muted("The base has all of it already."),
-    ),
-  ];
-}
-
-function review({ approved, role, findings }) {
-  const finding = ({ severity, file, line, message }) =>
-    h("li", badge(severity), " ", file && code(line ? `${file}:${line}` : file), " ", message);
-  const verdict = approved ? badge("completed", "approved") : badge("failed", "not approved");
-  return h(
-    ".review",
-    h("p", verdict, ` by ${role ?? "the built-in rules"}`),
-    h("ul", findings.map(finding)),
-  );
-}
-
-function diffLines(diff) {
-  let isInHunk = false;
-  return diff
-    .replace(/\n$/, "")
-    .split("\n")
-    .map((line) => {
-      if (line.startsWith("diff ")) isInHunk = false;
-      if (line.startsWith("@@")) isInHunk = true;
-      const kind = isInHunk
-        ? ({ "+": "added", "-": "removed", "@": "hunk" }[line[0]] ?? "same")
-        : "file";
-      return h(`span.${kind}`, line);
-    });
+/** The status that gives its colour, a word for the badge, and a sentence. */
+function outcomeOf(step) {
+  if (!step) return ["abandoned", "closed", "This approval is no longer open."];
+  const { decision, error } = step;
+  if (decision) {
+    const who = `by ${decision.by}${decision.note && `: ${decision.note}`}`;
+    return decision.approved
+      ? ["completed", "approved", `Approved ${who}`]
+      : ["failed", "rejected", `Rejected ${who}`];
+  }
+  return error?.type === "TimeoutError"
+    ? ["abandoned", "timed out", "It timed out with no decision."]
+    : ["abandoned", "withdrawn", "The run stopped waiting for a decision."];
 }

@@ -63,6 +63,8 @@ function focusedKey(parent) {
   return parent.contains(document.activeElement) ? document.activeElement.dataset.key : undefined;
 }
 
+/** Only if the focus was lost, since an earlier element may have the same key. */
 function refocus(parent, key) {
-  if (key) parent.querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus({ preventScroll: true });
+  if (!key || parent.contains(document.activeElement)) return;
+  parent.querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus({ preventScroll: true });
 }

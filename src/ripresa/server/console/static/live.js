@@ -1,23 +1,34 @@
-// Keeping a page up to date.
+// Keeping a page up to date, and saying so when it is not.
 
 import { fill } from "./dom.js";
+import { clock } from "./format.js";
 
 // A slow answer lengthens the pause, so that a page takes a small share of the server's time.
 const REST_PER_WORK = 4;
 const LONGEST_PAUSE_MS = 5000;
+// A page is called out of date once an update has taken this long.
+const SLOW_MS = 4000;
+// After a hidden tab or a sleeping computer, what shows is old already, so it is called so sooner.
+const OLD_MS = 15_000;
+const SLOW_WHEN_OLD_MS = 500;
 
 /** The life of one page: it ends when the person goes elsewhere. */
 export class Live {
-  #ended = false;
+  #life = new AbortController();
   #problems = new Map();
+  #updatedAt = new Map();
   #banner;
 
   constructor(banner) {
     this.#banner = fill(banner);
   }
 
+  get hasEnded() {
+    return this.#life.signal.aborted;
+  }
+
   end() {
-    this.#ended = true;
+    this.#life.abort();
   }
 
   /**
@@ -27,7 +38,7 @@ export class Live {
   every(pauseMs, update) {
     let isHurried, wake;
     const loop = async () => {
-      for (let isFirst = true; !this.#ended; isFirst = false) {
+      for (let isFirst = true; !this.hasEnded; isFirst = false) {
         isHurried = false;
         const began = performance.now();
         if (isFirst || !document.hidden) await this.#try(update);
@@ -36,21 +47,39 @@ export class Live {
         await new Promise((resolve) => setTimeout((wake = resolve), Math.max(pauseMs, restMs)));
       }
     };
-    queueMicrotask(loop);
-    return () => {
+    const hurry = () => {
       isHurried = true;
       wake?.();
     };
+    queueMicrotask(loop);
+    document.addEventListener("visibilitychange", hurry, { signal: this.#life.signal });
+    return hurry;
   }
 
   async #try(update) {
+    const began = Date.now();
+    const isOld = began - (this.#updatedAt.get(update) ?? began) > OLD_MS;
+    const slow = setTimeout(
+      () => this.#problems.has(update) || this.#report(update, "The server is slow to answer."),
+      isOld ? SLOW_WHEN_OLD_MS : SLOW_MS,
+    );
     try {
       await update();
-      this.#problems.delete(update);
+      this.#updatedAt.set(update, began);
+      this.#report(update, undefined);
     } catch (error) {
-      this.#problems.set(update, error.message);
+      this.#report(update, error.message);
+    } finally {
+      clearTimeout(slow);
     }
+  }
+
+  #report(update, problem) {
+    const at = this.#updatedAt.get(update);
+    const age = at ? `This page is out of date: it was last updated at ${clock(at / 1000)}. ` : "";
+    if (problem === undefined) this.#problems.delete(update);
+    else this.#problems.set(update, age + problem);
     const [first = ""] = this.#problems.values();
-    if (!this.#ended && this.#banner.textContent !== first) fill(this.#banner, first);
+    if (!this.hasEnded && this.#banner.textContent !== first) fill(this.#banner, first);
   }
 }

@@ -13,6 +13,7 @@ import { schedules } from "./pages/schedules.js";
 import { workflows } from "./pages/workflows.js";
 import { attempt, button, code, empty, field, heading, href } from "./parts.js";
 import { run } from "./run/page.js";
+import * as unanswered from "./unanswered.js";
 
 // A page is a function of `{live, path, query}` that gives its elements.
 const PAGES = new Map([
@@ -55,8 +56,16 @@ function showSignIn(reason) {
   token.focus();
 }
 
+/** Unanswered requests outlast a refused token, but are not left for the next person. */
+function signOut() {
+  unanswered.clear();
+  showSignIn();
+}
+
 async function enter(token) {
-  const { name, scopes } = await api.signIn(token, showSignIn);
+  const session = await api.signIn(token, showSignIn);
+  if (!session) return;
+  const { name, scopes } = session;
   const waiting = h("span.count");
   const tab = ([key, [title]]) =>
     h("a", { href: href(key) }, title, key === "approvals" && waiting);
@@ -68,11 +77,7 @@ async function enter(token) {
       "header.top",
       brand(),
       h("nav", { "aria-label": "Pages" }, [...PAGES].map(tab)),
-      h(
-        ".actions",
-        who,
-        button("Sign out", () => showSignIn(), "quiet"),
-      ),
+      h(".actions", who, button("Sign out", signOut, "quiet")),
     ),
     banner,
     main,

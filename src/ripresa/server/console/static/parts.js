@@ -126,29 +126,3 @@ export async function attempt(controls, problem, action) {
     focused.focus();
   }
 }
-
-/** A modal form. `submit` gets its fields by name, and the dialog stays open if that fails. */
-export function ask({ title, body, verb, kind = "primary", submit }) {
-  const problem = h("p.problem", { role: "alert" });
-  const buttons = h(
-    ".actions",
-    button("Close", () => dialog.close()),
-    h(`button.${kind}`, verb),
-  );
-  const controls = h("fieldset", body, problem, buttons);
-  const onsubmit = (event) => {
-    event.preventDefault();
-    const fields = Object.fromEntries(new FormData(event.target));
-    attempt(controls, problem, async () => {
-      await submit(fields);
-      dialog.close();
-    });
-  };
-  const dialog = h(
-    "dialog",
-    { "aria-label": title, onclose: () => dialog.remove() },
-    h("form", { onsubmit }, h("h2", title), controls),
-  );
-  document.body.append(dialog);
-  dialog.showModal();
-}

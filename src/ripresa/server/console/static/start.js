@@ -1,9 +1,10 @@
 // The dialog that starts a run of a published workflow.
 
 import * as api from "./api.js";
+import { askOnce } from "./dialog.js";
 import { h } from "./dom.js";
 import { parseTyped } from "./json.js";
-import { ask, button, field, href } from "./parts.js";
+import { button, field, href } from "./parts.js";
 
 export function startButton(workflow = "") {
   return api.may("run") && button("Start a run", () => askToStart(workflow), "primary");
@@ -13,8 +14,10 @@ function askToStart(workflow) {
   const names = h("datalist", { id: "workflow-names" });
   api
     .workflows()
-    .then((all) => names.append(...all.map(({ name }) => h("option", { value: name }))));
-  ask({
+    .then((all) => names.append(...all.map(({ name }) => h("option", { value: name }))))
+    .catch(() => {}); // the names are only suggestions
+  askOnce({
+    name: `start ${workflow}`,
     title: "Start a run",
     verb: "Start",
     body: [
@@ -29,9 +32,12 @@ function askToStart(workflow) {
       ),
       field("Run id (optional)", h("input", { name: "id" })),
     ],
-    async submit({ workflow, params, id }) {
-      const run = await api.start(workflow.trim(), parseTyped(params, "Params"), id.trim() || null);
-      location.hash = href("runs", run.id);
-    },
+    read: ({ workflow, params, id }) => ({
+      workflow: workflow.trim(),
+      params: parseTyped(params, "Params"),
+      chosenId: id.trim(),
+    }),
+    send: ({ workflow, params, chosenId }, id) => api.start(workflow, params, chosenId || id),
+    onDone: (run) => (location.hash = href("runs", run.id)),
   });
 }

@@ -47,10 +47,12 @@ export function runs({ live, query }) {
   const list = h(".stack");
   let cursor = after;
   const update = live.every(2000, async () => {
+    const asked = address({ ...filters, after: cursor });
     const [stuck, page] = await Promise.all([
       cursor ? [] : stuckRuns(filters),
       api.runs({ ...filters, after: cursor, limit: PAGE }),
     ]);
+    if (asked !== address({ ...filters, after: cursor })) return; // the filters have changed
     show(list, { stuck, page, filters, cursor, all: builtIn.checked }, draw);
   });
   const filter = (name) => (chosen) => {

@@ -1,50 +1,69 @@
 // What the token may do to a run, other than decide an approval.
 
 import * as api from "../api.js";
-import { h } from "../dom.js";
+import { ask, askOnce } from "../dialog.js";
+import { h, show } from "../dom.js";
+import { guard } from "../guard.js";
 import { parseTyped } from "../json.js";
-import { ask, button, field } from "../parts.js";
+import { button, field } from "../parts.js";
 
-export function actions({ id, status, tier, waiting_for }, onDone) {
-  const isOver = ["completed", "failed", "cancelled"].includes(status);
-  const isDurable = tier !== "none";
-  const awaited = waiting_for.find((wait) => wait.kind === "signal")?.name;
-  return [
-    !isOver &&
-      isDurable &&
-      api.may("signal") &&
-      button("Send a signal", () => signal(id, awaited, onDone)),
-    ["failed", "halted"].includes(status) &&
-      isDurable &&
-      api.may("run") &&
-      button("Retry", () => retry(id, onDone)),
-    !isOver && api.may("run") && button("Cancel run", () => cancel(id, onDone), "danger"),
+/** The buttons are drawn again only when the choice of them changes, and not at every step. */
+export function actions(onDone) {
+  const element = h(".actions");
+  let shownRun;
+  const offer = (label, open, kind) => guard(button(label, () => open(shownRun, onDone), kind));
+  const draw = ({ maySignal, mayRetry, mayCancel }) => [
+    maySignal && offer("Send a signal", signal),
+    mayRetry && offer("Retry", retry),
+    mayCancel && offer("Cancel run", cancel, "danger"),
   ];
+  return {
+    element,
+    update(run) {
+      shownRun = run;
+      show(element, choices(run), draw);
+    },
+  };
 }
 
-function signal(id, awaited, onDone) {
-  ask({
+function choices({ status, tier }) {
+  const isOver = ["completed", "failed", "cancelled"].includes(status);
+  const isDurable = tier !== "none";
+  return {
+    maySignal: !isOver && isDurable && api.may("signal"),
+    mayRetry: ["failed", "halted"].includes(status) && isDurable && api.may("run"),
+    mayCancel: !isOver && api.may("run"),
+  };
+}
+
+function signal({ id: run, waiting_for }, onDone) {
+  const awaited = waiting_for.find((wait) => wait.kind === "signal")?.name;
+  askOnce({
+    name: `signal ${run}`,
     title: "Send a signal",
     verb: "Send",
     body: [
       field("Name", h("input", { name: "name", value: awaited, required: true })),
       field("Payload, as JSON", h("textarea", { name: "payload", rows: 5, spellcheck: "false" })),
     ],
-    submit: ({ name, payload }) =>
-      api.signal(id, name, parseTyped(payload, "The payload")).then(onDone),
+    read: ({ name, payload }) => ({ run, name, payload: parseTyped(payload, "The payload") }),
+    send: ({ name, payload }, id) => api.signal(run, { name, payload, id }),
+    onDone,
   });
 }
 
-function retry(id, onDone) {
+/** It names the failure that the person saw, so that a repeat cannot retry a later one. */
+function retry({ id, updated_at }, onDone) {
   ask({
     title: "Retry this run?",
     verb: "Retry",
     body: h("p", "It goes on from the step that failed. Steps that finished do not run again."),
-    submit: () => api.retry(id).then(onDone),
+    submit: () => api.retry(id, updated_at),
+    onDone,
   });
 }
 
-function cancel(id, onDone) {
+function cancel({ id }, onDone) {
   ask({
     title: "Cancel this run?",
     verb: "Cancel run",
@@ -57,6 +76,7 @@ function cancel(id, onDone) {
         " End it at once, with no clean-up",
       ),
     ],
-    submit: ({ force }) => api.cancel(id, Boolean(force)).then(onDone),
+    submit: ({ force }) => api.cancel(id, Boolean(force)),
+    onDone,
   });
 }

@@ -1,8 +1,8 @@
 // A run's page: its state, what it waits for, its program, and the tabs.
 
 import * as api from "../api.js";
-import { approvalCard, approvalsOf } from "../approval.js";
-import { fill, h, show, showEach } from "../dom.js";
+import { ApprovalList, approvalsOf } from "../approval.js";
+import { fill, h, show } from "../dom.js";
 import { duration, moment, workflowName } from "../format.js";
 import { badge, card, code, facts, failure, runLink, value, waitText } from "../parts.js";
 import { actions } from "./actions.js";
@@ -13,22 +13,22 @@ import { childrenTab, inputTab, logsTab, outputTab, tabs } from "./tabs.js";
 const PAUSE_MS = 500;
 
 export function run({ live, path: [id] }) {
-  const [title, buttons, about] = [h("div"), h(".actions"), h("div")];
-  const [state, approvals] = [h(".stack"), h(".stack")];
+  const [title, about, state] = [h("div"), h("div"), h(".stack")];
   const [left, source] = [h(".graph"), h("div")];
   let program, drawnSource;
 
   const redraw = live.every(PAUSE_MS, async () => {
     const found = await api.summary(id);
+    if (live.hasEnded) return;
     const { info, source: hash, places } = found;
-    const { workflow, status, cancelling, tier, waiting_for, error, result } = info;
+    const { workflow, status, cancelling, error, result } = info;
     document.title = `${id} · ${status} · Ripresa`;
     split.hidden = false;
     show(title, { id, workflow, status, cancelling }, titleOf);
-    show(buttons, { id, status, tier, waiting_for }, (run) => actions(run, redraw));
+    buttons.update(info);
     show(about, summaryOf(info), summary);
     show(state, { status, error, result }, outcome);
-    showEach(approvals, approvalsOf(info), (each) => approvalCard(each, redraw));
+    await approvals.show(approvalsOf(info));
     if (hash !== drawnSource) await drawProgram(hash);
     program?.showProgress(places);
     await panel.update(found, {
@@ -50,6 +50,8 @@ export function run({ live, path: [id] }) {
     if (query) panel.open("Steps");
   }
 
+  const buttons = actions(redraw);
+  const approvals = new ApprovalList(redraw);
   const shared = { id, redraw, reveal: (file, line) => program?.reveal(file, line) };
   const steps = stepsTab(shared);
   const panel = tabs(
@@ -63,7 +65,7 @@ export function run({ live, path: [id] }) {
     redraw,
   );
   const split = h(".split", { hidden: true }, left, h(".stack", source, panel.element));
-  return [h("header.heading", title, buttons), about, state, approvals, split];
+  return [h("header.heading", title, buttons.element), about, state, approvals.element, split];
 }
 
 function titleOf({ id, workflow, status, cancelling }) {
