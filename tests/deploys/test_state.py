@@ -94,6 +94,16 @@ def test_the_sender_of_a_signal_hears_of_its_mistake(world, versions):
         assert rt.entities() == []
 
 
+def test_an_entity_that_sends_a_wrong_signal_fails_and_changes_nothing(versions):
+    wrong = NEW.replace('{"n": n})', '{"cents": n})').replace(
+        "entity.signal", "self.add(n); entity.signal"
+    )
+    with versions.worker(wrong) as rt:
+        with pytest.raises(OperationFailed, match=r"args\.n is missing"):
+            rt.entity("Account", "a").call("forward", {"n": 1})
+        assert rt.entities() == []
+
+
 def test_a_state_that_does_not_load_is_kept_with_its_operations(versions):
     with versions.worker(OLD) as rt:
         rt.entity("Account", "a").call("add", {"n": 1})

@@ -87,11 +87,12 @@ class Entity:
         require_own_loop(worker)
         known = self._app.handlers.get(entity_handler(self.name))
         if not isinstance(known, EntityClass):
-            raise _unknown(f"there is no entity {self.name!r}", self.name, self._app.entities)
-        if op not in known.signatures:
-            raise _unknown(f"{self.name} has no operation {op!r}", op, known.signatures)
-        text = known.signatures[op].encode_arguments({} if args is None else args, worker.limits)
-        known.signatures[op].parse(text)
+            close = closest(self.name, self._app.entities)
+            advice = f"; did you mean {close!r}?" if close else ""
+            raise NotFound(f"there is no entity {self.name!r}{advice}")
+        signature = known.signature(op)
+        text = signature.encode_arguments({} if args is None else args, worker.limits)
+        signature.parse(text)
         if id is None:
             identity = worker.entropy(16).hex()
         else:
@@ -100,8 +101,3 @@ class Entity:
         message = Operate(identity, op, text, answer, interfaces=(own,), repeatable=id is not None)
         worker.drive([self._key])
         return await operate(worker, self._key, message)
-
-
-def _unknown(message: str, name: str, known: Mapping[str, object]) -> NotFound:
-    close = closest(name, known)
-    return NotFound(f"{message}; did you mean {close!r}?" if close else message)

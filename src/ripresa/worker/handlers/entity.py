@@ -52,10 +52,13 @@ class EntityContext:
     ) -> None:
         """Queue an operation of an entity. It is sent only if this operation succeeds."""
         entity_key(entity, key)
-        text = values.encode(args or {}, "args", self._limits)
         # Nobody would hear the entity refuse it. One that only another app has cannot be asked.
         if isinstance(target := self._handlers.get(entity_handler(entity)), EntityClass):
-            target.signature(op).parse(text)
+            signature = target.signature(op)
+            text = signature.encode_arguments(args or {}, self._limits)
+            signature.parse(text)
+        else:
+            text = values.encode(args or {}, "args", self._limits)
         self._signals.append(EntitySignal(entity, str(key), values.printable(op), text))
 
 
