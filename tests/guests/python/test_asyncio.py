@@ -169,7 +169,7 @@ def test_the_call_of_a_forgotten_task_finishes(work):
         return 1
     """).complete("main")
     assert (run.abandoned, run.ending) == ([], None)
-    assert run.fail("a").error.message == "no funds"
+    assert run.fail("a").result == 1
     assert run.abandoned == ["sleep"]
     assert "'mail' was never awaited" in run.logs[0]
     assert "no funds" in run.logs[1]

@@ -1,4 +1,4 @@
-"""An error that no code saw, or work that never ran, does not pass for success."""
+"""An error that no code saw, or work that never ran, does not go unnoticed."""
 
 from textwrap import dedent, indent
 
@@ -31,11 +31,10 @@ def start(guest):
         "list(map(asyncio.gather, [pay(ctx)]))",
     ],
 )
-def test_an_error_that_nothing_awaited_fails_the_run(start, body):
-    assert start(body).finish().result == "done"
+def test_an_error_that_nothing_awaited_is_logged(start, body):
     run = start(body).fail("pay").complete("last")
-    assert (run.error.type, run.error.place) == ("Declined", "program.py:3")
-    assert run.error.step in [request.key for request in run.requests]
+    assert run.result == "done"
+    assert "no funds" in run.logs[0]
 
 
 def test_an_error_may_be_seen_late(start):

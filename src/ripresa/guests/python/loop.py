@@ -207,16 +207,15 @@ class Loop(_LoopBase):  # type: ignore[misc]
         self._run.ready.append(forget_if_seen)  # after those that wait for it
 
     def report_unseen(self) -> None:
-        """At the end of the run, account for each error that the program has not looked at."""
+        """At the end of the run, log each error that the program has not looked at.
+
+        As in plain asyncio, the failure of a background task is not that of the program.
+        """
         for future in self._failed:
             if future._log_traceback:
                 error = future._exception
-                assert error is not None
                 source = future.title() if isinstance(future, Task) else "asyncio.gather(...)"
-                if future.heeded or (isinstance(future, Task) and future.cancelling()):
-                    self._run.log(f"WARNING: {source} raised {error!r}, which nothing looked at")
-                else:
-                    self._run.lose(error, source)
+                self._run.log(f"WARNING: {source} raised {error!r}, which nothing looked at")
 
     def _remember(self, generator: AsyncGenerator[Any, Any]) -> None:
         self._generators.pop(id(generator), None)  # one that has ended had this address
@@ -224,9 +223,18 @@ class Loop(_LoopBase):  # type: ignore[misc]
 
     def _finalize(self, generator: AsyncGenerator[Any, Any]) -> None:
         if self._run.active:
-            self.create_task(generator.aclose()).awaited = True
+            self.create_task(self.close_generator(generator)).awaited = True
         else:  # it is closed at the end, as it would be had the collector not found it
             self._generators[id(generator)] = lambda: generator
+
+    async def close_generator(self, generator: AsyncGenerator[Any, Any]) -> None:
+        try:
+            await generator.aclose()
+        except MemoryError:
+            raise
+        except Exception as error:
+            if self._run.sites.trace(error.__traceback__):  # or it could not be closed at all
+                self._run.lose(error, "the clean-up of a generator")
 
     def open_generators(self) -> list[AsyncGenerator[Any, Any]]:
         alive = (reference() for reference in list(self._generators.values()))

@@ -58,13 +58,7 @@ class Shutdown:
         if tasks:
             await asyncio.wait([*tasks, *calls])
         for generator in self._loop.open_generators():
-            try:
-                await generator.aclose()
-            except MemoryError:
-                raise
-            except Exception as error:
-                if self._run.sites.trace(error.__traceback__):  # or it could not be closed at all
-                    self._run.lose(error, "the clean-up of a generator")
+            await self._loop.close_generator(generator)
         self._finish()
 
     def _keep_calls(self, tasks: list[Task]) -> list[Future]:
@@ -102,11 +96,8 @@ class Shutdown:
         ended = self._loop.create_future()
 
         def report(_: object) -> None:
-            call = f"ctx.{step.op} at {step.place}"
-            if ended.result() is None:
-                self._warn(f"{call} finished after its task was cancelled")
-            else:
-                self._run.lose(ended.result(), call)
+            outcome = "finished" if ended.result() is None else f"raised {ended.result()!r}"
+            self._warn(f"ctx.{step.op} at {step.place} {outcome} after its task was cancelled")
 
         ended.add_done_callback(report)
         step.resume = lambda _, error: ended.set_result(error)

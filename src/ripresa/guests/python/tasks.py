@@ -1,14 +1,11 @@
 """The futures and tasks of the async style."""
 
 import asyncio
-import sys
 from collections.abc import Coroutine, Generator
 from contextvars import Context
-from types import FrameType
 from typing import Any
 
 from ripresa.guests.python.run import ConsumingStep, Wait
-from ripresa.protocol.python import PACKAGE
 
 
 class Numbered:
@@ -28,7 +25,6 @@ class Future(Numbered, asyncio.Future[Any]):
 
 class Task(Numbered, asyncio.Task[Any]):
     awaited = False  # something waited for it, or the program gave it a callback
-    heeded = False  # something waited for it, so the program chose whether to look at its error
 
     def __init__(
         self, coro: Any, *, loop: Any = None, name: str | None = None, context: Any = None
@@ -43,7 +39,6 @@ class Task(Numbered, asyncio.Task[Any]):
     def add_done_callback(self, fn: Any, /, *, context: Context | None = None) -> None:
         """Every way of waiting for a task comes through here."""
         self.awaited = True
-        self.heeded = self.heeded or not _is_program(sys._getframe(1))
         super().add_done_callback(fn, context=context)
 
     def title(self) -> str:
@@ -59,20 +54,10 @@ class Task(Numbered, asyncio.Task[Any]):
 class Gathering(Numbered, asyncio.tasks._GatheringFuture):  # type: ignore[name-defined,misc]
     """The result of `gather`. It takes over the first error of its tasks."""
 
-    heeded = False
-
-    def add_done_callback(self, fn: Any, /, *, context: Context | None = None) -> None:
-        self.heeded = self.heeded or not _is_program(sys._getframe(1))
-        super().add_done_callback(fn, context=context)
-
     def set_exception(self, error: BaseException, /) -> None:
         super().set_exception(error)
         if not isinstance(error, asyncio.CancelledError):  # how it reports a cancelled task
             self.get_loop().note_failure(self)
-
-
-def _is_program(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).startswith(PACKAGE)
 
 
 class _Public(type):
@@ -152,6 +137,4 @@ class ConsumerTask(Task):
         """The latest waiter is this combinator, which would go on listening after it fails."""
         if self._has_waiter():
             listener, _ = self._callbacks[-1]
-            asyncio.Future.add_done_callback(  # which does not count as waiting for it
-                combinator, lambda _: self.remove_done_callback(listener)
-            )
+            combinator.add_done_callback(lambda _: self.remove_done_callback(listener))
