@@ -4,8 +4,10 @@ import asyncio
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from evidence.simulation.releases import Quotas
 from ripresa import App, CapabilityError, Done, EntityContext, Next, StepContext
 
 if TYPE_CHECKING:
@@ -13,12 +15,7 @@ if TYPE_CHECKING:
 
 PROCESS: ContextVar["Process"] = ContextVar("process")
 
-SCARCE_AT_ONCE = 2
-METERED_RATE = (2, 1.0)
 PHASE_ATTEMPTS = 2
-
-app = App()
-app.limit("single", concurrency=1)
 
 
 async def work(
@@ -49,16 +46,6 @@ async def work(
     return [tag, version]
 
 
-app.capability("work")(work)
-app.capability("guarded")(work)  # by a policy that wants an approval
-app.capability("once", at_most_once=True)(work)
-app.capability("scarce", concurrency=SCARCE_AT_ONCE)(work)
-app.capability("metered", rate=METERED_RATE)(work)
-
-
-@app.machine(
-    "steps", phases=["first", "second"], retry={"attempts": PHASE_ATTEMPTS, "backoff": 0.1}
-)
 @dataclass
 class Steps:
     tag: str
@@ -77,7 +64,6 @@ class Steps:
         return Done([self.tag, self.version] if self.trail == ["first"] else self.trail)
 
 
-@app.entity
 @dataclass
 class Book:
     """Its state is its history, so a lost, repeated or misplaced operation shows at the end."""
@@ -98,3 +84,20 @@ class Book:
         if fails:
             raise CapabilityError(tag, type="Flaky")
         return [tag, len(self.entries) - 1]
+
+
+@cache
+def app_of(quotas: Quotas) -> App:
+    app = App()
+    app.capability("work")(work)
+    app.capability("guarded")(work)  # by a policy that wants an approval
+    app.capability("once", at_most_once=True)(work)
+    app.capability("scarce", concurrency=quotas.scarce)(work)
+    app.capability("metered", rate=quotas.metered)(work)
+    retry = {"attempts": PHASE_ATTEMPTS, "backoff": 0.1}
+    app.machine("steps", phases=["first", "second"], retry=retry)(Steps)
+    app.entity(Book)
+    if quotas.single or quotas.per_lane:
+        key = "lane" if quotas.per_lane else None
+        app.limit("single", concurrency=quotas.single, key=key, per_key=quotas.per_lane or 1)
+    return app

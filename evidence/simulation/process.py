@@ -5,9 +5,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from evidence.simulation.app import PROCESS, app
+from evidence.simulation.app import PROCESS, app_of
 from evidence.simulation.guests import Guests
 from evidence.simulation.loop import Loop
+from evidence.simulation.releases import Release
 from evidence.simulation.store import FaultyStore, at_once
 from ripresa import Runtime, StoreError
 from ripresa.store.contract import LEASE_SECONDS
@@ -20,7 +21,7 @@ class _SimulatedRuntime(Runtime):
     def __init__(self, process: "Process") -> None:
         world, random = process.world, process.world.random
         super().__init__(
-            app,
+            app_of(process.release.quotas),
             limits=world.scenario.limits,
             serve=process.serves,
             grace=random.choice([0, 0.05, 0.3]),
@@ -39,10 +40,11 @@ class _SimulatedRuntime(Runtime):
 
 
 class Process:
-    def __init__(self, world: "World", name: str, serves: bool) -> None:
+    def __init__(self, world: "World", name: str, serves: bool, release: Release) -> None:
         self.world = world
         self.name = name
         self.serves = serves
+        self.release = release
         self.worker_id = ""
         self.runtime: Runtime | None = None  # while it takes requests
         self.guests = Guests(self)
@@ -60,15 +62,18 @@ class Process:
         elif world.faults.strikes("pause past the lease", self.name, odds=odds):
             self.loop.frozen_until = world.timeline.now + LEASE_SECONDS + world.random.uniform(0, 6)
         elif self.runtime and world.faults.strikes("graceful stop", self.name, odds=odds):
-            self.runtime = None
-            self._told_to_stop.set()
+            self.stop()
+
+    def stop(self) -> None:
+        self.runtime = None
+        self._told_to_stop.set()
 
     def exit(self) -> None:
         """The kernel drops a dead process's lock, and a supervisor starts another."""
         self.runtime = None
         self.loop.kill()
         at_once(self.world.store.leave(self.worker_id))
-        self.world.replace(self)
+        self.world.fleet.replace(self)
 
     async def _main(self) -> None:
         PROCESS.set(self)

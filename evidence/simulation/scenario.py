@@ -10,6 +10,7 @@ from random import Random
 from typing import Any, NamedTuple, TypeAlias
 
 from evidence.simulation.programs import Dialect
+from evidence.simulation.releases import QUOTAS, Release
 from ripresa import Limits, Policy
 
 Step: TypeAlias = dict[str, Any]
@@ -72,6 +73,10 @@ class Scenario:
             cleanup_steps=random.choice([2, 100]),
             cleanup_seconds=3.0,
         )
+        # The first is deployed at the start, and the last when the faults have stopped.
+        self.releases = [Release(random.choice(QUOTAS)) for _ in range(random.choice([1, 2, 3]))]
+        self.last_release = self.releases[-1]
+        self._crowding = random.choice([0.1, 0.2, 0.9])
         # Some operations are favoured throughout, so that runs contend for the same things.
         self._weights = self._skewed(_SIMPLE | _NESTING)
         self._capabilities = self._skewed(_CAPABILITIES)
@@ -115,7 +120,7 @@ class Scenario:
             options = {"version": self._random.choice(["same", "latest"])}
             step = {"op": "continue_as_new", "tag": self._tag(), "options": options}
             plan.append(step | {"params": self._params(run, depth)})
-        return {"tag": self._tag(), "taken": [], "plan": plan}
+        return {"tag": self._tag(), "lane": self._random.choice("ab"), "taken": [], "plan": plan}
 
     def _plan(self, run: str, depth: int, locked: Sequence[str], longest: int = 2) -> Plan:
         plan = []
@@ -205,7 +210,7 @@ class Scenario:
         args |= {key: value for key, value in rare.items() if self._chance(self._oddness)}
 
     def _workflow(self) -> str:
-        name = "single" if self._chance(0.2) else "flow"
+        name = "single" if self._chance(self._crowding) else "flow"
         self.workflows[name] = None
         return name
 

@@ -4,7 +4,6 @@ import asyncio
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import count
 from math import inf
 from pathlib import Path
 from random import Random
@@ -16,9 +15,9 @@ from evidence.simulation.audit import rest
 from evidence.simulation.audit.audit import Audit
 from evidence.simulation.clients import Clients
 from evidence.simulation.faults import Faults
+from evidence.simulation.fleet import Fleet
 from evidence.simulation.history import History, Invariant
 from evidence.simulation.loop import Loop, Timeline
-from evidence.simulation.process import Process
 from evidence.simulation.scenario import BOOKS, Request, Scenario
 from evidence.simulation.store import at_once
 from ripresa import Artifact, RipresaError, Runtime, Source
@@ -49,8 +48,8 @@ class World:
         self.faults = Faults(self.random, self.history)
         self.audit = Audit(self.scenario, self.timeline, self.history)
         self.clients = Clients(self)
-        self.processes: list[Process] = []
-        self._names = (f"p{number}" for number in count())
+        self.fleet = Fleet(self)
+        self.processes = self.fleet.processes
 
     def run(self) -> None:
         history = self.history
@@ -68,22 +67,13 @@ class World:
             for process in self.processes:
                 at_once(process.guests.close())
 
-    def replace(self, dead: Process) -> None:
-        delay = self.random.choice([0.01, 0.3, 2.0])
-        self.timeline.at(self.timeline.now + delay, lambda: self._boot(dead.serves))
-
-    def _boot(self, serves: bool) -> None:
-        self.processes.append(Process(self, next(self._names), serves))
-
     async def _direct(self) -> None:
-        random = self.random
-        # One that does not serve is like the command line: it drives only what it is given.
-        for serves in [True, *random.choice([[], [True], [True], [False], [True, False]])]:
-            self._boot(serves)
+        self.fleet.start()
         await self._publish()
         for request in self.scenario.requests:
             self.clients.submit(request, request.at)
         await self._storm()
+        self.fleet.deploy_last()
         await self._come_to_rest()
         while live := [id for id, run in self.audit.runs.items() if not run.ended]:
             for id in live:
@@ -111,6 +101,7 @@ class World:
             await asyncio.sleep(self.random.random() * 0.6)
             self.random.choice(self.processes[-3:]).tempt_fate(odds=3)
             self.clients.meddle()
+            self.fleet.deploy_some()
             # Faults go on after a pause, when the process that wakes up is most dangerous.
             thaws = [p.loop.frozen_until for p in self.processes if not p.loop.dead]
             if self.random.random() < 0.3:
@@ -129,6 +120,8 @@ class World:
         now = self.timeline.now
         if self.clients.to_come or now < self.audit.last_write_at + 0.1:
             yield "there is no end to the commits"
+        if self.fleet.changes_to_come:
+            yield "a deploy is under way"
         for process in self.processes:
             if not process.loop.dead and (process.loop.frozen_until > now or not process.runtime):
                 yield f"{process.name} neither runs nor exits"

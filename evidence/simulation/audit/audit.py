@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from evidence.simulation.audit.books import Books
 from evidence.simulation.audit.bounds import Bounds
 from evidence.simulation.audit.mail import Mail
+from evidence.simulation.audit.permits import Permits
 from evidence.simulation.audit.runs import RunStory, StepStory
 from evidence.simulation.history import History, Invariant
 from evidence.simulation.loop import Timeline
@@ -25,7 +26,9 @@ class Audit:
         self.calls: dict[str, StepStory] = {}  # by tag
         self.mail = Mail(history)
         self.books = Books(history)
-        self.bounds = Bounds(scenario, timeline, history, self.runs)
+        self.permits = Permits(history)
+        self.bounds = Bounds(scenario, timeline, history, self.runs, self.permits)
+        self.last_release = scenario.last_release
         self.latest: dict[str, Commit] = {}  # of each instance that exists
         self.logs: dict[str, list[bytes]] = {}
         self.unread: Counter[str] = Counter()
@@ -46,6 +49,8 @@ class Audit:
         history.note(process, "commits", key, status, *(entry.records for entry in entries))
         for to, data in commit.sends:
             self.post(key, to, [data])
+        if kind == "queue":
+            self.permits.commit(process, commit, entries[-1].at if entries else self._timeline.now)
         for entry in entries:
             if kind == "run":
                 if (id := name_of(key)) not in self.runs:
@@ -63,6 +68,7 @@ class Audit:
         for data in messages:
             letter = decode_message(data, to)
             self.history.note("  ", sender, "sends", to, letter)
+            self.permits.post(sender, to, letter)
             if isinstance(letter, Operate) and kind_of(sender) in ("run", "entity"):
                 args = values.decode(letter.args)
                 self.books.sent(sender, to.rpartition("/")[2], args, letter.lock, letter.id)

@@ -2,22 +2,29 @@
 
 from collections import Counter, defaultdict
 
-from evidence.simulation.app import METERED_RATE, SCARCE_AT_ONCE
+from evidence.simulation.audit.permits import Permits
 from evidence.simulation.audit.runs import RunStory, StepStory
 from evidence.simulation.history import History, Invariant
 from evidence.simulation.loop import Timeline
+from evidence.simulation.releases import SHORTEST_PERIOD
 from evidence.simulation.scenario import Scenario, root_of
 
 
 class Bounds:
     def __init__(
-        self, scenario: Scenario, timeline: Timeline, history: History, runs: dict[str, RunStory]
+        self,
+        scenario: Scenario,
+        timeline: Timeline,
+        history: History,
+        runs: dict[str, RunStory],
+        permits: Permits,
     ) -> None:
         self._limits = scenario.limits
         self._policies = scenario.policies
         self._timeline = timeline
         self._history = history
         self._runs = runs
+        self._permits = permits
         self._metered_at: list[float] = []
         self._spent: dict[str, dict[str, str]] = defaultdict(dict)  # for each root, targets by tag
 
@@ -31,8 +38,8 @@ class Bounds:
     def attempt(self, step: StepStory) -> None:
         self.spend(step.tag.partition("#")[0], step.request.target)
         if step.request.target == "metered":
-            (most, period), now = METERED_RATE, self._timeline.now
-            self._metered_at = [at for at in self._metered_at if at > now - period] + [now]
+            most, now = self._permits.widest_rate(), self._timeline.now
+            self._metered_at = [at for at in self._metered_at if at > now - SHORTEST_PERIOD] + [now]
             self._require(len(self._metered_at) <= most, f"metered ran at {self._metered_at}")
 
     def spend(self, tag: str, capability: str = "") -> None:
@@ -46,15 +53,17 @@ class Bounds:
             self._require(False, f"{spent} is beyond {policy}")
 
     def check_shares(self) -> None:
-        """Of what only so many may have at once."""
+        """Of what only so many may have at once, under the widest limit that was deployed."""
         live = [run for run in self._runs.values() if not run.ended]
         steps = [step for run in live for step in run.pending.values()]
         scarce = [step.tag for step in steps if step.running and step.request.target == "scarce"]
-        self._require(len(scarce) <= SCARCE_AT_ONCE, f"{scarce} are all running")
+        most = self._permits.widest("capability/scarce")
+        self._require(len(scarce) <= most, f"{scarce} are all running")
         singles = [
             run.id for run in live if run.workflow == "single" and run.steps and not run.repairs
         ]
-        self._require(len(singles) <= 1, f"{singles} are all admitted")
+        singles, most = self._permits.last_runs(singles), self._permits.widest("workflow/single")
+        self._require(len(singles) <= most, f"{singles} are all admitted")
         # An operator's retry brings a run back whether or not its tree has room.
         families = Counter(
             root_of(run.tag) for run in live if run.is_descendant and not run.repairs

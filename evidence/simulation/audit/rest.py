@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from evidence.simulation.audit.audit import Audit
 from evidence.simulation.history import Invariant
 from evidence.simulation.store import at_once
-from ripresa.protocol.instances import FINISHED, Wait, kind_of, name_of
+from ripresa.protocol.instances import FINISHED, Wait, key_of, kind_of, name_of
 from ripresa.store.contract import Store
 
 
@@ -14,6 +14,7 @@ def unrest(audit: Audit) -> Iterator[str]:
     for key, count in audit.unread.items():
         if count and kind_of(key) != "worker":
             yield f"{key} has unread mail"
+    yield from audit.permits.leaked([id for id, story in audit.runs.items() if not story.ended])
     for key, commit in audit.latest.items():
         head = commit.head
         assert head is not None
@@ -41,9 +42,16 @@ def _is_open(audit: Audit, run: str, wait: Wait) -> bool:
             # A section that has some of its locks holds them while it waits for the others.
             return any(story.locks for story in live.values())
         case "queue":
-            rivals = [id for id, story in live.items() if story.workflow == "single" and id != run]
-            return wait.name == "workflow/single" and any(live[id].steps for id in rivals)
+            joiners = {id for id in live if run in _children_awaited(audit, id)}
+            full = audit.permits.must_wait(wait.name, run, joiners, audit.last_release.quotas)
+            return wait.name.startswith("workflow/") and full
     return False
+
+
+def _children_awaited(audit: Audit, run: str) -> list[str]:
+    head = audit.latest[key_of("run", run)].head
+    assert head is not None
+    return [wait.id for wait in head.waiting_for if wait.kind == "child"]
 
 
 def check_store(audit: Audit, store: Store) -> None:

@@ -202,6 +202,7 @@ class Queued(_Record, frozen=True, tag="queued"):
     """The run as a whole waits for a permit."""
 
     queue: str
+    afresh: bool = False  # it has given back the permits that it had
 
 
 class Admitted(_Record, frozen=True, tag="admitted"):

@@ -43,6 +43,7 @@ class Lineage(Struct, frozen=True):
     parent: str  # a run id
     tree: str  # the key of the tree that it draws on, if any
     depth: int
+    callers: tuple[str, ...] = ()  # the keys of the runs that were waiting for it as it started
 
 
 class Signal(Letter, frozen=True, tag="signal"):
@@ -134,10 +135,16 @@ class Quota(Struct, frozen=True):
 
 
 class Acquire(Letter, frozen=True, tag="acquire"):
-    """Ask for an entity's lock, or a queue's permit."""
+    """Ask for an entity's lock, or a queue's permit.
+
+    A queue grants one that names no quota at once. One with no `reply_to` only brings the
+    `lenders` of an earlier one up to date.
+    """
 
     holder: str
     quota: Quota = Quota()
+    lenders: tuple[str, ...] = ()  # the keys of the runs that wait for the sender
+    capabilities: tuple[str, ...] = ()  # by which to know the app that set a workflow's limit
 
 
 class Use(Letter, frozen=True, tag="use"):

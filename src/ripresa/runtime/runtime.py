@@ -33,6 +33,7 @@ from ripresa.protocol.messages import SetSchedule, Timetable
 from ripresa.runtime import upkeep
 from ripresa.runtime.arguments import Policies, checked, policies_of, some_of
 from ripresa.runtime.asking import ask
+from ripresa.runtime.backlogs import visit_backlogs
 from ripresa.runtime.entity import Entity, EntityInfo
 from ripresa.runtime.preflight import Misfit, Preflight
 from ripresa.runtime.programs import Program, Programs
@@ -124,6 +125,7 @@ class Runtime:
             if self._settings.serve:
                 await self._unmatched.examine(worker)
                 stack.callback(worker.spawn(get_ready(worker)).cancel)
+                stack.callback(worker.spawn(visit_backlogs(worker)).cancel)
             self._opened, self._closing = worker, stack.pop_all()
         return self
 

@@ -100,7 +100,9 @@ def _hand_to_run(
 def _spawn(ledger: Ledger, step: Step, spawn: ops.Spawn) -> None:
     state = ledger.state
     depth = state.started.lineage.depth if state.started.lineage else 0
-    lineage, params = Lineage(state.run_id, state.tree, depth + 1), requests.text_of(spawn.params)
+    callers = () if spawn.detach else (*gates.callers(state), state.key)
+    lineage = Lineage(state.run_id, state.tree, depth + 1, callers)
+    params = requests.text_of(spawn.params)
     _start_child(ledger, step, spawn.workflow, params, lineage, id=spawn.id, detach=spawn.detach)
 
 

@@ -52,7 +52,9 @@ class Run:
         if (ledger.state.transient or ledger.state.cleanup) and not ledger.stopped:
             _enforce_deadlines(ledger)
         # A run queues in its first commit, so runs are admitted in the order of their starts.
-        if not ledger.stopped and (self._admitted or self._seek_admission(ledger)) and drives:
+        if not (ledger.stopped or self._admitted):
+            self._admitted = not await gates.waits_for_admission(ledger)
+        if not ledger.stopped and self._admitted and drives:
             await self._drive(ledger)
         self._conclude(ledger)
 
@@ -209,14 +211,6 @@ class Run:
             _note_backlog(ledger)
         ledger.turn.records += records
         ledger.state = self._load(await self._log(ledger.turn))
-
-    def _seek_admission(self, ledger: Ledger) -> bool:
-        state = ledger.state
-        admission = ledger.turn.host.admission(state.started.workflow)
-        self._admitted = not (
-            state.queued or (admission and gates.waits_for_admission(ledger, admission))
-        )
-        return self._admitted
 
     async def _drive(self, ledger: Ledger) -> None:
         state, turn = ledger.state, ledger.turn

@@ -89,6 +89,7 @@ class RunState:
         )
         self.backlog = 0
         self.repaired = False  # and not replayed since
+        self.retried = False  # after it failed, and not replayed since
         self.custom_status = "null"
         self.phase = ""
         self.cancelling = False
@@ -242,7 +243,7 @@ class RunState:
             case journal.JoinedTree():
                 self.tree = key_of("tree", self.birth)
             case journal.Queued():
-                self.queues.append(record.queue)
+                self.queues = [record.queue] if record.afresh else [*self.queues, record.queue]
                 self.queued = True
             case journal.Admitted():
                 self.queued = False
@@ -260,6 +261,7 @@ class RunState:
             case journal.Rewound():
                 # Its end had answered, or let go of, all of these.
                 self.watchers, self.queues, self.backlog, self.repaired = {}, [], 0, True
+                self.retried = True
                 self.mailbox.forget_requests()
                 self.requested = max([self.requested, *(step + 1 for step in record.steps)])
             case journal.Upgraded():
@@ -267,7 +269,7 @@ class RunState:
                 self.interfaces = record.interfaces
                 self.requested = max([self.requested, *(step + 1 for step in record.steps)])
             case journal.Replayed():
-                self.repaired = False
+                self.repaired = self.retried = False
 
     def enqueue(self, step: Step) -> None:
         lane = step.handler

@@ -1,0 +1,139 @@
+"""Queues: each permit is held against the limit of the process that granted it.
+
+A run may use the permit of a run that waits for it. The audit does not follow who lent to whom: it
+counts each chain of waiting runs once.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+from evidence.simulation.history import History, Invariant
+from evidence.simulation.releases import SHORTEST_PERIOD, Quotas
+from ripresa.protocol import messages
+from ripresa.protocol.instances import kind_of, name_of
+from ripresa.protocol.messages import Address, Letter, Reply, decode_message
+from ripresa.store.contract import Commit
+
+
+@dataclass
+class _Queue:
+    inbox: deque[Letter] = field(default_factory=deque)
+    asked: dict[Address, str] = field(default_factory=dict)  # holders, by where the answer goes
+    holders: dict[str, str] = field(default_factory=dict)  # the run of each
+    unused: set[str] = field(default_factory=set)  # granted under a rate
+    used_at: list[float] = field(default_factory=list)
+
+
+def _widest(limits: Iterable[int | None]) -> float:
+    return max(float("inf") if limit is None else limit for limit in limits)
+
+
+class Permits:
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self._queues: dict[str, _Queue] = defaultdict(_Queue)
+        self._workers: dict[str, Quotas] = {}
+        self._deployed: set[Quotas] = set()
+        self._waited_for: dict[str, set[str]] = defaultdict(set)  # by each run, at any time
+        self._ancestors: dict[str, set[str]] = defaultdict(set)  # up to the first detached one
+
+    def boot(self, process: str, quotas: Quotas, serves: bool) -> None:
+        self._deployed.add(quotas)
+        if serves:
+            self._workers[process] = quotas
+
+    def widest(self, queue: str) -> float:
+        """The highest concurrency that any process has had."""
+        return _widest(quotas.concurrency(queue) for quotas in self._deployed)
+
+    def widest_rate(self) -> float:
+        return _widest(quotas.metered and quotas.metered[0] for quotas in self._deployed)
+
+    def post(self, sender: str, to: str, letter: Letter) -> None:
+        if kind_of(to) == "queue":
+            self._queues[name_of(to)].inbox.append(letter)
+        elif isinstance(letter, messages.Watch):
+            self._waited_for[name_of(sender)].add(name_of(to))
+        elif isinstance(letter, messages.Start) and letter.watcher is not None:
+            parent, child = name_of(sender), name_of(to)
+            self._waited_for[parent].add(child)
+            self._ancestors[child] = {parent, *self._ancestors[parent]}
+
+    def commit(self, process: str, commit: Commit, at: float) -> None:
+        """`at` is the time of the turn, which a slow commit leaves behind."""
+        name = name_of(commit.key)
+        queue = self._queues[name]
+        for _ in commit.consumed:
+            if queue.inbox:
+                self._take(queue, queue.inbox.popleft(), at)
+        for to, data in commit.sends:
+            reply = decode_message(data, to)
+            assert isinstance(reply, Reply)
+            if reply.token:
+                self._grant(name, Address(to, reply.token), self._workers.get(process), at)
+
+    def last_runs(self, runs: Collection[str]) -> list[str]:
+        """Those among these that have waited for none of the others."""
+        return [run for run in runs if not self._below(run).intersection(runs)]
+
+    def must_wait(self, name: str, run: str, joiners: set[str], quotas: Quotas) -> bool:
+        """Whether the queue is full, and nobody who waits for this run has a permit to lend."""
+        holders, limit = set(self._queues[name].holders.values()), quotas.concurrency(name)
+        lenders = (joiners | self._ancestors[run]).intersection(self.last_runs(holders))
+        return limit is not None and len(holders) >= limit and not lenders
+
+    def leaked(self, live: Collection[str]) -> list[str]:
+        return [
+            f"{run} has ended, and holds a permit of {name}"
+            for name, queue in self._queues.items()
+            for run in queue.holders.values()
+            if run not in live
+        ]
+
+    def _take(self, queue: _Queue, letter: Letter, at: float) -> None:
+        match letter:
+            case messages.Acquire(reply_to=Address(key, "")):
+                self._history.coverage["runs under way that met a new limit"] += 1
+                queue.holders[letter.holder] = name_of(key)
+            case messages.Acquire() if letter.reply_to is not None:
+                queue.asked[letter.reply_to] = letter.holder
+            case messages.Use() if letter.holder in queue.unused:
+                queue.unused.remove(letter.holder)
+                queue.used_at.append(at)
+            case messages.Release():
+                queue.holders.pop(letter.holder, None)
+                queue.unused.discard(letter.holder)
+
+    def _grant(self, name: str, to: Address, quotas: Quotas | None, at: float) -> None:
+        """`quotas` are those of the worker that granted it; a mere client goes by earlier ones."""
+        queue, run = self._queues[name], name_of(to.key)
+        holder = queue.asked.pop(to, None)
+        self._require(holder is not None, f"{name} grants {run} a permit that was not asked for")
+        queue.holders[holder or ""] = run
+        runs = list(queue.holders.values())
+        if name.startswith("workflow/"):
+            runs = [each for each in runs if not any(each in self._below(by) for by in runs)]
+            if run not in runs:
+                self._history.coverage["permits that a waiting run may have lent"] += 1
+                return
+        limit = self.widest(name) if quotas is None else _widest([quotas.concurrency(name)])
+        self._require(len(runs) <= limit, f"{name} has the limit {limit}, and lets in {runs}")
+        if name == "capability/metered" and quotas is not None and quotas.metered is not None:
+            queue.unused.add(holder or "")
+            recent = [used for used in queue.used_at if used + SHORTEST_PERIOD > at]
+            within = len(queue.unused) + len(recent) <= quotas.metered[0]
+            self._require(within, f"{name} has the rate {quotas.metered}, and lets in {run}")
+
+    def _below(self, run: str) -> set[str]:
+        """The runs that this one has waited for, directly or through others."""
+        found: set[str] = set()
+        ahead = [run]
+        while ahead:
+            new = self._waited_for[ahead.pop()] - found
+            found |= new
+            ahead += new
+        return found - {run}
+
+    def _require(self, holds: bool, detail: str) -> None:
+        self._history.require(holds, Invariant.LIMITS, detail)

@@ -1,0 +1,32 @@
+"""What a deploy can change. A release is one choice of each, and a process runs one release."""
+
+from typing import NamedTuple
+
+
+class Quotas(NamedTuple):
+    """The limits that an app sets. None is no limit."""
+
+    scarce: int | None = None  # calls at once
+    metered: tuple[int, float] | None = None  # calls, and the period
+    single: int | None = None  # runs of that workflow at once
+    per_lane: int | None = None  # the same, for each value of the param "lane"
+
+    def concurrency(self, queue: str) -> int | None:
+        if queue.startswith("workflow/single/"):
+            return self.per_lane
+        return {"capability/scarce": self.scarce, "workflow/single": self.single}.get(queue)
+
+
+# From any one to any other, some limits are added, raised, lowered or removed.
+QUOTAS = (
+    Quotas(scarce=2, metered=(2, 1.0), single=1),
+    Quotas(scarce=1, metered=(1, 1.0), single=2, per_lane=1),
+    Quotas(scarce=4, metered=(5, 1.0), single=3),
+    Quotas(scarce=1, metered=(1, 4.0), per_lane=1),
+    Quotas(),
+)
+SHORTEST_PERIOD = 1.0
+
+
+class Release(NamedTuple):
+    quotas: Quotas
