@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from evidence.simulation import programs
 from evidence.simulation.history import Invariant
-from evidence.simulation.scenario import Request
-from ripresa import Refused, RipresaError, Run, RunError, Runtime, Signal
+from evidence.simulation.scenario import Request, root_of
+from ripresa import OperationFailed, Refused, RipresaError, Run, RunError, Runtime, Signal
 from ripresa.protocol.instances import key_of
 
 if TYPE_CHECKING:
@@ -22,6 +22,10 @@ _PATIENT = ("signal", "ask", "decide", "retry")
 _TRIES = 4
 
 
+def _is_repeatable(request: Request) -> bool:
+    return request.verb in _REPEATABLE or (request.verb == "write" and request.details["named"])
+
+
 class Clients:
     def __init__(self, world: "World") -> None:
         self._world = world
@@ -31,7 +35,7 @@ class Clients:
 
     def unanswered(self) -> Iterator[str]:
         """Those that wait for a live run to end or to reply have to go on waiting."""
-        for process, (_, verb, run, tag, _) in self._open:
+        for process, (_, verb, run, tag, *_) in self._open:
             live = [id for id, story in self._audit.runs.items() if not story.ended]
             # An entity answers once its lock is free, whichever run holds it.
             waits = live if verb == "write" else verb in ("run", "result", "ask") and run in live
@@ -60,13 +64,13 @@ class Clients:
     def _send(self, request: Request, tries: int) -> None:
         world = self._world
         self.to_come -= 1
-        if not (up := [process for process in world.processes if process.runtime]):
+        if not (up := [p for p in world.processes if p.runtime and request.suits(p.release)]):
             self.submit(request, 0.5, tries)
             return
         process = world.random.choice(up)
         self._open.append((process, request))
         process.loop.create_task(self._converse(process, request, tries))
-        repeatable = request.verb in _REPEATABLE and tries > 1
+        repeatable = _is_repeatable(request) and tries > 1
         if repeatable and world.faults.strikes("duplicated request", request.tag):
             self.submit(request, world.random.choice([0, 0.01, 1]), 1)
 
@@ -80,10 +84,15 @@ class Clients:
         except RipresaError as error:
             history.note(process.name, "answers", request.tag, repr(error))
             refused = isinstance(error, Refused)
-            history.require(not (refused and verb in _STARTS), Invariant.SOUND, f"refused: {error}")
+            unwanted = refused and verb in (*_STARTS, "write")
+            history.require(not unwanted, Invariant.SOUND, f"refused: {error}")
+            if isinstance(error, OperationFailed) and error.error.type != "CrashLoop":
+                history.violate(Invariant.FIT, f"{request.tag} failed: {error}")
             # A request whose run ended without a reply was refused, but was delivered.
             delivered = verb == "ask" and request.tag in self._audit.mail.received
-            if tries > 1 and not delivered and verb in (_PATIENT if refused else _REPEATABLE):
+            again = verb in _PATIENT if refused else _is_repeatable(request)
+            if tries > 1 and again and not delivered:
+                history.coverage[f"client {verb} again"] += 1
                 self.submit(request, self._world.random.random(), tries - 1)
         else:
             history.note(process.name, "acknowledges", request.tag)
@@ -99,7 +108,7 @@ class Clients:
             await self._address(await runtime.get(request.run), request)
 
     async def _start(self, runtime: Runtime, request: Request) -> None:
-        _, verb, id, tag, details = request
+        _, verb, id, tag, details, *_ = request
         program = details["workflow"], details["params"]
         policy = self._world.scenario.policies[id]
         if verb == "run":
@@ -111,21 +120,26 @@ class Clients:
         self._stored(signal is None or tag in self._audit.mail.received, request)
 
     async def _write(self, runtime: Runtime, request: Request) -> None:
-        book, tag = request.details["book"], request.tag
-        args = {"tag": tag, "seconds": 0, "fails": False, "copy_to": None}
-        if request.details["waits"]:
-            self._audit.books.answered(book, await runtime.entity("Book", book).call("write", args))
-        else:
-            await runtime.entity("Book", book).signal("write", args)
-        self._audit.books.sent(f"client {tag}", book, args)
+        """One operation after another. After a failure it starts again from the first."""
+        details, books = request.details, self._audit.books
+        book = details["book"]
+        entity = runtime.entity("Book", book)
+        for write in details["writes"]:
+            op, args = write["operation"], write["args"]
+            id = args["tag"] if details["named"] else None
+            if details["waits"]:
+                books.answered(book, await entity.call(op, args, id=id))
+            else:
+                await entity.signal(op, args, id=id)
+            books.sent(f"client {request.tag}", book, args)
 
     async def _address(self, run: Run, request: Request) -> None:
-        _, verb, _, tag, details = request
+        _, verb, _, tag, details, *_ = request
         audit, story = self._audit, self._audit.runs[run.id]
         generation, repairs = story.generation, story.repairs
         match verb:
             case "signal":
-                await run.signal(details["name"], {"tag": tag}, id=tag)
+                await run.signal(details["name"], {"tag": tag, "bulk": details.get("bulk")}, id=tag)
                 self._stored(tag in audit.mail.received, request)
             case "ask":
                 answer = await run.ask("question", {"tag": tag})
@@ -145,7 +159,9 @@ class Clients:
                 await run.retry()
                 self._stored(story.repairs > repairs or story.generation > generation, request)
             case "upgrade":
-                source = programs.source(self._world.scenario.dialect, details["edition"])
+                scenario = self._world.scenario
+                code = scenario.code_of[root_of(story.tag)]
+                source = programs.source(scenario.dialect, code, details["edition"])
                 await run.upgrade(source)
                 moved = source.digest() in story.sources
                 self._stored(moved or story.generation > generation, request)

@@ -28,6 +28,7 @@ class Fleet:
         self.changes_to_come = 0
         self._world = world
         self._slots: list[_Slot] = []
+        self._web: list[_Slot] = []  # only the last deploy reaches these
         self._names = (f"p{number}" for number in count())
         self._deployed = [world.scenario.releases[0]]
 
@@ -36,11 +37,17 @@ class Fleet:
         others = self._world.random.choice([[], [True], [True], [False], [True, False]])
         for serves in [True, *others]:
             self._slots.append(_Slot(self._deployed[0], serves))
-            self._boot(self._slots[-1])
+        # So that there is a process to take each request, whatever the workers run.
+        scenario = self._world.scenario
+        if len(scenario.codes) > 1 or scenario.has_bulk:
+            quotas = self._deployed[0].quotas
+            self._web = [_Slot(Release(code, quotas), serves=False) for code in scenario.codes]
+        for slot in (*self._slots, *self._web):
+            self._boot(slot)
 
     def replace(self, dead: Process) -> None:
         timeline = self._world.timeline
-        for slot in self._slots:
+        for slot in (*self._slots, *self._web):
             if slot.process is dead:
                 slot.process = None
                 delay = self._world.random.choice([0.01, 0.3, 2.0])
@@ -58,7 +65,7 @@ class Fleet:
         self._roll(release, [random.choice(self._slots)] if canary else self._slots)
 
     def deploy_last(self) -> None:
-        self._roll(self._world.scenario.last_release, self._slots)
+        self._roll(self._world.scenario.last_release, [*self._slots, *self._web])
 
     def _roll(self, release: Release, slots: list[_Slot]) -> None:
         world = self._world

@@ -11,15 +11,16 @@ from ripresa.guests.errors import Evicted
 from ripresa.guests.pool import ENGINES
 from ripresa.protocol.artifact import Artifact, Language
 from ripresa.protocol.hostapi import Begin, Command, Feed, Note, Reaction
-from ripresa.protocol.limits import DEFAULT_LIMITS
+from ripresa.protocol.limits import Limits
 
 if TYPE_CHECKING:
     from evidence.simulation.process import Process
 
 
 @cache
-def _engine(language: Language, code: bytes) -> Engine:
-    engine: Engine = import_module(ENGINES[language]).Engine(code, DEFAULT_LIMITS, lambda: None)
+def _engine(language: Language, code: bytes, value_bytes: int) -> Engine:
+    limits = Limits(value_bytes=value_bytes)
+    engine: Engine = import_module(ENGINES[language]).Engine(code, limits, lambda: None)
     return engine
 
 
@@ -69,7 +70,8 @@ class Session:
             return
         if isinstance(feed.events[0], Begin):
             self._forget()
-            self._execution = _engine(self.artifact.source.language, self.artifact.code).open()
+            language, value_bytes = self.artifact.source.language, self._process.release.value_bytes
+            self._execution = _engine(language, self.artifact.code, value_bytes).open()
         if self._execution is None or world.faults.strikes("guest eviction", self._process.name):
             self._forget()
             answer.set_exception(Evicted())

@@ -21,6 +21,7 @@ class Invariant(Enum):
     ORDER = "an entity keeps each sender's order"
     EXCLUSION = "a lock excludes all others"
     LIMITS = "limits, budgets, timers and approvals hold"
+    FIT = "only a program's own mistake reaches it as a misfit"
     PROGRESS = "every run ends or waits on something named"
     TIDY = "nothing is left over"
     SOUND = "no unexpected error is raised"

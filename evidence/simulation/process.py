@@ -5,11 +5,14 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from evidence.simulation.app import PROCESS, app_of
+from msgspec import structs
+
+from evidence.simulation.app import PROCESS
 from evidence.simulation.guests import Guests
 from evidence.simulation.loop import Loop
 from evidence.simulation.releases import Release
 from evidence.simulation.store import FaultyStore, at_once
+from evidence.simulation.versions import app_of
 from ripresa import Runtime, StoreError
 from ripresa.store.contract import LEASE_SECONDS
 
@@ -19,10 +22,10 @@ if TYPE_CHECKING:
 
 class _SimulatedRuntime(Runtime):
     def __init__(self, process: "Process") -> None:
-        world, random = process.world, process.world.random
+        world, random, release = process.world, process.world.random, process.release
         super().__init__(
-            app_of(process.release.quotas),
-            limits=world.scenario.limits,
+            app_of(release.code, release.quotas),
+            limits=structs.replace(world.scenario.limits, value_bytes=release.value_bytes),
             serve=process.serves,
             grace=random.choice([0, 0.05, 0.3]),
             max_tasks=random.choice([1, 2, 100, 100]),

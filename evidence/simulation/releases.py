@@ -1,6 +1,26 @@
 """What a deploy can change. A release is one choice of each, and a process runs one release."""
 
+from enum import IntEnum
 from typing import NamedTuple
+
+from ripresa import Limits
+
+WIDE_BYTES = Limits().value_bytes
+NARROW_BYTES = 48_000
+# A value that only a process with the wide limit takes.
+BULK = "x" * (NARROW_BYTES + 1)
+
+
+class Code(IntEnum):
+    """The versions of the app's code."""
+
+    FIRST = 1
+    # Adds the optional argument `note`, the capability `fresh` and the operation `Book.append`.
+    WIDER = 2
+    # Adds the required argument `region`, and changes the type of the state's `revision`.
+    BREAKING = 3
+    # The mend: it takes the arguments and the state of all the others.
+    TOLERANT = 4
 
 
 class Quotas(NamedTuple):
@@ -29,4 +49,6 @@ SHORTEST_PERIOD = 1.0
 
 
 class Release(NamedTuple):
+    code: Code
     quotas: Quotas
+    value_bytes: int = WIDE_BYTES

@@ -10,7 +10,7 @@ from random import Random
 from typing import Any, NamedTuple, TypeAlias
 
 from evidence.simulation.programs import Dialect
-from evidence.simulation.releases import QUOTAS, Release
+from evidence.simulation.releases import BULK, NARROW_BYTES, QUOTAS, WIDE_BYTES, Code, Release
 from ripresa import Limits, Policy
 
 Step: TypeAlias = dict[str, Any]
@@ -53,6 +53,12 @@ class Request(NamedTuple):
     run: str
     tag: str
     details: dict[str, Any]
+    code: Code | None = None  # the version of the app that it is written for, if that matters
+    bulky: bool = False  # it holds a value that is over the narrow limit
+
+    def suits(self, release: Release) -> bool:
+        has_code = self.code is None or release.code in (self.code, Code.TOLERANT)
+        return has_code and (release.value_bytes == WIDE_BYTES or not self.bulky)
 
 
 def root_of(tag: str) -> str:
@@ -73,9 +79,13 @@ class Scenario:
             cleanup_steps=random.choice([2, 100]),
             cleanup_seconds=3.0,
         )
-        # The first is deployed at the start, and the last when the faults have stopped.
-        self.releases = [Release(random.choice(QUOTAS)) for _ in range(random.choice([1, 2, 3]))]
-        self.last_release = self.releases[-1]
+        self.releases = self._releases()  # the first is deployed at the start
+        self.codes = sorted({release.code for release in self.releases})
+        # It is deployed when the faults have stopped, and fits all that the others have left.
+        last_code = self.codes[0] if len(self.codes) == 1 else Code.TOLERANT
+        self.last_release = Release(last_code, self.releases[-1].quotas)
+        self.has_bulk = any(each.value_bytes == NARROW_BYTES for each in self.releases)
+        self.mistakes: set[str] = set()  # the tags of steps whose arguments fit no version
         self._crowding = random.choice([0.1, 0.2, 0.9])
         # Some operations are favoured throughout, so that runs contend for the same things.
         self._weights = self._skewed(_SIMPLE | _NESTING)
@@ -84,14 +94,26 @@ class Scenario:
         self.requests: list[Request] = []
         self.workflows: dict[str, None] = {}  # those to publish
         self.policies: dict[str, Policy] = {}
+        self.code_of: dict[str, Code] = {}  # what each root's plan is written for
         self._runs = [f"r{number}" for number in range(random.randint(1, 3))]
         for root in self._runs.copy():
             self._add_root(root)
         for _ in range(random.randint(0, 4)):
             self._add_stray_request()
 
+    def _releases(self) -> list[Release]:
+        random = self._random
+        codes = [Code.FIRST, Code.WIDER, Code.BREAKING]
+        codes = codes if self._chance(0.7) else [random.choice(codes)]
+        widths = [WIDE_BYTES, NARROW_BYTES] if self._chance(0.3) else [WIDE_BYTES]
+        return [
+            Release(random.choice(codes), random.choice(QUOTAS), random.choice(widths))
+            for _ in range(random.choice([1, 2, 3]))
+        ]
+
     def _add_root(self, run: str) -> None:
         random = self._random
+        code = self.code_of[run] = random.choice(self.codes)
         self._root, self._room = run, random.randint(3, 9)
         self.policies[run] = Policy(
             require_approval=["guarded"],
@@ -100,24 +122,31 @@ class Scenario:
         )
         details = {"workflow": self._workflow(), "params": self._params(run, 0)}
         verb = random.choice(["start", "start", "start_with_signal", "run"])
-        self.requests.append(Request(random.random() * 0.3, verb, run, self._tag(), details))
+        at, bulky = random.random() * 0.3, BULK in str(details)
+        self.requests.append(Request(at, verb, run, self._tag(), details, code, bulky))
 
     def _add_stray_request(self) -> None:
         random, verb = self._random, self._pick(_STRAY_REQUESTS)
         if verb == "write":
-            self._ask(verb, "", book=random.choice(BOOKS), waits=self._chance(0.5))
+            code = random.choice(self.codes)
+            writes = [self._write(self._tag(), code, {}) for _ in range(random.randint(1, 3))]
+            book, waits, named = random.choice(BOOKS), self._chance(0.5), self._chance(0.8)
+            self._ask(verb, "", code, book=book, waits=waits, named=named, writes=writes)
         else:
             name, force = random.choice(_SIGNALS), self._chance(0.3)
             self._ask(verb, random.choice(self._runs), name=name, force=force)
 
-    def _ask(self, verb: str, run: str, **details: Any) -> None:
-        at = 0.2 + self._random.random() ** 2 * 3
-        self.requests.append(Request(at, verb, run, self._tag(), details))
+    def _ask(self, verb: str, run: str, code: Code | None = None, **details: Any) -> None:
+        if verb == "signal":
+            details |= self._bulk("bulk")
+        at, bulky = 0.2 + self._random.random() ** 2 * 3, BULK in str(details)
+        self.requests.append(Request(at, verb, run, self._tag(), details, code, bulky))
 
     def _params(self, run: str, depth: int) -> dict[str, Any]:
         plan = self._plan(run, depth, (), longest=4)
         if self._room > 0 and self._chance(0.3):
-            options = {"version": self._random.choice(["same", "latest"])}
+            is_latest = self.code_of[self._root] == self.codes[-1]
+            options = {"version": "latest" if is_latest and self._chance(0.5) else "same"}
             step = {"op": "continue_as_new", "tag": self._tag(), "options": options}
             plan.append(step | {"params": self._params(run, depth)})
         return {"tag": self._tag(), "lane": self._random.choice("ab"), "taken": [], "plan": plan}
@@ -180,39 +209,65 @@ class Scenario:
             case "call_entity" | "signal_entity":
                 free = [book for book in BOOKS if book not in locked]
                 step["book"] = random.choice(locked if locked and op == "call_entity" else free)
-                step["args"] = {
-                    "tag": step["tag"],
+                how = {
                     "seconds": self._seconds() / 3,
                     "fails": self._chance(0.1),
                     "copy_to": random.choice(BOOKS) if self._chance(0.15) else None,
                 }
+                step |= self._write(step["tag"], self.code_of[self._root], how)
+                step["args"] |= self._mistake(step["tag"])
             case "lock":
                 step["books"] = random.sample(BOOKS, random.randint(1, 2))
                 step["plan"] = self._plan(run, depth, step["books"], longest=3)
 
     def _fill_call(self, step: Step, run: str) -> None:
         random, name, options = self._random, self._pick(self._capabilities), step["options"]
-        args = {"seconds": self._seconds(), "failures": random.choice([0, 0, 0, 0, 1, 2, 9])}
-        step |= {"name": name, "args": args, "draws": name != "steps" and self._chance(0.2)}
+        code = self.code_of[self._root]
+        if name == "work" and code >= Code.WIDER and self._chance(0.3):
+            name = "fresh"
+        how = {"seconds": self._seconds(), "failures": random.choice([0, 0, 0, 0, 1, 2, 9])}
+        step |= {"name": name, "draws": name != "steps" and self._chance(0.2)}
         if self._chance(0.2):
             options["timeout"] = self._seconds() + 0.01
         if name == "guarded":
             self._ask("decide", run, approves=self._chance(0.8))
         if name == "steps":
+            step["args"] = how | self._note(code) | self._bulk("extra")
             return
         if self._chance(0.6):
             options["retry"] = {"attempts": random.randint(1, 3), "backoff": self._seconds()}
-        rare: dict[str, Any] = {
-            "stubborn": True,
-            "crashes": random.choice([1, 3, 6, 6]),
-            "extra": "long " * 420,
-        }
-        args |= {key: value for key, value in rare.items() if self._chance(self._oddness)}
+        rare: dict[str, Any] = {"stubborn": True, "crashes": random.choice([1, 3, 6, 6])}
+        how |= {key: value for key, value in rare.items() if self._chance(self._oddness)}
+        extra = {"extra": "long " * 420} if self._chance(self._oddness) else self._bulk("extra")
+        step["args"] = {"how": how} | extra | self._added_args(code) | self._mistake(step["tag"])
+
+    def _write(self, tag: str, code: Code, how: dict[str, Any]) -> dict[str, Any]:
+        args = {"tag": tag, "how": how | self._bulk("bulk")}
+        if code >= Code.WIDER and self._chance(0.3):
+            return {"operation": "append", "args": args}
+        return {"operation": "write", "args": args | self._added_args(code)}
+
+    def _added_args(self, code: Code) -> dict[str, Any]:
+        return self._note(code) | ({"region": "eu"} if code == Code.BREAKING else {})
+
+    def _note(self, code: Code) -> dict[str, Any]:
+        return {"note": "new"} if code >= Code.WIDER and self._chance(0.5) else {}
+
+    def _mistake(self, tag: str) -> dict[str, Any]:
+        if not self._chance(0.04):
+            return {}
+        self.mistakes.add(tag)
+        return {"misspelt": 1}
+
+    def _bulk(self, name: str) -> dict[str, Any]:
+        return {name: BULK} if self.has_bulk and self._chance(0.15) else {}
 
     def _workflow(self) -> str:
+        """The versions of the app publish it in their order."""
         name = "single" if self._chance(self._crowding) else "flow"
         self.workflows[name] = None
-        return name
+        is_only = len(self.codes) == 1
+        return name if is_only else f"{name}@{self.codes.index(self.code_of[self._root]) + 1}"
 
     def _tag(self) -> str:
         return f"{self._root}.{next(self._numbers)}"

@@ -17,6 +17,7 @@ T = TypeVar("T")
 _USUAL_SECONDS = 0.004
 _SLOW_SECONDS = 1.5
 _LONGEST_CLAIM_SECONDS = 4.0
+_INERT = ("source", "interface", "worker")  # these take no turns
 
 
 def at_once(call: Coroutine[Any, Any, T]) -> T:
@@ -64,11 +65,7 @@ class FaultyStore:
         world = self._world
         keys: list[str] = await self._read(self._store.claim, worker, now, limit, among)
         if world.audit.runs and self._strikes("duplicated and reordered work"):
-            known = [
-                key
-                for key in world.audit.logs
-                if kind_of(key) not in ("source", "interface", "worker")
-            ]
+            known = [key for key in world.audit.logs if kind_of(key) not in _INERT]
             keys += world.random.choices(known, k=2)
             world.random.shuffle(keys)
         if not keys:

@@ -87,19 +87,23 @@ class World:
             self.audit.books.check(book, (await runtime.entity("Book", book).state())["entries"])
 
     async def _publish(self) -> None:
-        runtime, source = await self._some_runtime(), programs.source(self.scenario.dialect)
-        for name in self.scenario.workflows:
-            publishing = self.processes[0].loop.create_task(runtime.publish(source, name))
-            while not publishing.done():
-                await asyncio.sleep(0.02)
-            publishing.result()
+        for code in self.scenario.codes:
+            process = next(each for each in self.processes if each.release.code == code)
+            while process.runtime is None:
+                await asyncio.sleep(0.01)
+            source = programs.source(self.scenario.dialect, code)
+            for name in self.scenario.workflows:
+                publishing = process.loop.create_task(process.runtime.publish(source, name))
+                while not publishing.done():
+                    await asyncio.sleep(0.02)
+                publishing.result()
 
     async def _storm(self) -> None:
         """Faults strike at commits and effects, and here at any moment."""
         self.faults.active = True
         for _ in range(self.random.choice([4, 10, 20])):
             await asyncio.sleep(self.random.random() * 0.6)
-            self.random.choice(self.processes[-3:]).tempt_fate(odds=3)
+            self.random.choice(self.processes[-5:]).tempt_fate(odds=3)
             self.clients.meddle()
             self.fleet.deploy_some()
             # Faults go on after a pause, when the process that wakes up is most dangerous.

@@ -18,6 +18,17 @@ from ripresa.protocol.journal import decode_entry
 from ripresa.protocol.messages import Operate, decode_message
 from ripresa.store.contract import Commit
 
+_MISFITS = {
+    "value_bytes": "a large value",
+    "stored state": "state",
+    "is missing": "a required argument",
+    "is not expected": "an added argument",
+}
+
+
+def _reason(detail: str) -> str:
+    return next((name for sign, name in _MISFITS.items() if sign in detail), "an unknown name")
+
 
 class Audit:
     def __init__(self, scenario: Scenario, timeline: Timeline, history: History) -> None:
@@ -25,7 +36,8 @@ class Audit:
         self.runs: dict[str, RunStory] = {}
         self.calls: dict[str, StepStory] = {}  # by tag
         self.mail = Mail(history)
-        self.books = Books(history)
+        self.books = Books(history, scenario.mistakes)
+        self.mistakes = scenario.mistakes
         self.permits = Permits(history)
         self.bounds = Bounds(scenario, timeline, history, self.runs, self.permits)
         self.last_release = scenario.last_release
@@ -47,6 +59,9 @@ class Audit:
         kind, status = kind_of(key), commit.head and commit.head.status
         entries = [decode_entry(data, key) for data in commit.entries if kind != "source"]
         history.note(process, "commits", key, status, *(entry.records for entry in entries))
+        for wait in commit.head.waiting_for if commit.head else ():
+            if wait.kind == "worker" and wait.detail:
+                history.coverage[f"{kind} waits for a worker: {_reason(wait.detail)}"] += 1
         for to, data in commit.sends:
             self.post(key, to, [data])
         if kind == "queue":

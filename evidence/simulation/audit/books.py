@@ -12,11 +12,11 @@ _CUTS_BEFORE_FAILING = 5
 
 
 class Books:
-    def __init__(self, history: History) -> None:
+    def __init__(self, history: History, mistakes: set[str]) -> None:
         self._history = history
         # For each book, the tags that one sender sent, within one section or outside all.
         self._streams: dict[str, dict[tuple[str, str], list[str]]] = defaultdict(dict)
-        self._failing: set[str] = set()
+        self._failing = set(mistakes)
         self._keys: dict[str, str] = {}  # the idempotency key of each tag
         self._positions: dict[str, dict[str, int]] = defaultdict(dict)
         self._intents: list[tuple[str, bytes]] = []
@@ -27,12 +27,16 @@ class Books:
     ) -> None:
         if key:
             self._keys[args["tag"]] = key
-        self._streams[book].setdefault((sender, section), []).append(args["tag"])
-        if args["fails"]:
+        stream = self._streams[book].setdefault((sender, section), [])
+        if args["tag"] not in stream:  # a client may send it again under its id
+            stream.append(args["tag"])
+        if args["how"].get("fails"):
             self._failing.add(args["tag"])
 
     def answered(self, book: str, answer: list[Any]) -> None:
-        self._positions[book][answer[0]] = answer[1]
+        tag, place = answer
+        first = self._positions[book].setdefault(tag, place)
+        self._history.require(place == first, Invariant.MESSAGES, f"{tag} has two answers")
 
     def read(self, process: str, entry: Entry) -> None:
         cells = [c for record in entry.records if isinstance(record, Stored) for c in record.cells]

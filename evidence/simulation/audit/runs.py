@@ -22,6 +22,8 @@ _EXPECTED_ERRORS = {
     *("Flaky", "TimeoutError", "Rejected", "OutcomeUnknown", "Cancelled", "CrashLoop"),
     *("BudgetExceeded", "LimitExceeded", "NotFound", "Finished", "Refused"),
 }
+# What a difference between two releases would look like, if it reached a program.
+_MISFITS = {"InvalidArguments", "UnknownCapability", "BadState", "BadValue", "TypeError"}
 
 
 def _operations_behind(request: Requested) -> list[str]:
@@ -155,6 +157,7 @@ class RunStory:
             case journal.Settled():
                 del self.pending[record.step]
                 self._check_error(record.error)
+                self._check_fit(step, record.error)
                 if record.error is None:
                     self._succeed(step, values.decode(record.value), at)
                 elif record.error.kind == "TimeoutError" and step.request.due is not None:
@@ -199,6 +202,11 @@ class RunStory:
                 self.cancelled = True
             case journal.Upgraded():
                 self.sources.add(record.source)
+                for step in (self.steps[number] for number in record.steps):
+                    step.void = True
+                    self.pending.pop(step.request.step, None)
+                    idle = not (step.running or step.succeeded)
+                    step.require(idle, Invariant.RECORDED, "is undone by an upgrade")
             case journal.Halted():
                 self.outcomes.append(("halted", None))
                 self._check_error(record.error)
@@ -254,7 +262,22 @@ class RunStory:
         if ended.status == "completed" and self.workflow != "steps":
             self._audit.mail.check_seen(self.id, result)
 
+    def _check_fit(self, step: StepStory, error: Failure | None) -> None:
+        if step.request.op not in ("call", "call_entity", "signal_entity"):
+            return
+        is_mistake = step.tag in self._audit.mistakes
+        if error is None:
+            sent = step.request.op == "signal_entity"
+            step.require(sent or not is_mistake, Invariant.FIT, "passed with wrong arguments")
+        elif error.type in ("InvalidArguments", "Refused"):
+            self._history.coverage["mistakes that reached their program"] += 1
+            step.require(is_mistake, Invariant.FIT, f"fitted its own app, and got {error}")
+
     def _check_error(self, error: Failure | None) -> None:
-        if error is not None and error.type not in _EXPECTED_ERRORS:
+        if error is None or (error.type == "InvalidArguments" and self._audit.mistakes):
+            return  # `_check_fit` judges that at the step where it arises
+        if error.type in _MISFITS:
+            self._history.violate(Invariant.FIT, f"{self.id}: {error}")
+        elif error.type not in _EXPECTED_ERRORS:
             invariant = Invariant.REPLAY if error.type == "ReplayMismatch" else Invariant.SOUND
             self._history.violate(invariant, f"{self.id}: {error}")

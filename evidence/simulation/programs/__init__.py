@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from evidence.simulation.releases import Code
 from ripresa import Source, source_from_text
 from ripresa.protocol.artifact import Language
 
@@ -20,12 +21,16 @@ class Dialect(NamedTuple):
 
 
 @cache
-def source(dialect: Dialect, edition: Edition = "original") -> Source:
+def source(dialect: Dialect, code: Code, edition: Edition = "original") -> Source:
+    """Each version of the app comes with a version of the program."""
     name = "follow.py" if dialect.language == "python" else "follow.js"
     text = Path(__file__).with_name(name).read_text()
     if dialect.blocking:
         lines = [line for line in text.splitlines(keepends=True) if "async only" not in line]
         text = "".join(lines).replace("async ", "").replace("await ", "")
+    text = text.replace("APP = 1", f"APP = {code:d}")
+    if code >= Code.WIDER:
+        text = text.replace('"steps"]', '"steps", "fresh"]')
     if edition == "reformatted":
         text = f"\n\n{text}"
     elif edition == "altered":

@@ -2,6 +2,7 @@
 
 const CAPABILITIES = ["work", "guarded", "once", "scarce", "metered", "steps"];
 const VERSION = 1;
+const APP = 1;
 const ERRORS = ["StepError", "TimeoutError", "Rejected", "OutcomeUnknown", "Cancelled"];
 
 async function run(ctx) {
@@ -62,10 +63,10 @@ async function run(ctx) {
     } else if (op === "continue_as_new") {
       await ctx.continue_as_new({ ...step.params, taken }, options);
     } else if (op === "call_entity") {
-      const answer = await ctx.call_entity("Book", step.book, "write", step.args);
+      const answer = await ctx.call_entity("Book", step.book, step.operation, step.args);
       if (answer[0] !== tag) wrong.push([tag, answer]);
     } else if (op === "signal_entity") {
-      await ctx.signal_entity("Book", step.book, "write", step.args);
+      await ctx.signal_entity("Book", step.book, step.operation, step.args);
     } else if (op === "lock") {
       await ctx.lock(step.books.map((book) => ["Book", book]), () => follow(step.plan), options);
     }

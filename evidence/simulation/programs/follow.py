@@ -7,6 +7,7 @@ from ripresa.program import Error
 
 CAPABILITIES = ["work", "guarded", "once", "scarce", "metered", "steps"]
 VERSION = 1
+APP = 1
 
 
 async def run(ctx):
@@ -73,11 +74,11 @@ async def run(ctx):
         elif op == "continue_as_new":
             await ctx.continue_as_new({**step["params"], "taken": taken}, **options)
         elif op == "call_entity":
-            answer = await ctx.call_entity("Book", step["book"], "write", step["args"])
+            answer = await ctx.call_entity("Book", step["book"], step["operation"], step["args"])
             if answer[0] != tag:
                 wrong.append([tag, answer])
         elif op == "signal_entity":
-            await ctx.signal_entity("Book", step["book"], "write", step["args"])
+            await ctx.signal_entity("Book", step["book"], step["operation"], step["args"])
         elif op == "lock":
             books = [["Book", book] for book in step["books"]]
             await ctx.lock(books, branch(step["plan"]), **options)
