@@ -65,7 +65,15 @@ class Fleet:
         self._roll(release, [random.choice(self._slots)] if canary else self._slots)
 
     def deploy_last(self) -> None:
-        self._roll(self._world.scenario.last_release, [*self._slots, *self._web])
+        """All get the same limits. Some workers may keep their code, beside one that fits all."""
+        world = self._world
+        last, kept = world.scenario.last_release, []
+        if self._web and world.random.random() < 0.4:
+            kept = [slot for slot in self._slots[1:] if slot.serves]
+        for slot in kept:
+            world.history.coverage["workers that keep their code to the end"] += 1
+            self._roll(slot.release._replace(quotas=last.quotas), [slot])
+        self._roll(last, [slot for slot in (*self._slots, *self._web) if slot not in kept])
 
     def _roll(self, release: Release, slots: list[_Slot]) -> None:
         world = self._world

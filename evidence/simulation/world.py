@@ -26,7 +26,8 @@ from ripresa.store.contract import Store
 from ripresa.store.sqlite import SqliteStore
 
 _MEMORY = Path("/dev/shm")
-_PATIENCE_SECONDS = 300.0
+# A worker that does not fit may claim the same work many times in a row, at 10 s each.
+_PATIENCE_SECONDS = 1000.0
 _artifacts: dict[str, Artifact] = {}
 
 
@@ -136,7 +137,7 @@ class World:
         while True:
             await asyncio.sleep(0.01)
             for process in self.processes:
-                if process.runtime is not None:
+                if process.runtime is not None and process.release == self.scenario.last_release:
                     return process.runtime
 
 

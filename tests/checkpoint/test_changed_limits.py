@@ -4,7 +4,7 @@ import pytest
 from support.runs import until
 from support.stateful import waits_for
 
-from ripresa import App, Runtime
+from ripresa import App, Limits, Runtime
 
 PARK = 'ctx.call("work", {"name": "began"})\nreturn ctx.wait_signal("go")'
 
@@ -159,3 +159,44 @@ def test_a_workflow_that_spawns_itself_lends_its_place(world, deploy, limit, chi
         assert [run.result() for run in runs] == [4, 4]
         until(lambda: not world.sql("SELECT key FROM instances WHERE kind = 'queue'"))
     assert world.names() == ["in", "out"] * 8
+
+
+NARROW = Limits(value_bytes=1000)
+LARGE = "x" * 2000
+
+
+def waits_for_a_wider_limit(handle):
+    return until(lambda: any("value_bytes" in wait.detail for wait in handle.info().waiting_for))
+
+
+@pytest.mark.parametrize("source", ["ctx.params", 'ctx.wait_signal("go")'])
+def test_a_run_with_a_large_value_waits_for_a_worker_that_takes_it(world, language, source):
+    body = f'large = {source}\nreturn ctx.call("work", {{"name": "w", "value": large}})'
+    with world.client() as rt:
+        given = {"params": LARGE} if source == "ctx.params" else {"signal": ("go", LARGE)}
+        rt.start(world.program(language, body), id="r", **given)
+    with world.open(limits=NARROW) as rt:
+        waits_for_a_wider_limit(rt.get("r"))
+    with world.client() as rt:
+        assert rt.resume("r").result() == LARGE
+
+
+def test_an_entity_with_a_large_state_drops_no_signal_under_a_narrower_limit(world):
+    with world.open() as rt:
+        rt.entity("Notes", "n").call("note", {"text": LARGE})
+    with world.open(limits=NARROW) as rt:
+        rt.entity("Notes", "n").signal("note", {"text": "small"})
+        waits_for_a_wider_limit(rt.entity("Notes", "n"))
+    with world.open() as rt:
+        assert rt.entity("Notes", "n").call("note", {"text": "last"}) == 3
+
+
+def test_a_machine_with_a_large_state_waits_for_a_worker_that_takes_it(world):
+    with world.open() as rt:
+        rt.start("trip", {"to": LARGE, "gate": "road"}, id="r")
+        world.wait_for("travel")
+    world.release("road")
+    with world.open(limits=NARROW) as rt:
+        waits_for_a_wider_limit(rt.get("r"))
+    with world.client() as rt:
+        assert rt.resume("r").result() == ["home", "road", LARGE]

@@ -1,5 +1,7 @@
 """The simulator's checks can fail: take a safeguard out of the product, and see it caught."""
 
+import asyncio
+
 import pytest
 from msgspec import structs
 
@@ -7,14 +9,18 @@ from evidence.simulation.history import Invariant
 from evidence.simulation.world import simulate
 from ripresa.core.checkpoint.entity import Entity
 from ripresa.core.checkpoint.queue import Queue
-from ripresa.core.run import calls, requests, waits
+from ripresa.core.run import calls, requests, summary, waits
 from ripresa.core.run.ledger import Ledger
 from ripresa.core.run.state import RunState
 from ripresa.protocol.errors import StoreError
 from ripresa.protocol.messages import Operate
+from ripresa.runtime import backlogs
 from ripresa.store.contract import ABSENT
 from ripresa.store.sqlite import store
 from ripresa.worker.actor import Actor
+from ripresa.worker.deploys import comparison
+from ripresa.worker.deploys.comparison import Comparison
+from ripresa.worker.deploys.offers import Offers
 
 MOST_SEEDS = 600
 
@@ -64,7 +70,7 @@ def exclusion(advance, entity, turn):
     advance(entity, turn)
 
 
-def quota(has_room, queue, asked):
+def quota(has_room, queue, limit):
     return True
 
 
@@ -75,6 +81,48 @@ def unlocking_at_the_end(close, ledger, *arguments):
 
 def telling_the_parent(tell, ledger, watcher):
     pass
+
+
+def following_the_limit(follow, queue, turn):
+    pass
+
+
+def visiting_backlogs(visit, worker, before):
+    return asyncio.sleep(0, before)
+
+
+def lending(lend, queue, turn):
+    pass
+
+
+def giving_permits_back(release, queue, holder):
+    if holder not in queue._holders:
+        release(queue, holder)
+
+
+def waiting_for_an_app(misfit, *arguments):
+    return None
+
+
+def knowing_a_mistake(was_wrong, *arguments):
+    return False
+
+
+def waiting_for_a_wider_limit(oversize, size, host):
+    return None
+
+
+def order_behind_a_misfit(start_batch, entity, turn):
+    start_batch(entity, turn)
+    if entity._status == "waiting" and entity._queue and not entity._lock:
+        first = next(iter(entity._queue))
+        entity._queue[first] = entity._queue.pop(first)
+
+
+def operation_ids(receive, entity, turn, message):
+    if isinstance(message, Operate):
+        message = structs.replace(message, repeatable=False)
+    receive(entity, turn, message)
 
 
 MUTATIONS = [
@@ -90,6 +138,18 @@ MUTATIONS = [
     (quota, Queue, "_has_room", Invariant.LIMITS),
     (unlocking_at_the_end, Ledger, "close_generation", Invariant.TIDY),
     (telling_the_parent, Ledger, "tell_outcome", Invariant.PROGRESS),
+    (following_the_limit, Queue, "_follow_limit", Invariant.LIMITS),
+    (following_the_limit, Queue, "_follow_limit", Invariant.PROGRESS),
+    (visiting_backlogs, backlogs, "_visit", Invariant.PROGRESS),
+    (lending, Queue, "_lend", Invariant.PROGRESS),
+    (giving_permits_back, Queue, "_release", Invariant.PROGRESS),
+    (waiting_for_an_app, Comparison, "misfit", Invariant.FIT),
+    (waiting_for_an_app, Entity, "_misfit", Invariant.DURABLE),
+    (waiting_for_an_app, Offers, "state_misfit", Invariant.FIT),
+    (knowing_a_mistake, comparison, "_was_wrong", Invariant.PROGRESS),
+    (waiting_for_a_wider_limit, summary, "oversize", Invariant.FIT),
+    (order_behind_a_misfit, Entity, "_start_batch", Invariant.ORDER),
+    (operation_ids, Entity, "receive", Invariant.MESSAGES),
 ]
 
 

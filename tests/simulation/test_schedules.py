@@ -16,6 +16,7 @@ from ripresa.protocol.operations import OPERATIONS
 
 SEEDS = 250
 AGENT_OPERATIONS = {"agent", "check", "review", "integrate", "knowledge"}
+MISFITS = ("an added argument", "a required argument", "an unknown name", "state", "a large value")
 
 
 def test_invariants_hold_through_every_fault_and_operation():
@@ -30,6 +31,10 @@ def test_invariants_hold_through_every_fault_and_operation():
     assert set(faults) == set(get_args(Fault))
     wanted = {f"ctx.{op}" for op in OPERATIONS.keys() - AGENT_OPERATIONS}
     wanted |= {"schedules in python", "schedules in javascript", "commits that lost a race"}
+    wanted |= {"rolling deploy", "roll-back", "canary deploy", "client write again"}
+    wanted |= {"runs under way that met a new limit", "permits that a waiting run may have lent"}
+    wanted |= {"mistakes that reached their program", "workers that keep their code to the end"}
+    wanted |= {f"{kind} waits for a worker: {why}" for kind in ("run", "entity") for why in MISFITS}
     assert wanted - set(coverage) == set()
 
 

@@ -142,6 +142,12 @@ class Host(Protocol):
         """
 
 
+def oversize(size: int, host: Host) -> str | None:
+    """Why a stored value has to wait for another driver: it was accepted under a wider limit."""
+    most = host.limits.value_bytes
+    return f"it has a value of {size:,} bytes, and value_bytes is {most:,}" if size > most else None
+
+
 class Turn(Struct):
     """One turn's output. The store commits all of it or none, and only then does any leave."""
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from ripresa.core import attempts
 from ripresa.core.checkpoint.base import Checkpointed, Table
 from ripresa.core.checkpoint.receipts import Receipt, Receipts
-from ripresa.core.machine import REOFFER_SECONDS, Comparison, Effect, Host, Turn
+from ripresa.core.machine import REOFFER_SECONDS, Comparison, Effect, Host, Turn, oversize
 from ripresa.protocol.artifact import Manifest
 from ripresa.protocol.checkpoints import (
     BUILT_IN_ENTITY,
@@ -26,7 +26,7 @@ from ripresa.protocol.instances import Head, Status, Wait, entity_key, name_of
 from ripresa.protocol.interfaces import offer_name
 from ripresa.protocol.journal import Entry
 from ripresa.protocol.messages import Acquire, Address, Finished, Message, Operate, Release, Ticket
-from ripresa.protocol.values import Json
+from ripresa.protocol.values import Json, byte_size
 
 _BATCH_CALLS = 256
 _BATCH_CHARS = 1 << 20
@@ -176,11 +176,11 @@ class Entity(Checkpointed):
             self._status, self._waits, self.wake_at = "pending", [Wait("worker")], turn.now
         elif (terms := host.terms(self._handler)) is None:
             self._wait_for_app(turn, "no such entity here")
-        elif misfit := self._state_misfit(host) or self._misfit(calls[0]):
+        elif misfit := self._state_misfit(host) or self._misfit(host, calls[0]):
             self._wait_for_app(turn, misfit)
         else:
             # What follows an operation that does not fit waits with it, to keep the order.
-            fitting = takewhile(lambda call: self._misfit(call) is None, calls[1:])
+            fitting = takewhile(lambda call: self._misfit(host, call) is None, calls[1:])
             batched = [EntityCall(call.id, call.op, call.args) for call in (calls[0], *fitting)]
             ticket = Ticket(0, cuts + 1, calls[0].id)
             batch = msgspec.json.encode(Batch(self._id, self.state, batched))
@@ -198,15 +198,17 @@ class Entity(Checkpointed):
         """Only another driver can have stored a state that does not fit, so once is enough."""
         if self._state_fits or not self._state:
             return None
-        misfit = host.deploys.state_misfit(self._handler, self.state)
+        misfit = oversize(byte_size(self.state), host)
+        misfit = misfit or host.deploys.state_misfit(self._handler, self.state)
         self._state_fits = misfit is None
         return misfit
 
-    def _misfit(self, operate: Operate) -> str | None:
+    def _misfit(self, host: Host, operate: Operate) -> str | None:
         comparison = self._comparisons[operate.interfaces]
         if comparison is None or self._entity.startswith(BUILT_IN_ENTITY):
             return None
-        return comparison.misfit(offer_name("entities", self._entity, operate.op), operate.args)
+        name = offer_name("entities", self._entity, operate.op)
+        return oversize(byte_size(operate.args), host) or comparison.misfit(name, operate.args)
 
     def _finish(self, turn: Turn, finished: Finished) -> None:
         intent = self._intent.get("")

@@ -4,12 +4,13 @@ A deploy causes that, so the program must never hear of it. The step is set asid
 what it needs, and it is offered to the drivers again until one of them fits.
 """
 
+from ripresa.core.machine import oversize
 from ripresa.core.run import requests
 from ripresa.core.run.ledger import Ledger
 from ripresa.core.run.pending import Step
 from ripresa.core.run.phases import Phases
 from ripresa.core.run.state import RunState
-from ripresa.protocol.checkpoints import BUILT_IN_ENTITY
+from ripresa.protocol.checkpoints import BUILT_IN_ENTITY, builtin_handler
 from ripresa.protocol.interfaces import offer_name
 from ripresa.protocol.operations import OPERATIONS, Call, CallEntity, Operation, Section
 
@@ -69,7 +70,10 @@ def _state_misfit(ledger: Ledger, step: Step, phases: Phases) -> str | None:
     call, machine = phases.call, ledger.state.started.workflow
     if call.from_params:
         return ledger.comparison.misfit(offer_name("capabilities", machine), bytes(call.state))
-    return ledger.turn.host.deploys.state_misfit(step.handler, bytes(call.state))
+    host = ledger.turn.host
+    # A built-in machine's state also takes in answers, so it may be too large under any limit.
+    size = 0 if machine.startswith(builtin_handler("")) else len(call.state)
+    return oversize(size, host) or host.deploys.state_misfit(step.handler, bytes(call.state))
 
 
 def _set_aside(ledger: Ledger, step: Step, misfit: str) -> bool:

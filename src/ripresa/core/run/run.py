@@ -216,6 +216,8 @@ class Run:
         state, turn = ledger.state, ledger.turn
         if not (state.events or summary.has_work(state, turn.host)):
             return
+        if summary.too_large(state, turn.host):
+            return
         if opening := await self._program.advance(ledger):
             turn.records, turn.restart = opening, True
             successor = RunState.fold(self._id, [(turn.now, record) for record in opening])
@@ -237,6 +239,8 @@ class Run:
         self.busy = bool(state.running) or head.status == "running" or not self.durable
         if ledger.stopped:
             self.wake_at = None
+        elif not state.queued and summary.too_large(state, host):
+            self.wake_at = turn.now + REOFFER_SECONDS
         elif not state.queued and (head.status == "pending" or _can_go_on(state)):
             self.wake_at = turn.now
         elif self.busy and self.durable and not state.cleanup:

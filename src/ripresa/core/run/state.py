@@ -19,6 +19,8 @@ APPROVAL = "approval"
 # Steps that only wait. Every other kind acts, and so has to be launched.
 WAITS = frozenset({"sleep", "wait_signal", "wait_request", "wait_approval"})
 _TAKE_MAIL = ("wait_signal", "wait_request")
+# Their results were held to `value_bytes` as they are. Other steps put a wrapping around theirs.
+_GIVE_VALUES = frozenset({"call", "call_entity", "spawn", "join"})
 # Keys of the steps by which a machine runs its own phases, which policy does not govern.
 HOUSEKEEPING = "#"
 
@@ -59,6 +61,8 @@ class RunState:
         self.generation = carried.generation if carried else 0
         self.requested = 0
         self.journal_bytes = byte_size(started.params)
+        # The size of the largest value that the program is given, and so may hand on.
+        self.largest = 0 if started.first_phase else self.journal_bytes
         self.log_bytes = 0
         self.spent = dict(carried.spent) if carried else {}  # until a tree keeps the count
         self.tree = lineage.tree if lineage else ""
@@ -159,7 +163,10 @@ class RunState:
             step.due = None
         elif type(record) is journal.Settled:
             step = self._drop(record.step)
-            self.journal_bytes += byte_size(record.value) + _size(record.error)
+            size = byte_size(record.value)
+            self.journal_bytes += size + _size(record.error)
+            if size > self.largest and step.request.op in _GIVE_VALUES:
+                self._note_size(size)
             if step.asker is None:
                 self.events.append(Completion(step.request.key, at, record.value, record.error))
             if step.request.op == "lock" and record.error is None:
@@ -231,6 +238,7 @@ class RunState:
             case Signalled():
                 self.mailbox.add(record, at)
                 self.journal_bytes += byte_size(record.payload)
+                self._note_size(byte_size(record.payload))
             case journal.AskedAgain():
                 self.mailbox.requests[record.request].askers.append(record.asker)
             case journal.Replied():
@@ -331,6 +339,10 @@ class RunState:
         elif request.op == "continue_as_new":
             self.mailbox.holds -= 1
         return step
+
+    def _note_size(self, size: int) -> None:
+        if not self.started.first_phase:  # a machine is judged by its state
+            self.largest = max(self.largest, size)
 
     def _note(self, note: journal.Noted) -> None:
         self.journal_bytes += byte_size(note.text)

@@ -2,7 +2,7 @@
 
 from itertools import chain, islice
 
-from ripresa.core.machine import Host
+from ripresa.core.machine import Host, oversize
 from ripresa.core.run import requests, waits
 from ripresa.core.run.pending import Step
 from ripresa.core.run.state import RunState
@@ -26,6 +26,9 @@ def summarize(state: RunState, host: Host) -> Head:
         waiting_for = (Wait("repair", state.halted.type),)
     elif state.queued:
         status, waiting_for = "pending", (Wait("queue", name_of(state.queues[-1])),)
+    elif misfit := too_large(state, host):
+        status = "running" if state.running else "waiting"
+        waiting_for = (Wait("worker", "a wider limit", detail=misfit),)
     else:
         status, waiting_for = _status(state, host), _waits(state, host)
         if status == "pending" or not waiting_for:
@@ -57,6 +60,14 @@ def has_work(state: RunState, host: Host) -> bool:
     if any(not lane or host.terms(lane) is not None for lane in state.ready):
         return True
     return state.mailbox.next_delivery() is not None
+
+
+def too_large(state: RunState, host: Host) -> str | None:
+    """Why this driver must not move the run on: handing on what it was given would raise here."""
+    misfit = oversize(state.largest, host)
+    if misfit is None or state.transient or not host.drives:
+        return None
+    return misfit if has_work(state, host) else None
 
 
 def _status(state: RunState, host: Host) -> Status:
