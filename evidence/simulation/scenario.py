@@ -86,16 +86,21 @@ class Scenario:
         self.last_release = Release(last_code, self.releases[-1].quotas)
         self.has_bulk = any(each.value_bytes == NARROW_BYTES for each in self.releases)
         self.mistakes: set[str] = set()  # the tags of steps whose arguments fit no version
-        self._crowding = random.choice([0.1, 0.2, 0.9])
+        # In some schedules many runs crowd one workflow, so that its limits build a backlog.
+        self._is_crowded = self._chance(0.25)
         # Some operations are favoured throughout, so that runs contend for the same things.
         self._weights = self._skewed(_SIMPLE | _NESTING)
         self._capabilities = self._skewed(_CAPABILITIES)
+        if self._is_crowded:
+            self._weights |= {"spawn": 15, "wait_signal": 10}
+            self._capabilities |= {"scarce": 10, "metered": 10}
         self._oddness = random.choice([0.01, 0.03, 0.25])
         self.requests: list[Request] = []
         self.workflows: dict[str, None] = {}  # those to publish
         self.policies: dict[str, Policy] = {}
         self.code_of: dict[str, Code] = {}  # what each root's plan is written for
-        self._runs = [f"r{number}" for number in range(random.randint(1, 3))]
+        roots = random.randint(3, 5) if self._is_crowded else random.randint(1, 3)
+        self._runs = [f"r{number}" for number in range(roots)]
         for root in self._runs.copy():
             self._add_root(root)
         for _ in range(random.randint(0, 4)):
@@ -264,7 +269,7 @@ class Scenario:
 
     def _workflow(self) -> str:
         """The versions of the app publish it in their order."""
-        name = "single" if self._chance(self._crowding) else "flow"
+        name = "single" if self._is_crowded or self._chance(0.2) else "flow"
         self.workflows[name] = None
         is_only = len(self.codes) == 1
         return name if is_only else f"{name}@{self.codes.index(self.code_of[self._root]) + 1}"

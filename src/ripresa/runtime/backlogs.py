@@ -8,7 +8,7 @@ import asyncio
 from contextlib import suppress
 
 from ripresa.protocol.errors import StoreError
-from ripresa.runtime.upkeep import pages
+from ripresa.runtime.listing import pages
 from ripresa.store.contract import Query
 from ripresa.worker.worker import Worker
 

@@ -68,12 +68,13 @@ def _state_misfit(ledger: Ledger, step: Step, phases: Phases) -> str | None:
     """Params may have been wrong from the start. Any later state was written by a phase."""
     assert ledger.comparison is not None
     call, machine = phases.call, ledger.state.started.workflow
-    if call.from_params:
-        return ledger.comparison.misfit(offer_name("capabilities", machine), bytes(call.state))
     host = ledger.turn.host
     # A built-in machine's state also takes in answers, so it may be too large under any limit.
-    size = 0 if machine.startswith(builtin_handler("")) else len(call.state)
-    return oversize(size, host) or host.deploys.state_misfit(step.handler, bytes(call.state))
+    if not machine.startswith(builtin_handler("")) and (misfit := oversize(len(call.state), host)):
+        return misfit
+    if call.from_params:
+        return ledger.comparison.misfit(offer_name("capabilities", machine), bytes(call.state))
+    return host.deploys.state_misfit(step.handler, bytes(call.state))
 
 
 def _set_aside(ledger: Ledger, step: Step, misfit: str) -> bool:
