@@ -41,7 +41,7 @@ _NESTING = {
     "lock": 3,
 }
 _NOT_IN_A_SECTION = ("spawn", "join", "lock")
-_CAPABILITIES = {"work": 5, "once": 2, "scarce": 2, "metered": 2, "guarded": 0.7, "steps": 2}
+_CAPABILITIES = {"work": 5, "once": 2, "scarce": 2, "metered": 2, "guarded": 0.7, "steps": 3}
 _STRAY_REQUESTS = {"signal": 2, "cancel": 1.5, "retry": 0.5, "write": 2, "result": 1}
 
 
@@ -237,6 +237,8 @@ class Scenario:
         if name == "guarded":
             self._ask("decide", run, approves=self._chance(0.8))
         if name == "steps":
+            # Long enough for its second phase to meet another version of the app.
+            how["seconds"] += random.choice([0, 1])
             step["args"] = how | self._note(code) | self._bulk("extra")
             return
         if self._chance(0.6):
