@@ -48,6 +48,7 @@ class Steps:
     tag: str
     version: int = 1
     seconds: float = 0.0
+    pause: float = 0.0
     failures: int = 0
     extra: str = ""
     trail: list[str] = field(default_factory=list)
@@ -55,7 +56,7 @@ class Steps:
     async def first(self, step: StepContext) -> Next:
         self.trail.append("first")
         await work(step, f"{self.tag}#{self.version}#first", seconds=self.seconds)
-        return Next("second", after=self.seconds or None)
+        return Next("second", after=self.pause or None)
 
     async def second(self, step: StepContext) -> Done:
         await work(step, f"{self.tag}#{self.version}#second", failures=self.failures)

@@ -238,7 +238,7 @@ class Scenario:
             self._ask("decide", run, approves=self._chance(0.8))
         if name == "steps":
             # Long enough for its second phase to meet another version of the app.
-            how["seconds"] += random.choice([0, 1])
+            how["pause"] = random.choice([0, 0.2, 2.0, 4.0])
             step["args"] = how | self._note(code) | self._bulk("extra")
             return
         if self._chance(0.6):

@@ -145,7 +145,7 @@ MUTATIONS = [
     (giving_permits_back, Queue, "_release", Invariant.PROGRESS),
     (waiting_for_an_app, Comparison, "misfit", Invariant.FIT),
     (waiting_for_an_app, Entity, "_misfit", Invariant.DURABLE),
-    (waiting_for_an_app, Offers, "state_misfit", Invariant.FIT),
+    (waiting_for_an_app, Offers, "state_misfit", Invariant.DURABLE),
     (knowing_a_mistake, comparison, "_was_wrong", Invariant.PROGRESS),
     (waiting_for_a_wider_limit, summary, "oversize", Invariant.FIT),
     (order_behind_a_misfit, Entity, "_start_batch", Invariant.ORDER),
