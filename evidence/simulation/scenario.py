@@ -94,6 +94,9 @@ class Scenario:
         if self._is_crowded:
             self._weights |= {"spawn": 15, "wait_signal": 10}
             self._capabilities |= {"scarce": 10, "metered": 10}
+        elif Code.BREAKING in self.codes[1:]:  # so that stored state meets the other type
+            self._weights |= {"call": 40, "call_entity": 10, "signal_entity": 10}
+            self._capabilities |= {"steps": 15}
         self._oddness = random.choice([0.01, 0.03, 0.25])
         self.requests: list[Request] = []
         self.workflows: dict[str, None] = {}  # those to publish

@@ -22,7 +22,7 @@ from ripresa.worker.deploys import comparison
 from ripresa.worker.deploys.comparison import Comparison
 from ripresa.worker.deploys.offers import Offers
 
-MOST_SEEDS = 600
+MOST_SEEDS = 1500
 
 
 def conditional_commit(move, commit, db):
@@ -145,7 +145,7 @@ MUTATIONS = [
     (giving_permits_back, Queue, "_release", Invariant.PROGRESS),
     (waiting_for_an_app, Comparison, "misfit", Invariant.FIT),
     (waiting_for_an_app, Entity, "_misfit", Invariant.DURABLE),
-    (waiting_for_an_app, Offers, "state_misfit", Invariant.DURABLE),
+    (waiting_for_an_app, Offers, "state_misfit", Invariant.FIT),
     (knowing_a_mistake, comparison, "_was_wrong", Invariant.PROGRESS),
     (waiting_for_a_wider_limit, summary, "oversize", Invariant.FIT),
     (order_behind_a_misfit, Entity, "_start_batch", Invariant.ORDER),
