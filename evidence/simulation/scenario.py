@@ -231,7 +231,7 @@ class Scenario:
     def _fill_call(self, step: Step, run: str) -> None:
         random, name, options = self._random, self._pick(self._capabilities), step["options"]
         code = self.code_of[self._root]
-        if name == "work" and code >= Code.WIDER and self._chance(0.3):
+        if name == "work" and code >= Code.WIDER and self._chance(0.6):
             name = "fresh"
         how = {"seconds": self._seconds(), "failures": random.choice([0, 0, 0, 0, 1, 2, 9])}
         step |= {"name": name, "draws": name != "steps" and self._chance(0.2)}
