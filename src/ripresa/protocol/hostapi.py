@@ -55,6 +55,8 @@ class Request(_Message, tag="request"):
     input: Json  # an object with the fields of the operation that the program gave
     place: str  # "file:line"
     lock: str = ""  # key of the `lock` step whose critical section this is in
+    # Keys of abandoned steps that this one cleans up after. It starts once they have stopped.
+    after: tuple[str, ...] = ()
 
 
 class Abandon(_Message, tag="abandon"):

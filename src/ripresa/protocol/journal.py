@@ -69,6 +69,7 @@ class Requested(_Record, frozen=True, tag="requested"):
     due: float | None = None  # when the timer fires, or the wait times out
     lock: str = ""  # key of the critical section that it is in
     charges: tuple[str, ...] = ()  # the allowances that it counts against
+    after: tuple[str, ...] = ()  # keys of the abandoned steps that have to stop before it starts
 
 
 class Delegated(_Record, frozen=True, tag="delegated"):
@@ -148,6 +149,33 @@ class Settled(_Record, frozen=True, tag="settled"):
 
 class Abandoned(_Record, frozen=True, tag="abandoned"):
     step: int
+
+
+class Stopping(_Record, frozen=True, tag="stopping"):
+    """An attempt or a child has been told to stop, and is waited for until `deadline`."""
+
+    token: str  # the attempt's idempotency key, or the token of the child's reply
+    key: str  # of the program's step that it was for
+    target: str
+    deadline: float
+    child: str = ""  # its key, if it is one
+    lock: str = ""  # key of the critical section that the step was in
+    is_cleanup: bool = False  # the step was asked for after the run's cancellation
+
+
+class Stopped(_Record, frozen=True, tag="stopped"):
+    """That work has stopped, or is waited for no longer."""
+
+    token: str
+    cleanup_deadline: float | None = None  # the new one, if the run's clean-up had to wait
+
+
+class Withheld(_Record, frozen=True, tag="withheld"):
+    """The run is done with a lock or a permit, and releases it once a group of work has stopped."""
+
+    gate: str
+    holder: str
+    group: str
 
 
 class Unlocked(_Record, frozen=True, tag="unlocked"):
@@ -254,8 +282,14 @@ class Replayed(_Record, frozen=True, tag="replayed"):
     """The program has caught up with the repair before this."""
 
 
+class Ending(_Record, frozen=True, tag="ending"):
+    """The program of a cancelled run is over. The run ends once all its work has stopped."""
+
+    error: Failure
+
+
 class Ended(_Record, frozen=True, tag="ended"):
-    """The last record of a completed run."""
+    """The last record of a completed run, but for `Stopped` if it has withheld something."""
 
     status: Status
     value: Json = "null"
@@ -298,6 +332,9 @@ Record: TypeAlias = (
     | Progressed
     | Settled
     | Abandoned
+    | Stopping
+    | Stopped
+    | Withheld
     | Unlocked
     | Signalled
     | Taken
@@ -318,6 +355,7 @@ Record: TypeAlias = (
     | Rewound
     | Upgraded
     | Replayed
+    | Ending
     | Ended
     | Stored
     | SourceKept

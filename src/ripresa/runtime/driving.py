@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
 from ripresa.protocol.errors import Unreachable
-from ripresa.protocol.instances import Wait, key_of, kind_of
+from ripresa.protocol.instances import FINISHED, Wait, key_of, kind_of
 from ripresa.store.contract import Instance
 from ripresa.worker.poller import OUTAGE_SECONDS
 from ripresa.worker.scope import Scope
@@ -52,6 +52,8 @@ async def until_tidy(worker: Worker, scope: Scope) -> None:
 async def _has_come_to_rest(worker: Worker, scope: Scope) -> bool:
     keys = set(scope.keys)
     found = await worker.store.get(keys, worker.clock())
+    # A worker forgets a run that has finished, though its owner may die with a permit withheld.
+    worker.drive(each.key for each in found if each.head.status in FINISHED and _is_active(each))
     if not _is_stuck(found, worker.clock()):
         return False
     # Another process may have taken the turns that would have named these.
@@ -75,6 +77,8 @@ async def _is_tidy(worker: Worker, scope: Scope) -> bool:
 
 def _is_active(instance: Instance) -> bool:
     head = instance.head
+    if head.status in FINISHED:  # it may keep a lock or a permit for a step that has yet to stop
+        return any(wait.kind == "step" for wait in head.waiting_for)
     queued = any(wait.kind == "queue" for wait in head.waiting_for)
     return head.status == "running" or (head.status == "pending" and not queued)
 

@@ -16,7 +16,7 @@ from ripresa.protocol.artifact import Artifact, Source
 from ripresa.protocol.errors import Failure, NotFound, Refused
 from ripresa.protocol.hostapi import Feed, Reaction
 from ripresa.protocol.instances import FINISHED, Head, Wait, checked_name, key_of
-from ripresa.protocol.journal import Ended, Entry, Record, decode_entry
+from ripresa.protocol.journal import Ended, Entry, Record, Stopped, decode_entry
 from ripresa.protocol.policy import Policy
 from ripresa.runtime import driving
 from ripresa.runtime.arguments import checked_text
@@ -250,6 +250,10 @@ class Run:
         if not isinstance(last, Ended):
             data = await through_outages(lambda: self._worker.store.last_entry(self.key))
             last = decode_entry(data, self.key).records[-1] if data else None
+        if isinstance(last, Stopped):  # a step that lost a race has outlasted the run
+            log = await through_outages(lambda: logs.whole(self._worker.store, self.key))
+            ends = [each for entry in log for each in entry.records if isinstance(each, Ended)]
+            last = ends[-1] if ends else None
         if not isinstance(last, Ended):
             raise NotFound(f"there is no run {self.id} any more")
         return last.value

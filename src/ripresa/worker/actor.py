@@ -244,7 +244,9 @@ class Actor:
 
     def _rest(self) -> None:
         machine = self._machine
-        if machine is None or machine.head is None or machine.head.status in FINISHED:
+        head = None if machine is None else machine.head
+        # A finished run is held while it keeps a lock or a permit for a step that has yet to stop.
+        if machine is None or head is None or (head.status in FINISHED and not self.held):
             self.retire()
         elif not self.held:
             self._worker.lingers(self, LINGER_SECONDS)

@@ -113,6 +113,7 @@ async def next_generation(ledger: Ledger, operation: ContinueAsNew) -> list[Reco
         )
     ]
     records += state.mailbox.unread()
+    records += state.stragglers.carried()
     records += [journal.Watched(watcher) for watcher in state.watchers]
     for queue in state.queues:
         records += [journal.Queued(queue), journal.Admitted()]

@@ -6,7 +6,7 @@ import msgspec
 
 from ripresa.core import attempts
 from ripresa.core.machine import Effect, Terms
-from ripresa.core.run import checks, gates, misfits, peers, requests
+from ripresa.core.run import checks, gates, misfits, peers, requests, stopping
 from ripresa.core.run.ledger import Ledger
 from ripresa.core.run.pending import Step
 from ripresa.core.run.phases import Phases
@@ -42,7 +42,9 @@ def _dispatch_queue(
     while queue:
         step = queue.popleft()
         number = step.request.step
-        if number not in state.pending or misfits.waits_for_app(ledger, step, phases):
+        if number not in state.pending or stopping.holds_back(ledger, step):
+            continue
+        if misfits.waits_for_app(ledger, step, phases):
             continue
         if guarded and _diverted(ledger, step, terms):
             continue

@@ -19,7 +19,7 @@ _FRAMES = 50
 
 def obey(ledger: Ledger, manifest: Manifest, commands: Iterable[Command]) -> None:
     for command in commands:
-        if ledger.state.ended is not None:
+        if ledger.state.is_over:
             return
         try:
             match command:

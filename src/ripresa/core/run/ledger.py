@@ -7,8 +7,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ripresa.core.machine import Comparison, Turn
+from ripresa.core.run import stragglers
 from ripresa.core.run.pending import Step
 from ripresa.core.run.state import RunState
+from ripresa.protocol import journal
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.instances import Status, kind_of
 from ripresa.protocol.journal import Abandoned, Ended, Halted, Record, Released, Settled, Unlocked
@@ -27,7 +29,12 @@ class Ledger(Struct):
     @property
     def stopped(self) -> bool:
         state = self.state
-        return state.ended is not None or state.halted is not None
+        return state.is_over or state.halted is not None
+
+    @property
+    def is_interrupted(self) -> bool:
+        """Whether it is a transient run that has lost its process."""
+        return self.state.transient and self.state.ended is None and self.turn.host.adopted
 
     @property
     def policies(self) -> tuple[Policy, ...]:
@@ -71,16 +78,55 @@ class Ledger(Struct):
     def release(self, step: Step) -> None:
         """Give back what the step holds. The record that the caller writes next says so."""
         for held in step.holds:
-            self.turn.ask(held.gate, Release(held.holder))
+            if step.request.op == "lock":
+                group = stragglers.of_section(step.request.key)
+            else:
+                group = self.state.idempotency_key(step)
+            self._release_after(group, held.gate, held.holder)
+
+    def _release_after(self, group: str, gate: str, holder: str) -> None:
+        if self.state.stragglers.any_in(group):
+            self.record(journal.Withheld(gate, holder, group))
+        else:
+            self.turn.ask(gate, Release(holder))
 
     def call_off(self, step: Step, force: bool = False) -> None:
         """Stop the work that the step has under way."""
         if step.request.step in self.state.running:
             self.turn.cancels.append(self.state.ticket(step))
+        # An attempt that timed out may still be executing too.
+        if step.attempt and self.turn.host.is_running(self.state.idempotency_key(step)):
+            self._wait_for(step, self.state.idempotency_key(step))
         elif step.launch is not None and step.launch.birth:
             self.turn.ask(step.launch.peer, CancelRun(force, step.launch.birth))
+            self._wait_for(step, self.state.address(step).token, step.launch.peer)
         elif step.launch is not None and step.request.op == "join":
             self.turn.send(step.launch.peer, Unwatch(self.state.address(step)))
+
+    def _wait_for(self, step: Step, token: str, child: str = "") -> None:
+        state, now = self.state, self.turn.now
+        deadline = now + self.turn.host.limits.cleanup_seconds
+        if state.cleanup is not None:
+            deadline = min(deadline, state.cleanup[0])
+        if deadline > now and not self.is_interrupted:
+            asked, target = step.owner or step.request, step.request.target or step.request.op
+            is_cleanup = state.is_cleanup(asked)
+            self.record(
+                journal.Stopping(token, asked.key, target, deadline, child, asked.lock, is_cleanup)
+            )
+
+    def stop_waiting_for(self, work: journal.Stopping) -> None:
+        state, turn = self.state, self.turn
+        for withheld in state.stragglers.freed_by(work):
+            turn.ask(withheld.gate, Release(withheld.holder))
+        # Clean-up gets its whole time from here, or one stuck thread would keep it from running.
+        renews = state.cleanup is not None and not (work.is_cleanup or state.is_over)
+        deadline = turn.now + turn.host.limits.cleanup_seconds if renews else None
+        self.record(journal.Stopped(work.token, deadline))
+
+    def stop_waiting(self) -> None:
+        for work in list(self.state.stragglers.work.values()):
+            self.stop_waiting_for(work)
 
     def return_unused_permits(self) -> None:
         for step in self.state.pending.values():
@@ -116,16 +162,32 @@ class Ledger(Struct):
         if state.cancelling:
             status, value = "cancelled", "null"
             error = error or CANCELLED
+            if not force and self._waits_to_end(error):
+                return
         self.close_generation(force)
+        if force:
+            self.stop_waiting()
+        for queue in state.queues:
+            self._release_after(stragglers.EVERYTHING, queue, state.birth)
         for child in state.cancelled_children if force else ():
             turn.ask(child.peer, CancelRun(True, child.birth))
         self.record(Ended(status, value, error))
         for asker in state.mailbox.askers(taken=False):
             turn.refuse(asker, f"run {state.run_id} {status} before it took the request")
-        for key in filter(None, (*state.queues, state.tree)):
-            turn.ask(key, Release(state.birth))
+        if state.tree:
+            turn.ask(state.tree, Release(state.birth))
         for watcher in state.watchers:
             self.tell_outcome(watcher)
+
+    def _waits_to_end(self, error: Failure) -> bool:
+        """Whoever sees that a run is cancelled may count on its work having stopped."""
+        state = self.state
+        for number in list(state.pending):
+            if number in state.pending:  # a machine's step takes its delegate along
+                self.abandon(state.pending[number])
+        if state.stragglers.work and state.ending is None:
+            self.record(journal.Ending(error))
+        return bool(state.stragglers.work)
 
     def tell_outcome(self, watcher: Address | None) -> None:
         ended, error = self.state.ended, None

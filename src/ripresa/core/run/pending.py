@@ -34,6 +34,7 @@ class Step(Struct, eq=False, gc=False):
     at_most_once: bool = False
     error: Failure | None = None  # of the last attempt
     asker: Address | None = None  # the machine that gets its result, if the program does not
+    owner: Requested | None = None  # the step of that machine
     delegate: "Step | None" = None  # the latest step that its machine had this run take
 
     @property

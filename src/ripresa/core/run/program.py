@@ -3,7 +3,7 @@
 from functools import partial
 
 from ripresa.core.machine import Comparison, Host
-from ripresa.core.run import births, calls, commands, gates, peers, requests, waits
+from ripresa.core.run import births, calls, commands, gates, peers, requests, stopping, waits
 from ripresa.core.run.ledger import Ledger
 from ripresa.core.run.phases import Phases
 from ripresa.core.run.replay import Guest, Replay, feed_some
@@ -105,7 +105,7 @@ async def _launch(ledger: Ledger) -> list[Record] | None:
     if state.cancelling and state.cleanup is None:
         return None  # the program is about to abandon them
     for step in state.ready.pop(""):
-        if step.request.step not in state.pending:
+        if step.request.step not in state.pending or stopping.holds_back(ledger, step):
             continue
         operation = requests.operation_of(step, Operation)
         if not isinstance(operation, ContinueAsNew):

@@ -3,7 +3,18 @@
 from collections.abc import Sequence
 
 from ripresa.core.machine import REOFFER_SECONDS, Turn
-from ripresa.core.run import births, calls, gates, peers, repair, replay, steps, summary, waits
+from ripresa.core.run import (
+    births,
+    calls,
+    gates,
+    peers,
+    repair,
+    replay,
+    steps,
+    stopping,
+    summary,
+    waits,
+)
 from ripresa.core.run.ledger import Ledger
 from ripresa.core.run.program import Program, guest_for
 from ripresa.core.run.state import APPROVAL, RunState
@@ -49,6 +60,8 @@ class Run:
         if self._just_loaded:
             self._just_loaded = False
             calls.recover(ledger)
+        if ledger.state.stragglers.work or ledger.state.ending:
+            stopping.review(ledger)
         if (ledger.state.transient or ledger.state.cleanup) and not ledger.stopped:
             _enforce_deadlines(ledger)
         # A run queues in its first commit, so runs are admitted in the order of their starts.
@@ -63,6 +76,7 @@ class Run:
         if state is None:
             return []
         found = [*state.children, *state.queues[-1:]]
+        found += [work.child for work in state.stragglers.work.values() if work.child]
         for step in state.pending.values():
             if step.launch is not None and step.request.op not in ("signal", "cancel"):
                 found.append(step.launch.peer)
@@ -100,6 +114,8 @@ class Run:
                 calls.finish(ledger, message)
             case Letter() if message.within and message.within != ledger.state.family:
                 ledger.turn.refuse(message.reply_to, f"there is no run {self._id}", "NotFound")
+            case messages.Reply() if message.token in ledger.state.stragglers.work:
+                ledger.stop_waiting_for(ledger.state.stragglers.work[message.token])
             case messages.Reply():
                 if step := gates.hear(ledger, message):
                     peers.hear(ledger, step, message)
@@ -175,6 +191,8 @@ class Run:
             record = await repair.plan_retry(state, await self._log(turn), guest)
         if dry_run:
             return
+        if state.ended is not None:
+            ledger.stop_waiting()  # a later release could take away what the retry has acquired
         await self._reload(ledger, record)
         if state.tree and state.ended is not None:
             turn.ask(state.tree, messages.Join(state.birth, {}))
@@ -235,7 +253,7 @@ class Run:
         if state.ended is None:
             _note_backlog(ledger)
         self.head = head = summary.summarize(state, host)
-        self.durable = not state.transient or ledger.stopped
+        self.durable = not state.transient or state.ended is not None
         self.busy = bool(state.running) or head.status == "running" or not self.durable
         if ledger.stopped:
             self.wake_at = None
@@ -252,6 +270,11 @@ class Run:
             if (state.ready or state.misfits) and not self.busy:
                 moments.append(turn.now + REOFFER_SECONDS)
             self.wake_at = min([moment for moment in moments if moment is not None], default=None)
+        if state.stragglers.work:
+            # Only the process that an attempt executes in can tell when it has stopped.
+            self.busy |= state.stragglers.has_attempts()
+            deadline = min(work.deadline for work in state.stragglers.work.values())
+            self.wake_at = min(self.wake_at or deadline, deadline)
 
 
 def _can_go_on(state: RunState) -> bool:
@@ -278,6 +301,8 @@ def _cancel(ledger: Ledger, cancel: messages.CancelRun) -> None:
             ledger.record(journal.CancelRequested())
         if cancel.force or state.queued or not state.requested:
             ledger.end("cancelled", force=cancel.force)
+    elif cancel.force and cancel.birth in ("", state.birth):
+        ledger.stop_waiting()
     ledger.turn.reply(cancel.reply_to)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from ripresa.core.attempts import CUTS_BEFORE_ALONE, derive
 from ripresa.core.run.mailbox import Mailbox
 from ripresa.core.run.pending import Step, Timers
+from ripresa.core.run.stragglers import Stragglers
 from ripresa.protocol import journal
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.hostapi import Begin, Cancel, Completion, Event
@@ -80,6 +81,7 @@ class RunState:
         self.outside: dict[int, Step] = {}  # waiting for a signal, a request or an approval
         self.locks: dict[str, Step] = {}
         self.timers = Timers(self.pending)
+        self.stragglers = Stragglers()
 
         self.mailbox = Mailbox(carried)
         self.watchers: dict[Address, None] = {}
@@ -99,6 +101,7 @@ class RunState:
         self.cancelling = False
         self.cleanup: tuple[float, int] | None = None  # its deadline, and the steps before it
         self.halted: Failure | None = None
+        self.ending: journal.Ending | None = None
         self.ended: Ended | None = None
 
     @classmethod
@@ -123,6 +126,14 @@ class RunState:
     def family(self) -> str:
         """The key of its tree, whether or not that exists yet."""
         return self.tree or key_of("tree", self.birth)
+
+    @property
+    def is_over(self) -> bool:
+        """Whether its program has ended, even if the run has yet to."""
+        return self.ended is not None or self.ending is not None
+
+    def is_cleanup(self, request: Requested) -> bool:
+        return self.cleanup is not None and request.step >= self.cleanup[1]
 
     def is_untrusted(self, today: Iterable[Policy]) -> bool:
         return any(policy.untrusted for policy in (*self.started.policies, *today))
@@ -174,7 +185,9 @@ class RunState:
         elif type(record) is journal.Backlog:
             self.backlog = record.events
         elif type(record) is Ended:
-            self.ended, self.backlog = record, 0
+            self.ended, self.ending, self.backlog = record, None, 0
+            if self.stragglers.work and not self.stragglers.withheld:  # nothing can wait for them
+                self.stragglers = Stragglers()
             self.locks.clear()
             for number in list(self.pending):
                 self._drop(number)
@@ -197,6 +210,7 @@ class RunState:
                 self.pending[record.step].asker = record.asker
                 if owner := self.pending.get(record.owner):
                     owner.delegate = self.pending[record.step]
+                    owner.delegate.owner = owner.request
             case journal.Cleared():
                 step = self.pending[record.step]
                 step.passed, step.gate = (*step.passed, step.gate or ""), None
@@ -260,6 +274,19 @@ class RunState:
             case journal.CancelDelivered():
                 self.cleanup = (record.deadline, self.requested)
                 self.events.append(Cancel(at))
+            case journal.Stopping():
+                self.stragglers.add(record)
+            case journal.Withheld():
+                self.stragglers.withheld[record.group].append(record)
+            case journal.Stopped():
+                self.stragglers.remove(record.token)
+                for step in self.stragglers.held_back:
+                    self.enqueue(step)
+                self.stragglers.held_back.clear()
+                if self.cleanup is not None and record.cleanup_deadline is not None:
+                    self.cleanup = (record.cleanup_deadline, self.cleanup[1])
+            case journal.Ending():
+                self.ending = record
             case journal.Halted():
                 self.halted = record.error
             case journal.Resumed():
@@ -271,6 +298,7 @@ class RunState:
                 self.watchers, self.queues, self.backlog, self.repaired = {}, [], 0, True
                 self.retried = True
                 self.mailbox.forget_requests()
+                self.stragglers = Stragglers()
                 self.requested = max([self.requested, *(step + 1 for step in record.steps)])
             case journal.Upgraded():
                 self.source, self.repaired = record.source, True

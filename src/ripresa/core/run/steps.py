@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from ripresa.core.run import checks, requests
 from ripresa.core.run.ledger import Ledger
 from ripresa.core.run.state import WAITS
+from ripresa.core.run.stragglers import of_step
 from ripresa.protocol import policy
 from ripresa.protocol.artifact import COMPUTED, Manifest
 from ripresa.protocol.errors import Refused
@@ -52,6 +53,9 @@ def begin(
             return
     if due is not None or request.lock:
         record = replace(record, due=due, lock=request.lock if request.lock in state.locks else "")
+    if request.after:
+        awaited = (key for key in request.after if state.stragglers.any_in(of_step(key)))
+        record = replace(record, after=tuple(dict.fromkeys(awaited)))
     ledger.record(record)
     if delegated is not None:
         ledger.record(delegated)
@@ -83,4 +87,4 @@ def _within_limits(ledger: Ledger, request: Request) -> bool:
     ):
         message = f"the step key {request.key!r:.80} is in use, empty or too long"
         ledger.fail("BadStepKey", message, request.place)
-    return state.ended is None
+    return not state.is_over

@@ -21,6 +21,7 @@ def summarize(state: RunState, host: Host) -> Head:
     error = None
     if state.ended is not None:
         status, error = state.ended.status, state.ended.error
+        waiting_for = _stopping(state)
     elif state.halted is not None:
         status, error = "halted", state.halted
         waiting_for = (Wait("repair", state.halted.type),)
@@ -31,6 +32,9 @@ def summarize(state: RunState, host: Host) -> Head:
         waiting_for = (Wait("worker", "a wider limit", detail=misfit),)
     else:
         status, waiting_for = _status(state, host), _waits(state, host)
+        if state.stragglers.work and _waits_for_stragglers(state):
+            waiting_for = (*waiting_for, *_stopping(state))[:LISTED_WAITS]
+            status = "running" if state.stragglers.has_attempts() else status
         if status == "pending" or not waiting_for:
             waiting_for = (Wait("worker"), *waiting_for)
     started = state.started
@@ -55,6 +59,8 @@ def summarize(state: RunState, host: Host) -> Head:
 
 def has_work(state: RunState, host: Host) -> bool:
     """Whether this driver could move the run on, given a turn and room."""
+    if state.ending is not None:
+        return False
     if state.events or state.repaired or (state.cancelling and state.cleanup is None):
         return True
     if any(not lane or host.terms(lane) is not None for lane in state.ready):
@@ -76,6 +82,24 @@ def _status(state: RunState, host: Host) -> Status:
     if host.drives and not host.stopping:
         return "running" if has_work(state, host) else "waiting"
     return "pending" if state.ready or has_work(state, host) else "waiting"
+
+
+def _waits_for_stragglers(state: RunState) -> bool:
+    return bool(state.ending or state.stragglers.held_back or state.stragglers.withheld)
+
+
+def _stopping(state: RunState) -> tuple[Wait, ...]:
+    return tuple(
+        Wait(
+            "child" if work.child else "step",
+            work.target,
+            work.key,
+            work.deadline,
+            detail="it was cancelled, and has yet to stop",
+            id=name_of(work.child),
+        )
+        for work in islice(state.stragglers.work.values(), LISTED_WAITS)
+    )
 
 
 def _waits(state: RunState, host: Host) -> tuple[Wait, ...]:

@@ -13,6 +13,7 @@ from weakref import ref
 
 from ripresa.guests.python.addresses import BY_ADDRESS
 from ripresa.guests.python.run import (
+    AFTER,
     SCOPE,
     ConsumingStep,
     IdleStep,
@@ -31,6 +32,8 @@ from ripresa.guests.python.tasks import (
     Future,
     Gathering,
     Task,
+    abandoned_by_current_task,
+    note_abandoned,
 )
 from ripresa.protocol.operations import Sleep
 from ripresa.protocol.values import encode
@@ -90,6 +93,7 @@ class Loop(_LoopBase):  # type: ignore[misc]
         self.task_numbers = count(1)
         self._failed: dict[Task | Gathering, None] = {}  # whose errors may have gone unseen
         self.excused: dict[Lazy, Any] = {}  # unused operations that do not fail the run
+        self.cancelling: Task | None = None  # the task whose `cancel` is under way
         self.kept: set[Wait] = set()  # these go on though their task is cancelled
         self._generators: dict[int, Callable[[], Any]] = {}  # references, by address, oldest first
 
@@ -111,10 +115,16 @@ class Loop(_LoopBase):  # type: ignore[misc]
             if not ended.done():
                 ended.set_result((value, error))
 
-        wait.begin(resume)
+        if after := abandoned_by_current_task(self):
+            outer = AFTER.set(after)
+            wait.begin(resume)
+            AFTER.reset(outer)
+        else:
+            wait.begin(resume)
         try:
             value, error = await ended
         except asyncio.CancelledError:
+            note_abandoned(self, wait.key)
             if wait not in self.kept and wait.withdraw():
                 ended = self.create_future()
                 await ended

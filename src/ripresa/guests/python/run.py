@@ -23,6 +23,8 @@ from ripresa.protocol.values import decode, encode
 Resume: TypeAlias = Callable[[Any, BaseException | None], None]
 
 SCOPE: ContextVar[Scope] = ContextVar("scope")
+# The keys of the abandoned steps that this code cleans up after, as part of a cancelled task.
+AFTER: ContextVar[tuple[str, ...]] = ContextVar("after", default=())
 
 RUN_CANCELLED = "the run was cancelled"
 RACE_LOST = "another branch won the race"
@@ -119,6 +121,7 @@ class Loss:
         self.allowance = allowance
         self.outer = outer  # the race itself was clean-up, under this allowance
         self.drop = drop
+        self.abandoned: list[str] = []  # the keys of the steps that the branch had under way
 
     def spend(self) -> bool:
         self.allowance -= 1
@@ -240,7 +243,10 @@ class Step(Wait):
         run = self.run
         run.pending[self.key] = self
         lock = SCOPE.get(run.root).lock
-        run.commands.append(Request(self.key, self.op, self.input, self.place, lock))
+        after, loss = AFTER.get(), self.scope.loss
+        while loss is not None:
+            after, loss = (*after, *loss.abandoned), loss.outer
+        run.commands.append(Request(self.key, self.op, self.input, self.place, lock, after))
 
     def is_pending(self) -> bool:
         return self.key in self.run.pending
@@ -253,6 +259,8 @@ class Step(Wait):
             self.resume(None, step_error(completion.error, self.key, self.place))
 
     def cancel(self, reason: str, loss: Loss | None = None) -> None:
+        if loss is not None:
+            loss.abandoned.append(self.key)
         self.drop()
         self.resume(
             None, step_error(Failure("Cancelled", "Cancelled", reason), self.key, self.place)

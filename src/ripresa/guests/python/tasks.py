@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import Coroutine, Generator
-from contextvars import Context
+from contextvars import Context, copy_context
 from typing import Any
 
-from ripresa.guests.python.run import ConsumingStep, Wait
+from ripresa.guests.python.run import AFTER, ConsumingStep, Wait
 
 
 class Numbered:
@@ -25,6 +25,9 @@ class Future(Numbered, asyncio.Future[Any]):
 
 class Task(Numbered, asyncio.Task[Any]):
     awaited = False  # something waited for it, or the program gave it a callback
+    # The keys of the steps that its cancellation has abandoned. The tasks that it cancels in turn
+    # share the list, so its own clean-up waits for their steps too.
+    abandoned: list[str] | None = None
 
     def __init__(
         self, coro: Any, *, loop: Any = None, name: str | None = None, context: Any = None
@@ -32,9 +35,28 @@ class Task(Numbered, asyncio.Task[Any]):
         loop = loop or asyncio.get_running_loop()
         self.number = next(loop.numbers)
         name = f"Task-{next(loop.task_numbers)}" if name is None else name
+        if context is None and (after := abandoned_by_current_task(loop)):
+            context = copy_context()
+            context.run(AFTER.set, after)
         super().__init__(coro, loop=loop, name=name, context=context)
         loop.tasks[self] = coro
         super().add_done_callback(loop.forget)
+
+    def cancel(self, msg: Any = None) -> bool:
+        loop: Any = self.get_loop()
+        if not self.done():
+            loop.note_cancel()
+        outer = loop.cancelling
+        cause = outer or _current_if_cancelled(loop)
+        if cause is not None:
+            self.abandoned = cause.abandoned
+        elif not self.cancelling():
+            self.abandoned = []
+        loop.cancelling = self  # asyncio passes the cancellation on to what this task awaits
+        try:
+            return super().cancel(msg)
+        finally:
+            loop.cancelling = outer
 
     def add_done_callback(self, fn: Any, /, *, context: Context | None = None) -> None:
         """Every way of waiting for a task comes through here."""
@@ -44,12 +66,6 @@ class Task(Numbered, asyncio.Task[Any]):
     def title(self) -> str:
         return f"the task {self.get_name()!r}"
 
-    def cancel(self, msg: Any = None) -> bool:
-        loop: Any = self.get_loop()
-        if not self.done():
-            loop.note_cancel()
-        return super().cancel(msg)
-
 
 class Gathering(Numbered, asyncio.tasks._GatheringFuture):  # type: ignore[name-defined,misc]
     """The result of `gather`. It takes over the first error of its tasks."""
@@ -58,6 +74,23 @@ class Gathering(Numbered, asyncio.tasks._GatheringFuture):  # type: ignore[name-
         super().set_exception(error)
         if not isinstance(error, asyncio.CancelledError):  # how it reports a cancelled task
             self.get_loop().note_failure(self)
+
+
+def _current_if_cancelled(loop: asyncio.AbstractEventLoop) -> Task | None:
+    task = asyncio.current_task(loop)
+    return task if isinstance(task, Task) and task.cancelling() else None
+
+
+def abandoned_by_current_task(loop: asyncio.AbstractEventLoop) -> tuple[str, ...]:
+    """What the running task cleans up after, if it has been cancelled."""
+    task = _current_if_cancelled(loop)
+    return (*AFTER.get(), *task.abandoned) if task and task.abandoned else ()
+
+
+def note_abandoned(loop: asyncio.AbstractEventLoop, key: str) -> None:
+    task = _current_if_cancelled(loop)
+    if task is not None and task.abandoned is not None:
+        task.abandoned.append(key)
 
 
 class _Public(type):

@@ -10,6 +10,7 @@ class Region {
   dropped = false;
   cleanupLeft = limits.cleanup_steps;
   untold = false; // it lost while it had no step to throw from
+  abandoned = ""; // the keys of the steps that it had under way when it lost, as items of JSON
   locks = null; // for each critical section under way in it, the function that ends it
   race = null; // hears when a lost branch is dropped, or has nothing under way
   index = 0; // among the branches of that race
@@ -35,6 +36,22 @@ class Region {
     this.members.forEach((member) => member.cancel(reason));
   }
 
+  /** Notes a cancelled step in each lost branch around, whose clean-up then waits for it to stop. */
+  note(key) {
+    for (let region = this; region; region = region.parent) {
+      if (region.lost) region.abandoned = joined(region.abandoned, stringify(key));
+    }
+  }
+
+  /** The keys of the steps that an operation here cleans up after, as items of JSON. */
+  after() {
+    let keys = "";
+    for (let region = this; region; region = region.parent) {
+      keys = joined(keys, region.abandoned);
+    }
+    return keys;
+  }
+
   /** Whether an operation must throw `Cancelled` at once. One that `waits` is no clean-up. */
   refuses(waits) {
     for (let region = this; region; region = region.parent) {
@@ -58,6 +75,10 @@ class Region {
     }
     return true;
   }
+}
+
+function joined(items, more) {
+  return items === "" || more === "" ? items + more : `${items},${more}`;
 }
 
 class Scope {
@@ -120,8 +141,10 @@ class Step {
     this.holds = !operation.idle;
     if (this.holds) run.holds++;
     const fields = `${stringify(this.key)},"${operation.name}",${stringify(this.input)}`;
-    const lock = scope.lock === "" ? "" : `,${stringify(scope.lock)}`;
-    emit(`["request",${fields},${encodeName(site.place, "a place")}${lock}]`);
+    const after = scope.region.after();
+    let rest = scope.lock === "" && after === "" ? "" : `,${stringify(scope.lock)}`;
+    if (after !== "") rest += `,[${after}]`;
+    emit(`["request",${fields},${encodeName(site.place, "a place")}${rest}]`);
     return this;
   }
 
@@ -147,6 +170,7 @@ class Step {
   }
 
   cancel(reason) {
+    this.scope.region.note(this.key);
     this.drop();
     this.reject(cancelled(reason, this.key, this.site));
   }
