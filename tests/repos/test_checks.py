@@ -27,6 +27,11 @@ def check(world, rt):
     return run
 
 
+def test_a_check_that_is_told_to_stop_has_not_failed(world, rt):
+    world.configure(checks=["kill -TERM $$"])
+    assert failure(rt, world.program("python", BODY)).type == "Terminated"
+
+
 def passed(checks):
     return [each["passed"] for each in checks]
 

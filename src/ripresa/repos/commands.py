@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 
-from ripresa.repos.errors import RepoError, Stopped
+from ripresa.repos.errors import RepoError, Stopped, Terminated
 from ripresa.repos.git import require_exit_codes
 from ripresa.repos.sandbox import Sandbox
+from ripresa.worker.stops import STOP_EXIT_CODES
 
 MAX_OUTPUT_BYTES = 64 << 10
 _POLL_SECONDS = 0.02
@@ -71,6 +72,8 @@ def run(
             capture.drain()
     if cancellation is not None and cancellation.is_set():
         raise Stopped("the command was cancelled")
+    if code in STOP_EXIT_CODES:  # which says nothing about the commit that it ran on
+        raise Terminated(code)
     output, *errors = (sandbox.redact(excerpt.text()) for excerpt in capture.excerpts.values())
     return Outcome(code, output, "".join(errors))
 

@@ -73,5 +73,13 @@ class BaseKeptMoving(RepoError):
     pass
 
 
+class Terminated(RepoError):
+    """A command ended on SIGINT or SIGTERM. If the worker is stopping too, it runs again."""
+
+    def __init__(self, returncode: int) -> None:
+        super().__init__(f"the command was told to stop, and exited with {returncode}")
+        self.returncode = returncode
+
+
 class Stopped(RepoError):
     """The step is no longer wanted, so nobody sees this."""

@@ -27,7 +27,8 @@ class Scope:
         """Drop what has finished, and entities at rest: whoever next needs one adds it again."""
         resting = {key for key in self.keys if kind_of(key) == "entity"}
         for each in await store.get(self.keys, now) if self.keys else ():
-            if each.head.status in FINISHED:
+            # A run that has ended may still hold a permit back, until a cancelled step stops.
+            if each.head.status in FINISHED and not each.head.waiting_for:
                 self.keys.discard(each.key)
             elif each.head.status != "waiting" or each.head.waiting_for:
                 resting.discard(each.key)

@@ -17,7 +17,7 @@ SIGNALLED_SECONDS = 2.0
 SUBPROCESS_SECONDS = 0.3
 
 # A shell, and many programs that catch a signal, exit with 128 more than its number.
-_EXIT_CODES = [code for each in (signal.SIGINT, signal.SIGTERM) for code in (-each, 128 + each)]
+STOP_EXIT_CODES = [code for each in (signal.SIGINT, signal.SIGTERM) for code in (-each, 128 + each)]
 
 
 class StopSigns:
@@ -45,7 +45,7 @@ class StopSigns:
 
 
 def _names_a_signal(error: BaseException) -> bool:
-    return isinstance(error, KeyboardInterrupt) or vars(error).get("returncode") in _EXIT_CODES
+    return isinstance(error, KeyboardInterrupt) or vars(error).get("returncode") in STOP_EXIT_CODES
 
 
 def _chain(error: BaseException) -> Iterator[BaseException]:
