@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, overload
 
 import msgspec
 
-from ripresa.core.machine import Admission, Terms
+from ripresa.core.turn import Admission, CallOptions
 from ripresa.protocol.checkpoints import BUILT_IN_ENTITY, entity_handler
 from ripresa.protocol.durations import Duration, seconds
 from ripresa.protocol.errors import Refused
@@ -102,11 +102,13 @@ class App:
         """
         if callable(name):
             return self.capability()(name)
-        terms = replace(_terms(retry, timeout, at_most_once), quota=_quota(concurrency, rate))
+        options = replace(
+            _call_options(retry, timeout, at_most_once), quota=_quota(concurrency, rate)
+        )
 
         def register(function: F) -> F:
             known_as = capability_name(function.__name__ if name is None else name)
-            self.add_handler(known_as, Capability(known_as, function, terms))
+            self.add_handler(known_as, Capability(known_as, function, options))
             return function
 
         return register
@@ -155,11 +157,11 @@ class App:
         Each phase is a method that returns the next phase's name, a `Next` or a `Done`. The state
         is saved after each, and recovery runs none again. `retry` and `timeout` apply to each.
         """
-        terms = _terms(retry, timeout)
+        options = _call_options(retry, timeout)
         workflow_name(capability_name(name))
 
         def register(kind: C) -> C:
-            for known_as, handler in handlers_of(name, kind, phases, terms).items():
+            for known_as, handler in handlers_of(name, kind, phases, options).items():
                 self.add_handler(known_as, handler)
             return kind
 
@@ -272,8 +274,10 @@ def _at_least_one(**counts: int | None) -> None:
             raise Refused(f"{name} must be a whole number, at least 1, and is {count!r}")
 
 
-def _terms(retry: RetryPolicy | None, timeout: Duration | None, once: bool = False) -> Terms:
-    return Terms(_retry(retry), None if timeout is None else seconds(timeout), once)
+def _call_options(
+    retry: RetryPolicy | None, timeout: Duration | None, once: bool = False
+) -> CallOptions:
+    return CallOptions(_retry(retry), None if timeout is None else seconds(timeout), once)
 
 
 def _quota(concurrency: int | None, rate: Rate | None) -> Quota | None:

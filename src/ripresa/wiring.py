@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from ripresa.app import App, capability_name
-from ripresa.core.machine import Terms
+from ripresa.core.turn import CallOptions
 from ripresa.protocol.checkpoints import builtin_handler
 from ripresa.protocol.durations import seconds
 from ripresa.protocol.errors import Refused
@@ -113,11 +113,11 @@ def add_mcp(app: App, name: str, table: Table, folder: Path) -> None:
     app.connections[name] = connection
 
     timeout = None if server.timeout is None else seconds(server.timeout)
-    terms = Terms(timeout=timeout, at_most_once=server.at_most_once)
+    options = CallOptions(timeout=timeout, at_most_once=server.at_most_once)
     for tool in listed if server.tools is None else dict.fromkeys(server.tools):
         try:
             known_as = capability_name(f"{name}.{tool}")
-            handler = McpTool(known_as, listed[tool], connection, terms)
+            handler = McpTool(known_as, listed[tool], connection, options)
         except Refused as error:
             log.warning("%s: the tool %.60r is left out: %s", place, tool, error)
         else:

@@ -4,7 +4,7 @@ import pytest
 from support.runs import failure, until
 
 from ripresa import Done, Policy
-from ripresa.core.machine import Terms
+from ripresa.core.turn import Terms
 from ripresa.protocol.checkpoints import Origin, builtin_handler
 from ripresa.worker.handlers.machine import Answer, Ask, handlers_of
 

@@ -10,7 +10,7 @@ from support.runs import until
 
 from ripresa import App, Done, NotFound, Policy, Refused, Runtime
 from ripresa.core.checkpoint.schedule import Schedule
-from ripresa.core.machine import Turn
+from ripresa.core.turn import Turn
 from ripresa.protocol.journal import JOURNAL_FORMAT, Entry
 from ripresa.protocol.messages import Reply, SetSchedule, Timetable
 

@@ -3,9 +3,9 @@
 import asyncio
 from types import SimpleNamespace
 
-from ripresa.core.machine import Turn
 from ripresa.core.run import replay
 from ripresa.core.run.run import Run
+from ripresa.core.turn import Turn
 from ripresa.protocol import journal
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.limits import DEFAULT_LIMITS
@@ -20,7 +20,7 @@ def test_a_permit_that_a_halted_run_gave_up_is_not_the_result_of_its_call():
     asking = [
         journal.Started("source", "flow", "{}", "durable", "seed"),
         journal.Requested(0, "key", "call", "scarce", b"", '{"name":"scarce"}', "main.py:2"),
-        journal.Gated(0, "queue/capability/scarce", "holder"),
+        journal.Blocked(0, "queue/capability/scarce", "holder"),
     ]
     state, _ = replay.load("r", log_of(asking))
     grant = Reply(state.address(state.pending[0]).token)

@@ -19,8 +19,8 @@ GATED_REPLY = """
 
 async def asking(rt, run, payload, id):
     """The reply to come, once the request is stored."""
-    letter = Signal("q", values.encode(payload), id, request=True)
-    reply = asyncio.ensure_future(ask(rt.worker, run.key, letter))
+    message = Signal("q", values.encode(payload), id, request=True)
+    reply = asyncio.ensure_future(ask(rt.worker, run.key, message))
     await asyncio.sleep(0)
     await ask(rt.worker, run.key, Visit())
     return reply
@@ -92,8 +92,8 @@ def test_an_unnamed_request_that_is_posted_twice_is_taken_once(world):
     async def main():
         async with world.open() as rt:
             run = await rt.start(world.program("python", body))
-            letter = Signal("q", "1", request=True, reply_to=Address("worker/gone", "0"))
-            await rt.worker.store.post(run.key, [encode_message(letter)] * 2)
+            message = Signal("q", "1", request=True, reply_to=Address("worker/gone", "0"))
+            await rt.worker.store.post(run.key, [encode_message(message)] * 2)
             rt.worker.mailed(run.key)
             await run.signal("go")
             await asyncio.wait_for(run.ask("q", 2), 10)

@@ -211,7 +211,7 @@ def test_a_run_that_names_no_interface_waits_on_any_misfit(world, versions, monk
     call = world.program("python", 'return ctx.call_entity("Account", "a", "add", ctx.params)')
     before, after = (mail(each, account.format(each)) for each in ("to: str", "to: int"))
     with monkeypatch.context() as patch, versions.web(before) as web:
-        patch.setattr("ripresa.core.run.births.Started", without_interfaces)
+        patch.setattr("ripresa.core.run.generations.Started", without_interfaces)
         web.start(world.program("python", SAGA), {"to": "a"}, id="step")
         web.start(call, {"to": "a"}, id="operation")
     with versions.worker(after) as rt:

@@ -7,7 +7,7 @@ from support.repos import edit, git
 from support.runs import failure, until
 
 from ripresa import Done, Policy, RunError
-from ripresa.core.machine import Terms
+from ripresa.core.turn import Terms
 from ripresa.protocol.checkpoints import Origin, builtin_handler
 from ripresa.repos import findings, lane
 from ripresa.worker.handlers.machine import Answer, handlers_of

@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_va
 from support.blame import underlined
 from support.compiling import javascript, python
 
-from ripresa.runtime.fit import misfits
+from ripresa.runtime.literal_arguments import misfits
 from ripresa.worker.handlers.shapes import InvalidArguments, Signature
 
 ran = []
@@ -155,7 +155,7 @@ def test_a_program_with_no_literal_to_check_costs_nothing():
     script = """if True:
         import sys
         from ripresa.compiler import compile_source, source_from_text
-        from ripresa.runtime.fit import misfits
+        from ripresa.runtime.literal_arguments import misfits
         text = "def run(ctx): ctx.call('a', ctx.params)"
         assert misfits(compile_source(source_from_text(text, "python")), None) == []
         assert "pydantic_core" not in sys.modules

@@ -10,7 +10,7 @@ from evidence.simulation.world import simulate
 from ripresa.core.checkpoint.entity import Entity
 from ripresa.core.checkpoint.queue import Queue
 from ripresa.core.run import calls, requests, summary, waits
-from ripresa.core.run.ledger import Ledger
+from ripresa.core.run.context import TurnContext
 from ripresa.core.run.state import RunState
 from ripresa.protocol.errors import StoreError
 from ripresa.protocol.messages import Operate
@@ -41,10 +41,10 @@ def argument_check(describe, *arguments):
     return structs.replace(describe(*arguments), digest=b"")
 
 
-def at_most_once(recover, ledger):
-    for step in ledger.state.running.values():
+def at_most_once(recover, context):
+    for step in context.state.running.values():
         step.at_most_once = False
-    recover(ledger)
+    recover(context)
 
 
 async def heeding_a_failed_commit(commit, *arguments):
@@ -54,9 +54,9 @@ async def heeding_a_failed_commit(commit, *arguments):
         return True
 
 
-def signal_ids(receive, ledger, signal, reply_to):
-    ledger.state.mailbox.ids.clear()
-    receive(ledger, signal, reply_to)
+def signal_ids(receive, context, signal, reply_to):
+    context.state.mailbox.ids.clear()
+    receive(context, signal, reply_to)
 
 
 def entity_order(take, entity, turn, mail):
@@ -74,12 +74,12 @@ def quota(has_room, queue, limit):
     return True
 
 
-def unlocking_at_the_end(close, ledger, *arguments):
-    ledger.state.locks.clear()
-    close(ledger, *arguments)
+def unlocking_at_the_end(close, context, *arguments):
+    context.state.locks.clear()
+    close(context, *arguments)
 
 
-def telling_the_parent(tell, ledger, watcher):
+def telling_the_parent(tell, context, watcher):
     pass
 
 
@@ -136,8 +136,8 @@ MUTATIONS = [
     (entity_order, Entity, "take", Invariant.ORDER),
     (exclusion, Entity, "advance", Invariant.EXCLUSION),
     (quota, Queue, "_has_room", Invariant.LIMITS),
-    (unlocking_at_the_end, Ledger, "close_generation", Invariant.TIDY),
-    (telling_the_parent, Ledger, "tell_outcome", Invariant.PROGRESS),
+    (unlocking_at_the_end, TurnContext, "close_generation", Invariant.TIDY),
+    (telling_the_parent, TurnContext, "tell_outcome", Invariant.PROGRESS),
     (following_the_limit, Queue, "_follow_limit", Invariant.LIMITS),
     (following_the_limit, Queue, "_follow_limit", Invariant.PROGRESS),
     (visiting_backlogs, backlogs, "_visit", Invariant.PROGRESS),

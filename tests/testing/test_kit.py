@@ -4,7 +4,7 @@ import time
 import pytest
 
 from ripresa import BadValue, InvalidProgram, Policy, RipresaError, RunFailed, StepContext
-from ripresa.testing import Kit, Stuck, stage
+from ripresa.testing import Kit, Stuck, harness
 
 DAY = 86_400
 
@@ -138,7 +138,7 @@ def test_an_approval_outlasts_waits_that_time_out(kit, python):
 
 
 def test_a_run_that_never_ends(kit, python, monkeypatch):
-    monkeypatch.setattr(stage, "MOST_JUMPS", 5)
+    monkeypatch.setattr(harness, "MOST_JUMPS", 5)
     outcome = kit.run(python(REMINDERS), stop_after="7d1h")
     assert (outcome.status, len(outcome.steps)) == ("waiting", 8)
     with pytest.raises(Stuck, match=r"(?s)stop_after.*approval \(please\)"):

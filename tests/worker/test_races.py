@@ -37,8 +37,8 @@ async def idle_worker(world, **settings):
         await store.close()
 
 
-async def tell(worker, letter):
-    await worker.store.post(QUEUE, [encode_message(letter)])
+async def tell(worker, message):
+    await worker.store.post(QUEUE, [encode_message(message)])
     worker.mailed(QUEUE)
     await worker.ask(QUEUE, Visit())
 
@@ -92,8 +92,8 @@ def test_an_upgrade_starts_over_if_another_worker_has_moved_the_run(world, monke
             newer = await other.publish(world.program("python", body, top="# newer"))
             await (await other.get("r")).approve(by="first")
             # In one turn, so that its records and the stored ones both settle the approval.
-            letters = Answer(True, "second", ""), Upgrade(newer.source)
-            answer, upgrade = (asyncio.create_task(ask(stale.worker, "run/r", x)) for x in letters)
+            messages = Answer(True, "second", ""), Upgrade(newer.source)
+            answer, upgrade = (asyncio.create_task(ask(stale.worker, "run/r", x)) for x in messages)
             await upgrade
             with pytest.raises(Refused, match="not waiting for an approval"):
                 await answer

@@ -81,12 +81,12 @@ class Audit:
         self.last_write_at = self._timeline.now
         self.unread[to] += len(messages)
         for data in messages:
-            letter = decode_message(data, to)
-            self.history.note("  ", sender, "sends", to, letter)
-            self.permits.post(sender, to, letter)
-            if isinstance(letter, Operate) and kind_of(sender) in ("run", "entity"):
-                args = values.decode(letter.args)
-                self.books.sent(sender, to.rpartition("/")[2], args, letter.lock, letter.id)
+            message = decode_message(data, to)
+            self.history.note("  ", sender, "sends", to, message)
+            self.permits.post(sender, to, message)
+            if isinstance(message, Operate) and kind_of(sender) in ("run", "entity"):
+                args = values.decode(message.args)
+                self.books.sent(sender, to.rpartition("/")[2], args, message.lock, message.id)
                 if kind_of(sender) == "run":
                     self.bounds.spend(args["tag"])
 

@@ -8,7 +8,7 @@ from evidence.simulation.audit.runs import RunStory
 from evidence.simulation.history import History, Invariant
 from ripresa.protocol.journal import Entry, Stored
 
-_CUTS_BEFORE_FAILING = 5
+_CRASHES_BEFORE_FAILING = 5
 
 
 class Books:
@@ -79,4 +79,4 @@ class Books:
         """By raising, or by being cut off so often that it is given up."""
         key = self._keys.get(tag, tag).encode()
         intents = sum(key in ids for _, ids in self._intents)
-        return tag in self._failing or intents >= _CUTS_BEFORE_FAILING
+        return tag in self._failing or intents >= _CRASHES_BEFORE_FAILING

@@ -12,13 +12,13 @@ from evidence.simulation.history import History, Invariant
 from evidence.simulation.releases import SHORTEST_PERIOD, Quotas
 from ripresa.protocol import messages
 from ripresa.protocol.instances import kind_of, name_of
-from ripresa.protocol.messages import Address, Letter, Reply, decode_message
+from ripresa.protocol.messages import Address, InboxMessage, Reply, decode_message
 from ripresa.store.contract import Commit
 
 
 @dataclass
 class _Queue:
-    inbox: deque[Letter] = field(default_factory=deque)
+    inbox: deque[InboxMessage] = field(default_factory=deque)
     asked: dict[Address, str] = field(default_factory=dict)  # holders, by where the answer goes
     holders: dict[str, str] = field(default_factory=dict)  # the run of each
     unused: set[str] = field(default_factory=set)  # granted under a rate
@@ -50,12 +50,12 @@ class Permits:
     def widest_rate(self) -> float:
         return _widest(quotas.metered and quotas.metered[0] for quotas in self._deployed)
 
-    def post(self, sender: str, to: str, letter: Letter) -> None:
+    def post(self, sender: str, to: str, message: InboxMessage) -> None:
         if kind_of(to) == "queue":
-            self._queues[name_of(to)].inbox.append(letter)
-        elif isinstance(letter, messages.Watch):
+            self._queues[name_of(to)].inbox.append(message)
+        elif isinstance(message, messages.Watch):
             self._waited_for[name_of(sender)].add(name_of(to))
-        elif isinstance(letter, messages.Start) and letter.watcher is not None:
+        elif isinstance(message, messages.Start) and message.watcher is not None:
             parent, child = name_of(sender), name_of(to)
             self._waited_for[parent].add(child)
             self._ancestors[child] = {parent, *self._ancestors[parent]}
@@ -91,19 +91,19 @@ class Permits:
             if run not in live
         ]
 
-    def _take(self, queue: _Queue, letter: Letter, at: float) -> None:
-        match letter:
+    def _take(self, queue: _Queue, message: InboxMessage, at: float) -> None:
+        match message:
             case messages.Acquire(reply_to=Address(key, "")):
                 self._history.coverage["runs under way that met a new limit"] += 1
-                queue.holders[letter.holder] = name_of(key)
-            case messages.Acquire() if letter.reply_to is not None:
-                queue.asked[letter.reply_to] = letter.holder
-            case messages.Use() if letter.holder in queue.unused:
-                queue.unused.remove(letter.holder)
+                queue.holders[message.holder] = name_of(key)
+            case messages.Acquire() if message.reply_to is not None:
+                queue.asked[message.reply_to] = message.holder
+            case messages.Use() if message.holder in queue.unused:
+                queue.unused.remove(message.holder)
                 queue.used_at.append(at)
             case messages.Release():
-                queue.holders.pop(letter.holder, None)
-                queue.unused.discard(letter.holder)
+                queue.holders.pop(message.holder, None)
+                queue.unused.discard(message.holder)
 
     def _grant(self, name: str, to: Address, quotas: Quotas | None, at: float) -> None:
         """`quotas` are those of the worker that granted it; a mere client goes by earlier ones."""

@@ -14,7 +14,7 @@ from ripresa.protocol.journal import Entry, Record, Requested
 if TYPE_CHECKING:
     from evidence.simulation.audit.audit import Audit
 
-_CUTS_BEFORE_HALT = 5
+_CRASHES_BEFORE_HALT = 5
 # A large input is stored as a preview, with its quotes escaped.
 _TAG = re.compile(r'"tag\\?":\\?"([^"\\]+)')
 # Anything else is a fault of the runtime, or of the program that follows the plans.
@@ -46,7 +46,7 @@ class StepStory:
     void: bool = False
     approved: bool = False
     attempts: int = 0
-    cuts: int = 0
+    crashes: int = 0
     effects: int = 0
     not_before: float = 0.0
     idempotency_key: str = ""
@@ -59,7 +59,7 @@ class StepStory:
         self.attempts += 1
         self.require(not self.running, Invariant.RECORDED, "has two attempts under way")
         self.require(number == self.attempts, Invariant.ATTEMPTS, f"has a second attempt {number}")
-        self.require(self.cuts < _CUTS_BEFORE_HALT, Invariant.ATTEMPTS, "goes on crashing")
+        self.require(self.crashes < _CRASHES_BEFORE_HALT, Invariant.ATTEMPTS, "goes on crashing")
         self.require(at >= self.not_before, Invariant.LIMITS, "cut its back-off short")
         self.require(
             self.approved or self.request.target != "guarded", Invariant.LIMITS, "is unapproved"
@@ -144,8 +144,8 @@ class RunStory:
             case journal.Retrying():
                 step.running = False
                 step.back_off(record.due)
-            case journal.Cut():
-                step.running, step.cuts = False, step.cuts + 1
+            case journal.Crashed():
+                step.running, step.crashes = False, step.crashes + 1
             case journal.Withdrawn():
                 step.running, step.attempts = False, step.attempts - 1
             case journal.Answered():
@@ -213,7 +213,7 @@ class RunStory:
             case journal.Resumed():
                 self.repairs += 1
                 for step in self.pending.values():
-                    step.cuts = 0
+                    step.crashes = 0
             case journal.Rewound():
                 self.repairs, self.ended = self.repairs + 1, False
                 for step in (self.steps[number] for number in record.steps):

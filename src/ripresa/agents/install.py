@@ -6,7 +6,7 @@ from ripresa.agents import agent, review, sessions
 from ripresa.agents.resources import Resources
 from ripresa.agents.settings import Role
 from ripresa.agents.tools import Described
-from ripresa.core.machine import Admission, Terms
+from ripresa.core.turn import Admission, CallOptions
 from ripresa.protocol.checkpoints import builtin_handler, entity_handler
 from ripresa.protocol.operations import Retry
 from ripresa.repos.errors import GitError
@@ -14,7 +14,7 @@ from ripresa.repos.settings import Repos
 from ripresa.worker.handlers.base import Handler
 from ripresa.worker.handlers.machine import handlers_of
 
-_TERMS = Terms(Retry(attempts=4, backoff=0.5, on=(GitError.__name__,)))
+_OPTIONS = CallOptions(Retry(attempts=4, backoff=0.5, on=(GitError.__name__,)))
 
 
 def install(
@@ -28,5 +28,5 @@ def install(
         ("review", review.ReviewMachine, review.PHASES),
     ):
         kind = type(machine.__name__, (machine,), {"resources": resources})
-        handlers |= handlers_of(builtin_handler(op), kind, phases, _TERMS)
+        handlers |= handlers_of(builtin_handler(op), kind, phases, _OPTIONS)
     return handlers, {}

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from ripresa.core.machine import Terms
+from ripresa.core.turn import CallOptions
 from ripresa.protocol import values
 from ripresa.protocol.operations import Knowledge
 from ripresa.protocol.spelling import nearest
@@ -22,7 +22,7 @@ class _Arguments(msgspec.Struct):
 
 
 class KnowledgeHandler:
-    terms = Terms()
+    options = CallOptions()
     is_async = True
 
     def __init__(self, sources: Mapping[str, Source]) -> None:

@@ -12,7 +12,7 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 
 from ripresa.agents.mcp_client import Connection
-from ripresa.core.machine import Terms
+from ripresa.core.turn import CallOptions
 from ripresa.protocol import values
 from ripresa.protocol.artifact import Diagnostic, Known, KnownCall
 from ripresa.protocol.spelling import nearest
@@ -89,12 +89,12 @@ class ToolSignature(Signature):
 
 
 class McpTool(Capability):
-    def __init__(self, name: str, tool: Tool, connection: Connection, terms: Terms) -> None:
+    def __init__(self, name: str, tool: Tool, connection: Connection, options: CallOptions) -> None:
         async def call(arguments: dict[str, Any], step: StepContext) -> Any:
             return _value_of(await connection.call(tool.name, arguments, step))
 
         call.__doc__ = tool.description
-        super().__init__(name, call, terms)
+        super().__init__(name, call, options)
         self.signature = ToolSignature(name, tool.input_schema)
 
     def bind(self, args: bytes, caller: Caller) -> Bound:

@@ -7,8 +7,8 @@ from ripresa.protocol.errors import Failure
 from ripresa.protocol.messages import Finished
 from ripresa.protocol.operations import Retry
 
-CUTS_BEFORE_ALONE = 2
-CUTS_BEFORE_HALT = 5
+CRASHES_BEFORE_ALONE = 2
+CRASHES_BEFORE_HALT = 5
 
 _DEFAULT_MAX_BACKOFF_SECONDS = 300.0
 
@@ -41,5 +41,5 @@ def outcome_unknown(name: str, why: str) -> Failure:
 
 
 def keeps_crashing(name: str, place: str = "") -> Failure:
-    message = f"the process died {CUTS_BEFORE_HALT} times while it ran {name}"
+    message = f"the process died {CRASHES_BEFORE_HALT} times while it ran {name}"
     return Failure("Error", "CrashLoop", message, place=place)

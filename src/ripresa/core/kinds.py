@@ -1,4 +1,4 @@
-"""Which machine takes the turns of each kind of instance."""
+"""Which instance takes the turns of each kind of instance."""
 
 from collections.abc import Sequence
 
@@ -7,12 +7,12 @@ from ripresa.core.checkpoint.queue import Queue
 from ripresa.core.checkpoint.schedule import Schedule
 from ripresa.core.checkpoint.tree import Tree
 from ripresa.core.checkpoint.workflow import Workflow
-from ripresa.core.machine import Machine
 from ripresa.core.run.run import Run
+from ripresa.core.turn import Instance
 from ripresa.protocol.instances import kind_of
 from ripresa.protocol.journal import Entry
 
-_MACHINES: dict[str, type[Machine]] = {
+_KINDS: dict[str, type[Instance]] = {
     "run": Run,
     "entity": Entity,
     "queue": Queue,
@@ -22,5 +22,5 @@ _MACHINES: dict[str, type[Machine]] = {
 }
 
 
-def machine_for(key: str, log: Sequence[Entry]) -> Machine:
-    return _MACHINES[kind_of(key)](key, log)
+def load_instance(key: str, log: Sequence[Entry]) -> Instance:
+    return _KINDS[kind_of(key)](key, log)

@@ -34,7 +34,7 @@ class Origin:
     """What a built-in handler learns of the run whose operation it carries out."""
 
     run_id: str
-    birth: str
+    birth: str  # the run's incarnation, under the name that stored states have for it
     step: str  # the idempotency key of the operation
     at: float
     deny_paths: list[str]

@@ -7,7 +7,7 @@ the end and with a default.
 from typing import TypeAlias
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ripresa.protocol.artifact import Profile, Source
 from ripresa.protocol.checksums import sealed, unsealed
@@ -30,7 +30,7 @@ class Carried(Struct, frozen=True):
 
     generation: int
     created_at: float
-    birth: str
+    incarnation: str = field(name="birth")
     first_source: str
     first_params: bytes  # their digest
     spent: Budget
@@ -80,15 +80,15 @@ class Delegated(_Record, frozen=True, tag="delegated"):
     asker: Address
 
 
-class Gated(_Record, frozen=True, tag="gated"):
+class Blocked(_Record, frozen=True, tag="gated"):
     """The step waits for leave: from a tree, a queue or an entity by its key, or "approval"."""
 
     step: int
-    gate: str
+    prerequisite: str
     holder: str = ""  # the name under which it holds, and must release, what it is given
 
 
-class Cleared(_Record, frozen=True, tag="cleared"):
+class Unblocked(_Record, frozen=True, tag="cleared"):
     step: int
 
 
@@ -103,7 +103,7 @@ class Launched(_Record, frozen=True, tag="launched"):
 
     step: int
     peer: str
-    birth: str = ""  # of a child that is cancelled with the step
+    incarnation: str = ""  # of a child that is cancelled with the step
 
 
 class Attempted(_Record, frozen=True, tag="attempted"):
@@ -121,7 +121,7 @@ class Retrying(_Record, frozen=True, tag="retrying"):
     charges: tuple[str, ...] = ()  # the allowances that the next attempt counts against
 
 
-class Cut(_Record, frozen=True, tag="cut"):
+class Crashed(_Record, frozen=True, tag="cut"):
     """The attempt's process died."""
 
     step: int
@@ -173,7 +173,7 @@ class Stopped(_Record, frozen=True, tag="stopped"):
 class Withheld(_Record, frozen=True, tag="withheld"):
     """The run is done with a lock or a permit, and releases it once a group of work has stopped."""
 
-    gate: str
+    prerequisite: str
     holder: str
     group: str
 
@@ -321,13 +321,13 @@ Record: TypeAlias = (
     Started
     | Requested
     | Delegated
-    | Gated
-    | Cleared
+    | Blocked
+    | Unblocked
     | Released
     | Launched
     | Attempted
     | Retrying
-    | Cut
+    | Crashed
     | Withdrawn
     | Progressed
     | Settled

@@ -3,7 +3,7 @@
 from typing import Literal, TypeAlias
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ripresa.protocol.artifact import Manifest, Profile
 from ripresa.protocol.checksums import sealed, unsealed
@@ -19,20 +19,20 @@ class Address(Struct, frozen=True, array_like=True, gc=False):
     token: str
 
 
-class Letter(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+class InboxMessage(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """A message that can wait in a store's inbox. Those of one sender arrive in order."""
 
     reply_to: Address | None = None
     within: str = ""  # from untrusted code: to a run of any other tree, it is as if never sent
 
 
-class Reply(Letter, frozen=True, tag="reply"):
+class Reply(InboxMessage, frozen=True, tag="reply"):
     token: str
     value: Json = "null"
     error: Failure | None = None
 
 
-class Visit(Letter, frozen=True, tag="visit"):
+class Visit(InboxMessage, frozen=True, tag="visit"):
     """Take a turn, and so settle whatever a dead worker left behind."""
 
 
@@ -46,14 +46,14 @@ class Lineage(Struct, frozen=True):
     callers: tuple[str, ...] = ()  # the keys of the runs that were waiting for it as it started
 
 
-class Signal(Letter, frozen=True, tag="signal"):
+class Signal(InboxMessage, frozen=True, tag="signal"):
     name: str
     payload: Json
     id: str = ""  # the same id again is the same signal, or the same request
     request: bool = False  # `reply_to` gets the program's answer, rather than a receipt
 
 
-class Start(Letter, frozen=True, tag="start"):
+class Start(InboxMessage, frozen=True, tag="start"):
     """Create a run. From a client, the same input again attaches to it; other input is refused."""
 
     workflow: str
@@ -76,40 +76,41 @@ class Start(Letter, frozen=True, tag="start"):
     needs: tuple[str, ...] = ()
 
 
-class CancelRun(Letter, frozen=True, tag="cancel"):
+class CancelRun(InboxMessage, frozen=True, tag="cancel"):
     force: bool = False
-    birth: str = ""  # if given, a run that merely has the same id is left alone
+    # If this is given, a run that merely has the same id is left alone.
+    incarnation: str = field(default="", name="birth")
 
 
-class Answer(Letter, frozen=True, tag="answer"):
+class Answer(InboxMessage, frozen=True, tag="answer"):
     approved: bool
     by: str
     note: str
     approval: str = ""  # may be left out when only one is open
 
 
-class Watch(Letter, frozen=True, tag="watch"):
+class Watch(InboxMessage, frozen=True, tag="watch"):
     """`reply_to` gets the outcome."""
 
 
-class Unwatch(Letter, frozen=True, tag="unwatch"):
+class Unwatch(InboxMessage, frozen=True, tag="unwatch"):
     watcher: Address
 
 
-class TakeStep(Letter, frozen=True, tag="take_step"):
+class TakeStep(InboxMessage, frozen=True, tag="take_step"):
     """From a machine to the run that called it. `reply_to` gets the step's result."""
 
-    birth: str
+    incarnation: str = field(name="birth")
     id: str
     op: str
     input: Json
 
 
-class RetryRun(Letter, frozen=True, tag="retry"):
+class RetryRun(InboxMessage, frozen=True, tag="retry"):
     dry_run: bool = False
 
 
-class Upgrade(Letter, frozen=True, tag="upgrade"):
+class Upgrade(InboxMessage, frozen=True, tag="upgrade"):
     source: str
     policies: tuple[Policy, ...] = ()  # that the source was published under
     interface: str = ""  # of the sender's app
@@ -118,7 +119,7 @@ class Upgrade(Letter, frozen=True, tag="upgrade"):
 # To entities, queues and trees
 
 
-class Operate(Letter, frozen=True, tag="operate"):
+class Operate(InboxMessage, frozen=True, tag="operate"):
     id: str
     op: str
     args: Json
@@ -134,7 +135,7 @@ class Quota(Struct, frozen=True):
     period_seconds: float = 1.0
 
 
-class Acquire(Letter, frozen=True, tag="acquire"):
+class Acquire(InboxMessage, frozen=True, tag="acquire"):
     """Ask for an entity's lock, or a queue's permit.
 
     A queue grants one that names no quota at once. One with no `reply_to` only brings the
@@ -147,24 +148,24 @@ class Acquire(Letter, frozen=True, tag="acquire"):
     capabilities: tuple[str, ...] = ()  # by which to know the app that set a workflow's limit
 
 
-class Use(Letter, frozen=True, tag="use"):
+class Use(InboxMessage, frozen=True, tag="use"):
     """The effect that the permit was for starts now."""
 
     holder: str
 
 
-class Release(Letter, frozen=True, tag="release"):
+class Release(InboxMessage, frozen=True, tag="release"):
     """Give up a lock, a permit or a place in a tree, or the wait for one."""
 
     holder: str
 
 
-class Join(Letter, frozen=True, tag="join"):
+class Join(InboxMessage, frozen=True, tag="join"):
     member: str
     spent: Budget  # before it had a tree
 
 
-class Draw(Letter, frozen=True, tag="draw"):
+class Draw(InboxMessage, frozen=True, tag="draw"):
     charges: tuple[str, ...]
     budget: Budget
     member: str = ""  # a child that is about to start
@@ -173,7 +174,7 @@ class Draw(Letter, frozen=True, tag="draw"):
 # To workflows and schedules
 
 
-class Publish(Letter, frozen=True, tag="publish"):
+class Publish(InboxMessage, frozen=True, tag="publish"):
     source: str
     manifest: Manifest
     policies: tuple[Policy, ...] = ()
@@ -191,7 +192,7 @@ class Timetable(Struct, frozen=True):
     first_phase: str = ""  # given for a machine
 
 
-class SetSchedule(Letter, frozen=True, tag="schedule"):
+class SetSchedule(InboxMessage, frozen=True, tag="schedule"):
     timetable: Timetable | None  # None removes the schedule
     seed: str = ""
 
@@ -252,7 +253,7 @@ _encode = msgspec.msgpack.Encoder().encode
 _decoder: "msgspec.msgpack.Decoder[StoredMessage]" = msgspec.msgpack.Decoder(StoredMessage)
 
 
-def encode_message(message: Letter) -> bytes:
+def encode_message(message: InboxMessage) -> bytes:
     return sealed(_encode(message))
 
 

@@ -1,6 +1,6 @@
 """The handlers that repos add to an app."""
 
-from ripresa.core.machine import Admission, Terms
+from ripresa.core.turn import Admission, CallOptions
 from ripresa.protocol.checkpoints import Origin, builtin_handler, entity_handler
 from ripresa.protocol.operations import Retry
 from ripresa.repos import checks, findings, integration, lane, rejections
@@ -11,7 +11,9 @@ from ripresa.worker.handlers.capability import Capability
 from ripresa.worker.handlers.machine import handlers_of
 
 # A server may be away, or a push that outlived its process may still be at work.
-_TERMS = Terms(Retry(attempts=3, backoff=0.5, on=(GitError.__name__, WorkTreeBusy.__name__)))
+_OPTIONS = CallOptions(
+    Retry(attempts=3, backoff=0.5, on=(GitError.__name__, WorkTreeBusy.__name__))
+)
 
 
 def install(repos: Repos) -> tuple[dict[str, Handler], dict[str, Admission]]:
@@ -23,12 +25,12 @@ def install(repos: Repos) -> tuple[dict[str, Handler], dict[str, Admission]]:
     handlers: dict[str, Handler] = {
         entity_handler(findings.ENTITY): findings.handler(),
         entity_handler(rejections.ENTITY): rejections.handler(),
-        builtin_handler("check"): Capability("ctx.check", check, _TERMS),
+        builtin_handler("check"): Capability("ctx.check", check, _OPTIONS),
     }
     for name, kind, phases in (
         (builtin_handler("integrate"), integration.Integration, integration.PHASES),
         (lane.NAME, lane.Landing, lane.PHASES),
     ):
         bound = type(kind.__name__, (kind,), {"repos": repos})
-        handlers.update(handlers_of(name, bound, phases, _TERMS))
+        handlers.update(handlers_of(name, bound, phases, _OPTIONS))
     return handlers, {lane.NAME: Admission(key="lane", per_key=1)}

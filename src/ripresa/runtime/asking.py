@@ -1,4 +1,4 @@
-"""Putting a letter to an instance, and turning its refusal into an exception."""
+"""Putting a message to an instance, and turning its refusal into an exception."""
 
 import asyncio
 from typing import Any
@@ -21,18 +21,20 @@ def require_own_loop(worker: Worker) -> None:
         )
 
 
-async def ask(worker: Worker, key: str, letter: StoredMessage, *, new: bool = False) -> values.Json:
+async def ask(
+    worker: Worker, key: str, message: StoredMessage, *, new: bool = False
+) -> values.Json:
     require_own_loop(worker)
-    reply = await worker.ask(key, letter, new=new)
+    reply = await worker.ask(key, message, new=new)
     if reply.error is not None:
         raise _REFUSALS.get(reply.error.type, Refused)(reply.error.message)
     return reply.value
 
 
-async def operate(worker: Worker, key: str, letter: StoredMessage) -> Any:
+async def operate(worker: Worker, key: str, message: StoredMessage) -> Any:
     """An error from the user's own code keeps its type and data."""
     require_own_loop(worker)
-    reply = await worker.ask(key, letter)
+    reply = await worker.ask(key, message)
     if reply.error is not None and reply.error.kind == "Error":
         raise Refused(reply.error.message)
     if error := ErrorInfo.of(reply.error):

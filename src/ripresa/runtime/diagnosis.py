@@ -12,7 +12,7 @@ from ripresa.protocol.operations import OPERATIONS, Section
 from ripresa.protocol.policy import Policy, Subject
 from ripresa.protocol.spelling import closest, nearest
 from ripresa.runtime import unmatched
-from ripresa.runtime.fit import misfits
+from ripresa.runtime.literal_arguments import misfits
 from ripresa.worker.handlers.shapes import Signature
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from ripresa.protocol.errors import Unreachable
 from ripresa.protocol.instances import FINISHED, Wait, key_of, kind_of
-from ripresa.store.contract import Instance
+from ripresa.store.contract import StoredInstance
 from ripresa.worker.poller import OUTAGE_SECONDS
 from ripresa.worker.scope import Scope
 from ripresa.worker.worker import Worker
@@ -65,7 +65,7 @@ async def _has_come_to_rest(worker: Worker, scope: Scope) -> bool:
 
 async def _is_tidy(worker: Worker, scope: Scope) -> bool:
     keys = set(scope.keys)
-    # Mail first: a letter that is taken in between shows in the head.
+    # Mail first: a message that is taken in between shows in the head.
     unread = {key for key in keys if await _has_mail(worker, [key])}
     found = await worker.store.get(keys, worker.clock())
     chores = {i.key for i in found if kind_of(i.key) != "run" or i.head.cancelling}
@@ -75,7 +75,7 @@ async def _is_tidy(worker: Worker, scope: Scope) -> bool:
     return not left and scope.keys == keys
 
 
-def _is_active(instance: Instance) -> bool:
+def _is_active(instance: StoredInstance) -> bool:
     head = instance.head
     if head.status in FINISHED:  # it may keep a lock or a permit for a step that has yet to stop
         return any(wait.kind == "step" for wait in head.waiting_for)
@@ -83,7 +83,7 @@ def _is_active(instance: Instance) -> bool:
     return head.status == "running" or (head.status == "pending" and not queued)
 
 
-def _is_stuck(instances: list[Instance], now: float) -> bool:
+def _is_stuck(instances: list[StoredInstance], now: float) -> bool:
     if any(map(_is_active, instances)):
         return False
     waits = [wait for instance in instances for wait in instance.head.waiting_for]
@@ -104,7 +104,9 @@ def _is_outside(wait: Wait) -> bool:
     return wait.kind in _FROM_OUTSIDE or (wait.kind == "worker" and bool(wait.name))
 
 
-async def _is_still(worker: Worker, scope: Scope, keys: set[str], before: list[Instance]) -> bool:
+async def _is_still(
+    worker: Worker, scope: Scope, keys: set[str], before: list[StoredInstance]
+) -> bool:
     """Whether no message was on its way while the heads were read."""
     if scope.new or scope.keys != keys or any(map(worker.is_working_on, keys)):
         return False

@@ -17,7 +17,7 @@ from ripresa.protocol.messages import Operate
 from ripresa.protocol.spelling import closest
 from ripresa.runtime.arguments import checked_text
 from ripresa.runtime.asking import operate, require_own_loop
-from ripresa.store.contract import Instance
+from ripresa.store.contract import StoredInstance
 from ripresa.worker import logs
 from ripresa.worker.handlers.entity import EntityClass
 from ripresa.worker.handlers.storage import shown
@@ -34,7 +34,7 @@ class EntityInfo(Struct, frozen=True):
     error: ErrorInfo | None  # of the last signalled operation that failed
 
     @classmethod
-    def of(cls, instance: Instance) -> "EntityInfo":
+    def of(cls, instance: StoredInstance) -> "EntityInfo":
         head, key = instance.head, name_of(instance.key).partition("/")[2]
         error = ErrorInfo.of(head.error)
         times = head.created_at, head.updated_at

@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import replace
 
-from ripresa.store.contract import Instance, Query
+from ripresa.store.contract import Query, StoredInstance
 from ripresa.worker.worker import Worker
 
 PAGE = 1000
 
 
-async def pages(worker: Worker, query: Query) -> AsyncIterator[list[Instance]]:
+async def pages(worker: Worker, query: Query) -> AsyncIterator[list[StoredInstance]]:
     query = replace(query, limit=PAGE)
     while page := await worker.store.search(query, worker.clock()):
         yield page

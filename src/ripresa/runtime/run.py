@@ -24,7 +24,7 @@ from ripresa.runtime.asking import ask, require_own_loop
 from ripresa.runtime.driving import through_outages
 from ripresa.runtime.errors import BY_STATUS
 from ripresa.runtime.programs import Program, Programs, published
-from ripresa.store.contract import Instance
+from ripresa.store.contract import StoredInstance
 from ripresa.worker import logs
 from ripresa.worker.clients import Sighting
 from ripresa.worker.worker import Worker
@@ -42,12 +42,12 @@ def has_stopped(head: Head) -> bool:
     return head.status in FINISHED or head.status == "halted"
 
 
-def is_abandoned_transient(instance: Instance) -> bool:
+def is_abandoned_transient(instance: StoredInstance) -> bool:
     head = instance.head
     return head.tier == "none" and instance.owner is None and head.status not in FINISHED
 
 
-def current_head(instance: Instance) -> Head:
+def current_head(instance: StoredInstance) -> Head:
     """A worker that dies cannot say so in the heads that it leaves."""
     head = instance.head
     if head.status != "running" or instance.owner is not None:
@@ -55,7 +55,7 @@ def current_head(instance: Instance) -> Head:
     return replace(head, waiting_for=(Wait("worker", detail="its process died"), *head.waiting_for))
 
 
-def signal_letter(worker: Worker, name: str, payload: Any, id: str | None) -> messages.Signal:
+def signal_message(worker: Worker, name: str, payload: Any, id: str | None) -> messages.Signal:
     text = values.encode(payload, "payload", worker.limits)
     return messages.Signal(
         checked_text(name, "a signal's name", 200),
@@ -129,15 +129,15 @@ class Run:
 
     async def signal(self, name: str, payload: Any = None, *, id: str | None = None) -> None:
         """Buffer a signal for `ctx.wait_signal`. The same `id` again is a no-op."""
-        await ask(self._worker, self.key, signal_letter(self._worker, name, payload, id))
+        await ask(self._worker, self.key, signal_message(self._worker, name, payload, id))
 
     async def ask(self, name: str, payload: Any = None, *, id: str | None = None) -> Any:
         """Send a request for `ctx.wait_request`, and wait for the program's `ctx.reply`.
 
         The same `name` and `id` again send nothing, and get the first one's reply.
         """
-        letter = signal_letter(self._worker, name, payload, id)
-        return values.decode(await ask(self._worker, self.key, replace(letter, request=True)))
+        message = signal_message(self._worker, name, payload, id)
+        return values.decode(await ask(self._worker, self.key, replace(message, request=True)))
 
     async def approve(
         self, approval: str | None = None, *, by: str | None = None, note: str = ""
@@ -193,8 +193,8 @@ class Run:
         by = checked_text(_user() if by is None else by, "who decides", 200)
         note = checked_text(note, "a note", _NOTE_CHARS) if note else ""
         approval = "" if approval is None else checked_text(approval, "an approval's id", 200)
-        letter = messages.Answer(approved, by, note, approval)
-        return str(values.decode(await ask(self._worker, self.key, letter)))
+        message = messages.Answer(approved, by, note, approval)
+        return str(values.decode(await ask(self._worker, self.key, message)))
 
     async def _try(
         self, artifact: Artifact, log: list[Entry], state: RunState

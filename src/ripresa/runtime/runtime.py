@@ -37,7 +37,7 @@ from ripresa.runtime.backlogs import visit_backlogs
 from ripresa.runtime.entity import Entity, EntityInfo
 from ripresa.runtime.preflight import Misfit, Preflight
 from ripresa.runtime.programs import Program, Programs
-from ripresa.runtime.run import Run, current_head, has_stopped, signal_letter
+from ripresa.runtime.run import Run, current_head, has_stopped, signal_message
 from ripresa.runtime.schedules import ScheduleInfo
 from ripresa.runtime.starting import Signal, Starter
 from ripresa.runtime.unmatched import Reporter
@@ -215,7 +215,7 @@ class Runtime:
         if signal is not None:
             if profile == "transient" or not isinstance(signal, tuple):
                 raise Refused("`signal` is a Signal(name, payload, id), and needs a durable run")
-            start = replace(start, signal=signal_letter(self.worker, *Signal(*signal)))
+            start = replace(start, signal=signal_message(self.worker, *Signal(*signal)))
         await self._unmatched.examine_start(self.worker, start)
         # No other process could take a transient run up.
         await self._starter.submit(run, start, new=id is None, drive=profile == "transient")
@@ -349,8 +349,8 @@ class Runtime:
         if not first_phase:
             await self._programs.runnable(worker, workflow, "durable")
         timetable = Timetable(workflow, cron, timezone, text, missed, overlap, first_phase)
-        letter = SetSchedule(checked(timetable, Timetable), worker.entropy(16).hex())
-        return ScheduleInfo.of(name, await ask(worker, key, letter))
+        message = SetSchedule(checked(timetable, Timetable), worker.entropy(16).hex())
+        return ScheduleInfo.of(name, await ask(worker, key, message))
 
     async def unschedule(self, name: str) -> None:
         """Runs that it has started go on."""

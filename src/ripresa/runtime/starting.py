@@ -1,4 +1,4 @@
-"""From a program to the letter that starts a run of it, or publishes it."""
+"""From a program to the message that starts a run of it, or publishes it."""
 
 import os
 from pathlib import Path
@@ -76,14 +76,14 @@ class Starter:
     ) -> str:
         """Of the machine with this name, if it may start so. Empty if there is none."""
         entry = self._programs.app.handlers.get(name)
-        if not (isinstance(entry, Phase) and entry.terms.first_phase):
+        if not (isinstance(entry, Phase) and entry.options.first_phase):
             return ""
         if profile != "durable":
             raise Refused(f"{name} is a machine, and a machine is always durable")
         if reason := refusal(self._programs.policies + policies_of(narrower), "capabilities", name):
             raise Refused(reason)
         entry.machine.shape.begin(params)
-        return entry.terms.first_phase
+        return entry.options.first_phase
 
     async def submit(self, run: Run, start: Start, *, new: bool, drive: bool) -> None:
         worker = self._worker
@@ -106,9 +106,9 @@ class Starter:
             raise Refused(f"{name!r} is the name of a machine; publish under another")
         await self._worker.artifacts.keep(artifact)
         interface = await self._worker.interfaces.keep(artifact.manifest)
-        letter = Publish(artifact.hash, artifact.manifest, policies, publisher, interface)
+        message = Publish(artifact.hash, artifact.manifest, policies, publisher, interface)
         return msgspec.json.decode(
-            await ask(self._worker, key_of("workflow", name), letter), type=Publication
+            await ask(self._worker, key_of("workflow", name), message), type=Publication
         )
 
 

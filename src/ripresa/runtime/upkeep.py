@@ -12,13 +12,13 @@ from ripresa.runtime import pruning
 from ripresa.runtime.asking import ask
 from ripresa.runtime.listing import PAGE, pages
 from ripresa.runtime.run import is_abandoned_transient
-from ripresa.store.contract import ABSENT, Commit, Instance, Query
+from ripresa.store.contract import ABSENT, Commit, Query, StoredInstance
 from ripresa.worker import logs, workflows
 from ripresa.worker.artifacts import SPARED_SECONDS
 from ripresa.worker.worker import Worker
 
 
-async def everything(worker: Worker, kind: Kind) -> list[Instance]:
+async def everything(worker: Worker, kind: Kind) -> list[StoredInstance]:
     found = [each async for page in pages(worker, Query(kind=kind)) for each in page]
     return sorted(found, key=lambda each: each.key)
 

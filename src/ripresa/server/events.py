@@ -34,11 +34,11 @@ _MARK = re.compile(r"((?:/[0-9]{1,9}){0,16}):([0-9]{1,18})\.([0-9]{1,9})")
 _NOT_MACHINES = ("spawn", "join", "signal", "cancel", "delegate")
 _STEP_CHANGES = (
     journal.Requested,
-    journal.Gated,
+    journal.Blocked,
     journal.Launched,
     journal.Attempted,
     journal.Retrying,
-    journal.Cut,
+    journal.Crashed,
     journal.Withdrawn,
     journal.Settled,
     journal.Abandoned,

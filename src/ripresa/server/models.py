@@ -16,7 +16,7 @@ from ripresa.protocol.policy import Policy
 from ripresa.protocol.views import Views
 from ripresa.repos.findings import Review
 from ripresa.runtime.entity import EntityInfo
-from ripresa.runtime.reach import Reach
+from ripresa.runtime.role_access import Reach
 
 Scope = Literal["read", "run", "signal", "others", "publish", "approve", "admin"]
 

@@ -39,7 +39,7 @@ class Commit(Struct, gc=False):
 
 
 @dataclass(slots=True)
-class Instance:
+class StoredInstance:
     key: str
     version: int
     head: Head
@@ -88,7 +88,7 @@ class Store(Protocol):
     async def post(self, key: str, messages: Sequence[bytes]) -> None:
         """Add to an inbox, durably."""
 
-    async def get(self, keys: Collection[str], now: float) -> list[Instance]:
+    async def get(self, keys: Collection[str], now: float) -> list[StoredInstance]:
         """Those that exist."""
 
     async def read(self, key: str, after: int = 0) -> Page:
@@ -117,6 +117,6 @@ class Store(Protocol):
     async def leave(self, worker: str) -> None:
         """Count this worker as dead from now on."""
 
-    async def search(self, query: Query, now: float) -> list[Instance]: ...
+    async def search(self, query: Query, now: float) -> list[StoredInstance]: ...
 
     async def close(self) -> None: ...

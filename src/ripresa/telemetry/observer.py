@@ -8,9 +8,9 @@ from ripresa.protocol.instances import key_of, kind_of, name_of
 from ripresa.protocol.journal import Entry, Record, Started, decode_entry
 from ripresa.protocol.messages import Ticket
 from ripresa.store.contract import Store
-from ripresa.telemetry import metrics, story
+from ripresa.telemetry import metrics, timeline
 from ripresa.telemetry.metrics import Labels, Meter, Metric
-from ripresa.telemetry.story import Episode, Event, Milestone, Story
+from ripresa.telemetry.timeline import Episode, Event, Milestone, Timeline
 from ripresa.worker.worker import Worker
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class _Witness:
         self._kind = (kind_of(key),)
         self._is_run = self._kind == ("run",)
         self._past = past if self._is_run else ()
-        self._story: Story | None = None
+        self._timeline: Timeline | None = None
         self._family = ""
 
     async def saw(self, at: float, records: list[Record], committed: bool) -> None:
@@ -69,14 +69,14 @@ class _Witness:
 
     def enter(self, ticket: Ticket) -> None:
         spans = self._telemetry.spans
-        if spans and self._story and (attempt := self._story.attempts.get(ticket.step)):
+        if spans and self._timeline and (attempt := self._timeline.attempts.get(ticket.step)):
             try:
                 spans.enter(self._family, attempt)
             except Exception:
                 self._give_up()
 
     def _give_up(self) -> None:
-        self._is_run, self._story = False, None
+        self._is_run, self._timeline = False, None
         log.warning("telemetry has lost track of %s", self._key, exc_info=True)
 
     async def _follow(self, at: float, records: list[Record]) -> None:
@@ -84,24 +84,24 @@ class _Witness:
             self._read(earlier.at, earlier.records)
         self._past = ()
         events = self._read(at, records)
-        if self._story is None:
+        if self._timeline is None:
             return
         if self._telemetry.spans and not self._family:
-            self._family = await _family(self._store, self._story.started)
+            self._family = await _family(self._store, self._timeline.started)
         for event in events:
-            self._report(self._story, event)
+            self._report(self._timeline, event)
 
     def _read(self, at: float, records: list[Record]) -> list[Event]:
         events: list[Event] = []
         for record in records:
-            if self._story is not None:
-                events += self._story.read(record, at)
+            if self._timeline is not None:
+                events += self._timeline.read(record, at)
             elif isinstance(record, Started):
-                self._story = Story(name_of(self._key), record, at)
+                self._timeline = Timeline(name_of(self._key), record, at)
                 events.append(Milestone("started"))
         return events
 
-    def _report(self, run: Story, event: Event) -> None:
+    def _report(self, run: Timeline, event: Event) -> None:
         telemetry, workflow = self._telemetry, run.started.workflow
         if isinstance(event, Milestone):
             started = event.what == "started"
@@ -122,14 +122,14 @@ class _Witness:
         labels = (attempt.target or attempt.op, attempt.outcome)
         self._telemetry.record(metrics.ATTEMPTS, labels, attempt.ended - attempt.began)
 
-    def _log(self, run: Story, what: str, error_type: str) -> None:
+    def _log(self, run: Timeline, what: str, error_type: str) -> None:
         if (runs_log := self._telemetry.runs_log) is None:
             return
         fields = {"event": f"run.{what}", "run_id": run.run_id, "workflow": run.started.workflow}
         if error_type:
             fields["error_type"] = self._telemetry.redact(error_type)[:200]
         if self._family:
-            fields["trace_id"] = f"{story.trace_id(self._family):032x}"
+            fields["trace_id"] = f"{timeline.trace_id(self._family):032x}"
         level = logging.WARNING if what in ("failed", "halted") else logging.INFO
         runs_log.log(level, "run %s %s", run.run_id, what, extra=fields)
 
@@ -137,7 +137,7 @@ class _Witness:
 async def _family(store: Store, started: Started) -> str:
     """A machine's is looked up in its caller's journal. If that is gone, it founds its own."""
     for _ in range(_MOST_CALLERS):
-        if (family := story.family(started)) or started.lineage is None:
+        if (family := timeline.family(started)) or started.lineage is None:
             break
         key = key_of("run", started.lineage.parent)
         rows = (await store.read(key)).rows
@@ -145,4 +145,4 @@ async def _family(store: Store, started: Started) -> str:
         if not isinstance(first, Started):
             break
         started = first
-    return family or key_of("tree", story.birth(started))
+    return family or key_of("tree", timeline.incarnation(started))

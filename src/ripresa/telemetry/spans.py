@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace import Tracer
 from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import Decision
 
-from ripresa.telemetry.story import Episode, Story, span_id, trace_id
+from ripresa.telemetry.timeline import Episode, Timeline, span_id, trace_id
 
 _TEXT_CHARS = 200
 
@@ -34,7 +34,7 @@ class Spans:
         self._tracer.id_generator = self._ids = _GivenIds()
         self._redact = redact
 
-    def emit(self, family: str, run: Story, episode: Episode) -> None:
+    def emit(self, family: str, run: Timeline, episode: Episode) -> None:
         attributes = {f"ripresa.{name}": value for name, value in episode.details.items()} | {
             "ripresa.run_id": run.run_id,
             "ripresa.workflow": run.started.workflow,

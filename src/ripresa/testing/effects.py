@@ -10,12 +10,12 @@ from typing import Any, cast
 import msgspec
 
 from ripresa.app import App
-from ripresa.core.machine import Terms
+from ripresa.core.turn import CallOptions
 from ripresa.protocol import policy, values
 from ripresa.protocol.checkpoints import Batch, BatchOutcome
 from ripresa.testing.fakes import Fake
+from ripresa.testing.recording import Observed
 from ripresa.testing.results import Call, Stuck
-from ripresa.testing.tap import Observed
 from ripresa.worker.effects import Attempt
 from ripresa.worker.handlers.base import Bound, Caller, Handler
 from ripresa.worker.handlers.capability import Capability
@@ -56,9 +56,9 @@ class Effects:
 
     def _handler(self, name: str, handler: Handler) -> Handler:
         if fake := self._offer.fakes.get(name):
-            return _Wrapped(handler.terms, True, partial(self._bind_fake, fake))
+            return _Wrapped(handler.options, True, partial(self._bind_fake, fake))
         bind = self._bind_entity if isinstance(handler, EntityClass) else self._bind_real
-        return _Wrapped(handler.terms, handler.is_async, partial(bind, handler))
+        return _Wrapped(handler.options, handler.is_async, partial(bind, handler))
 
     def _bind_real(self, handler: Handler, args: bytes, attempt: Attempt) -> Bound:
         name = attempt.effect.name
@@ -127,7 +127,7 @@ class Effects:
 
 @dataclass
 class _Wrapped:
-    terms: Terms
+    options: CallOptions
     is_async: bool
     _bind: Callable[[bytes, Attempt], Bound]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
-from ripresa.core.machine import Terms
+from ripresa.core.turn import CallOptions
 from ripresa.protocol import values
 from ripresa.protocol.errors import Refused
 from ripresa.worker.handlers.base import Caller, Handler
@@ -24,8 +24,12 @@ class Fake:
         self.calls: list[dict[str, Any]] = []  # the `args` of each
         self.takes_seconds = takes_seconds
         # What calls are checked against, and run under. A machine's phases are not kept.
-        self.front = real if isinstance(real, Capability) else Capability(name, _open, Terms())
-        self._answers = [Capability(name, self._function(a), Terms()) for a in answers or [None]]
+        self.front = (
+            real if isinstance(real, Capability) else Capability(name, _open, CallOptions())
+        )
+        self._answers = [
+            Capability(name, self._function(a), CallOptions()) for a in answers or [None]
+        ]
 
     def __repr__(self) -> str:
         return f"<Fake {self.name}, called with {self.calls}>"

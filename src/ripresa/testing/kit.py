@@ -21,10 +21,10 @@ from ripresa.runtime.loop_thread import LoopThread
 from ripresa.runtime.programs import Program
 from ripresa.testing.effects import Offer
 from ripresa.testing.fakes import Fake
+from ripresa.testing.harness import Harness, Plan, Setup, SharedGuests
+from ripresa.testing.recording import CrashPoint
 from ripresa.testing.results import Crash, CrashReport, Diverged, Outcome, differences
 from ripresa.testing.script import Cue
-from ripresa.testing.stage import Plan, SharedGuests, Stage, Venue
-from ripresa.testing.tap import CrashPoint
 
 T = TypeVar("T")
 
@@ -47,7 +47,7 @@ class Kit:
     ) -> None:
         self._now = float(int(time.time())) if now is None else epoch_seconds(now)
         self._offer = Offer(app or App())
-        self._venue = Venue(self._offer, policy, limits, SharedGuests(limits, sandbox=sandbox))
+        self._setup = Setup(self._offer, policy, limits, SharedGuests(limits, sandbox=sandbox))
         self._cues: list[Cue] = []
         self._ids = (f"test-{number}" for number in count(1))
         self._folder = TemporaryDirectory(prefix="ripresa-test-")
@@ -82,13 +82,13 @@ class Kit:
 
     def signal(self, name: str, payload: Any = None, *, after: Duration = 0) -> None:
         """Send a signal, this long after the run or one of its children first waits for it."""
-        letter = Signal(name, values.encode(payload, "payload", self._venue.limits))
-        self._cues.append(Cue("signal", name, letter, seconds(after)))
+        message = Signal(name, values.encode(payload, "payload", self._setup.limits))
+        self._cues.append(Cue("signal", name, message, seconds(after)))
 
     def request(self, name: str, payload: Any = None, *, after: Duration = 0) -> None:
         """Like `signal`, for `ctx.wait_request`. The answer is in `Outcome.replies`."""
-        letter = Signal(name, values.encode(payload, "payload", self._venue.limits), request=True)
-        self._cues.append(Cue("request", name, letter, seconds(after)))
+        message = Signal(name, values.encode(payload, "payload", self._setup.limits), request=True)
+        self._cues.append(Cue("request", name, message, seconds(after)))
 
     def approve(self, *, after: Duration = 0, by: str = "test", note: str = "") -> None:
         """Approve the next approval, whether the program or the policy asks for it."""
@@ -103,18 +103,18 @@ class Kit:
 
     def publish(self, program: Program, name: str | None = None) -> None:
         """Make a program available to `ctx.spawn`. Fake what the app lacks of it first."""
-        self._use(lambda stage: stage.publish(program, name))
+        self._use(lambda harness: harness.publish(program, name))
 
     def call_entity(
         self, name: str, key: str | int, op: str, args: Mapping[str, Any] | None = None
     ) -> Any:
         """Run an entity's operation, as to give it a state before a run."""
 
-        async def call(stage: Stage) -> Any:
+        async def call(harness: Harness) -> Any:
             try:
-                return await stage.entity(name, key).call(op, args)
+                return await harness.entity(name, key).call(op, args)
             finally:
-                await stage.settle()
+                await harness.settle()
 
         return self._use(call)
 
@@ -147,7 +147,7 @@ class Kit:
         __tracebackhide__ = True
         plan = self._plan(program, params, "durable", stop_after)
         folder, now = Path(self._folder.name), self._now
-        venue = self._venue.copy()
+        setup = self._setup.copy()
         before = shutil.copytree(self._store.parent, folder / plan.id)
         expected = self._perform(plan)
 
@@ -156,12 +156,16 @@ class Kit:
                 reset()
             with TemporaryDirectory(dir=folder) as trial:
                 shutil.copytree(before, trial, dirs_exist_ok=True)
-                stage = Stage(venue, Path(trial, self._store.name), now, CrashPoint(when, commit))
-                outcome = self._wait(stage.play(plan))
-            if (what := stage.observed.crashed_in) is None:
+                harness = Harness(
+                    setup, Path(trial, self._store.name), now, CrashPoint(when, commit)
+                )
+                outcome = self._wait(harness.play(plan))
+            if (what := harness.observed.crashed_in) is None:
                 return None
-            changes = differences(outcome, expected) + ([str(stage.stuck)] if stage.stuck else [])
-            return Crash(when, commit, what, outcome, stage.observed.unknown, changes)
+            changes = differences(outcome, expected) + (
+                [str(harness.stuck)] if harness.stuck else []
+            )
+            return Crash(when, commit, what, outcome, harness.observed.unknown, changes)
 
         # Concurrent runs need not commit equally often, so go on until one is not interrupted.
         crashes: list[Crash] = []
@@ -183,22 +187,22 @@ class Kit:
 
     def _perform(self, plan: Plan) -> Outcome:
         __tracebackhide__ = True
-        stage = Stage(self._venue, self._store, self._now)
+        harness = Harness(self._setup, self._store, self._now)
         try:
-            outcome = self._wait(stage.play(plan))
+            outcome = self._wait(harness.play(plan))
         finally:
-            self._now, self._offer.answered = stage.now, stage.effects.answered
-            for call in stage.effects.calls:
+            self._now, self._offer.answered = harness.now, harness.effects.answered
+            for call in harness.effects.calls:
                 if fake := self._offer.fakes.get(call.name):
                     fake.calls.append(call.args)
-        if stage.stuck:
-            raise stage.stuck
+        if harness.stuck:
+            raise harness.stuck
         return outcome
 
-    def _use(self, action: Callable[[Stage], Coroutine[Any, Any, T]]) -> T:
+    def _use(self, action: Callable[[Harness], Coroutine[Any, Any, T]]) -> T:
         async def use() -> T:
-            async with Stage(self._venue, self._store, self._now) as stage:
-                return await action(stage)
+            async with Harness(self._setup, self._store, self._now) as harness:
+                return await action(harness)
 
         return self._wait(use())
 
@@ -216,4 +220,4 @@ class Kit:
             for task in left:
                 task.cancel()
             await asyncio.wait(left, timeout=5)
-        await self._venue.guests.end()
+        await self._setup.guests.end()

@@ -8,14 +8,14 @@ from msgspec.structs import replace
 
 from ripresa.protocol.instances import FINISHED, Head, Wait, kind_of
 from ripresa.protocol.messages import Address, Answer, CancelRun, Signal, StoredMessage
-from ripresa.testing.tap import TESTER
+from ripresa.testing.recording import TESTER
 
 
 @dataclass(frozen=True)
 class Cue:
     kind: Literal["signal", "request", "approval", "cancel"]
     name: str
-    letter: Signal | Answer | CancelRun
+    message: Signal | Answer | CancelRun
     after_seconds: float
 
     def __str__(self) -> str:
@@ -38,7 +38,7 @@ class Script:
         return min((due for due in self._due.values() if due > now), default=None)
 
     def take(self, heads: Mapping[str, Head], now: float) -> tuple[str, StoredMessage] | None:
-        """The next letter that is due, and the run that it is for."""
+        """The next message that is due, and the run that it is for."""
         for number, cue in self._first_of_each_name():
             waiter = next(self._waiters(cue, heads), None)
             if waiter and self._due.setdefault(number, now + cue.after_seconds) <= now:
@@ -64,8 +64,8 @@ class Script:
     def _letter(self, token: str, cue: Cue, approval: str) -> StoredMessage:
         if cue.kind == "request":
             self.requests.append(token)
-            return replace(cue.letter, id=token, reply_to=Address(TESTER, token))
-        return replace(cue.letter, approval=approval) if cue.kind == "approval" else cue.letter
+            return replace(cue.message, id=token, reply_to=Address(TESTER, token))
+        return replace(cue.message, approval=approval) if cue.kind == "approval" else cue.message
 
 
 def open_waits(heads: Mapping[str, Head]) -> Iterator[tuple[str, Wait]]:

@@ -5,15 +5,15 @@ import logging
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from ripresa.core.kinds import machine_for
-from ripresa.core.machine import Machine, Turn
+from ripresa.core.kinds import load_instance
+from ripresa.core.turn import Instance, Turn
 from ripresa.guests.errors import Evicted
 from ripresa.protocol.errors import RipresaError, Unreachable
 from ripresa.protocol.instances import FINISHED
 from ripresa.protocol.journal import JOURNAL_FORMAT, Entry, encode_entry
 from ripresa.protocol.messages import (
     Finished,
-    Letter,
+    InboxMessage,
     Message,
     Reply,
     StoredMessage,
@@ -46,7 +46,7 @@ class Actor:
         self.key = key
         self._worker = worker
         self._host = ActorHost(worker, self)
-        self._machine: Machine | None = machine_for(key, ()) if new else None
+        self._instance: Instance | None = load_instance(key, ()) if new else None
         self._witness = worker.witness(key, ()) if new else None
         self.version = ABSENT
         self._mailbox: list[Message] = []
@@ -68,7 +68,7 @@ class Actor:
 
     @property
     def wake_at(self) -> float | None:
-        return None if self._machine is None else self._machine.wake_at
+        return None if self._instance is None else self._instance.wake_at
 
     def deliver(self, message: Message) -> None:
         self._mailbox.append(message)
@@ -100,7 +100,7 @@ class Actor:
         """Leave memory. Whatever the instance still needs is in the store."""
         self._retired = True
         self._ring()
-        self._machine = None
+        self._instance = None
         self._set_timer(None)
         self._host.close()
         self._worker.executor.forgo(self)
@@ -148,7 +148,7 @@ class Actor:
             pass
         except Exception as error:
             trouble = error
-        self._machine, self._has_mail, self._wants_turn = None, True, True
+        self._instance, self._has_mail, self._wants_turn = None, True, True
         for effect in turn.effects:
             self._worker.executor.release(effect)
         self._mailbox[:0] = mail if trouble is None else self._refuse_clients(turn, mail, trouble)
@@ -158,42 +158,42 @@ class Actor:
 
     async def _turn(self, turn: Turn, mail: list[Message]) -> bool:
         worker = self._worker
-        machine = self._machine or await self._load()
-        if machine is None:
+        instance = self._instance or await self._load()
+        if instance is None:
             await self._hand_over(mail)
             return True
         ids, stored = await self._read_inbox() if self._has_mail else ((), [])
         turn.now = worker.clock()  # however long the reads took, no message is from the future
         written = turn.records  # a restart puts another list in its place
-        await machine.take(turn, stored + mail if stored else mail)
+        await instance.take(turn, stored + mail if stored else mail)
         worker.executor.forgo(self)
 
         entry = Entry(JOURNAL_FORMAT, turn.now, turn.records)
         entries = [*self._unsaved, entry] if turn.records else self._unsaved
         version, stale_at = self.version, worker.clock() + _STALE_INTENT_SECONDS
-        if self._may_defer(machine, turn, entries) and not ids:
+        if self._may_defer(instance, turn, entries) and not ids:
             self._unsaved = entries
-        elif await self._commit(machine, turn, entries, ids):
+        elif await self._commit(instance, turn, entries, ids):
             self._unsaved = []
         else:
             return False
         if self._witness is not None:
             records = written if written is turn.records else written + turn.records
             await self._witness.saw(turn.now, records, committed=self.version != version)
-        self._release(machine, turn, mail, stale_at)
+        self._release(instance, turn, mail, stale_at)
         return True
 
-    def _may_defer(self, machine: Machine, turn: Turn, entries: list[Entry]) -> bool:
-        if machine.durable or turn.sends or self.version == ABSENT:
+    def _may_defer(self, instance: Instance, turn: Turn, entries: list[Entry]) -> bool:
+        if instance.durable or turn.sends or self.version == ABSENT:
             return False
         return not entries or turn.now < entries[0].at + _WRITE_BEHIND_SECONDS
 
     async def _commit(
-        self, machine: Machine, turn: Turn, entries: list[Entry], consumed: Sequence[int]
+        self, instance: Instance, turn: Turn, entries: list[Entry], consumed: Sequence[int]
     ) -> bool:
-        worker, head, wake_at = self._worker, machine.head, machine.wake_at
+        worker, head, wake_at = self._worker, instance.head, instance.wake_at
         due_soon = wake_at is not None and wake_at < turn.now + LINGER_SECONDS
-        hold = machine.busy or (due_soon and self._host.drives and not worker.stopping)
+        hold = instance.busy or (due_soon and self._host.drives and not worker.stopping)
         version = self.version + 1 if self.version != ABSENT else first_version(turn.now)
         own = worker.clients.key
         commit = Commit(
@@ -217,7 +217,9 @@ class Actor:
         self._host.adopted |= not hold
         return True
 
-    def _release(self, machine: Machine, turn: Turn, mail: list[Message], stale_at: float) -> None:
+    def _release(
+        self, instance: Instance, turn: Turn, mail: list[Message], stale_at: float
+    ) -> None:
         worker, reporting = self._worker, self._host.reporting
         for message in mail:
             if type(message) is Finished:
@@ -233,30 +235,30 @@ class Actor:
             else:
                 worker.executor.release(effect)
                 self.deliver(Finished(effect.ticket, interrupted=True))
-        worker.scopes.took_turn(self.key, turn.needs, machine.peers)
+        worker.scopes.took_turn(self.key, turn.needs, instance.peers)
         for to, sent in turn.sends:
             if to == worker.clients.key and isinstance(sent, Reply):
                 worker.clients.answer(sent)
             else:
                 worker.mailed(to)
-        if machine.head is not None:
-            worker.clients.saw(self.key, machine.head, turn.records[-1] if turn.records else None)
+        if instance.head is not None:
+            worker.clients.saw(self.key, instance.head, turn.records[-1] if turn.records else None)
 
     def _rest(self) -> None:
-        machine = self._machine
-        head = None if machine is None else machine.head
+        instance = self._instance
+        head = None if instance is None else instance.head
         # A finished run is held while it keeps a lock or a permit for a step that has yet to stop.
-        if machine is None or head is None or (head.status in FINISHED and not self.held):
+        if instance is None or head is None or (head.status in FINISHED and not self.held):
             self.retire()
         elif not self.held:
             self._worker.lingers(self, LINGER_SECONDS)
         else:
-            wake_at = machine.wake_at
+            wake_at = instance.wake_at
             if self._unsaved:
                 save_at = self._unsaved[0].at + _WRITE_BEHIND_SECONDS
                 wake_at = min(wake_at or save_at, save_at)
             if wake_at is not None:
-                # Bounded, because the loop's clock stands still while the machine is suspended.
+                # Bounded, because the loop's clock stands still while the instance is suspended.
                 delay = min(max(wake_at - self._worker.clock(), 0) + 1e-4, 60)
                 self._set_timer(self._worker.loop.call_later(delay, self.poke))
 
@@ -282,7 +284,7 @@ class Actor:
             self._has_mail = self._wants_turn = True
         return [id for id, _ in page.rows], [decode_message(m, self.key) for _, m in page.rows]
 
-    async def _load(self) -> Machine | None:
+    async def _load(self) -> Instance | None:
         """The instance as the store has it; None if another live worker owns it."""
         worker = self._worker
         found = await worker.store.get([self.key], worker.clock())
@@ -300,27 +302,29 @@ class Actor:
             self._host.adopted, self._unsaved = True, []
         self.version, self._has_mail = version, True
         journal += self._unsaved
-        self._machine = machine_for(self.key, journal)
+        self._instance = load_instance(self.key, journal)
         self._witness = worker.witness(self.key, journal)
-        return self._machine
+        return self._instance
 
     async def _hand_over(self, mail: list[Message]) -> None:
-        """Pass the letters on to the owner. Results are dropped: it has counted them as cut off."""
+        """Pass messages on to the worker that has the instance. It has written our results off."""
         self._host.close()
         self.held = False
-        letters = [encode_message(message) for message in mail if isinstance(message, Letter)]
-        if letters:
-            await self._worker.store.post(self.key, letters)
+        messages = [
+            encode_message(message) for message in mail if isinstance(message, InboxMessage)
+        ]
+        if messages:
+            await self._worker.store.post(self.key, messages)
 
     def _refuse_clients(self, turn: Turn, mail: list[Message], error: Exception) -> list[Message]:
         """A request that may have been applied must not be applied again: its caller decides."""
         clients = self._worker.clients
         sent: list[StoredMessage] = [message for to, message in turn.sends if to == clients.key]
         tokens = [message.token for message in sent if isinstance(message, Reply)]
-        tokens += [m.reply_to.token for m in mail if isinstance(m, Letter) and m.reply_to]
+        tokens += [m.reply_to.token for m in mail if isinstance(m, InboxMessage) and m.reply_to]
         for token in tokens:
             clients.fail(token, error)
-        return [message for message in mail if not isinstance(message, Letter)]
+        return [message for message in mail if not isinstance(message, InboxMessage)]
 
     async def _pause_after(self, error: Exception) -> None:
         self._failures += 1

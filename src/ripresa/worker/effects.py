@@ -10,13 +10,13 @@ from functools import partial
 from inspect import isawaitable
 from typing import Any, Protocol
 
-from ripresa.core.machine import Effect
+from ripresa.core.turn import Effect
 from ripresa.protocol import values
 from ripresa.protocol.errors import BadValue, Failure
 from ripresa.protocol.instances import name_of
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.messages import Finished, Message, Progress, Ticket
-from ripresa.worker.gate import Quarantine, Slots
+from ripresa.worker.capacity import Quarantine, Slots
 from ripresa.worker.handlers.base import CapabilityError, Handler, StepContext
 from ripresa.worker.handlers.storage import WouldLoseFields
 from ripresa.worker.observer import Witness

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ripresa.core.machine import Admission, Effect, Published, Terms
+from ripresa.core.turn import Admission, CallOptions, Effect, Published
 from ripresa.guests.errors import Exhausted
 from ripresa.guests.pool import Session
 from ripresa.protocol.artifact import Artifact
@@ -43,9 +43,9 @@ class ActorHost:
     def stopping(self) -> bool:
         return self._worker.stopping
 
-    def terms(self, capability: str) -> Terms | None:
+    def options(self, capability: str) -> CallOptions | None:
         found = self._worker.executor.handlers.get(capability)
-        return None if found is None else found.terms
+        return None if found is None else found.options
 
     def admission(self, workflow: str) -> Admission | None:
         return self._worker.settings.admissions.get(workflow)

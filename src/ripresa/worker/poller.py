@@ -67,7 +67,7 @@ async def _claim(worker: "Worker") -> bool:
     if worker.is_full:
         keys = {key for key, actor in worker.actors.items() if actor.held}
     elif not worker.settings.serve:
-        # An owner may die with a letter of ours unread, and then nobody else need come for it.
+        # An owner may die with a message of ours unread, and then nobody else need come for it.
         keys = {*worker.scopes.driven.keys, *worker.clients.asked}
     if worker.stopping or (keys is not None and not keys):
         return True

@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ripresa.core.machine import Admission
+from ripresa.core.turn import Admission
 from ripresa.guests.pool import GuestPool
 from ripresa.protocol.errors import Fenced, RipresaError, Unreachable
 from ripresa.protocol.instances import key_of, kind_of
@@ -154,13 +154,13 @@ class Worker:
         self.drive([key])
         self.mailed(key)
 
-    async def ask(self, key: str, letter: StoredMessage, *, new: bool = False) -> Reply:
-        """Have the instance take a letter, here or in its owner's process, and give its answer."""
+    async def ask(self, key: str, message: StoredMessage, *, new: bool = False) -> Reply:
+        """Have the instance take a message, here or in its owner's process, and give its answer."""
         if self.stopping:
             raise self.fenced or RipresaError("the runtime is closed")
         address, answer = self.clients.expect(key)
         try:
-            self.actor(key, new).deliver(replace(letter, reply_to=address))
+            self.actor(key, new).deliver(replace(message, reply_to=address))
             return await answer
         finally:
             self.clients.forget(address)

@@ -15,7 +15,7 @@ from ripresa.protocol.artifact import Diagnostic, Manifest, Profile, Source
 if TYPE_CHECKING:
     from ripresa import InvalidProgram
     from ripresa.protocol.views import Views
-    from ripresa.runtime.reach import Reach
+    from ripresa.runtime.role_access import Reach
 
 
 def check(invocation: Invocation, file: ProgramFile, transient: Transient = False) -> int:
@@ -53,7 +53,7 @@ def _examine(invocation: Invocation, file: Path, profile: Profile) -> _Checked:
     from ripresa.app import App
     from ripresa.compiler import compile_file, examine
     from ripresa.runtime.diagnosis import diagnose
-    from ripresa.runtime.reach import reach_of
+    from ripresa.runtime.role_access import reach_of
 
     app, config = invocation.app or App(), invocation.config
     if invocation.json:

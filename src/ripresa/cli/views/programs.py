@@ -12,7 +12,7 @@ from ripresa.cli.views.layout import count, facts, mark, paragraph
 from ripresa.protocol.artifact import Diagnostic, Manifest, Source
 
 if TYPE_CHECKING:
-    from ripresa.runtime.reach import Reach
+    from ripresa.runtime.role_access import Reach
 
 _STYLES = {"error": "bold red", "warning": "bold yellow"}
 # A longer line, such as minified code, is cut down to the part around the caret.

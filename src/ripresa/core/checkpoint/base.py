@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from ripresa.core.machine import Turn
+from ripresa.core.turn import Turn
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.instances import Head, Status, Wait, name_of
 from ripresa.protocol.journal import Cell, Entry, Stored
-from ripresa.protocol.messages import Letter, Message, Visit
+from ripresa.protocol.messages import InboxMessage, Message, Visit
 from ripresa.protocol.values import Json
 
 T = TypeVar("T")
@@ -156,7 +156,7 @@ class Checkpointed(ABC):
             self._log_changes(turn)
 
     def unexpected(self, turn: Turn, message: Message) -> None:
-        if isinstance(message, Letter):
+        if isinstance(message, InboxMessage):
             turn.refuse(message.reply_to, f"{self.key} does not take {type(message).__name__}")
 
     def _log_changes(self, turn: Turn) -> None:

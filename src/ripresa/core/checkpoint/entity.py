@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from ripresa.core import attempts
 from ripresa.core.checkpoint.base import Checkpointed, Table
 from ripresa.core.checkpoint.receipts import Receipt, Receipts
-from ripresa.core.machine import REOFFER_SECONDS, Comparison, Effect, Host, Turn, oversize
+from ripresa.core.turn import REOFFER_SECONDS, Comparison, Effect, Host, Turn, oversize
 from ripresa.protocol.artifact import Manifest
 from ripresa.protocol.checkpoints import (
     BUILT_IN_ENTITY,
@@ -34,8 +34,8 @@ _decode_outcome = msgspec.json.Decoder(BatchOutcome).decode
 
 
 class _Queued(Struct, frozen=True, array_like=True):
-    letter: Operate | Acquire
-    cuts: int = 0
+    message: Operate | Acquire
+    crashes: int = 0
     askers: tuple[Address, ...] = ()  # those who sent it again, and wait for its result too
 
 
@@ -119,7 +119,7 @@ class Entity(Checkpointed):
     def advance(self, turn: Turn) -> None:
         intent = self._intent.get("")
         if intent is not None and not turn.host.will_report(intent.ticket):
-            self._count_cut(turn, intent)
+            self._count_crash(turn, intent)
         self._status, self._waits, self.wake_at = "running", [], None
         host = turn.host
         if self._overdue and not host.stopping and host.is_running(self._overdue):
@@ -139,7 +139,9 @@ class Entity(Checkpointed):
 
     def queued(self) -> Iterator[Operate]:
         for queue in (self._holders_queue, self._queue):
-            yield from (each.letter for each in queue.values() if isinstance(each.letter, Operate))
+            yield from (
+                each.message for each in queue.values() if isinstance(each.message, Operate)
+            )
 
     def _repeat(self, turn: Turn, repeat: Operate) -> None:
         queued = self._queue.get(repeat.id)
@@ -157,7 +159,7 @@ class Entity(Checkpointed):
         if lock is not None and lock.released and not self._holders_queue:
             del self._lock[""]
         if self._queue and not self._lock:
-            first = self._queue.first().letter
+            first = self._queue.first().message
             if isinstance(first, Acquire):
                 del self._queue[first.holder]
                 self._lock[""] = _Lock(first.holder, first.reply_to.key if first.reply_to else "")
@@ -165,7 +167,7 @@ class Entity(Checkpointed):
 
     def _start_batch(self, turn: Turn) -> None:
         host, lock = turn.host, self._lock.get("")
-        calls, cuts = _next_calls(self._queue if lock is None else self._holders_queue)
+        calls, crashes = _next_calls(self._queue if lock is None else self._holders_queue)
         if not calls:
             self._status = "waiting"
             if lock is not None:
@@ -174,7 +176,7 @@ class Entity(Checkpointed):
                     turn.needs.append(lock.run)
         elif host.stopping or not host.drives or None in self._comparisons.values():
             self._status, self._waits, self.wake_at = "pending", [Wait("worker")], turn.now
-        elif (terms := host.terms(self._handler)) is None:
+        elif (options := host.options(self._handler)) is None:
             self._wait_for_app(turn, "no such entity here")
         elif misfit := self._state_misfit(host) or self._misfit(host, calls[0]):
             self._wait_for_app(turn, misfit)
@@ -182,10 +184,10 @@ class Entity(Checkpointed):
             # What follows an operation that does not fit waits with it, to keep the order.
             fitting = takewhile(lambda call: self._misfit(host, call) is None, calls[1:])
             batched = [EntityCall(call.id, call.op, call.args) for call in (calls[0], *fitting)]
-            ticket = Ticket(0, cuts + 1, calls[0].id)
+            ticket = Ticket(0, crashes + 1, calls[0].id)
             batch = msgspec.json.encode(Batch(self._id, self.state, batched))
-            alone = cuts >= attempts.CUTS_BEFORE_ALONE
-            effect = Effect(ticket, self._handler, batch, terms.timeout, alone)
+            alone = crashes >= attempts.CRASHES_BEFORE_ALONE
+            effect = Effect(ticket, self._handler, batch, options.timeout, alone)
             if not host.is_running(ticket.idempotency_key) and host.admit(effect):
                 self._intent[""] = _Intent(ticket, [call.id for call in batched])
                 turn.effects.append(effect)
@@ -232,7 +234,7 @@ class Entity(Checkpointed):
 
     def _conclude(self, turn: Turn, id: str, outcome: CallOutcome) -> None:
         queued = self._queue_of(id).pop(id)
-        operate = queued.letter
+        operate = queued.message
         assert isinstance(operate, Operate)
         if operate.repeatable:
             self._receipts.keep_outcome(id, outcome)
@@ -245,13 +247,13 @@ class Entity(Checkpointed):
         for number, signal in enumerate(outcome.signals):
             self._signals.append((attempts.derive(id, number), signal))
 
-    def _count_cut(self, turn: Turn, intent: _Intent) -> None:
+    def _count_crash(self, turn: Turn, intent: _Intent) -> None:
         del self._intent[""]
         for id in intent.ids:
             queue = self._queue_of(id)
-            queue[id] = replace(queue[id], cuts=queue[id].cuts + 1)
+            queue[id] = replace(queue[id], crashes=queue[id].crashes + 1)
             # Halting would block every other caller of this key, so the operation fails instead.
-            if queue[id].cuts >= attempts.CUTS_BEFORE_HALT:
+            if queue[id].crashes >= attempts.CRASHES_BEFORE_HALT:
                 error = replace(attempts.keeps_crashing(self.name), kind="StepError")
                 self._conclude(turn, id, CallOutcome(error=error))
 
@@ -262,14 +264,14 @@ class Entity(Checkpointed):
 def _next_calls(queue: Table[_Queued]) -> tuple[list[Operate], int]:
     """The operations up to the next lock, and how often the first was cut off."""
     calls: list[Operate] = []
-    size = cuts = 0
+    size = crashes = 0
     for id in queue:
         queued = queue[id]
-        if isinstance(queued.letter, Acquire) or len(calls) == _BATCH_CALLS or size > _BATCH_CHARS:
+        if isinstance(queued.message, Acquire) or len(calls) == _BATCH_CALLS or size > _BATCH_CHARS:
             break
-        if calls and max(cuts, queued.cuts) >= attempts.CUTS_BEFORE_ALONE:
+        if calls and max(crashes, queued.crashes) >= attempts.CRASHES_BEFORE_ALONE:
             break
-        cuts = cuts if calls else queued.cuts
-        calls.append(queued.letter)
-        size += len(queued.letter.args)
-    return calls, cuts
+        crashes = crashes if calls else queued.crashes
+        calls.append(queued.message)
+        size += len(queued.message.args)
+    return calls, crashes

@@ -6,7 +6,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from ripresa.core.checkpoint.base import Checkpointed, Table
-from ripresa.core.machine import Host, Turn
+from ripresa.core.turn import Host, Turn
 from ripresa.protocol.instances import Head, Wait, name_of
 from ripresa.protocol.journal import Entry
 from ripresa.protocol.messages import Acquire, Message, Quota, Release, Use
@@ -103,13 +103,13 @@ class Queue(Checkpointed):
         """What this host's app says of the limit; None if it is some other app, with no say."""
         kind, _, name = self.name.partition("/")
         if kind == "capability":
-            terms = host.terms(name)
-            return None if terms is None else terms.quota or _NO_LIMIT
+            options = host.options(name)
+            return None if options is None else options.quota or _NO_LIMIT
         workflow, _, keyed = name.partition("/")
         admission = host.admission(workflow)
         if admission is None:
             # Only an app that could run the workflow can have dropped its limit.
-            if self._waiting and all(map(host.terms, self._waiting.first().capabilities)):
+            if self._waiting and all(map(host.options, self._waiting.first().capabilities)):
                 return _NO_LIMIT
             return None
         if not keyed:

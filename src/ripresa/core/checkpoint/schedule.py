@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from ripresa.core import attempts
 from ripresa.core.checkpoint.base import Checkpointed, Table
-from ripresa.core.machine import Turn
+from ripresa.core.turn import Turn
 from ripresa.protocol import values
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.instances import Head, Wait, key_of
@@ -137,8 +137,8 @@ class Schedule(Checkpointed):
         if first_phase:
             if reason := refusal(turn.host.policies, "capabilities", timetable.workflow):
                 return replace(standing, error=reason)
-            terms = turn.host.terms(timetable.workflow)  # the machine may have changed since
-            first_phase = (terms and terms.first_phase) or first_phase
+            options = turn.host.options(timetable.workflow)  # the machine may have changed since
+            first_phase = (options and options.first_phase) or first_phase
         run_id = f"{self.name[:180]}@{datetime.fromtimestamp(tick, UTC):%Y%m%dT%H%M%SZ}"
         start = Start(
             workflow=timetable.workflow,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ripresa.core.checkpoint.base import Checkpointed, Table
-from ripresa.core.machine import Turn
+from ripresa.core.turn import Turn
 from ripresa.protocol import policy
 from ripresa.protocol.instances import Head
 from ripresa.protocol.journal import Entry
@@ -14,7 +14,7 @@ class Tree(Checkpointed):
     def __init__(self, key: str, log: Sequence[Entry]) -> None:
         super().__init__(key, log)
         self._spent: Table[int] = self.table("spent", int)
-        # By birth. The root's is the name of the tree.
+        # By incarnation. The root's is the name of the tree.
         self._members: Table[bool] = self.table("members", bool)
 
     def receive(self, turn: Turn, message: Message) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from ripresa.core.checkpoint.base import Checkpointed, Table
-from ripresa.core.machine import Turn
+from ripresa.core.turn import Turn
 from ripresa.protocol import values
 from ripresa.protocol.artifact import Manifest
 from ripresa.protocol.instances import Head

@@ -5,95 +5,98 @@ from collections import deque
 import msgspec
 
 from ripresa.core import attempts
-from ripresa.core.machine import Effect, Terms
-from ripresa.core.run import checks, gates, misfits, peers, requests, stopping
-from ripresa.core.run.ledger import Ledger
+from ripresa.core.run import checks, misfits, peers, prerequisites, requests, stopping
+from ripresa.core.run.context import TurnContext
 from ripresa.core.run.pending import Step
 from ripresa.core.run.phases import Phases
+from ripresa.core.turn import CallOptions, Effect
 from ripresa.protocol import policy
 from ripresa.protocol.checkpoints import Origin
 from ripresa.protocol.durations import seconds
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.instances import key_of
-from ripresa.protocol.journal import Attempted, Cut, Progressed, Retrying, Withdrawn
+from ripresa.protocol.journal import Attempted, Crashed, Progressed, Retrying, Withdrawn
 from ripresa.protocol.messages import Finished, Progress, Ticket, Use
 from ripresa.protocol.operations import Call, Operation
 
 
-def dispatch(ledger: Ledger, phases: Phases | None) -> None:
+def dispatch(context: TurnContext, phases: Phases | None) -> None:
     """Record an intent for every ready call that the driver has room for."""
-    ready = ledger.state.ready
+    ready = context.state.ready
     for name, queue in list(ready.items()):
-        terms = ledger.turn.host.terms(name)
-        if terms is not None:
-            _dispatch_queue(ledger, queue, terms, phases)
-        while queue and queue[0].request.step not in ledger.state.pending:
+        options = context.turn.host.options(name)
+        if options is not None:
+            _dispatch_queue(context, queue, options, phases)
+        while queue and queue[0].request.step not in context.state.pending:
             queue.popleft()
         if not queue:
             del ready[name]
 
 
 def _dispatch_queue(
-    ledger: Ledger, queue: deque[Step], terms: Terms, phases: Phases | None
+    context: TurnContext, queue: deque[Step], options: CallOptions, phases: Phases | None
 ) -> None:
-    state, turn = ledger.state, ledger.turn
-    guarded = bool(ledger.policies or terms.quota or terms.first_phase)
+    state, turn = context.state, context.turn
+    guarded = bool(context.policies or options.quota or options.first_phase)
     held_back = []
     while queue:
         step = queue.popleft()
         number = step.request.step
-        if number not in state.pending or stopping.holds_back(ledger, step):
+        if number not in state.pending or stopping.holds_back(context, step):
             continue
-        if misfits.waits_for_app(ledger, step, phases):
+        if misfits.waits_for_app(context, step, phases):
             continue
-        if guarded and _diverted(ledger, step, terms):
+        if guarded and _diverted(context, step, options):
             continue
         key = state.idempotency_key(step)
         if turn.host.is_running(key):
             held_back.append(step)
             continue
-        call = _call_of(ledger, step)
+        call = _call_of(context, step)
         effect = Effect(
             Ticket(number, step.attempt + 1, key),
             call.name,
             phases.arguments() if phases and phases.in_phase else bytes(call.args),
-            terms.timeout if call.timeout is None else seconds(call.timeout),
-            alone=step.cuts >= attempts.CUTS_BEFORE_ALONE,
+            options.timeout if call.timeout is None else seconds(call.timeout),
+            alone=step.crashes >= attempts.CRASHES_BEFORE_ALONE,
         )
         if not turn.host.admit(effect):
             held_back.append(step)
             break
-        ledger.record(Attempted(number, step.attempt + 1, terms.at_most_once))
+        context.record(Attempted(number, step.attempt + 1, options.at_most_once))
         turn.effects.append(effect)
-        if terms.quota is not None and terms.quota.rate is not None:
-            turn.ask(step.holds[0].gate, Use(step.holds[0].holder))
+        if options.quota is not None and options.quota.rate is not None:
+            turn.ask(step.holds[0].prerequisite, Use(step.holds[0].holder))
     queue.extendleft(reversed(held_back))
 
 
-def _diverted(ledger: Ledger, step: Step, terms: Terms) -> bool:
-    """Whether the call goes to a gate, to a machine or nowhere, instead of to an attempt now.
+def _diverted(context: TurnContext, step: Step, options: CallOptions) -> bool:
+    """Whether the call has to wait, goes to a machine or is denied, instead of being attempted now.
 
     Policy is consulted before every attempt, since it may have narrowed while the call waited.
     """
-    state, name = ledger.state, step.handler
-    policies = () if state.is_housekeeping(step.request.key) else ledger.policies
+    state, name = context.state, step.handler
+    policies = () if state.is_housekeeping(step.request.key) else context.policies
     if denial := checks.denial(policies, requests.operation_of(step, Operation)):
-        ledger.refuse(step, "Denied", denial)
+        context.refuse(step, "Denied", denial)
         return True
-    if gates.waits_for_tree(ledger, step):
+    if prerequisites.waits_for_tree(context, step):
         return True
     needs_approval = step.request.op == "call" and policy.needs_approval(policies, name)
-    if needs_approval and gates.waits_for_approval(ledger, step):
+    if needs_approval and prerequisites.waits_for_approval(context, step):
         return True
-    if terms.first_phase:
-        peers.start_machine(ledger, step, _call_of(ledger, step), terms.first_phase)
+    if options.first_phase:
+        peers.start_machine(context, step, _call_of(context, step), options.first_phase)
         return True
     queue, holder = key_of("queue", f"capability/{name}"), state.address(step).token
-    return bool(terms.quota and gates.waits_to_acquire(ledger, step, queue, holder, terms.quota))
+    return bool(
+        options.quota
+        and prerequisites.waits_to_acquire(context, step, queue, holder, options.quota)
+    )
 
 
-def finish(ledger: Ledger, finished: Finished) -> None:
-    step = _attempting(ledger, finished.ticket)
+def finish(context: TurnContext, finished: Finished) -> None:
+    step = _attempting(context, finished.ticket)
     if step is None:
         return
     number, name = step.request.step, step.handler
@@ -101,70 +104,70 @@ def finish(ledger: Ledger, finished: Finished) -> None:
         why = "timed out" if finished.timed_out else "was stopped"
         if finished.interrupted and finished.error is not None:
             why = f"failed as its worker stopped ({finished.error!s:.300})"
-        ledger.settle(step, error=attempts.outcome_unknown(name, why))
+        context.settle(step, error=attempts.outcome_unknown(name, why))
     elif finished.interrupted:
-        ledger.release(step)
-        ledger.record(Withdrawn(number))
-        ledger.state.enqueue(step)
+        context.release(step)
+        context.record(Withdrawn(number))
+        context.state.enqueue(step)
     elif finished.error is None:
-        ledger.settle(step, finished.value)
+        context.settle(step, finished.value)
     else:
-        _retry_or_fail(ledger, step, finished, finished.error)
+        _retry_or_fail(context, step, finished, finished.error)
 
 
-def _retry_or_fail(ledger: Ledger, step: Step, finished: Finished, error: Failure) -> None:
-    state, request, host = ledger.state, step.request, ledger.turn.host
-    own_retry = _call_of(ledger, step).retry
-    terms = host.terms(step.handler) or Terms()
-    pause = attempts.pause_before_retry(own_retry or terms.retry, finished)
+def _retry_or_fail(context: TurnContext, step: Step, finished: Finished, error: Failure) -> None:
+    state, request, host = context.state, step.request, context.turn.host
+    own_retry = _call_of(context, step).retry
+    options = host.options(step.handler) or CallOptions()
+    pause = attempts.pause_before_retry(own_retry or options.retry, finished)
     # The program's own retries count, or a short timeout would get it any number of calls for one.
     charges = request.charges if own_retry else ()
     if pause is None:
-        ledger.settle(step, error=error)
+        context.settle(step, error=error)
     elif state.journal_bytes >= host.limits.journal_bytes:
-        ledger.exceed("journal_bytes", "the journal is full", request.place)
-    elif not state.tree and (reason := policy.overspent(ledger.budget, state.spent, charges)):
-        ledger.fail("BudgetExceeded", reason, request.place)
+        context.exceed("journal_bytes", "the journal is full", request.place)
+    elif not state.tree and (reason := policy.overspent(context.budget, state.spent, charges)):
+        context.fail("BudgetExceeded", reason, request.place)
     else:
-        ledger.release(step)
-        ledger.record(Retrying(request.step, error, ledger.turn.now + pause, charges))
+        context.release(step)
+        context.record(Retrying(request.step, error, context.turn.now + pause, charges))
 
 
-def note_progress(ledger: Ledger, progress: Progress) -> None:
-    has_room = ledger.state.journal_bytes < ledger.turn.host.limits.journal_bytes
-    if has_room and _attempting(ledger, progress.ticket) is not None:
-        ledger.record(Progressed(progress.ticket.step, progress.ticket.attempt, progress.value))
+def note_progress(context: TurnContext, progress: Progress) -> None:
+    has_room = context.state.journal_bytes < context.turn.host.limits.journal_bytes
+    if has_room and _attempting(context, progress.ticket) is not None:
+        context.record(Progressed(progress.ticket.step, progress.ticket.attempt, progress.value))
 
 
-def recover(ledger: Ledger) -> None:
+def recover(context: TurnContext) -> None:
     """Account for the attempts that the journal shows as running, and that nobody is running."""
-    state, culprit = ledger.state, None
+    state, culprit = context.state, None
     for number, step in list(state.running.items()):
-        if ledger.turn.host.will_report(state.ticket(step)):
+        if context.turn.host.will_report(state.ticket(step)):
             continue
-        ledger.release(step)
-        ledger.record(Cut(number))
+        context.release(step)
+        context.record(Crashed(number))
         if step.at_most_once:
             unknown = attempts.outcome_unknown(step.request.target, "was cut off by a crash")
-            ledger.settle(step, error=unknown)
+            context.settle(step, error=unknown)
         else:
             state.enqueue(step)
-            if step.cuts >= attempts.CUTS_BEFORE_HALT:
+            if step.crashes >= attempts.CRASHES_BEFORE_HALT:
                 culprit = step.request
     if culprit is not None and state.halted is None:
-        ledger.halt(attempts.keeps_crashing(culprit.target, culprit.place))
+        context.halt(attempts.keeps_crashing(culprit.target, culprit.place))
 
 
-def _call_of(ledger: Ledger, step: Step) -> Call:
+def _call_of(context: TurnContext, step: Step) -> Call:
     """A hosted operation is a call of its built-in handler."""
     if step.request.op == "call":
         return requests.operation_of(step, Call)
-    state, policies = ledger.state, ledger.policies
+    state, policies = context.state, context.policies
     origin = Origin(
         state.run_id,
-        state.birth,
+        state.incarnation,
         state.idempotency_key(step),
-        ledger.turn.now,
+        context.turn.now,
         sorted({path for each in policies for path in each.deny_paths}),
         sorted({path for each in policies for path in each.approve_paths}),
         any(each.require_review for each in policies),
@@ -173,6 +176,6 @@ def _call_of(ledger: Ledger, step: Step) -> Call:
     return Call(step.handler, msgspec.Raw(msgspec.json.encode(args)))
 
 
-def _attempting(ledger: Ledger, ticket: Ticket) -> Step | None:
-    step = ledger.state.running.get(ticket.step)
-    return step if step is not None and ledger.state.ticket(step) == ticket else None
+def _attempting(context: TurnContext, ticket: Ticket) -> Step | None:
+    step = context.state.running.get(ticket.step)
+    return step if step is not None and context.state.ticket(step) == ticket else None

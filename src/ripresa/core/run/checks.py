@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ripresa.core.run import misfits, requests
-from ripresa.core.run.ledger import Ledger
+from ripresa.core.run.context import TurnContext
 from ripresa.protocol import operations as ops
 from ripresa.protocol import policy, values
 from ripresa.protocol.artifact import Manifest
@@ -37,33 +37,33 @@ def error_type(refusal: Refused) -> str:
 
 
 def check(
-    ledger: Ledger, manifest: Manifest, request: Request, operation: Operation
+    context: TurnContext, manifest: Manifest, request: Request, operation: Operation
 ) -> float | None:
     """Raise `Refused`, or give the moment at which the step's timer fires, if it has one."""
-    if ledger.state.is_housekeeping(request.key):
+    if context.state.is_housekeeping(request.key):
         return (
-            _check_sleep(ledger, manifest, operation) if isinstance(operation, ops.Sleep) else None
+            _check_sleep(context, manifest, operation) if isinstance(operation, ops.Sleep) else None
         )
-    _authorize(ledger, manifest, operation)
+    _authorize(context, manifest, operation)
     if request.lock:
-        _check_section(ledger, request.lock, operation)
+        _check_section(context, request.lock, operation)
     if operation.payload:
         payload = requests.text_of(getattr(operation, operation.payload))
-        values.verify(payload, operation.payload, ledger.turn.host.limits)
+        values.verify(payload, operation.payload, context.turn.host.limits)
     own_check = _check_hosted if operation.hosted else _CHECKS.get(type(operation))
-    return None if own_check is None else own_check(ledger, manifest, operation)
+    return None if own_check is None else own_check(context, manifest, operation)
 
 
-def _authorize(ledger: Ledger, manifest: Manifest, operation: Operation) -> None:
+def _authorize(context: TurnContext, manifest: Manifest, operation: Operation) -> None:
     # Timers touch nothing, and libraries start them on a program's behalf.
     if operation.op not in manifest.operations and not isinstance(operation, ops.Sleep):
         raise Denied(f"ctx.{operation.op} is not in the program's manifest")
-    if operation.parks and ledger.state.transient:
+    if operation.parks and context.state.transient:
         raise Denied(f"a transient run cannot use ctx.{operation.op}; run it as durable")
     for section, target in requests.targets_of(operation):
         if not policy.matches(target, getattr(manifest, section)):
             raise Denied(f"{target!r} is not among the {section} in the program's manifest")
-    if ledger.policies and (reason := denial(ledger.policies, operation)):
+    if context.policies and (reason := denial(context.policies, operation)):
         raise Denied(reason)
 
 
@@ -74,8 +74,8 @@ def denial(policies: Sequence[Policy], operation: Operation) -> str | None:
     return reason
 
 
-def _check_section(ledger: Ledger, lock: str, operation: Operation) -> None:
-    section = ledger.state.locks.get(lock)
+def _check_section(context: TurnContext, lock: str, operation: Operation) -> None:
+    section = context.state.locks.get(lock)
     if section is None:
         raise Denied(f"ctx.{operation.op} comes from a critical section that has ended")
     if not operation.in_section:
@@ -89,37 +89,39 @@ def _check_section(ledger: Ledger, lock: str, operation: Operation) -> None:
             raise Denied(f"inside ctx.lock only locked entities can be called, and {name} is not")
 
 
-def _deadline(ledger: Ledger, duration: Duration | None, until: Moment | None) -> float | None:
+def _deadline(
+    context: TurnContext, duration: Duration | None, until: Moment | None
+) -> float | None:
     if duration is not None and until is not None:
         raise Refused("give a duration or `until`, not both")
     if until is not None:
         return epoch_seconds(until)
-    return None if duration is None else ledger.turn.now + seconds(duration)
+    return None if duration is None else context.turn.now + seconds(duration)
 
 
-def _check_call(ledger: Ledger, manifest: Manifest, call: ops.Call) -> float | None:
-    terms = ledger.turn.host.terms(call.name)
+def _check_call(context: TurnContext, manifest: Manifest, call: ops.Call) -> float | None:
+    options = context.turn.host.options(call.name)
     # A name in the manifest was there when the run started, so another worker may have it.
-    is_known = terms is not None or call.name in manifest.capabilities
-    if "#" in call.name or not (is_known or misfits.had(ledger, "capabilities", call.name)):
+    is_known = options is not None or call.name in manifest.capabilities
+    if "#" in call.name or not (is_known or misfits.had(context, "capabilities", call.name)):
         raise UnknownCapability(f"there is no capability {call.name!r}")
     if call.timeout is not None:
         seconds(call.timeout)
     if call.retry is not None:
         seconds(call.retry.backoff)
         seconds(call.retry.max_backoff or 0)
-    if terms is None or not terms.first_phase:
+    if options is None or not options.first_phase:
         return None
     if call.retry is not None:
         raise Refused(f"{call.name} is a machine, whose phases have a retry policy of their own")
-    return _deadline(ledger, call.timeout, None)
+    return _deadline(context, call.timeout, None)
 
 
-def _check_sleep(ledger: Ledger, manifest: Manifest, sleep: ops.Sleep) -> float:
-    due = _deadline(ledger, sleep.duration, sleep.until)
+def _check_sleep(context: TurnContext, manifest: Manifest, sleep: ops.Sleep) -> float:
+    due = _deadline(context, sleep.duration, sleep.until)
     if due is None:
         raise Refused("ctx.sleep needs a duration, or `until`")
-    state, allowed = ledger.state, ledger.turn.host.limits.transient_seconds
+    state, allowed = context.state, context.turn.host.limits.transient_seconds
     if state.transient and due > state.created_at + allowed:
         raise Denied(
             f"a transient run cannot sleep past the limit transient_seconds ({allowed:g});"
@@ -128,76 +130,78 @@ def _check_sleep(ledger: Ledger, manifest: Manifest, sleep: ops.Sleep) -> float:
     return due
 
 
-def _check_wait(ledger: Ledger, manifest: Manifest, wait: ops.WaitSignal) -> float | None:
-    return _deadline(ledger, wait.timeout, wait.until)
+def _check_wait(context: TurnContext, manifest: Manifest, wait: ops.WaitSignal) -> float | None:
+    return _deadline(context, wait.timeout, wait.until)
 
 
-def _check_signal(ledger: Ledger, manifest: Manifest, signal: ops.SendSignal) -> None:
+def _check_signal(context: TurnContext, manifest: Manifest, signal: ops.SendSignal) -> None:
     checked_name(signal.run_id, "run id")
 
 
-def _check_spawn(ledger: Ledger, manifest: Manifest, spawn: ops.Spawn) -> None:
+def _check_spawn(context: TurnContext, manifest: Manifest, spawn: ops.Spawn) -> None:
     checked_name(spawn.workflow, "workflow name")
     if spawn.id is not None:
         checked_name(spawn.id, "run id")
-    lineage, deepest = ledger.state.started.lineage, ledger.turn.host.limits.child_depth
+    lineage, deepest = context.state.started.lineage, context.turn.host.limits.child_depth
     if lineage is not None and lineage.depth >= deepest:
         raise LimitExceeded(f"children nest too deep: the limit child_depth is {deepest}")
 
 
-def _check_join(ledger: Ledger, manifest: Manifest, join: ops.JoinRun) -> float | None:
-    if checked_name(join.id, "run id") == ledger.state.run_id:
+def _check_join(context: TurnContext, manifest: Manifest, join: ops.JoinRun) -> float | None:
+    if checked_name(join.id, "run id") == context.state.run_id:
         raise Refused("a run cannot join itself")
-    return _deadline(ledger, join.timeout, join.until)
+    return _deadline(context, join.timeout, join.until)
 
 
-def _check_cancel(ledger: Ledger, manifest: Manifest, cancel: ops.CancelOther) -> None:
+def _check_cancel(context: TurnContext, manifest: Manifest, cancel: ops.CancelOther) -> None:
     checked_name(cancel.id, "run id")
 
 
-def _check_entity(ledger: Ledger, manifest: Manifest, name: str, key: str | int) -> frozenset[str]:
+def _check_entity(
+    context: TurnContext, manifest: Manifest, name: str, key: str | int
+) -> frozenset[str]:
     """Gives the entity's operations, if this worker has it."""
     entity_key(name, key)
-    terms = ledger.turn.host.terms(entity_handler(name))
-    is_known = terms is not None or name in manifest.entities
-    if name.startswith(BUILT_IN_ENTITY) or not (is_known or misfits.had(ledger, "entities", name)):
+    options = context.turn.host.options(entity_handler(name))
+    is_known = options is not None or name in manifest.entities
+    if name.startswith(BUILT_IN_ENTITY) or not (is_known or misfits.had(context, "entities", name)):
         raise Refused(f"there is no entity {name!r}")
-    return frozenset() if terms is None else terms.operations
+    return frozenset() if options is None else options.operations
 
 
-def _check_entity_call(ledger: Ledger, manifest: Manifest, call: ops.CallEntity) -> None:
-    known = _check_entity(ledger, manifest, call.name, call.key)
+def _check_entity_call(context: TurnContext, manifest: Manifest, call: ops.CallEntity) -> None:
+    known = _check_entity(context, manifest, call.name, call.key)
     is_known = not known or call.operation in known
-    if not (is_known or misfits.had(ledger, "entities", call.name, call.operation)):
+    if not (is_known or misfits.had(context, "entities", call.name, call.operation)):
         hint = nearest(call.operation, tuple(sorted(known)))
         raise Refused(f"{call.name} has no operation {call.operation!r}; {hint}")
     # Nobody would hear the entity refuse a signal, so its sender is told now.
-    if isinstance(call, ops.SignalEntity) and ledger.comparison is not None:
+    if isinstance(call, ops.SignalEntity) and context.comparison is not None:
         name = offer_name("entities", call.name, call.operation)
-        if mistake := ledger.comparison.mistake(name, bytes(call.args)):
+        if mistake := context.comparison.mistake(name, bytes(call.args)):
             raise Refused(mistake)
 
 
-def _check_lock(ledger: Ledger, manifest: Manifest, lock: ops.Lock) -> float | None:
+def _check_lock(context: TurnContext, manifest: Manifest, lock: ops.Lock) -> float | None:
     for name, key in lock.entities:
-        _check_entity(ledger, manifest, name, key)
-    return _deadline(ledger, lock.timeout, lock.until)
+        _check_entity(context, manifest, name, key)
+    return _deadline(context, lock.timeout, lock.until)
 
 
-def _check_hosted(ledger: Ledger, manifest: Manifest, operation: Operation) -> float | None:
+def _check_hosted(context: TurnContext, manifest: Manifest, operation: Operation) -> float | None:
     # As with capabilities, what the manifest names was there at the start, on some worker.
     elsewhere = any(
-        target in getattr(manifest, section) or misfits.had(ledger, section, target)
+        target in getattr(manifest, section) or misfits.had(context, section, target)
         for section, target in requests.targets_of(operation)
     )
-    if ledger.turn.host.terms(builtin_handler(operation.op)) is None and not elsewhere:
+    if context.turn.host.options(builtin_handler(operation.op)) is None and not elsewhere:
         wanted = " or ".join(operation.targets.values())
         raise Denied(f"ctx.{operation.op} needs {wanted}, and this host has none")
     return None
 
 
 # For the operations that have a rule beyond their fields' types, or a deadline.
-_CHECKS: dict[type[Operation], Callable[[Ledger, Manifest, Any], float | None]] = {
+_CHECKS: dict[type[Operation], Callable[[TurnContext, Manifest, Any], float | None]] = {
     ops.Call: _check_call,
     ops.Sleep: _check_sleep,
     ops.WaitSignal: _check_wait,

@@ -4,20 +4,20 @@ A deploy causes that, so the program must never hear of it. The step is set asid
 what it needs, and it is offered to the drivers again until one of them fits.
 """
 
-from ripresa.core.machine import oversize
 from ripresa.core.run import requests
-from ripresa.core.run.ledger import Ledger
+from ripresa.core.run.context import TurnContext
 from ripresa.core.run.pending import Step
 from ripresa.core.run.phases import Phases
 from ripresa.core.run.state import RunState
+from ripresa.core.turn import oversize
 from ripresa.protocol.checkpoints import BUILT_IN_ENTITY, builtin_handler
 from ripresa.protocol.interfaces import offer_name
 from ripresa.protocol.operations import OPERATIONS, Call, CallEntity, Operation, Section
 
 
-def had(ledger: Ledger, section: Section, name: str, operation: str = "") -> bool:
+def had(context: TurnContext, section: Section, name: str, operation: str = "") -> bool:
     """Whether the app that the run was started with may have offered this."""
-    comparison = ledger.comparison
+    comparison = context.comparison
     return comparison is not None and comparison.had(offer_name(section, name, operation))
 
 
@@ -29,9 +29,9 @@ def needs_of(state: RunState, step: Step) -> tuple[str, ...]:
     return tuple(offer_name(section, name) for section, name in targets)
 
 
-def waits_for_app(ledger: Ledger, step: Step, phases: Phases | None) -> bool:
+def waits_for_app(context: TurnContext, step: Step, phases: Phases | None) -> bool:
     """For a call, a phase or a hosted operation that is about to start."""
-    state, comparison = ledger.state, ledger.comparison
+    state, comparison = context.state, context.comparison
     assert comparison is not None
     if step.asker is not None:  # a model chose the arguments, and can choose again
         return False
@@ -43,41 +43,41 @@ def waits_for_app(ledger: Ledger, step: Step, phases: Phases | None) -> bool:
         if phases is not None and step.withdrawn:  # the phase may have found that it does not fit
             phases.fits = False
         if misfit is None and phases is not None and phases.in_phase and not phases.fits:
-            misfit = _state_misfit(ledger, step, phases)
+            misfit = _state_misfit(context, step, phases)
             phases.fits = misfit is None
-    return misfit is not None and _set_aside(ledger, step, misfit)
+    return misfit is not None and _set_aside(context, step, misfit)
 
 
-def waits_before_entity(ledger: Ledger, step: Step, call: CallEntity) -> bool:
+def waits_before_entity(context: TurnContext, step: Step, call: CallEntity) -> bool:
     """An entity judges what it is sent, but it cannot judge for a run that has no interface.
 
     There a program's own mistake would hold up everyone who uses the key, so the run waits instead.
     """
     if (
-        ledger.state.interfaces
-        or ledger.comparison is None
+        context.state.interfaces
+        or context.comparison is None
         or call.name.startswith(BUILT_IN_ENTITY)
     ):
         return False
     name = offer_name("entities", call.name, call.operation)
-    misfit = ledger.comparison.misfit(name, bytes(call.args))
-    return misfit is not None and _set_aside(ledger, step, misfit)
+    misfit = context.comparison.misfit(name, bytes(call.args))
+    return misfit is not None and _set_aside(context, step, misfit)
 
 
-def _state_misfit(ledger: Ledger, step: Step, phases: Phases) -> str | None:
+def _state_misfit(context: TurnContext, step: Step, phases: Phases) -> str | None:
     """Params may have been wrong from the start. Any later state was written by a phase."""
-    assert ledger.comparison is not None
-    call, machine = phases.call, ledger.state.started.workflow
-    host = ledger.turn.host
+    assert context.comparison is not None
+    call, machine = phases.call, context.state.started.workflow
+    host = context.turn.host
     # A built-in machine's state also takes in answers, so it may be too large under any limit.
     if not machine.startswith(builtin_handler("")) and (misfit := oversize(len(call.state), host)):
         return misfit
     if call.from_params:
-        return ledger.comparison.misfit(offer_name("capabilities", machine), bytes(call.state))
+        return context.comparison.misfit(offer_name("capabilities", machine), bytes(call.state))
     return host.deploys.state_misfit(step.handler, bytes(call.state))
 
 
-def _set_aside(ledger: Ledger, step: Step, misfit: str) -> bool:
-    ledger.return_unused_permit(step)  # or it would hold up the calls that do fit
-    ledger.state.misfits[step.request.step] = misfit
+def _set_aside(context: TurnContext, step: Step, misfit: str) -> bool:
+    context.return_unused_permit(step)  # or it would hold up the calls that do fit
+    context.state.misfits[step.request.step] = misfit
     return True

@@ -6,10 +6,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from ripresa.core.attempts import derive
-from ripresa.core.run import gates, misfits, requests
-from ripresa.core.run.ledger import Ledger
+from ripresa.core.run import misfits, prerequisites, requests
+from ripresa.core.run.context import TurnContext
 from ripresa.core.run.pending import Step
-from ripresa.core.run.state import RunState, birth_of
+from ripresa.core.run.state import RunState, incarnation_of
 from ripresa.protocol import operations as ops
 from ripresa.protocol import policy
 from ripresa.protocol.instances import entity_key, key_of
@@ -29,25 +29,27 @@ from ripresa.protocol.messages import (
 from ripresa.protocol.operations import Operation
 
 
-def launch(ledger: Ledger, step: Step, operation: Operation) -> None:
-    child = birth_of(_child_seed(ledger.state, step)) if isinstance(operation, ops.Spawn) else ""
-    if not gates.waits_for_tree(ledger, step, child):
-        _LAUNCHES[type(operation)](ledger, step, operation)
+def launch(context: TurnContext, step: Step, operation: Operation) -> None:
+    child = (
+        incarnation_of(_child_seed(context.state, step)) if isinstance(operation, ops.Spawn) else ""
+    )
+    if not prerequisites.waits_for_tree(context, step, child):
+        _LAUNCHES[type(operation)](context, step, operation)
 
 
-def hear(ledger: Ledger, step: Step, reply: Reply) -> None:
-    state = ledger.state
+def hear(context: TurnContext, step: Step, reply: Reply) -> None:
+    state = context.state
     if step.request.op == "spawn" and reply.error is not None:
         # A child that was refused cannot give its place in the tree back itself.
-        ledger.turn.ask(state.tree, Release(birth_of(_child_seed(state, step))))
-    ledger.settle(step, reply.value, reply.error)
+        context.turn.ask(state.tree, Release(incarnation_of(_child_seed(state, step))))
+    context.settle(step, reply.value, reply.error)
 
 
-def start_machine(ledger: Ledger, step: Step, call: ops.Call, first_phase: str) -> None:
+def start_machine(context: TurnContext, step: Step, call: ops.Call, first_phase: str) -> None:
     """A machine is the host's own code, and counts as this one step."""
-    lineage = ledger.state.started.lineage
-    lineage = Lineage(ledger.state.run_id, "", lineage.depth if lineage else 0)
-    _start_child(ledger, step, call.name, requests.text_of(call.args), lineage, first_phase)
+    lineage = context.state.started.lineage
+    lineage = Lineage(context.state.run_id, "", lineage.depth if lineage else 0)
+    _start_child(context, step, call.name, requests.text_of(call.args), lineage, first_phase)
 
 
 def _child_seed(state: RunState, step: Step) -> str:
@@ -56,7 +58,7 @@ def _child_seed(state: RunState, step: Step) -> str:
 
 
 def _start_child(
-    ledger: Ledger,
+    context: TurnContext,
     step: Step,
     workflow: str,
     params: str,
@@ -65,17 +67,17 @@ def _start_child(
     id: str | None = None,
     detach: bool = False,
 ) -> None:
-    state, seed = ledger.state, _child_seed(ledger.state, step)
-    birth = birth_of(seed)
-    key = key_of("run", id or f"{state.run_id.partition('~')[0][:150]}~{birth[:16]}")
-    ledger.record(Launched(step.request.step, key, "" if detach else birth))
+    state, seed = context.state, _child_seed(context.state, step)
+    incarnation = incarnation_of(seed)
+    key = key_of("run", id or f"{state.run_id.partition('~')[0][:150]}~{incarnation[:16]}")
+    context.record(Launched(step.request.step, key, "" if detach else incarnation))
     address = state.address(step)
     start = Start(
         workflow,
         params,
         seed,
         first_phase=first_phase,
-        policies=policy.joined(ledger.policies),
+        policies=policy.joined(context.policies),
         eager=True,
         lineage=lineage,
         owner=state.started.owner,
@@ -84,60 +86,62 @@ def _start_child(
         watcher=None if detach else address,
         reply_to=address if detach else None,
     )
-    ledger.turn.ask(key, start)
+    context.turn.ask(key, start)
 
 
 def _hand_to_run(
-    ledger: Ledger, step: Step, run_id: str, letter: Watch | CancelRun | Signal
+    context: TurnContext, step: Step, run_id: str, message: Watch | CancelRun | Signal
 ) -> str:
-    state, key = ledger.state, key_of("run", run_id)
-    ledger.record(Launched(step.request.step, key))
-    within = state.family if state.is_untrusted(ledger.turn.host.policies) else ""
-    ledger.turn.send(key, replace(letter, reply_to=state.address(step), within=within))
+    state, key = context.state, key_of("run", run_id)
+    context.record(Launched(step.request.step, key))
+    within = state.family if state.is_untrusted(context.turn.host.policies) else ""
+    context.turn.send(key, replace(message, reply_to=state.address(step), within=within))
     return key
 
 
-def _spawn(ledger: Ledger, step: Step, spawn: ops.Spawn) -> None:
-    state = ledger.state
+def _spawn(context: TurnContext, step: Step, spawn: ops.Spawn) -> None:
+    state = context.state
     depth = state.started.lineage.depth if state.started.lineage else 0
-    callers = () if spawn.detach else (*gates.callers(state), state.key)
+    callers = () if spawn.detach else (*prerequisites.callers(state), state.key)
     lineage = Lineage(state.run_id, state.tree, depth + 1, callers)
     params = requests.text_of(spawn.params)
-    _start_child(ledger, step, spawn.workflow, params, lineage, id=spawn.id, detach=spawn.detach)
+    _start_child(context, step, spawn.workflow, params, lineage, id=spawn.id, detach=spawn.detach)
 
 
-def _join(ledger: Ledger, step: Step, join: ops.JoinRun) -> None:
-    ledger.turn.needs.append(_hand_to_run(ledger, step, join.id, Watch()))
+def _join(context: TurnContext, step: Step, join: ops.JoinRun) -> None:
+    context.turn.needs.append(_hand_to_run(context, step, join.id, Watch()))
 
 
-def _cancel(ledger: Ledger, step: Step, cancel: ops.CancelOther) -> None:
-    _hand_to_run(ledger, step, cancel.id, CancelRun(cancel.force))
+def _cancel(context: TurnContext, step: Step, cancel: ops.CancelOther) -> None:
+    _hand_to_run(context, step, cancel.id, CancelRun(cancel.force))
 
 
-def _signal(ledger: Ledger, step: Step, signal: ops.SendSignal) -> None:
-    _hand_to_run(ledger, step, signal.run_id, Signal(signal.name, requests.text_of(signal.value)))
+def _signal(context: TurnContext, step: Step, signal: ops.SendSignal) -> None:
+    _hand_to_run(context, step, signal.run_id, Signal(signal.name, requests.text_of(signal.value)))
 
 
-def _reply(ledger: Ledger, step: Step, reply: ops.SendReply) -> None:
-    request = ledger.state.mailbox.requests.get(reply.request.id)
+def _reply(context: TurnContext, step: Step, reply: ops.SendReply) -> None:
+    request = context.state.mailbox.requests.get(reply.request.id)
     if request is None or not request.taken:
-        ledger.refuse(step, "NotFound", "that request is not open: it was answered, or never taken")
+        context.refuse(
+            step, "NotFound", "that request is not open: it was answered, or never taken"
+        )
         return
     value = requests.text_of(reply.value)
-    ledger.record(Replied(reply.request.id, value if request.named else None))
+    context.record(Replied(reply.request.id, value if request.named else None))
     for asker in request.askers:
-        ledger.turn.reply(asker, value)
-    ledger.settle(step)
+        context.turn.reply(asker, value)
+    context.settle(step)
 
 
-def _operate(ledger: Ledger, step: Step, call: ops.CallEntity) -> None:
-    state, key = ledger.state, entity_key(call.name, call.key)
-    if misfits.waits_before_entity(ledger, step, call):
+def _operate(context: TurnContext, step: Step, call: ops.CallEntity) -> None:
+    state, key = context.state, entity_key(call.name, call.key)
+    if misfits.waits_before_entity(context, step, call):
         return
     answer = not isinstance(call, ops.SignalEntity)
     section = state.locks.get(step.request.lock)
-    ledger.record(Launched(step.request.step, key))
-    letter = Operate(
+    context.record(Launched(step.request.step, key))
+    message = Operate(
         state.idempotency_key(step),
         call.operation,
         requests.text_of(call.args),
@@ -146,32 +150,34 @@ def _operate(ledger: Ledger, step: Step, call: ops.CallEntity) -> None:
         state.interfaces,
         reply_to=state.address(step) if answer else None,
     )
-    ledger.turn.ask(key, letter)
+    context.turn.ask(key, message)
     if not answer:
-        ledger.settle(step)
+        context.settle(step)
 
 
-def _lock(ledger: Ledger, step: Step, lock: ops.Lock) -> None:
+def _lock(context: TurnContext, step: Step, lock: ops.Lock) -> None:
     """One at a time and in one order for all, so that no two sections can wait for each other."""
-    holder = f"{ledger.state.idempotency_key(step)}:{step.request.step}"
+    holder = f"{context.state.idempotency_key(step)}:{step.request.step}"
     for key in sorted({entity_key(name, key) for name, key in lock.entities}):
-        if gates.waits_to_acquire(ledger, step, key, holder, Quota()):
+        if prerequisites.waits_to_acquire(context, step, key, holder, Quota()):
             return
-    ledger.record(Settled(step.request.step))  # not `settle`: this step goes on holding them
+    context.record(Settled(step.request.step))  # not `settle`: this step goes on holding them
 
 
-def _delegate(ledger: Ledger, step: Step, delegate: ops.Delegate) -> None:
-    state, lineage = ledger.state, ledger.state.started.lineage
+def _delegate(context: TurnContext, step: Step, delegate: ops.Delegate) -> None:
+    state, lineage = context.state, context.state.started.lineage
     if lineage is None:
-        ledger.refuse(step, "Denied", "no run has called this machine")
+        context.refuse(step, "Denied", "no run has called this machine")
         return
     key, text = key_of("run", lineage.parent), requests.text_of(delegate.input)
-    ledger.record(Launched(step.request.step, key))
+    context.record(Launched(step.request.step, key))
     id, address = state.idempotency_key(step), state.address(step)
-    ledger.turn.ask(key, TakeStep(state.birth, id, delegate.operation, text, reply_to=address))
+    context.turn.ask(
+        key, TakeStep(state.incarnation, id, delegate.operation, text, reply_to=address)
+    )
 
 
-_LAUNCHES: dict[type[Operation], Callable[[Ledger, Step, Any], None]] = {
+_LAUNCHES: dict[type[Operation], Callable[[TurnContext, Step, Any], None]] = {
     ops.Spawn: _spawn,
     ops.JoinRun: _join,
     ops.CancelOther: _cancel,

@@ -23,13 +23,13 @@ class Step(Struct, eq=False, gc=False):
     operation: Operation | None = None  # whole; after a load, replay brings it back
     identity: str = ""
     charges: tuple[str, ...] = ()  # what it has to draw from the tree's budget
-    gate: str | None = None  # the one that it waits at
+    prerequisite: str | None = None  # the one that it waits at
     asks: int = 0
     passed: tuple[str, ...] = ()
-    holds: tuple[journal.Gated, ...] = ()  # what it holds, or has asked for
+    holds: tuple[journal.Blocked, ...] = ()  # what it holds, or has asked for
     launch: journal.Launched | None = None
     attempt: int = 0
-    cuts: int = 0
+    crashes: int = 0
     withdrawn: bool = False  # a stop interrupted one of its attempts
     at_most_once: bool = False
     error: Failure | None = None  # of the last attempt

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ripresa.core.run.ledger import CANCELLED
+from ripresa.core.run.context import CANCELLED
 from ripresa.core.run.state import HOUSEKEEPING
 from ripresa.protocol import values
 from ripresa.protocol.checkpoints import PhaseCall, Transition, phase_handler

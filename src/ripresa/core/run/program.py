@@ -2,12 +2,21 @@
 
 from functools import partial
 
-from ripresa.core.machine import Comparison, Host
-from ripresa.core.run import births, calls, commands, gates, peers, requests, stopping, waits
-from ripresa.core.run.ledger import Ledger
+from ripresa.core.run import (
+    calls,
+    commands,
+    generations,
+    peers,
+    prerequisites,
+    requests,
+    stopping,
+    waits,
+)
+from ripresa.core.run.context import TurnContext
 from ripresa.core.run.phases import Phases
 from ripresa.core.run.replay import Guest, Replay, feed_some
 from ripresa.core.run.state import RunState
+from ripresa.core.turn import Comparison, Host
 from ripresa.protocol.artifact import Manifest
 from ripresa.protocol.errors import Failure, Refused
 from ripresa.protocol.journal import CancelDelivered, Record, Replayed
@@ -42,79 +51,79 @@ class Program:
         self._manifest = Manifest()
         self._comparison: Comparison | None = None
 
-    async def advance(self, ledger: Ledger) -> list[Record] | None:
+    async def advance(self, context: TurnContext) -> list[Record] | None:
         """Gives the first records of the next generation, if the program continues as new."""
-        state = ledger.state
+        state = context.state
         if self._guest is None:
-            self._guest, self._manifest = await guest_for(state, ledger.turn.host, state.source)
-            self._comparison = await ledger.turn.host.deploys.compare(state.interfaces)
-        ledger.comparison = self._comparison
+            self._guest, self._manifest = await guest_for(state, context.turn.host, state.source)
+            self._comparison = await context.turn.host.deploys.compare(state.interfaces)
+        context.comparison = self._comparison
         if self._replay is not None:
-            await self._catch_up(ledger, self._guest, self._replay)
+            await self._catch_up(context, self._guest, self._replay)
         if self._misfit is not None:
-            ledger.halt(self._misfit)
+            context.halt(self._misfit)
             return None
 
         for _ in range(_ROUNDS):
-            if "" in state.ready and not ledger.stopped and (new := await _launch(ledger)):
+            if "" in state.ready and not context.stopped and (new := await _launch(context)):
                 return new
-            if ledger.stopped or not _has_events(ledger):
+            if context.stopped or not _has_events(context):
                 break
             said = await feed_some(self._guest, state.events, quiet=False)
             if isinstance(said, Failure):
-                ledger.end("failed", error=said)
+                context.end("failed", error=said)
             else:
-                commands.obey(ledger, self._manifest, said)
+                commands.obey(context, self._manifest, said)
         else:
             return None
 
-        if state.pending and not ledger.stopped:
-            calls.dispatch(ledger, self._guest if isinstance(self._guest, Phases) else None)
-        elif not ledger.stopped:
-            ledger.fail("Deadlock", "the program waits, but for no operation, so it cannot go on")
+        if state.pending and not context.stopped:
+            calls.dispatch(context, self._guest if isinstance(self._guest, Phases) else None)
+        elif not context.stopped:
+            context.fail("Deadlock", "the program waits, but for no operation, so it cannot go on")
         return None
 
-    async def _catch_up(self, ledger: Ledger, guest: Guest, replay: Replay) -> None:
+    async def _catch_up(self, context: TurnContext, guest: Guest, replay: Replay) -> None:
         self._replay = None
         fresh = await replay.run(guest)
         if isinstance(fresh, Failure):
             self._misfit = fresh
             return
-        if ledger.state.repaired:
-            ledger.record(Replayed())
-        commands.obey(ledger, self._manifest, fresh)
+        if context.state.repaired:
+            context.record(Replayed())
+        commands.obey(context, self._manifest, fresh)
 
 
-def _has_events(ledger: Ledger) -> bool:
+def _has_events(context: TurnContext) -> bool:
     """Whether there is something to tell the program. Whatever is next waits for earlier news."""
-    state = ledger.state
+    state = context.state
     if state.events:
         return True
     if state.cancelling and state.cleanup is None:
-        ledger.record(CancelDelivered(ledger.turn.now + ledger.turn.host.limits.cleanup_seconds))
+        context.record(CancelDelivered(context.turn.now + context.turn.host.limits.cleanup_seconds))
         return True
-    waits.fire_timers(ledger)
+    waits.fire_timers(context)
     if not state.events:
-        waits.deliver_one(ledger)
+        waits.deliver_one(context)
     return bool(state.events)
 
 
-async def _launch(ledger: Ledger) -> list[Record] | None:
+async def _launch(context: TurnContext) -> list[Record] | None:
     """Start the ready steps that need no worker's room."""
-    state = ledger.state
+    state = context.state
     if state.cancelling and state.cleanup is None:
         return None  # the program is about to abandon them
     for step in state.ready.pop(""):
-        if step.request.step not in state.pending or stopping.holds_back(ledger, step):
+        if step.request.step not in state.pending or stopping.holds_back(context, step):
             continue
         operation = requests.operation_of(step, Operation)
         if not isinstance(operation, ContinueAsNew):
-            peers.launch(ledger, step, operation)
+            peers.launch(context, step, operation)
         elif state.cancelling:
-            ledger.end("cancelled")
-        elif not gates.waits_for_tree(ledger, step):
+            context.end("cancelled")
+        elif not prerequisites.waits_for_tree(context, step):
             try:
-                return await births.next_generation(ledger, operation)
+                return await generations.next_generation(context, operation)
             except Refused as error:
-                ledger.refuse(step, type(error).__name__, str(error))
+                context.refuse(step, type(error).__name__, str(error))
     return None

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from ripresa.core.machine import Host
 from ripresa.core.run import replay
 from ripresa.core.run.pending import Step
 from ripresa.core.run.replay import Guest
 from ripresa.core.run.state import APPROVAL, RunState, standing
+from ripresa.core.turn import Host
 from ripresa.protocol import journal
 from ripresa.protocol.errors import Failure, Refused
 from ripresa.protocol.hostapi import Command, Raise
@@ -52,8 +52,10 @@ async def plan_upgrade(
 
 def _is_idle(state: RunState, step: Step) -> bool:
     """Whether nothing is under way or approved for the step, and each attempt at it failed."""
-    is_engaged = step.gate or step.holds or step.launch or step.asker or APPROVAL in step.passed
-    has_unknown_outcome = step.cuts or step.withdrawn or step.request.step in state.running
+    is_engaged = (
+        step.prerequisite or step.holds or step.launch or step.asker or APPROVAL in step.passed
+    )
+    has_unknown_outcome = step.crashes or step.withdrawn or step.request.step in state.running
     is_call = bool(step.handler) or step.request.op in ("call_entity", "signal_entity")
     return is_call and not (is_engaged or has_unknown_outcome)
 

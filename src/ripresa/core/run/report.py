@@ -151,8 +151,8 @@ class History(Struct):
             case journal.Retrying():
                 step = self._end_attempt(record.step, at, "failed", record.error)
                 step.status, step.due_at = "waiting", record.due
-            case journal.Cut() | journal.Withdrawn():
-                outcome = "cut" if isinstance(record, journal.Cut) else "withdrawn"
+            case journal.Crashed() | journal.Withdrawn():
+                outcome = "cut" if isinstance(record, journal.Crashed) else "withdrawn"
                 self._end_attempt(record.step, at, outcome).status = "queued"
             case journal.Settled():
                 status: StepStatus = "completed" if record.error is None else "failed"
@@ -161,9 +161,9 @@ class History(Struct):
                 step.result, step.error = values.decode(record.value), ErrorInfo.of(record.error)
             case journal.Abandoned():
                 self._abandon(record.step, at)
-            case journal.Gated():
+            case journal.Blocked():
                 self.steps[record.step].status = "waiting"
-            case journal.Cleared():
+            case journal.Unblocked():
                 self.steps[record.step].status = "queued"
             case journal.Launched():
                 self._launch(self.steps[record.step], record.peer)

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-from ripresa.core.machine import REOFFER_SECONDS, Turn
 from ripresa.core.run import (
-    births,
     calls,
-    gates,
+    generations,
     peers,
+    prerequisites,
     repair,
     replay,
     steps,
@@ -15,14 +14,15 @@ from ripresa.core.run import (
     summary,
     waits,
 )
-from ripresa.core.run.ledger import Ledger
+from ripresa.core.run.context import TurnContext
 from ripresa.core.run.program import Program, guest_for
 from ripresa.core.run.state import APPROVAL, RunState
+from ripresa.core.turn import REOFFER_SECONDS, Turn
 from ripresa.protocol import journal, messages, values
 from ripresa.protocol.errors import Failure, Refused
 from ripresa.protocol.instances import Head, name_of
 from ripresa.protocol.journal import Entry, Record
-from ripresa.protocol.messages import Letter, Message, Start
+from ripresa.protocol.messages import InboxMessage, Message, Start
 
 _INTERRUPTED = Failure(
     "Error", "Interrupted", "the process stopped, and a transient run does not resume"
@@ -51,25 +51,25 @@ class Run:
                 return
             drives = drives and isinstance(mail[0], Start) and mail[0].eager
         turn.now = max(turn.now, self._state.at)
-        ledger = Ledger(self._state, turn)
-        if self._state.timers and not (self._state.events or ledger.stopped):
-            waits.fire_timers(ledger)
+        context = TurnContext(self._state, turn)
+        if self._state.timers and not (self._state.events or context.stopped):
+            waits.fire_timers(context)
         for message in mail:
-            if not self._receive(ledger, message):
-                await self._receive_request(ledger, message)
+            if not self._receive(context, message):
+                await self._receive_request(context, message)
         if self._just_loaded:
             self._just_loaded = False
-            calls.recover(ledger)
-        if ledger.state.stragglers.work or ledger.state.ending:
-            stopping.review(ledger)
-        if (ledger.state.transient or ledger.state.cleanup) and not ledger.stopped:
-            _enforce_deadlines(ledger)
+            calls.recover(context)
+        if context.state.stragglers.work or context.state.ending:
+            stopping.review(context)
+        if (context.state.transient or context.state.cleanup) and not context.stopped:
+            _enforce_deadlines(context)
         # A run queues in its first commit, so runs are admitted in the order of their starts.
-        if not (ledger.stopped or self._admitted):
-            self._admitted = not await gates.waits_for_admission(ledger)
-        if not ledger.stopped and self._admitted and drives:
-            await self._drive(ledger)
-        self._conclude(ledger)
+        if not (context.stopped or self._admitted):
+            self._admitted = not await prerequisites.waits_for_admission(context)
+        if not context.stopped and self._admitted and drives:
+            await self._drive(context)
+        self._conclude(context)
 
     def peers(self) -> list[str]:
         state = self._state
@@ -80,8 +80,8 @@ class Run:
         for step in state.pending.values():
             if step.launch is not None and step.request.op not in ("signal", "cancel"):
                 found.append(step.launch.peer)
-            elif step.gate is not None and step.gate != APPROVAL:
-                found.append(step.gate)
+            elif step.prerequisite is not None and step.prerequisite != APPROVAL:
+                found.append(step.prerequisite)
         return found
 
     def _load(self, log: Sequence[Entry]) -> RunState:
@@ -95,7 +95,7 @@ class Run:
         for index, message in enumerate(mail):
             if isinstance(message, Start):
                 try:
-                    started = await births.first_record(turn, message)
+                    started = await generations.first_record(turn, message)
                 except Refused as error:
                     refused = message.watcher or message.reply_to
                     turn.refuse(refused, str(error), type(error).__name__)
@@ -103,81 +103,81 @@ class Run:
                 turn.records.append(started)
                 self._state = RunState(self._id, started, turn.now)
                 return mail[index:]
-            if isinstance(message, Letter):
+            if isinstance(message, InboxMessage):
                 turn.refuse(message.reply_to, f"there is no run {self._id}", "NotFound")
         return ()
 
-    def _receive(self, ledger: Ledger, message: Message) -> bool:
+    def _receive(self, context: TurnContext, message: Message) -> bool:
         """Whether that dealt with it. The others may need the guest, or the whole journal."""
         match message:
             case messages.Finished():
-                calls.finish(ledger, message)
-            case Letter() if message.within and message.within != ledger.state.family:
-                ledger.turn.refuse(message.reply_to, f"there is no run {self._id}", "NotFound")
-            case messages.Reply() if message.token in ledger.state.stragglers.work:
-                ledger.stop_waiting_for(ledger.state.stragglers.work[message.token])
+                calls.finish(context, message)
+            case InboxMessage() if message.within and message.within != context.state.family:
+                context.turn.refuse(message.reply_to, f"there is no run {self._id}", "NotFound")
+            case messages.Reply() if message.token in context.state.stragglers.work:
+                context.stop_waiting_for(context.state.stragglers.work[message.token])
             case messages.Reply():
-                if step := gates.hear(ledger, message):
-                    peers.hear(ledger, step, message)
+                if step := prerequisites.hear(context, message):
+                    peers.hear(context, step, message)
             case messages.Signal():
-                waits.receive_signal(ledger, message, message.reply_to)
+                waits.receive_signal(context, message, message.reply_to)
             case messages.Progress():
-                calls.note_progress(ledger, message)
+                calls.note_progress(context, message)
             case messages.TakeStep():
-                steps.begin_for_machine(ledger, message)
+                steps.begin_for_machine(context, message)
             case messages.Answer():
-                waits.receive_answer(ledger, message)
+                waits.receive_answer(context, message)
             case messages.Watch():
-                _watch(ledger, message.reply_to)
+                _watch(context, message.reply_to)
             case messages.Unwatch():
-                if ledger.state.ended is None and message.watcher in ledger.state.watchers:
-                    ledger.record(journal.Unwatched(message.watcher))
+                if context.state.ended is None and message.watcher in context.state.watchers:
+                    context.record(journal.Unwatched(message.watcher))
             case messages.CancelRun():
-                _cancel(ledger, message)
+                _cancel(context, message)
             case messages.Visit():
-                ledger.turn.reply(message.reply_to)
+                context.turn.reply(message.reply_to)
             case _:
                 return False
         return True
 
-    async def _receive_request(self, ledger: Ledger, message: Message) -> None:
-        assert isinstance(message, Letter)
+    async def _receive_request(self, context: TurnContext, message: Message) -> None:
+        assert isinstance(message, InboxMessage)
         try:
             match message:
                 case Start():
-                    await self._attach(ledger, message)
+                    await self._attach(context, message)
                     return
                 case messages.RetryRun():
-                    await repair.require_no_caller(ledger.state, ledger.turn.host)
-                    await self._retry(ledger, message.dry_run)
+                    await repair.require_no_caller(context.state, context.turn.host)
+                    await self._retry(context, message.dry_run)
                 case messages.Upgrade():
-                    await self._upgrade(ledger, message)
+                    await self._upgrade(context, message)
                 case _:
                     raise Refused(f"a run does not take {type(message).__name__}")
-            ledger.turn.reply(message.reply_to)
+            context.turn.reply(message.reply_to)
         except Refused as error:
             watcher = message.watcher if isinstance(message, Start) else None
-            ledger.turn.refuse(watcher or message.reply_to, str(error))
+            context.turn.refuse(watcher or message.reply_to, str(error))
 
-    async def _attach(self, ledger: Ledger, start: Start) -> None:
-        if reason := births.clash(ledger.state, start):
+    async def _attach(self, context: TurnContext, start: Start) -> None:
+        if reason := generations.clash(context.state, start):
             raise Refused(reason)
-        ended = ledger.state.ended
+        ended = context.state.ended
         if start.watcher is not None:
             # A parent starts the same child again only when it is itself retried.
             if ended is not None and ended.status == "failed":
-                await self._retry(ledger)
-            elif ended is not None and ledger.state.tree:
+                await self._retry(context)
+            elif ended is not None and context.state.tree:
                 # The parent has taken a place in the tree for it again, which no end will free.
-                ledger.turn.ask(ledger.state.tree, messages.Release(ledger.state.birth))
-            _watch(ledger, start.watcher)
+                context.turn.ask(context.state.tree, messages.Release(context.state.incarnation))
+            _watch(context, start.watcher)
         if start.signal is not None:
-            waits.receive_signal(ledger, start.signal, start.reply_to)
+            waits.receive_signal(context, start.signal, start.reply_to)
         elif start.reply_to is not None:
-            ledger.turn.reply(start.reply_to, values.encode(self._id))
+            context.turn.reply(start.reply_to, values.encode(self._id))
 
-    async def _retry(self, ledger: Ledger, dry_run: bool = False) -> None:
-        state, turn = ledger.state, ledger.turn
+    async def _retry(self, context: TurnContext, dry_run: bool = False) -> None:
+        state, turn = context.state, context.turn
         record: Record
         if state.halted is not None:
             record = journal.Resumed()
@@ -192,13 +192,13 @@ class Run:
         if dry_run:
             return
         if state.ended is not None:
-            ledger.stop_waiting()  # a later release could take away what the retry has acquired
-        await self._reload(ledger, record)
+            context.stop_waiting()  # a later release could take away what the retry has acquired
+        await self._reload(context, record)
         if state.tree and state.ended is not None:
-            turn.ask(state.tree, messages.Join(state.birth, {}))
+            turn.ask(state.tree, messages.Join(state.incarnation, {}))
 
-    async def _upgrade(self, ledger: Ledger, upgrade: messages.Upgrade) -> None:
-        state, turn, source = ledger.state, ledger.turn, upgrade.source
+    async def _upgrade(self, context: TurnContext, upgrade: messages.Upgrade) -> None:
+        state, turn, source = context.state, context.turn, upgrade.source
         if state.ended is not None and state.ended.status != "failed":
             raise Refused(f"run {self._id} has finished ({state.ended.status})")
         if state.transient or state.started.first_phase:
@@ -209,53 +209,53 @@ class Run:
             return
         if any(policy not in state.started.policies for policy in upgrade.policies):
             raise Refused(f"that version was published under a policy that run {self._id} is not")
-        await births.check_source(turn, source, ledger.policies)
+        await generations.check_source(turn, source, context.policies)
         guest, _ = await guest_for(state, turn.host, source)
         outcome = await repair.plan_upgrade(state, await self._log(turn), guest)
         # The trial took the place of the run's own guest, so it reloads whatever the outcome.
         if isinstance(outcome, Failure):
-            await self._reload(ledger)
+            await self._reload(context)
             raise Refused(f"run {self._id} does not fit the new source: {outcome}")
         # The steps that stay as they were still count as meant for the earlier interfaces.
         interfaces = tuple(sorted({*state.interfaces, upgrade.interface} - {""}))
-        await self._reload(ledger, journal.Upgraded(source, interfaces, outcome))
+        await self._reload(context, journal.Upgraded(source, interfaces, outcome))
 
     async def _log(self, turn: Turn) -> list[Entry]:
         return repair.with_records(await turn.host.journal(), turn.now, *turn.records)
 
-    async def _reload(self, ledger: Ledger, *records: Record) -> None:
+    async def _reload(self, context: TurnContext, *records: Record) -> None:
         """Repair changes how earlier records read, so it is not applied but folded again."""
-        if ledger.state.ended is None:
-            _note_backlog(ledger)
-        ledger.turn.records += records
-        ledger.state = self._load(await self._log(ledger.turn))
+        if context.state.ended is None:
+            _note_backlog(context)
+        context.turn.records += records
+        context.state = self._load(await self._log(context.turn))
 
-    async def _drive(self, ledger: Ledger) -> None:
-        state, turn = ledger.state, ledger.turn
+    async def _drive(self, context: TurnContext) -> None:
+        state, turn = context.state, context.turn
         if not (state.events or summary.has_work(state, turn.host)):
             return
         if summary.too_large(state, turn.host):
             return
-        if opening := await self._program.advance(ledger):
+        if opening := await self._program.advance(context):
             turn.records, turn.restart = opening, True
             successor = RunState.fold(self._id, [(turn.now, record) for record in opening])
             assert successor is not None
-            ledger.state = self._state = successor
+            context.state = self._state = successor
             self._program = Program(None)
 
-    def _conclude(self, ledger: Ledger) -> None:
-        state, turn, host = ledger.state, ledger.turn, ledger.turn.host
+    def _conclude(self, context: TurnContext) -> None:
+        state, turn, host = context.state, context.turn, context.turn.host
         if state.transient and host.stopping:
-            if not (ledger.stopped or state.running or state.events):
-                ledger.end("failed", error=_INTERRUPTED)
+            if not (context.stopped or state.running or state.events):
+                context.end("failed", error=_INTERRUPTED)
         elif state.halted is not None:
-            ledger.return_unused_permits()
+            context.return_unused_permits()
         if state.ended is None:
-            _note_backlog(ledger)
+            _note_backlog(context)
         self.head = head = summary.summarize(state, host)
         self.durable = not state.transient or state.ended is not None
         self.busy = bool(state.running) or head.status == "running" or not self.durable
-        if ledger.stopped:
+        if context.stopped:
             self.wake_at = None
         elif not state.queued and summary.too_large(state, host):
             self.wake_at = turn.now + REOFFER_SECONDS
@@ -282,35 +282,35 @@ def _can_go_on(state: RunState) -> bool:
     return bool(state.events or "" in state.ready or state.mailbox.next_delivery())
 
 
-def _note_backlog(ledger: Ledger) -> None:
-    if len(ledger.state.events) != ledger.state.backlog:
-        ledger.record(journal.Backlog(len(ledger.state.events)))
+def _note_backlog(context: TurnContext) -> None:
+    if len(context.state.events) != context.state.backlog:
+        context.record(journal.Backlog(len(context.state.events)))
 
 
-def _watch(ledger: Ledger, watcher: messages.Address | None) -> None:
-    if ledger.state.ended is not None:
-        ledger.tell_outcome(watcher)
+def _watch(context: TurnContext, watcher: messages.Address | None) -> None:
+    if context.state.ended is not None:
+        context.tell_outcome(watcher)
     elif watcher is not None:
-        ledger.record(journal.Watched(watcher))
+        context.record(journal.Watched(watcher))
 
 
-def _cancel(ledger: Ledger, cancel: messages.CancelRun) -> None:
-    state = ledger.state
-    if state.ended is None and cancel.birth in ("", state.birth):
+def _cancel(context: TurnContext, cancel: messages.CancelRun) -> None:
+    state = context.state
+    if state.ended is None and cancel.incarnation in ("", state.incarnation):
         if not state.cancelling:
-            ledger.record(journal.CancelRequested())
+            context.record(journal.CancelRequested())
         if cancel.force or state.queued or not state.requested:
-            ledger.end("cancelled", force=cancel.force)
-    elif cancel.force and cancel.birth in ("", state.birth):
-        ledger.stop_waiting()
-    ledger.turn.reply(cancel.reply_to)
+            context.end("cancelled", force=cancel.force)
+    elif cancel.force and cancel.incarnation in ("", state.incarnation):
+        context.stop_waiting()
+    context.turn.reply(cancel.reply_to)
 
 
-def _enforce_deadlines(ledger: Ledger) -> None:
-    state, host, now = ledger.state, ledger.turn.host, ledger.turn.now
+def _enforce_deadlines(context: TurnContext) -> None:
+    state, host, now = context.state, context.turn.host, context.turn.now
     if state.transient and host.adopted:
-        ledger.end("failed", error=_INTERRUPTED)
+        context.end("failed", error=_INTERRUPTED)
     elif state.transient and now >= state.created_at + host.limits.transient_seconds:
-        ledger.exceed("transient_seconds", "the run took too long")
+        context.exceed("transient_seconds", "the run took too long")
     elif state.cleanup is not None and now >= state.cleanup[0]:
-        ledger.exceed("cleanup_seconds", "clean-up took too long")
+        context.exceed("cleanup_seconds", "clean-up took too long")

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 
-from ripresa.core.attempts import CUTS_BEFORE_ALONE, derive
+from ripresa.core.attempts import CRASHES_BEFORE_ALONE, derive
 from ripresa.core.run.mailbox import Mailbox
 from ripresa.core.run.pending import Step, Timers
 from ripresa.core.run.stragglers import Stragglers
@@ -30,7 +30,7 @@ _RECORD_BYTES = 32
 _REMEMBERED_CHILDREN = 10_000
 
 
-def birth_of(seed: str) -> str:
+def incarnation_of(seed: str) -> str:
     return derive(seed, "birth")
 
 
@@ -70,7 +70,7 @@ class RunState:
 
         self.pending: dict[int, Step] = {}
         self.by_key: dict[str, Step] = {}
-        self.by_child: dict[str, Step] = {}  # by the birth of an attached child
+        self.by_child: dict[str, Step] = {}  # by the incarnation of an attached child
         self.running: dict[int, Step] = {}
         # Steps that could start now: calls by handler, and all others under "". One that has
         # ended meanwhile is skipped, not removed.
@@ -117,15 +117,15 @@ class RunState:
         return state
 
     @property
-    def birth(self) -> str:
+    def incarnation(self) -> str:
         """Tells this run, in all its generations, from any other that has had its id."""
         carried = self.started.carried
-        return carried.birth if carried else birth_of(self.started.seed)
+        return carried.incarnation if carried else incarnation_of(self.started.seed)
 
     @property
     def family(self) -> str:
         """The key of its tree, whether or not that exists yet."""
-        return self.tree or key_of("tree", self.birth)
+        return self.tree or key_of("tree", self.incarnation)
 
     @property
     def is_over(self) -> bool:
@@ -149,14 +149,14 @@ class RunState:
         return Ticket(step.request.step, step.attempt, self.idempotency_key(step))
 
     def address(self, step: Step) -> Address:
-        """For the reply to the step's latest letter, and to no earlier one."""
+        """For the reply to the step's latest message, and to no earlier one."""
         return Address(self.key, f"{step.request.step}:{step.asks}:{self.idempotency_key(step)}")
 
     def addressee(self, token: str) -> Step | None:
         number = token.partition(":")[0]
         step = self.pending.get(int(number)) if number.isdecimal() else None
         # A permit may be granted after the step has stopped waiting for it.
-        if step is None or not (step.gate or step.launch):
+        if step is None or not (step.prerequisite or step.launch):
             return None
         return step if self.address(step).token == token else None
 
@@ -199,32 +199,36 @@ class RunState:
 
     def _apply_to_step(self, record: Record) -> None:
         match record:
-            case journal.Gated():
+            case journal.Blocked():
                 step = self.pending[record.step]
-                step.gate, step.asks, step.due = record.gate, step.asks + 1, step.request.due
+                step.prerequisite, step.asks, step.due = (
+                    record.prerequisite,
+                    step.asks + 1,
+                    step.request.due,
+                )
                 if record.holder:
                     step.holds += (record,)
-                if record.gate == APPROVAL:
+                if record.prerequisite == APPROVAL:
                     self.outside[record.step] = step
             case journal.Delegated():
                 self.pending[record.step].asker = record.asker
                 if owner := self.pending.get(record.owner):
                     owner.delegate = self.pending[record.step]
                     owner.delegate.owner = owner.request
-            case journal.Cleared():
+            case journal.Unblocked():
                 step = self.pending[record.step]
-                step.passed, step.gate = (*step.passed, step.gate or ""), None
+                step.passed, step.prerequisite = (*step.passed, step.prerequisite or ""), None
                 self.outside.pop(record.step, None)
             case journal.Launched():
                 step = self.pending[record.step]
                 step.launch, step.asks, step.holds = record, step.asks + 1, ()
-                if record.birth:
-                    self.by_child[record.birth] = step
+                if record.incarnation:
+                    self.by_child[record.incarnation] = step
                 if step.request.op == "spawn" and len(self.children) < _REMEMBERED_CHILDREN:
                     self.children.append(record.peer)
             case journal.Abandoned():
                 launch = self._drop(record.step).launch
-                if self.cancelling and launch is not None and launch.birth:
+                if self.cancelling and launch is not None and launch.incarnation:
                     self.cancelled_children.append(launch)
             case journal.Retrying():
                 step = self._reset(record.step)
@@ -233,8 +237,8 @@ class RunState:
                 self.timers.set(step, record.due)
                 if record.charges:
                     self._charge(step, record.charges)
-            case journal.Cut():
-                self._reset(record.step).cuts += 1
+            case journal.Crashed():
+                self._reset(record.step).crashes += 1
             case journal.Withdrawn():
                 step = self._reset(record.step)
                 step.attempt, step.withdrawn = step.attempt - 1, True
@@ -263,7 +267,7 @@ class RunState:
             case journal.Unwatched():
                 del self.watchers[record.watcher]
             case journal.JoinedTree():
-                self.tree = key_of("tree", self.birth)
+                self.tree = key_of("tree", self.incarnation)
             case journal.Queued():
                 self.queues = [record.queue] if record.afresh else [*self.queues, record.queue]
                 self.queued = True
@@ -292,7 +296,7 @@ class RunState:
             case journal.Resumed():
                 self.halted, self.repaired = None, True
                 for step in self.pending.values():
-                    step.cuts = min(step.cuts, CUTS_BEFORE_ALONE)
+                    step.crashes = min(step.crashes, CRASHES_BEFORE_ALONE)
             case journal.Rewound():
                 # Its end had answered, or let go of, all of these.
                 self.watchers, self.queues, self.backlog, self.repaired = {}, [], 0, True
@@ -332,14 +336,16 @@ class RunState:
     def _charge(self, step: Step, charges: tuple[str, ...]) -> None:
         if self.tree:
             step.charges = charges
-            step.passed = tuple(gate for gate in step.passed if gate != self.tree)
+            step.passed = tuple(
+                prerequisite for prerequisite in step.passed if prerequisite != self.tree
+            )
         else:
             for allowance in charges:
                 self.spent[allowance] = self.spent.get(allowance, 0) + 1
 
     def _requeue(self) -> None:
         for number, step in self.pending.items():
-            under_way = step.gate or step.launch or number in self.running
+            under_way = step.prerequisite or step.launch or number in self.running
             backing_off = step.due is not None and step.due != step.request.due
             if not (under_way or backing_off or step.request.op in WAITS):
                 self.enqueue(step)
@@ -348,9 +354,11 @@ class RunState:
         """Between attempts a call holds no permit."""
         step = self.pending[number]
         self.running.pop(number, None)
-        given_up = [held.gate for held in step.holds]
-        step.passed = tuple(gate for gate in step.passed if gate not in given_up)
-        step.gate, step.holds = None, ()
+        given_up = [held.prerequisite for held in step.holds]
+        step.passed = tuple(
+            prerequisite for prerequisite in step.passed if prerequisite not in given_up
+        )
+        step.prerequisite, step.holds = None, ()
         return step
 
     def _drop(self, number: int) -> Step:
@@ -361,7 +369,7 @@ class RunState:
         self.outside.pop(number, None)
         self.misfits.pop(number, None)
         if step.launch is not None:
-            self.by_child.pop(step.launch.birth, None)
+            self.by_child.pop(step.launch.incarnation, None)
         if request.op in _TAKE_MAIL:
             self.mailbox.close_wait(request)
         elif request.op == "continue_as_new":

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from ripresa.core.run import checks, requests
-from ripresa.core.run.ledger import Ledger
+from ripresa.core.run.context import TurnContext
 from ripresa.core.run.state import WAITS
 from ripresa.core.run.stragglers import of_step
 from ripresa.protocol import policy
@@ -15,50 +15,52 @@ from ripresa.protocol.messages import Address, Draw, TakeStep
 from ripresa.protocol.operations import Call
 
 
-def begin_for_machine(ledger: Ledger, letter: TakeStep) -> None:
+def begin_for_machine(context: TurnContext, message: TakeStep) -> None:
     """The host defines what its machines may use, so no manifest binds them. Policy still does."""
-    owner = ledger.state.by_child.get(letter.birth)
-    if owner is None or letter.reply_to is None:
-        ledger.turn.refuse(letter.reply_to, f"run {ledger.state.run_id} no longer waits for this")
+    owner = context.state.by_child.get(message.incarnation)
+    if owner is None or message.reply_to is None:
+        context.turn.refuse(
+            message.reply_to, f"run {context.state.run_id} no longer waits for this"
+        )
         return
-    key = f"{owner.request.key}/{letter.op}:{letter.id[:8]}"
-    granted = Manifest(operations=(letter.op,), capabilities=(COMPUTED,), knowledge=(COMPUTED,))
-    delegated = Delegated(ledger.state.requested, owner.request.step, letter.reply_to)
-    begin(ledger, granted, Request(key, letter.op, letter.input, owner.request.place), delegated)
+    key = f"{owner.request.key}/{message.op}:{message.id[:8]}"
+    granted = Manifest(operations=(message.op,), capabilities=(COMPUTED,), knowledge=(COMPUTED,))
+    delegated = Delegated(context.state.requested, owner.request.step, message.reply_to)
+    begin(context, granted, Request(key, message.op, message.input, owner.request.place), delegated)
 
 
 def begin(
-    ledger: Ledger, manifest: Manifest, request: Request, delegated: Delegated | None = None
+    context: TurnContext, manifest: Manifest, request: Request, delegated: Delegated | None = None
 ) -> None:
     """Record a request. One that is refused is recorded too, with the refusal as its result."""
-    state = ledger.state
-    if not _within_limits(ledger, request):
+    state = context.state
+    if not _within_limits(context, request):
         return
     operation = refusal = due = None
     try:
         operation = requests.parse(request.op, request.input)
-        due = checks.check(ledger, manifest, request, operation)
+        due = checks.check(context, manifest, request, operation)
     except Refused as error:
         refusal = error
     # Whoever approves a call must be able to read all of it; and no replay repeats a machine's.
-    policies, whole = ledger.policies, delegated is not None
+    policies, whole = context.policies, delegated is not None
     if policies and isinstance(operation, Call):
         whole |= policy.needs_approval(policies, operation.name)
     record = requests.describe(state.requested, request, operation, whole)
     if policies and not state.is_housekeeping(request.key):
-        budget = ledger.budget
+        budget = context.budget
         record = replace(record, charges=policy.charges(budget, record.op, record.target))
         if not state.tree and (reason := policy.overspent(budget, state.spent, record.charges)):
-            ledger.fail("BudgetExceeded", reason, request.place)
+            context.fail("BudgetExceeded", reason, request.place)
             return
     if due is not None or request.lock:
         record = replace(record, due=due, lock=request.lock if request.lock in state.locks else "")
     if request.after:
         awaited = (key for key in request.after if state.stragglers.any_in(of_step(key)))
         record = replace(record, after=tuple(dict.fromkeys(awaited)))
-    ledger.record(record)
+    context.record(record)
     if delegated is not None:
-        ledger.record(delegated)
+        context.record(delegated)
     step = state.pending[record.step]
     step.operation = operation
     if refusal is None and request.op not in WAITS:
@@ -66,25 +68,25 @@ def begin(
         return
     # It touches nothing, so it need not wait to hear that the budget covers it.
     if step.charges:
-        draw = Draw(step.charges, ledger.budget, reply_to=Address(state.key, ""))
-        ledger.turn.ask(state.tree, draw)
+        draw = Draw(step.charges, context.budget, reply_to=Address(state.key, ""))
+        context.turn.ask(state.tree, draw)
     if refusal is not None:
-        ledger.refuse(step, checks.error_type(refusal), str(refusal))
+        context.refuse(step, checks.error_type(refusal), str(refusal))
 
 
-def _within_limits(ledger: Ledger, request: Request) -> bool:
-    state, limits = ledger.state, ledger.turn.host.limits
+def _within_limits(context: TurnContext, request: Request) -> bool:
+    state, limits = context.state, context.turn.host.limits
     if state.requested >= limits.steps:
-        ledger.exceed("steps", "too many steps", request.place)
+        context.exceed("steps", "too many steps", request.place)
     elif state.journal_bytes >= limits.journal_bytes:
-        ledger.exceed("journal_bytes", "the journal is full", request.place)
+        context.exceed("journal_bytes", "the journal is full", request.place)
     elif state.cleanup is not None and state.requested - state.cleanup[1] >= limits.cleanup_steps:
-        ledger.exceed("cleanup_steps", "clean-up took too many steps", request.place)
+        context.exceed("cleanup_steps", "clean-up took too many steps", request.place)
     elif (
         request.key in state.by_key
         or request.key in state.locks
         or not requests.has_sound_key(request)
     ):
         message = f"the step key {request.key!r:.80} is in use, empty or too long"
-        ledger.fail("BadStepKey", message, request.place)
+        context.fail("BadStepKey", message, request.place)
     return not state.is_over

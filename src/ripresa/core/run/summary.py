@@ -2,17 +2,17 @@
 
 from itertools import chain, islice
 
-from ripresa.core.machine import Host, oversize
 from ripresa.core.run import requests, waits
 from ripresa.core.run.pending import Step
 from ripresa.core.run.state import RunState
+from ripresa.core.turn import Host, oversize
 from ripresa.protocol.instances import Head, Status, Tier, Wait, WaitKind, kind_of, name_of
 from ripresa.protocol.operations import WaitApproval
 
 LISTED_WAITS = 20
 _DETAIL_CHARS = 2000
 
-_GATE_KINDS: dict[str, WaitKind] = {"queue": "queue", "entity": "lock"}
+_WAIT_KINDS: dict[str, WaitKind] = {"queue": "queue", "entity": "lock"}
 
 
 def summarize(state: RunState, host: Host) -> Head:
@@ -63,7 +63,7 @@ def has_work(state: RunState, host: Host) -> bool:
         return False
     if state.events or state.repaired or (state.cancelling and state.cleanup is None):
         return True
-    if any(not lane or host.terms(lane) is not None for lane in state.ready):
+    if any(not lane or host.options(lane) is not None for lane in state.ready):
         return True
     return state.mailbox.next_delivery() is not None
 
@@ -125,8 +125,10 @@ def _wait(state: RunState, step: Step, host: Host) -> Wait:
         reason = request.input if name else requests.operation_of(step, WaitApproval).reason
         id = waits.approval_id(state, step)
         return Wait("approval", name, key, step.due, detail=reason[:_DETAIL_CHARS], id=id)
-    if step.gate is not None and kind_of(step.gate) in _GATE_KINDS:
-        return Wait(_GATE_KINDS[kind_of(step.gate)], name_of(step.gate), key, step.due)
+    if step.prerequisite is not None and kind_of(step.prerequisite) in _WAIT_KINDS:
+        return Wait(
+            _WAIT_KINDS[kind_of(step.prerequisite)], name_of(step.prerequisite), key, step.due
+        )
     if step.launch is not None:
         peer = step.launch.peer
         if op == "delegate":
@@ -139,6 +141,6 @@ def _wait(state: RunState, step: Step, host: Host) -> Wait:
         return Wait("retry", name, key, step.due, step.attempt, detail)
     if misfit := state.misfits.get(request.step):
         return Wait("worker", name or op, key, detail=misfit)
-    if step.handler and host.drives and host.terms(step.handler) is None:
+    if step.handler and host.drives and host.options(step.handler) is None:
         return Wait("worker", name or op, key, detail="no such capability here")
     return Wait("step", name or op, key, None, step.attempt, detail)

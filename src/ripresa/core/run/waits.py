@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from ripresa.core.run import gates
-from ripresa.core.run.ledger import Ledger
+from ripresa.core.run import prerequisites
+from ripresa.core.run.context import TurnContext
 from ripresa.core.run.mailbox import request_id, signal_id
 from ripresa.core.run.pending import Step
 from ripresa.core.run.state import APPROVAL, RunState
@@ -19,45 +19,45 @@ def approval_id(state: RunState, step: Step) -> str:
 
 
 def is_approval(step: Step) -> bool:
-    return step.gate == APPROVAL or step.request.op == "wait_approval"
+    return step.prerequisite == APPROVAL or step.request.op == "wait_approval"
 
 
-def fire_timers(ledger: Ledger) -> None:
+def fire_timers(context: TurnContext) -> None:
     """Signals and timers take effect in the order of their times, even if no worker was up."""
-    state = ledger.state
-    while (due := state.timers.next_due()) is not None and due <= ledger.turn.now:
+    state = context.state
+    while (due := state.timers.next_due()) is not None and due <= context.turn.now:
         delivery = state.mailbox.next_delivery()
         if delivery is not None and delivery[0].at <= due:
             return
         step = state.timers.pop_due()
         request = step.request
         if request.op == "sleep":
-            ledger.settle(step)
+            context.settle(step)
         elif due != request.due:
             state.enqueue(step)  # its back-off is over
         else:
             what = (
                 f"ctx.{request.op} of {request.target}" if request.target else f"ctx.{request.op}"
             )
-            ledger.call_off(step)
-            ledger.settle(step, error=Failure("TimeoutError", "TimeoutError", f"{what} timed out"))
+            context.call_off(step)
+            context.settle(step, error=Failure("TimeoutError", "TimeoutError", f"{what} timed out"))
 
 
-def deliver_one(ledger: Ledger) -> None:
+def deliver_one(context: TurnContext) -> None:
     """One at a time, since the program may answer it by abandoning its other waits."""
-    state = ledger.state
+    state = context.state
     if (delivery := state.mailbox.next_delivery()) is None:
         return
     signal, step = delivery[0].signal, state.pending[delivery[1]]
     value = signal.payload
     if signal.asker is not None:
         value = f'{{"id":{values.encode(request_id(signal))},"payload":{value}}}'
-    ledger.record(Taken(step.request.step))
-    ledger.settle(step, value)
+    context.record(Taken(step.request.step))
+    context.settle(step, value)
 
 
-def receive_signal(ledger: Ledger, signal: Signal, reply_to: Address | None) -> None:
-    state, turn, mailbox = ledger.state, ledger.turn, ledger.state.mailbox
+def receive_signal(context: TurnContext, signal: Signal, reply_to: Address | None) -> None:
+    state, turn, mailbox = context.state, context.turn, context.state.mailbox
     asker = reply_to if signal.request else None
     record = Signalled(signal.name, signal.payload, signal.id, asker)
     request = "" if asker is None else request_id(record)
@@ -72,36 +72,36 @@ def receive_signal(ledger: Ledger, signal: Signal, reply_to: Address | None) -> 
     elif state.journal_bytes >= turn.host.limits.journal_bytes:
         turn.refuse(reply_to, f"the journal of run {state.run_id} is at the limit journal_bytes")
     elif asker is not None and request in mailbox.requests:
-        ledger.record(AskedAgain(request, asker))
+        context.record(AskedAgain(request, asker))
     elif request in mailbox.answers:
         turn.refuse(asker, f"run {state.run_id} took that request before, and has no reply to it")
     else:
-        ledger.record(record)
+        context.record(record)
         if asker is None:
             turn.reply(reply_to)
         # Now if the program is known to be waiting, so that no later input overtakes it.
-        if not (state.events or state.repaired or state.cancelling or ledger.stopped):
-            deliver_one(ledger)
+        if not (state.events or state.repaired or state.cancelling or context.stopped):
+            deliver_one(context)
 
 
-def receive_answer(ledger: Ledger, answer: Answer) -> None:
-    state, turn = ledger.state, ledger.turn
+def receive_answer(context: TurnContext, answer: Answer) -> None:
+    state, turn = context.state, context.turn
     step = _approval_meant(state, answer.approval, turn.now)
     if isinstance(step, str):
         turn.refuse(answer.reply_to, step, "Refused" if state.ended is None else "Finished")
         return
     turn.reply(answer.reply_to, values.encode(approval_id(state, step)))
-    ledger.record(Answered(step.request.step, answer.approved, answer.by, answer.note))
+    context.record(Answered(step.request.step, answer.approved, answer.by, answer.note))
     decision = values.encode({"approved": answer.approved, "by": answer.by, "note": answer.note})
     if not answer.approved:
         rejected = Failure("Rejected", "Rejected", f"rejected by {answer.by}", decision)
         if answer.note:
             rejected = replace(rejected, message=f"{rejected.message}: {answer.note}")
-        ledger.settle(step, error=rejected)
-    elif step.gate == APPROVAL:
-        gates.clear(ledger, step)
+        context.settle(step, error=rejected)
+    elif step.prerequisite == APPROVAL:
+        prerequisites.clear(context, step)
     else:
-        ledger.settle(step, decision)
+        context.settle(step, decision)
 
 
 def _approval_meant(state: RunState, id: str, now: float) -> Step | str:

@@ -9,7 +9,7 @@ from ripresa.core.run.report import RunInfo
 from ripresa.core.run.state import APPROVAL
 from ripresa.protocol.errors import NotFound, Refused
 from ripresa.protocol.instances import FINISHED, Status, Wait
-from ripresa.protocol.journal import Gated, Requested
+from ripresa.protocol.journal import Blocked, Requested
 from ripresa.repos import lane
 from ripresa.runtime.errors import AlreadyFinished
 from ripresa.runtime.reviews import reviews_at
@@ -129,7 +129,7 @@ async def _count_asked(call: Call, run: Run) -> int:
     async for _, entry in logs.entries(call.runtime.worker.store, run.key):
         count += sum(
             (isinstance(record, Requested) and record.op == "wait_approval")
-            or (isinstance(record, Gated) and record.gate == APPROVAL)
+            or (isinstance(record, Blocked) and record.prerequisite == APPROVAL)
             for record in entry.records
         )
     return count

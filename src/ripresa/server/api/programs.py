@@ -3,7 +3,7 @@
 from ripresa.core.checkpoint.workflow import Publication, Version, beyond
 from ripresa.protocol.artifact import Artifact, Manifest, Source
 from ripresa.protocol.errors import NotFound
-from ripresa.runtime.reach import reach_of
+from ripresa.runtime.role_access import reach_of
 from ripresa.runtime.schedules import ScheduleInfo
 from ripresa.server import access, models
 from ripresa.server.routing import Call, Routes

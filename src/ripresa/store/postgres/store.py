@@ -6,7 +6,15 @@ from contextlib import suppress
 
 from ripresa.protocol.errors import StoreError
 from ripresa.store import sql
-from ripresa.store.contract import ABSENT, PAGE_BYTES, PAGE_ROWS, Commit, Instance, Page, Query
+from ripresa.store.contract import (
+    ABSENT,
+    PAGE_BYTES,
+    PAGE_ROWS,
+    Commit,
+    Page,
+    Query,
+    StoredInstance,
+)
 from ripresa.store.heads import decode_head, encode_head
 from ripresa.store.postgres import wire
 from ripresa.store.postgres.address import Address
@@ -88,7 +96,7 @@ class PostgresStore:
         # No instance has the empty key, so this commit applies, and does nothing but send.
         await self.commit([Commit("", ABSENT, ABSENT, None, sends=sends)])
 
-    async def get(self, keys: Collection[str], now: float) -> list[Instance]:
+    async def get(self, keys: Collection[str], now: float) -> list[StoredInstance]:
         return _instances(await self._read(_GET, wire.keys(set(keys)), now))
 
     async def read(self, key: str, after: int = 0) -> Page:
@@ -133,7 +141,7 @@ class PostgresStore:
         await self._write("DELETE FROM workers WHERE id = $1", worker.encode())
         self._news.tell()
 
-    async def search(self, query: Query, now: float) -> list[Instance]:
+    async def search(self, query: Query, now: float) -> list[StoredInstance]:
         clauses, values = sql.searches(query, "$")
         if not clauses:
             return []
@@ -189,9 +197,9 @@ def _as_step(commit: Commit) -> tuple[Argument, ...] | None:
     )
 
 
-def _instances(rows: Rows) -> list[Instance]:
+def _instances(rows: Rows) -> list[StoredInstance]:
     return [
-        Instance(key := text(stored), version, decode_head(head, key), owner)
+        StoredInstance(key := text(stored), version, decode_head(head, key), owner)
         for stored, version, head, owner in rows
     ]
 

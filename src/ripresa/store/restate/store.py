@@ -14,10 +14,10 @@ from ripresa.store.contract import (
     PAGE_BYTES,
     PAGE_ROWS,
     Commit,
-    Instance,
     Page,
     Query,
     Store,
+    StoredInstance,
 )
 from ripresa.store.heads import decode_head, encode_head, wait_kinds
 from ripresa.store.restate import wire
@@ -71,8 +71,8 @@ class RestateStore:
         if not all(await self._link.results([lane.change(change, uploads.inline_bytes)])):
             raise StoreError(f"a message to {key} took too long to upload")
 
-    async def get(self, keys: Collection[str], now: float) -> list[Instance]:
-        async def attempt() -> list[Instance]:
+    async def get(self, keys: Collection[str], now: float) -> list[StoredInstance]:
+        async def attempt() -> list[StoredInstance]:
             parts = await _all(
                 self._link.ask(shard, wire.Get(some[at : at + _KEYS_AT_ONCE]), list[wire.Stored])
                 for shard, some in _by_shard(keys).items()
@@ -133,8 +133,8 @@ class RestateStore:
     async def leave(self, worker: str) -> None:
         await self._presence.leave(worker)
 
-    async def search(self, query: Query, now: float) -> list[Instance]:
-        async def newest(shard: int) -> list[Instance]:
+    async def search(self, query: Query, now: float) -> list[StoredInstance]:
+        async def newest(shard: int) -> list[StoredInstance]:
             rest = replace(query, statuses=list(query.statuses))
             found: list[wire.Stored] = []
             while len(found) < query.limit:
@@ -155,10 +155,10 @@ class RestateStore:
     async def close(self) -> None:
         await self._link.close()
 
-    async def _instances(self, stored: Sequence[wire.Stored], now: float) -> list[Instance]:
+    async def _instances(self, stored: Sequence[wire.Stored], now: float) -> list[StoredInstance]:
         dead = await self._presence.dead_among({it.owner for it in stored if it.owner}, now)
         return [
-            Instance(
+            StoredInstance(
                 it.key,
                 it.version,
                 decode_head(await download(self._link, it.head), it.key),

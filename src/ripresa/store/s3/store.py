@@ -13,10 +13,10 @@ from ripresa.store.contract import (
     PAGE_BYTES,
     PAGE_ROWS,
     Commit,
-    Instance,
     Page,
     Query,
     Store,
+    StoredInstance,
 )
 from ripresa.store.s3 import listing
 from ripresa.store.s3.agenda import Agenda
@@ -70,7 +70,7 @@ class S3Store:
         await self._check()
         await self._writer.submit((), [(key, messages)])
 
-    async def get(self, keys: Collection[str], now: float) -> list[Instance]:
+    async def get(self, keys: Collection[str], now: float) -> list[StoredInstance]:
         await self._check()
         return self._instances(await self._records.get(keys), now)
 
@@ -143,12 +143,12 @@ class S3Store:
         self._agenda.renewed_at.pop(worker, None)
         await self._check()
 
-    async def search(self, query: Query, now: float) -> list[Instance]:
+    async def search(self, query: Query, now: float) -> list[StoredInstance]:
         await self._check()
         async with self._writer.paused():
             snapshot = await self._database.snapshot()
         candidates = listing.candidates(self._database, snapshot, query)
-        found: list[Instance] = []
+        found: list[StoredInstance] = []
         while (missing := query.limit - len(found)) > 0:
             keys = []
             async for key in candidates:
@@ -173,9 +173,9 @@ class S3Store:
         if (doubt := self._writer.doubt) is not None:
             raise type(doubt)(*doubt.args)
 
-    def _instances(self, records: Mapping[str, Record | None], now: float) -> list[Instance]:
+    def _instances(self, records: Mapping[str, Record | None], now: float) -> list[StoredInstance]:
         return [
-            Instance(key, record.version, record.head, self._agenda.live_owner(key, now))
+            StoredInstance(key, record.version, record.head, self._agenda.live_owner(key, now))
             for key, record in records.items()
             if record is not None
         ]

@@ -17,7 +17,15 @@ import msgspec
 
 from ripresa.protocol.errors import StoreError
 from ripresa.protocol.instances import Status, kind_of, name_of
-from ripresa.store.contract import ABSENT, PAGE_BYTES, PAGE_ROWS, Commit, Instance, Page, Query
+from ripresa.store.contract import (
+    ABSENT,
+    PAGE_BYTES,
+    PAGE_ROWS,
+    Commit,
+    Page,
+    Query,
+    StoredInstance,
+)
 from ripresa.store.heads import decode_head, encode_head
 from ripresa.store.sql import OWNERS, check_log_length, searches, waits_of
 from ripresa.store.sqlite import schema
@@ -113,7 +121,7 @@ class SqliteStore:
         with self._explained:
             await self._transactions.run(partial(_send, [(key, each) for each in messages]))
 
-    async def get(self, keys: Collection[str], now: float) -> list[Instance]:
+    async def get(self, keys: Collection[str], now: float) -> list[StoredInstance]:
         with self._explained:
             rows = self._reader.execute(f"{_SELECT} WHERE key {_AMONG}", (_array(keys),))
             return self._instances(rows.fetchall(), now)
@@ -166,10 +174,10 @@ class SqliteStore:
         with self._explained:
             self._presence.leave(worker)
 
-    async def search(self, query: Query, now: float) -> list[Instance]:
+    async def search(self, query: Query, now: float) -> list[StoredInstance]:
         clauses, arguments = searches(query, "?")
 
-        def page(status: Status) -> list[Instance]:
+        def page(status: Status) -> list[StoredInstance]:
             index = "named" if query.name is not None and status == "completed" else "listed"
             sql = f"{_SELECT} INDEXED BY instances_{index} {clauses[status]}"
             return self._instances(self._reader.execute(sql, arguments), now)
@@ -187,13 +195,13 @@ class SqliteStore:
             await self._transactions.close()
         _OPEN.pop(id(self), None)
 
-    def _instances(self, rows: Iterable[Any], now: float) -> list[Instance]:
+    def _instances(self, rows: Iterable[Any], now: float) -> list[StoredInstance]:
         found, live = [], {None: False}
         for key, version, head, owner in rows:
             if owner not in live:
                 live[owner] = self._presence.is_live(owner, now)
             found.append(
-                Instance(key, version, decode_head(head, key), owner if live[owner] else None)
+                StoredInstance(key, version, decode_head(head, key), owner if live[owner] else None)
             )
         return found
 

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
-from ripresa.core.machine import Terms
+from ripresa.core.turn import CallOptions
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.values import Json
@@ -59,7 +59,7 @@ Bound: TypeAlias = tuple[Callable[[], Any], Callable[[Any], Json]]
 
 
 class Handler(Protocol):
-    terms: Terms
+    options: CallOptions
     is_async: bool
 
     def bind(self, args: bytes, caller: Caller) -> Bound:

@@ -4,15 +4,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ripresa.core.machine import Terms
+from ripresa.core.turn import CallOptions
 from ripresa.worker.handlers.base import Bound, Caller, is_async
 from ripresa.worker.handlers.shapes import Signature
 
 
 class Capability:
-    def __init__(self, name: str, function: Callable[..., Any], terms: Terms) -> None:
+    def __init__(self, name: str, function: Callable[..., Any], options: CallOptions) -> None:
         self.function = function
-        self.terms = terms
+        self.options = options
         self.signature = Signature(name, function)
         self.is_async = is_async(function)
         self._result = self.signature.result_name

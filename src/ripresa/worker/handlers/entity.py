@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from ripresa.core.machine import Terms
+from ripresa.core.turn import CallOptions
 from ripresa.protocol import values
 from ripresa.protocol.checkpoints import (
     Batch,
@@ -88,7 +88,7 @@ class EntityClass:
                 f"{name}.{self.shape.required[0]} needs a default: an entity is never created,"
                 " and starts from its defaults"
             )
-        self.terms = Terms(timeout=timeout, operations=frozenset(self.methods))
+        self.options = CallOptions(timeout=timeout, operations=frozenset(self.methods))
         self.coroutines = {op for op, method in self.methods.items() if is_async(method)}
         self.is_async = bool(self.coroutines)
 
@@ -150,7 +150,7 @@ class _Work:
         self._timed_out = True
         number, state = self._latest
         entity, op = self._entity, self._batch.calls[number].op
-        message = f"{entity.name}.{op} took longer than its timeout of {entity.terms.timeout:g} s"
+        message = f"{entity.name}.{op} took longer than its timeout of {entity.options.timeout:g} s"
         failed = CallOutcome(error=replace(timeout, message=message))
         return BatchOutcome(state, [*self._outcome.calls[:number], failed])
 

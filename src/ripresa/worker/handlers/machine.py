@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from ripresa.core.machine import Terms
+from ripresa.core.turn import CallOptions
 from ripresa.protocol import values
 from ripresa.protocol.checkpoints import PhaseCall, Question, Transition, phase_handler
 from ripresa.protocol.durations import Duration, seconds
@@ -83,9 +83,9 @@ class MachineClass:
 
 
 class Phase:
-    def __init__(self, machine: MachineClass, phase: str, terms: Terms) -> None:
+    def __init__(self, machine: MachineClass, phase: str, options: CallOptions) -> None:
         self.machine = machine
-        self.terms = terms
+        self.options = options
         self._name = f"{machine.name}.{phase}"
         self._method = getattr(machine.kind, phase)
         self._signature = Signature(self._name, self._method, is_method=True)
@@ -129,8 +129,10 @@ def _question(ask: Ask, limits: Limits) -> Question:
     return Question("delegate" if ask.of_caller else ask.op, msgspec.Raw(text), ask.raises)
 
 
-def handlers_of(name: str, kind: type, phases: Sequence[str], terms: Terms) -> dict[str, Phase]:
-    """One for the machine itself, and one for each phase, which `terms` apply to."""
+def handlers_of(
+    name: str, kind: type, phases: Sequence[str], options: CallOptions
+) -> dict[str, Phase]:
+    """One for the machine itself, and one for each phase, which `options` apply to."""
     machine = MachineClass(name, kind, phases)
-    entry = Phase(machine, phases[0], Terms(first_phase=phases[0]))
-    return {name: entry} | {phase_handler(name, p): Phase(machine, p, terms) for p in phases}
+    entry = Phase(machine, phases[0], CallOptions(first_phase=phases[0]))
+    return {name: entry} | {phase_handler(name, p): Phase(machine, p, options) for p in phases}

@@ -2,69 +2,69 @@
 
 from hashlib import blake2b
 
-from ripresa.core.machine import Admission
-from ripresa.core.run.ledger import Ledger
+from ripresa.core.run.context import TurnContext
 from ripresa.core.run.pending import Step
 from ripresa.core.run.state import APPROVAL, RunState
+from ripresa.core.turn import Admission
 from ripresa.protocol import values
 from ripresa.protocol.instances import key_of, kind_of
 from ripresa.protocol.journal import (
     Admitted,
-    Cleared,
-    Gated,
+    Blocked,
     JoinedTree,
     Queued,
+    Unblocked,
     Unwatched,
     Watched,
 )
 from ripresa.protocol.messages import Acquire, Address, Draw, Join, Quota, Release, Reply
 
 
-def waits_for_tree(ledger: Ledger, step: Step, child: str = "") -> bool:
-    """Draw the step's charges, and a place for the child whose birth is given."""
-    state = ledger.state
+def waits_for_tree(context: TurnContext, step: Step, child: str = "") -> bool:
+    """Draw the step's charges, and a place for the child whose incarnation is given."""
+    state = context.state
     if not (step.charges or child) or state.tree in step.passed:
         return False
     if not state.tree:
-        ledger.record(JoinedTree())
-        ledger.turn.ask(state.tree, Join(state.birth, dict(state.spent)))
-    ledger.record(Gated(step.request.step, state.tree, child))
-    ledger.turn.ask(
-        state.tree, Draw(step.charges, ledger.budget, child, reply_to=state.address(step))
+        context.record(JoinedTree())
+        context.turn.ask(state.tree, Join(state.incarnation, dict(state.spent)))
+    context.record(Blocked(step.request.step, state.tree, child))
+    context.turn.ask(
+        state.tree, Draw(step.charges, context.budget, child, reply_to=state.address(step))
     )
     return True
 
 
-def waits_for_approval(ledger: Ledger, step: Step) -> bool:
+def waits_for_approval(context: TurnContext, step: Step) -> bool:
     if APPROVAL in step.passed:
         return False
-    if ledger.state.transient:
+    if context.state.transient:
         message = f"policy wants an approval for {step.request.target}; run it as durable"
-        ledger.refuse(step, "Denied", message)
+        context.refuse(step, "Denied", message)
     else:
-        ledger.record(Gated(step.request.step, APPROVAL))
+        context.record(Blocked(step.request.step, APPROVAL))
     return True
 
 
-def waits_to_acquire(ledger: Ledger, step: Step, key: str, holder: str, quota: Quota) -> bool:
+def waits_to_acquire(context: TurnContext, step: Step, key: str, holder: str, quota: Quota) -> bool:
     if key in step.passed:
         return False
-    ledger.record(Gated(step.request.step, key, holder))
-    ledger.turn.ask(key, Acquire(holder, quota, reply_to=ledger.state.address(step)))
+    context.record(Blocked(step.request.step, key, holder))
+    context.turn.ask(key, Acquire(holder, quota, reply_to=context.state.address(step)))
     return True
 
 
-def clear(ledger: Ledger, step: Step) -> None:
-    ledger.record(Cleared(step.request.step))
-    ledger.state.enqueue(step)
+def clear(context: TurnContext, step: Step) -> None:
+    context.record(Unblocked(step.request.step))
+    context.state.enqueue(step)
 
 
-async def waits_for_admission(ledger: Ledger) -> bool:
+async def waits_for_admission(context: TurnContext) -> bool:
     """Whether the run has to wait for a place under its workflow's limits."""
-    state, turn = ledger.state, ledger.turn
+    state, turn = context.state, context.turn
     if state.queued:
         if any(isinstance(record, Watched | Unwatched) for record in turn.records):
-            turn.ask(state.queues[-1], Acquire(state.birth, lenders=callers(state)))
+            turn.ask(state.queues[-1], Acquire(state.incarnation, lenders=callers(state)))
         return True
     admission = turn.host.admission(state.started.workflow)
     queues = {} if admission is None else _queues(state, admission)
@@ -75,22 +75,22 @@ async def waits_for_admission(ledger: Ledger) -> bool:
         # The limit is newer than the run, which may hold what those ahead of it are waiting for.
         # So it takes its place without waiting, and needs no answer.
         for key in missing:
-            ledger.record(Queued(key))
-            ledger.record(Admitted())
-            turn.ask(key, Acquire(state.birth, reply_to=Address(state.key, "")))
+            context.record(Queued(key))
+            context.record(Admitted())
+            turn.ask(key, Acquire(state.incarnation, reply_to=Address(state.key, "")))
         return False
     # Places are taken in one order. Any that an earlier app had it take are given back first.
     afresh = state.queues != list(queues)[: len(state.queues)]
     for key in state.queues if afresh else ():
-        turn.ask(key, Release(state.birth))
+        turn.ask(key, Release(state.incarnation))
     key = next(iter(queues)) if afresh else missing[0]
-    ledger.record(Queued(key, afresh))
+    context.record(Queued(key, afresh))
     acquire = Acquire(
-        state.birth,
+        state.incarnation,
         Quota(queues[key]),
         callers(state),
-        await _capabilities(ledger),
-        reply_to=Address(state.key, state.birth),
+        await _capabilities(context),
+        reply_to=Address(state.key, state.incarnation),
     )
     turn.ask(key, acquire)
     return True
@@ -117,29 +117,29 @@ def callers(state: RunState) -> tuple[str, ...]:
     return tuple(dict.fromkeys((*(lineage.callers if lineage else ()), *joiners)))
 
 
-async def _capabilities(ledger: Ledger) -> tuple[str, ...]:
+async def _capabilities(context: TurnContext) -> tuple[str, ...]:
     """Those of this app that the run names. A worker that lacks one has some other app."""
-    state, host = ledger.state, ledger.turn.host
+    state, host = context.state, context.turn.host
     if state.started.first_phase:
         return (state.started.workflow,)
-    return tuple(filter(host.terms, (await host.artifact(state.source)).manifest.capabilities))
+    return tuple(filter(host.options, (await host.artifact(state.source)).manifest.capabilities))
 
 
-def hear(ledger: Ledger, reply: Reply) -> Step | None:
-    """Take in a reply from a gate. If it is a step's result instead, give that step."""
-    state = ledger.state
+def hear(context: TurnContext, reply: Reply) -> Step | None:
+    """Take in a reply from a prerequisite. If it is a step's result instead, give that step."""
+    state = context.state
     step = state.addressee(reply.token)
-    from_gate = not reply.token or (step is not None and step.gate is not None)
+    is_grant = not reply.token or (step is not None and step.prerequisite is not None)
     if state.ended is not None:
         return None
-    if from_gate and reply.error is not None and reply.error.type == "BudgetExceeded":
-        ledger.fail(reply.error.type, reply.error.message, step.request.place if step else "")
-    elif state.queued and reply.token == state.birth:
-        ledger.record(Admitted())
-    elif step is None or not from_gate:
+    if is_grant and reply.error is not None and reply.error.type == "BudgetExceeded":
+        context.fail(reply.error.type, reply.error.message, step.request.place if step else "")
+    elif state.queued and reply.token == state.incarnation:
+        context.record(Admitted())
+    elif step is None or not is_grant:
         return step
     elif reply.error is not None:
-        ledger.settle(step, error=reply.error)
+        context.settle(step, error=reply.error)
     else:
-        clear(ledger, step)
+        clear(context, step)
     return None

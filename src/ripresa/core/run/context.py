@@ -6,10 +6,10 @@ Whatever a step or a run holds elsewhere is let go of here, so that no way of en
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ripresa.core.machine import Comparison, Turn
 from ripresa.core.run import stragglers
 from ripresa.core.run.pending import Step
 from ripresa.core.run.state import RunState
+from ripresa.core.turn import Comparison, Turn
 from ripresa.protocol import journal
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.instances import Status, kind_of
@@ -21,7 +21,7 @@ from ripresa.protocol.values import Json
 CANCELLED = Failure("Cancelled", "Cancelled", "the run was cancelled")
 
 
-class Ledger(Struct):
+class TurnContext(Struct):
     state: RunState
     turn: Turn
     comparison: Comparison | None = None  # given while the program is being driven
@@ -82,13 +82,13 @@ class Ledger(Struct):
                 group = stragglers.of_section(step.request.key)
             else:
                 group = self.state.idempotency_key(step)
-            self._release_after(group, held.gate, held.holder)
+            self._release_after(group, held.prerequisite, held.holder)
 
-    def _release_after(self, group: str, gate: str, holder: str) -> None:
+    def _release_after(self, group: str, prerequisite: str, holder: str) -> None:
         if self.state.stragglers.any_in(group):
-            self.record(journal.Withheld(gate, holder, group))
+            self.record(journal.Withheld(prerequisite, holder, group))
         else:
-            self.turn.ask(gate, Release(holder))
+            self.turn.ask(prerequisite, Release(holder))
 
     def call_off(self, step: Step, force: bool = False) -> None:
         """Stop the work that the step has under way."""
@@ -97,8 +97,8 @@ class Ledger(Struct):
         # An attempt that timed out may still be executing too.
         if step.attempt and self.turn.host.is_running(self.state.idempotency_key(step)):
             self._wait_for(step, self.state.idempotency_key(step))
-        elif step.launch is not None and step.launch.birth:
-            self.turn.ask(step.launch.peer, CancelRun(force, step.launch.birth))
+        elif step.launch is not None and step.launch.incarnation:
+            self.turn.ask(step.launch.peer, CancelRun(force, step.launch.incarnation))
             self._wait_for(step, self.state.address(step).token, step.launch.peer)
         elif step.launch is not None and step.request.op == "join":
             self.turn.send(step.launch.peer, Unwatch(self.state.address(step)))
@@ -118,7 +118,7 @@ class Ledger(Struct):
     def stop_waiting_for(self, work: journal.Stopping) -> None:
         state, turn = self.state, self.turn
         for withheld in state.stragglers.freed_by(work):
-            turn.ask(withheld.gate, Release(withheld.holder))
+            turn.ask(withheld.prerequisite, Release(withheld.holder))
         # Clean-up gets its whole time from here, or one stuck thread would keep it from running.
         renews = state.cleanup is not None and not (work.is_cleanup or state.is_over)
         deadline = turn.now + turn.host.limits.cleanup_seconds if renews else None
@@ -130,13 +130,13 @@ class Ledger(Struct):
 
     def return_unused_permits(self) -> None:
         for step in self.state.pending.values():
-            waited = step.gate is not None
+            waited = step.prerequisite is not None
             if self.return_unused_permit(step) and waited:
                 self.state.enqueue(step)
 
     def return_unused_permit(self, step: Step) -> bool:
         number = step.request.step
-        has_permit = step.holds and kind_of(step.holds[0].gate) == "queue"
+        has_permit = step.holds and kind_of(step.holds[0].prerequisite) == "queue"
         if not has_permit or number in self.state.running:
             return False
         self.release(step)
@@ -168,14 +168,14 @@ class Ledger(Struct):
         if force:
             self.stop_waiting()
         for queue in state.queues:
-            self._release_after(stragglers.EVERYTHING, queue, state.birth)
+            self._release_after(stragglers.EVERYTHING, queue, state.incarnation)
         for child in state.cancelled_children if force else ():
-            turn.ask(child.peer, CancelRun(True, child.birth))
+            turn.ask(child.peer, CancelRun(True, child.incarnation))
         self.record(Ended(status, value, error))
         for asker in state.mailbox.askers(taken=False):
             turn.refuse(asker, f"run {state.run_id} {status} before it took the request")
         if state.tree:
-            turn.ask(state.tree, Release(state.birth))
+            turn.ask(state.tree, Release(state.incarnation))
         for watcher in state.watchers:
             self.tell_outcome(watcher)
 

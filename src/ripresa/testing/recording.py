@@ -68,7 +68,7 @@ class Observed:
                     self._requests[key, step] = record
                 case journal.Attempted(step, attempt):
                     self._attempts[key, step] = attempt
-                case journal.Cut(step):
+                case journal.Crashed(step):
                     self.cut.add((key, step, self._attempts[key, step]))
                 case journal.Settled(step, _, error) if error and error.kind == "OutcomeUnknown":
                     # Not one that timed out, which would have done so with no crash.
@@ -91,7 +91,7 @@ class Observed:
         return f"{commit.key}: {', '.join(events[:4])}" if events else commit.key
 
 
-class TappedStore(SqliteStore):
+class RecordingStore(SqliteStore):
     def __init__(self, path: Path, observed: Observed) -> None:
         super().__init__(path, fsync=False)  # no power is cut here
         self._observed = observed

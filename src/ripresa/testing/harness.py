@@ -23,9 +23,9 @@ from ripresa.runtime.run import has_stopped
 from ripresa.runtime.runtime import Runtime
 from ripresa.store.contract import Store
 from ripresa.testing.effects import Effects, Offer
+from ripresa.testing.recording import TESTER, CrashPoint, Observed, RecordingStore
 from ripresa.testing.results import Outcome, Stuck
 from ripresa.testing.script import Cue, Script, open_waits
-from ripresa.testing.tap import TESTER, CrashPoint, Observed, TappedStore
 
 MOST_JUMPS = 2000
 # Once a capability has run this long, the clock follows real time: it may be waiting for a timer
@@ -47,7 +47,7 @@ class SharedGuests(GuestPool):
 
 
 @dataclass(frozen=True)
-class Venue:
+class Setup:
     """What all the runs of a kit share."""
 
     offer: Offer
@@ -55,7 +55,7 @@ class Venue:
     limits: Limits
     guests: SharedGuests
 
-    def copy(self) -> "Venue":
+    def copy(self) -> "Setup":
         """With the fakes at the answers that they have reached now."""
         return dataclasses.replace(self, offer=copy(self.offer))
 
@@ -68,18 +68,18 @@ class Plan:
     stop_after_seconds: float | None
 
 
-class Stage(Runtime):
+class Harness(Runtime):
     def __init__(
-        self, venue: Venue, store: Path, now: float, crash_at: CrashPoint | None = None
+        self, setup: Setup, store: Path, now: float, crash_at: CrashPoint | None = None
     ) -> None:
-        app = copy(venue.offer.app)
-        app.handlers = app.handlers | {n: fake.front for n, fake in venue.offer.fakes.items()}
-        super().__init__(app, store, policy=venue.policy, limits=venue.limits, grace=0)
+        app = copy(setup.offer.app)
+        app.handlers = app.handlers | {n: fake.front for n, fake in setup.offer.fakes.items()}
+        super().__init__(app, store, policy=setup.policy, limits=setup.limits, grace=0)
         self.now = self._began = now
         self.observed = Observed(crash_at)
-        self.effects = Effects(venue.offer, self.observed, lambda: self.now - self._began)
+        self.effects = Effects(setup.offer, self.observed, lambda: self.now - self._began)
         self.stuck: Stuck | None = None
-        self._guests = venue.guests
+        self._guests = setup.guests
         self._runs: list[str] = []
         self._settings = dataclasses.replace(
             self._settings, handlers=self.effects.handlers(app.handlers), clock=lambda: self.now
@@ -102,7 +102,7 @@ class Stage(Runtime):
             return await self._outcome(plan, script)
 
     async def _open_store(self) -> Store:
-        self._store = TappedStore(Path(self._location), self.observed)
+        self._store = RecordingStore(Path(self._location), self.observed)
         return self._store
 
     def _open_guests(self) -> GuestPool:
@@ -141,8 +141,8 @@ class Stage(Runtime):
                     return True
             elif lacking := [w.name for _, w in open_waits(heads) if w.kind == "worker" and w.name]:
                 raise Stuck(f"the program called {lacking[0]}, which the app lacks: use kit.fake")
-            elif letter := script.take(heads, self.now):
-                await self._post(*letter)
+            elif message := script.take(heads, self.now):
+                await self._post(*message)
             elif stop_at is not None and self.now >= stop_at:
                 return True
             else:
@@ -198,8 +198,8 @@ class Stage(Runtime):
         fakes = [self._began + until for until, _ in self.effects.asleep.values()]
         return [*self.observed.wake_at.values(), *self._held_alarms().values(), *fakes]
 
-    async def _post(self, key: str, letter: StoredMessage) -> None:
-        await self._store.post(key, [encode_message(letter)])
+    async def _post(self, key: str, message: StoredMessage) -> None:
+        await self._store.post(key, [encode_message(message)])
         self.worker.mailed(key)
 
     async def _outcome(self, plan: Plan, script: Script) -> Outcome:

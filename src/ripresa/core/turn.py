@@ -22,7 +22,7 @@ REOFFER_SECONDS = 10.0
 
 
 @dataclass(frozen=True, slots=True)
-class Terms:
+class CallOptions:
     """How a capability is to be run, unless a call says otherwise."""
 
     retry: Retry | None = None
@@ -109,7 +109,7 @@ class Host(Protocol):
     @property
     def stopping(self) -> bool: ...
 
-    def terms(self, capability: str) -> Terms | None:
+    def options(self, capability: str) -> CallOptions | None:
         """None if this driver has no such capability."""
 
     def admission(self, workflow: str) -> Admission | None: ...
@@ -160,12 +160,12 @@ class Turn(Struct):
     needs: list[str] = field(default_factory=list)  # instances that must move for this one to
     restart: bool = False  # `records` replaces the log
 
-    def send(self, key: str, letter: StoredMessage) -> None:
-        self.sends.append((key, letter))
+    def send(self, key: str, message: StoredMessage) -> None:
+        self.sends.append((key, message))
 
-    def ask(self, key: str, letter: StoredMessage) -> None:
-        """Send to an instance that has to act on the letter, and not merely record it."""
-        self.send(key, letter)
+    def ask(self, key: str, message: StoredMessage) -> None:
+        """Send to an instance that has to act on the message, and not merely record it."""
+        self.send(key, message)
         self.needs.append(key)
 
     def reply(self, to: Address | None, value: Json = "null", error: Failure | None = None) -> None:
@@ -176,7 +176,7 @@ class Turn(Struct):
         self.reply(to, error=Failure("StepError", type, message))
 
 
-class Machine(Protocol):
+class Instance(Protocol):
     """An instance in memory. A turn that is not committed leaves it unusable: load it again."""
 
     def __init__(self, key: str, log: Sequence[Entry]) -> None: ...

@@ -5,11 +5,11 @@ from hashlib import blake2b
 from msgspec.structs import replace
 
 from ripresa.core.attempts import derive
-from ripresa.core.machine import Turn
 from ripresa.core.run import requests
-from ripresa.core.run.ledger import Ledger
+from ripresa.core.run.context import TurnContext
 from ripresa.core.run.mailbox import CARRIED_IDS
-from ripresa.core.run.state import RunState, birth_of
+from ripresa.core.run.state import RunState, incarnation_of
+from ripresa.core.turn import Turn
 from ripresa.protocol import journal, policy, values
 from ripresa.protocol.errors import NotFound, Refused
 from ripresa.protocol.journal import Carried, Record, Started
@@ -54,7 +54,7 @@ async def check_source(turn: Turn, source: str, policies: tuple[Policy, ...]) ->
 def clash(state: RunState, start: Start) -> str | None:
     """Why this `Start` is not for the run that has the id already; None if it is."""
     started, carried = state.started, state.started.carried
-    if start.seed == started.seed or birth_of(start.seed) == state.birth:
+    if start.seed == started.seed or incarnation_of(start.seed) == state.incarnation:
         return None
     if start.lineage is not None or start.watcher is not None or start.owner != started.owner:
         return f"the run id {state.run_id} is taken"
@@ -79,21 +79,21 @@ def _is_same_program(state: RunState, start: Start) -> bool:
     return start.source in (started.source, state.source, carried and carried.first_source)
 
 
-async def next_generation(ledger: Ledger, operation: ContinueAsNew) -> list[Record]:
+async def next_generation(context: TurnContext, operation: ContinueAsNew) -> list[Record]:
     """Close this generation, and give the records that open the next. May raise `Refused`."""
-    state, started, source = ledger.state, ledger.state.started, ledger.state.source
+    state, started, source = context.state, context.state.started, context.state.source
     policies, interfaces = started.policies, state.interfaces
     if operation.version == "latest":
         # Submitted code chooses its own file name, which must not get it another's workflow.
-        if not started.published and state.is_untrusted(ledger.turn.host.policies):
+        if not started.published and state.is_untrusted(context.turn.host.policies):
             raise Refused(f"run {state.run_id} was not started from a published workflow")
-        source, policies, interfaces = await _published(ledger.turn, started.workflow, policies)
-    ledger.close_generation()
+        source, policies, interfaces = await _published(context.turn, started.workflow, policies)
+    context.close_generation()
     before = started.carried
     carried = Carried(
         state.generation + 1,
         state.created_at,
-        state.birth,
+        state.incarnation,
         before.first_source if before else started.source,
         before.first_params if before else _digest(started.params),
         state.spent,

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from ripresa.core.attempts import derive
-from ripresa.core.run.state import birth_of
+from ripresa.core.run.state import incarnation_of
 from ripresa.protocol import journal
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.instances import key_of, name_of
@@ -46,14 +46,14 @@ class Milestone:
 Event: TypeAlias = Episode | Milestone
 
 
-def birth(started: journal.Started) -> str:
-    return started.carried.birth if started.carried else birth_of(started.seed)
+def incarnation(started: journal.Started) -> str:
+    return started.carried.incarnation if started.carried else incarnation_of(started.seed)
 
 
 def family(started: journal.Started) -> str | None:
     """What a root and all its descendants share. A machine has that of the run that called it."""
     if started.lineage is None:
-        return key_of("tree", birth(started))
+        return key_of("tree", incarnation(started))
     return started.lineage.tree or None
 
 
@@ -66,7 +66,7 @@ def span_id(family: str, episode: Episode | str) -> int:
     return int(derive(family, f"span {path}")[:16], 16)
 
 
-class Story:
+class Timeline:
     """A new generation, or a retry after failure, is a further episode under the run's first."""
 
     def __init__(self, run_id: str, started: journal.Started, at: float) -> None:
@@ -76,7 +76,7 @@ class Story:
         self._steps: dict[int, Episode] = {}
         self._tries: dict[int, int] = {}  # an attempt that is withdrawn gives its number back
         self._children: set[str] = set()
-        self._birth = birth(started)
+        self._incarnation = incarnation(started)
         self._retries = 0
         self.run = self._open_run(at)
 
@@ -104,7 +104,7 @@ class Story:
                 yield from self._end_step(record.step, at, "abandoned")
             case journal.Retrying():
                 yield from self._end_attempt(record.step, at, "failed", record.error)
-            case journal.Cut():
+            case journal.Crashed():
                 yield from self._end_attempt(record.step, at, "cut")
             case journal.Withdrawn():
                 yield from self._end_attempt(record.step, at, "withdrawn")
@@ -128,8 +128,8 @@ class Story:
         generation = started.carried.generation if started.carried else 0
         parent = None if started.lineage is None else _caller_of(self.run_id)
         if generation or self._retries:
-            parent = f"{self._birth}/0/0"
-        path = f"{self._birth}/{generation}/{self._retries}"
+            parent = f"{self._incarnation}/0/0"
+        path = f"{self._incarnation}/{generation}/{self._retries}"
         details: dict[str, str | int] = {"profile": started.profile, "generation": generation}
         return Episode("run", "run", started.workflow, at, path, parent, details)
 
