@@ -13,14 +13,14 @@ from ripresa.guests.errors import Evicted, Exhausted
 from ripresa.guests.forkserver import ForkServer, cannot_start
 from ripresa.guests.launch import ENGINES
 from ripresa.guests.meter import LOOK_SECONDS
-from ripresa.guests.process import Guest, Run
+from ripresa.guests.process import Guest, Placement
 from ripresa.guests.wire import Setup
 from ripresa.protocol.artifact import Artifact, Language
 from ripresa.protocol.errors import SandboxError
 from ripresa.protocol.hostapi import HOST_API_VERSION, Begin, Feed, Reaction
 from ripresa.protocol.limits import Limits
 
-__all__ = ["Capacity", "Evicted", "Exhausted", "GuestPool", "Session"]
+__all__ = ["Capacity", "Conversation", "Evicted", "Exhausted", "GuestPool"]
 
 # A process with warm runs makes way for another once it has been at rest for a moment. So that
 # nobody waits for ever, it also does between any two steps once it has had a fair turn.
@@ -43,7 +43,7 @@ class Capacity:
     spare_seconds: float = 0.5  # or after this, if a burst started it or made it grow
 
 
-class Session(Run):
+class Conversation(Placement):
     """One run's conversation with whichever guest holds it."""
 
     def __init__(self, pool: "GuestPool", artifact: Artifact, tenant: str, company: int) -> None:
@@ -99,7 +99,7 @@ class GuestPool:
         self._servers: dict[Language, ForkServer] = {}
         self._guests: dict[Guest, None] = {}
         self._shared: dict[Program, list[Guest]] = {}
-        self._waiting: dict[Session, Feed] = {}  # in order of arrival
+        self._waiting: dict[Conversation, Feed] = {}  # in order of arrival
         self._loop: asyncio.AbstractEventLoop | None = None  # set while a look is due
         self._timer: asyncio.TimerHandle | None = None
         self._admission_due = False
@@ -112,23 +112,25 @@ class GuestPool:
 
     def stand_by(self, artifact: Artifact) -> None:
         """Start a process for a program ahead of its runs, if it has none and a place is free."""
-        session = self.open(artifact)
-        if self._has_free_place and session.program not in self._shared and not self._closed:
+        run = self.open(artifact)
+        if self._has_free_place and run.program not in self._shared and not self._closed:
             with suppress(OSError):  # a run that meets the same trouble reports it
-                self._start_guest(session)
+                self._start_guest(run)
             self._watch()
 
-    def open(self, artifact: Artifact, *, tenant: str = "", isolated: bool = False) -> Session:
+    def open(self, artifact: Artifact, *, tenant: str = "", isolated: bool = False) -> Conversation:
         """A process serves one artifact for one tenant; if `isolated`, this run and no other."""
-        return Session(self, artifact, tenant, 1 if isolated else self._capacity.runs_per_process)
+        return Conversation(
+            self, artifact, tenant, 1 if isolated else self._capacity.runs_per_process
+        )
 
     async def close(self) -> None:
         """End every process. Feeds in flight fail with `Evicted`."""
         self._closed = True
         if self._timer:
             self._timer.cancel()
-        for session in self._waiting:
-            session.fail(Evicted())
+        for run in self._waiting:
+            run.fail(Evicted())
         self._waiting.clear()
         for guest in list(self._guests):
             guest.stop()
@@ -140,57 +142,57 @@ class GuestPool:
             server = self._servers[language] = ForkServer(self._engines[language])
         return server
 
-    def _place(self, session: Session, feed: Feed, alone: bool) -> None:
+    def _place(self, run: Conversation, feed: Feed, alone: bool) -> None:
         if self._closed:
-            session.fail(SandboxError("the guest pool is closed"))
-        elif not self._try_to_place(session, feed, may_start=not self._waiting, alone=alone):
-            self._waiting[session] = feed
+            run.fail(SandboxError("the guest pool is closed"))
+        elif not self._try_to_place(run, feed, may_start=not self._waiting, alone=alone):
+            self._waiting[run] = feed
 
     def _try_to_place(
-        self, session: Session, feed: Feed, *, may_start: bool, alone: bool = False
+        self, run: Conversation, feed: Feed, *, may_start: bool, alone: bool = False
     ) -> bool:
-        guest = self._shared_guest(session)
-        if may_start and (guest is None or self._worth_another(session, guest)):
+        guest = self._shared_guest(run)
+        if may_start and (guest is None or self._worth_another(run, guest)):
             if not self._make_way():
                 return False
             try:
-                guest = self._start_guest(session)
+                guest = self._start_guest(run)
             except OSError as error:
-                session.fail(cannot_start(error))
+                run.fail(cannot_start(error))
                 return True
         if guest is None:
             return False
-        guest.admit(session)
-        guest.feed(session, feed, alone)
+        guest.admit(run)
+        guest.feed(run, feed, alone)
         return True
 
-    def _shared_guest(self, session: Session) -> Guest | None:
+    def _shared_guest(self, run: Conversation) -> Guest | None:
         """The first process that could take the run promptly, or else the least loaded."""
         loaded = []
-        for guest in self._shared.get(session.program, ()):
-            fits = len(guest.runs) < guest.room <= session.company
+        for guest in self._shared.get(run.program, ()):
+            fits = len(guest.runs) < guest.room <= run.company
             if fits and not guest.stalled and not guest.bloated:
                 if not _is_behind(guest) and not guest.has_hog:
                     return guest
                 loaded.append(guest)
         return min(loaded, key=lambda guest: (guest.has_hog, guest.backlog), default=None)
 
-    def _worth_another(self, session: Session, best: Guest) -> bool:
+    def _worth_another(self, run: Conversation, best: Guest) -> bool:
         """Would a new process, in a place that is free, serve the run sooner than `best`?"""
-        hot = _is_behind(best) and len(self._shared[session.program]) < HOT_PROCESSES
+        hot = _is_behind(best) and len(self._shared[run.program]) < HOT_PROCESSES
         return (hot or best.has_hog) and self._has_free_place
 
-    def _start_guest(self, session: Session) -> Guest:
-        artifact = session.artifact
+    def _start_guest(self, run: Conversation) -> Guest:
+        artifact = run.artifact
         guest = Guest(
             self._server(artifact.source.language),
             Setup(HOST_API_VERSION, artifact.code, self._limits, self._sandbox),
-            session.company,
-            partial(self._vacated, session.program),
+            run.company,
+            partial(self._vacated, run.program),
         )
         self._guests[guest] = None
         if guest.room > 1:
-            self._shared.setdefault(session.program, []).append(guest)
+            self._shared.setdefault(run.program, []).append(guest)
         return guest
 
     @property
@@ -234,12 +236,12 @@ class GuestPool:
     def _admit_waiting(self) -> None:
         self._admission_due = False
         stuck: set[tuple[Program, int]] = set()
-        for session, feed in list(self._waiting.items()):
-            if stuck and session.program not in self._shared:
+        for run, feed in list(self._waiting.items()):
+            if stuck and run.program not in self._shared:
                 continue
-            kind = (session.program, session.company)
-            if kind not in stuck and self._try_to_place(session, feed, may_start=not stuck):
-                del self._waiting[session]
+            kind = (run.program, run.company)
+            if kind not in stuck and self._try_to_place(run, feed, may_start=not stuck):
+                del self._waiting[run]
             else:
                 stuck.add(kind)
 

@@ -41,7 +41,7 @@ _decode_version = Decoder(tuple[int]).decode
 _decode_replies = Decoder(list[Reply]).decode
 
 
-class Run:
+class Placement:
     """A run's place in a guest, and what earlier places have shown about it."""
 
     def __init__(self, company: int) -> None:
@@ -63,7 +63,7 @@ class Guest:
         self, server: ForkServer, setup: Setup, room: int, on_vacancy: Callable[["Guest"], None]
     ) -> None:
         self.room = room
-        self.runs: dict[int, Run] = {}
+        self.runs: dict[int, Placement] = {}
         self.most_runs = 0
         self.alive = True
         self.stalled = False
@@ -115,13 +115,13 @@ class Guest:
     def has_hog(self) -> bool:
         return self._hog in self.runs
 
-    def admit(self, run: Run) -> None:
+    def admit(self, run: Placement) -> None:
         self._admitted += 1
         run.guest, run.number = self, self._admitted
         self.runs[run.number] = run
         self.most_runs = max(self.most_runs, len(self.runs))
 
-    def feed(self, run: Run, feed: Feed, alone: bool = False) -> None:
+    def feed(self, run: Placement, feed: Feed, alone: bool = False) -> None:
         run.offered = len(feed.events)
         if run.offered > 1:
             feed = _leading_part(feed)
@@ -138,7 +138,7 @@ class Guest:
         self._progress.cells[wire.LONE_ORDER] = self._orders
         self._pipe.stay_for_reply()
 
-    def release(self, run: Run) -> None:
+    def release(self, run: Placement) -> None:
         self._pipe.send(Order(run.number, None))
         self._orders += 1
         self._forget(run)
@@ -256,14 +256,14 @@ class Guest:
         else:
             self._midway.discard(number)
 
-    def _evict_dropped(self, run: Run) -> None:
+    def _evict_dropped(self, run: Placement) -> None:
         if run.was_dropped:
             _thin_out(run, self.room)
         run.was_dropped = True
         run.fail(Evicted())
         self._forget(run)
 
-    def _forget(self, run: Run) -> None:
+    def _forget(self, run: Placement) -> None:
         run.guest = None
         del self.runs[run.number]
         self._midway.discard(run.number)
@@ -308,7 +308,7 @@ class Guest:
         return Failure("Error", "LimitExceeded", message)
 
 
-def _thin_out(run: Run, crowd: int) -> None:
+def _thin_out(run: Placement, crowd: int) -> None:
     """Halve a run's company, so that no cycle of evictions can last: at worst it ends up alone."""
     run.company = max(1, crowd // 2)
 

@@ -109,7 +109,7 @@ class Progress:
 
     def last_words(self) -> str:
         text = self._page[_CELLS_BYTES:].rstrip(b"\0").decode(errors="replace")
-        return "".join(letter if letter.isprintable() else " " for letter in text)
+        return "".join(char if char.isprintable() else " " for char in text)
 
     def close(self) -> None:
         self.cells.release()

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from ripresa.core.turn import Admission, CallOptions, Effect, Published
 from ripresa.guests.errors import Exhausted
-from ripresa.guests.pool import Session
+from ripresa.guests.pool import Conversation
 from ripresa.protocol.artifact import Artifact
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.hostapi import Feed, Reaction
@@ -33,7 +33,7 @@ class ActorHost:
         self._worker = worker
         self._owner = owner
         self._artifact: Artifact | None = None
-        self._session: Session | None = None
+        self._session: Conversation | None = None
 
     @property
     def drives(self) -> bool:

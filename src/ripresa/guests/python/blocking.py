@@ -8,7 +8,7 @@ from typing import Any
 
 from greenlet import GreenletExit, getcurrent, greenlet
 
-from ripresa.guests.python.run import SCOPE, Resume, Run, Scope, Wait
+from ripresa.guests.python.run import SCOPE, GuestRun, Resume, Scope, Wait
 
 # CPython maps 16 KiB for each greenlet's frames, so further branches wait for one of these to end.
 # Which steps a run requests depends on this number: changing it breaks replay.
@@ -23,7 +23,7 @@ _undying: list[greenlet] = []
 class Blocking:
     awaits = False
 
-    def __init__(self, run: Run, spare: list[greenlet]) -> None:
+    def __init__(self, run: GuestRun, spare: list[greenlet]) -> None:
         self._run = run
         self._spare = spare  # shared by all runs: a new greenlet costs two system calls
         self._fibers: dict[greenlet, None] = {}

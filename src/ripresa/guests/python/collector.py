@@ -2,9 +2,9 @@
 
 import gc
 
-from ripresa.guests.python.run import Run
+from ripresa.guests.python.run import GuestRun
 
-current: Run | None = None
+current: GuestRun | None = None
 
 
 def mute() -> None:

@@ -13,7 +13,7 @@ from ripresa.guests import draws
 from ripresa.guests.python.failures import clipped
 from ripresa.guests.python.forks import Fork, Race, require_function
 from ripresa.guests.python.locks import Section
-from ripresa.guests.python.run import SCOPE, ConsumingStep, IdleStep, Run, Step
+from ripresa.guests.python.run import SCOPE, ConsumingStep, GuestRun, GuestStep, IdleStep
 from ripresa.protocol import operations
 from ripresa.protocol.errors import BadValue
 from ripresa.protocol.hostapi import Begin
@@ -30,7 +30,7 @@ _INPUT = "the step's input"  # left out of a path, which starts at the field
 
 
 class Context(program.Context):
-    def __init__(self, run: Run, begin: Begin) -> None:
+    def __init__(self, run: GuestRun, begin: Begin) -> None:
         self._run = run
         self.run_id = begin.run_id
         self.params = decode(begin.params)
@@ -107,7 +107,7 @@ def _step(operation: type[Operation], limits: Limits) -> Method:
     op = operation.op
     bind = _binder(operation)
     idles = operation in (operations.Sleep, operations.JoinRun, operations.Spawn)
-    kind = ConsumingStep if operation.consumes else IdleStep if idles else Step
+    kind = ConsumingStep if operation.consumes else IdleStep if idles else GuestStep
     spawns = operation is operations.Spawn
     target = next(iter(operation.targets), "")
     # Elsewhere, as in an entity's address, a positional `key` does not name the step.
@@ -124,7 +124,7 @@ def _step(operation: type[Operation], limits: Limits) -> Method:
         else:
             key = scope.next_key(site or _unseen_site(op, fields.get(target)))
         detached = spawns and fields.get("detach")
-        step = (Step if detached else kind)(run, scope, key, op, place or scope.place)
+        step = (GuestStep if detached else kind)(run, scope, key, op, place or scope.place)
         step.input = text
         return run.style.perform(step)
 
@@ -149,7 +149,7 @@ def _lock(limits: Limits) -> Method:
     return method
 
 
-def _own_key(run: Run, own: str) -> str:
+def _own_key(run: GuestRun, own: str) -> str:
     key = "@" + own  # no site begins so
     if key in run.own_keys:
         raise ValueError(f"another step of this run has the key {own!r}")
@@ -190,7 +190,7 @@ def _note(operation: type[Operation], limits: Limits) -> Method:
     return method
 
 
-def _next_draw(run: Run) -> tuple[str, str, int]:
+def _next_draw(run: GuestRun) -> tuple[str, str, int]:
     scope = SCOPE.get(run.root)
     scope.draws += 1
     return run.seed, scope.path, scope.draws

@@ -17,7 +17,7 @@ from ripresa.guests.python.blocking import Blocking
 from ripresa.guests.python.context import carried, context_class
 from ripresa.guests.python.library import Library
 from ripresa.guests.python.namespace import Bundle, Namespace
-from ripresa.guests.python.run import Lazy, Run
+from ripresa.guests.python.run import GuestRun, Lazy
 from ripresa.guests.python.sites import Sites
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.hostapi import Begin, Command, Completion, Event, Raise, Return, Unexpected
@@ -59,7 +59,7 @@ class Engine:
 
 
 class Execution:
-    _run: Run
+    _run: GuestRun
     _namespace: Namespace
     _blocking: Blocking
 
@@ -115,9 +115,9 @@ class Execution:
         self._run.unused.clear()
         self._run.serials.clear()
 
-    def _begin(self, begin: Begin) -> Run:
+    def _begin(self, begin: Begin) -> GuestRun:
         engine = self._engine
-        run = self._run = Run(begin, engine.limits, engine.sites)
+        run = self._run = GuestRun(begin, engine.limits, engine.sites)
         run.style = blocking = self._blocking = Blocking(run, engine.spare_fibers)
         self._namespace = Namespace(run, engine.bundle, engine.library)
         self._open = True
@@ -131,7 +131,7 @@ class Execution:
         run.ready.append(lambda: blocking.start(run.root, main, Context(), self._returned))
         return run
 
-    def _drain(self, run: Run) -> None:
+    def _drain(self, run: GuestRun) -> None:
         if self._loop is None:
             run.drain()
         if self._loop is not None:

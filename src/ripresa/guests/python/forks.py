@@ -6,7 +6,7 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any
 
-from ripresa.guests.python.run import RACE_LOST, SCOPE, Loss, Run, Scope, Wait
+from ripresa.guests.python.run import RACE_LOST, SCOPE, GuestRun, Loss, Scope, Wait
 from ripresa.program import Cancelled, Error
 from ripresa.protocol import operations
 
@@ -19,7 +19,7 @@ class Fork(Wait):
 
     def __init__(
         self,
-        run: Run,
+        run: GuestRun,
         scope: Scope,
         key: str,
         place: str,

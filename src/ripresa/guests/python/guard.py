@@ -10,7 +10,7 @@ from types import BuiltinMethodType, MethodType, SimpleNamespace, WrapperDescrip
 from typing import Any, NoReturn
 
 from ripresa.guests.python.addresses import Sentinel
-from ripresa.guests.python.run import Run
+from ripresa.guests.python.run import GuestRun
 from ripresa.guests.python.settings import Settings
 from ripresa.guests.python.sharing import SHARED, checked, writable
 from ripresa.protocol.python import AMBIENT, ATTRIBUTE_TABLES, ATTRIBUTE_WRITERS, not_replayable
@@ -29,7 +29,7 @@ def _seeded_samples(distribution: Any, n: int, *, seed: object = None) -> Any:
 class _Manager:
     """Like a `finally` block, its exit runs only while the run is active."""
 
-    def __init__(self, real: Any, run: Run) -> None:
+    def __init__(self, real: Any, run: GuestRun) -> None:
         self._real = real
         self._run = run
 
@@ -41,7 +41,7 @@ class _Manager:
 
 
 class Guard:
-    def __init__(self, run: Run, settings: Settings) -> None:
+    def __init__(self, run: GuestRun, settings: Settings) -> None:
         self._run = run
         self._settings = settings
         self.adopt = run.serials.adopt  # the last decorator of each class

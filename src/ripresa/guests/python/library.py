@@ -11,7 +11,7 @@ from types import FunctionType, ModuleType
 from typing import Any, NoReturn
 
 from ripresa.guests.python.guard import refuse_ambient
-from ripresa.guests.python.run import Run
+from ripresa.guests.python.run import GuestRun
 from ripresa.guests.python.settings import CONTAINERS, Settings
 from ripresa.guests.python.standins import FOR_EACH_RUN, FOR_THE_PROCESS
 from ripresa.protocol.python import AMBIENT, Ambient, Lowered, instead_of_name, unavailable
@@ -97,7 +97,7 @@ class Shelf:
             if f"{name}.{key}" in AMBIENT
         }
 
-    def lend(self, run: Run, print: Callable[..., None]) -> ModuleType:
+    def lend(self, run: GuestRun, print: Callable[..., None]) -> ModuleType:
         if self._real is not None:
             return self._real
         module = ModuleType(self.name)

@@ -6,7 +6,7 @@ from types import CoroutineType
 from typing import Any
 
 from ripresa.guests.python.addresses import BY_ADDRESS
-from ripresa.guests.python.run import SCOPE, Loss, Run, Scope, Step, Wait
+from ripresa.guests.python.run import SCOPE, GuestRun, GuestStep, Loss, Scope, Wait
 from ripresa.protocol.hostapi import Abandon
 from ripresa.protocol.operations import Lock
 
@@ -32,7 +32,7 @@ class Section:
     op = Lock.op
     __hash__ = BY_ADDRESS
 
-    def __init__(self, run: Run, site: str, place: str, text: str) -> None:
+    def __init__(self, run: GuestRun, site: str, place: str, text: str) -> None:
         self._run = run
         self._site = site
         self._input = text
@@ -76,15 +76,15 @@ class Section:
     async def __aexit__(self, *_: object) -> None:
         self.__exit__()
 
-    def _step(self) -> Step:
+    def _step(self) -> GuestStep:
         run = self._run
         run.unused.pop(self, None)
         scope = SCOPE.get(run.root)
-        step = Step(run, scope, scope.next_key(self._site), self.op, self.place)
+        step = GuestStep(run, scope, scope.next_key(self._site), self.op, self.place)
         step.input = self._input
         return step
 
-    def _hold(self, step: Step) -> None:
+    def _hold(self, step: GuestStep) -> None:
         outer = SCOPE.get(self._run.root)
         hold = Hold(self._run, outer, step.key, self.op, self.place)
         hold.scope.waits[hold] = None

@@ -16,13 +16,13 @@ from ripresa.guests.python.run import (
     AFTER,
     SCOPE,
     ConsumingStep,
+    GuestRun,
+    GuestStep,
     IdleStep,
     Lazy,
     Loss,
     Resume,
-    Run,
     Scope,
-    Step,
     Wait,
 )
 from ripresa.guests.python.tasks import (
@@ -51,7 +51,7 @@ class Handle:
         self.callback: Callable[..., object] | None = callback
         self.args = args
         self.context = copy_context() if context is None else context
-        self.timer: Step | None = None
+        self.timer: GuestStep | None = None
         self.due = 0.0
 
     def __call__(self) -> None:
@@ -70,7 +70,7 @@ class Handle:
         return self.callback is None
 
 
-class Timer(Step):
+class Timer(GuestStep):
     """The sleep behind a timeout. If it is cancelled or refused, the timeout never fires."""
 
     __slots__ = ()
@@ -85,7 +85,7 @@ class Loop(_LoopBase):  # type: ignore[misc]
 
     __hash__ = BY_ADDRESS
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: GuestRun) -> None:
         self._run = run
         self.numbers = count(1)
         self.tasks: dict[Task, Any] = {}  # with their coroutines
@@ -278,7 +278,7 @@ class Loop(_LoopBase):  # type: ignore[misc]
     def sleep(self, delay: float) -> Awaitable[None]:
         return self._await(self._sleep_step(IdleStep, delay))
 
-    def _sleep_step(self, kind: type[Step], delay: float) -> Step:
+    def _sleep_step(self, kind: type[GuestStep], delay: float) -> GuestStep:
         run = self._run
         scope = SCOPE.get(run.root)
         place = run.sites.place(sys._getframe()) or scope.place

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from ripresa.guests.python.failures import clipped
 from ripresa.guests.python.guard import Guard
 from ripresa.guests.python.library import Library
-from ripresa.guests.python.run import Run
+from ripresa.guests.python.run import GuestRun
 from ripresa.guests.python.settings import Setting
 from ripresa.guests.python.sharing import checked
 from ripresa.protocol.hostapi import Note
@@ -59,7 +59,7 @@ def _module_name(path: str) -> str:
 
 
 class Namespace:
-    def __init__(self, run: Run, bundle: Bundle, library: Library) -> None:
+    def __init__(self, run: GuestRun, bundle: Bundle, library: Library) -> None:
         self._run = run
         self._bundle = bundle
         self._library = library

@@ -55,7 +55,7 @@ class Style(Protocol):
         """Cancel the scope's task, if it has one and waits for something other than a step."""
 
 
-class Run:
+class GuestRun:
     style: Style
 
     def __init__(self, begin: Begin, limits: Limits, sites: Sites) -> None:
@@ -68,7 +68,7 @@ class Run:
         self.sites = sites
         self.root = Scope("", "", None)
         self.commands: list[Command] = []
-        self.pending: dict[str, Step] = {}
+        self.pending: dict[str, GuestStep] = {}
         self.own_keys: set[str] = set()
         self.unused: dict[Lazy, Coroutine[Any, Any, Any] | None] = {}  # with what would start it
         self.ready: deque[Callable[[], object]] = deque()
@@ -191,7 +191,7 @@ class Wait:
     idles = False  # it only passes time, so it is no clean-up
     raises = True  # the program hears of its cancellation
 
-    def __init__(self, run: Run, scope: Scope, key: str, op: str, place: str) -> None:
+    def __init__(self, run: GuestRun, scope: Scope, key: str, op: str, place: str) -> None:
         self.run = run
         self.scope = scope.branch or scope
         self.key = key
@@ -234,7 +234,7 @@ class Wait:
         return self.raises
 
 
-class Step(Wait):
+class GuestStep(Wait):
     __slots__ = ("input",)
 
     input: str
@@ -272,7 +272,7 @@ class Step(Wait):
             self.run.commands.append(Abandon(self.key))
 
 
-class IdleStep(Step):
+class IdleStep(GuestStep):
     """A sleep or a wait."""
 
     __slots__ = ()
@@ -282,7 +282,7 @@ class IdleStep(Step):
 class ConsumingStep(IdleStep):
     """A wait that takes something, such as a signal."""
 
-    def __init__(self, run: Run, scope: Scope, key: str, op: str, place: str) -> None:
+    def __init__(self, run: GuestRun, scope: Scope, key: str, op: str, place: str) -> None:
         super().__init__(run, scope, key, op, place)
         self._naming = scope
 

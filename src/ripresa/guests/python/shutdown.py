@@ -7,14 +7,14 @@ from typing import Any
 
 from ripresa.guests.python.forks import Fork
 from ripresa.guests.python.loop import Handle, Loop
-from ripresa.guests.python.run import ConsumingStep, Run, Step
+from ripresa.guests.python.run import ConsumingStep, GuestRun, GuestStep
 from ripresa.guests.python.tasks import Future, Task
 from ripresa.protocol.hostapi import Request
 from ripresa.protocol.operations import Sleep
 
 
 class Shutdown:
-    def __init__(self, run: Run, loop: Loop, returned: bool, end: Callable[[], None]) -> None:
+    def __init__(self, run: GuestRun, loop: Loop, returned: bool, end: Callable[[], None]) -> None:
         self._run = run
         self._loop = loop
         self._end = end
@@ -75,13 +75,13 @@ class Shutdown:
                 self._warn(f"ctx.{step.op} at {step.place} is abandoned as the run ends")
         return calls
 
-    def _calls_of(self, future: Any, seen: set[object]) -> Iterator[Step]:
+    def _calls_of(self, future: Any, seen: set[object]) -> Iterator[GuestStep]:
         """The steps that a future is waiting for, other than sleeps and waits."""
         if future is None or future in seen:
             return
         seen.add(future)
         operation = getattr(future, "operation", None)
-        if isinstance(operation, Step):
+        if isinstance(operation, GuestStep):
             if operation.is_pending() and not operation.idles and operation not in self._loop.kept:
                 yield operation
             return
@@ -92,7 +92,7 @@ class Shutdown:
         for part in inner:
             yield from self._calls_of(part, seen)
 
-    def _keep(self, step: Step) -> Future:
+    def _keep(self, step: GuestStep) -> Future:
         ended = self._loop.create_future()
 
         def report(_: object) -> None:

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 from ripresa.guests.python import addresses, loggers
 from ripresa.guests.python.guard import refuse_ambient
-from ripresa.guests.python.run import Run
+from ripresa.guests.python.run import GuestRun
 from ripresa.protocol.python import DRAWS, SEED_IT
 
 Names: TypeAlias = dict[str, Any]
@@ -109,7 +109,7 @@ def _durable_random() -> Any:
     return Random
 
 
-def _random(run: Run, _: Print) -> Names:
+def _random(run: GuestRun, _: Print) -> Names:
     cls = sys.modules["random"].Random if run.transient else _durable_random()
     generator = cls()
     methods = (*DRAWS, "seed", "getstate", "setstate")
@@ -133,7 +133,7 @@ def _re(*_: object) -> Names:
     return {"compile": compile, "purge": patterns.clear}
 
 
-def _statistics(run: Run, _: Print) -> Names:
+def _statistics(run: GuestRun, _: Print) -> Names:
     real = getattr(sys.modules["statistics"], "kde_random", None)  # from 3.13 on
     if real is None or run.transient:
         return {}
@@ -151,7 +151,7 @@ def _decimal(*_: object) -> Names:
     return {name: getattr(decimal, name).copy() for name in ("BasicContext", "ExtendedContext")}
 
 
-def _pprint(_: Run, print: Print) -> Names:
+def _pprint(_: GuestRun, print: Print) -> Names:
     pformat = sys.modules["pprint"].pformat
 
     def pprint(value: object, stream: Any = None, *args: Any, **options: Any) -> None:
@@ -174,7 +174,7 @@ FOR_THE_PROCESS: dict[str, Callable[[], Names]] = {
 }
 
 # By module: called when a run imports it.
-FOR_EACH_RUN: dict[str, Callable[[Run, Print], Names]] = {
+FOR_EACH_RUN: dict[str, Callable[[GuestRun, Print], Names]] = {
     "abc": lambda run, _: {"get_cache_token": lambda: run.classes.registrations},
     "decimal": _decimal,
     "logging": lambda run, _: loggers.names(run.log),

@@ -1,6 +1,6 @@
 // `ctx`, built from the table of operations.
 
-const { Step, TypeError, cancelled, encode, encodeName, framesHere, host, isPlain, keys } = shared;
+const { GuestStep, TypeError, cancelled, encode, encodeName, framesHere, host, isPlain, keys } = shared;
 const { load, log, note, rows, run, slice, toWellFormed } = shared;
 
 const LOST = "another branch won the race";
@@ -53,7 +53,7 @@ function start(operation, args, resolve, reject) {
     return load("locks").lock(operation, fields, site, resolve, reject);
   }
   const key = operation.keyed && typeof fields.key === "string" ? fields.key : undefined;
-  return new Step(operation, inputOf(fields), site, resolve, reject).request(key);
+  return new GuestStep(operation, inputOf(fields), site, resolve, reject).request(key);
 }
 
 function inputOf(fields) {

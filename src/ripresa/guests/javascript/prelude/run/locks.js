@@ -1,6 +1,6 @@
 // Critical sections. The host enforces their rules; abandoning the lock's step is the release.
 
-const { Scope, Step, Table, TypeError, abandon, host, inputOf, run, style } = shared;
+const { Scope, GuestStep, Table, TypeError, abandon, host, inputOf, run, style } = shared;
 
 function lock(operation, fields, site, resolve, reject) {
   const { fn } = fields;
@@ -18,7 +18,7 @@ function lock(operation, fields, site, resolve, reject) {
     };
     style.launch(fn, [], leave(resolve), leave(reject));
   };
-  const step = new Step(operation, inputOf(fields), site, enter, reject);
+  const step = new GuestStep(operation, inputOf(fields), site, enter, reject);
   return step.request();
 }
 

@@ -114,7 +114,7 @@ const chosenKeys = new Table();
 let outbox = "";
 let logRoom = limits.log_bytes;
 
-class Step {
+class GuestStep {
   scope = run.scope;
   holds = false;
   key = "";
@@ -264,6 +264,6 @@ function startBranch() {
 }
 
 provide({
-  Region, Scope, Step, abandon, cancelRun, complete, end, fail, guarded, log, note, run,
+  Region, Scope, GuestStep, abandon, cancelRun, complete, end, fail, guarded, log, note, run,
   schedule, startBranch, takeCommands,
 });
