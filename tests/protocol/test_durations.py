@@ -1,6 +1,9 @@
+from datetime import timedelta
+
 import pytest
 
 from ripresa import Refused
+from ripresa.protocol import values
 from ripresa.protocol.durations import epoch_seconds, seconds
 
 
@@ -11,10 +14,19 @@ def test_durations(duration, expected):
     assert seconds(duration) == expected
 
 
-@pytest.mark.parametrize("duration", [-1, float("nan"), 1e99, "", "90", "-1s", "1y", None])
+@pytest.mark.parametrize(
+    "duration",
+    [-1, float("nan"), 1e99, "", "90", "-1s", "1y", None, "P1Y", "-PT1S", timedelta(days=-1)],
+)
 def test_what_is_no_duration_is_refused(duration):
     with pytest.raises(Refused, match="duration"):
         seconds(duration)
+
+
+@pytest.mark.parametrize("length", [timedelta(0), timedelta(milliseconds=20), timedelta(400, 5, 7)])
+def test_a_timedelta_is_a_duration_and_so_is_its_json_form(length):
+    form = values.decode(values.encode(length))
+    assert seconds(length) == seconds(form) == length.total_seconds()
 
 
 def test_a_moment_keeps_its_offset():

@@ -27,6 +27,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    HttpUrl,
     PlainSerializer,
     PrivateAttr,
     RootModel,
@@ -37,6 +38,7 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 from typing_extensions import TypedDict
 
+from ripresa.protocol import values
 from ripresa.protocol.errors import BadValue, Refused
 from ripresa.protocol.limits import Limits
 from ripresa.worker.handlers.shapes import InvalidArguments, Signature, StateShape
@@ -230,6 +232,91 @@ def test_a_state_in_any_union_comes_back_or_is_refused(data):
         assert portrait(back) == portrait(value)
 
 
+def holding(form, hint, value):
+    """A type with `hint` somewhere in it, and a value of that type with `value` there."""
+    if form == "model":
+        kind = create_model("Model", held=(hint, ...))
+        return kind, kind.model_construct(held=value)
+    if form == "dataclass":
+        kind = dataclasses.make_dataclass("Data", [("held", hint)])
+        return kind, kind(value)
+    if form == "list":
+        return list[hint], [value]
+    return (dict[str, hint], {"held": value}) if form == "dict" else (hint, value)
+
+
+holders = st.lists(st.sampled_from(["model", "dataclass", "list", "dict"]), max_size=2)
+
+
+@st.composite
+def look_alikes(draw):
+    """A union of two types that can have the same JSON, and a value of one of them."""
+    hint, items = draw(st.sampled_from(list(LEAVES.items())))
+    if hint not in (Colour, str) and draw(st.booleans()):
+        as_text = items.map(lambda item: json.loads(values.encode(item))).map(str)
+        return draw(st.sampled_from([hint | str, str | hint])), draw(items | as_text)
+    form = draw(st.sampled_from(["model", "dataclass"]))
+    (one, first), (other, second) = (holding(form, hint, draw(items)) for _ in range(2))
+    return one | other, draw(st.sampled_from([first, second]))
+
+
+@seeded
+@given(look_alikes(), holders)
+def test_a_result_in_any_union_comes_back_or_is_refused(union, forms):
+    hint, value = union
+    for form in forms:
+        hint, value = holding(form, hint, value)
+    try:
+        back = through_steps(hint, value)
+    except BadValue as error:
+        assert "would come back" in str(error)
+    else:
+        assert portrait(back, zones=False) == portrait(value, zones=False)
+
+
+@seeded
+@given(st.data())
+def test_a_loose_or_wrong_annotation_refuses_no_result(data):
+    leaves = {hint: LEAVES[hint] for hint in (int, str, UUID, Decimal, datetime, Colour)}
+    hint, value = holding("model", *data.draw(typed(leaves, 2).flatmap(with_value)))
+    text = signature_of(hint).encode_result(value, Limits())
+    other, _ = data.draw(typed(leaves, 2))
+    for loose in (dict, Any, hint | dict, other, other | Point):
+        assert signature_of(loose).encode_result(value, Limits()) == text
+    assert signature_of(hint | Point).encode_result(json.loads(text), Limits()) == text
+
+
+def with_value(pair):
+    return st.tuples(st.just(pair[0]), pair[1])
+
+
+Money = Annotated[Decimal, PlainSerializer(float, when_used="json")]
+words = st.lists(st.text(max_size=2), max_size=3)
+# A type, a value that is not quite of it, and what that value comes back as.
+conversions = st.one_of(
+    words.map(lambda items: (Sequence[str], tuple(items), items)),
+    words.map(lambda items: (tuple[str, ...], items, tuple(items))),
+    words.map(lambda items: (dict[str, int], Counter(items), dict(Counter(items)))),
+    KEYS[Decimal].map(lambda amount: (Money, amount, amount)),
+    st.dates().map(lambda day: (date, day.isoformat(), day)),
+    st.just((HttpUrl, "https://a.com/", HttpUrl("https://a.com/"))),
+    st.just((set[str], [], set())),
+)
+
+
+@pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
+@seeded
+@given(conversions, holders)
+def test_a_value_takes_its_declared_type_at_any_depth(conversion, forms):
+    hint, value, expected = conversion
+    for form in forms:
+        hint, value = holding(form, hint, value)
+    for back in (through_state(hint, value), through_steps(hint, value)):
+        for form in reversed(forms):
+            back = back[0] if form == "list" else back["held"] if form == "dict" else back.held
+        assert (type(back), back) == (type(expected), expected)
+
+
 class Wallet(BaseModel):
     credit_cents: int = Field(0, alias="creditCents")
 
@@ -419,7 +506,49 @@ class Summer(tzinfo):
         return None
 
 
+@dataclass
+class Charge:
+    cents: int
+
+
+@dataclass
+class Refund:
+    cents: int
+
+
+@dataclass
+class Payment:
+    op: Charge | Refund
+
+
+@dataclass
+class Scaled:
+    cents: int
+
+    def __post_init__(self):
+        self.cents *= 100
+
+
+class Named(BaseModel):
+    name: UUID | str
+    loose: Any = None
+
+
+Item = TypeVar("Item")
+
+
+@dataclass
+class Parcel(Generic[Item]):
+    item: Item
+
+
 LOSSY = [
+    (Payment, Payment(Refund(5)), ".op"),
+    (Charge | Refund, Refund(5), ""),
+    (Wallet | Twin, Twin(), ""),
+    (Parcel[Charge | Refund], Parcel(Refund(5)), ".item"),
+    (list[Scaled], [Scaled(2)], "[0].cents"),
+    (Named, Named(name="A" * 32), ".name"),
     (Login, Login(password="hunter2"), ".password"),
     (Hidden, Hidden(note="hunter2"), ".note"),
     (Holder, Holder(wallet=Gold()), ".wallet"),
@@ -463,6 +592,9 @@ def test_state_that_would_change_is_refused_with_its_path(hint, value, path):
         *LOSSY,
         (Swapped, Swapped(a=1, b=2), ".a"),
         (dict, {7: 1}, "[7]"),
+        (dict, {"a": Payment(Refund(5))}, ".a.op"),
+        (Holder, Holder(loose=[Scaled(2)]), ".loose[0].cents"),
+        (dict[str | int, int], {1: 1}, "[1]"),
         (Holder, Holder(loose={7: 1}), ".loose[7]"),
     ],
 )
@@ -481,6 +613,37 @@ def test_a_result_may_lose_what_json_forms_always_lose():
     expected = ["2027-03-27T09:00:00+01:00", "red", {"credit_cents": 1}]
     assert form(Holder(loose=loose, cents=0))["loose"] == expected
     assert form(changed(Private(), _count=1)) == form(Hidden()) == {}
+
+
+def test_a_subclass_of_the_declared_result_travels_whole():
+    text = signature_of(Wallet | Point).encode_result(Gold(bonus=3), Limits())
+    assert signature_of(Gold).parse(f'{{"it":{text}}}')["it"] == Gold(bonus=3)
+
+
+def test_a_union_in_one_field_does_not_make_another_strict():
+    id = uuid4()
+    assert through_steps(Named, Named(name="a", loose=id)).loose == str(id)
+
+
+def test_an_argument_that_would_change_is_refused_with_its_path():
+    signature = signature_of(list[Charge | Refund])
+    assert signature.encode_arguments({"it": [{"cents": 5}]}, Limits()) == '{"it":[{"cents":5}]}'
+    with pytest.raises(BadValue, match=r"args\.it\[1\] cannot be carried: this Refund"):
+        signature.encode_arguments({"it": [Charge(5), Refund(5)]}, Limits())
+
+
+@pytest.mark.parametrize(
+    ("hint", "default", "back"),
+    [(Sequence[str], (), []), (set[str], ["a"], {"a"}), (Point, {"x": 1}, Point(1))],
+)
+def test_an_untouched_default_takes_the_declared_type(hint, default, back):
+    shape = shape_of(hint, it=default)
+    assert shape.load(stored(shape, shape.load("{}").it)).it == back
+
+
+def test_an_enum_where_no_type_is_declared_is_refused_as_that():
+    with pytest.raises(BadValue, match="this Colour is where no type is declared"):
+        through_state(dict, {"a": Colour.RED})
 
 
 T = TypeVar("T")

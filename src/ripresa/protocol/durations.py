@@ -1,8 +1,11 @@
 """Durations ("90s", "1h30m") and moments (epoch seconds or ISO 8601), as users write them."""
 
 import re
-from datetime import datetime
+from contextlib import suppress
+from datetime import datetime, timedelta
 from typing import TypeAlias
+
+import msgspec
 
 from ripresa.protocol.errors import Refused
 
@@ -15,9 +18,14 @@ _DURATION = re.compile(f"(?:{_PART.pattern}){{1,6}}")
 LONGEST_SECONDS = 1000 * 365 * 86_400
 
 
-def seconds(duration: Duration) -> float:
+def seconds(duration: Duration | timedelta) -> float:
     if isinstance(duration, str) and _DURATION.fullmatch(duration):
         duration = sum(float(n) * _UNIT_SECONDS[unit] for n, unit in _PART.findall(duration))
+    if isinstance(duration, str):
+        with suppress(msgspec.ValidationError):  # a timedelta travels as ISO 8601 text
+            duration = msgspec.convert(duration, timedelta)
+    if isinstance(duration, timedelta):
+        duration = duration.total_seconds()
     if not isinstance(duration, int | float):
         raise Refused(
             f'{duration!r:.60} is not a duration; give seconds, or text such as "90s" or "3d"'

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ripresa.protocol import values
 from ripresa.protocol.interfaces import Interface, Offer, offer_name
-from ripresa.protocol.schemas import visible
+from ripresa.protocol.values.schemas import visible
 from ripresa.worker.deploys.offers import Offers
 from ripresa.worker.deploys.schemas import Schema, differences, ignored, refused_before
 

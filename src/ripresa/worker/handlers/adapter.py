@@ -9,8 +9,8 @@ from functools import cached_property
 from types import NoneType, UnionType
 from typing import TYPE_CHECKING, Any, Literal, NotRequired, Union, cast, get_args, get_origin
 
-from ripresa.protocol import schemas
 from ripresa.protocol.errors import Refused
+from ripresa.protocol.values import schemas
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter

@@ -10,9 +10,9 @@ from datetime import datetime, time
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
-from ripresa.protocol import schemas
-from ripresa.protocol.sameness import zone_name
-from ripresa.protocol.schemas import Schema
+from ripresa.protocol.values import schemas
+from ripresa.protocol.values.comparison import zone_name
+from ripresa.protocol.values.schemas import Schema
 from ripresa.worker.handlers import marks
 from ripresa.worker.handlers.adapter import Adapter
 

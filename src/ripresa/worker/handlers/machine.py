@@ -105,7 +105,9 @@ class Phase:
         self, before: bytes, instance: Any, known: list[str], limits: Limits, said: object
     ) -> values.Json:
         if isinstance(said, Done):
-            result = values.encode(said.result, f"the result of {self._name}: result", limits)
+            result = values.encode(
+                said.result, f"the result of {self._name}: result", limits, check_dataclasses=True
+            )
             return msgspec.json.encode(Transition(result=msgspec.Raw(result))).decode()
         following = said if isinstance(said, Next | Ask) else Next(said)  # type: ignore[arg-type]
         if following.phase not in self.machine.phases:

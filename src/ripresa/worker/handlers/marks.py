@@ -17,10 +17,11 @@ from uuid import UUID
 import msgspec
 
 from ripresa.protocol import values
-from ripresa.protocol.sameness import zone_name
+from ripresa.protocol.values.comparison import zone_name
 
 MARK = "$ripresa"
 _TYPE = MARK + "."
+_UNDECLARED = _TYPE + "undeclared"
 _KEY = MARK + ":"
 _FOLD = "[_fold=1]"
 _ZONED = re.compile(r"([-+:.\dT]+)(?:\[(?!_fold=)(_name=)?([^]]+)\])?(\[_fold=1\])?")
@@ -92,8 +93,12 @@ def pack(value: Any) -> Any:
         return {pack_key(key): pack(item) for key, item in value.items()}
     if kind in _FORMS:
         return {_TYPE + kind.__name__: _FORMS[kind][0](value)}
-    # This is never stored: it reads back as a dict, and the write is refused with its path.
-    return {_TYPE + "undeclared": kind.__name__}
+    # This is never stored: the write is refused with its path when this is read back.
+    return {_UNDECLARED: kind.__name__}
+
+
+def is_undeclared(value: Any) -> bool:
+    return type(value) is dict and _UNDECLARED in value
 
 
 def pack_key(key: Any) -> str:

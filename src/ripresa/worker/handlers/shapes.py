@@ -13,10 +13,12 @@ from typing import Annotated, Any, ClassVar, NotRequired, get_origin, get_type_h
 from ripresa.protocol import values
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.limits import Limits
+from ripresa.protocol.values.annotations import adds_to_classes, declares_keys
 from ripresa.worker.handlers.adapter import Adapter, explain
 from ripresa.worker.handlers.adapter import BadDefinition as BadDefinition
 from ripresa.worker.handlers.base import StepContext
 from ripresa.worker.handlers.codec import Codec
+from ripresa.worker.handlers.reader import Reader
 from ripresa.worker.handlers.storage import BadState as BadState
 from ripresa.worker.handlers.storage import Kept, Storage, shown
 
@@ -62,17 +64,31 @@ class Signature:
 
     def encode_arguments(self, arguments: object, limits: Limits) -> values.Json:
         typed_keys = any(name != "return" for name in self._with_typed_keys)
-        return values.encode(arguments, "args", limits, typed_keys)
+        text = values.encode(arguments, "args", limits, typed_keys, check_dataclasses=True)
+        if isinstance(arguments, dict):
+            for name, reader in self._readers.items():
+                if name != "return" and name in arguments:
+                    part = values.encode(arguments[name], "args", limits, typed_keys)
+                    reader.refuse_change(arguments[name], part, f"args.{name}")
+        return text
 
     def encode_result(self, result: object, limits: Limits) -> values.Json:
-        return values.encode(result, self.result_name, limits, "return" in self._with_typed_keys)
+        typed_keys = "return" in self._with_typed_keys
+        text = values.encode(result, self.result_name, limits, typed_keys, check_dataclasses=True)
+        if reader := self._readers.get("return"):
+            reader.refuse_change(result, text, self.result_name)
+        return text
 
     def json_schema(self) -> dict[str, Any]:
         return self.adapter.json_schema()
 
     @cached_property
     def _with_typed_keys(self) -> set[str]:
-        return {name for name, hint in self.hints.items() if values.declares_keys(hint)}
+        return {name for name, hint in self.hints.items() if declares_keys(hint)}
+
+    @cached_property
+    def _readers(self) -> dict[str, Reader]:
+        return {name: Reader(hint) for name, hint in self.hints.items() if adds_to_classes(hint)}
 
     @cached_property
     def hints(self) -> dict[str, Any]:
@@ -188,7 +204,9 @@ class StateShape:
     def _storage(self) -> Storage:
         migrate = self._kind.migrate if _has_migration(self._kind) else None  # type: ignore[attr-defined]
         codec = Codec(self.adapter)
-        return Storage(self._name, codec, list(self._fields), migrate, self._like_defaults)
+        return Storage(
+            self._name, self._kind, codec, list(self._fields), migrate, self._like_defaults
+        )
 
     def _refuse_strangers(self, names: Iterable[str], problem: str) -> None:
         for name in names:

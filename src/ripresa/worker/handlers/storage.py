@@ -4,8 +4,6 @@ import json
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from decimal import Decimal
-from enum import Enum
 from typing import Any, TypeAlias
 
 import msgspec
@@ -13,18 +11,18 @@ import msgspec
 from ripresa.protocol import values
 from ripresa.protocol.errors import BadValue, Refused
 from ripresa.protocol.limits import Limits
-from ripresa.protocol.sameness import Comparison, identical
+from ripresa.protocol.values.annotations import Place
+from ripresa.protocol.values.comparison import Comparison, identical
 from ripresa.worker.handlers import marks
 from ripresa.worker.handlers.adapter import explain
 from ripresa.worker.handlers.codec import MIGRATES, Codec, Unknown, Writing
+from ripresa.worker.handlers.conversions import StateComparison
 
 Fields: TypeAlias = dict[str, Any]
 Path: TypeAlias = tuple[str | int, ...]
 
 _STUCK_STATES = 10_000
-# What a field of each type takes in place of that exact type.
-_ACCEPTED: dict[type, Any] = {str: str, int: int, float: (int, float), Decimal: int}
-_EXACTLY = Comparison(lambda meant, got: False, private=True)
+_EXACTLY = Comparison()
 
 
 class BadState(Refused):
@@ -58,6 +56,7 @@ class Storage:
     def __init__(
         self,
         name: str,
+        kind: type,
         codec: Codec,
         fields: list[str],
         migrate: Callable[[Fields], Fields] | None,
@@ -65,6 +64,7 @@ class Storage:
     ) -> None:
         """`finish` is the last step of every read."""
         self._name = name
+        self._kind = kind
         self._codec = codec
         self._fields = fields
         self._migrate = migrate
@@ -202,7 +202,8 @@ class Storage:
             return None
         back.pop(MIGRATES, None)
         self._finish(back)
-        return text if identical(state, back) or not _EXACTLY.difference(state, back) else None
+        is_same = identical(state, back) or not _EXACTLY.difference(state, back, Place(Any))
+        return text if is_same else None
 
     def _write(self, state: Fields, writing: Writing) -> str:
         try:
@@ -228,27 +229,13 @@ class Storage:
             raise
 
     def _refuse_change(self, state: Fields, back: Fields) -> None:
-        comparison = Comparison(self._is_declared_form, private=True)
+        comparison = StateComparison(self._codec)
         for name, meant in state.items():
-            if change := comparison.difference(meant, back[name]):
+            if change := comparison.difference(
+                meant, back[name], Place(Any).part(self._kind, name)
+            ):
                 place = self._place(name, *reversed(change.path))
                 raise BadValue(f"{place} cannot be stored: {change.reason}")
-
-    def _is_declared_form(self, meant: Any, got: Any) -> bool:
-        """An equal value of the type that the field declares, as 1.0 is for 1 in a `float`."""
-        if isinstance(got, Enum):
-            return type(meant) is type(got.value) and bool(meant == got)
-        if type(meant) is dict and isinstance(got, dict):
-            return type(got) is not dict and _EXACTLY.difference(meant, dict(got)) is None
-        if isinstance(meant, Enum):
-            inside = self._codec.enums.get(type(meant), set())
-            if "union" in inside:  # then it may be the union that took it for its value
-                return False
-            if "function-after" in inside:  # which is how pydantic does `use_enum_values`
-                return identical(meant.value, got)
-        accepted = _ACCEPTED.get(type(got), ())
-        is_converted = type(meant) not in (bool, type(got)) and isinstance(meant, accepted)
-        return is_converted and bool(meant == got)
 
     def _refuse_loss(self, kept: Kept, writing: Writing) -> None:
         """An object that has gone took its unknown fields along, unless a new one is its copy."""

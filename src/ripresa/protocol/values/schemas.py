@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from ripresa.protocol.values import BASE64, bytes_form
+from ripresa.protocol.values.scalars import BASE64, bytes_form
 
 if TYPE_CHECKING:
     from pydantic_core import SchemaSerializer, SchemaValidator

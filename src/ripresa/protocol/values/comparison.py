@@ -6,13 +6,17 @@
 
 import marshal
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from datetime import datetime, time, timezone
 from decimal import Decimal
 from enum import Enum
 from functools import cached_property
 from typing import Any
+
+from ripresa.protocol.values.annotations import KEYS, Place, generic_of, has_fields
+
+MASKED = "a secret is written as a mask; keep it out, or declare a str"
 
 _ABSENT = object()
 _SCALARS = frozenset({str, int, bool, bytes, type(None)})
@@ -49,21 +53,27 @@ def zone_name(moment: datetime | time) -> str | None:
 
 
 class Comparison:
-    """`excused(meant, got)` says whether a change of one part is acceptable."""
+    """Finds every change. Subclasses accept those that are harmless for their kind of value."""
 
-    def __init__(self, excused: Callable[[Any, Any], bool], *, private: bool) -> None:
-        self._excused = excused
-        self._private = private
+    private = True  # whether attributes that are not fields count
 
-    def difference(self, meant: Any, got: Any) -> Difference | None:
+    def difference(self, meant: Any, got: Any, place: Place) -> Difference | None:
         kind = type(meant)
         if meant is got or (kind in _SCALARS and kind is type(got) and meant == got):
             return None
-        is_alike = kind is type(got) or _generic(kind) is _generic(type(got))
-        found = self._inside(meant, got) if is_alike else _of_type(meant, got)
-        return None if found is None or self._excused(meant, got) else found
+        if got is _ABSENT:
+            return Difference("it is not a field, and would be lost")
+        if kind is type(got) or generic_of(kind) is generic_of(type(got)):
+            return self._inside(meant, got, place)
+        return self._of_types(meant, got, place)
 
-    def _inside(self, meant: Any, got: Any) -> Difference | None:
+    def _of_types(self, meant: Any, got: Any, place: Place) -> Difference | None:
+        return Difference(
+            f"this {type(meant).__name__} would come back as {type(got).__name__}: declare its"
+            " exact type, and give the classes of a union a Literal field that tells them apart"
+        )
+
+    def _inside(self, meant: Any, got: Any, place: Place) -> Difference | None:
         if type(meant) in (dict, list) and identical(meant, got):
             return None
         if isinstance(meant, defaultdict) and not _same_factory(meant, got):
@@ -71,53 +81,65 @@ class Comparison:
         if isinstance(meant, deque) and meant.maxlen != got.maxlen:
             return Difference("it would come back with another maxlen")
         if isinstance(meant, Mapping):
-            return self._of_members(meant, got, "keys must be text, or of one declared type")
+            return self._of_mappings(meant, got, place)
         if isinstance(meant, list | tuple | deque):
-            if len(meant) != len(got):
-                return Difference("it would come back with another length")
-            return self._first(zip(range(len(meant)), meant, got, strict=True))
+            return self._of_items(meant, got, place)
         if isinstance(meant, set | frozenset):
             advice = "declare the type of its items"
-            return self._of_members(dict.fromkeys(meant), dict.fromkeys(got), advice)
-        if hasattr(type(meant), "__pydantic_fields__") or is_dataclass(meant):
-            return self._of_attributes(self._attributes(meant), self._attributes(got))
+            return self._of_members(dict.fromkeys(meant), dict.fromkeys(got), place, advice)
+        if has_fields(type(meant)):
+            return self._of_attributes(meant, got, place)
         if isinstance(meant, datetime | time):
             return _of_moments(meant, got)
-        if isinstance(meant, float | Decimal):
+        if isinstance(meant, float):
             is_same = str(meant) == str(got)
+        elif isinstance(meant, Decimal):
+            is_same = str(meant) == str(got) or meant == got  # NaN does not equal itself
         elif not _defines_equality(type(meant)) and not isinstance(meant, Enum | type):
             # It has no idea of equality, so only its attributes can differ.
-            return self._of_attributes(self._attributes(meant), self._attributes(got))
+            return self._of_attributes(meant, got, place)
         else:
             is_same = meant == got
         if is_same:
             return None
         if hasattr(meant, "get_secret_value"):
-            return Difference("a secret is written as a mask; keep it out, or declare a str")
+            return Difference(MASKED)
         return Difference(
             "it would come back with another value:"
             " it is excluded or private, or a validator or serializer changes it"
         )
 
-    def _of_members(self, meant: Any, got: Any, advice: str) -> Difference | None:
-        keys = {key: key for key in got}
+    def _of_items(self, meant: Any, got: Any, place: Place) -> Difference | None:
+        if len(meant) != len(got):
+            return Difference("it would come back with another length")
+        return self._first(zip(range(len(meant)), meant, got, strict=True), place, list)
+
+    def _of_mappings(self, meant: Any, got: Any, place: Place) -> Difference | None:
+        return self._of_members(meant, got, place, "keys must be text, or of one declared type")
+
+    def _of_members(self, meant: Any, got: Any, place: Place, advice: str) -> Difference | None:
+        keys, of_keys = {key: key for key in got}, place.part(dict, KEYS)
         for key in meant:
             if key not in keys and isinstance(key, str):
                 return Difference("it would be lost", [key])
-            if key not in keys or self.difference(key, keys[key]):
+            if key not in keys or self.difference(key, keys[key], of_keys):
                 return Difference(f"this {type(key).__name__} would not come back: {advice}", [key])
         if len(got) != len(meant):
             return Difference("it would come back with more in it")
-        return self._first((key, item, got[key]) for key, item in meant.items())
+        return self._first(((key, item, got[key]) for key, item in meant.items()), place, dict)
 
-    def _of_attributes(self, meant: dict[str, Any], got: dict[str, Any]) -> Difference | None:
-        if identical(meant, got):
+    def _of_attributes(self, meant: Any, got: Any, place: Place) -> Difference | None:
+        before, after = self._attributes(meant), self._attributes(got)
+        if identical(before, after):
             return None
-        return self._first((name, item, got.get(name, _ABSENT)) for name, item in meant.items())
+        parts = ((name, item, after.get(name, _ABSENT)) for name, item in before.items())
+        return self._first(parts, place, type(got))
 
-    def _first(self, parts: Iterable[tuple[Any, Any, Any]]) -> Difference | None:
+    def _first(
+        self, parts: Iterable[tuple[Any, Any, Any]], place: Place, owner: type
+    ) -> Difference | None:
         for name, meant, got in parts:
-            if found := self.difference(meant, got):
+            if found := self.difference(meant, got, place.part(owner, name)):
                 found.path.append(name)
                 return found
         return None
@@ -125,10 +147,11 @@ class Comparison:
     def _attributes(self, value: Any) -> dict[str, Any]:
         kind, own = type(value), getattr(value, "__dict__", {})
         if is_dataclass(kind):
-            own = {each.name: getattr(value, each.name, None) for each in fields(kind)} | own
+            listed = {each.name: getattr(value, each.name, None) for each in fields(kind)}
+            own = listed | own if self.private else listed
         elif hasattr(kind, "__pydantic_fields__"):
             own = {name: own[name] for name in kind.__pydantic_fields__ if name in own}
-            private = value.__pydantic_private__ if self._private else None
+            private = value.__pydantic_private__ if self.private else None
             return own | (value.__pydantic_extra__ or {}) | (private or {})
         return {
             name: item
@@ -137,22 +160,8 @@ class Comparison:
         }
 
 
-def _generic(kind: type) -> Any:
-    """pydantic makes a class for `Page[int]`, whose instances equal those of `Page`."""
-    return getattr(kind, "__pydantic_generic_metadata__", {}).get("origin") or kind
-
-
 def _defines_equality(kind: Any) -> bool:
     return kind.__eq__ is not object.__eq__
-
-
-def _of_type(meant: Any, got: Any) -> Difference:
-    if got is _ABSENT:
-        return Difference("it is not a field, and would be lost")
-    return Difference(
-        f"this {type(meant).__name__} would come back as {type(got).__name__}: declare its exact"
-        " type, and give the classes of a union a Literal field that tells them apart"
-    )
 
 
 def _of_moments(meant: Any, got: Any) -> Difference | None:

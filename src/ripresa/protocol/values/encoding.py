@@ -1,27 +1,24 @@
-"""The value model: everything that crosses a boundary travels as JSON text."""
+"""Values to and from JSON text, within the limits."""
 
 import re
-from base64 import b64encode
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable
 from dataclasses import fields, is_dataclass
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from functools import lru_cache
 from math import isfinite
-from typing import Any, TypeAlias, get_args, get_origin, get_type_hints, is_typeddict
+from typing import Any, TypeAlias
 from uuid import UUID
 
 import msgspec
 
 from ripresa.protocol.errors import BadValue
 from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
+from ripresa.protocol.values.annotations import declares_keys
+from ripresa.protocol.values.scalars import scalar_form
 
 Json: TypeAlias = str
-
-# The only key of the object that stands for bytes that are not text.
-BASE64 = "$base64"
 
 # Python refuses to convert longer integers to and from text.
 _INTEGER_DIGITS = 4000
@@ -48,15 +45,23 @@ class _Unfit(Exception):
 
 
 def encode(
-    value: object, name: str = "value", limits: Limits = DEFAULT_LIMITS, typed_keys: bool = False
+    value: object,
+    name: str = "value",
+    limits: Limits = DEFAULT_LIMITS,
+    typed_keys: bool = False,
+    *,
+    check_dataclasses: bool = False,
 ) -> Json:
     """Give `value` as JSON text, or raise `BadValue` with the path from `name` to the misfit.
 
     A key such as 7 travels as text. Only a declared type turns it back, so it is refused unless
     the caller knows of one, and says so with `typed_keys`.
+
+    A model is refused if its class would read it back as another value, and with
+    `check_dataclasses` so is a dataclass. Programs leave that off: no step takes their classes.
     """
     try:
-        data = _encode(_plain(value, limits.value_depth, typed_keys))
+        data = _encode(_plain(value, limits.value_depth, typed_keys, check_dataclasses))
     except _Unfit as unfit:
         path = path_text(reversed(unfit.path))
         raise BadValue(f"{name}{path} cannot be carried: {unfit.reason}") from None
@@ -67,28 +72,6 @@ def encode(
 def path_text(parts: Iterable[object]) -> str:
     segments = [_segment(part) for part in parts]
     return "".join(segments[:12]) + ("..." if len(segments) > 12 else "")
-
-
-def declares_keys(hint: Any, seen: tuple[Any, ...] = ()) -> bool:
-    """Whether an annotation has a mapping in it whose keys are of a type other than text."""
-    if hint in seen:
-        return False
-    kind, parts = get_origin(hint) or hint, get_args(hint)
-    is_mapping = isinstance(kind, type) and issubclass(kind, Mapping) and not is_typeddict(kind)
-    if is_mapping and parts and parts[0] not in (str, Any, object):
-        return True
-    if isinstance(kind, type) and not hasattr(kind, "__pydantic_core_schema__"):
-        with suppress(NameError, TypeError):  # annotations that only a type checker can read
-            parts += tuple(get_type_hints(kind).values())
-    return any(declares_keys(part, (*seen, hint)) for part in parts)
-
-
-def bytes_form(data: bytes | bytearray) -> str | dict[str, str]:
-    """Text if they are UTF-8, which is how pydantic reads and writes bytes."""
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return {BASE64: b64encode(data).decode()}
 
 
 def verify(text: Json, name: str, limits: Limits) -> None:
@@ -141,7 +124,7 @@ def _deeper_than(text: Json, depth: int) -> bool:
     return bool(brackets)
 
 
-def _plain(value: Any, depth: int, typed_keys: bool = False) -> Any:
+def _plain(value: Any, depth: int, typed_keys: bool = False, check: bool = False) -> Any:
     kind = type(value)
     if kind is str:
         if value.isascii() or not _SURROGATE.search(value):
@@ -159,7 +142,10 @@ def _plain(value: Any, depth: int, typed_keys: bool = False) -> Any:
         raise _Unfit(f"JSON has no {value}")
     if not isinstance(value, _CONTAINERS):
         typed_keys = typed_keys or (is_dataclass(kind) and _class_declares_keys(kind))
-        return _plain(_simplified(value), depth, typed_keys)
+        form = _plain(_simplified(value), depth, typed_keys, check)
+        if check and is_dataclass(kind):
+            _refuse_change(value, form)
+        return form
     if depth == 0:
         raise _Unfit("it holds itself, or nests deeper than the limit value_depth")
     part: Any = None
@@ -169,14 +155,14 @@ def _plain(value: Any, depth: int, typed_keys: bool = False) -> Any:
             for part, item in value.items():
                 plain = type(part) is str and part.isascii()
                 key = part if plain else _plain_key(part, typed_keys)
-                members[key] = _plain(item, depth - 1, typed_keys)
+                members[key] = _plain(item, depth - 1, typed_keys, check)
             if len(members) < len(value):
                 part = _repeated_key(value)
                 raise _Unfit("another key has the same text")
             return members
         items = []
         for part, item in enumerate(value):  # noqa: B007 (the handler reads `part`)
-            items.append(_plain(item, depth - 1, typed_keys))
+            items.append(_plain(item, depth - 1, typed_keys, check))
         return items
     except _Unfit as unfit:
         unfit.path.append(part)
@@ -202,22 +188,8 @@ def _repeated_key(members: dict[Any, Any]) -> Any:
 
 def _simplified(value: Any) -> Any:
     """The JSON form of a type that has exactly one."""
-    if isinstance(value, Enum):
-        return value.value
-    if isinstance(value, date | time):
-        return value.isoformat()
-    if isinstance(value, timedelta):
-        return msgspec.to_builtins(timedelta(value.days, value.seconds, value.microseconds))
-    if isinstance(value, bytes | bytearray):
-        return bytes_form(value)
-    if isinstance(value, Decimal | UUID):
-        return str(value)
-    if isinstance(value, str):
-        return str.__str__(value)
-    if isinstance(value, int):
-        return int.__index__(value)
-    if isinstance(value, float):
-        return float.__float__(value)
+    if (form := scalar_form(value)) is not value:
+        return form
     if is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in fields(value)}
     if isinstance(value, msgspec.Struct):
@@ -231,19 +203,25 @@ def _simplified(value: Any) -> Any:
 
 
 def _model_form(model: Any) -> Any:
-    from ripresa.protocol import models  # it imports pydantic-core, which a model has loaded
+    from ripresa.protocol.values import read_back  # it loads pydantic-core
 
     try:
-        form = models.json_form(model)
+        form = read_back.model_form(model)
     except ValueError as error:
         raise _Unfit(str(error)) from None
     # Its JSON mode turns NaN into null without a word, so look at the plain fields too.
     _refuse_non_finite(model.model_dump())
-    if change := models.change_in(model, form):
+    _refuse_change(model, form)
+    return form
+
+
+def _refuse_change(value: Any, form: Any) -> None:
+    from ripresa.protocol.values import read_back  # it loads pydantic-core
+
+    if change := read_back.change_in(value, form):
         unfit = _Unfit(change.reason)
         unfit.path = change.path
         raise unfit
-    return form
 
 
 def _refuse_non_finite(value: object) -> None:

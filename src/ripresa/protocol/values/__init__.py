@@ -1,0 +1,25 @@
+"""The value model: everything that crosses a boundary travels as JSON text."""
+
+from ripresa.protocol.values.encoding import (
+    Json,
+    byte_size,
+    canonical,
+    decode,
+    encode,
+    map_text,
+    path_text,
+    printable,
+    verify,
+)
+
+__all__ = [
+    "Json",
+    "byte_size",
+    "canonical",
+    "decode",
+    "encode",
+    "map_text",
+    "path_text",
+    "printable",
+    "verify",
+]

@@ -1,0 +1,123 @@
+"""Reads a result or an argument as the next step would, to see whether that changes it."""
+
+from collections import deque
+from collections.abc import Mapping
+from datetime import datetime, time
+from enum import Enum
+from functools import lru_cache
+from typing import Any
+
+from pydantic_core import SchemaSerializer, SchemaValidator, to_json, to_jsonable_python
+
+from ripresa.protocol.values import schemas
+from ripresa.protocol.values.annotations import KEYS, Place, has_fields
+from ripresa.protocol.values.comparison import MASKED, Comparison, Difference
+from ripresa.protocol.values.scalars import scalar_form
+
+_JSON_SCALARS = (str, int, float, bool)
+_SEQUENCES = (list, tuple, deque)
+_COLLECTIONS = (*_SEQUENCES, set, frozenset)
+
+
+def model_form(model: Any) -> Any:
+    try:
+        return model.model_dump(mode="json")
+    except ValueError:  # it holds bytes that are not text, or else this raises too
+        return _serializer(model.__class__).to_python(model, mode="json", warnings=False)
+
+
+def change_in(value: Any, form: Any) -> Difference | None:
+    """What a step that takes this model's or dataclass's own class would silently get wrong."""
+    if (validator := _validator(value.__class__)) is None:
+        return None
+    try:
+        back = validator.validate_json(to_json(form), strict=True)
+    except Exception:  # a form that is for output only, which such a step would refuse
+        return None
+    return change_through(type(value), value, back)
+
+
+def change_through(hint: Any, value: Any, back: Any) -> Difference | None:
+    """`back` is what `hint` read. Each object in `value` must also pass `change_in`."""
+    return _InTransit().difference(value, back, Place(hint))
+
+
+class _InTransit(Comparison):
+    """A value must come back wherever its type is declared. Elsewhere its JSON form is enough."""
+
+    private = False
+
+    def _inside(self, meant: Any, got: Any, place: Place) -> Difference | None:
+        if isinstance(meant, datetime | time) and meant.isoformat() == got.isoformat():
+            return None  # JSON has offsets for zones
+        return super()._inside(meant, got, place)
+
+    def _of_mappings(self, meant: Any, got: Any, place: Place) -> Difference | None:
+        has_other_names = meant.keys() != got.keys() and all(type(key) is str for key in meant)
+        if has_other_names and not place.part(dict, KEYS).declares(str):
+            # The annotation has turned text into its type of key, or is a `TypedDict`.
+            if len(meant) == len(got):
+                got = dict(zip(meant, got.values(), strict=True))
+            elif not place.is_in_class():
+                return None
+        return super()._of_mappings(meant, got, place)
+
+    def _of_types(self, meant: Any, got: Any, place: Place) -> Difference | None:
+        is_named = hasattr(meant, "_fields") and place.declares(type(meant))  # a `NamedTuple`
+        if isinstance(meant, _SEQUENCES) and isinstance(got, _SEQUENCES) and not is_named:
+            return self._of_items(meant, got, place)
+        if isinstance(meant, Mapping) and isinstance(got, Mapping):
+            return self._of_mappings(meant, got, place)
+        if _is_equal_scalar(meant, got):
+            return None
+        is_object = has_fields(type(meant)) or type(meant) is dict
+        if not place.is_in_class():
+            # A loose or wrong annotation is no fault of the value, and nor is a base class:
+            # all the fields travel, and a step that takes the value's own class gets them.
+            if not place.declares(type(meant)) or (is_object and place.takes_any_object()):
+                return None
+        elif not place.declares(type(meant)):
+            if hasattr(meant, "get_secret_value"):
+                return Difference(MASKED)
+            if has_fields(type(meant)) and type(got) is dict:
+                return change_in(meant, got)
+            if _is_other_form(meant, got):
+                return None
+        return super()._of_types(meant, got, place)
+
+
+def _is_equal_scalar(meant: Any, got: Any) -> bool:
+    """As a `StrEnum`'s member and its text are."""
+    is_member = isinstance(meant, Enum) != isinstance(got, Enum)
+    return is_member and bool(meant == got)
+
+
+def _is_other_form(meant: Any, got: Any) -> bool:
+    """Whether one is the JSON form of the other, or they are equal."""
+    if isinstance(meant, _COLLECTIONS) and isinstance(got, _COLLECTIONS):
+        return len(meant) == len(got)
+    if got is not None and type(got) not in (dict, list, *_JSON_SCALARS):
+        # Defaults and assignments are not validated, so a field may hold the JSON form itself.
+        if type(meant) in (dict, list, *_JSON_SCALARS):
+            return True
+        return bool(meant == got)
+    try:
+        return bool(got in (meant, scalar_form(meant)) or got == to_jsonable_python(meant))
+    except ValueError:
+        return False
+
+
+@lru_cache(maxsize=1024)
+def _validator(kind: Any) -> SchemaValidator | None:
+    """None for a class that cannot come from JSON, and that therefore no step takes."""
+    from pydantic import TypeAdapter
+
+    try:
+        return schemas.validator(schemas.rewritten(TypeAdapter(kind).core_schema, schemas.reading))
+    except Exception:
+        return None
+
+
+@lru_cache(maxsize=1024)
+def _serializer(kind: Any) -> SchemaSerializer:
+    return schemas.serializer(schemas.rewritten(kind.__pydantic_core_schema__, schemas.writing))
