@@ -7,7 +7,7 @@ from support.runs import World
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--store", choices=SERVICES, help="run tests/runtime or tests/checkpoint on this back end"
+        "--store", choices=SERVICES, help="run the tests of the runtime on this back end"
     )
 
 

@@ -7,7 +7,7 @@ from support.repos import edit, git
 from support.runs import failure, until
 
 from ripresa import Done, Policy, RunError
-from ripresa.core.turn import Terms
+from ripresa.core.turn import CallOptions
 from ripresa.protocol.checkpoints import Origin, builtin_handler
 from ripresa.repos import findings, lane
 from ripresa.worker.handlers.machine import Answer, handlers_of
@@ -211,7 +211,7 @@ class Verdict:
 
 def test_a_required_review_must_approve_that_very_commit(world, shop, rt, integrate):
     name, policy = builtin_handler("review"), Policy(require_review=True)
-    world.app.handlers |= handlers_of(name, Verdict, ["record", "end"], Terms())
+    world.app.handlers |= handlers_of(name, Verdict, ["record", "end"], CallOptions())
     program = world.program(
         "python", 'return ctx.review(repo="shop", branch=ctx.params[0], role=ctx.params[1])'
     )

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from support.runs import until
 
 from ripresa import Done, Refused
-from ripresa.core.run import births
+from ripresa.core.run import generations
 
 MEND = 'return ctx.call("mend")'
 CALLS = ['ctx.call("machine")', 'ctx.spawn("child")', 'ctx.spawn("continued")']
@@ -60,12 +60,12 @@ def test_a_retry_of_the_caller_reaches_it(rt, world, tries, call):
 
 
 def test_a_child_that_an_earlier_version_stored(rt, world, tries, monkeypatch):
-    first_record = births.first_record
+    first_record = generations.first_record
 
     async def without_the_field(turn, start):
         return replace(await first_record(turn, start), attached=False)
 
-    monkeypatch.setattr(births, "first_record", without_the_field)
+    monkeypatch.setattr(generations, "first_record", without_the_field)
     run = rt.start(world.program("python", 'ctx.spawn("child")'))
     run.wait()
     with pytest.raises(Refused, match="its caller"):

@@ -4,7 +4,7 @@ import pytest
 from support.runs import failure, until
 
 from ripresa import Done, Policy
-from ripresa.core.turn import Terms
+from ripresa.core.turn import CallOptions
 from ripresa.protocol.checkpoints import Origin, builtin_handler
 from ripresa.worker.handlers.machine import Answer, Ask, handlers_of
 
@@ -28,7 +28,7 @@ class Tool:
 
 @pytest.fixture(autouse=True)
 def _agent(world):
-    world.app.handlers |= handlers_of(builtin_handler("agent"), Tool, ["use", "end"], Terms())
+    world.app.handlers |= handlers_of(builtin_handler("agent"), Tool, ["use", "end"], CallOptions())
 
 
 def test_the_calling_run_takes_the_step_and_replays_without_it(world, language):
