@@ -34,8 +34,8 @@ async def floor(folder):
             head = Head(
                 "chain", "completed" if last else "running", "replay", now, now, turn, waits
             )
-            owner, held = None if last else "worker", 0 < turn < TURNS - 1
-            commit = Commit(key, turn, turn + 1, head, [ENTRY], owner=owner, held=held)
+            holder, held = None if last else "worker", 0 < turn < TURNS - 1
+            commit = Commit(key, turn, turn + 1, head, [ENTRY], holder=holder, held=held)
             assert await commits.submit(commit)
             if not last:
                 await loop.create_task(capability())

@@ -63,7 +63,7 @@ class Hasty(Wrapper):
         earlier, self._unwritten = self._unwritten, []
         if earlier:
             await self.store.commit(earlier)
-        if all(each.expected != ABSENT and each.owner and not each.consumed for each in commits):
+        if all(each.expected != ABSENT and each.holder and not each.consumed for each in commits):
             self._unwritten = list(commits)
             return [True] * len(commits)
         applied: list[bool] = await self.store.commit(commits)

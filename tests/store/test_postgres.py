@@ -218,9 +218,9 @@ async def test_a_crash_loses_nothing_and_spares_the_workers(own_place):
     url = f"{own_place.url}&options=-c%20synchronous_commit%3Doff"
     store, slow = await own_place.open(url), await own_place.open(url)
     await slow.renew("slow", slow.now())
-    await slow.commit([Commit("run/held", ABSENT, 1, HEAD, owner="slow")])
+    await slow.commit([Commit("run/held", ABSENT, 1, HEAD, holder="slow")])
     for version in range(50):
-        await store.commit([Commit(KEY, version, version + 1, HEAD, [b"step"], owner="a")])
+        await store.commit([Commit(KEY, version, version + 1, HEAD, [b"step"], holder="a")])
     await store.commit([Commit(KEY, 50, 51, HEAD, [b"last"])])
     own_place.service.kill()
     with pytest.raises(Unreachable):
@@ -281,7 +281,7 @@ async def main():
     await store.renew("holder", store.now())
     for version in itertools.count():
         entries = [bytes(10 ** (version % 7))]
-        await store.commit([Commit("run/r", version, version + 1, head, entries, owner="holder")])
+        await store.commit([Commit("run/r", version, version + 1, head, entries, holder="holder")])
         if not version:
             print(flush=True)
 
@@ -311,7 +311,7 @@ async def test_a_paused_worker_holds_no_lock_and_a_killed_one_is_dead_at_once(pl
             assert db.execute("SELECT FROM instances FOR UPDATE").rowcount == 1
         now = store.now()
         assert await store.claim("b", now, 10) == []
-        assert (await store.get([KEY], now + LEASE_SECONDS))[0].owner is None
+        assert (await store.get([KEY], now + LEASE_SECONDS))[0].holder is None
     assert await eventually(lambda: store.claim("b", now, 10)) == [KEY]
 
 
@@ -345,7 +345,7 @@ async def test_the_victim_of_a_deadlock_tries_again(place):
 @in_a_loop
 async def test_a_dump_restores_as_a_working_store(place):
     store = await place.open()
-    await store.commit([Commit(KEY, ABSENT, 1, HEAD, [b"a"], sends=[(KEY, b"mail")], owner="a")])
+    await store.commit([Commit(KEY, ABSENT, 1, HEAD, [b"a"], sends=[(KEY, b"mail")], holder="a")])
     await store.close()
     dump = subprocess.check_output(
         [BIN / "pg_dump", "-Fc", "-n", place.schema, place.service.url()]
@@ -478,7 +478,7 @@ async def test_plans_made_for_empty_tables_suit_large_ones(place):
         await store.commit([Commit(key, ABSENT, 1, HEAD, [b""], sends=[(key, b"")], wake_at=1.0)])
         assert await store.claim("a", 2.0, 1, [key]) == await store.claim("a", 2.0, 1) == [key]
         ids = [id for id, _ in (await store.inbox(key)).rows]
-        await store.commit([Commit(key, 1, 2, HEAD, [b""], owner="a")])
+        await store.commit([Commit(key, 1, 2, HEAD, [b""], holder="a")])
         await store.commit([Commit(key, 2, 3, HEAD, [b""], ids, restart=True)])
         await asyncio.gather(store.get([key], 0), store.read(key), store.last_entry(key))
         await asyncio.gather(store.log_start(key), store.search(Query(kind="run", limit=1), 0))

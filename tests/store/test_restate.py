@@ -46,7 +46,7 @@ async def main():
     head = Head("w", "running", "replay", 1.0, 1.0)
     for at in itertools.count():
         mail = [(key, b"%d" % at) for key in sys.argv[2:] if at % 10 == 0]
-        commit = Commit("run/r", at, at + 1, head, [b"%d" % at], sends=mail, owner="writer")
+        commit = Commit("run/r", at, at + 1, head, [b"%d" % at], sends=mail, holder="writer")
         assert await store.commit([commit]) == [True]
         print(at + 1, flush=True)
 
@@ -235,7 +235,7 @@ async def test_another_process_takes_over_with_all_that_was_acknowledged(url, re
                     pass
             async with opened(url) as store:
                 (found,) = await store.get(["run/r"], store.now())
-                assert found.owner == (None if fault == signal.SIGKILL else "writer")
+                assert found.holder == (None if fault == signal.SIGKILL else "writer")
                 written = [b"%d" % at for at in range(found.version)]
                 assert await whole_log(store, "run/r") == written
                 for key in KEYS:
@@ -316,7 +316,7 @@ async def test_a_store_outlasts_its_server_and_skips_a_dead_node(restate, tmp_pa
     with Restate(tmp_path) as server, patch.dict("os.environ", server.environment):
         async with opened(server.new_store().replace("//", f"//127.0.0.1:{dead},")) as store:
             await store.renew("a", long_ago := store.now() - 100)
-            assert await store.commit([Commit("run/r", ABSENT, 1, HEAD, [b"kept"], owner="a")])
+            assert await store.commit([Commit("run/r", ABSENT, 1, HEAD, [b"kept"], holder="a")])
             server.kill()
             with pytest.raises(Unreachable):
                 await store.renew("b", long_ago)

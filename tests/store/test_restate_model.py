@@ -96,7 +96,7 @@ async def test_it_answers_as_sqlite_does_and_ends_empty(restate, tmp_path, seed)
             await commit_some(chance, model, chance.choice(stores))
             await compare(chance, model, chance.choice(stores))
         store = stores[1]
-        due = set()  # Restate gives a claimed key again until its owner commits
+        due = set()  # Restate gives a claimed key again until its holder commits
         for now in (5.0, 10.0, 20.0):
             due.update(await model.claim("w", now, 100))
             assert set(await store.claim("w", now, 100)) == due

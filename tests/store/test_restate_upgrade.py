@@ -121,7 +121,7 @@ async def test_a_worker_that_restarts_on_its_port_need_not_wait_for_its_old_leas
     head = Head("w", "running", "replay", 1.0, 1.0)
     async with opened(url) as store:
         await store.renew("old", store.now())
-        await store.commit([Commit("run/r", ABSENT, 1, head, owner="old")])
+        await store.commit([Commit("run/r", ABSENT, 1, head, holder="old")])
     async with opened(url) as store:
         await store.renew("new", store.now())
         assert await store.claim("new", store.now(), 10) == ["run/r"]

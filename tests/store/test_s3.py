@@ -45,7 +45,7 @@ lease.BEAT_SECONDS, lease.TAKEOVER_SECONDS = 0.05, 0.6
 async def main():
     store, head = await connect(sys.argv[1]), Head("w", "running", "replay", 1.0, 1.0)
     for n in range(10**9):
-        await store.commit([Commit("run/r", n, n + 1, head, [b"%d" % n], owner="gone")])
+        await store.commit([Commit("run/r", n, n + 1, head, [b"%d" % n], holder="gone")])
         print(n, flush=True)
 
 asyncio.run(main())
@@ -177,7 +177,7 @@ async def test_it_agrees_with_sqlite_across_reopenings(url, tmp_path, monkeypatc
             entries=[pick.randbytes(3) for _ in range(pick.randrange(4))],
             sends=[(pick.choice(keys), pick.randbytes(2)) for _ in range(pick.randrange(2))],
             wake_at=pick.choice([None, 0.0, version + pick.uniform(0, 300)]),
-            owner=pick.choice([None, None, "gone"]),
+            holder=pick.choice([None, None, "gone"]),
             restart=pick.random() < 0.2,
         ), pick.choice([slice(None), slice(None), slice(1, 2)])
 

@@ -18,7 +18,7 @@ def unrest(audit: Audit) -> Iterator[str]:
     for key, commit in audit.latest.items():
         head = commit.head
         assert head is not None
-        if commit.owner is not None or commit.wake_at is not None:
+        if commit.holder is not None or commit.wake_at is not None:
             yield f"{key} is {head.status}, waiting for {head.waiting_for}"
         elif kind_of(key) == "run" and head.status not in FINISHED:
             if not head.waiting_for:

@@ -52,7 +52,7 @@ async def until_tidy(worker: Worker, scope: Scope) -> None:
 async def _has_come_to_rest(worker: Worker, scope: Scope) -> bool:
     keys = set(scope.keys)
     found = await worker.store.get(keys, worker.clock())
-    # A worker forgets a run that has finished, though its owner may die with a permit withheld.
+    # A worker forgets a run that has finished, though its holder may die with a permit withheld.
     worker.drive(each.key for each in found if each.head.status in FINISHED and _is_active(each))
     if not _is_stuck(found, worker.clock()):
         return False
@@ -71,7 +71,7 @@ async def _is_tidy(worker: Worker, scope: Scope) -> bool:
     chores = {i.key for i in found if kind_of(i.key) != "run" or i.head.cancelling}
     left = unread | chores.intersection(each.key for each in found if _is_active(each))
     # What another worker has, it will see to.
-    left -= {each.key for each in found if each.owner not in (None, worker.id)}
+    left -= {each.key for each in found if each.holder not in (None, worker.id)}
     return not left and scope.keys == keys
 
 

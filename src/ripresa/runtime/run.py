@@ -44,13 +44,13 @@ def has_stopped(head: Head) -> bool:
 
 def is_abandoned_transient(instance: StoredInstance) -> bool:
     head = instance.head
-    return head.tier == "none" and instance.owner is None and head.status not in FINISHED
+    return head.tier == "none" and instance.holder is None and head.status not in FINISHED
 
 
 def current_head(instance: StoredInstance) -> Head:
     """A worker that dies cannot say so in the heads that it leaves."""
     head = instance.head
-    if head.status != "running" or instance.owner is not None:
+    if head.status != "running" or instance.holder is not None:
         return head
     return replace(head, waiting_for=(Wait("worker", detail="its process died"), *head.waiting_for))
 

@@ -33,9 +33,9 @@ class Commit(Struct, gc=False):
     consumed: Sequence[int] = ()  # from this key's inbox; if one is already gone, nothing applies
     sends: Sequence[tuple[str, bytes]] = ()
     wake_at: float | None = None
-    owner: str | None = None  # the worker that has work under way for it
+    holder: str | None = None  # the worker that has work under way for it
     restart: bool = False  # drop the log's earlier entries
-    held: bool = False  # a hint: `owner` had the instance at `expected` too
+    held: bool = False  # a hint: `holder` had the instance at `expected` too
 
 
 @dataclass(slots=True)
@@ -43,7 +43,7 @@ class StoredInstance:
     key: str
     version: int
     head: Head
-    owner: str | None  # only a live worker
+    holder: str | None  # only a live worker
 
 
 @dataclass(slots=True)

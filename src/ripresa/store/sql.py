@@ -16,8 +16,8 @@ INSTANCE_INDEXES = (
     "CREATE INDEX instances_named ON instances (name, created_at) WHERE status = 'completed'",
 )
 
-# One index probe for each owner, however many instances each has.
-OWNERS = """WITH RECURSIVE owners (owner) AS (
+# One index probe for each holder, however many instances each has.
+HOLDERS = """WITH RECURSIVE owners (owner) AS (
         SELECT min(owner) FROM instances WHERE owner IS NOT NULL
         UNION ALL
         SELECT (SELECT min(owner) FROM instances WHERE owner > owners.owner)

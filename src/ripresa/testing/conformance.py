@@ -86,8 +86,8 @@ async def _claim(store: Store, worker: str, now: float = _NOW, **options: Any) -
     return sorted(await store.claim(worker, now, **{"limit": 100, **options}))
 
 
-async def _owner(store: Store, now: float = _NOW) -> str | None:
-    return (await store.get([_KEY], now))[0].owner
+async def _holder(store: Store, now: float = _NOW) -> str | None:
+    return (await store.get([_KEY], now))[0].holder
 
 
 @_check
@@ -115,10 +115,10 @@ async def what_is_committed_comes_back_exactly(store: Store, _: Backend) -> None
 @_check
 async def a_commit_from_another_version_leaves_no_trace(store: Store, _: Backend) -> None:
     assert not await _move(store, 1)
-    assert await _move(store, ABSENT, entries=[b"kept"], owner="a")
+    assert await _move(store, ABSENT, entries=[b"kept"], holder="a")
     await store.post(_KEY, [b"unread"])
     before, ids = await _all_of(store), _positions(await store.inbox(_KEY))
-    parts = {"entries": [b"lost"], "consumed": ids, "sends": [(_OTHER, b"lost")], "owner": "a"}
+    parts = {"entries": [b"lost"], "consumed": ids, "sends": [(_OTHER, b"lost")], "holder": "a"}
     for expected in (ABSENT, 2):
         for more in ({}, {"restart": True}, {"head": None}):
             assert not await _move(store, expected, _KEY, **parts, **more)
@@ -246,18 +246,18 @@ async def a_timer_is_claimed_when_due_and_by_one_worker(store: Store, _: Backend
     assert await _claim(store, "a") == []
     assert await _claim(store, "a", _NOW + 1) == [_KEY]
     assert await _claim(store, "b", _NOW + 2) == []
-    assert await _owner(store, _NOW + 2) == "a"
+    assert await _holder(store, _NOW + 2) == "a"
 
 
 @_check
-async def mail_goes_to_the_owner_until_it_lets_go(store: Store, _: Backend) -> None:
+async def mail_goes_to_the_holder_until_it_lets_go(store: Store, _: Backend) -> None:
     await store.renew("a", _NOW)
-    await _move(store, ABSENT, owner="a")
+    await _move(store, ABSENT, holder="a")
     assert await _claim(store, "a") == []
     await store.post(_KEY, [b"one", b"two"])
     assert (await _claim(store, "b"), await _claim(store, "a")) == ([], [_KEY])
     await _move(store, 1)
-    assert (await _claim(store, "b"), await _owner(store)) == ([_KEY], "b")
+    assert (await _claim(store, "b"), await _holder(store)) == ([_KEY], "b")
 
 
 @_check
@@ -283,29 +283,29 @@ async def a_claim_keeps_to_its_keys_and_its_limit(store: Store, _: Backend) -> N
 @_check
 async def a_lease_lasts_from_its_last_renewal(store: Store, _: Backend) -> None:
     await store.renew("a", _NOW)
-    await _move(store, ABSENT, owner="a")
+    await _move(store, ABSENT, holder="a")
     await store.renew("a", _NOW + 10)
     end = _NOW + 10 + LEASE_SECONDS
-    assert (await _owner(store, end - 1), await _claim(store, "b", end - 1)) == ("a", [])
-    assert (await _owner(store, end), await _claim(store, "b", end)) == (None, [_KEY])
+    assert (await _holder(store, end - 1), await _claim(store, "b", end - 1)) == ("a", [])
+    assert (await _holder(store, end), await _claim(store, "b", end)) == (None, [_KEY])
 
 
 @_check
 async def a_worker_that_left_is_dead_and_only_versions_fence(store: Store, _: Backend) -> None:
     await store.renew("a", _NOW)
-    await _move(store, ABSENT, owner="a")
+    await _move(store, ABSENT, holder="a")
     await store.leave("a")
-    assert await _owner(store) is (await store.search(Query(kind="run"), _NOW))[0].owner is None
+    assert await _holder(store) is (await store.search(Query(kind="run"), _NOW))[0].holder is None
     assert await _claim(store, "b") == [_KEY]
-    assert await _move(store, 1, owner="c")
+    assert await _move(store, 1, holder="c")
 
 
 @_sharing_check
 async def a_worker_lives_as_long_as_its_connection(store: Store, backend: Backend) -> None:
     other = await backend.open()
     await other.renew("a", _NOW)
-    await _move(other, ABSENT, owner="a")
-    assert (await _owner(store), await _claim(store, "b")) == ("a", [])
+    await _move(other, ABSENT, holder="a")
+    assert (await _holder(store), await _claim(store, "b")) == ("a", [])
     await other.close()
     assert await _claim(store, "b") == [_KEY]
 

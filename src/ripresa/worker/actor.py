@@ -289,7 +289,7 @@ class Actor:
         worker = self._worker
         found = await worker.store.get([self.key], worker.clock())
         while found:
-            if found[0].owner not in (None, worker.id):
+            if found[0].holder not in (None, worker.id):
                 return None
             journal = await logs.whole(worker.store, self.key)
             before, found = found, await worker.store.get([self.key], worker.clock())

@@ -4,7 +4,7 @@ from importlib.resources import files
 
 from ripresa.store.postgres.address import Address
 from ripresa.store.postgres.session import Session
-from ripresa.store.sql import INSTANCE_INDEXES, OWNERS
+from ripresa.store.sql import HOLDERS, INSTANCE_INDEXES
 
 # Of the tables and of the procedures, which the database keeps too.
 STORE_FORMAT = 1
@@ -58,7 +58,7 @@ def _script() -> str:
     statements = [
         (folder / "tables.sql").read_text(),
         *INSTANCE_INDEXES,
-        (folder / "procedures.sql").read_text().replace("{owners}", OWNERS),
+        (folder / "procedures.sql").read_text().replace("{owners}", HOLDERS),
         f"INSERT INTO ripresa_format VALUES ({STORE_FORMAT})",
     ]
     return ";\n".join(statements)

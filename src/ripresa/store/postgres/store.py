@@ -174,7 +174,7 @@ class PostgresStore:
 
     def _spread_news(self, commits: Sequence[Commit]) -> None:
         for commit in commits:
-            if commit.sends or commit.owner is None:
+            if commit.sends or commit.holder is None:
                 self._news.tell()
             if commit.wake_at is not None:
                 self._news.expect(commit.wake_at)
@@ -182,8 +182,8 @@ class PostgresStore:
 
 def _as_step(commit: Commit) -> tuple[Argument, ...] | None:
     """The arguments of `_STEP`, if that is all that the commit needs."""
-    head, owner, entries = commit.head, commit.owner, commit.entries
-    if head is None or owner is None or commit.wake_at is not None or len(entries) != 1:
+    head, holder, entries = commit.head, commit.holder, commit.entries
+    if head is None or holder is None or commit.wake_at is not None or len(entries) != 1:
         return None
     if commit.expected == ABSENT or commit.consumed or commit.sends or commit.restart:
         return None
@@ -191,7 +191,7 @@ def _as_step(commit: Commit) -> tuple[Argument, ...] | None:
     if len(blob) + len(entries[0]) > _SMALL_BYTES:
         return None
     return (
-        *(raw(commit.key), commit.expected, commit.version, owner.encode(), raw(head.name)),
+        *(raw(commit.key), commit.expected, commit.version, holder.encode(), raw(head.name)),
         *(head.status.encode(), head.tier.encode(), sql.waits_of(head).encode()),
         *(head.created_at, head.updated_at, blob, entries[0]),
     )
@@ -199,8 +199,8 @@ def _as_step(commit: Commit) -> tuple[Argument, ...] | None:
 
 def _instances(rows: Rows) -> list[StoredInstance]:
     return [
-        StoredInstance(key := text(stored), version, decode_head(head, key), owner)
-        for stored, version, head, owner in rows
+        StoredInstance(key := text(stored), version, decode_head(head, key), holder)
+        for stored, version, head, holder in rows
     ]
 
 

@@ -87,7 +87,7 @@ def _turn(number: int, commit: Commit) -> bytes:
     head, consumed = commit.head, commit.consumed
     fields: list[tuple[int, bytes | None]] = [
         (_BYTEA, raw(commit.key)),
-        (_TEXT, None if commit.owner is None else commit.owner.encode()),
+        (_TEXT, None if commit.holder is None else commit.holder.encode()),
         (_FLOAT8, None if commit.wake_at is None else _float8(commit.wake_at)),
         (_INT8_ARRAY, array([_int8(id) for id in consumed], _INT8) if consumed else None),
         (_BYTEA_ARRAY, array(commit.entries)),

@@ -105,8 +105,8 @@ class RestateStore:
         lanes = [link.lanes[shard] for shard in shards if wanted is None or shard in wanted]
         await link.results([it.ask(wire.Ping()) for it in lanes if not self._news.is_current(it)])
         soonest = {lane.shard: lane.latest.soonest for lane in lanes if lane.latest}
-        owners = {o for times in soonest.values() for o in times if kind_of(o) != "worker"}
-        dead = await self._presence.dead_among(owners - {NOBODY, worker}, now)
+        holders = {o for times in soonest.values() for o in times if kind_of(o) != "worker"}
+        dead = await self._presence.dead_among(holders - {NOBODY, worker}, now)
         keys = []
         for shard, times in soonest.items():
             is_due = min(times.get(NOBODY, inf), times.get(worker, inf)) <= now
@@ -156,13 +156,13 @@ class RestateStore:
         await self._link.close()
 
     async def _instances(self, stored: Sequence[wire.Stored], now: float) -> list[StoredInstance]:
-        dead = await self._presence.dead_among({it.owner for it in stored if it.owner}, now)
+        dead = await self._presence.dead_among({it.holder for it in stored if it.holder}, now)
         return [
             StoredInstance(
                 it.key,
                 it.version,
                 decode_head(await download(self._link, it.head), it.key),
-                None if it.owner in dead else it.owner,
+                None if it.holder in dead else it.holder,
             )
             for it in stored
         ]
@@ -194,7 +194,7 @@ def _to_change(commit: Commit, uploads: Uploads) -> wire.Apply:
         list(commit.consumed),
         [(to, uploads.value(message)) for to, message in commit.sends],
         commit.wake_at,
-        commit.owner,
+        commit.holder,
         commit.restart,
         uploads.blobs,
     )

@@ -14,7 +14,7 @@ FORMAT = 1
 SHARDS = 4
 # Holds the roster of workers, besides its share of the instances.
 ROSTER_SHARD = 0
-# Stands for the owner of an instance that has none, and for the client when a shard sends.
+# Stands for the holder of an instance that has none, and for the client when a shard sends.
 NOBODY = ""
 
 encode = msgpack.Encoder().encode
@@ -87,7 +87,7 @@ class Apply(Tagged):
     consumed: Sequence[int]
     sends: Mail
     wake_at: float | None
-    owner: str | None
+    holder: str | None
     restart: bool
     blobs: Sequence[Blob] = ()
 
@@ -206,7 +206,7 @@ class Stored(Packed):
     key: str
     version: int
     head: Value
-    owner: str | None
+    holder: str | None
 
 
 class Rows(Packed):
@@ -238,7 +238,7 @@ class Reply(Packed):
     answers: list[bytes]  # to the first questions, if all would be too large
     sent: Tally  # as far as this shard knows
     received: list[int]
-    soonest: dict[str, float]  # by owner, when one of its instances next needs a turn
+    soonest: dict[str, float]  # by holder, when one of its instances next needs a turn
     news: int  # grows when anyone but this client changes an instance
     error: str = ""
 

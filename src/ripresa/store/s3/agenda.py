@@ -19,36 +19,36 @@ _ROWS_AT_ONCE = 1000
 class Agenda:
     def __init__(self) -> None:
         self.renewed_at: dict[str, float] = {}
-        self.owners: dict[str, str] = {}
-        self._owned: defaultdict[str, set[str]] = defaultdict(set)
-        self._read_to = layout.DUE  # whatever lies before this and has no owner is in `_soon`
+        self.holders: dict[str, str] = {}
+        self._held: defaultdict[str, set[str]] = defaultdict(set)
+        self._read_to = layout.DUE  # whatever lies before this and has no holder is in `_soon`
         self._soon: dict[str, float] = {}
         self._queue: list[tuple[float, str]] = []  # a heap of `_soon`, and of what has left it
 
-    def live_owner(self, key: str, now: float) -> str | None:
-        owner = self.owners.get(key)
-        return owner if owner is not None and self._is_live(owner, now) else None
+    def live_holder(self, key: str, now: float) -> str | None:
+        holder = self.holders.get(key)
+        return holder if holder is not None and self._is_live(holder, now) else None
 
-    def assign(self, key: str, owner: str | None, due_at: float | None = None) -> None:
-        if (former := self.owners.pop(key, None)) is not None:
-            self._owned[former].remove(key)
+    def assign(self, key: str, holder: str | None, due_at: float | None = None) -> None:
+        if (former := self.holders.pop(key, None)) is not None:
+            self._held[former].remove(key)
         self._soon.pop(key, None)
-        if owner is not None:
-            self.owners[key] = owner
-            self._owned[owner].add(key)
+        if holder is not None:
+            self.holders[key] = holder
+            self._held[holder].add(key)
         elif due_at is not None and layout.due_key(due_at, key) < self._read_to:
             self._expect(key, due_at)
 
     def free_the_dead(self, but: str, now: float) -> None:
-        for worker in [each for each in self._owned if each != but]:
+        for worker in [each for each in self._held if each != but]:
             if not self._is_live(worker, now):
-                for key in self._owned.pop(worker):
-                    del self.owners[key]
+                for key in self._held.pop(worker):
+                    del self.holders[key]
                     self._expect(key, 0.0)
 
     def is_due(self, key: str, due_at: float | None, now: float) -> bool:
         due_at = self._soon.get(key, due_at)
-        return due_at is not None and due_at <= now and key not in self.owners
+        return due_at is not None and due_at <= now and key not in self.holders
 
     def take_due(self, worker: str, now: float, limit: int) -> Iterator[str]:
         while limit and self._queue and self._queue[0][0] <= now:
@@ -67,7 +67,7 @@ class Agenda:
         end = max(self._read_to, layout.due_key(now + _AHEAD_SECONDS, ""))
         async for due, value in database.scan(self._read_to, end, _ROWS_AT_ONCE):
             self._read_to, key = due + b"\0", layout.key_in_due(due)
-            if key not in self.owners and key not in self._soon:
+            if key not in self.holders and key not in self._soon:
                 self._expect(key, layout.decode(value, float, f"the timer of {key}"))
                 if len(self._soon) >= _ROWS_AT_ONCE:
                     return

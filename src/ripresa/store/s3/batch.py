@@ -23,7 +23,7 @@ class Batch:
         self.position = position
         self.records: dict[str, Record | None] = {}
         self.inboxes: dict[str, Strip | None] = {}
-        self.owners: dict[str, str | None] = {}
+        self.holders: dict[str, str | None] = {}
 
     def commit(self, commit: Commit) -> bool:
         key = commit.key
@@ -37,12 +37,12 @@ class Batch:
             self._dropped.append(log)
             log = None
         if commit.head is not None:
-            due_at = commit.wake_at if commit.owner is None else 0.0
+            due_at = commit.wake_at if commit.holder is None else 0.0
             log = self._append(log, commit.entries)
             self.records[key] = Record(commit.version, commit.head, due_at, log)
-            self.owners[key] = commit.owner
+            self.holders[key] = commit.holder
         elif old is not None:
-            self.records[key] = self.owners[key] = None
+            self.records[key] = self.holders[key] = None
         for to, message in commit.sends:
             self.post(to, [message])
         return True

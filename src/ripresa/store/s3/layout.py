@@ -49,7 +49,7 @@ class Strip(Struct, frozen=True, array_like=True, gc=False):
 class Record(Struct, frozen=True, array_like=True, gc=False):
     version: int
     head: Head
-    due_at: float | None  # 0 while it has an owner, who cannot outlive this process
+    due_at: float | None  # 0 while it has an holder, who cannot outlive this process
     log: Strip | None
 
 

@@ -110,11 +110,11 @@ class S3Store:
                 await agenda.read_on(self._database, now)
 
         def is_open_to_it(key: str) -> bool:
-            return agenda.owners.get(key, worker) == worker and kind_of(key) != "worker"
+            return agenda.holders.get(key, worker) == worker and kind_of(key) != "worker"
 
         mailed = inboxes if among is None else (key for key in among if key in inboxes)
         keys = list(islice(filter(is_open_to_it, mailed), limit))
-        records = await self._records.get({*keys, *(among or ())} - agenda.owners.keys())
+        records = await self._records.get({*keys, *(among or ())} - agenda.holders.keys())
         # From here on nothing waits, so what is taken is also returned.
         keys = [key for key in keys if key in inboxes and is_open_to_it(key)]
         if among is None:
@@ -175,7 +175,7 @@ class S3Store:
 
     def _instances(self, records: Mapping[str, Record | None], now: float) -> list[StoredInstance]:
         return [
-            StoredInstance(key, record.version, record.head, self._agenda.live_owner(key, now))
+            StoredInstance(key, record.version, record.head, self._agenda.live_holder(key, now))
             for key, record in records.items()
             if record is not None
         ]

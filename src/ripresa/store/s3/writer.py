@@ -156,7 +156,7 @@ class Writer:
         self._records.release()
         for key, record in batch.records.items():
             self._records.keep(key, record, len(changes[layout.RECORDS + layout.text(key)] or b""))
-            self._agenda.assign(key, batch.owners[key], record.due_at if record else None)
+            self._agenda.assign(key, batch.holders[key], record.due_at if record else None)
         for key, inbox in batch.inboxes.items():
             if inbox is not None:
                 self.inboxes[key] = inbox

@@ -27,7 +27,7 @@ from ripresa.store.contract import (
     StoredInstance,
 )
 from ripresa.store.heads import decode_head, encode_head
-from ripresa.store.sql import OWNERS, check_log_length, searches, waits_of
+from ripresa.store.sql import HOLDERS, check_log_length, searches, waits_of
 from ripresa.store.sqlite import schema
 from ripresa.store.sqlite.presence import Presence
 from ripresa.store.sqlite.transactions import Transactions
@@ -149,13 +149,13 @@ class SqliteStore:
         self, worker: str, now: float, limit: int, among: Collection[str] | None = None
     ) -> list[str]:
         with self._explained:
-            owners = [owner for (owner,) in self._reader.execute(OWNERS).fetchall()]
-            dead = [o for o in owners if o != worker and not self._presence.is_live(o, now)]
+            holders = [holder for (holder,) in self._reader.execute(HOLDERS).fetchall()]
+            dead = [o for o in holders if o != worker and not self._presence.is_live(o, now)]
             if dead:
-                await self._transactions.run(partial(_disown, dead))
+                await self._transactions.run(partial(_release, dead))
             mine, free = self._needing_a_turn(worker, now, limit, among)
             if free:
-                free = await self._transactions.run(partial(_own, worker, free))
+                free = await self._transactions.run(partial(_hold, worker, free))
             return mine + free
 
     async def renew(self, worker: str, now: float) -> None:
@@ -197,11 +197,13 @@ class SqliteStore:
 
     def _instances(self, rows: Iterable[Any], now: float) -> list[StoredInstance]:
         found, live = [], {None: False}
-        for key, version, head, owner in rows:
-            if owner not in live:
-                live[owner] = self._presence.is_live(owner, now)
+        for key, version, head, holder in rows:
+            if holder not in live:
+                live[holder] = self._presence.is_live(holder, now)
             found.append(
-                StoredInstance(key, version, decode_head(head, key), owner if live[owner] else None)
+                StoredInstance(
+                    key, version, decode_head(head, key), holder if live[holder] else None
+                )
             )
         return found
 
@@ -306,12 +308,12 @@ def _move(commit: Commit, db: sqlite3.Connection) -> bool:
     added, keeps_log = len(commit.entries), not commit.restart
     waits = waits_of(head) if head.waiting_for else ""
     if commit.held:
-        same = (key, expected, commit.owner, commit.wake_at, head.status, head.name)
+        same = (key, expected, commit.holder, commit.wake_at, head.status, head.name)
         changed = (commit.version, waits, head.updated_at, blob, added, keeps_log)
         if db.execute(_UPDATE_UNINDEXED, (*changed, *same)).rowcount:
             return True
     row = (
-        *(commit.version, commit.owner, commit.wake_at, head.name, head.status, head.tier),
+        *(commit.version, commit.holder, commit.wake_at, head.name, head.status, head.tier),
         *(waits, head.created_at, head.updated_at, blob, added),
     )
     if expected == ABSENT:
@@ -323,12 +325,12 @@ def _send(messages: Sequence[tuple[str, bytes]], db: sqlite3.Connection) -> None
     db.executemany("INSERT INTO inbox (key, message) VALUES (?, ?)", messages)
 
 
-def _disown(workers: Sequence[str], db: sqlite3.Connection) -> None:
+def _release(workers: Sequence[str], db: sqlite3.Connection) -> None:
     db.execute(
         f"UPDATE instances SET owner = NULL, wake_at = 0 WHERE owner {_AMONG}", (_array(workers),)
     )
 
 
-def _own(worker: str, keys: Sequence[str], db: sqlite3.Connection) -> list[str]:
+def _hold(worker: str, keys: Sequence[str], db: sqlite3.Connection) -> list[str]:
     sql = "UPDATE instances SET owner = ? WHERE key = ? AND owner IS NULL"
     return [key for key in keys if db.execute(sql, (worker, key)).rowcount]

@@ -33,9 +33,9 @@ class Record(Packed):
     version: int = ABSENT
     head: Value | None = None
     listing: Listing | None = None
-    owner: str | None = None
+    holder: str | None = None
     wake_at: float | None = None
-    # Until its owner commits, each claim gives it again: the answer to the first may get lost.
+    # Until its holder commits, each claim gives it again: the answer to the first may get lost.
     claimed: bool = False
     log: Strip | None = None
     inbox: Strip | None = None
@@ -79,7 +79,9 @@ class Instances:
     def get(self, keys: list[str]) -> list[Stored]:
         self.need(keys)
         records = ((key, self.load(key)) for key in keys)
-        return [Stored(key, r.version, r.head, r.owner) for key, r in records if r.head is not None]
+        return [
+            Stored(key, r.version, r.head, r.holder) for key, r in records if r.head is not None
+        ]
 
     def soonest(self) -> dict[str, float]:
         times: dict[str, float] = {}
@@ -95,21 +97,21 @@ class Instances:
             self.need(claim.among)
             among = [entry for key in claim.among if (entry := self.load(key).queued)]
 
-        def due(owner: str, by: float) -> Iterator[str]:
+        def due(holder: str, by: float) -> Iterator[str]:
             def is_due(entry: Entry) -> bool:
-                return bool(entry[0] == owner and entry[1] <= by)
+                return bool(entry[0] == holder and entry[1] <= by)
 
             if among is not None:
                 return (entry[2] for entry in among if is_due(entry))
-            return (entry[2] for entry in takewhile(is_due, self._queue.ascending([owner])))
+            return (entry[2] for entry in takewhile(is_due, self._queue.ascending([holder])))
 
         kept = list(islice(due(claim.worker, claim.now), claim.limit))
-        sources = [*(due(owner, inf) for owner in claim.dead), due(NOBODY, claim.now)]
+        sources = [*(due(holder, inf) for holder in claim.dead), due(NOBODY, claim.now)]
         taken = list(islice((key for keys in sources for key in keys), claim.limit))
         self.need(taken)
         for key in taken:
             if (record := self.load(key)).listing:
-                record.owner, record.claimed = claim.worker, True
+                record.holder, record.claimed = claim.worker, True
                 self.save(key, record)
         return Claimed(kept, taken)
 
@@ -142,10 +144,10 @@ class Instances:
 
 def _queued(key: str, record: Record) -> Entry | None:
     if record.inbox or record.claimed:
-        # A worker's inbox needs no turn. It is its own owner, so that an abandoned one is found.
-        return [key if kind_of(key) == "worker" else record.owner or NOBODY, 0.0, key]
-    if record.owner:
-        return [record.owner, inf, key]
+        # A worker's inbox needs no turn. It is its own holder, so that an abandoned one is found.
+        return [key if kind_of(key) == "worker" else record.holder or NOBODY, 0.0, key]
+    if record.holder:
+        return [record.holder, inf, key]
     return None if record.wake_at is None else [NOBODY, record.wake_at, key]
 
 

@@ -212,7 +212,7 @@ class Turn:
             self._discard(commit.entries)
         else:
             new.version, new.head, new.listing = commit.version, commit.head, commit.listing
-            new.owner, new.wake_at = commit.owner, commit.wake_at
+            new.holder, new.wake_at = commit.holder, commit.wake_at
             new.log = self._append(log, f"log/{key}", commit.entries) if commit.entries else log
         self._instances.relist(key, old.listing, new.listing)
         self._instances.save(key, new)
