@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from ripresa import Refused
+from ripresa import App, Refused
 from ripresa.guests.pool import GuestPool
 from ripresa.protocol.limits import DEFAULT_LIMITS
 from ripresa.protocol.messages import (
@@ -22,7 +22,7 @@ from ripresa.runtime.asking import ask
 from ripresa.store.sqlite import SqliteStore
 from ripresa.worker.worker import Settings, Worker
 
-QUEUE = "queue/q"
+QUEUE = "queue/capability/work"
 
 
 @asynccontextmanager
@@ -63,9 +63,11 @@ def test_an_instance_that_comes_and_goes_during_a_load_stays_gone(world):
 
 def test_a_slow_read_does_not_shorten_the_period_of_a_rate(world):
     now = 1000.0
+    app = App()  # a queue follows the limit that the app of its worker declares
+    app.capability("work", rate=(1, 60))(lambda: None)
 
     async def main():
-        async with idle_worker(world, clock=lambda: now) as worker:
+        async with idle_worker(world, handlers=app.handlers, clock=lambda: now) as worker:
             await worker.ask(QUEUE, Acquire("holder", Quota(rate=1, period_seconds=60)))
             inbox = worker.store.inbox
 
