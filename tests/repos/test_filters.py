@@ -167,7 +167,7 @@ def test_nothing_runs_where_exit_codes_would_be_lost(world):
     before = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     try:
         with pytest.raises(RepoError, match="SIGCHLD"):
-            commands.run(["false"], world.folder, Sandbox.of(world.repos, "shop"), timeout=5)
+            commands.run(["false"], world.folder, Sandbox(), timeout=5)
         with pytest.raises(RepoError, match="SIGCHLD"):
             world.repository.base()
     finally:

@@ -74,7 +74,9 @@ class AgentMachine(loop.Loop):
 
     async def think(self, step: StepContext) -> str | Next | Ask:
         session = self._task.session
-        if session is not None and not await sessions.has_turn(self.origin, session, step.run_id):
+        if session is not None and not await sessions.has_turn(
+            self.services, self.origin, session, step.run_id
+        ):
             return self.queue(step)  # it failed, lost its place, and has been retried
         return self._note("think") or await super().think(step)
 
@@ -92,13 +94,13 @@ class AgentMachine(loop.Loop):
         data = (
             _appended(before, task.append or "") if task.content is None else task.content.encode()
         )
-        (edit,) = edits_of({task.file: File(data)}).values()
+        (edit,) = edits_of({task.file: File(data)}, self.services.limits).values()
         assert edit is not None
         overlay.write(task.file, edit)
         return "conclude"
 
     def command(self, step: StepContext) -> str:
-        command = Command(self.resources, self._task)
+        command = Command(self.resources, self.services, self._task)
         if self.start is None:
             with scratch(self.resources.repos.cache) as folder:
                 self.output = command.run(self._prompt, folder, step.cancellation)
@@ -112,7 +114,7 @@ class AgentMachine(loop.Loop):
         for path in changes:
             guard.check(path)
         command.refuse_leaks(changes, mirror, commit)
-        self.edits = edits_of(changes)
+        self.edits = edits_of(changes, self.services.limits)
         return "conclude"
 
     def conclude(self) -> str | Ask | Done:
@@ -147,7 +149,9 @@ class AgentMachine(loop.Loop):
 
     async def earlier(self) -> list[Part]:
         session = self._task.session
-        return [] if session is None else await sessions.conversation(self.origin, session)
+        if session is None:
+            return []
+        return await sessions.conversation(self.services, self.origin, session)
 
     @property
     def _task(self) -> Agent:

@@ -13,20 +13,25 @@ from ripresa.repos.errors import PathRefused
 from ripresa.repos.mirror import Changes, Mirror
 from ripresa.repos.sandbox import Sandbox
 from ripresa.repos.settings import secrets_in
-from ripresa.worker.handlers.base import CapabilityError
+from ripresa.worker.handlers.base import CapabilityError, Services
 
 _OUTPUT_BYTES = 1 << 20
 _ERROR_CHARS = 4000
 
 
 class Command:
-    def __init__(self, resources: Resources, task: Agent) -> None:
+    def __init__(self, resources: Resources, services: Services, task: Agent) -> None:
         self._name = task.role
         self._role = role = resources.role(task.role)
         if missing := [name for name in role.env if name not in os.environ]:
             raise self._failure(f"needs the variable {missing[0]}, which is not set")
         sandbox = Sandbox.of(
-            resources.repos, task.repo, env=role.env, network=role.network, readable=role.readable
+            resources.repos,
+            task.repo,
+            services,
+            env=role.env,
+            network=role.network,
+            readable=role.readable,
         )
         setting = f"sandbox = false in [roles.{task.role}]"
         self._sandbox = replace(sandbox, enabled=sandbox.enabled and role.sandbox, setting=setting)

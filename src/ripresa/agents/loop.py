@@ -20,10 +20,11 @@ from ripresa.protocol.checkpoints import Origin
 from ripresa.protocol.durations import seconds
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.extras import needs_extra
+from ripresa.protocol.limits import Limits
 from ripresa.repos.repository import Repository
 from ripresa.worker.handlers.base import CapabilityError, StepContext
+from ripresa.worker.handlers.builtin import BuiltInMachine
 from ripresa.worker.handlers.machine import Answer, Ask, Done, Next
-from ripresa.worker.worker import current_worker
 
 if TYPE_CHECKING:
     from ripresa.agents.client import ModelFailure, Reply
@@ -39,7 +40,7 @@ _OVER_BUDGET = "This call did not run, because the task had used up its budget."
 _ANSWER_AGAIN = "A call beside your final answer failed, so that answer is void. Give it again."
 
 
-class Loop(ABC):
+class Loop(BuiltInMachine, ABC):
     """A subclass calls `converse`, and finds `output` set in its phase `conclude`."""
 
     resources: ClassVar[Resources]
@@ -59,7 +60,7 @@ class Loop(ABC):
 
     @property
     def repository(self) -> Repository:
-        return Repository(self.resources.repos, self.request["repo"])
+        return Repository(self.resources.repos, self.request["repo"], self.services.policies)
 
     @abstractmethod
     def instructions(self) -> str: ...
@@ -114,9 +115,10 @@ class Loop(ABC):
                 raise Refused(f"there is no such tool; there are: {', '.join(offered) or 'none'}")
             if call["tool"] == tools.FINAL_TOOL and self.output is not None:
                 raise Refused("a reply may hold only one final answer")
-            outcome = await offered[call["tool"]].use(_arguments(call["text"]))
+            arguments = _arguments(call["text"], self.services.limits)
+            outcome = await offered[call["tool"]].use(arguments)
         except Refused as refusal:
-            return self._answer(current_worker.get().executor.redact(str(refusal)), failed=True)
+            return self._answer(self.services.redact(str(refusal)), failed=True)
         if isinstance(outcome, Step):
             return Ask("hear", outcome.op, outcome.input, of_caller=True)
         if isinstance(outcome, Final):
@@ -195,7 +197,7 @@ class Loop(ABC):
         for name in dict.fromkeys(role.tools):
             taken = [tools.FINAL_TOOL, *(tool.name for tool in offered)]
             signature = self.resources.signature_of(name)
-            if signature is None and name not in current_worker.get().executor.handlers:
+            if signature is None and not self.services.has_capability(name):
                 raise self._error("UnknownCapability", f"its tool {name!r} is not a capability")
             offered.append(tools.capability_tool(name, signature, taken))
         return {tool.name: tool for tool in offered}
@@ -240,11 +242,11 @@ class _Chunks:
         self._text, self._sent_at = "", time.monotonic()
 
 
-def _arguments(text: str) -> values.Json:
+def _arguments(text: str, limits: Limits) -> values.Json:
     text = text.strip() or "{}"
-    values.verify(text, "the text of the arguments", current_worker.get().limits)
+    values.verify(text, "the text of the arguments", limits)
     if not text.startswith("{"):
         raise Refused("the arguments must be a JSON object")
     # A step wraps them in three more levels, and must still be within the limits.
-    values.encode([[[values.decode(text)]]], "the arguments", current_worker.get().limits)
+    values.encode([[[values.decode(text)]]], "the arguments", limits)
     return text

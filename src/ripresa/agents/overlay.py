@@ -6,9 +6,9 @@ from typing import NotRequired, TypeAlias
 
 from typing_extensions import TypedDict
 
+from ripresa.protocol.limits import Limits
 from ripresa.repos.errors import PathRefused, TooLarge, UnknownFile
 from ripresa.repos.mirror import EXECUTABLE, REGULAR, Changes, Entry, File, Mirror, checked_path
-from ripresa.worker.worker import current_worker
 
 
 class Edit(TypedDict):
@@ -25,9 +25,9 @@ def changes_of(edits: Edits) -> Changes:
     return {path: None if edit is None else _file(edit) for path, edit in edits.items()}
 
 
-def edits_of(changes: Changes) -> Edits:
+def edits_of(changes: Changes, limits: Limits) -> Edits:
     # Half, since base64 takes a third more, and the state has other things to hold.
-    most = current_worker.get().limits.value_bytes // 2
+    most = limits.value_bytes // 2
     if (size := sum(len(file.data) for file in changes.values() if file)) > most:
         raise TooLarge(
             f"the changed files have {size:,} bytes, over half the limit value_bytes ({most:,});"

@@ -5,13 +5,11 @@ from hashlib import blake2b
 from typing import Any
 
 from ripresa.agents.transcript import Part, Usage, interrupted
-from ripresa.core.checkpoint.entity import Entity
 from ripresa.protocol import values
 from ripresa.protocol.checkpoints import SESSION_ENTITY, Origin
 from ripresa.protocol.instances import entity_key
-from ripresa.worker import logs
+from ripresa.worker.handlers.base import Services
 from ripresa.worker.handlers.entity import EntityClass
-from ripresa.worker.worker import current_worker
 
 ENTITY = SESSION_ENTITY
 
@@ -58,9 +56,9 @@ def key(origin: Origin, session: str) -> str:
     return f"{origin.run_id[:150]}/{origin.birth}/{digest}"
 
 
-async def conversation(origin: Origin, session: str) -> list[Part]:
+async def conversation(services: Services, origin: Origin, session: str) -> list[Part]:
     """What the other tasks said. The caller has the turn, so none of them is under way."""
-    state = await _state(origin, session)
+    state = await _state(services, origin, session)
     return [
         part
         for step, parts in state.get("tasks", {}).items()
@@ -69,13 +67,12 @@ async def conversation(origin: Origin, session: str) -> list[Part]:
     ]
 
 
-async def has_turn(origin: Origin, session: str, machine: str) -> bool:
-    line: list[str] = (await _state(origin, session)).get("line", [])
+async def has_turn(services: Services, origin: Origin, session: str, machine: str) -> bool:
+    line: list[str] = (await _state(services, origin, session)).get("line", [])
     return line[:1] == [machine]
 
 
-async def _state(origin: Origin, session: str) -> Any:
+async def _state(services: Services, origin: Origin, session: str) -> Any:
     """Read from the store, as an entity's reply would put a copy in each task's journal."""
     instance = entity_key(ENTITY, key(origin, session))
-    log = await logs.whole(current_worker.get().store, instance)
-    return values.decode(Entity(instance, log).state)
+    return values.decode(await services.entity_state(instance))

@@ -10,7 +10,7 @@ from ripresa.repos.errors import NoChecks
 from ripresa.repos.repository import Repository
 from ripresa.repos.sandbox import Sandbox
 from ripresa.repos.settings import Repos
-from ripresa.worker.handlers.base import StepContext
+from ripresa.worker.handlers.base import Services, StepContext
 
 
 @dataclass(frozen=True)
@@ -19,10 +19,10 @@ class Where:
     branch: str
 
 
-def check(repos: Repos, request: Where, step: StepContext) -> dict[str, Any]:
+def check(repos: Repos, services: Services, request: Where, step: StepContext) -> dict[str, Any]:
     repository = Repository(repos, request.repo)
     _, sha = repository.tips(request.branch)
-    checks = run_checks(repository, sha, step)
+    checks = run_checks(repository, services, sha, step)
     return {"passed": all(each["passed"] for each in checks), "sha": sha, "checks": checks}
 
 
@@ -35,12 +35,14 @@ def configured_checks(repository: Repository) -> list[str]:
     return repository.settings.checks
 
 
-def run_checks(repository: Repository, commit: str, step: StepContext) -> list[dict[str, Any]]:
+def run_checks(
+    repository: Repository, services: Services, commit: str, step: StepContext
+) -> list[dict[str, Any]]:
     """All of them, in order and in one checkout, so that a repair learns of every failure."""
     settings = repository.settings
     lines = configured_checks(repository)
     sandbox = Sandbox.of(
-        repository.repos, repository.name, env=settings.env, network=settings.network
+        repository.repos, repository.name, services, env=settings.env, network=settings.network
     )
     results = []
     with checkout(repository.mirror, commit) as folder:

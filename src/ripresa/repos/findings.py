@@ -8,6 +8,7 @@ import msgspec
 
 from ripresa.core.checkpoint import entity
 from ripresa.protocol.instances import entity_key
+from ripresa.protocol.values import Json
 from ripresa.repos.mirror import digest
 from ripresa.store.contract import Store
 from ripresa.worker import logs
@@ -72,7 +73,11 @@ def instance_key(repo: str, sha: str) -> str:
 async def reviews_of(store: Store, repo: str, sha: str) -> list[Review]:
     """Oldest first. `sha` is the commit's full id."""
     key = instance_key(repo, sha)
-    state = entity.Entity(key, await logs.whole(store, key)).state
+    return reviews_in(entity.Entity(key, await logs.whole(store, key)).state)
+
+
+def reviews_in(state: Json) -> list[Review]:
+    """The reviews in the stored state of one entity, oldest first."""
     return msgspec.json.decode(state, type=_State).reviews or []
 
 

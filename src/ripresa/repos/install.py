@@ -6,8 +6,8 @@ from ripresa.protocol.operations import Retry
 from ripresa.repos import checks, findings, integration, lane, rejections
 from ripresa.repos.errors import GitError, WorkTreeBusy
 from ripresa.repos.settings import Repos
-from ripresa.worker.handlers.base import Handler, StepContext
-from ripresa.worker.handlers.capability import Capability
+from ripresa.worker.handlers.base import Handler, Services, StepContext
+from ripresa.worker.handlers.builtin import BuiltInCapability
 from ripresa.worker.handlers.machine import handlers_of
 
 # A server may be away, or a push that outlived its process may still be at work.
@@ -19,13 +19,15 @@ _OPTIONS = CallOptions(
 def install(repos: Repos) -> tuple[dict[str, Handler], dict[str, Admission]]:
     """`repos` is read at each use, so it may gain repos later."""
 
-    def check(request: checks.Where, origin: Origin, step: StepContext) -> object:
-        return checks.check(repos, request, step)
+    def check(
+        services: Services, request: checks.Where, origin: Origin, step: StepContext
+    ) -> object:
+        return checks.check(repos, services, request, step)
 
     handlers: dict[str, Handler] = {
         entity_handler(findings.ENTITY): findings.handler(),
         entity_handler(rejections.ENTITY): rejections.handler(),
-        builtin_handler("check"): Capability("ctx.check", check, _OPTIONS),
+        builtin_handler("check"): BuiltInCapability("ctx.check", check, _OPTIONS),
     }
     for name, kind, phases in (
         (builtin_handler("integrate"), integration.Integration, integration.PHASES),

@@ -12,12 +12,13 @@ from ripresa.repos.checks import Where, configured_checks
 from ripresa.repos.errors import BranchRefused
 from ripresa.repos.repository import Repository, under_todays_policy
 from ripresa.repos.settings import Repos
+from ripresa.worker.handlers.builtin import BuiltInMachine
 from ripresa.worker.handlers.machine import Answer, Ask, Done
 
 PHASES = ("pin", "vet", "judge", "approve", "end")
 
 
-class Integration:
+class Integration(BuiltInMachine):
     repos: ClassVar[Repos]
 
     request: Where
@@ -28,7 +29,7 @@ class Integration:
     approved: list[str] = []  # noqa: RUF012
 
     def pin(self) -> str:
-        repository = Repository(self.repos, self.request.repo)
+        repository = self._repository()
         configured_checks(repository)
         if self.request.branch == repository.settings.base:
             raise BranchRefused(
@@ -38,17 +39,17 @@ class Integration:
         return self.vet()
 
     def vet(self) -> str:
-        self.origin = under_todays_policy(self.origin)
+        self.origin = under_todays_policy(self.origin, self.services.policies)
         return "judge"
 
     def judge(self) -> Ask | Done:
-        repository, origin = Repository(self.repos, self.request.repo), self.origin
+        repository, origin = self._repository(), self.origin
         source = Source(self.request.repo, self.request.branch, self.sha)
         base, landed = candidates.survey(repository, source)
         if landed:
             return Done({"sha": landed})
         if origin.require_review:
-            rejections.require_approval(repository, source, base)
+            rejections.require_approval(repository, self.services, source, base)
         # A trial, so that nobody is asked to approve what cannot land.
         trial = candidates.merge(repository, source, base, origin, origin.at)
         paths = candidates.paths_to_approve(repository, trial, origin)
@@ -78,6 +79,9 @@ class Integration:
             return Done(outcome)
         self.origin = msgspec.convert(outcome["origin"], Origin)
         return "vet"
+
+    def _repository(self) -> Repository:
+        return Repository(self.repos, self.request.repo, self.services.policies)
 
     def _answered(self) -> Any:
         assert self.answer is not None

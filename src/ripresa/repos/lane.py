@@ -12,6 +12,7 @@ from ripresa.repos.errors import BaseKeptMoving, ChecksFailed, Stopped
 from ripresa.repos.repository import Repository, under_todays_policy
 from ripresa.repos.settings import Repos
 from ripresa.worker.handlers.base import StepContext
+from ripresa.worker.handlers.builtin import BuiltInMachine
 from ripresa.worker.handlers.machine import Done
 
 NAME = builtin_handler("land")
@@ -19,7 +20,7 @@ PHASES = ("build", "check", "publish")
 MAX_CANDIDATES = 5
 
 
-class Landing:
+class Landing(BuiltInMachine):
     """Gives `{sha}`; or `{origin}`, with today's rules, to go and get what they now demand.
 
     Nothing here waits for a person. Each phase may run again, on another machine.
@@ -36,7 +37,7 @@ class Landing:
     built: int = 0
 
     def build(self) -> str | Done:
-        repository = Repository(self.repos, self.source.repo)
+        repository = self._repository()
         base, landed = candidates.survey(repository, self.source)
         if landed:
             return Done({"sha": landed})
@@ -52,10 +53,10 @@ class Landing:
         return self._sent_back(repository, self.candidate) or "check"
 
     def check(self, step: StepContext) -> str:
-        repository = Repository(self.repos, self.source.repo)
+        repository = self._repository()
         if (candidate := self._still_current(repository)) is None:
             return "build"
-        checks = run_checks(repository, candidate.sha, step)
+        checks = run_checks(repository, self.services, candidate.sha, step)
         failed = [each["command"] for each in checks if not each["passed"]]
         if not failed:
             return "publish"
@@ -70,18 +71,21 @@ class Landing:
         )
 
     def publish(self, step: StepContext) -> str | Done:
-        repository = Repository(self.repos, self.source.repo)
+        repository = self._repository()
         if (candidate := self._still_current(repository)) is None:
             return "build"
         if sent_back := self._sent_back(repository, candidate):
             return sent_back
         if self.reviewed:  # a role may have rejected it while it waited, or was checked
-            rejections.require_approval(repository, self.source, candidate.base)
+            rejections.require_approval(repository, self.services, self.source, candidate.base)
         if step.cancelled:
             raise Stopped("the integration was cancelled")
         if repository.advance_base(candidate.base, candidate.sha):
             return Done({"sha": candidate.sha})
         return "build"
+
+    def _repository(self) -> Repository:
+        return Repository(self.repos, self.source.repo, self.services.policies)
 
     def _still_current(self, repository: Repository) -> Candidate | None:
         """The candidate, built again in this mirror, unless `build` must look anew.
@@ -95,7 +99,7 @@ class Landing:
         return now if now == was else None  # another version of git may merge differently
 
     def _sent_back(self, repository: Repository, candidate: Candidate) -> Done | None:
-        origin = under_todays_policy(self.origin)
+        origin = under_todays_policy(self.origin, self.services.policies)
         paths = candidates.paths_to_approve(repository, candidate, origin)
         if set(paths) - set(self.approved) or (origin.require_review and not self.reviewed):
             return Done({"origin": asdict(origin)})

@@ -4,16 +4,13 @@ A rejected commit is found in the history of the one that is to land. An amended
 not, so each repo also keeps a list of open rejections, with their branches and their changes.
 """
 
-import asyncio
 import hashlib
 import re
-from collections.abc import Coroutine, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
-from typing import Any, TypeVar
 
 import msgspec
 
-from ripresa.core.checkpoint.entity import Entity
 from ripresa.protocol.instances import entity_key
 from ripresa.repos import findings
 from ripresa.repos.candidates import Source
@@ -21,12 +18,9 @@ from ripresa.repos.errors import ReviewRequired
 from ripresa.repos.findings import Review
 from ripresa.repos.mirror import Mirror, digest
 from ripresa.repos.repository import Repository
-from ripresa.worker import logs
+from ripresa.worker.handlers.base import Services
 from ripresa.worker.handlers.entity import EntityClass
 from ripresa.worker.handlers.machine import Ask
-from ripresa.worker.worker import current_worker
-
-T = TypeVar("T")
 
 ENTITY = "ripresa.rejections"
 
@@ -81,10 +75,10 @@ def record(then: str, repository: Repository, source: Source, review: Review) ->
     return Ask(then, "call_entity", call, raises=True)
 
 
-def require_approval(repository: Repository, source: Source, base: str) -> None:
+def require_approval(repository: Repository, services: Services, source: Source, base: str) -> None:
     """Raises `ReviewRequired`. It blocks, so it is for a phase that runs in a thread."""
     commits = _commits(repository.mirror, base, source.sha)
-    words = _wait_for(_last_words(repository, commits))
+    words = _last_words(repository, services, commits)
     demand = f"policy requires an approving review of {source.sha:.12} ({source.branch}), and"
     if source.sha not in words:
         raise ReviewRequired(
@@ -95,7 +89,7 @@ def require_approval(repository: Repository, source: Source, base: str) -> None:
     if not objections:
         objections = [
             *_rejected_ancestors(repository.mirror, words),
-            *_rejected_rewrites(repository, source, base, commits, words[source.sha]),
+            *_rejected_rewrites(repository, services, source, base, commits, words[source.sha]),
         ]
         if not objections:
             return
@@ -133,6 +127,7 @@ def _rejected_ancestors(
 
 def _rejected_rewrites(
     repository: Repository,
+    services: Services,
     source: Source,
     base: str,
     commits: list[str],
@@ -140,7 +135,7 @@ def _rejected_rewrites(
 ) -> Iterator[tuple[str, Review]]:
     """Rejected commits outside the history, which were on this branch or made the same change."""
     mirror = repository.mirror
-    others = [each for each in _wait_for(_open(repository)) if each.sha not in commits]
+    others = [each for each in _open(repository, services) if each.sha not in commits]
     patches = _patch_ids(mirror, base, source.sha, []) if others else set()
     for each in others:
         if each.branch != source.branch and patches.isdisjoint(each.patches):
@@ -148,7 +143,7 @@ def _rejected_rewrites(
         is_approved = each.role in own_reviews and own_reviews[each.role].at >= each.at
         if is_approved or (mirror.has(each.sha) and mirror.contains(base, each.sha)):
             continue
-        yield each.sha, _wait_for(_last_words(repository, [each.sha]))[each.sha][each.role]
+        yield each.sha, _last_words(repository, services, [each.sha])[each.sha][each.role]
 
 
 def _commits(mirror: Mirror, base: str, sha: str) -> list[str]:
@@ -173,34 +168,27 @@ def _patch_ids(mirror: Mirror, base: str, sha: str, paths: list[str]) -> set[str
     return ids
 
 
-async def _last_words(
-    repository: Repository, commits: list[str]
+def _last_words(
+    repository: Repository, services: Services, commits: list[str]
 ) -> dict[str, dict[str | None, Review]]:
     """Each reviewer's latest review, of those commits that have any, under any name of the repo."""
-    worker = current_worker.get()
-    places = {
-        findings.instance_key(name, sha): (name, sha)
-        for sha in commits
-        for name in repository.aliases()
+    commit_of = {
+        findings.instance_key(name, sha): sha for sha in commits for name in repository.aliases()
     }
-    reviewed = {each.key for each in await worker.store.get(places.keys(), worker.clock())}
+    states = services.entity_states(commit_of.keys())
     words: dict[str, dict[str | None, Review]] = {}
-    for name, sha in (place for key, place in places.items() if key in reviewed):
-        latest = {each.role: each for each in await findings.reviews_of(worker.store, name, sha)}
-        for role, review in latest.items():
+    for key, sha in commit_of.items():
+        reviews = findings.reviews_in(states[key]) if key in states else []
+        for role, review in {each.role: each for each in reviews}.items():
             if review.at >= words.setdefault(sha, {}).get(role, review).at:
                 words[sha][role] = review
     return words
 
 
-async def _open(repository: Repository) -> list[Verdict]:
-    found = []
-    for name in repository.aliases():
-        key = entity_key(ENTITY, digest(name))
-        state = Entity(key, await logs.whole(current_worker.get().store, key)).state
-        found += msgspec.json.decode(state, type=Rejections).open
-    return found
-
-
-def _wait_for(work: Coroutine[Any, Any, T]) -> T:
-    return asyncio.run_coroutine_threadsafe(work, current_worker.get().loop).result()
+def _open(repository: Repository, services: Services) -> list[Verdict]:
+    keys = {entity_key(ENTITY, digest(name)) for name in repository.aliases()}
+    return [
+        rejection
+        for _, state in sorted(services.entity_states(keys).items())
+        for rejection in msgspec.json.decode(state, type=Rejections).open
+    ]

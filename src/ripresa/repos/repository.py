@@ -23,7 +23,6 @@ from ripresa.repos.names import folded, is_branch_name
 from ripresa.repos.own_files import import_folders, own_patterns
 from ripresa.repos.remote import Remote
 from ripresa.repos.settings import Repo, Repos
-from ripresa.worker.worker import current_worker
 
 
 @dataclass(frozen=True)
@@ -42,10 +41,9 @@ class Published:
     changed: bool
 
 
-def under_todays_policy(origin: Origin) -> Origin:
+def under_todays_policy(origin: Origin, todays: Sequence[Policy]) -> Origin:
     """The rules that an operation began with, and any that its worker has gained since."""
-    worker = current_worker.get(None)
-    policies: list[Origin | Policy] = [origin, *(worker.settings.policies if worker else ())]
+    policies: list[Origin | Policy] = [origin, *todays]
     return Origin(
         origin.run_id,
         origin.birth,
@@ -60,12 +58,14 @@ def under_todays_policy(origin: Origin) -> Origin:
 class Repository:
     """Cheap to make, and holds no state of its own: make one in each phase."""
 
-    def __init__(self, repos: Repos, name: str) -> None:
+    def __init__(self, repos: Repos, name: str, policies: Sequence[Policy] = ()) -> None:
+        """`policies` are the worker's own. Code that only reads the repo can leave them out."""
         if name not in repos.by_name:
             known = ", ".join(sorted(repos.by_name)) or "none"
             raise UnknownRepo(f"there is no repo {name!r} (the host has: {known})")
         self.repos = repos
         self.name = name
+        self._policies = policies
         self.settings = repos.by_name[name]
         self.remote = Remote(self.settings.path)
         self.mirror = Mirror(self.remote, repos.cache)
@@ -104,9 +104,8 @@ class Repository:
         if not self.mirror.folder.exists():
             self.base()  # a clone is known by its history
         own = own_patterns(self.mirror, self.repos.protected)
-        return Guard(
-            under_todays_policy(origin).deny_paths, allowed, own, import_folders(self.mirror)
-        )
+        denied = under_todays_policy(origin, self._policies).deny_paths
+        return Guard(denied, allowed, own, import_folders(self.mirror))
 
     def start(self, branch: str, *, catch_up: bool = False) -> Start:
         """Raises `BranchRefused` unless an agent may write the branch.

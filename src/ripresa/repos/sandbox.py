@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -12,7 +12,7 @@ from pathlib import Path
 from ripresa.repos.errors import NoSandbox
 from ripresa.repos.remote import Remote
 from ripresa.repos.settings import Repos, secrets_in
-from ripresa.worker.worker import current_worker
+from ripresa.worker.handlers.base import Services
 
 CHECKOUT = "/checkout"
 
@@ -36,12 +36,14 @@ class Sandbox:
     network: bool = False
     readable: Sequence[str] = ()
     hidden: Sequence[Path] = ()  # folders kept out even if they lie in a readable one
+    redact_app_secrets: Callable[[str], str] = str
 
     @classmethod
     def of(
         cls,
         repos: Repos,
         repo: str | None,
+        services: Services,
         *,
         env: Sequence[str] = (),
         network: bool = False,
@@ -51,13 +53,14 @@ class Sandbox:
         hidden = [Path.home(), Path.cwd(), repos.cache]
         hidden += (file.absolute().parent for file in repos.protected)
         hidden += filter(None, (Remote(each.path).path for each in repos.by_name.values()))
-        worker = current_worker.get(None)
-        if store := worker and getattr(worker.store, "path", None):
-            hidden.append(Path(store).absolute().parent)
-        if repo is None:
-            return cls(env=env, network=network, readable=readable, hidden=hidden)
-        own, setting = repos.by_name[repo], f"sandbox = false in [repos.{repo}]"
-        return cls(own.sandbox, setting, env, network, [*own.readable, *readable], hidden)
+        if store_folder := services.store_folder:
+            hidden.append(store_folder)
+        enabled, setting = True, cls.setting
+        if repo is not None:
+            own = repos.by_name[repo]
+            enabled, setting = own.sandbox, f"sandbox = false in [repos.{repo}]"
+            readable = [*own.readable, *readable]
+        return cls(enabled, setting, env, network, readable, hidden, services.redact)
 
     def wrap(self, command: Sequence[str], folder: Path) -> list[str]:
         """Raises `NoSandbox` if it is enabled and this machine cannot make one."""
@@ -90,8 +93,7 @@ class Sandbox:
         """Of the secrets that a command was given, and those that the host knows."""
         for value in sorted(secrets_in(self.env).values(), key=len, reverse=True):
             text = text.replace(value, "[secret]")
-        worker = current_worker.get(None)
-        return worker.executor.redact(text) if worker else text
+        return self.redact_app_secrets(text)
 
     def _shown(self) -> Iterator[Path]:
         yield from map(Path, _SYSTEM)

@@ -17,7 +17,7 @@ from ripresa.protocol.instances import name_of
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.messages import Finished, Message, Progress, Ticket
 from ripresa.worker.capacity import Quarantine, Slots
-from ripresa.worker.handlers.base import CapabilityError, Handler, StepContext
+from ripresa.worker.handlers.base import CapabilityError, Handler, Services, StepContext
 from ripresa.worker.handlers.storage import WouldLoseFields
 from ripresa.worker.observer import Witness
 from ripresa.worker.stops import StopSigns
@@ -40,8 +40,7 @@ class Executor:
     def __init__(
         self,
         handlers: Mapping[str, Handler],
-        redact: Callable[[str], str],
-        limits: Limits,
+        services: Services,
         max_tasks: int,
         max_threads: int,
         is_shutting_down: Callable[[], bool],
@@ -51,8 +50,9 @@ class Executor:
         self.draining = False
         self.stop_signs = StopSigns()
         self.handlers = handlers
-        self.redact = redact
-        self.limits = limits
+        self.services = services
+        self.redact = services.redact
+        self.limits = services.limits
         self.loop = asyncio.get_running_loop()
         self.threads = Threads(self.loop)
         # Capabilities see the context in which the runtime was opened, not that of some caller.
@@ -163,6 +163,10 @@ class Attempt:
     @property
     def limits(self) -> Limits:
         return self._executor.limits
+
+    @property
+    def services(self) -> Services:
+        return self._executor.services
 
     def context(self) -> StepContext:
         ticket = self.effect.ticket

@@ -30,12 +30,10 @@ from ripresa.worker.handlers.base import Handler
 from ripresa.worker.observer import Observer, Witness
 from ripresa.worker.poller import poll
 from ripresa.worker.scope import Scope, Scopes
+from ripresa.worker.services import WorkerServices
 
 _LINGERING = 128
 _LAST_COMMITS_SECONDS = 5.0
-
-# For built-in handlers, which read the store and the policy of whichever worker runs them.
-current_worker: contextvars.ContextVar["Worker"] = contextvars.ContextVar("current_worker")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,15 +69,16 @@ class Worker:
         self.interfaces = Interfaces(
             store, self.commits, settings.offers, settings.redact, self.clock
         )
+        services = WorkerServices(
+            self.limits, settings.policies, settings.redact, settings.handlers, store, self.clock
+        )
         self.executor = Executor(
             settings.handlers,
-            settings.redact,
-            self.limits,
+            services,
             settings.max_tasks,
             settings.max_threads,
             self._is_shutting_down,
         )
-        self.executor.context.run(current_worker.set, self)
         self.stopping = False
         self.fenced: Fenced | None = None
         self.settings = settings

@@ -2,13 +2,15 @@
 
 import inspect
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 from ripresa.core.turn import CallOptions
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.limits import Limits
+from ripresa.protocol.policy import Policy
 from ripresa.protocol.values import Json
 
 
@@ -37,6 +39,33 @@ class StepContext:
         return self.cancellation.is_set()
 
 
+class Services(Protocol):
+    """All that a built-in handler may ask of the worker that runs it. Nothing here writes."""
+
+    @property
+    def limits(self) -> Limits: ...
+
+    @property
+    def policies(self) -> tuple[Policy, ...]:
+        """The operator's policies now, which may be stricter than when the run started."""
+
+    @property
+    def store_folder(self) -> Path | None:
+        """The folder that holds the store, if it is a local file. A sandbox must hide it."""
+
+    @property
+    def redact(self) -> Callable[[str], str]:
+        """Replaces the app's secrets in a text."""
+
+    def has_capability(self, name: str) -> bool: ...
+
+    async def entity_state(self, key: str) -> Json:
+        """The committed state of the entity with this instance key."""
+
+    def entity_states(self, keys: Collection[str]) -> dict[str, Json]:
+        """The committed states of those entities that exist. It blocks, so call it in a thread."""
+
+
 class Caller(Protocol):
     """One attempt."""
 
@@ -45,6 +74,9 @@ class Caller(Protocol):
 
     @property
     def limits(self) -> Limits: ...
+
+    @property
+    def services(self) -> Services: ...
 
     def context(self) -> StepContext: ...
 

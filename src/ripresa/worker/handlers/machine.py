@@ -16,6 +16,7 @@ from ripresa.protocol.errors import Refused
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.patches import diff
 from ripresa.worker.handlers.base import Bound, Caller, is_async
+from ripresa.worker.handlers.builtin import BuiltInMachine
 from ripresa.worker.handlers.shapes import BadDefinition, Signature, StateShape
 
 _decode_call = msgspec.json.Decoder(PhaseCall).decode
@@ -95,6 +96,8 @@ class Phase:
         call, shape = _decode_call(args), self.machine.shape
         state = bytes(call.state)
         instance = shape.begin(state) if call.from_params else shape.open(state)
+        if isinstance(instance, BuiltInMachine):
+            instance.attach(caller.services)
         arguments = self._signature.parse("{}")
         if name := self._signature.context_parameter:
             arguments[name] = caller.context()

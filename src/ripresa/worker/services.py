@@ -1,0 +1,42 @@
+"""A worker's implementation of the `Services` that built-in handlers are given."""
+
+import asyncio
+from collections.abc import Callable, Collection, Container
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ripresa.core.checkpoint.entity import Entity
+from ripresa.protocol.limits import Limits
+from ripresa.protocol.policy import Policy
+from ripresa.protocol.values import Json
+from ripresa.store.contract import Store
+from ripresa.worker import logs
+
+
+@dataclass(frozen=True)
+class WorkerServices:
+    limits: Limits
+    policies: tuple[Policy, ...]
+    redact: Callable[[str], str]
+    _handlers: Container[str]
+    _store: Store
+    _clock: Callable[[], float]
+    _loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
+
+    @property
+    def store_folder(self) -> Path | None:
+        path = getattr(self._store, "path", None)
+        return Path(path).absolute().parent if path else None
+
+    def has_capability(self, name: str) -> bool:
+        return name in self._handlers
+
+    async def entity_state(self, key: str) -> Json:
+        return Entity(key, await logs.whole(self._store, key)).state
+
+    def entity_states(self, keys: Collection[str]) -> dict[str, Json]:
+        return asyncio.run_coroutine_threadsafe(self._existing_states(keys), self._loop).result()
+
+    async def _existing_states(self, keys: Collection[str]) -> dict[str, Json]:
+        found = await self._store.get(keys, self._clock())
+        return {each.key: await self.entity_state(each.key) for each in found}
