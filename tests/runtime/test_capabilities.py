@@ -241,7 +241,7 @@ def test_values_make_the_round_trip_exactly(rt, world, language):
         ("two words", {}, "not a capability name"),
         ("a", {"retry": {"attempts": 0}}, "attempts"),
         ("a", {"retry": {"backoff": "soon"}}, "not a duration"),
-        ("a", {"timeout": datetime.timedelta(1)}, "not a duration"),
+        ("a", {"timeout": datetime.date(2030, 1, 1)}, "not a duration"),
     ],
 )
 def test_a_bad_registration_is_refused(name, options, problem):

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from ripresa.protocol.durations import Duration, seconds
+from ripresa.protocol.durations import JsonDuration, seconds
 from ripresa.protocol.errors import Refused
 
 
@@ -13,8 +13,8 @@ class McpServer(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     url: str | None = None
     token_env: str | None = None  # the name of the variable that holds a bearer token
     tools: list[str] | None = None  # those to offer; by default, all
-    timeout: Duration | None = None
-    start_timeout: Duration = 30.0
+    timeout: JsonDuration | None = None
+    start_timeout: JsonDuration = 30.0
     at_most_once: bool = False
 
     def __post_init__(self) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from ripresa.protocol.durations import Duration, seconds
+from ripresa.protocol.durations import JsonDuration, seconds
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.operations import Positive
 
@@ -19,7 +19,7 @@ class Role(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     instructions: str = ""
     paths: list[str] | None = None  # all that it may write; by default, any
-    timeout: Duration = "30m"  # of the command, or of one request to the model
+    timeout: JsonDuration = "30m"  # of the command, or of one request to the model
 
     model: str | None = None  # "provider:model-name"
     base_url: str | None = None
@@ -31,7 +31,7 @@ class Role(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     max_turns: Positive = 50
     max_tokens: Positive = 2_000_000  # in and out, over all the turns of one task
     attempts: Positive = 6  # at one turn
-    backoff: Duration = 2.0
+    backoff: JsonDuration = 2.0
 
     command: list[str] | None = None
     env: list[str] = []  # the names of the host's variables that it gets

@@ -9,7 +9,9 @@ import msgspec
 
 from ripresa.protocol.errors import Refused
 
-Duration: TypeAlias = float | str
+Duration: TypeAlias = float | str | timedelta
+# In a record or a file of settings, where a timedelta is ISO 8601 text.
+JsonDuration: TypeAlias = float | str
 Moment: TypeAlias = float | str
 
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -18,7 +20,7 @@ _DURATION = re.compile(f"(?:{_PART.pattern}){{1,6}}")
 LONGEST_SECONDS = 1000 * 365 * 86_400
 
 
-def seconds(duration: Duration | timedelta) -> float:
+def seconds(duration: Duration) -> float:
     if isinstance(duration, str) and _DURATION.fullmatch(duration):
         duration = sum(float(n) * _UNIT_SECONDS[unit] for n, unit in _PART.findall(duration))
     if isinstance(duration, str):

@@ -10,7 +10,7 @@ from msgspec import Meta, Raw, Struct
 from msgspec.structs import FieldInfo
 
 from ripresa.protocol import results
-from ripresa.protocol.durations import Duration, Moment
+from ripresa.protocol.durations import JsonDuration, Moment
 
 # How a guest carries an operation out.
 #   step:   it sends a `Request`, and the program waits for the `Completion`.
@@ -62,7 +62,7 @@ class Operation(Struct, frozen=True, forbid_unknown_fields=True):
 
 def time_kind(field: FieldInfo) -> Literal["duration", "moment"] | None:
     """The two have one type, and only `until` is a moment."""
-    if field.type not in (Duration, Duration | None):
+    if field.type not in (JsonDuration, JsonDuration | None):
         return None
     return "moment" if field.name == "until" else "duration"
 
@@ -74,10 +74,10 @@ class Retry(Struct, frozen=True, forbid_unknown_fields=True):
     """
 
     attempts: Positive = 3
-    backoff: Duration = 1.0
+    backoff: JsonDuration = 1.0
     on: tuple[str, ...] | None = None
     never: tuple[str, ...] = ()
-    max_backoff: Duration | None = None
+    max_backoff: JsonDuration | None = None
 
 
 class Call(Operation, frozen=True):
@@ -91,7 +91,7 @@ class Call(Operation, frozen=True):
     name: Name
     args: Raw = NO_FIELDS
     retry: Retry | None = None
-    timeout: Duration | None = None
+    timeout: JsonDuration | None = None
     key: Name | None = None
 
 
@@ -102,7 +102,7 @@ class Sleep(Operation, frozen=True):
     gives = None
     positional = 1
 
-    duration: Duration | None = None
+    duration: JsonDuration | None = None
     until: Moment | None = None
 
 
@@ -209,7 +209,7 @@ class WaitSignal(Operation, frozen=True):
     consumes = True
 
     name: Name
-    timeout: Duration | None = None
+    timeout: JsonDuration | None = None
     until: Moment | None = None
 
 
@@ -239,7 +239,7 @@ class WaitRequest(Operation, frozen=True):
     consumes = True
 
     name: Name
-    timeout: Duration | None = None
+    timeout: JsonDuration | None = None
     until: Moment | None = None
 
 
@@ -269,7 +269,7 @@ class WaitApproval(Operation, frozen=True):
     consumes = True
 
     reason: str = ""
-    timeout: Duration | None = None
+    timeout: JsonDuration | None = None
     until: Moment | None = None
 
 
@@ -298,7 +298,7 @@ class JoinRun(Operation, frozen=True):
     parks = True
 
     id: Name
-    timeout: Duration | None = None
+    timeout: JsonDuration | None = None
     until: Moment | None = None
 
 
@@ -364,7 +364,7 @@ class Lock(Operation, frozen=True):
 
     entities: Annotated[list[tuple[Name, EntityKey]], Meta(min_length=1, max_length=100)]
     fn: Any = None
-    timeout: Duration | None = None
+    timeout: JsonDuration | None = None
     until: Moment | None = None
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from ripresa.protocol.durations import Duration, seconds
+from ripresa.protocol.durations import JsonDuration, seconds
 from ripresa.protocol.errors import Refused
 from ripresa.repos.names import is_branch_name
 
@@ -19,7 +19,7 @@ class Repo(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     path: str  # a local path, or a URL
     base: str = "main"
     checks: list[str] | None = None  # shell commands; with none set, nothing integrates
-    check_timeout: Duration = "10m"  # for each
+    check_timeout: JsonDuration = "10m"  # for each
     writable_branches: list[str] = []  # that agents may write though Ripresa did not create them
     sandbox: bool = True  # false: checks and agents' commands run with all the host's rights
     readable: list[str] = []  # more paths that the sandbox shows, read-only

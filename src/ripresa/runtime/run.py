@@ -56,7 +56,7 @@ def current_head(instance: StoredInstance) -> Head:
 
 
 def signal_message(worker: Worker, name: str, payload: Any, id: str | None) -> messages.Signal:
-    text = values.encode(payload, "payload", worker.limits)
+    text = values.encode(payload, "payload", worker.limits, check_dataclasses=True)
     return messages.Signal(
         checked_text(name, "a signal's name", 200),
         text,

@@ -342,7 +342,9 @@ class Runtime:
         worker, key = self.worker, key_of("schedule", checked_name(name, "schedule name"))
         some_of(missed, ("once", "skip"), "rule for missed ticks")
         some_of(overlap, ("skip", "allow"), "rule for overlapping ticks")
-        text = values.encode({} if params is None else params, "params", self.limits)
+        text = values.encode(
+            {} if params is None else params, "params", self.limits, check_dataclasses=True
+        )
         first_phase = self._starter.first_phase_of(
             checked_name(workflow, "workflow name"), text, "durable"
         )

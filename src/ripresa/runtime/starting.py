@@ -51,7 +51,9 @@ class Starter:
         # Generated ids sort by time, which keeps the store's writes close together.
         id = f"{int(worker.clock() * 1e3):011x}{entropy[32:]}" if id is None else id
         run, seed = Run(worker, self._programs, id), entropy[:32]
-        text = values.encode({} if params is None else params, "params", worker.limits)
+        text = values.encode(
+            {} if params is None else params, "params", worker.limits, check_dataclasses=True
+        )
         if isinstance(program, str):
             if first := self.first_phase_of(program, text, profile, narrower):
                 own = await worker.interfaces.keep(Manifest(capabilities=(program,)))

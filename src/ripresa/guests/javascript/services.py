@@ -8,14 +8,14 @@ import msgspec
 from ripresa.guests import draws
 from ripresa.guests.javascript import prelude
 from ripresa.guests.javascript.stacks import Stacks
-from ripresa.protocol.durations import Duration, Moment, seconds
+from ripresa.protocol.durations import JsonDuration, Moment, seconds
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.operations import OPERATIONS
 from ripresa.protocol.values import decode, encode
 
 
 class _Timed(msgspec.Struct):
-    timeout: Duration | None = None
+    timeout: JsonDuration | None = None
     until: Moment | None = None
 
 
