@@ -13,7 +13,7 @@ from typing import Any, Literal
 from evidence.crashes.scenarios import Scenario
 from evidence.crashes.victim import STORE
 from evidence.crashes.witness import Effect
-from ripresa.core.checkpoint.entity import Entity
+from ripresa.core.checkpoint.entity import EntityInstance
 from ripresa.core.run.report import History
 from ripresa.protocol.instances import FINISHED, Head
 from ripresa.protocol.journal import Entry, decode_entry
@@ -42,7 +42,9 @@ class Remains:
         if head is None:
             return "nothing"
         if effect.kind == "operation":
-            if effect.name in json.loads(Entity(effect.instance, log).state).get("applied", ()):
+            if effect.name in json.loads(EntityInstance(effect.instance, log).state).get(
+                "applied", ()
+            ):
                 return "result"
             return "nothing" if head.status == "waiting" else "intent"
         if effect.kind == "phase":

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from evidence.simulation.history import Invariant
 from evidence.simulation.world import simulate
-from ripresa.core.checkpoint.entity import Entity
+from ripresa.core.checkpoint.entity import EntityInstance
 from ripresa.core.checkpoint.queue import Queue
 from ripresa.core.run import calls, requests, summary, waits
 from ripresa.core.run.context import TurnContext
@@ -133,8 +133,8 @@ MUTATIONS = [
     (heeding_a_failed_commit, Actor, "_commit", Invariant.INTENT),
     (heeding_a_failed_commit, Actor, "_commit", Invariant.DURABLE),
     (signal_ids, waits, "receive_signal", Invariant.MESSAGES),
-    (entity_order, Entity, "take", Invariant.ORDER),
-    (exclusion, Entity, "advance", Invariant.EXCLUSION),
+    (entity_order, EntityInstance, "take", Invariant.ORDER),
+    (exclusion, EntityInstance, "advance", Invariant.EXCLUSION),
     (quota, Queue, "_has_room", Invariant.LIMITS),
     (unlocking_at_the_end, TurnContext, "close_generation", Invariant.TIDY),
     (telling_the_parent, TurnContext, "tell_outcome", Invariant.PROGRESS),
@@ -144,12 +144,12 @@ MUTATIONS = [
     (lending, Queue, "_lend", Invariant.PROGRESS),
     (giving_permits_back, Queue, "_release", Invariant.PROGRESS),
     (waiting_for_an_app, Comparison, "misfit", Invariant.FIT),
-    (waiting_for_an_app, Entity, "_misfit", Invariant.DURABLE),
+    (waiting_for_an_app, EntityInstance, "_misfit", Invariant.DURABLE),
     (waiting_for_an_app, Offers, "state_misfit", Invariant.FIT),
     (knowing_a_mistake, comparison, "_was_wrong", Invariant.PROGRESS),
     (waiting_for_a_wider_limit, summary, "oversize", Invariant.FIT),
-    (order_behind_a_misfit, Entity, "_start_batch", Invariant.ORDER),
-    (operation_ids, Entity, "receive", Invariant.MESSAGES),
+    (order_behind_a_misfit, EntityInstance, "_start_batch", Invariant.ORDER),
+    (operation_ids, EntityInstance, "receive", Invariant.MESSAGES),
 ]
 
 

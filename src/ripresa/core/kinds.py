@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 
-from ripresa.core.checkpoint.entity import Entity
+from ripresa.core.checkpoint.entity import EntityInstance
 from ripresa.core.checkpoint.queue import Queue
 from ripresa.core.checkpoint.schedule import Schedule
 from ripresa.core.checkpoint.tree import Tree
 from ripresa.core.checkpoint.workflow import Workflow
-from ripresa.core.run.run import Run
+from ripresa.core.run.instance import RunInstance
 from ripresa.core.turn import Instance
 from ripresa.protocol.instances import kind_of
 from ripresa.protocol.journal import Entry
 
 _KINDS: dict[str, type[Instance]] = {
-    "run": Run,
-    "entity": Entity,
+    "run": RunInstance,
+    "entity": EntityInstance,
     "queue": Queue,
     "tree": Tree,
     "schedule": Schedule,

@@ -80,7 +80,7 @@ class Retry(Struct, frozen=True, forbid_unknown_fields=True):
     max_backoff: JsonDuration | None = None
 
 
-class Call(Operation, frozen=True):
+class CallCapability(Operation, frozen=True):
     """Call a capability."""
 
     op = "call"

@@ -73,7 +73,7 @@ def instance_key(repo: str, sha: str) -> str:
 async def reviews_of(store: Store, repo: str, sha: str) -> list[Review]:
     """Oldest first. `sha` is the commit's full id."""
     key = instance_key(repo, sha)
-    return reviews_in(entity.Entity(key, await logs.whole(store, key)).state)
+    return reviews_in(entity.EntityInstance(key, await logs.whole(store, key)).state)
 
 
 def reviews_in(state: Json) -> list[Review]:

@@ -71,7 +71,9 @@ class Entity:
 
     async def state(self) -> dict[str, Any]:
         """As last committed. It waits for no lock, so it may show the middle of a section."""
-        text = entity.Entity(self._key, await logs.whole(self._worker.store, self._key)).state
+        text = entity.EntityInstance(
+            self._key, await logs.whole(self._worker.store, self._key)
+        ).state
         known = self._app.entities.get(self.name)
         return known.shape.show(text) if known else shown(text)
 

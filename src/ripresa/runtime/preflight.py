@@ -8,15 +8,16 @@ from typing import Literal
 
 from msgspec import Struct
 
-from ripresa.core.checkpoint.entity import Entity
+from ripresa.core.checkpoint.entity import EntityInstance
 from ripresa.core.run import requests
 from ripresa.core.run.phases import Phases
-from ripresa.core.run.state import RunState, standing
+from ripresa.core.run.state import RunState
+from ripresa.core.run.voided import effective_records
 from ripresa.protocol.checkpoints import BUILT_IN_ENTITY, entity_handler, phase_handler
 from ripresa.protocol.hostapi import Feed
 from ripresa.protocol.instances import Status, name_of
 from ripresa.protocol.interfaces import offer_name
-from ripresa.protocol.operations import Call
+from ripresa.protocol.operations import CallCapability
 from ripresa.runtime.listing import pages
 from ripresa.runtime.programs import Programs
 from ripresa.store.contract import Query
@@ -54,7 +55,7 @@ class Preflight:
 
     async def _of_run(self, key: str) -> list[str]:
         worker = self._worker
-        state = RunState.fold(name_of(key), standing(await logs.whole(worker.store, key)))
+        state = RunState.fold(name_of(key), effective_records(await logs.whole(worker.store, key)))
         if state is None or state.ended is not None:
             return []
         comparison = await worker.interfaces.compare(state.interfaces)
@@ -91,7 +92,7 @@ class Preflight:
         interfaces = self._worker.interfaces
         if name not in self._programs.app.entities:
             return [f"it needs the entity {name}, which this app lacks"]
-        entity = Entity(key, await logs.whole(self._worker.store, key))
+        entity = EntityInstance(key, await logs.whole(self._worker.store, key))
         found = [interfaces.state_misfit(entity_handler(name), entity.state)]
         for operate in entity.queued():
             comparison = await interfaces.compare(operate.interfaces)
@@ -104,6 +105,6 @@ def _of_pending_calls(state: RunState, comparison: Comparison) -> Iterator[str]:
         request = step.request
         # The journal keeps only a preview of large arguments.
         if request.op == "call" and not (request.abridged or step.asker or step.launch):
-            args = bytes(requests.operation_of(step, Call).args)
+            args = bytes(requests.operation_of(step, CallCapability).args)
             if misfit := comparison.misfit(offer_name("capabilities", request.target), args):
                 yield misfit

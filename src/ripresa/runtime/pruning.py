@@ -7,7 +7,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from ripresa.core.run.state import RunState, standing
+from ripresa.core.run.state import RunState
+from ripresa.core.run.voided import effective_records
 from ripresa.protocol import journal
 from ripresa.protocol.instances import FINISHED, Status, key_of, name_of
 from ripresa.protocol.messages import Visit
@@ -69,7 +70,7 @@ async def erase_trees(worker: Worker, before: float) -> None:
     async for page in pages(worker, Query(kind="run", statuses=["failed"], created_before=before)):
         for run in page:
             log = await logs.whole(worker.store, run.key)
-            if state := RunState.fold(name_of(run.key), standing(log)):
+            if state := RunState.fold(name_of(run.key), effective_records(log)):
                 versions.pop(state.tree, None)
     await _erase(worker, versions)
 

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from ripresa.core.checkpoint.schedule import Standing
+from ripresa.core.checkpoint.schedule import ScheduleState
 from ripresa.protocol import values
 
 
@@ -24,7 +24,7 @@ class ScheduleInfo(Struct, frozen=True):
 
     @classmethod
     def of(cls, name: str, text: values.Json) -> "ScheduleInfo":
-        standing = msgspec.json.decode(text, type=Standing)
+        standing = msgspec.json.decode(text, type=ScheduleState)
         table = standing.timetable
         return cls(
             name,

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Collection
 
-from ripresa.core.checkpoint.entity import Entity
+from ripresa.core.checkpoint.entity import EntityInstance
 from ripresa.protocol import values
 from ripresa.protocol.checkpoints import SESSION_ENTITY
 from ripresa.protocol.instances import FINISHED, Kind, Status, key_of, name_of
@@ -48,7 +48,7 @@ async def _erase_conversations(worker: Worker, before: float) -> None:
     async for page in pages(worker, query):
         orphans = []
         for session in page:
-            state = Entity(session.key, await logs.whole(store, session.key)).state
+            state = EntityInstance(session.key, await logs.whole(store, session.key)).state
             run_id = values.decode(state).get("run_id")
             runs = await store.get([key_of("run", run_id)], worker.clock()) if run_id else []
             if run_id and not (runs and runs[0].head.created_at <= session.head.created_at):

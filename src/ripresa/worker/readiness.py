@@ -7,7 +7,8 @@ import asyncio
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from ripresa.core.run.state import RunState, standing
+from ripresa.core.run.state import RunState
+from ripresa.core.run.voided import effective_records
 from ripresa.protocol.errors import RipresaError
 from ripresa.protocol.instances import name_of
 from ripresa.protocol.journal import decode_entry
@@ -51,7 +52,7 @@ async def _newest_of_each_workflow(worker: "Worker") -> list[str]:
 async def _get_ready_for(worker: "Worker", key: str) -> None:
     # One page bounds the cost. It can miss a late upgrade, and then the old program is compiled.
     log = [decode_entry(data, key) for _, data in (await worker.store.read(key)).rows]
-    state = RunState.fold(name_of(key), standing(log))
+    state = RunState.fold(name_of(key), effective_records(log))
     if state is None:
         return
     source = await worker.artifacts.source(state.source)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Container
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ripresa.core.checkpoint.entity import Entity
+from ripresa.core.checkpoint.entity import EntityInstance
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.policy import Policy
 from ripresa.protocol.values import Json
@@ -32,7 +32,7 @@ class WorkerServices:
         return name in self._handlers
 
     async def entity_state(self, key: str) -> Json:
-        return Entity(key, await logs.whole(self._store, key)).state
+        return EntityInstance(key, await logs.whole(self._store, key)).state
 
     def entity_states(self, keys: Collection[str]) -> dict[str, Json]:
         return asyncio.run_coroutine_threadsafe(self._existing_states(keys), self._loop).result()

@@ -50,7 +50,7 @@ class _Lock(Struct, frozen=True, array_like=True):
     released: bool = False  # and it lifts once the holder's operations are done
 
 
-class Entity(Checkpointed):
+class EntityInstance(Checkpointed):
     def __init__(self, key: str, log: Sequence[Entry]) -> None:
         super().__init__(key, log)
         self._entity, _, self._id = self.name.partition("/")

@@ -20,7 +20,7 @@ from ripresa.protocol.policy import refusal
 MISSED_AFTER_SECONDS = 60.0
 
 
-class Standing(Struct, frozen=True):
+class ScheduleState(Struct, frozen=True):
     timetable: Timetable
     next_at: float | None
     last_run: str | None = None
@@ -71,7 +71,7 @@ def _tick_to_run(timetable: Timetable, due: float, now: float) -> float | None:
 class Schedule(Checkpointed):
     def __init__(self, key: str, log: Sequence[Entry]) -> None:
         super().__init__(key, log)
-        self._standing: Table[Standing] = self.table("standing", Standing)
+        self._standing: Table[ScheduleState] = self.table("standing", ScheduleState)
         self._seed: Table[str] = self.table("seed", str)
 
     def receive(self, turn: Turn, message: Message) -> None:
@@ -104,7 +104,7 @@ class Schedule(Checkpointed):
         return self.heading("waiting", waits, summary=values.encode(standing))
 
     def _set(
-        self, turn: Turn, message: SetSchedule, timetable: Timetable, standing: Standing | None
+        self, turn: Turn, message: SetSchedule, timetable: Timetable, standing: ScheduleState | None
     ) -> None:
         try:
             next_at = next_tick(timetable, turn.now)
@@ -114,7 +114,7 @@ class Schedule(Checkpointed):
             turn.refuse(message.reply_to, str(error))
             return
         if standing is None:
-            self._seed[""], self._standing[""] = message.seed, Standing(timetable, next_at)
+            self._seed[""], self._standing[""] = message.seed, ScheduleState(timetable, next_at)
         elif standing.timetable != timetable:
             if standing.next_at is not None and standing.next_at <= turn.now:
                 # A tick of the old cron line is still owed. It starts what the new timetable says.
@@ -127,7 +127,7 @@ class Schedule(Checkpointed):
             self._standing[""] = replace(standing, timetable=timetable, next_at=next_at)
         turn.reply(message.reply_to, values.encode(self._standing[""]))
 
-    def _tick(self, turn: Turn, standing: Standing, due: float) -> Standing:
+    def _tick(self, turn: Turn, standing: ScheduleState, due: float) -> ScheduleState:
         timetable = standing.timetable
         standing = replace(standing, next_at=next_tick(timetable, turn.now))
         tick = _tick_to_run(timetable, due, turn.now)

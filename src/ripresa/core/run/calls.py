@@ -7,8 +7,8 @@ import msgspec
 from ripresa.core import attempts
 from ripresa.core.run import checks, misfits, peers, prerequisites, requests, stopping
 from ripresa.core.run.context import TurnContext
-from ripresa.core.run.pending import Step
 from ripresa.core.run.phases import Phases
+from ripresa.core.run.step import PendingStep
 from ripresa.core.turn import CallOptions, Effect
 from ripresa.protocol import policy
 from ripresa.protocol.checkpoints import Origin
@@ -17,7 +17,7 @@ from ripresa.protocol.errors import Failure
 from ripresa.protocol.instances import key_of
 from ripresa.protocol.journal import Attempted, Crashed, Progressed, Retrying, Withdrawn
 from ripresa.protocol.messages import Finished, Progress, Ticket, Use
-from ripresa.protocol.operations import Call, Operation
+from ripresa.protocol.operations import CallCapability, Operation
 
 
 def dispatch(context: TurnContext, phases: Phases | None) -> None:
@@ -34,7 +34,7 @@ def dispatch(context: TurnContext, phases: Phases | None) -> None:
 
 
 def _dispatch_queue(
-    context: TurnContext, queue: deque[Step], options: CallOptions, phases: Phases | None
+    context: TurnContext, queue: deque[PendingStep], options: CallOptions, phases: Phases | None
 ) -> None:
     state, turn = context.state, context.turn
     guarded = bool(context.policies or options.quota or options.first_phase)
@@ -70,7 +70,7 @@ def _dispatch_queue(
     queue.extendleft(reversed(held_back))
 
 
-def _diverted(context: TurnContext, step: Step, options: CallOptions) -> bool:
+def _diverted(context: TurnContext, step: PendingStep, options: CallOptions) -> bool:
     """Whether the call has to wait, goes to a machine or is denied, instead of being attempted now.
 
     Policy is consulted before every attempt, since it may have narrowed while the call waited.
@@ -115,7 +115,9 @@ def finish(context: TurnContext, finished: Finished) -> None:
         _retry_or_fail(context, step, finished, finished.error)
 
 
-def _retry_or_fail(context: TurnContext, step: Step, finished: Finished, error: Failure) -> None:
+def _retry_or_fail(
+    context: TurnContext, step: PendingStep, finished: Finished, error: Failure
+) -> None:
     state, request, host = context.state, step.request, context.turn.host
     own_retry = _call_of(context, step).retry
     options = host.options(step.handler) or CallOptions()
@@ -158,10 +160,10 @@ def recover(context: TurnContext) -> None:
         context.halt(attempts.keeps_crashing(culprit.target, culprit.place))
 
 
-def _call_of(context: TurnContext, step: Step) -> Call:
+def _call_of(context: TurnContext, step: PendingStep) -> CallCapability:
     """A hosted operation is a call of its built-in handler."""
     if step.request.op == "call":
-        return requests.operation_of(step, Call)
+        return requests.operation_of(step, CallCapability)
     state, policies = context.state, context.policies
     origin = Origin(
         state.run_id,
@@ -173,9 +175,9 @@ def _call_of(context: TurnContext, step: Step) -> Call:
         any(each.require_review for each in policies),
     )
     args = {"request": requests.operation_of(step, Operation), "origin": origin}
-    return Call(step.handler, msgspec.Raw(msgspec.json.encode(args)))
+    return CallCapability(step.handler, msgspec.Raw(msgspec.json.encode(args)))
 
 
-def _attempting(context: TurnContext, ticket: Ticket) -> Step | None:
+def _attempting(context: TurnContext, ticket: Ticket) -> PendingStep | None:
     step = context.state.running.get(ticket.step)
     return step if step is not None and context.state.ticket(step) == ticket else None

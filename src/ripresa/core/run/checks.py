@@ -99,7 +99,7 @@ def _deadline(
     return None if duration is None else context.turn.now + seconds(duration)
 
 
-def _check_call(context: TurnContext, manifest: Manifest, call: ops.Call) -> float | None:
+def _check_call(context: TurnContext, manifest: Manifest, call: ops.CallCapability) -> float | None:
     options = context.turn.host.options(call.name)
     # A name in the manifest was there when the run started, so another worker may have it.
     is_known = options is not None or call.name in manifest.capabilities
@@ -202,7 +202,7 @@ def _check_hosted(context: TurnContext, manifest: Manifest, operation: Operation
 
 # For the operations that have a rule beyond their fields' types, or a deadline.
 _CHECKS: dict[type[Operation], Callable[[TurnContext, Manifest, Any], float | None]] = {
-    ops.Call: _check_call,
+    ops.CallCapability: _check_call,
     ops.Sleep: _check_sleep,
     ops.WaitSignal: _check_wait,
     ops.WaitRequest: _check_wait,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ripresa.core.run import steps
+from ripresa.core.run import starting
 from ripresa.core.run.context import TurnContext
 from ripresa.protocol import values
 from ripresa.protocol.artifact import Manifest
@@ -24,7 +24,7 @@ def obey(context: TurnContext, manifest: Manifest, commands: Iterable[Command]) 
         try:
             match command:
                 case Request():
-                    steps.begin(context, manifest, command)
+                    starting.begin(context, manifest, command)
                 case Return():
                     values.verify(command.value, "the result", context.turn.host.limits)
                     context.end("completed", command.value)

@@ -7,8 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ripresa.core.run import stragglers
-from ripresa.core.run.pending import Step
 from ripresa.core.run.state import RunState
+from ripresa.core.run.step import PendingStep
 from ripresa.core.turn import Comparison, Turn
 from ripresa.protocol import journal
 from ripresa.protocol.errors import Failure
@@ -49,7 +49,7 @@ class TurnContext(Struct):
         self.turn.records.append(record)
         self.state.apply(record, self.turn.now)
 
-    def settle(self, step: Step, value: Json = "null", error: Failure | None = None) -> None:
+    def settle(self, step: PendingStep, value: Json = "null", error: Failure | None = None) -> None:
         if step.holds:
             self.release(step)
         self.record(Settled(step.request.step, value, error))
@@ -58,16 +58,16 @@ class TurnContext(Struct):
         elif step.delegate is not None:
             self._abandon_delegate(step)
 
-    def refuse(self, step: Step, type: str, message: str) -> None:
+    def refuse(self, step: PendingStep, type: str, message: str) -> None:
         self.settle(step, error=Failure("StepError", type, message))
 
-    def abandon(self, step: Step) -> None:
+    def abandon(self, step: PendingStep) -> None:
         self.call_off(step)
         self.release(step)
         self.record(Abandoned(step.request.step))
         self._abandon_delegate(step)
 
-    def _abandon_delegate(self, step: Step) -> None:
+    def _abandon_delegate(self, step: PendingStep) -> None:
         if step.delegate is not None and step.delegate.request.step in self.state.pending:
             self.abandon(step.delegate)
 
@@ -75,7 +75,7 @@ class TurnContext(Struct):
         self.release(self.state.locks[key])
         self.record(Unlocked(key))
 
-    def release(self, step: Step) -> None:
+    def release(self, step: PendingStep) -> None:
         """Give back what the step holds. The record that the caller writes next says so."""
         for held in step.holds:
             if step.request.op == "lock":
@@ -90,7 +90,7 @@ class TurnContext(Struct):
         else:
             self.turn.ask(prerequisite, Release(holder))
 
-    def call_off(self, step: Step, force: bool = False) -> None:
+    def call_off(self, step: PendingStep, force: bool = False) -> None:
         """Stop the work that the step has under way."""
         if step.request.step in self.state.running:
             self.turn.cancels.append(self.state.ticket(step))
@@ -103,7 +103,7 @@ class TurnContext(Struct):
         elif step.launch is not None and step.request.op == "join":
             self.turn.send(step.launch.peer, Unwatch(self.state.address(step)))
 
-    def _wait_for(self, step: Step, token: str, child: str = "") -> None:
+    def _wait_for(self, step: PendingStep, token: str, child: str = "") -> None:
         state, now = self.state, self.turn.now
         deadline = now + self.turn.host.limits.cleanup_seconds
         if state.cleanup is not None:
@@ -134,7 +134,7 @@ class TurnContext(Struct):
             if self.return_unused_permit(step) and waited:
                 self.state.enqueue(step)
 
-    def return_unused_permit(self, step: Step) -> bool:
+    def return_unused_permit(self, step: PendingStep) -> bool:
         number = step.request.step
         has_permit = step.holds and kind_of(step.holds[0].prerequisite) == "queue"
         if not has_permit or number in self.state.running:

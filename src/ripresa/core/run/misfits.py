@@ -6,13 +6,13 @@ what it needs, and it is offered to the drivers again until one of them fits.
 
 from ripresa.core.run import requests
 from ripresa.core.run.context import TurnContext
-from ripresa.core.run.pending import Step
 from ripresa.core.run.phases import Phases
 from ripresa.core.run.state import RunState
+from ripresa.core.run.step import PendingStep
 from ripresa.core.turn import oversize
 from ripresa.protocol.checkpoints import BUILT_IN_ENTITY, builtin_handler
 from ripresa.protocol.interfaces import offer_name
-from ripresa.protocol.operations import OPERATIONS, Call, CallEntity, Operation, Section
+from ripresa.protocol.operations import OPERATIONS, CallCapability, CallEntity, Operation, Section
 
 
 def had(context: TurnContext, section: Section, name: str, operation: str = "") -> bool:
@@ -21,7 +21,7 @@ def had(context: TurnContext, section: Section, name: str, operation: str = "") 
     return comparison is not None and comparison.had(offer_name(section, name, operation))
 
 
-def needs_of(state: RunState, step: Step) -> tuple[str, ...]:
+def needs_of(state: RunState, step: PendingStep) -> tuple[str, ...]:
     """The roles, repos and knowledge sources that a driver must have to carry the step out."""
     if not OPERATIONS[step.request.op].hosted:
         return state.started.needs
@@ -29,14 +29,14 @@ def needs_of(state: RunState, step: Step) -> tuple[str, ...]:
     return tuple(offer_name(section, name) for section, name in targets)
 
 
-def waits_for_app(context: TurnContext, step: Step, phases: Phases | None) -> bool:
+def waits_for_app(context: TurnContext, step: PendingStep, phases: Phases | None) -> bool:
     """For a call, a phase or a hosted operation that is about to start."""
     state, comparison = context.state, context.comparison
     assert comparison is not None
     if step.asker is not None:  # a model chose the arguments, and can choose again
         return False
     if step.request.op == "call" and phases is None:
-        args = bytes(requests.operation_of(step, Call).args)
+        args = bytes(requests.operation_of(step, CallCapability).args)
         misfit = comparison.misfit(offer_name("capabilities", step.request.target), args)
     else:
         misfit = next(filter(None, map(comparison.misfit, needs_of(state, step))), None)
@@ -48,7 +48,7 @@ def waits_for_app(context: TurnContext, step: Step, phases: Phases | None) -> bo
     return misfit is not None and _set_aside(context, step, misfit)
 
 
-def waits_before_entity(context: TurnContext, step: Step, call: CallEntity) -> bool:
+def waits_before_entity(context: TurnContext, step: PendingStep, call: CallEntity) -> bool:
     """An entity judges what it is sent, but it cannot judge for a run that has no interface.
 
     There a program's own mistake would hold up everyone who uses the key, so the run waits instead.
@@ -64,7 +64,7 @@ def waits_before_entity(context: TurnContext, step: Step, call: CallEntity) -> b
     return misfit is not None and _set_aside(context, step, misfit)
 
 
-def _state_misfit(context: TurnContext, step: Step, phases: Phases) -> str | None:
+def _state_misfit(context: TurnContext, step: PendingStep, phases: Phases) -> str | None:
     """Params may have been wrong from the start. Any later state was written by a phase."""
     assert context.comparison is not None
     call, machine = phases.call, context.state.started.workflow
@@ -77,7 +77,7 @@ def _state_misfit(context: TurnContext, step: Step, phases: Phases) -> str | Non
     return host.deploys.state_misfit(step.handler, bytes(call.state))
 
 
-def _set_aside(context: TurnContext, step: Step, misfit: str) -> bool:
+def _set_aside(context: TurnContext, step: PendingStep, misfit: str) -> bool:
     context.return_unused_permit(step)  # or it would hold up the calls that do fit
     context.state.misfits[step.request.step] = misfit
     return True

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from ripresa.core.attempts import derive
 from ripresa.core.run import misfits, prerequisites, requests
 from ripresa.core.run.context import TurnContext
-from ripresa.core.run.pending import Step
 from ripresa.core.run.state import RunState, incarnation_of
+from ripresa.core.run.step import PendingStep
 from ripresa.protocol import operations as ops
 from ripresa.protocol import policy
 from ripresa.protocol.instances import entity_key, key_of
@@ -29,7 +29,7 @@ from ripresa.protocol.messages import (
 from ripresa.protocol.operations import Operation
 
 
-def launch(context: TurnContext, step: Step, operation: Operation) -> None:
+def launch(context: TurnContext, step: PendingStep, operation: Operation) -> None:
     child = (
         incarnation_of(_child_seed(context.state, step)) if isinstance(operation, ops.Spawn) else ""
     )
@@ -37,7 +37,7 @@ def launch(context: TurnContext, step: Step, operation: Operation) -> None:
         _LAUNCHES[type(operation)](context, step, operation)
 
 
-def hear(context: TurnContext, step: Step, reply: Reply) -> None:
+def hear(context: TurnContext, step: PendingStep, reply: Reply) -> None:
     state = context.state
     if step.request.op == "spawn" and reply.error is not None:
         # A child that was refused cannot give its place in the tree back itself.
@@ -45,21 +45,23 @@ def hear(context: TurnContext, step: Step, reply: Reply) -> None:
     context.settle(step, reply.value, reply.error)
 
 
-def start_machine(context: TurnContext, step: Step, call: ops.Call, first_phase: str) -> None:
+def start_machine(
+    context: TurnContext, step: PendingStep, call: ops.CallCapability, first_phase: str
+) -> None:
     """A machine is the host's own code, and counts as this one step."""
     lineage = context.state.started.lineage
     lineage = Lineage(context.state.run_id, "", lineage.depth if lineage else 0)
     _start_child(context, step, call.name, requests.text_of(call.args), lineage, first_phase)
 
 
-def _child_seed(state: RunState, step: Step) -> str:
+def _child_seed(state: RunState, step: PendingStep) -> str:
     # Not from the idempotency key alone, which others may learn: a seed is a secret.
     return derive(state.started.seed, f"child {state.idempotency_key(step)}")
 
 
 def _start_child(
     context: TurnContext,
-    step: Step,
+    step: PendingStep,
     workflow: str,
     params: str,
     lineage: Lineage,
@@ -90,7 +92,7 @@ def _start_child(
 
 
 def _hand_to_run(
-    context: TurnContext, step: Step, run_id: str, message: Watch | CancelRun | Signal
+    context: TurnContext, step: PendingStep, run_id: str, message: Watch | CancelRun | Signal
 ) -> str:
     state, key = context.state, key_of("run", run_id)
     context.record(Launched(step.request.step, key))
@@ -99,7 +101,7 @@ def _hand_to_run(
     return key
 
 
-def _spawn(context: TurnContext, step: Step, spawn: ops.Spawn) -> None:
+def _spawn(context: TurnContext, step: PendingStep, spawn: ops.Spawn) -> None:
     state = context.state
     depth = state.started.lineage.depth if state.started.lineage else 0
     callers = () if spawn.detach else (*prerequisites.callers(state), state.key)
@@ -108,19 +110,19 @@ def _spawn(context: TurnContext, step: Step, spawn: ops.Spawn) -> None:
     _start_child(context, step, spawn.workflow, params, lineage, id=spawn.id, detach=spawn.detach)
 
 
-def _join(context: TurnContext, step: Step, join: ops.JoinRun) -> None:
+def _join(context: TurnContext, step: PendingStep, join: ops.JoinRun) -> None:
     context.turn.needs.append(_hand_to_run(context, step, join.id, Watch()))
 
 
-def _cancel(context: TurnContext, step: Step, cancel: ops.CancelOther) -> None:
+def _cancel(context: TurnContext, step: PendingStep, cancel: ops.CancelOther) -> None:
     _hand_to_run(context, step, cancel.id, CancelRun(cancel.force))
 
 
-def _signal(context: TurnContext, step: Step, signal: ops.SendSignal) -> None:
+def _signal(context: TurnContext, step: PendingStep, signal: ops.SendSignal) -> None:
     _hand_to_run(context, step, signal.run_id, Signal(signal.name, requests.text_of(signal.value)))
 
 
-def _reply(context: TurnContext, step: Step, reply: ops.SendReply) -> None:
+def _reply(context: TurnContext, step: PendingStep, reply: ops.SendReply) -> None:
     request = context.state.mailbox.requests.get(reply.request.id)
     if request is None or not request.taken:
         context.refuse(
@@ -134,7 +136,7 @@ def _reply(context: TurnContext, step: Step, reply: ops.SendReply) -> None:
     context.settle(step)
 
 
-def _operate(context: TurnContext, step: Step, call: ops.CallEntity) -> None:
+def _operate(context: TurnContext, step: PendingStep, call: ops.CallEntity) -> None:
     state, key = context.state, entity_key(call.name, call.key)
     if misfits.waits_before_entity(context, step, call):
         return
@@ -155,7 +157,7 @@ def _operate(context: TurnContext, step: Step, call: ops.CallEntity) -> None:
         context.settle(step)
 
 
-def _lock(context: TurnContext, step: Step, lock: ops.Lock) -> None:
+def _lock(context: TurnContext, step: PendingStep, lock: ops.Lock) -> None:
     """One at a time and in one order for all, so that no two sections can wait for each other."""
     holder = f"{context.state.idempotency_key(step)}:{step.request.step}"
     for key in sorted({entity_key(name, key) for name, key in lock.entities}):
@@ -164,7 +166,7 @@ def _lock(context: TurnContext, step: Step, lock: ops.Lock) -> None:
     context.record(Settled(step.request.step))  # not `settle`: this step goes on holding them
 
 
-def _delegate(context: TurnContext, step: Step, delegate: ops.Delegate) -> None:
+def _delegate(context: TurnContext, step: PendingStep, delegate: ops.Delegate) -> None:
     state, lineage = context.state, context.state.started.lineage
     if lineage is None:
         context.refuse(step, "Denied", "no run has called this machine")
@@ -177,7 +179,7 @@ def _delegate(context: TurnContext, step: Step, delegate: ops.Delegate) -> None:
     )
 
 
-_LAUNCHES: dict[type[Operation], Callable[[TurnContext, Step, Any], None]] = {
+_LAUNCHES: dict[type[Operation], Callable[[TurnContext, PendingStep, Any], None]] = {
     ops.Spawn: _spawn,
     ops.JoinRun: _join,
     ops.CancelOther: _cancel,

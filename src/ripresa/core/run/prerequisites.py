@@ -3,8 +3,8 @@
 from hashlib import blake2b
 
 from ripresa.core.run.context import TurnContext
-from ripresa.core.run.pending import Step
 from ripresa.core.run.state import APPROVAL, RunState
+from ripresa.core.run.step import PendingStep
 from ripresa.core.turn import Admission
 from ripresa.protocol import values
 from ripresa.protocol.instances import key_of, kind_of
@@ -20,7 +20,7 @@ from ripresa.protocol.journal import (
 from ripresa.protocol.messages import Acquire, Address, Draw, Join, Quota, Release, Reply
 
 
-def waits_for_tree(context: TurnContext, step: Step, child: str = "") -> bool:
+def waits_for_tree(context: TurnContext, step: PendingStep, child: str = "") -> bool:
     """Draw the step's charges, and a place for the child whose incarnation is given."""
     state = context.state
     if not (step.charges or child) or state.tree in step.passed:
@@ -35,7 +35,7 @@ def waits_for_tree(context: TurnContext, step: Step, child: str = "") -> bool:
     return True
 
 
-def waits_for_approval(context: TurnContext, step: Step) -> bool:
+def waits_for_approval(context: TurnContext, step: PendingStep) -> bool:
     if APPROVAL in step.passed:
         return False
     if context.state.transient:
@@ -46,7 +46,9 @@ def waits_for_approval(context: TurnContext, step: Step) -> bool:
     return True
 
 
-def waits_to_acquire(context: TurnContext, step: Step, key: str, holder: str, quota: Quota) -> bool:
+def waits_to_acquire(
+    context: TurnContext, step: PendingStep, key: str, holder: str, quota: Quota
+) -> bool:
     if key in step.passed:
         return False
     context.record(Blocked(step.request.step, key, holder))
@@ -54,7 +56,7 @@ def waits_to_acquire(context: TurnContext, step: Step, key: str, holder: str, qu
     return True
 
 
-def clear(context: TurnContext, step: Step) -> None:
+def clear(context: TurnContext, step: PendingStep) -> None:
     context.record(Unblocked(step.request.step))
     context.state.enqueue(step)
 
@@ -125,7 +127,7 @@ async def _capabilities(context: TurnContext) -> tuple[str, ...]:
     return tuple(filter(host.options, (await host.artifact(state.source)).manifest.capabilities))
 
 
-def hear(context: TurnContext, reply: Reply) -> Step | None:
+def hear(context: TurnContext, reply: Reply) -> PendingStep | None:
     """Take in a reply from a prerequisite. If it is a step's result instead, give that step."""
     state = context.state
     step = state.addressee(reply.token)

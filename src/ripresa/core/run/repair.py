@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from ripresa.core.run import replay
-from ripresa.core.run.pending import Step
 from ripresa.core.run.replay import Guest
-from ripresa.core.run.state import APPROVAL, RunState, standing
+from ripresa.core.run.state import APPROVAL, RunState
+from ripresa.core.run.step import PendingStep
+from ripresa.core.run.voided import effective_records
 from ripresa.core.turn import Host
 from ripresa.protocol import journal
 from ripresa.protocol.errors import Failure, Refused
@@ -50,7 +51,7 @@ async def plan_upgrade(
     return outcome
 
 
-def _is_idle(state: RunState, step: Step) -> bool:
+def _is_idle(state: RunState, step: PendingStep) -> bool:
     """Whether nothing is under way or approved for the step, and each attempt at it failed."""
     is_engaged = (
         step.prerequisite or step.holds or step.launch or step.asker or APPROVAL in step.passed
@@ -109,7 +110,7 @@ def rewinds(state: RunState, log: Sequence[Entry]) -> list[Rewound]:
     unrepeatable: set[int] = set()
     failed: list[int] = []
     locks: set[str] = set()
-    for _, record in standing(log):
+    for _, record in effective_records(log):
         match record:
             case Requested():
                 requests[record.step] = record

@@ -7,7 +7,8 @@ from itertools import islice
 from typing import TypeAlias
 
 from ripresa.core.run import requests
-from ripresa.core.run.state import RunState, standing
+from ripresa.core.run.state import RunState
+from ripresa.core.run.voided import effective_records
 from ripresa.protocol import values
 from ripresa.protocol.errors import Failure, Refused
 from ripresa.protocol.hostapi import (
@@ -42,7 +43,7 @@ async def feed_some(guest: Guest, events: deque[Event], quiet: bool) -> list[Com
 
 def load(run_id: str, log: Sequence[Entry]) -> "tuple[RunState, Replay] | None":
     """A run's state from its log, and the replay that will bring a guest up to it."""
-    records = list(standing(log))
+    records = list(effective_records(log))
     state = RunState.fold(run_id, records)
     return None if state is None else (state, Replay(state, records))
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from ripresa.core.run.pending import Step
+from ripresa.core.run.step import PendingStep
 from ripresa.protocol import values
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.hostapi import Request
@@ -64,7 +64,7 @@ def describe(
     return Requested(number, request.key, request.op[:40], target, digest, text, place, abridged)
 
 
-def operation_of(step: Step, kind: type[T]) -> T:
+def operation_of(step: PendingStep, kind: type[T]) -> T:
     """Before a replay there is only the recorded form, which is good for all but its payload."""
     operation = step.operation or parse(step.request.op, step.request.input)
     assert isinstance(operation, kind)

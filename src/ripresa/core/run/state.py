@@ -1,17 +1,17 @@
 """A run's state, as a fold over its journal. Live turns and recovery share one `apply`."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 
 from ripresa.core.attempts import CRASHES_BEFORE_ALONE, derive
 from ripresa.core.run.mailbox import Mailbox
-from ripresa.core.run.pending import Step, Timers
+from ripresa.core.run.step import PendingStep, Timers
 from ripresa.core.run.stragglers import Stragglers
 from ripresa.protocol import journal
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.hostapi import Begin, Cancel, Completion, Event
 from ripresa.protocol.instances import key_of
-from ripresa.protocol.journal import Ended, Entry, Record, Requested, Signalled, Started
+from ripresa.protocol.journal import Ended, Record, Requested, Signalled, Started
 from ripresa.protocol.messages import Address, Ticket
 from ripresa.protocol.policy import Policy
 from ripresa.protocol.values import byte_size
@@ -34,20 +34,6 @@ def incarnation_of(seed: str) -> str:
     return derive(seed, "birth")
 
 
-def standing(log: Sequence[Entry]) -> Iterator[tuple[float, Record]]:
-    """A log's records with their times, less those that a retry or an upgrade has made void."""
-    kinds = (journal.Rewound, journal.Upgraded)
-    repairs = [record for entry in log for record in entry.records if isinstance(record, kinds)]
-    void = {step for repair in repairs for step in repair.steps}
-    void_ends = sum(isinstance(repair, journal.Rewound) for repair in repairs)
-    for entry in log:
-        for record in entry.records:
-            if void_ends and isinstance(record, Ended):
-                void_ends -= 1
-            elif not void or getattr(record, "step", None) not in void:
-                yield entry.at, record
-
-
 class RunState:
     def __init__(self, run_id: str, started: Started, at: float) -> None:
         carried, lineage = started.carried, started.lineage
@@ -68,18 +54,18 @@ class RunState:
         self.spent = dict(carried.spent) if carried else {}  # until a tree keeps the count
         self.tree = lineage.tree if lineage else ""
 
-        self.pending: dict[int, Step] = {}
-        self.by_key: dict[str, Step] = {}
-        self.by_child: dict[str, Step] = {}  # by the incarnation of an attached child
-        self.running: dict[int, Step] = {}
+        self.pending: dict[int, PendingStep] = {}
+        self.by_key: dict[str, PendingStep] = {}
+        self.by_child: dict[str, PendingStep] = {}  # by the incarnation of an attached child
+        self.running: dict[int, PendingStep] = {}
         # Steps that could start now: calls by handler, and all others under "". One that has
         # ended meanwhile is skipped, not removed.
-        self.ready: dict[str, deque[Step]] = {}
+        self.ready: dict[str, deque[PendingStep]] = {}
         # Steps that this driver's app does not fit, with the reason. This is not stored, so
         # whichever driver loads the run next finds them ready, and judges for itself.
         self.misfits: dict[int, str] = {}
-        self.outside: dict[int, Step] = {}  # waiting for a signal, a request or an approval
-        self.locks: dict[str, Step] = {}
+        self.outside: dict[int, PendingStep] = {}  # waiting for a signal, a request or an approval
+        self.locks: dict[str, PendingStep] = {}
         self.timers = Timers(self.pending)
         self.stragglers = Stragglers()
 
@@ -138,21 +124,21 @@ class RunState:
     def is_untrusted(self, today: Iterable[Policy]) -> bool:
         return any(policy.untrusted for policy in (*self.started.policies, *today))
 
-    def idempotency_key(self, step: Step) -> str:
+    def idempotency_key(self, step: PendingStep) -> str:
         """From the step's identity, so it is the same when a failed run is retried."""
         if not step.identity:
             request = step.request
             step.identity = derive(self.started.seed, f"{request.key} {request.digest.hex()}")
         return step.identity
 
-    def ticket(self, step: Step) -> Ticket:
+    def ticket(self, step: PendingStep) -> Ticket:
         return Ticket(step.request.step, step.attempt, self.idempotency_key(step))
 
-    def address(self, step: Step) -> Address:
+    def address(self, step: PendingStep) -> Address:
         """For the reply to the step's latest message, and to no earlier one."""
         return Address(self.key, f"{step.request.step}:{step.asks}:{self.idempotency_key(step)}")
 
-    def addressee(self, token: str) -> Step | None:
+    def addressee(self, token: str) -> PendingStep | None:
         number = token.partition(":")[0]
         step = self.pending.get(int(number)) if number.isdecimal() else None
         # A permit may be granted after the step has stopped waiting for it.
@@ -311,7 +297,7 @@ class RunState:
             case journal.Replayed():
                 self.repaired = self.retried = False
 
-    def enqueue(self, step: Step) -> None:
+    def enqueue(self, step: PendingStep) -> None:
         lane = step.handler
         queue = self.ready.get(lane)
         if queue is None:
@@ -319,7 +305,7 @@ class RunState:
         queue.append(step)
 
     def _request(self, record: Requested) -> None:
-        step = self.pending[record.step] = self.by_key[record.key] = Step(record)
+        step = self.pending[record.step] = self.by_key[record.key] = PendingStep(record)
         self.requested = record.step + 1
         self.journal_bytes += byte_size(record.key) + byte_size(record.input)
         if record.due is not None:
@@ -333,7 +319,7 @@ class RunState:
         if record.charges:
             self._charge(step, record.charges)
 
-    def _charge(self, step: Step, charges: tuple[str, ...]) -> None:
+    def _charge(self, step: PendingStep, charges: tuple[str, ...]) -> None:
         if self.tree:
             step.charges = charges
             step.passed = tuple(
@@ -350,7 +336,7 @@ class RunState:
             if not (under_way or backing_off or step.request.op in WAITS):
                 self.enqueue(step)
 
-    def _reset(self, number: int) -> Step:
+    def _reset(self, number: int) -> PendingStep:
         """Between attempts a call holds no permit."""
         step = self.pending[number]
         self.running.pop(number, None)
@@ -361,7 +347,7 @@ class RunState:
         step.prerequisite, step.holds = None, ()
         return step
 
-    def _drop(self, number: int) -> Step:
+    def _drop(self, number: int) -> PendingStep:
         step = self.pending.pop(number)
         request = step.request
         del self.by_key[request.key]

@@ -2,13 +2,13 @@
 
 from ripresa.core.run import requests, stragglers
 from ripresa.core.run.context import TurnContext
-from ripresa.core.run.pending import Step
+from ripresa.core.run.step import PendingStep
 from ripresa.protocol.instances import key_of
 from ripresa.protocol.journal import Noted
 from ripresa.protocol.operations import SendSignal
 
 
-def holds_back(context: TurnContext, step: Step) -> bool:
+def holds_back(context: TurnContext, step: PendingStep) -> bool:
     """Whether the step cleans up after work that has yet to stop. If so, it is set aside."""
     state, request = context.state, step.request
     if not state.stragglers.work or _may_help_it_stop(context, step):
@@ -22,7 +22,7 @@ def holds_back(context: TurnContext, step: Step) -> bool:
     return True
 
 
-def _may_help_it_stop(context: TurnContext, step: Step) -> bool:
+def _may_help_it_stop(context: TurnContext, step: PendingStep) -> bool:
     if step.request.op != "signal":
         return step.request.op == "cancel"
     addressee = requests.operation_of(step, SendSignal).run_id

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from ripresa.core.run.pending import Step
+from ripresa.core.run.step import PendingStep
 from ripresa.protocol.journal import Record, Stopping, Withheld
 
 # What waits does so for a group of work: one of these, or one that is named below.
@@ -37,7 +37,7 @@ class Stragglers:
         self.work: dict[str, Stopping] = {}  # by token
         self.withheld: dict[str, list[Withheld]] = defaultdict(list)  # by group
         # Steps that were ready, and wait for some of this work. A load finds them ready again.
-        self.held_back: list[Step] = []
+        self.held_back: list[PendingStep] = []
         self._sizes: Counter[str] = Counter()
 
     def any_in(self, group: str) -> bool:

@@ -3,8 +3,8 @@
 from itertools import chain, islice
 
 from ripresa.core.run import requests, waits
-from ripresa.core.run.pending import Step
 from ripresa.core.run.state import RunState
+from ripresa.core.run.step import PendingStep
 from ripresa.core.turn import Host, oversize
 from ripresa.protocol.instances import Head, Status, Tier, Wait, WaitKind, kind_of, name_of
 from ripresa.protocol.operations import WaitApproval
@@ -111,7 +111,7 @@ def _waits(state: RunState, host: Host) -> tuple[Wait, ...]:
     return tuple([_wait(state, step, host) for step in islice(steps, LISTED_WAITS)])
 
 
-def _wait(state: RunState, step: Step, host: Host) -> Wait:
+def _wait(state: RunState, step: PendingStep, host: Host) -> Wait:
     request = step.request
     op, name, key = request.op, request.target, request.key
     if request.step in state.running:

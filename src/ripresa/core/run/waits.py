@@ -5,20 +5,20 @@ from msgspec.structs import replace
 from ripresa.core.run import prerequisites
 from ripresa.core.run.context import TurnContext
 from ripresa.core.run.mailbox import request_id, signal_id
-from ripresa.core.run.pending import Step
 from ripresa.core.run.state import APPROVAL, RunState
+from ripresa.core.run.step import PendingStep
 from ripresa.protocol import values
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.journal import Answered, AskedAgain, Signalled, Taken
 from ripresa.protocol.messages import Address, Answer, Signal
 
 
-def approval_id(state: RunState, step: Step) -> str:
+def approval_id(state: RunState, step: PendingStep) -> str:
     """Bound to the step's key and arguments, and never the same in another generation."""
     return f"{step.request.step}-{state.idempotency_key(step)[:8]}"
 
 
-def is_approval(step: Step) -> bool:
+def is_approval(step: PendingStep) -> bool:
     return step.prerequisite == APPROVAL or step.request.op == "wait_approval"
 
 
@@ -104,7 +104,7 @@ def receive_answer(context: TurnContext, answer: Answer) -> None:
         context.settle(step, decision)
 
 
-def _approval_meant(state: RunState, id: str, now: float) -> Step | str:
+def _approval_meant(state: RunState, id: str, now: float) -> PendingStep | str:
     """The step, or why there is none."""
     if state.ended is not None:
         return f"run {state.run_id} has finished ({state.ended.status})"

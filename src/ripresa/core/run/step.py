@@ -15,7 +15,7 @@ from ripresa.protocol.operations import OPERATIONS, Operation
 _HOSTED = {op: builtin_handler(op) for op, kind in OPERATIONS.items() if kind.hosted}
 
 
-class Step(Struct, eq=False, gc=False):
+class PendingStep(Struct, eq=False, gc=False):
     """A step that was requested and has not ended."""
 
     request: Requested
@@ -35,7 +35,7 @@ class Step(Struct, eq=False, gc=False):
     error: Failure | None = None  # of the last attempt
     asker: Address | None = None  # the machine that gets its result, if the program does not
     owner: Requested | None = None  # the step of that machine
-    delegate: "Step | None" = None  # the latest step that its machine had this run take
+    delegate: "PendingStep | None" = None  # the latest step that its machine had this run take
 
     @property
     def handler(self) -> str:
@@ -47,14 +47,14 @@ class Step(Struct, eq=False, gc=False):
 class Timers:
     """An entry whose step has ended, or has another time by now, is dropped when it comes up."""
 
-    def __init__(self, pending: Mapping[int, Step]) -> None:
+    def __init__(self, pending: Mapping[int, PendingStep]) -> None:
         self._pending = pending
         self._heap: list[tuple[float, int]] = []
 
     def __bool__(self) -> bool:
         return bool(self._heap)
 
-    def set(self, step: Step, due: float) -> None:
+    def set(self, step: PendingStep, due: float) -> None:
         step.due = due
         heappush(self._heap, (due, step.request.step))
 
@@ -67,7 +67,7 @@ class Timers:
             heappop(self._heap)
         return None
 
-    def pop_due(self) -> Step:
+    def pop_due(self) -> PendingStep:
         """The step of `next_due`."""
         step = self._pending[heappop(self._heap)[1]]
         step.due = None

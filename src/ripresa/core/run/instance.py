@@ -9,7 +9,7 @@ from ripresa.core.run import (
     prerequisites,
     repair,
     replay,
-    steps,
+    starting,
     stopping,
     summary,
     waits,
@@ -29,7 +29,7 @@ _INTERRUPTED = Failure(
 )
 
 
-class Run:
+class RunInstance:
     def __init__(self, key: str, log: Sequence[Entry]) -> None:
         self._id = name_of(key)
         self._state: RunState | None = None
@@ -124,7 +124,7 @@ class Run:
             case messages.Progress():
                 calls.note_progress(context, message)
             case messages.TakeStep():
-                steps.begin_for_machine(context, message)
+                starting.begin_for_machine(context, message)
             case messages.Answer():
                 waits.receive_answer(context, message)
             case messages.Watch():

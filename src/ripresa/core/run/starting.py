@@ -12,7 +12,7 @@ from ripresa.protocol.errors import Refused
 from ripresa.protocol.hostapi import Request
 from ripresa.protocol.journal import Delegated
 from ripresa.protocol.messages import Address, Draw, TakeStep
-from ripresa.protocol.operations import Call
+from ripresa.protocol.operations import CallCapability
 
 
 def begin_for_machine(context: TurnContext, message: TakeStep) -> None:
@@ -44,7 +44,7 @@ def begin(
         refusal = error
     # Whoever approves a call must be able to read all of it; and no replay repeats a machine's.
     policies, whole = context.policies, delegated is not None
-    if policies and isinstance(operation, Call):
+    if policies and isinstance(operation, CallCapability):
         whole |= policy.needs_approval(policies, operation.name)
     record = requests.describe(state.requested, request, operation, whole)
     if policies and not state.is_housekeeping(request.key):
