@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from ripresa.protocol.errors import Failure, Refused
+from ripresa.protocol.run_options import RunOptions
 from ripresa.protocol.values import Json
 
 Kind = Literal[
@@ -101,3 +102,4 @@ class Head(Struct, frozen=True, array_like=True, gc=False):
     generation: int = 0
     cancelling: bool = False
     source: str = ""  # the hash of what the run is on now
+    options: RunOptions | None = None  # Only a run has them, and release 0.1.0 left them out.

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 import msgspec
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from ripresa.protocol.artifact import Profile, Source
 from ripresa.protocol.checksums import sealed, unsealed
@@ -16,6 +17,7 @@ from ripresa.protocol.instances import Status
 from ripresa.protocol.interfaces import Interface
 from ripresa.protocol.messages import Address, Lineage
 from ripresa.protocol.policy import Budget, Policy
+from ripresa.protocol.run_options import DEFAULT_OPTIONS, RunOptions
 from ripresa.protocol.values import Json
 
 JOURNAL_FORMAT = 1
@@ -53,6 +55,14 @@ class Started(_Record, frozen=True, tag="started"):
     interfaces: tuple[str, ...] = ()  # the digests of those that it was started with
     needs: tuple[str, ...] = ()  # the roles and repos that a built-in machine's phases use
     attached: bool = False  # its parent waits for its outcome
+    other_options: RunOptions = DEFAULT_OPTIONS
+
+    @property
+    def options(self) -> RunOptions:
+        """The inverse of `run_options.stored`."""
+        return replace(
+            self.other_options, profile=self.profile, policies=self.policies, owner=self.owner
+        )
 
 
 class Requested(_Record, frozen=True, tag="requested"):

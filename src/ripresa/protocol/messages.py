@@ -4,11 +4,13 @@ from typing import Literal, TypeAlias
 
 import msgspec
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from ripresa.protocol.artifact import Manifest, Profile
 from ripresa.protocol.checksums import sealed, unsealed
 from ripresa.protocol.errors import Failure, StoreError
 from ripresa.protocol.policy import Budget, Policy
+from ripresa.protocol.run_options import DEFAULT_OPTIONS, RunOptions
 from ripresa.protocol.values import Json
 
 
@@ -74,6 +76,14 @@ class Start(InboxMessage, frozen=True, tag="start"):
     # A machine's params were meant for these interfaces, and its phases use these roles and repos.
     interfaces: tuple[str, ...] = ()
     needs: tuple[str, ...] = ()
+    other_options: RunOptions = DEFAULT_OPTIONS
+
+    @property
+    def options(self) -> RunOptions:
+        """The inverse of `run_options.stored`."""
+        return replace(
+            self.other_options, profile=self.profile, policies=self.policies, owner=self.owner
+        )
 
 
 class CancelRun(InboxMessage, frozen=True, tag="cancel"):
@@ -108,6 +118,8 @@ class TakeStep(InboxMessage, frozen=True, tag="take_step"):
 
 class RetryRun(InboxMessage, frozen=True, tag="retry"):
     dry_run: bool = False
+    # When the run had last changed, as the sender saw it. If it has changed since, it refuses.
+    updated_at: float | None = None
 
 
 class Upgrade(InboxMessage, frozen=True, tag="upgrade"):

@@ -10,7 +10,7 @@ from ripresa.core.run.context import TurnContext
 from ripresa.core.run.mailbox import CARRIED_IDS
 from ripresa.core.run.state import RunState, incarnation_of
 from ripresa.core.turn import Turn
-from ripresa.protocol import journal, policy, values
+from ripresa.protocol import journal, policy, run_options, values
 from ripresa.protocol.errors import NotFound, Refused
 from ripresa.protocol.journal import Carried, Record, Started
 from ripresa.protocol.messages import Start
@@ -30,16 +30,14 @@ async def first_record(turn: Turn, start: Start) -> Started:
         source,
         workflow,
         start.params,
-        start.profile,
-        start.seed,
-        start.first_phase,
-        policies,
-        start.lineage,
-        owner=start.owner,
+        seed=start.seed,
+        first_phase=start.first_phase,
+        lineage=start.lineage,
         published=start.published or source != start.source,
         interfaces=interfaces,
         needs=start.needs,
         attached=start.lineage is not None and start.watcher is not None,
+        **run_options.stored(replace(start.options, policies=policies)),
     )
 
 

@@ -148,6 +148,7 @@ class RunInstance:
                     await self._attach(context, message)
                     return
                 case messages.RetryRun():
+                    repair.require_unchanged(context.state, message.updated_at)
                     await repair.require_no_caller(context.state, context.turn.host)
                     await self._retry(context, message.dry_run)
                 case messages.Upgrade():

@@ -11,7 +11,7 @@ from ripresa.core.run.context import TurnContext
 from ripresa.core.run.state import RunState, incarnation_of
 from ripresa.core.run.step import PendingStep
 from ripresa.protocol import operations as ops
-from ripresa.protocol import policy
+from ripresa.protocol import policy, run_options
 from ripresa.protocol.instances import entity_key, key_of
 from ripresa.protocol.journal import Launched, Replied, Settled
 from ripresa.protocol.messages import (
@@ -79,14 +79,13 @@ def _start_child(
         params,
         seed,
         first_phase=first_phase,
-        policies=policy.joined(context.policies),
         eager=True,
         lineage=lineage,
-        owner=state.started.owner,
         interfaces=state.interfaces if first_phase else (),
         needs=misfits.needs_of(state, step),
         watcher=None if detach else address,
         reply_to=address if detach else None,
+        **run_options.stored(state.started.options.for_child(policy.joined(context.policies))),
     )
     context.turn.ask(key, start)
 

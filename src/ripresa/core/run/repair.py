@@ -61,6 +61,15 @@ def _is_idle(state: RunState, step: PendingStep) -> bool:
     return is_call and not (is_engaged or has_unknown_outcome)
 
 
+def require_unchanged(state: RunState, updated_at: float | None) -> None:
+    """Refuse a retry that was meant for an earlier failure, as a repeated request may be."""
+    if updated_at not in (None, state.at):
+        raise Refused(
+            f"run {state.run_id} has changed since it was seen, perhaps by an earlier retry;"
+            " look at it again before you retry it"
+        )
+
+
 async def require_no_caller(state: RunState, host: Host) -> None:
     """Refuse to retry, by itself, a machine or an attached child that has failed.
 

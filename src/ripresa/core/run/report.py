@@ -8,6 +8,7 @@ from msgspec import Struct, field, to_builtins
 from ripresa.protocol import journal, values
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.instances import Head, Status, Tier, Wait, kind_of, name_of
+from ripresa.protocol.run_options import RunOptions
 
 StepStatus = Literal["queued", "running", "waiting", "completed", "failed", "abandoned"]
 
@@ -47,6 +48,8 @@ class RunInfo(Struct, frozen=True):
     generation: int
     cancelling: bool
     result: Any = None  # a listing leaves it out
+    # Without the policies. It is None until a run that release 0.1.0 stored takes another turn.
+    options: RunOptions | None = None
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:
         """For `dict(info)`, which is also how FastAPI turns an object into JSON."""
@@ -70,6 +73,7 @@ class RunInfo(Struct, frozen=True):
             head.generation,
             head.cancelling,
             values.decode(result),
+            head.options,
         )
 
 

@@ -54,6 +54,7 @@ def summarize(state: RunState, host: Host) -> Head:
         state.generation,
         state.cancelling and state.ended is None,
         state.source,
+        started.options.shown(),
     )
 
 
