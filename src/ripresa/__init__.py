@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from ripresa.core.run.report import ErrorInfo as ErrorInfo
     from ripresa.core.run.report import RunInfo as RunInfo
     from ripresa.core.run.report import RunReport as RunReport
-    from ripresa.project import open_project as open_project
     from ripresa.protocol.artifact import Artifact as Artifact
     from ripresa.protocol.artifact import Diagnostic as Diagnostic
     from ripresa.protocol.artifact import Source as Source
@@ -39,6 +38,7 @@ if TYPE_CHECKING:
     from ripresa.runtime.errors import RunFailed as RunFailed
     from ripresa.runtime.errors import RunHalted as RunHalted
     from ripresa.runtime.preflight import Misfit as Misfit
+    from ripresa.runtime.project import open_project as open_project
     from ripresa.runtime.run import ReplayReport as ReplayReport
     from ripresa.runtime.run import Run as Run
     from ripresa.runtime.runtime import Runtime as Runtime
@@ -56,7 +56,7 @@ else:
         "compiler": "source_from_text",
         "core.checkpoint.workflow": "Publication Version",
         "core.run.report": "ErrorInfo RunInfo RunReport",
-        "project": "open_project",
+        "runtime.project": "open_project",
         "protocol.artifact": "Artifact Diagnostic Source",
         "protocol.errors": "BadValue Fenced NotFound Refused RipresaError SandboxError StoreError"
         " Unreachable",

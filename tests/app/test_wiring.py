@@ -101,7 +101,7 @@ def test_an_app_without_them_imports_none_of_it(ripresa):
     heavy = (
         "ripresa.agents",
         "ripresa.repos",
-        "ripresa.wiring",
+        "ripresa.app.wiring",
         "mcp",
         "pydantic_ai",
         "jsonschema",

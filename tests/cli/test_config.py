@@ -3,7 +3,7 @@ import os
 import pytest
 
 from ripresa import Refused
-from ripresa.config import find_config, read_config
+from ripresa.app.config import find_config, read_config
 
 
 def test_paths_are_relative_to_a_config_in_a_parent(ripresa):

@@ -7,7 +7,7 @@ from support.runs import until
 from support.serving import EVERYTHING, ok, program, refusal, serving, shop
 
 from ripresa import Policy, source_from_text
-from ripresa.config import ServerSettings
+from ripresa.app.config import ServerSettings
 from ripresa.server.app import create_app, endpoints
 from ripresa.server.routing import Endpoint
 from ripresa.server.service import Service

@@ -31,7 +31,7 @@ from support.terminal import DEFAULT_SERVER, Terminal, commands_in
 
 from ripresa import Source, source_from_text
 from ripresa.agents.mcp_settings import McpServer
-from ripresa.config import read_config
+from ripresa.app.config import read_config
 from ripresa.testing import Kit
 
 ROOT = Path(__file__).parents[2]

@@ -7,7 +7,7 @@ from typing import Any
 import httpx
 
 from ripresa import App, Done, Runtime, StepContext
-from ripresa.config import ServerSettings
+from ripresa.app.config import ServerSettings
 from ripresa.server.listening import listening
 from ripresa.server.tokens import SCOPES, Tokens
 

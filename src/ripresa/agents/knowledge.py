@@ -10,7 +10,7 @@ import msgspec
 from ripresa.core.turn import CallOptions
 from ripresa.protocol import values
 from ripresa.protocol.operations import Knowledge
-from ripresa.protocol.spelling import nearest
+from ripresa.util.spelling import nearest
 from ripresa.worker.handlers.base import Bound, Caller, CapabilityError, is_async
 
 # Takes the query and the limit; sync or async.

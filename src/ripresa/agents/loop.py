@@ -18,8 +18,7 @@ from ripresa.agents.transcript import Part, Usage, answer_to, is_from_model
 from ripresa.protocol import values
 from ripresa.protocol.checkpoints import Origin
 from ripresa.protocol.durations import seconds
-from ripresa.protocol.errors import Refused
-from ripresa.protocol.extras import needs_extra
+from ripresa.protocol.errors import Refused, needs_extra
 from ripresa.protocol.limits import Limits
 from ripresa.repos.repository import Repository
 from ripresa.worker.handlers.base import CapabilityError, StepContext

@@ -15,7 +15,7 @@ from ripresa.agents.mcp_client import Connection
 from ripresa.core.turn import CallOptions
 from ripresa.protocol import values
 from ripresa.protocol.artifact import Diagnostic, Known, KnownCall
-from ripresa.protocol.spelling import nearest
+from ripresa.util.spelling import nearest
 from ripresa.worker.handlers.base import Bound, Caller, CapabilityError, StepContext
 from ripresa.worker.handlers.capability import Capability
 from ripresa.worker.handlers.shapes import BadDefinition, InvalidArguments, Signature

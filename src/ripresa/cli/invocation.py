@@ -19,7 +19,7 @@ from ripresa.protocol.values import printable
 
 if TYPE_CHECKING:
     from ripresa import App, BlockingRuntime, Diagnostic, Runtime
-    from ripresa.config import Config
+    from ripresa.app.config import Config
     from ripresa.remote.runtime import RemoteRuntime
     from ripresa.remote.server import Server
 
@@ -69,14 +69,14 @@ class Invocation:
 
     @cached_property
     def config(self) -> "Config":
-        from ripresa.config import Config, read_config
+        from ripresa.app.config import Config, read_config
 
         return Config() if self._config_file is None else read_config(self._config_file)
 
     @cached_property
     def app(self) -> "App | None":
         """Ask outside an event loop: the app's module may run one of its own."""
-        from ripresa.config import app_of
+        from ripresa.app.config import app_of
 
         if self.is_remote:
             return None
@@ -99,7 +99,7 @@ class Invocation:
 
     @cached_property
     def store(self) -> str:
-        from ripresa.config import store_location
+        from ripresa.app.config import store_location
         from ripresa.runtime.runtime import DEFAULT_STORE
 
         location, folder = self._setting("store", self.config.store)
@@ -205,7 +205,7 @@ class Invocation:
 
     @cached_property
     def _server(self) -> "Server":
-        from ripresa.protocol.extras import needs_extra
+        from ripresa.protocol.errors import needs_extra
 
         with needs_extra("server", "`--server`"):
             from ripresa.remote.server import Server
@@ -214,7 +214,7 @@ class Invocation:
 
     @cached_property
     def _config_file(self) -> Path | None:
-        from ripresa.config import find_config
+        from ripresa.app.config import find_config
 
         return find_config(Path())
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 
 from ripresa.guests import wire
-from ripresa.protocol.spinning import Spinner
+from ripresa.util.spinning import Spinner
 
 _READ_BYTES = 1 << 18
 _STAY_SECONDS = 0.0001

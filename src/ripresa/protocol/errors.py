@@ -1,8 +1,12 @@
 """Errors raised to the host's own code, and the stored form of an error inside a run."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 from msgspec import Struct
+
+from ripresa.util.extras import how_to_install
 
 # The class that a program sees. "Error" is anything else: its own exception, or a limit.
 FailureKind = Literal[
@@ -59,4 +63,14 @@ class Unreachable(StoreError):
 
 
 class Fenced(StoreError):
-    """Another process has taken over a store that only one may have open. This is for good."""
+    """Another process has taken over a store that only one may have open. It is permanent."""
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Turn a failed import into a `Refused` that says how to install the missing extra."""
+    try:
+        yield
+    except ImportError as error:
+        advice = how_to_install(extra)
+        raise Refused(f"{purpose} needs the extra {extra} ({error}): {advice}") from None

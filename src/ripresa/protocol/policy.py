@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 
 from ripresa.protocol.artifact import COMPUTED, Manifest
 from ripresa.protocol.operations import OPERATIONS, Section
-from ripresa.protocol.spelling import nearest
+from ripresa.util.spelling import nearest
 
 Subject: TypeAlias = Section | Literal["operations"]
 Amount = Annotated[int, Meta(ge=0, le=2**53)]

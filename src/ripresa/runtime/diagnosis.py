@@ -10,9 +10,9 @@ from ripresa.protocol import policy
 from ripresa.protocol.artifact import Artifact, Diagnostic, Manifest, Profile, Site
 from ripresa.protocol.operations import OPERATIONS, Section
 from ripresa.protocol.policy import Policy, Subject
-from ripresa.protocol.spelling import closest, nearest
 from ripresa.runtime import unmatched
 from ripresa.runtime.literal_arguments import misfits
+from ripresa.util.spelling import closest, nearest
 from ripresa.worker.handlers.shapes import Signature
 
 if TYPE_CHECKING:

@@ -14,10 +14,10 @@ from ripresa.protocol.checkpoints import entity_handler
 from ripresa.protocol.errors import NotFound
 from ripresa.protocol.instances import Wait, entity_key, name_of
 from ripresa.protocol.messages import Operate
-from ripresa.protocol.spelling import closest
 from ripresa.runtime.arguments import checked_text
 from ripresa.runtime.asking import operate, require_own_loop
 from ripresa.store.contract import StoredInstance
+from ripresa.util.spelling import closest
 from ripresa.worker import logs
 from ripresa.worker.handlers.entity import EntityClass
 from ripresa.worker.handlers.storage import shown

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ripresa.protocol.artifact import Artifact, Diagnostic, Known, KnownCall, Span
 from ripresa.protocol.errors import Refused
-from ripresa.protocol.spelling import nearest
 from ripresa.protocol.values.schemas import Schema, holds_schemas, paths_read
+from ripresa.util.spelling import nearest
 from ripresa.worker.handlers.shapes import Signature
 
 if TYPE_CHECKING:

@@ -17,9 +17,9 @@ from ripresa.protocol.instances import name_of
 from ripresa.protocol.messages import Start
 from ripresa.protocol.operations import OPERATIONS
 from ripresa.protocol.policy import Policy, Subject, matches
-from ripresa.protocol.spelling import closest
 from ripresa.runtime.listing import pages
 from ripresa.store.contract import Query
+from ripresa.util.spelling import closest
 from ripresa.worker.handlers.machine import Phase
 from ripresa.worker.worker import Worker
 

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, contextmanager
 
 import uvicorn
 
-from ripresa.config import ServerSettings
+from ripresa.app.config import ServerSettings
 from ripresa.protocol.errors import Refused
 from ripresa.runtime.runtime import Runtime
 from ripresa.server.app import create_app

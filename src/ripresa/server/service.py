@@ -5,8 +5,8 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from ripresa.app.config import ServerSettings
 from ripresa.compiler import views_of
-from ripresa.config import ServerSettings
 from ripresa.core.run.report import RunReport
 from ripresa.protocol.artifact import Artifact
 from ripresa.protocol.views import Views

@@ -6,8 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from urllib.parse import unquote
 
-from ripresa.protocol.errors import Refused
-from ripresa.protocol.extras import needs_extra
+from ripresa.protocol.errors import Refused, needs_extra
 from ripresa.store.contract import Store
 
 # By scheme: the extra, which is also the package whose `connect` takes the URL.

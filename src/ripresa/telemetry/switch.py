@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack, ExitStack
 from typing import TYPE_CHECKING
 
-from ripresa.protocol.extras import how_to_install
+from ripresa.util.extras import how_to_install
 
 if TYPE_CHECKING:
     from ripresa.telemetry.metrics import Meter, Metrics

@@ -24,7 +24,7 @@ def mcp(
     ] = None,
 ) -> int:
     """Let an agent check and run programs, over MCP on stdio, with only what is exposed."""
-    from ripresa.protocol.extras import needs_extra
+    from ripresa.protocol.errors import needs_extra
     from ripresa.server.access import confinement
     from ripresa.server.mcp.desk import Desk
     from ripresa.server.mcp.offer import Offer

@@ -30,7 +30,7 @@ def serve(
     log_format: LogFormat = "text",
 ) -> int:
     """Run a worker, with the HTTP API and the console, until stopped."""
-    from ripresa.protocol.extras import needs_extra
+    from ripresa.protocol.errors import needs_extra
     from ripresa.runtime import unmatched
     from ripresa.telemetry.metrics import Metrics
 

@@ -67,7 +67,7 @@ def _with_tokens(invocation: Invocation, work: Callable[["Tokens"], Awaitable[T]
 
 
 def _policy_in(file: Path) -> Policy:
-    from ripresa.config import read_config
+    from ripresa.app.config import read_config
 
     policy = read_config(file).policy
     if policy == Policy():

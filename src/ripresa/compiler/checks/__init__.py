@@ -16,7 +16,7 @@ from ripresa.compiler.checks.scopes import check_branches, check_sections
 from ripresa.compiler.checks.tree import Tree
 from ripresa.protocol.artifact import Diagnostic, KnownCall, Language
 from ripresa.protocol.operations import OPERATIONS, PROPERTIES
-from ripresa.protocol.spelling import nearest
+from ripresa.util.spelling import nearest
 
 
 def check_program(

@@ -15,7 +15,7 @@ from ripresa.protocol.artifact import Diagnostic, Known, KnownCall
 from ripresa.protocol.durations import epoch_seconds, seconds
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.operations import OPERATIONS, Retry, time_kind
-from ripresa.protocol.spelling import nearest
+from ripresa.util.spelling import nearest
 
 _MOST_TARGETS = 16  # each costs a validation
 _RETRY_FIELDS = {field.name: field for field in structs.fields(Retry)}

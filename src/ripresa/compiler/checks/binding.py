@@ -11,7 +11,7 @@ from ripresa.compiler.checks.tree import Tree
 from ripresa.compiler.text import SourceFile
 from ripresa.protocol.artifact import Diagnostic, Known, Span
 from ripresa.protocol.operations import OPERATIONS, TakenRequest
-from ripresa.protocol.spelling import closest, nearest
+from ripresa.util.spelling import closest, nearest
 
 # At any other position, a last object holds the options.
 _MAY_BE_OBJECT = (Raw, Any, TakenRequest)

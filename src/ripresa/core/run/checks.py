@@ -16,7 +16,7 @@ from ripresa.protocol.instances import checked_name, entity_key
 from ripresa.protocol.interfaces import offer_name
 from ripresa.protocol.operations import Operation
 from ripresa.protocol.policy import Policy
-from ripresa.protocol.spelling import nearest
+from ripresa.util.spelling import nearest
 
 
 class Denied(Refused):

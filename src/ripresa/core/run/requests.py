@@ -14,7 +14,7 @@ from ripresa.protocol.errors import Refused
 from ripresa.protocol.hostapi import Request
 from ripresa.protocol.journal import Requested
 from ripresa.protocol.operations import OPERATIONS, Delegate, Operation, Section
-from ripresa.protocol.spelling import nearest
+from ripresa.util.spelling import nearest
 
 T = TypeVar("T", bound=Operation)
 

@@ -25,7 +25,7 @@ from ripresa.guests.wire import (
 )
 from ripresa.protocol.errors import SandboxError
 from ripresa.protocol.hostapi import HOST_API_VERSION, Command, Feed, Note, Reaction
-from ripresa.protocol.spinning import Spinner
+from ripresa.util.spinning import Spinner
 
 # Replies wait this long for company: few writes, yet the host has work while the guest has too.
 FLUSH_SECONDS = 0.001

@@ -16,13 +16,13 @@ from ripresa.protocol.errors import NotFound, Refused, StoreError
 from ripresa.protocol.instances import FINISHED
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.policy import Policy
-from ripresa.protocol.spelling import closest
 from ripresa.runtime.run import Run
 from ripresa.runtime.runtime import Runtime
 from ripresa.server.access import ABSENCES, discreet
 from ripresa.server.mcp import replies, requests
 from ripresa.server.mcp.offer import Offer
 from ripresa.server.owners import MCP_IDS, MCP_OWNER, beginning_of
+from ripresa.util.spelling import closest
 
 _NAMES = {"python": "mcp.py", "javascript": "mcp.js"}
 _QUOTED = re.compile(r"'([^']+)'")

@@ -17,10 +17,10 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from ripresa.protocol.errors import Refused, RipresaError
-from ripresa.protocol.spelling import nearest
 from ripresa.protocol.values import printable
 from ripresa.server.mcp import requests
 from ripresa.server.mcp.desk import Desk, Unfit
+from ripresa.util.spelling import nearest
 
 log = logging.getLogger("ripresa")
 

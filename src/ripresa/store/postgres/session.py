@@ -18,8 +18,8 @@ from psycopg.pq import DiagnosticField, ExecStatus, Format
 from psycopg.pq.abc import PGresult
 
 from ripresa.protocol.errors import StoreError
-from ripresa.protocol.spinning import Spinner
 from ripresa.store.postgres.address import Address
+from ripresa.util.spinning import Spinner
 
 Rows: TypeAlias = list[tuple[Any, ...]]
 # Bytes are in the binary form of the argument's type.

@@ -24,7 +24,7 @@ from ripresa.protocol.checkpoints import (
 from ripresa.protocol.errors import Failure, NotFound
 from ripresa.protocol.instances import entity_key
 from ripresa.protocol.limits import Limits
-from ripresa.protocol.spelling import closest
+from ripresa.util.spelling import closest
 from ripresa.worker.handlers.base import Bound, Caller, Handler, is_async
 from ripresa.worker.handlers.shapes import BadDefinition, Signature, StateShape
 from ripresa.worker.handlers.storage import WouldLoseFields

@@ -12,7 +12,7 @@ from ripresa.compiler.javascript.lower.regexes import flaw_in
 from ripresa.compiler.javascript.lower.scopes import Scopes
 from ripresa.compiler.javascript.lower.survey import File, Part, kind_of, names_in
 from ripresa.protocol.artifact import Diagnostic
-from ripresa.protocol.spelling import closest
+from ripresa.util.spelling import closest
 
 _LOOPS = {"for_statement", "for_in_statement", "while_statement", "do_statement"}
 _ASSIGNMENTS = ("assignment_expression", "augmented_assignment_expression")

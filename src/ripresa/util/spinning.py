@@ -1,4 +1,4 @@
-"""Waiting without sleeping, for a reply that usually comes sooner than a sleeper would wake."""
+"""Busy-waiting for a reply that usually arrives sooner than a sleeping thread could be woken."""
 
 from collections.abc import Callable
 from time import perf_counter
@@ -7,13 +7,18 @@ _MOST_MISSES = 8
 
 
 class Spinner:
-    """Each miss in a row halves how often it tries, so a slow partner costs almost nothing."""
+    """Polls for up to `seconds` at each wait.
+
+    Each consecutive miss doubles the number of waits that it skips before it polls again, so little
+    CPU is wasted on a partner that is always slow.
+    """
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         self._misses = self._pause = 0
 
     def wait(self, has_come: Callable[[], object]) -> bool:
+        """Whether the reply came. If it did not, the caller must wait in the ordinary way."""
         if self._pause:
             self._pause -= 1
             return False

@@ -1,4 +1,4 @@
-"""From a table of settings, in TOML or in keywords, to a struct."""
+"""Converts a table of settings, from TOML or from keyword arguments, to a checked struct."""
 
 from collections.abc import Mapping
 from pathlib import PurePath
@@ -8,13 +8,13 @@ import msgspec
 from msgspec import Struct
 
 from ripresa.protocol.errors import Refused
-from ripresa.protocol.spelling import closest
+from ripresa.util.spelling import closest
 
 S = TypeVar("S", bound=Struct)
 
 
 def settings_of(shape: type[S], table: Mapping[str, Any], place: str = "") -> S:
-    """`place` names the table in a refusal, as in "repos.shop"."""
+    """Convert `table` to a `shape`. Errors refer to the table as `place`, such as "repos.shop"."""
     prefix = f"{place}." if place else ""
     _refuse_unknown_keys(table, shape, prefix)
     try:
@@ -42,7 +42,7 @@ def _refuse_unknown_keys(table: Mapping[str, Any], shape: Any, prefix: str) -> N
 
 
 def _keys_of(shape: Any) -> dict[str, Any]:
-    """The keys that a table may have, with their types. None, if the type does not fix them."""
+    """The keys that a table may have, with their types. It is empty if any key is allowed."""
     if get_origin(shape) is dict:
         keys, value = get_args(shape)
         return dict.fromkeys(_literals(keys), value)

@@ -1,11 +1,11 @@
-"""A runtime with all that a `ripresa.toml` describes."""
+"""Builds the runtime that a project's `ripresa.toml` describes."""
 
 import os
 from pathlib import Path
 from typing import Any
 
 from ripresa.app import App
-from ripresa.config import (
+from ripresa.app.config import (
     FILE_NAME,
     app_of,
     find_config,
@@ -19,10 +19,11 @@ from ripresa.runtime.runtime import DEFAULT_STORE, Runtime
 def open_project(
     config: str | os.PathLike[str] | None = None, *, app: App | None = None, **options: Any
 ) -> Runtime:
-    """For `with` or `async with`. `config` is the file or its folder; by default, the nearest.
+    """Return the project's runtime, to be opened by `with` or `async with`.
 
-    `app` takes the place of the one that the file names, and gains the file's tables. `options`
-    are those of `Runtime`, and beat RIPRESA_STORE, which beats the file.
+    `config` is the file or its folder. By default it is the nearest file from here upward. `app`
+    replaces the app that the file names, and the file's tables are added to it. `options` are those
+    of `Runtime`. They override RIPRESA_STORE, which overrides the file.
     """
     file = find_config(Path()) if config is None else Path(config).absolute()
     if file is None:
@@ -32,7 +33,8 @@ def open_project(
     settings = read_config(file)
     store = str(DEFAULT_STORE) if settings.store is None else settings.store
     options = {
-        # As for the command line: else a worker could serve one store, and this fill another.
+        # The command line reads this variable too. If only one of the two did, a worker could serve
+        # one store while this runtime starts runs in another.
         "store": os.environ.get("RIPRESA_STORE") or store_location(store, file.parent),
         "policy": settings.policy,
         "limits": settings.limits,

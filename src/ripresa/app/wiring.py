@@ -1,6 +1,7 @@
-"""How an app takes on repos, roles, knowledge sources and MCP servers.
+"""Adds repos, roles, knowledge sources and MCP servers to an app.
 
-Only an app that has one of them imports this.
+The settings come as a table, from `ripresa.toml` or from keyword arguments, and relative paths in
+it start from `folder`. Only an app that has one of these imports this module.
 """
 
 import inspect
@@ -8,23 +9,22 @@ import logging
 import os
 import re
 import shutil
-import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from ripresa.app import App, capability_name
+from ripresa.app.names import capability_name
+from ripresa.app.registry import Registry
+from ripresa.app.tables import settings_of
 from ripresa.core.turn import CallOptions
 from ripresa.protocol.checkpoints import builtin_handler
 from ripresa.protocol.durations import seconds
-from ripresa.protocol.errors import Refused
-from ripresa.protocol.extras import needs_extra
-from ripresa.protocol.spelling import nearest
+from ripresa.protocol.errors import Refused, needs_extra
 from ripresa.repos.settings import Repo, Repos, secrets_in
-from ripresa.tables import settings_of
+from ripresa.util.spelling import nearest
 from ripresa.worker.handlers.base import CapabilityError
 from ripresa.worker.handlers.capability import Capability
 
@@ -39,7 +39,7 @@ _NAME = re.compile(r"\w[\w.-]{0,99}")
 
 
 class Tool:
-    """A capability, as a model is told of it."""
+    """A capability, described as a tool that a model can call."""
 
     def __init__(self, capability: Capability) -> None:
         function = capability.function
@@ -50,25 +50,25 @@ class Tool:
         self.parse = capability.signature.parse
 
 
-def add_repo(app: App, name: str, table: Table, folder: Path) -> None:
+def add_repo(app: Registry, name: str, table: Table, folder: Path) -> None:
     repo = settings_of(Repo, table, _place("repos", name, app.repos))
     path = _absolute(repo.path, folder) if repo.is_local else repo.path
     readable = [_absolute(each, folder) for each in repo.readable]
     app.repos[name] = replace(repo, path=path, readable=readable)
-    _hide(app, *repo.env)
-    _install(app)
+    _mark_secret(app, *repo.env)
+    _install_handlers(app)
 
 
-def add_role(app: App, name: str, table: Table, folder: Path) -> None:
+def add_role(app: Registry, name: str, table: Table, folder: Path) -> None:
     from ripresa.agents.settings import Role
 
     role = settings_of(Role, table, _place("roles", name, app.roles))
     app.roles[name] = replace(role, readable=[_absolute(p, folder) for p in role.readable])
-    _hide(app, *role.env, role.api_key_env or "")
-    _install(app)
+    _mark_secret(app, *role.env, role.api_key_env or "")
+    _install_handlers(app)
 
 
-def add_folder(app: App, name: str, table: Table, folder: Path) -> None:
+def add_folder(app: Registry, name: str, table: Table, folder: Path) -> None:
     from ripresa.agents.knowledge_folder import Folder, FolderSearch
 
     place = _place("knowledge", name, app.knowledge_sources)
@@ -79,7 +79,7 @@ def add_folder(app: App, name: str, table: Table, folder: Path) -> None:
     add_source(app, name, FolderSearch(replace(settings, path=path)))
 
 
-def add_source(app: App, name: str, source: Callable[[str, int], Any]) -> None:
+def add_source(app: Registry, name: str, source: Callable[[str, int], Any]) -> None:
     from ripresa.agents.knowledge import KnowledgeHandler
 
     place = _place("knowledge", name, app.knowledge_sources)
@@ -91,7 +91,7 @@ def add_source(app: App, name: str, source: Callable[[str, int], Any]) -> None:
     app.handlers[builtin_handler("knowledge")] = KnowledgeHandler(app.knowledge_sources)
 
 
-def add_mcp(app: App, name: str, table: Table, folder: Path) -> None:
+def add_mcp(app: Registry, name: str, table: Table, folder: Path) -> None:
     from ripresa.agents.mcp_settings import McpServer
 
     place = _place("mcp", name, app.connections)
@@ -124,33 +124,8 @@ def add_mcp(app: App, name: str, table: Table, folder: Path) -> None:
             app.add_handler(known_as, handler)
 
 
-def files_of_app(file: Path) -> Iterator[Path]:
-    """An app's file, and what has been imported from its folder or its package, bar libraries."""
-    folder = Path(os.path.abspath(file)).parent
-    while (folder.parent / "__init__.py").exists() and folder != folder.parent:
-        folder = folder.parent
-    yield file
-    yield from imported_from(folder)
-
-
-def imported_from(folder: Path) -> Iterator[Path]:
-    home = os.path.join(os.path.abspath(folder), "")
-    for module in list(sys.modules.values()):
-        file = inspect.getattr_static(module, "__file__", None)
-        if (
-            isinstance(file, str)
-            and os.path.abspath(file).startswith(home)
-            and not _is_library(file)
-        ):
-            yield Path(file)
-
-
-def _is_library(file: str) -> bool:
-    homes = (os.path.dirname(os.__file__), os.path.dirname(__file__))
-    return "/site-packages/" in file or any(file.startswith(f"{home}/") for home in homes)
-
-
-def _install(app: App) -> None:
+def _install_handlers(app: Registry) -> None:
+    """Register the built-in handlers for agents and repos, replacing any from an earlier call."""
     from ripresa.agents.install import install as install_agents
     from ripresa.repos.install import install as install_repos
 
@@ -166,6 +141,7 @@ def _install(app: App) -> None:
 
 
 def _place(section: str, name: str, taken: Mapping[str, object]) -> str:
+    """Check a new name, and return how errors refer to its table, as in "repos.shop"."""
     if not (isinstance(name, str) and _NAME.fullmatch(name)):
         raise Refused(f"{name!r:.80} is not a name for {section}: use letters, digits and _ . -")
     if name in taken:
@@ -177,25 +153,26 @@ def _absolute(path: str, folder: Path) -> str:
     return os.path.abspath(folder / os.path.expanduser(path))
 
 
-def _hide(app: App, *variables: str) -> None:
+def _mark_secret(app: Registry, *variables: str) -> None:
     for value in secrets_in(variables).values():
         app.secret(value)
 
 
-def _variables(app: App, place: str, server: "McpServer") -> dict[str, str]:
+def _variables(app: Registry, place: str, server: "McpServer") -> dict[str, str]:
+    """The environment variables that an MCP server gets. Their values are treated as secrets."""
     variables = {"PATH": os.environ.get("PATH", os.defpath)}
     for name in [server.token_env] if server.token_env else server.env:
         if name not in os.environ:
-            # What is not written like a name may be the secret itself.
+            # Text that does not look like a variable's name may be the secret itself, pasted in.
             shown = f"the variable {name}" if re.fullmatch("[A-Z_0-9]+", name) else "a variable"
             raise Refused(f"{place} names {shown} that is not set")
         variables[name] = os.environ[name]
-        _hide(app, name)
+        _mark_secret(app, name)
     return variables
 
 
-def _protect_command(app: App, place: str, server: "McpServer") -> None:
-    """A server runs unconfined, so the files that its command names are as the app's own."""
+def _protect_command(app: Registry, place: str, server: "McpServer") -> None:
+    """An MCP server runs unconfined, so protect the files in its command like the app's own."""
     if server.command:
         program, home = server.command[0], Path(server.cwd)
         if not home.is_dir():
