@@ -9,7 +9,7 @@ from support.compiling import views_in
 
 from ripresa.compiler import compile_source, examine, source_from_text, verify_view, views_of
 from ripresa.compiler.views import summaries
-from ripresa.protocol.views import Step, UntrustedView, Views, check_pin, nodes_of, pinned
+from ripresa.protocol.views import StepNode, UntrustedView, Views, check_pin, nodes_of, pinned
 
 PROGRAM = """\
 def pay(ctx):
@@ -63,7 +63,7 @@ def test_nodes_of_an_imported_file_name_it(tmp_path):
     (tmp_path / "lib.py").write_text('\ndef pay(ctx): ctx.call("pay")')
     helper, step = nodes_of(views_of(tmp_path / "main.py").topology)
     assert (helper.file, helper.function) == ("main.py", "lib.pay")
-    assert step == Step("lib.py", 2, 15, "call", "lib.pay/call:pay", ("pay",))
+    assert step == StepNode("lib.py", 2, 15, "call", "lib.pay/call:pay", ("pay",))
 
 
 @pytest.mark.parametrize(

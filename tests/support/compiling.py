@@ -44,7 +44,7 @@ def shape(topology):
     def one(node):
         inner = "|".join(map(body, views.bodies_of(node)))
         match node:
-            case views.Step():
+            case views.StepNode():
                 return "/".join(node.targets) if node.op == "call" else node.op
             case views.Helper():
                 return f"{node.function}()"

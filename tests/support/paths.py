@@ -78,7 +78,7 @@ def flagged_sites(topology):
     regions = [node for node in views.nodes_of(topology) if isinstance(node, views.Opaque)]
     inside = views.Function("", 1, 1, "", tuple(regions))
     nodes = views.nodes_of(views.Topology((inside, *topology.functions), ()))
-    return {node.site for node in nodes if isinstance(node, views.Step)}
+    return {node.site for node in nodes if isinstance(node, views.StepNode)}
 
 
 class State(NamedTuple):

@@ -32,7 +32,7 @@ class _Node(Placed, frozen=True, tag_field="kind", tag=str.lower):
     pass
 
 
-class Step(_Node, frozen=True):
+class StepNode(_Node, frozen=True, tag="step"):
     """An operation."""
 
     op: str
@@ -140,7 +140,18 @@ class Opaque(_Node, frozen=True):
 
 
 Node: TypeAlias = (
-    Step | Helper | Decision | Loop | Try | Within | Block | Exit | Fork | Join | Section | Opaque
+    StepNode
+    | Helper
+    | Decision
+    | Loop
+    | Try
+    | Within
+    | Block
+    | Exit
+    | Fork
+    | Join
+    | Section
+    | Opaque
 )
 Body: TypeAlias = tuple[Node, ...]
 

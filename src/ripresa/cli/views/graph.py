@@ -91,7 +91,7 @@ class _Rows:
 
     def _rows(self, node: views.Node) -> list[Row]:
         match node:
-            case views.Step():
+            case views.StepNode():
                 style = "bold" if node.op == "phase" else "cyan" if is_step(node.op) else "dim"
                 named: Line = [" ", (targets(node.targets), "bold")] if node.targets else []
                 return [Row([(node.op, style), *named], node, [])]

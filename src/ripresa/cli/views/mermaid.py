@@ -89,7 +89,7 @@ class _Chart:
 
     def _add(self, node: views.Node, ends: Ends) -> Ends:
         match node:
-            case views.Step():
+            case views.StepNode():
                 text = f"{node.op} {targets(node.targets)}".strip()
                 ends = self._node(ends, "[]", text, "step" if is_step(node.op) else "note")
                 return [] if node.op == "continue_as_new" else ends

@@ -73,7 +73,7 @@ class Builder:
                     elsewhere += self.regions(left, "unordered")
         self.file = origin.file
         for op in sorted(self.graph.analysis.unplaced):
-            step = views.Step(*self.place(origin.node.at), op, None, ())
+            step = views.StepNode(*self.place(origin.node.at), op, None, ())
             elsewhere.append(self.region(origin.node.at, "indirect", (step,)))
         return views.Topology(tuple(functions), tuple(elsewhere))
 
@@ -118,9 +118,9 @@ class Builder:
         inner, self.out = self.out, outer
         return tuple(inner)
 
-    def step(self, use: Use) -> views.Step:
+    def step(self, use: Use) -> views.StepNode:
         site = self.graph.sites[use.where.node].id if use.direct else None
-        return views.Step(*self.place(use.where.node.at), use.op, site, self.targets(use))
+        return views.StepNode(*self.place(use.where.node.at), use.op, site, self.targets(use))
 
     def targets(self, use: Use) -> tuple[str, ...]:
         groups: list[Names] = list(use.targets.values())

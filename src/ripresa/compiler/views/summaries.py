@@ -16,14 +16,14 @@ def outline_of(
     groups: list[list[Site]] = [[]]
     for node in nodes:
         if site := unlisted.pop(getattr(node, "site", ""), None):
-            if isinstance(node, views.Step) and node.op == "phase":
+            if isinstance(node, views.StepNode) and node.op == "phase":
                 starts.append(node)
                 groups.append([])
             else:
                 groups[-1].append(site)
     phases = []
     for start, group in zip(starts, groups, strict=True):
-        name = " | ".join(start.targets) if isinstance(start, views.Step) else None
+        name = " | ".join(start.targets) if isinstance(start, views.StepNode) else None
         if group or name is not None:
             phases.append(views.Phase(start.file, start.line, start.column, name, tuple(group)))
     return views.Outline(tuple(phases))
