@@ -8,6 +8,7 @@ from ripresa import Runtime
 
 _HEADER = """\
 from datetime import date
+from enum import Enum
 from typing import Literal
 from pydantic import BaseModel, Field, field_validator
 from ripresa import App, Done, EntityContext, Next

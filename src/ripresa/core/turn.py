@@ -58,8 +58,11 @@ class Comparison(Protocol):
     def had(self, name: str) -> bool:
         """Whether one of the interfaces may have offered this."""
 
-    def misfit(self, name: str, args: bytes | str = "{}") -> str | None:
-        """Why a call has to wait for another driver. None if it fits, or if it never fitted."""
+    def misfit(self, name: str, args: bytes | str = "{}", checked: bool = False) -> str | None:
+        """Why a call has to wait for another driver. None if it fits, or if it never fitted.
+
+        The arguments are `checked` if their sender has validated them.
+        """
 
     def mistake(self, name: str, args: bytes | str) -> str | None:
         """What is wrong with arguments that this driver refuses, and that never fitted."""

@@ -288,6 +288,12 @@ class Upgraded(_Record, frozen=True, tag="upgraded"):
     steps: tuple[int, ...] = ()  # calls that were not under way, and now count as never asked for
 
 
+class Served(_Record, frozen=True, tag="served"):
+    """A worker with another interface serves a step. What the step gives may fit only that one."""
+
+    interface: str
+
+
 class Replayed(_Record, frozen=True, tag="replayed"):
     """The program has caught up with the repair before this."""
 
@@ -364,6 +370,7 @@ Record: TypeAlias = (
     | Resumed
     | Rewound
     | Upgraded
+    | Served
     | Replayed
     | Ending
     | Ended

@@ -85,7 +85,7 @@ class Preflight:
         if call.from_params:
             found.append(comparison.misfit(offer_name("capabilities", machine), bytes(call.state)))
         else:
-            found.append(self._worker.interfaces.state_misfit(handler, bytes(call.state)))
+            found.append(self._worker.interfaces.state_problem(handler, bytes(call.state)))
         return [problem for problem in found if problem]
 
     async def _of_entity(self, key: str, name: str) -> list[str]:
@@ -93,10 +93,11 @@ class Preflight:
         if name not in self._programs.app.entities:
             return [f"it needs the entity {name}, which this app lacks"]
         entity = EntityInstance(key, await logs.whole(self._worker.store, key))
-        found = [interfaces.state_misfit(entity_handler(name), entity.state)]
+        found = [interfaces.state_problem(entity_handler(name), entity.state)]
         for operate in entity.queued():
             comparison = await interfaces.compare(operate.interfaces)
-            found.append(comparison.misfit(offer_name("entities", name, operate.op), operate.args))
+            operation = offer_name("entities", name, operate.op)
+            found.append(comparison.misfit(operation, operate.args, checked=not operate.answer))
         return [problem for problem in found if problem]
 
 

@@ -116,6 +116,73 @@ def test_a_state_that_does_not_load_is_kept_with_its_operations(versions):
         assert rt.entity("Account", "a").call("add", {"n": 3}) == [1, 2, 3]
 
 
+def test_a_signal_that_its_sender_checked_is_never_dropped(world, versions):
+    """The validator is the same, but time has passed. `calls` stands in for the clock."""
+
+    def account(more):
+        return f"""
+            class Slot(BaseModel):
+                hour: int
+                @field_validator("hour")
+                def is_ahead(cls, hour):
+                    assert hour > next(clock)
+                    return hour
+            clock = iter(lambda: len(calls), None)
+            @app.entity
+            class Account:
+                booked: int = 0
+                def book(self, slot: Slot{more}):
+                    self.booked += 1
+        """
+
+    hold = world.program("python", 'with ctx.lock([["Account", "a"]]):\n    ctx.wait_signal("go")')
+    with versions.worker(account("")) as rt:
+        holder = rt.start(hold, id="holder")
+        until(lambda: [wait.kind for wait in holder.info().waiting_for] == ["signal"])
+        rt.entity("Account", "a").signal("book", {"slot": {"hour": 1}})
+    versions.calls.append("an hour has passed")
+    with versions.worker(account(", note: str = ''")) as rt:
+        rt.get("holder").signal("go")
+        assert "args.slot.hour" in needs(rt.entity("Account", "a"))
+
+
+def home(field, name="home", migrate=""):
+    return f"""
+        class Home(BaseModel):
+            city: str = ""
+            {field}
+        @app.entity
+        class Person:
+            {name}: Home = Home()
+            def move(self):
+                self.{name} = Home(city="Rome")
+            {migrate and "@staticmethod"}
+            {migrate and f"def migrate(state): {migrate}; return state"}
+    """
+
+
+FAX = "fax: str = ''"
+
+
+@pytest.mark.parametrize(
+    ("after", "says"),
+    [
+        (home(""), "state.home.fax is unknown"),
+        (home("", migrate="state['home'].pop('fax', None)"), None),
+        (home(FAX, "house"), "state.home is unknown and house is missing"),
+        (home(FAX, "house", "state['house'] = state.pop('home')"), None),
+        (home(FAX + "; zip: str = ''"), None),
+    ],
+    ids=["removed", "removed by migrate", "renamed", "renamed by migrate", "added"],
+)
+def test_preflight_lists_a_state_that_loads_and_needs_a_migration(versions, after, says):
+    with versions.worker(home(FAX)) as rt:
+        rt.entity("Person", "a").call("move")
+    with versions.web(after) as web:
+        problems = [problem for each in web.preflight() for problem in each.problems]
+    assert [says in each for each in problems] == [True] if says else problems == []
+
+
 def test_an_operation_that_raises_is_no_misfit(versions):
     worker = versions.worker(OLD.replace("return self.seen", "return 1 / n"))
     with worker as rt, pytest.raises(OperationFailed, match="ZeroDivision"):

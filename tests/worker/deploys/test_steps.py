@@ -123,6 +123,33 @@ def test_a_compatible_deploy_holds_nothing_up(world, versions):
         assert rt.get("r").result() == "sent"
 
 
+def test_a_result_from_a_newer_worker_is_no_mistake_after_a_roll_back(world, versions):
+    def app(members):
+        pick = "@app.capability\ndef pick() -> Way: return list(Way)[-1]"
+        return mail("by: Way", f"class Way(Enum): {members}\n{pick}")
+
+    old, new = app("post = 'post'"), app("post = 'post'; air = 'air'")
+    body = 'by = ctx.call("pick")\nctx.wait_signal("go")' + SAGA.replace("ctx.params", '{"by": by}')
+    with versions.web(old) as web:
+        web.start(world.program("python", body), id="r")
+    with versions.worker(new) as rt:
+        until(lambda: [wait.kind for wait in rt.get("r").info().waiting_for] == ["signal"])
+    with versions.worker(old) as rt:
+        rt.get("r").signal("go")
+        assert "mail(by: 'post' | 'air')" in needs(rt.get("r"))
+    with versions.worker(new) as rt:
+        assert rt.get("r").result() == "sent"
+    assert sum(entry.count(b"served") for (entry,) in world.sql("SELECT entry FROM log")) == 1
+
+
+def test_a_worker_with_the_runs_own_interface_records_nothing(world, versions):
+    with versions.web(mail("it: Letter", limited(3))) as web:
+        web.start(world.program("python", SAGA), {"it": {"size": 1}}, id="r")
+    with versions.worker(mail("it: Letter", limited(3))) as rt:
+        assert rt.get("r").result() == "sent"
+    assert not any(b"served" in entry for (entry,) in world.sql("SELECT entry FROM log"))
+
+
 def test_a_computed_name_waits_only_if_the_first_app_had_it(world, versions):
     program = world.program("python", "ctx.call(ctx.params)", top='CAPABILITIES = ["m*"]')
     with versions.web(mail("")) as web:

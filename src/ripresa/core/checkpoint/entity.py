@@ -210,7 +210,8 @@ class EntityInstance(Checkpointed):
         if comparison is None or self._entity.startswith(BUILT_IN_ENTITY):
             return None
         name = offer_name("entities", self._entity, operate.op)
-        return oversize(byte_size(operate.args), host) or comparison.misfit(name, operate.args)
+        too_large = oversize(byte_size(operate.args), host)
+        return too_large or comparison.misfit(name, operate.args, checked=not operate.answer)
 
     def _finish(self, turn: Turn, finished: Finished) -> None:
         intent = self._intent.get("")

@@ -46,6 +46,8 @@ def _dispatch_queue(
             continue
         if misfits.waits_for_app(context, step, phases):
             continue
+        if context.interface:
+            misfits.note_interface(context)
         if guarded and _diverted(context, step, options):
             continue
         key = state.idempotency_key(step)

@@ -25,6 +25,7 @@ class TurnContext(Struct):
     state: RunState
     turn: Turn
     comparison: Comparison | None = None  # given while the program is being driven
+    interface: str = ""  # this driver's own, if the run did not have it when the driver took over
 
     @property
     def stopped(self) -> bool:

@@ -10,8 +10,10 @@ from ripresa.core.run.phases import Phases
 from ripresa.core.run.state import RunState
 from ripresa.core.run.step import PendingStep
 from ripresa.core.turn import oversize
+from ripresa.protocol.artifact import Manifest
 from ripresa.protocol.checkpoints import BUILT_IN_ENTITY, builtin_handler
 from ripresa.protocol.interfaces import offer_name
+from ripresa.protocol.journal import Served
 from ripresa.protocol.operations import OPERATIONS, CallCapability, CallEntity, Operation, Section
 
 
@@ -19,6 +21,24 @@ def had(context: TurnContext, section: Section, name: str, operation: str = "") 
     """Whether the app that the run was started with may have offered this."""
     comparison = context.comparison
     return comparison is not None and comparison.had(offer_name(section, name, operation))
+
+
+async def new_interface(context: TurnContext, manifest: Manifest) -> str:
+    """This driver's interface, if the run lacks it.
+
+    A run that has none stays so, since the app that it was started with remains unknown.
+    """
+    state = context.state
+    if not state.interfaces or state.started.first_phase:
+        return ""
+    own = await context.turn.host.deploys.keep(manifest)
+    return "" if own in state.interfaces else own
+
+
+def note_interface(context: TurnContext) -> None:
+    """This driver is about to serve a step, whose result may become another step's arguments."""
+    if context.interface and context.interface not in context.state.interfaces:
+        context.record(Served(context.interface))
 
 
 def needs_of(state: RunState, step: PendingStep) -> tuple[str, ...]:

@@ -139,6 +139,7 @@ def _operate(context: TurnContext, step: PendingStep, call: ops.CallEntity) -> N
     state, key = context.state, entity_key(call.name, call.key)
     if misfits.waits_before_entity(context, step, call):
         return
+    misfits.note_interface(context)
     answer = not isinstance(call, ops.SignalEntity)
     section = state.locks.get(step.request.lock)
     context.record(Launched(step.request.step, key))

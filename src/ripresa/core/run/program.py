@@ -6,6 +6,7 @@ from ripresa.core.run import (
     calls,
     commands,
     generations,
+    misfits,
     peers,
     prerequisites,
     requests,
@@ -50,6 +51,7 @@ class Program:
         self._guest: Guest | None = None
         self._manifest = Manifest()
         self._comparison: Comparison | None = None
+        self._interface = ""
 
     async def advance(self, context: TurnContext) -> list[Record] | None:
         """Gives the first records of the next generation, if the program continues as new."""
@@ -57,7 +59,8 @@ class Program:
         if self._guest is None:
             self._guest, self._manifest = await guest_for(state, context.turn.host, state.source)
             self._comparison = await context.turn.host.deploys.compare(state.interfaces)
-        context.comparison = self._comparison
+            self._interface = await misfits.new_interface(context, self._manifest)
+        context.comparison, context.interface = self._comparison, self._interface
         if self._replay is not None:
             await self._catch_up(context, self._guest, self._replay)
         if self._misfit is not None:

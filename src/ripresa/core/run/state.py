@@ -294,6 +294,8 @@ class RunState:
                 self.source, self.repaired = record.source, True
                 self.interfaces = record.interfaces
                 self.requested = max([self.requested, *(step + 1 for step in record.steps)])
+            case journal.Served():
+                self.interfaces = tuple(sorted({*self.interfaces, record.interface}))
             case journal.Replayed():
                 self.repaired = self.retried = False
 

@@ -1,14 +1,17 @@
 """Whether a call that this worker cannot take was wrong from the start, or fitted another app."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 
 from ripresa.protocol import values
 from ripresa.protocol.interfaces import Interface, Offer, offer_name
 from ripresa.protocol.values.schemas import visible
+from ripresa.worker.deploys.arguments import Arguments
 from ripresa.worker.deploys.offers import Offers
-from ripresa.worker.deploys.schemas import Schema, differences, ignored, refused_before
+from ripresa.worker.deploys.risks import risk
+from ripresa.worker.deploys.types import arguments_of, describe_fields
 
-_RAISED_BY_VALIDATORS = ("value_error", "assertion_error")
+_log = logging.getLogger("ripresa")
 
 
 class Comparison:
@@ -37,7 +40,7 @@ class Comparison:
     def had(self, name: str) -> bool:
         return name in self._names or not self._is_known
 
-    def misfit(self, name: str, args: bytes | str = "{}") -> str | None:
+    def misfit(self, name: str, args: bytes | str = "{}", checked: bool = False) -> str | None:
         if self._is_known and name not in self._changed:
             return None
         earlier, current = self._changed.get(name, []), self._offers.find(name)
@@ -46,12 +49,17 @@ class Comparison:
         error = self._offers.refusal(name, args)
         complaint = f"here {self._redact(str(error))}"
         for offer in earlier:
-            if error is None:
-                lost = ignored(values.decode(args), _schema(offer), _schema(current))
-                if problem := next(lost, None):
-                    return _needs(name, offer, f"here {problem}")
-            elif not _was_wrong(error, offer, current):
-                return _needs(name, offer, complaint)
+            try:
+                if error is None:
+                    if place := _ignored(args, offer, current):
+                        return _needs(name, offer, f"here {place} would be ignored")
+                elif not _was_wrong(self._offers, name, args, offer, None if checked else error):
+                    return _needs(name, offer, complaint)
+            except Exception:
+                # This runs inside a turn. With no verdict, what fits runs and the rest waits.
+                _log.exception("could not compare two versions of %s", name)
+                if error is not None:
+                    return _needs(name, None, complaint)
         return None if self._is_known or error is None else _needs(name, None, complaint)
 
     def mistake(self, name: str, args: bytes | str) -> str | None:
@@ -65,45 +73,68 @@ class Comparison:
             for offer in earlier:
                 if current is None:
                     yield _needs(name, offer, "this app does not have it")
-                elif problem := next(differences(_schema(offer), _schema(current)), None):
-                    yield _needs(name, offer, f"here {problem}")
+                    continue
+                try:
+                    problem = risk(arguments_of(offer), arguments_of(current))
+                except Exception as error:  # one signature must not hide the other findings
+                    yield _needs(name, None, f"the two versions cannot be compared: {error!r}")
+                else:
+                    if problem:
+                        yield _needs(name, offer, f"here {problem}")
 
 
-def _was_wrong(error: Exception, earlier: Offer, current: Offer) -> bool:
-    """Whether the earlier signature would surely have refused the arguments too."""
-    old, new = _schema(earlier), _schema(current)
-    has_same_code = earlier.validators == current.validators
-    for kind, path in _complaints(error):
-        is_by_code = kind in _RAISED_BY_VALIDATORS or not kind
-        # Earlier code may have turned a value that the schema refuses into one that it takes.
-        may_differ = not has_same_code and (is_by_code or bool(earlier.validators))
-        if not may_differ and refused_before(old, new, kind, path):
-            return True
-    return False
+def _ignored(args: bytes | str, earlier: Offer, current: Offer) -> str | None:
+    path = Arguments(args).ignored(arguments_of(earlier), arguments_of(current))
+    return None if path is None else f"args{values.path_text(path)}"
 
 
-def _complaints(error: Exception) -> list[tuple[str, Sequence[str | int]]]:
-    """The kind and path of each of pydantic's errors. Any other error is about the whole."""
+def _was_wrong(
+    offers: Offers, name: str, args: bytes | str, earlier: Offer, error: Exception | None
+) -> bool:
+    """Whether there is proof that the earlier signature refuses the arguments too.
+
+    One kind of proof is that `error` comes from a part that has not changed. It is not given for
+    arguments that their sender has checked, since a validator may have changed its mind by now.
+    """
+    if earlier.schema:
+        return offers.is_refused_by(earlier, name, args)
+    given, old = Arguments(args), arguments_of(earlier)
+    if given.are_refused_by(old):
+        return True
+    current = offers.find(name)
+    if error is None or current is None:
+        return False
+    new = arguments_of(current)
+    return any(given.are_judged_alike(old, new, path) for path in _places(error))
+
+
+def _places(error: Exception) -> list[Sequence[str | int]]:
+    """The path of each value that pydantic complains of. Any other error is about the whole."""
     from pydantic_core import ValidationError
 
     cause = error.__context__
     if not isinstance(cause, ValidationError):
-        return [("", ())]
-    return [(each["type"], visible(each["loc"])) for each in cause.errors(include_input=False)]
+        return [()]
+    places: list[Sequence[str | int]] = []
+    for each in cause.errors(include_input=False):
+        path = visible(each["loc"])
+        # A complaint about a key is about the object that has it, and not about the key's value.
+        if "[key]" in path:
+            path = path[: path.index("[key]") - 1]
+        elif each["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+            path = path[:-1]
+        places.append(path)
+    return places
 
 
 def _is_entity(name: str) -> bool:
     return name.startswith(offer_name("entities", ""))
 
 
-def _schema(offer: Offer) -> Schema:
-    return Schema.of(values.decode(offer.schema))
-
-
 def _needs(name: str, offer: Offer | None, why: str) -> str:
     section, _, wanted = name.partition("/")
     if section not in ("capabilities", "entities"):
         wanted = f"{wanted} among its {section}"
-    elif offer is not None and "properties" in (schema := _schema(offer)).node:
-        wanted = f"{wanted}({schema.describe():.600})"
+    elif offer is not None and [each.kind for each in arguments_of(offer)] == ["object"]:
+        wanted = f"{wanted}({describe_fields(arguments_of(offer)[0]):.600})"
     return f"it needs {wanted}, and {why:.600}"

@@ -71,6 +71,11 @@ class Interfaces:
         problem = self._offers.state_misfit(handler, state)
         return problem and self._redact(problem)[:1200]
 
+    def state_problem(self, handler: str, state: bytes | str) -> str | None:
+        """A misfit, or else a risk that only shows once an operation or a phase runs."""
+        problem = self.state_misfit(handler, state) or self._offers.state_risk(handler, state)
+        return problem and self._redact(problem)[:1200]
+
     async def _write(self, interface: Interface) -> str:
         name, now = digest(interface), self._clock()
         key = key_of("interface", name)

@@ -1,28 +1,25 @@
 """What this worker's app offers, in the form in which it is stored and compared."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+import logging
+import secrets
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from hashlib import blake2b
-from types import CodeType
 from typing import Any
 
-import msgspec
-
-from ripresa.protocol import policy
+from ripresa.protocol import policy, values
 from ripresa.protocol.artifact import Manifest
 from ripresa.protocol.checkpoints import BUILT_IN_ENTITY, entity_handler
 from ripresa.protocol.errors import Refused
-from ripresa.protocol.interfaces import Interface, Offer, offer_name
+from ripresa.protocol.interfaces import Interface, Node, Offer, offer_name
 from ripresa.protocol.operations import Section
-from ripresa.worker.deploys.schemas import without_annotations
+from ripresa.worker.deploys import core_schemas, json_schemas
 from ripresa.worker.handlers.base import Handler
 from ripresa.worker.handlers.capability import Capability
 from ripresa.worker.handlers.entity import EntityClass
 from ripresa.worker.handlers.machine import Phase
-from ripresa.worker.handlers.shapes import Signature, StateShape
+from ripresa.worker.handlers.shapes import InvalidArguments, Signature, StateShape
 
-_JSON_TYPES = {"none": "null", "bool": "boolean", "int": "integer", "float": "number"}
-_JSON_TYPES |= {"str": "string"}
+_log = logging.getLogger("ripresa")
 
 
 @dataclass(frozen=True)
@@ -72,13 +69,29 @@ class Offers:
             return _raised(parameters.begin, args)
         return None if parameters is None else _raised(parameters.parse, args)
 
+    def is_refused_by(self, earlier: Offer, name: str, args: bytes | str) -> bool:
+        """Whether a tool's earlier JSON Schema refuses the arguments, as the tool would check."""
+        parameters = self._parameters(name)
+        if not (isinstance(parameters, Signature) and _is_given_as_schema(parameters)):
+            return False
+        kind: Any = type(parameters)
+        signature = kind(name, values.decode(earlier.schema))
+        return isinstance(_raised(signature.parse, args), InvalidArguments)
+
     def state_misfit(self, handler: str, state: bytes | str) -> str | None:
         """Why the class of an entity or of a phase cannot load a stored state."""
-        found = self.handlers.get(handler)
-        owner = found.machine if isinstance(found, Phase) else found
-        shape = getattr(owner, "shape", None)
+        shape = self._shape(handler)
         error = None if shape is None else _raised(shape.load, state)
         return None if error is None else f"the stored state does not fit: {error}"
+
+    def state_risk(self, handler: str, state: bytes | str) -> str | None:
+        """What may go wrong later with a stored state that does load."""
+        shape = self._shape(handler)
+        return None if shape is None else shape.risk(state)
+
+    def _shape(self, handler: str) -> StateShape | None:
+        found = self.handlers.get(handler)
+        return getattr(found.machine if isinstance(found, Phase) else found, "shape", None)
 
     def _parameters(self, name: str) -> Signature | StateShape | None:
         section, _, rest = name.partition("/")
@@ -102,79 +115,19 @@ def _raised(load: Callable[[bytes | str], object], text: bytes | str) -> Excepti
 
 def _describe(parameters: Signature | StateShape) -> Offer:
     try:
-        adapter = parameters.adapter
-        if isinstance(parameters, Signature) and type(parameters) is not Signature:
-            schema = parameters.json_schema()  # it was given as a schema, as an MCP tool's is
-        elif adapter.is_plain:
-            schema = _plain_schema(adapter.core_schema)
-        else:
-            schema = adapter.json_schema()
-    except (Refused, TypeError, RuntimeError):
-        # Its types have no JSON Schema, so only the names of its parameters can be compared.
-        names = {"type": "object", "properties": {name: {} for name in _names(parameters)}}
-        return Offer(msgspec.json.encode(names).decode())
-    if isinstance(parameters, StateShape):  # its state keeps other keys, and its params do not
-        schema = schema | {"additionalProperties": False}
-    text = msgspec.json.encode(without_annotations(schema)).decode()
-    code = "".join(sorted(set(_validators(adapter.core_schema))))
-    return Offer(text, code and blake2b(code.encode(), digest_size=8).hexdigest())
-
-
-def _names(parameters: Signature | StateShape) -> list[str]:
-    try:
-        schema = parameters.adapter.core_schema
+        if isinstance(parameters, Signature) and _is_given_as_schema(parameters):
+            return json_schemas.offer_of(parameters.json_schema())
+        # A machine's state keeps other keys, and its params do not.
+        closed = isinstance(parameters, StateShape)
+        return core_schemas.offer_of(parameters.adapter.core_schema, closed)
     except Refused:  # a fault of the app, which each call reports
-        return []
-    return list(schema.get("schema", schema).get("fields", ()))
+        return Offer((Node(digest="faulty"),))
+    except Exception:
+        # With a digest that no other process has, it is never taken for unchanged.
+        _log.exception("could not describe a signature")
+        return Offer((Node(digest=secrets.token_hex(6)),))
 
 
-def _plain_schema(core: dict[str, Any]) -> dict[str, Any]:
-    """What pydantic would write for JSON's own types. Importing it would double start-up time."""
-    match core["type"]:
-        case "typed-dict":
-            fields = core["fields"]
-            return {
-                "type": "object",
-                "properties": {
-                    name: _plain_schema(each["schema"]) for name, each in fields.items()
-                },
-                "required": [name for name, each in fields.items() if each["required"]],
-                "additionalProperties": core["extra_behavior"] == "allow",
-            }
-        case "list":
-            return {"type": "array", "items": _plain_schema(core["items_schema"])}
-        case "dict":
-            return {"type": "object", "additionalProperties": _plain_schema(core["values_schema"])}
-        case "literal":
-            return {"type": "string", "enum": core["expected"]}
-        case "nullable":
-            return {"anyOf": [_plain_schema(core["schema"]), {"type": "null"}]}
-        case "union":
-            return {"anyOf": [_plain_schema(each) for each in core["choices"]]}
-    return {"type": _JSON_TYPES[core["type"]]} if core["type"] in _JSON_TYPES else {}
-
-
-def _validators(core: Any) -> Iterator[str]:
-    """The code of each function of the app's that a core schema calls as it validates."""
-    if isinstance(core, dict):
-        for key, value in core.items():
-            if key not in ("metadata", "serialization", "default", "default_factory"):
-                yield from _validators(value)
-    elif isinstance(core, list | tuple):
-        for each in core:
-            yield from _validators(each)
-    elif isinstance(core, type):
-        for hook in ("__post_init__", "model_post_init"):
-            yield from _validators(getattr(core, hook, None))
-    elif hasattr(core, "__code__") and not str(core.__module__).startswith(("pydantic", "ripresa")):
-        yield _text_of(core.__code__)
-
-
-def _text_of(code: CodeType) -> str:
-    """The same in every process, and after the function has moved within its file."""
-    constants = [
-        _text_of(each) if isinstance(each, CodeType) else repr(each)
-        for constant in code.co_consts
-        for each in (sorted(constant, key=repr) if isinstance(constant, frozenset) else [constant])
-    ]
-    return f"{code.co_code.hex()} {code.co_names} {constants}"
+def _is_given_as_schema(signature: Signature) -> bool:
+    """As an MCP tool's is. Such a class is made from a name and a JSON Schema."""
+    return type(signature) is not Signature

@@ -145,6 +145,9 @@ class StateShape:
             weakref.finalize(instance, self._kept.pop, id(instance))
         return instance
 
+    def risk(self, state: bytes | str) -> str | None:
+        return self._storage.risk(state)
+
     def begin(self, params: bytes | str) -> Any:
         try:
             given = self.adapter.validate_json(params, strict=True)

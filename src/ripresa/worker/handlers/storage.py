@@ -100,6 +100,28 @@ class Storage:
         if problem := self._stuck.get(kept.digest):
             raise WouldLoseFields(problem)
 
+    def risk(self, text: bytes | str) -> str | None:
+        """For a state that loads: an unknown field that may hold it up, or be a renamed one."""
+        _, kept = self.read(text)
+        if kept is None:
+            return None
+        strange = kept.names.intersection(kept.stored).difference(self._fields)
+        absent = [name for name in self._fields if name not in kept.stored]
+        if strange and absent:
+            return (
+                f"{self._place(min(strange))} is unknown and {absent[0]} is missing, so {absent[0]}"
+                " would start from its default; a rename needs a migrate"
+            )
+        in_objects = (extras for _, extras in kept.unknown.objects.values())
+        nested = (kept.names - strange).union(*in_objects)
+        for path in _paths_to(nested, kept.stored):
+            if len(path) > 1:
+                return (
+                    f"{self._place(*path)} is unknown, so code that replaces its object would"
+                    " wait; it needs a migrate that takes it"
+                )
+        return None
+
     def write(self, state: Fields, kept: Kept | None, limits: Limits) -> values.Json:
         stamp = self._stamp(kept)
         stamped = state if stamp is None else state | {MIGRATES: stamp}
