@@ -26,7 +26,7 @@ def examined(text, language):
 
 def traces_of(artifact):
     engine = engine_of(artifact)
-    return [trace_of(engine, seed) for seed in range(4)]
+    return [trace_of(engine, artifact.sites, seed) for seed in range(4)]
 
 
 @cache

@@ -6,7 +6,7 @@ this one:
 
     export PYTHONPATH=$RELEASE:$RELEASE/tests:tests
     make="services/only-loopback $RELEASE/.venv/bin/python tests/formats/make.py"
-    $make postgres restate agents state keys
+    $make postgres restate agents state keys derived
     faketime '2020-09-13 12:26:40 UTC' $make s3
 
 SlateDB dates each write by the system's clock, and refuses a machine whose clock is behind that
@@ -27,7 +27,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
-from formats import agent_work, dumps, step_keys, tiers, typed_state
+from formats import agent_work, derived_values, dumps, step_keys, tiers, typed_state
 from formats.moment import LONG_AGO, clock_of_long_ago
 from support.models import ModelServer
 
@@ -73,12 +73,22 @@ async def state(folder):
     return await on_sqlite(folder, "state", typed_state.fill, typed_state.build_app(for_ever))
 
 
+async def derived(folder):
+    effects = []
+    app = derived_values.build_app(effects, fails=True)
+    files = await on_sqlite(folder, "derived", derived_values.fill, app)
+    return files | noted("derived", (each for each in effects if each[1] == "flaky"))
+
+
+def noted(kind, effects):
+    lines = ",\n".join(map(json.dumps, sorted(effects)))
+    return {f"{kind}-{SQLITE_FORMAT}.json": f"[\n{lines}\n]\n".encode()}
+
+
 async def keys(folder):
     effects = []
     files = await on_sqlite(folder, "keys", step_keys.fill, step_keys.build_app(effects, for_ever))
-    in_flight = sorted(each for each in effects if step_keys.is_held(*each[:2]))
-    lines = ",\n".join(map(json.dumps, in_flight))
-    return files | {f"keys-{SQLITE_FORMAT}.json": f"[\n{lines}\n]\n".encode()}
+    return files | noted("keys", (each for each in effects if step_keys.is_held(*each[:2])))
 
 
 async def agents(folder):
@@ -160,7 +170,9 @@ def require_portable(name, data, folder):
 
 
 def main(names):
-    makers = {each.__name__: each for each in (store, state, keys, agents, postgres, restate, s3)}
+    makers = {
+        each.__name__: each for each in (store, state, keys, derived, agents, postgres, restate, s3)
+    }
     if not names or not makers.keys() >= set(names):
         sys.exit(f"name some of: {' '.join(makers)}")
     for name in names:

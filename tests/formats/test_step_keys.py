@@ -5,12 +5,19 @@ import asyncio
 import pytest
 from formats import dumps
 from formats.step_keys import CASES, build_app
+from support.other_analysis import ANALYSES, analysis
 
 from ripresa import Runtime
 
 
+@pytest.fixture(scope="module", params=ANALYSES)
+def compiler(request):
+    with analysis(request.param):
+        yield
+
+
 @pytest.fixture(scope="module", params=dumps.named("keys"))
-def upgraded(request, tmp_path_factory):
+def upgraded(request, tmp_path_factory, compiler):
     store = tmp_path_factory.mktemp("keys") / "state.db"
     dumps.load_sqlite(store, dumps.read(request.param))
     effects = []

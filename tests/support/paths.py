@@ -24,13 +24,10 @@ class Taken(Struct):
     """A step of a run. Times count events."""
 
     request: Request
+    sites: set  # the ids of the call sites that it may come from
     start: int
     end: float = inf
     failed: bool = False
-
-    @property
-    def site(self):
-        return re.sub(r"#\d+$", "", "/".join(self.request.key.split("/")[-2:]))
 
     @property
     def tag(self):
@@ -49,7 +46,14 @@ def engine_of(artifact):
     return module.Engine(artifact.code, DEFAULT_LIMITS, disown=lambda: None)
 
 
-def trace_of(engine, seed):
+def sites_of(request, sites):
+    """A step is tied to its site as the console does it: by line, operation and target."""
+    target = json.loads(request.input).get(next(iter(OPERATIONS[request.op].targets), None))
+    on_line = [s for s in sites if (f"{s.file}:{s.line}", s.op) == (request.place, request.op)]
+    return {s.id for s in on_line if s.target == target} or {s.id for s in on_line}
+
+
+def trace_of(engine, sites, seed):
     """Pending steps end in a random order, and some of them fail."""
     chance, execution = random.Random(seed), engine.open()
     coins = [chance.random() < 0.45 for _ in range(40)]
@@ -59,13 +63,14 @@ def trace_of(engine, seed):
         for command in execution.feed(event):
             clock += 1
             if isinstance(command, Request):
-                steps.append(pending.setdefault(command.key, Taken(command, clock)))
+                pending[command.key] = Taken(command, sites_of(command, sites), clock)
+                steps.append(pending[command.key])
             elif isinstance(command, Abandon) and command.key in pending:
                 step = pending.pop(command.key)
                 step.end, step.failed, cancels = clock, True, True
             elif isinstance(command, Return | Raise):
                 execution.close()
-                steps = [step for step in steps if step.site != CLEAN_UP_TIMER]
+                steps = [step for step in steps if CLEAN_UP_TIMER not in step.request.key]
                 return Trace(steps, isinstance(command, Return), cancels)
         step = pending.pop(chance.choice(list(pending)))
         step.end = clock = clock + 1
@@ -107,8 +112,8 @@ class _Matcher:
 
     def __init__(self, topology, trace):
         flagged = flagged_sites(topology)
-        self.steps = [step for step in trace.steps if step.site not in flagged]
-        self.sites, self.tags = [s.site for s in self.steps], [s.tag or "?" for s in self.steps]
+        self.steps = [step for step in trace.steps if step.sites.isdisjoint(flagged)]
+        self.sites, self.tags = [s.sites for s in self.steps], [s.tag or "?" for s in self.steps]
         self.firsts = {}  # the first step of each branch, by its parent
         self.families = {}
         for tag in sorted(set(self.tags), key=lambda each: (len(each), each)):  # as they were made
@@ -148,8 +153,8 @@ class _Matcher:
             index = next(iter(self.unused(state, state.tag)), None)
         else:
             children = (i for i in self.firsts.get(state.parent, ()) if i not in state.used)
-            index = next((i for i in children if self.sites[i] == node.site), None)
-        if index is not None and self.sites[index] == node.site:
+            index = next((i for i in children if node.site in self.sites[i]), None)
+        if index is not None and node.site in self.sites[index]:
             step = self.steps[index]
             if step.start > state.clock and state.tag in (None, step.tag):
                 outcome = STALLED if step.end == inf else RAISED if step.failed else OK

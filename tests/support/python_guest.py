@@ -8,7 +8,7 @@ from itertools import count
 from textwrap import dedent
 
 from ripresa.compiler import compile_source, source_from_text
-from ripresa.compiler.plan import FilePlan, Plan, python_position
+from ripresa.compiler.plan import FilePlan, Plan
 from ripresa.compiler.python.lower import lower
 from ripresa.guests.pool import GuestPool
 from ripresa.guests.python.engine import Engine
@@ -30,15 +30,10 @@ _tenants = count()
 
 
 def plan(text, siblings=None):
-    """Each `ctx.op(...)` is the site `op:line`, so that tests can spell keys out."""
     files = {}
     for path, source in {"main.py": text, **(siblings or {})}.items():
         source = dedent(source).lstrip("\n")
-        file = files[path] = FilePlan(path, source, ast.parse(source))
-        for node in ast.walk(file.tree):
-            match node:
-                case ast.Call(ast.Attribute(ast.Name("ctx"), op)):
-                    file.sites[python_position(node)] = f"{op}:{node.lineno}"
+        files[path] = FilePlan(path, source, ast.parse(source))
     return Plan("main.py", files)
 
 

@@ -10,6 +10,7 @@ from ripresa.compiler.checks import check_program
 from ripresa.compiler.flow.cells import TooComplex
 from ripresa.compiler.manifest import build_manifest, check_manifest
 from ripresa.compiler.mapper import Mapper, Unreadable, too_deep
+from ripresa.compiler.old_sites import old_fork_sites
 from ripresa.compiler.plan import Plan
 from ripresa.compiler.sites import find_sites
 from ripresa.compiler.text import FILE_START
@@ -63,7 +64,8 @@ class Compilation:
             mapper: Mapper[Any] = getattr(self._stage("mapping"), _MAPPERS[self.source.language])(
                 file, self._bundle
             )
-            self.modules[path] = mapper.module()
+            module = self.modules[path] = mapper.module()
+            file.old_fork_sites = old_fork_sites(module, is_entry=path == self.plan.entry)
             self.diagnostics += mapper.diagnostics
         except Unreadable as error:
             self.diagnostics += error.diagnostics
@@ -90,6 +92,9 @@ class Compilation:
                 manifest, sites = build_manifest(analysis), find_sites(analysis)
                 for node, site in sites.items():
                     self.plan.files[site.file].sites[node.at] = site.id
+                for use in analysis.uses:
+                    if use.certain:
+                        self.plan.files[use.where.file.path].certain.add(use.where.node.at)
                 problems, calls = check_program(analysis, source.language)
                 self.diagnostics += problems
                 self.diagnostics += check_manifest(analysis)

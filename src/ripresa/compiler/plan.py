@@ -27,8 +27,12 @@ Tree = TypeVar("Tree")  # `ast.Module` or `tree_sitter.Tree`
 class FilePlan(SourceFile, Generic[Tree]):
     tree: Tree
     # The site id of each call that may perform an operation, by the call node's position. A call
-    # that the analysis could not follow is absent, and its guest must still give its step a key.
+    # that the analysis could not follow is absent, so no step key may depend on this.
     sites: dict[Position, str] = field(default_factory=dict)
+    # The positions of the calls that can be nothing but an operation.
+    certain: set[Position] = field(default_factory=set)
+    # What `old_sites.py` predicts for the calls that look like `parallel`, `map` or `race`.
+    old_fork_sites: dict[Position, str] = field(default_factory=dict)
     # The path that each relative import names. JavaScript: {"./util.js": "util.js"}. Python, by
     # dotted name: {".util": "util.py", ".lib": "lib/__init__.py"}; `from . import x` asks for ".x".
     # A Python folder without `__init__.py` has no entry. One that fails is already reported.

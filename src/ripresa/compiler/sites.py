@@ -1,4 +1,7 @@
-"""The ids of call sites, such as `run/call:orders.get~2`. Step keys, and so journals, hold them."""
+"""The ids of call sites, such as `run/call:orders.get~2`, by which the views refer to them.
+
+An id shows what the analysis has proven, so it may change. Step keys do not contain it.
+"""
 
 import re
 from collections import Counter
@@ -9,7 +12,7 @@ from ripresa.protocol.artifact import Site
 from ripresa.protocol.operations import OPERATIONS
 
 _LONGEST_PART = 80
-_RESERVED = re.compile(r"[^\w.\-$]")  # an id's and a key's own punctuation among it
+_RESERVED = re.compile(r"[^\w.\-$]")  # This includes the punctuation of an id.
 
 
 def find_sites(analysis: Analysis) -> dict[ir.Node, Site]:

@@ -322,7 +322,7 @@ def _leading_part(feed: Feed) -> Feed:
             error = event.error
             size += len(error.message) + len(error.data) if error else len(event.value)
         elif type(event) is Begin:
-            size += len(event.params)
+            size += len(event.params) + sum(len(step.key) for step in event.old_steps)
         if size > wire.BATCH_BYTES:
             return Feed(events[:count], feed.quiet)
     return Feed(events, feed.quiet)

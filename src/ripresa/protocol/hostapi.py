@@ -19,6 +19,15 @@ class _Message(Struct, array_like=True, gc=False):
     pass
 
 
+class OldStep(_Message):
+    """A step that the journal holds under a key of the old format."""
+
+    key: str
+    op: str
+    target: str
+    digest: bytes
+
+
 class Begin(_Message, tag="begin"):
     """Always the first event: run the program from the top, with fresh globals."""
 
@@ -27,6 +36,7 @@ class Begin(_Message, tag="begin"):
     seed: str  # `uuid` and `random` derive from it, the scope, and a count within the scope
     at: float
     transient: bool
+    old_steps: tuple[OldStep, ...] = ()  # in journal order; the guest gives them these keys again
 
 
 class Completion(_Message, tag="completion"):
@@ -50,7 +60,7 @@ Event: TypeAlias = Begin | Completion | Cancel
 class Request(_Message, tag="request"):
     """Start a step. The host checks `input`, and completes the step with an error if it is bad."""
 
-    key: str  # unique in the run: scope, call site and occurrence, or the caller's own key
+    key: str  # unique in the run: as `step_keys.py` describes, or the caller's own key
     op: str
     input: Json  # an object with the fields of the operation that the program gave
     place: str  # "file:line"

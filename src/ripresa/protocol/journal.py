@@ -18,6 +18,7 @@ from ripresa.protocol.interfaces import Interface
 from ripresa.protocol.messages import Address, Lineage
 from ripresa.protocol.policy import Budget, Policy
 from ripresa.protocol.run_options import DEFAULT_OPTIONS, RunOptions
+from ripresa.protocol.step_keys import OLD_KEY_FORMAT
 from ripresa.protocol.values import Json
 
 JOURNAL_FORMAT = 1
@@ -80,6 +81,7 @@ class Requested(_Record, frozen=True, tag="requested"):
     lock: str = ""  # key of the critical section that it is in
     charges: tuple[str, ...] = ()  # the allowances that it counts against
     after: tuple[str, ...] = ()  # keys of the abandoned steps that have to stop before it starts
+    key_format: int = OLD_KEY_FORMAT
 
 
 class Delegated(_Record, frozen=True, tag="delegated"):

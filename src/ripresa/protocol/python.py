@@ -14,7 +14,8 @@ class Lowered(NamedTuple):
 
     entry: str
     code: dict[str, CodeType]  # by path
-    sites: dict[tuple[str, int, int], str]  # by path, and the line and byte where the call ends
+    # From `compiler/old_sites.py`, by path and by the line and byte where the call ends.
+    old_fork_sites: dict[tuple[str, int, int], str]
     modules: list[str]  # those of `MODULES` to load
     codecs: list[str]  # those that the program's text names
 

@@ -52,9 +52,9 @@ def test_occurrences_count_and_a_chosen_key_is_unique(start):
     )
 
 
-def test_an_unseen_call_has_a_fallback_site(start):
+def test_an_unseen_call_has_its_key_and_place(start):
     run = start('\nawait ctx[ctx.params]("a");', '"call"')
-    assert [(r.key, r.place) for r in run.of(Request)] == [("?/call:a#0", "main.js:2")]
+    assert [(r.key, r.place) for r in run.of(Request)] == [("run/call:a#0", "main.js:2")]
 
 
 def test_an_unknown_key_changes_nothing(start):

@@ -12,8 +12,8 @@ def test_branches_keep_their_own_results(start):
     """)
     run.complete("f", 1).complete("then", 2).complete("s", 3).complete("then", 4)
     assert run.result == {"slow": [3, 4], "fast one": [1, 2]}
-    assert run.requests[0].key == "parallel:4#0[slow]/call:3#0"
-    assert run.requests[1].key == "parallel:4#0[1]/call:3#0"
+    assert run.requests[0].key == "run/parallel#0[slow]/run.two/call:s#0"
+    assert run.requests[1].key == "run/parallel#0[1]/run.two/call:f#0"
 
 
 def test_after_a_failure_running_branches_finish_and_no_more_start(start):

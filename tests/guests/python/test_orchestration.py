@@ -12,7 +12,9 @@ def test_an_entity_key_is_no_step_key(start):
     """).finish()
     fields = {"name": "Account", "key": "a", "operation": "add", "args": {"cents": 1}}
     assert [json.loads(request.input) for request in run.requests] == [fields, fields]
-    assert [request.key for request in run.requests] == ["call_entity:2#0", "call_entity:3#0"]
+    assert [request.key for request in run.requests] == [
+        f"run/call_entity:Account#{n}" for n in (0, 1)
+    ]
 
 
 def test_a_reply_needs_no_value(start):
@@ -47,10 +49,10 @@ def test_a_section_names_its_lock_and_releases_it(start, section):
     assert run.complete("lock").complete("in", 1).abandoned == []
     assert run.complete("undo").abandoned == ["lock"]
     assert [(request.key, request.lock) for request in run.requests] == [
-        ("lock:3#0", ""),
-        ("lock:3#0/parallel:6#0[0]/call:6#0", "lock:3#0"),
-        ("lock:3#0/call:8#0", "lock:3#0"),
-        ("call:12#0", ""),
+        ("run.locked/lock#0", ""),
+        ("run.locked/lock#0/run.section/parallel#0[0]/run.section/call:in#0", "run.locked/lock#0"),
+        ("run.locked/lock#0/run.section/call:undo#0", "run.locked/lock#0"),
+        ("run/call:out#0", ""),
     ]
     assert run.complete("out").result == [1]
 
@@ -137,7 +139,7 @@ def test_a_wait_that_lost_is_withdrawn_until_it_is_awaited_again(wrap, again):
     run = native([stop, FIRST, "await ctx.call('b')", f"return {again}"]).complete("a", at=110.0)
     assert (run.abandoned, run.waiting) == (["stop"], ["b"])
     (renewed,) = run.complete("b", at=120.0).pending.values()
-    assert renewed.key == "wait_signal:3#1"
+    assert renewed.key == "run/wait_signal:stop#1"
     assert json.loads(renewed.input) == {"name": "stop", "until": 160}
     assert run.complete("stop", 7).result == 7
 

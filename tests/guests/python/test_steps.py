@@ -19,10 +19,10 @@ def test_keys_count_occurrences_and_places_name_the_line():
             return alias("c", {"n": 7})
     """).finish()
     assert [(request.key, request.place) for request in run.requests] == [
-        ("call:3#0", "main.py:3"),
-        ("call:3#1", "main.py:3"),
+        ("run/call:a#0", "main.py:3"),
+        ("run/call:a#1", "main.py:3"),
         ("@mine", "main.py:5"),
-        ("?/call:c#0", "main.py:7"),
+        ("run/call:c#0", "main.py:7"),
     ]
     assert run.result == {"n": 7}
 

@@ -1,6 +1,6 @@
 """Cells, and the propagation of values between them until nothing changes.
 
-Only ordered collections are used: site ids rest on the outcome, which must be the same in every
+Only ordered collections are used: the views rest on the outcome, which must be the same in every
 process.
 """
 

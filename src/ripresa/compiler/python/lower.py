@@ -1,7 +1,7 @@
 """Compiles a Python program for its guest, with calls to the run's guard put in.
 
 Every new node takes the position of one of the author's, so errors keep their lines. Calls to `ctx`
-stay as they are: the guest finds a call's site from its position.
+stay as they are: the guest finds a call's function and line from its frame.
 """
 
 import ast
@@ -28,7 +28,7 @@ _LONGEST_CODEC = max(map(len, _CODECS))
 
 def lower(plan: Plan[ast.Module]) -> bytes:
     code = {}
-    sites: dict[tuple[str, int, int], str] = {}
+    old_fork_sites: dict[tuple[str, int, int], str] = {}
     imported: set[str] = set()
     texts: set[str] = set()
     for path, file in plan.files.items():
@@ -42,10 +42,10 @@ def lower(plan: Plan[ast.Module]) -> bytes:
         _guard(nodes)
         with warnings.catch_warnings(action="ignore"):  # the host's filters must not decide
             code[path] = compile(file.tree, path, "exec", dont_inherit=True, optimize=0)
-        sites |= {(path, at[2], at[3]): site for at, site in file.sites.items()}
+        old_fork_sites |= {(path, at[2], at[3]): site for at, site in file.old_fork_sites.items()}
     modules = sorted(name for name in MODULES if name.partition(".")[0] in imported)
     codecs = sorted({normalize_encoding(text.lower()) for text in texts} & _CODECS)
-    return marshal.dumps(tuple(Lowered(plan.entry, code, sites, modules, codecs)))
+    return marshal.dumps(tuple(Lowered(plan.entry, code, old_fork_sites, modules, codecs)))
 
 
 def _packages(node: ast.stmt) -> list[str]:

@@ -13,9 +13,11 @@ from ripresa.protocol import values
 from ripresa.protocol.errors import Failure, Refused
 from ripresa.protocol.hostapi import (
     Abandon,
+    Begin,
     Command,
     Event,
     Feed,
+    OldStep,
     Raise,
     Reaction,
     Request,
@@ -23,6 +25,7 @@ from ripresa.protocol.hostapi import (
     Unexpected,
 )
 from ripresa.protocol.journal import Abandoned, Delegated, Entry, Record, Requested, Taken, Unlocked
+from ripresa.protocol.step_keys import OLD_KEY_FORMAT
 
 Guest: TypeAlias = Callable[[Feed], Awaitable[Reaction | Failure]]
 
@@ -45,7 +48,29 @@ def load(run_id: str, log: Sequence[Entry]) -> "tuple[RunState, Replay] | None":
     """A run's state from its log, and the replay that will bring a guest up to it."""
     records = list(effective_records(log))
     state = RunState.fold(run_id, records)
-    return None if state is None else (state, Replay(state, records))
+    if state is None:
+        return None
+    begin = state.events[0]
+    assert isinstance(begin, Begin)
+    begin.old_steps = _old_steps(log)
+    return state, Replay(state, records)
+
+
+def _old_steps(log: Sequence[Entry]) -> tuple[OldStep, ...]:
+    """The steps that Ripresa 0.1.0 recorded, whose keys a guest can no longer make by itself.
+
+    Steps that a repair has made void are included, so that a retried step keeps its idempotency
+    key. A step that was requested again keeps its first position, with its latest arguments.
+    """
+    by_key = {
+        record.key: OldStep(record.key, record.op, record.target, record.digest)
+        for entry in log
+        for record in entry.records
+        if type(record) is Requested and record.key_format == OLD_KEY_FORMAT
+        # This leaves out the keys that a program chose, and those of steps taken for a machine.
+        if not record.key.startswith("@") and record.key.rpartition("#")[2].isdecimal()
+    }
+    return tuple(by_key.values())
 
 
 class Replay:

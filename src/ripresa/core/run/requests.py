@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from hashlib import blake2b
 from typing import Any, TypeVar
 
 import msgspec
@@ -14,6 +13,7 @@ from ripresa.protocol.errors import Refused
 from ripresa.protocol.hostapi import Request
 from ripresa.protocol.journal import Requested
 from ripresa.protocol.operations import OPERATIONS, Delegate, Operation, Section
+from ripresa.protocol.step_keys import KEY_FORMAT, identify
 from ripresa.util.spelling import nearest
 
 T = TypeVar("T", bound=Operation)
@@ -45,14 +45,10 @@ def describe(
     number: int, request: Request, operation: Operation | None, whole: bool = False
 ) -> Requested:
     """The record of a request. `operation` is None if it could not be parsed."""
-    target, text, payload = "", request.input, None
-    if operation is not None:
-        for name in operation.targets:
-            found = getattr(operation, name)
-            target = target or (found if isinstance(found, str) else "")
-        if operation.payload:
-            payload = getattr(operation, operation.payload)
-    digest = blake2b(text.encode() if payload is None else payload, digest_size=16).digest()
+    text, payload = request.input, None
+    target, digest = identify(operation, text)
+    if operation is not None and operation.payload:
+        payload = getattr(operation, operation.payload)
     large = len(text) > KEPT_INPUT_CHARS and not whole
     abridged = large and (operation is None or payload is not None)
     if abridged and operation is not None and payload is not None:
@@ -60,8 +56,10 @@ def describe(
         text = msgspec.json.encode(replace(operation, **{operation.payload: preview})).decode()
     elif operation is None:
         text = _preview(text)
-    place = request.place[-_PREVIEW_CHARS:]
-    return Requested(number, request.key, request.op[:40], target, digest, text, place, abridged)
+    op, place = request.op[:40], request.place[-_PREVIEW_CHARS:]
+    return Requested(
+        number, request.key, op, target, digest, text, place, abridged, key_format=KEY_FORMAT
+    )
 
 
 def operation_of(step: PendingStep, kind: type[T]) -> T:

@@ -18,6 +18,7 @@ from ripresa.guests.errors import Evicted
 from ripresa.guests.javascript import prelude
 from ripresa.guests.javascript.realm import Realm, new_context
 from ripresa.guests.javascript.stacks import Stacks
+from ripresa.guests.old_keys import OldKeys
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.hostapi import Begin, Command, Completion, Event, Raise
 from ripresa.protocol.limits import Limits
@@ -42,6 +43,7 @@ class Program(msgspec.Struct):
 
     style: prelude.Style
     scripts: list[tuple[str, str]]  # path and text, in the order of evaluation
+    old_fork_sites: list[str]
 
 
 class Engine:
@@ -79,7 +81,10 @@ class Engine:
 
     def realm_for(self, begin: Begin) -> Realm:
         # A transient run has the real clock, so a replay of it might differ.
-        realm = self._next_realm(may_share=not begin.transient)
+        # A run with old keys keeps them in its realm's services, so it cannot share either.
+        realm = self._next_realm(may_share=not (begin.transient or begin.old_steps))
+        if begin.old_steps:
+            realm.services.old_keys = OldKeys(begin.old_steps, self.program.old_fork_sites)
         if not realm.frozen:
             self._spare = None
         if not begin.transient:
@@ -155,7 +160,8 @@ class Execution:
         elif isinstance(event, Begin):
             params = (event.params, _has_long_integer(event.params))
             begin = self._entry("begin")
-            begin(event.run_id, *params, event.seed, event.at, event.transient, len(scripts))
+            flags = (event.transient, bool(event.old_steps))
+            begin(event.run_id, *params, event.seed, event.at, *flags, len(scripts))
         else:
             self._entry("cancel")(event.at)
 

@@ -8,9 +8,11 @@ import msgspec
 from ripresa.guests import draws
 from ripresa.guests.javascript import prelude
 from ripresa.guests.javascript.stacks import Stacks
+from ripresa.guests.old_keys import OldKeys
 from ripresa.protocol.durations import JsonDuration, Moment, seconds
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.operations import OPERATIONS
+from ripresa.protocol.step_keys import function_label
 from ripresa.protocol.values import decode, encode
 
 
@@ -20,6 +22,8 @@ class _Timed(msgspec.Struct):
 
 
 class Services:
+    old_keys: OldKeys  # set only for a run that has old keys
+
     def __init__(
         self, context: Any, scripts: list[bytes], stacks: Stacks, disown: Callable[[], None]
     ) -> None:
@@ -59,6 +63,15 @@ class Services:
 
     def caller(self, raw: str) -> str:
         return next((name for _, name in self._stacks.frames(raw)), "")
+
+    def function_label(self, raw: str) -> str:
+        return function_label(self.caller(raw))
+
+    def old_step_key(self, key: str, op: str, text: str) -> str:
+        return self.old_keys.for_step(key, op, text)
+
+    def old_fork_key(self, key: str, op: str, predicted: str | None) -> str:
+        return self.old_keys.for_fork(key, op, predicted)
 
     uuid = staticmethod(draws.uuid)
     random = staticmethod(draws.random)

@@ -118,11 +118,13 @@ def _step(operation: type[Operation], limits: Limits) -> Method:
         fields = bind(args, keywords)
         text = carried(fields, _INPUT, limits)
         scope = SCOPE.get(run.root)
-        site, place = run.sites.of_call(sys._getframe(1))
+        function, place, _ = run.sites.of_call(sys._getframe(1))
         if keyed and isinstance(own := fields.get("key"), str):
             key = _own_key(run, own)
+        elif isinstance(name := fields.get(target), str):
+            key = scope.next_key(f"{function}/{op}:{name[:_LONGEST_TARGET]}")
         else:
-            key = scope.next_key(site or _unseen_site(op, fields.get(target)))
+            key = scope.next_key(f"{function}/{op}")
         detached = spawns and fields.get("detach")
         step = (GuestStep if detached else kind)(run, scope, key, op, place or scope.place)
         step.input = text
@@ -139,26 +141,22 @@ def _lock(limits: Limits) -> Method:
         fields = bind(args, keywords)
         fn = fields.pop("fn", None)
         text = carried(fields, _INPUT, limits)
-        site, place = run.sites.of_call(sys._getframe(1))
+        function, place, _ = run.sites.of_call(sys._getframe(1))
         place = place or SCOPE.get(run.root).place
         if fn is not None:
             require_function("the section of ctx.lock", fn)
-        section = Section(run, site or _unseen_site(Section.op, None), place, text)
+        section = Section(run, f"{function}/{Section.op}", place, text)
         return section if fn is None else section.around(fn)
 
     return method
 
 
 def _own_key(run: GuestRun, own: str) -> str:
-    key = "@" + own  # no site begins so
+    key = "@" + own  # No key that a scope makes starts with "@".
     if key in run.own_keys:
         raise ValueError(f"another step of this run has the key {own!r}")
     run.own_keys.add(key)
     return key
-
-
-def _unseen_site(op: str, target: object) -> str:
-    return f"?/{op}:{target[:_LONGEST_TARGET]}" if isinstance(target, str) else f"?/{op}"
 
 
 def _fork(operation: type[Operation]) -> Method:
@@ -169,8 +167,10 @@ def _fork(operation: type[Operation]) -> Method:
         run = self._run
         given = _checked(operation, bind(args, keywords))
         scope = SCOPE.get(run.root)
-        site, place = run.sites.of_call(sys._getframe(1))
-        key = scope.next_key(site or _unseen_site(operation.op, None))
+        function, place, old_site = run.sites.of_call(sys._getframe(1))
+        key = scope.next_key(f"{function}/{operation.op}")
+        if run.old_keys is not None:
+            key = run.old_keys.for_fork(key, operation.op, old_site)
         return run.style.perform(kind(run, scope, key, place or scope.place, given))
 
     return method

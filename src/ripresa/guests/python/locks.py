@@ -32,9 +32,9 @@ class Section:
     op = Lock.op
     __hash__ = BY_ADDRESS
 
-    def __init__(self, run: GuestRun, site: str, place: str, text: str) -> None:
+    def __init__(self, run: GuestRun, stem: str, place: str, text: str) -> None:
         self._run = run
-        self._site = site
+        self._stem = stem
         self._input = text
         self._entered: list[tuple[Scope, Hold]] = []
         self.place = place
@@ -80,7 +80,7 @@ class Section:
         run = self._run
         run.unused.pop(self, None)
         scope = SCOPE.get(run.root)
-        step = GuestStep(run, scope, scope.next_key(self._site), self.op, self.place)
+        step = GuestStep(run, scope, scope.next_key(self._stem), self.op, self.place)
         step.input = self._input
         return step
 

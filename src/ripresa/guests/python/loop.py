@@ -38,7 +38,7 @@ from ripresa.guests.python.tasks import (
 from ripresa.protocol.operations import Sleep
 from ripresa.protocol.values import encode
 
-_TIMER_SITE = "asyncio/sleep"
+_TIMER_STEM = "asyncio/sleep"
 
 # To a type checker, the many methods for I/O would be abstract.
 _LoopBase: Any = asyncio.AbstractEventLoop
@@ -282,7 +282,7 @@ class Loop(_LoopBase):  # type: ignore[misc]
         run = self._run
         scope = SCOPE.get(run.root)
         place = run.sites.place(sys._getframe()) or scope.place
-        step = kind(run, scope, scope.next_key(_TIMER_SITE), Sleep.op, place)
+        step = kind(run, scope, scope.next_key(_TIMER_STEM), Sleep.op, place)
         step.input = encode({"duration": float(delay)})
         return step
 

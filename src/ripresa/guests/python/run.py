@@ -8,6 +8,7 @@ from contextlib import suppress
 from contextvars import Context, ContextVar
 from typing import Any, Protocol, TypeAlias
 
+from ripresa.guests.old_keys import OldKeys
 from ripresa.guests.python.addresses import BY_ADDRESS, Serials
 from ripresa.guests.python.classes import Classes
 from ripresa.guests.python.failures import clipped, failure_of, step_error
@@ -66,6 +67,9 @@ class GuestRun:
         self.transient = begin.transient
         self.limits = limits
         self.sites = sites
+        self.old_keys = (
+            OldKeys(begin.old_steps, sites.old_fork_sites.values()) if begin.old_steps else None
+        )
         self.root = Scope("", "", None)
         self.commands: list[Command] = []
         self.pending: dict[str, GuestStep] = {}
@@ -154,10 +158,11 @@ class Scope:
         inner.branch = self.branch or self
         return inner
 
-    def next_key(self, site: str) -> str:
-        count = self.counts.get(site, 0)
-        self.counts[site] = count + 1
-        return f"{self.path}{site}#{count}"
+    def next_key(self, stem: str) -> str:
+        """`stem` is the function, the operation and its target. See `protocol/step_keys.py`."""
+        count = self.counts.get(stem, 0)
+        self.counts[stem] = count + 1
+        return f"{self.path}{stem}#{count}"
 
     def cancel(self, reason: str, loss: Loss | None = None) -> None:
         if loss is not None:
@@ -241,6 +246,10 @@ class GuestStep(Wait):
 
     def start(self) -> None:
         run = self.run
+        # Old keys are handed out in the order of requests, which in the async style is the order
+        # of the awaits and not of the calls.
+        if run.old_keys is not None:
+            self.key = run.old_keys.for_step(self.key, self.op, self.input)
         run.pending[self.key] = self
         lock = SCOPE.get(run.root).lock
         after, loss = AFTER.get(), self.scope.loss
@@ -285,15 +294,15 @@ class ConsumingStep(IdleStep):
     def __init__(self, run: GuestRun, scope: Scope, key: str, op: str, place: str) -> None:
         super().__init__(run, scope, key, op, place)
         self._naming = scope
+        self._stem = key.removeprefix(scope.path).rpartition("#")[0]
 
     def start(self) -> None:
         self._since = self.run.now
         super().start()
 
     def renew(self) -> None:
-        """Request it again as the next occurrence at its site, with the same deadline."""
-        site = self.key.removeprefix(self._naming.path).rpartition("#")[0]
-        self.key = self._naming.next_key(site)
+        """Request it again as the next occurrence of its kind, with the same deadline."""
+        self.key = self._naming.next_key(self._stem)
         fields = decode(self.input)
         if fields.get("timeout") is not None and fields.get("until") is None:
             with suppress(Refused):  # the host says what is wrong with it

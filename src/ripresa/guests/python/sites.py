@@ -1,19 +1,30 @@
-"""From the interpreter's frames to places in the author's source."""
+"""Reads the interpreter's frames to find which of the author's functions and lines is running."""
 
 from types import FrameType, TracebackType
+from typing import NamedTuple
 
 from ripresa.protocol.python import Lowered
+from ripresa.protocol.step_keys import function_label
+
+
+class Caller(NamedTuple):
+    """The code that calls an operation."""
+
+    function: str  # as it appears in step keys
+    place: str  # "file:line", or "" if none of the author's frames is on the stack
+    old_fork_site: str | None = None  # see `guests/old_keys.py`
 
 
 class Sites:
     def __init__(self, program: Lowered) -> None:
         self._files = program.code
-        self._ids = program.sites
-        # By the address of a code object, which lives as long as the engine: hashing one is slow.
-        self._calls: dict[int, dict[int, tuple[str | None, str]]] = {}
+        self.old_fork_sites = program.old_fork_sites
+        # Code objects are slow to hash, so the cache goes by their addresses. That is safe, since
+        # they live as long as the engine.
+        self._calls: dict[int, dict[int, Caller]] = {}
 
-    def of_call(self, frame: FrameType) -> tuple[str | None, str]:
-        """The site id and the place of the call that `frame` is making; None and "" if unknown."""
+    def of_call(self, frame: FrameType) -> Caller:
+        """Describes the call that `frame` is making."""
         try:
             return self._calls[id(frame.f_code)][frame.f_lasti]
         except KeyError:
@@ -21,10 +32,13 @@ class Sites:
         code = frame.f_code
         path = code.co_filename
         if path not in self._files:
-            return None, self.place(frame)
+            return Caller(function_label(""), self.place(frame))
+        function = function_label(code.co_qualname)
         # A call's start moves in a method chain that spans lines, but its end does not.
         self._calls[id(code)] = {
-            2 * index: (self._ids.get((path, end_line or 0, end or 0)), f"{path}:{line}")
+            2 * index: Caller(
+                function, f"{path}:{line}", self.old_fork_sites.get((path, end_line or 0, end or 0))
+            )
             for index, (line, end_line, _, end) in enumerate(code.co_positions())
         }
         return self._calls[id(code)][frame.f_lasti]

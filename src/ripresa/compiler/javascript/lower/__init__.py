@@ -16,4 +16,5 @@ def lower(plan: Plan[Tree]) -> bytes:
     reach = None if modules.is_async() else Reach(files, modules.exported_names())
     scripts = [(file.path, Rewriter(file, modules, reach).script()) for file in modules.in_order()]
     style = "async" if reach is None else "blocking"
-    return msgspec.json.encode({"style": style, "scripts": scripts})
+    old_sites = [site for file in plan.files.values() for site in file.old_fork_sites.values()]
+    return msgspec.json.encode({"style": style, "scripts": scripts, "old_fork_sites": old_sites})

@@ -3,8 +3,16 @@
 import json
 
 from ripresa.compiler.javascript.lower.reach import Reach, waiting_site
-from ripresa.compiler.javascript.lower.survey import ACCESSES, LINKS, RUNTIME, Part, name_of
+from ripresa.compiler.javascript.lower.survey import (
+    ACCESSES,
+    FUNCTIONS,
+    LINKS,
+    RUNTIME,
+    Part,
+    name_of,
+)
 from ripresa.compiler.javascript.lower.writer import Piece, inside, within
+from ripresa.protocol.step_keys import function_label
 
 # Always read straight after it is set, so one variable serves a whole file.
 TEMP = f"{RUNTIME}Temp"
@@ -19,17 +27,47 @@ def argument_list(call: Part) -> list[Piece]:
     arguments = call["arguments"]
     if arguments.type != "arguments":
         return [f"...{RUNTIME}.list", arguments]  # a tagged template
-    site = waiting_site(call)
-    if site is None:
+    announce = _announcement(call)
+    if announce is None:
         return inside(arguments)
-    caller = json.dumps(name_of(call.owner) or "<anonymous>")
-    announce = f"{RUNTIME}.at({json.dumps(site)},{place_of(call)},{caller},"
     if not arguments.children:
         return [f"{announce}void 0)"]
     last = arguments.children[-1]
     value = last.children[0] if last.type == "spread_element" else last
     before = within(arguments, arguments.start + 1, last.start)
     return [*before, "" if value is last else "...", announce, value, ")"]
+
+
+def _announcement(call: Part) -> str | None:
+    """The start of a call of the guest's `at`, which saves it the cost of reading the stack."""
+    plan, position = call.file.plan, (call.start, call.end)
+    old_fork_site = plan.old_fork_sites.get(position)
+    if waiting_site(call):
+        place, caller = place_of(call), json.dumps(name_of(call.owner) or "<anonymous>")
+    elif old_fork_site:
+        place = caller = "null"
+    else:
+        return None
+    # If the callee is not an operation, a later call would pick up this function's name.
+    label = _label_of(call.owner) if position in plan.certain else None
+    return f"{RUNTIME}.at({place},{caller},{json.dumps(label)},{json.dumps(old_fork_site)},"
+
+
+def _label_of(function: Part) -> str | None:
+    """The function's part of a step key, or None if only the stack can tell.
+
+    For a call that the analysis missed, the guest takes the name from the stack. A key must be the
+    same either way, so this answers only for the forms whose name on the stack is beyond doubt.
+    """
+    name = name_of(function)
+    if function.type == "method_definition":
+        is_plain = name != "constructor" and not (function.has("get") or function.has("set"))
+        return function_label(name) if name and is_plain else None
+    if function.type not in FUNCTIONS:
+        return None
+    if function.get("name") or function.parent.type in ("variable_declarator", "pair"):
+        return function_label(name) if name and name != "__proto__" else None
+    return function_label("") if function.parent.type in ("arguments", "array") else None
 
 
 class Calls:
@@ -48,7 +86,7 @@ class Calls:
 
     def arguments(self, arguments: Part) -> list[Piece] | None:
         call = arguments.parent
-        if call.type == "call_expression" and waiting_site(call):
+        if call.type == "call_expression" and _announcement(call):
             return ["(", *argument_list(call), ")"]
         return None
 

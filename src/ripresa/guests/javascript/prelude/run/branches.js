@@ -23,7 +23,8 @@ class Group {
   /** `plan` has the `count` of branches, their `names` if any, and `branch(index)`: [fn, args]. */
   constructor(plan, site, resolve, reject) {
     this.plan = plan;
-    this.key = run.scope.nextKey(site);
+    this.key = run.scope.nextKey(site.stem);
+    if (run.hasOldKeys) this.key = host("old_fork_key", this.key, site.op, site.oldForkSite);
     this.site = site;
     this.resolve = resolve;
     this.reject = reject;

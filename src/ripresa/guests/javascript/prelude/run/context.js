@@ -5,11 +5,13 @@ const { load, log, note, rows, run, slice, toWellFormed } = shared;
 
 const LOST = "another branch won the race";
 
-let announced = null;
+const UNANNOUNCED = { place: null, caller: null, label: null, oldForkSite: null };
+
+let announced = UNANNOUNCED;
 
 /** Lowered code wraps the last argument of each call that the compiler knows as an operation. */
-function at(id, place, caller, argument) {
-  announced = { id, place, caller };
+function at(place, caller, label, oldForkSite, argument) {
+  announced = { place, caller, label, oldForkSite };
   return argument;
 }
 
@@ -40,10 +42,10 @@ function bind({ name, positional, takesObject }, args) {
 /** Starts an operation that the program waits for. Gives its step, if it has one. May throw. */
 function start(operation, args, resolve, reject) {
   const known = announced;
-  announced = null;
+  announced = UNANNOUNCED;
   if (!run.scope.region.admits()) return undefined;
   const fields = bind(operation, args);
-  const site = known ?? unseenSite(operation, fields);
+  const site = siteOf(operation, fields, known);
   const waits = operation.idle || (operation.name === "spawn" && fields.detach !== true);
   if (run.scope.region.refuses(waits)) throw cancelled(LOST, "", site);
   if (operation.mode === "scopes") {
@@ -65,12 +67,18 @@ function inputOf(fields) {
   return `{${input}}`;
 }
 
-function unseenSite(operation, fields) {
+/** Describes the call. What lowered code has not announced is read from the stack, which is slow. */
+function siteOf(operation, fields, { place, caller, label, oldForkSite }) {
+  if (label === null) {
+    const frames = framesHere();
+    label = host("function_label", frames);
+    place ??= host("place", frames);
+    caller ??= host("caller", frames);
+  }
+  const op = operation.name;
   const target = operation.target === null ? undefined : fields[operation.target];
   const suffix = typeof target === "string" ? `:${toWellFormed(slice(target, 0, 200))}` : "";
-  const frames = framesHere();
-  const id = `?/${operation.name}${suffix}`;
-  return { id, place: host("place", frames), caller: host("caller", frames) };
+  return { stem: `${label}/${op}${suffix}`, op, place, caller, oldForkSite };
 }
 
 function print(...values) {

@@ -72,7 +72,8 @@ function evaluate(fileCount) {
   return main;
 }
 
-function begin(runId, params, exact, seed, now, transient, fileCount) {
+function begin(runId, params, exact, seed, now, transient, hasOldKeys, fileCount) {
+  run.hasOldKeys = hasOldKeys;
   run.now = now;
   if (!transient) makeDurable();
   const ctx = makeContext(runId, decode(params, exact), seed, style.method);

@@ -1,7 +1,7 @@
 // Scopes, step keys, pending steps and their cancellation: the run's side of the host API.
 
 const { Table, TypeError, cancelled, clipped, decode, failureOf, limits, push } = shared;
-const { apply, encodeName, inspectCaught, stepError, stringify } = shared;
+const { apply, encodeName, host, inspectCaught, stepError, stringify } = shared;
 
 /** What is cancelled as one: the run, or a branch of a race. Regions nest. */
 class Region {
@@ -82,7 +82,7 @@ function joined(items, more) {
 }
 
 class Scope {
-  occurrences = { __proto__: null }; // by site
+  occurrences = { __proto__: null }; // by the stem of the key
   draws = 0;
   path;
   region;
@@ -94,10 +94,11 @@ class Scope {
     this.lock = lock;
   }
 
-  nextKey(site) {
-    const occurrence = this.occurrences[site.id] ?? 0;
-    this.occurrences[site.id] = occurrence + 1;
-    return `${this.path}${site.id}#${occurrence}`;
+  /** `stem` is the function, the operation and its target. See `protocol/step_keys.py`. */
+  nextKey(stem) {
+    const occurrence = this.occurrences[stem] ?? 0;
+    this.occurrences[stem] = occurrence + 1;
+    return `${this.path}${stem}#${occurrence}`;
   }
 }
 
@@ -108,6 +109,7 @@ const run = {
   waiting: 0, // how many steps are pending
   holds: 0, // how many of those the run must see out before it returns
   ended: false,
+  hasOldKeys: false, // see `guests/old_keys.py`
 };
 const pending = new Table();
 const chosenKeys = new Table();
@@ -134,7 +136,8 @@ class GuestStep {
 
   request(chosenKey) {
     const { operation, scope, site } = this;
-    this.key = chosenKey === undefined ? scope.nextKey(site) : claim(chosenKey);
+    this.key = chosenKey === undefined ? scope.nextKey(site.stem) : claim(chosenKey);
+    if (run.hasOldKeys) this.key = host("old_step_key", this.key, operation.name, this.input);
     pending.set(this.key, this);
     run.waiting++;
     scope.region.enter(this);
@@ -185,7 +188,7 @@ function claim(key) {
     throw new TypeError(`the key ${stringify(key)} was already used in this run`);
   }
   chosenKeys.set(key, true);
-  return `@${key}`; // no site begins so
+  return `@${key}`; // No key that `nextKey` makes starts with "@".
 }
 
 function complete(key, at, text, exact, kind, type, message) {
