@@ -1,4 +1,4 @@
-"""What a language supplies to a guest process."""
+"""The interface that each language implements, so that a guest process can run its programs."""
 
 from collections.abc import Callable
 from typing import Protocol

@@ -1,10 +1,13 @@
-"""How a run can lose its guest."""
+"""The two ways in which a run can lose its guest process."""
 
 from ripresa.protocol.errors import Failure
 
 
 class Evicted(Exception):
-    """The run's state in the guest is gone, through no proven fault of its own. Replay it."""
+    """The guest no longer holds the run's state, and the run is not known to be at fault.
+
+    The caller should replay it.
+    """
 
 
 class Exhausted(Exception):

@@ -1,4 +1,9 @@
-"""The host's handle on a fork server."""
+"""The host's handle on a fork server, the process from which one language's guests are forked.
+
+Forking a process that has already imported its engine is much quicker than starting Python. The
+host cannot fork itself, since it has threads and secrets. The server's own code is in
+`child.server`.
+"""
 
 import asyncio
 import os
@@ -15,12 +20,14 @@ _EXIT_SECONDS = 5.0
 
 
 class Child(Protocol):
+    """What the fork server reports to, about one guest."""
+
     def forked(self, pid: int) -> None: ...
 
     def exited(self, code: int) -> None: ...
 
     def lost(self, error: SandboxError | None) -> None:
-        """Its server has died or, given an error, could not make it."""
+        """The fork server has died or, if there is an error, could not start this guest."""
 
 
 class ForkServer:
@@ -28,6 +35,7 @@ class ForkServer:
         self.alive = True
         self._ready = False
         self._children: dict[int, Child] = {}
+        # This holds a copy of each guest's socket until the server has answered the request.
         self._in_flight: dict[int, ExitStack] = {}
         self._ids = count(1)
         self._reports = bytearray()
@@ -42,9 +50,11 @@ class ForkServer:
             self._loop.add_reader(self._socket, self._read)
         guest = next(self._ids)
         with ExitStack() as held:
-            # macOS may close a socket in transit if its sender does, so a copy awaits the answer.
+            # macOS may close a socket that is in transit when its sender closes it, so we keep a
+            # copy open until the server has answered.
             held.callback(os.close, os.dup(pipe))
-            with suppress(ConnectionError):  # `_read` is about to learn of the server's death
+            # If the server has died, `_read` will find that out and tell the child.
+            with suppress(ConnectionError):
                 socket.send_fds(self._socket, [REQUEST.pack(guest)], [pipe, page])
             self._in_flight[guest] = held.pop_all()
         self._children[guest] = child
@@ -58,8 +68,9 @@ class ForkServer:
     async def close(self) -> None:
         try:
             if self.alive and self._ready:
-                with suppress(OSError):  # a timeout is one too
-                    self._socket.shutdown(socket.SHUT_WR)  # it kills and reaps its guests
+                with suppress(OSError):  # TimeoutError is an OSError too.
+                    # At the end of its input, the server kills and reaps its guests, and exits.
+                    self._socket.shutdown(socket.SHUT_WR)
                     await asyncio.wait_for(self._ended.wait(), _EXIT_SECONDS)
         finally:
             if self.alive:
@@ -89,6 +100,7 @@ class ForkServer:
                 self._children.pop(guest).lost(cannot_start(os.strerror(number)))
 
     def _bury(self) -> None:
+        """End the server if it still runs, and tell each of its guests that it is gone."""
         self.alive = False
         if self._loop:
             self._loop.remove_reader(self._socket)

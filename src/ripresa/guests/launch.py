@@ -1,4 +1,8 @@
-"""The process of a fork server. This imports little, so that a host can start one first thing."""
+"""Starts and ends the process of a fork server.
+
+This module imports very little, so that the command line can start a server before it loads the
+rest of Ripresa.
+"""
 
 import os
 import signal
@@ -17,21 +21,28 @@ ENGINES: Mapping[Language, str] = {
     "javascript": "ripresa.guests.javascript.engine",
 }
 
+# A guest inherits none of the host's variables, which may hold secrets. These three make hashing,
+# local time and text encoding the same in every process, as replay needs.
 _ENVIRONMENT = {"PYTHONHASHSEED": "0", "TZ": "UTC", "PYTHONUTF8": "1"}
 _MAIN = Path(__file__).absolute().parent / "child" / "__main__.py"
 _INSTALL_FOLDER = _MAIN.parents[3]
 
 Launched: TypeAlias = tuple[subprocess.Popen[bytes], socket.socket]
 
-_early: dict[str, Launched] = {}  # by engine, until it is taken
+# These are the servers that `head_start` has started and nobody has taken yet, by engine.
+_early: dict[str, Launched] = {}
 
 
 @contextmanager
 def head_start(language: Language) -> Iterator[None]:
-    """Have a server boot on another core, for the first `launch` in the block to take."""
+    """Start a fork server now, so that it boots on another core while the caller does other work.
+
+    The first `launch` inside the block takes that server. If none does, it is ended.
+    """
     engine_module = ENGINES[language]
     if engine_module not in _early:
-        with suppress(OSError):  # the run that needs one will meet the same trouble, and report it
+        # If this fails, the first run will hit the same error and report it.
+        with suppress(OSError):
             _early[engine_module] = _spawn(engine_module)
     try:
         yield
@@ -51,21 +62,22 @@ def _spawn(engine_module: str) -> Launched:
     ours.setblocking(True)
     with theirs:
         process = subprocess.Popen(
-            # -P and -S: nothing is on its path but the standard library and what it is given.
+            # With -P and -S, its path holds only the standard library and the folders that we pass.
             [sys.executable, "-P", "-S", _MAIN, str(os.getpid()), engine_module, *_path()],
             stdin=theirs.fileno(),
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             env=_ENVIRONMENT,
             cwd="/",
-            start_new_session=True,  # out of reach of the terminal's Ctrl-C
+            start_new_session=True,  # This keeps the terminal's Ctrl-C from killing it.
         )
     return process, ours
 
 
 def end(process: subprocess.Popen[bytes]) -> str:
-    """Kill a server with its guests, and say why it ended, in case it had already."""
-    with suppress(ProcessLookupError, PermissionError):  # macOS says the latter of a zombie
+    """Kill a server and its guests. Return the reason why it ended, if it had died already."""
+    # macOS raises PermissionError for a process that has exited but is not reaped yet.
+    with suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL)
     assert process.stderr
     with process.stderr as stderr:
@@ -79,7 +91,10 @@ def describe_exit(code: int) -> str:
 
 
 def _path() -> list[str]:
-    """The host's path, less the current folder, unless Ripresa is installed there."""
+    """Return the host's import path without the current folder, unless Ripresa is installed there.
+
+    A user's file there could otherwise be imported in place of a library, before confinement.
+    """
     here = Path.cwd()
     folders = [Path(entry).absolute() for entry in sys.path]
     return [str(folder) for folder in folders if folder != here or folder == _INSTALL_FOLDER]

@@ -1,4 +1,4 @@
-"""What a guest process has used, as the kernel tells it."""
+"""Measures the CPU time and memory that a guest process uses, as the kernel reports them."""
 
 from contextlib import suppress
 from functools import cached_property
@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import psutil
 
-# How often the pool looks at its busy guests.
+# The pool checks its busy guests at this interval.
 LOOK_SECONDS = 0.02
 
 
 class Meter:
     def __init__(self, pid: int) -> None:
-        self.task_seconds = 0.0  # spent on the current event or close
-        self.grown_bytes = 0  # resident now, above the first reading
+        self.task_seconds = 0.0  # This is the time spent on the current event or close.
+        self.grown_bytes = 0  # This is the growth of resident memory since the first reading.
         self._pid = pid
         self._first_bytes: int | None = None
         self._task = -1
@@ -24,7 +24,7 @@ class Meter:
 
     def look(self, task: int, bytes_moved: int, *, weigh: bool) -> None:
         """Take a reading, given the guest's count of tasks and the traffic on its pipe."""
-        import psutil  # here, because a short run is over before the first look
+        import psutil  # This import is slow, and a short run is over before the first reading.
 
         with suppress(psutil.NoSuchProcess):
             self._time(task, bytes_moved)
@@ -49,7 +49,8 @@ class Meter:
         cpu = times.user + times.system
         if self._cpu_at_start is None:
             self._cpu_at_start = cpu
-        # Sleep that is not a wait for the pipe counts too, or a deadlock would last for ever.
+        # A deadlocked guest uses no CPU, and would never be stopped. So sleep counts too, unless
+        # traffic on the pipe shows that the guest is waiting to read or write.
         if asleep and bytes_moved == self._bytes_moved:
             self._asleep_seconds += LOOK_SECONDS
         self._bytes_moved = bytes_moved

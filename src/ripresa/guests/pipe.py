@@ -1,4 +1,4 @@
-"""The host's end of a guest's pipe: frames in and out, on the event loop, without blocking."""
+"""The host's end of a guest's pipe, which sends and receives frames without blocking the loop."""
 
 import asyncio
 import mmap
@@ -11,13 +11,15 @@ from ripresa.guests import wire
 from ripresa.util.spinning import Spinner
 
 _READ_BYTES = 1 << 18
-_STAY_SECONDS = 0.0001
-# With this many messages a guest can set to work, while the host is still making the rest.
+# A quick guest replies within this time, which is less than a sleeping host needs to wake.
+_SPIN_SECONDS = 0.0001
+# A batch is written as soon as it has this many messages, so that the guest can start work while
+# the host is still producing the rest.
 _WRITE_MESSAGES = 16
 
 
 class Breach(Exception):
-    """A guest said something that the host API does not allow."""
+    """A guest sent something that the host API does not allow."""
 
 
 class Pipe:
@@ -40,12 +42,13 @@ class Pipe:
         self._batched = 0
         self._unsent = bytearray()
         self._received = bytearray()
-        # Mapped, so that it takes memory only as far as it is used, and gives all of it back.
+        # An anonymous mapping uses memory only for the pages that are touched, and returns them all
+        # to the system when it is closed. A bytearray would do neither.
         self._scratch = memoryview(mmap.mmap(-1, _READ_BYTES, flags=mmap.MAP_PRIVATE))
         self._write_due = False
         self._awaits_room = False
         self._open = True
-        self._spinner = Spinner(_STAY_SECONDS)
+        self._spinner = Spinner(_SPIN_SECONDS)
         readable = select.poll()
         readable.register(end, select.POLLIN)
         self._has_input = partial(readable.poll, 0)
@@ -53,15 +56,20 @@ class Pipe:
         self._loop.add_reader(end, self.read)
 
     def send_now(self, message: object) -> None:
+        """Send a message at once, without waiting for others to batch it with."""
         self._batch.add(message)
         self._write()
 
-    def stay_for_reply(self) -> None:
+    def spin_for_reply(self) -> None:
+        """Poll briefly for the reply, to save the cost of sleeping and being woken."""
         if self._open and self._spinner.wait(self._has_input):
             self.read()
 
     def send(self, message: object) -> None:
-        """What is sent in one turn of the loop leaves in a few writes, by its end."""
+        """Queue a message.
+
+        It is written with others, by the end of this round of the event loop.
+        """
         self._batch.add(message)
         self._batched += 1
         if self._batched >= _WRITE_MESSAGES and not self._awaits_room:
@@ -132,7 +140,8 @@ class Pipe:
         except BlockingIOError:
             size = 0
         except ConnectionError:
-            size = len(self._unsent)  # `read` is about to learn of the hangup
+            # The guest has hung up, which `read` will find out and report.
+            size = len(self._unsent)
         self.bytes_moved += size
         del self._unsent[:size]
         self._write_due = bool(self._unsent)

@@ -1,4 +1,9 @@
-"""Guest processes as a bounded cache: which run goes where, and which process makes way."""
+"""The pool of guest processes, which decides where each run goes.
+
+The pool is a bounded cache. Runs of one program and tenant share a process. When the pool is full,
+the least recently used process that can be spared is ended, and its runs replay when they are next
+needed.
+"""
 
 import asyncio
 import os
@@ -22,13 +27,14 @@ from ripresa.protocol.limits import Limits
 
 __all__ = ["Capacity", "Conversation", "Evicted", "Exhausted", "GuestPool"]
 
-# A process with warm runs makes way for another once it has been at rest for a moment. So that
-# nobody waits for ever, it also does between any two steps once it has had a fair turn.
+# When the pool is full, a process that holds runs may be ended once it has been unused for
+# REST_SECONDS. A process that is never unused would starve the runs that wait for a place, so after
+# TURN_SECONDS of life it may also be ended between any two steps.
 REST_SECONDS = 0.1
 TURN_SECONDS = 2.0
 
-# A program with this many feeds queued in each of its processes gets another, to use more cores,
-# unless they keep up all the same.
+# A program gets another process, to use another core, when each of its processes has this many
+# unanswered feeds and is not keeping up with the host.
 LONG_BACKLOG = 32
 HOT_PROCESSES = min(os.cpu_count() or 1, 4)
 
@@ -37,10 +43,14 @@ Program: TypeAlias = tuple[str, str]  # an artifact's hash, and a tenant
 
 @dataclass(frozen=True)
 class Capacity:
+    """Bounds on the size of the pool, and on how long it keeps an empty process."""
+
     processes: int = 64
     runs_per_process: int = 256
-    idle_seconds: float = 30.0  # a process with no runs exits after this
-    spare_seconds: float = 0.5  # or after this, if a burst started it or made it grow
+    idle_seconds: float = 30.0  # A process with no runs exits after this long.
+    # A process that was started for a burst of runs, or that grew in one, exits this much sooner,
+    # to give its memory back.
+    spare_seconds: float = 0.5
 
 
 class Conversation(Placement):
@@ -84,6 +94,8 @@ class Conversation(Placement):
 
 
 class GuestPool:
+    """Starts guest processes, places runs in them, and checks them against their limits."""
+
     def __init__(
         self,
         limits: Limits,
@@ -99,8 +111,10 @@ class GuestPool:
         self._servers: dict[Language, ForkServer] = {}
         self._guests: dict[Guest, None] = {}
         self._shared: dict[Program, list[Guest]] = {}
-        self._waiting: dict[Conversation, Feed] = {}  # in order of arrival
-        self._loop: asyncio.AbstractEventLoop | None = None  # set while a look is due
+        # These runs wait for a free place, in order of arrival, each with its first feed.
+        self._waiting: dict[Conversation, Feed] = {}
+        # This is set only while a check is scheduled at the short interval.
+        self._loop: asyncio.AbstractEventLoop | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._admission_due = False
         self._closed = False
@@ -119,7 +133,10 @@ class GuestPool:
             self._watch()
 
     def open(self, artifact: Artifact, *, tenant: str = "", isolated: bool = False) -> Conversation:
-        """A process serves one artifact for one tenant; if `isolated`, this run and no other."""
+        """Open a conversation for one run. No process is chosen until its first feed.
+
+        A process serves one artifact for one tenant. An `isolated` run gets a process to itself.
+        """
         return Conversation(
             self, artifact, tenant, 1 if isolated else self._capacity.runs_per_process
         )
@@ -151,6 +168,7 @@ class GuestPool:
     def _try_to_place(
         self, run: Conversation, feed: Feed, *, may_start: bool, alone: bool = False
     ) -> bool:
+        """Give the run a process, or fail it. Return False if it has to wait for a place."""
         guest = self._shared_guest(run)
         if may_start and (guest is None or self._worth_another(run, guest)):
             if not self._make_way():
@@ -167,7 +185,7 @@ class GuestPool:
         return True
 
     def _shared_guest(self, run: Conversation) -> Guest | None:
-        """The first process that could take the run promptly, or else the least loaded."""
+        """Return the first process that could take the run promptly, or else the least loaded."""
         loaded = []
         for guest in self._shared.get(run.program, ()):
             fits = len(guest.runs) < guest.room <= run.company
@@ -200,7 +218,7 @@ class GuestPool:
         return len(self._guests) < self._capacity.processes
 
     def _make_way(self) -> bool:
-        """Tell whether a new process may start, after ending an old one if that is needed."""
+        """Tell whether a new process may start, ending an old one first if the pool is full."""
         if self._has_free_place:
             return True
         spare = self._spare_guest()
@@ -209,6 +227,7 @@ class GuestPool:
         return spare is not None
 
     def _spare_guest(self) -> Guest | None:
+        """Return the process that costs least to end: an empty one, or the longest unused."""
         now = monotonic()
         spares = (
             guest
@@ -222,6 +241,7 @@ class GuestPool:
         return min(spares, key=lambda guest: (bool(guest.runs), guest.used_at), default=None)
 
     def _vacated(self, program: Program, guest: Guest) -> None:
+        """Handle a process that has ended or lost its last run, which may let a waiting run in."""
         if not guest.alive:
             del self._guests[guest]
             if guest.room > 1:
@@ -234,6 +254,11 @@ class GuestPool:
             loop.call_soon(self._admit_waiting)
 
     def _admit_waiting(self) -> None:
+        """Place the waiting runs in order of arrival.
+
+        Once a run is stuck, those behind it may only join existing processes, so that it keeps its
+        claim on the next free place.
+        """
         self._admission_due = False
         stuck: set[tuple[Program, int]] = set()
         for run, feed in list(self._waiting.items()):
@@ -246,7 +271,7 @@ class GuestPool:
                 stuck.add(kind)
 
     def _watch(self) -> asyncio.AbstractEventLoop:
-        """See that a look at the guests is due soon. One timer serves the whole pool."""
+        """Make sure that the guests will be checked soon. One timer serves the whole pool."""
         if self._loop is None:
             self._loop = asyncio.get_running_loop()
             self._look_in(LOOK_SECONDS)
@@ -259,6 +284,7 @@ class GuestPool:
             self._timer = asyncio.get_running_loop().call_later(seconds, self._look)
 
     def _look(self) -> None:
+        """Enforce the limits on busy guests, end the idle ones, and schedule the next check."""
         now = monotonic()
         spares = {guest for guests in self._shared.values() for guest in guests[1:]}
         spares |= {guest for guest in self._guests if guest.most_runs > LONG_BACKLOG}

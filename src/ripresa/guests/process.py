@@ -1,4 +1,9 @@
-"""The host's side of one guest process: its runs, its limits, and who is to blame when it dies."""
+"""The host's side of one guest process: its runs, its limits, and which run to blame if it dies.
+
+A *task* is the guest's work on one event, or on closing one run. The limit on CPU time applies to
+each task. A run is failed only when it is certainly at fault. Otherwise it is evicted, and replays
+in a process with fewer other runs, until it is alone and there is no doubt.
+"""
 
 import os
 import signal
@@ -24,15 +29,17 @@ from ripresa.guests.wire import DOING, ORDERS_DONE, SKIP_THROUGH, TASKS, Order, 
 from ripresa.protocol.errors import Failure, SandboxError
 from ripresa.protocol.hostapi import HOST_API_VERSION, Begin, Completion, Feed, Reaction
 
-# A task that has run this long holds up the other runs of its process.
+# A task that has run for this long is holding up the other runs of its process.
 STALL_SECONDS = 0.07
-# A guest that answers a feed in this time is as quick as the host, so a second one would only take
-# the host's core. It is trusted with one backlog for as long as the second figure.
+# A guest that answers each feed within QUICK_FEED_SECONDS is as fast as the host, so a second guest
+# would only compete with the host for a core. If it cleared its last backlog that fast, we assume
+# the same of the current one, until that is QUICK_BACKLOG_SECONDS old.
 QUICK_FEED_SECONDS = 0.00015
 QUICK_BACKLOG_SECONDS = 0.03
 # Loading an engine runs no program code, so a tight `guest_cpu_seconds` does not apply to it.
 START_SECONDS = 30.0
-# The guest may stop early and the rest be sent again, so a long replay goes in pieces.
+# A guest may take only part of a feed, and the rest is then sent again. A long replay is sent in
+# pieces of this many events, which bounds the waste.
 FEED_EVENTS = 2048
 
 Cause = Literal["cpu", "memory", "crash"]
@@ -42,15 +49,17 @@ _decode_replies = Decoder(list[Reply]).decode
 
 
 class Placement:
-    """A run's place in a guest, and what earlier places have shown about it."""
+    """Where a run is placed, and what earlier placements have shown about it."""
 
     def __init__(self, company: int) -> None:
-        self.company = company  # the most runs in a process that it may join; 1 means alone
+        # The run may only join a process that takes at most this many runs. With 1, it runs alone.
+        self.company = company
         self.guest: Guest | None = None
-        self.number = 0  # its name in that guest
+        self.number = 0  # This identifies the run within that guest.
         self.answer: Future[Reaction] | None = None
-        self.offered = 0  # events in the feed being answered
-        self.was_dropped = False  # by the engine of some guest
+        self.offered = 0  # This counts the events in the feed that awaits its answer.
+        # This is set once a guest has answered that it did not take the run's feed at all.
+        self.was_dropped = False
 
     def fail(self, error: Exception) -> None:
         answer, self.answer = self.answer, None
@@ -59,6 +68,8 @@ class Placement:
 
 
 class Guest:
+    """One guest process, and the runs that it holds."""
+
     def __init__(
         self, server: ForkServer, setup: Setup, room: int, on_vacancy: Callable[["Guest"], None]
     ) -> None:
@@ -66,20 +77,23 @@ class Guest:
         self.runs: dict[int, Placement] = {}
         self.most_runs = 0
         self.alive = True
-        self.stalled = False
-        self.bloated = False
+        self.stalled = False  # Its current task has run for longer than STALL_SECONDS.
+        self.bloated = False  # It has used half of its memory limit, so it takes no new runs.
         self.started_at = self.used_at = monotonic()
         self._server = server
         self._limits = setup.limits
-        self._on_vacancy = on_vacancy  # called when it loses its last run, and when it ends
+        # This is called when the process loses its last run, and when it ends.
+        self._on_vacancy = on_vacancy
         self._confined = False
         self._meter: Meter | None = None
         self._admitted = self._orders = self._most_tasks = 0
-        self._asked: dict[int, int] = {}  # by run: the number of events that await a reply
-        self._midway: set[int] = set()  # runs that took only a part of their last feed
-        self._backlog_since, self._backlog_feeds = 0.0, 0  # from when it last had none
-        self._was_quick = False  # with its last backlog
-        self._hog = 0  # the last run that stalled the process
+        # For each run that awaits a reply, this is the number of events that were sent.
+        self._asked: dict[int, int] = {}
+        self._midway: set[int] = set()  # These runs took only a part of their last feed.
+        # These say when the current backlog began, and how many feeds it has had.
+        self._backlog_since, self._backlog_feeds = 0.0, 0
+        self._was_quick = False  # This says whether it cleared its last backlog quickly.
+        self._hog = 0  # This is the number of the last run that stalled the process.
 
         ours, theirs = socket.socketpair()
         with theirs, ExitStack() as on_error:
@@ -89,7 +103,8 @@ class Guest:
                 self._progress = wire.Progress(page.fileno())
                 self._id = server.fork(self, theirs.fileno(), page.fileno())
             on_error.pop_all()
-        frame_bytes = self._limits.guest_memory_bytes // 2  # a guest holds a frame twice to send it
+        # A guest holds two copies of a frame while it sends one, so no honest frame is larger.
+        frame_bytes = self._limits.guest_memory_bytes // 2
         self._pipe = Pipe(ours, frame_bytes, self._take_frame, self._breached, self._kill)
         self._pipe.send(setup)
         self._pipe.end_frame()
@@ -108,7 +123,7 @@ class Guest:
 
     @property
     def resting(self) -> bool:
-        """No run would lose work that it has yet to see the end of, if the process went now."""
+        """Whether the process could end now without losing a feed or a replay that is under way."""
         return not self._asked and not self._midway
 
     @property
@@ -122,6 +137,7 @@ class Guest:
         self.most_runs = max(self.most_runs, len(self.runs))
 
     def feed(self, run: Placement, feed: Feed, alone: bool = False) -> None:
+        """Send a feed. If it is `alone`, skip batching and poll briefly for the reply."""
         run.offered = len(feed.events)
         if run.offered > 1:
             feed = _leading_part(feed)
@@ -136,7 +152,7 @@ class Guest:
             return
         self._pipe.send_now(Order(run.number, feed))
         self._progress.cells[wire.LONE_ORDER] = self._orders
-        self._pipe.stay_for_reply()
+        self._pipe.spin_for_reply()
 
     def release(self, run: Placement) -> None:
         self._pipe.send(Order(run.number, None))
@@ -158,11 +174,13 @@ class Guest:
         self._on_vacancy(self)
 
     def enforce_limits(self) -> None:
+        """Measure the process, and end it if its current task is over a limit."""
         meter, limits = self._meter, self._limits
         if meter is None:
             return
         doing = self._doing
-        # The guest's count is believed only as far as it was given work.
+        # A hostile guest could keep raising its count of tasks to reset its CPU clock, so the count
+        # is capped at the work that we have given it.
         tasks = min(self._progress.cells[TASKS], self._most_tasks + self._admitted)
         meter.look(tasks, self._pipe.bytes_moved, weigh=self._confined)
         self.stalled = meter.task_seconds > STALL_SECONDS and doing != wire.NOTHING
@@ -175,12 +193,16 @@ class Guest:
         elif meter.task_seconds > limits.guest_cpu_seconds:
             self._die("cpu", doing)
         elif sys.platform != "linux" and meter.grown_bytes > limits.guest_memory_bytes:
-            self._die("memory", doing)  # only Linux enforces a limit on address space
+            # On Linux the kernel enforces this, as a limit on address space.
+            self._die("memory", doing)
         elif self.stalled and not self.runs:
             self.stop()
 
     def evict_the_delayed(self) -> None:
-        """Send away the runs that wait behind a stalled task. Those at rest stay warm."""
+        """Evict the runs whose feeds are queued behind a stalled task.
+
+        The others keep their state.
+        """
         delayed = [self.runs[n] for n in self._asked if n != self._hog and n in self.runs]
         if delayed:
             self._progress.cells[SKIP_THROUGH] = self._orders
@@ -193,13 +215,14 @@ class Guest:
         self._meter = Meter(pid)
 
     def exited(self, code: int) -> None:
+        # The replies that it wrote before it died are still good.
         while self._pipe.read():
             pass
         if not self.alive:
             return
         how = self._progress.last_words() or describe_exit(code)
         if code == -signal.SIGKILL and self._doing == wire.NOTHING:
-            self.stop()  # killed from outside, and no run was at work
+            self.stop()  # It was killed from outside while no run was at work, so none is to blame.
         elif not self._confined:
             self.stop(cannot_start(how))
         else:
@@ -257,6 +280,7 @@ class Guest:
             self._midway.discard(number)
 
     def _evict_dropped(self, run: Placement) -> None:
+        """Evict a run whose state the engine has lost. If that recurs, give it fewer neighbours."""
         if run.was_dropped:
             _thin_out(run, self.room)
         run.was_dropped = True
@@ -281,7 +305,11 @@ class Guest:
             self.stop(cannot_start(f"it sent {breach}"))
 
     def _die(self, cause: Cause, doing: int, how: str = "") -> None:
-        """CPU time is a run's own. Memory and crashes may be a neighbour's, until it is alone."""
+        """End the process, failing the runs that are certainly at fault and evicting the others.
+
+        CPU time is charged to the run that was at work. Exhausted memory or a crash may be the
+        fault of another run in the process, so these fail only a run that is alone.
+        """
         at_work = self.runs.get(doing)
         for run in self.runs.values():
             if self.room == 1 or (run is at_work and cause == "cpu"):
@@ -309,12 +337,15 @@ class Guest:
 
 
 def _thin_out(run: Placement, crowd: int) -> None:
-    """Halve a run's company, so that no cycle of evictions can last: at worst it ends up alone."""
+    """Halve the number of runs that this one may share a process with.
+
+    At worst it ends up alone, so it cannot be evicted again and again for ever.
+    """
     run.company = max(1, crowd // 2)
 
 
 def _leading_part(feed: Feed) -> Feed:
-    """As much of a feed as a guest should hold at once."""
+    """Return the first events of a feed, as many as a guest should hold at once."""
     events = feed.events[:FEED_EVENTS]
     size = 0
     for count, event in enumerate(events, 1):
@@ -329,6 +360,7 @@ def _leading_part(feed: Feed) -> Feed:
 
 
 def _anonymous_file() -> IO[bytes]:
-    if hasattr(os, "memfd_create"):  # not on macOS, nor in builds for old C libraries, like conda's
+    # It is missing on macOS, and in builds of Python for old C libraries, such as conda's.
+    if hasattr(os, "memfd_create"):
         return open(os.memfd_create("ripresa-progress"), "r+b", buffering=0)
     return tempfile.TemporaryFile()

@@ -15,18 +15,19 @@ from ripresa.protocol.hostapi import Command, Feed, Raise, Reaction, Return
 from ripresa.protocol.limits import MIB, Limits
 
 LENGTH = struct.Struct(">Q")
-_FRAME_HEAD = struct.Struct(">QBI")  # the length, then msgpack's head for an array
+_FRAME_HEAD = struct.Struct(">QBI")  # This is the length, and then msgpack's array header.
 _ARRAY_32 = 0xDD
 
-# A feed, a reaction or a frame ends with the item that takes it past this size.
+# A feed, a reaction or a frame is closed after the item that takes it past this size.
 BATCH_BYTES = 4 * MIB
 
 EXIT_ERROR = 70
 EXIT_OUT_OF_MEMORY = 71
 
-# To a fork server: a guest's id. With a pipe and a progress page it means fork; alone, kill.
+# A request to a fork server is a guest's id. If it comes with the descriptors of a pipe and a
+# progress page, it asks for a fork. Without them it asks for that guest to be killed.
 REQUEST = struct.Struct("=q")
-# From a fork server: `News`, a guest's id, and a number.
+# A report from a fork server is a `News`, a guest's id, and a number that depends on the kind.
 REPORT = struct.Struct("=qqq")
 
 _ENDINGS = (Return, Raise)
@@ -36,12 +37,14 @@ encode = msgspec.msgpack.Encoder().encode
 
 class News(IntEnum):
     READY = 0
-    FORKED = 1  # with the pid
-    NOT_FORKED = 2  # with the errno
-    EXITED = 3  # with the exit code, or minus the signal
+    FORKED = 1  # The number is the pid.
+    NOT_FORKED = 2  # The number is the errno.
+    EXITED = 3  # The number is the exit code, or minus the signal.
 
 
 class Setup(Struct, array_like=True):
+    """The first message to a guest: the program that it will run, and under which limits."""
+
     version: int
     code: bytes
     limits: Limits
@@ -49,8 +52,10 @@ class Setup(Struct, array_like=True):
 
 
 class Order(Struct, array_like=True, gc=False):
-    run: int  # from 1; never used twice in a process
-    feed: Feed | None  # None closes the run, and gets no reply
+    """An instruction to feed one run, or to close it."""
+
+    run: int  # Runs are numbered from 1, and a process never uses a number twice.
+    feed: Feed | None  # None closes the run, and gets no reply.
 
 
 class Reply(Struct, array_like=True, gc=False):
@@ -63,7 +68,7 @@ def ends_run(commands: list[Command]) -> bool:
 
 
 class Batch:
-    """The messages of the next frame."""
+    """Collects the encoded messages of the next frame."""
 
     def __init__(self) -> None:
         self._parts: list[bytes] = []
@@ -82,20 +87,26 @@ class Batch:
         return frame
 
 
-# The cells of a progress page. The guest writes the first three.
-TASKS = 0  # how many events and closes it has started
-DOING = 1  # the run that it is feeding, or CLOSING, or NOTHING
+# These are the indexes of the cells of a progress page. The guest writes the first three, and the
+# host the other two.
+TASKS = 0  # How many events and closes the guest has started.
+DOING = 1  # The number of the run that it is feeding, or CLOSING, or NOTHING.
 ORDERS_DONE = 2
-SKIP_THROUGH = 3  # the guest answers this many of its orders, counted from 1, without running them
-LONE_ORDER = 4  # the count of the last order that was sent by itself, and is in the pipe
+# The guest answers the feeds among its first this many orders without running them, because the
+# host has evicted their runs.
+SKIP_THROUGH = 3
+# The position of the last order that the host sent by itself. A spinning guest watches this cell,
+# since its sandbox has no call for polling the pipe.
+LONE_ORDER = 4
 _CELLS_BYTES = 40
 
 NOTHING = 0
-CLOSING = -1  # or feeding a run that its engine has disowned
+# The guest is closing a run, or feeding one that will be evicted anyway. No run is blamed for it.
+CLOSING = -1
 
 
 class Progress:
-    """Memory shared with a guest, which tells what it is doing even when it hangs or has died."""
+    """Memory shared with a guest, which shows what it is doing even if it hangs or dies."""
 
     BYTES = 1024
 
@@ -108,6 +119,10 @@ class Progress:
         self._page.write(text.encode(errors="replace")[: self.BYTES - _CELLS_BYTES])
 
     def last_words(self) -> str:
+        """Return the guest's reason for exiting.
+
+        It is untrusted, so control characters are removed.
+        """
         text = self._page[_CELLS_BYTES:].rstrip(b"\0").decode(errors="replace")
         return "".join(char if char.isprintable() else " " for char in text)
 

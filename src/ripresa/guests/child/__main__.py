@@ -6,9 +6,10 @@ from types import ModuleType
 
 host_pid, engine_module, *host_path = sys.argv[1:]
 sys.path += [folder for folder in host_path if folder not in sys.path]
-os.environ.pop("LC_CTYPE", None)  # Python sets it when it starts without a locale
+os.environ.pop("LC_CTYPE", None)  # Python sets this when it starts with no locale.
 
-# The very package that the host runs, wherever it is, and without the imports of its public API.
+# This stands in for the package that the host runs, wherever that is installed. It skips
+# `ripresa/__init__.py`, so that a guest does not load the public API.
 sys.modules["ripresa"] = package = ModuleType("ripresa")
 package.__path__ = [os.path.dirname(os.path.dirname(os.path.dirname(__file__)))]
 

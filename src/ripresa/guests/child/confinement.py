@@ -1,4 +1,4 @@
-"""Take from this process all but its pipe, and prove that the kernel holds it to that."""
+"""Confines a guest process to its pipe, and then checks that the kernel really enforces that."""
 
 import ctypes
 import os
@@ -14,14 +14,15 @@ _OPT_OUT = (
     "to run programs that you trust without a sandbox, set `sandbox = false` in ripresa.toml"
     " or pass `Runtime(sandbox=False)`"
 )
-# `abort` signals its own process, and may hang if it cannot.
+# The one thing allowed is to signal itself, because `abort` does so and may hang if it cannot.
 _SEATBELT_PROFILE = b"(version 1) (deny default) (allow signal (target self))"
 
 
 def confine(pipe: int, limits: Limits, *, sandbox: bool) -> None:
     close_all_but(pipe)
     if sys.platform == "linux":
-        # Linux ignores a limit of 0 when dumps go to a handler program; 1 stops both kinds.
+        # A core dump would put the runs' data on disk. Linux ignores a limit of 0 when dumps are
+        # piped to a handler, but a limit of 1 stops both kinds.
         _lower_limit(resource.RLIMIT_CORE, 1)
         _lower_limit(resource.RLIMIT_AS, linux.address_space_bytes() + limits.guest_memory_bytes)
     else:
@@ -35,12 +36,14 @@ def confine(pipe: int, limits: Limits, *, sandbox: bool) -> None:
 
 
 def close_all_but(pipe: int) -> None:
-    """The three standard descriptors stay too: they are the null device."""
+    """Close every descriptor but the pipe and the standard three, which are the null device."""
     for descriptor in map(
         int, os.listdir("/proc/self/fd" if sys.platform == "linux" else "/dev/fd")
     ):
         if descriptor > 2 and descriptor != pipe:
-            os.closerange(descriptor, descriptor + 1)  # the listing's own is closed already
+            # Unlike `close`, this ignores the descriptor of the listing itself, which is closed by
+            # now.
+            os.closerange(descriptor, descriptor + 1)
 
 
 def _lower_limit(kind: int, most: int) -> None:

@@ -1,4 +1,8 @@
-"""The life of a guest process, in any language: load, be confined, then carry out orders."""
+"""The main loop of a guest process, for any language.
+
+A guest loads its program, confines itself, and then carries out the host's orders until it is
+killed.
+"""
 
 import os
 import signal
@@ -27,12 +31,14 @@ from ripresa.protocol.errors import SandboxError
 from ripresa.protocol.hostapi import HOST_API_VERSION, Command, Feed, Note, Reaction
 from ripresa.util.spinning import Spinner
 
-# Replies wait this long for company: few writes, yet the host has work while the guest has too.
+# Replies are batched for up to this long. That saves writes, yet gives the host work to do while
+# the guest goes on with the remaining orders.
 FLUSH_SECONDS = 0.001
 # A long replay stops after this, so that the other runs of the process get their turn.
 SLICE_SECONDS = 0.05
-# A lone run on a quick disk is back with its next step within this.
-STAY_SECONDS = 0.0004
+# When only one run is active and the disk is fast, its next event arrives within this time. The
+# guest spins for that long rather than sleep.
+SPIN_SECONDS = 0.0004
 
 _decode_setup = Decoder(tuple[Setup]).decode
 _decode_orders = Decoder(list[Order]).decode
@@ -57,6 +63,7 @@ def become_guest(engine: type[Engine], pipe: int, page: int, server_pid: int) ->
 
 
 def _leave_server(pipe: int, server_pid: int) -> None:
+    """Undo what the process inherited from the fork server, and make it die when that does."""
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     close_all_but(pipe)
@@ -85,7 +92,7 @@ class _Guest:
 
     def serve(self) -> NoReturn:
         cells, replies = self._cells, self._replies
-        count, spinner = 0, Spinner(STAY_SECONDS)
+        count, spinner = 0, Spinner(SPIN_SECONDS)
         self._engine.prepare()
 
         def has_order() -> bool:
@@ -108,7 +115,8 @@ class _Guest:
                     flush_at = monotonic() + FLUSH_SECONDS
             has_closing = bool(self._ended)
             self._flush()
-            # After a lone step the host is away on a commit, which is time to spare.
+            # After a single order the host is busy with its commit, so the guest has time to get
+            # ready for the next run.
             if len(orders) == 1 and self._runs and not has_closing:
                 self._engine.prepare()
             cells[ORDERS_DONE] = count
@@ -116,6 +124,7 @@ class _Guest:
                 spinner.wait(has_order)
 
     def _react(self, run: int, feed: Feed) -> Reaction:
+        """Feed a run as many of the events as time and size allow, and collect its commands."""
         said: list[Command] = []
         taken = size = 0
         stop_at = monotonic() + SLICE_SECONDS
@@ -131,6 +140,7 @@ class _Guest:
                 return Reaction([], 0)
             taken += 1
             for command in commands:
+                # The first `quiet` events are replayed, and their notes are in the journal already.
                 if taken > quiet or type(command) is not Note:
                     said.append(command)
                     size += len(wire.encode(command)) if taken < offered else 0
@@ -142,7 +152,8 @@ class _Guest:
         return Reaction(said, taken)
 
     def _start_task(self, doing: int) -> None:
-        # The host reads these in the other order, so it never charges a run for the task before.
+        # The host reads these two cells in the opposite order, so it never charges a run for the
+        # time of the previous task.
         self._cells[TASKS] += 1
         self._cells[DOING] = doing
 
@@ -159,7 +170,7 @@ class _Guest:
         return self._reader.read(length)
 
     def _flush(self) -> None:
-        """Send the replies, and only then close runs: a close takes time, and may hang."""
+        """Send the replies, and only then close ended runs, since a close is slow and may hang."""
         if self._replies.size:
             unsent = memoryview(self._replies.take_frame())
             while unsent:

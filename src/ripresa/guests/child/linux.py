@@ -1,4 +1,7 @@
-"""What a guest asks of Linux. It needs only the C library, so no libseccomp."""
+"""The Linux system calls with which a guest confines itself.
+
+The seccomp filter is assembled here, so only the C library is needed, and not libseccomp.
+"""
 
 import ctypes
 import errno
@@ -12,10 +15,11 @@ _PR_SET_SECCOMP = 22
 _PR_SET_NO_NEW_PRIVS = 38
 _SECCOMP_MODE_FILTER = 2
 
-# For each machine: its AUDIT_ARCH value, and its column in the table below.
+# For each processor, this gives its AUDIT_ARCH value and its column in the table below.
 MACHINES = {"x86_64": (0xC000003E, 0), "aarch64": (0xC00000B7, 1)}
 
-# None of these reaches outside the process, but through a descriptor that is already open.
+# None of these calls affects anything outside the process, except through a descriptor that is
+# already open.
 ALLOWED_CALLS = {
     "read": (0, 63),
     "write": (1, 64),
@@ -39,7 +43,7 @@ ALLOWED_CALLS = {
     "exit_group": (231, 94),
 }
 
-# Classic BPF: an opcode, how far to jump if true and if false, and an operand.
+# An instruction of classic BPF is an opcode, how far to jump if true and if false, and an operand.
 _INSTRUCTION = struct.Struct("=HBBI")
 _LOAD, _IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
 _CALL_OFFSET, _ARCH_OFFSET = 0, 4
@@ -76,9 +80,10 @@ def _seccomp_filter(arch: int, column: int) -> bytes:
     instructions = [
         (_LOAD, 0, 0, _ARCH_OFFSET),
         (_IF_EQUAL, 1, 0, arch),
-        (_RETURN, 0, 0, _KILL),  # in another architecture the numbers mean other calls
+        (_RETURN, 0, 0, _KILL),  # In another architecture, the same numbers mean other calls.
         (_LOAD, 0, 0, _CALL_OFFSET),
-        # An x32 call passes for x86_64, but has bit 30 set in its number, so it equals none.
+        # An x32 call has the architecture of x86_64, but bit 30 of its number is set, so it matches
+        # none of these and is refused.
         *((_IF_EQUAL, len(calls) - index, 0, call) for index, call in enumerate(calls)),
         (_RETURN, 0, 0, _REFUSE),
         (_RETURN, 0, 0, _ALLOW),

@@ -23,7 +23,9 @@ class Server:
     def __init__(self, host_pid: int, engine_module: str) -> None:
         self._host_pid = host_pid
         self._engine: type[Engine] = import_module(engine_module).Engine
-        self._pids: dict[int, int] = {}  # by guest id, until reaped: so a kill hits no reused pid
+        # These are by guest id. A pid is removed when it is reaped, so we never kill one that has
+        # been reused.
+        self._pids: dict[int, int] = {}
         self._unsent = bytearray(REPORT.pack(News.READY, 0, 0))
         self._host = socket.socket(fileno=os.dup(0))
         self._host.setblocking(False)
@@ -31,7 +33,9 @@ class Server:
         for standard in (0, 1, 2):
             os.dup2(null, standard)
         os.close(null)
-        gc.freeze()  # or each guest's collector would copy the pages that it shares
+        # Without this, each guest's garbage collector would write to the pages that it shares with
+        # the server, and so copy them.
+        gc.freeze()
 
     def serve(self) -> NoReturn:
         try:
@@ -50,8 +54,9 @@ class Server:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         if sys.platform == "linux":
-            # A fork of the host may hold the socket open after the host has died. This signal also
-            # comes when only the thread that started us ends, so it is just a cue to look.
+            # The end of our input is not enough to detect the host's death, since a fork of the
+            # host may hold the socket open. This signal also comes when only the thread that
+            # started us ends, so it merely wakes the loop, which then checks the parent's pid.
             linux.signal_at_parent_death(signal.SIGCHLD)
         while os.getppid() == self._host_pid:
             writers = [self._host] if self._unsent else []

@@ -1,1 +1,4 @@
-"""The JavaScript guest: programs run in QuickJS."""
+"""The JavaScript guest, which runs programs in QuickJS.
+
+`engine` drives a run from Python. Most of the logic is JavaScript, in `prelude`.
+"""

@@ -1,8 +1,9 @@
-"""Runs a lowered JavaScript program.
+"""Runs a lowered JavaScript program, one event at a time.
 
-Making a realm costs more than all the rest of a short run, so the durable runs of a busy program
-share one that is frozen. If a run does anything that freezing would change, they are all evicted,
-and replay in realms of their own.
+A *realm* is a global object with its built-ins. Making one costs more than all the rest of a short
+run, so the durable runs of a busy program share one realm, whose built-ins are frozen. If a run
+does anything whose outcome the freezing would change, that realm is *invalidated*: its runs are all
+evicted, and replay in realms of their own.
 """
 
 from __future__ import annotations
@@ -24,25 +25,30 @@ from ripresa.protocol.hostapi import Begin, Command, Completion, Event, Raise
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.values import Json
 
-# How many runs get realms of their own: before freezing one pays, and after one was spoiled.
+# Freezing a realm is costly, so the first few runs get realms of their own. So do many more after
+# an invalidation, since the program is likely to cause another.
 RUNS_BEFORE_SHARING = 8
 RUNS_AFTER_SPOILING = 4096
 
-# With no room for the error, QuickJS throws null, or the binding cannot get its text.
+# When there is no memory even for the error, QuickJS throws null, or the binding fails to get the
+# error's text.
 _OUT_OF_MEMORY = ("InternalError: out of memory", "null", "(Failed obtaining")
 
 _decode_commands = msgspec.json.Decoder(list[Command]).decode
+# This table maps each digit to "0", keeps ".", and maps all else to a space. A search for a long
+# integer is then a plain search for bytes.
 _DIGITS = bytes(48 if 48 <= byte <= 57 else byte if byte == 46 else 32 for byte in range(256))
 _LONG_NUMBER = b" " + b"0" * 16
 
-quickjs.Context().eval("new Date(0).getHours()")  # the C library reads the time zone once
+# The C library reads the time zone's file at first use, which must happen before confinement.
+quickjs.Context().eval("new Date(0).getHours()")
 
 
 class Program(msgspec.Struct):
     """What the compiler's `lower` writes."""
 
     style: prelude.Style
-    scripts: list[tuple[str, str]]  # path and text, in the order of evaluation
+    scripts: list[tuple[str, str]]  # Each is a path and its text, in the order of evaluation.
     old_fork_sites: list[str]
 
 
@@ -58,7 +64,7 @@ class Engine:
 
     @cached_property
     def scripts(self) -> list[bytes] | Failure:
-        """Compiled at the first run, so that the parser meets the program only when confined."""
+        """Compile the program at its first run, so that it is parsed only under confinement."""
         context = new_context(self.limits)
         scripts = []
         for path, text in self.program.scripts:
@@ -68,7 +74,7 @@ class Engine:
                 failure = self.stacks.failure_of_engine(str(error))
                 if failure.place:
                     return failure
-                # The engine gives no place for these.
+                # QuickJS gives no place for an error in a regular expression.
                 message = f"{failure.message} (look at the regular expressions)"
                 return msgspec.structs.replace(failure, message=message, place=path)
         return scripts
@@ -115,7 +121,7 @@ class Execution:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._realm: Realm | None = None
-        # Functions of the prelude, from `Begin` until `close`.
+        # These are functions of the prelude. They are set from `Begin` until `close`.
         self._entry: Any = None
         self._complete: Any = None
         self._poll: Any = None
@@ -130,12 +136,14 @@ class Execution:
         try:
             self._deliver(event, scripts)
             commands = _decode_commands(self._drain(realm))
-            # Reporting an error can run a getter. A job that it left would run as another run's.
+            # Reporting an error can run a getter of the program, which may queue a job. In a shared
+            # realm that job would run as part of the next run, so finding one invalidates the realm
+            # too.
             services = realm.services
             if realm.frozen and (services.spoiled or services.unseen_errors or realm.run_job()):
                 self._engine.spoil()
         except quickjs.JSException as error:
-            # Only what no program can catch gets this far.
+            # The prelude handles ordinary errors, so this is one that no program can catch.
             if realm.frozen:
                 self._engine.spoil()
             if str(error).startswith(_OUT_OF_MEMORY):
@@ -172,10 +180,12 @@ class Execution:
             self._entry = self._realm.open_run()
             self._complete, self._poll = self._entry("complete"), self._entry("poll")
         except quickjs.JSException:
-            raise MemoryError from None  # nothing else can go wrong before the program runs
+            # No program code has run yet, so only memory can have run out.
+            raise MemoryError from None
         return self._realm
 
     def _drain(self, realm: Realm) -> str:
+        """Run promise jobs until the program can go no further, and return its commands as JSON."""
         run_job, services = realm.run_job, realm.services
         commands: str | None = None
         while commands is None:
@@ -186,5 +196,9 @@ class Execution:
 
 
 def _has_long_integer(text: Json) -> bool:
-    """Whether 16 digits start a number, or seem to. If not, plain `JSON.parse` is exact."""
+    """Tell whether the text may hold an integer of 16 digits or more.
+
+    `JSON.parse` could round such an integer, so the prelude then parses in a slower, exact way. A
+    false alarm from digits inside a string costs only time.
+    """
     return len(text) > 15 and _LONG_NUMBER in (b" " + text.encode()).translate(_DIGITS)

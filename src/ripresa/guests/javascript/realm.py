@@ -11,7 +11,8 @@ from ripresa.guests.javascript.services import Services
 from ripresa.guests.javascript.stacks import Stacks
 from ripresa.protocol.limits import MIB, Limits
 
-# Well inside the usual 8 MiB, as the engine counts afresh while it loads a part of the prelude.
+# This is well under the usual stack of 8 MiB, because QuickJS restarts its count whenever we call
+# into it to load a part of the prelude, which may happen deep in a recursion.
 _STACK_BYTES = 3 * MIB
 
 
@@ -23,7 +24,7 @@ def new_context(limits: Limits) -> Any:
 
 
 class Realm:
-    """If it is `frozen` it serves any number of durable runs, and otherwise one run."""
+    """A frozen realm serves any number of durable runs. Any other serves exactly one run."""
 
     def __init__(
         self,
@@ -51,11 +52,11 @@ class Realm:
         self._spare = self.open_run()
 
     def open_run(self) -> Any:
-        """Gives `entry(name)`, which gives the functions of a run that has not begun."""
+        """Set up a new run, and return its `entry(name)`, which looks up its entry points."""
         spare, self._spare = self._spare, None
         return spare or self._open_run()
 
     def close(self) -> None:
-        # Freeing a context runs none of its code.
+        # Dropping these references frees the context, which runs none of the program's code.
         self.services.context = self.run_job = self._open_run = self._spare = None
         self.closed = True

@@ -1,4 +1,7 @@
-"""What the prelude asks of Python, as `host(name, ...args)`. A step needs none of it."""
+"""The Python functions that the prelude calls, as `host(name, ...args)`.
+
+They serve the less common paths. An ordinary step calls none of them.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -29,7 +32,9 @@ class Services:
     ) -> None:
         self.context = context
         self.spoiled = False
-        self.unseen_errors = 0  # made in a frozen realm, and not looked at by its prelude
+        # This counts the errors made in a frozen realm that its prelude has not inspected. Any of
+        # them could be a refused write to a built-in: see `prelude/realm/freeze.js`.
+        self.unseen_errors = 0
         self._disown = disown
         self._scripts = scripts
         self._stacks = stacks
@@ -38,7 +43,9 @@ class Services:
         return getattr(self, name)(*args)
 
     def spoil(self) -> None:
-        """The run has met its frozen realm, and from here on may do what it otherwise would not."""
+        """Record that freezing has affected the run, which may now misbehave through no fault of
+        its own.
+        """
         self.spoiled = True
         self._disown()
 
@@ -77,7 +84,7 @@ class Services:
     random = staticmethod(draws.random)
 
     def with_deadline(self, fields: str, since: float) -> str:
-        """The input of a wait that is requested afresh: its timeout does not start again."""
+        """Turn a wait's timeout into a deadline, so that a new request does not restart it."""
         given = decode(fields)
         try:
             wait = msgspec.convert(given, _Timed)
@@ -85,7 +92,7 @@ class Services:
                 return fields
             deadline = since + seconds(wait.timeout)
         except (ValueError, Refused):
-            return fields  # the host says what is wrong with it
+            return fields  # The host will refuse the step, and say what is wrong with it.
         return encode({**given, "timeout": None, "until": deadline})
 
     def utf8_size(self, text: str) -> int:

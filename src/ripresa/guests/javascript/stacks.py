@@ -1,4 +1,4 @@
-"""Reads QuickJS stack text, and keeps the author's frames."""
+"""Parses the stack traces of QuickJS, and keeps only the frames of the program's own files."""
 
 import re
 from collections.abc import Iterator
@@ -8,8 +8,12 @@ from msgspec.structs import replace
 from ripresa.protocol.errors import Failure
 
 _FRAME = re.compile(r"^    at (?:(.*?) \()?(.+):(\d+):\d+\)?$", re.MULTILINE)
-_LOWERED = "$ripresa_"  # starts the name of the generator that holds a lowered function's body
-_INNER = "$ripresaBody_"  # the same, inside another generator whose default values may block
+# The compiler moves the body of a function that may block into a generator, whose name has this
+# prefix.
+_LOWERED = "$ripresa_"
+# If the function's default values may block too, the body is in a second, inner generator with this
+# prefix.
+_INNER = "$ripresaBody_"
 
 
 class Stacks:
@@ -17,11 +21,12 @@ class Stacks:
         self._paths = paths
 
     def frames(self, raw: str) -> Iterator[tuple[str, str]]:
-        """The "file:line" and function name of each frame, innermost first."""
+        """Yield the "file:line" and the function name of each frame, innermost first."""
         shell_follows = False
         for name, path, line in _FRAME.findall(raw):
             if path not in self._paths:
-                # A lowered function that was called as an ordinary one is on the stack twice.
+                # A lowered function that was called as an ordinary one is on the stack twice, as
+                # the generator and as the shell around it. We skip the shell.
                 shell_follows |= name == "runUnblockable"
             elif shell_follows:
                 shell_follows = False
@@ -31,7 +36,7 @@ class Stacks:
                 yield f"{path}:{line}", name or "<anonymous>"
 
     def located(self, failure: Failure) -> Failure:
-        """Replaces a trace that holds raw stack text."""
+        """Replace the raw stack text in a failure's trace with the program's own frames."""
         frames = list(self.frames("".join(failure.trace)))
         return replace(
             failure,
@@ -40,7 +45,7 @@ class Stacks:
         )
 
     def failure_of_engine(self, text: str) -> Failure:
-        """For an error that reached Python as text: its headline, then its stack."""
+        """Describe an error that came to Python as text: a headline, and then its stack."""
         headline, _, stack = text.partition("\n")
         name, _, message = headline.partition(": ")
         return self.located(Failure("Error", name, message, trace=(stack,)))

@@ -1,1 +1,7 @@
-"""The Python guest: real CPython, with greenlets for the blocking style and a loop for async."""
+"""The Python guest, which runs programs on the real CPython interpreter.
+
+Start at `engine`. `run`, `context`, `forks` and `locks` implement the operations. `blocking` waits
+for them with greenlets, and `loop`, `tasks` and `shutdown` with a deterministic asyncio loop. Most
+other modules keep the runs of one process from affecting each other, and make each behave the same
+on replay.
+"""

@@ -1,6 +1,10 @@
-"""Takes addresses out of hashes and reprs, so that sets and texts are the same in every process.
+"""Removes memory addresses from hashes and reprs.
 
-This changes the built-in types, so it is for guest processes alone.
+By default, an object's hash and repr depend on its address, which differs on replay. The order of a
+set, or a text that holds a repr, could then change the steps that a run takes. Here they depend on
+serial numbers instead, which each run gives out in order of first use.
+
+This patches the built-in types, so it must only be used in guest processes.
 """
 
 import ctypes
@@ -19,11 +23,12 @@ from ripresa.guests.python.cpython import HEAP_TYPE, set_method
 from ripresa.guests.python.sharing import SHARED
 from ripresa.protocol.python import PACKAGE
 
-# The `__hash__` of the engine's own keys, which no program sees and each step uses.
+# The engine's own objects keep the native hash. No program sees their order, and every step hashes
+# them, so speed matters.
 BY_ADDRESS = object.__hash__
 
-_NONE_HASH = 0xFCA86420  # what CPython uses from 3.12 on
-_Header = ctypes.c_size_t * 2  # of an object: the count of references, and the type
+_NONE_HASH = 0xFCA86420  # This is what CPython itself uses from 3.12 on.
+_Header = ctypes.c_size_t * 2  # An object's header is its reference count and its type.
 _ADDRESS = re.compile(r" (?:at|@) 0x[0-9a-f]+")
 _SHOW_AN_ADDRESS = (
     *(memoryview, ContextVar, Token, types.CellType, types.CodeType, types.FrameType),
@@ -33,7 +38,11 @@ _SHOW_AN_ADDRESS = (
 
 
 class _Hashes(dict[int, tuple[int, object]]):
-    """By address. An entry ends with its object, or else keeps it, so no other inherits a hash."""
+    """The numbers that objects have been given, by address.
+
+    A new object at a reused address must not inherit a number. So an entry is removed when its
+    object dies or, if the object allows no weak reference, keeps the object alive.
+    """
 
     def give(self, thing: object, value: int) -> int:
         address = id(thing)
@@ -54,18 +63,20 @@ class Serials:
     def __init__(self, seed: str) -> None:
         self.seed = seed
         self.hashes = _Hashes()
-        # Each kind counts apart, as what the library hashes depends on caches that runs share.
+        # Each kind of object has its own count. What the library hashes depends on caches that runs
+        # share, and must not shift the numbers of other kinds.
         self._counts: dict[str, int] = {}
         self._numbers = _Hashes()
         self._last_number = 0
         self._adopted = {"__hash__": _Hashes(), "__repr__": _Hashes()}
 
     def of(self, thing: object, kind: str) -> int:
+        """Give a hash to an object that is not an instance of one of the program's classes."""
         count = self._counts[kind] = self._counts.get(kind, 0) + 1
         return self.hashes.give(thing, hash((kind, count)))
 
     def number(self, thing: object) -> int:
-        """The program's `id`. No number is given twice."""
+        """Implement the program's `id`. No number is given twice."""
         known = self._numbers.get(id(thing))
         if known is not None:
             return known[0]
@@ -73,7 +84,7 @@ class Serials:
         return self._numbers.give(thing, self._last_number)
 
     def adopt(self, cls: Any) -> Any:
-        """Takes what each `class` statement gives. Its default hash and repr use `number`."""
+        """Record one of the program's classes, so that its default hash and repr use `number`."""
         if isinstance(cls, type) and id(cls) not in SHARED and cls.__flags__ & HEAP_TYPE:
             for name, classes in self._adopted.items():
                 owner = next(base for base in cls.__mro__ if name in vars(base))
@@ -94,13 +105,16 @@ class Serials:
             table.clear()
 
 
-# What `object()` gives a program, which is numbered like the instances of its own classes.
+# A program's `object()` makes one of these, so that it is numbered like the instances of the
+# program's own classes.
 Sentinel = type("object", (), {"__slots__": ("__weakref__",), "__module__": "builtins"})
 
 
-current: Serials | None = None  # None while the library loads
+# This belongs to the run that is being fed. It is None while the library loads.
+current: Serials | None = None
 
-_lasting = _Hashes()  # of classes, and of the keys of the library's tables
+# These hashes outlast a run. They are for classes, and for the keys of the library's own tables.
+_lasting = _Hashes()
 
 
 def hide() -> None:
@@ -154,7 +168,11 @@ def _serial_hash(thing: Any) -> int:
 
 
 def _hash_of_new_class(cls: type) -> int:
-    """Each run makes the program's classes anew, and they would collide in the library's caches."""
+    """Hash a class by its name, and by the run's seed if it is the program's own.
+
+    Each run makes the program's classes anew. Without the seed they would all collide in the
+    library's caches.
+    """
     is_own = str(getattr(cls, "__module__", "")).startswith(PACKAGE)
     return hash((cls.__qualname__, current.seed if current and is_own else ""))
 
@@ -168,9 +186,10 @@ def _hash_of_built_in(method: types.BuiltinMethodType) -> int:
 
 
 def _rehash_tables() -> None:
-    """Mend the dicts and sets that hold a key under its former hash."""
+    """Rebuild the dicts and sets that still hold a key under the hash that it had before."""
     tracked = gc.get_objects()
-    found = (*tracked, *gc.get_referents(*tracked))  # a dict of plain values is not tracked
+    # The collector does not track a dict of plain values, so those are found through their holders.
+    found = (*tracked, *gc.get_referents(*tracked))
     tables = {id(thing): thing for thing in found if type(thing) in (dict, set, frozenset)}
     for table in tables.values():
         if all(map(table.__contains__, table)):
@@ -179,7 +198,8 @@ def _rehash_tables() -> None:
         header = _Header.from_address(id(table))
         kind = header[1]
         if type(table) is frozenset:
-            header[1] = id(set)  # they have one layout
+            # A frozenset has the layout of a set, so it can be one for a moment and be refilled.
+            header[1] = id(set)
         table.clear()
         table.update(contents)
         header[1] = kind

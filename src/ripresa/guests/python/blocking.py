@@ -1,4 +1,7 @@
-"""The blocking style: the run and each of its branches have a greenlet."""
+"""The blocking style, in which an operation suspends its caller until there is a result.
+
+The run and each of its branches execute in a greenlet, called a fiber here.
+"""
 
 from collections.abc import Callable
 from contextvars import Context
@@ -10,27 +13,31 @@ from greenlet import GreenletExit, getcurrent, greenlet
 
 from ripresa.guests.python.run import SCOPE, GuestRun, Resume, Scope, Wait
 
-# CPython maps 16 KiB for each greenlet's frames, so further branches wait for one of these to end.
-# Which steps a run requests depends on this number: changing it breaks replay.
+# CPython maps 16 KiB for each greenlet's frames, so further branches wait until a fiber is free.
+# The steps that a run requests depend on this number, so changing it would break replay.
 _MOST_FIBERS = 10_000
 _SPARE_FIBERS = 64
 _THROWS_TO_DROP = 100
 
-# Fibers that swallow every attempt to end them. Freeing one would run it again.
+# These fibers caught every attempt to end them. Freeing one would run it again, so they are kept.
 _undying: list[greenlet] = []
 
 
 class Blocking:
+    """Implements `Style` for one run."""
+
     awaits = False
 
     def __init__(self, run: GuestRun, spare: list[greenlet]) -> None:
         self._run = run
-        self._spare = spare  # shared by all runs: a new greenlet costs two system calls
+        # All runs share the idle fibers, because a new greenlet costs two system calls.
+        self._spare = spare
         self._fibers: dict[greenlet, None] = {}
 
     def perform(self, wait: Wait) -> Any:
         fiber = getcurrent()
-        if fiber not in self._fibers or self._run.collecting:  # in a finalizer
+        # The caller is a finalizer, which has no fiber that could wait.
+        if fiber not in self._fibers or self._run.collecting:
             raise GreenletExit
         ready = self._run.ready
         wait.begin(lambda value, error: ready.append(partial(fiber.switch, value, error)))
@@ -59,7 +66,7 @@ class Blocking:
         fiber.switch(self, scope, fn, done)
 
     def work(self, scope: Scope, fn: Callable[[], Any], done: Resume) -> bool:
-        """Runs in the fiber. True if that is kept for another job."""
+        """Run one job inside a fiber. Return whether the fiber is kept for another job."""
         SCOPE.set(scope)
         value = error = None
         try:
@@ -82,7 +89,7 @@ class Blocking:
         return len(self._fibers) >= _MOST_FIBERS
 
     def interrupt(self, scope: Scope, always: bool = False) -> None:
-        """A fiber can wait for nothing but an operation."""
+        """Do nothing, since a fiber can only wait for an operation, which is cancelled directly."""
 
     def close(self) -> None:
         for fiber in list(self._fibers):

@@ -1,7 +1,8 @@
-"""Keeps the classes that one run makes from the other runs of its process.
+"""Hides the classes that one run defines from the other runs of its process.
 
-A class is known to its bases, which may be the library's. An abstract base class also asks its
-subclasses and its registry about each `isinstance`, and caches their answers.
+A class can be found through its bases, which may belong to the library and so be shared. An
+abstract base class also consults its subclasses and its registry for each `isinstance`, and caches
+the answers.
 """
 
 from abc import ABCMeta
@@ -17,13 +18,14 @@ _native_register = ABCMeta.register
 
 
 class Classes:
-    """Those of one run."""
+    """The classes that one run has defined."""
 
     def __init__(self) -> None:
-        self._made: dict[int, ref[type]] = {}  # by address
+        self._made: dict[int, ref[type]] = {}  # These are by address.
         self.registries: list[type] = []
         self.registrations = 0
-        # The library's abstract classes whose answers this run may have changed, by address.
+        # These are the library's abstract classes whose answers to `isinstance` this run may have
+        # changed, by address.
         self.extended: dict[int, Any] = {}
 
     def add(self, cls: type) -> None:
@@ -35,7 +37,7 @@ class Classes:
             self.clear_caches()
 
     def clear_caches(self) -> None:
-        """Called as the run gets the process and as it leaves, so no answer crosses runs."""
+        """Forget cached `isinstance` answers. Called before and after each event of the run."""
         for base in self.extended.values():
             base._abc_caches_clear()
 
@@ -46,7 +48,8 @@ class Classes:
         return made is not None and made() is cls
 
 
-current: Classes | None = None  # None while the library loads
+# This belongs to the run that is being fed. It is None while the library loads.
+current: Classes | None = None
 
 
 def separate() -> None:
@@ -69,10 +72,14 @@ def _subclasses(cls: type) -> list[type]:
 
 
 def _register(cls: Any, subclass: Any) -> Any:
-    """The library's registries stay as they are: a run registers with a subclass of its own."""
+    """Implement `ABCMeta.register` without changing the registry of a shared class.
+
+    The run registers with a private subclass instead, which other runs cannot see.
+    """
     if current is not None:
         current.registrations += 1
         if id(cls) in SHARED and not (isinstance(subclass, type) and issubclass(subclass, cls)):
             cls = type(cls)(cls.__name__, (cls,), {"__module__": cls.__module__, "__slots__": ()})
-            current.registries.append(cls)  # its base refers to it only weakly
+            # Its base refers to it only weakly, so we keep it alive.
+            current.registries.append(cls)
     return _native_register(cls, subclass)

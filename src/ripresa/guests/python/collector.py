@@ -1,4 +1,8 @@
-"""Garbage is collected at moments that differ on replay, so what that sets off has no effect."""
+"""Keeps the garbage collector from affecting a run.
+
+Collections happen at different moments on replay, and can run a program's finalizers. So the run is
+marked inactive during each one, and whatever operations those finalizers attempt are ignored.
+"""
 
 import gc
 

@@ -1,10 +1,13 @@
-"""Changes to classes that CPython has no interface for. They are for guest processes alone."""
+"""Changes classes in ways that CPython has no interface for, by writing to their memory.
+
+This must only be used in guest processes.
+"""
 
 import ctypes
 import gc
 
 _IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
-HEAP_TYPE = 1 << 9  # Py_TPFLAGS_HEAPTYPE, which the classes built into the interpreter lack
+HEAP_TYPE = 1 << 9  # This is Py_TPFLAGS_HEAPTYPE, which the interpreter's built-in classes lack.
 _TypeWords = ctypes.c_size_t * 32
 
 
@@ -12,7 +15,8 @@ class _Sample:
     pass
 
 
-_FLAGS = _TypeWords.from_address(id(_Sample))[:].index(_Sample.__flags__)  # `tp_flags`
+# The offset of `tp_flags` may vary between builds, so we find it by searching a sample class.
+_FLAGS = _TypeWords.from_address(id(_Sample))[:].index(_Sample.__flags__)
 
 
 def freeze(cls: type) -> None:

@@ -30,7 +30,9 @@ if TYPE_CHECKING:
 
 _IS_GUEST = "ripresa.guests.child.server" in sys.modules
 
-if _IS_GUEST:  # these change the whole interpreter
+# These change the whole interpreter, so they must not run when a host or a test imports this
+# module.
+if _IS_GUEST:
     addresses.hide()
     collector.mute()
     classes.separate()
@@ -55,10 +57,12 @@ class Engine:
         return Execution(self)
 
     def prepare(self) -> None:
-        """A run's globals cost too little to be worth making ahead."""
+        """Do nothing, since a run's globals are too cheap to be worth making ahead of time."""
 
 
 class Execution:
+    """One run of the program. It starts in the blocking style, and turns async if `run` does."""
+
     _run: GuestRun
     _namespace: Namespace
     _blocking: Blocking
@@ -110,6 +114,7 @@ class Execution:
             self._loop.close()
         self._namespace.close()
         self._namespace.leave()
+        # Breaking these cycles frees the run now, rather than at the next garbage collection.
         self._run.ready.clear()
         self._run.pending.clear()
         self._run.unused.clear()
@@ -142,11 +147,15 @@ class Execution:
                     self._shutdown.enforce_bounds()
             except MemoryError:
                 raise
-            except BaseException as error:  # from a callback, or a task's SystemExit
+            # This came from a callback, or is the SystemExit of a task.
+            except BaseException as error:
                 self._end(None, error)
 
     def _returned(self, value: Any, error: BaseException | None) -> None:
-        """The style shows only now, since a decorator may hide an `async def`."""
+        """Handle the return of `run`. If it gave a coroutine, switch to the async style.
+
+        The style cannot be known any earlier, since a decorator may hide an `async def`.
+        """
         if not isinstance(value, CoroutineType):
             self._end(value, error)
             return
@@ -155,9 +164,11 @@ class Execution:
         run = self._run
         run.style = self._loop = Loop(run)
         self._loop.launch(run.root, lambda: value, copy_context(), self._shut_down)
-        run.active = False  # until the loop is running
+        # This stops the current drain. `_drain` then resumes it inside the loop.
+        run.active = False
 
     def _shut_down(self, value: Any, error: BaseException | None) -> None:
+        """End an async run, after cleaning up any tasks and generators that it has left."""
         loop = self._loop
         assert loop is not None
         if len(loop.tasks) == 1 and not loop.open_generators():
@@ -183,6 +194,10 @@ class Execution:
         run.active = False
 
     def _result(self, value: Any) -> Return | Raise:
+        """Return the command that ends a run whose `run` returned.
+
+        A missed `await` still fails it.
+        """
         for operation, problem in _never_started(self._run.unused):
             return Raise(Failure("Error", "RuntimeError", problem, place=operation.place))
         if self._loop is not None:
@@ -202,5 +217,5 @@ def _never_started(operations: dict[Lazy, Any]) -> Iterator[tuple[Lazy, str]]:
             yield operation, f"{call} was never awaited, so it did not run; add `await`"
 
 
-if _IS_GUEST:  # last, so that it finds all that the fork server has loaded
+if _IS_GUEST:  # This comes last, so that it sees everything that the fork server has loaded.
     sharing.share_all()

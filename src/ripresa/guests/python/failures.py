@@ -1,4 +1,4 @@
-"""Between exceptions, as a program sees them, and failures, as the journal keeps them."""
+"""Converts between exceptions, which a program sees, and failures, which the journal keeps."""
 
 import builtins
 
@@ -35,7 +35,7 @@ def clipped(text: str) -> str:
 
 
 def step_error(failure: Failure, key: str, place: str) -> program.Error:
-    """The exception that the step with this key raises."""
+    """Build the exception that a failed step raises in the program."""
     error = CLASSES[failure.kind](failure.message, type=failure.type, data=decode(failure.data))
     setattr(error, _ORIGIN, replace(failure, step=key, place=place))
     return error
@@ -44,7 +44,8 @@ def step_error(failure: Failure, key: str, place: str) -> program.Error:
 def failure_of(error: BaseException, sites: Sites, default_place: str) -> Failure:
     """Describe an error that the program did not catch."""
     frames = sites.trace(error.__traceback__)
-    while isinstance(error, BaseExceptionGroup):  # a task group's wrapper names no cause
+    # A task group's own message does not say what went wrong, so we report its first error.
+    while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
         frames += sites.trace(error.__traceback__)
     trace = tuple(f"{place} in {name}" for place, name in frames[-_TRACE_FRAMES:])

@@ -1,4 +1,4 @@
-"""`parallel`, `map` and `race`, for both styles."""
+"""Implements `ctx.parallel`, `ctx.map` and `ctx.race`, for both styles."""
 
 import sys
 from collections.abc import Callable, Mapping
@@ -34,7 +34,7 @@ class Fork(Wait):
         self.results: list[Any] = [None] * len(self.fns)
         self.running: dict[int, Scope] = {}
         self.started = 0
-        self.stopped = False  # no further branch may start
+        self.stopped = False  # Once this is set, no further branch starts.
         self.error: BaseException | None = None
         self.cancelled: str | None = None
 
@@ -66,7 +66,11 @@ class Fork(Wait):
         return any(branch.has_steps() for branch in self.running.values())
 
     def _advance(self) -> None:
-        """Start one branch, which runs until it waits before the next one starts."""
+        """Start the next branch if there is room, or finish if none is left.
+
+        Each branch runs until it first waits before the next one starts, so their steps come in a
+        fixed order.
+        """
         if not self.stopped and self.started < len(self.fns):
             if self.running and self._full():
                 return
@@ -102,6 +106,7 @@ class Fork(Wait):
         return dict(zip(self.names, self.results, strict=True))
 
     def _label(self, index: int) -> object:
+        """Name a branch in step keys: by its name if that is a short identifier, else by index."""
         name = None if self.names is None else self.names[index]
         if type(name) is str and name.isidentifier() and len(name) <= _LONGEST_LABEL:
             return name
@@ -109,6 +114,8 @@ class Fork(Wait):
 
 
 class Race(Fork):
+    """A fork whose first branch to end decides the outcome. The others are then cancelled."""
+
     winner: Any = None
 
     def _full(self) -> bool:
@@ -134,7 +141,10 @@ class Race(Fork):
 
 
 def _as_exception(error: BaseException) -> Exception:
-    """A program tells settled failures from results with `isinstance(result, Exception)`."""
+    """Wrap an error that is not an `Exception`, such as `CancelledError`.
+
+    With `settle`, programs tell failures from results by `isinstance(result, Exception)`.
+    """
     if isinstance(error, Exception):
         return error
     name = type(error).__name__
@@ -147,7 +157,7 @@ def _as_exception(error: BaseException) -> Exception:
 def _branches(
     given: operations.Parallel | operations.Map | operations.Race,
 ) -> tuple[list[Any] | None, list[Callable[[], Any]]]:
-    """The names of the branches, if they have any, and their functions."""
+    """Return the names of the branches, if they have any, and their functions."""
     if isinstance(given, operations.Map):
         require_function("a branch of ctx.map", given.fn)
         return None, [partial(given.fn, item) for item in given.items]

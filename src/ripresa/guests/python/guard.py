@@ -1,6 +1,7 @@
-"""What lowered code calls, to keep a run to itself and the same on replay.
+"""The hooks that lowered code calls, to keep a run apart from others and the same on replay.
 
-These guards are for honest programs. The kernel confines the others.
+They protect honest programs from mistakes, and are not a security boundary. A hostile program is
+confined by the kernel.
 """
 
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from ripresa.protocol.python import AMBIENT, ATTRIBUTE_TABLES, ATTRIBUTE_WRITERS
 
 
 def refuse_ambient(name: str, fix: str) -> NoReturn:
+    """Refuse to read something, such as the clock, that would differ on replay."""
     raise RuntimeError(f"{not_replayable(name)}; {fix}")
 
 
@@ -27,7 +29,7 @@ def _seeded_samples(distribution: Any, n: int, *, seed: object = None) -> Any:
 
 
 class _Manager:
-    """Like a `finally` block, its exit runs only while the run is active."""
+    """Wraps a context manager so that, like a `finally` block, it exits only in an active run."""
 
     def __init__(self, real: Any, run: GuestRun) -> None:
         self._real = real
@@ -41,19 +43,29 @@ class _Manager:
 
 
 class Guard:
+    """One run's hooks. The compiler inserts the calls to them."""
+
     def __init__(self, run: GuestRun, settings: Settings) -> None:
         self._run = run
         self._settings = settings
-        self.adopt = run.serials.adopt  # the last decorator of each class
+        # The compiler adds this as the last decorator of each class.
+        self.adopt = run.serials.adopt
 
     @property
     def active(self) -> bool:
-        """A `finally` block runs only if this holds."""
+        """Whether `finally` blocks should run.
+
+        They must not when the run is only being discarded.
+        """
         return self._run.active
 
     @property
     def uncatchable(self) -> type[BaseException]:
-        """Every `try` starts with a handler for this, which calls `escape` and raises again."""
+        """The errors that the program may not catch.
+
+        The compiler gives every `try` a first handler for these, which calls `escape` and raises
+        again.
+        """
         return MemoryError if self._run.active else BaseException
 
     def escape(self) -> None:
@@ -61,14 +73,17 @@ class Guard:
             self._run.exhaust()
 
     def manager(self, real: Any) -> Any:
-        """Stands for the manager of a `with` around a `yield`, which a collection may interrupt."""
+        """Wrap the manager of a `with` around a `yield`, which the garbage collector may exit."""
         is_manager = hasattr(type(real), "__enter__") and hasattr(type(real), "__exit__")
         return _Manager(real, self._run) if is_manager else real
 
     writable = staticmethod(writable)
 
     def watched(self, owner: Any, name: str) -> Any:
-        """Stands before each read of an attribute that may be a clock, or lead to shared state."""
+        """Check the read of an attribute that may be a clock, or may lead to shared state.
+
+        Return the object to read it from, which is either the given one or a stand-in.
+        """
         if name in ATTRIBUTE_TABLES:
             self.expose(owner, name)
             return owner
@@ -76,7 +91,7 @@ class Guard:
         return owner if stand_in is None else SimpleNamespace(**{name: stand_in})
 
     def expose(self, owner: Any, name: str) -> None:
-        """The run is about to get one of an object's tables, and may then write to it."""
+        """Track a shared object's table, such as `__dict__`, since the run may now write to it."""
         if id(owner.__func__ if type(owner) is MethodType else owner) in SHARED:
             table = getattr(owner, name, None)
             if type(table) is dict:
@@ -85,7 +100,8 @@ class Guard:
     def _stand_in(self, owner: Any, name: str) -> Callable[..., Any] | None:
         if name in ATTRIBUTE_WRITERS:
             writer = getattr(owner, name, None)
-            if isinstance(writer, WrapperDescriptorType):  # as in `object.__setattr__(target, ...)`
+            # An example is `object.__setattr__(target, ...)`.
+            if isinstance(writer, WrapperDescriptorType):
                 return checked(writer)
             if not isinstance(owner, type):
                 writable(owner)
@@ -100,5 +116,5 @@ class Guard:
         return None
 
     def sentinel(self, cls: Any) -> Any:
-        """Stands for `object()`."""
+        """Replace `object()`, so that the result is numbered like the program's own objects."""
         return Sentinel() if cls is object else cls()

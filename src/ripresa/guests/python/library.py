@@ -1,4 +1,8 @@
-"""The part of the standard library that one program imports, made ready for use without files."""
+"""Loads the parts of the standard library that a program imports.
+
+A confined process cannot read files, so everything that those modules may need later is loaded
+here, beforehand.
+"""
 
 import codecs
 import sys
@@ -16,7 +20,8 @@ from ripresa.guests.python.settings import CONTAINERS, Settings
 from ripresa.guests.python.standins import FOR_EACH_RUN, FOR_THE_PROCESS
 from ripresa.protocol.python import AMBIENT, Ambient, Lowered, instead_of_name, unavailable
 
-# What the interpreter, or a module, imports in the middle of a call.
+# The interpreter and some modules import these only in the middle of a call, which would be too
+# late.
 _ALWAYS_LATE = ["copy", "copyreg", "heapq", "unicodedata", "warnings"] + ["_pylong"] * (
     sys.version_info >= (3, 12)
 )
@@ -39,13 +44,14 @@ _COMMON_CODECS = [
     "utf-16-be",
     "punycode",
 ]
-# dataclasses knows these by identity when it reads annotations, so runs get the real ones.
+# `dataclasses` recognises these modules by identity when it reads annotations, so runs get the real
+# ones rather than copies.
 _NOT_COPIED = ("dataclasses", "typing")
 
 
 def _load_codecs(names: list[str]) -> None:
     for name in names:
-        with suppress(LookupError):  # some are for other platforms
+        with suppress(LookupError):  # Some codecs exist only on other platforms.
             codecs.lookup(name)
 
 
@@ -56,17 +62,18 @@ _load_codecs(_COMMON_CODECS)
 
 
 def _add_hidden_settings(settings: Settings, name: str, module: Any) -> None:
-    """The state that no public name of the module leads to."""
+    """Track the state of a module that cannot be found through its public names."""
     if name == "calendar":
         settings.add(module.firstweekday, module.setfirstweekday)
     elif name == "csv":
         settings.add_container(import_module("_csv")._dialects)
         settings.add(module.field_size_limit, module.field_size_limit)
-    elif name == "difflib":  # it numbers the anchors of its tables
+    elif name == "difflib":  # It keeps a counter for the anchors in its tables.
         settings.add_class(module.HtmlDiff)
     elif name == "typing":
         settings.add_container(module._overload_registry)
-        # A cached `Optional["Node"]` remembers the class that it meant.
+        # A cached `Optional["Node"]` remembers which class it meant, and that class belongs to one
+        # run.
         settings.cache_clearers += module._cleanups
 
 
@@ -114,6 +121,7 @@ class Shelf:
 
 
 def _unless_ambient(name: str, ambient: Ambient, real: Any, /, *args: Any, **keywords: Any) -> Any:
+    """Call a function that may read the clock, if its arguments make that unnecessary."""
     if ambient.pure_with is None or sum(arg is not None for arg in args) < ambient.pure_with:
         refuse_ambient(name, ambient.fix)
     return real(*args, **keywords)
@@ -127,7 +135,7 @@ class Library:
         _load_codecs(program.codecs)
         for name in program.modules:
             self._shelve(name, program.modules)
-        self.settings.reset()  # so that the first run finds the caches as empty as later ones do
+        self.settings.reset()  # The first run must find the caches as empty as later runs do.
 
     def _shelve(self, name: str, modules: list[str]) -> None:
         module = import_module(name)
@@ -140,7 +148,7 @@ class Library:
             self._find_settings(value)
 
     def _find_settings(self, value: Any) -> None:
-        """Find the containers and caches that a program can reach from `value`."""
+        """Track the containers and caches that a program can get to from `value`."""
         if id(value) in self._searched:
             return
         self._searched[id(value)] = value
@@ -154,8 +162,9 @@ class Library:
 
 def _parts(value: object) -> Iterator[object]:
     yield type(value)
-    # A subclass reaches the private names of its base. Those of an enumeration are left out,
-    # since all that changes there is a cache of combined flags, such as `re.I | re.M`.
+    # A program can subclass a class and so use its private names, which are therefore included.
+    # Those of an enumeration are not, since all that changes there is a cache of combined flags,
+    # such as `re.I | re.M`.
     hidden = "__" if isinstance(value, type) and not isinstance(value, EnumType) else "_"
     if isinstance(value, type):
         yield from value.__mro__

@@ -1,4 +1,8 @@
-"""`lock`: a step that takes entities, a scope for the section, and the release."""
+"""Implements `ctx.lock`.
+
+A step acquires the entities, and the critical section then runs in a scope of its own. Abandoning
+that step is what releases them.
+"""
 
 from collections.abc import Callable
 from inspect import isawaitable
@@ -12,13 +16,13 @@ from ripresa.protocol.operations import Lock
 
 
 class Hold(Wait):
-    """Stands among its branch's waits, so that dropping the branch releases the entities."""
+    """A lock that is held. It counts as a wait of its branch, so dropping that releases it."""
 
     __slots__ = ()
     raises = False
 
     def cancel(self, reason: str, loss: Loss | None = None) -> None:
-        """The section cleans up while it still holds them."""
+        """Keep the lock, so that the section still holds it while it cleans up."""
 
     def drop(self) -> None:
         if self in self.scope.waits:
@@ -27,7 +31,7 @@ class Hold(Wait):
 
 
 class Section:
-    """The context manager that `ctx.lock` gives. Each entry is a step of its own."""
+    """The context manager that `ctx.lock` returns. Each time it is entered is a new step."""
 
     op = Lock.op
     __hash__ = BY_ADDRESS
@@ -41,7 +45,7 @@ class Section:
         run.unused[self] = None
 
     def around(self, fn: Callable[[], Any]) -> Any:
-        """What `ctx.lock` gives with a function."""
+        """Run `fn` under the lock, for the form of `ctx.lock` that takes a function."""
         if self._run.style.awaits:
             coro = self._run.unused[self] = self._await(fn)
             return coro
@@ -92,6 +96,7 @@ class Section:
         SCOPE.set(outer.section(step.key))
 
     def _release(self) -> Scope:
-        outer, hold = self._entered.pop(0)  # tasks that share this hold it one after another
+        # Tasks that share this manager get the lock in turn, so the oldest entry is ours.
+        outer, hold = self._entered.pop(0)
         hold.drop()
         return outer

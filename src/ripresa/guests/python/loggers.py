@@ -1,4 +1,7 @@
-"""`logging` for programs. The real loggers are shared by the process, and read the clock."""
+"""A small `logging` for programs, which writes to the run's log.
+
+The real module will not do, because its loggers are shared by the process, and read the clock.
+"""
 
 from __future__ import annotations
 
@@ -42,7 +45,8 @@ class Logger:
         if args:
             try:
                 text %= args[0] if len(args) == 1 and isinstance(args[0], Mapping) else args
-            except (TypeError, ValueError, KeyError):  # a bad log line never fails a program
+            # As in the real module, a bad log line does not fail the program.
+            except (TypeError, ValueError, KeyError):
                 text += f" {args}"
         error = exc_info if isinstance(exc_info, BaseException) else sys.exception()
         if exc_info and error is not None:
@@ -58,7 +62,7 @@ class Logger:
 
 
 def names(write: Callable[[str], None]) -> dict[str, Any]:
-    """The functions of the module, over a new root logger."""
+    """Return the module's functions for one run, with a root logger of their own."""
     root = Logger("root", None, write)
 
     def getLogger(name: str | None = None) -> Logger:

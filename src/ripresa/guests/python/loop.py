@@ -40,11 +40,13 @@ from ripresa.protocol.values import encode
 
 _TIMER_STEM = "asyncio/sleep"
 
-# To a type checker, the many methods for I/O would be abstract.
+# The base is typed as Any, or a type checker would demand its many abstract methods for I/O.
 _LoopBase: Any = asyncio.AbstractEventLoop
 
 
 class Handle:
+    """A scheduled callback, like `asyncio.Handle` and `asyncio.TimerHandle` in one."""
+
     __slots__ = ("args", "callback", "context", "due", "timer")
 
     def __init__(self, callback: Callable[..., object], args: Any, context: Context | None) -> None:
@@ -71,7 +73,7 @@ class Handle:
 
 
 class Timer(GuestStep):
-    """The sleep behind a timeout. If it is cancelled or refused, the timeout never fires."""
+    """The sleep step behind a timeout. If it is cancelled or refused, the timeout never fires."""
 
     __slots__ = ()
     raises = False
@@ -81,23 +83,27 @@ class Timer(GuestStep):
 
 
 class Loop(_LoopBase):  # type: ignore[misc]
-    """As much of an event loop as futures, tasks and the rest of asyncio without I/O ask for."""
+    """The part of an event loop that futures, tasks and the rest of asyncio need without I/O."""
 
     __hash__ = BY_ADDRESS
 
     def __init__(self, run: GuestRun) -> None:
         self._run = run
         self.numbers = count(1)
-        self.tasks: dict[Task, Any] = {}  # with their coroutines
+        self.tasks: dict[Task, Any] = {}  # Each task is mapped to its coroutine.
         self.branches: dict[Scope, Task] = {}
         self.task_numbers = count(1)
-        self._failed: dict[Task | Gathering, None] = {}  # whose errors may have gone unseen
-        self.excused: dict[Lazy, Any] = {}  # unused operations that do not fail the run
-        self.cancelling: Task | None = None  # the task whose `cancel` is under way
-        self.kept: set[Wait] = set()  # these go on though their task is cancelled
-        self._generators: dict[int, Callable[[], Any]] = {}  # references, by address, oldest first
+        # These have failed, and the program may not have seen their errors.
+        self._failed: dict[Task | Gathering, None] = {}
+        # These operations were never awaited, but a cancellation explains that, so they only cause
+        # a warning.
+        self.excused: dict[Lazy, Any] = {}
+        self.cancelling: Task | None = None  # This is the task whose `cancel` is under way.
+        self.kept: set[Wait] = set()  # These go on even though their task is cancelled.
+        # These are references to the open async generators, by address, oldest first.
+        self._generators: dict[int, Callable[[], Any]] = {}
 
-    # The style
+    # These methods implement `Style`.
 
     awaits = True
 
@@ -106,6 +112,7 @@ class Loop(_LoopBase):  # type: ignore[misc]
         return Consumer(wait, operation) if isinstance(wait, ConsumingStep) else operation
 
     async def _await(self, wait: Wait) -> Any:
+        """Start the operation and wait for it. Cancelling the awaiting task withdraws it."""
         if self._run.unused.pop(wait, None) is None:
             self.excused.pop(wait, None)
         ended = self.create_future()
@@ -129,7 +136,8 @@ class Loop(_LoopBase):  # type: ignore[misc]
                 ended = self.create_future()
                 await ended
             raise
-        del ended.operation  # a cycle, which would leave each step to the collector
+        # This breaks a cycle, which would leave every step for the garbage collector to free.
+        del ended.operation
         if error is not None:
             raise error
         return value
@@ -137,7 +145,8 @@ class Loop(_LoopBase):  # type: ignore[misc]
     def launch(self, scope: Scope, fn: Callable[[], Any], context: Context, done: Resume) -> None:
         branch = self._branch(scope, fn, done)
         self.branches[scope] = self.create_task(branch, context=context.copy())
-        self._run.ready.rotate()  # the task's first step, just queued, goes to the front
+        # This moves the task's first step, which was just queued, to the front.
+        self._run.ready.rotate()
 
     async def _branch(self, scope: Scope, fn: Callable[[], Any], done: Resume) -> None:
         SCOPE.set(scope)
@@ -181,7 +190,7 @@ class Loop(_LoopBase):  # type: ignore[misc]
         self.tasks.clear()
         self._generators.clear()
 
-    # The event loop
+    # These methods implement the event loop.
 
     def create_future(self) -> Future:
         future = Future(loop=self)
@@ -195,12 +204,13 @@ class Loop(_LoopBase):  # type: ignore[misc]
 
     def forget(self, task: Task) -> None:
         self.tasks.pop(task, None)
-        error = task._exception  # `exception()` would count as the program's looking at it
+        # Calling `exception()` would mark the error as seen by the program.
+        error = task._exception
         if isinstance(error, MemoryError):
             self._run.exhaust()
         elif error is not None:
             self.note_failure(task)
-        elif task.cancelled():  # it may have been handed operations that it now cannot await
+        elif task.cancelled():  # It may have been given operations that it can no longer await.
             unused = self._run.unused
             self._run.unused = {lock: None for lock, coro in unused.items() if coro is None}
             self.excused |= {operation: coro for operation, coro in unused.items() if coro}
@@ -214,7 +224,8 @@ class Loop(_LoopBase):  # type: ignore[misc]
                 del self._failed[future]
 
         self._failed[future] = None
-        self._run.ready.append(forget_if_seen)  # after those that wait for it
+        # This runs after the callbacks of those that wait for it.
+        self._run.ready.append(forget_if_seen)
 
     def report_unseen(self) -> None:
         """At the end of the run, log each error that the program has not looked at.
@@ -228,13 +239,16 @@ class Loop(_LoopBase):  # type: ignore[misc]
                 self._run.log(f"WARNING: {source} raised {error!r}, which nothing looked at")
 
     def _remember(self, generator: AsyncGenerator[Any, Any]) -> None:
-        self._generators.pop(id(generator), None)  # one that has ended had this address
+        # A generator that has ended may have had this address. Removing it keeps the order right.
+        self._generators.pop(id(generator), None)
         self._generators[id(generator)] = ref(generator)
 
     def _finalize(self, generator: AsyncGenerator[Any, Any]) -> None:
         if self._run.active:
             self.create_task(self.close_generator(generator)).awaited = True
-        else:  # it is closed at the end, as it would be had the collector not found it
+        # The garbage collector found it, at a moment that differs on replay. So we keep it alive,
+        # and close it at the end of the run.
+        else:
             self._generators[id(generator)] = lambda: generator
 
     async def close_generator(self, generator: AsyncGenerator[Any, Any]) -> None:
@@ -243,7 +257,9 @@ class Loop(_LoopBase):  # type: ignore[misc]
         except MemoryError:
             raise
         except Exception as error:
-            if self._run.sites.trace(error.__traceback__):  # or it could not be closed at all
+            # With no frame of the program, the error only says that the generator could not be
+            # closed.
+            if self._run.sites.trace(error.__traceback__):
                 self._run.lose(error, "the clean-up of a generator")
 
     def open_generators(self) -> list[AsyncGenerator[Any, Any]]:
@@ -299,7 +315,9 @@ class Loop(_LoopBase):  # type: ignore[misc]
         return False
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:
-        """asyncio reports here from finalizers, at moments that differ on replay."""
+        """Ignore the report, since asyncio makes it from finalizers, at moments that differ on
+        replay.
+        """
 
     def run_in_executor(self, *_: Any) -> Any:
         raise RuntimeError("a program has no threads; do this in a capability")
@@ -313,7 +331,7 @@ def _running() -> Loop:
 
 
 async def sleep(delay: float, result: Any = None) -> Any:
-    """Raises if its step does, which a timer could not."""
+    """Sleep as a step. Unlike a timer, this raises if the step is refused or cancelled."""
     if 0 < delay < inf:
         await _running().sleep(delay)
     else:
@@ -322,7 +340,10 @@ async def sleep(delay: float, result: Any = None) -> Any:
 
 
 def _futures(awaitables: Any) -> list[asyncio.Future[Any]]:
-    """asyncio would start them in the order of their addresses, or refuse coroutines."""
+    """Start the awaitables in the given order.
+
+    asyncio would start them in the order of their addresses, or would refuse coroutines.
+    """
     if asyncio.isfuture(awaitables) or asyncio.iscoroutine(awaitables):
         raise TypeError(f"expect a list of futures, not {type(awaitables).__name__}")
     return [asyncio.ensure_future(awaitable) for awaitable in dict.fromkeys(awaitables)]

@@ -1,4 +1,4 @@
-"""A run's own builtins and modules."""
+"""Gives each run its own builtins, and its own copies of the modules that it imports."""
 
 import builtins
 import sys
@@ -77,8 +77,9 @@ class Namespace:
         own["vars"] = self._vars
 
     def enter(self) -> None:
-        """Give the process this run's state."""
-        sys.modules.update(self._own)  # where dataclasses and typing look up annotations
+        """Install this run's state in the process, before one of its events."""
+        # `dataclasses` and `typing` look there to resolve annotations.
+        sys.modules.update(self._own)
         if self._run.classes.extended:
             self._run.classes.clear_caches()
         if self._changed:
@@ -86,6 +87,7 @@ class Namespace:
                 setting.set(value)
 
     def leave(self) -> None:
+        """Take this run's state out of the process again, after the event."""
         if self._line:
             self._flush()
         if self._run.classes.extended:
@@ -97,10 +99,12 @@ class Namespace:
             sys.modules.pop(name, None)
             vars(module).clear()
         self._own.clear()
-        self._builtins = {}  # they refer back to this, and would wait for the collector
+        # They refer back to this object, and that cycle would have to wait for the garbage
+        # collector.
+        self._builtins = {}
 
     def load(self, name: str) -> ModuleType:
-        """One of the program's own modules, run at its first import."""
+        """Return one of the program's own modules, executing it at its first import."""
         if name in self._own:
             return self._own[name]
         code = self._bundle.code.get(name)
@@ -109,7 +113,7 @@ class Namespace:
             raise ModuleNotFoundError(f"the program has no {name.removeprefix(PACKAGE)}")
         parent, _, child = name.rpartition(".")
         package = self.load(parent) if parent else None
-        if name in self._own:  # the package imported it
+        if name in self._own:  # Loading the package has imported it.
             return self._own[name]
         module = sys.modules[name] = self._own[name] = ModuleType(name)
         module.__package__ = name if is_package else parent
@@ -126,7 +130,7 @@ class Namespace:
         return module
 
     def _borrow(self, name: str) -> ModuleType:
-        """This run's copy of a library module."""
+        """Return this run's copy of a library module."""
         if name not in self._borrowed:
             shelf = self._library.shelves.get(name)
             if shelf is None:
@@ -148,8 +152,10 @@ class Namespace:
                 if bundled and not hasattr(module, item):
                     self.load(child)
             return module
-        if type(fromlist) is list:  # no statement, but C code such as strptime, which then uses
-            __import__(name)  # sys.modules
+        # An import statement passes a tuple or None. A list comes from C code, such as `strptime`,
+        # which ignores the result and takes the real module from `sys.modules`.
+        if type(fromlist) is list:
+            __import__(name)
             return ModuleType(name)
         module = self._borrow(name)
         return module if fromlist else self._borrow(name.partition(".")[0])
@@ -173,7 +179,7 @@ class Namespace:
                     self._flush()
 
     def _flush(self) -> None:
-        """Log what `print` has gathered of a line."""
+        """Log the part of a line that `print` has collected so far."""
         text = "".join(self._line).removesuffix("\n")
         self._line.clear()
         self._run.commands.append(Note("log", clipped(text)))
@@ -184,6 +190,6 @@ class Namespace:
     def _vars(self, *owner: Any) -> Any:
         if not owner:
             names = sys._getframe(1).f_locals
-            return names if isinstance(names, dict) else dict(names)  # a proxy, from 3.13 on
+            return names if isinstance(names, dict) else dict(names)  # It is a proxy from 3.13 on.
         self._guard.expose(owner[0], "__dict__")
         return vars(*owner)

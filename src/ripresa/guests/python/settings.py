@@ -1,4 +1,8 @@
-"""State that the library holds for the process. Each run sees only its own changes to it."""
+"""Gives each run its own view of the state that the library keeps for the whole process.
+
+An example is the first weekday of `calendar`. After each event, whatever the run has changed is
+saved and reset to its default. The saved values are put back before that run's next event.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -19,9 +23,10 @@ class Setting:
 
 class Settings:
     def __init__(self) -> None:
-        self._hidden: list[Setting] = []  # those that only a function can read
-        self._contents: dict[int, Setting] = {}  # by the address of the container
-        # The same containers and their defaults, so that one comparison tells if any has changed.
+        self._hidden: list[Setting] = []  # These can only be read through a function.
+        self._contents: dict[int, Setting] = {}  # These are by the address of the container.
+        # These list the same containers and their defaults, so that a single comparison tells
+        # whether any has changed.
         self._containers: list[object] = []
         self._defaults: list[object] = []
         self.cache_clearers: list[Callable[[], None]] = []
@@ -30,7 +35,7 @@ class Settings:
         self._hidden.append(Setting(get, set))
 
     def add_container(self, container: Any) -> None:
-        """What it holds now is what every run starts with."""
+        """Track a container. Every run starts with what it holds now."""
         if id(container) in self._contents:
             return
 
@@ -43,7 +48,7 @@ class Settings:
         self._defaults.append(setting.default)
 
     def add_class(self, cls: type) -> None:
-        """For a class whose attributes the library changes itself."""
+        """Track a class whose attributes the library itself changes."""
 
         def refill(attributes: dict[str, Any]) -> None:
             for name in vars(cls).keys() - attributes.keys():
@@ -55,7 +60,7 @@ class Settings:
         self.add(vars(cls).copy, refill)
 
     def reset(self) -> dict[Setting, Any]:
-        """Put every setting back, and give the values that were changed."""
+        """Restore every setting to its default, and return the values that had been changed."""
         for clear in self.cache_clearers:
             clear()
         suspects = self._hidden

@@ -1,7 +1,8 @@
-"""Whatever exists before a guest's first run is shared by all its runs, so none may change it.
+"""Protects the objects that all runs of a process share: those that exist before the first run.
 
-The interpreter itself refuses changes to classes and functions, whoever makes them. For modules
-and other objects, lowered code asks `writable`. Containers can be changed: see `settings`.
+Shared classes and functions are made immutable in the interpreter itself. For modules and other
+objects, lowered code calls `writable` before it assigns an attribute. Shared containers stay
+mutable, and `settings` keeps each run's changes to them apart.
 """
 
 import gc
@@ -16,13 +17,13 @@ from ripresa.guests.python.cpython import freeze, set_method
 SHARED: dict[int, object] = {}  # by address
 
 _OUR_MODULES = ("ripresa.program", "ripresa.guests.python")
-# The library and the engine change these classes themselves. The counter of `HtmlDiff` is a
-# setting, and the loop gives the result of `gather` another class.
+# These classes stay mutable, because the library or the engine changes them. `HtmlDiff` keeps a
+# counter, which `settings` tracks, and the loop changes the class of the result of `gather`.
 _LEFT_MUTABLE = ("HtmlDiff", "_GatheringFuture", "Gathering")
 
 
 def writable(target: Any) -> Any:
-    """Stands before each assignment to an attribute."""
+    """Refuse a shared object. Lowered code calls this before each assignment to an attribute."""
     if id(target) in SHARED:
         name = getattr(target, "__name__", f"this {type(target).__name__}")
         raise TypeError(
@@ -33,13 +34,17 @@ def writable(target: Any) -> Any:
 
 
 def checked(change: Callable[..., None]) -> Callable[..., None]:
-    """A function like `setattr`, made to refuse what is shared."""
+    """Wrap a function such as `setattr`, so that it refuses shared objects."""
     return lambda target, /, *args: change(writable(target), *args)
 
 
 def guard_functions() -> None:
-    """Decorators such as `functools.wraps` write to a function from code that is not lowered."""
-    # `total_ordering` renames the library's own functions at its first use, so that is done now.
+    """Make shared functions refuse changes, even from code that is not lowered.
+
+    Decorators such as `functools.wraps` write to functions, and never call `writable`.
+    """
+    # `total_ordering` renames some of the library's functions when it first uses them. We trigger
+    # that now, while it is still allowed.
     for root in ("__lt__", "__le__", "__gt__", "__ge__"):
         total_ordering(type("Ordered", (), {root: None}))
     set_method(FunctionType, "__setattr__", _set_on_function)
@@ -47,14 +52,19 @@ def guard_functions() -> None:
 
 
 def _set_on_function(function: FunctionType, name: str, value: object) -> None:
-    # Each use of `total_ordering` gives its functions the names that they have already.
+    # Every use of `total_ordering` sets the names that its functions already have, which is
+    # harmless.
     if id(function) in SHARED and not (name == "__name__" and value == function.__name__):
         writable(function)
     object.__setattr__(function, name, value)
 
 
 def share_all() -> None:
-    """In a guest this sees only what is new, since its fork server has called `gc.freeze`."""
+    """Mark every object that exists now as shared.
+
+    In a guest this only visits the objects made since the fork, because the fork server has called
+    `gc.freeze`. So it is called once in each of the two.
+    """
     things = gc.get_objects()
     with_attributes = {cls for cls in set(map(type, things)) if _has_attributes(cls)}
     for thing in things:

@@ -1,4 +1,8 @@
-"""What follows the end of an async `run`: as in `asyncio.run`, its leftover tasks are cancelled."""
+"""Cleans up after an async `run` has ended.
+
+As in `asyncio.run`, the leftover tasks are cancelled and the open generators closed. Their clean-up
+may take steps, within the limits `cleanup_steps` and `cleanup_seconds`.
+"""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -24,7 +28,10 @@ class Shutdown:
         self._task = loop.create_task(self._unwind(returned), name="shutdown", context=Context())
 
     def enforce_bounds(self) -> None:
-        """Called when the clean-up can go no further without an event."""
+        """Give up on a clean-up that is stuck or over its limits.
+
+        Called each time it has to wait.
+        """
         run = self._run
         self._allowance -= sum(type(said) is Request for said in run.commands[self._counted :])
         self._counted = 0
@@ -62,7 +69,10 @@ class Shutdown:
         self._finish()
 
     def _keep_calls(self, tasks: list[Task]) -> list[Future]:
-        """A task that nothing awaited was made for its effect, so its calls in flight finish."""
+        """Let the calls in flight of tasks that nothing awaited finish, and return their futures.
+
+        Such a task can only have been started for its effects.
+        """
         calls = []
         branches = set(self._loop.branches.values())
         for task in tasks:
@@ -76,7 +86,7 @@ class Shutdown:
         return calls
 
     def _calls_of(self, future: Any, seen: set[object]) -> Iterator[GuestStep]:
-        """The steps that a future is waiting for, other than sleeps and waits."""
+        """Yield the steps that a future is waiting for, other than sleeps and waits."""
         if future is None or future in seen:
             return
         seen.add(future)
@@ -87,12 +97,13 @@ class Shutdown:
             return
         if isinstance(operation, Fork):
             inner = [self._loop.branches.get(scope) for scope in operation.running.values()]
-        else:  # a task, or the result of `gather`
+        else:  # The future is a task, or the result of `gather`.
             inner = [getattr(future, "_fut_waiter", None), *getattr(future, "_children", ())]
         for part in inner:
             yield from self._calls_of(part, seen)
 
     def _keep(self, step: GuestStep) -> Future:
+        """Detach a step from its task, so that it outlives the cancellation. Log how it ends."""
         ended = self._loop.create_future()
 
         def report(_: object) -> None:

@@ -18,12 +18,14 @@ from ripresa.protocol.python import DRAWS, SEED_IT
 Names: TypeAlias = dict[str, Any]
 Print: TypeAlias = Callable[..., None]
 
-_CACHED_PATTERNS = 512  # as in `re`
+_CACHED_PATTERNS = 512  # This is the size of the cache in `re`.
 
 
 @cache
 def _asyncio() -> Names:
-    from ripresa.guests.python import shutdown  # noqa: F401 (the engine imports it late)
+    # The engine imports `shutdown` only when it needs it, which is after confinement, when no file
+    # can be read.
+    from ripresa.guests.python import shutdown  # noqa: F401
     from ripresa.guests.python.loop import STAND_INS
 
     addresses.hide_in_repr(sys.modules["asyncio"].Queue)
@@ -35,13 +37,15 @@ def _hashlib() -> Names:
     import hashlib
 
     sample = hashlib.sha256(b"")
-    sample.digest()  # OpenSSL reads its configuration at first use
+    # OpenSSL reads its configuration file at first use, which must come before confinement.
+    sample.digest()
     addresses.hide_in_repr(type(sample))
     return {}
 
 
 @cache
 def _zoneinfo() -> Names:
+    """Read every time zone now, since no file can be read after confinement."""
     import zoneinfo
     from pathlib import Path
 
@@ -119,7 +123,11 @@ def _random(run: GuestRun, _: Print) -> Names:
 
 
 def _re(*_: object) -> Names:
-    """Whether two calls give the same object must not depend on what other runs compile."""
+    """Give the run its own cache of patterns.
+
+    Whether two calls of `compile` return the same object must not depend on what other runs
+    compile.
+    """
     patterns: dict[tuple[type, Any, Any], Any] = {}
 
     def compile(pattern: Any, flags: Any = 0) -> Any:
@@ -134,7 +142,7 @@ def _re(*_: object) -> Names:
 
 
 def _statistics(run: GuestRun, _: Print) -> Names:
-    real = getattr(sys.modules["statistics"], "kde_random", None)  # from 3.13 on
+    real = getattr(sys.modules["statistics"], "kde_random", None)  # It exists from 3.13 on.
     if real is None or run.transient:
         return {}
 
@@ -163,7 +171,7 @@ def _pprint(_: GuestRun, print: Print) -> Names:
     return {"pprint": pprint, "pp": pp}
 
 
-# By module: called before confinement.
+# For each module, this makes the replacements that all runs share. It is called before confinement.
 FOR_THE_PROCESS: dict[str, Callable[[], Names]] = {
     "asyncio": _asyncio,
     "hashlib": _hashlib,
@@ -173,7 +181,8 @@ FOR_THE_PROCESS: dict[str, Callable[[], Names]] = {
     "zoneinfo": _zoneinfo,
 }
 
-# By module: called when a run imports it.
+# For each module, this makes the replacements that belong to one run. It is called when the run
+# imports the module.
 FOR_EACH_RUN: dict[str, Callable[[GuestRun, Print], Names]] = {
     "abc": lambda run, _: {"get_cache_token": lambda: run.classes.registrations},
     "decimal": _decimal,

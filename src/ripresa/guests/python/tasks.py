@@ -1,4 +1,8 @@
-"""The futures and tasks of the async style."""
+"""The futures and tasks of the async style.
+
+They extend asyncio's with a hash that is the same on replay, and with a record of the steps that a
+cancellation abandons.
+"""
 
 import asyncio
 from collections.abc import Coroutine, Generator
@@ -20,13 +24,13 @@ class Numbered:
 class Future(Numbered, asyncio.Future[Any]):
     __slots__ = ("number", "operation")
 
-    operation: Wait  # if this is the end of one
+    operation: Wait  # This is set only on a future that stands for the end of an operation.
 
 
 class Task(Numbered, asyncio.Task[Any]):
-    awaited = False  # something waited for it, or the program gave it a callback
-    # The keys of the steps that its cancellation has abandoned. The tasks that it cancels in turn
-    # share the list, so its own clean-up waits for their steps too.
+    awaited = False  # This says that something waited for it, or gave it a callback.
+    # These are the keys of the steps that this task's cancellation has abandoned. The tasks that it
+    # cancels in turn share the list, so its own clean-up waits for their steps to stop too.
     abandoned: list[str] | None = None
 
     def __init__(
@@ -52,7 +56,9 @@ class Task(Numbered, asyncio.Task[Any]):
             self.abandoned = cause.abandoned
         elif not self.cancelling():
             self.abandoned = []
-        loop.cancelling = self  # asyncio passes the cancellation on to what this task awaits
+        # asyncio passes the cancellation on to whatever this task awaits, which finds its cause
+        # here.
+        loop.cancelling = self
         try:
             return super().cancel(msg)
         finally:
@@ -72,7 +78,8 @@ class Gathering(Numbered, asyncio.tasks._GatheringFuture):  # type: ignore[name-
 
     def set_exception(self, error: BaseException, /) -> None:
         super().set_exception(error)
-        if not isinstance(error, asyncio.CancelledError):  # how it reports a cancelled task
+        # `gather` uses that error to report a cancelled task, which is not a failure.
+        if not isinstance(error, asyncio.CancelledError):
             self.get_loop().note_failure(self)
 
 
@@ -82,7 +89,7 @@ def _current_if_cancelled(loop: asyncio.AbstractEventLoop) -> Task | None:
 
 
 def abandoned_by_current_task(loop: asyncio.AbstractEventLoop) -> tuple[str, ...]:
-    """What the running task cleans up after, if it has been cancelled."""
+    """Return the keys of the steps that the running task's cancellation has abandoned, if any."""
     task = _current_if_cancelled(loop)
     return (*AFTER.get(), *task.abandoned) if task and task.abandoned else ()
 
@@ -94,7 +101,10 @@ def note_abandoned(loop: asyncio.AbstractEventLoop, key: str) -> None:
 
 
 class _Public(type):
-    """For a class that programs see in place of asyncio's, whose instances are all its own."""
+    """The metaclass of the `Future` and `Task` that programs see.
+
+    It makes `isinstance` accept every instance of the asyncio class of the same name.
+    """
 
     def __instancecheck__(cls, thing: object) -> bool:
         return issubclass(type(thing), cls)
@@ -117,7 +127,10 @@ PUBLIC_CLASSES = (
 
 
 class Consumer(Coroutine[Any, Any, Any]):
-    """The coroutine of a wait that takes something. Unlike others, it can be awaited anew."""
+    """The coroutine of a wait that consumes something, such as a signal.
+
+    Unlike other coroutines it can be awaited again, because it remembers the task that runs it.
+    """
 
     def __init__(self, step: ConsumingStep, coro: Coroutine[Any, Any, Any]) -> None:
         self.step = step
@@ -138,7 +151,11 @@ class Consumer(Coroutine[Any, Any, Any]):
 
 
 class ConsumerTask(Task):
-    """Its step is withdrawn when its last waiter gives up, and requested again for the next."""
+    """The task of a `Consumer`, whose step is pending only while something waits for the task.
+
+    Otherwise a wait that lost in `asyncio.wait` would swallow a signal that is meant for a later
+    wait. The step is requested again when a new waiter comes.
+    """
 
     def __init__(self, consumer: Consumer, **options: Any) -> None:
         super().__init__(consumer, **options)
@@ -148,7 +165,8 @@ class ConsumerTask(Task):
 
     def add_done_callback(self, fn: Any, /, *, context: Context | None = None) -> None:
         super().add_done_callback(fn, context=context)
-        if self._withdrawn:  # not at once, since `wait_for` listens just before it cancels
+        # The renewal is deferred, because `wait_for` adds a callback just before it cancels.
+        if self._withdrawn:
             self.get_loop().call_soon(self._renew)
 
     def remove_done_callback(self, fn: Any, /) -> int:
@@ -159,7 +177,7 @@ class ConsumerTask(Task):
         return removed
 
     def _has_waiter(self) -> bool:
-        return len(self._callbacks or ()) > 1  # the first is the loop's own
+        return len(self._callbacks or ()) > 1  # The first callback is the loop's own.
 
     def _renew(self) -> None:
         if self._withdrawn and self._has_waiter() and not self.cancelling():
@@ -167,7 +185,10 @@ class ConsumerTask(Task):
             self._step.renew()
 
     def leave_with(self, combinator: asyncio.Future[Any]) -> None:
-        """The latest waiter is this combinator, which would go on listening after it fails."""
+        """Stop counting the latest waiter, which is this combinator, once it is done.
+
+        `gather` leaves its callbacks in place after it fails, which would keep the step pending.
+        """
         if self._has_waiter():
             listener, _ = self._callbacks[-1]
             combinator.add_done_callback(lambda _: self.remove_done_callback(listener))

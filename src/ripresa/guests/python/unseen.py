@@ -1,4 +1,7 @@
-"""Faults that CPython only prints to stderr, which nobody reads. They fail a run at its end."""
+"""Catches the faults that CPython only prints to stderr, such as a coroutine never awaited.
+
+Nobody reads a guest's stderr, so the first such fault fails the run when it ends.
+"""
 
 import sys
 import warnings
@@ -14,7 +17,7 @@ def catch() -> None:
 
 
 def _on_unraisable(report: Any) -> None:
-    """An error has no caller to go to, as in the `finally` of a generator that was dropped."""
+    """Handle an error with no caller to go to, such as one from a dropped generator's `finally`."""
     run = collector.current
     if run is None or not run.active:
         return
@@ -30,7 +33,8 @@ def _on_never_awaited(coroutine: Any) -> None:
         return
     place = run.sites.place(sys._getframe()) or run.root.place
     problem = f"{coroutine.__qualname__}(...) was never awaited, so it did not run; add `await`"
-    if run.cancelled_a_task:  # which may have been about to await it
+    # The cancelled task may have been about to await it, so this is only a warning.
+    if run.cancelled_a_task:
         run.log(f"WARNING: {place}: {problem}")
     elif run.lost is None:
         run.lost = Failure("Error", "RuntimeError", problem, place=place)

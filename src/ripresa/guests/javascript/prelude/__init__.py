@@ -1,9 +1,12 @@
-"""The JavaScript that runs before each program, compiled once, in the fork server.
+"""The prelude: the JavaScript that runs before each program. The fork server compiles it once.
 
 The files in `realm/` set up the built-ins, once for each realm. Those in `run/` hold a run's state,
-and are evaluated for each run. Each file has a scope of its own. It reads what earlier files gave
-from `realm` or `shared`, and ends by giving its own names to `provide`. Those of a lazy file are
-the result of `load(name)`.
+and are evaluated anew for each run. Each file has a scope of its own. It reads the names of earlier
+files from `realm` or `shared`, and ends by passing its own to `provide`. A file that few runs need
+is loaded at first use, by `load(name)`, which returns the names that it provides.
+
+Comments are removed before compiling, so they cost a run nothing. The removal goes by lines: use
+`//` or `/** */`, and let no string or template hold " // " or span lines.
 """
 
 import os
@@ -17,11 +20,11 @@ from ripresa.protocol.operations import OPERATIONS, JoinRun, Operation, Sleep, T
 
 Style = Literal["blocking", "async"]
 
-# The globals that hold the engine's callables, until the prelude takes them.
+# The engine passes its callables in these globals, which the prelude reads and then deletes.
 HOST = "host"
 ON_ERROR = "onError"
 
-STACK_FRAMES = 64  # the most that QuickJS records
+STACK_FRAMES = 64  # This is the most that QuickJS can record.
 
 _LAZY = (
     "branches",
@@ -36,12 +39,13 @@ _LAZY = (
     "waits",
 )
 _FILE = "<prelude>"
-# Indentation and comment lines. Bytecode holds the text of each function, and a realm copies it.
-_LAYOUT = re.compile(r"^ *(?://.*|/?\*[* /].*)?", re.MULTILINE)
+# This matches indentation, comments and empty lines. Bytecode includes the source text of each
+# function, and every new realm copies it, so they are worth removing.
+_LAYOUT = re.compile(r"^ *(?:(?://|/\*\*|\*[ /]).*|\*)?\n|^ +| // .*", re.MULTILINE)
 
 
 def build(style: Style) -> bytes:
-    """Evaluates to `(limits, frozen) => openRun`."""
+    """Compile the prelude for one style. It evaluates to `(limits, frozen) => openRun`."""
     rows = {name: msgspec.json.encode(_row(each)).decode() for name, each in OPERATIONS.items()}
     return _compile(
         _text("boot")
@@ -58,7 +62,8 @@ def _compile(text: str) -> bytes:
 
 
 def _blocks(folder: str, *names: str) -> str:
-    # Blocks cost less than functions would, whose text the bytecode would hold once more.
+    # Each file gets a block for its scope. A function would cost more, because the bytecode would
+    # hold another copy of its text.
     return "".join(f"{{{_text(f'{folder}/{name}')}}}" for name in names)
 
 
@@ -68,24 +73,27 @@ def _text(name: str) -> str:
 
 
 def _row(operation: type[Operation]) -> dict[str, Any]:
+    """Return what the prelude needs to know about one operation."""
     fields = msgspec.structs.fields(operation)
     positional, options = fields[: operation.positional], fields[operation.positional :]
     return {
         "name": operation.op,
         "mode": operation.mode,
         "positional": [field.name for field in positional],
-        # At any other position, a last object holds the options.
+        # These positions take an object as their value. In any other, a final object holds the
+        # options.
         "takesObject": [field.type in (msgspec.Raw, Any, TakenRequest) for field in positional],
         "target": next(iter(operation.targets), None),
         # A positional `key`, as in an entity's address, does not name the step.
         "keyed": any(field.name == "key" for field in options),
-        # It does nothing to the world, so nothing is lost when the program goes on without it.
+        # An idle operation has no effect outside the run, so the run may end without waiting for
+        # it.
         "idle": operation.consumes or operation in (Sleep, JoinRun),
         "consumes": operation.consumes,
     }
 
 
 EAGER = {style: build(style) for style in get_args(Style)}
-# Parts that are loaded when they are first needed.
+# These parts are loaded when they are first needed.
 LAZY = {name: _compile(f"(shared, provide) => {_blocks('run', name)}") for name in _LAZY}
 LAZY["freeze"] = _compile(f"(realm, onError) => {_blocks('realm', 'freeze')}")

@@ -1,4 +1,5 @@
-// Puts the parts together. The names in capitals are filled in before this is compiled.
+// Puts the parts of the prelude together. `__init__.py` replaces the names in capitals before it
+// compiles this file.
 
 const { host, onError } = globalThis;
 delete globalThis.host;
@@ -7,14 +8,16 @@ delete globalThis.onError;
 const { assign } = Object;
 const realm = { __proto__: null, rows: OPERATION_ROWS, host, frozen: false, spoiled: false };
 const lazyParts = { __proto__: null };
-let current = null; // the `shared` of the run that is being fed, for the patched built-ins
+// This is the `shared` of the run that is being fed. The patched built-ins belong to the realm,
+// which may have many runs, and find the right one here.
+let current = null;
 
 {
   const provide = (members) => assign(realm, members);
   REALM_PARTS;
 }
 
-/** Makes the parts of a run anew, so that none of its state is within another run's reach. */
+/** Evaluates the files of `run/` anew, so that no two runs have any state in common. */
 function openRun() {
   const loaded = { __proto__: null };
   const load = (name) => {

@@ -1,4 +1,6 @@
-// The built-ins that the async style has to watch.
+// Patches the methods of `Promise` for the async style, which must see every subscription in order
+// to track scopes and unhandled rejections. Each patch is written as a method of an object literal,
+// which gives it the original's name and keeps it from being a constructor.
 
 const { Promise, apply, defineProperty } = realm;
 

@@ -1,4 +1,5 @@
-// The built-ins that the blocking style has to watch.
+// Patches `bind` for the blocking style. A bound function hides its target, so the style has to be
+// told when that target may block.
 
 const { apply, unbound } = realm;
 

@@ -1,10 +1,12 @@
-// The built-ins that the prelude relies on, taken before a program can replace them.
+// Captures the built-ins that the prelude relies on, before a program can replace them.
 //
-// A program may also patch any prototype. So the prelude keeps its state in the tables below,
-// indexes its arrays, and neither spreads nor iterates over them.
+// A program may also patch any prototype. So the prelude keeps its state in `Table` and
+// `WeakTable`, which have their own copies of the methods. For the same reason it loops over its
+// arrays by index, and neither spreads them nor iterates over them.
 
 const { bind, call } = Function.prototype;
-const unbound = bind.bind(call); // unbound(Type.prototype.method)(self, ...args)
+// `unbound(Type.prototype.method)` is a function that takes `(self, ...args)`.
+const unbound = bind.bind(call);
 
 class Table extends Map {
   static {
@@ -24,7 +26,7 @@ const { defineProperty, getOwnPropertyDescriptor, getPrototypeOf } = Object;
 const objectPrototype = Object.prototype;
 const generatorPrototype = getPrototypeOf(function* () {}).prototype;
 
-/** Sets an own property, whatever setters the prototypes have: `__proto__` is a key like others. */
+/** Defines an own property. Unlike `=`, it calls no setter, not even that of `__proto__`. */
 function put(object, key, value) {
   const field = { __proto__: null, value, writable: true, enumerable: true, configurable: true };
   defineProperty(object, key, field);

@@ -1,7 +1,8 @@
-// Makes a realm fit for many runs, by freezing every object that two of them could both reach.
+// Lets many runs share a realm, by freezing every object that two of them could both get to.
 //
-// A program must not be able to tell. So whatever would show it that the built-ins are frozen
-// spoils the realm instead, and its runs start again, each in a realm of its own.
+// A program must behave exactly as it would in a realm of its own. So anything that could show it
+// that the built-ins are frozen invalidates the realm instead. Its runs are then evicted, and each
+// replays in a realm of its own.
 
 const { Proxy, TypeError, getOwnPropertyDescriptor, getPrototypeOf } = realm;
 
@@ -12,7 +13,8 @@ realm.spoil = () => {
   realm.host("spoil");
 };
 
-// A refused write is a TypeError. The engine shows each error here, whoever goes on to catch it.
+// A write to a frozen object throws a TypeError, which the program might catch. QuickJS calls this
+// stack writer for every error that it makes, so any TypeError invalidates the realm.
 realm.apply(realm.setStackWriter, Error, [
   (error, sites) => {
     if (getPrototypeOf(error) === TypeError.prototype) realm.spoil();
@@ -21,11 +23,12 @@ realm.apply(realm.setStackWriter, Error, [
     return stack;
   },
 ]);
-// Near the end of the stack there is no room to call that. Just before, though, the engine reads
-// this limit, and a function of the host's needs no room: so the host knows of an error unseen.
+// When the stack is nearly full, QuickJS has no room to call the stack writer. It does read the
+// stack limit just before, and calling a Python function needs no room. So Python counts each error
+// here, counts it off when its stack is written, and knows if one was missed.
 realm.apply(realm.setStackLimit, Error, [{ __proto__: null, valueOf: onError }]);
 
-/** As the engine writes it. */
+/** Formats a frame exactly as QuickJS does. */
 function frameOf(site) {
   const place = site.isNative()
     ? "native"
@@ -38,7 +41,8 @@ function spoil() {
   throw null;
 }
 
-// These would tell without an error. So would a proxy, whose traps are checked against its target.
+// These functions would reveal the freezing without throwing an error. So would a proxy, because
+// the results of its traps are checked against its target.
 const traps = { apply: spoil, construct: spoil };
 function forbid(holder, names) {
   for (const name of names) holder[name] = new Proxy(holder[name], traps);
@@ -51,7 +55,8 @@ forbid(Object.prototype, ["__lookupGetter__", "__lookupSetter__"]);
 forbid(Proxy, ["revocable"]);
 forbid(globalThis, ["Proxy"]);
 
-// Freezing also refuses a write that would only shadow a property. Classes of errors do that.
+// A frozen prototype also refuses a write that would only shadow one of its properties. Error
+// classes commonly set `this.name`, so these two become accessors that allow it.
 for (const key of ["name", "message"]) {
   const value = Error.prototype[key];
   Object.defineProperty(Error.prototype, key, {
@@ -62,13 +67,13 @@ for (const key of ["name", "message"]) {
     },
   });
 }
-// A program that freezes that prototype itself expects such writes to fail.
+// A program that freezes `Error.prototype` itself would expect those writes to fail.
 const { freeze } = Object;
 Object.freeze = new Proxy(freeze, {
   apply: (_, __, { 0: object }) => (object === Error.prototype ? spoil() : freeze(object)),
 });
 
-// No chain of properties leads from the global object to the prototypes of these.
+// The prototypes of these objects cannot be found from the global object, yet runs share them.
 const samples = [
   async () => {},
   function* () {},

@@ -1,4 +1,5 @@
-// What a program finds in its global scope, and what it does not.
+// Sets up a program's global scope. It removes what would differ on replay or expose the prelude,
+// and adds what QuickJS lacks, such as `console` and `structuredClone`.
 
 const { Date, Error, Proxy, TypeError, apply, defineProperty, enqueue, getPrototypeOf } = realm;
 const { exec, parse, put } = realm;
@@ -14,7 +15,7 @@ function refusal(name, message) {
 
 const NO_EVAL = "a program cannot evaluate text as code; write the code in its source";
 
-/** An error that is thrown into a generator is the program's own, even if it is null. */
+/** Records an error thrown into a generator, so that a null is not taken for lack of memory. */
 function watchThrow(generators) {
   const native = generators.throw;
   generators.throw = function (error) {
@@ -31,14 +32,16 @@ for (const sample of [() => {}, async () => {}, function* () {}, async function*
 }
 globalThis.Function = Function.prototype.constructor;
 globalThis.eval = refusal("eval", NO_EVAL);
-delete globalThis.WeakRef; // these two would show when the collector runs
+// These two would show when the garbage collector runs, which differs on replay.
+delete globalThis.WeakRef;
 delete globalThis.FinalizationRegistry;
 
 Error.stackTraceLimit = STACK_FRAMES;
 const setStackLimit = realm.getOwnPropertyDescriptor(Error, "stackTraceLimit").set;
 const setStackWriter = realm.getOwnPropertyDescriptor(Error, "prepareStackTrace").set;
 delete Error.stackTraceLimit;
-delete Error.prepareStackTrace; // its call sites would hand out the prelude's functions
+// The call sites that it receives would expose the prelude's functions.
+delete Error.prepareStackTrace;
 defineProperty(Error.prototype, "stack", {
   get() {
     return current.stackOf(this, this);
@@ -56,8 +59,8 @@ globalThis.queueMicrotask = function queueMicrotask(callback) {
   enqueue(guarded(() => ((run.scope = scope), callback())));
 };
 
-// A reviver can lead the parser into a built-in, where a write fails silently if that is frozen.
-// Every realm has this wrapper, so that their stacks are alike.
+// A reviver can make the parser write to a built-in, which fails silently if that is frozen.
+// Unfrozen realms get this wrapper too, so that stack traces are the same in both kinds.
 JSON.parse = {
   parse(text, reviver) {
     if (realm.frozen && typeof reviver === "function") realm.spoil();
@@ -75,9 +78,9 @@ defineProperty(globalThis, "console", {
   configurable: true,
 });
 
-let refuseNow = null; // set for durable runs
+let refuseNow = null; // This is set for durable runs, which must not read the clock.
 
-// QuickJS reads an ISO date whose month or day is 00 as some day in the year 2000.
+// QuickJS misreads an ISO date whose month or day is 00 as a day in the year 2000.
 const ZERO_FIELD = /^\d{4}-(?:\d\d-)?00(?!\d)/;
 const isMisread = (text) => typeof text === "string" && exec(ZERO_FIELD, text) !== null;
 const parseDate = Date.parse;
@@ -88,7 +91,7 @@ Date.parse = {
   },
 }.parse;
 
-// A proxy, so that all else about `Date` stays as it is.
+// Using a proxy leaves everything else about `Date` as it is.
 globalThis.Date = Date.prototype.constructor = new Proxy(Date, {
   __proto__: null,
   apply: () => (refuseNow ?? Date)(),
@@ -98,7 +101,7 @@ globalThis.Date = Date.prototype.constructor = new Proxy(Date, {
   },
 });
 
-/** Closes off the real clock and ambient randomness. */
+/** Makes the real clock and `Math.random` throw, since they would differ on replay. */
 function makeDurable() {
   if (refuseNow) return;
   const unsafe = (name, what, replacement) =>

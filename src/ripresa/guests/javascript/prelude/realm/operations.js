@@ -1,4 +1,5 @@
-// The table of operations. Each row is text until it is first used.
+// The table of operations. A row is parsed from JSON only when it is first used, since most
+// programs use few of them.
 
 const { parse, rows } = realm;
 

@@ -1,25 +1,32 @@
-// The async style: operations give promises, and a scope follows its code from job to job.
+// The async style, in which operations return promises.
 //
-// QuickJS has no async context, and does not say which rejections go unhandled. Lowered code and
-// the patched promise methods supply both.
+// We need to know which scope the running code belongs to, and which rejections go unhandled.
+// QuickJS reports neither. So the compiler wraps each `await` and `catch` in a call of the hooks
+// below, and `realm/async.js` routes the methods of `Promise` through here.
 
 const { Promise, Table, WeakTable, apply, inspectCaught, isCancelled } = shared;
 const { TypeError, deferred, iterator, load, operationNamed, rejected, run, start, then } = shared;
 const { isNative, isObject, promiseOf, push } = shared;
 const { asyncIterator } = Symbol;
 
-const steps = new WeakTable(); // by the promise that an operation gave
-const adopted = new WeakTable(); // promises that an async function returned
-const unhandled = new Table(); // errors that some promise holds and no handler has seen since
-let waits = null; // that part, once the program has begun a wait that consumes
-let combining = false; // a native combinator is subscribing to its inputs
+const steps = new WeakTable(); // This maps the promise of an operation to its step.
+const adopted = new WeakTable(); // These promises were returned by an async function.
+// These errors have rejected a promise, and no handler has seen them since.
+const unhandled = new Table();
+// This is `waits.js`, which is loaded once the program waits for something that it consumes.
+let waits = null;
+// This is true while a native combinator, such as `Promise.all`, subscribes to an input.
+let combining = false;
 
 function escaped(error) {
   if (!isCancelled(error)) unhandled.set(error, true);
   return error;
 }
 
-/** Call it before anything else can subscribe, so that a handler's reaction comes after this. */
+/**
+ * Records the promise's rejection as unhandled. Call this before anything else subscribes, so that
+ * a handler runs later and can clear the record.
+ */
 function watched(promise) {
   then(promise, undefined, escaped);
   return promise;
@@ -57,7 +64,10 @@ function launch(fn, args, resolve, reject) {
   });
 }
 
-/** `await x` becomes `await wait(x)`: these reactions run just before the await's own. */
+/**
+ * The compiler turns `await x` into `await wait(x)`. The reactions added here run just before the
+ * `await` resumes, and restore its scope.
+ */
 function wait(value) {
   const promise = promiseOf(value);
   waits?.follow(promise);
@@ -73,7 +83,7 @@ function wait(value) {
   return promise;
 }
 
-/** The same for the hidden awaits of `for await` and of `yield*` in an async generator. */
+/** Does what `wait` does, for the hidden awaits of `for await` and of an async `yield*`. */
 function each(iterable) {
   const openAsync = iterable[asyncIterator];
   const isSync = openAsync === undefined || openAsync === null;
@@ -111,7 +121,7 @@ function awaitValue(result, source) {
       try {
         if (!done) source?.return?.();
       } catch (later) {
-        inspectCaught(later); // the first error is the one to report
+        inspectCaught(later); // The first error is the one to report.
       }
       throw error;
     },
@@ -131,13 +141,15 @@ function inScope(callback) {
   };
 }
 
-/** Does the work of `promise.then`. */
+/** Implements `promise.then`. */
 function subscribe(promise, onValue, onError) {
-  // The engine adopts a returned promise through here: that passes an error on, unhandled.
+  // QuickJS also calls `then` to adopt a promise that an async function returned. That only passes
+  // an error on, so it must not count as handling it.
   if (adopted.delete(promise) && !combining) {
     waits?.follow(promise);
     if (typeof onError !== "function" || isNative(onError)) return then(promise, onValue, onError);
-    // The program has subscribed first, or a `finally` has replaced the returned value.
+    // This call is the program's after all: it subscribed first, or a `finally` block replaced the
+    // returned promise.
     return then(promise, onValue, (error) => (unhandled.delete(rejected(error)), onError(error)));
   }
   const handle = inScope(onError);
@@ -150,7 +162,10 @@ function subscribe(promise, onValue, onError) {
   return watched(next);
 }
 
-/** Passes a combinator its inputs one by one, so that it meets the iterable's errors itself. */
+/**
+ * Records a combinator's inputs as it takes them, so that it meets any error of the iterable
+ * itself.
+ */
 function* recorded(iterable, inputs) {
   try {
     for (const input of iterable) {
@@ -159,7 +174,7 @@ function* recorded(iterable, inputs) {
       try {
         yield input;
       } finally {
-        combining = false; // the iterator's own code is the program's
+        combining = false; // The iterator's code, which runs next, is the program's.
       }
     }
   } catch (error) {
@@ -167,11 +182,15 @@ function* recorded(iterable, inputs) {
   }
 }
 
-/** Calls a native combinator. In a contest, a step that lost directly no longer holds the run. */
+/**
+ * Calls a native combinator. In a contest, which is `Promise.race` or `Promise.any`, the run no
+ * longer has to wait for a step that was a direct input and lost.
+ */
 function combine(native, self, iterable, isContest) {
   const inputs = [];
   const promise = apply(native, self, [recorded(iterable, inputs)]);
-  if (!(promise instanceof Promise)) return promise; // `self` is some other kind of promise
+  // It was called on a class that is not a kind of `Promise`.
+  if (!(promise instanceof Promise)) return promise;
   waits?.derive(promise, inputs);
   const settled = () => {
     waits?.settled(promise);

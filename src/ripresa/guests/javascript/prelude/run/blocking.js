@@ -13,11 +13,14 @@ const MARK = "/*$ripresa*/}";
 const PLAIN = 0;
 const LOWERED = 1;
 
-// How to call each function: PLAIN, LOWERED, or a stand-in `(self, args) => generator`.
+// This records how to call each function: PLAIN, LOWERED, or through a stand-in, which is `(self,
+// args) => generator`.
 const ways = new WeakTable();
+// `call` sets this to ask a lowered function for its generator rather than its result.
 let generatorWanted = false;
-let running = null; // the fiber whose code this is
-let unblockable = 0; // lowered functions on the stack whose callers cannot wait for them
+let running = null; // This is the fiber whose code is running.
+// This counts the lowered functions on the stack whose callers cannot wait for them.
+let unblockable = 0;
 
 function wayOf(fn) {
   let way = ways.get(fn);
@@ -34,7 +37,8 @@ function mayBlock(fn) {
   return wayOf(fn) !== PLAIN;
 }
 
-// Stands in for a generator that returns at once. `yield*` reads it before anything else runs.
+// This stands in for a generator that returns at once, so a plain call allocates none. One object
+// serves every call, because `yield*` reads it before anything else runs.
 const finished = { done: true, value: undefined, next: () => finished, [iterator]: () => finished };
 
 function call(self, fn, args) {
@@ -54,7 +58,10 @@ function callPlain(self, fn, args) {
   return finished;
 }
 
-/** An arrow has no `arguments`, so it passes its named parameters and the `rest`. */
+/**
+ * Runs the body of a lowered function. An arrow function has no `arguments`, so it passes its named
+ * parameters in `args` and the others in `rest`.
+ */
 function body(generator, self, args, rest) {
   const wanted = generatorWanted;
   generatorWanted = false;
@@ -71,7 +78,10 @@ function runUnblockable(steps) {
   }
 }
 
-/** It ends the run as well: a `catch` that went on without the step would give a wrong result. */
+/**
+ * Refuses an operation that cannot block here. This ends the run as well as throwing, because a
+ * `catch` that carried on without the step would produce a wrong result.
+ */
 function refuse(name) {
   const error = new TypeError(
     `ctx.${name} cannot block here, under a getter, a constructor, a generator, an async ` +
@@ -92,7 +102,7 @@ function* block(name, args) {
   }
 }
 
-/** It ends with the mark of a lowered function, and answers `call` as one does. */
+/** Makes a method of `ctx`. Its text ends in MARK, so that `call` treats it as lowered. */
 function method(name) {
   return (...args) => {
     return generatorWanted ? block(name, args) : refuse(name); /*$ripresa*/};
@@ -102,7 +112,7 @@ function* lazily(fn, args) {
   return yield* call(undefined, fn, args);
 }
 
-/** Runs a function from one operation to the next. It holds no promise, as those are large. */
+/** Runs a function from one operation to the next. It uses no promises, which take much memory. */
 class Fiber {
   scope = run.scope;
   onValue = (value) => enqueue(() => this.advance(resume, value));
@@ -144,7 +154,7 @@ function joined(head, tail, from) {
   return list;
 }
 
-/** Hears that `made` is `fn.bind(...args)`. */
+/** Records that `made` is the result of `fn.bind(...args)`, so that it can block if `fn` can. */
 function bound(made, fn, args) {
   if (mayBlock(fn)) ways.set(made, (_, rest) => call(args[0], fn, joined(args, rest, 1)));
   return made;
@@ -156,7 +166,7 @@ const hooks = {
   call,
   caught: inspectCaught,
   list: (...items) => items,
-  /** A generator has no `super`, so it gets this from the method around it. */
+  /** A generator cannot use `super`, so it gets this proxy from the method around it instead. */
   home: (self, get, set) => (isCallee) =>
     new Proxy({}, {
       __proto__: null,

@@ -1,7 +1,8 @@
-// The built-ins that call a function for the program, redone for functions that block.
+// Versions of the built-ins that take a callback, such as `map`, in which the callback can block.
 //
-// Each follows the steps that the language's specification gives for it, because a program can
-// see their order: through a getter, a proxy, a subclass, or a callback that changes the list.
+// A native function cannot be suspended, so the blocking style calls these generators instead. Each
+// follows the steps in the language's specification exactly, because a program can observe their
+// order through a getter, a proxy, a subclass, or a callback that changes the list.
 
 const { Array, Map, Proxy, Set, Table, TypeError, apply, arrayFrom, call, callPlain } = shared;
 const { getOwnPropertyDescriptor, getPrototypeOf, inspectCaught, isArray, isObject } = shared;
@@ -38,18 +39,18 @@ function isConstructor(value) {
   }
 }
 
-/** What a method walks. Its length is read once, before the first callback. */
+/** Describes the list that a method walks. Its length is read once, before the first callback. */
 function arrayLike(self) {
   const object = toObject(self);
   return { object, length: lengthOf(object), skipsHoles: true };
 }
 
 function typedArray(object) {
-  typedKeys(object); // throws unless it is a typed array that still has its memory
+  typedKeys(object); // This throws unless it is a typed array whose buffer is still attached.
   return { object, length: typedLength(object), skipsHoles: false };
 }
 
-/** The result of `map` and its kin, of the class that the array asks for. */
+/** Makes the result array of a method such as `map`, of the class that `Symbol.species` names. */
 function arrayFor({ object }, length) {
   let kind = isArray(object) ? object.constructor : undefined;
   if (isObject(kind)) kind = kind[species] ?? undefined;
@@ -68,7 +69,7 @@ function newTypedArray(kind, length) {
   return made;
 }
 
-/** Calls back for each element, until `use(result, item, index)` gives true. */
+/** Calls `fn` for each element, until `use(result, item, index)` returns true. */
 function* visit({ object, length, skipsHoles }, fn, self, use, backward = false) {
   for (let step = 0; step < length; step++) {
     const index = backward ? length - 1 - step : step;
@@ -168,7 +169,7 @@ const typedArrayMethods = {
   },
 };
 
-/** Reads the iterator method only once. Gives null for what has none. */
+/** Wraps an iterable so that its iterator method is read only once. Returns null if it has none. */
 function iterableOf(items) {
   const open = items[iterator];
   if (open === undefined || open === null) return null;
@@ -222,7 +223,8 @@ function* groupIntoObject(_, items, fn) {
   let index = 0;
   for (const item of items) {
     const result = yield* call(undefined, fn, [item, index++]);
-    const key = ownKeys({ [result]: true })[0]; // converts it once, to text or to a symbol
+    // This converts the result to a property key exactly once.
+    const key = ownKeys({ [result]: true })[0];
     push((groups[key] ??= []), item);
   }
   return groups;
@@ -238,7 +240,10 @@ function forEachEntry({ entries }) {
 
 const standIns = new Table();
 
-/** `generator` takes what `prepare` makes of the receiver, and then the arguments. */
+/**
+ * Registers `generator` as the stand-in for `native`, for use when the argument at `callbackAt` may
+ * block. It is called with `prepare(this)`, followed by the original arguments.
+ */
 function standIn(native, generator, callbackAt, prepare = (self) => self) {
   standIns.set(native, (self, args) =>
     mayBlock(args[callbackAt])
@@ -247,7 +252,7 @@ function standIn(native, generator, callbackAt, prepare = (self) => self) {
   );
 }
 
-/** Throws as `apply` does for what is not a list of arguments. */
+/** Converts a list of arguments to an array, throwing as `apply` does if it is not one. */
 const argumentsFrom = (list) => apply((...items) => items, undefined, list);
 
 for (const name in arrayMethods) standIn(Array.prototype[name], arrayMethods[name], 0, arrayLike);

@@ -1,5 +1,5 @@
-// `structuredClone`. It reads a built-in through that built-in's own methods, because a subclass
-// may override them.
+// Implements `structuredClone`, which QuickJS lacks. It reads a built-in object through the methods
+// of the built-in class, because a subclass may override them.
 
 const { Array, Date, Error, Map, RegExp, Set, Table, TypeError, apply, arrayFrom } = shared;
 const { defineProperty, getOwnPropertyDescriptor, getPrototypeOf, isObject, keys, load } = shared;
@@ -52,7 +52,7 @@ function hide(object, key, value) {
   defineProperty(object, key, { __proto__: null, value, writable: true, configurable: true });
 }
 
-/** The copy, short of the members that could lead back to it. */
+/** Copies an object without its members. They may refer back to it, so they are copied later. */
 function shell(value, type, copies) {
   if (ArrayBuffer.isView(value)) return copyView(value, copies);
   switch (type) {
@@ -118,7 +118,7 @@ function clone(value, transfer) {
     throw new TypeError("structuredClone can transfer only an ArrayBuffer");
   }
   const twin = copy(value, new Table());
-  for (const buffer of buffers) buffer.transfer(0); // which detaches it
+  for (const buffer of buffers) buffer.transfer(0); // This detaches the buffer.
   return twin;
 }
 

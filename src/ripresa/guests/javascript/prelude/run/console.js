@@ -1,4 +1,4 @@
-// `console`: all that it prints goes to the run's log.
+// Implements `console`. Everything that it prints goes to the run's log.
 
 const { print } = shared;
 
@@ -17,7 +17,7 @@ provide({
   group: print,
   groupCollapsed: print,
   groupEnd: ignore,
-  time: ignore, // a duration would differ on replay
+  time: ignore, // A duration would differ on replay.
   timeLog: ignore,
   timeEnd: ignore,
   count: (label = "default") => print(`${label}: ${(counts[label] = (counts[label] ?? 0) + 1)}`),

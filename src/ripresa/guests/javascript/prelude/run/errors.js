@@ -1,14 +1,18 @@
-// Errors: those that steps throw, their stacks, and how one that ends the run is reported.
+// Creates the errors that failed steps throw, writes stack traces, and detects lack of memory.
 
 const { Error, WeakTable, decode, defineProperty, host, isError, load, put } = shared;
 const { getPrototypeOf, headline, internalPrototype, rawStack, slice, toWellFormed } = shared;
 
 const LONGEST_TEXT = 16_384;
 
-const origins = new WeakTable(); // error -> the failure and the step that it came from
+// This maps an error to the failure and the step that it came from.
+const origins = new WeakTable();
 
-let lastThrown; // a value that is not an Error has no stack, so `throw` leaves its place here
+// A thrown value that is not an Error has no stack, so each `throw` records its place here.
+let lastThrown;
 let lastThrownAt = "";
+// QuickJS throws null when it is out of memory. This is set once the program has thrown a null of
+// its own, after which a null no longer means that.
 let nullIsTheProgram = false;
 let exhausted = false;
 
@@ -16,15 +20,19 @@ function isInternal(value) {
   return isError(value) && getPrototypeOf(value) === internalPrototype;
 }
 
-/** As Node writes a stack, with the author's frames only. */
+/** Formats a stack as Node does, with only the program's own frames. */
 function stackOf(titled, error) {
-  // The binding reads this from an error that escapes to Python, and `host` would then crash it.
+  // The binding reads `stack` from an error that escapes to Python, and calling `host` at that
+  // moment would crash it.
   if (isInternal(error)) return rawStack(error);
   if (!isError(error)) return undefined;
   return headline(titled) + host("stack", toWellFormed(framesOf(error)));
 }
 
-/** A frozen realm writes stacks in JavaScript, for which an overflow leaves no room. */
+/**
+ * Returns an error's raw stack. A frozen realm writes stacks in JavaScript, which fails after a
+ * stack overflow, so the run must then replay in a realm of its own.
+ */
 function writtenStack(error) {
   const text = rawStack(error);
   if (realm.frozen && text === null) exhaust();
@@ -58,7 +66,10 @@ function isCancelled(error) {
   return origins.get(error)?.kind === "Cancelled";
 }
 
-/** A blocked caller is back on the stack when its step's error reaches it: record its frames. */
+/**
+ * Records the stack of a step's error when it is thrown at the blocked caller. Only then are that
+ * caller's frames on the stack.
+ */
 function surface(error) {
   const origin = origins.get(error);
   if (origin === undefined || origin.surfaced) return;
@@ -78,8 +89,10 @@ function rejected(value) {
 }
 
 /**
- * No `catch` sees "out of memory", but a promise's executor turns it into a rejection; and with no
- * room even for that error QuickJS throws a catchable null. So whatever catches shows it here.
+ * Checks a caught value, and rethrows if memory has run out. Everything that catches calls this.
+ *
+ * A `catch` never sees the "out of memory" error itself, but a promise's executor turns it into a
+ * rejection. And when there is no room even for that error, QuickJS throws a catchable null.
  */
 function inspectCaught(value) {
   if (isExhausted() || (value === null && !nullIsTheProgram)) exhaust();
@@ -98,7 +111,7 @@ function exhaust() {
   throw null;
 }
 
-/** Text of bounded length that UTF-8 can hold. */
+/** Shortens text, and replaces the lone surrogates that UTF-8 cannot hold. */
 function clipped(text) {
   return toWellFormed(text.length > LONGEST_TEXT ? `${slice(text, 0, LONGEST_TEXT)}...` : text);
 }

@@ -1,4 +1,4 @@
-// Values as log text, on one line, much as Node's console shows them.
+// Formats values for the log, on one line, much as Node's console does.
 
 const { String, exec, getPrototypeOf, isArray, isError, isPlain, keys, slice, stringify } = shared;
 const { tagOf, toISOString, unbound } = shared;
@@ -37,7 +37,7 @@ function display(value) {
   return typeof value === "string" ? value : show(value, null, DEPTH);
 }
 
-/** `outer` links the objects that hold this one. */
+/** `outer` is a linked list of the objects that contain this value, for detecting cycles. */
 function show(value, outer, depth) {
   if (typeof value === "string") return quoted(value);
   if (typeof value === "bigint") return `${value}n`;
@@ -65,7 +65,7 @@ function show(value, outer, depth) {
   return listed(open, keys(value), member, "}");
 }
 
-/** In single quotes, unless it holds one. */
+/** Puts text in single quotes, or in double quotes if it contains a single one. */
 function quoted(text) {
   const json = stringify(text);
   return exec(/'/, text) ? json : `'${slice(json, 1, -1).replaceAll('\\"', '"')}'`;

@@ -1,15 +1,15 @@
-// Which built-in an object is, whatever its class calls itself with `Symbol.toStringTag`.
+// Tells which built-in class an object belongs to, even if it overrides `Symbol.toStringTag`.
 
 const { Date, Map, Promise, RegExp, Set, getPrototypeOf } = shared;
 const { isArray, isError, slice, tagOf, toStringTag } = shared;
 
-// The engine offers no direct test for these, so they are known by their prototypes.
+// QuickJS has no direct test for these, so they are recognised by their prototypes.
 const KINDS = [
   ArrayBuffer, BigInt, Boolean, DOMException, DataView, Date, Map, Number, Promise, RegExp, Set,
   SharedArrayBuffer, String, Symbol, WeakMap, WeakSet,
 ];
 
-/** "Object" for a plain object, and for an instance of a class that extends no built-in. */
+/** Returns the class's name. It is "Object" for an instance of a class that extends no built-in. */
 function builtInOf(object) {
   if (isArray(object)) return "Array";
   const tag = slice(tagOf(object), "[object ".length, -1);

@@ -1,4 +1,5 @@
-// Critical sections. The host enforces their rules; abandoning the lock's step is the release.
+// Implements `ctx.lock`. A step acquires the entities, and the critical section then runs in a
+// scope of its own. Abandoning that step releases them. The host enforces the rules on locks.
 
 const { Scope, GuestStep, Table, TypeError, abandon, host, inputOf, run, style } = shared;
 
@@ -22,7 +23,10 @@ function lock(operation, fields, site, resolve, reject) {
   return step.request();
 }
 
-/** Gives the release. A race that gives up on a branch also calls it, so it works only once. */
+/**
+ * Records a held lock, and returns the function that releases it. A race that gives up on the
+ * branch calls that function too, so only its first call has any effect.
+ */
 function held(key, innermost) {
   const release = () => {
     if (!innermost.locks.has(key)) return;

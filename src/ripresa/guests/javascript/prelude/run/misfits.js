@@ -1,4 +1,5 @@
-// The rare paths of values.js: values that are not plain JSON.
+// The rare paths of `values.js`, for values that are not plain JSON. They are in a file of their
+// own so that most runs never load them.
 
 const { BigInt, TypeError, host, isSafeInteger, limits, objectPrototype, slice } = shared;
 const { Date, apply, arrayPrototype, load, stringify, toISOString, toWellFormed } = shared;
@@ -14,7 +15,10 @@ const HINTS = {
   Error: "; use its message",
 };
 
-/** Becomes an error once the stack has unwound, or it would hold none of the author's frames. */
+/**
+ * Thrown while encoding, and turned into an error by `named` once the stack has unwound. An error
+ * made deep inside a value would have no room in its trace for the program's frames.
+ */
 class Misfit {
   complaint;
 
@@ -37,7 +41,10 @@ function refuse(path, depth, reason) {
   throw new Misfit(`${where} cannot be carried: ${reason}`);
 }
 
-/** An instance of the program's own class travels as its `toJSON()`, or else as its fields. */
+/**
+ * Converts an instance of a class to what `toJSON()` returns, or else leaves it to be encoded by
+ * its fields. A Date becomes ISO text, and any other built-in is refused.
+ */
 function simplified(path, depth, value) {
   const type = builtInOf(value);
   const { toJSON } = value;

@@ -1,8 +1,8 @@
-// How an error that ends the run is told to the host.
+// Describes the error that ends a run, for the host.
 
 const { String, clipped, isError, load, stringify } = shared;
 
-/** A `Failure` as JSON. The engine turns the raw frames in its trace into the author's. */
+/** Returns a `Failure` as JSON. Its trace holds raw frames, which `stacks.py` then filters. */
 function failure(value, origin, place, frames) {
   let type = "Error";
   let message = "the program threw a value that cannot be shown";
@@ -11,7 +11,7 @@ function failure(value, origin, place, frames) {
     message = hasMessage ? String(value.message) : load("inspect").format([value]);
     if (hasMessage) type = origin?.type ?? nameOf(value);
   } catch {
-    // The program's own getter threw.
+    // A getter of the program threw, so we keep the default message.
   }
   const quote = (text) => stringify(clipped(text));
   return (

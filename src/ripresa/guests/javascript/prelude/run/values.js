@@ -1,4 +1,5 @@
-// Values to and from JSON text. What JSON would change or lose is refused, with its path.
+// Converts values to and from JSON text. A value that JSON would change or lose is refused, with an
+// error that gives its path.
 
 const { host, isArray, isPlain, isSafeInteger, isWellFormed, keys, limits, load } = shared;
 const { Table, arrayPrototype, getPrototypeOf, isFinite, isInteger, parse, stringify } = shared;
@@ -6,21 +7,23 @@ const { Table, arrayPrototype, getPrototypeOf, isFinite, isInteger, parse, strin
 const MOST_NAMES = 512;
 const LONGEST_NAME = 100;
 
-const path = { __proto__: null }; // the key at each depth of the value being encoded
-let room; // how many more characters it may take
-const names = new Table(); // texts that come again and again, with their JSON
+// This holds the key at each depth of the value that is being encoded.
+const path = { __proto__: null };
+let room; // This is how many more characters the value may take.
+const names = new Table(); // This caches the JSON of short texts that recur, such as keys.
 let nameCount = 0;
 
-/** `exact` says that the text may hold an integer past 2^53. */
+/** `exact` says that the text may hold an integer above 2^53, which must become a BigInt. */
 function decode(text, exact) {
   return exact ? parse(text, load("misfits").keepInteger) : parse(text);
 }
 
 function encode(value, name) {
-  const outerRoom = room; // a getter may perform an operation, which encodes too
+  const outerRoom = room; // A getter may perform an operation, which calls `encode` again.
   room = limits.value_bytes;
   try {
     const text = value === undefined ? "null" : encodeAt(0, value);
+    // A UTF-16 unit takes at most three bytes in UTF-8, so most texts need no exact count.
     const mayBeOver = text.length * 3 > limits.value_bytes;
     if (mayBeOver && host("utf8_size", text) > limits.value_bytes) refuseSize();
     return text;
@@ -31,7 +34,7 @@ function encode(value, name) {
   }
 }
 
-/** As `encode`, for the name of an option or a place, which no limit on size applies to. */
+/** Encodes the name of an option or a place, to which the limit on size does not apply. */
 function encodeName(text, name) {
   const known = names.get(text);
   return known ?? remember(text, isWellFormed(text) ? stringify(text) : encode(text, name));
@@ -57,7 +60,8 @@ function encodePrimitive(depth, value) {
     case "number":
       if (isSafeInteger(value)) return `${value}`;
       if (!isFinite(value)) refuse(depth, `JSON has no ${value}`);
-      // Such a number is only near its digits, so it must not arrive as an exact integer.
+      // An integer this large may have been rounded, so ".0" keeps the receiver from taking it as
+      // exact.
       return isInteger(value) && value > -1e21 && value < 1e21 ? `${value}.0` : `${value}`;
     case "bigint": {
       const text = `${value}`;

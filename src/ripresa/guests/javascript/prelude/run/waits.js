@@ -1,12 +1,14 @@
-// Keeps a wait that lost in a promise combinator from taking what a later wait should get.
+// Withdraws a wait that has lost in a promise combinator such as `Promise.race`. Otherwise it would
+// go on to consume a signal that is meant for a later wait.
 //
-// Each promise that leads back to such a wait has a `Demand`. When the last of its followers
-// leaves, it stops following its own sources, and at the root the step is withdrawn. A new
-// follower undoes that. An `await` never leaves, nor does a `then` whose result nobody follows.
+// Each promise that derives from such a wait has a `Demand`, which counts its followers. When the
+// last follower leaves, the promise stops following its own sources, and when the wait itself has
+// none left its step is withdrawn. A new follower reverses all this. An `await` never leaves, nor
+// does a `then` whose own result nobody follows.
 
 const { WeakTable, host, push, run } = shared;
 
-const demands = new WeakTable(); // by promise
+const demands = new WeakTable(); // This maps a promise to its demand.
 
 class Demand {
   followers = 0;
@@ -25,6 +27,7 @@ class Demand {
   }
 }
 
+/** The demand for the wait's own promise. */
 class Wait extends Demand {
   since = run.now;
   withdrawn = false;
@@ -47,6 +50,7 @@ class Wait extends Demand {
   }
 }
 
+/** The demand for a promise that `then` or a combinator made from others. */
 class Derived extends Demand {
   sources;
 
