@@ -65,9 +65,10 @@ class Client {
 }
 const made = () => async (ctx) => await ctx.call("a");
 async function defaulted(ctx, x = ctx.call("a")) { await x; await ctx.call("a"); }
+function changing(ctx, n = 0, set = () => (n = 1)) { return ctx.call("a"); }
 export async function run(ctx) {
   const all = [declared, arrow, expression, outer, bracketed, $dollar, città, late, fallback];
-  all.push(...Object.values(table), Client.shared, made(), defaulted);
+  all.push(...Object.values(table), Client.shared, made(), defaulted, changing);
   for (const fn of all) await fn(ctx);
   await new Client().send(ctx);
   await ctx.parallel([async () => await ctx.call("a"), async function () { await ctx.call("a"); }]);
@@ -129,7 +130,7 @@ def test_the_compiler_and_the_stack_agree_on_the_name_of_a_javascript_function(s
     announced, _ = keys_of(source)
     assert announced == keys_of(source, "no-sites", runs)[0]
     assert announced[:2] == ["declared/call:a#0", "arrow/call:a#0"]
-    assert len(announced) == 24
+    assert len(announced) == 25
 
 
 def test_an_upgrade_may_append_a_call_of_a_helper(language, style, tmp_path):

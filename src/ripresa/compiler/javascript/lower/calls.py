@@ -2,6 +2,7 @@
 
 import json
 
+from ripresa.compiler.javascript.lower.parameters import shares_a_changing_parameter
 from ripresa.compiler.javascript.lower.reach import Reach, waiting_site
 from ripresa.compiler.javascript.lower.survey import (
     ACCESSES,
@@ -59,12 +60,14 @@ def _label_of(function: Part) -> str | None:
     For a call that the analysis missed, the guest takes the name from the stack. A key must be the
     same either way, so this answers only for the forms whose name on the stack is beyond doubt.
     """
+    if function.type not in FUNCTIONS:
+        return None
+    if shares_a_changing_parameter(function, function.get("parameters") or function["parameter"]):
+        return None  # Lowering may move its body into an arrow function, which has no name.
     name = name_of(function)
     if function.type == "method_definition":
         is_plain = name != "constructor" and not (function.has("get") or function.has("set"))
         return function_label(name) if name and is_plain else None
-    if function.type not in FUNCTIONS:
-        return None
     if function.get("name") or function.parent.type in ("variable_declarator", "pair"):
         return function_label(name) if name and name != "__proto__" else None
     return function_label("") if function.parent.type in ("arguments", "array") else None
