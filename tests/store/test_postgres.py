@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from ripresa.protocol.errors import Refused, StoreError, Unreachable
 from ripresa.protocol.instances import Head
 from ripresa.store.contract import ABSENT, LEASE_SECONDS, Commit, Query
-from ripresa.store.postgres import connect, news, session
+from ripresa.store.postgres import connect, connection, news
 from ripresa.store.postgres.link import SPARED_SECONDS
 from ripresa.testing import conformance
 from services.base import BIN, free_ports
@@ -233,7 +233,7 @@ async def test_a_crash_loses_nothing_and_spares_the_workers(own_place):
 
 @in_a_loop
 async def test_a_silent_server_is_unreachable_until_it_answers(own_place, monkeypatch):
-    monkeypatch.setattr(session, "_SILENT_SECONDS", 0)
+    monkeypatch.setattr(connection, "_SILENT_SECONDS", 0)
     store = await own_place.open()
     own_place.service.send_signal(signal.SIGSTOP)
     try:
@@ -251,7 +251,7 @@ async def test_a_commit_that_was_given_up_on_never_lands_later(place, monkeypatc
     with place.connection() as db, db.transaction():
         db.execute("LOCK TABLE log")
         with monkeypatch.context() as patch, pytest.raises(Unreachable):
-            patch.setattr(session, "_SILENT_SECONDS", 0)
+            patch.setattr(connection, "_SILENT_SECONDS", 0)
             await store.commit([Commit(KEY, ABSENT, 1, HEAD, [b"late"])])
         assert place.is_waiting_for_a_lock()
         assert await store.get([KEY], 0) == []

@@ -142,7 +142,7 @@ def test_mail_too_large_for_one_send_arrives_in_order_and_counts_once_it_is_whol
 
 
 @in_loop
-async def test_a_session_may_answer_while_repeats_of_its_request_end_together(url):
+async def test_an_invocation_may_answer_while_repeats_of_its_request_end_together(url):
     replied, all_sent, calls = asyncio.Future(), asyncio.Event(), count(1)
     reply = wire.Reply([], [], [], [], {}, 0)
 
@@ -174,7 +174,7 @@ async def test_mail_that_will_never_come_does_not_stop_the_store(url):
     """As if an operator had killed the invocation that carried it."""
     sent = [[0, 0, 0, 0], [0, 0, 5, 0], [1, 0, 0, 0], [0, 0, 0, 0]]
     async with opened(url) as store:
-        await store._link.lanes[2].change(wire.Parcel(0, sent, []))
+        await store._link.channels[2].change(wire.Parcel(0, sent, []))
         with patch("ripresa.store.restate.link._STUCK_SECONDS", 0.1):
             assert await store.get(KEYS, 0) == []
 
@@ -276,10 +276,10 @@ async def test_an_idle_worker_asks_nothing_and_is_rung_for_mail_and_timers(url):
     async with opened(url, url) as (other, idle):
         await idle.renew("idle", idle.now())
         assert await idle.claim("idle", idle.now(), 10) == []
-        lanes = idle._link.lanes
-        asked = [lane.replied_at for lane in lanes]
+        channels = idle._link.channels
+        asked = [channel.replied_at for channel in channels]
         assert await look(idle) == []
-        assert [lane.replied_at for lane in lanes] == asked
+        assert [channel.replied_at for channel in channels] == asked
         with patch("ripresa.store.restate.news._IDLE_SECONDS", 60):
             async with asyncio.timeout(10):
                 await other.commit([Commit(KEYS[0], ABSENT, 1, HEAD, wake_at=other.now() + 0.8)])

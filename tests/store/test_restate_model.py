@@ -21,14 +21,14 @@ def small_limits():
     """So that few operations split nodes, fill segments, make blobs and miss the cache."""
     limits = {
         "shard.index._WIDTH": 3,
-        "shard.strips._SEGMENT_ROWS": 3,
-        "shard.strips.SEGMENTS_AT_ONCE": 2,
+        "shard.segments._SEGMENT_ROWS": 3,
+        "shard.segments.SEGMENTS_AT_ONCE": 2,
         "shard.instances._EXAMINED_AT_ONCE": 4,
         "shard.turn._PARCEL_BYTES": 40,
         "blobs.INLINE_BYTES": 30,
         "blobs._CHUNK_BYTES": 16,
-        "session._GENERATION_BYTES": 2000,
-        "session._PART_BYTES": 3000,
+        "invocation._GENERATION_BYTES": 2000,
+        "invocation._PART_BYTES": 3000,
     }
     for name, value in limits.items():
         patch(f"ripresa.store.restate.{name}", value).start()

@@ -14,7 +14,7 @@ from ripresa.protocol.errors import StoreError
 from ripresa.protocol.instances import Head
 from ripresa.store.contract import ABSENT, Commit
 from ripresa.store.locations import open_store
-from ripresa.store.restate import session, wire
+from ripresa.store.restate import invocation, wire
 from ripresa.store.restate.cluster import Clock, refuses
 from ripresa.store.restate.deployment import Deployment
 from ripresa.store.restate.location import parse
@@ -38,7 +38,7 @@ def test_the_format_s_number_changes_with_what_is_stored():
     stored = [
         wire.Request,
         wire.Reply,
-        session._Decision,
+        invocation._Decision,
         turn._Meta,
         instances.Record,
         index._Node,
@@ -70,9 +70,9 @@ async def test_a_service_that_is_not_this_format_is_left_alone(url, target, valu
 async def test_the_state_itself_says_its_format(url, name, text):
     async with opened(url) as store:
         await store.post("run/r", [b"kept"])
-        lane = store._link.lanes[wire.shard_of("run/r")]
+        channel = store._link.channels[wire.shard_of("run/r")]
         with patch.object(wire, name, 8), pytest.raises(StoreError, match=text):
-            await lane.change(wire.Post([("run/r", b"refused")]))
+            await channel.change(wire.Post([("run/r", b"refused")]))
         assert [data for _, data in (await store.inbox("run/r")).rows] == [b"kept"]
 
 

@@ -10,8 +10,8 @@ from ripresa.store.contract import LEASE_SECONDS
 from ripresa.store.postgres import schema
 from ripresa.store.postgres.address import Address
 from ripresa.store.postgres.clock import Clock
+from ripresa.store.postgres.connection import PipelinedConnection
 from ripresa.store.postgres.news import News
-from ripresa.store.postgres.session import Session
 from ripresa.store.uptime import uptime
 
 # After an outage, a worker has this long to come back before it loses its instances.
@@ -54,9 +54,9 @@ _INSPECT = """SELECT pg_backend_pid(), current_setting('fsync')::bool, set_confi
 
 
 @dataclass(frozen=True, slots=True)
-class Sessions:
-    writer: Session  # also holds the lock that shows this process to be alive
-    reader: Session  # so that no read waits for a flush, and no commit for a search
+class Connections:
+    writer: PipelinedConnection  # also holds the lock that shows this process to be alive
+    reader: PipelinedConnection  # so that no read waits for a flush, and no commit for a search
 
 
 class Link:
@@ -65,17 +65,17 @@ class Link:
         self.clock = Clock()
         self._token = secrets.randbits(63)
         self.news = News(self.clock, self._notify)
-        self.sessions: Sessions | None = None
-        self._opening: asyncio.Task[Sessions] | None = None
+        self.connections: Connections | None = None
+        self._opening: asyncio.Task[Connections] | None = None
         self._has_opened = False
         self._is_closed = False
 
-    async def open(self) -> Sessions:
+    async def open(self) -> Connections:
         """Callers share one attempt, which outlives any of them."""
         if self._is_closed:
             raise self.address.failure("it is closed")
-        if self.sessions is not None:
-            return self.sessions
+        if self.connections is not None:
+            return self.connections
         if self._opening is None or self._opening.done():
             self._opening = asyncio.create_task(self._open())
             self._opening.add_done_callback(lambda task: task.cancelled() or task.exception())
@@ -92,7 +92,7 @@ class Link:
         if self._opening is not None and self._opening.cancel():
             await asyncio.wait([self._opening])
 
-    async def _open(self) -> Sessions:
+    async def _open(self) -> Connections:
         try:
             with ExitStack() as on_error:
                 writer = await self._connect(on_error)
@@ -110,17 +110,17 @@ class Link:
             if self._has_opened:
                 await asyncio.sleep(_RETRY_SECONDS)
             raise
-        self.sessions, self._has_opened = Sessions(writer, reader), True
-        return self.sessions
+        self.connections, self._has_opened = Connections(writer, reader), True
+        return self.connections
 
-    async def _connect(self, on_error: ExitStack) -> Session:
+    async def _connect(self, on_error: ExitStack) -> PipelinedConnection:
         address = self.address
-        session = Session(await address.connect(), address, self._hear, self._drop)
-        on_error.callback(session.close)
-        if session.server_version < _OLDEST_SERVER * 10_000:
+        connection = PipelinedConnection(await address.connect(), address, self._hear, self._drop)
+        on_error.callback(connection.close)
+        if connection.server_version < _OLDEST_SERVER * 10_000:
             raise address.failure(f"it needs Postgres {_OLDEST_SERVER} or later")
-        ((pid, syncs, _),) = await session.call(_INSPECT, prepare=False)
-        if pid != session.announced_pid and not address.allows_pooler:
+        ((pid, syncs, _),) = await connection.call(_INSPECT, prepare=False)
+        if pid != connection.announced_pid and not address.allows_pooler:
             raise address.failure(
                 "that is a connection pooler, and each worker needs two sessions of its own;"
                 " connect directly, or add pooler=session if the pooler is in session mode"
@@ -129,21 +129,21 @@ class Link:
             raise address.failure("the server has fsync off, so it could lose what it acknowledges")
         own = {"search_path": f'"{address.schema}", pg_temp', "ripresa.token": self._token}
         rows = ", ".join(f"('{name}', '{value}')" for name, value in (_SETTINGS | own).items())
-        await session.call(_CONFIGURE.format(rows), prepare=False)
-        return session
+        await connection.call(_CONFIGURE.format(rows), prepare=False)
+        return connection
 
     def _drop(self) -> None:
-        sessions, self.sessions = self.sessions, None
-        if sessions is not None:
-            sessions.writer.close("the connection was lost")
-            sessions.reader.close("the connection was lost")
+        connections, self.connections = self.connections, None
+        if connections is not None:
+            connections.writer.close("the connection was lost")
+            connections.reader.close("the connection was lost")
             self.news.arrived()  # the worker looks for work at once, and so connects again
 
     def _notify(self) -> None:
         """Apart from any commit: NOTIFY holds a server-wide lock until its own is flushed."""
-        if self.sessions is not None:
+        if self.connections is not None:
             sql = "SELECT pg_notify(current_schema(), current_setting('ripresa.token')) IS NULL"
-            self.sessions.reader.call(sql).cancel()
+            self.connections.reader.call(sql).cancel()
 
     def _hear(self, sender: bytes) -> None:
         if sender != b"%d" % self._token:

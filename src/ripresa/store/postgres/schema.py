@@ -3,7 +3,7 @@
 from importlib.resources import files
 
 from ripresa.store.postgres.address import Address
-from ripresa.store.postgres.session import Session
+from ripresa.store.postgres.connection import PipelinedConnection
 from ripresa.store.sql import HOLDERS, INSTANCE_INDEXES
 
 # Of the tables and of the procedures, which the database keeps too.
@@ -26,16 +26,16 @@ _CREATE = """DO $create$ BEGIN
 END $create$"""
 
 
-async def prepare(session: Session, address: Address, *, may_create: bool) -> None:
+async def prepare(connection: PipelinedConnection, address: Address, *, may_create: bool) -> None:
     """A schema that holds anything else is left untouched."""
     contents = _CONTENTS.format(address.schema)
-    found = await session.call(contents, prepare=False)
+    found = await connection.call(contents, prepare=False)
     if not found and may_create:
         create = _CREATE.format(
             lock=_CREATION_LOCK, schema=address.schema, contents=contents, script=_script()
         )
-        await session.call(create, prepare=False)
-        found = await session.call(contents, prepare=False)
+        await connection.call(create, prepare=False)
+        found = await connection.call(contents, prepare=False)
     if not found:
         raise address.failure(f"the schema {address.schema} is gone")
     if ("ripresa_format",) not in found:
@@ -45,7 +45,7 @@ async def prepare(session: Session, address: Address, *, may_create: bool) -> No
         )
     # With the schema named, a role that may not use it is told so, and not that it is empty.
     newest = f'SELECT max(version) FROM "{address.schema}".ripresa_format'
-    ((version,),) = await session.call(newest, prepare=False)
+    ((version,),) = await connection.call(newest, prepare=False)
     if version != STORE_FORMAT:
         raise address.failure(
             f"it has store format {version}, and this Ripresa reads format {STORE_FORMAT};"

@@ -18,8 +18,8 @@ from ripresa.store.contract import (
 from ripresa.store.heads import decode_head, encode_head
 from ripresa.store.postgres import wire
 from ripresa.store.postgres.address import Address
+from ripresa.store.postgres.connection import Argument, Deadlock, Rows
 from ripresa.store.postgres.link import Link
-from ripresa.store.postgres.session import Argument, Deadlock, Rows
 from ripresa.store.postgres.wire import raw, text
 from ripresa.store.uptime import uptime
 
@@ -71,7 +71,7 @@ class PostgresStore:
 
     async def commit(self, commits: Sequence[Commit]) -> list[bool]:
         if len(commits) == 1 and (step := _as_step(commits[0])):
-            writer = (self._link.sessions or await self._link.open()).writer
+            writer = (self._link.connections or await self._link.open()).writer
             moved = writer.call(_STEP, *step)
             writer.stay_for_answer()
             return [bool(await moved)]
@@ -155,22 +155,24 @@ class PostgresStore:
         try:
             with suppress(StoreError, TimeoutError):  # then the server sees the session end
                 async with asyncio.timeout(_GOODBYE_SECONDS):
-                    if sessions := self._link.sessions:
-                        await sessions.writer.call("DELETE FROM workers WHERE token = own_token()")
+                    if connections := self._link.connections:
+                        await connections.writer.call(
+                            "DELETE FROM workers WHERE token = own_token()"
+                        )
                         self._news.flush()
         finally:
             await self._link.close()
 
     async def _read(self, statement: str, *arguments: Argument, prepare: bool = True) -> Rows:
-        sessions = self._link.sessions or await self._link.open()
-        return await sessions.reader.call(statement, *arguments, prepare=prepare)
+        connections = self._link.connections or await self._link.open()
+        return await connections.reader.call(statement, *arguments, prepare=prepare)
 
     async def _write(self, statement: str, *arguments: Argument) -> Rows:
-        sessions = self._link.sessions or await self._link.open()
+        connections = self._link.connections or await self._link.open()
         for _ in range(_DEADLOCK_RETRIES):
             with suppress(Deadlock):
-                return await sessions.writer.call(statement, *arguments)
-        return await sessions.writer.call(statement, *arguments)
+                return await connections.writer.call(statement, *arguments)
+        return await connections.writer.call(statement, *arguments)
 
     def _spread_news(self, commits: Sequence[Commit]) -> None:
         for commit in commits:

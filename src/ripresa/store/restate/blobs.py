@@ -42,8 +42,8 @@ class Uploads:
         return blob
 
     async def finish(self) -> None:
-        lane = self._link.lanes[self._shard]
-        await self._link.results([lane.change(each, len(each.chunk)) for each in self._chunks])
+        channel = self._link.channels[self._shard]
+        await self._link.results([channel.change(each, len(each.chunk)) for each in self._chunks])
         self._chunks = []
 
 

@@ -14,10 +14,10 @@ from uvicorn.server import ServerState
 
 from ripresa.protocol.errors import StoreError
 from ripresa.store.restate import wire
+from ripresa.store.restate.channel import Channel
 from ripresa.store.restate.cluster import Clock
-from ripresa.store.restate.lane import Lane
+from ripresa.store.restate.invocation import BYTES, HANDLER, Cache, Invocation
 from ripresa.store.restate.location import Location, bad_key
-from ripresa.store.restate.session import BYTES, HANDLER, Cache, Session
 
 T = TypeVar("T")
 
@@ -45,9 +45,9 @@ _FOR_EVER = restate.InvocationRetryPolicy(
 _decode_listen = msgpack.Decoder(wire.Listen).decode
 
 
-def _shards(service: str, lanes: Sequence[Lane], clock: Clock) -> restate.VirtualObject:
+def _shards(service: str, channels: Sequence[Channel], clock: Clock) -> restate.VirtualObject:
     caches: dict[int, Cache] = {}
-    keys = {str(lane.shard) for lane in lanes}
+    keys = {str(channel.shard) for channel in channels}
     shards = restate.VirtualObject(
         service,
         description="A Ripresa store. Killing one of its invocations can lose committed work.",
@@ -75,7 +75,7 @@ def _shards(service: str, lanes: Sequence[Lane], clock: Clock) -> restate.Virtua
     @shards.handler(HANDLER, **_BINARY)
     async def take(ctx: Any, body: bytes) -> bytes:
         request = read(ctx, wire.decode_request, body)
-        return await Session(ctx, service, lanes, clock, request).run(caches)
+        return await Invocation(ctx, service, channels, clock, request).run(caches)
 
     @shards.handler(
         LISTEN_HANDLER, "shared", inactivity_timeout=timedelta(milliseconds=50), **_BINARY
@@ -98,9 +98,11 @@ class Endpoint:
         self.address: tuple[str, int] = server.sockets[0].getsockname()[:2]
 
     @classmethod
-    async def bind(cls, location: Location, lanes: Sequence[Lane], clock: Clock) -> "Endpoint":
+    async def bind(
+        cls, location: Location, channels: Sequence[Channel], clock: Clock
+    ) -> "Endpoint":
         """Takes its address, and refuses connections until `serve`."""
-        shards = _shards(location.service, lanes, clock)
+        shards = _shards(location.service, channels, clock)
         try:
             app = restate.app([shards], "bidi", location.keys)
         except Exception:  # the SDK's class for a bad key is private

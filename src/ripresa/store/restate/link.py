@@ -17,12 +17,12 @@ from msgspec import msgpack
 
 from ripresa.protocol.errors import StoreError, Unreachable
 from ripresa.store.restate import wire
+from ripresa.store.restate.channel import Answer, Channel
 from ripresa.store.restate.cluster import Clock, Nodes, Rejected
 from ripresa.store.restate.deployment import Deployment
 from ripresa.store.restate.endpoint import LISTEN_HANDLER, Endpoint
-from ripresa.store.restate.lane import Answer, Lane
+from ripresa.store.restate.invocation import HANDLER
 from ripresa.store.restate.location import Location, http_url
-from ripresa.store.restate.session import HANDLER
 from ripresa.store.restate.wire import SHARDS, Reply, Request
 
 T = TypeVar("T")
@@ -42,7 +42,7 @@ class Link:
     def __init__(self, location: Location) -> None:
         self.client = os.urandom(8).hex()
         self.clock = Clock()
-        self.lanes = [Lane(n, self.client, self._send, self.clock.now) for n in range(SHARDS)]
+        self.channels = [Channel(n, self.client, self._send, self.clock.now) for n in range(SHARDS)]
         self.troubled_at = -inf  # when a request last failed or stalled
         self._location = location
         self._loop = asyncio.get_running_loop()
@@ -57,7 +57,7 @@ class Link:
     async def open(cls, location: Location) -> "Link":
         link = cls(location)
         try:
-            link.endpoint = await Endpoint.bind(location, link.lanes, link.clock)
+            link.endpoint = await Endpoint.bind(location, link.channels, link.clock)
         except BaseException:
             await link._http.close()
             raise
@@ -76,8 +76,8 @@ class Link:
         return link
 
     async def close(self) -> None:
-        for lane in self.lanes:
-            lane.close(StoreError(f"{self._location} is closed"))
+        for channel in self.channels:
+            channel.close(StoreError(f"{self._location} is closed"))
         await self.endpoint.close(lambda: bool(self._calls))
         for task in self._tasks:
             task.cancel()
@@ -85,7 +85,7 @@ class Link:
         await self._http.close()
 
     async def ask(self, shard: int, question: wire.Question, shape: type[T]) -> T:
-        (data,) = await self.results([self.lanes[shard].ask(question)])
+        (data,) = await self.results([self.channels[shard].ask(question)])
         return msgpack.decode(data, type=shape)
 
     async def results(self, answers: Sequence[Answer]) -> list[Any]:
@@ -137,20 +137,24 @@ class Link:
             raise
 
     async def _until_arrived(self, sent: wire.Tally) -> None:
-        began, lanes, nudged = self._loop.time(), self.lanes, False
-        while late := [(lane, s) for lane in lanes for s in _late(lane.latest, sent[lane.shard])]:
+        began, channels, nudged = self._loop.time(), self.channels, False
+        while late := [
+            (channel, s) for channel in channels for s in _late(channel.latest, sent[channel.shard])
+        ]:
             waited = self._loop.time() - began
             if waited > PATIENCE_SECONDS:
                 raise Unreachable(f"{self._location} does not deliver its messages for now")
             if waited > _STUCK_SECONDS and not nudged:
                 nudged = True
-                for lane, source in late:
-                    await lanes[source].change(wire.Nudge(lane.shard, sent[lane.shard][source]))
-            for answer in [lane.ask(wire.Ping()) for lane, _ in late]:
+                for channel, source in late:
+                    await channels[source].change(
+                        wire.Nudge(channel.shard, sent[channel.shard][source])
+                    )
+            for answer in [channel.ask(wire.Ping()) for channel, _ in late]:
                 await answer
-            for lane in lanes:
-                if _late(lane.latest, sent[lane.shard]):
-                    lane.hurry()
+            for channel in channels:
+                if _late(channel.latest, sent[channel.shard]):
+                    channel.hurry()
         self._arrived = sent
 
     async def _send(self, shard: int, request: Request, replied: asyncio.Future[Reply]) -> None:

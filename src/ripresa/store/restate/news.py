@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from ripresa.store.restate.lane import Lane
+from ripresa.store.restate.channel import Channel
 from ripresa.store.restate.link import Link
 
 _POLL_SECONDS = 0.05
@@ -21,24 +21,24 @@ class News:
         self._rung = asyncio.Event()
         self._soon: asyncio.TimerHandle | None = None
 
-    def is_current(self, lane: Lane) -> bool:
-        """Whether the lane's latest reply still holds, as far as can be told without asking."""
-        is_recent = self._loop.time() < lane.replied_at + _TRUSTED_SECONDS
-        return lane.latest is not None and is_recent and lane.shard in self._listening
+    def is_current(self, channel: Channel) -> bool:
+        """Whether the channel's latest reply still holds, as far as can be told without asking."""
+        is_recent = self._loop.time() < channel.replied_at + _TRUSTED_SECONDS
+        return channel.latest is not None and is_recent and channel.shard in self._listening
 
     def look_soon(self) -> None:
         if self._soon is None:
             self._soon = self._loop.call_later(_POLL_SECONDS, self._ring)
 
     async def wait(self) -> None:
-        for lane in self._link.lanes:
-            if lane.latest is None or lane.shard in self._listening:
+        for channel in self._link.channels:
+            if channel.latest is None or channel.shard in self._listening:
                 continue
-            if self._loop.time() < lane.news_at + _LIVELY_SECONDS:
+            if self._loop.time() < channel.news_at + _LIVELY_SECONDS:
                 self.look_soon()
             else:
-                self._listening.add(lane.shard)
-                self._link.spawn(self._listen(lane, lane.latest.news))
+                self._listening.add(channel.shard)
+                self._link.spawn(self._listen(channel, channel.latest.news))
         with suppress(TimeoutError):
             async with asyncio.timeout(_IDLE_SECONDS):
                 await self._rung.wait()
@@ -50,10 +50,10 @@ class News:
         self._soon = None
         self._rung.set()
 
-    async def _listen(self, lane: Lane, seen: int) -> None:
+    async def _listen(self, channel: Channel, seen: int) -> None:
         try:
-            await self._link.listen(lane.shard, seen)
+            await self._link.listen(channel.shard, seen)
         finally:
-            self._listening.discard(lane.shard)
-            lane.news_at = self._loop.time()
+            self._listening.discard(channel.shard)
+            channel.news_at = self._loop.time()
             self._ring()

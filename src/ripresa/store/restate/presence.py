@@ -22,7 +22,7 @@ _FORGOTTEN_AFTER_SECONDS = 86_400.0
 class Presence:
     def __init__(self, link: Link) -> None:
         self._link = link
-        self._lane = link.lanes[ROSTER_SHARD]
+        self._channel = link.channels[ROSTER_SHARD]
         self._clock = asyncio.get_running_loop().time
         self._own: set[str] = set()
         self._read_at = -inf
@@ -66,7 +66,7 @@ class Presence:
         )
 
     async def _set(self, worker: str, lease: Lease | None) -> None:
-        changed = self._lane.change(wire.SetLease(worker, lease))
+        changed = self._channel.change(wire.SetLease(worker, lease))
         await self._read()
         await changed
 

@@ -56,19 +56,23 @@ class RestateStore:
         for commit in commits:
             shard = shard_of(commit.key)
             uploads = Uploads(link, shard)
-            changes.append((link.lanes[shard], _to_change(commit, uploads), uploads.inline_bytes))
+            changes.append(
+                (link.channels[shard], _to_change(commit, uploads), uploads.inline_bytes)
+            )
             if uploads.blobs:
                 await uploads.finish()
-        applied = await link.results([lane.change(change, size) for lane, change, size in changes])
+        applied = await link.results(
+            [channel.change(change, size) for channel, change, size in changes]
+        )
         self._news.look_soon()  # no shard rings a process for its own commits
         return applied
 
     async def post(self, key: str, messages: Sequence[bytes]) -> None:
-        lane = self._link.lanes[shard_of(key)]
-        uploads = Uploads(self._link, lane.shard)
+        channel = self._link.channels[shard_of(key)]
+        uploads = Uploads(self._link, channel.shard)
         change = wire.Post([(key, uploads.value(each)) for each in messages], uploads.blobs)
         await uploads.finish()
-        if not all(await self._link.results([lane.change(change, uploads.inline_bytes)])):
+        if not all(await self._link.results([channel.change(change, uploads.inline_bytes)])):
             raise StoreError(f"a message to {key} took too long to upload")
 
     async def get(self, keys: Collection[str], now: float) -> list[StoredInstance]:
@@ -102,9 +106,11 @@ class RestateStore:
         link, wanted = self._link, None if among is None else _by_shard(among)
         self._claims += 1  # each shard gets to be first
         shards = [(self._claims + n) % SHARDS for n in range(SHARDS)]
-        lanes = [link.lanes[shard] for shard in shards if wanted is None or shard in wanted]
-        await link.results([it.ask(wire.Ping()) for it in lanes if not self._news.is_current(it)])
-        soonest = {lane.shard: lane.latest.soonest for lane in lanes if lane.latest}
+        channels = [link.channels[shard] for shard in shards if wanted is None or shard in wanted]
+        await link.results(
+            [it.ask(wire.Ping()) for it in channels if not self._news.is_current(it)]
+        )
+        soonest = {channel.shard: channel.latest.soonest for channel in channels if channel.latest}
         holders = {o for times in soonest.values() for o in times if kind_of(o) != "worker"}
         dead = await self._presence.dead_among(holders - {NOBODY, worker}, now)
         keys = []
@@ -121,7 +127,7 @@ class RestateStore:
         return keys
 
     async def renew(self, worker: str, now: float) -> None:
-        replies = [lane.latest for lane in self._link.lanes if lane.latest]
+        replies = [channel.latest for channel in self._link.channels if channel.latest]
         inboxes = [key for reply in replies for key in reply.soonest if kind_of(key) == "worker"]
         await self._presence.renew(worker, now)
         for key in inboxes:

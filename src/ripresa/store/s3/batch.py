@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from ripresa.store.contract import ABSENT, Commit
 from ripresa.store.s3 import layout, listing
-from ripresa.store.s3.layout import Record, Strip, encode, text
+from ripresa.store.s3.layout import Record, RowRange, encode, text
 
 # SlateDB deletes row by row, so a long log goes over several writes.
 _SWEPT_ROWS = 1000
@@ -14,15 +14,15 @@ _SWEPT_ROWS = 1000
 
 class Batch:
     def __init__(
-        self, records: Mapping[str, Record | None], inboxes: Mapping[str, Strip], position: int
+        self, records: Mapping[str, Record | None], inboxes: Mapping[str, RowRange], position: int
     ) -> None:
         """Takes what is durable, and leaves that as it is."""
         self._old_records, self._old_inboxes = records, inboxes
         self._changes: dict[bytes, bytes | None] = {}
-        self._dropped: list[Strip] = []
+        self._dropped: list[RowRange] = []
         self.position = position
         self.records: dict[str, Record | None] = {}
-        self.inboxes: dict[str, Strip | None] = {}
+        self.inboxes: dict[str, RowRange | None] = {}
         self.holders: dict[str, str | None] = {}
 
     def commit(self, commit: Commit) -> bool:
@@ -51,7 +51,7 @@ class Batch:
         if messages:
             self.inboxes[key] = self._append(self._inbox(key), messages)
 
-    def finish(self, trash: list[Strip]) -> dict[bytes, bytes | None]:
+    def finish(self, trash: list[RowRange]) -> dict[bytes, bytes | None]:
         """All that is to be written. It takes a part of `trash` along, and adds to it."""
         changes = self._changes
         for key, record in self.records.items():
@@ -64,18 +64,18 @@ class Batch:
             changes[layout.COUNTER] = encode(self.position)
         return changes
 
-    def _inbox(self, key: str) -> Strip | None:
+    def _inbox(self, key: str) -> RowRange | None:
         return self.inboxes.get(key, self._old_inboxes.get(key))
 
-    def _append(self, strip: Strip | None, rows: Sequence[bytes]) -> Strip | None:
+    def _append(self, span: RowRange | None, rows: Sequence[bytes]) -> RowRange | None:
         if not rows:
-            return strip
-        strip = strip or Strip(self.position, self.position, self.position)
-        for position, row in enumerate(rows, strip.end):
-            self._changes[strip.row_key(position)] = row
-        end = strip.end + len(rows)
+            return span
+        span = span or RowRange(self.position, self.position, self.position)
+        for position, row in enumerate(rows, span.end):
+            self._changes[span.row_key(position)] = row
+        end = span.end + len(rows)
         self.position = max(self.position, end)
-        return replace(strip, end=end, largest=max(strip.largest, *map(len, rows)))
+        return replace(span, end=end, largest=max(span.largest, *map(len, rows)))
 
     def _consume(self, key: str, positions: Sequence[int]) -> bool:
         inbox = self._inbox(key)
@@ -103,18 +103,18 @@ class Batch:
             if new is not None:
                 self._changes.update(listing.rows(key, new.head))
 
-    def _sweep(self, trash: list[Strip]) -> None:
+    def _sweep(self, trash: list[RowRange]) -> None:
         noted, budget = len(trash), _SWEPT_ROWS
         trash += self._dropped
         while trash and budget:
-            strip = trash.pop()
+            span = trash.pop()
             if len(trash) < noted:
                 noted = len(trash)
-                self._changes[layout.trash_key(strip)] = None
-            stop = min(strip.end, strip.first + budget)
-            self._changes.update(dict.fromkeys(map(strip.row_key, range(strip.first, stop))))
-            budget -= stop - strip.first
-            if stop < strip.end:
-                trash.append(replace(strip, first=stop))
-        for strip in trash[noted:]:
-            self._changes[layout.trash_key(strip)] = encode(strip)
+                self._changes[layout.trash_key(span)] = None
+            stop = min(span.end, span.first + budget)
+            self._changes.update(dict.fromkeys(map(span.row_key, range(span.first, stop))))
+            budget -= stop - span.first
+            if stop < span.end:
+                trash.append(replace(span, first=stop))
+        for span in trash[noted:]:
+            self._changes[layout.trash_key(span)] = encode(span)

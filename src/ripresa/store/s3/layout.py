@@ -3,9 +3,9 @@
     0                            a stamp, which `Database` keeps
     c                            the next free position
     i key                        an instance's `Record`
-    m key                        the `Strip` of an inbox that has mail
-    r strip position             an entry of a log, or a message
-    t strip                      what is left to delete of a dropped log
+    m key                        the `RowRange` of an inbox that has mail
+    r range position             an entry of a log, or a message
+    t range                     what is left to delete of a dropped log
     d time key                   an instance that is due then, if this process ends
     s kind status facet age key  the listing
 
@@ -30,7 +30,7 @@ _SIGN = 1 << 63
 encode = msgspec.msgpack.Encoder().encode
 
 
-class Strip(Struct, frozen=True, array_like=True, gc=False):
+class RowRange(Struct, frozen=True, array_like=True, gc=False):
     """The rows at consecutive positions that make up a log or an inbox."""
 
     id: int  # the position that it began at, which is past all that came before
@@ -50,7 +50,7 @@ class Record(Struct, frozen=True, array_like=True, gc=False):
     version: int
     head: Head
     due_at: float | None  # 0 while it has an holder, who cannot outlive this process
-    log: Strip | None
+    log: RowRange | None
 
 
 def decode(data: bytes, kind: type[T], what: str) -> T:
@@ -84,5 +84,5 @@ def key_in_due(due: bytes) -> str:
     return due[9:].decode()
 
 
-def trash_key(strip: Strip) -> bytes:
-    return TRASH + strip.id.to_bytes(8)
+def trash_key(span: RowRange) -> bytes:
+    return TRASH + span.id.to_bytes(8)

@@ -22,7 +22,7 @@ from ripresa.store.s3 import listing
 from ripresa.store.s3.agenda import Agenda
 from ripresa.store.s3.bucket import Bucket
 from ripresa.store.s3.database import Database
-from ripresa.store.s3.layout import Record, Strip
+from ripresa.store.s3.layout import Record, RowRange
 from ripresa.store.s3.lease import Lease
 from ripresa.store.s3.records import Records
 from ripresa.store.s3.writer import Writer
@@ -82,19 +82,19 @@ class S3Store:
         return None if log is None else log.first
 
     async def last_entry(self, key: str) -> bytes | None:
-        async def tail() -> Strip | None:
+        async def tail() -> RowRange | None:
             log = await self._log(key)
-            return log and Strip(log.id, log.end - 1, log.end, log.largest)
+            return log and RowRange(log.id, log.end - 1, log.end, log.largest)
 
         page = await self._page(f"the log of {key}", tail)
         return page.rows[0][1] if page.rows else None
 
     async def inbox(self, key: str) -> Page:
-        async def strip() -> Strip | None:
+        async def span() -> RowRange | None:
             await self._check()
             return self._writer.inboxes.get(key)
 
-        return await self._page(f"the inbox of {key}", strip)
+        return await self._page(f"the inbox of {key}", span)
 
     async def claim(
         self, worker: str, now: float, limit: int, among: Collection[str] | None = None
@@ -180,13 +180,13 @@ class S3Store:
             if record is not None
         ]
 
-    async def _log(self, key: str) -> Strip | None:
+    async def _log(self, key: str) -> RowRange | None:
         await self._check()
         record = (await self._records.get([key]))[key]
         return None if record is None else record.log
 
     async def _page(
-        self, what: str, locate: Callable[[], Awaitable[Strip | None]], after: int = 0
+        self, what: str, locate: Callable[[], Awaitable[RowRange | None]], after: int = 0
     ) -> Page:
         if (page := await self._rows(await locate(), after)) is None:
             async with self._writer.paused():  # a write may have deleted rows under the reader
@@ -195,27 +195,27 @@ class S3Store:
             raise StoreError(f"{what} is damaged: a part of it is missing")
         return page
 
-    async def _rows(self, strip: Strip | None, after: int) -> Page | None:
+    async def _rows(self, span: RowRange | None, after: int) -> Page | None:
         """None if one is missing."""
-        if strip is None or not (wanted := _positions(strip, after)):
+        if span is None or not (wanted := _positions(span, after)):
             return Page([], more=False)
-        start, end = strip.row_key(wanted[0]), strip.row_key(wanted[-1] + 1)
+        start, end = span.row_key(wanted[0]), span.row_key(wanted[-1] + 1)
         if len(wanted) == 1:  # filters spare a lookup most of the requests that a scan makes
-            row = await self._database.get(start, strip.largest)
+            row = await self._database.get(start, span.largest)
             return None if row is None else Page([(wanted[0], row)], more=False)
-        at_once = max(1, min(len(wanted), _FETCH_BYTES // (strip.largest + 1)))
-        scan = self._database.scan(start, end, at_once, at_once * strip.largest)
+        at_once = max(1, min(len(wanted), _FETCH_BYTES // (span.largest + 1)))
+        scan = self._database.scan(start, end, at_once, at_once * span.largest)
         rows, size = [], 0
         for position in wanted:
             key, row = await anext(scan, (None, b""))
-            if key != strip.row_key(position):
+            if key != span.row_key(position):
                 return None
             rows.append((position, row))
             if (size := size + len(row)) > PAGE_BYTES:
                 break
-        return Page(rows, more=bool(_positions(strip, rows[-1][0], 1)))
+        return Page(rows, more=bool(_positions(span, rows[-1][0], 1)))
 
 
-def _positions(strip: Strip, after: int, limit: int = PAGE_ROWS) -> list[int]:
-    every = range(max(strip.first, after + 1), strip.end)
-    return list(islice((position for position in every if position not in strip.gaps), limit))
+def _positions(span: RowRange, after: int, limit: int = PAGE_ROWS) -> list[int]:
+    every = range(max(span.first, after + 1), span.end)
+    return list(islice((position for position in every if position not in span.gaps), limit))

@@ -15,7 +15,7 @@ from ripresa.store.s3 import layout
 from ripresa.store.s3.agenda import Agenda
 from ripresa.store.s3.batch import Batch
 from ripresa.store.s3.database import PATIENCE_SECONDS, Changes, Database, patience_for
-from ripresa.store.s3.layout import Strip
+from ripresa.store.s3.layout import RowRange
 from ripresa.store.s3.records import Records
 
 _BATCH_BYTES = 32 << 20
@@ -35,20 +35,20 @@ class Writer:
     def __init__(self, database: Database, records: Records, agenda: Agenda) -> None:
         self._database, self._records, self._agenda = database, records, agenda
         self._position = 1
-        self._trash: list[Strip] = []
+        self._trash: list[RowRange] = []
         self._waiting: list[_Job] = []
         self._writing: list[_Job] = []
         self._lock = asyncio.Lock()
         self._task: asyncio.Task[None] | None = None
-        self.inboxes: dict[str, Strip] = {}
+        self.inboxes: dict[str, RowRange] = {}
         # Set while a write that was reported as failed may yet apply. Nothing may be read then.
         self.doubt: StoreError | None = None
 
     async def load(self) -> None:
         if counter := await self._database.get(layout.COUNTER):
             self._position = layout.decode(counter, int, "the store's counter")
-        self.inboxes = {key.decode(): strip async for key, strip in self._strips(layout.INBOXES)}
-        self._trash = [strip async for _, strip in self._strips(layout.TRASH)]
+        self.inboxes = {key.decode(): span async for key, span in self._ranges(layout.INBOXES)}
+        self._trash = [span async for _, span in self._ranges(layout.TRASH)]
         if self._trash:
             self._start()
 
@@ -163,9 +163,9 @@ class Writer:
             else:
                 self.inboxes.pop(key, None)
 
-    async def _strips(self, table: bytes) -> AsyncIterator[tuple[bytes, Strip]]:
+    async def _ranges(self, table: bytes) -> AsyncIterator[tuple[bytes, RowRange]]:
         async for key, value in self._database.scan(table, layout.past(table), _ROWS_AT_ONCE):
-            yield key[1:], layout.decode(value, Strip, "an index of the store")
+            yield key[1:], layout.decode(value, RowRange, "an index of the store")
 
 
 def _fail(jobs: Sequence[_Job], error: Exception) -> None:

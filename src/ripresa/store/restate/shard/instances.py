@@ -12,7 +12,7 @@ from ripresa.protocol.instances import FINISHED, Status, kind_of
 from ripresa.store.contract import ABSENT, Query
 from ripresa.store.restate.shard.draft import Draft
 from ripresa.store.restate.shard.index import Entry, Index
-from ripresa.store.restate.shard.strips import Strip
+from ripresa.store.restate.shard.segments import SegmentedList
 from ripresa.store.restate.wire import (
     NOBODY,
     Claim,
@@ -37,8 +37,8 @@ class Record(Packed):
     wake_at: float | None = None
     # Until its holder commits, each claim gives it again: the answer to the first may get lost.
     claimed: bool = False
-    log: Strip | None = None
-    inbox: Strip | None = None
+    log: SegmentedList | None = None
+    inbox: SegmentedList | None = None
     queued: Entry | None = None  # its entry in the queue
 
 

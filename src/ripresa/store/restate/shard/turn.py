@@ -10,7 +10,7 @@ from ripresa.store.contract import PAGE_ROWS
 from ripresa.store.restate import wire
 from ripresa.store.restate.shard.draft import Draft, Missing
 from ripresa.store.restate.shard.instances import Instances, Record
-from ripresa.store.restate.shard.strips import Strip
+from ripresa.store.restate.shard.segments import SegmentedList
 from ripresa.store.restate.wire import NOBODY, SHARDS, Blob, Packed, Request, Rows, Value, encode
 
 T = TypeVar("T")
@@ -141,7 +141,7 @@ class Turn:
                 if not if_unused or self._adopt([blob]):
                     self._discard([blob])
             case wire.Sweep(prefix, first, end):
-                self._drop(Strip(prefix, first, end))
+                self._drop(SegmentedList(prefix, first, end))
             case wire.SetLease(worker, lease):
                 roster = {name: it for name, it in self._roster().items() if name != worker}
                 self._draft.put("roster", roster | ({worker: lease} if lease else {}))
@@ -221,13 +221,15 @@ class Turn:
             self._send(commit.sends)
         return True
 
-    def _append(self, strip: Strip | None, prefix: str, values: Iterable[Value]) -> Strip:
-        strip = strip or Strip.starting_at(prefix, self._meta.last_segment + 1)
-        strip.append(self._draft, values)
-        self._meta.last_segment = max(self._meta.last_segment, strip.end)
-        return strip
+    def _append(
+        self, rows: SegmentedList | None, prefix: str, values: Iterable[Value]
+    ) -> SegmentedList:
+        rows = rows or SegmentedList.starting_at(prefix, self._meta.last_segment + 1)
+        rows.append(self._draft, values)
+        self._meta.last_segment = max(self._meta.last_segment, rows.end)
+        return rows
 
-    def _drop(self, log: Strip) -> None:
+    def _drop(self, log: SegmentedList) -> None:
         self._discard([*log.drop_oldest(self._draft), *(value for _, value in log.tail)])
         if log.first < log.end:
             self._ask(self._shard, wire.Sweep(log.prefix, log.first, log.end))

@@ -15,7 +15,7 @@ SEGMENTS_AT_ONCE = 64
 _decode = msgpack.Decoder(list[Row]).decode
 
 
-class Strip(Packed):
+class SegmentedList(Packed):
     prefix: str
     first: int  # the number of the oldest segment
     end: int  # and of the one that the tail will become
@@ -24,7 +24,7 @@ class Strip(Packed):
     tail_rows: int = 0  # with those that were removed
 
     @classmethod
-    def starting_at(cls, prefix: str, segment: int) -> "Strip":
+    def starting_at(cls, prefix: str, segment: int) -> "SegmentedList":
         return cls(prefix, segment, segment)
 
     @property

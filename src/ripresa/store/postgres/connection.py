@@ -38,7 +38,7 @@ class Deadlock(StoreError):
     """The server rolled the statement back, so it can be sent again."""
 
 
-class Session:
+class PipelinedConnection:
     def __init__(
         self,
         connection: psycopg.AsyncConnection,

@@ -16,16 +16,16 @@ Answer: TypeAlias = asyncio.Future[tuple[Any, Reply]]
 
 _REQUEST_BYTES = 4 << 20
 _REQUEST_ITEMS = 256
-# Other invocations wait for a session to end, so it is shorter while they are about.
-_SESSION_SECONDS = 0.1
-_SHARED_SESSION_SECONDS = 0.01
+# Other invocations wait for an invocation to end, so it is shorter while they are about.
+_INVOCATION_SECONDS = 0.1
+_SHARED_INVOCATION_SECONDS = 0.01
 _SHARED_FOR_SECONDS = 2.0
 _HURRY_SECONDS = 0.005
 _SEND_SECONDS = 0.02
-_SESSION_PATIENCE_SECONDS = 1.0
+_INVOCATION_PATIENCE_SECONDS = 1.0
 
 
-class Lane:
+class Channel:
     def __init__(self, shard: int, client: str, send: Send, now: Callable[[], float]) -> None:
         self.shard = shard
         self.latest: Reply | None = None
@@ -40,8 +40,8 @@ class Lane:
         self._number = 0
         self._driver: asyncio.Task[None] | None = None
         self._pending: tuple[Request, asyncio.Future[Reply]] | None = None
-        self._sessions = 0
-        self._for_session = asyncio.Event()
+        self._invocations = 0
+        self._for_invocation = asyncio.Event()
         self._for_driver = asyncio.Event()
         self._shared_until = self._hurried_until = self._sends_due_by = -inf
         self._sends_due = 0
@@ -58,25 +58,25 @@ class Lane:
         return answer
 
     def hurry(self) -> None:
-        """Something that Restate has queued for this shard is awaited: end the session."""
+        """Something that Restate has queued for this shard is awaited: end the invocation."""
         self._hurried_until = self._loop.time() + _HURRY_SECONDS
-        self._for_session.set()
+        self._for_invocation.set()
 
     def close(self, error: StoreError) -> None:
         self._closed, self._hurried_until = error, inf
-        self._for_session.set()
+        self._for_invocation.set()
         if self._driver is not None:
             self._driver.cancel()
         self._fail(error)
 
-    # For sessions.
+    # For invocations.
 
     def expect_send(self) -> None:
-        """Restate is about to start a session here: make room for it, and start no other."""
+        """Restate is about to start an invocation here: make room for it, and start no other."""
         now = self._loop.time()
         self._sends_due = self._sends_due + 1 if now < self._sends_due_by else 1
         self._sends_due_by = now + _SEND_SECONDS
-        self._for_session.set()
+        self._for_invocation.set()
 
     @contextmanager
     def attended(self, invoked_by: str) -> Iterator[None]:
@@ -85,26 +85,26 @@ class Lane:
             self._sends_due_by = self._sends_due_by if self._sends_due > 0 else -inf
         elif invoked_by != self._client:
             self._shared_until = self._loop.time() + _SHARED_FOR_SECONDS
-        self._sessions += 1
+        self._invocations += 1
         try:
             yield
         finally:
-            self._sessions -= 1
+            self._invocations -= 1
             self._for_driver.set()
 
     def expects_more(self, request: Request, began: float) -> bool:
-        """Whether a session should stay open after this request."""
+        """Whether an invocation should stay open after this request."""
         if request.client not in (self._client, NOBODY):
-            return False  # that process has its reply only when the session ends
+            return False  # that process has its reply only when the invocation ends
         if not self._awaits(request):
             return self._pending is not None
         now = self._loop.time()
         is_welcome = bool(request.changes) or now > self._shared_until
-        return is_welcome and now < self._end_of_session(began)
+        return is_welcome and now < self._end_of_invocation(began)
 
     async def next_request(self, began: float) -> Request | None:
-        while self._pending is None and self._loop.time() < (end := self._end_of_session(began)):
-            await self._wait(self._for_session, end)
+        while self._pending is None and self._loop.time() < (end := self._end_of_invocation(began)):
+            await self._wait(self._for_invocation, end)
         return self._pending[0] if self._pending else None
 
     def answer(self, request: Request, reply: Reply) -> None:
@@ -118,11 +118,13 @@ class Lane:
         is_latest = (request.client, request.number) == (self._client, self._number)
         return is_latest and self._pending is not None
 
-    def _end_of_session(self, began: float) -> float:
+    def _end_of_invocation(self, began: float) -> float:
         now = self._loop.time()
         if now < max(self._hurried_until, self._sends_due_by):
             return began
-        return began + (_SHARED_SESSION_SECONDS if now < self._shared_until else _SESSION_SECONDS)
+        return began + (
+            _SHARED_INVOCATION_SECONDS if now < self._shared_until else _INVOCATION_SECONDS
+        )
 
     def _start(self) -> Answer:
         if self._closed is not None:
@@ -157,10 +159,10 @@ class Lane:
     async def _exchange(self, request: Request) -> Reply:
         replied: asyncio.Future[Reply] = self._loop.create_future()
         self._pending = request, replied
-        self._for_session.set()
-        deadline = self._loop.time() + _SESSION_PATIENCE_SECONDS
+        self._for_invocation.set()
+        deadline = self._loop.time() + _INVOCATION_PATIENCE_SECONDS
         while not replied.done():
-            until = deadline if self._sessions else min(deadline, self._sends_due_by)
+            until = deadline if self._invocations else min(deadline, self._sends_due_by)
             if self._loop.time() >= until:
                 break
             await self._wait(self._for_driver, until)

@@ -18,8 +18,8 @@ from msgspec import msgpack
 from restate import ObjectContext, RunOptions
 from restate.serde import BytesSerde
 
+from ripresa.store.restate.channel import Channel
 from ripresa.store.restate.cluster import Clock
-from ripresa.store.restate.lane import Lane
 from ripresa.store.restate.shard.draft import VOID, Draft, Missing
 from ripresa.store.restate.shard.turn import META, Declined, Outcome, Turn
 from ripresa.store.restate.wire import NOBODY, Reply, Request, Tagged, encode
@@ -77,19 +77,19 @@ class Cache:
             self._young, self._young_bytes = {}, 0
 
 
-class Session:
+class Invocation:
     def __init__(
         self,
         ctx: ObjectContext,
         service: str,
-        lanes: Sequence[Lane],
+        channels: Sequence[Channel],
         clock: Clock,
         request: Request,
     ) -> None:
         self._ctx = ctx
         self._service = service
-        self._lanes = lanes
-        self._lane = lanes[int(ctx.key())]
+        self._channels = channels
+        self._channel = channels[int(ctx.key())]
         self._clock = clock
         self._first = request
         self._request: Request | None = request
@@ -100,13 +100,13 @@ class Session:
 
     async def run(self, caches: dict[int, Cache]) -> bytes:
         """The reply to the first request."""
-        ctx, shard = self._ctx, self._lane.shard
+        ctx, shard = self._ctx, self._channel.shard
         meta = await ctx.get(META, BYTES) or VOID
-        # An attempt that fails does not put it back, so no cache holds half a session.
+        # An attempt that fails does not put it back, so no cache holds half an invocation.
         if (cache := caches.pop(shard, None)) and cache.get(META) == meta:
             self._cache = cache
         self._cache.put(META, meta)
-        with self._lane.attended(self._first.client):
+        with self._channel.attended(self._first.client):
             reply, writes = await self._take_requests()
         for name, value in writes.items():
             if value:
@@ -139,11 +139,11 @@ class Session:
             delay = timedelta(seconds=seconds) if seconds else None
             self._ctx.generic_send(self._service, HANDLER, request, str(shard), delay)
             if delay is None:
-                self._lanes[shard].expect_send()
+                self._channels[shard].expect_send()
         for awakeable in outcome.rings:
             self._ctx.resolve_awakeable(awakeable, b"", BYTES)
         if self._request is not None and self._reply is not None:  # or this is a replay
-            self._lane.answer(self._request, self._reply)
+            self._channel.answer(self._request, self._reply)
         self._request = self._reply = None
 
     async def _next_decision(self) -> _Decision:
@@ -165,13 +165,13 @@ class Session:
         return self._parts.pop(0)
 
     async def _decide(self) -> _Decision:
-        lane = self._lane
-        request = self._request = self._request or await lane.next_request(self._began)
+        channel = self._channel
+        request = self._request = self._request or await channel.next_request(self._began)
         if request is None:
             return None
         try:
             turn = Turn(
-                lane.shard, Draft(self._cache.get), self._clock.now(), self._ctx.request().id
+                channel.shard, Draft(self._cache.get), self._clock.now(), self._ctx.request().id
             )
             outcome, self._reply = turn.take(request)
         except Missing as missing:
@@ -180,8 +180,8 @@ class Session:
             if request.client == NOBODY:
                 raise  # nobody would send this mail again, so Restate must go on trying
             if not isinstance(error, Declined):
-                log.exception("shard %d cannot take a request", lane.shard)
+                log.exception("shard %d cannot take a request", channel.shard)
             reason = str(error) or repr(error)
             outcome, self._reply = Outcome(), Reply([], [], [], [], {}, 0, reason)
         reply = encode(self._reply) if request is self._first else b""
-        return _Applied(outcome, reply, not lane.expects_more(request, self._began))
+        return _Applied(outcome, reply, not channel.expects_more(request, self._began))
