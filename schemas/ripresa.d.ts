@@ -17,7 +17,7 @@ export interface Rejected extends Error {
   data: any;
 }
 
-/** An at-most-once step was cut off, so its effect may or may not have happened. */
+/** An at-most-once step was interrupted, so its effect may or may not have happened. */
 export interface OutcomeUnknown extends Error {
   name: "OutcomeUnknown";
   type: string;

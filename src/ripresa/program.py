@@ -61,7 +61,7 @@ class Rejected(Error):
 
 
 class OutcomeUnknown(Error):
-    """An at-most-once step was cut off, so its effect may or may not have happened."""
+    """An at-most-once step was interrupted, so its effect may or may not have happened."""
 
 
 class Cancelled(Error):

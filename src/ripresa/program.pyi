@@ -47,7 +47,7 @@ class Rejected(Error):
     """An approval was refused."""
 
 class OutcomeUnknown(Error):
-    """An at-most-once step was cut off, so its effect may or may not have happened."""
+    """An at-most-once step was interrupted, so its effect may or may not have happened."""
 
 class Cancelled(Error):
     """The run was cancelled, or this branch lost a race."""

@@ -1,4 +1,4 @@
-"""What the compiler makes of a program."""
+"""The artifact that the compiler makes from a program's source, and the parts of it."""
 
 from hashlib import sha256
 from typing import Literal
@@ -11,7 +11,8 @@ ARTIFACT_FORMAT = 1
 Language = Literal["python", "javascript"]
 Profile = Literal["durable", "transient"]
 
-# In a manifest: a target that the program computes. Never a capability.
+# In a manifest, this stands for a target that the program computes at run time. Among capabilities
+# it is an ordinary glob pattern instead.
 COMPUTED = "*"
 
 
@@ -73,21 +74,21 @@ KnownKind = Literal["scalar", "list", "object", "unknown", "misfit"]
 
 
 class Known(Struct):
-    """A value, as far as the source spells it out. A misfit is one that cannot be carried."""
+    """An argument, as far as its literal in the source shows it. A misfit has no JSON form."""
 
     kind: KnownKind
     at: Span
     text: str = ""  # a scalar's JSON, or what is wrong with a misfit
-    parts: "dict[str, Known]" = {}  # a list's by index
-    complete: bool = True  # it has no further parts
-    key: Span | None = None  # where the object around it names it
+    parts: "dict[str, Known]" = {}  # an object's members by name, or a list's items by index
+    complete: bool = True  # False if it may have parts that the source does not show
+    key: Span | None = None  # where its key is written, if it is a member of an object
 
     def is_whole(self) -> bool:
         is_there = self.complete and self.kind not in ("unknown", "misfit")
         return is_there and all(part.is_whole() for part in self.parts.values())
 
     def json(self) -> str:
-        """With null for each part that is not known."""
+        """The value as JSON text, with null for each part that is not known."""
         parts = {name: msgspec.Raw(part.json()) for name, part in self.parts.items()}
         if self.kind in ("list", "object"):
             return msgspec.json.encode([*parts.values()] if self.kind == "list" else parts).decode()
@@ -95,11 +96,11 @@ class Known(Struct):
 
 
 class KnownCall(Struct, frozen=True):
-    """A call of a capability or an entity, whose arguments only the app can judge."""
+    """A call of a capability or an entity, whose arguments are checked later against the app."""
 
     op: str
-    targets: tuple[str, ...]  # it goes to one of these
-    operation: str | None  # of an entity
+    targets: tuple[str, ...]  # the call goes to one of these
+    operation: str | None  # set if the target is an entity
     file: str
     args: Known
 
@@ -114,7 +115,7 @@ class Artifact(Struct, frozen=True):
     calls: tuple[KnownCall, ...] = ()
 
     def errors(self, profile: Profile) -> list[Diagnostic]:
-        """What stops the program from running under this profile."""
+        """The diagnostics that stop the program from running under this profile."""
         return [
             found
             for found in self.diagnostics

@@ -8,7 +8,8 @@ from msgspec import Struct
 
 from ripresa.util.extras import how_to_install
 
-# The class that a program sees. "Error" is anything else: its own exception, or a limit.
+# The class of error that a program sees. "Error" covers all the rest, such as the program's own
+# exceptions and exceeded limits.
 FailureKind = Literal[
     "StepError", "TimeoutError", "Rejected", "OutcomeUnknown", "Cancelled", "Error"
 ]
@@ -43,7 +44,7 @@ class NotFound(Refused):
 
 
 class Forbidden(Refused):
-    """The request is sound, but not for this caller to make."""
+    """The request is valid, but this caller is not allowed to make it."""
 
 
 class BadValue(Refused):

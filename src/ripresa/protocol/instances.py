@@ -1,4 +1,7 @@
-"""Instances: how they are named, and what each says about itself."""
+"""The keys of instances, and the head that summarises each one.
+
+A key is a kind and a name, as in "run/order-7".
+"""
 
 import re
 from typing import Literal
@@ -21,6 +24,7 @@ Kind = Literal[
     "worker",
     "token",
 ]
+# How an instance recovers: not at all, from its saved state, or by replaying its journal.
 Tier = Literal["none", "checkpoint", "replay"]
 Status = Literal["pending", "running", "waiting", "halted", "completed", "failed", "cancelled"]
 WaitKind = Literal[
@@ -64,7 +68,7 @@ def name_of(key: str) -> str:
 
 
 def checked_name(name: object, what: str) -> str:
-    """Names go into commands and URLs as they are, so none needs quoting or reads as an option."""
+    """Return a valid name. The rules let it go into a command or a URL without any quoting."""
     if isinstance(name, str) and _NAME.fullmatch(name):
         return name
     raise Refused(
@@ -96,10 +100,10 @@ class Head(Struct, frozen=True, array_like=True, gc=False):
     steps: int = 0
     waiting_for: tuple[Wait, ...] = ()
     error: Failure | None = None
-    summary: Json = "null"  # what it says of itself; for a run, its custom status
+    summary: Json = "null"  # depends on the kind; for a run, it is the custom status
     phase: str = ""
     parent: str = ""
     generation: int = 0
     cancelling: bool = False
-    source: str = ""  # the hash of what the run is on now
+    source: str = ""  # the hash of the source that the run is using now
     options: RunOptions | None = None  # Only a run has them, and release 0.1.0 left them out.

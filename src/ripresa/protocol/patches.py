@@ -21,7 +21,7 @@ class Edit(Struct, array_like=True):
 def diff(old: bytes, new: bytes, path: Path = ()) -> list[Edit]:
     """Edits that turn one compact JSON text into another, the order of keys included.
 
-    Texts are compared rather than values, to which 1, 1.0 and true are all equal.
+    It compares texts and not decoded values, because Python takes 1, 1.0 and True to be equal.
     """
     if old == new:
         return []
@@ -33,6 +33,7 @@ def diff(old: bytes, new: bytes, path: Path = ()) -> list[Edit]:
             edits = _diff_items(_items(old), _items(new), path)
         elif edits is None and new[:1] == b"{":
             edits = _diff_members(_members(old), _members(new), path)
+    # Replace the whole value if the edits, at about 16 bytes of overhead each, are no smaller.
     if edits is None or sum(len(edit.value) + 16 for edit in edits) >= len(new):
         return [Edit("set", path, Raw(new))]
     return edits
@@ -43,19 +44,20 @@ def patched(value: Any, edits: list[Edit]) -> Any:
     root = [value]
     for edit in edits:
         *route, last = (0, *edit.path)
-        holder: Any = root
+        container: Any = root
         for part in route:
-            holder = holder[part]
+            container = container[part]
         if edit.verb == "drop":
-            del holder[last]
+            del container[last]
         elif edit.verb == "set":
-            holder[last] = msgspec.json.decode(edit.value)
+            container[last] = msgspec.json.decode(edit.value)
         else:
-            holder[last] += msgspec.json.decode(edit.value)
+            container[last] += msgspec.json.decode(edit.value)
     return root[0]
 
 
 def _extension(old: bytes, new: bytes, path: Path) -> list[Edit] | None:
+    """The edit for a string or a list that has only grown at its end, or None if it has not."""
     rest = new[len(old) - 1 :]
     if new[:1] == b'"':
         return [Edit("extend", path, Raw(b'"' + rest))]
@@ -74,6 +76,7 @@ def _diff_items(old: list[Raw], new: list[Raw], path: Path) -> list[Edit]:
 
 
 def _diff_members(old: dict[str, Raw], new: dict[str, Raw], path: Path) -> list[Edit] | None:
+    """The edits for an object, or None if its keys were reordered, which no edit can express."""
     kept = [key for key in old if key in new]
     if kept != list(new)[: len(kept)]:
         return None

@@ -1,4 +1,7 @@
-"""Policy: what an operator lets programs do. It only narrows: all that apply must agree."""
+"""Policy: what an operator lets programs do.
+
+Several policies can apply to one run. A step is allowed only if all of them allow it.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
@@ -13,7 +16,7 @@ from ripresa.util.spelling import nearest
 Subject: TypeAlias = Section | Literal["operations"]
 Amount = Annotated[int, Meta(ge=0, le=2**53)]
 
-# An amount for each allowance: "max_steps", or "max_calls" and a pattern.
+# The limit for each allowance. An allowance is named "max_steps" or "max_calls of PATTERN".
 Budget: TypeAlias = dict[str, int]
 _STEPS = "max_steps"
 _CALLS = "max_calls of "
@@ -45,7 +48,7 @@ class Policy(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit
         names = (name, name.partition("@")[0]) if subject == "workflows" else (name,)
         if any(matches(each, self.deny.get(subject, ())) for each in names):
             return True
-        # What never leaves the guest needs no leave.
+        # Only steps have effects outside the run, so `allow` need not list other operations.
         if subject == "operations" and OPERATIONS[name].mode != "step":
             return False
         return subject in self.allow and not any(matches(n, self.allow[subject]) for n in names)
@@ -61,6 +64,7 @@ def matches(name: str, patterns: Iterable[str]) -> bool:
 
 
 def refusal(policies: Iterable[Policy], subject: Subject, name: str) -> str | None:
+    """The reason why the policies forbid this name, or None if they all allow it."""
     if not any(policy.forbids(subject, name) for policy in policies):
         return None
     what = f"ctx.{name}" if subject == "operations" else f"{name!r} among the {subject}"
@@ -70,8 +74,8 @@ def refusal(policies: Iterable[Policy], subject: Subject, name: str) -> str | No
 def excesses(policies: Iterable[Policy], manifest: Manifest) -> Iterator[tuple[Subject, str, str]]:
     """Each entry of a manifest that goes beyond policy, with the reason.
 
-    A computed target is judged when its value is known. A pattern of capabilities is a claim to all
-    that it covers, so one that covers a denied name is too wide.
+    A computed target is skipped here, and checked at run time when its value is known. A pattern of
+    capabilities asks for every name that it matches, so it is refused if any of those is denied.
     """
     policies = tuple(policies)
     subject: Subject
@@ -86,6 +90,7 @@ def excesses(policies: Iterable[Policy], manifest: Manifest) -> Iterator[tuple[S
 
 
 def joined(*groups: Iterable[Policy]) -> tuple[Policy, ...]:
+    """All the policies in the groups, in order and without duplicates."""
     every = [policy for group in groups for policy in group]
     return tuple(policy for index, policy in enumerate(every) if policy not in every[:index])
 
@@ -95,6 +100,7 @@ def needs_approval(policies: Iterable[Policy], capability: str) -> bool:
 
 
 def budget_of(policies: Iterable[Policy]) -> Budget:
+    """The lowest limit that any of the policies sets for each allowance."""
     budget: Budget = {}
     for policy in policies:
         allowances = {_CALLS + pattern: most for pattern, most in policy.max_calls.items()}

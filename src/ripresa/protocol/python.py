@@ -3,7 +3,7 @@
 from types import CodeType
 from typing import NamedTuple
 
-# The name by which lowered code reaches its run's guard.
+# The global name under which lowered code finds its run's guard.
 GUARD = "__run__"
 # The package that holds a program's files.
 PACKAGE = "__program__"
@@ -16,8 +16,8 @@ class Lowered(NamedTuple):
     code: dict[str, CodeType]  # by path
     # From `compiler/old_sites.py`, by path and by the line and byte where the call ends.
     old_fork_sites: dict[tuple[str, int, int], str]
-    modules: list[str]  # those of `MODULES` to load
-    codecs: list[str]  # those that the program's text names
+    modules: list[str]  # which of `MODULES` the guest must load
+    codecs: list[str]  # the text codecs that the program's source names
 
 
 def _names(text: str) -> frozenset[str]:
@@ -28,6 +28,7 @@ def _names(text: str) -> frozenset[str]:
 ATTRIBUTE_TABLES = _names("__dict__ __annotations__ __kwdefaults__ __globals__")
 ATTRIBUTE_WRITERS = _names("__setattr__ __delattr__")
 
+# The modules that a program may import.
 MODULES = _names("""
     __future__ abc array asyncio base64 binascii bisect calendar cmath codecs collections
     collections.abc colorsys contextlib contextvars copy csv dataclasses datetime decimal difflib
@@ -56,7 +57,7 @@ _INSTEAD_OF_MODULE = {
     "weakref": "use ordinary references",
 }
 
-# Modules of which a program gets these names alone, and what to do in place of the others.
+# Modules that are only partly available: the names that are, and advice for any other name.
 _ONLY = {
     "asyncio": (
         _names("""
@@ -83,6 +84,7 @@ _ONLY = {
     "ripresa": (_names("program"), "import from ripresa.program"),
 }
 
+# Names that are unavailable although their module is allowed, each with advice.
 _WITHHELD = {
     "codecs.open": _CAPABILITY,
     "codecs.register": "call your own function",
@@ -143,7 +145,7 @@ AMBIENT = {
     **{f"secrets.{name}": Ambient(f"use ctx.uuid(), or {_CAPABILITY}") for name in _SECRETS},
 }
 
-# The functions of `random` that are ambient until it is seeded.
+# The functions of `random` that cannot be replayed unless their generator is seeded.
 DRAWS = _names("""
     betavariate binomialvariate choice choices expovariate gammavariate gauss getrandbits
     lognormvariate normalvariate paretovariate randbytes randint random randrange sample shuffle

@@ -1,6 +1,7 @@
 """The views of a program: what a reader can learn without running it, in any language.
 
-A view is never executed. It is pinned to its source, and `check_pin` tells if either has changed.
+A view is never executed. Its *pin* holds the hashes of its source and of the view itself, so
+`check_pin` can tell if either has changed.
 
 The topology is a tree for each function. A list of nodes runs in order, and any node may raise,
 which skips to the handlers of the `Try` around it; only a `raise` that is spelt out is a node.
@@ -37,7 +38,7 @@ class StepNode(_Node, frozen=True, tag="step"):
 
     op: str
     site: str | None  # None where the library performs it, with no call in the source
-    targets: tuple[str, ...]  # what it may name; "*" is computed
+    targets: tuple[str, ...]  # the targets that it may have; "*" stands for a computed one
 
 
 class Helper(_Node, frozen=True):
@@ -47,7 +48,7 @@ class Helper(_Node, frozen=True):
 
 
 class Arm(Placed, frozen=True):
-    condition: str | None  # None holds when no other does
+    condition: str | None  # None for the arm that is taken when no other is
     body: Body
     test: Body = ()  # runs, when the arms above have failed, to work out the condition
     falls_through: bool = False  # into the body of the next arm
@@ -174,7 +175,7 @@ class Caveat(Placed, frozen=True):
 class Pin(Struct, frozen=True):
     format: int = VIEWS_FORMAT
     source: str = ""  # `Source.digest()`
-    hash: str = ""  # of the view, with this field empty
+    hash: str = ""  # of the view itself, computed with this field empty
 
 
 class PinnedManifest(Manifest, frozen=True):
@@ -220,7 +221,10 @@ def pinned(view: V, source_hash: str) -> V:
 
 
 def check_pin(view: View, source_hash: str) -> None:
-    """Raises `UntrustedView`. It needs no compiler, and so misses a change that was hashed anew."""
+    """Raise `UntrustedView` if the view is stale or altered.
+
+    This only compares hashes, so it misses an alteration whose hash was recomputed too.
+    """
     if view.pin.format != VIEWS_FORMAT:
         raise UntrustedView("stale", f"it has format {view.pin.format}, not {VIEWS_FORMAT}")
     if view.pin.source != source_hash:
@@ -246,7 +250,7 @@ def bodies_of(node: Node) -> list[Body]:
 
 
 def nodes_of(topology: Topology) -> Iterator[Node]:
-    """Each node once, in reading order: a helper's come at its first call."""
+    """Each node once, in reading order: a helper's nodes come at its first call."""
     unread = {function.name: function.body for function in topology.functions}
     start = unread.pop(topology.functions[0].name)
     pending = list(reversed((*start, *topology.elsewhere)))

@@ -1,4 +1,12 @@
-"""What a store does. It knows instances, logs and messages, and nothing of what they mean."""
+"""The contract that every store implements. `ripresa.testing.conformance` checks it.
+
+A store keeps instances by key. Each has a version, a head (a summary for listing), a log of entries
+and an inbox of messages. Entries and messages are bytes whose meaning the store does not know.
+
+A worker with work under way for an instance is its *holder*, and other workers leave that instance
+alone while the holder is live. Holding only avoids wasted work. Safety comes from the version: a
+commit applies only if nobody else has committed since the instance was read.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -18,7 +26,11 @@ PAGE_BYTES = 8 << 20
 
 
 def first_version(now: float) -> int:
-    """The time in microseconds, so that a key that is used again repeats no version."""
+    """The version of a new instance, which is the time in microseconds.
+
+    If versions started at 1, a slow worker's commit for a deleted instance could match the version
+    of a new instance with the same key.
+    """
     return int(now * 1e6) + 1
 
 
@@ -28,14 +40,16 @@ class Commit(Struct, gc=False):
     key: str
     expected: int
     version: int
-    head: Head | None  # None: the instance, with its log, does not exist afterwards
-    entries: Sequence[bytes] = ()
-    consumed: Sequence[int] = ()  # from this key's inbox; if one is already gone, nothing applies
-    sends: Sequence[tuple[str, bytes]] = ()
-    wake_at: float | None = None
-    holder: str | None = None  # the worker that has work under way for it
+    head: Head | None  # None deletes the instance and its log, but not its inbox
+    entries: Sequence[bytes] = ()  # to append to the log
+    # Positions to remove from this key's inbox. If any is already gone, the commit does not apply.
+    consumed: Sequence[int] = ()
+    sends: Sequence[tuple[str, bytes]] = ()  # each is a recipient's key and a message
+    wake_at: float | None = None  # when the instance needs a turn even if no message arrives
+    holder: str | None = None  # the worker that holds the instance afterwards
     restart: bool = False  # drop the log's earlier entries
-    held: bool = False  # a hint: `holder` had the instance at `expected` too
+    # A hint that `holder` already held the instance, so a store may skip updating its indexes.
+    held: bool = False
 
 
 @dataclass(slots=True)
@@ -43,20 +57,20 @@ class StoredInstance:
     key: str
     version: int
     head: Head
-    holder: str | None  # only a live worker
+    holder: str | None  # None if the worker that held it is dead
 
 
 @dataclass(slots=True)
 class Page:
-    """The start of a log or an inbox: bounded in rows and in bytes."""
+    """A part of a log or an inbox, limited in rows and in bytes."""
 
-    rows: list[tuple[int, bytes]]  # each with its position, which only grows
+    rows: list[tuple[int, bytes]]  # each row with its position, and positions only grow
     more: bool
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Query:
-    """Instances of one kind, newest first."""
+    """A search for instances of one kind. The results come newest first."""
 
     kind: Kind
     statuses: Collection[Status] = ()
@@ -66,49 +80,51 @@ class Query:
     created_after: float | None = None
     created_before: float | None = None
     updated_before: float | None = None
-    after: tuple[float, str] | None = None  # creation time and key of the last one seen
+    after: tuple[float, str] | None = None  # creation time and key of the last result seen
     limit: int = 100
 
 
 class Store(Protocol):
-    """Every method raises `StoreError` when the store fails. A commit may then have applied.
+    """Every method raises `StoreError` if the store fails. A failed commit may still have applied.
 
     After `Unreachable` the store connects again by itself. After `Fenced` it never works again.
     """
 
     def now(self) -> float:
-        """Epoch seconds, on the clock that all its workers share. It does no I/O."""
+        """The time in epoch seconds, on the clock that all workers share. It does no I/O."""
 
     async def wait_for_news(self) -> None:
-        """Return when another process may have written or a timer be due, and within a second."""
+        """Wait until another process may have written or a timer may be due, at most a second."""
 
     async def commit(self, commits: Sequence[Commit]) -> list[bool]:
-        """Apply each in order, durably, and say which applied."""
+        """Apply the commits in order and durably. Return whether each one applied."""
 
     async def post(self, key: str, messages: Sequence[bytes]) -> None:
-        """Add to an inbox, durably."""
+        """Durably add messages to an inbox. No instance needs to exist under `key`."""
 
     async def get(self, keys: Collection[str], now: float) -> list[StoredInstance]:
-        """Those that exist."""
+        """The instances with these keys. Keys that have no instance are left out."""
 
     async def read(self, key: str, after: int = 0) -> Page:
-        """The log's entries past a position."""
+        """A page of the log's entries that come after the position `after`."""
 
     async def log_start(self, key: str) -> int | None:
         """The position of the first entry, which changes when the log restarts."""
 
-    async def last_entry(self, key: str) -> bytes | None: ...
+    async def last_entry(self, key: str) -> bytes | None:
+        """The newest entry of the log, or None if the log is empty."""
 
     async def inbox(self, key: str) -> Page:
-        """The oldest messages."""
+        """A page of the oldest messages in the inbox."""
 
     async def claim(
         self, worker: str, now: float, limit: int, among: Collection[str] | None = None
     ) -> list[str]:
-        """Keys that need a turn from this worker, which owns those that exist from now on.
+        """Find keys that need a turn, and make `worker` the holder of their instances.
 
-        They are due, or have mail, or their owner is dead. Owning only spares work: it is the
-        version that makes a commit safe.
+        A key needs a turn if its timer is due, it has messages, or its holder is dead. Keys that
+        another live worker holds are skipped, and so are the inboxes of workers. `limit` may apply
+        separately to keys with messages and to the others. `among` narrows the search to some keys.
         """
 
     async def renew(self, worker: str, now: float) -> None:
@@ -117,6 +133,8 @@ class Store(Protocol):
     async def leave(self, worker: str) -> None:
         """Count this worker as dead from now on."""
 
-    async def search(self, query: Query, now: float) -> list[StoredInstance]: ...
+    async def search(self, query: Query, now: float) -> list[StoredInstance]:
+        """The instances that match the query, newest first."""
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        """Release the connections and files. Workers that renewed through it count as dead."""

@@ -1,4 +1,4 @@
-"""A head as every store keeps it."""
+"""Encodes an instance's head for storage, with a checksum, and decodes it again."""
 
 import msgspec
 
@@ -15,7 +15,7 @@ def encode_head(head: Head) -> bytes:
 
 
 def wait_kinds(head: Head) -> list[str]:
-    """What `Query.waiting_for` looks in."""
+    """The kinds of thing that an instance waits for, which `Query.waiting_for` filters on."""
     return sorted({wait.kind for wait in head.waiting_for})
 
 

@@ -1,4 +1,4 @@
-"""From what a user gives as a store to an open one."""
+"""Opens the store that a path or a URL names, and hides the secrets in such a URL."""
 
 import asyncio
 import re
@@ -9,10 +9,11 @@ from urllib.parse import unquote
 from ripresa.protocol.errors import Refused, needs_extra
 from ripresa.store.contract import Store
 
-# By scheme: the extra, which is also the package whose `connect` takes the URL.
+# For each URL scheme, the package that has its `connect`. The extra to install has the same name.
 _BACK_ENDS = {"postgresql": "postgres", "postgres": "postgres", "restate": "restate", "s3": "s3"}
 
-# People leave /, ? and @ in passwords unescaped, so one ends at the last @ before the options.
+# People leave /, ? and @ unescaped in passwords, so a password is taken to end at the last @ before
+# the options.
 _PASSWORD = re.compile(
     r"""(?sx) (://[^:/\[]*) :                 # the user
     (?! \d+ (?:[/,][^@?]*)? \?[\w%]+= )       # unless that was a host, and this is its port
@@ -24,7 +25,7 @@ _LIBPQ_KEYWORDS = re.compile(r"(?:^|\s)(?:host|dbname|user|password)\s*=")
 
 
 def is_url(location: str) -> bool:
-    """Also a mistyped one, which must not become a file with a password in its name."""
+    """True even for a mistyped URL, which must not become a file with a password in its name."""
     has_scheme = "://" in location or location.startswith(tuple(f"{each}:" for each in _BACK_ENDS))
     return has_scheme or bool(_LIBPQ_KEYWORDS.search(location))
 
@@ -34,17 +35,21 @@ def is_secret(option: str) -> bool:
 
 
 def without_secrets(location: str) -> str:
-    """The location as it may be shown."""
+    """The location without its password or secret options, for messages and logs."""
     if not is_url(location):
         return location
     if "://" not in location:
         return _start_of(location)
-    kept = _PASSWORD.sub(r"\1@", location)  # first, since a password can look like options
+    kept = _PASSWORD.sub(r"\1@", location)  # done first: a password can look like options
     return _OPTION.sub(lambda each: "" if is_secret(each[1]) else each[0], kept).rstrip("?&")
 
 
 async def open_store(location: str, *, may_take_over: bool = True) -> Store:
-    """`may_take_over` an `s3://` store from a process that is silent, and may only be paused."""
+    """Open the store at a path or a URL.
+
+    Only one process can have an `s3://` store open. `may_take_over` allows taking it from a process
+    that has gone silent, although that process may only be paused.
+    """
     scheme, slashes, _ = location.partition("://")
     if slashes and scheme in _BACK_ENDS:
         with needs_extra(_BACK_ENDS[scheme], f"a store at {scheme}://"):
@@ -63,5 +68,5 @@ async def open_store(location: str, *, may_take_over: bool = True) -> Store:
 
 
 def _start_of(location: str) -> str:
-    """The rest may hold a password."""
+    """Shorten a location to its scheme or first keyword, because the rest may hold a password."""
     return re.sub(r"(?s)(?<=.)(:/*|=).+", r"\1...", location)

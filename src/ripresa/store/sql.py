@@ -1,4 +1,7 @@
-"""What the SQL stores share. Their tables have the same columns and the same indexes."""
+"""What the SQL stores share. Their tables have the same columns and the same indexes.
+
+The column `owner` names the worker that holds an instance, which the code calls its holder.
+"""
 
 from typing import get_args
 
@@ -10,13 +13,13 @@ from ripresa.store.heads import wait_kinds
 INSTANCE_INDEXES = (
     "CREATE INDEX instances_owned ON instances (owner) WHERE owner IS NOT NULL",
     "CREATE INDEX instances_due ON instances (wake_at) WHERE owner IS NULL AND wake_at IS NOT NULL",
-    # With the name, so that a search for a rare one reads no rows.
+    # The name is in the index, so that a search for a rare name need not read the table.
     "CREATE INDEX instances_listed ON instances (kind, status, created_at, name)",
-    # Completed runs are nearly all of a large store, and too many to search even so.
+    # Nearly all of a large store is completed runs, which are too many to scan even in an index.
     "CREATE INDEX instances_named ON instances (name, created_at) WHERE status = 'completed'",
 )
 
-# One index probe for each holder, however many instances each has.
+# Lists the distinct holders with one index probe for each, however many instances they hold.
 HOLDERS = """WITH RECURSIVE owners (owner) AS (
         SELECT min(owner) FROM instances WHERE owner IS NOT NULL
         UNION ALL
@@ -28,15 +31,15 @@ NEWEST_FIRST = "ORDER BY created_at DESC, key DESC"
 
 
 def waits_of(head: Head) -> str:
-    """The column that `Query.waiting_for` looks in."""
+    """The value of the column `waits`, which `Query.waiting_for` filters on."""
     return " ".join(wait_kinds(head))
 
 
 def searches(query: Query, mark: str) -> tuple[dict[Status, str], list[str | float]]:
     """The clauses that select a page of each status, and the arguments that all of them take.
 
-    The indexes are ordered within each status, so a search merges those pages. `mark` is what the
-    database puts before the number of an argument.
+    The indexes are ordered by time only within a status, so a search must merge those pages. `mark`
+    is the prefix of a numbered placeholder: "?" in SQLite and "$" in Postgres.
     """
     arguments: list[str | float] = []
 
@@ -68,6 +71,6 @@ def searches(query: Query, mark: str) -> tuple[dict[Status, str], list[str | flo
 
 
 def check_log_length(key: str, found: int, written: int) -> None:
-    """A log that has lost entries would repeat their steps, or pass for no instance at all."""
+    """Refuse a log that has lost entries: a run would repeat their steps, or seem not to exist."""
     if found != written:
         raise StoreError(f"the log of {key} is damaged: it has {found} of {written} entries")

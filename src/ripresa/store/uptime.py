@@ -1,4 +1,4 @@
-"""A clock that nobody can set, and that runs on while the machine is suspended."""
+"""A clock that nobody can set, and that keeps running while the computer is suspended."""
 
 import time
 from functools import partial

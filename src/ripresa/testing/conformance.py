@@ -22,10 +22,10 @@ from ripresa.store.contract import ABSENT, LEASE_SECONDS, Commit, Page, Query, S
 
 @dataclass(frozen=True)
 class Backend:
-    """Storage that is empty when a check begins."""
+    """The storage under test. It must be empty when a check begins."""
 
     open: Callable[[], Awaitable[Store]]  # each call gives another connection to the same data
-    sabotage: Callable[[], Awaitable[None]]  # makes it fail under those that are open
+    sabotage: Callable[[], Awaitable[None]]  # breaks the storage under the open connections
 
 
 Check: TypeAlias = Callable[[Store, Backend], Awaitable[None]]
@@ -62,7 +62,8 @@ def _sharing_check(check: Check) -> Check:
     return check
 
 
-async def _move(store: Store, expected: int, key: str = _KEY, **parts: Any) -> bool:
+async def _commit(store: Store, expected: int, key: str = _KEY, **parts: Any) -> bool:
+    """Commit from version `expected` to the next one, and return whether the commit applied."""
     commit = Commit(key, expected, expected + 1, **{"head": _HEAD, **parts})
     (applied,) = await store.commit([commit])
     return applied
@@ -76,7 +77,8 @@ def _positions(page: Page) -> list[int]:
     return [position for position, _ in page.rows]
 
 
-async def _all_of(store: Store) -> list[object]:
+async def _snapshot(store: Store) -> list[object]:
+    """All that a commit in these checks could change, to compare before and after."""
     pages = [await store.read(_KEY), await store.inbox(_KEY), await store.inbox(_OTHER)]
     return [await store.get([_KEY], _NOW), *pages]
 
@@ -92,7 +94,7 @@ async def _holder(store: Store, now: float = _NOW) -> str | None:
 
 @_check
 async def what_was_never_written_is_empty(store: Store, _: Backend) -> None:
-    assert await _all_of(store) == [[], *[Page([], more=False)] * 3]
+    assert await _snapshot(store) == [[], *[Page([], more=False)] * 3]
     assert (await store.log_start(_KEY), await store.last_entry(_KEY)) == (None, None)
     assert (await store.commit([]), await store.get([], _NOW)) == ([], [])
     assert await _claim(store, "a") == []
@@ -114,15 +116,15 @@ async def what_is_committed_comes_back_exactly(store: Store, _: Backend) -> None
 
 @_check
 async def a_commit_from_another_version_leaves_no_trace(store: Store, _: Backend) -> None:
-    assert not await _move(store, 1)
-    assert await _move(store, ABSENT, entries=[b"kept"], holder="a")
+    assert not await _commit(store, 1)
+    assert await _commit(store, ABSENT, entries=[b"kept"], holder="a")
     await store.post(_KEY, [b"unread"])
-    before, ids = await _all_of(store), _positions(await store.inbox(_KEY))
+    before, ids = await _snapshot(store), _positions(await store.inbox(_KEY))
     parts = {"entries": [b"lost"], "consumed": ids, "sends": [(_OTHER, b"lost")], "holder": "a"}
     for expected in (ABSENT, 2):
         for more in ({}, {"restart": True}, {"head": None}):
-            assert not await _move(store, expected, _KEY, **parts, **more)
-            assert await _all_of(store) == before
+            assert not await _commit(store, expected, _KEY, **parts, **more)
+            assert await _snapshot(store) == before
 
 
 @_check
@@ -134,12 +136,12 @@ async def commits_apply_in_order_and_each_by_itself(store: Store, _: Backend) ->
 
 
 @_check
-async def of_concurrent_rivals_one_wins(store: Store, _: Backend) -> None:
+async def only_one_of_concurrent_commits_applies(store: Store, _: Backend) -> None:
     await _race([store] * 4)
 
 
 @_sharing_check
-async def of_rivals_on_two_connections_one_wins(store: Store, backend: Backend) -> None:
+async def only_one_of_commits_on_two_connections_applies(store: Store, backend: Backend) -> None:
     other = await backend.open()
     await _race([store, other] * 2)
     await other.close()
@@ -147,7 +149,7 @@ async def of_rivals_on_two_connections_one_wins(store: Store, backend: Backend) 
 
 async def _race(rivals: list[Store]) -> None:
     for version in range(10):
-        moves = (_move(it, version, entries=[b"%d" % n]) for n, it in enumerate(rivals))
+        moves = (_commit(it, version, entries=[b"%d" % n]) for n, it in enumerate(rivals))
         won = await asyncio.gather(*moves)
         assert won.count(True) == 1
         for store in rivals:
@@ -158,11 +160,11 @@ async def _race(rivals: list[Store]) -> None:
 async def a_message_is_consumed_once(store: Store, _: Backend) -> None:
     await store.post(_KEY, [b"first", b"second"])
     first, second = _positions(await store.inbox(_KEY))
-    assert await _move(store, ABSENT, consumed=[second])
+    assert await _commit(store, ABSENT, consumed=[second])
     await store.post(_KEY, [b"third"])
-    before = await _all_of(store)
-    assert not await _move(store, 1, consumed=[first, second], entries=[b"lost"])
-    assert await _all_of(store) == before
+    before = await _snapshot(store)
+    assert not await _commit(store, 1, consumed=[first, second], entries=[b"lost"])
+    assert await _snapshot(store) == before
     assert _data(await store.inbox(_KEY)) == [b"first", b"third"]
 
 
@@ -171,43 +173,43 @@ async def an_inbox_keeps_its_order_and_never_reuses_a_position(store: Store, _: 
     seen: list[int] = []
     for version in range(3):
         await store.post(_KEY, [b"b", b"a"])
-        assert await _move(store, version, _OTHER, sends=[(_KEY, b"d"), (_KEY, b"c")])
+        assert await _commit(store, version, _OTHER, sends=[(_KEY, b"d"), (_KEY, b"c")])
         page = await store.inbox(_KEY)
         assert _data(page) == [b"b", b"a", b"d", b"c"]
-        assert await _move(store, version, consumed=_positions(page))
+        assert await _commit(store, version, consumed=_positions(page))
         seen += _positions(page)
     assert seen == sorted(set(seen))
 
 
 @_check
-async def a_key_with_no_instance_can_take_and_send_mail(store: Store, _: Backend) -> None:
+async def a_key_with_no_instance_can_take_and_send_messages(store: Store, _: Backend) -> None:
     await store.post(_KEY, [b"question"])
     assert await _claim(store, "a") == [_KEY]
     ids = _positions(await store.inbox(_KEY))
-    assert await _move(store, ABSENT, head=None, consumed=ids, sends=[(_OTHER, b"answer")])
+    assert await _commit(store, ABSENT, head=None, consumed=ids, sends=[(_OTHER, b"answer")])
     assert (await store.get([_KEY], _NOW), (await store.inbox(_KEY)).rows) == ([], [])
     assert _data(await store.inbox(_OTHER)) == [b"answer"]
 
 
 @_check
-async def removal_takes_the_log_and_leaves_the_mail(store: Store, _: Backend) -> None:
-    await _move(store, ABSENT, entries=[b"old"], sends=[(_KEY, b"unread")])
-    assert await _move(store, 1, head=None, entries=[b"last"])
+async def removal_deletes_the_log_and_keeps_the_inbox(store: Store, _: Backend) -> None:
+    await _commit(store, ABSENT, entries=[b"old"], sends=[(_KEY, b"unread")])
+    assert await _commit(store, 1, head=None, entries=[b"last"])
     assert await store.get([_KEY], _NOW) == await store.search(Query(kind="run"), _NOW) == []
     assert await store.last_entry(_KEY) is None
-    assert await _move(store, ABSENT, entries=[b"new"])
+    assert await _commit(store, ABSENT, entries=[b"new"])
     assert _data(await store.read(_KEY)) == [b"new"]
     assert _data(await store.inbox(_KEY)) == [b"unread"]
 
 
 @_check
 async def a_restart_drops_earlier_entries_and_positions_grow(store: Store, _: Backend) -> None:
-    await _move(store, ABSENT, entries=[b"a"])
-    await _move(store, 1, entries=[b"b"])
+    await _commit(store, ABSENT, entries=[b"a"])
+    await _commit(store, 1, entries=[b"b"])
     first, last = _positions(await store.read(_KEY))
     assert await store.log_start(_KEY) == first < last
     assert _data(await store.read(_KEY, first)) == [b"b"]
-    assert await _move(store, 2, entries=[b"snapshot", b"c"], restart=True)
+    assert await _commit(store, 2, entries=[b"snapshot", b"c"], restart=True)
     page = await store.read(_KEY)
     assert _data(page) == [b"snapshot", b"c"]
     assert await store.log_start(_KEY) == page.rows[0][0] > last
@@ -217,32 +219,32 @@ async def a_restart_drops_earlier_entries_and_positions_grow(store: Store, _: Ba
 async def pages_are_bounded_in_rows_and_bytes_and_lose_nothing(store: Store, _: Backend) -> None:
     many, large = [b"%d" % n for n in range(10_001)], [bytes([n]) * (9 << 20) for n in range(3)]
     for key, written in ((_KEY, many), (_OTHER, large)):
-        await _move(store, ABSENT, key, entries=written, sends=[(key, it) for it in written])
+        await _commit(store, ABSENT, key, entries=written, sends=[(key, it) for it in written])
         pages = [await store.read(key)]
         while pages[-1].more:
             pages.append(await store.read(key, pages[-1].rows[-1][0]))
         assert len(pages) > 1
         assert [data for page in pages for data in _data(page)] == written
-        mail = await store.inbox(key)
-        assert mail.more and mail.rows and _data(mail) == written[: len(mail.rows)]
+        inbox = await store.inbox(key)
+        assert inbox.more and inbox.rows and _data(inbox) == written[: len(inbox.rows)]
 
 
 @_check
-async def all_outlasts_closing(store: Store, backend: Backend) -> None:
-    await _move(store, ABSENT, entries=[b"a"], sends=[(_OTHER, b"sent")], wake_at=_NOW)
+async def everything_survives_closing(store: Store, backend: Backend) -> None:
+    await _commit(store, ABSENT, entries=[b"a"], sends=[(_OTHER, b"sent")], wake_at=_NOW)
     await store.post(_KEY, [b"posted"])
-    before = await _all_of(store)
+    before = await _snapshot(store)
     await store.close()
     again = await backend.open()
-    assert await _all_of(again) == before
+    assert await _snapshot(again) == before
     await again.close()
 
 
 @_check
 async def a_timer_is_claimed_when_due_and_by_one_worker(store: Store, _: Backend) -> None:
-    await _move(store, ABSENT, wake_at=_NOW + 1)
-    await _move(store, ABSENT, _OTHER, wake_at=_NOW)
-    await _move(store, 1, _OTHER)
+    await _commit(store, ABSENT, wake_at=_NOW + 1)
+    await _commit(store, ABSENT, _OTHER, wake_at=_NOW)
+    await _commit(store, 1, _OTHER)
     assert await _claim(store, "a") == []
     assert await _claim(store, "a", _NOW + 1) == [_KEY]
     assert await _claim(store, "b", _NOW + 2) == []
@@ -250,13 +252,13 @@ async def a_timer_is_claimed_when_due_and_by_one_worker(store: Store, _: Backend
 
 
 @_check
-async def mail_goes_to_the_holder_until_it_lets_go(store: Store, _: Backend) -> None:
+async def messages_go_to_the_holder_until_it_lets_go(store: Store, _: Backend) -> None:
     await store.renew("a", _NOW)
-    await _move(store, ABSENT, holder="a")
+    await _commit(store, ABSENT, holder="a")
     assert await _claim(store, "a") == []
     await store.post(_KEY, [b"one", b"two"])
     assert (await _claim(store, "b"), await _claim(store, "a")) == ([], [_KEY])
-    await _move(store, 1)
+    await _commit(store, 1)
     assert (await _claim(store, "b"), await _holder(store)) == ([_KEY], "b")
 
 
@@ -272,7 +274,9 @@ async def a_worker_s_own_inbox_needs_no_turn(store: Store, _: Backend) -> None:
 async def a_claim_keeps_to_its_keys_and_its_limit(store: Store, _: Backend) -> None:
     keys = [f"run/{n}" for n in range(6)]
     for n, key in enumerate(keys):
-        await _move(store, ABSENT, key, **({"wake_at": _NOW} if n % 2 else {"sends": [(key, b"")]}))
+        await _commit(
+            store, ABSENT, key, **({"wake_at": _NOW} if n % 2 else {"sends": [(key, b"")]})
+        )
     assert await _claim(store, "a", among=[]) == []
     assert await _claim(store, "a", among=keys[:2]) == keys[:2]
     few = await _claim(store, "b", limit=1)
@@ -283,7 +287,7 @@ async def a_claim_keeps_to_its_keys_and_its_limit(store: Store, _: Backend) -> N
 @_check
 async def a_lease_lasts_from_its_last_renewal(store: Store, _: Backend) -> None:
     await store.renew("a", _NOW)
-    await _move(store, ABSENT, holder="a")
+    await _commit(store, ABSENT, holder="a")
     await store.renew("a", _NOW + 10)
     end = _NOW + 10 + LEASE_SECONDS
     assert (await _holder(store, end - 1), await _claim(store, "b", end - 1)) == ("a", [])
@@ -293,18 +297,18 @@ async def a_lease_lasts_from_its_last_renewal(store: Store, _: Backend) -> None:
 @_check
 async def a_worker_that_left_is_dead_and_only_versions_fence(store: Store, _: Backend) -> None:
     await store.renew("a", _NOW)
-    await _move(store, ABSENT, holder="a")
+    await _commit(store, ABSENT, holder="a")
     await store.leave("a")
     assert await _holder(store) is (await store.search(Query(kind="run"), _NOW))[0].holder is None
     assert await _claim(store, "b") == [_KEY]
-    assert await _move(store, 1, holder="c")
+    assert await _commit(store, 1, holder="c")
 
 
 @_sharing_check
 async def a_worker_lives_as_long_as_its_connection(store: Store, backend: Backend) -> None:
     other = await backend.open()
     await other.renew("a", _NOW)
-    await _move(other, ABSENT, holder="a")
+    await _commit(other, ABSENT, holder="a")
     assert (await _holder(store), await _claim(store, "b")) == ("a", [])
     await other.close()
     assert await _claim(store, "b") == [_KEY]
@@ -319,8 +323,8 @@ async def a_search_filters_on_the_latest_heads(store: Store, _: Backend) -> None
         "entity/A/d": Head("x", "waiting", "checkpoint", 4.0, 4.0),
     }
     for key, head in heads.items():
-        await _move(store, ABSENT, key, head=replace(head, status="pending", waiting_for=()))
-        await _move(store, 1, key, head=head)
+        await _commit(store, ABSENT, key, head=replace(head, status="pending", waiting_for=()))
+        await _commit(store, 1, key, head=head)
     cases: list[tuple[dict[str, Any], str]] = [
         ({}, "cba"),
         ({"kind": "entity"}, "d"),
@@ -340,10 +344,10 @@ async def a_search_filters_on_the_latest_heads(store: Store, _: Backend) -> None
 
 
 @_check
-async def a_search_pages_through_those_of_one_instant(store: Store, _: Backend) -> None:
+async def a_search_pages_through_instances_created_at_once(store: Store, _: Backend) -> None:
     for n in range(5):
         head = replace(_HEAD, status="waiting" if n % 2 else "running")
-        await _move(store, ABSENT, f"run/{n}", head=head)
+        await _commit(store, ABSENT, f"run/{n}", head=head)
     for last, expected in (("run/4", ["run/3", "run/2"]), ("run/1", ["run/0"]), ("run/0", [])):
         found = await store.search(Query(kind="run", after=(_NOW, last), limit=2), _NOW)
         assert [each.key for each in found] == expected

@@ -1,4 +1,4 @@
-"""The stub of `ripresa.program`."""
+"""Generates `program.pyi`, the type stub of `ripresa.program`."""
 
 from collections.abc import Callable, Iterator
 from textwrap import indent
@@ -76,7 +76,7 @@ def _context(name: str, doc: str, is_async: bool) -> str:
 
 
 def _definitions(method: Method, is_async: bool) -> Iterator[str]:
-    """Options come as keywords, or in a last dict."""
+    """The overloads of a method. Its options can be given as keywords, or as a final dict."""
     lists = [list(map(_parameter, method.positional))]
     if method.options:
         lists[0] += ["*", *map(_parameter, method.options.fields)]
@@ -98,6 +98,7 @@ def _parameter(field: Field) -> str:
 
 
 def _spell(hint: Any) -> str:
+    """Write a type as Python source."""
     hint = surface.bare(hint)
     origin, parts = get_origin(hint), get_args(hint)
     if hint in (None, NoneType):

@@ -1,4 +1,4 @@
-"""The JSON Schema of the host API: its messages, the operations in them, and the journal."""
+"""Generates the JSON Schema of the host API's messages and operations, and of the journal."""
 
 from inspect import cleandoc
 from typing import Any, NoReturn
@@ -43,7 +43,10 @@ def schema_text() -> str:
 
 
 def _input(step: type[Operation]) -> type:
-    """Without the function that a guest keeps, and without `Raw` defaults, which have no schema."""
+    """A struct for the input of a step, from which msgspec can derive a schema.
+
+    It leaves out `fn`, which stays in the guest, and decodes `Raw` defaults, which have no schema.
+    """
     fields = [
         (f.name, f.type, msgspec.json.decode(f.default) if type(f.default) is Raw else f.default)
         for f in structs.fields(step)

@@ -1,4 +1,4 @@
-"""`ctx` as a program sees it, in Python's own types. Each language only spells these out."""
+"""Describes `ctx` with Python types, which the generator for each language then writes out."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -22,10 +22,11 @@ ABSENT = object()
 _BRANCH = Callable[[], Any]
 _BRANCHES = Iterable[_BRANCH]
 _NAMED_BRANCHES = Mapping[str, _BRANCH]
-_ENTITIES = Sequence[Sequence[str | int]]  # a checker infers no pairs for a list in a variable
+_ENTITIES = Sequence[Sequence[str | int]]  # not tuples: a checker infers lists for a variable
 
-# The table has no types for the program's own functions, which never cross the host API. Here is
-# each way to call an operation that takes some: those fields, and the result.
+# Some operations take functions of the program. Those never cross the host API, so `OPERATIONS` has
+# no types for them. This lists each overload of such an operation: the types of those fields, and
+# the type of the result. `ABSENT` removes a field from an overload.
 _FORMS: dict[str, list[tuple[dict[str, Any], Any]]] = {
     "parallel": [({"fns": _NAMED_BRANCHES}, dict[str, Any]), ({"fns": _BRANCHES}, list[Any])],
     "race": [({"fns": _NAMED_BRANCHES | _BRANCHES}, Any)],
@@ -44,7 +45,7 @@ class Field(NamedTuple):
 
 
 class Shape(NamedTuple):
-    """A plain object."""
+    """The type of a plain object: a TypedDict in Python, and an interface in TypeScript."""
 
     name: str
     doc: str
@@ -65,12 +66,15 @@ class Method(NamedTuple):
 
     @property
     def before_options(self) -> list[Field]:
-        """What comes before an object of options. A sleep has those or a duration."""
+        """The arguments that precede an object of options.
+
+        This leaves out the duration of `sleep`, which takes either a duration or options.
+        """
         return [f._replace(required=True) for f in self.positional if f.required or f.type is Any]
 
 
 def methods() -> list[list[Method]]:
-    """The forms of each operation."""
+    """The overloads of each operation."""
     return [
         [_method(operation, *form) for form in _FORMS.get(op, [({}, operation.gives)])]
         for op, operation in OPERATIONS.items()
@@ -112,7 +116,7 @@ def doc_of(definition: type) -> str:
 
 
 def bare(hint: Any) -> Any:
-    """Without the constraints that no type checker reads."""
+    """The type without its `Annotated` constraints, and with `Any` in place of `Raw`."""
     return get_args(hint)[0] if get_origin(hint) is Annotated else Any if hint is Raw else hint
 
 

@@ -1,4 +1,4 @@
-"""The declarations for JavaScript programs, which use them through JSDoc."""
+"""Generates `ripresa.d.ts`, the declarations that JavaScript programs use through JSDoc."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -99,6 +99,7 @@ def _field(field: Field) -> str:
 
 
 def _spell(hint: Any) -> str:
+    """Write a Python type as TypeScript."""
     hint = surface.bare(hint)
     origin, parts = get_origin(hint), get_args(hint)
     if origin in (Union, UnionType):

@@ -1,4 +1,4 @@
-"""A store's URL, and connecting to the server that it names."""
+"""Parses the URL of a Postgres store, and connects to the server that it names."""
 
 import os
 import re
@@ -11,10 +11,11 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from ripresa.protocol.errors import Refused, StoreError, Unreachable
 from ripresa.store.locations import is_secret, without_secrets
 
-# With another @, or one after a / or ?, libpq would take part of the password for a host or port.
+# Given a second @, or an @ after a / or ?, libpq would read part of the password as a host or port.
 _UNAMBIGUOUS = re.compile(r"[a-z]+://([^@/?\0]*@)?[^@\0]*")
 _SCHEMA = re.compile(r"(?!pg_)[a-z_][a-z0-9_]{0,62}")
-# libpq gives no code for a failure to connect. Waiting will not cure these.
+# libpq gives no error code for a failure to connect, so its text must be searched. These words mean
+# that trying again will not help.
 _LASTING = re.compile(
     "authentication|password|does not exist|pg_hba|permission denied|not permitted|certificate"
     "|does not support|invalid |bad value|unrecognized |unsupported "
@@ -53,7 +54,8 @@ class Address:
             why = " ".join(str(error).split())
         except UnicodeError:
             raise Refused(f"{self.shown} is not a valid URL: its host is not a name") from None
-        is_lasting = _LASTING.search(re.sub('"[^"]*"', "", why))  # not in the name of a host
+        # Quoted text is skipped, because the name of a host could contain one of the words.
+        is_lasting = _LASTING.search(re.sub('"[^"]*"', "", why))
         raise self.failure(why) if is_lasting else self.unreachable(why)
 
     def failure(self, why: str) -> StoreError:
@@ -70,7 +72,7 @@ class Address:
         }
         try:
             given = {**defaults, **conninfo_to_dict(server), **options, "client_encoding": "UTF8"}
-        except (psycopg.Error, UnicodeError):  # its message quotes the URL
+        except (psycopg.Error, UnicodeError):  # not chained, since it quotes the password
             given = {}
         if not given:
             raise Refused(
@@ -84,7 +86,7 @@ def _check_names(options: list[str]) -> None:
     known = {each.keyword.decode() for each in psycopg.pq.Conninfo.parse(b"")}
     for before, name in pairwise(["", *options]):
         if name not in {*known, "schema", "pooler"}:
-            # After a password it may be the rest of it.
+            # Do not show a name that follows a password: it may be the rest of that password.
             what = f"what follows {before} (write & as %26)" if is_secret(before) else repr(name)
             raise Refused(
                 f"{what:.80} is not an option of a postgresql:// store:"

@@ -1,4 +1,4 @@
-"""The database's clock, read without asking it."""
+"""Follows the database's clock as an offset from the local one, so reading it needs no query."""
 
 import time
 from math import inf
@@ -14,11 +14,12 @@ class Clock:
         return uptime() + self._offset
 
     def observe(self, server_time: float, sent: float) -> None:
-        """The server read its clock between the uptime `sent` and now.
+        """Correct the offset from `server_time`, which was read between the uptime `sent` and now.
 
-        Move no further than that proves necessary, so that a slow answer does no harm.
+        That gives a range of possible offsets. The offset moves only if it is outside the range, so
+        a slow answer, which gives a wide range, does no harm.
         """
         least, most = server_time - uptime(), server_time - sent
         if self._offset == -inf and least <= (own := time.time() - uptime()) <= most:
-            self._offset = own  # as far as can be told, this machine's clock is right
+            self._offset = own  # as far as can be told, the local clock is right
         self._offset = min(max(self._offset, least), most)

@@ -1,7 +1,7 @@
 """One connection, on which any number of callers have statements under way.
 
-It drives libpq's pipeline itself. A cursor serves one caller at a time, registers the socket anew
-for each statement, and cancels the statement with its caller.
+It uses libpq's pipeline mode directly, because a psycopg cursor serves one caller at a time,
+registers the socket again for each statement, and cancels the statement if its caller is cancelled.
 """
 
 import asyncio
@@ -22,12 +22,13 @@ from ripresa.store.postgres.address import Address
 from ripresa.util.spinning import Spinner
 
 Rows: TypeAlias = list[tuple[Any, ...]]
-# Bytes are in the binary form of the argument's type.
+# An argument given as bytes must be in Postgres's binary format for its type.
 Argument: TypeAlias = bytes | float | None
 
-# With its renewals, short of a lease: a worker sees an outage before the others can seem dead.
+# A server that is silent for this long counts as lost. Even with the time between renewals added,
+# this is shorter than a lease, so a worker notices an outage before other workers can seem dead.
 _SILENT_SECONDS = 20
-# A server on this machine, with a quick disk, commits within this.
+# How long to busy-wait for an answer. A local server with a fast disk commits within this time.
 _STAY_SECONDS = 0.0004
 # The SQLSTATEs of a broken connection, a server that is going down, and one that is now a standby.
 _SERVER_LOST = (b"08", b"57P", b"25006")
@@ -55,9 +56,9 @@ class PipelinedConnection:
         self._loader = Transformer()
         self._prepared: dict[str, bytes] = {}
         self._names_given = 0
-        # Oldest first, each with its statement if that is being prepared.
+        # The unanswered calls, oldest first. A call that also prepares its statement has its SQL.
         self._calls: deque[tuple[asyncio.Future[Rows], str | None]] = deque()
-        self._results: list[PGresult] = []  # so far, of the oldest call
+        self._results: list[PGresult] = []  # what has arrived so far for the oldest call
         self._silent_seconds = 0
         self._watchdog: asyncio.TimerHandle | None = None
         self._is_flushing = False
@@ -65,7 +66,7 @@ class PipelinedConnection:
         self.announced_pid = self._pq.backend_pid
         self.server_version = self._pq.server_version
         self._pq.enter_pipeline_mode()
-        # libpq closes its own descriptor on an error, behind the loop's back.
+        # Watch a duplicate, because on an error libpq closes its descriptor without telling us.
         self._socket = os.dup(self._pq.socket)
         self._loop.add_reader(self._socket, self._receive_more)
         self._spinner = Spinner(_STAY_SECONDS)
@@ -95,6 +96,7 @@ class PipelinedConnection:
         return answer
 
     def stay_for_answer(self) -> None:
+        """Busy-wait briefly for the answer, if only one call is under way."""
         if len(self._calls) == 1 and self._spinner.wait(self._has_input):
             self._receive()
 
@@ -185,7 +187,7 @@ class PipelinedConnection:
         self._loader.set_pgresult(None)
 
     def _count_silence(self) -> None:
-        """In ticks, so that a pause of this process is not taken for one of the server."""
+        """Count ticks, not time, so that a pause of this process is not blamed on the server."""
         self._watchdog = None
         self._silent_seconds = self._silent_seconds + 1 if self._calls else 0
         if self._silent_seconds > _SILENT_SECONDS:
@@ -204,6 +206,6 @@ def _ends_the_session(error: PGresult) -> bool:
 
 
 def _message(error: PGresult) -> str:
-    """Without the detail, which can quote a row."""
+    """The error's main message. Its detail is left out, because that can quote stored data."""
     text = error.error_field(DiagnosticField.MESSAGE_PRIMARY) or error.error_message
     return text.decode(errors="replace")

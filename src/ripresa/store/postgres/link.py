@@ -1,4 +1,4 @@
-"""A process's two connections, which are opened, lost and opened again together."""
+"""Keeps a process's two connections to Postgres. If either is lost, both are opened again."""
 
 import asyncio
 import secrets
@@ -29,13 +29,13 @@ _SETTINGS = {
     "lock_timeout": "15s",
     # Ends a session that stalls inside a statement, and so holds locks. From Postgres 17.
     "transaction_timeout": "25s",
-    # So that the server gives up on a client whose machine is gone, or that reads nothing more.
+    # So that the server gives up on a client whose computer is gone, or that has stopped reading.
     "tcp_keepalives_idle": "15",
     "tcp_keepalives_interval": "5",
     "tcp_keepalives_count": "3",
     "tcp_user_timeout": "30000",
-    # Every statement has an index to follow. Left to statistics, a plan that was made while a table
-    # was empty would scan it once it is large.
+    # Every statement has an index that suits it, so force the planner to use indexes. Otherwise a
+    # plan that was made while a table was empty would still scan it once it is large.
     "plan_cache_mode": "force_generic_plan",
     "enable_seqscan": "off",
     "enable_bitmapscan": "off",
@@ -45,7 +45,7 @@ _SETTINGS = {
 }
 _CONFIGURE = """SELECT set_config(name, wanted, false) FROM (VALUES {}) AS given (name, wanted)
     WHERE current_setting(name, true) IS NOT NULL OR name LIKE 'ripresa.%'"""
-# It also makes commits durable, without weakening the one setting that asks for more.
+# This also turns `synchronous_commit` on, unless it is `remote_apply`, which is stronger still.
 _INSPECT = """SELECT pg_backend_pid(), current_setting('fsync')::bool, set_config(
     'synchronous_commit',
     CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply'
@@ -71,7 +71,7 @@ class Link:
         self._is_closed = False
 
     async def open(self) -> Connections:
-        """Callers share one attempt, which outlives any of them."""
+        """Connect if need be. Callers share one attempt, which goes on if they are cancelled."""
         if self._is_closed:
             raise self.address.failure("it is closed")
         if self.connections is not None:
@@ -140,7 +140,11 @@ class Link:
             self.news.arrived()  # the worker looks for work at once, and so connects again
 
     def _notify(self) -> None:
-        """Apart from any commit: NOTIFY holds a server-wide lock until its own is flushed."""
+        """Wake the other processes.
+
+        This is never part of a commit, because NOTIFY holds a server-wide lock until its
+        transaction has been flushed.
+        """
         if self.connections is not None:
             sql = "SELECT pg_notify(current_schema(), current_setting('ripresa.token')) IS NULL"
             self.connections.reader.call(sql).cancel()

@@ -1,4 +1,4 @@
-"""When to look for work, and when to tell the other processes to."""
+"""Decides when this process looks for work, and when it notifies the others that they should."""
 
 import asyncio
 from collections.abc import Callable
@@ -7,9 +7,9 @@ from math import inf
 
 from ripresa.store.postgres.clock import Clock
 
-# However busy the store, a process tells and looks at most once in this long.
+# However busy the store, a process notifies, and looks for work, at most once in this long.
 _GAP_SECONDS = 0.01
-# Polling covers what nobody tells of, such as a death. It slows down while nothing happens.
+# Polling finds what no notification announces, such as a dead worker. It slows down when idle.
 _QUICKEST_POLL_SECONDS = 0.05
 _SLOWEST_POLL_SECONDS = 0.5
 
@@ -36,14 +36,16 @@ class News:
         self._look_at, self._looked_at = inf, self._loop.time()
 
     def arrived(self) -> None:
+        """Another process has sent a notification, so look for work at once."""
         self._poll_seconds = _QUICKEST_POLL_SECONDS
         self._look_within(0)
 
     def expect(self, due_at: float) -> None:
-        """A timer is due then, on the database's clock."""
+        """Look for work no later than `due_at`, a time on the database's clock."""
         self._look_within(due_at - self._clock.now())
 
     def tell(self) -> None:
+        """Notify the other processes soon. Calls in quick succession share one notification."""
         if self._telling is None:
             self._telling = self._loop.call_at(self._told_at + _GAP_SECONDS, self._tell_now)
             self._poll_seconds = _QUICKEST_POLL_SECONDS

@@ -1,4 +1,5 @@
--- Each procedure commits by itself, so that no lock waits on a client, which may be paused.
+-- Each procedure commits by itself, so that a paused client never keeps a row locked.
+-- The column `owner` names the worker that holds an instance.
 
 CREATE FUNCTION server_time() RETURNS float8 LANGUAGE sql
 RETURN date_part('epoch', clock_timestamp());
@@ -9,6 +10,7 @@ RETURN current_setting('ripresa.token')::bigint;
 CREATE FUNCTION lease_seconds() RETURNS float8 LANGUAGE sql STABLE
 RETURN current_setting('ripresa.lease_seconds')::float8;
 
+-- Each process holds an advisory lock on its token for as long as it is connected.
 CREATE FUNCTION is_connected(token bigint) RETURNS boolean LANGUAGE sql
 RETURN CASE
     WHEN token = own_token() THEN true
@@ -24,6 +26,7 @@ BEGIN
     );
 END $$;
 
+-- A process calls this each time that it connects.
 CREATE PROCEDURE arrive(after_outage boolean, spared_seconds float8) LANGUAGE plpgsql AS $$
 DECLARE
     restarted boolean;
@@ -56,7 +59,7 @@ BEGIN
     ON CONFLICT (id) DO UPDATE SET token = excluded.token, renewed_at = now, spared_until = NULL;
     COMMIT;
 
-    -- Replies wait an hour for a worker that did not leave: it may only be cut off.
+    -- A worker that vanished may only be disconnected, so keep it and its replies for an hour.
     DELETE FROM workers WHERE id = ANY (ARRAY(
         SELECT id FROM workers WHERE renewed_at < now - 3600 AND NOT is_connected(token)
         AND NOT is_live(id, now) FOR UPDATE SKIP LOCKED
@@ -136,7 +139,8 @@ BEGIN
     COMMIT;
 END $$;
 
--- One index probe for each key, however much mail each has. 'worker0' follows every 'worker/...'.
+-- Lists the keys that have messages, with one index probe for each. The inboxes of workers are left
+-- out: 'worker0' is the first key that sorts after every 'worker/...'.
 CREATE FUNCTION keys_with_mail(among bytea[]) RETURNS SETOF bytea LANGUAGE sql STABLE AS $$
     WITH RECURSIVE every (key) AS (
         (SELECT key FROM inbox WHERE among IS NULL ORDER BY key LIMIT 1)
@@ -152,7 +156,7 @@ CREATE FUNCTION keys_with_mail(among bytea[]) RETURNS SETOF bytea LANGUAGE sql S
     ) AS addressed WHERE key < 'worker/' OR key >= 'worker0'
 $$;
 
--- It waits for no lock and no flush: a claim that is missed or lost is made again.
+-- This waits for no lock and no flush, because a claim that is missed or lost is just made again.
 -- `in_doubt` says that the answer to this worker's last claim never arrived.
 CREATE PROCEDURE claim(
     worker text, now float8, most integer, among bytea[], in_doubt boolean,

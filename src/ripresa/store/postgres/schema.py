@@ -1,4 +1,4 @@
-"""Opening a schema: creating the store in it, or making sure that it is one that we can read."""
+"""Opens a schema. It creates the store there, or checks that it is a store in this format."""
 
 from importlib.resources import files
 
@@ -6,14 +6,15 @@ from ripresa.store.postgres.address import Address
 from ripresa.store.postgres.connection import PipelinedConnection
 from ripresa.store.sql import HOLDERS, INSTANCE_INDEXES
 
-# Of the tables and of the procedures, which the database keeps too.
+# This covers the procedures as well as the tables, because the database stores them too.
 STORE_FORMAT = 1
 
 _CREATION_LOCK = int.from_bytes(b"RPRS")
 
 _CONTENTS = """SELECT relname::text FROM pg_class WHERE relnamespace = to_regnamespace('"{0}"')
     UNION ALL SELECT proname::text FROM pg_proc WHERE pronamespace = to_regnamespace('"{0}"')"""
-# One statement, so that it applies whole. Of several at once, the first creates and the rest find.
+# This is one statement, so that it applies whole. If several processes run it at once, the first to
+# get the lock creates the store, and the others find that it exists.
 _CREATE = """DO $create$ BEGIN
     PERFORM pg_advisory_xact_lock({lock}, hashtext('{schema}'));
     LOCK TABLE pg_catalog.pg_namespace IN ACCESS SHARE MODE;  -- refreshes what is cached of it
@@ -27,7 +28,7 @@ END $create$"""
 
 
 async def prepare(connection: PipelinedConnection, address: Address, *, may_create: bool) -> None:
-    """A schema that holds anything else is left untouched."""
+    """Create or check the store. A schema that holds anything else is refused and left as it is."""
     contents = _CONTENTS.format(address.schema)
     found = await connection.call(contents, prepare=False)
     if not found and may_create:
@@ -43,7 +44,7 @@ async def prepare(connection: PipelinedConnection, address: Address, *, may_crea
             f"the schema {address.schema} is not a Ripresa store: it holds {min(found)[0]};"
             " name another with ?schema="
         )
-    # With the schema named, a role that may not use it is told so, and not that it is empty.
+    # Naming the schema gives a role without access a permission error, not a missing table.
     newest = f'SELECT max(version) FROM "{address.schema}".ripresa_format'
     ((version,),) = await connection.call(newest, prepare=False)
     if version != STORE_FORMAT:

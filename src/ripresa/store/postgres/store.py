@@ -1,4 +1,4 @@
-"""The store contract, on Postgres. Each call is one round trip."""
+"""Implements the store contract on Postgres. Each call is one round trip."""
 
 import asyncio
 from collections.abc import Collection, Sequence
@@ -25,24 +25,27 @@ from ripresa.store.uptime import uptime
 
 _GOODBYE_SECONDS = 2.0
 _DEADLOCK_RETRIES = 3
-# A statement of this size leaves in one write, so a pause cannot come between it and its commit.
+# A statement up to this size is sent in one write. So this process cannot be paused between sending
+# the statement and sending its commit, which would leave the row locked.
 _SMALL_BYTES = 4096
 
 _INSTANCE = "key, version, head, CASE WHEN is_live(owner, {}) THEN owner END"
 _GET = f"""SELECT {_INSTANCE.format("$2")} FROM unnest($1::bytea[]) AS wanted,
     LATERAL (SELECT * FROM instances WHERE key = wanted LIMIT 1) AS there"""
-# Rows past the end of the page have no data. Their length is known without reading it.
+# Rows past the end of the page come back with NULL data, which tells that there are more. Postgres
+# knows the length of a value without reading it.
 _PAGE = f"""SELECT {{id}}, CASE WHEN row_number() OVER so_far <= {PAGE_ROWS}
         AND sum(length({{data}})) OVER so_far - length({{data}}) <= {PAGE_BYTES} THEN {{data}} END
     FROM {{rows}} WINDOW so_far AS (ORDER BY {{id}} ROWS UNBOUNDED PRECEDING)
     ORDER BY {{id}} LIMIT {PAGE_ROWS + 1}"""
 _INBOX = _PAGE.format(id="id", data="message", rows="inbox WHERE key = $1")
 _LOG = _PAGE.format(id="position", data="entry", rows="log WHERE key = $1 AND position > $2")
-# Two more rows: how many entries there are, and how many were written, as of the same moment.
+# This adds two rows from the same snapshot: how many entries there are, and how many were written.
 _LOG_AND_LENGTHS = f"""({_LOG})
     UNION ALL SELECT count(*), NULL FROM log WHERE key = $1
     UNION ALL SELECT coalesce((SELECT log_length FROM instances WHERE key = $1), 0), NULL"""
-# A step of a run that stays with its worker, which costs less here than in `commit_turns`.
+# A shortcut for the most common commit, which appends one entry to a run that stays with its
+# worker. It costs less than calling `commit_turns`.
 _STEP = """WITH moved AS (
         UPDATE instances SET version = $3, owner = $4, wake_at = NULL, name = $5, status = $6,
             tier = $7, waits = $8, created_at = $9, updated_at = $10, head = $11,
@@ -67,6 +70,7 @@ class PostgresStore:
         self._news = link.news
         self.now = link.clock.now
         self.wait_for_news = link.news.wait
+        # Workers whose last claim got no answer. They may hold instances without knowing it.
         self._claims_in_doubt: set[str] = set()
 
     async def commit(self, commits: Sequence[Commit]) -> list[bool]:
@@ -153,7 +157,7 @@ class PostgresStore:
 
     async def close(self) -> None:
         try:
-            with suppress(StoreError, TimeoutError):  # then the server sees the session end
+            with suppress(StoreError, TimeoutError):  # the server will see the connection end
                 async with asyncio.timeout(_GOODBYE_SECONDS):
                     if connections := self._link.connections:
                         await connections.writer.call(

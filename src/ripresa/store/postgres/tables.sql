@@ -17,14 +17,14 @@ CREATE TABLE instances (
     head bytea NOT NULL
 ) WITH (
     fillfactor = 50,
-    -- Claims walk the dead ends of indexes, so vacuum by their number, not by the table's size.
+    -- Dead index entries slow claims down, so vacuum by their number, not by the table's size.
     autovacuum_vacuum_scale_factor = 0,
     autovacuum_vacuum_threshold = 10000,
     vacuum_index_cleanup = on,
     vacuum_truncate = false
 );
 
--- A writer holds its instance's row, so the positions of one key commit in order.
+-- A writer has its instance's row locked, so the entries of one key commit in order of position.
 CREATE TABLE log (
     position bigint GENERATED ALWAYS AS IDENTITY,
     key bytea NOT NULL,
@@ -55,7 +55,8 @@ CREATE TABLE workers (
     spared_until float8  -- after an outage, it counts as live until then
 ) WITH (fillfactor = 20, vacuum_truncate = false);
 
--- The start of the server that a worker last saw. A crash empties an unlogged table.
+-- When the server last started, as far as the workers know. `arrive` detects a restart by it. The
+-- table is unlogged so that crash recovery, which keeps that start time, empties it.
 CREATE UNLOGGED TABLE server (started_at timestamptz NOT NULL);
 
 -- From created_at to waits, all are null when the instance does not exist afterwards.

@@ -1,4 +1,4 @@
-"""Arguments in Postgres's binary form.
+"""Encodes the arguments of statements in Postgres's binary format.
 
 psycopg's own dumpers for arrays and records look up a dumper for each field, and cost more than the
 rest of a commit.
@@ -29,7 +29,8 @@ _NO_HEAD = b"".join(_field(of, -1) for of in (_FLOAT8, _FLOAT8, _BYTEA, _BYTEA, 
 # The server takes messages of up to 1 GiB, and copies each several times.
 _BATCH_BYTES = 32 << 20
 MOST_BYTES = 900 << 20
-# Removing a long log takes a while, and a batch must end well before the server seems silent.
+# Deleting a long log is slow, and a batch must finish before the server counts as lost. So each
+# deletion counts as this many bytes, which limits a batch to 50 of them.
 _REMOVAL_BYTES = _BATCH_BYTES // 50
 
 
@@ -54,7 +55,7 @@ def keys(items: Collection[str]) -> bytes:
 
 
 def batches(commits: Sequence[Commit]) -> Iterator[Sequence[Commit]]:
-    """In order, each for one transaction."""
+    """Split the commits, in order, into batches that are small enough for one transaction."""
     start = size = 0
     for end, commit in enumerate(commits):
         added = sum(map(len, commit.entries))
@@ -83,7 +84,7 @@ def turns(commits: Sequence[Commit]) -> list[bytes]:
 
 
 def _turn(number: int, commit: Commit) -> bytes:
-    """A record of the type `turn`."""
+    """Encode a commit as the composite type `turn`, which `tables.sql` defines."""
     head, consumed = commit.head, commit.consumed
     fields: list[tuple[int, bytes | None]] = [
         (_BYTEA, raw(commit.key)),

@@ -1,7 +1,8 @@
 """The store on Restate: a few Virtual Objects, whose handlers Ripresa's own processes serve.
 
-A call goes from `store` through one of the `channels` to Restate, which invokes the `endpoint` of
-whichever process the `deployment` names. There a `invocation` runs the request against a `shard`.
+Instances are spread over the objects by key, and each object is called a shard. A call goes from
+`store` through that shard's `channel` to Restate, which invokes the `endpoint` of whichever process
+the `deployment` names. There an `invocation` applies the request to the `shard`.
 """
 
 from ripresa.store.restate.store import connect

@@ -1,4 +1,4 @@
-"""Values that are too large for a request travel apart from it, in chunks."""
+"""Values that are too large for a request are sent separately, in chunks."""
 
 import os
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ _COMMIT_BYTES = 8 << 20
 
 
 class Gone(Exception):
-    """What held the value was removed while it was being read."""
+    """The entry, message or head that had this value was deleted while it was being read."""
 
 
 class Uploads:
@@ -28,7 +28,7 @@ class Uploads:
         self._chunks: list[wire.Upload] = []
 
     def value(self, data: bytes) -> Value:
-        # A blob's own name takes about 50 bytes.
+        # Tiny values always stay inline, because a reference to a blob takes about 50 bytes too.
         if len(data) <= (INLINE_BYTES if self.inline_bytes < _COMMIT_BYTES else 100):
             self.inline_bytes += len(data)
             return data

@@ -1,4 +1,8 @@
-"""This process's requests to one shard: one at a time, each with all that has piled up."""
+"""Sends this process's requests to one shard, one batch at a time.
+
+If this process is serving an invocation of that shard, the batch is handed straight to it.
+Otherwise it goes through Restate's ingress, which starts a new invocation.
+"""
 
 import asyncio
 from collections import deque
@@ -10,13 +14,15 @@ from typing import Any, TypeAlias
 from ripresa.protocol.errors import StoreError
 from ripresa.store.restate.wire import NOBODY, Change, Question, Reply, Request
 
-# Sends a request through Restate's ingress until the future has a reply, from there or not.
+# Sends a request through Restate's ingress until the future has a reply, which may come from
+# the ingress or from an invocation in this process.
 Send: TypeAlias = Callable[[int, Request, asyncio.Future[Reply]], Awaitable[None]]
 Answer: TypeAlias = asyncio.Future[tuple[Any, Reply]]
 
 _REQUEST_BYTES = 4 << 20
 _REQUEST_ITEMS = 256
-# Other invocations wait for an invocation to end, so it is shorter while they are about.
+# How long an invocation stays open for more requests. Other processes must wait for it to end, so
+# the time is shorter while they are using the shard too.
 _INVOCATION_SECONDS = 0.1
 _SHARED_INVOCATION_SECONDS = 0.01
 _SHARED_FOR_SECONDS = 2.0
@@ -58,7 +64,7 @@ class Channel:
         return answer
 
     def hurry(self) -> None:
-        """Something that Restate has queued for this shard is awaited: end the invocation."""
+        """End the open invocation, because a caller needs a request that is queued behind it."""
         self._hurried_until = self._loop.time() + _HURRY_SECONDS
         self._for_invocation.set()
 
@@ -69,7 +75,7 @@ class Channel:
             self._driver.cancel()
         self._fail(error)
 
-    # For invocations.
+    # The methods below are called by the invocations that this process serves.
 
     def expect_send(self) -> None:
         """Restate is about to start an invocation here: make room for it, and start no other."""

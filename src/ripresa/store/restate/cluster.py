@@ -16,7 +16,7 @@ _CONNECT_SECONDS = 2.0
 
 
 class Rejected(Unreachable):
-    """Restate answered with an error. Unless a caller knows better, it is one that passes."""
+    """Restate answered with an error. It counts as temporary unless a caller knows better."""
 
     def __init__(self, status: int, body: bytes) -> None:
         try:
@@ -28,7 +28,7 @@ class Rejected(Unreachable):
 
 
 class Clock:
-    """This machine's, moved as little as it takes to agree with the dates on Restate's answers."""
+    """The local clock, shifted as little as it takes to agree with Restate's Date headers."""
 
     def __init__(self) -> None:
         self._offset = 0.0
@@ -55,7 +55,7 @@ class Nodes:
         self._current = (self._current + 1) % len(self._urls)
 
     async def call(self, method: str, path: str, seconds: float, **options: Any) -> bytes:
-        """Only for requests that are safe to repeat. Each node gets `seconds` to answer."""
+        """Try the nodes in turn, for `seconds` each. The request must be safe to repeat."""
         timeout = aiohttp.ClientTimeout(seconds, sock_connect=_CONNECT_SECONDS)
         first, troubles = self._current, []
         for node in [*range(first, len(self._urls)), *range(first)]:

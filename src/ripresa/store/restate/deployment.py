@@ -63,7 +63,7 @@ class Deployment:
         async with self._lock:
             registry = await self._read("/deployments", _Registry)
             name = self._location.service
-            # Two processes that register at once make two, and an invocation may be tied to either.
+            # Processes that register at once each make a deployment, and Restate may use either.
             ours = [d for d in registry.deployments if any(s.name == name for s in d.services)]
             if not ours:
                 await self._register(dry_run=False)

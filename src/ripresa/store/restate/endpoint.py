@@ -26,7 +26,8 @@ FORMAT_LABEL = "ripresa.format"
 SHARDS_LABEL = "ripresa.shards"
 
 _CLOSING_SECONDS = 1.0
-# Restate moves a deployment only to a process that declares the same, whichever SDK that one has.
+# Restate moves a deployment only to a process that declares the same protocol versions. So they are
+# fixed here, and do not depend on the version of the SDK.
 _PROTOCOLS = {"minProtocolVersion": 5, "maxProtocolVersion": 7}
 _BINARY: dict[str, Any] = {
     "accept": "*/*",
@@ -52,14 +53,14 @@ def _shards(service: str, channels: Sequence[Channel], clock: Clock) -> restate.
         service,
         description="A Ripresa store. Killing one of its invocations can lose committed work.",
         metadata={FORMAT_LABEL: str(wire.FORMAT), SHARDS_LABEL: str(wire.SHARDS)},
-        # Together, how long a paused process can hold a shard.
+        # These timeouts add up to how long a paused process can block a shard.
         inactivity_timeout=timedelta(seconds=2),
         abort_timeout=timedelta(seconds=3),
         journal_retention=timedelta(0),
         idempotency_retention=timedelta(0),  # or it keeps every reply for a day
         state_preload=False,
         invocation_retry_policy=_FOR_EVER,
-        explicit_cancellation=True,  # and no handler asks, so cancelling does nothing
+        explicit_cancellation=True,  # no handler checks for it, so cancelling does nothing
     )
 
     def read(ctx: restate.ObjectSharedContext, decode: Callable[[bytes], T], body: bytes) -> T:
@@ -139,7 +140,7 @@ class Endpoint:
             raise _cannot_listen(self.address, error) from None
 
     async def close(self, under_way: Callable[[], bool]) -> None:
-        """What does not end in time, Restate tries again on the next process."""
+        """Stop serving. Restate retries on another process any invocation that is still open."""
         loop = asyncio.get_running_loop()
         deadline = loop.time() + _CLOSING_SECONDS
         self._server.close()

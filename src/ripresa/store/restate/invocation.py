@@ -102,7 +102,7 @@ class Invocation:
         """The reply to the first request."""
         ctx, shard = self._ctx, self._channel.shard
         meta = await ctx.get(META, BYTES) or VOID
-        # An attempt that fails does not put it back, so no cache holds half an invocation.
+        # The cache is put back only on success, so it never holds half of an invocation's writes.
         if (cache := caches.pop(shard, None)) and cache.get(META) == meta:
             self._cache = cache
         self._cache.put(META, meta)

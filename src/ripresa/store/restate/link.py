@@ -1,8 +1,8 @@
 """This process's connection to the shards. It makes them look like one store.
 
-Mail from one shard to another takes a moment. So each reply says how much mail its shard knows to
-have been sent, and no caller gets an answer before all of that has arrived: whoever sees one part
-of a commit finds the rest too.
+Messages from one shard to another take a moment to arrive. So each reply says how many parcels of
+messages its shard knows to have been sent, and a caller gets its answer only after all of those
+have arrived. That way, whoever sees one part of a commit finds the rest too.
 """
 
 import asyncio
@@ -67,7 +67,7 @@ class Link:
             link._deployment = Deployment(location, admin, url)
             await link._check_ingress()
             await link._deployment.check_format()
-            # No sooner: Restate may be trying this address with another format's open invocations.
+            # Serve only now: Restate may be retrying invocations of another format at this address.
             await link.endpoint.serve()
             await link._find_endpoint()
         except BaseException:
@@ -130,7 +130,7 @@ class Link:
         except Unreachable:
             raise
         except StoreError:
-            # The registered process may be alive after all, on Restate's own machine.
+            # The registered process may be alive after all, on Restate's own computer.
             with suppress(TimeoutError, StoreError):
                 async with asyncio.timeout(1):
                     return await self.ask(0, wire.Ping(), type(None))
@@ -168,7 +168,7 @@ class Link:
     async def _send_until(
         self, replied: asyncio.Future[Reply], shard: int, body: bytes, deadline: float
     ) -> None:
-        """Repeating is safe: the shard keeps a receipt."""
+        """Repeat the request until it has a reply. The shard's receipt makes it apply once."""
         calls: set[asyncio.Future[Any]] = set()
         stuck_at, trouble = self._loop.time() + _STUCK_SECONDS, "it does not answer"
         while (now := self._loop.time()) < deadline:
@@ -199,7 +199,7 @@ class Link:
         raise Unreachable(f"cannot use {self._location} for now: {trouble}")
 
     def _look_after_deployment(self, stuck: bool) -> str | None:
-        """Gives what was wrong the last time."""
+        """Start a repair of the deployment if one is due. Return why the last one failed."""
         last = self._repair
         if last is None or last.done() or stuck:
             self._repair = self.spawn(self._deployment.repair(stuck=stuck))
@@ -213,6 +213,6 @@ class Link:
 
 
 def _late(latest: Reply | None, sent: list[int]) -> list[int]:
-    """The shards whose mail is not known to have arrived."""
+    """The shards whose parcels are not known to have arrived."""
     received = latest.received if latest else [0] * SHARDS
     return [source for source in range(SHARDS) if received[source] < sent[source]]

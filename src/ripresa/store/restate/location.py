@@ -1,4 +1,4 @@
-"""What a restate:// URL says."""
+"""Parses and checks a restate:// URL."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Knowing when to look at a shard. A lively one is polled, and a quiet one rings."""
+"""Decides when to look at a shard for work. A busy one is polled, and a quiet one notifies us."""
 
 import asyncio
 from contextlib import suppress
@@ -9,7 +9,7 @@ from ripresa.store.restate.link import Link
 _POLL_SECONDS = 0.05
 _LIVELY_SECONDS = 0.3
 _IDLE_SECONDS = 0.9
-# The node that is to ring may hang.
+# Ask a quiet shard this often anyway, because the node that should notify us may hang.
 _TRUSTED_SECONDS = 10.0
 
 

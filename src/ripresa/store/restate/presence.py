@@ -1,4 +1,4 @@
-"""Which workers are alive."""
+"""Tells which workers are alive, from the roster of leases that one of the shards keeps."""
 
 import asyncio
 import os
@@ -30,7 +30,7 @@ class Presence:
 
     async def renew(self, worker: str, now: float) -> None:
         self._own.add(worker)
-        await self._set(worker, Lease(now, _machine(), self._link.endpoint.address))
+        await self._set(worker, Lease(now, _computer(), self._link.endpoint.address))
         for other, lease in list(self.roster.items()):
             if now > lease.renewed_at + _FORGOTTEN_AFTER_SECONDS or await self._died(other, lease):
                 await self.leave(other)
@@ -40,7 +40,7 @@ class Presence:
         await self._set(worker, None)
 
     async def dead_among(self, workers: Collection[str], now: float) -> set[str]:
-        """Only the latest roster can declare a worker dead."""
+        """The dead ones among these workers. A lapsed lease is checked against a fresh roster."""
         others = [each for each in workers if each not in self._own]
         if any(self._has_lapsed(each, now) for each in others) or (
             others and self._clock() > self._read_at + _FRESH_SECONDS
@@ -57,8 +57,11 @@ class Presence:
         return now >= lease.renewed_at + LEASE_SECONDS and not in_grace
 
     async def _died(self, worker: str, lease: Lease) -> bool:
-        """From another machine, a refusal could be a firewall's."""
-        is_near = worker not in self._own and lease.machine == _machine()
+        """Whether the worker ran on this computer, and nothing listens at its address any more.
+
+        A refused connection to another computer proves nothing, since a firewall could refuse it.
+        """
+        is_near = worker not in self._own and lease.computer == _computer()
         host, port = lease.address
         return is_near and (
             lease.address == self._link.endpoint.address  # this process has replaced it
@@ -76,8 +79,8 @@ class Presence:
 
 
 @cache
-def _machine() -> str:
-    """The same for processes that share a loopback interface."""
+def _computer() -> str:
+    """An id that is the same for processes that share a loopback interface."""
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return f"{boot} {os.readlink('/proc/self/ns/net')}"

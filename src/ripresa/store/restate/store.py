@@ -1,4 +1,4 @@
-"""The store contract, as requests to the shards."""
+"""Implements the store contract as requests to the shards."""
 
 import asyncio
 from collections import defaultdict
@@ -64,7 +64,7 @@ class RestateStore:
         applied = await link.results(
             [channel.change(change, size) for channel, change, size in changes]
         )
-        self._news.look_soon()  # no shard rings a process for its own commits
+        self._news.look_soon()  # a shard does not notify a process of its own commits
         return applied
 
     async def post(self, key: str, messages: Sequence[bytes]) -> None:
@@ -152,7 +152,7 @@ class RestateStore:
             return await self._instances(found, now)
 
         parts = await _until_whole(lambda: _all(map(newest, range(SHARDS))))
-        # One that changed while the pages were read may be there twice.
+        # An instance that changed while the pages were read may be there twice.
         found = {each.key: each for part in parts for each in part}.values()
         return sorted(found, key=lambda it: (it.head.created_at, it.key), reverse=True)[
             : query.limit

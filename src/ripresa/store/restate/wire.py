@@ -9,12 +9,13 @@ from msgspec import Struct, msgpack
 from ripresa.protocol.instances import Status
 from ripresa.store.contract import Query
 
-# Of the requests, the journals of open invocations, and the state. A store records both numbers.
+# The format covers requests, the journals of open invocations, and the state. A store records its
+# format and its number of shards. Class names are stored as tags, so renaming one changes it.
 FORMAT = 1
 SHARDS = 4
 # Holds the roster of workers, besides its share of the instances.
 ROSTER_SHARD = 0
-# Stands for the holder of an instance that has none, and for the client when a shard sends.
+# Stands for a missing holder, and for the client of a request that another shard sent.
 NOBODY = ""
 
 encode = msgpack.Encoder().encode
@@ -53,7 +54,7 @@ class Blob(Packed):
 Value: TypeAlias = bytes | Blob
 Row: TypeAlias = tuple[int, Value]
 Mail: TypeAlias = Sequence[tuple[str, Value]]
-# For each shard, how many parcels from each other one.
+# `tally[to][source]` is how many parcels the shard `source` has sent to the shard `to`.
 Tally: TypeAlias = list[list[int]]
 
 
@@ -70,8 +71,8 @@ class Listing(Packed):
 
 class Lease(Packed):
     renewed_at: float
-    machine: str
-    address: tuple[str, int]  # where its process listens, as seen on that machine
+    computer: str
+    address: tuple[str, int]  # where its process listens, as seen on that computer
 
 
 # Changes. Each applies once, however often its request arrives, and says whether it applied.
@@ -109,7 +110,7 @@ class SetLease(Tagged):
 
 
 class Nudge(Tagged):
-    """Send an empty parcel. When it arrives, any before it that has not was killed by hand."""
+    """Send an empty parcel. Once it arrives, any earlier one still missing was killed by hand."""
 
     to: int
     sent: int
@@ -198,7 +199,7 @@ class Ping(Tagged):
 
 
 class Claimed(Packed):
-    kept: list[str]  # the worker's already
+    kept: list[str]  # the keys that the worker already held
     taken: list[str]
 
 
@@ -235,7 +236,7 @@ class Request(Packed):
 
 class Reply(Packed):
     applied: list[bool]
-    answers: list[bytes]  # to the first questions, if all would be too large
+    answers: list[bytes]  # only to the first questions, if all the answers would be too large
     sent: Tally  # as far as this shard knows
     received: list[int]
     soonest: dict[str, float]  # by holder, when one of its instances next needs a turn

@@ -1,4 +1,4 @@
-"""Who owns which instance, and which are due soon.
+"""Tracks in memory which worker holds each instance, and which instances are due soon.
 
 All workers are in this process, so a claim is never written: after a crash, what was claimed is
 still due. The index of timers is read once, from front to back, a little ahead of the clock.
@@ -21,9 +21,10 @@ class Agenda:
         self.renewed_at: dict[str, float] = {}
         self.holders: dict[str, str] = {}
         self._held: defaultdict[str, set[str]] = defaultdict(set)
-        self._read_to = layout.DUE  # whatever lies before this and has no holder is in `_soon`
+        # How far the index has been read. Each timer before this is in `_soon`, unless it is held.
+        self._read_to = layout.DUE
         self._soon: dict[str, float] = {}
-        self._queue: list[tuple[float, str]] = []  # a heap of `_soon`, and of what has left it
+        self._queue: list[tuple[float, str]] = []  # a heap over `_soon`, with stale entries too
 
     def live_holder(self, key: str, now: float) -> str | None:
         holder = self.holders.get(key)
@@ -63,7 +64,7 @@ class Agenda:
         return not has_plenty and self._read_to <= layout.due_key(now, "")
 
     async def read_on(self, database: Database, now: float) -> None:
-        """No write may be under way meanwhile."""
+        """Read the next part of the index of timers. The caller must have paused the writer."""
         end = max(self._read_to, layout.due_key(now + _AHEAD_SECONDS, ""))
         async for due, value in database.scan(self._read_to, end, _ROWS_AT_ONCE):
             self._read_to, key = due + b"\0", layout.key_in_due(due)

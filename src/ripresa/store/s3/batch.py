@@ -1,4 +1,4 @@
-"""Commits and posts, turned into the changes of one atomic write. There is no I/O here."""
+"""Turns commits and posts into the changes of one atomic write. There is no I/O here."""
 
 from collections.abc import Mapping, Sequence
 
@@ -8,7 +8,7 @@ from ripresa.store.contract import ABSENT, Commit
 from ripresa.store.s3 import layout, listing
 from ripresa.store.s3.layout import Record, RowRange, encode, text
 
-# SlateDB deletes row by row, so a long log goes over several writes.
+# SlateDB deletes row by row, so deleting a long log is spread over several writes.
 _SWEPT_ROWS = 1000
 
 
@@ -16,7 +16,7 @@ class Batch:
     def __init__(
         self, records: Mapping[str, Record | None], inboxes: Mapping[str, RowRange], position: int
     ) -> None:
-        """Takes what is durable, and leaves that as it is."""
+        """`records` and `inboxes` are the durable state. The batch reads but never changes them."""
         self._old_records, self._old_inboxes = records, inboxes
         self._changes: dict[bytes, bytes | None] = {}
         self._dropped: list[RowRange] = []
@@ -52,7 +52,11 @@ class Batch:
             self.inboxes[key] = self._append(self._inbox(key), messages)
 
     def finish(self, trash: list[RowRange]) -> dict[bytes, bytes | None]:
-        """All that is to be written. It takes a part of `trash` along, and adds to it."""
+        """Return all the changes to write.
+
+        `trash` lists the dropped logs that still have rows. The changes delete some of those rows,
+        and `trash` is updated in place.
+        """
         changes = self._changes
         for key, record in self.records.items():
             changes[layout.RECORDS + text(key)] = None if record is None else encode(record)

@@ -1,6 +1,7 @@
-"""SlateDB's generated binding passes bytes to Rust one by one, in a Python loop.
+"""Patches SlateDB's generated binding to copy a value to Rust all at once.
 
-A large value would hold the event loop for many seconds. The extra pins the version that this fits.
+The binding copies bytes one by one in a Python loop, so a large value would block the event loop
+for many seconds. The patch uses private names, which is why the `s3` extra pins SlateDB's version.
 """
 
 import ctypes

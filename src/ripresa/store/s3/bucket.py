@@ -1,4 +1,4 @@
-"""Where a store is: its URL, the clients that reach it, and their errors in plain words."""
+"""Parses the URL of an S3 store, makes the clients for it, and explains their errors."""
 
 import os
 import re
@@ -33,13 +33,13 @@ _ADVICE = {
 class Bucket:
     def __init__(self, url: str) -> None:
         match = _URL.fullmatch(url)
-        if match is None:  # not shown, since it may hold a key
+        if match is None:  # the error does not quote the URL, which may hold an access key
             raise Refused(
                 "an S3 store is s3://BUCKET/PREFIX, in letters, digits and _ . = - /, with no"
                 " options: credentials, region and endpoint come from the AWS_* variables"
             )
         if os.getenv("AWS_PROFILE") and not any(map(os.getenv, _SOURCES_OF_CREDENTIALS)):
-            # The clients would ignore it, and act as the machine's role instead.
+            # The clients would ignore it, and use the computer's instance role instead.
             raise Refused(
                 "an S3 store cannot read AWS_PROFILE; export its credentials first:"
                 ' eval "$(aws configure export-credentials --format env)"'

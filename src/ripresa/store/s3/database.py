@@ -1,4 +1,4 @@
-"""SlateDB under a lease: ordered keys and values, whose failures are the contract's errors."""
+"""Wraps SlateDB, an ordered key-value store. It checks the lease, and raises only `StoreError`."""
 
 import asyncio
 import json
@@ -29,14 +29,15 @@ _READS_AT_ONCE = 64
 _WRITES_WORTH_A_TABLE = 64
 _CACHE_BYTES = 64 << 20  # for blocks, and again for indexes and filters
 
-_STAMP = b"\0"  # is in every write, so that its time is the last one's
+# Every write includes this key, so its timestamp is the time of the last write.
+_STAMP = b"\0"
 _SETTINGS = {
     "flush_interval": None,  # every write is flushed at once
     "l0_sst_size_bytes": 16 << 20,
     "max_unflushed_bytes": 256 << 20,
     "l0_max_ssts": 16,
     "l0_max_ssts_per_key": 16,
-    # Each new instance is a lookup that finds nothing.
+    # Creating an instance looks up a missing key, so give even small tables a Bloom filter.
     "min_filter_keys": 1,
     "compactor_options.worker.min_filter_keys": 1,
     "compactor_options.worker.max_sst_size": 64 << 20,
@@ -53,11 +54,12 @@ _SCAN = slate.ScanOptions(
 
 
 def patience_for(size: int) -> float:
+    """The timeout in seconds for a request that moves `size` bytes."""
     return PATIENCE_SECONDS + size / _SLOWEST_BYTES_PER_SECOND
 
 
 class Database:
-    """A read may see a write that is still under way."""
+    """An open SlateDB database. A read may see a write that is not durable yet."""
 
     def __init__(self, bucket: Bucket, lease: Lease, on_end: Callable[[StoreError], None]) -> None:
         self.bucket = bucket
@@ -79,7 +81,7 @@ class Database:
         self._opened_at = self._db.status().durable_seq
 
     async def catch_up_with_the_clock(self) -> None:
-        """SlateDB takes no write that is dated before its last one."""
+        """Wait until the clock passes the last write's time, as SlateDB refuses an earlier one."""
         async with self._answering():
             stamp = await self._db.get_key_value(_STAMP)
         ahead = stamp.create_ts / 1000 - time.time() if stamp else 0
@@ -99,7 +101,7 @@ class Database:
         await self._lease.release()
 
     async def check(self) -> None:
-        """Raises unless the store is still this process's."""
+        """Raise an error unless the store is open and this process still has the lease."""
         if self._ended is not None:
             raise type(self._ended)(*self._ended.args)
         if not self._lease.is_sure:
@@ -131,7 +133,7 @@ class Database:
     async def scan(
         self, start: bytes, end: bytes, at_once: int, size: int = 0, of: Snapshot | None = None
     ) -> AsyncIterator[tuple[bytes, bytes]]:
-        """From `start` to just before `end`. `size` bounds the bytes of `at_once` values."""
+        """Yield the rows from `start` up to `end`. `at_once` rows have at most `size` bytes."""
         if start >= end:
             return
         keys = slate.KeyRange(start=start, start_inclusive=True, end=end, end_inclusive=False)
@@ -146,7 +148,7 @@ class Database:
                 return
 
     async def write(self, changes: Changes) -> None:
-        """Return once they are durable. After a failure, writing them again is safe."""
+        """Return once the changes are durable. After a failure, writing them again is safe."""
         await self.check()
         await self.mend()
         batch = slate.WriteBatch()
@@ -176,7 +178,9 @@ class Database:
             builder.with_db_cache(slate.DbCache.new_split_cache(*caches), 0)
             building = asyncio.ensure_future(builder.build())
             try:
-                while not building.done():  # it would try for ever, and at last fence a successor
+                # SlateDB retries for ever. If the lease were lost meanwhile, its success would
+                # fence the process that has taken over, so keep checking the lease.
+                while not building.done():
                     await self.check()
                     await asyncio.wait([building], timeout=0.25)
             finally:
@@ -192,11 +196,12 @@ class Database:
         return False
 
     async def _choose_flush(self) -> slate.FlushType:
-        """All that was acknowledged is durable: a table only spares later openings some replay.
+        """Decide whether closing writes the memtable out as a table, or only flushes the WAL.
 
-        If each brief process left one, they would have to wait for compaction.
+        Both are durable, but a table saves the next process from replaying the WAL. If every
+        short-lived process left a table, though, later ones would have to wait for compaction.
         """
-        written = await self._db.put(_STAMP, b"")  # an opening adds to the replay, so it counts
+        written = await self._db.put(_STAMP, b"")  # counts this opening, which adds to the WAL
         first, last = (n // _WRITES_WORTH_A_TABLE for n in (self._opened_at, written.seqnum()))
         return slate.FlushType.MEM_TABLE if first < last else slate.FlushType.WAL
 

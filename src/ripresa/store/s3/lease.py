@@ -1,9 +1,12 @@
-"""Which process may open the database. Opening it fences the last one, so this is settled first.
+"""Decides which process may open the database.
 
-One object marks the prefix as a store and names its holder, who rewrites it at every beat. Each
-write is conditional on the one before, so of two rivals one wins. No clocks are compared: a rival
-that may take over does so once it has itself watched the object stay the same for
-`TAKEOVER_SECONDS`. Any other needs to know that the holder is dead.
+Opening SlateDB fences the process that had it open, so a process must get this lease first.
+
+One object, the marker, shows that the prefix is a store and names the process that holds the lease.
+That process rewrites it as a heartbeat. Each write is conditional on the one before, so only one of
+two rivals wins. No clocks are compared. A rival that is allowed to take over does so after it has
+watched the marker stay the same for `TAKEOVER_SECONDS`. A rival that is not allowed to must know
+for certain that the holder is dead.
 """
 
 import asyncio
@@ -35,7 +38,8 @@ DATABASE = "slatedb"
 
 BEAT_SECONDS = 2.5
 TAKEOVER_SECONDS = 10.0
-# What a process writes is dated by its clock, and the next one has to wait for that date.
+# Writes carry the writer's time, and the next process must wait until its clock has passed that. So
+# a clock that is further ahead than this is refused.
 MOST_AHEAD_SECONDS = 30.0
 _LOOKS = 40
 _RETRY_SECONDS = 0.25
@@ -46,8 +50,8 @@ _FAILURES = (BaseError, FileNotFoundError)
 class Process(Struct, frozen=True):
     host: str
     pid: int
-    space: str  # the kernel's boot and the namespace, in which `pid` means something
-    started: str  # tells it from a later process with its pid
+    space: str  # the boot and the pid namespace, outside which `pid` means nothing
+    started: str  # its start time, which tells it from a later process with the same pid
 
     @classmethod
     def here(cls, pid: int) -> Self:
@@ -80,8 +84,8 @@ class _Format(Struct):
 
 class _Marker(_Format):
     holder: Process | None = None
-    token: str = ""  # of one opening
-    beat: int = 0  # so that the ETag changes
+    token: str = ""  # random, and different each time that the store is opened
+    beat: int = 0  # counts heartbeats, so that each one changes the ETag
     has_database: bool = False
 
 
@@ -101,7 +105,7 @@ class Lease:
         self.lost: Fenced | None = None
 
     async def take(self, on_loss: Callable[[Fenced], None]) -> None:
-        """Call `release` even if this fails."""
+        """Get the lease and start the heartbeat. Call `release` even if this fails."""
         try:
             await self._contend()
             for check in (self._check_conditions, self._check_clock, self._check_database):
@@ -109,7 +113,7 @@ class Lease:
         except _FAILURES as error:
             trouble = self._bucket.explain(error)
         else:
-            # In a thread, so that a busy event loop does not pass for a dead process.
+            # The heartbeat has a thread, so that a busy event loop is not taken for a dead process.
             arguments = (asyncio.get_running_loop(), on_loss)
             self._beating = threading.Thread(None, self._beat, "ripresa-lease", arguments)
             self._beating.daemon = True
@@ -125,7 +129,7 @@ class Lease:
         return uptime() < self._good_until
 
     async def confirm(self) -> None:
-        """After a pause or an outage, only the next beat tells whose the store is."""
+        """Wait for a heartbeat to succeed. After a pause or an outage, the lease may be lost."""
         deadline = uptime() + REQUEST_SECONDS
         while not self.is_sure:
             if self.lost or self._trouble or uptime() > deadline:
@@ -145,11 +149,11 @@ class Lease:
                 first = first or etag
                 if etag != first:
                     raise self._in_use(marker.holder)
-                # Looks are counted, not seconds: while a request hangs, so may the holder's.
+                # Count reads, not seconds: while our requests hang, the holder's may hang too.
                 if (looks := looks + 1) <= _LOOKS:
                     await asyncio.sleep(TAKEOVER_SECONDS / _LOOKS)
                     continue
-                # This very process cannot be paused: it failed to let go, in an outage.
+                # A marker that names this process was left when an outage stopped us releasing it.
                 if not self._may_take_over and marker.holder != self._mine.holder:
                     raise self._silent(marker.holder)
             self._etag, self._mine.has_database = etag, marker.has_database
@@ -192,7 +196,7 @@ class Lease:
         )
 
     def _write(self) -> _Marker:
-        """Take or keep the lease, unless another has written. Gives the marker that stands."""
+        """Take or keep the lease, unless another has written. Return the current marker."""
         with self._writing:
             began = uptime()
             self._mine.beat += 1
@@ -212,7 +216,7 @@ class Lease:
         return self._objects.put(MARKER, msgspec.json.encode(marker), mode=mode)["e_tag"]
 
     def _check_conditions(self) -> None:
-        """Some object stores take the headers and ignore them. Then nothing would fence."""
+        """Refuse an object store that ignores conditional puts, on which fencing depends."""
         for wrong in (None, f'"{"0" * 32}"'):
             with suppress(AlreadyExistsError, PreconditionError):
                 self._put(_Marker(STORE_FORMAT), wrong)
@@ -222,7 +226,7 @@ class Lease:
                 )
 
     def _check_clock(self) -> None:
-        """The marker was written just now, and the object store has dated it."""
+        """Compare the local clock with the time that the object store gave our latest write."""
         written = self._objects.head(MARKER)["last_modified"].timestamp()
         since = uptime() - (self._good_until - TAKEOVER_SECONDS)
         if (ahead := time.time() - since - written) > MOST_AHEAD_SECONDS:
@@ -232,7 +236,7 @@ class Lease:
             )
 
     def _check_database(self) -> None:
-        """Without a manifest SlateDB would begin anew, among what is left."""
+        """Refuse a store that has lost its manifest, since SlateDB would start an empty one."""
         if self._mine.has_database and not self._has_objects(f"{DATABASE}/manifest"):
             raise StoreError(
                 f"the store {self._bucket.url} is incomplete: {DATABASE}/manifest is missing;"
@@ -241,7 +245,7 @@ class Lease:
 
     def _has_objects(self, folder: str | None = None) -> bool:
         listed = next(iter(self._objects.list(folder, chunk_size=2)), [])
-        return any(each["path"] for each in listed)  # consoles make an object for a folder
+        return any(each["path"] for each in listed)  # ignores a folder's placeholder object
 
     def _beat(self, loop: asyncio.AbstractEventLoop, on_loss: Callable[[Fenced], None]) -> None:
         while not self._ending.wait(_RETRY_SECONDS if self._trouble else BEAT_SECONDS):
@@ -271,7 +275,7 @@ class Lease:
         self._good_until = 0.0
         if self.lost is None:
             self._mine.holder = None
-            with suppress(*_FAILURES, StoreError):  # then it runs out
+            with suppress(*_FAILURES, StoreError):  # if this fails, the lease just expires
                 self._write()
 
     def _in_use(self, holder: Process) -> Refused:

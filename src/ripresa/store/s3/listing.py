@@ -1,7 +1,8 @@
-"""The index for `search`: within each kind and status, instances lie newest first.
+"""The index for `search`: within each kind and status, instances are sorted newest first.
 
-An instance is listed again under its name and under each thing that it waits for, so that a search
-for a rare one reads no others. Running ones are not: they are few, and change at every step.
+An instance is also listed under further *facets*: its name, and each kind of thing that it waits
+for. So a search for a rare one reads no other instances. Running instances have no such facets,
+because they are few and change at every step.
 """
 
 from collections.abc import AsyncIterator
@@ -15,8 +16,9 @@ from ripresa.store.heads import wait_kinds
 from ripresa.store.s3.database import Database, Snapshot
 from ripresa.store.s3.layout import LISTING, decode, encode, moment, past, text
 
+# Scans only go forward, so times and keys are stored with each byte inverted.
 _REVERSED = bytes(range(255, -1, -1))
-_LAST = b"\xff"  # ends a key, so that a longer one comes first
+_LAST = b"\xff"  # ends a reversed key, so that it sorts after longer keys that begin with it
 _ROWS_AT_ONCE = 256
 
 
@@ -42,7 +44,7 @@ def rows(key: str, head: Head) -> dict[bytes, bytes]:
     if head.status != "running":
         facets += [f"={head.name}", *traits.waits]
     kind, place, value = kind_of(key), _place(head.created_at, key), encode(traits)
-    return {_shelf(kind, head.status, facet) + place: value for facet in facets}
+    return {_prefix(kind, head.status, facet) + place: value for facet in facets}
 
 
 def is_listed_alike(old: Head, new: Head) -> bool:
@@ -61,39 +63,39 @@ def matches(query: Query, head: Head) -> bool:
 
 async def candidates(database: Database, snapshot: Snapshot, query: Query) -> AsyncIterator[str]:
     """The keys that the index cannot rule out, newest first."""
-    shelves = [
+    scans = [
         _places(database, snapshot, query, status)
         for status in get_args(Status)
         if (status in query.statuses or not query.statuses)
         and not (query.waiting_for and status in FINISHED)
     ]
-    fronts = {shelf: place for shelf in shelves if (place := await anext(shelf, None))}
+    fronts = {scan: place for scan in scans if (place := await anext(scan, None))}
     while fronts:
-        shelf = min(fronts, key=fronts.__getitem__)
-        yield fronts.pop(shelf)[8:-1].translate(_REVERSED).decode()
-        if place := await anext(shelf, None):
-            fronts[shelf] = place
+        scan = min(fronts, key=fronts.__getitem__)
+        yield fronts.pop(scan)[8:-1].translate(_REVERSED).decode()
+        if place := await anext(scan, None):
+            fronts[scan] = place
 
 
 async def _places(
     database: Database, snapshot: Snapshot, query: Query, status: Status
 ) -> AsyncIterator[bytes]:
     facet = query.waiting_for or ("" if query.name is None else f"={query.name}")
-    shelf = _shelf(query.kind, status, "" if status == "running" else facet)
-    start, end = b"", past(shelf)
+    prefix = _prefix(query.kind, status, "" if status == "running" else facet)
+    start, end = b"", past(prefix)
     if query.created_before is not None:
         start = _age(query.created_before) + _LAST * 2
     if query.after is not None:
         start = max(start, _place(*query.after) + b"\0")
     if query.created_after is not None:
-        end = shelf + _age(query.created_after) + _LAST * 2
+        end = prefix + _age(query.created_after) + _LAST * 2
     at_once = min(max(query.limit, 16), _ROWS_AT_ONCE)
-    async for key, value in database.scan(shelf + start, end, at_once, of=snapshot):
+    async for key, value in database.scan(prefix + start, end, at_once, of=snapshot):
         if decode(value, _Traits, "the listing").suit(query):
-            yield key[len(shelf) :]
+            yield key[len(prefix) :]
 
 
-def _shelf(kind: str, status: Status, facet: str) -> bytes:
+def _prefix(kind: str, status: Status, facet: str) -> bytes:
     return LISTING + encode((kind, status, text(facet))) + b"/"
 
 

@@ -1,4 +1,4 @@
-"""Instances as they durably are, with the most recently used in memory."""
+"""Reads the durable records of instances, and caches the most recently used."""
 
 import asyncio
 from collections import OrderedDict
@@ -13,7 +13,10 @@ _BYTES_BESIDE_EACH = 600
 
 
 class Records:
-    """A record is loaded by one task, which the writer too waits for. So no load meets a write."""
+    """Each record is loaded by a single task, and the writer waits for that task too.
+
+    So a load never overlaps a write of the same record, and never caches what is not durable.
+    """
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -42,7 +45,7 @@ class Records:
         return found
 
     async def hold(self, keys: Collection[str]) -> Mapping[str, Record | None]:
-        """Readers get these from memory until `release`, whatever the database has by then."""
+        """Pin these records until `release`, so that readers do not see the write under way."""
         self._held = await self.get(keys)
         if loads := [self._loading[key] for key in keys if key in self._loading]:
             await asyncio.wait(loads)

@@ -1,4 +1,4 @@
-"""The store contract, on ordered keys and values."""
+"""Implements the store contract on SlateDB's ordered keys and values."""
 
 import asyncio
 import time
@@ -27,7 +27,7 @@ from ripresa.store.s3.lease import Lease
 from ripresa.store.s3.records import Records
 from ripresa.store.s3.writer import Writer
 
-# Looking for work reads only memory.
+# Polling this often is cheap, because looking for work reads only memory.
 _POLL_SECONDS = 0.05
 _FETCH_BYTES = 4 * PAGE_BYTES
 
@@ -115,7 +115,7 @@ class S3Store:
         mailed = inboxes if among is None else (key for key in among if key in inboxes)
         keys = list(islice(filter(is_open_to_it, mailed), limit))
         records = await self._records.get({*keys, *(among or ())} - agenda.holders.keys())
-        # From here on nothing waits, so what is taken is also returned.
+        # There is no `await` below, so a cancellation cannot lose keys that have been claimed.
         keys = [key for key in keys if key in inboxes and is_open_to_it(key)]
         if among is None:
             keys += agenda.take_due(worker, now, limit)
@@ -196,11 +196,11 @@ class S3Store:
         return page
 
     async def _rows(self, span: RowRange | None, after: int) -> Page | None:
-        """None if one is missing."""
+        """A page of the rows after a position, or None if one of them is missing."""
         if span is None or not (wanted := _positions(span, after)):
             return Page([], more=False)
         start, end = span.row_key(wanted[0]), span.row_key(wanted[-1] + 1)
-        if len(wanted) == 1:  # filters spare a lookup most of the requests that a scan makes
+        if len(wanted) == 1:  # Bloom filters let a lookup make fewer requests than a scan
             row = await self._database.get(start, span.largest)
             return None if row is None else Page([(wanted[0], row)], more=False)
         at_once = max(1, min(len(wanted), _FETCH_BYTES // (span.largest + 1)))

@@ -1,7 +1,8 @@
-"""The one task that writes. Whatever waits when it is free goes into one object.
+"""The one task that writes. All the commits that are waiting for it go into one S3 object.
 
-What readers see changes only once a write is durable. A write is never given up, even when its
-callers have: since it may land at any time, memory could not otherwise be kept true.
+Readers see a write only once it is durable. A write is retried until it succeeds, even after its
+callers have timed out. An abandoned write could still land at any time, and the state in memory
+would then be wrong.
 """
 
 import asyncio
@@ -71,7 +72,7 @@ class Writer:
 
     @asynccontextmanager
     async def paused(self) -> AsyncIterator[None]:
-        """Meanwhile the database holds only what is durable."""
+        """Hold back writes, so that inside the block the database has only what is durable."""
         try:
             async with asyncio.timeout(patience_for(sum(job.size for job in self._writing))):
                 await self._lock.acquire()
@@ -137,7 +138,7 @@ class Writer:
         if changes := batch.finish(self._trash):
             await self._persist(changes)
             self._publish(batch, changes)
-            await self._database.check()  # nobody can have taken over before this write
+            await self._database.check()  # acknowledge only if the lease was still ours
         for job, applied in zip(jobs, outcomes, strict=True):
             if not job.answer.done():
                 job.answer.set_result(applied)

@@ -1,4 +1,4 @@
-"""The embedded store: one SQLite file, shared by any number of processes on one machine."""
+"""The embedded store: one SQLite file, shared by any number of processes on one computer."""
 
 from ripresa.store.sqlite.store import SqliteStore
 

@@ -1,4 +1,8 @@
-"""Which workers are alive. Each holds a lock on a file, which the kernel drops when it dies."""
+"""Tells which workers of a SQLite store are alive.
+
+Each worker holds a lock on a file of its own, and the kernel drops that lock when the process dies.
+The file's modification time is when the worker last renewed its lease.
+"""
 
 import fcntl
 import os
@@ -19,7 +23,7 @@ class Presence:
             os.close(self._held.pop(worker))
         if worker not in self._held:
             self._folder.mkdir(mode=0o700, exist_ok=True)
-            # Locked before it has its name, so that nobody takes it for a dead worker's.
+            # Lock the file under a hidden name first. Unlocked, it would look like a dead worker's.
             draft = path.with_name(f".{worker}")
             self._held[worker] = os.open(draft, os.O_CREAT | os.O_RDWR, 0o600)
             fcntl.flock(self._held[worker], fcntl.LOCK_EX)
@@ -36,10 +40,11 @@ class Presence:
         return renewed_at is not None and now - renewed_at < LEASE_SECONDS
 
     def is_gone(self, worker: str) -> bool:
-        """Dead for good, unlike a worker that is only paused."""
+        """Whether the worker has left or died. A paused worker is not live, but is not gone."""
         return self._renewed_at(worker) is None
 
     def tidy(self) -> None:
+        """Delete the files that dead workers left behind."""
         for path in self._folder.glob("[!.]*"):
             if self.is_gone(path.name):
                 path.unlink(missing_ok=True)
@@ -49,6 +54,7 @@ class Presence:
             self.leave(worker)
 
     def _renewed_at(self, worker: str) -> float | None:
+        """When the worker last renewed its lease, or None if no process has its file locked."""
         with suppress(FileNotFoundError), open(self._folder / worker, "rb", buffering=0) as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -1,4 +1,4 @@
-"""Opening a store file: creating it, or making sure that it is a store that we can read."""
+"""Opens a store file. It creates the tables, or checks that the file is a store in this format."""
 
 import os
 import sqlite3
@@ -49,8 +49,8 @@ def connect(path: Path) -> sqlite3.Connection:
     )
     connection.execute("PRAGMA synchronous = FULL")
     connection.execute("PRAGMA fullfsync = ON")  # on macOS, plain fsync leaves data in the drive
-    connection.execute("PRAGMA secure_delete = ON")  # or what is pruned stays in free pages
-    connection.execute(f"PRAGMA journal_size_limit = {_KEPT_WAL_BYTES}")  # or it never shrinks
+    connection.execute("PRAGMA secure_delete = ON")  # or pruned data would stay in free pages
+    connection.execute(f"PRAGMA journal_size_limit = {_KEPT_WAL_BYTES}")  # or the WAL never shrinks
     return connection
 
 
@@ -70,7 +70,7 @@ def prepare(path: Path) -> sqlite3.Connection:
             elif _ends_inside_a_page(connection, path):
                 raise StoreError(f"the store {path} is damaged: the file is cut short")
             else:
-                _use_wal(connection, path)  # a copy made by VACUUM INTO has lost it
+                _use_wal(connection, path)  # a backup made by VACUUM INTO is not in WAL mode
         except BaseException:
             connection.close()
             raise
@@ -107,7 +107,10 @@ def _is_blank(connection: sqlite3.Connection, path: Path) -> bool:
 
 
 def _ends_inside_a_page(connection: sqlite3.Connection, path: Path) -> bool:
-    """SQLite would read zeros for the rest. After a full disk, the WAL still has that page."""
+    """Whether the file is truncated. SQLite would not notice, and would read zeros for the rest.
+
+    A full disk can leave a partial page too. That is harmless, because the WAL still has the page.
+    """
     (page_size,) = connection.execute("PRAGMA page_size").fetchone()
     wal = path.with_name(f"{path.name}-wal")
     return bool(path.stat().st_size % page_size) and not (wal.exists() and wal.stat().st_size)
@@ -124,7 +127,7 @@ def _use_wal(connection: sqlite3.Connection, path: Path) -> None:
             if not is_busy(error) or time.monotonic() > deadline:
                 raise
             time.sleep(0.005)
-    if mode != "wal":  # SQLite declines by naming the mode that it keeps
+    if mode != "wal":  # SQLite raises no error, and returns the mode that it stays in
         raise StoreError(f"cannot use the store {path}: SQLite cannot keep a write-ahead log there")
 
 

@@ -1,4 +1,4 @@
-"""The store contract, in SQL."""
+"""Implements the store contract on a SQLite file."""
 
 import asyncio
 import os
@@ -49,7 +49,8 @@ _UPDATE = """UPDATE OR FAIL instances SET version = ?, owner = ?, wake_at = ?, n
 _UPDATE_UNINDEXED = """UPDATE OR FAIL instances SET version = ?, waits = ?, updated_at = ?,
     head = ?, log_length = ? + log_length * ?
     WHERE key = ? AND version = ? AND owner = ? AND wake_at IS ? AND status = ? AND name = ?"""
-# SQLite trusts its indexes, so a damaged one could lead to another key's rows.
+# SQLite trusts its indexes, so a damaged one could lead to another key's rows. The join checks the
+# key again in the table itself, and the + stops SQLite from using the index for that check.
 _LOG_OF_KEY = """FROM log AS found CROSS JOIN log USING (position)
     WHERE found.key = ?1 AND found.position > ?2 AND +log.key = ?1"""
 _ENTRIES = f"SELECT found.position, log.entry {_LOG_OF_KEY} ORDER BY 1"
@@ -84,7 +85,7 @@ _OPEN: dict[int, tuple[Path, int]] = {}
 
 
 def _refuse_if_inherited(path: Path) -> None:
-    """SQLite would believe that it holds the parent's locks, and its commits could vanish."""
+    """After a fork, SQLite believes that it has the parent's locks, so commits could be lost."""
     if any(held == path and process != os.getpid() for held, process in list(_OPEN.values())):
         raise StoreError(
             f"cannot use the store {path}: it was open when this process forked. Close it before"
@@ -94,7 +95,7 @@ def _refuse_if_inherited(path: Path) -> None:
 
 class SqliteStore:
     def __init__(self, path: Path, *, fsync: bool = True) -> None:
-        """Without `fsync` a commit outlives its process, but not a loss of power."""
+        """Without `fsync`, a commit survives a crash of the process, but not a loss of power."""
         self._explained = _Explained(path)
         with self._explained:
             path = self.path = path.resolve()
@@ -128,7 +129,7 @@ class SqliteStore:
 
     async def read(self, key: str, after: int = 0) -> Page:
         with self._explained, self._reader as db:
-            db.execute("BEGIN")  # the entries and their number, as of one moment
+            db.execute("BEGIN")  # so that the entries and their count come from one snapshot
             page = self._page(_ENTRIES, (key, after))
             if not after:
                 self._check_length(key, page)
@@ -161,6 +162,7 @@ class SqliteStore:
     async def renew(self, worker: str, now: float) -> None:
         with self._explained:
             self._presence.renew(worker, now)
+            # Delete the replies that are waiting for workers that will never read them.
             addressed = self._reader.execute(
                 "SELECT DISTINCT key FROM inbox WHERE key GLOB 'worker/*'"
             ).fetchall()
@@ -183,7 +185,8 @@ class SqliteStore:
             return self._instances(self._reader.execute(sql, arguments), now)
 
         with self._explained, self._reader as db:
-            db.execute("BEGIN")  # or one whose status changes meanwhile is missed, or found twice
+            # Read one snapshot, or an instance whose status changes could be missed or found twice.
+            db.execute("BEGIN")
             pages = [page(status) for status in clauses]
         newest = merge(*pages, key=lambda found: (found.head.created_at, found.key), reverse=True)
         return list(islice(newest, query.limit))
@@ -230,7 +233,11 @@ class SqliteStore:
     def _needing_a_turn(
         self, worker: str, now: float, limit: int, among: Collection[str] | None
     ) -> tuple[list[str], list[str]]:
-        """Those that need no claim (the worker's, or not there yet), and those that do."""
+        """Two lists of the keys that need a turn.
+
+        Those in the first need no claim, because the worker holds them or they have no instance
+        yet. Those in the second have no holder, and must be claimed.
+        """
         only, keys = ("", []) if among is None else (f"AND key {_AMONG}", [_array(among)])
         with_mail = self._reader.execute(
             f"""SELECT key, version IS NOT NULL AND owner IS NULL
@@ -259,7 +266,7 @@ def _apply_all(commits: Sequence[Commit], db: sqlite3.Connection) -> list[bool]:
 
 
 def _append(cells: list[str | bytes], db: sqlite3.Connection) -> None:
-    """Add keys and entries, in turn, to the log. Many rows a statement is quickest."""
+    """Move `cells`, which alternates keys and entries, to the log. Multi-row inserts are faster."""
     for start in range(0, len(cells), 2 * _ROWS_AT_ONCE):
         part = cells[start : start + 2 * _ROWS_AT_ONCE]
         rows = ", ".join(["(?, ?)"] * (len(part) // 2))
@@ -270,7 +277,8 @@ def _append(cells: list[str | bytes], db: sqlite3.Connection) -> None:
 def _replace_log(commit: Commit, appended: list[str | bytes], db: sqlite3.Connection) -> None:
     _append(appended, db)
     (last,) = db.execute("SELECT max(position) FROM log").fetchone()
-    if commit.head is not None:  # before deleting, or SQLite could give old positions out again
+    # Insert before deleting, or SQLite could reuse the positions of the deleted entries.
+    if commit.head is not None:
         _append([cell for entry in commit.entries for cell in (commit.key, entry)], db)
     db.execute("DELETE FROM log WHERE key = ? AND position <= ?", (commit.key, last))
 
@@ -297,7 +305,7 @@ def _apply(commit: Commit, appended: list[str | bytes], db: sqlite3.Connection) 
 
 
 def _move(commit: Commit, db: sqlite3.Connection) -> bool:
-    """The conditional step: take the instance from its expected version to the next."""
+    """Write the instance's row if it is at the expected version, and return whether it was."""
     key, head, expected = commit.key, commit.head, commit.expected
     if head is None:
         if expected == ABSENT:
@@ -326,6 +334,7 @@ def _send(messages: Sequence[tuple[str, bytes]], db: sqlite3.Connection) -> None
 
 
 def _release(workers: Sequence[str], db: sqlite3.Connection) -> None:
+    """Free the instances that these dead workers held, and make them due at once."""
     db.execute(
         f"UPDATE instances SET owner = NULL, wake_at = 0 WHERE owner {_AMONG}", (_array(workers),)
     )

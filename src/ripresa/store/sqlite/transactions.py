@@ -1,8 +1,9 @@
 """Write transactions that do not hold up the event loop.
 
 Statements run on the loop: they only touch the page cache, and in a thread each one would have to
-win back the interpreter lock. What can be slow goes to a thread: the fsync, and waiting for another
-process. While fsync is quicker than handing it over, it too stays on the loop.
+win back the interpreter lock. The parts that can be slow go to a thread: the fsync, and waiting for
+another process. As long as recent commits have been fast, the fsync stays on the loop as well,
+because handing it to a thread would take longer.
 """
 
 import asyncio
@@ -82,6 +83,6 @@ class Transactions:
     def _commit(self) -> None:
         began = time.perf_counter()
         self._connection.commit()
-        self._wal_lock.release()  # now, since the loop may be slow to come back
+        self._wal_lock.release()  # here already, since the loop may be slow to resume `run`
         took = time.perf_counter() - began
         self._typical_commit_seconds += (took - self._typical_commit_seconds) / 8

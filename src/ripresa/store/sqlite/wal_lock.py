@@ -2,7 +2,7 @@
 
 Before 3.51.3, a commit that resets the WAL just as a checkpoint starts can make a later checkpoint
 skip pages: https://sqlite.org/wal.html#walresetbug. Checkpoints run inside COMMIT, but after SQLite
-has dropped its write lock. So each writer holds this one as well, until COMMIT returns.
+has dropped its write lock. So each writer also holds this file lock until COMMIT returns.
 """
 
 import fcntl
@@ -25,7 +25,8 @@ class WalLock:
 
     def try_acquire(self) -> bool:
         if self._needed:
-            # Opened each time: a forked child with a copy would keep the lock of a killed writer.
+            # The file is opened each time, because a forked child that inherited the descriptor
+            # would keep the lock after the writer was killed.
             self._file = os.open(self._path, os.O_RDWR)
             try:
                 fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -12,7 +12,7 @@ VOID = b""
 
 
 class Missing(Exception):
-    """These must be fetched first. The draft is then of no use, except to find more of them."""
+    """These names must be fetched first. Discard the draft, or use it only to find more of them."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self.names = list(names)

@@ -35,7 +35,7 @@ class Record(Packed):
     listing: Listing | None = None
     holder: str | None = None
     wake_at: float | None = None
-    # Until its holder commits, each claim gives it again: the answer to the first may get lost.
+    # Each claim returns the key again until its holder commits, in case an answer was lost.
     claimed: bool = False
     log: SegmentedList | None = None
     inbox: SegmentedList | None = None
@@ -48,9 +48,9 @@ _decode = msgpack.Decoder(Record).decode
 class Instances:
     def __init__(self, draft: Draft, new_id: Callable[[], int]) -> None:
         self._draft = draft
-        # Owner, when it needs a turn, key.
+        # Each entry is the holder, the time at which a turn is needed, and the key.
         self._queue = Index(draft, "queue", new_id)
-        # Kind, status, name or "", creation time, key, name, tier.
+        # Each entry is the kind, status, name or "", creation time, key, name and tier.
         self._listed = Index(draft, "listed", new_id)
         self.queue_changed = False
 
@@ -144,7 +144,8 @@ class Instances:
 
 def _queued(key: str, record: Record) -> Entry | None:
     if record.inbox or record.claimed:
-        # A worker's inbox needs no turn. It is its own holder, so that an abandoned one is found.
+        # A worker's inbox needs no turn. It is queued under its own key, so that it can be
+        # found if it is abandoned.
         return [key if kind_of(key) == "worker" else record.holder or NOBODY, 0.0, key]
     if record.holder:
         return [record.holder, inf, key]

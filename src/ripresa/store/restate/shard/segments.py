@@ -16,12 +16,14 @@ _decode = msgpack.Decoder(list[Row]).decode
 
 
 class SegmentedList(Packed):
+    """One log or inbox. Each full segment is a value in the object's state, under `prefix`."""
+
     prefix: str
     first: int  # the number of the oldest segment
-    end: int  # and of the one that the tail will become
+    end: int  # the number of the segment that the tail will become
     tail: list[Row] = field(default_factory=list)
     tail_bytes: int = 0
-    tail_rows: int = 0  # with those that were removed
+    tail_rows: int = 0  # counts removed rows too, so that no position is reused
 
     @classmethod
     def starting_at(cls, prefix: str, segment: int) -> "SegmentedList":

@@ -1,4 +1,4 @@
-"""One request, applied to one shard."""
+"""Applies one request to one shard, and works out the writes and sends that follow from it."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -29,7 +29,7 @@ _LONGEST_ALARM_SECONDS = 86_400.0
 
 
 class Declined(Exception):
-    """Nothing of the request is applied."""
+    """The shard refuses the request, and applies none of it."""
 
 
 class _Receipt(Packed):
@@ -43,7 +43,7 @@ class _Meta(Packed):
 
     format: int
     shards: int
-    birth: str
+    incarnation: str
     writes: int = 0
     last_node: int = 0
     last_segment: int = 0
@@ -53,16 +53,16 @@ class _Meta(Packed):
     soonest: dict[str, float] = field(default_factory=dict)
     alarm: float | None = None
     news: int = 0
-    author: str = NOBODY  # of the latest news
+    author: str = NOBODY  # the client that made the latest change
     news_before_author: int = 0
     listeners: dict[str, str] = field(default_factory=dict)
 
 
 class Outcome(Packed):
     writes: dict[str, bytes] = field(default_factory=dict)
-    # To a shard, after so many seconds.
+    # Each is a shard, an encoded request for it, and a delay in seconds.
     sends: list[tuple[int, bytes, float]] = field(default_factory=list)
-    rings: list[str] = field(default_factory=list)  # awakeables
+    rings: list[str] = field(default_factory=list)  # awakeables to resolve, which wakes listeners
 
 
 _decode_meta = msgpack.Decoder(_Meta).decode
@@ -70,11 +70,11 @@ _decode_roster = msgpack.Decoder(dict[str, wire.Lease]).decode
 
 
 class Turn:
-    def __init__(self, shard: int, draft: Draft, now: float, birth: str) -> None:
+    def __init__(self, shard: int, draft: Draft, now: float, incarnation: str) -> None:
         self._shard = shard
         self._draft = draft
         self._now = now
-        self._meta = draft.get(META, _decode_meta) or _Meta(wire.FORMAT, SHARDS, birth)
+        self._meta = draft.get(META, _decode_meta) or _Meta(wire.FORMAT, SHARDS, incarnation)
         # Restate keeps the state when a deployment, with its labels, is removed.
         if reason := wire.mismatch(self._meta.format, self._meta.shards):
             raise Declined(f"it {reason}")
@@ -249,7 +249,7 @@ class Turn:
         self._is_news = True
 
     def _send_parcels(self) -> None:
-        """Each tells of all the others, so that whoever sees one can wait for the rest."""
+        """Each parcel carries the tally of all, so whoever sees one can wait for the rest."""
         for shard in self._outgoing:
             self._meta.sent[shard][self._shard] += 1
         for shard, mail in self._outgoing.items():
@@ -262,7 +262,7 @@ class Turn:
         self._outcome.sends.append((shard, encode(Request([change])), delay_seconds))
 
     def _adopt(self, blobs: Sequence[Blob]) -> bool:
-        """Put uploads to use, unless one has expired."""
+        """Mark uploaded blobs as in use. Return False, and mark none, if one has expired."""
         names = list(map(_unused_name, blobs))
         self._draft.need(names)
         if not all(self._draft.get(name, bool) for name in names):
@@ -322,7 +322,7 @@ class Turn:
 
 
 def _each(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Go on after a miss, so that one fetch serves all the items."""
+    """Map over the items, and go on after `Missing`, so that one fetch can serve them all."""
     results, missing = [], set[str]()
     for item in items:
         try:
