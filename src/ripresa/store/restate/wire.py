@@ -10,7 +10,7 @@ from ripresa.protocol.instances import Status
 from ripresa.store.contract import Query
 
 # The format covers requests, the journals of open invocations, and the state. A store records its
-# format and its number of shards. Class names are stored as tags, so renaming one changes it.
+# format and its number of shards. The name of each `Tagged` class is stored, as its tag.
 FORMAT = 1
 SHARDS = 4
 # Holds the roster of workers, besides its share of the instances.
