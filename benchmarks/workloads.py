@@ -92,6 +92,20 @@ async def fanout(system: System) -> Measured:
     return Measured(1000 / await seconds_for(system.fanout, 1000), 1000)
 
 
+async def warm_up_threads(system: System) -> None:
+    system.use_threads()
+    await warm_up(system)
+
+
+async def warm_up_helpers(system: System) -> None:
+    await warm_up(system)
+    await seconds_for(system.chain_with_helpers, 3)
+
+
+async def helpers(system: System) -> Measured:
+    return Measured(1000 / await seconds_for(system.chain_with_helpers, 1000), 1000)
+
+
 async def warm_up_entities(system: System) -> None:
     await system.open()
     await repeat(lambda n: system.add(f"warm-{n % 50}", 1), 200, 10)
@@ -153,6 +167,15 @@ async def cold(system: System) -> Measured:
     return Measured(1000 * await system.cold_seconds())
 
 
+async def first_run(system: System) -> Measured:
+    """Like `cold`, but always in this process, so it leaves out the start of Python."""
+    return Measured(1000 * await System.cold_seconds(system))
+
+
+async def check(system: System) -> Measured:
+    return Measured(1000 * system.check_seconds())
+
+
 async def nothing(system: System) -> None:
     pass
 
@@ -170,4 +193,13 @@ WORKLOADS = {
     "cold": Workload(cold, "ms", nothing, lower_is_better=True),
 }
 COMPARED = list(WORKLOADS)
-WORKLOADS["crowd"] = Workload(partial(many, at_once=500), "runs/s", warm_up)
+# These run only when they are named. Each exercises a part of Ripresa that those above do not.
+WORKLOADS |= {
+    "crowd": Workload(partial(many, at_once=500), "runs/s", warm_up),
+    "chain-threads": Workload(chain, "steps/s", warm_up_threads),
+    "many-threads": Workload(many, "runs/s", warm_up_threads),
+    "fanout-threads": Workload(fanout, "steps/s", warm_up_threads),
+    "helpers": Workload(helpers, "steps/s", warm_up_helpers),
+    "first-run": Workload(first_run, "ms", nothing, lower_is_better=True),
+    "check": Workload(check, "ms", nothing, lower_is_better=True),
+}

@@ -44,6 +44,18 @@ class System:
     async def fanout(self, n: int) -> int:
         raise NotImplementedError
 
+    async def chain_with_helpers(self, n: int) -> int:
+        """Like `chain`, but the program calls plain helper functions between its steps."""
+        raise Unsupported
+
+    def use_threads(self) -> None:
+        """Make the step a blocking function, which runs in a thread. Call this before `open`."""
+        raise Unsupported
+
+    def check_seconds(self) -> float:
+        """How long it takes to compile and check a program of about 4,000 lines."""
+        raise Unsupported
+
     async def add(self, key: str, amount: int) -> int:
         """Add to a counter entity, and give its new value."""
         raise Unsupported

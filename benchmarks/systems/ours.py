@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.systems import System, ours_app
+from benchmarks.systems import System, Unsupported, ours_app
 from benchmarks.systems.processes import eventually, timed_output
 from ripresa import Runtime
 
@@ -13,13 +13,15 @@ PROGRAMS = Path(__file__).parents[1] / "programs"
 
 
 class Driver(System):
+    _app = ours_app.app
+
     @property
     def store(self):
         return self.folder / "ripresa.db"
 
     async def open(self):
         self._chain, self._fanout = self._program("chain"), self._program("fanout")
-        runtime = Runtime(ours_app.app, store=self.store)
+        runtime = Runtime(self._app, store=self.store)
         self.runtime = await self.stack.enter_async_context(runtime)
 
     async def chain(self, n):
@@ -27,6 +29,21 @@ class Driver(System):
 
     async def fanout(self, n):
         return await self.runtime.run(self._fanout, {"n": n})
+
+    async def chain_with_helpers(self, n):
+        if self.variant != ".js":  # Only in this style does the compiler rewrite plain calls.
+            raise Unsupported
+        return await self.runtime.run(self._program("helpers"), {"n": n})
+
+    def use_threads(self):
+        self._app = ours_app.threaded_app
+
+    def check_seconds(self):
+        from benchmarks import check  # At the top, this would load the compiler for every sample.
+
+        language = "python" if self.variant.endswith(".py") else "javascript"
+        check.milliseconds(check.program(language, 1), language)  # This imports the front end.
+        return check.milliseconds(check.program(language, 250), language) / 1000
 
     async def add(self, key, amount):
         return await self.runtime.entity("Counter", key).call("add", {"amount": amount})

@@ -10,6 +10,14 @@ async def step(i: int) -> dict[str, int]:
     return {"i": i}
 
 
+threaded_app = App()
+
+
+@threaded_app.capability("step")
+def blocking_step(i: int) -> dict[str, int]:
+    return {"i": i}
+
+
 @app.entity
 class Counter:
     value: int = 0
