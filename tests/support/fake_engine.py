@@ -16,7 +16,7 @@ libc = ctypes.CDLL(None, use_errno=True)
 
 
 class Engine:
-    def __init__(self, code, limits, disown):
+    def __init__(self, code, limits, excuse_run):
         if code == b"broken":
             raise ValueError("no such bytecode")
         if code == b"no seccomp":

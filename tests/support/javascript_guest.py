@@ -23,7 +23,7 @@ def engine_for(text, files=None, limits=DEFAULT_LIMITS):
     with patch("ripresa.compiler.pipeline.check_program", return_value=([], ())):
         artifact = compiled(text, files)
     assert artifact.code, artifact.diagnostics
-    return Engine(artifact.code, limits, disown=lambda: None)
+    return Engine(artifact.code, limits, excuse_run=lambda: None)
 
 
 def in_style(style, text):

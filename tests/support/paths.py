@@ -43,7 +43,7 @@ class Trace(NamedTuple):
 
 def engine_of(artifact):
     module = import_module(f"ripresa.guests.{artifact.source.language}.engine")
-    return module.Engine(artifact.code, DEFAULT_LIMITS, disown=lambda: None)
+    return module.Engine(artifact.code, DEFAULT_LIMITS, excuse_run=lambda: None)
 
 
 def sites_of(request, sites):

@@ -49,11 +49,11 @@ def test_a_parked_run_wakes_in_the_guest_that_was_started_for_it(world, language
             while not pool._guests:
                 await asyncio.sleep(0.005)
             (guest,) = pool._guests
-            assert not guest.most_runs and world.sql("SELECT * FROM instances") == stored
+            assert not guest.peak_runs and world.sql("SELECT * FROM instances") == stored
             run = await rt.get(program.stem)
             await run.signal("go", 2)
             assert await run.result() == [1, 2]
-            assert guest.most_runs == 1
+            assert guest.peak_runs == 1
 
     asyncio.run(main())
     assert compiled == [program.name]

@@ -28,11 +28,11 @@ class Engine(Protocol):
     Its module is imported once, in the parent that guests are forked from, and starts no thread.
     """
 
-    def __init__(self, code: bytes, limits: Limits, disown: Callable[[], None]) -> None:
-        """Runs before confinement: load every file that will be needed, and run no program code.
+    def __init__(self, code: bytes, limits: Limits, excuse_run: Callable[[], None]) -> None:
+        """Load every file that will be needed, before confinement. Run no program code.
 
-        `disown` says that the feed under way will end in `Evicted`. If it hangs or crashes before
-        that, the run is not to blame.
+        The engine calls `excuse_run` once it knows that the feed under way will end in `Evicted`.
+        If the process hangs or crashes after that call, the run is not blamed.
         """
 
     def open(self) -> Execution: ...

@@ -13,7 +13,7 @@ from itertools import count
 from typing import Protocol
 
 from ripresa.guests.launch import end, launch
-from ripresa.guests.wire import REPORT, REQUEST, News
+from ripresa.guests.wire import REPORT, REQUEST, ReportKind
 from ripresa.protocol.errors import SandboxError
 
 _EXIT_SECONDS = 5.0
@@ -74,7 +74,7 @@ class ForkServer:
                     await asyncio.wait_for(self._ended.wait(), _EXIT_SECONDS)
         finally:
             if self.alive:
-                self._bury()
+                self._shut_down()
 
     def _read(self) -> None:
         try:
@@ -82,24 +82,24 @@ class ForkServer:
         except ConnectionError:
             data = b""
         if not data:
-            self._bury()
+            self._shut_down()
             return
         self._reports += data
         whole = len(self._reports) - len(self._reports) % REPORT.size
         reports, self._reports = self._reports[:whole], self._reports[whole:]
-        for news, guest, number in REPORT.iter_unpack(reports):
+        for kind, guest, number in REPORT.iter_unpack(reports):
             if held := self._in_flight.pop(guest, None):
                 held.close()
-            if news == News.READY:
+            if kind == ReportKind.READY:
                 self._ready = True
-            elif news == News.FORKED:
+            elif kind == ReportKind.FORKED:
                 self._children[guest].forked(number)
-            elif news == News.EXITED:
+            elif kind == ReportKind.EXITED:
                 self._children.pop(guest).exited(number)
             else:
                 self._children.pop(guest).lost(cannot_start(os.strerror(number)))
 
-    def _bury(self) -> None:
+    def _shut_down(self) -> None:
         """End the server if it still runs, and tell each of its guests that it is gone."""
         self.alive = False
         if self._loop:

@@ -82,8 +82,8 @@ def end(process: subprocess.Popen[bytes]) -> str:
     assert process.stderr
     with process.stderr as stderr:
         code = process.wait()
-        said = stderr.read().decode(errors="replace").splitlines()
-    return said[-1] if said else f"its fork server ended with {describe_exit(code)}"
+        lines = stderr.read().decode(errors="replace").splitlines()
+    return lines[-1] if lines else f"its fork server ended with {describe_exit(code)}"
 
 
 def describe_exit(code: int) -> str:

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     import psutil
 
 # The pool checks its busy guests at this interval.
-LOOK_SECONDS = 0.02
+CHECK_SECONDS = 0.02
 
 
 class Meter:
@@ -22,14 +22,14 @@ class Meter:
         self._cpu_at_start: float | None = None
         self._asleep_seconds = 0.0
 
-    def look(self, task: int, bytes_moved: int, *, weigh: bool) -> None:
+    def read(self, task: int, bytes_moved: int, *, with_memory: bool) -> None:
         """Take a reading, given the guest's count of tasks and the traffic on its pipe."""
         import psutil  # This import is slow, and a short run is over before the first reading.
 
         with suppress(psutil.NoSuchProcess):
-            self._time(task, bytes_moved)
-            if weigh:
-                self._weigh()
+            self._measure_time(task, bytes_moved)
+            if with_memory:
+                self._measure_memory()
 
     @cached_property
     def _process(self) -> "psutil.Process":
@@ -37,7 +37,7 @@ class Meter:
 
         return psutil.Process(self._pid)
 
-    def _time(self, task: int, bytes_moved: int) -> None:
+    def _measure_time(self, task: int, bytes_moved: int) -> None:
         if task > self._task:
             self._task = task
             self._cpu_at_start = None
@@ -52,11 +52,11 @@ class Meter:
         # A deadlocked guest uses no CPU, and would never be stopped. So sleep counts too, unless
         # traffic on the pipe shows that the guest is waiting to read or write.
         if asleep and bytes_moved == self._bytes_moved:
-            self._asleep_seconds += LOOK_SECONDS
+            self._asleep_seconds += CHECK_SECONDS
         self._bytes_moved = bytes_moved
         self.task_seconds = cpu - self._cpu_at_start + self._asleep_seconds
 
-    def _weigh(self) -> None:
+    def _measure_memory(self) -> None:
         resident = self._process.memory_info().rss
         if self._first_bytes is None:
             self._first_bytes = resident

@@ -18,7 +18,7 @@ _SPIN_SECONDS = 0.0001
 _WRITE_MESSAGES = 16
 
 
-class Breach(Exception):
+class Violation(Exception):
     """A guest sent something that the host API does not allow."""
 
 
@@ -28,14 +28,14 @@ class Pipe:
         end: socket.socket,
         frame_bytes: int,
         on_frame: Callable[[bytearray], None],
-        on_breach: Callable[[Breach], None],
+        on_violation: Callable[[Violation], None],
         on_hangup: Callable[[], None],
     ) -> None:
         self.bytes_moved = 0
         self._socket = end
         self._frame_bytes = frame_bytes
         self._on_frame = on_frame
-        self._on_breach = on_breach
+        self._on_violation = on_violation
         self._on_hangup = on_hangup
         self._loop = asyncio.get_running_loop()
         self._batch = wire.Batch()
@@ -104,8 +104,8 @@ class Pipe:
         self._received += self._scratch[:size]
         try:
             self._deliver()
-        except Breach as breach:
-            self._on_breach(breach)
+        except Violation as violation:
+            self._on_violation(violation)
         return True
 
     def close(self) -> None:
@@ -123,7 +123,7 @@ class Pipe:
         while len(received) >= wire.LENGTH.size:
             (length,) = wire.LENGTH.unpack_from(received)
             if length > self._frame_bytes:
-                raise Breach(f"a frame of {length:,} bytes")
+                raise Violation(f"a frame of {length:,} bytes")
             end = wire.LENGTH.size + length
             if len(received) < end:
                 return

@@ -17,7 +17,7 @@ from typing import TypeAlias
 from ripresa.guests.errors import Evicted, Exhausted
 from ripresa.guests.forkserver import ForkServer, cannot_start
 from ripresa.guests.launch import ENGINES
-from ripresa.guests.meter import LOOK_SECONDS
+from ripresa.guests.meter import CHECK_SECONDS
 from ripresa.guests.process import Guest, Placement
 from ripresa.guests.wire import Setup
 from ripresa.protocol.artifact import Artifact, Language
@@ -56,8 +56,10 @@ class Capacity:
 class Conversation(Placement):
     """One run's conversation with whichever guest holds it."""
 
-    def __init__(self, pool: "GuestPool", artifact: Artifact, tenant: str, company: int) -> None:
-        super().__init__(company)
+    def __init__(
+        self, pool: "GuestPool", artifact: Artifact, tenant: str, sharing_limit: int
+    ) -> None:
+        super().__init__(sharing_limit)
         self.artifact = artifact
         self.program: Program = (artifact.hash, tenant)
         self._pool = pool
@@ -171,7 +173,7 @@ class GuestPool:
         """Give the run a process, or fail it. Return False if it has to wait for a place."""
         guest = self._shared_guest(run)
         if may_start and (guest is None or self._worth_another(run, guest)):
-            if not self._make_way():
+            if not self._make_room():
                 return False
             try:
                 guest = self._start_guest(run)
@@ -188,8 +190,8 @@ class GuestPool:
         """Return the first process that could take the run promptly, or else the least loaded."""
         loaded = []
         for guest in self._shared.get(run.program, ()):
-            fits = len(guest.runs) < guest.room <= run.company
-            if fits and not guest.stalled and not guest.bloated:
+            has_room = len(guest.runs) < guest.max_runs <= run.sharing_limit
+            if has_room and not guest.stalled and not guest.bloated:
                 if not _is_behind(guest) and not guest.has_hog:
                     return guest
                 loaded.append(guest)
@@ -205,11 +207,11 @@ class GuestPool:
         guest = Guest(
             self._server(artifact.source.language),
             Setup(HOST_API_VERSION, artifact.code, self._limits, self._sandbox),
-            run.company,
+            run.sharing_limit,
             partial(self._vacated, run.program),
         )
         self._guests[guest] = None
-        if guest.room > 1:
+        if guest.max_runs > 1:
             self._shared.setdefault(run.program, []).append(guest)
         return guest
 
@@ -217,7 +219,7 @@ class GuestPool:
     def _has_free_place(self) -> bool:
         return len(self._guests) < self._capacity.processes
 
-    def _make_way(self) -> bool:
+    def _make_room(self) -> bool:
         """Tell whether a new process may start, ending an old one first if the pool is full."""
         if self._has_free_place:
             return True
@@ -244,7 +246,7 @@ class GuestPool:
         """Handle a process that has ended or lost its last run, which may let a waiting run in."""
         if not guest.alive:
             del self._guests[guest]
-            if guest.room > 1:
+            if guest.max_runs > 1:
                 self._shared[program].remove(guest)
                 if not self._shared[program]:
                     del self._shared[program]
@@ -264,7 +266,7 @@ class GuestPool:
         for run, feed in list(self._waiting.items()):
             if stuck and run.program not in self._shared:
                 continue
-            kind = (run.program, run.company)
+            kind = (run.program, run.sharing_limit)
             if kind not in stuck and self._try_to_place(run, feed, may_start=not stuck):
                 del self._waiting[run]
             else:
@@ -274,20 +276,20 @@ class GuestPool:
         """Make sure that the guests will be checked soon. One timer serves the whole pool."""
         if self._loop is None:
             self._loop = asyncio.get_running_loop()
-            self._look_in(LOOK_SECONDS)
+            self._check_in(CHECK_SECONDS)
         return self._loop
 
-    def _look_in(self, seconds: float) -> None:
+    def _check_in(self, seconds: float) -> None:
         if self._timer:
             self._timer.cancel()
         if not self._closed:
-            self._timer = asyncio.get_running_loop().call_later(seconds, self._look)
+            self._timer = asyncio.get_running_loop().call_later(seconds, self._check_guests)
 
-    def _look(self) -> None:
+    def _check_guests(self) -> None:
         """Enforce the limits on busy guests, end the idle ones, and schedule the next check."""
         now = monotonic()
         spares = {guest for guests in self._shared.values() for guest in guests[1:]}
-        spares |= {guest for guest in self._guests if guest.most_runs > LONG_BACKLOG}
+        spares |= {guest for guest in self._guests if guest.peak_runs > LONG_BACKLOG}
 
         def expiry(guest: Guest) -> float:
             idle_seconds = self._capacity.idle_seconds
@@ -297,7 +299,7 @@ class GuestPool:
         for guest in list(self._guests):
             if guest.busy:
                 guest.enforce_limits()
-                if guest.alive and guest.stalled and self._has_way():
+                if guest.alive and guest.stalled and self._could_start_another():
                     guest.evict_the_delayed()
             elif not guest.runs and now >= expiry(guest):
                 guest.stop()
@@ -306,13 +308,13 @@ class GuestPool:
         self._admit_waiting()
         if self._waiting or any(guest.busy for guest in self._guests):
             self._loop = asyncio.get_running_loop()
-            self._look_in(LOOK_SECONDS)
+            self._check_in(CHECK_SECONDS)
             return
         self._loop = None
         if expiries := [expiry(guest) for guest in self._guests if not guest.runs]:
-            self._look_in(min(expiries) - now)
+            self._check_in(min(expiries) - now)
 
-    def _has_way(self) -> bool:
+    def _could_start_another(self) -> bool:
         """Could an evicted run get a new process? If not, it is better off where it is."""
         return self._has_free_place or self._spare_guest() is not None
 

@@ -21,13 +21,14 @@ from msgspec.msgpack import Decoder
 
 from ripresa.guests import wire
 from ripresa.guests.errors import Evicted, Exhausted
+from ripresa.guests.feeds import leading_part
 from ripresa.guests.forkserver import ForkServer, cannot_start
 from ripresa.guests.launch import describe_exit
 from ripresa.guests.meter import Meter
-from ripresa.guests.pipe import Breach, Pipe
+from ripresa.guests.pipe import Pipe, Violation
 from ripresa.guests.wire import DOING, ORDERS_DONE, SKIP_THROUGH, TASKS, Order, Reply, Setup
 from ripresa.protocol.errors import Failure, SandboxError
-from ripresa.protocol.hostapi import HOST_API_VERSION, Begin, Completion, Feed, Reaction
+from ripresa.protocol.hostapi import HOST_API_VERSION, Feed, Reaction
 
 # A task that has run for this long is holding up the other runs of its process.
 STALL_SECONDS = 0.07
@@ -38,9 +39,6 @@ QUICK_FEED_SECONDS = 0.00015
 QUICK_BACKLOG_SECONDS = 0.03
 # Loading an engine runs no program code, so a tight `guest_cpu_seconds` does not apply to it.
 START_SECONDS = 30.0
-# A guest may take only part of a feed, and the rest is then sent again. A long replay is sent in
-# pieces of this many events, which bounds the waste.
-FEED_EVENTS = 2048
 
 Cause = Literal["cpu", "memory", "crash"]
 
@@ -51,9 +49,9 @@ _decode_replies = Decoder(list[Reply]).decode
 class Placement:
     """Where a run is placed, and what earlier placements have shown about it."""
 
-    def __init__(self, company: int) -> None:
+    def __init__(self, sharing_limit: int) -> None:
         # The run may only join a process that takes at most this many runs. With 1, it runs alone.
-        self.company = company
+        self.sharing_limit = sharing_limit
         self.guest: Guest | None = None
         self.number = 0  # This identifies the run within that guest.
         self.answer: Future[Reaction] | None = None
@@ -66,16 +64,23 @@ class Placement:
         if answer and not answer.done():
             answer.set_exception(error)
 
+    def share_less(self, current: int) -> None:
+        """Halve the number of runs that this one may share a process with.
+
+        At worst it ends up alone, so it cannot be evicted again and again for ever.
+        """
+        self.sharing_limit = max(1, current // 2)
+
 
 class Guest:
     """One guest process, and the runs that it holds."""
 
     def __init__(
-        self, server: ForkServer, setup: Setup, room: int, on_vacancy: Callable[["Guest"], None]
+        self, server: ForkServer, setup: Setup, max_runs: int, on_vacancy: Callable[["Guest"], None]
     ) -> None:
-        self.room = room
+        self.max_runs = max_runs
         self.runs: dict[int, Placement] = {}
-        self.most_runs = 0
+        self.peak_runs = 0
         self.alive = True
         self.stalled = False  # Its current task has run for longer than STALL_SECONDS.
         self.bloated = False  # It has used half of its memory limit, so it takes no new runs.
@@ -105,7 +110,7 @@ class Guest:
             on_error.pop_all()
         # A guest holds two copies of a frame while it sends one, so no honest frame is larger.
         frame_bytes = self._limits.guest_memory_bytes // 2
-        self._pipe = Pipe(ours, frame_bytes, self._take_frame, self._breached, self._kill)
+        self._pipe = Pipe(ours, frame_bytes, self._take_frame, self._on_violation, self._kill)
         self._pipe.send(setup)
         self._pipe.end_frame()
 
@@ -134,13 +139,13 @@ class Guest:
         self._admitted += 1
         run.guest, run.number = self, self._admitted
         self.runs[run.number] = run
-        self.most_runs = max(self.most_runs, len(self.runs))
+        self.peak_runs = max(self.peak_runs, len(self.runs))
 
     def feed(self, run: Placement, feed: Feed, alone: bool = False) -> None:
         """Send a feed. If it is `alone`, skip batching and poll briefly for the reply."""
         run.offered = len(feed.events)
         if run.offered > 1:
-            feed = _leading_part(feed)
+            feed = leading_part(feed)
         self._orders += 1
         self._most_tasks += len(feed.events)
         if not self._asked:
@@ -182,7 +187,7 @@ class Guest:
         # A hostile guest could keep raising its count of tasks to reset its CPU clock, so the count
         # is capped at the work that we have given it.
         tasks = min(self._progress.cells[TASKS], self._most_tasks + self._admitted)
-        meter.look(tasks, self._pipe.bytes_moved, weigh=self._confined)
+        meter.read(tasks, self._pipe.bytes_moved, with_memory=self._confined)
         self.stalled = meter.task_seconds > STALL_SECONDS and doing != wire.NOTHING
         if self.stalled:
             self._hog = doing
@@ -207,7 +212,7 @@ class Guest:
         if delayed:
             self._progress.cells[SKIP_THROUGH] = self._orders
         for run in delayed:
-            _thin_out(run, self.room)
+            run.share_less(self.max_runs)
             run.fail(Evicted())
             self.release(run)
 
@@ -220,7 +225,7 @@ class Guest:
             pass
         if not self.alive:
             return
-        how = self._progress.last_words() or describe_exit(code)
+        how = self._progress.exit_reason() or describe_exit(code)
         if code == -signal.SIGKILL and self._doing == wire.NOTHING:
             self.stop()  # It was killed from outside while no run was at work, so none is to blame.
         elif not self._confined:
@@ -242,12 +247,12 @@ class Guest:
         try:
             if not self._confined:
                 if _decode_version(frame) != (HOST_API_VERSION,):
-                    raise Breach("another version of the host API")
+                    raise Violation("another version of the host API")
                 self._confined = True
                 return
             replies = _decode_replies(frame)
         except (DecodeError, UnicodeError, RecursionError):
-            raise Breach("a malformed frame") from None
+            raise Violation("a malformed frame") from None
         self.used_at = monotonic()
         self.stalled = False
         for reply in replies:
@@ -260,15 +265,15 @@ class Guest:
     def _take_reply(self, number: int, reaction: Reaction) -> None:
         sent = self._asked.pop(number, None)
         if sent is None:
-            raise Breach("a reply that nobody asked for")
+            raise Violation("a reply that nobody asked for")
         run = self.runs.get(number)
         if run is None:
             return
-        if reaction.taken == 0 and self.room > 1:
+        if reaction.taken == 0 and self.max_runs > 1:
             self._evict_dropped(run)
             return
         if not 0 < reaction.taken <= sent:
-            raise Breach("a wrong count of events")
+            raise Violation("a wrong count of events")
         answer, run.answer = run.answer, None
         if answer and not answer.done():
             answer.set_result(reaction)
@@ -282,7 +287,7 @@ class Guest:
     def _evict_dropped(self, run: Placement) -> None:
         """Evict a run whose state the engine has lost. If that recurs, give it fewer neighbours."""
         if run.was_dropped:
-            _thin_out(run, self.room)
+            run.share_less(self.max_runs)
         run.was_dropped = True
         run.fail(Evicted())
         self._forget(run)
@@ -292,17 +297,17 @@ class Guest:
         del self.runs[run.number]
         self._midway.discard(run.number)
         if not self.runs:
-            if self.room == 1 or self.bloated:
+            if self.max_runs == 1 or self.bloated:
                 self.stop()
             else:
                 self.used_at = monotonic()
                 self._on_vacancy(self)
 
-    def _breached(self, breach: Breach) -> None:
+    def _on_violation(self, violation: Violation) -> None:
         if self._confined:
-            self._die("crash", self._doing, f"it sent {breach}")
+            self._die("crash", self._doing, f"it sent {violation}")
         else:
-            self.stop(cannot_start(f"it sent {breach}"))
+            self.stop(cannot_start(f"it sent {violation}"))
 
     def _die(self, cause: Cause, doing: int, how: str = "") -> None:
         """End the process, failing the runs that are certainly at fault and evicting the others.
@@ -312,14 +317,14 @@ class Guest:
         """
         at_work = self.runs.get(doing)
         for run in self.runs.values():
-            if self.room == 1 or (run is at_work and cause == "cpu"):
+            if self.max_runs == 1 or (run is at_work and cause == "cpu"):
                 run.fail(Exhausted(self._failure(cause, how)))
             elif run is at_work:
-                run.company = 1
+                run.sharing_limit = 1
             elif cause == "memory":
-                _thin_out(run, len(self.runs))
+                run.share_less(len(self.runs))
             elif run.answer and at_work is None:
-                _thin_out(run, self.room)
+                run.share_less(self.max_runs)
         self.stop()
 
     def _failure(self, cause: Cause, how: str) -> Failure:
@@ -334,29 +339,6 @@ class Guest:
             f" ({limits.guest_memory_bytes:,})"
         )
         return Failure("Error", "LimitExceeded", message)
-
-
-def _thin_out(run: Placement, crowd: int) -> None:
-    """Halve the number of runs that this one may share a process with.
-
-    At worst it ends up alone, so it cannot be evicted again and again for ever.
-    """
-    run.company = max(1, crowd // 2)
-
-
-def _leading_part(feed: Feed) -> Feed:
-    """Return the first events of a feed, as many as a guest should hold at once."""
-    events = feed.events[:FEED_EVENTS]
-    size = 0
-    for count, event in enumerate(events, 1):
-        if type(event) is Completion:
-            error = event.error
-            size += len(error.message) + len(error.data) if error else len(event.value)
-        elif type(event) is Begin:
-            size += len(event.params) + sum(len(step.key) for step in event.old_steps)
-        if size > wire.BATCH_BYTES:
-            return Feed(events[:count], feed.quiet)
-    return Feed(events, feed.quiet)
 
 
 def _anonymous_file() -> IO[bytes]:

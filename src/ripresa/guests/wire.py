@@ -27,7 +27,7 @@ EXIT_OUT_OF_MEMORY = 71
 # A request to a fork server is a guest's id. If it comes with the descriptors of a pipe and a
 # progress page, it asks for a fork. Without them it asks for that guest to be killed.
 REQUEST = struct.Struct("=q")
-# A report from a fork server is a `News`, a guest's id, and a number that depends on the kind.
+# A report from a fork server is a `ReportKind`, a guest's id, and a number.
 REPORT = struct.Struct("=qqq")
 
 _ENDINGS = (Return, Raise)
@@ -35,7 +35,7 @@ _ENDINGS = (Return, Raise)
 encode = msgspec.msgpack.Encoder().encode
 
 
-class News(IntEnum):
+class ReportKind(IntEnum):
     READY = 0
     FORKED = 1  # The number is the pid.
     NOT_FORKED = 2  # The number is the errno.
@@ -114,11 +114,11 @@ class Progress:
         self._page = mmap.mmap(descriptor, self.BYTES)
         self.cells = memoryview(self._page)[:_CELLS_BYTES].cast("q")
 
-    def leave_last_words(self, text: str) -> None:
+    def write_exit_reason(self, text: str) -> None:
         self._page.seek(_CELLS_BYTES)
         self._page.write(text.encode(errors="replace")[: self.BYTES - _CELLS_BYTES])
 
-    def last_words(self) -> str:
+    def exit_reason(self) -> str:
         """Return the guest's reason for exiting.
 
         It is untrusted, so control characters are removed.

@@ -50,19 +50,19 @@ def become_guest(engine: type[Engine], pipe: int, page: int, server_pid: int) ->
     try:
         progress = wire.Progress(page)
         try:
-            _leave_server(pipe, server_pid)
+            _detach_from_server(pipe, server_pid)
             _Guest(engine, pipe, progress).serve()
         except MemoryError:
             exit_code = wire.EXIT_OUT_OF_MEMORY
         except SandboxError as error:
-            progress.leave_last_words(str(error))
+            progress.write_exit_reason(str(error))
         except BaseException as error:
-            progress.leave_last_words(f"{type(error).__name__}: {error}")
+            progress.write_exit_reason(f"{type(error).__name__}: {error}")
     finally:
         os._exit(exit_code)
 
 
-def _leave_server(pipe: int, server_pid: int) -> None:
+def _detach_from_server(pipe: int, server_pid: int) -> None:
     """Undo what the process inherited from the fork server, and make it die when that does."""
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -85,7 +85,7 @@ class _Guest:
         (setup,) = _decode_setup(self._read_frame())
         if setup.version != HOST_API_VERSION:
             raise SandboxError(f"it has host API {HOST_API_VERSION}, and the host {setup.version}")
-        self._engine = engine(setup.code, setup.limits, self._disown)
+        self._engine = engine(setup.code, setup.limits, self._excuse_run)
         confine(pipe, setup.limits, sandbox=setup.sandbox)
         self._replies.add(HOST_API_VERSION)
         self._flush()
@@ -125,7 +125,7 @@ class _Guest:
 
     def _react(self, run: int, feed: Feed) -> Reaction:
         """Feed a run as many of the events as time and size allow, and collect its commands."""
-        said: list[Command] = []
+        reaction_commands: list[Command] = []
         taken = size = 0
         stop_at = monotonic() + SLICE_SECONDS
         execution, quiet, offered = self._runs.get(run), feed.quiet, len(feed.events)
@@ -142,14 +142,14 @@ class _Guest:
             for command in commands:
                 # The first `quiet` events are replayed, and their notes are in the journal already.
                 if taken > quiet or type(command) is not Note:
-                    said.append(command)
+                    reaction_commands.append(command)
                     size += len(wire.encode(command)) if taken < offered else 0
             if wire.ends_run(commands):
                 self._end(run)
                 break
             if taken < offered and (size > wire.BATCH_BYTES or monotonic() > stop_at):
                 break
-        return Reaction(said, taken)
+        return Reaction(reaction_commands, taken)
 
     def _start_task(self, doing: int) -> None:
         # The host reads these two cells in the opposite order, so it never charges a run for the
@@ -157,7 +157,7 @@ class _Guest:
         self._cells[TASKS] += 1
         self._cells[DOING] = doing
 
-    def _disown(self) -> None:
+    def _excuse_run(self) -> None:
         self._cells[DOING] = wire.CLOSING
 
     def _end(self, run: int) -> None:

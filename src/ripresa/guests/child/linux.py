@@ -16,7 +16,7 @@ _PR_SET_NO_NEW_PRIVS = 38
 _SECCOMP_MODE_FILTER = 2
 
 # For each processor, this gives its AUDIT_ARCH value and its column in the table below.
-MACHINES = {"x86_64": (0xC000003E, 0), "aarch64": (0xC00000B7, 1)}
+PROCESSORS = {"x86_64": (0xC000003E, 0), "aarch64": (0xC00000B7, 1)}
 
 # None of these calls affects anything outside the process, except through a descriptor that is
 # already open.
@@ -66,10 +66,10 @@ def address_space_bytes() -> int:
 
 
 def install_seccomp() -> None:
-    machine = os.uname().machine
-    if machine not in MACHINES or sys.maxsize < 1 << 32:
-        raise OSError(f"the sandbox needs a 64-bit Python on {' or '.join(MACHINES)}")
-    code = _seccomp_filter(*MACHINES[machine])
+    processor = os.uname().machine
+    if processor not in PROCESSORS or sys.maxsize < 1 << 32:
+        raise OSError(f"the sandbox needs a 64-bit Python on {' or '.join(PROCESSORS)}")
+    code = _seccomp_filter(*PROCESSORS[processor])
     program = _Program(len(code) // _INSTRUCTION.size, code)
     _prctl(_PR_SET_NO_NEW_PRIVS, 1)
     _prctl(_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, ctypes.addressof(program))

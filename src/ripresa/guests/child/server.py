@@ -16,7 +16,7 @@ from typing import NoReturn
 from ripresa.guests.child import linux
 from ripresa.guests.child.guest import become_guest
 from ripresa.guests.engine import Engine
-from ripresa.guests.wire import REPORT, REQUEST, News
+from ripresa.guests.wire import REPORT, REQUEST, ReportKind
 
 
 class Server:
@@ -26,7 +26,7 @@ class Server:
         # These are by guest id. A pid is removed when it is reaped, so we never kill one that has
         # been reused.
         self._pids: dict[int, int] = {}
-        self._unsent = bytearray(REPORT.pack(News.READY, 0, 0))
+        self._unsent = bytearray(REPORT.pack(ReportKind.READY, 0, 0))
         self._host = socket.socket(fileno=os.dup(0))
         self._host.setblocking(False)
         null = os.open(os.devnull, os.O_RDWR)
@@ -82,12 +82,12 @@ class Server:
         try:
             pid = os.fork()
         except OSError as error:
-            self._unsent += REPORT.pack(News.NOT_FORKED, guest, error.errno)
+            self._unsent += REPORT.pack(ReportKind.NOT_FORKED, guest, error.errno)
         else:
             if pid == 0:
                 become_guest(self._engine, pipe, page, server_pid)
             self._pids[guest] = pid
-            self._unsent += REPORT.pack(News.FORKED, guest, pid)
+            self._unsent += REPORT.pack(ReportKind.FORKED, guest, pid)
         os.close(pipe)
         os.close(page)
 
@@ -96,4 +96,6 @@ class Server:
             ended, status = os.waitpid(pid, os.WNOHANG)
             if ended:
                 del self._pids[guest]
-                self._unsent += REPORT.pack(News.EXITED, guest, os.waitstatus_to_exitcode(status))
+                self._unsent += REPORT.pack(
+                    ReportKind.EXITED, guest, os.waitstatus_to_exitcode(status)
+                )

@@ -28,7 +28,7 @@ from ripresa.protocol.values import Json
 # Freezing a realm is costly, so the first few runs get realms of their own. So do many more after
 # an invalidation, since the program is likely to cause another.
 RUNS_BEFORE_SHARING = 8
-RUNS_AFTER_SPOILING = 4096
+RUNS_AFTER_INVALIDATION = 4096
 
 # When there is no memory even for the error, QuickJS throws null, or the binding fails to get the
 # error's text.
@@ -53,9 +53,9 @@ class Program(msgspec.Struct):
 
 
 class Engine:
-    def __init__(self, code: bytes, limits: Limits, disown: Callable[[], None]) -> None:
+    def __init__(self, code: bytes, limits: Limits, excuse_run: Callable[[], None]) -> None:
         self.limits = limits
-        self._disown = disown
+        self._excuse_run = excuse_run
         self.program = msgspec.json.decode(code, type=Program)
         self.stacks = Stacks(frozenset(path for path, _ in self.program.scripts))
         self._spare: Realm | None = None
@@ -86,8 +86,9 @@ class Engine:
         self._next_realm(may_share=True).prepare()
 
     def realm_for(self, begin: Begin) -> Realm:
-        # A transient run has the real clock, so a replay of it might differ.
-        # A run with old keys keeps them in its realm's services, so it cannot share either.
+        # A transient run may read the real clock, so it cannot be replayed, and must not share a
+        # realm from which it could be evicted. Nor can a run with old keys, which it keeps in its
+        # realm's services.
         realm = self._next_realm(may_share=not (begin.transient or begin.old_steps))
         if begin.old_steps:
             realm.services.old_keys = OldKeys(begin.old_steps, self.program.old_fork_sites)
@@ -97,11 +98,11 @@ class Engine:
             self._runs_until_sharing -= 1
         return realm
 
-    def spoil(self) -> NoReturn:
+    def invalidate(self) -> NoReturn:
         """Give up the frozen realm. Its other runs are evicted when they are next fed."""
         if self._frozen:
             self._frozen.close()
-        self._frozen, self._runs_until_sharing = None, RUNS_AFTER_SPOILING
+        self._frozen, self._runs_until_sharing = None, RUNS_AFTER_INVALIDATION
         raise Evicted from None
 
     def _next_realm(self, *, may_share: bool) -> Realm:
@@ -114,7 +115,7 @@ class Engine:
     def _new_realm(self, *, frozen: bool) -> Realm:
         scripts = [] if isinstance(self.scripts, Failure) else self.scripts
         style = self.program.style
-        return Realm(style, scripts, self.stacks, self.limits, self._disown, frozen=frozen)
+        return Realm(style, scripts, self.stacks, self.limits, self._excuse_run, frozen=frozen)
 
 
 class Execution:
@@ -140,12 +141,12 @@ class Execution:
             # realm that job would run as part of the next run, so finding one invalidates the realm
             # too.
             services = realm.services
-            if realm.frozen and (services.spoiled or services.unseen_errors or realm.run_job()):
-                self._engine.spoil()
+            if realm.frozen and (services.invalidated or services.unseen_errors or realm.run_job()):
+                self._engine.invalidate()
         except quickjs.JSException as error:
             # The prelude handles ordinary errors, so this is one that no program can catch.
             if realm.frozen:
-                self._engine.spoil()
+                self._engine.invalidate()
             if str(error).startswith(_OUT_OF_MEMORY):
                 raise MemoryError from None
             return [Raise(stacks.failure_of_engine(str(error)))]
@@ -189,7 +190,7 @@ class Execution:
         run_job, services = realm.run_job, realm.services
         commands: str | None = None
         while commands is None:
-            while run_job() and not services.spoiled:
+            while run_job() and not services.invalidated:
                 pass
             commands = self._poll()
         return commands

@@ -32,14 +32,14 @@ class Realm:
         scripts: list[bytes],
         stacks: Stacks,
         limits: Limits,
-        disown: Callable[[], None],
+        excuse_run: Callable[[], None],
         *,
         frozen: bool,
     ) -> None:
         self.frozen = frozen
         self.closed = False
         context = new_context(limits)
-        self.services = Services(context, scripts, stacks, disown)
+        self.services = Services(context, scripts, stacks, excuse_run)
         context.add_callable(prelude.HOST, self.services.answer)
         if frozen:
             context.add_callable(prelude.ON_ERROR, self.services.error_made)

@@ -25,29 +25,27 @@ class _Timed(msgspec.Struct):
 
 
 class Services:
-    old_keys: OldKeys  # set only for a run that has old keys
+    old_keys: OldKeys  # This is set only for a run that has old keys.
 
     def __init__(
-        self, context: Any, scripts: list[bytes], stacks: Stacks, disown: Callable[[], None]
+        self, context: Any, scripts: list[bytes], stacks: Stacks, excuse_run: Callable[[], None]
     ) -> None:
         self.context = context
-        self.spoiled = False
+        self.invalidated = False
         # This counts the errors made in a frozen realm that its prelude has not inspected. Any of
         # them could be a refused write to a built-in: see `prelude/realm/freeze.js`.
         self.unseen_errors = 0
-        self._disown = disown
+        self._excuse_run = excuse_run
         self._scripts = scripts
         self._stacks = stacks
 
     def answer(self, name: str, *args: Any) -> Any:
         return getattr(self, name)(*args)
 
-    def spoil(self) -> None:
-        """Record that freezing has affected the run, which may now misbehave through no fault of
-        its own.
-        """
-        self.spoiled = True
-        self._disown()
+    def invalidate(self) -> None:
+        """Record that the run has hit its frozen realm, so it is not to blame for what follows."""
+        self.invalidated = True
+        self._excuse_run()
 
     def error_made(self) -> int:
         self.unseen_errors += 1

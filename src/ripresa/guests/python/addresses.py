@@ -87,8 +87,8 @@ class Serials:
         """Record one of the program's classes, so that its default hash and repr use `number`."""
         if isinstance(cls, type) and id(cls) not in SHARED and cls.__flags__ & HEAP_TYPE:
             for name, classes in self._adopted.items():
-                owner = next(base for base in cls.__mro__ if name in vars(base))
-                is_default = vars(owner)[name] is vars(object)[name]
+                definer = next(base for base in cls.__mro__ if name in vars(base))
+                is_default = vars(definer)[name] is vars(object)[name]
                 if is_default and not getattr(cls, "_is_protocol", False):
                     classes.give(cls, 0)
         return cls

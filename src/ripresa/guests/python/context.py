@@ -1,15 +1,14 @@
-"""`ctx`, with one method for each row of the operation table."""
+"""Builds the class of `ctx`, with one method for each row of the table of operations."""
 
 import sys
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-import msgspec
-from msgspec import Raw
 from msgspec.structs import replace
 
 from ripresa import program
 from ripresa.guests import draws
+from ripresa.guests.python.arguments import binder, validated
 from ripresa.guests.python.failures import clipped
 from ripresa.guests.python.forks import Fork, Race, require_function
 from ripresa.guests.python.locks import Section
@@ -21,12 +20,11 @@ from ripresa.protocol.limits import Limits
 from ripresa.protocol.operations import OPERATIONS, Operation
 from ripresa.protocol.values import decode, encode
 
-Fields: TypeAlias = dict[str, Any]
 Method: TypeAlias = Callable[..., Any]
 
 _LONGEST_TARGET = 200
-_MAY_BE_DICT = (Raw, Any, operations.TakenRequest)
-_INPUT = "the step's input"  # left out of a path, which starts at the field
+# This names a step's input in errors. It is left out when the error can name a field instead.
+_INPUT = "the step's input"
 
 
 class Context(program.Context):
@@ -40,6 +38,7 @@ class Context(program.Context):
 
 
 def context_class(limits: Limits) -> type[Context]:
+    # A step's input wraps its values in one more object, which must not count against their depth.
     input_limits = replace(limits, value_depth=limits.value_depth + 1)
     methods = {}
     for op, operation in OPERATIONS.items():
@@ -56,67 +55,28 @@ def context_class(limits: Limits) -> type[Context]:
     return type("Context", (Context,), methods)
 
 
-def carried(value: object, name: str, limits: Limits) -> str:
-    """`value` as JSON; for a misfit, an error that programs know how to catch."""
+def encode_value(value: object, name: str, limits: Limits) -> str:
+    """Encode `value` as JSON, or raise `TypeError`, which is what programs expect to catch."""
     try:
         return encode(value, name, limits)
     except BadValue as error:
         raise TypeError(str(error).replace(f"{_INPUT}.", "", 1)) from None
 
 
-def _binder(operation: type[Operation]) -> Callable[[tuple[Any, ...], Fields], Fields]:
-    names = operation.__struct_fields__[: operation.positional]
-    # At any other position, a last dict holds the remaining fields.
-    takes_dict = {
-        position
-        for position, field in enumerate(msgspec.structs.fields(operation), 1)
-        if position <= len(names) and field.type in _MAY_BE_DICT and field.name != "fn"
-    }
-    aliases = {"op": "operation"} if "operation" in names else {}
-
-    def bind(args: tuple[Any, ...], keywords: Fields) -> Fields:
-        last: Fields = {}
-        if args and len(args) not in takes_dict and isinstance(args[-1], dict):
-            args, last = args[:-1], args[-1]
-        if len(args) > len(names):
-            raise TypeError(
-                f"ctx.{operation.op} takes ({', '.join(names)}) by position and the rest by name,"
-                f" but was given {len(args)} by position"
-            )
-        fields = dict(zip(names, args))  # noqa: B905 (the host reports what is missing)
-        if last or keywords:
-            for given, value in (*last.items(), *keywords.items()):
-                name = aliases.get(given, given)
-                if name in fields:
-                    raise TypeError(f"ctx.{operation.op} was given {name!r} twice")
-                fields[name] = value
-        return fields
-
-    return bind
-
-
-def _checked(operation: type[Operation], fields: Fields) -> Any:
-    """For the operations whose fields the host never sees."""
-    try:
-        return msgspec.convert(fields, operation)
-    except msgspec.ValidationError as error:
-        raise TypeError(f"ctx.{operation.op}: {error}") from None
-
-
 def _step(operation: type[Operation], limits: Limits) -> Method:
     op = operation.op
-    bind = _binder(operation)
+    bind = binder(operation)
     idles = operation in (operations.Sleep, operations.JoinRun, operations.Spawn)
     kind = ConsumingStep if operation.consumes else IdleStep if idles else GuestStep
     spawns = operation is operations.Spawn
     target = next(iter(operation.targets), "")
-    # Elsewhere, as in an entity's address, a positional `key` does not name the step.
+    # Only a `key` option names the step. A positional `key`, as in an entity's address, does not.
     keyed = "key" in operation.__struct_fields__[operation.positional :]
 
     def method(self: Context, /, *args: Any, **keywords: Any) -> Any:
         run = self._run
         fields = bind(args, keywords)
-        text = carried(fields, _INPUT, limits)
+        text = encode_value(fields, _INPUT, limits)
         scope = SCOPE.get(run.root)
         function, place, _ = run.sites.of_call(sys._getframe(1))
         if keyed and isinstance(own := fields.get("key"), str):
@@ -134,13 +94,13 @@ def _step(operation: type[Operation], limits: Limits) -> Method:
 
 
 def _lock(limits: Limits) -> Method:
-    bind = _binder(operations.Lock)
+    bind = binder(operations.Lock)
 
     def method(self: Context, /, *args: Any, **keywords: Any) -> Any:
         run = self._run
         fields = bind(args, keywords)
         fn = fields.pop("fn", None)
-        text = carried(fields, _INPUT, limits)
+        text = encode_value(fields, _INPUT, limits)
         function, place, _ = run.sites.of_call(sys._getframe(1))
         place = place or SCOPE.get(run.root).place
         if fn is not None:
@@ -160,12 +120,12 @@ def _own_key(run: GuestRun, own: str) -> str:
 
 
 def _fork(operation: type[Operation]) -> Method:
-    bind = _binder(operation)
+    bind = binder(operation)
     kind = Race if operation is operations.Race else Fork
 
     def method(self: Context, /, *args: Any, **keywords: Any) -> Any:
         run = self._run
-        given = _checked(operation, bind(args, keywords))
+        given = validated(operation, bind(args, keywords))
         scope = SCOPE.get(run.root)
         function, place, old_site = run.sites.of_call(sys._getframe(1))
         key = scope.next_key(f"{function}/{operation.op}")
@@ -177,13 +137,13 @@ def _fork(operation: type[Operation]) -> Method:
 
 
 def _note(operation: type[Operation], limits: Limits) -> Method:
-    bind = _binder(operation)
+    bind = binder(operation)
     (field,) = operation.__struct_fields__
 
     def method(self: Context, /, *args: Any, **keywords: Any) -> None:
-        value = getattr(_checked(operation, bind(args, keywords)), field)
+        value = getattr(validated(operation, bind(args, keywords)), field)
         if operation is operations.SetStatus:
-            self._run.note(operation.op, carried(value, "status", limits))
+            self._run.note(operation.op, encode_value(value, "status", limits))
         else:
             self._run.note(operation.op, clipped(str(value)))
 

@@ -14,7 +14,7 @@ from greenlet import greenlet
 
 from ripresa.guests.python import addresses, classes, collector, failures, sharing, unseen
 from ripresa.guests.python.blocking import Blocking
-from ripresa.guests.python.context import carried, context_class
+from ripresa.guests.python.context import context_class, encode_value
 from ripresa.guests.python.library import Library
 from ripresa.guests.python.namespace import Bundle, Namespace
 from ripresa.guests.python.run import GuestRun, Lazy
@@ -41,7 +41,7 @@ if _IS_GUEST:
 
 
 class Engine:
-    def __init__(self, code: bytes, limits: Limits, disown: object = None) -> None:
+    def __init__(self, code: bytes, limits: Limits, excuse_run: object = None) -> None:
         program = Lowered(*marshal.loads(code))
         self.limits = limits
         self.entry = program.entry
@@ -187,8 +187,8 @@ class Execution:
                 self._ending = self._result(value)
             except MemoryError:
                 run.exhaust()
-            except Exception as unfit:
-                error = unfit
+            except Exception as bad_value:
+                error = bad_value
         if error is not None:
             self._ending = Raise(failures.failure_of(error, run.sites, run.root.place))
         run.active = False
@@ -205,7 +205,7 @@ class Execution:
                 self._run.log(f"WARNING: {operation.place}: {problem}")
         if self._run.lost is not None:
             return Raise(self._run.lost)
-        return Return(carried(value, "result", self._run.limits))
+        return Return(encode_value(value, "result", self._run.limits))
 
 
 def _never_started(operations: dict[Lazy, Any]) -> Iterator[tuple[Lazy, str]]:

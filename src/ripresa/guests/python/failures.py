@@ -59,8 +59,8 @@ def failure_of(error: BaseException, sites: Sites, default_place: str) -> Failur
     message = _message(error)
     try:
         data = encode(getattr(error, "data", None), "its data")
-    except BadValue as unfit:
-        data, message = "null", f"{message} ({unfit})"
+    except BadValue as bad_value:
+        data, message = "null", f"{message} ({bad_value})"
     name = clipped(str(getattr(error, "type", type(error).__name__)))
     return Failure(kind, name, message, data, place, trace)
 

@@ -6,7 +6,7 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any
 
-from ripresa.guests.python.run import RACE_LOST, SCOPE, GuestRun, Loss, Scope, Wait
+from ripresa.guests.python.run import RACE_LOST, SCOPE, GuestRun, LostRace, Scope, Wait
 from ripresa.program import Cancelled, Error
 from ripresa.protocol import operations
 
@@ -43,7 +43,7 @@ class Fork(Wait):
         self.lock = SCOPE.get(self.run.root).lock
         self.run.ready.appendleft(self._advance)
 
-    def cancel(self, reason: str, loss: Loss | None = None) -> None:
+    def cancel(self, reason: str, loss: LostRace | None = None) -> None:
         self.stopped = True
         self.cancelled = reason
         for branch in self.running.values():
@@ -128,7 +128,7 @@ class Race(Fork):
         self.winner, self.error = value, error
         for loser, branch in self.running.items():
             drop = partial(self._drop, loser)
-            branch.cancel(RACE_LOST, Loss(self.run.limits.cleanup_steps, drop, self.scope.loss))
+            branch.cancel(RACE_LOST, LostRace(self.run.limits.cleanup_steps, drop, self.scope.loss))
             self.run.just_cancelled.append(branch)
 
     def _drop(self, index: int) -> None:

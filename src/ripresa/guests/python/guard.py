@@ -79,40 +79,44 @@ class Guard:
 
     writable = staticmethod(writable)
 
-    def watched(self, owner: Any, name: str) -> Any:
+    def watched(self, target: Any, name: str) -> Any:
         """Check the read of an attribute that may be a clock, or may lead to shared state.
 
         Return the object to read it from, which is either the given one or a stand-in.
         """
         if name in ATTRIBUTE_TABLES:
-            self.expose(owner, name)
-            return owner
-        stand_in = self._stand_in(owner, name)
-        return owner if stand_in is None else SimpleNamespace(**{name: stand_in})
+            self.expose(target, name)
+            return target
+        stand_in = self._stand_in(target, name)
+        return target if stand_in is None else SimpleNamespace(**{name: stand_in})
 
-    def expose(self, owner: Any, name: str) -> None:
+    def expose(self, target: Any, name: str) -> None:
         """Track a shared object's table, such as `__dict__`, since the run may now write to it."""
-        if id(owner.__func__ if type(owner) is MethodType else owner) in SHARED:
-            table = getattr(owner, name, None)
+        if id(target.__func__ if type(target) is MethodType else target) in SHARED:
+            table = getattr(target, name, None)
             if type(table) is dict:
                 self._settings.add_container(table)
 
-    def _stand_in(self, owner: Any, name: str) -> Callable[..., Any] | None:
+    def _stand_in(self, target: Any, name: str) -> Callable[..., Any] | None:
         if name in ATTRIBUTE_WRITERS:
-            writer = getattr(owner, name, None)
+            writer = getattr(target, name, None)
             # An example is `object.__setattr__(target, ...)`.
             if isinstance(writer, WrapperDescriptorType):
                 return checked(writer)
-            if not isinstance(owner, type):
-                writable(owner)
+            if not isinstance(target, type):
+                writable(target)
             return None
-        cls = owner if isinstance(owner, type) else type(owner)
+        cls = target if isinstance(target, type) else type(target)
         if issubclass(cls, date) and not self._run.transient:
             clock = f"datetime.{'datetime' if hasattr(cls, 'hour') else 'date'}.{name}"
-            if clock in AMBIENT and isinstance(getattr(owner, name), BuiltinMethodType):
+            if clock in AMBIENT and isinstance(getattr(target, name), BuiltinMethodType):
                 return lambda *_, **__: refuse_ambient(clock, AMBIENT[clock].fix)
-        if name == "samples" and type(owner).__module__ == "statistics" and not self._run.transient:
-            return partial(_seeded_samples, owner)
+        if (
+            name == "samples"
+            and type(target).__module__ == "statistics"
+            and not self._run.transient
+        ):
+            return partial(_seeded_samples, target)
         return None
 
     def sentinel(self, cls: Any) -> Any:

@@ -77,7 +77,7 @@ def _add_hidden_settings(settings: Settings, name: str, module: Any) -> None:
         settings.cache_clearers += module._cleanups
 
 
-class Shelf:
+class ModuleTemplate:
     """A module's names as programs see them. Each run gets its own module, filled from here."""
 
     def __init__(self, name: str, module: ModuleType, children: list[str]) -> None:
@@ -104,7 +104,7 @@ class Shelf:
             if f"{name}.{key}" in AMBIENT
         }
 
-    def lend(self, run: GuestRun, print: Callable[..., None]) -> ModuleType:
+    def copy_for(self, run: GuestRun, print: Callable[..., None]) -> ModuleType:
         if self._real is not None:
             return self._real
         module = ModuleType(self.name)
@@ -129,22 +129,22 @@ def _unless_ambient(name: str, ambient: Ambient, real: Any, /, *args: Any, **key
 
 class Library:
     def __init__(self, program: Lowered) -> None:
-        self.shelves: dict[str, Shelf] = {}
+        self.templates: dict[str, ModuleTemplate] = {}
         self.settings = Settings()
         self._searched: dict[int, object] = {}  # by address
         _load_codecs(program.codecs)
         for name in program.modules:
-            self._shelve(name, program.modules)
+            self._load(name, program.modules)
         self.settings.reset()  # The first run must find the caches as empty as later runs do.
 
-    def _shelve(self, name: str, modules: list[str]) -> None:
+    def _load(self, name: str, modules: list[str]) -> None:
         module = import_module(name)
         for late in _LATE.get(name, ()):
             import_module(late)
         children = [child.rpartition(".")[2] for child in modules if child.startswith(f"{name}.")]
-        shelf = self.shelves[name] = Shelf(name, module, children)
+        template = self.templates[name] = ModuleTemplate(name, module, children)
         _add_hidden_settings(self.settings, name, module)
-        for value in shelf.names.values():
+        for value in template.names.values():
             self._find_settings(value)
 
     def _find_settings(self, value: Any) -> None:

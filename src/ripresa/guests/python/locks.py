@@ -10,7 +10,7 @@ from types import CoroutineType
 from typing import Any
 
 from ripresa.guests.python.addresses import BY_ADDRESS
-from ripresa.guests.python.run import SCOPE, GuestRun, GuestStep, Loss, Scope, Wait
+from ripresa.guests.python.run import SCOPE, GuestRun, GuestStep, LostRace, Scope, Wait
 from ripresa.protocol.hostapi import Abandon
 from ripresa.protocol.operations import Lock
 
@@ -21,7 +21,7 @@ class Hold(Wait):
     __slots__ = ()
     raises = False
 
-    def cancel(self, reason: str, loss: Loss | None = None) -> None:
+    def cancel(self, reason: str, loss: LostRace | None = None) -> None:
         """Keep the lock, so that the section still holds it while it cleans up."""
 
     def drop(self) -> None:

@@ -64,7 +64,7 @@ class Namespace:
         self._bundle = bundle
         self._library = library
         self._own: dict[str, ModuleType] = {}
-        self._borrowed: dict[str, ModuleType] = {}
+        self._copies: dict[str, ModuleType] = {}
         self._changed: dict[Setting, Any] = {}
         self._line: list[str] = []
         self._guard = guard = Guard(run, library.settings)
@@ -129,16 +129,16 @@ class Namespace:
             setattr(package, child, module)
         return module
 
-    def _borrow(self, name: str) -> ModuleType:
+    def _copy_of(self, name: str) -> ModuleType:
         """Return this run's copy of a library module."""
-        if name not in self._borrowed:
-            shelf = self._library.shelves.get(name)
-            if shelf is None:
+        if name not in self._copies:
+            template = self._library.templates.get(name)
+            if template is None:
                 raise ModuleNotFoundError(f"{unavailable(name)}; {instead_of_module(name)}")
-            module = self._borrowed[name] = shelf.lend(self._run, self.print)
-            for child in shelf.children:
-                setattr(module, child, self._borrow(f"{name}.{child}"))
-        return self._borrowed[name]
+            module = self._copies[name] = template.copy_for(self._run, self.print)
+            for child in template.children:
+                setattr(module, child, self._copy_of(f"{name}.{child}"))
+        return self._copies[name]
 
     def _import(
         self, name: str, scope: Any = None, _: Any = None, fromlist: Any = None, level: int = 0
@@ -157,8 +157,8 @@ class Namespace:
         if type(fromlist) is list:
             __import__(name)
             return ModuleType(name)
-        module = self._borrow(name)
-        return module if fromlist else self._borrow(name.partition(".")[0])
+        module = self._copy_of(name)
+        return module if fromlist else self._copy_of(name.partition(".")[0])
 
     def print(
         self,
@@ -184,12 +184,12 @@ class Namespace:
         self._line.clear()
         self._run.commands.append(Note("log", clipped(text)))
 
-    def _getattr(self, owner: Any, name: str, /, *default: Any) -> Any:
-        return getattr(self._guard.watched(owner, name), name, *default)
+    def _getattr(self, target: Any, name: str, /, *default: Any) -> Any:
+        return getattr(self._guard.watched(target, name), name, *default)
 
-    def _vars(self, *owner: Any) -> Any:
-        if not owner:
+    def _vars(self, *target: Any) -> Any:
+        if not target:
             names = sys._getframe(1).f_locals
             return names if isinstance(names, dict) else dict(names)  # It is a proxy from 3.13 on.
-        self._guard.expose(owner[0], "__dict__")
-        return vars(*owner)
+        self._guard.expose(target[0], "__dict__")
+        return vars(*target)

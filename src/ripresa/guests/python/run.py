@@ -1,4 +1,14 @@
-"""The state of one run, and the steps and scopes that both styles share."""
+"""The guest's state for one run, with the scopes and waits that both styles share.
+
+A `Scope` is the run's top level, one branch, or one critical section. It numbers the steps inside
+it, so a step's key does not depend on how branches interleave. A `Wait` is an operation in
+progress. A `GuestStep` is a wait that the host carries out.
+
+A wait ends in one of three ways. It *completes* with a result or an error. It is *cancelled*, which
+raises `Cancelled` in the program, so that it can clean up. Or it is *dropped*, and the code that
+waits for it never runs again. A branch that loses a race is cancelled first, and is dropped if its
+clean-up takes too many operations.
+"""
 
 from __future__ import annotations
 
@@ -20,11 +30,13 @@ from ripresa.protocol.hostapi import Abandon, Begin, Command, Completion, Note, 
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.values import decode, encode
 
-# Takes a value and an error, of which the error counts if there is one.
+# This continues the code that waits. It takes a value and an error, and ignores the value if the
+# error is not None.
 Resume: TypeAlias = Callable[[Any, BaseException | None], None]
 
 SCOPE: ContextVar[Scope] = ContextVar("scope")
-# The keys of the abandoned steps that this code cleans up after, as part of a cancelled task.
+# In the clean-up of a cancelled task, these are the keys of the steps that were abandoned. The host
+# starts a new step only once those have stopped.
 AFTER: ContextVar[tuple[str, ...]] = ContextVar("after", default=())
 
 RUN_CANCELLED = "the run was cancelled"
@@ -44,19 +56,21 @@ class Style(Protocol):
     awaits: bool
 
     def perform(self, wait: Wait) -> Any:
-        """What the operation gives its caller: the result, or something to await for it."""
+        """Start the wait. Return its result, or in the async style something to await for it."""
 
     def launch(self, scope: Scope, fn: Callable[[], Any], context: Context, done: Resume) -> None:
         """Call `fn` concurrently, before any other ready job, in a copy of `context`."""
 
     def crowded(self) -> bool:
-        """Whether branches that can be held back should be."""
+        """Whether so many branches are running that no more should start for now."""
 
     def interrupt(self, scope: Scope, always: bool = False) -> None:
         """Cancel the scope's task, if it has one and waits for something other than a step."""
 
 
 class GuestRun:
+    """The queue of ready jobs, the pending steps and the outgoing commands of one run."""
+
     style: Style
 
     def __init__(self, begin: Begin, limits: Limits, sites: Sites) -> None:
@@ -74,17 +88,24 @@ class GuestRun:
         self.commands: list[Command] = []
         self.pending: dict[str, GuestStep] = {}
         self.own_keys: set[str] = set()
-        self.unused: dict[Lazy, Coroutine[Any, Any, Any] | None] = {}  # with what would start it
+        # These operations have not been started yet. Each is mapped to the coroutine that would
+        # start it, or to None if it is a lock that has to be entered.
+        self.unused: dict[Lazy, Coroutine[Any, Any, Any] | None] = {}
         self.ready: deque[Callable[[], object]] = deque()
         self.just_cancelled: deque[Scope] = deque()
-        # False between events and after the end, when program code that runs is only being dropped.
+        # This is False between events and after the run has ended. Program code may still execute
+        # then, as objects are freed, but must have no effect.
         self.active = False
-        self.collecting = False  # it is inactive only until the garbage collector is done
+        # This says that the run is inactive only until the garbage collector has finished.
+        self.collecting = False
         self.out_of_memory = False
-        self.lost: Failure | None = None  # the first that no code saw; it replaces the result
+        # This is the first error that no code of the program could see. It replaces the run's
+        # result.
+        self.lost: Failure | None = None
         self.cancelled_a_task = False
 
     def drain(self) -> None:
+        """Run ready jobs until there are none, which means that the program is waiting."""
         ready = self.ready
         while self.active:
             if ready:
@@ -96,7 +117,8 @@ class GuestRun:
 
     def cancel(self) -> None:
         self.root.cancel(RUN_CANCELLED)
-        for step in list(self.pending.values()):  # those of tasks that outlived their branch
+        # Any steps that are left belong to tasks that have outlived their branch.
+        for step in list(self.pending.values()):
             step.cancel(RUN_CANCELLED)
         self.just_cancelled.append(self.root)
 
@@ -108,26 +130,32 @@ class GuestRun:
         self.note("log", clipped(text))
 
     def lose(self, error: BaseException, source: str) -> None:
-        """Take an error that no code of the program can see any more."""
+        """Record an error that the program can no longer catch, so that it fails the run at its
+        end.
+        """
         self.log(f"WARNING: {source} raised {error!r}, which nothing handled")
         if self.lost is None and not isinstance(error, Cancelled):
             self.lost = failure_of(error, self.sites, self.root.place)
 
     def exhaust(self) -> None:
+        """Stop the run for lack of memory, even if the program goes on to catch the error."""
         self.out_of_memory = True
         self.active = False
 
 
-class Loss:
-    """The clean-up allowance of a branch that lost a race, shared by the scopes inside it."""
+class LostRace:
+    """The state of a branch that has lost a race, shared by all the scopes inside it."""
 
-    def __init__(self, allowance: int, drop: Callable[[], None], outer: Loss | None) -> None:
+    def __init__(self, allowance: int, drop: Callable[[], None], outer: LostRace | None) -> None:
         self.allowance = allowance
-        self.outer = outer  # the race itself was clean-up, under this allowance
+        # This is set if the race itself ran in the clean-up of another lost branch.
+        self.outer = outer
         self.drop = drop
-        self.abandoned: list[str] = []  # the keys of the steps that the branch had under way
+        # These are the keys of the steps that the branch had under way when it lost.
+        self.abandoned: list[str] = []
 
     def spend(self) -> bool:
+        """Count one operation of clean-up. If that is one too many, drop the branch and say no."""
         self.allowance -= 1
         if self.allowance == -1:
             self.drop()
@@ -135,20 +163,28 @@ class Loss:
 
 
 class Scope:
+    """The run's top level, a branch, or a critical section."""
+
     __slots__ = (
         *("branch", "counts", "depth", "draws", "lock"),
-        *("loss", "path", "place", "untold", "waits"),
+        *("loss", "path", "place", "owes_cancelled", "waits"),
     )
     __hash__ = BY_ADDRESS
 
     def __init__(self, path: str, place: str, parent: Scope | None, lock: str = "") -> None:
         self.path = path
-        self.lock = lock  # key of the step whose critical section this is in
-        self.branch: Scope | None = None  # a section's waits are cancelled with those of this one
-        self.place = place  # stands in for a call that has no frame of the author's
+        # This is the key of the lock step whose critical section this scope is in.
+        self.lock = lock
+        # A critical section keeps its waits in the enclosing branch, so that they are cancelled
+        # with it.
+        self.branch: Scope | None = None
+        # This is the place reported for a call that has none of the program's frames on its stack.
+        self.place = place
         self.depth: int = parent.depth + 1 if parent else 0
-        self.loss: Loss | None = parent.loss if parent else None
-        self.untold = False  # it lost a race while no operation could raise that
+        self.loss: LostRace | None = parent.loss if parent else None
+        # This is set if the branch lost a race while it had no operation to raise `Cancelled` from.
+        # Its next operation raises it instead.
+        self.owes_cancelled = False
         self.counts: dict[str, int] = {}
         self.draws = 0
         self.waits: dict[Wait, None] = {}
@@ -164,19 +200,20 @@ class Scope:
         self.counts[stem] = count + 1
         return f"{self.path}{stem}#{count}"
 
-    def cancel(self, reason: str, loss: Loss | None = None) -> None:
+    def cancel(self, reason: str, loss: LostRace | None = None) -> None:
         if loss is not None:
             if self.loss is not None and self.loss is not loss.outer:
-                return  # it lost a race of its own, and is cleaning up already
+                return  # It has lost a race of its own, and is cleaning up already.
             self.loss = loss
-            self.untold = not any(wait.raises for wait in self.waits)
+            self.owes_cancelled = not any(wait.raises for wait in self.waits)
         for wait in list(self.waits):
             wait.cancel(reason, loss)
 
     def drop(self) -> None:
         if self.loss is not None:
             self.loss.allowance = -2
-        for wait in reversed(list(self.waits)):  # a section's steps before its lock
+        # The order is reversed so that a section's steps are abandoned before its lock is released.
+        for wait in reversed(list(self.waits)):
             wait.drop()
 
     def was_dropped(self) -> bool:
@@ -193,8 +230,10 @@ class Wait:
     __hash__ = BY_ADDRESS
 
     resume: Resume
-    idles = False  # it only passes time, so it is no clean-up
-    raises = True  # the program hears of its cancellation
+    # An idle wait, such as a sleep, cannot be clean-up, so a branch that has lost may not start
+    # one.
+    idles = False
+    raises = True  # This says whether cancelling it raises an error in the program.
 
     def __init__(self, run: GuestRun, scope: Scope, key: str, op: str, place: str) -> None:
         self.run = run
@@ -204,7 +243,7 @@ class Wait:
         self.place = place
 
     def begin(self, resume: Resume) -> None:
-        """Start, and call `resume` at the end. In code that was dropped there is no end."""
+        """Start the wait, and call `resume` when it ends. In dropped code it never ends."""
         self.resume = resume
         scope = self.scope
         if not self.run.active:
@@ -212,8 +251,8 @@ class Wait:
         if scope.loss is not None:
             if not scope.loss.spend():
                 return
-            if self.raises and (self.idles or scope.untold):
-                scope.untold = False
+            if self.raises and (self.idles or scope.owes_cancelled):
+                scope.owes_cancelled = False
                 resume(None, Cancelled(RACE_LOST))
                 return
         scope.waits[self] = None
@@ -222,7 +261,7 @@ class Wait:
     def start(self) -> None:
         raise NotImplementedError
 
-    def cancel(self, reason: str, loss: Loss | None = None) -> None:
+    def cancel(self, reason: str, loss: LostRace | None = None) -> None:
         """End with `Cancelled`."""
         raise NotImplementedError
 
@@ -231,7 +270,11 @@ class Wait:
         raise NotImplementedError
 
     def withdraw(self) -> bool:
-        """The task that waits was cancelled. True if `resume` will tell when all has unwound."""
+        """Stop, because the waiting task was cancelled.
+
+        Return True if inner branches must unwind first, in which case `resume` is called when they
+        have.
+        """
         self.drop()
         return False
 
@@ -240,6 +283,8 @@ class Wait:
 
 
 class GuestStep(Wait):
+    """A wait that is requested from the host, and that ends with the host's `Completion`."""
+
     __slots__ = ("input",)
 
     input: str
@@ -267,7 +312,7 @@ class GuestStep(Wait):
         else:
             self.resume(None, step_error(completion.error, self.key, self.place))
 
-    def cancel(self, reason: str, loss: Loss | None = None) -> None:
+    def cancel(self, reason: str, loss: LostRace | None = None) -> None:
         if loss is not None:
             loss.abandoned.append(self.key)
         self.drop()
@@ -282,14 +327,14 @@ class GuestStep(Wait):
 
 
 class IdleStep(GuestStep):
-    """A sleep or a wait."""
+    """A step that only waits, such as a sleep."""
 
     __slots__ = ()
     idles = True
 
 
 class ConsumingStep(IdleStep):
-    """A wait that takes something, such as a signal."""
+    """A step that waits for something and uses it up, such as a signal."""
 
     def __init__(self, run: GuestRun, scope: Scope, key: str, op: str, place: str) -> None:
         super().__init__(run, scope, key, op, place)
@@ -305,7 +350,7 @@ class ConsumingStep(IdleStep):
         self.key = self._naming.next_key(self._stem)
         fields = decode(self.input)
         if fields.get("timeout") is not None and fields.get("until") is None:
-            with suppress(Refused):  # the host says what is wrong with it
+            with suppress(Refused):  # The host will refuse the step, and say what is wrong with it.
                 fields["until"] = self._since + seconds(fields["timeout"])
                 del fields["timeout"]
         self.input = encode(fields)

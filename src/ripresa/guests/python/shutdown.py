@@ -33,7 +33,7 @@ class Shutdown:
         Called each time it has to wait.
         """
         run = self._run
-        self._allowance -= sum(type(said) is Request for said in run.commands[self._counted :])
+        self._allowance -= sum(type(each) is Request for each in run.commands[self._counted :])
         self._counted = 0
         timer = self._deadline and self._deadline.timer
         if self._allowance < 0:

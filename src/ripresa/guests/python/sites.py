@@ -10,9 +10,9 @@ from ripresa.protocol.step_keys import function_label
 class Caller(NamedTuple):
     """The code that calls an operation."""
 
-    function: str  # as it appears in step keys
-    place: str  # "file:line", or "" if none of the author's frames is on the stack
-    old_fork_site: str | None = None  # see `guests/old_keys.py`
+    function: str  # This is its name as it appears in step keys.
+    place: str  # This is "file:line", or "" if none of the author's frames is on the stack.
+    old_fork_site: str | None = None  # See `guests/old_keys.py`.
 
 
 class Sites:
@@ -34,7 +34,8 @@ class Sites:
         if path not in self._files:
             return Caller(function_label(""), self.place(frame))
         function = function_label(code.co_qualname)
-        # A call's start moves in a method chain that spans lines, but its end does not.
+        # Calls are looked up by where they end. In a chain of methods that spans lines, CPython
+        # reports a different start from the parser's, but the same end.
         self._calls[id(code)] = {
             2 * index: Caller(
                 function, f"{path}:{line}", self.old_fork_sites.get((path, end_line or 0, end or 0))
@@ -44,7 +45,7 @@ class Sites:
         return self._calls[id(code)][frame.f_lasti]
 
     def place(self, frame: FrameType | None) -> str:
-        """Where the nearest of the author's frames is, or "" if there is none."""
+        """Return where the nearest of the author's frames is, or "" if there is none."""
         while frame is not None:
             if frame.f_code.co_filename in self._files:
                 return f"{frame.f_code.co_filename}:{frame.f_lineno}"
@@ -52,7 +53,7 @@ class Sites:
         return ""
 
     def trace(self, traceback: TracebackType | None) -> list[tuple[str, str]]:
-        """The author's frames, outermost first, as place and function."""
+        """Return the place and function of each of the author's frames, outermost first."""
         frames = []
         while traceback is not None:
             code = traceback.tb_frame.f_code

@@ -26,7 +26,7 @@ def _asyncio() -> Names:
     # The engine imports `shutdown` only when it needs it, which is after confinement, when no file
     # can be read.
     from ripresa.guests.python import shutdown  # noqa: F401
-    from ripresa.guests.python.loop import STAND_INS
+    from ripresa.guests.python.asyncio_standins import STAND_INS
 
     addresses.hide_in_repr(sys.modules["asyncio"].Queue)
     return STAND_INS

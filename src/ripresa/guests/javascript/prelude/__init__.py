@@ -26,6 +26,7 @@ ON_ERROR = "onError"
 
 STACK_FRAMES = 64  # This is the most that QuickJS can record.
 
+_EAGER = ("values", "errors", "scopes", "commands", "steps", "scheduler", "context")
 _LAZY = (
     "branches",
     "callbacks",
@@ -34,8 +35,8 @@ _LAZY = (
     "inspect",
     "kinds",
     "locks",
-    "misfits",
     "report",
+    "unusual",
     "waits",
 )
 _FILE = "<prelude>"
@@ -51,7 +52,7 @@ def build(style: Style) -> bytes:
         _text("boot")
         .replace("OPERATION_ROWS", msgspec.json.encode(rows).decode())
         .replace("REALM_PARTS", _blocks("realm", "builtins", "operations", "globals", style))
-        .replace("RUN_PARTS", _blocks("run", "values", "errors", "steps", "context", style, "main"))
+        .replace("RUN_PARTS", _blocks("run", *_EAGER, style, "main"))
         .replace("STACK_FRAMES", str(STACK_FRAMES))
     )
 

@@ -6,7 +6,7 @@ delete globalThis.host;
 delete globalThis.onError;
 
 const { assign } = Object;
-const realm = { __proto__: null, rows: OPERATION_ROWS, host, frozen: false, spoiled: false };
+const realm = { __proto__: null, rows: OPERATION_ROWS, host, frozen: false, invalidated: false };
 const lazyParts = { __proto__: null };
 // This is the `shared` of the run that is being fed. The patched built-ins belong to the realm,
 // which may have many runs, and find the right one here.

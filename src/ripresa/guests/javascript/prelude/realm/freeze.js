@@ -8,16 +8,16 @@ const { Proxy, TypeError, getOwnPropertyDescriptor, getPrototypeOf } = realm;
 
 realm.makeDurable();
 
-realm.spoil = () => {
-  realm.spoiled = true;
-  realm.host("spoil");
+realm.invalidate = () => {
+  realm.invalidated = true;
+  realm.host("invalidate");
 };
 
 // A write to a frozen object throws a TypeError, which the program might catch. QuickJS calls this
 // stack writer for every error that it makes, so any TypeError invalidates the realm.
 realm.apply(realm.setStackWriter, Error, [
   (error, sites) => {
-    if (getPrototypeOf(error) === TypeError.prototype) realm.spoil();
+    if (getPrototypeOf(error) === TypeError.prototype) realm.invalidate();
     const stack = sites.map(frameOf).join("");
     realm.host("stack_written");
     return stack;
@@ -36,14 +36,14 @@ function frameOf(site) {
   return `    at ${site.getFunctionName() || "<anonymous>"} (${place})\n`;
 }
 
-function spoil() {
-  realm.spoil();
+function invalidate() {
+  realm.invalidate();
   throw null;
 }
 
 // These functions would reveal the freezing without throwing an error. So would a proxy, because
 // the results of its traps are checked against its target.
-const traps = { apply: spoil, construct: spoil };
+const traps = { apply: invalidate, construct: invalidate };
 function forbid(holder, names) {
   for (const name of names) holder[name] = new Proxy(holder[name], traps);
 }
@@ -62,7 +62,7 @@ for (const key of ["name", "message"]) {
   Object.defineProperty(Error.prototype, key, {
     get: () => value,
     set(own) {
-      if (Object.hasOwn(this, key)) spoil();
+      if (Object.hasOwn(this, key)) invalidate();
       realm.put(this, key, own);
     },
   });
@@ -70,7 +70,7 @@ for (const key of ["name", "message"]) {
 // A program that freezes `Error.prototype` itself would expect those writes to fail.
 const { freeze } = Object;
 Object.freeze = new Proxy(freeze, {
-  apply: (_, __, { 0: object }) => (object === Error.prototype ? spoil() : freeze(object)),
+  apply: (_, __, { 0: object }) => (object === Error.prototype ? invalidate() : freeze(object)),
 });
 
 // The prototypes of these objects cannot be found from the global object, yet runs share them.
@@ -91,14 +91,14 @@ const samples = [
 ];
 
 const reachable = new Set([globalThis, ...samples]);
-const reach = (value) => Object(value) === value && reachable.add(value);
+const include = (value) => Object(value) === value && reachable.add(value);
 for (const object of reachable) {
   freeze(object);
-  reach(getPrototypeOf(object));
+  include(getPrototypeOf(object));
   for (const key of Reflect.ownKeys(object)) {
     const { value, get, set } = getOwnPropertyDescriptor(object, key);
-    reach(value);
-    reach(get);
-    reach(set);
+    include(value);
+    include(get);
+    include(set);
   }
 }

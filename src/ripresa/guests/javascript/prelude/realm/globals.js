@@ -63,7 +63,7 @@ globalThis.queueMicrotask = function queueMicrotask(callback) {
 // Unfrozen realms get this wrapper too, so that stack traces are the same in both kinds.
 JSON.parse = {
   parse(text, reviver) {
-    if (realm.frozen && typeof reviver === "function") realm.spoil();
+    if (realm.frozen && typeof reviver === "function") realm.invalidate();
     return parse(text, reviver);
   },
 }.parse;

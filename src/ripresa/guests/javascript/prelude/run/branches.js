@@ -1,18 +1,22 @@
-// `parallel`, `map` and `race`, for both styles.
+// Implements `ctx.parallel`, `ctx.map` and `ctx.race`, for both styles.
 
 const { LOST, Region, Scope, TypeError, arrayFrom, cancelled, isArray, isPlain } = shared;
 const { exec, host, iterator, keys, push, put, run, schedule, stringify, style } = shared;
 
-const LABEL = /^[A-Za-z_]\w{0,39}$/; // a branch's name that can stand in a key
+// A branch's name appears in step keys if it matches this. Otherwise its index does.
+const LABEL = /^[A-Za-z_]\w{0,39}$/;
 
-/** The branches of one call. A subclass opens each in a region, and says what its end means. */
+/**
+ * The branches of one call. A subclass supplies `open`, which gives a branch its region, `ended`,
+ * which records how a branch ended, and `outcome`.
+ */
 class Group {
   region = run.scope.region;
   lock = run.scope.lock;
   started = 0;
   running = 0;
   limit = Infinity;
-  stopped = false; // no further branch starts
+  stopped = false; // Once this is set, no further branch starts.
   cancellation = null;
   plan;
   key;
@@ -20,7 +24,10 @@ class Group {
   resolve;
   reject;
 
-  /** `plan` has the `count` of branches, their `names` if any, and `branch(index)`: [fn, args]. */
+  /**
+   * `plan` has the `count` of branches, their `names` or null, and `branch(index)`, which returns
+   * [fn, args].
+   */
   constructor(plan, site, resolve, reject) {
     this.plan = plan;
     this.key = run.scope.nextKey(site.stem);
@@ -78,7 +85,8 @@ class All extends Group {
   settle = false;
 
   open() {
-    push(this.results, undefined); // keeps the array dense, in whatever order the branches end
+    // This keeps the array dense, in whatever order the branches end.
+    push(this.results, undefined);
     return this.region;
   }
 
@@ -104,7 +112,7 @@ class All extends Group {
 }
 
 class Race extends Group {
-  regions = []; // of each branch that is still running
+  regions = []; // This has the region of each branch, or null once the branch has ended.
   first = null;
 
   open(index) {
@@ -133,14 +141,17 @@ class Race extends Group {
       const region = this.regions[i];
       if (region === null) continue;
       region.lost = true;
-      region.untold = region.members.size === 0;
-      if (region.untold) this.suspect(region);
+      region.owesCancelled = region.members.size === 0;
+      if (region.owesCancelled) this.checkIfStuck(region);
       region.cancel(LOST);
     }
   }
 
-  /** A loser that waits for a promise of someone else's cannot be unwound, so is not waited for. */
-  suspect(region) {
+  /**
+   * Checks later whether a loser with nothing under way is stuck. It may be waiting for another
+   * branch's promise, which we cannot cancel, and then the race ends without it.
+   */
+  checkIfStuck(region) {
     const startNext = () => {
       const stuck = this.regions[region.index] !== null && region.members.size === 0;
       if (stuck) this.dismiss(region);

@@ -1,7 +1,7 @@
-// `ctx`, built from the table of operations.
+// Builds `ctx` from the table of operations.
 
-const { GuestStep, TypeError, cancelled, encode, encodeName, framesHere, host, isPlain, keys } = shared;
-const { load, log, note, rows, run, slice, toWellFormed } = shared;
+const { GuestStep, TypeError, cancelled, encode, encodeName, framesHere, host, isPlain } = shared;
+const { keys, load, log, note, rows, run, slice, toWellFormed } = shared;
 
 const LOST = "another branch won the race";
 
@@ -9,13 +9,16 @@ const UNANNOUNCED = { place: null, caller: null, label: null, oldForkSite: null 
 
 let announced = UNANNOUNCED;
 
-/** Lowered code wraps the last argument of each call that the compiler knows as an operation. */
+/**
+ * Records where the next operation is called from, which saves reading the stack. The compiler
+ * wraps this around the last argument of each call that it knows to be an operation.
+ */
 function at(place, caller, label, oldForkSite, argument) {
   announced = { place, caller, label, oldForkSite };
   return argument;
 }
 
-/** Names the arguments: the positional ones, then the members of a last object. */
+/** Turns a call's arguments into fields: the positional ones, then those of a final object. */
 function bind({ name, positional, takesObject }, args) {
   const fields = { __proto__: null };
   let count = args.length;
@@ -39,7 +42,7 @@ function bind({ name, positional, takesObject }, args) {
   return fields;
 }
 
-/** Starts an operation that the program waits for. Gives its step, if it has one. May throw. */
+/** Starts an operation that the program waits for. Returns its step, if it has one. May throw. */
 function start(operation, args, resolve, reject) {
   const known = announced;
   announced = UNANNOUNCED;
@@ -67,7 +70,7 @@ function inputOf(fields) {
   return `{${input}}`;
 }
 
-/** Describes the call. What lowered code has not announced is read from the stack, which is slow. */
+/** Describes the call. Whatever lowered code has not announced is read from the stack, slowly. */
 function siteOf(operation, fields, { place, caller, label, oldForkSite }) {
   if (label === null) {
     const frames = framesHere();
@@ -86,7 +89,7 @@ function print(...values) {
   log(isText ? values[0] : load("inspect").format(values));
 }
 
-/** `waiting(name)` makes a method in the program's style. */
+/** `waiting(name)` makes the method for an operation that waits, in the program's style. */
 function makeContext(runId, params, seed, waiting) {
   const draw = (kind) => host(kind, seed, run.scope.path, ++run.scope.draws);
   const immediate = {

@@ -102,12 +102,12 @@ function inspectCaught(value) {
 }
 
 function isExhausted() {
-  return exhausted || realm.spoiled;
+  return exhausted || realm.invalidated;
 }
 
 function exhaust() {
   exhausted = true;
-  if (realm.frozen) realm.spoil();
+  if (realm.frozen) realm.invalidate();
   throw null;
 }
 

@@ -1,7 +1,7 @@
 // Implements `ctx.lock`. A step acquires the entities, and the critical section then runs in a
 // scope of its own. Abandoning that step releases them. The host enforces the rules on locks.
 
-const { Scope, GuestStep, Table, TypeError, abandon, host, inputOf, run, style } = shared;
+const { GuestStep, Scope, Table, TypeError, abandon, host, inputOf, run, style } = shared;
 
 function lock(operation, fields, site, resolve, reject) {
   const { fn } = fields;

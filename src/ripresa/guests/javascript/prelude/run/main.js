@@ -5,10 +5,14 @@ const { exhaust, fail, guarded, host, inspectCaught, isExhausted, makeContext } 
 const { makeDurable, push, resume, run, startBranch, stringify, style, takeCommands } = shared;
 const { Promise, preventExtensions, thrown, toStringTag } = shared;
 
-const exported = { __proto__: null }; // by file: a getter for each name, so that bindings are live
+// For each file, this has a getter for each exported name, so that imports see later assignments.
+const exported = { __proto__: null };
 const namespaces = { __proto__: null };
 
-/** For each link, a function that reads the export. A link is [name, file, name there or null]. */
+/**
+ * Returns a function that reads each link. A link is [local name, file, exported name], where a
+ * null exported name stands for the file's whole namespace.
+ */
 function readers(links) {
   const byName = { __proto__: null };
   for (let i = 0; i < links.length; i++) {
@@ -28,22 +32,24 @@ function namespaceOf(links) {
   return preventExtensions(namespace);
 }
 
-let cutOff = 0; // executors that did not come back, as after an error that nothing can catch
+// This counts the promise executors that never finished. That only happens after an error that
+// cannot be caught, which `new Promise` would otherwise hide in a rejection.
+let unfinishedExecutors = 0;
 
 function executor(constructor, fn) {
   if (constructor !== Promise || typeof fn !== "function") return fn;
   return (resolve, reject) => {
-    cutOff++;
+    unfinishedExecutors++;
     try {
       fn(resolve, reject);
     } catch (error) {
       reject(inspectCaught(error));
     }
-    cutOff--;
+    unfinishedExecutors--;
   };
 }
 
-// All that lowered code can reach, as `$ripresa`.
+// These hooks are all that lowered code can use of the prelude. It knows them as `$ripresa`.
 const hooks = {
   ...style.hooks,
   at,
@@ -57,9 +63,12 @@ const hooks = {
   },
 };
 
-let result = null; // JSON text, once `run` has returned
+let result = null; // This is the result as JSON text, once `run` has returned.
 
-/** Each file is a generator: it declares its exports, yields, and then runs its statements. */
+/**
+ * Evaluates the program's files, and returns `run`. Each file is a generator that declares its
+ * exports, yields, and then runs its statements, so files may import each other.
+ */
 function evaluate(fileCount) {
   const files = [];
   for (let i = 0; i < fileCount; i++) {
@@ -84,12 +93,12 @@ function returned(value) {
   result = encode(value, "result");
 }
 
-/** Called when no job is left. Gives the turn's commands, or nothing if there are jobs again. */
+/** Called when no job is left. Returns the commands, or nothing if it has started more work. */
 function poll() {
-  if (isExhausted() || cutOff > 0) exhaust();
+  if (isExhausted() || unfinishedExecutors > 0) exhaust();
   if (run.ended) return takeCommands();
   if (startBranch()) return undefined;
-  // A rejection is judged only now, because the program may await a failed step late.
+  // A rejection counts as unhandled only now, since the program may await a failed step late.
   if (result === null ? run.waiting === 0 : run.holds === 0) {
     style.unhandled.forEach((_, error) => fail(error));
     if (result !== null) end(`["return",${stringify(result)}]`);
@@ -99,7 +108,7 @@ function poll() {
 
 const entries = { begin, complete, cancel: cancelRun, poll };
 
-/** A function for the engine to call. As with `guarded`, its error ends the run. */
+/** Returns a function for the engine to call. As with `guarded`, an error in it ends the run. */
 function entry(name) {
   const action = entries[name];
   return (...args) => {

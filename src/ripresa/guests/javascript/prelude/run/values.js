@@ -15,7 +15,7 @@ let nameCount = 0;
 
 /** `exact` says that the text may hold an integer above 2^53, which must become a BigInt. */
 function decode(text, exact) {
-  return exact ? parse(text, load("misfits").keepInteger) : parse(text);
+  return exact ? parse(text, load("unusual").keepInteger) : parse(text);
 }
 
 function encode(value, name) {
@@ -28,7 +28,7 @@ function encode(value, name) {
     if (mayBeOver && host("utf8_size", text) > limits.value_bytes) refuseSize();
     return text;
   } catch (error) {
-    throw load("misfits").named(error, name);
+    throw load("unusual").named(error, name);
   } finally {
     room = outerRoom;
   }
@@ -79,7 +79,7 @@ function encodePrimitive(depth, value) {
 function encodeObject(depth, value) {
   const isList = isArray(value);
   if (isList ? getPrototypeOf(value) !== arrayPrototype : !isPlain(value)) {
-    const simple = load("misfits").simplified(path, depth, value);
+    const simple = load("unusual").simplified(path, depth, value);
     if (simple !== value) return encodeAt(depth, simple);
   }
   if (depth === limits.value_depth) {
@@ -109,11 +109,11 @@ function encodeObject(depth, value) {
 }
 
 function refuse(depth, reason) {
-  load("misfits").refuse(path, depth, reason);
+  load("unusual").refuse(path, depth, reason);
 }
 
 function refuseSize() {
-  load("misfits").refuseSize();
+  load("unusual").refuseSize();
 }
 
 provide({ decode, encode, encodeName });

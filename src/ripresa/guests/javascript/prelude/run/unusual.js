@@ -19,7 +19,7 @@ const HINTS = {
  * Thrown while encoding, and turned into an error by `named` once the stack has unwound. An error
  * made deep inside a value would have no room in its trace for the program's frames.
  */
-class Misfit {
+class BadValue {
   complaint;
 
   constructor(complaint) {
@@ -28,7 +28,7 @@ class Misfit {
 }
 
 function named(error, name) {
-  return error instanceof Misfit ? new TypeError(name + error.complaint) : error;
+  return error instanceof BadValue ? new TypeError(name + error.complaint) : error;
 }
 
 function refuse(path, depth, reason) {
@@ -38,7 +38,7 @@ function refuse(path, depth, reason) {
     parts += (i ? "," : "") + stringify(key);
   }
   const where = host("path", `[${parts}]`) + (depth > 12 ? "..." : "");
-  throw new Misfit(`${where} cannot be carried: ${reason}`);
+  throw new BadValue(`${where} cannot be carried: ${reason}`);
 }
 
 /**
@@ -65,7 +65,7 @@ function simplified(path, depth, value) {
 }
 
 function refuseSize() {
-  throw new Misfit(` is over the limit value_bytes (${limits.value_bytes} bytes)`);
+  throw new BadValue(` is over the limit value_bytes (${limits.value_bytes} bytes)`);
 }
 
 function keepInteger(_key, value, { source }) {
