@@ -28,7 +28,11 @@ def url(restate):
 
 
 def test_the_format_s_number_changes_with_what_is_stored():
-    """Restate replays old requests and journals, in which even the names of classes appear."""
+    """Restate replays old requests and journals, in which even the names of classes appear.
+
+    The digest alone may change if all that was stored still decodes, as when a class with no tag is
+    renamed or a `Literal` gains a value.
+    """
 
     def shape(part):
         if isinstance(part, dict):
