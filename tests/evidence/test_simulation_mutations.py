@@ -17,10 +17,10 @@ from ripresa.protocol.messages import Operate
 from ripresa.runtime import backlogs
 from ripresa.store.contract import ABSENT
 from ripresa.store.sqlite import store
-from ripresa.worker.actor import Actor
 from ripresa.worker.deploys import comparison
 from ripresa.worker.deploys.comparison import Comparison
 from ripresa.worker.deploys.offers import Offers
+from ripresa.worker.persistence import Persistence
 
 MOST_SEEDS = 1500
 
@@ -130,8 +130,8 @@ MUTATIONS = [
     (attempt_count, RunState, "fold", Invariant.ATTEMPTS),
     (argument_check, requests, "describe", Invariant.REPLAY),
     (at_most_once, calls, "recover", Invariant.AT_MOST_ONCE),
-    (heeding_a_failed_commit, Actor, "_commit", Invariant.INTENT),
-    (heeding_a_failed_commit, Actor, "_commit", Invariant.DURABLE),
+    (heeding_a_failed_commit, Persistence, "save", Invariant.INTENT),
+    (heeding_a_failed_commit, Persistence, "save", Invariant.DURABLE),
     (signal_ids, waits, "receive_signal", Invariant.MESSAGES),
     (entity_order, EntityInstance, "take", Invariant.ORDER),
     (exclusion, EntityInstance, "advance", Invariant.EXCLUSION),

@@ -289,7 +289,7 @@ def test_a_parked_run_leaves_memory_and_wakes_again(world):
     async def main():
         async with world.open() as rt:
             run = await rt.start(world.program("python", 'return ctx.wait_signal("go")'))
-            await asyncio.to_thread(until, lambda: not rt.worker.actors)
+            await asyncio.to_thread(until, lambda: not rt.worker.count_active())
             assert (await run.info()).status == "waiting"
             await run.signal("go", 1)
             return await run.result()

@@ -9,7 +9,7 @@ from support.repos import GitRepo
 from support.runs import until
 
 from ripresa import Policy, Runtime
-from ripresa.worker import effects
+from ripresa.worker.attempt import Attempt
 
 pytestmark = pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
 
@@ -127,14 +127,14 @@ def test_racing_changes_land_once_each_though_the_lanes_holder_is_killed(
 
 def test_no_phase_needs_what_an_earlier_one_left_on_disk(postgres, tmp_path, monkeypatch):
     """A model resolves a conflict, in a merge that only the mirror of its first phase has seen."""
-    start = effects.Attempt.start
+    start = Attempt.start
 
     def start_on_an_empty_disk(attempt, handler):
         shutil.rmtree(tmp_path / "cache", ignore_errors=True)
         start(attempt, handler)
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(effects.Attempt, "start", start_on_an_empty_disk)
+    monkeypatch.setattr(Attempt, "start", start_on_an_empty_disk)
     model = ModelServer()
     world = AgentWorld(tmp_path, model.url).on(postgres)
     world.repo(checks=["grep both NOTES.md"])

@@ -23,7 +23,7 @@ from pathlib import Path
 from support.repos import GitRepo
 from support.runs import World
 
-from ripresa.worker import effects
+from ripresa.worker.attempt import Attempt
 
 TOKENS_IN, TOKENS_OUT = 10, 5
 _ids = count()
@@ -254,8 +254,8 @@ def _host_until_killed(world, program):
     def dying(method, moment):
         return lambda attempt, given: die_once(moment, attempt.effect) or method(attempt, given)
 
-    effects.Attempt.start = dying(effects.Attempt.start, "before")
-    effects.Attempt._end = dying(effects.Attempt._end, "after")
+    Attempt.start = dying(Attempt.start, "before")
+    Attempt._end = dying(Attempt._end, "after")
     with world.open() as rt:
         rt.start(program, id="run").wait()
 

@@ -66,10 +66,10 @@ def test_a_thread_that_returns_early_when_it_is_told(world):
 
 
 def test_only_an_error_that_a_subprocess_may_have_caused_is_kept_back():
-    signs = stops.StopSigns()
-    assert signs.doubt_seconds(ValueError()) == 0
+    signs = stops.StopSigns(lambda: False)
+    assert signs.seconds_to_withhold(ValueError()) == 0
     wrapped = RuntimeError()
     wrapped.__cause__ = ExceptionGroup("", [subprocess.CalledProcessError(130, "sh")])
-    assert signs.doubt_seconds(wrapped) == stops.SIGNALLED_SECONDS
+    assert signs.seconds_to_withhold(wrapped) == stops.SIGNALLED_SECONDS
     subprocess.run(["true"], check=True)
-    assert signs.doubt_seconds(ValueError()) == stops.SUBPROCESS_SECONDS
+    assert signs.seconds_to_withhold(ValueError()) == stops.SUBPROCESS_SECONDS

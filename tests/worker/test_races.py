@@ -84,7 +84,7 @@ def test_a_slow_read_does_not_shorten_the_period_of_a_rate(world):
 
 
 def test_an_upgrade_starts_over_if_another_worker_has_moved_the_run(world, monkeypatch):
-    monkeypatch.setattr("ripresa.worker.actor.LINGER_SECONDS", 60)
+    monkeypatch.setattr("ripresa.worker.registry.LINGER_SECONDS", 60)
     body = 'ctx.wait_approval(); ctx.wait_signal("end")'
 
     async def main():

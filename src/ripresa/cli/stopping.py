@@ -48,7 +48,7 @@ class Stop:
             # At once, since the same signal may have killed the subprocesses of running steps.
             if self._runtime is not None:
                 with suppress(RipresaError):  # it is not open
-                    self._runtime.worker.executor.draining = True
+                    self._runtime.worker.expect_stop()
             return
         try:
             is_remote = self._invocation.is_remote

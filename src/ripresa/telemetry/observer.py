@@ -11,7 +11,7 @@ from ripresa.store.contract import Store
 from ripresa.telemetry import metrics, timeline
 from ripresa.telemetry.metrics import Labels, Meter, Metric
 from ripresa.telemetry.timeline import Episode, Event, Milestone, Timeline
-from ripresa.worker.worker import Worker
+from ripresa.worker.observer import ObservedWorker
 
 if TYPE_CHECKING:
     from ripresa.telemetry.spans import Spans
@@ -35,7 +35,7 @@ class Telemetry:
         self._meters = meters
         self._watching = False
 
-    def witness(self, worker: Worker, key: str, log: Sequence[Entry]) -> "_Witness":
+    def witness(self, worker: ObservedWorker, key: str, log: Sequence[Entry]) -> "_Witness":
         if not self._watching:
             self._watching = True
             for meter in self._meters:

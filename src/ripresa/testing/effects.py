@@ -16,7 +16,7 @@ from ripresa.protocol.checkpoints import Batch, BatchOutcome
 from ripresa.testing.fakes import Fake
 from ripresa.testing.recording import Observed
 from ripresa.testing.results import Call, Stuck
-from ripresa.worker.effects import Attempt
+from ripresa.worker.controls import RunningAttempt
 from ripresa.worker.handlers.base import Bound, Caller, Handler
 from ripresa.worker.handlers.capability import Capability
 from ripresa.worker.handlers.entity import EntityClass
@@ -38,7 +38,7 @@ class Effects:
         self.answered = offer.answered.copy()
         self.mistake: AssertionError | None = None  # the test's, which the program must not catch
         # The fakes that are taking their time, and until when.
-        self.asleep: dict[Attempt, tuple[float, asyncio.Future[None]]] = {}
+        self.asleep: dict[RunningAttempt, tuple[float, asyncio.Future[None]]] = {}
         self._offer = offer
         self._observed = observed
         self._elapsed = elapsed
@@ -60,7 +60,7 @@ class Effects:
         bind = self._bind_entity if isinstance(handler, EntityClass) else self._bind_real
         return _Wrapped(handler.options, handler.is_async, partial(bind, handler))
 
-    def _bind_real(self, handler: Handler, args: bytes, attempt: Attempt) -> Bound:
+    def _bind_real(self, handler: Handler, args: bytes, attempt: RunningAttempt) -> Bound:
         name = attempt.effect.name
         if isinstance(handler, Capability) and not policy.matches(name, self._offer.real):
             self.mistake = Stuck(
@@ -72,7 +72,7 @@ class Effects:
         self._record(attempt, args if isinstance(handler, Capability) else b"{}")
         return bound
 
-    def _bind_entity(self, entity: Any, args: bytes, attempt: Attempt) -> Bound:
+    def _bind_entity(self, entity: Any, args: bytes, attempt: RunningAttempt) -> Bound:
         run, encode = entity.bind(args, attempt)
 
         def record(outcome: BatchOutcome) -> values.Json:
@@ -85,7 +85,7 @@ class Effects:
 
         return run, record
 
-    def _bind_fake(self, fake: Fake, args: bytes, attempt: Attempt) -> Bound:
+    def _bind_fake(self, fake: Fake, args: bytes, attempt: RunningAttempt) -> Bound:
         _, encode = fake.front.bind(args, attempt)
         call = self._record(attempt, args)
         # A service would answer a repeat as it did the first time.
@@ -95,7 +95,7 @@ class Effects:
         position = self._positions[call.idempotency_key]
         return partial(self._answer, fake, position, args, attempt), encode
 
-    async def _answer(self, fake: Fake, position: int, args: bytes, attempt: Attempt) -> Any:
+    async def _answer(self, fake: Fake, position: int, args: bytes, attempt: RunningAttempt) -> Any:
         if takes := fake.takes_seconds:
             timeout = attempt.effect.timeout
             if timeout is not None and timeout < takes:
@@ -108,7 +108,7 @@ class Effects:
             self.mistake = error
             raise
 
-    async def _sleep(self, attempt: Attempt, seconds: float) -> None:
+    async def _sleep(self, attempt: RunningAttempt, seconds: float) -> None:
         alarm = asyncio.get_running_loop().create_future()
         self.asleep[attempt] = (self._elapsed() + seconds, alarm)
         try:
@@ -116,10 +116,10 @@ class Effects:
         finally:
             self.asleep.pop(attempt, None)
 
-    def _record(self, attempt: Attempt, args: bytes) -> Call:
+    def _record(self, attempt: RunningAttempt, args: bytes) -> Call:
         ticket, name = attempt.effect.ticket, attempt.effect.name.replace("#", ".")
         key = ticket.idempotency_key
-        again = (attempt.owner.key, ticket.step, self._latest.get(key)) in self._observed.cut
+        again = (attempt.recipient.key, ticket.step, self._latest.get(key)) in self._observed.cut
         self._latest[key] = ticket.attempt
         self.calls.append(Call(name, values.decode(args.decode()), key, self._elapsed(), again))
         return self.calls[-1]
@@ -129,7 +129,7 @@ class Effects:
 class _Wrapped:
     options: CallOptions
     is_async: bool
-    _bind: Callable[[bytes, Attempt], Bound]
+    _bind: Callable[[bytes, RunningAttempt], Bound]
 
     def bind(self, args: bytes, caller: Caller) -> Bound:
-        return self._bind(args, cast(Attempt, caller))
+        return self._bind(args, cast(RunningAttempt, caller))

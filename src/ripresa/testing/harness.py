@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from copy import copy
@@ -26,6 +27,7 @@ from ripresa.testing.effects import Effects, Offer
 from ripresa.testing.recording import TESTER, CrashPoint, Observed, RecordingStore
 from ripresa.testing.results import Outcome, Stuck
 from ripresa.testing.script import Cue, Script, open_waits
+from ripresa.worker.controls import Controls
 
 MOST_JUMPS = 2000
 # Once a capability has run this long, the clock follows real time: it may be waiting for a timer
@@ -101,6 +103,10 @@ class Harness(Runtime):
             await self._direct(plan, script)
             return await self._outcome(plan, script)
 
+    @property
+    def _controls(self) -> Controls:
+        return Controls(self.worker)
+
     async def _open_store(self) -> Store:
         self._store = RecordingStore(Path(self._location), self.observed)
         return self._store
@@ -120,10 +126,10 @@ class Harness(Runtime):
                 if not self._store.dead:
                     await self._clear()
             finally:
-                await self.worker.abort()
+                await self._controls.abort()
                 # A thread cannot be killed, so its effect is let happen before the next worker's.
-                deadline = self.worker.loop.time() + _PATIENCE_SECONDS
-                while self.worker.executor.executing and self.worker.loop.time() < deadline:
+                deadline = time.monotonic() + _PATIENCE_SECONDS
+                while self._controls.attempts and time.monotonic() < deadline:
                     await asyncio.sleep(_LOOK_SECONDS)
 
     async def _direct(self, plan: Plan, script: Script) -> bool:
@@ -137,7 +143,7 @@ class Harness(Runtime):
             if isinstance(refusal := self.observed.replies.get("start"), ErrorInfo):
                 raise Refused(refusal.message)
             if has_stopped(heads[root]):
-                if quiet or not any(a.wanted for a in self.worker.executor.executing.values()):
+                if quiet or not any(each.wanted for each in self._controls.attempts):
                     return True
             elif lacking := [w.name for _, w in open_waits(heads) if w.kind == "worker" and w.name]:
                 raise Stuck(f"the program called {lacking[0]}, which the app lacks: use kit.fake")
@@ -156,51 +162,39 @@ class Harness(Runtime):
                 self.now = max(self.now, moment)
 
     async def settle(self) -> bool:
-        """Do all that is due now. False if a capability outlasts our patience, or in a crash."""
-        worker = self.worker
-        deadline = worker.loop.time() + _PATIENCE_SECONDS
-        # This is how a worker reports a turn that keeps failing, as when no sandbox can start.
-        troubles = {key: worker.clients.watch(key, lambda _: False) for key in self._runs}
-        try:
+        """Do all that is due now. False if the worker crashed, or a capability is still running."""
+        controls, deadline = self._controls, time.monotonic() + _PATIENCE_SECONDS
+        # Turns can fail for a reason that no program sees, as when no sandbox can start.
+        with controls.watching(self._runs) as raise_if_stuck:
             self.effects.wake_fakes()
             while not self._store.dead:
                 if self.effects.mistake:
                     raise self.effects.mistake
-                for trouble in troubles.values():
-                    if trouble.done():
-                        trouble.result()
-                if not worker.working and not await self._wake_instances():
-                    running = worker.executor.executing.values()
-                    if all(each.wanted and each in self.effects.asleep for each in running):
+                raise_if_stuck()
+                if not controls.is_taking_turns and not await self._wake_instances():
+                    asleep = self.effects.asleep
+                    if all(each.wanted and each in asleep for each in controls.attempts):
                         return True
-                    if worker.loop.time() > deadline:
+                    if time.monotonic() > deadline:
                         break
                 await asyncio.sleep(_LOOK_SECONDS)
             return False
-        finally:
-            for key, trouble in troubles.items():
-                worker.clients.unwatch(key, trouble)
 
     async def _wake_instances(self) -> bool:
-        """Whether any has a turn to take."""
-        worker = self.worker
-        due = await self._store.due(worker.id, self.now)
-        for key in due + [key for key, at in self._held_alarms().items() if at <= self.now]:
-            worker.mailed(key)
-        return worker.working > 0
-
-    def _held_alarms(self) -> dict[str, float]:
-        """The store is not told of the timers of an instance that a worker holds."""
-        actors = self.worker.actors.values()
-        return {actor.key: actor.wake_at for actor in actors if actor.wake_at is not None}
+        """Wake the instances that have mail or a due timer, and say whether any takes a turn."""
+        controls = self._controls
+        due = await self._store.due(controls.worker_id, self.now)
+        for key in due + [key for key, at in controls.timers().items() if at <= self.now]:
+            controls.wake(key)
+        return controls.is_taking_turns
 
     def _alarms(self) -> list[float]:
         fakes = [self._began + until for until, _ in self.effects.asleep.values()]
-        return [*self.observed.wake_at.values(), *self._held_alarms().values(), *fakes]
+        return [*self.observed.wake_at.values(), *self._controls.timers().values(), *fakes]
 
     async def _post(self, key: str, message: StoredMessage) -> None:
         await self._store.post(key, [encode_message(message)])
-        self.worker.mailed(key)
+        self._controls.wake(key)
 
     async def _outcome(self, plan: Plan, script: Script) -> Outcome:
         report = await (await self.get(plan.id)).report()
@@ -225,7 +219,7 @@ class Harness(Runtime):
         for key, head in list(self.observed.heads.items()):
             if kind_of(key) == "run" and head.status not in FINISHED:
                 await self._post(key, CancelRun(force=True))
-        while self.worker.working and not self._store.dead:
+        while self._controls.is_taking_turns and not self._store.dead:
             await asyncio.sleep(_LOOK_SECONDS)
 
     def _explain(self, timers_go_on: bool) -> Stuck:

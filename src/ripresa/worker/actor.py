@@ -1,70 +1,104 @@
-"""One instance in this worker: it takes turns, one at a time, and releases what they commit."""
+"""An actor: one instance in this worker's memory, which takes its turns one at a time.
+
+    new ──poke──▶ working ──no more messages──▶ idle ──finished, or unused for a while──▶ retired
+                     ▲                           │
+                     └───────────poke────────────┘
+
+A message, a timer or room that has come free pokes the actor. `_turn` shows what a turn consists
+of. Nothing is lost when an actor retires, because the next one loads the instance from the store.
+"""
 
 import asyncio
 import logging
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
 from ripresa.core.kinds import load_instance
 from ripresa.core.turn import Instance, Turn
 from ripresa.guests.errors import Evicted
 from ripresa.protocol.errors import RipresaError, Unreachable
 from ripresa.protocol.instances import FINISHED
-from ripresa.protocol.journal import JOURNAL_FORMAT, Entry, encode_entry
-from ripresa.protocol.messages import (
-    Finished,
-    InboxMessage,
-    Message,
-    Reply,
-    StoredMessage,
-    decode_message,
-    encode_message,
-)
-from ripresa.store.contract import ABSENT, LEASE_SECONDS, Commit, first_version
-from ripresa.worker import logs
-from ripresa.worker.host import ActorHost, Overtaken
-
-if TYPE_CHECKING:
-    from ripresa.worker.worker import Worker
+from ripresa.protocol.journal import Entry
+from ripresa.protocol.messages import InboxMessage, Message
+from ripresa.worker.dispatcher import Dispatcher
+from ripresa.worker.executor import Executor
+from ripresa.worker.host import ActorHost, HostResources
+from ripresa.worker.notifier import Notifier
+from ripresa.worker.observer import Witness
+from ripresa.worker.persistence import Overtaken, Persistence
+from ripresa.worker.state import WorkerState
 
 log = logging.getLogger("ripresa")
 
-# An idle instance stays in memory this long, so that a quick reply or timer costs no replay.
-LINGER_SECONDS = 1.0
-# A transient run's journal is written this far behind it.
-_WRITE_BEHIND_SECONDS = 0.02
+# A turn takes no further message once the values in its messages have this many characters.
 _TURN_CHARS = 64 << 20
+# After this many failed turns in a row, callers that wait for the instance get the error.
 _FAILURES_BEFORE_TELLING = 6
 _LONGEST_PAUSE_SECONDS = 10.0
-# An intent this old may have outlived the lease, and another worker may have counted it as cut off.
-_STALE_INTENT_SECONDS = LEASE_SECONDS * 2 / 3
+
+
+class Supervisor(Protocol):
+    """What an actor needs of the registry that keeps it."""
+
+    def lingers(self, actor: "Actor") -> None:
+        """The actor is idle and does not hold its instance, so it may be retired at any time."""
+
+    def woke(self, actor: "Actor") -> None:
+        """The actor has work again, and must not be retired for being idle."""
+
+    def retired(self, actor: "Actor") -> None: ...
 
 
 class Actor:
-    def __init__(self, worker: "Worker", key: str, *, new: bool = False) -> None:
-        """`new` spares a read when the instance most likely does not exist."""
+    def __init__(
+        self,
+        key: str,
+        supervisor: Supervisor,
+        state: WorkerState,
+        persistence: Persistence,
+        resources: HostResources,
+        executor: Executor,
+        notifier: Notifier,
+        new_witness: Callable[[str, Sequence[Entry]], Witness | None],
+        new: bool,
+    ) -> None:
+        """With `new`, the instance is assumed not to exist, which saves a read.
+
+        If it does exist, the first commit is refused, and the actor loads it and tries again.
+        """
         self.key = key
-        self._worker = worker
-        self._host = ActorHost(worker, self)
+        self._supervisor = supervisor
+        self._state = state
+        self._persistence = persistence
+        self._executor = executor
+        self._notifier = notifier
+        self._new_witness = new_witness
+        self._dispatcher = Dispatcher(self, executor, state)
+        self._host = ActorHost(key, resources, state, persistence, self._dispatcher)
         self._instance: Instance | None = load_instance(key, ()) if new else None
-        self._witness = worker.witness(key, ()) if new else None
-        self.version = ABSENT
-        self._mailbox: list[Message] = []
-        self._unsaved: list[Entry] = []
-        self._has_mail = False
+        self._witness = new_witness(key, ()) if new else None
+        self._mailbox: list[Message] = []  # messages from this process, which are not stored
+        self._has_mail = False  # whether the inbox in the store may have messages
         self._wants_turn = False
-        self._failures = 0
+        self._failures = 0  # failed turns in a row
         self._timer: asyncio.TimerHandle | None = None
+        self._wakeup: asyncio.Future[None] | None = None  # what the task awaits while it is idle
         self._retired = False
         self.task: asyncio.Task[None] | None = None
-        self._bell: asyncio.Future[None] | None = None
-        self.is_working = False  # taking a turn, or about to
-        self.held = False  # the store names this worker as its owner
+        self.is_working = False  # whether it is taking a turn, or is about to
+
+    @property
+    def held(self) -> bool:
+        return self._persistence.held
 
     @property
     def is_quiet(self) -> bool:
-        """Whether stopping now would lose nothing. One that cannot load may never get further."""
-        return not self.is_working or (self._failures > 1 and not self._host.reporting)
+        """Whether the worker can stop without waiting for this actor.
+
+        One whose turns keep failing may never succeed, so it is waited for only if it has the
+        result of an attempt to commit.
+        """
+        return not self.is_working or (self._failures > 1 and not self._dispatcher.outstanding)
 
     @property
     def wake_at(self) -> float | None:
@@ -79,32 +113,34 @@ class Actor:
         self.poke()
 
     def poke(self) -> None:
+        """Ask for a turn. Any number of pokes during one turn lead to one more turn."""
         if self._retired:
-            self._worker.executor.forgo(self)
+            self._executor.forgo(self)  # the poke may be an offer of room, which others can use
             return
         self._wants_turn = True
         if self.is_working:
             return
         self.is_working = True
-        self._worker.working += 1
+        self._state.working += 1
         if self._timer is not None:
             self._set_timer(None)
-        if not self.held:
-            self._worker.woke(self)
+        if not self._persistence.held:
+            self._supervisor.woke(self)
         if self.task is None:
-            self.task = self._worker.spawn(self._work())
+            self.task = self._state.spawn(self._work())
         else:
-            self._ring()
+            self._wake_task()
 
     def retire(self) -> None:
-        """Leave memory. Whatever the instance still needs is in the store."""
+        """Leave memory, and cancel the attempts under way. The store has all that is needed."""
         self._retired = True
-        self._ring()
+        self._wake_task()
         self._instance = None
         self._set_timer(None)
-        self._host.close()
-        self._worker.executor.forgo(self)
-        self._worker.retired(self)
+        self._host.drop_guest()
+        self._dispatcher.cancel_all()
+        self._executor.forgo(self)
+        self._supervisor.retired(self)
 
     async def _work(self) -> None:
         try:
@@ -112,32 +148,26 @@ class Actor:
                 self._wants_turn = False
                 await self._try_turn()
                 if self._wants_turn:
-                    await asyncio.sleep(0)  # a lone turn may not have let anything else run
+                    # A turn can finish without ever suspending, so other tasks get a chance here.
+                    await asyncio.sleep(0)
                     continue
                 self._stop_working()
                 if not self._retired:
-                    self._rest()
-                if not (self._retired or self.is_working):  # resting can lead to a poke
-                    self._bell = self._worker.loop.create_future()
-                    await self._bell
+                    self._go_idle()
+                # Going idle can retire another actor, whose room may have been offered to this one.
+                if not (self._retired or self.is_working):
+                    self._wakeup = self._state.loop.create_future()
+                    await self._wakeup
         finally:
             self._stop_working()
-            self.task = self._bell = None
+            self.task = self._wakeup = None
             if self._retired:
-                del self._host  # it refers back to this actor, and would wait for the collector
-
-    def _stop_working(self) -> None:
-        self._worker.working -= self.is_working
-        self.is_working = False
-
-    def _ring(self) -> None:
-        bell, self._bell = self._bell, None
-        if bell is not None and not bell.done():
-            bell.set_result(None)
+                # These refer back to the actor. Without the cycle, its memory is freed at once.
+                del self._host, self._dispatcher
 
     async def _try_turn(self) -> None:
-        """Take a turn. Unless it is confirmed, forget it and start again from the store."""
-        turn = Turn(self._worker.clock(), self._host)
+        """Take a turn. Unless its commit is confirmed, forget it, and load the instance again."""
+        turn = Turn(self._state.clock(), self._host)
         mail = self._take_mail()
         trouble = None
         try:
@@ -145,129 +175,66 @@ class Actor:
                 self._failures = 0
                 return
         except (Evicted, Overtaken):
-            pass
+            pass  # neither is a fault, so the turn is taken again at once
         except Exception as error:
             trouble = error
         self._instance, self._has_mail, self._wants_turn = None, True, True
-        for effect in turn.effects:
-            self._worker.executor.release(effect)
-        self._mailbox[:0] = mail if trouble is None else self._refuse_clients(turn, mail, trouble)
-        if trouble is not None:
-            self._worker.scopes.may_need(self.key, turn.needs)
-            await self._pause_after(trouble)
+        self._dispatcher.turn_discarded(turn)
+        if trouble is None:
+            self._mailbox[:0] = mail
+            return
+        # The commit may have applied. A request must not apply twice, so it goes back to its caller
+        # as an error. The result of an attempt can safely be taken again.
+        self._notifier.turn_failed(self.key, turn, mail, trouble)
+        self._mailbox[:0] = [each for each in mail if not isinstance(each, InboxMessage)]
+        await self._pause_after(trouble)
 
     async def _turn(self, turn: Turn, mail: list[Message]) -> bool:
-        worker = self._worker
+        """False if the store refused the commit, because another worker committed first."""
+        persistence, clock = self._persistence, self._state.clock
         instance = self._instance or await self._load()
-        if instance is None:
-            await self._hand_over(mail)
+        if instance is None:  # another worker holds it
+            self._host.drop_guest()
+            self._dispatcher.cancel_all()
+            await persistence.forward(mail)
             return True
         ids, stored = await self._read_inbox() if self._has_mail else ((), [])
-        turn.now = worker.clock()  # however long the reads took, no message is from the future
-        written = turn.records  # a restart puts another list in its place
-        await instance.take(turn, stored + mail if stored else mail)
-        worker.executor.forgo(self)
 
-        entry = Entry(JOURNAL_FORMAT, turn.now, turn.records)
-        entries = [*self._unsaved, entry] if turn.records else self._unsaved
-        version, stale_at = self.version, worker.clock() + _STALE_INTENT_SECONDS
-        if self._may_defer(instance, turn, entries) and not ids:
-            self._unsaved = entries
-        elif await self._commit(instance, turn, entries, ids):
-            self._unsaved = []
-        else:
+        turn.now = clock()  # after the reads, so that no message seems to come from the future
+        written = turn.records  # a turn that restarts the log puts another list in its place
+        await instance.take(turn, stored + mail if stored else mail)
+        self._executor.forgo(self)
+
+        version, decided_at = persistence.version, clock()
+        if not await persistence.save(instance, turn, ids):
             return False
+
         if self._witness is not None:
             records = written if written is turn.records else written + turn.records
-            await self._witness.saw(turn.now, records, committed=self.version != version)
-        self._release(instance, turn, mail, stale_at)
+            await self._witness.saw(turn.now, records, committed=persistence.version != version)
+        self._dispatcher.turn_committed(turn, mail, decided_at, self._witness)
+        self._notifier.turn_committed(self.key, instance, turn)
         return True
 
-    def _may_defer(self, instance: Instance, turn: Turn, entries: list[Entry]) -> bool:
-        if instance.durable or turn.sends or self.version == ABSENT:
-            return False
-        return not entries or turn.now < entries[0].at + _WRITE_BEHIND_SECONDS
+    async def _load(self) -> Instance | None:
+        """The instance as the store has it, or None if another live worker holds it."""
+        entries = await self._persistence.load()
+        if entries is None:
+            return None
+        self._has_mail = True
+        self._instance = load_instance(self.key, entries)
+        self._witness = self._new_witness(self.key, entries)
+        return self._instance
 
-    async def _commit(
-        self, instance: Instance, turn: Turn, entries: list[Entry], consumed: Sequence[int]
-    ) -> bool:
-        worker, head, wake_at = self._worker, instance.head, instance.wake_at
-        due_soon = wake_at is not None and wake_at < turn.now + LINGER_SECONDS
-        hold = instance.busy or (due_soon and self._host.drives and not worker.stopping)
-        version = self.version + 1 if self.version != ABSENT else first_version(turn.now)
-        own = worker.clients.key
-        commit = Commit(
-            self.key,
-            self.version,
-            version,
-            head,
-            list(map(encode_entry, entries)),
-            consumed,
-            [(to, encode_message(sent)) for to, sent in turn.sends if to != own],
-            None if hold else wake_at,
-            worker.id if hold else None,
-            turn.restart,
-            hold and self.held,
-        )
-        submit = worker.commits.submit_alone if worker.working == 1 else worker.commits.submit
-        if not await submit(commit):
-            return False
-        self.version = ABSENT if head is None else version
-        self.held = hold
-        self._host.adopted |= not hold
-        return True
-
-    def _release(
-        self, instance: Instance, turn: Turn, mail: list[Message], stale_at: float
-    ) -> None:
-        worker, reporting = self._worker, self._host.reporting
-        for message in mail:
-            if type(message) is Finished:
-                reporting.pop(message.ticket, None)
-                worker.executor.recorded(message.ticket)
-        for ticket in turn.cancels:
-            reporting.pop(ticket, None)
-            worker.executor.cancel(ticket)
-        for effect in turn.effects:
-            reporting[effect.ticket] = None
-            if worker.clock() < stale_at:
-                worker.executor.start(self, effect, self._witness)
-            else:
-                worker.executor.release(effect)
-                self.deliver(Finished(effect.ticket, interrupted=True))
-        worker.scopes.took_turn(self.key, turn.needs, instance.peers)
-        for to, sent in turn.sends:
-            if to == worker.clients.key and isinstance(sent, Reply):
-                worker.clients.answer(sent)
-            else:
-                worker.mailed(to)
-        if instance.head is not None:
-            worker.clients.saw(self.key, instance.head, turn.records[-1] if turn.records else None)
-
-    def _rest(self) -> None:
-        instance = self._instance
-        head = None if instance is None else instance.head
-        # A finished run is held while it keeps a lock or a permit for a step that has yet to stop.
-        if instance is None or head is None or (head.status in FINISHED and not self.held):
-            self.retire()
-        elif not self.held:
-            self._worker.lingers(self, LINGER_SECONDS)
-        else:
-            wake_at = instance.wake_at
-            if self._unsaved:
-                save_at = self._unsaved[0].at + _WRITE_BEHIND_SECONDS
-                wake_at = min(wake_at or save_at, save_at)
-            if wake_at is not None:
-                # Bounded, because the loop's clock stands still while the instance is suspended.
-                delay = min(max(wake_at - self._worker.clock(), 0) + 1e-4, 60)
-                self._set_timer(self._worker.loop.call_later(delay, self.poke))
-
-    def _set_timer(self, timer: asyncio.TimerHandle | None) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-        self._timer = timer
+    async def _read_inbox(self) -> tuple[Sequence[int], list[Message]]:
+        self._has_mail = False  # before the read, since a message may arrive during it
+        ids, messages, more = await self._persistence.read_inbox()
+        if more:
+            self._has_mail = self._wants_turn = True
+        return ids, messages
 
     def _take_mail(self) -> list[Message]:
+        """Take as much of the mailbox as one turn may have, and always at least one message."""
         mailbox, size = self._mailbox, 0
         for taken, message in enumerate(mailbox) if len(mailbox) > 1 else ():
             if size > _TURN_CHARS:
@@ -277,63 +244,46 @@ class Actor:
         self._mailbox = []
         return mailbox
 
-    async def _read_inbox(self) -> tuple[Sequence[int], list[Message]]:
-        self._has_mail = False
-        page = await self._worker.store.inbox(self.key)
-        if page.more:
-            self._has_mail = self._wants_turn = True
-        return [id for id, _ in page.rows], [decode_message(m, self.key) for _, m in page.rows]
-
-    async def _load(self) -> Instance | None:
-        """The instance as the store has it; None if another live worker owns it."""
-        worker = self._worker
-        found = await worker.store.get([self.key], worker.clock())
-        while found:
-            if found[0].holder not in (None, worker.id):
-                return None
-            journal = await logs.whole(worker.store, self.key)
-            before, found = found, await worker.store.get([self.key], worker.clock())
-            if found and found[0].version == before[0].version:
-                break
+    def _go_idle(self) -> None:
+        instance, held = self._instance, self._persistence.held
+        head = None if instance is None else instance.head
+        # A finished run stays held while it keeps a lock or a permit for a step that still runs.
+        if instance is None or head is None or (head.status in FINISHED and not held):
+            self.retire()
+        elif not held:
+            self._supervisor.lingers(self)
         else:
-            journal = []  # not read: the instance could come and go between two looks
-        version = found[0].version if found else ABSENT
-        if version != self.version:
-            self._host.adopted, self._unsaved = True, []
-        self.version, self._has_mail = version, True
-        journal += self._unsaved
-        self._instance = load_instance(self.key, journal)
-        self._witness = worker.witness(self.key, journal)
-        return self._instance
-
-    async def _hand_over(self, mail: list[Message]) -> None:
-        """Pass messages on to the worker that has the instance. It has written our results off."""
-        self._host.close()
-        self.held = False
-        messages = [
-            encode_message(message) for message in mail if isinstance(message, InboxMessage)
-        ]
-        if messages:
-            await self._worker.store.post(self.key, messages)
-
-    def _refuse_clients(self, turn: Turn, mail: list[Message], error: Exception) -> list[Message]:
-        """A request that may have been applied must not be applied again: its caller decides."""
-        clients = self._worker.clients
-        sent: list[StoredMessage] = [message for to, message in turn.sends if to == clients.key]
-        tokens = [message.token for message in sent if isinstance(message, Reply)]
-        tokens += [m.reply_to.token for m in mail if isinstance(m, InboxMessage) and m.reply_to]
-        for token in tokens:
-            clients.fail(token, error)
-        return [message for message in mail if not isinstance(message, InboxMessage)]
+            # The store is not told the timers of a held instance, so the actor keeps them.
+            wake_at = instance.wake_at
+            if not instance.durable and (save_at := self._persistence.save_at) is not None:
+                wake_at = min(wake_at or save_at, save_at)
+            if wake_at is not None:
+                # At most a minute, since the loop's clock stands still while the computer sleeps.
+                delay = min(max(wake_at - self._state.clock(), 0) + 1e-4, 60)
+                self._set_timer(self._state.loop.call_later(delay, self.poke))
 
     async def _pause_after(self, error: Exception) -> None:
         self._failures += 1
-        if isinstance(error, Unreachable):  # the worker reports that, once for all
+        if isinstance(error, Unreachable):  # the poller reports an outage, once for all actors
             await asyncio.sleep(min(0.05 * self._failures, 1.0))
             return
         if self._failures >= _FAILURES_BEFORE_TELLING:
-            self._worker.is_stuck(self.key, error)
+            self._notifier.stuck(self.key, error)
         if self._failures == _FAILURES_BEFORE_TELLING or not isinstance(error, RipresaError):
             unexpected = None if isinstance(error, RipresaError) else error
             log.warning("%s cannot go on for now: %s", self.key, error, exc_info=unexpected)
         await asyncio.sleep(min(0.02 * 2 ** min(self._failures, 16), _LONGEST_PAUSE_SECONDS))
+
+    def _stop_working(self) -> None:
+        self._state.working -= self.is_working
+        self.is_working = False
+
+    def _wake_task(self) -> None:
+        wakeup, self._wakeup = self._wakeup, None
+        if wakeup is not None and not wakeup.done():
+            wakeup.set_result(None)
+
+    def _set_timer(self, timer: asyncio.TimerHandle | None) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer = timer

@@ -18,13 +18,13 @@ class Slots:
     def __init__(self, capacity: int) -> None:
         self._free = capacity
         self._waiting: dict[Applicant, None] = {}
-        self._kept: Counter[Applicant] = Counter()
+        self.kept: Counter[Applicant] = Counter()
 
     def take(self, applicant: Applicant) -> bool:
-        if applicant in self._kept:
-            self._kept[applicant] -= 1
-            if not self._kept[applicant]:
-                del self._kept[applicant]
+        if applicant in self.kept:
+            self.kept[applicant] -= 1
+            if not self.kept[applicant]:
+                del self.kept[applicant]
         elif self._free:
             self._free -= 1
         else:
@@ -38,14 +38,13 @@ class Slots:
             return
         applicant = next(iter(self._waiting))
         del self._waiting[applicant]
-        self._kept[applicant] += 1
+        self.kept[applicant] += 1
         applicant.poke()
 
     def forgo(self, applicant: Applicant) -> None:
         """Pass on the room that was kept for an applicant that did not take it."""
-        if self._kept:
-            for _ in range(self._kept.pop(applicant, 0)):
-                self.release()
+        for _ in range(self.kept.pop(applicant, 0)):
+            self.release()
 
 
 class Quarantine:
@@ -53,17 +52,17 @@ class Quarantine:
 
     def __init__(self) -> None:
         self._running = 0
-        self._suspect: Applicant | None = None  # waiting for the others to finish, or running
+        self.suspect: Applicant | None = None  # waiting for the others to finish, or running
         self._admitted = False
         self._shut: asyncio.TimerHandle | None = None
         self._turned_away: dict[Applicant, None] = {}
 
     def allows(self, applicant: Applicant, alone: bool) -> bool:
-        if alone and self._suspect is None:
-            self._suspect = applicant
+        if alone and self.suspect is None:
+            self.suspect = applicant
             self._shut = asyncio.get_running_loop().call_later(QUARANTINE_SECONDS, self._expire)
         if alone:
-            mine = self._suspect is applicant and not self._admitted
+            mine = self.suspect is applicant and not self._admitted
             allowed = mine and (self._running == 0 or self._shut is None)
         else:
             allowed = self._shut is None
@@ -75,22 +74,21 @@ class Quarantine:
         self._running += 1
         self._admitted |= alone
 
-    def leave(self, alone: bool) -> None:
+    def exit(self, alone: bool) -> None:
         self._running -= 1
         if alone:
             self._clear()
-        elif self._suspect is not None and self._running == 0:
-            self._turned_away.pop(self._suspect, None)
-            self._suspect.poke()
+        elif self.suspect is not None and self._running == 0:
+            self._turned_away.pop(self.suspect, None)
+            self.suspect.poke()
 
-    def forgo(self, applicant: Applicant) -> None:
-        """A suspect that had its chance and did not take it no longer holds the others up."""
-        waits = self._admitted or applicant in self._turned_away
-        if self._suspect is applicant and not waits:
+    def forgo(self) -> None:
+        """The suspect has had a turn. If it no longer asked to run, let the others in again."""
+        if not (self._admitted or self.suspect in self._turned_away):
             self._clear()
 
     def _clear(self) -> None:
-        self._suspect, self._admitted = None, False
+        self.suspect, self._admitted = None, False
         self._expire()
 
     def _expire(self) -> None:

@@ -70,7 +70,7 @@ class Clients:
                 if not sighting.done() and until(head):
                     sighting.set_result((head, last))
 
-    def lose_sight(self, key: str, error: Exception) -> None:
+    def fail_watchers(self, key: str, error: Exception) -> None:
         for sighting in self._watching.get(key, ()):
             if not sighting.done():
                 sighting.set_exception(error)
@@ -79,4 +79,4 @@ class Clients:
         for token in list(self._asking):
             self.fail(token, error)
         for key in self._watching:
-            self.lose_sight(key, error)
+            self.fail_watchers(key, error)

@@ -1,103 +1,124 @@
-"""What one instance's turns see of this worker."""
+"""The `Host` that the core is given: everything that one instance's turns may ask of the worker."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
-from ripresa.core.turn import Admission, CallOptions, Effect, Published
+from ripresa.core.turn import Admission, CallOptions, Deploys, Effect, Published
 from ripresa.guests.errors import Exhausted
-from ripresa.guests.pool import Conversation
+from ripresa.guests.pool import Conversation, GuestPool
 from ripresa.protocol.artifact import Artifact
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.hostapi import Feed, Reaction
 from ripresa.protocol.journal import Entry
+from ripresa.protocol.limits import Limits
 from ripresa.protocol.messages import Ticket
-from ripresa.store.contract import ABSENT
-from ripresa.worker import logs, workflows
+from ripresa.protocol.policy import Policy
+from ripresa.store.contract import Store
+from ripresa.worker import workflows
+from ripresa.worker.artifacts import Artifacts
+from ripresa.worker.dispatcher import Dispatcher
+from ripresa.worker.handlers.base import Handler
+from ripresa.worker.persistence import Persistence
+from ripresa.worker.state import WorkerState
 
-if TYPE_CHECKING:
-    from ripresa.worker.actor import Actor
-    from ripresa.worker.worker import Worker
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class HostResources:
+    """What is the same for the hosts of all instances in a worker."""
 
-class Overtaken(Exception):
-    """Another worker has moved the instance since this one loaded it."""
+    limits: Limits
+    policies: tuple[Policy, ...]
+    handlers: Mapping[str, Handler]
+    admissions: Mapping[str, Admission]
+    redact: Callable[[str], str]
+    drives: Callable[[str], bool]
+    deploys: Deploys
+    store: Store
+    artifacts: Artifacts
+    guests: GuestPool
 
 
 class ActorHost:
-    def __init__(self, worker: "Worker", owner: "Actor") -> None:
-        self.limits = worker.limits
-        self.policies = worker.settings.policies
-        self.deploys = worker.interfaces
-        self.adopted = False
-        # Attempts that were started here, and whose end is not committed yet.
-        self.reporting: dict[Ticket, None] = {}
-        self._worker = worker
-        self._owner = owner
+    """See `Host` for what each method means. This class also keeps the run's place in a guest."""
+
+    def __init__(
+        self,
+        key: str,
+        resources: HostResources,
+        state: WorkerState,
+        persistence: Persistence,
+        dispatcher: Dispatcher,
+    ) -> None:
+        self.limits = resources.limits
+        self.policies = resources.policies
+        self.deploys = resources.deploys
+        self._key = key
+        self._resources = resources
+        self._state = state
+        self._persistence = persistence
+        self._dispatcher = dispatcher
         self._artifact: Artifact | None = None
-        self._session: Conversation | None = None
+        self._conversation: Conversation | None = None
 
     @property
     def drives(self) -> bool:
-        return self._worker.drives(self._owner.key)
+        return self._resources.drives(self._key)
+
+    @property
+    def adopted(self) -> bool:
+        return self._persistence.adopted
 
     @property
     def stopping(self) -> bool:
-        return self._worker.stopping
+        return self._state.stopping
 
     def options(self, capability: str) -> CallOptions | None:
-        found = self._worker.executor.handlers.get(capability)
+        found = self._resources.handlers.get(capability)
         return None if found is None else found.options
 
     def admission(self, workflow: str) -> Admission | None:
-        return self._worker.settings.admissions.get(workflow)
+        return self._resources.admissions.get(workflow)
 
     def redact(self, text: str) -> str:
-        return self._worker.executor.redact(text)
+        return self._resources.redact(text)
 
     def is_running(self, idempotency_key: str) -> bool:
-        return self._worker.executor.follow(self._owner, idempotency_key)
+        return self._dispatcher.is_running(idempotency_key)
 
     def will_report(self, ticket: Ticket) -> bool:
-        return ticket in self.reporting
+        return ticket in self._dispatcher.outstanding
 
     def admit(self, effect: Effect) -> bool:
-        return not self._worker.stopping and self._worker.executor.admit(self._owner, effect)
+        return self._dispatcher.admit(effect)
 
     async def journal(self) -> list[Entry]:
-        worker, key = self._worker, self._owner.key
-        journal = await logs.whole(worker.store, key)
-        found = await worker.store.get([key], worker.clock())
-        if self._owner.version != (found[0].version if found else ABSENT):
-            raise Overtaken
-        return journal if found else []  # or it came and went meanwhile
+        return await self._persistence.committed_log()
 
     async def resolve(self, workflow: str) -> Published | None:
-        version = await workflows.find(self._worker.store, workflow, self._worker.clock())
+        version = await workflows.find(self._resources.store, workflow, self._state.clock())
         if version is None:
             return None
         return Published(version.source, version.policies, version.interface)
 
     async def artifact(self, source: str) -> Artifact:
         if self._artifact is None or self._artifact.hash != source:
-            self._artifact = await self._worker.artifacts.get(source)
+            self._artifact = await self._resources.artifacts.get(source)
         return self._artifact
 
     async def feed(
         self, artifact: Artifact, feed: Feed, tenant: str, isolated: bool
     ) -> Reaction | Failure:
-        if self._session is None or self._session.artifact is not artifact:
+        if self._conversation is None or self._conversation.artifact is not artifact:
             self.drop_guest()
-            self._session = self._worker.guests.open(artifact, tenant=tenant, isolated=isolated)
+            guests = self._resources.guests
+            self._conversation = guests.open(artifact, tenant=tenant, isolated=isolated)
         try:
-            return await self._session.send(feed, alone=self._worker.working == 1)
+            return await self._conversation.send(feed, alone=self._state.working == 1)
         except Exhausted as exhausted:
             return exhausted.failure
 
     def drop_guest(self) -> None:
-        if self._session is not None:
-            self._session.close()
-            self._session = None
-
-    def close(self) -> None:
-        self.drop_guest()
-        while self.reporting:
-            self._worker.executor.cancel(self.reporting.popitem()[0])
+        """Free the run's place in its guest. If the run is needed again, it is replayed."""
+        if self._conversation is not None:
+            self._conversation.close()
+            self._conversation = None

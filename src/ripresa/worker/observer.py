@@ -1,25 +1,36 @@
-"""How a worker tells of its work. An observer changes nothing, and must not raise."""
+"""How a worker reports its work to telemetry. An observer changes nothing, and must not raise."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from ripresa.protocol.journal import Entry, Record
 from ripresa.protocol.messages import Ticket
-
-if TYPE_CHECKING:
-    from ripresa.worker.worker import Worker
+from ripresa.store.contract import Store
 
 
 class Witness(Protocol):
-    """Sees one instance, from when it is loaded until it leaves memory."""
+    """Follows one instance, from when it is loaded until it leaves memory."""
 
     async def saw(self, at: float, records: list[Record], committed: bool) -> None:
-        """A turn is final, and its effects are yet to start. A transient run's commit may lag."""
+        """Called when a turn is final, before its effects start.
+
+        `committed` is false if the turn was a transient run's, whose commit comes later.
+        """
 
     def enter(self, ticket: Ticket) -> None:
         """Called in the `contextvars` context in which this attempt will run."""
 
 
+class ObservedWorker(Protocol):
+    """What an observer may read of a worker."""
+
+    @property
+    def store(self) -> Store: ...
+
+    def count_active(self) -> int:
+        """How many instances the worker has in memory."""
+
+
 class Observer(Protocol):
-    def witness(self, worker: "Worker", key: str, log: Sequence[Entry]) -> Witness:
-        """`log` is the past, which another witness has seen."""
+    def witness(self, worker: ObservedWorker, key: str, log: Sequence[Entry]) -> Witness:
+        """`log` is the instance's past. An earlier witness has reported it already."""

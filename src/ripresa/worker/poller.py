@@ -1,100 +1,115 @@
-"""A worker's look-out: it keeps the lease, and finds in the store what others have left there."""
+"""The poller renews the worker's lease, and finds what other processes have left in the store."""
 
 import asyncio
 import logging
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 from ripresa.protocol.errors import Fenced, NotFound, StoreError, Unreachable
 from ripresa.protocol.instances import kind_of, name_of
 from ripresa.protocol.messages import Reply, decode_message
-from ripresa.store.contract import ABSENT, LEASE_SECONDS, Commit
-
-if TYPE_CHECKING:
-    from ripresa.worker.worker import Worker
+from ripresa.store.contract import ABSENT, LEASE_SECONDS, Commit, Store
+from ripresa.worker.clients import Clients
+from ripresa.worker.commits import GroupCommit
+from ripresa.worker.registry import Registry
+from ripresa.worker.scope import Scopes
+from ripresa.worker.state import WorkerState
 
 log = logging.getLogger("ripresa")
 
-# Callers that wait for a run sit out an outage of the store for this long. The worker always does.
+# A caller that waits for a run gets an error once the store has been unreachable for this long.
+# The worker itself never stops trying.
 OUTAGE_SECONDS = 60.0
 _RENEW_SECONDS = LEASE_SECONDS / 6
 _CLAIM_BATCH = 256
-# Polling a watched instance costs about this, so many watchers are polled less often.
+# The pause between two reads of the watched instances grows by this much for each one, so that
+# many watchers cannot keep the worker busy with polling.
 _SECONDS_PER_WATCHED = 0.0005
 
 
-async def poll(worker: "Worker") -> None:
-    """Until it is cancelled, or the store is fenced."""
-    store, clock, loop = worker.store, worker.clock, worker.loop
-    renew_at = clock() + _RENEW_SECONDS
-    watch_at, last_error, worked_at = 0.0, "", loop.time()
-    while True:
-        claimed_all = True
-        worker.retire_idle()
-        try:
-            if not renew_at - LEASE_SECONDS < clock() < renew_at:
-                await store.renew(worker.id, clock())
-                renew_at = clock() + _RENEW_SECONDS
-                await worker.scopes.driven.forget_idle(store, clock(), worker.actors)
-            await _visit(worker)
-            claimed_all = await _claim(worker)
-            await _collect_replies(worker)
-            if loop.time() >= watch_at:
-                watch_at = loop.time() + await _watch(worker) * _SECONDS_PER_WATCHED
-            last_error, worked_at = "", loop.time()
-        except Fenced as error:
-            worker.fenced = error
-            worker.clients.fail_all(error)
-            return await worker.abort()
-        except StoreError as error:
-            patience = OUTAGE_SECONDS if isinstance(error, Unreachable) else 0
-            if str(error) != last_error:
-                log.warning("cannot look for work: %s", error)
-            if last_error and loop.time() >= worked_at + patience:
-                worker.clients.fail_all(error)
-            last_error = str(error)
-        await (store.wait_for_news() if claimed_all else asyncio.sleep(0.001))
+@dataclass(frozen=True)
+class Poller:
+    state: WorkerState
+    store: Store
+    commits: GroupCommit
+    registry: Registry
+    clients: Clients
+    scopes: Scopes
 
+    async def run(self) -> None:
+        """Poll until cancelled. Raises `Fenced` if the store will never work again."""
+        store, clock, loop = self.store, self.state.clock, self.state.loop
+        renew_at = clock() + _RENEW_SECONDS
+        watch_at, last_error, worked_at = 0.0, "", loop.time()
+        while True:
+            claimed_all = True
+            self.registry.retire_idle()
+            try:
+                # The lease is also renewed if the clock has jumped back.
+                if not renew_at - LEASE_SECONDS < clock() < renew_at:
+                    await store.renew(self.state.id, clock())
+                    renew_at = clock() + _RENEW_SECONDS
+                    await self.scopes.driven.forget_idle(store, clock(), self.registry.actors)
+                await self._visit()
+                claimed_all = await self._claim()
+                await self._collect_replies()
+                if loop.time() >= watch_at:
+                    watch_at = loop.time() + await self._watch() * _SECONDS_PER_WATCHED
+                last_error, worked_at = "", loop.time()
+            except Fenced:
+                raise
+            except StoreError as error:
+                patience = OUTAGE_SECONDS if isinstance(error, Unreachable) else 0
+                if str(error) != last_error:
+                    log.warning("cannot look for work: %s", error)
+                if last_error and loop.time() >= worked_at + patience:
+                    self.clients.fail_all(error)
+                last_error = str(error)
+            await (store.wait_for_news() if claimed_all else asyncio.sleep(0.001))
 
-async def _visit(worker: "Worker") -> None:
-    for scope in worker.scopes.all.copy():
-        for key in await scope.to_visit(worker.store, worker.clock()):
-            worker.mailed(key)
+    async def _visit(self) -> None:
+        """Give a turn to each instance that is new in a scope, to learn what it waits for."""
+        for scope in self.scopes.all.copy():
+            for key in await scope.to_visit(self.store, self.state.clock()):
+                self.registry.mailed(key)
 
+    async def _claim(self) -> bool:
+        """Claim a batch of instances that need a turn. False if the store may have more."""
+        state, actors, among = self.state, self.registry.actors, self._claimable()
+        if state.stopping or (among is not None and not among):
+            return True
+        before = len(actors)
+        for key in await self.store.claim(state.id, state.clock(), _CLAIM_BATCH, among):
+            self.registry.actor(key).check_inbox()
+        return len(actors) - before < _CLAIM_BATCH
 
-async def _claim(worker: "Worker") -> bool:
-    """Whether all that needs a turn is now taken up."""
-    keys = None
-    if worker.is_full:
-        keys = {key for key, actor in worker.actors.items() if actor.held}
-    elif not worker.settings.serve:
-        # An owner may die with a message of ours unread, and then nobody else need come for it.
-        keys = {*worker.scopes.driven.keys, *worker.clients.asked}
-    if worker.stopping or (keys is not None and not keys):
-        return True
-    before = len(worker.actors)
-    for key in await worker.store.claim(worker.id, worker.clock(), _CLAIM_BATCH, keys):
-        worker.actor(key).check_inbox()
-    return len(worker.actors) - before < _CLAIM_BATCH
+    def _claimable(self) -> set[str] | None:
+        """The instances that this worker may claim now, or None if it may claim any."""
+        if self.registry.is_full:  # it must still hear of mail for the instances that it holds
+            return {key for key, actor in self.registry.actors.items() if actor.held}
+        if self.scopes.serves_all:
+            return None
+        # Those that a caller here has asked are included. Their holder may die with the request
+        # unread, and there may be no other worker to take it.
+        return {*self.scopes.driven.keys, *self.clients.asked}
 
+    async def _collect_replies(self) -> None:
+        """Pass on the replies that other workers have put in this worker's own inbox."""
+        clients, key = self.clients, self.clients.key
+        if clients.asked and (rows := (await self.store.inbox(key)).rows):
+            for _, data in rows:
+                if isinstance(reply := decode_message(data, key), Reply):
+                    clients.answer(reply)
+            consumed = [id for id, _ in rows]
+            await self.commits.submit(Commit(key, ABSENT, ABSENT, None, consumed=consumed))
 
-async def _collect_replies(worker: "Worker") -> None:
-    clients, key = worker.clients, worker.clients.key
-    if clients.asked and (rows := (await worker.store.inbox(key)).rows):
-        for _, data in rows:
-            if isinstance(reply := decode_message(data, key), Reply):
-                clients.answer(reply)
-        consumed = [id for id, _ in rows]
-        await worker.commits.submit(Commit(key, ABSENT, ABSENT, None, consumed=consumed))
-
-
-async def _watch(worker: "Worker") -> int:
-    """Look at the watched instances that another worker may be moving, and give their number."""
-    clients = worker.clients
-    keys = {key for key in clients.watched if key not in worker.actors}
-    count = len(keys)
-    for found in await worker.store.get(keys, worker.clock()) if keys else ():
-        keys.remove(found.key)
-        clients.saw(found.key, found.head, None)
-    for key in keys - worker.actors.keys():
-        clients.lose_sight(key, NotFound(f"there is no {kind_of(key)} {name_of(key)}"))
-    return count
+    async def _watch(self) -> int:
+        """Read the watched instances that have no actor here, and return how many they are."""
+        clients, actors = self.clients, self.registry.actors
+        keys = {key for key in clients.watched if key not in actors}
+        count = len(keys)
+        for found in await self.store.get(keys, self.state.clock()) if keys else ():
+            keys.remove(found.key)
+            clients.saw(found.key, found.head, None)
+        for key in keys - actors.keys():
+            clients.fail_watchers(key, NotFound(f"there is no {kind_of(key)} {name_of(key)}"))
+        return count

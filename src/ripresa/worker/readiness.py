@@ -5,7 +5,6 @@ This only fills caches: it takes no turn, and runs no program code.
 
 import asyncio
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from ripresa.core.run.state import RunState
 from ripresa.core.run.voided import effective_records
@@ -13,9 +12,7 @@ from ripresa.protocol.errors import RipresaError
 from ripresa.protocol.instances import name_of
 from ripresa.protocol.journal import decode_entry
 from ripresa.store.contract import Query
-
-if TYPE_CHECKING:
-    from ripresa.worker.worker import Worker
+from ripresa.worker.worker import Worker
 
 MOST_PROGRAMS = 8
 # A compilation cannot be stopped, so a longer one could hold up the process's exit.
@@ -24,7 +21,7 @@ _NEWEST_PARKED = Query(kind="run", statuses=["waiting"], limit=100)
 _LULL_SECONDS = 0.05
 
 
-async def get_ready(worker: "Worker") -> None:
+async def get_ready(worker: Worker) -> None:
     """Whatever goes wrong here, the run that it concerns will meet again, and report."""
     await _lull(worker)
     with suppress(RipresaError):
@@ -34,14 +31,14 @@ async def get_ready(worker: "Worker") -> None:
             await _lull(worker)
 
 
-async def _lull(worker: "Worker") -> None:
+async def _lull(worker: Worker) -> None:
     """Real work goes first, and a process that is open only for a moment never gets past this."""
     await asyncio.sleep(_LULL_SECONDS)
-    while worker.working:
+    while worker.state.working:
         await asyncio.sleep(_LULL_SECONDS)
 
 
-async def _newest_of_each_workflow(worker: "Worker") -> list[str]:
+async def _newest_of_each_workflow(worker: Worker) -> list[str]:
     newest: dict[str, str] = {}
     for run in await worker.store.search(_NEWEST_PARKED, worker.clock()):
         if run.head.tier == "replay":
@@ -49,7 +46,7 @@ async def _newest_of_each_workflow(worker: "Worker") -> list[str]:
     return list(newest.values())[:MOST_PROGRAMS]
 
 
-async def _get_ready_for(worker: "Worker", key: str) -> None:
+async def _get_ready_for(worker: Worker, key: str) -> None:
     # One page bounds the cost. It can miss a late upgrade, and then the old program is compiled.
     log = [decode_entry(data, key) for _, data in (await worker.store.read(key)).rows]
     state = RunState.fold(name_of(key), effective_records(log))

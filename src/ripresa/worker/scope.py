@@ -1,6 +1,7 @@
 """Some instances, and all that they turn out to need."""
 
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from ripresa.protocol.instances import FINISHED, kind_of
 from ripresa.store.contract import Store
@@ -41,9 +42,24 @@ class Scope:
 class Scopes:
     """What a worker drives, and what each caller that follows a run keeps track of."""
 
-    def __init__(self) -> None:
+    def __init__(self, serves_all: bool) -> None:
+        self.serves_all = serves_all
         self.driven = Scope()
         self.all = [self.driven]
+
+    def drives(self, key: str) -> bool:
+        return self.serves_all or key in self.driven.keys
+
+    @contextmanager
+    def tracking(self, key: str) -> Iterator[Scope]:
+        """A scope that starts with one instance, and grows for as long as the block lasts."""
+        scope = Scope()
+        scope.add([key])
+        self.all.append(scope)
+        try:
+            yield scope
+        finally:
+            self.all.remove(scope)
 
     def took_turn(self, key: str, needs: Sequence[str], peers: Callable[[], list[str]]) -> None:
         for scope in self.all:

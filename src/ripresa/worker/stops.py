@@ -8,7 +8,7 @@ about in this way is kept back for that moment. All others are reported at once.
 import resource
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor
 
 # For an error that names one of the signals. A web server around a runtime may be slow to close it.
@@ -21,11 +21,16 @@ STOP_EXIT_CODES = [code for each in (signal.SIGINT, signal.SIGTERM) for code in 
 
 
 class StopSigns:
-    def __init__(self) -> None:
+    """What a worker knows about whether its process is being stopped."""
+
+    def __init__(self, loop_is_shutting_down: Callable[[], bool]) -> None:
+        # Whether the process has been told to stop. A signal handler or any thread may set it.
+        self.draining = False
+        self.loop_is_shutting_down = loop_is_shutting_down
         self._usage = resource.getrusage(resource.RUSAGE_CHILDREN)
         self._child_ended_at: float | None = None  # when that was noticed
 
-    def doubt_seconds(self, error: BaseException) -> float:
+    def seconds_to_withhold(self, error: BaseException) -> float:
         """How long to wait for a stop, before taking this error for the step's own."""
         errors = list(_chain(error))
         if any(map(_names_a_signal, errors)):

@@ -1,7 +1,6 @@
-"""A worker: gives an actor to each instance that needs a turn."""
+"""The worker as the runtime sees it. It connects the parts, starts them and stops them."""
 
 import asyncio
-import contextvars
 import os
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -13,7 +12,7 @@ from msgspec.structs import replace
 from ripresa.core.turn import Admission
 from ripresa.guests.pool import GuestPool
 from ripresa.protocol.errors import Fenced, RipresaError, Unreachable
-from ripresa.protocol.instances import key_of, kind_of
+from ripresa.protocol.instances import key_of
 from ripresa.protocol.journal import Entry
 from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
 from ripresa.protocol.messages import Reply, StoredMessage
@@ -25,14 +24,20 @@ from ripresa.worker.clients import Clients
 from ripresa.worker.commits import GroupCommit
 from ripresa.worker.deploys.interfaces import Interfaces
 from ripresa.worker.deploys.offers import Offers
-from ripresa.worker.effects import Executor
+from ripresa.worker.executor import Executor
 from ripresa.worker.handlers.base import Handler
+from ripresa.worker.host import HostResources
+from ripresa.worker.notifier import Notifier
 from ripresa.worker.observer import Observer, Witness
-from ripresa.worker.poller import poll
+from ripresa.worker.persistence import Persistence
+from ripresa.worker.poller import Poller
+from ripresa.worker.registry import Registry
 from ripresa.worker.scope import Scope, Scopes
 from ripresa.worker.services import WorkerServices
+from ripresa.worker.state import WorkerState
+from ripresa.worker.stops import StopSigns
 
-_LINGERING = 128
+# How long a stopping worker waits to commit that it has interrupted its attempts.
 _LAST_COMMITS_SECONDS = 5.0
 
 
@@ -46,9 +51,9 @@ class Settings:
     limits: Limits = DEFAULT_LIMITS
     # Drive every instance in the store, rather than only those that `drive` names.
     serve: bool = True
-    max_tasks: int = 10_000
-    max_threads: int = 256
-    max_instances: int = 10_000
+    max_tasks: int = 10_000  # attempts of async handlers at once
+    max_threads: int = 256  # attempts of blocking handlers at once
+    max_instances: int = 10_000  # with this many in memory, the worker claims no more
     clock: Callable[[], float] | None = None  # by default the store's
     entropy: Callable[[int], bytes] = os.urandom
     observer: Observer | None = None
@@ -59,167 +64,174 @@ class Worker:
         self.id = settings.entropy(8).hex()
         self.store = store
         self.guests = guests
-        self.limits = settings.limits
-        self.clock = settings.clock or store.now
+        self.settings = settings
+        self.limits = limits = settings.limits
+        self.clock = clock = settings.clock or store.now
         self.entropy = settings.entropy
         self.loop = asyncio.get_running_loop()
-        self.commits = GroupCommit(store, lambda: self.working)
+        self.fenced: Fenced | None = None  # why the worker stopped, if the store shut it out
+        self.state = state = WorkerState(self.id, clock, self.loop)
+
+        self._commits = commits = GroupCommit(store, lambda: state.working)
+        self.artifacts = Artifacts(store, commits, limits, clock, guests.prewarm)
+        self.interfaces = Interfaces(store, commits, settings.offers, settings.redact, clock)
         self.clients = Clients(key_of("worker", self.id))
-        self.artifacts = Artifacts(store, self.commits, self.limits, self.clock, guests.prewarm)
-        self.interfaces = Interfaces(
-            store, self.commits, settings.offers, settings.redact, self.clock
-        )
+        self._scopes = Scopes(settings.serve)
+        self._stop_signs = StopSigns(self._loop_is_shutting_down)
         services = WorkerServices(
-            self.limits, settings.policies, settings.redact, settings.handlers, store, self.clock
+            limits, settings.policies, settings.redact, settings.handlers, store, clock
         )
         self.executor = Executor(
-            settings.handlers,
-            services,
-            settings.max_tasks,
-            settings.max_threads,
-            self._is_shutting_down,
+            settings.handlers, services, self._stop_signs, settings.max_tasks, settings.max_threads
         )
-        self.stopping = False
-        self.fenced: Fenced | None = None
-        self.settings = settings
-        self.working = 0  # actors that are taking a turn, or about to
-        self.scopes = Scopes()
-        self.actors: dict[str, Actor] = {}
-        self._lingering: dict[Actor, float] = {}  # until when, soonest first
-        self._context = contextvars.Context()
-        self._poller: asyncio.Task[None] | None = None
+        self.registry = Registry(state, settings.max_instances, self._new_actor)
+        self._notifier = Notifier(self.clients, self._scopes, self.registry.mailed)
+        self._host_resources = HostResources(
+            limits=limits,
+            policies=settings.policies,
+            handlers=settings.handlers,
+            admissions=settings.admissions,
+            redact=settings.redact,
+            drives=self._scopes.drives,
+            deploys=self.interfaces,
+            store=store,
+            artifacts=self.artifacts,
+            guests=guests,
+        )
+        self._poller = Poller(state, store, commits, self.registry, self.clients, self._scopes)
+        self._polling: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
         await self.store.renew(self.id, self.clock())
-        self._poller = self.spawn(poll(self))
+        self._polling = self.spawn(self._poll())
+
+    def expect_stop(self) -> None:
+        """Start no more attempts, ahead of `stop`. A signal handler or any thread may call this."""
+        self._stop_signs.draining = True
 
     async def stop(self, grace_seconds: float) -> None:
-        """Start nothing new, let running effects end or withdraw them, and leave the rest."""
-        self.stopping = True
+        """Give running attempts time to finish, interrupt the rest, and release every instance."""
+        self.state.stopping = True
         try:
             self.executor.drain()
-            for actor in list(self.actors.values()):
+            for actor in list(self.registry.actors.values()):
                 if actor.held:
-                    actor.poke()
-            await self._wait_until(self._is_quiet, grace_seconds)
+                    actor.poke()  # in its next turn it lets go, unless an attempt is running
+            await self._wait_until_quiet(grace_seconds)
             self.executor.interrupt_all()
-            await self._wait_until(self._is_quiet, _LAST_COMMITS_SECONDS)
+            await self._wait_until_quiet(_LAST_COMMITS_SECONDS)
         finally:
             await self.abort()
-        with suppress(Unreachable, Fenced):  # then its lease runs out
+        with suppress(Unreachable, Fenced):  # other workers then wait for the lease to run out
             await self.store.leave(self.id)
 
     async def abort(self) -> None:
         """Stop at once, and commit nothing more."""
-        self.stopping = True
-        tasks = [actor.task for actor in self.actors.values() if actor.task is not None]
-        if self._poller is not None and self._poller is not asyncio.current_task():
-            tasks.append(self._poller)
-        for actor in list(self.actors.values()):
+        self.state.stopping = True
+        actors = list(self.registry.actors.values())
+        tasks = [actor.task for actor in actors if actor.task is not None]
+        if self._polling is not None and self._polling is not asyncio.current_task():
+            tasks.append(self._polling)
+        for actor in actors:
             actor.retire()
         for task in tasks:
             task.cancel()
         self.clients.fail_all(RipresaError("the runtime was closed; the run is kept in the store"))
-        self.executor.threads.close()
+        self.executor.close()
         await asyncio.gather(*tasks, return_exceptions=True)
-        await self.commits.drain()
+        await self._commits.drain()
+
+    @property
+    def stopping(self) -> bool:
+        return self.state.stopping
 
     @property
     def is_full(self) -> bool:
-        return len(self.actors) >= self.settings.max_instances
+        return self.registry.is_full
+
+    def count_active(self) -> int:
+        return len(self.registry.actors)
+
+    def is_working_on(self, key: str) -> bool:
+        actor = self.registry.actors.get(key)
+        return actor is not None and actor.is_working
 
     def drives(self, key: str) -> bool:
-        return self.settings.serve or key in self.scopes.driven.keys
+        """Whether this worker does the instance's work, rather than only recording its input."""
+        return self._scopes.drives(key)
 
     def drive(self, keys: Iterable[str]) -> None:
-        """Drive these instances, and what they turn out to need, even when not serving."""
+        """Drive these instances, and those that they turn out to need, even when not serving."""
         if not self.settings.serve:
-            self.scopes.driven.add(keys)
-
-    @contextmanager
-    def following(self, key: str) -> Iterator[Scope]:
-        """Drive an instance, and keep track of what it needs."""
-        scope = Scope()
-        scope.add([key])
-        self.scopes.all.append(scope)
-        try:
-            self.take_up(key)
-            yield scope
-        finally:
-            self.scopes.all.remove(scope)
+            self._scopes.driven.add(keys)
 
     def take_up(self, key: str) -> None:
-        """Drive an instance that exists, from now rather than from when polling finds it due."""
+        """Drive an instance that exists, and begin now rather than when the poller finds it due."""
         self.drive([key])
         self.mailed(key)
 
+    @contextmanager
+    def following(self, key: str) -> Iterator[Scope]:
+        """Drive an instance, and collect in a scope the other instances that it needs."""
+        with self._scopes.tracking(key) as scope:
+            self.take_up(key)
+            yield scope
+
+    def mailed(self, key: str) -> None:
+        """Have an instance read its inbox now, if there is room for it."""
+        self.registry.mailed(key)
+
     async def ask(self, key: str, message: StoredMessage, *, new: bool = False) -> Reply:
-        """Have the instance take a message, here or in its owner's process, and give its answer."""
-        if self.stopping:
+        """Have an instance take a message, here or in whichever worker holds it, and reply.
+
+        `new` says that the instance most likely does not exist yet, which saves a read.
+        """
+        if self.state.stopping:
             raise self.fenced or RipresaError("the runtime is closed")
         address, answer = self.clients.expect(key)
         try:
-            self.actor(key, new).deliver(replace(message, reply_to=address))
+            self.registry.actor(key, new).deliver(replace(message, reply_to=address))
             return await answer
         finally:
             self.clients.forget(address)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        return self.loop.create_task(work, context=self._context)
+        return self.state.spawn(work)
 
-    def mailed(self, key: str) -> None:
-        """A commit put a message in this inbox. What is not picked up here, polling finds."""
-        if kind_of(key) == "worker" or self.stopping:
-            return
-        if key in self.actors or not self.is_full:
-            self.actor(key).check_inbox()
+    def _new_actor(self, key: str, new: bool) -> Actor:
+        return Actor(
+            key,
+            self.registry,
+            self.state,
+            Persistence(key, self.store, self._commits, self.state, self.clients.key),
+            self._host_resources,
+            self.executor,
+            self._notifier,
+            self._witness,
+            new,
+        )
 
-    def witness(self, key: str, log: Sequence[Entry]) -> Witness | None:
+    def _witness(self, key: str, log: Sequence[Entry]) -> Witness | None:
         observer = self.settings.observer
         return None if observer is None else observer.witness(self, key, log)
 
-    def count_active(self) -> int:
-        return len(self.actors)
+    async def _poll(self) -> None:
+        try:
+            await self._poller.run()
+        except Fenced as error:
+            self.fenced = error
+            self.clients.fail_all(error)
+            await self.abort()
 
-    def is_working_on(self, key: str) -> bool:
-        return key in self.actors and self.actors[key].is_working
+    def _loop_is_shutting_down(self) -> bool:
+        """An event loop that shuts down cancels every task, and the poller's is always there."""
+        return self._polling is not None and self._polling.cancelling() > 0
 
-    def is_stuck(self, key: str, error: Exception) -> None:
-        """Tell those who wait for this instance, or for one that needs it."""
-        for each in self.scopes.followed_with(key):
-            self.clients.lose_sight(each, error)
-
-    def woke(self, actor: Actor) -> None:
-        self._lingering.pop(actor, None)
-
-    def lingers(self, actor: Actor, seconds: float) -> None:
-        self._lingering[actor] = self.loop.time() + seconds
-        if len(self._lingering) > _LINGERING:
-            next(iter(self._lingering)).retire()
-
-    def retired(self, actor: Actor) -> None:
-        self._lingering.pop(actor, None)
-        self.actors.pop(actor.key, None)
-
-    def actor(self, key: str, new: bool = False) -> Actor:
-        actor = self.actors.get(key)
-        if actor is None:
-            actor = self.actors[key] = Actor(self, key, new=new)
-        return actor
-
-    def retire_idle(self) -> None:
-        now = self.loop.time()
-        for actor in [actor for actor, until in self._lingering.items() if until <= now]:
-            actor.retire()
-
-    def _is_shutting_down(self) -> bool:
-        return self._poller is not None and self._poller.cancelling() > 0
+    async def _wait_until_quiet(self, seconds: float) -> None:
+        deadline = self.loop.time() + seconds
+        while not self._is_quiet() and self.loop.time() < deadline:
+            await asyncio.sleep(0.002)
 
     def _is_quiet(self) -> bool:
-        wanted = any(attempt.wanted for attempt in self.executor.executing.values())
-        return not wanted and all(actor.is_quiet for actor in self.actors.values())
-
-    async def _wait_until(self, condition: Callable[[], bool], seconds: float) -> None:
-        deadline = self.loop.time() + seconds
-        while not condition() and self.loop.time() < deadline:
-            await asyncio.sleep(0.002)
+        actors = self.registry.actors.values()
+        return not self.executor.has_wanted_attempts and all(actor.is_quiet for actor in actors)

@@ -251,7 +251,7 @@ def test_a_graceful_stop_leaves_the_operation_to_the_next_worker(world, kind):
 
 def test_a_client_lets_go_of_the_entities_that_it_has_used(world, monkeypatch):
     monkeypatch.setattr("ripresa.worker.poller._RENEW_SECONDS", 0.01)
-    monkeypatch.setattr("ripresa.worker.actor.LINGER_SECONDS", 0.01)
+    monkeypatch.setattr("ripresa.worker.registry.LINGER_SECONDS", 0.01)
     runtime = world.client()
     with runtime as rt:
         rt.entity("Notes", "k").signal("note", {"text": "a", "gate": "a"})

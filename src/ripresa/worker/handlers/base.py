@@ -70,7 +70,7 @@ class Caller(Protocol):
     """One attempt."""
 
     # A handler may set this. It is given the error of a timeout, and gives a result instead.
-    salvage: Callable[[Failure], Any] | None
+    result_on_timeout: Callable[[Failure], Any] | None
 
     @property
     def limits(self) -> Limits: ...

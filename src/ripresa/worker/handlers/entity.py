@@ -101,7 +101,7 @@ class EntityClass:
 
     def bind(self, args: bytes, caller: Caller) -> Bound:
         work = _Work(self, _decode_batch(args), caller)
-        caller.salvage = work.cut_short
+        caller.result_on_timeout = work.outcome_on_timeout
         return work.run_async if self.is_async else work.run, _encode
 
 
@@ -145,7 +145,7 @@ class _Work:
                 self._fail(error)
         return self._outcome
 
-    def cut_short(self, timeout: Failure) -> BatchOutcome:
+    def outcome_on_timeout(self, timeout: Failure) -> BatchOutcome:
         """Only the call that is running fails. A thread goes on, but nothing of it is kept."""
         self._timed_out = True
         number, state = self._latest

@@ -1,0 +1,259 @@
+"""One attempt at an effect: it runs the handler, and reports whatever happens as one `Finished`.
+
+An attempt is *wanted* until it has reported, timed out or been cancelled. Its code may run on after
+that, since a thread cannot be stopped and a coroutine may take time to clean up. The attempt ends,
+and gives up its room, only when that code has returned.
+"""
+
+import asyncio
+import contextvars
+import logging
+import traceback
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+from inspect import isawaitable
+from typing import Any, Protocol
+
+from ripresa.core.turn import Effect
+from ripresa.protocol import values
+from ripresa.protocol.errors import Failure
+from ripresa.protocol.instances import name_of
+from ripresa.protocol.limits import Limits
+from ripresa.protocol.messages import Finished, Message, Progress
+from ripresa.worker.failures import failure_of
+from ripresa.worker.handlers.base import Handler, Services, StepContext
+from ripresa.worker.handlers.storage import WouldLoseFields
+from ripresa.worker.stops import StopSigns
+from ripresa.worker.threads import Threads
+
+log = logging.getLogger("ripresa")
+
+
+class Recipient(Protocol):
+    """Where an attempt's progress and result go: the actor of the instance that asked for it."""
+
+    key: str
+
+    def deliver(self, message: Message) -> None: ...
+
+    def poke(self) -> None:
+        """Something that the instance may be waiting for has happened, so it should take a turn."""
+
+
+@dataclass(frozen=True, slots=True)
+class Environment:
+    """What all the attempts of one executor share."""
+
+    loop: asyncio.AbstractEventLoop
+    threads: Threads
+    variables: contextvars.Context  # each attempt runs in a copy of these
+    services: Services
+    stop_signs: StopSigns
+    # Called when an attempt's code has returned, with whether that result was reported.
+    ended: Callable[[Effect, bool], None]
+
+
+class Attempt:
+    """To the handler that it runs, this is the `Caller`."""
+
+    __slots__ = (
+        "_context",
+        "_encode",
+        "_environment",
+        "_task",
+        "_timed_out",
+        "_timer",
+        "_withheld",
+        "_withhold_seconds",
+        "effect",
+        "recipient",
+        "result_on_timeout",
+        "variables",
+        "wanted",
+    )
+
+    def __init__(self, environment: Environment, recipient: Recipient, effect: Effect) -> None:
+        self._environment = environment
+        self.recipient = recipient
+        self.effect = effect
+        self.wanted = True
+        self._timed_out = False
+        # An error may be the first sign that the process is being stopped: see `stops.py`. This is
+        # how long to withhold the outcome for that reason. It is None until there is an error.
+        self._withhold_seconds: float | None = None
+        self._withheld: Finished | None = None
+        self.result_on_timeout: Callable[[Failure], Any] | None = None
+        self.variables = environment.variables.copy()
+        self._context: StepContext | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+
+    @property
+    def limits(self) -> Limits:
+        return self._environment.services.limits
+
+    @property
+    def services(self) -> Services:
+        return self._environment.services
+
+    def context(self) -> StepContext:
+        ticket = self.effect.ticket
+        self._context = StepContext(
+            name_of(self.recipient.key), ticket.idempotency_key, ticket.attempt, self._progress
+        )
+        return self._context
+
+    def explain(self, error: BaseException) -> Failure:
+        """Every error that the app's code raises comes here, even one within an entity's batch."""
+        seconds = self._environment.stop_signs.seconds_to_withhold(error)
+        self._withhold_seconds = max(seconds, self._withhold_seconds or 0.0)
+        if self.wanted and log.isEnabledFor(logging.INFO):
+            trace = self.services.redact("".join(traceback.format_exception(error)))
+            log.info("%s failed for %s:\n%s", self.effect.name, self.recipient.key, trace)
+        return failure_of(error, self.services)
+
+    async def in_thread(self, call: Callable[[], Any]) -> Any:
+        environment = self._environment
+        ended: asyncio.Future[tuple[Any, BaseException | None]] = environment.loop.create_future()
+        job = partial(contextvars.copy_context().run, call)
+        environment.threads.submit(job, lambda value, error: ended.set_result((value, error)))
+        try:
+            value, error = await asyncio.shield(ended)
+        except asyncio.CancelledError:
+            if self._timed_out:  # wait for the thread, so that the next attempt cannot overlap it
+                await asyncio.shield(ended)
+            raise
+        if error is not None:
+            raise error
+        return value
+
+    def start(self, handler: Handler) -> None:
+        environment, effect = self._environment, self.effect
+        try:
+            call, self._encode = handler.bind(effect.args, self)
+        except Exception as error:  # a validator in the app may raise anything
+            self._end(Finished(effect.ticket, error=failure_of(error, self.services)))
+            return
+        if effect.timeout is not None:
+            self._timer = environment.loop.call_later(effect.timeout, self.time_out)
+        if handler.is_async:
+            self._await(call)
+        else:
+            job = partial(self.variables.run, self._call_if_wanted, call)
+            environment.threads.submit(job, self._returned)
+
+    def time_out(self) -> None:
+        message = f"{self.effect.name} took longer than its timeout of {self.effect.timeout:g} s"
+        error = Failure("TimeoutError", "TimeoutError", message)
+        ticket, self._timed_out = self.effect.ticket, True
+        if self.result_on_timeout is None:
+            self.give_up(Finished(ticket, "null", error, (error.type,), timed_out=True))
+        else:
+            value = self._encode(self.result_on_timeout(error))
+            self.give_up(Finished(ticket, value, timed_out=True))
+
+    def give_up(self, report: Finished | None) -> None:
+        """Ask the code to stop, and deliver `report`, if there is one, in place of its result."""
+        if not self.wanted:
+            return
+        self.wanted = False
+        if self._context is not None:
+            self._context.cancellation.set()
+        self._cancel_task()
+        if report is not None:
+            self.recipient.deliver(report)
+        self.report_withheld()
+
+    def report_withheld(self) -> None:
+        """Stop withholding the outcome, if there is one that waits to see whether a stop comes."""
+        finished, self._withheld = self._withheld, None
+        if finished is not None:
+            self._withhold_seconds = 0.0
+            self._conclude(finished)
+
+    def _cancel_task(self) -> None:
+        if self._task is not None:
+            # Not at once: a task that is cancelled before it has begun never runs `_run`, and then
+            # the attempt would never end.
+            self._environment.loop.call_soon(self._task.cancel)
+
+    def _call_if_wanted(self, call: Callable[[], Any]) -> Any:
+        """The attempt may have been given up while it waited for a thread."""
+        return call() if self.wanted else None
+
+    def _await(self, call: Callable[[], Awaitable[Any]]) -> None:
+        self._task = self._environment.loop.create_task(self._run(call), context=self.variables)
+
+    async def _run(self, call: Callable[[], Awaitable[Any]]) -> None:
+        try:
+            value = await call()
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:
+            self._returned(None, error)
+        else:
+            self._returned(value, None)
+
+    def _returned(self, value: Any, error: BaseException | None) -> None:
+        ticket = self.effect.ticket
+        if error is not None:
+            self._conclude(self._raised(error))
+        elif self._task is None and isawaitable(value):  # an async function in a plain wrapper
+            self._await(lambda: value)
+            if not self.wanted:
+                self._cancel_task()
+        else:
+            try:
+                finished = Finished(ticket, self._encode(value))
+            except WouldLoseFields:  # the phase runs again, on a worker whose classes have them
+                finished = Finished(ticket, interrupted=True)
+            except Exception as problem:
+                finished = Finished(ticket, error=failure_of(problem, self.services))
+            self._conclude(finished)
+
+    def _raised(self, error: BaseException) -> Finished:
+        failure = self.explain(error)
+        # A retry policy may name the error's own type, or any of its base classes.
+        types = (failure.type, *(kind.__name__ for kind in type(error).__mro__))
+        return Finished(self.effect.ticket, error=failure, error_types=types)
+
+    def _conclude(self, finished: Finished) -> None:
+        """Report the outcome, unless a stop of this process caused it or may have caused it."""
+        stop_signs = self._environment.stop_signs
+        # An event loop that shuts down cancels every task. A task that catches this may return an
+        # incomplete result, so even a result is not trusted then.
+        was_cancelled = self._task is not None and self._task.cancelling() > 0
+        failed = self._withhold_seconds is not None
+        if (failed and stop_signs.draining) or (
+            (failed or was_cancelled) and stop_signs.loop_is_shutting_down()
+        ):
+            self._end(Finished(finished.ticket, error=finished.error, interrupted=True))
+        elif self._withhold_seconds and self.wanted:
+            if self._timer is not None:
+                self._timer.cancel()
+            self._withheld, loop = finished, self._environment.loop
+            self._timer = loop.call_later(self._withhold_seconds, self.report_withheld)
+        else:
+            self._end(finished)
+
+    def _progress(self, value: object) -> None:
+        """This is `StepContext.progress`, so it may be called from any thread."""
+        environment, services = self._environment, self.services
+        text = values.map_text(values.encode(value, "progress", services.limits), services.redact)
+        chunk = Progress(self.effect.ticket, text)
+        if self.wanted and asyncio._get_running_loop() is environment.loop:
+            self.recipient.deliver(chunk)
+        elif self.wanted:
+            environment.threads.hand_back(partial(self.recipient.deliver, chunk))
+
+    def _end(self, finished: Finished) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self.result_on_timeout = None  # it may refer back to this attempt, and keep it in memory
+        reported, self.wanted = self.wanted, False
+        if reported:
+            self.recipient.deliver(finished)
+        else:
+            self.recipient.poke()  # a retry may have been waiting for this attempt to end
+        self._environment.ended(self.effect, reported)

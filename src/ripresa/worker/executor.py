@@ -1,0 +1,130 @@
+"""The executor: it decides whether there is room for an effect, and keeps the running attempts.
+
+An effect passes through these calls:
+
+    admit            A turn reserves room for it.
+    release          The turn was not committed, so the room is given back. Or else:
+    start            The turn was committed, and an `Attempt` runs the handler.
+    recorded/cancel  A later turn has committed the result, or no longer wants one.
+
+The executor knows nothing of actors or of the store. It reports to any `Recipient`.
+"""
+
+import asyncio
+import contextvars
+from collections.abc import Mapping
+
+from ripresa.core.turn import Effect
+from ripresa.protocol.messages import Finished, Ticket
+from ripresa.worker.attempt import Attempt, Environment, Recipient
+from ripresa.worker.capacity import Quarantine, Slots
+from ripresa.worker.handlers.base import Handler, Services
+from ripresa.worker.observer import Witness
+from ripresa.worker.stops import StopSigns
+from ripresa.worker.threads import Threads
+
+
+class Executor:
+    def __init__(
+        self,
+        handlers: Mapping[str, Handler],
+        services: Services,
+        stop_signs: StopSigns,
+        max_tasks: int,
+        max_threads: int,
+    ) -> None:
+        self.attempts: dict[str, Attempt] = {}  # those that are running, by idempotency key
+        self._handlers = handlers
+        self._stop_signs = stop_signs
+        loop = asyncio.get_running_loop()
+        # Handlers see the context variables of the code that opened the runtime, and not those of
+        # whichever caller happened to start the run.
+        variables = contextvars.copy_context()
+        self._environment = Environment(
+            loop, Threads(loop), variables, services, stop_signs, self._ended
+        )
+        self._task_slots = Slots(max_tasks)
+        self._thread_slots = Slots(max_threads)
+        self._quarantine = Quarantine()
+        # Attempts that have ended, but whose results a crash would still lose. Until those are
+        # committed, no step that is suspected of crashing the process may start.
+        self._unrecorded: dict[Ticket, Effect] = {}
+
+    @property
+    def has_wanted_attempts(self) -> bool:
+        """Whether any attempt is running whose result a turn still waits for."""
+        return any(attempt.wanted for attempt in self.attempts.values())
+
+    def admit(self, recipient: Recipient, effect: Effect) -> bool:
+        """Reserve room for an effect. If there is none, `recipient` is poked once there is."""
+        if self._stop_signs.draining or not self._quarantine.allows(recipient, effect.alone):
+            return False
+        if not self._slots_for(effect).take(recipient):
+            return False
+        self._quarantine.enter(effect.alone)
+        return True
+
+    def release(self, effect: Effect) -> None:
+        """Give back the room that `admit` reserved."""
+        self._slots_for(effect).release()
+        self._quarantine.exit(effect.alone)
+
+    def forgo(self, recipient: Recipient) -> None:
+        """Pass on any room that was kept for a recipient, which has had its chance to take it."""
+        # This runs in every turn, and there is rarely anything to pass on.
+        if self._task_slots.kept or self._thread_slots.kept:
+            self._task_slots.forgo(recipient)
+            self._thread_slots.forgo(recipient)
+        if self._quarantine.suspect is recipient:
+            self._quarantine.forgo()
+
+    def start(self, recipient: Recipient, effect: Effect, witness: Witness | None) -> None:
+        attempt = Attempt(self._environment, recipient, effect)
+        if witness is not None:
+            attempt.variables.run(witness.enter, effect.ticket)
+        self.attempts[effect.ticket.idempotency_key] = attempt
+        attempt.start(self._handlers[effect.name])
+
+    def follow(self, recipient: Recipient, idempotency_key: str) -> bool:
+        """Whether an attempt at this step is running. If so, its end will poke `recipient`.
+
+        The attempt may have been started by an earlier actor of the same instance.
+        """
+        if attempt := self.attempts.get(idempotency_key):
+            attempt.recipient = recipient
+        return attempt is not None
+
+    def recorded(self, ticket: Ticket) -> None:
+        """Note that an attempt's result is committed, or no longer matters."""
+        if effect := self._unrecorded.pop(ticket, None):
+            self._quarantine.exit(effect.alone)
+
+    def cancel(self, ticket: Ticket) -> None:
+        """Ask an attempt to stop. It will report no result."""
+        self.recorded(ticket)
+        if attempt := self.attempts.get(ticket.idempotency_key):
+            attempt.give_up(None)
+
+    def drain(self) -> None:
+        """Start nothing more. From now on, an attempt that fails is reported as interrupted."""
+        self._stop_signs.draining = True
+        for attempt in list(self.attempts.values()):
+            attempt.report_withheld()
+
+    def interrupt_all(self) -> None:
+        for attempt in list(self.attempts.values()):
+            attempt.give_up(Finished(attempt.effect.ticket, interrupted=True))
+
+    def close(self) -> None:
+        self._environment.threads.close()
+
+    def _ended(self, effect: Effect, reported: bool) -> None:
+        del self.attempts[effect.ticket.idempotency_key]
+        if reported:
+            self._slots_for(effect).release()
+            self._unrecorded[effect.ticket] = effect
+        else:
+            self.release(effect)
+
+    def _slots_for(self, effect: Effect) -> Slots:
+        return self._task_slots if self._handlers[effect.name].is_async else self._thread_slots

@@ -1,0 +1,144 @@
+"""Loading one instance from the store, and committing its turns."""
+
+from collections.abc import Sequence
+
+from ripresa.core.turn import Instance, Turn
+from ripresa.protocol.journal import JOURNAL_FORMAT, Entry, encode_entry
+from ripresa.protocol.messages import InboxMessage, Message, decode_message, encode_message
+from ripresa.store.contract import ABSENT, Commit, Store, first_version
+from ripresa.worker import logs
+from ripresa.worker.commits import GroupCommit
+from ripresa.worker.state import WorkerState
+
+# The worker keeps hold of an instance whose timer is due this soon, and sets a timer of its own.
+# That is more punctual than waiting for the poller to find the instance due.
+_HOLD_SECONDS = 1.0
+# A transient run does not wait for its commits. Its journal is written at most this much later.
+_WRITE_BEHIND_SECONDS = 0.02
+
+
+class Overtaken(Exception):
+    """Another worker has committed a turn of the instance since this one loaded it."""
+
+
+class Persistence:
+    """What this worker knows about the stored copy of one instance."""
+
+    __slots__ = (
+        "_commits",
+        "_key",
+        "_own_inbox",
+        "_state",
+        "_store",
+        "_unsaved",
+        "adopted",
+        "held",
+        "version",
+    )
+
+    def __init__(
+        self, key: str, store: Store, commits: GroupCommit, state: WorkerState, own_inbox: str
+    ) -> None:
+        self._key = key
+        self._store = store
+        self._commits = commits
+        self._state = state
+        self._own_inbox = own_inbox
+        self._unsaved: list[Entry] = []  # a transient run's entries that are not committed yet
+        self.version = ABSENT  # the next commit applies only if the store still has this version
+        self.held = False  # whether the store names this worker as the instance's holder
+        self.adopted = False  # whether another worker may have had it since it was created
+
+    @property
+    def save_at(self) -> float | None:
+        """When the unsaved entries are due to be committed, if there are any."""
+        return self._unsaved[0].at + _WRITE_BEHIND_SECONDS if self._unsaved else None
+
+    async def load(self) -> list[Entry] | None:
+        """The instance's log, or None if another live worker holds the instance."""
+        store, key, state = self._store, self._key, self._state
+        # The log and the version come from separate reads, so the version is read before and after
+        # the log, until the two agree.
+        found = await store.get([key], state.clock())
+        while found:
+            if found[0].holder not in (None, state.id):
+                return None
+            log = await logs.whole(store, key)
+            before, found = found, await store.get([key], state.clock())
+            if found and found[0].version == before[0].version:
+                break
+        else:
+            # It does not exist. Reading its log anyway could give that of an instance which was
+            # created and deleted in the meantime.
+            log = []
+        version = found[0].version if found else ABSENT
+        if version != self.version:
+            self.adopted, self._unsaved = True, []
+        self.version = version
+        return log + self._unsaved
+
+    async def committed_log(self) -> list[Entry]:
+        """The log at the version that this worker knows. Raises `Overtaken` if that is gone."""
+        log = await logs.whole(self._store, self._key)
+        found = await self._store.get([self._key], self._state.clock())
+        if self.version != (found[0].version if found else ABSENT):
+            raise Overtaken
+        return log if found else []  # it may have been created and deleted during the read
+
+    async def read_inbox(self) -> tuple[list[int], list[Message], bool]:
+        """The ids and the messages of the inbox's first page, and whether more pages follow."""
+        page = await self._store.inbox(self._key)
+        messages: list[Message] = [decode_message(data, self._key) for _, data in page.rows]
+        return [id for id, _ in page.rows], messages, page.more
+
+    async def forward(self, mail: list[Message]) -> None:
+        """Put messages in the stored inbox, for the other worker that holds the instance.
+
+        Results of this worker's attempts are dropped: the holder has counted those as crashed.
+        """
+        self.held = False
+        messages = [encode_message(each) for each in mail if isinstance(each, InboxMessage)]
+        if messages:
+            await self._store.post(self._key, messages)
+
+    async def save(self, instance: Instance, turn: Turn, consumed: Sequence[int]) -> bool:
+        """Commit a turn, or put that off for a transient run. False if the commit was refused."""
+        entries = self._unsaved
+        if turn.records:
+            entries = [*entries, Entry(JOURNAL_FORMAT, turn.now, turn.records)]
+        if not (instance.durable or consumed) and self._may_defer(turn, entries):
+            self._unsaved = entries
+            return True
+
+        state, head, wake_at = self._state, instance.head, instance.wake_at
+        due_soon = wake_at is not None and wake_at < turn.now + _HOLD_SECONDS
+        hold = instance.busy or (due_soon and turn.host.drives and not state.stopping)
+        version = self.version + 1 if self.version != ABSENT else first_version(turn.now)
+        own_inbox = self._own_inbox  # a reply to a caller in this process is delivered in memory
+        commit = Commit(
+            self._key,
+            self.version,
+            version,
+            head,
+            list(map(encode_entry, entries)),
+            consumed,
+            [(to, encode_message(sent)) for to, sent in turn.sends if to != own_inbox],
+            None if hold else wake_at,  # a holder keeps the timer itself
+            state.id if hold else None,
+            turn.restart,
+            hold and self.held,
+        )
+        submit = self._commits.submit_alone if state.working == 1 else self._commits.submit
+        if not await submit(commit):
+            return False
+        self._unsaved = []
+        self.version = ABSENT if head is None else version
+        self.held = hold
+        self.adopted |= not hold
+        return True
+
+    def _may_defer(self, turn: Turn, entries: list[Entry]) -> bool:
+        """Messages leave only with a commit, and the first commit is what reserves a run's id."""
+        if turn.sends or self.version == ABSENT:
+            return False
+        return not entries or turn.now < entries[0].at + _WRITE_BEHIND_SECONDS
