@@ -1,7 +1,8 @@
-"""From source to artifact.
+"""Compiles a program's source into an artifact.
 
-Each language only parses, maps its tree to the IR, states its own rules and lowers. The analysis,
-the call sites, the manifest and the other views are written once, over the IR.
+Each language only parses, maps its tree to the intermediate representation (IR), checks its own
+rules, and lowers the program, which means turning it into code for its guest. The analysis, the
+call sites, the manifest and the other views are written once, over the IR. Start at `pipeline.py`.
 """
 
 import gc
@@ -36,7 +37,11 @@ _DEFAULT_NAMES = {"python": "program.py", "javascript": "program.js"}
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """All that a compilation makes lives to its end; scanning it would take most of the time."""
+    """Pauses the garbage collector.
+
+    Nearly all that a compilation allocates stays alive to its end, so collecting would free little
+    and take most of the time.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -49,7 +54,7 @@ def _collector_paused() -> Iterator[None]:
 def source_from_text(
     text: str, language: Language, name: str = "", limits: Limits = DEFAULT_LIMITS
 ) -> Source:
-    """A program of one file. Raises `Refused` if the text cannot be one."""
+    """Makes a program of one file. Raises `Refused` if the text cannot be one."""
     if language not in _DEFAULT_NAMES:
         raise Refused(f"{language!r:.60} is not a language; use {' or '.join(_DEFAULT_NAMES)}")
     name = name or _DEFAULT_NAMES[language]
@@ -58,7 +63,10 @@ def source_from_text(
 
 @_collector_paused()
 def read_source(path: str | Path, limits: Limits = DEFAULT_LIMITS) -> Source:
-    """A file with all that it imports from its folder. Raises `Refused` if one cannot be read."""
+    """Reads a file and all that it imports from its folder.
+
+    Raises `Refused` if one cannot be read.
+    """
     return _open(path, limits).source
 
 
@@ -70,21 +78,24 @@ def compile_file(path: str | Path, limits: Limits = DEFAULT_LIMITS) -> Artifact:
 
 @_collector_paused()
 def compile_source(source: Source, limits: Limits = DEFAULT_LIMITS) -> Artifact:
-    """Whatever is wrong with the program is among the artifact's diagnostics."""
+    """Compiles a program. Whatever is wrong with it is in the artifact's diagnostics."""
     return _compile(source, limits)[0]
 
 
 @_collector_paused()
 def examine(program: Path | Source, limits: Limits = DEFAULT_LIMITS) -> tuple[Artifact, "Views"]:
-    """The artifact and its views, from one parse."""
-    from ripresa.compiler.views import derive  # which a run never needs
+    """Gives the artifact and its views, from one parse."""
+    from ripresa.compiler.views import derive  # Running a program never needs this import.
 
     artifact, compilation = _compile(program, limits)
     return artifact, derive(artifact, compilation)
 
 
 def views_of(program: Path | Source, limits: Limits = DEFAULT_LIMITS) -> "Views":
-    """If the topology and the outline cannot be derived, the coverage report says why."""
+    """Gives the views.
+
+    If the topology and the outline cannot be derived, the coverage report says why.
+    """
     return examine(program, limits)[1]
 
 
@@ -93,7 +104,7 @@ def verify_view(view: "View", source: Source, limits: Limits = DEFAULT_LIMITS) -
     from ripresa.protocol.views import UntrustedView, check_pin
 
     check_pin(view, source.digest())
-    # Whoever alters a view can also hash it again.
+    # The hash is not enough, since whoever alters a view can also hash it again.
     if view not in astuple(views_of(source, limits)):
         raise UntrustedView("altered", "it is not what this source gives")
 

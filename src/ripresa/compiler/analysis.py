@@ -15,13 +15,13 @@ from ripresa.compiler.flow.values import Closure, Invocation, Object, Op
 from ripresa.compiler.flow.walk import Walk
 from ripresa.protocol.operations import OPERATIONS
 
-# The work is kept in proportion to the source. An analysis that outruns its budget of steps starts
-# again with smaller cells, and so proves less.
+# The work is kept in proportion to the size of the source. An analysis that uses up its budget of
+# steps starts again with cells that hold fewer values, which is quicker and proves less.
 _CAPACITIES = (128, 16, 2)
 _BASE_BUDGET = 30_000
 _BUDGET_PER_CHARACTER = 2
 
-Names = frozenset[str] | None  # None if they are computed
+Names = frozenset[str] | None  # None means that the names are known only at run time.
 
 
 class Use(Struct, frozen=True):
@@ -29,13 +29,13 @@ class Use(Struct, frozen=True):
 
     op: str
     where: Where
-    # For each target field that is given, or must be.
+    # The possible names for each target field that is given or required.
     targets: dict[str, Names]
-    # The node is the call. If not, it hands the operation to code that calls it.
+    # True if the node itself calls the operation, and false if it hands it to code that does.
     direct: bool
-    # No other callee is possible, and the node's arguments are the operation's own.
+    # True if no other callee is possible, and the node's arguments are the operation's own.
     certain: bool
-    branches: list[ir.Function]  # those that it is known to run in new scopes
+    branches: list[ir.Function]  # the functions that it is known to run in new scopes
     performed: Performed
 
 
@@ -43,8 +43,10 @@ class Analysis(Struct, frozen=True):
     modules: dict[str, ir.Module]  # the entry first
     run: list[Where] | None  # the functions that `run` may be; None if it cannot be called
     uses: list[Use]
-    unplaced: frozenset[str]  # further operations, of library modules that have escaped
-    escapes: list[Where]  # where `ctx` goes out of sight, so that anything may be done with it
+    # Operations with no place in the source: a library module that performs them has escaped.
+    unplaced: frozenset[str]
+    # The places where the analysis loses track of `ctx`, after which anything may be done with it.
+    escapes: list[Where]
     context_reads: list[tuple[Where, str]]  # members read from what is surely `ctx`
     callees: dict[ir.Node, list[ir.Function]]  # the program's functions that each node may run
     declared: Names  # the top-level `CAPABILITIES`
@@ -53,7 +55,10 @@ class Analysis(Struct, frozen=True):
 
 
 def analyse(modules: dict[str, ir.Module]) -> Analysis:
-    """Raises `TooComplex` rather than take time out of proportion to the source."""
+    """Analyses a program.
+
+    Raises `TooComplex` if that would take time out of proportion to the size of the source.
+    """
     characters = sum(len(module.file.text) for module in modules.values())
     budget = _BASE_BUDGET + _BUDGET_PER_CHARACTER * characters
     for capacity in _CAPACITIES:
@@ -81,7 +86,7 @@ def _analyse(modules: dict[str, ir.Module], flow: Flow) -> Analysis:
         [prover.use(each, each.call) for each in performed if each.call],
         frozenset(each.op for each in performed if not each.call),
         list(dict.fromkeys(where or flow.origin for where in flow.escapes)),
-        [(where, name) for where, owner, name in walk.reads if owner.values == [CONTEXT]],
+        [(where, name) for where, obj, name in walk.reads if obj.values == [CONTEXT]],
         {node: list(functions) for node, functions in callees.items()},
         declared,
         walk,
@@ -90,12 +95,15 @@ def _analyse(modules: dict[str, ir.Module], flow: Flow) -> Analysis:
 
 
 class Prover:
+    """Works out from the solved flow which names a call can be given."""
+
     def __init__(self, flow: Flow) -> None:
         self._flow = flow
         self._constants = Constants(flow)
         self._texts: dict[frozenset[str | int], Names] = {}
 
     def names(self, cell: Cell) -> Names:
+        """All the texts that the cell can hold, or None if it may hold anything else."""
         found = self._constants.of(cell)
         if found is None:
             return None
@@ -105,6 +113,7 @@ class Prover:
         return self._texts[found]
 
     def listed(self, cell: Cell) -> Names:
+        """The texts in the list that the cell holds, or None if it is not a constant list."""
         is_list = all(isinstance(value, Object) and value.kind == "list" for value in cell.values)
         items = self._flow.elements(cell)
         self._flow.solve()

@@ -1,8 +1,8 @@
-"""The one representation of a program that every analysis reads, whatever its language.
+"""The intermediate representation (IR), which every analysis reads whatever the language.
 
-Statements and expressions are alike nodes. A pattern is a `Name`, `Member`, `Items`, `Record`,
-`Default` or `Patterns` where something is bound; a `Const` there binds nothing. A node's text, such
-as a condition's, is `file.excerpt(node.at)`. Nodes compare and hash by identity.
+Statements and expressions are both nodes. The target of a binding is a pattern, which is a `Name`,
+`Member`, `Items`, `Record`, `Default` or `Patterns`. A `Const` in a pattern binds nothing. A node's
+source text is `file.excerpt(node.at)`. Nodes compare and hash by identity.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ class Name(Node):
 
 
 class Member(Node):
-    owner: Node
+    obj: Node
     key: Node
     item: bool = False  # `a[b]`, not `a.b`
     optional: bool = False
@@ -51,7 +51,7 @@ class Entry(Node):
     value: Node
 
 
-class Call(Node):
+class CallExpr(Node):
     callee: Node
     arguments: list[Node]
     keywords: list[Entry] = []
@@ -72,6 +72,8 @@ class Record(Node):
 
 
 class Default(Node):
+    """A pattern with a value to use when none is given."""
+
     target: Node
     value: Node
 
@@ -83,24 +85,26 @@ class Patterns(Node):
 
 
 class Template(Node):
+    """An f-string or a template literal."""
+
     parts: list[Node]
 
 
 class Operator(Node):
-    """Evaluates every operand. A chain of one symbol is one node."""
+    """An operator that evaluates every operand. A chain such as `a + b + c` is one node."""
 
     symbol: str
     operands: list[Node]
 
 
 class Inspect(Node):
-    """Gives a plain fact about its operands: a comparison, `not`, `typeof`, formatted text."""
+    """An operator whose result cannot contain its operands, such as a comparison or `typeof`."""
 
     operands: list[Node]
 
 
 class Slice(Node):
-    owner: Node
+    obj: Node
     bounds: list[Node]
 
 
@@ -147,7 +151,7 @@ class Function(Node):
     body: list[Node]
     is_async: bool = False
     is_generator: bool = False
-    # Either its first parameter takes the instance that it is read from, or `this` does.
+    # A method gets its instance in its first parameter in Python, and in `this` in JavaScript.
     takes_self: bool = False
     this: Variable | None = None
     arguments: Variable | None = None  # a list of all its arguments
@@ -165,7 +169,7 @@ class Class(Node):
     body: list[Node]  # runs when the class is made
     members: list[Entry]
     fields: list[str] = []  # what a generated constructor takes, in order
-    this: Variable | None = None  # as the members' initial values see it
+    this: Variable | None = None  # the `this` in the initial values of its fields
 
 
 class Super(Node):
@@ -185,6 +189,8 @@ class Comprehension(Node):
 
 
 class Collect(Node):
+    """Adds one item to the comprehension around it."""
+
     key: Node | None
     value: Node
 
@@ -197,7 +203,7 @@ class Block(Node):
 
 
 class Arm(Node):
-    test: Node | None  # None always holds
+    test: Node | None  # None for an arm that always matches, such as `else`
     body: list[Node]
     pattern: Node | None = None
 
@@ -263,5 +269,5 @@ class Module(Struct, eq=False):
     variables: dict[str, Variable]  # its top-level names
     exports: dict[str, Variable]
     run: Variable | None  # what the guest calls, if this is the entry
-    stars: list[Import] = []  # modules whose names all show through this one
-    package: tuple[str, str] | None = None  # the module that has this one as a member, and as what
+    stars: list[Import] = []  # modules all of whose names it imports or exports with `*`
+    package: tuple[str, str] | None = None  # the path of its package, and its name in that package

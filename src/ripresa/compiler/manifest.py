@@ -1,4 +1,7 @@
-"""The manifest: all that a program may touch, and the diagnostics for what it cannot grant."""
+"""Builds the manifest, which lists all that a program may touch.
+
+It also reports the calls that no manifest can grant, such as one with a computed capability name.
+"""
 
 from collections.abc import Iterator
 from typing import get_args
@@ -15,7 +18,7 @@ _DECLARE = 'list the names at the top of the entry file, as in CAPABILITIES = ["
 
 def build_manifest(analysis: Analysis) -> Manifest:
     operations = {use.op for use in analysis.uses} | analysis.unplaced
-    # Many uses share one set of names, which is looked through once.
+    # Many uses share one large set of names. Collecting the sets first means reading each once.
     found: dict[Section, set[Names]] = {section: set() for section in get_args(Section)}
     for use in analysis.uses:
         for field in fields_of(use.op):
@@ -75,19 +78,19 @@ def check_manifest(analysis: Analysis) -> Iterator[Diagnostic]:
 
 
 def _is_name(name: str) -> bool:
-    """In a manifest, a `*` would grant far more than the program has spelt out."""
+    """Whether it can go in a manifest. A `*` cannot, since it would grant every name."""
     return bool(name) and COMPUTED not in name and name.isprintable()
 
 
 def _is_bare(use: Use) -> bool:
-    """It has no arguments at all, which another diagnostic says."""
+    """Whether the call has no arguments at all. Another diagnostic already reports that."""
     node = use.where.node
-    return use.certain and isinstance(node, ir.Call) and not (node.arguments or node.keywords)
+    return use.certain and isinstance(node, ir.CallExpr) and not (node.arguments or node.keywords)
 
 
 def _at_target(where: Where, code: str, message: str, fix: str) -> Diagnostic:
     node = where.node
-    if isinstance(node, ir.Call) and node.arguments:
+    if isinstance(node, ir.CallExpr) and node.arguments:
         node = node.arguments[0]
     return where.file.diagnostic(node.at, code, message, fix)
 

@@ -9,26 +9,30 @@ from ripresa.compiler.plan import FilePlan, Tree
 from ripresa.compiler.text import Position, SourceFile
 from ripresa.protocol.artifact import Diagnostic
 
-# The passes over the IR recurse, and must not depend on how much stack their caller has left.
+# The passes over the IR recurse. With a fixed limit, whether a program compiles does not depend on
+# how much stack the caller has left.
 MAX_DEPTH = 150
 
 ScopeKind = Literal["function", "class", "block"]
 
 
 class Unreadable(Exception):
-    """A file cannot be mapped to the IR, for these reasons."""
+    """A file cannot be mapped to the IR. The diagnostics say why."""
 
     def __init__(self, *diagnostics: Diagnostic) -> None:
         self.diagnostics = diagnostics
 
 
 class Scope:
+    """A lexical scope, with the variables that it declares."""
+
     def __init__(self, kind: ScopeKind, parent: "Scope | None") -> None:
         self.kind = kind
         self.parent = parent
         self.function: Scope = parent.function if parent and kind == "block" else self
         self.variables: dict[str, ir.Variable] = {}
-        self.elsewhere: dict[str, Scope] = {}  # names whose lookup starts in another scope
+        # For `global` and `nonlocal` names, the scope in which the lookup starts.
+        self.elsewhere: dict[str, Scope] = {}
         self.yields = False
 
     def declare(self, name: str) -> ir.Variable:
@@ -48,6 +52,8 @@ class Scope:
 
 
 class Mapper(Generic[Tree]):
+    """The base of each language's mapper, which turns one file's syntax tree into the IR."""
+
     def __init__(self, file: FilePlan[Tree], bundle: Callable[[str], bool]) -> None:
         """`bundle(path)` adds that file to the program, and says whether there is one."""
         self.file = file
@@ -74,7 +80,10 @@ class Mapper(Generic[Tree]):
         return node
 
     def resolve_names(self) -> None:
-        """Comes last, since a name can be used above its declaration."""
+        """Ties each name to its variable.
+
+        Call it last, since a name can be used above its declaration.
+        """
         homes: dict[ir.Variable, Scope] = {}
         for node, scope in self._names:
             variable = node.variable = scope.find(node.name)
@@ -112,5 +121,5 @@ def named(value: ir.Node, target: ir.Node) -> ir.Node:
     return value
 
 
-def attribute(at: Position, owner: ir.Node, name: str) -> ir.Member:
-    return ir.Member(at, owner, ir.Const(at, name))
+def attribute(at: Position, obj: ir.Node, name: str) -> ir.Member:
+    return ir.Member(at, obj, ir.Const(at, name))

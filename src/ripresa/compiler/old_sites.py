@@ -45,18 +45,18 @@ def _forks_in(module: ir.Module, prefix: str) -> Iterator[tuple[Position, str, s
                 continue
             case ir.Function() | ir.Class():
                 function = ".".join(filter(None, (function, node.name)))
-            case ir.Call(callee=ir.Member(owner=owner, key=ir.Const(value=str(op)))):
-                if op in _FORKS and _may_be_fork(node, owner, op):
-                    yield node.at, function, module.file.excerpt(owner.at), op
+            case ir.CallExpr(callee=ir.Member(obj=obj, key=ir.Const(value=str(op)))):
+                if op in _FORKS and _may_be_fork(node, obj, op):
+                    yield node.at, function, module.file.excerpt(obj.at), op
         for field in node.__struct_fields__[1:]:
             part = getattr(node, field)
             children = part if isinstance(part, list) else [part]
             pending += [(child, function) for child in children if isinstance(child, ir.Node)]
 
 
-def _may_be_fork(call: ir.Call, owner: ir.Node, op: str) -> bool:
+def _may_be_fork(call: ir.CallExpr, obj: ir.Node, op: str) -> bool:
     """Rules out `Promise.race` and an array's `map`, which lowering should not slow down."""
-    if isinstance(owner, ir.Name) and owner.name == "Promise":
+    if isinstance(obj, ir.Name) and obj.name == "Promise":
         return False
     if call.keywords or any(isinstance(each, ir.Record | ir.Spread) for each in call.arguments):
         return True

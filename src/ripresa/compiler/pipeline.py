@@ -1,4 +1,4 @@
-"""The stages of a compilation: parse and bundle, analyse, check, lower."""
+"""Runs a compilation: parses the entry and its imports, analyses, checks, and lowers."""
 
 from collections.abc import Callable
 from importlib import import_module
@@ -28,7 +28,7 @@ _MAPPERS = {"python": "PythonMapper", "javascript": "JavaScriptMapper"}
 
 
 class Compilation:
-    """Making one parses the entry and all that it imports, each file once."""
+    """One compilation. The constructor parses the entry and all that it imports, each file once."""
 
     def __init__(
         self, language: Language, entry: str, text_of: Callable[[str], str | None]
@@ -43,14 +43,15 @@ class Compilation:
         self._text_of = text_of
         self._paths: list[str] = []
         self._bundle(entry)
-        for path in self._paths:  # grows as imports are found
+        for path in self._paths:  # Parsing a file adds its imports to this list.
             self._parse(path)
 
-    def _stage(self, name: str) -> Any:
-        """A module of the front end, which is imported only for a program in its language."""
+    def _front_end(self, name: str) -> Any:
+        """Imports a module of the language's front end, so that no other language's is loaded."""
         return import_module(f"ripresa.compiler.{self.source.language}.{name}")
 
     def _bundle(self, path: str) -> bool:
+        """Adds a file to the program, and says whether there is such a file."""
         if path not in self.source.files and (text := self._text_of(path)) is not None:
             self.source.files[path] = text
             self._paths.append(path)
@@ -58,12 +59,12 @@ class Compilation:
 
     def _parse(self, path: str) -> None:
         try:
-            file = self.plan.files[path] = self._stage("syntax").parse(
+            file = self.plan.files[path] = self._front_end("syntax").parse(
                 path, self.source.files[path]
             )
-            mapper: Mapper[Any] = getattr(self._stage("mapping"), _MAPPERS[self.source.language])(
-                file, self._bundle
-            )
+            mapper: Mapper[Any] = getattr(
+                self._front_end("mapping"), _MAPPERS[self.source.language]
+            )(file, self._bundle)
             module = self.modules[path] = mapper.module()
             file.old_fork_sites = old_fork_sites(module, is_entry=path == self.plan.entry)
             self.diagnostics += mapper.diagnostics
@@ -71,7 +72,7 @@ class Compilation:
             self.diagnostics += error.diagnostics
 
     def analyse(self) -> Analysis | None:
-        """None if a diagnostic says why there can be no analysis."""
+        """Gives None if there can be no analysis, in which case a diagnostic says why."""
         if len(self.modules) < len(self._paths):
             return None
         try:
@@ -111,12 +112,13 @@ class Compilation:
         )
 
     def _check_and_lower(self) -> bytes:
-        self.diagnostics += self._stage("rules").check(self.plan)
+        self.diagnostics += self._front_end("rules").check(self.plan)
         if any(each.severity == "error" and each.profile is None for each in self.diagnostics):
             return b""
         try:
-            code: bytes = self._stage("lower").lower(self.plan)
-        except SyntaxError as error:  # CPython finds some only as it compiles, and counts bytes
+            code: bytes = self._front_end("lower").lower(self.plan)
+        # CPython finds some syntax errors only as it compiles. Their offsets are in bytes.
+        except SyntaxError as error:
             file = self.plan.files[error.filename or self.plan.entry]
             start = (error.lineno or 1, max((error.offset or 1) - 1, 0))
             fix = "correct the syntax here"

@@ -1,7 +1,9 @@
 """What a language's `rules.check(plan)` and `lower.lower(plan)` receive.
 
-Both are called only when every file has parsed. They share the trees, so `check` leaves them as
-they are; `lower` comes last and may change them. Either may raise `RecursionError`.
+A plan holds each file's syntax tree, and what the shared passes have learnt about it.
+
+Both functions are called only when every file has parsed. They share the trees, so `check` must not
+change them. `lower` comes last and may. Either may raise `RecursionError`.
 """
 
 from __future__ import annotations

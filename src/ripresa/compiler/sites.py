@@ -16,7 +16,7 @@ _RESERVED = re.compile(r"[^\w.\-$]")  # This includes the punctuation of an id.
 
 
 def find_sites(analysis: Analysis) -> dict[ir.Node, Site]:
-    """In source order, file by file."""
+    """Finds the calls that may perform an operation, in source order and file by file."""
     by_node: dict[ir.Node, list[Use]] = {}
     for use in analysis.uses:
         if use.direct:

@@ -1,4 +1,4 @@
-"""Reading a program's files: bounded, as clean text, and never from outside its folder."""
+"""Reads a program's files as clean text, within the size limit and only from its own folder."""
 
 import os
 from pathlib import Path
@@ -20,7 +20,8 @@ def too_large(limits: Limits) -> str:
 
 def clean_text(text: str, name: str, limits: Limits) -> str:
     try:
-        # CRLF can double a text's size, so one that is longer than that is over in any case.
+        # Normalising can at most halve a text, so one that is over twice the limit is too large
+        # however it ends. Truncating first bounds the work.
         text = normalise(text[: 2 * limits.source_bytes + 4])
         size = len(text.encode())
     except UnicodeEncodeError:
@@ -58,7 +59,7 @@ class Folder:
         return self._read(real) if is_inside and os.path.isfile(real) else None
 
     def _read(self, path: Path) -> str:
-        most = 2 * self._limits.source_bytes + 3  # with CRLF and a BOM
+        most = 2 * self._limits.source_bytes + 3  # This leaves room for CRLF and a BOM.
         try:
             with path.open("rb") as file:
                 data = file.read(most + 1)

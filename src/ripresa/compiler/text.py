@@ -1,4 +1,4 @@
-"""A file's text, and places in it as people count them."""
+"""A source file, and the conversion of a parser's byte positions into lines and columns."""
 
 from bisect import bisect_right
 from dataclasses import dataclass
@@ -68,7 +68,7 @@ class SourceFile:
 
     @cached_property
     def _line_starts(self) -> list[int]:
-        """Each line's first byte, and then where a further line would start."""
+        """The offset of each line's first byte, and then that of the line after the last."""
         return [0, *accumulate(len(line) + 1 for line in self.data.split(b"\n"))]
 
     @cached_property

@@ -70,21 +70,21 @@ class Site(Struct, frozen=True):
 
 
 Span = tuple[int, int, int]  # line, column and length, as in a `Diagnostic`
-KnownKind = Literal["scalar", "list", "object", "unknown", "misfit"]
+KnownKind = Literal["scalar", "list", "object", "unknown", "invalid"]
 
 
 class Known(Struct):
-    """An argument, as far as its literal in the source shows it. A misfit has no JSON form."""
+    """An argument, as far as the source shows it. An invalid one has no JSON form."""
 
     kind: KnownKind
     at: Span
-    text: str = ""  # a scalar's JSON, or what is wrong with a misfit
+    text: str = ""  # a scalar's JSON, or what is wrong with an invalid one
     parts: "dict[str, Known]" = {}  # an object's members by name, or a list's items by index
     complete: bool = True  # False if it may have parts that the source does not show
     key: Span | None = None  # where its key is written, if it is a member of an object
 
     def is_whole(self) -> bool:
-        is_there = self.complete and self.kind not in ("unknown", "misfit")
+        is_there = self.complete and self.kind not in ("unknown", "invalid")
         return is_there and all(part.is_whole() for part in self.parts.values())
 
     def json(self) -> str:

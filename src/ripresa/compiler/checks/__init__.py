@@ -22,7 +22,7 @@ from ripresa.util.spelling import nearest
 def check_program(
     analysis: Analysis, language: Language
 ) -> tuple[list[Diagnostic], tuple[KnownCall, ...]]:
-    """What is wrong, and the arguments that only the app can judge."""
+    """Gives the diagnostics, and the calls whose arguments can be checked only against an app."""
     tree = Tree(analysis, language)
     bindings = bind_all(tree)
     found = [

@@ -1,4 +1,4 @@
-"""Whether the literals that an operation is given fit its fields, by the host's own readers."""
+"""Checks an operation's literal arguments, with the decoders that the host uses at run time."""
 
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -17,7 +17,7 @@ from ripresa.protocol.errors import Refused
 from ripresa.protocol.operations import OPERATIONS, Retry, time_kind
 from ripresa.util.spelling import nearest
 
-_MOST_TARGETS = 16  # each costs a validation
+_MOST_TARGETS = 16  # Each possible target costs one validation of the arguments.
 _RETRY_FIELDS = {field.name: field for field in structs.fields(Retry)}
 _RETRY = 'write it as in {"attempts": 3, "backoff": "2s", "on": ["OSError"]}'
 _TIMES = {
@@ -31,7 +31,7 @@ def check_arguments(binding: Binding) -> Iterator[Diagnostic]:
     yield from binding.problems
     op = binding.use.op
     for field in fields_of(op):
-        # The manifest's own check speaks of a capability's name.
+        # A bad capability name is reported by `check_manifest`, so it is skipped here.
         is_capability = OPERATIONS[op].targets.get(field.name) == "capabilities"
         if not is_capability and (known := binding.fields.get(field.name)):
             if field.type is not Any or op == "set_status":
@@ -41,7 +41,7 @@ def check_arguments(binding: Binding) -> Iterator[Diagnostic]:
 
 
 def _check_carried(binding: Binding, path: str, known: Known) -> Iterator[Diagnostic]:
-    if known.kind == "misfit":
+    if known.kind == "invalid":
         reason, _, fix = known.text.partition("; ")
         message = f"{path:.120} cannot be carried: {reason}"
         yield binding.problem(known.at, "bad-value", message, fix or _CARRY)
@@ -110,7 +110,7 @@ def _check_deadline(binding: Binding) -> Iterator[Diagnostic]:
 
 
 def known_calls(bindings: Iterable[Binding]) -> Iterator[KnownCall]:
-    """The calls of capabilities and entities whose arguments show something that can be judged."""
+    """Yields the calls of capabilities and entities whose arguments are at least partly literal."""
     for binding in bindings:
         use, fields = binding.use, binding.fields
         targets = [name for name in use.targets.get("name") or () if name.isprintable()]

@@ -1,8 +1,8 @@
-"""A missing `await`, and one too many.
+"""Finds an `await` that is missing, and one that is not needed.
 
 A call is *pending* if it gives something to await. Its value is followed outwards, and through
-variables. It is blamed only if it is dropped or used as the result that it is not; whatever is
-stored, returned or passed on may yet be awaited.
+variables. It is reported only if the value is dropped, or used as if it were the result. A value
+that is stored, returned or passed on may yet be awaited.
 """
 
 from collections.abc import Iterator
@@ -19,9 +19,12 @@ from ripresa.protocol.operations import OPERATIONS
 
 
 class Fate(Enum):
+    """What becomes of the value of a pending call."""
+
     KEPT = auto()  # it may be awaited
     DROPPED = auto()
-    TESTED = auto()  # wrong, unless it is awaited elsewhere: `if (cached) await cached`
+    # A test is wrong unless the value is also awaited, as in `if (cached) await cached`.
+    TESTED = auto()
     USED = auto()
 
 
@@ -29,10 +32,11 @@ _LIBRARY = {
     "asyncio": ("sleep", "gather", "wait", "wait_for"),
     "Promise": ("all", "allSettled", "any", "race"),
 }
-# What a promise, a coroutine or a future has of its own.
+# Reading one of these members is a proper use of a promise, a coroutine or a future.
 _PROMISE_MEMBERS = ("then", "catch", "finally", "constructor")
 _PYTHON_MEMBERS = {*dir(CoroutineType), "add_done_callback", "remove_done_callback", "get_loop"}
 _PYTHON_MEMBERS |= {"cancel", "cancelled", "done", "exception", "result"}
+# These array methods do not wait for an async callback.
 _IMPATIENT = ("forEach", "filter", "find", "findIndex", "findLast", "some", "every")
 _STATEMENTS = ("body", "otherwise", "finalizer", "update")
 _DEEPEST_HELPER = 30
@@ -48,7 +52,7 @@ class Awaits:
         self._is_async = bool(self._runs) and all(run.is_async for run in self._runs)
         self._promising: dict[ir.Function, bool] = {}
         self._variable_fate = cache(self._fate_of_variable)
-        self._reaching = self._reaching_operations()
+        self._effectful = self._functions_with_operations()
 
     def problems(self) -> Iterator[Diagnostic]:
         # In JavaScript's blocking style, the language's own rules refuse all that is async.
@@ -61,7 +65,7 @@ class Awaits:
                 elif not self._tree.is_python:
                     yield from self._check_callback(file, call)
 
-    def _check_pending(self, file: SourceFile, call: ir.Call) -> Iterator[Diagnostic]:
+    def _check_pending(self, file: SourceFile, call: ir.CallExpr) -> Iterator[Diagnostic]:
         name = f"{file.excerpt(call.callee.at).splitlines()[0]:.60}"
         holder, field = self._tree.slots[call]
         if isinstance(holder, ir.With) and field == "manager":
@@ -77,7 +81,7 @@ class Awaits:
             yield file.diagnostic(call.at, "async-in-blocking", message, _GO_ASYNC)
             return
         awaited = f"await {name}(...)"
-        fix = f"write `({awaited})`" if field == "owner" else f"write `{awaited}`"
+        fix = f"write `({awaited})`" if field == "obj" else f"write `{awaited}`"
         if not ((function := self._tree.function_of(call)) and function.is_async):
             fix += ", in an async function"
         if fate is not Fate.DROPPED:
@@ -89,8 +93,8 @@ class Awaits:
         message = f"{name} is not awaited, so {effect}"
         yield file.diagnostic(call.at, "missing-await", message, fix)
 
-    def _check_immediate(self, file: SourceFile, call: ir.Call) -> Iterator[Diagnostic]:
-        """JavaScript can await any value, and Python cannot."""
+    def _check_immediate(self, file: SourceFile, call: ir.CallExpr) -> Iterator[Diagnostic]:
+        """Checks an operation that gives nothing to await. Only Python minds if it is awaited."""
         use = self._tree.operations[call]
         if self._tree.is_python and isinstance(self._tree.slots[call].holder, ir.Await):
             message = f"ctx.{use.op} answers at once, so there is nothing to await"
@@ -104,7 +108,7 @@ class Awaits:
             message = f"ctx.{use.op} cannot run an async function from a blocking `run`"
             yield file.diagnostic(call.at, "async-in-blocking", message, _GO_ASYNC)
 
-    def _check_callback(self, file: SourceFile, call: ir.Call) -> Iterator[Diagnostic]:
+    def _check_callback(self, file: SourceFile, call: ir.CallExpr) -> Iterator[Diagnostic]:
         method, callees = _name_of(call.callee), self._callees.get(call, [])
         if not (isinstance(call.callee, ir.Member) and call.arguments and callees):
             return
@@ -128,7 +132,7 @@ class Awaits:
         return self._is_async or bool(function and function.is_async)
 
     def _is_pending(self, node: ir.Node | None, depth: int = 0) -> bool:
-        if not isinstance(node, ir.Call) or node.new:
+        if not isinstance(node, ir.CallExpr) or node.new:
             return False
         if use := self._tree.operations.get(node):
             return OPERATIONS[use.op].mode in ("step", "scopes") and self._is_in_async_style(node)
@@ -141,32 +145,35 @@ class Awaits:
 
     def _is_library_wait(self, callee: ir.Node) -> bool:
         match callee:
-            case ir.Member(owner=ir.Name() as owner) if owner.name in _LIBRARY:
-                is_library = not owner.variable or isinstance(
-                    self._tree.only_value(owner), ir.Import
-                )
-                return is_library and key_of(callee.key) in _LIBRARY[owner.name]
+            case ir.Member(obj=ir.Name() as obj) if obj.name in _LIBRARY:
+                is_library = not obj.variable or isinstance(self._tree.only_value(obj), ir.Import)
+                return is_library and key_of(callee.key) in _LIBRARY[obj.name]
         return False
 
     @staticmethod
     def _is(node: ir.Node, function: ir.Function) -> bool:
-        """A call also runs the functions that it hands to the library, which go by other names."""
+        """Whether the node is this function or its name.
+
+        The callees of a call also include the callbacks that it hands to the library, and this
+        tells the two apart.
+        """
         return node is function or (bool(function.name) and _name_of(node) == function.name)
 
     def _promises(self, function: ir.Function, depth: int = 0) -> bool:
+        """Whether a call of the function surely gives something that must be awaited."""
         if function not in self._promising:
-            self._promising[function] = False  # for recursion
+            self._promising[function] = False  # A recursive call finds this answer, and stops.
             if function.is_generator or depth > _DEEPEST_HELPER:
                 return False
             returns = self._tree.returns[function]
             self._promising[function] = (
-                function in self._reaching
+                function in self._effectful
                 if function.is_async
                 else bool(returns) and all(self._is_pending(r.value, depth + 1) for r in returns)
             )
         return self._promising[function]
 
-    def _reaching_operations(self) -> set[ir.Function | None]:
+    def _functions_with_operations(self) -> set[ir.Function | None]:
         function_of = cache(self._tree.function_of)
         callers: dict[ir.Function | None, list[ir.Node]] = {}
         for node, functions in self._callees.items():
@@ -184,7 +191,7 @@ class Awaits:
     # What becomes of their values
 
     def _fate(self, node: ir.Node, boxed: bool = False, follow: bool = True) -> Fate:
-        """`boxed`: the node's value is a list or an object that holds what is pending."""
+        """Follows a value outwards. If it is `boxed`, it is a container of pending values."""
         holder, field = self._tree.slots[node]
         match holder:
             case ir.Block() if holder.body[-1] is node:
@@ -209,7 +216,7 @@ class Awaits:
                 function = self._tree.function_of(holder)
                 is_result = self._is_async and function in self._runs
                 return Fate.USED if is_result and (boxed or self._tree.is_python) else Fate.KEPT
-            case ir.Call() if field != "callee" and (use := self._tree.operations.get(holder)):
+            case ir.CallExpr() if field != "callee" and (use := self._tree.operations.get(holder)):
                 is_sent = OPERATIONS[use.op].mode != "scopes" and use.op != "lock"
                 return Fate.USED if is_sent else Fate.KEPT
             case ir.Await():
@@ -220,7 +227,7 @@ class Awaits:
 
     def _fate_as_operand(self, holder: ir.Node | None, field: str) -> Fate:
         match holder:
-            case ir.Member() if field == "owner" and self._tree.slots[holder].field != "target":
+            case ir.Member() if field == "obj" and self._tree.slots[holder].field != "target":
                 name = key_of(holder.key)
                 if self._tree.is_python and holder.item:
                     return Fate.USED

@@ -13,15 +13,18 @@ from ripresa.protocol.artifact import Diagnostic, Known, Span
 from ripresa.protocol.operations import OPERATIONS, TakenRequest
 from ripresa.util.spelling import closest, nearest
 
-# At any other position, a last object holds the options.
+# A field of one of these types can take an object. In any other position, an object that is the
+# last argument holds the options.
 _MAY_BE_OBJECT = (Raw, Any, TakenRequest)
 
 
 class Binding(Struct):
+    """The arguments of one call of an operation, by field, as far as the source shows them."""
+
     use: Use
     at: Span
     fields: dict[str, Known] = {}
-    complete: bool = True  # no further field can be given
+    complete: bool = True  # False if the call may give fields that the source does not show.
     problems: list[Diagnostic] = []
 
     def problem(self, at: Span, code: str, message: str, fix: str) -> Diagnostic:
@@ -45,11 +48,11 @@ def bind_all(tree: Tree) -> list[Binding]:
     return [
         _bind(use, call, readers[use.where.file])
         for call, use in tree.operations.items()
-        if isinstance(call, ir.Call)
+        if isinstance(call, ir.CallExpr)
     ]
 
 
-def _bind(use: Use, call: ir.Call, literals: Literals) -> Binding:
+def _bind(use: Use, call: ir.CallExpr, literals: Literals) -> Binding:
     binding = Binding(use, use.where.file.place(call.at))
     given: list[Known] = []
     arguments = list(call.arguments)
@@ -104,7 +107,8 @@ def _add_named(binding: Binding, named: Known) -> None:
                 fix += '; what it passes on goes in `args`, as in {"id": 7}'
             message = f"ctx.{op} has no option {name!r:.60}"
             binding.problems.append(binding.problem(at, "unknown-option", message, fix))
-            binding.complete = False  # it may be meant for a field that is missing
+            # It may be a misspelling of a required field, which should then not be reported too.
+            binding.complete = False
         elif name in binding.fields:
             binding.refuse(at, f"is given `{name}` twice")
         else:

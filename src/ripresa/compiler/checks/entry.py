@@ -1,4 +1,4 @@
-"""What the entry file declares: `run`, and `CAPABILITIES`."""
+"""Checks what the entry file declares: `run`, and `CAPABILITIES`."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""What the source spells out of a value that an operation is given."""
+"""Reads as much of an operation's argument as the source spells out in literals."""
 
 import re
 from functools import cache
@@ -10,7 +10,8 @@ from ripresa.protocol import values
 from ripresa.protocol.artifact import Known, KnownKind
 from ripresa.protocol.errors import BadValue
 
-# The IR keeps no negative numbers, and of JavaScript's only the plain integers.
+# The IR has no constants for negative numbers or for JavaScript's fractions, so those are read from
+# the source text.
 _NUMBER = re.compile(r"-?\d{1,15}(\.\d{1,15})?")
 # A variable's literal is read again at each use, so a longer one counts as unknown.
 _LONGEST_FOLLOWED = 2000
@@ -24,7 +25,7 @@ class Literals:
         self._is_long = cache(lambda node: len(file.excerpt(node.at)) > _LONGEST_FOLLOWED)
 
     def read(self, node: ir.Node, follow: bool = True) -> Known:
-        """`follow` looks through a variable, but not through those in its value."""
+        """With `follow`, a variable is replaced by its literal value, but only one level deep."""
         value = self._behind(node) if follow else node
         follow = follow and value is node
         match value:
@@ -35,13 +36,13 @@ class Literals:
                 is_whole = not found[1] or (number.is_integer() and not self._tree.is_python)
                 return self._scalar(value, int(number) if is_whole else number)
             case ir.Name(name="NaN" | "Infinity", variable=None) if not self._tree.is_python:
-                return self._known(value, "misfit", f"JSON has no {value.name}")
+                return self._known(value, "invalid", f"JSON has no {value.name}")
             case ir.Function():
-                return self._known(value, "misfit", "JSON has no function")
+                return self._known(value, "invalid", "JSON has no function")
             case ir.Comprehension(kind="generator"):
-                return self._known(value, "misfit", "JSON has no generator; use a list")
+                return self._known(value, "invalid", "JSON has no generator; use a list")
             case ir.Items() | ir.Comprehension(kind="list") if self._is_set(value):
-                return self._known(value, "misfit", "JSON has no set; use sorted(...)")
+                return self._known(value, "invalid", "JSON has no set; use sorted(...)")
             case ir.Items():
                 return self._list(value, follow)
             case ir.Record():
@@ -59,7 +60,7 @@ class Literals:
             elif not isinstance(entry.key, ir.Const) or entry.key.value == "__proto__":
                 _forget(known)
             elif self._tree.is_python and not isinstance(entry.key.value, str):
-                return self._known(entry.key, "misfit", "its keys must be text")
+                return self._known(entry.key, "invalid", "its keys must be text")
             else:
                 name = values.printable(str(entry.key.value))
                 known.parts.pop(name, None)
@@ -69,7 +70,7 @@ class Literals:
         return known
 
     def _width(self, entry: ir.Entry) -> int:
-        """A Python keyword has no place of its own, only that of `name=value`."""
+        """The length of the entry's key. A Python keyword has only the position of `name=value`."""
         assert isinstance(entry.key, ir.Const)
         is_keyword = self._tree.slots[entry].field == "keywords"
         return len(str(entry.key.value)) if is_keyword else self._file.place(entry.key.at).length
@@ -87,7 +88,7 @@ class Literals:
         try:
             return self._known(node, "scalar", values.encode(value))
         except BadValue as error:
-            return self._known(node, "misfit", str(error).partition(": ")[2])
+            return self._known(node, "invalid", str(error).partition(": ")[2])
 
     def _known(self, node: ir.Node, kind: KnownKind, text: str = "") -> Known:
         return Known(kind, self._file.place(node.at), text)
@@ -114,19 +115,20 @@ class Literals:
         return value if isinstance(value, ir.Const | ir.Inspect) else node
 
     def _only_operations_read(self, variable: ir.Variable) -> bool:
-        """Then nothing can have changed the container that it holds."""
+        """If only operations read a variable, nothing can have changed the container in it."""
         return all(map(self._goes_to_operation, self._tree.reads[variable]))
 
     def _goes_to_operation(self, node: ir.Node) -> bool:
         for holder, _ in self._tree.around(node):
             if not isinstance(holder, ir.Entry | ir.Record | ir.Items):
                 use = self._tree.operations.get(holder or node)
-                return use is not None and use.op != "map"  # which hands its items on
+                # `map` passes its items to a function, which may change them.
+                return use is not None and use.op != "map"
         return False
 
 
 def _forget(known: Known) -> None:
-    """Entries that are not known follow, and may replace any value so far."""
+    """Marks every value so far as unknown, because a computed entry may replace any of them."""
     known.complete = False
     known.parts = {
         name: Known("unknown", part.at, key=part.key) for name, part in known.parts.items()

@@ -1,4 +1,4 @@
-"""The scopes that operations open: what a branch must be, and what a critical section forbids."""
+"""Checks that branches are functions, and that critical sections use only what they may."""
 
 from collections.abc import Iterator
 
@@ -13,9 +13,9 @@ def check_branches(tree: Tree) -> Iterator[Diagnostic]:
     wrapper = "lambda:" if tree.is_python else "() =>"
     for fork, use in tree.operations.items():
         match fork:
-            case ir.Call(arguments=[ir.Items(items=branches), *_]):
+            case ir.CallExpr(arguments=[ir.Items(items=branches), *_]):
                 pass
-            case ir.Call(arguments=[ir.Record(entries=entries), *_]):
+            case ir.CallExpr(arguments=[ir.Record(entries=entries), *_]):
                 branches = [entry.value for entry in entries if entry.key]
             case _:
                 continue
@@ -32,7 +32,8 @@ def check_sections(tree: Tree) -> Iterator[Diagnostic]:
     sections = {use.branches[0] for use in locks.values() if len(use.branches) == 1}
 
     def is_locked(call: ir.Node) -> bool:
-        within: ir.Function | None = None  # a function that may yet prove to be a branch
+        # A function around the call is inside the section only if it turns out to be a branch.
+        within: ir.Function | None = None
         for holder, field in tree.around(call):
             if isinstance(holder, ir.Function):
                 if within:

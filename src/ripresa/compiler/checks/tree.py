@@ -1,4 +1,4 @@
-"""The IR as seen from below: what holds each node, and where each variable is read and written."""
+"""An index of the IR: each node's parent, and where each variable is read and written."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,6 +14,8 @@ _HOLDS_NODES = (list, ir.Node)
 
 
 class Slot(NamedTuple):
+    """A node's parent, and the parent's field that holds it."""
+
     holder: ir.Node | None  # None at the top level
     field: str
 
@@ -23,7 +25,7 @@ class Tree:
         self.analysis = analysis
         self.is_python = language == "python"
         self.slots: dict[ir.Node, Slot] = {}
-        self.calls: dict[ir.Call, SourceFile] = {}
+        self.calls: dict[ir.CallExpr, SourceFile] = {}
         self._files: dict[ir.Node, SourceFile] = {}  # by top-level statement
         self.returns: defaultdict[ir.Function | None, list[ir.Return]] = defaultdict(list)
         self.reads: defaultdict[ir.Variable, list[ir.Name]] = defaultdict(list)
@@ -32,10 +34,10 @@ class Tree:
         self.operations: dict[ir.Node, Use] = {
             use.where.node: use
             for use in analysis.uses
-            if use.certain and isinstance(use.where.node, ir.Call)
+            if use.certain and isinstance(use.where.node, ir.CallExpr)
         }
         modules = analysis.modules.values()
-        # Another file may read or write these, by a route that is no `Name`.
+        # Another file can read or write these through an import, which `reads` and `writes` miss.
         imported = list(modules)[1:]
         self.shared = {variable for module in imported for variable in module.variables.values()}
         for module in modules:
@@ -53,7 +55,7 @@ class Tree:
                 continue
             if type(node) is ir.Const:
                 continue
-            if type(node) is ir.Call:
+            if type(node) is ir.CallExpr:
                 self.calls[node] = module.file
             elif type(node) is ir.Return:
                 self.returns[self.function_of(node)].append(node)
@@ -68,7 +70,7 @@ class Tree:
                             pending.append((child, slot, binds))
 
     def around(self, node: ir.Node) -> Iterator[Slot]:
-        """From the inside out."""
+        """Yields the node's slot, then its parent's, and so on up to the top level."""
         slot = self.slots[node]
         while slot.holder:
             yield slot

@@ -1,4 +1,4 @@
-"""What a call does: to a function, a class, an operation of `ctx`, or something unknown."""
+"""Models calls: of a function, a class, an operation of `ctx`, or something unknown."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -12,9 +12,9 @@ from ripresa.compiler.flow.heap import Heap, key_of
 from ripresa.compiler.flow.values import (
     Arguments,
     Class,
+    ClassInstance,
     Closure,
     Descriptor,
-    Instance,
     Invocation,
     Kind,
     Library,
@@ -26,7 +26,8 @@ from ripresa.compiler.flow.values import (
 )
 from ripresa.protocol.operations import OPERATIONS
 
-_MAX_INDIRECTION = 6  # of partials and library functions, on the way to one callee
+# A call that passes through more partials and library functions than this counts as unknown.
+_MAX_INDIRECTION = 6
 
 # JavaScript's methods that call their first argument on each item, before they return.
 VISITING_METHODS = frozenset(
@@ -122,11 +123,11 @@ class Calls(Heap):
         return [*self.arguments_from(call, 0), *given.keywords.values(), *spread]
 
     def list_of(self, where: Where, *items: Cell) -> Cell:
-        """A list of these, in no known order."""
+        """Makes a list that holds these items, in no known order."""
         return self.holding(Object("list", where, rest=self.either(*items)))
 
     def made_by(self, call: Invocation, kind: Kind) -> Object:
-        """The new container that is the call's result. There is one, however often it is asked."""
+        """The new container that the call returns. It is made once, so that the solver ends."""
         if kind not in call.made:
             call.made[kind] = Object(kind, call.where)
             self.add(call.result, call.made[kind])
@@ -195,7 +196,10 @@ class Calls(Heap):
         self.give(call, given.positional[0])
 
     def _visit_unknown(self, visitor: Value, where: Where) -> None:
-        """As in `ctx.params.ids.map(f)`: the same as an escape, but for its role."""
+        """Handles the `f` of `ctx.params.ids.map(f)`, where the list is unknown.
+
+        It is called with anything, as if it had escaped, but the views can still show it as a loop.
+        """
         if isinstance(visitor, Closure):
             call = Invocation(where, self.anything, Cell(), role="each")
             self._enter(visitor, call)
@@ -218,7 +222,7 @@ class Calls(Heap):
             self.pass_on(callee.callee, call, self._joined(callee.given, call))
         elif isinstance(callee, Class):
             self._construct(callee, call)
-        elif isinstance(callee, Instance):
+        elif isinstance(callee, ClassInstance):
             call.through.add(callee)
             self.pass_on(self.view(callee, "__call__"), call, call.given)
         elif not isinstance(callee, Object):
@@ -236,6 +240,7 @@ class Calls(Heap):
         return joined
 
     def _enter(self, callee: Closure, call: Invocation) -> None:
+        """Links the call's arguments to the function's parameters, and its result back."""
         self.entered.append((call, callee))
         given, parameters = call.given, callee.node.parameters
         for index, (parameter, cell) in enumerate(zip(parameters, callee.parameters, strict=True)):
@@ -257,7 +262,8 @@ class Calls(Heap):
             self.link(given.spread_keywords or self.nothing, self.parents(extra))
         self.link(callee.outcome, call.result)
         node = call.where.node
-        if callee.this and call.callee and isinstance(node, ir.Call) and node.new:  # not a class
+        # JavaScript's `new` on a plain function makes an object that is not modelled.
+        if callee.this and call.callee and isinstance(node, ir.CallExpr) and node.new:
             self.add(callee.this, UNKNOWN)
             self.add(call.result, UNKNOWN)
 
@@ -302,7 +308,8 @@ class Calls(Heap):
             if section != "capabilities":
                 names = self._names_in(names, call.where)
             performed.targets[field] = names
-        # The table has one spelling for what an operation runs: `fn`, on `items` if any, or `fns`.
+        # An operation that runs functions has either the field `fn`, which is called on each of the
+        # `items` if there are any, or the field `fns`.
         fields = operation.__struct_fields__
         if "fn" in fields or "fns" in fields:
             performed.fns = given("fns") if "fns" in fields else None
@@ -315,7 +322,7 @@ class Calls(Heap):
         self.add(call.result, UNKNOWN)
 
     def _names_in(self, target: Cell, where: Where) -> Cell:
-        """A target is a name, or a list of pairs that each start with one."""
+        """The names in a target: one name or, for `lock`, the first of each pair in a list."""
         names = Cell()
 
         def read(value: Value) -> None:
@@ -330,6 +337,6 @@ class Calls(Heap):
 
 def method_name(node: ir.Node) -> str | None:
     """The `m` of a call `x.m(...)`."""
-    if isinstance(node, ir.Call) and isinstance(node.callee, ir.Member):
+    if isinstance(node, ir.CallExpr) and isinstance(node.callee, ir.Member):
         return key_of(node.callee.key)
     return None

@@ -1,7 +1,7 @@
-"""Cells, and the propagation of values between them until nothing changes.
+"""The solver, which propagates values between cells until nothing changes.
 
-Only ordered collections are used: the views rest on the outcome, which must be the same in every
-process.
+Only ordered collections are used, because the views rest on the outcome and must be the same in
+every process.
 """
 
 from __future__ import annotations
@@ -32,16 +32,21 @@ class Marker(Value):
 
 CONTEXT = Marker("ctx")
 UNKNOWN = Marker("anything that the program did not make, or that has escaped")
-# Which one is worked out afterwards, by going back through `Cell.sources`, and only if it matters.
+# One marker stands for all constants, which keeps cells small. Where it matters which constant a
+# cell holds, `constants.py` works that out afterwards by going back through `Cell.sources`.
 CONSTANT = Marker("a text or an integer that the source spells out")
 
 
 class Join(Struct):
+    """A constant that is made by concatenating or adding others."""
+
     parts: list[Cell]
-    as_text: bool  # a template; otherwise `+`, which adds integers
+    as_text: bool  # true for a template, and false for `+`, which adds integers
 
 
 class Lookup(Struct):
+    """A constant that is read from a table with a computed key."""
+
     table: Cell
     key: Cell
     where: Where
@@ -51,15 +56,17 @@ Watcher: TypeAlias = Callable[[Value], object]
 
 
 class Cell(Struct, eq=False):
+    """All the values that one variable, field or expression may ever have."""
+
     values: list[Value] = []
-    recipe: str | int | Join | Lookup | None = None  # how its own constant comes about
+    recipe: str | int | Join | Lookup | None = None  # its own constant, or how to compute that
     changed: bool = False  # it is rebound or mutated, so it is no constant
     escaped: bool = False
-    delivered: int = 0  # this many values have reached the targets and watchers
+    delivered: int = 0  # how many of the values have been passed to the targets and watchers
     sources: list[Cell] = []
     targets: list[Cell] = []
     watchers: list[Watcher] = []
-    full: bool = False
+    full: bool = False  # it is at capacity, so further values escape
 
 
 class TooComplex(Exception):
@@ -68,9 +75,9 @@ class TooComplex(Exception):
 
 class Solver:
     def __init__(self, capacity: int, budget: int) -> None:
-        """A cell lets escape what exceeds `capacity`. Past `budget` steps, `solve` gives up."""
+        """Values beyond a cell's `capacity` escape. After `budget` steps, `solve` gives up."""
         self._capacity = capacity
-        self.unknown = self.holding(UNKNOWN)  # neither of these two ever changes
+        self.unknown = self.holding(UNKNOWN)  # This cell and the next are shared, and never change.
         self.nothing = Cell()
         self._budget = budget
         self._stale: deque[Cell] = deque()
@@ -108,7 +115,7 @@ class Solver:
         values.append(value)
 
     def link(self, source: Cell, target: Cell) -> None:
-        """Whatever `source` holds, `target` holds too."""
+        """Makes `target` hold whatever `source` holds, now or later."""
         if source is self.unknown:
             self.add(target, UNKNOWN)
         elif source is not self.nothing and source is not target:
@@ -119,7 +126,10 @@ class Solver:
                 self.add(target, value)
 
     def carry(self, source: Cell, value: Value, target: Cell) -> None:
-        """Passes on one value of `source`; a constant needs the way back to its origin."""
+        """Passes on one value of `source`.
+
+        A constant gets a link, so that it can be traced back.
+        """
         if value is CONSTANT:
             self.link(source, target)
         else:

@@ -1,4 +1,4 @@
-"""Which constants a cell can hold, found by going back along the links that lead to it."""
+"""Finds which constants a cell can hold, by going back along the links that lead to it."""
 
 from itertools import product
 from math import prod
@@ -7,7 +7,7 @@ from typing import TypeAlias
 from ripresa.compiler.flow.cells import CONSTANT, Cell, Join, Lookup
 from ripresa.compiler.flow.heap import Heap
 
-# All that it can be, or None if that is not proven.
+# All the constants that a cell can hold, or None if it may hold something else.
 Proven: TypeAlias = frozenset[str | int] | None
 
 # Past these bounds a name counts as computed. They keep the cost of each question constant.
@@ -15,15 +15,16 @@ MOST_CONSTANTS = 1000
 _MOST_CELLS = 5 * MOST_CONSTANTS
 _LONGEST_TEXT = 1000
 _DEEPEST_RECIPE = 50
-_HUB_SOURCES = 32  # a cell with more has its answer kept, for all the questions that lead to it
+# Many questions lead to a cell with more sources than this, so its answer is cached.
+_HUB_SOURCES = 32
 
 
 class Constants:
     def __init__(self, heap: Heap) -> None:
         self._heap = heap
         self._known: dict[Cell, Proven] = {}
-        self._open: set[Cell] = set()  # those whose answer is being worked out
-        self._answers: dict[Proven, Proven] = {}  # one copy of each
+        self._open: set[Cell] = set()  # the cells whose answer is being worked out
+        self._answers: dict[Proven, Proven] = {}  # Equal answers share one set, to save memory.
 
     def of(self, cell: Cell) -> Proven:
         return self._answer(cell) if cell.values == [CONSTANT] else None
@@ -36,7 +37,8 @@ class Constants:
             cell = cell.sources[0]
         if cell not in self._known:
             if cell in self._open or len(self._open) > _DEEPEST_RECIPE:
-                return None  # such as a text that is made of itself
+                # It is built from itself, as in `s = s + "x"`, or from too many others.
+                return None
             self._open.add(cell)
             answer = self._collect(cell)
             self._known[cell] = self._answers.setdefault(answer, answer)

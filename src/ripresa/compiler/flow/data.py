@@ -1,4 +1,4 @@
-"""The flow of values through the IR's expressions and patterns."""
+"""Sets up the flow of values through the IR's expressions and patterns."""
 
 from collections import Counter
 
@@ -11,6 +11,7 @@ from ripresa.compiler.flow.values import Arguments, Descriptor, Invocation, Kind
 
 # Members that the language calls by itself, besides Python's `__names__` and JavaScript's symbols.
 _IMPLICIT = {"toString", "toJSON", "valueOf", "then"}
+# The analysis models the calls of these special methods, so they need not escape.
 _FOLLOWED = {ir.CONSTRUCTOR, "__call__", "__enter__", "__aenter__"}
 
 
@@ -23,14 +24,16 @@ class DataWalk:
         self.module = next(iter(modules.values()))
         self.function = ""
         self.reads: list[tuple[Where, Cell, str]] = []  # each read of a member by its name
-        self.owner: ir.Function | None = None  # the function whose body this is
-        self.calls: dict[ir.Node, tuple[Invocation, ir.Function | None]] = {}  # with its owner
-        self.writes: Counter[ir.Variable] = Counter()  # how many places bind each
-        self.methods: set[str] = set()  # the names of those that the program defines
+        self.enclosing: ir.Function | None = None  # the function whose body this is
+        # Each call, with the function that it is in.
+        self.calls: dict[ir.Node, tuple[Invocation, ir.Function | None]] = {}
+        self.writes: Counter[ir.Variable] = Counter()  # how many places bind each variable
+        self.methods: set[str] = set()  # the names of the methods that the program defines
         self._variables: dict[ir.Variable, Cell] = {}
-        self._clock = 0
+        self._clock = 0  # counts the writes that the walk has passed
         self._written_at: dict[ir.Variable, int] = {}
-        self._other_arms: list[range] = []  # times spent in alternatives to the current code
+        # The clock's ranges for the earlier arms of each decision that the walk is inside.
+        self._other_arms: list[range] = []
         self._handlers = {
             getattr(ir, name.removeprefix("on_")): getattr(self, name)
             for name in dir(type(self))
@@ -81,20 +84,20 @@ class DataWalk:
         return None
 
     def on_Member(self, node: ir.Member) -> Cell:
-        return self.read(self.walk(node.owner), node.key, node, node.item)
+        return self.read(self.walk(node.obj), node.key, node, node.item)
 
-    def read(self, owner: Cell, key: ir.Node, node: ir.Node, item: bool) -> Cell:
+    def read(self, obj: Cell, key: ir.Node, node: ir.Node, item: bool) -> Cell:
         name, where = key_of(key), self.where(node)
-        found = self.flow.member(owner, name, where, item)
+        found = self.flow.member(obj, name, where, item)
         if name is not None:
-            self.reads.append((where, owner, name))
+            self.reads.append((where, obj, name))
             return found
         chosen = self.flow.either(found)
-        chosen.recipe = Lookup(owner, self.walk(key), where)
+        chosen.recipe = Lookup(obj, self.walk(key), where)
         return chosen
 
     def on_Slice(self, node: ir.Slice) -> Cell:
-        items = self.flow.elements(self.walk(node.owner))
+        items = self.flow.elements(self.walk(node.obj))
         self.all(node.bounds)
         return self.flow.list_of(self.where(node), items)
 
@@ -134,7 +137,8 @@ class DataWalk:
                 methods.append((entry, key, value))
         for entry, key, value in methods if made.kind != "dict" else ():
             self.methods.add(key or "")
-            bound = flow.view(receiver, key)  # gives it its `this`, whoever calls it
+            # Reading it binds its `this`, even if the program never does.
+            bound = flow.view(receiver, key)
             if key is None:
                 if isinstance(entry.key, ir.Member):
                     flow.escape(value, made.where)
@@ -189,7 +193,7 @@ class DataWalk:
     def on_Await(self, node: ir.Await) -> Cell:
         return self.flow.awaited(self.walk(node.value))
 
-    def on_Call(self, node: ir.Call) -> Cell:
+    def on_CallExpr(self, node: ir.CallExpr) -> Cell:
         flow, where, given = self.flow, self.where(node), Arguments()
         callee = self.walk(node.callee)
         for index, argument in enumerate(node.arguments):
@@ -208,7 +212,7 @@ class DataWalk:
             else:
                 given.spread_keywords = flow.either(given.spread_keywords or flow.nothing, value)
         call = Invocation(where, given, Cell(), callee, role="call")
-        self.calls[node] = call, self.owner
+        self.calls[node] = call, self.enclosing
         flow.invoke(callee, call)
         return formatted(flow, node, call) or call.result
 
@@ -220,12 +224,13 @@ class DataWalk:
             self.bind(target, value)
             return value
         if isinstance(target, ir.Member):
-            owner = self.walk(target.owner)
-            new = self._updated(node, self.read(owner, target.key, target, target.item), value)
-            self.flow.store(owner, key_of(target.key), new, self.where(node))
+            obj = self.walk(target.obj)
+            new = self._updated(node, self.read(obj, target.key, target, target.item), value)
+            self.flow.store(obj, key_of(target.key), new, self.where(node))
         else:
             new = self._updated(node, self.walk(target), value)
-            if isinstance(target, ir.Name):  # any other is an error, and may nest: `----x`
+            # Any other target is an error, and may nest, as in `----x`.
+            if isinstance(target, ir.Name):
                 self.bind(target, new)
         return new
 
@@ -255,9 +260,9 @@ class DataWalk:
                 if rebinds:
                     self._note_write(variable)
             case ir.Member():
-                owner = self.walk(target.owner)
+                obj = self.walk(target.obj)
                 self.walk(target.key)
-                flow.store(owner, key_of(target.key), value, self.where(target))
+                flow.store(obj, key_of(target.key), value, self.where(target))
             case ir.Default():
                 self.bind(target.target, flow.either(value, self.walk(target.value)), rebinds)
             case ir.Patterns():
@@ -289,7 +294,7 @@ class DataWalk:
         return self.flow.holding(Object(kind, self.where(node), parents=self.flow.either(value)))
 
     def _note_write(self, variable: ir.Variable) -> None:
-        """A second write rebinds, unless the two are in different arms of one decision."""
+        """Marks a variable as changed at its second write, unless the two are alternatives."""
         last = self._written_at.get(variable)
         if last is not None and not any(last in times for times in self._other_arms):
             self.variable(variable).changed = True

@@ -1,4 +1,4 @@
-"""Python's `"a.{}".format(x)` and `"a.%s" % x`: templates by another spelling.
+"""Treats Python's `"a.{}".format(x)` and `"a.%s" % x` as templates, so that their names are proven.
 
 Only a literal text with plain fields counts. Anything else gives a value that is not known.
 """
@@ -15,9 +15,9 @@ def template(parts: list[Cell]) -> Cell:
     return Cell([CONSTANT], Join(parts, as_text=True), delivered=1)
 
 
-def formatted(flow: Calls, node: ir.Call, call: Invocation) -> Cell | None:
+def formatted(flow: Calls, node: ir.CallExpr, call: Invocation) -> Cell | None:
     match node.callee:
-        case ir.Member(owner=ir.Const(value=str(text))) if method_name(node) == "format":
+        case ir.Member(obj=ir.Const(value=str(text))) if method_name(node) == "format":
             pass
         case _:
             return None

@@ -30,7 +30,7 @@ def _inspect(flow: Calls, call: Invocation) -> None:
 
 @FUNCTIONS.model("str.method json.dumps JSON.stringify")
 def _read(flow: Calls, call: Invocation) -> None:
-    """It keeps and changes none of its arguments, but may call those that are functions."""
+    """These neither keep nor change their arguments, but may call those that are functions."""
 
     def visit(value: Value) -> None:
         if not isinstance(value, Object) and value is not CONTEXT:
@@ -97,10 +97,10 @@ def _after_first(flow: Calls, call: Invocation) -> Arguments:
 
 
 def call_through(flow: Calls, call: Invocation, method: Method) -> None:
-    """JavaScript's `bind`, `call` and `apply`, which first take `this`."""
-    function = flow.holding(method.owner)
-    if isinstance(method.owner, Closure) and method.owner.this:
-        flow.link(flow.first(call), method.owner.this)
+    """Models JavaScript's `bind`, `call` and `apply`, whose first argument is `this`."""
+    function = flow.holding(method.obj)
+    if isinstance(method.obj, Closure) and method.obj.this:
+        flow.link(flow.first(call), method.obj.this)
     if method.name == "bind":
         flow.add(call.result, Partial(function, _after_first(flow, call)))
     elif method.name == "call":

@@ -1,4 +1,4 @@
-"""Reading and writing the members of containers, objects, classes and `ctx`."""
+"""Models reads and writes of the members of containers, objects, classes and `ctx`."""
 
 from collections.abc import Callable
 
@@ -7,9 +7,9 @@ from ripresa.compiler.flow.cells import CONSTANT, CONTEXT, UNKNOWN, Cell, Solver
 from ripresa.compiler.flow.values import (
     Arguments,
     Class,
+    ClassInstance,
     Closure,
     Descriptor,
-    Instance,
     Library,
     Method,
     Object,
@@ -18,11 +18,12 @@ from ripresa.compiler.flow.values import (
 )
 from ripresa.protocol.operations import OPERATIONS, PROPERTIES
 
-# Base classes that bring no members of consequence.
+# These base classes add no members that matter, so inheriting from one lets nothing escape.
 _INERT_BASES = {
     *("object", "str", "abc.ABC", "enum.Enum", "enum.StrEnum"),
     *("typing.Generic", "typing.NamedTuple", "typing.Protocol"),
 }
+# Through these members a program can get at any other, so reading one lets the object escape.
 _REFLECTION = {"__dict__", "__class__", "__getattribute__", "__setattr__"}
 _REFLECTION |= {"constructor", "prototype", "__proto__"}
 _GLOBAL_OBJECTS = ("builtins", "globalThis")
@@ -33,7 +34,7 @@ def is_inert(base: Value) -> bool:
 
 
 class Heap(Solver):
-    """A key of None is one that is computed, and so may be any."""
+    """In all these methods, a key of None stands for a computed key, which may be any key."""
 
     def __init__(self, capacity: int, budget: int) -> None:
         super().__init__(capacity, budget)
@@ -42,7 +43,7 @@ class Heap(Solver):
         self._reads: dict[tuple[object, ...], Cell] = {}
 
     def call_back(self, callee: Cell, given: list[Cell], where: Where) -> Cell:
-        """Calls it on the program's behalf, and gives the result."""
+        """Calls `callee` on the program's behalf, as for a getter, and gives the result."""
         raise NotImplementedError
 
     def library(self, name: str) -> Cell:
@@ -55,127 +56,133 @@ class Heap(Solver):
 
     # The parts of one object
 
-    def field(self, owner: Object, key: str | None) -> Cell:
+    def field(self, obj: Object, key: str | None) -> Cell:
         if key is None:
-            owner.rest = owner.rest or Cell()
-            return owner.rest
-        if key not in owner.fields:
-            owner.fields[key] = cell = Cell()
-            if everything := owner.derived.get(("lookup", None)):
+            obj.rest = obj.rest or Cell()
+            return obj.rest
+        if key not in obj.fields:
+            obj.fields[key] = cell = Cell()
+            if everything := obj.derived.get(("lookup", None)):
                 self.link(cell, everything)
-            if keys := owner.derived.get(("keys", None)):
+            if keys := obj.derived.get(("keys", None)):
                 self.link(self.constant(key), keys)
-        return owner.fields[key]
+        return obj.fields[key]
 
-    def parents(self, owner: Object) -> Cell:
-        if owner.parents is None:
-            owner.parents = Cell()
-            for (purpose, key), found in list(owner.derived.items()):
+    def parents(self, obj: Object) -> Cell:
+        if obj.parents is None:
+            obj.parents = Cell()
+            for (purpose, key), found in list(obj.derived.items()):
                 if purpose in ("lookup", "keys"):
-                    self._inherit(owner, purpose, key, found)
-        return owner.parents
+                    self._inherit(obj, purpose, key, found)
+        return obj.parents
 
     def _derive(
-        self, owner: Object, purpose: str, key: str | None, fill: Callable[[Cell], object]
+        self, obj: Object, purpose: str, key: str | None, fill: Callable[[Cell], object]
     ) -> Cell:
-        cell = owner.derived.get((purpose, key))
+        """Gives the object's cell for this purpose and key. `fill` sets it up the first time."""
+        cell = obj.derived.get((purpose, key))
         if cell is None:
-            cell = owner.derived[purpose, key] = Cell()
+            cell = obj.derived[purpose, key] = Cell()
             fill(cell)
         return cell
 
-    def lookup(self, owner: Object, key: str | None) -> Cell:
+    def lookup(self, obj: Object, key: str | None) -> Cell:
         """What is stored under the key, here or in a parent."""
 
         def fill(found: Cell) -> None:
-            for cell in owner.fields.values() if key is None else [self._stored(owner, key)]:
+            for cell in obj.fields.values() if key is None else [self._stored(obj, key)]:
                 self.link(cell, found)
-            self.link(self.field(owner, None), found)
-            self._inherit(owner, "lookup", key, found)
+            self.link(self.field(obj, None), found)
+            self._inherit(obj, "lookup", key, found)
 
-        return self._derive(owner, "lookup", key, fill)
+        return self._derive(obj, "lookup", key, fill)
 
-    def _stored(self, owner: Object, key: str) -> Cell:
-        """A key that is only read does not become one of the object's keys."""
-        return owner.fields.get(key) or self._derive(owner, "late", key, lambda cell: None)
+    def _stored(self, obj: Object, key: str) -> Cell:
+        """The cell of a key that is being read.
 
-    def keys(self, owner: Object) -> Cell:
+        If nothing has written the key yet, this is a placeholder that `put` links up later, so that
+        a read does not add to the object's keys.
+        """
+        return obj.fields.get(key) or self._derive(obj, "late", key, lambda cell: None)
+
+    def keys(self, obj: Object) -> Cell:
         def fill(found: Cell) -> None:
-            for key in owner.fields:
+            for key in obj.fields:
                 self.link(self.constant(key), found)
-            self._inherit(owner, "keys", None, found)
+            self._inherit(obj, "keys", None, found)
 
-        return self._derive(owner, "keys", None, fill)
+        return self._derive(obj, "keys", None, fill)
 
-    def _inherit(self, owner: Object, purpose: str, key: str | None, found: Cell) -> None:
+    def _inherit(self, obj: Object, purpose: str, key: str | None, found: Cell) -> None:
         def inherit(parent: Value) -> None:
             if isinstance(parent, Object):
                 self.link(
                     self.keys(parent) if purpose == "keys" else self.lookup(parent, key), found
                 )
             elif not is_inert(parent):
-                self.lose(parent, owner.where)
+                self.lose(parent, obj.where)
                 self.add(found, UNKNOWN)
 
-        if owner.parents and key not in owner.shadows:
-            self.watch(owner.parents, inherit)
+        if obj.parents and key not in obj.shadows:
+            self.watch(obj.parents, inherit)
 
-    def selves(self, owner: Object) -> Cell:
+    def selves(self, obj: Object) -> Cell:
         """What `self` is in its methods. For an instance, those of subclasses count too."""
-        if isinstance(owner, Instance):
-            return self._derive(owner, "selves", None, lambda cell: None)
-        return self._derive(owner, "selves", None, lambda cell: self.add(cell, owner))
+        if isinstance(obj, ClassInstance):
+            return self._derive(obj, "selves", None, lambda cell: None)
+        return self._derive(obj, "selves", None, lambda cell: self.add(cell, obj))
 
-    def instance(self, of: Class) -> Instance:
+    def instance(self, of: Class) -> ClassInstance:
         cell = self._derive(of, "instance", None, lambda cell: None)
         if not cell.values:
-            self.add(cell, Instance("instance", of.where, of=of))
-        assert isinstance(cell.values[0], Instance)
+            self.add(cell, ClassInstance("instance", of.where, of=of))
+        assert isinstance(cell.values[0], ClassInstance)
         return cell.values[0]
 
-    def view(self, owner: Object, key: str | None) -> Cell:
+    def view(self, obj: Object, key: str | None) -> Cell:
         """What reading the key gives, once methods are bound and getters have run."""
-        if owner.kind in ("list", "dict", "promise", "module"):
-            return self.lookup(owner, key)
+        if obj.kind in ("list", "dict", "promise", "module"):
+            return self.lookup(obj, key)
 
         def fill(seen: Cell) -> None:
-            own = self.lookup(owner, key)
-            self.watch(own, lambda value: self._bind(owner, key, own, value, seen, False))
-            if isinstance(owner, Instance) and owner.of:
-                shared = self.lookup(owner.of, key)
-                self.watch(shared, lambda value: self._bind(owner, key, shared, value, seen, True))
+            own = self.lookup(obj, key)
+            self.watch(own, lambda value: self._bind(obj, key, own, value, seen, False))
+            if isinstance(obj, ClassInstance) and obj.of:
+                shared = self.lookup(obj.of, key)
+                self.watch(shared, lambda value: self._bind(obj, key, shared, value, seen, True))
 
-        return self._derive(owner, "view", key, fill)
+        return self._derive(obj, "view", key, fill)
 
     def _bind(
-        self, owner: Object, key: str | None, source: Cell, value: Value, seen: Cell, shared: bool
+        self, obj: Object, key: str | None, source: Cell, value: Value, seen: Cell, shared: bool
     ) -> None:
         if isinstance(value, Descriptor):
-            self._unwrap(owner, key, value, seen)
+            self._unwrap(obj, key, value, seen)
         elif isinstance(value, Closure) and value.node.takes_self and shared:
-            self.add(seen, Partial(self.holding(value), Arguments([self.selves(owner)])))
+            self.add(seen, Partial(self.holding(value), Arguments([self.selves(obj)])))
         else:
             if isinstance(value, Closure) and value.this:
-                self.link(self.selves(owner), value.this)
+                self.link(self.selves(obj), value.this)
             self.carry(source, value, seen)
 
-    def _unwrap(self, owner: Object, key: str | None, member: Descriptor, seen: Cell) -> None:
+    def _unwrap(self, obj: Object, key: str | None, member: Descriptor, seen: Cell) -> None:
         def access(function: Value) -> None:
-            bound, written = Cell(), self._derive(owner, "written", key, lambda cell: None)
-            self._bind(owner, key, member.function, function, bound, True)
-            self.link(self.call_back(bound, [written], owner.where), seen)
+            bound, written = Cell(), self._derive(obj, "written", key, lambda cell: None)
+            self._bind(obj, key, member.function, function, bound, True)
+            self.link(self.call_back(bound, [written], obj.where), seen)
 
         if member.kind == "staticmethod":
             self.link(member.function, seen)
         elif member.kind == "classmethod":
-            of = owner.of if isinstance(owner, Instance) and owner.of else owner
+            of = obj.of if isinstance(obj, ClassInstance) and obj.of else obj
             self.add(seen, Partial(member.function, Arguments([self.selves(of)])))
         else:
             self.watch(member.function, access)
 
-    # The same, for whatever a cell holds
+    # The parts of every object that a cell holds
 
     def _each(self, cell: Cell, what: object, read: Callable[[Value, Cell], object]) -> Cell:
+        """Applies `read` to each value of the cell. The result is cached under `what`."""
         if cell is self.unknown or cell is self.nothing:
             return cell
         result = self._reads.get((cell, what))
@@ -184,53 +191,53 @@ class Heap(Solver):
             self.watch(cell, lambda value: read(value, found))
         return result
 
-    def member(self, owner: Cell, key: str | None, where: Where, item: bool = False) -> Cell:
+    def member(self, obj: Cell, key: str | None, where: Where, item: bool = False) -> Cell:
         def read(value: Value, found: Cell) -> None:
             if value is CONSTANT and key == "value":  # a member of an enum
-                self.link(owner, found)
+                self.link(obj, found)
             else:
                 self.link(self._member_of(value, key, where, item), found)
 
-        return self._each(owner, (key, item), read)
+        return self._each(obj, (key, item), read)
 
-    def _member_of(self, owner: Value, key: str | None, where: Where, item: bool) -> Cell:
-        if isinstance(owner, Object):
-            return self._member_of_object(owner, key, where, item)
-        if owner is CONTEXT and key is not None:
+    def _member_of(self, obj: Value, key: str | None, where: Where, item: bool) -> Cell:
+        if isinstance(obj, Object):
+            return self._member_of_object(obj, key, where, item)
+        if obj is CONTEXT and key is not None:
             if key in self._operations:
                 return self.holding(self._operations[key])
             return self.unknown if key in PROPERTIES else self.nothing
-        if isinstance(owner, Library):
-            if item and is_inert(owner):  # Generic[T]
-                return self.library(owner.name)
-            if key is not None and owner.name.count(".") < 2:
-                is_global = owner.name in _GLOBAL_OBJECTS
-                return self.library(key if is_global else f"{owner.name}.{key}")
-        elif isinstance(owner, Descriptor):  # `@x.setter`
+        if isinstance(obj, Library):
+            if item and is_inert(obj):  # Generic[T]
+                return self.library(obj.name)
+            if key is not None and obj.name.count(".") < 2:
+                is_global = obj.name in _GLOBAL_OBJECTS
+                return self.library(key if is_global else f"{obj.name}.{key}")
+        elif isinstance(obj, Descriptor):  # `@x.setter`
             return self.library("property")
-        elif owner is CONSTANT:
+        elif obj is CONSTANT:
             return self.unknown if item else self.library("str.method")
-        elif owner is not UNKNOWN and key in ("bind", "call", "apply"):
-            return self.holding(Method(owner, key))
+        elif obj is not UNKNOWN and key in ("bind", "call", "apply"):
+            return self.holding(Method(obj, key))
         if key not in ("__name__", "__qualname__", "name", "length"):
-            self.lose(owner, where)
+            self.lose(obj, where)
         return self.unknown
 
-    def _member_of_object(self, owner: Object, key: str | None, where: Where, item: bool) -> Cell:
+    def _member_of_object(self, obj: Object, key: str | None, where: Where, item: bool) -> Cell:
         if key in _REFLECTION and not item:
-            self.lose(owner, where)
+            self.lose(obj, where)
             return self.unknown
-        if owner.kind in ("list", "dict", "promise") and key is not None and not item:
+        if obj.kind in ("list", "dict", "promise") and key is not None and not item:
             if key in ("length", "size"):
                 return self.unknown
-            return self._derive(owner, "method", key, lambda c: self.add(c, Method(owner, key)))
-        if isinstance(owner, Class) and item and owner.parents:  # Box[T]
-            return self.either(self.selves(owner), self.view(owner, key))
-        if isinstance(owner, Instance) and owner.of:
-            hook = self.lookup(owner.of, "__getitem__" if item else "__getattr__")
+            return self._derive(obj, "method", key, lambda c: self.add(c, Method(obj, key)))
+        if isinstance(obj, Class) and item and obj.parents:  # Box[T]
+            return self.either(self.selves(obj), self.view(obj, key))
+        if isinstance(obj, ClassInstance) and obj.of:
+            hook = self.lookup(obj.of, "__getitem__" if item else "__getattr__")
             hooked = self._each(hook, "hooked", lambda value, found: self.add(found, UNKNOWN))
-            return self.either(self.view(owner, key), hooked)
-        return self.view(owner, key)
+            return self.either(self.view(obj, key), hooked)
+        return self.view(obj, key)
 
     def contents(self, cell: Cell, part: Callable[[Object], Cell], what: str) -> Cell:
         def read(value: Value, found: Cell) -> None:
@@ -239,21 +246,21 @@ class Heap(Solver):
         return self._each(cell, what, read)
 
     def values_in(self, cell: Cell) -> Cell:
-        return self.contents(cell, lambda owner: self.view(owner, None), "values")
+        return self.contents(cell, lambda obj: self.view(obj, None), "values")
 
     def keys_in(self, cell: Cell) -> Cell:
-        def keys(owner: Object) -> Cell:
-            return self.keys(owner) if owner.kind in ("dict", "object") else self.unknown
+        def keys(obj: Object) -> Cell:
+            return self.keys(obj) if obj.kind in ("dict", "object") else self.unknown
 
         return self.contents(cell, keys, "keys")
 
     def elements(self, cell: Cell) -> Cell:
-        """What a loop over it goes through."""
+        """The values that a loop over the cell's containers goes through."""
 
-        def elements(owner: Object) -> Cell:
-            if owner.kind == "list":
-                return self.lookup(owner, None)
-            return self.keys(owner) if owner.kind == "dict" else self.unknown
+        def elements(obj: Object) -> Cell:
+            if obj.kind == "list":
+                return self.lookup(obj, None)
+            return self.keys(obj) if obj.kind == "dict" else self.unknown
 
         return self.contents(cell, elements, "elements")
 
@@ -268,24 +275,25 @@ class Heap(Solver):
 
     # Writing
 
-    def put(self, owner: Object, key: str | None, value: Cell) -> Cell:
+    def put(self, obj: Object, key: str | None, value: Cell) -> Cell:
         """Fills in an object that is being made."""
-        cell = self.field(owner, key)
+        cell = self.field(obj, key)
         self.link(value, cell)
-        if key is None and owner.kind != "list":
-            self.add(self.keys(owner), UNKNOWN)
-        elif late := owner.derived.pop(("late", key), None):
+        if key is None and obj.kind != "list":
+            self.add(self.keys(obj), UNKNOWN)
+        elif late := obj.derived.pop(("late", key), None):
             self.link(cell, late)
         return cell
 
-    def change(self, owner: Object, key: str | None, value: Cell) -> None:
-        cell = self.put(owner, key, value)
-        # An instance has no literal: assigning its fields is how they get their first values.
-        cell.changed = cell.changed or owner.kind != "instance"
-        if owner.kind in ("dict", "object"):
-            self.keys(owner).changed = True
+    def change(self, obj: Object, key: str | None, value: Cell) -> None:
+        cell = self.put(obj, key, value)
+        # An instance's fields get their first values by assignment, so that is not counted as a
+        # change.
+        cell.changed = cell.changed or obj.kind != "instance"
+        if obj.kind in ("dict", "object"):
+            self.keys(obj).changed = True
 
-    def store(self, owner: Cell, key: str | None, value: Cell, where: Where) -> None:
+    def store(self, obj: Cell, key: str | None, value: Cell, where: Where) -> None:
         def write(target: Value) -> None:
             if not isinstance(target, Object):
                 self.escape(value, where)
@@ -295,7 +303,7 @@ class Heap(Solver):
                 self.link(value, self._derive(target, "written", key, lambda cell: None))
                 self.view(target, key)
 
-        self.watch(owner, write)
+        self.watch(obj, write)
 
 
 def literal(node: ir.Node | None) -> str | int | None:

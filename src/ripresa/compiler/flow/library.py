@@ -1,4 +1,4 @@
-"""Calls of the library: those that perform operations, and those that have a model."""
+"""Models calls of library functions, some of which perform operations."""
 
 from ripresa.compiler.flow.calls import Calls, Performed
 from ripresa.compiler.flow.cells import Value, Where
@@ -12,7 +12,7 @@ _PERFORMS = {
     **{f"console.{name}": "log" for name in ("log", "info", "warn", "error", "debug")},
     **{f"asyncio.{name}": "sleep" for name in ("sleep", "wait_for", "timeout", "timeout_at")},
     **dict.fromkeys(("asyncio.Timeout", "setTimeout", "setInterval"), "sleep"),
-    # A loop has `call_later`.
+    # A program that gets the event loop can set a timer with its `call_later`.
     **dict.fromkeys(("asyncio.get_running_loop", "asyncio.get_event_loop"), "sleep"),
 }
 _SLEEPS_IF_TIMED = ("asyncio.wait", "asyncio.as_completed")
@@ -23,6 +23,8 @@ def is_modelled(name: str) -> bool:
 
 
 class Flow(Calls):
+    """The complete solver, with the heap, calls and the library."""
+
     def call_builtin(self, callee: Library | Method, call: Invocation) -> None:
         if isinstance(callee, Library):
             name = callee.name
@@ -31,12 +33,12 @@ class Flow(Calls):
                 self.performed.append(Performed(_PERFORMS.get(name, "sleep"), call))
             is_log = _PERFORMS.get(name) == "log"
             FUNCTIONS.get("repr" if is_log else name, Calls.call_unknown)(self, call)
-        elif not isinstance(callee.owner, Object):
+        elif not isinstance(callee.obj, Object):
             call_through(self, call, callee)
-        elif callee.name in METHODS and callee.owner.kind != "promise":
-            METHODS[callee.name](self, call, callee.owner)
+        elif callee.name in METHODS and callee.obj.kind != "promise":
+            METHODS[callee.name](self, call, callee.obj)
         else:
-            self.lose(callee.owner, call.where)
+            self.lose(callee.obj, call.where)
             self.call_unknown(call)
 
     def lose(self, value: Value, where: Where | None) -> None:

@@ -10,43 +10,43 @@ METHODS: Models[Callable[[Calls, Invocation, Object], None]] = Models()
 
 
 @METHODS.model("join includes index indexOf lastIndexOf count has")
-def _read_container(flow: Calls, call: Invocation, owner: Object) -> None:
+def _read_container(flow: Calls, call: Invocation, obj: Object) -> None:
     flow.add(call.result, UNKNOWN)
 
 
 @METHODS.model("get")
-def _get(flow: Calls, call: Invocation, owner: Object) -> None:
-    flow.give(call, flow.lookup(owner, flow.literal_argument(call, 0)), flow.argument(call, 1))
+def _get(flow: Calls, call: Invocation, obj: Object) -> None:
+    flow.give(call, flow.lookup(obj, flow.literal_argument(call, 0)), flow.argument(call, 1))
 
 
 @METHODS.model("at")
-def _at(flow: Calls, call: Invocation, owner: Object) -> None:
-    flow.give(call, flow.lookup(owner, None))
+def _at(flow: Calls, call: Invocation, obj: Object) -> None:
+    flow.give(call, flow.lookup(obj, None))
 
 
 @METHODS.model("keys")
-def _keys(flow: Calls, call: Invocation, owner: Object) -> None:
-    flow.give_list(call, flow.keys_in(flow.holding(owner)))
+def _keys(flow: Calls, call: Invocation, obj: Object) -> None:
+    flow.give_list(call, flow.keys_in(flow.holding(obj)))
 
 
 @METHODS.model("values slice toReversed")
-def _values(flow: Calls, call: Invocation, owner: Object) -> None:
-    flow.give_list(call, flow.lookup(owner, None))
+def _values(flow: Calls, call: Invocation, obj: Object) -> None:
+    flow.give_list(call, flow.lookup(obj, None))
 
 
 @METHODS.model("items entries")
-def _items(flow: Calls, call: Invocation, owner: Object) -> None:
-    flow.give_rows(call, flow.keys_in(flow.holding(owner)), flow.lookup(owner, None))
+def _items(flow: Calls, call: Invocation, obj: Object) -> None:
+    flow.give_rows(call, flow.keys_in(flow.holding(obj)), flow.lookup(obj, None))
 
 
 @METHODS.model("copy")
-def _copy_container(flow: Calls, call: Invocation, owner: Object) -> None:
-    flow.add(flow.parents(flow.made_by(call, owner.kind)), owner)
+def _copy_container(flow: Calls, call: Invocation, obj: Object) -> None:
+    flow.add(flow.parents(flow.made_by(call, obj.kind)), obj)
 
 
 @METHODS.model("concat")
-def _concat(flow: Calls, call: Invocation, owner: Object) -> None:
-    flow.give_list(call, flow.lookup(owner, None))
+def _concat(flow: Calls, call: Invocation, obj: Object) -> None:
+    flow.give_list(call, flow.lookup(obj, None))
     for cell in flow.arguments_from(call, 0):
         _flatten(flow, call, cell)
 
@@ -63,73 +63,73 @@ def _flatten(flow: Calls, call: Invocation, cell: Cell) -> None:
     flow.watch(cell, read)
 
 
-def _visit(flow: Calls, call: Invocation, owner: Object) -> Cell:
+def _visit(flow: Calls, call: Invocation, obj: Object) -> Cell:
     """Calls the first argument on each item, as JavaScript's array methods do."""
-    items = flow.lookup(owner, None)
-    return flow.apply(call, flow.first(call), items, flow.unknown, flow.holding(owner))
+    items = flow.lookup(obj, None)
+    return flow.apply(call, flow.first(call), items, flow.unknown, flow.holding(obj))
 
 
 @METHODS.model("forEach some every findIndex findLastIndex")
-def _for_each(flow: Calls, call: Invocation, owner: Object) -> None:
-    _visit(flow, call, owner)
+def _for_each(flow: Calls, call: Invocation, obj: Object) -> None:
+    _visit(flow, call, obj)
     flow.add(call.result, UNKNOWN)
 
 
 @METHODS.model("map")
-def _map_items(flow: Calls, call: Invocation, owner: Object) -> None:
-    flow.give_list(call, _visit(flow, call, owner))
+def _map_items(flow: Calls, call: Invocation, obj: Object) -> None:
+    flow.give_list(call, _visit(flow, call, obj))
 
 
 @METHODS.model("flatMap")
-def _flat_map(flow: Calls, call: Invocation, owner: Object) -> None:
-    _flatten(flow, call, _visit(flow, call, owner))
+def _flat_map(flow: Calls, call: Invocation, obj: Object) -> None:
+    _flatten(flow, call, _visit(flow, call, obj))
 
 
 @METHODS.model("filter")
-def _filter_items(flow: Calls, call: Invocation, owner: Object) -> None:
-    _visit(flow, call, owner)
-    _values(flow, call, owner)
+def _filter_items(flow: Calls, call: Invocation, obj: Object) -> None:
+    _visit(flow, call, obj)
+    _values(flow, call, obj)
 
 
 @METHODS.model("find findLast")
-def _find(flow: Calls, call: Invocation, owner: Object) -> None:
-    _visit(flow, call, owner)
-    _at(flow, call, owner)
+def _find(flow: Calls, call: Invocation, obj: Object) -> None:
+    _visit(flow, call, obj)
+    _at(flow, call, obj)
 
 
 @METHODS.model("reduce reduceRight")
-def _reduce(flow: Calls, call: Invocation, owner: Object) -> None:
-    items, start = flow.lookup(owner, None), flow.argument(call, 1)
+def _reduce(flow: Calls, call: Invocation, obj: Object) -> None:
+    items, start = flow.lookup(obj, None), flow.argument(call, 1)
     total = flow.either(start if call.given.positional[1:] else items)
-    step = flow.apply(call, flow.first(call), total, items, flow.unknown, flow.holding(owner))
+    step = flow.apply(call, flow.first(call), total, items, flow.unknown, flow.holding(obj))
     flow.link(step, total)
     flow.give(call, total)
 
 
 @METHODS.model("sort toSorted reverse")
-def _sort(flow: Calls, call: Invocation, owner: Object) -> None:
-    items = flow.lookup(owner, None)
+def _sort(flow: Calls, call: Invocation, obj: Object) -> None:
+    items = flow.lookup(obj, None)
     flow.apply(call, flow.first(call), items, items)
     flow.apply(call, flow.argument(call, None, "key"), items)
-    flow.put(owner, None, items)
-    flow.add(call.result, owner)
+    flow.put(obj, None, items)
+    flow.add(call.result, obj)
 
 
 @METHODS.model("append push add")
-def _append(flow: Calls, call: Invocation, owner: Object) -> None:
+def _append(flow: Calls, call: Invocation, obj: Object) -> None:
     for cell in flow.arguments_from(call, 0):
-        flow.change(owner, None, cell)
+        flow.change(obj, None, cell)
     flow.add(call.result, UNKNOWN)
 
 
 @METHODS.model("extend")
-def _extend(flow: Calls, call: Invocation, owner: Object) -> None:
-    flow.change(owner, None, flow.elements(flow.first(call)))
+def _extend(flow: Calls, call: Invocation, obj: Object) -> None:
+    flow.change(obj, None, flow.elements(flow.first(call)))
 
 
 @METHODS.model("pop shift unshift insert remove setdefault set")
-def _rearrange(flow: Calls, call: Invocation, owner: Object) -> None:
-    """It may add any argument, move any item, and give one."""
-    items = flow.lookup(owner, None)
-    flow.change(owner, None, flow.either(items, *flow.arguments_from(call, 0)))
+def _rearrange(flow: Calls, call: Invocation, obj: Object) -> None:
+    """One model for all of these: the method may add any argument, and move or return any item."""
+    items = flow.lookup(obj, None)
+    flow.change(obj, None, flow.either(items, *flow.arguments_from(call, 0)))
     flow.give(call, items)

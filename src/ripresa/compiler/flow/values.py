@@ -1,4 +1,7 @@
-"""The things that a cell can hold. One value stands for all that one place in the source makes."""
+"""The abstract values that a cell can hold.
+
+One value stands for all the objects that one place in the source creates, however often it runs.
+"""
 
 # ruff: noqa: RUF012 (a Struct copies its empty defaults)
 
@@ -11,7 +14,7 @@ from ripresa.compiler.flow.cells import Cell, Value, Where
 
 Kind = Literal["list", "dict", "promise", "object", "module", "class", "instance"]
 
-# Who makes a call, which says when it happens.
+# Who makes a call. The views need this to know when the call happens.
 #   call:   the call node itself.
 #   each:   a library function that the node calls, for each item.
 #   branch: the operation that the node performs, in a new scope.
@@ -20,24 +23,28 @@ Role = Literal["call", "each", "branch", "hidden"]
 
 
 class Object(Value):
+    """Anything with members: a container, a promise, a module, a class or an instance."""
+
     kind: Kind
     where: Where
-    fields: dict[str, Cell] = {}  # a list's by index
-    rest: Cell | None = None  # what is under keys that are not known
+    fields: dict[str, Cell] = {}  # by key, or for a list by index
+    rest: Cell | None = None  # the values under keys that are computed
     parents: Cell | None = None  # base classes, or what was spread into it
-    shadows: set[str] = set()  # keys that its parents do not show through
-    derived: dict[tuple[str, str | None], Cell] = {}
+    shadows: set[str] = set()  # its own keys, which hide those of its parents
+    derived: dict[tuple[str, str | None], Cell] = {}  # the cache of `Heap._derive`
 
 
 class Class(Object):
-    parameters: list[str] = []  # of its generated constructor, if it has one
+    parameters: list[str] = []  # those of its generated constructor, as for a dataclass
 
 
-class Instance(Object):
+class ClassInstance(Object):
     of: Class | None = None
 
 
 class Closure(Value):
+    """A function of the program. All calls of it share the cells of its parameters."""
+
     node: ir.Function
     where: Where
     parameters: list[Cell]
@@ -62,7 +69,7 @@ class Partial(Value):
 
 
 class Descriptor(Value):
-    """A member that changes as it is read: a getter, or a static or class method."""
+    """A member that is not read as it is stored: a getter, or a static or class method."""
 
     kind: Literal["property", "staticmethod", "classmethod"]
     function: Cell
@@ -71,11 +78,13 @@ class Descriptor(Value):
 class Method(Value):
     """A built-in method of a container, a text or a function."""
 
-    owner: Value
+    obj: Value
     name: str
 
 
 class Library(Value):
+    """A module or a function that the language provides."""
+
     name: str  # dotted
 
 
@@ -86,6 +95,8 @@ class Op(Value):
 
 
 class Invocation(Value):
+    """One call, which the source makes or which a library function makes on its behalf."""
+
     where: Where
     given: Arguments
     result: Cell

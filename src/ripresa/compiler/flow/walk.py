@@ -1,4 +1,4 @@
-"""The flow of values through the IR's statements, functions, classes and modules."""
+"""Sets up the flow of values through the IR's statements, functions, classes and modules."""
 
 import posixpath
 
@@ -71,8 +71,9 @@ class Walk(DataWalk):
             )
         outer = self._enter(node.name), self._returned, self._yielded
         self._returned, self._yielded = Cell(), Cell()
-        # Defaults have no owner: one language evaluates them here, and the other at each call.
-        enclosing, self.owner = self.owner, None
+        # Default values count as part of no function, because Python evaluates them here and
+        # JavaScript at each call.
+        outer_function, self.enclosing = self.enclosing, None
         for index, parameter in enumerate(node.parameters):
             cell = flow.either(self.walk(parameter.default))
             if parameter.kind == "rest":
@@ -81,9 +82,9 @@ class Walk(DataWalk):
                 closure.extra_keywords = self._collector("dict", where, cell)
             closure.parameters.append(cell)
             self.bind(parameter.target, cell)
-        self.owner = node
+        self.enclosing = node
         self.all(node.body)
-        self.owner = enclosing
+        self.enclosing = outer_function
         if node.is_generator:
             flow.escape(self._returned, where)
             closure.outcome = flow.list_of(where, self._yielded)
@@ -134,7 +135,7 @@ class Walk(DataWalk):
     def on_Super(self, node: ir.Super) -> Cell:
         return self._bases
 
-    # Control flow, of which only the values that it moves matter here
+    # Control flow. The analysis ignores order, so these only pass values along.
 
     def on_Block(self, node: ir.Block) -> Cell | None:
         return self.all(node.body)[-1] if node.body else None

@@ -1,4 +1,4 @@
-"""From JavaScript's expressions, patterns, functions and classes to the IR."""
+"""Maps JavaScript's expressions, patterns, functions and classes to the IR."""
 
 from collections.abc import Callable, Iterable
 from typing import Literal, cast
@@ -66,7 +66,7 @@ class ExpressionMapper(Mapper[Tree]):
         return self.file.data[node.start_byte : node.end_byte].decode()
 
     def word(self, node: Node) -> str:
-        """A name, which some places allow in quotes."""
+        """The text of a name, without the quotes that some places allow."""
         return unescape(self.text(node)[1:-1]) if node.type == "string" else self.text(node)
 
     def other(self, node: Node, at: Position) -> ir.Node:
@@ -170,14 +170,14 @@ class ExpressionMapper(Mapper[Tree]):
         return ir.Block(at, self.all(children(node)))
 
     def on_member_expression(self, node: Node, at: Position) -> ir.Node:
-        owner, key = self.map(field(node, "object")), self.key(field(node, "property"))
-        return ir.Member(at, owner, key, optional=_is_optional(node))
+        obj, key = self.map(field(node, "object")), self.key(field(node, "property"))
+        return ir.Member(at, obj, key, optional=_is_optional(node))
 
     def on_subscript_expression(self, node: Node, at: Position) -> ir.Node:
-        owner, key = self.map(field(node, "object")), self.map(field(node, "index"))
-        if self._is_misread_await(owner, node):
+        obj, key = self.map(field(node, "object")), self.map(field(node, "index"))
+        if self._is_misread_await(obj, node):
             return ir.Items(at, key.body if isinstance(key, ir.Block) else [key])
-        return ir.Member(at, owner, key, item=True, optional=_is_optional(node))
+        return ir.Member(at, obj, key, item=True, optional=_is_optional(node))
 
     def on_call_expression(self, node: Node, at: Position) -> ir.Node:
         callee, given = self.map(field(node, "function")), field(node, "arguments")
@@ -186,14 +186,14 @@ class ExpressionMapper(Mapper[Tree]):
         if self._is_misread_await(callee, node):
             return ir.Block(at, self.all(children(given)))
         if given.type == "arguments":
-            return ir.Call(at, callee, self.all(children(given)), optional=_is_optional(node))
-        template = self.map(given)  # a tag takes the texts, and then each value
+            return ir.CallExpr(at, callee, self.all(children(given)), optional=_is_optional(node))
+        template = self.map(given)  # A tag function is called with the texts, and then each value.
         values = template.parts[1::2] if isinstance(template, ir.Template) else []
-        return ir.Call(at, callee, [ir.Inspect(at, []), *values])
+        return ir.CallExpr(at, callee, [ir.Inspect(at, []), *values])
 
     def on_new_expression(self, node: Node, at: Position) -> ir.Node:
         callee, given = self.map(field(node, "constructor")), node.child_by_field_name("arguments")
-        return ir.Call(at, callee, self.all(children(given)) if given else [], new=True)
+        return ir.CallExpr(at, callee, self.all(children(given)) if given else [], new=True)
 
     def on_binary_expression(self, node: Node, at: Position) -> ir.Node:
         symbol, rights = field(node, "operator").type, []
@@ -269,7 +269,7 @@ class ExpressionMapper(Mapper[Tree]):
         return mapped
 
     def definition(self, node: Node, at: Position) -> ir.Node:
-        """A function or a class, assigned to its name in this scope if it has one."""
+        """Maps a function or a class, and assigns it to its name in this scope if it has one."""
         value = (self.class_ if node.type.startswith("class") else self.function)(node, at)
         if not value.name:
             return value

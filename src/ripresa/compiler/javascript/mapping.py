@@ -1,4 +1,4 @@
-"""From JavaScript's statements and modules to the IR."""
+"""Maps JavaScript's statements and modules to the IR."""
 
 import posixpath
 
@@ -133,7 +133,7 @@ class JavaScriptMapper(ExpressionMapper):
         return ir.Assign(value.at, self.name(value.at, name), value)
 
     def export(self, name: str, value: ir.Node) -> ir.Node:
-        self.exported[name] = f"export {name}"  # which no program can spell
+        self.exported[name] = f"export {name}"  # The space keeps it apart from any real name.
         return self.define(self.exported[name], value)
 
     def specifiers(self, node: Node) -> list[tuple[Position, str, str]]:

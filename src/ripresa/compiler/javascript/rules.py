@@ -1,4 +1,4 @@
-"""What a JavaScript program may not do, each with what to write in its place."""
+"""Reports what a JavaScript program may not do, and says what to write instead."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
@@ -7,8 +7,8 @@ from tree_sitter import Tree
 
 from ripresa.compiler.javascript.lower.calls import is_optional_access
 from ripresa.compiler.javascript.lower.early import early_errors
+from ripresa.compiler.javascript.lower.may_block import spread, waiting_site
 from ripresa.compiler.javascript.lower.modules import Modules
-from ripresa.compiler.javascript.lower.reach import spread, waiting_site
 from ripresa.compiler.javascript.lower.survey import (
     FUNCTION_VALUES,
     RUNTIME,
@@ -91,7 +91,7 @@ def _global(part: Part) -> str | None:
 
 
 def _own_globals(files: Iterable[File]) -> set[str] | None:
-    """The globals that a program may define, and those that have a rule here. None: any name."""
+    """The globals that the program may define or that have a rule here, or None for any name."""
     names = {*_ABSENT, RUNTIME}
     for name in (each for file in files for each in file.of_type("identifier")):
         if name.text == "globalThis":
@@ -160,7 +160,10 @@ def _calls(file: File) -> Iterator[Diagnostic]:
 
 
 def _is_function_constructor(callee: Part) -> bool:
-    """Of a function, or of a constructor: `new this.constructor()` is ordinary code."""
+    """Whether this gets at `Function` through `.constructor`, which would compile text.
+
+    It does so only on a function or on a constructor, so `new this.constructor()` is allowed.
+    """
     if callee.type != "member_expression":
         return False
     if callee["property"].text != "constructor":
@@ -181,11 +184,12 @@ def _syntax(file: File) -> Iterator[Diagnostic]:
         part for part in file.of_type("await_expression", "for_in_statement") if part.has("await")
     ]
     for part in (*awaits, *file.misread_awaits):
-        if not part.owner.has("async"):
+        if not part.enclosing.has("async"):
             fix = "declare the function async, or drop the await"
             yield part.diagnostic("stray-await", "await is allowed only in an async function", fix)
     for arrow in file.of_type("arrow_function"):
-        if arrow.is_continued():  # the grammar reads on into the next line, where an engine stops
+        # The grammar continues this into the next line, but an engine would end the statement.
+        if arrow.is_continued():
             message = "the next line starts with a bracket, and seems to continue this function"
             yield arrow.diagnostic("unsupported-syntax", message, "end it with a semicolon")
     for part in file.of_type("meta_property"):
@@ -201,13 +205,13 @@ def _syntax(file: File) -> Iterator[Diagnostic]:
         message = "programs run in strict mode, which has no `with`"
         yield part.diagnostic("unsupported-syntax", message, "name the object at each use")
     for part in file.of_type("return_statement", "yield_expression"):
-        if part.owner is file.root:
+        if part.enclosing is file.root:
             message = "this is allowed only in a function"
             yield part.diagnostic("unsupported-syntax", message, "move it into run")
 
 
 def _function_named(part: Part) -> Part | None:
-    """The function that this is, or that is all that its name ever stands for."""
+    """The function that this part is, or that it names if the name never has another value."""
     if part.type in FUNCTION_VALUES:
         return part
     given = part.file.variables.get(part.text, ()) if part.type == "identifier" else ()
@@ -215,7 +219,7 @@ def _function_named(part: Part) -> Part | None:
 
 
 class _Blocking:
-    """Finds operations that are sure to be reached from where nothing can block."""
+    """Finds operations that are sure to be called from code that cannot block, such as a getter."""
 
     def __init__(self, file: File) -> None:
         self._file = file
@@ -224,15 +228,15 @@ class _Blocking:
         for call in self._calls:
             if (function := _function_named(call["function"].bare())) is not None:
                 effects[function].append(call)
-            if kind_of(call.owner) == "function":
-                effects[call].append(call.owner)
+            if kind_of(call.enclosing) == "function":
+                effects[call].append(call.enclosing)
         self._blocking = spread([call for call in self._calls if waiting_site(call)], effects)
 
     def problems(self) -> Iterator[Diagnostic]:
         own_methods = {each["name"].text for each in self._file.of_type("method_definition")}
         own_methods.update(each["key"].text for each in self._file.of_type("pair"))
         for call in self._calls:
-            if call in self._blocking and (kind := kind_of(call.owner)) != "function":
+            if call in self._blocking and (kind := kind_of(call.enclosing)) != "function":
                 fix = _UNBLOCKABLE.get(kind, "move it to an ordinary method or function")
                 yield call.diagnostic("cannot-block", f"an operation cannot block in {kind}", fix)
             if (

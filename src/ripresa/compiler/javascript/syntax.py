@@ -1,4 +1,4 @@
-"""The one parse of a JavaScript file, and the values of its literals."""
+"""Parses a JavaScript file, and reads its literals. All later passes share the tree."""
 
 import re
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from ripresa.compiler.plan import FilePlan
 from ripresa.protocol.artifact import Diagnostic
 
 _LANGUAGE = Language(tree_sitter_javascript.language())
-_MOST_ERRORS = 10  # later ones are mostly echoes of the first
+_MOST_ERRORS = 10  # Later errors are mostly caused by the first.
 
 _ANNOTATION = re.compile(r"[\w$]*\??:")
 _ESCAPE = re.compile(r"\\(?:u\{([0-9a-fA-F]{1,5})\}|u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|(.))", re.S)

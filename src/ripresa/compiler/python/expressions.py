@@ -1,4 +1,4 @@
-"""From Python's expressions, functions and classes to the IR."""
+"""Maps Python's expressions, functions and classes to the IR."""
 
 import ast
 from collections.abc import Iterable
@@ -34,7 +34,7 @@ class ExpressionMapper(Mapper[ast.Module]):
         return self.map(node) if node else None
 
     def inert(self, node: ast.AST, at: Position) -> ir.Node:
-        """`pass`, a type alias, or a pattern that only compares."""
+        """Maps a node that has no effect: `pass`, a type alias, or a pattern that only compares."""
         return ir.Const(at, None)
 
     def bind(self, at: Position, name: str, scope: Scope | None = None) -> ir.Name:
@@ -55,10 +55,10 @@ class ExpressionMapper(Mapper[ast.Module]):
         return attribute(at, self.map(node.value), node.attr)
 
     def on_Subscript(self, node: ast.Subscript, at: Position) -> ir.Node:
-        owner, key = self.map(node.value), self.map(node.slice)
+        obj, key = self.map(node.value), self.map(node.slice)
         if isinstance(node.slice, ast.Slice) and type(node.ctx) is ast.Load:
-            return ir.Slice(at, owner, [key])
-        return ir.Member(at, owner, key, item=True)
+            return ir.Slice(at, obj, [key])
+        return ir.Member(at, obj, key, item=True)
 
     def on_Slice(self, node: ast.Slice, at: Position) -> ir.Node:
         return ir.Inspect(at, self.all((node.lower, node.upper, node.step)))
@@ -66,7 +66,7 @@ class ExpressionMapper(Mapper[ast.Module]):
     def on_Call(self, node: ast.Call, at: Position) -> ir.Node:
         if isinstance(node.func, ast.Name) and node.func.id == "super":
             return ir.Super(at)
-        call = ir.Call(at, self.map(node.func), self.all(node.args))
+        call = ir.CallExpr(at, self.map(node.func), self.all(node.args))
         for keyword in node.keywords:
             where = python_position(keyword)
             key = ir.Const(where, keyword.arg) if keyword.arg else None
@@ -204,7 +204,7 @@ class ExpressionMapper(Mapper[ast.Module]):
         if self.depth + len(node.decorator_list) > MAX_DEPTH:
             raise self.too_deep(at)
         for decorator in reversed(node.decorator_list):
-            value = ir.Call(at, self.map(decorator), [value])
+            value = ir.CallExpr(at, self.map(decorator), [value])
         return ir.Assign(at, self.bind(at, node.name), value)
 
     on_Tuple = on_Set = on_List

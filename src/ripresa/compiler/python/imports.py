@@ -1,4 +1,4 @@
-"""Python's import statements in the IR, and the files that the relative ones name."""
+"""Maps Python's imports to the IR, and adds the files of relative ones to the program."""
 
 import ast
 import posixpath

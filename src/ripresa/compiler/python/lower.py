@@ -1,4 +1,6 @@
-"""Compiles a Python program for its guest, with calls to the run's guard put in.
+"""Compiles a Python program for its guest, and inserts calls to the run's guard.
+
+The guard keeps a run from changing what runs share, and from catching the errors that end it.
 
 Every new node takes the position of one of the author's, so errors keep their lines. Calls to `ctx`
 stay as they are: the guest finds a call's function and line from its frame.
@@ -40,7 +42,8 @@ def lower(plan: Plan[ast.Module]) -> bytes:
             elif isinstance(node, ast.stmt):
                 imported.update(_packages(node))
         _guard(nodes)
-        with warnings.catch_warnings(action="ignore"):  # the host's filters must not decide
+        # The host's warning filters must not turn a warning into an error.
+        with warnings.catch_warnings(action="ignore"):
             code[path] = compile(file.tree, path, "exec", dont_inherit=True, optimize=0)
         old_fork_sites |= {(path, at[2], at[3]): site for at, site in file.old_fork_sites.items()}
     modules = sorted(name for name in MODULES if name.partition(".")[0] in imported)
@@ -58,7 +61,8 @@ def _packages(node: ast.stmt) -> list[str]:
 
 
 def _guard(nodes: list[ast.AST]) -> None:
-    in_patterns: set[ast.AST] = set()  # where the grammar allows only dotted names
+    # In a pattern the grammar allows only dotted names, so no guard can go there.
+    in_patterns: set[ast.AST] = set()
     for node in nodes:
         if isinstance(node, ast.Attribute):
             if node not in in_patterns:
@@ -75,7 +79,8 @@ def _guard(nodes: list[ast.AST]) -> None:
             if node.finalbody:
                 first = node.finalbody[0]
                 node.finalbody = [_at(first, ast.If, _member(first, "active"), node.finalbody, [])]
-        elif isinstance(node, ast.With | ast.AsyncWith):  # its manager may swallow errors
+        # A context manager can swallow errors, as a handler can.
+        elif isinstance(node, ast.With | ast.AsyncWith):
             first = node.body[0]
             node.body = [_at(first, ast.Try, node.body, [_escape(first)], [], [])]
             if isinstance(node, ast.With) and _yields(node):
@@ -90,14 +95,15 @@ def _yields(node: ast.AST) -> bool:
 
 
 def _guard_attribute(node: ast.Attribute) -> None:
-    owner = node.value
+    obj = node.value
     if not isinstance(node.ctx, ast.Load):
-        node.value = _call(owner, "writable", owner)
+        node.value = _call(obj, "writable", obj)
     elif node.attr in _WATCHED_ATTRIBUTES:
-        node.value = _call(owner, "watched", owner, _at(owner, ast.Constant, node.attr))
+        node.value = _call(obj, "watched", obj, _at(obj, ast.Constant, node.attr))
 
 
 def _escape(near: ast.stmt) -> ast.ExceptHandler:
+    """A handler that comes before the author's, and re-raises what no program may catch."""
     body = [_at(near, ast.Expr, _call(near, "escape")), _at(near, ast.Raise, None, None)]
     return _at(near, ast.ExceptHandler, _member(near, "uncatchable"), None, body)
 

@@ -1,4 +1,4 @@
-"""From Python's modules, statements and patterns to the IR."""
+"""Maps Python's modules, statements and patterns to the IR."""
 
 import ast
 

@@ -1,4 +1,4 @@
-"""What a Python program may not use, with what to use instead.
+"""Reports what a Python program may not use, and says what to use instead.
 
 A name that a file binds in two ways is left alone, since it may be the author's own. The guest
 refuses at run time whatever gets past these rules.
@@ -42,7 +42,7 @@ def check(plan: Plan[ast.Module]) -> list[Diagnostic]:
 
 
 def _walk(tree: ast.Module) -> Iterator[ast.AST]:
-    """Every node that can run."""
+    """Yields every node that can run."""
     stack: list[ast.AST] = [tree]
     while stack:
         node = stack.pop()
@@ -64,7 +64,7 @@ class _FileRules:
         self.file = file
         self.nodes = list(_walk(file.tree))
         self.meanings: dict[str, str | None] = {}  # a library name, or None for the author's own
-        self.calls: dict[ast.expr, ast.Call] = {}  # by what they call
+        self.calls: dict[ast.expr, ast.Call] = {}  # by the expression that they call
         self.seeds = False
         for node in self.nodes:
             self._learn(node)
@@ -146,7 +146,7 @@ class _FileRules:
 
     @cached_property
     def _bound_unseen(self) -> set[str]:
-        """Beyond `meanings`: what is imported for type checkers, and the rest of a mapping."""
+        """The names that `meanings` lacks: imports for type checkers, and `**rest` patterns."""
         names = set()
         for node in ast.walk(self.file.tree):
             if isinstance(node, ast.alias):
@@ -160,8 +160,8 @@ class _FileRules:
         if isinstance(node, ast.Name):
             return self.meanings.get(node.id)
         if isinstance(node, ast.Attribute) and dots:
-            owner = self._meaning(node.value, dots - 1)
-            return owner and f"{owner}.{node.attr}"
+            obj = self._meaning(node.value, dots - 1)
+            return obj and f"{obj}.{node.attr}"
         return None
 
     def _given_fewer(self, function: ast.expr, count: int) -> bool:

@@ -1,4 +1,4 @@
-"""The one parse of a Python file."""
+"""Parses a Python file. All later passes share the tree."""
 
 import ast
 import warnings
@@ -22,7 +22,7 @@ def parse(path: str, text: str) -> FilePlan[ast.Module]:
             return FilePlan(path, text, ast.parse(text, "<program>"))
     except SyntaxError as error:
         raise Unreadable(syntax_error(path, error)) from None
-    except (RecursionError, MemoryError):  # how the parser says that its stack is full
+    except (RecursionError, MemoryError):  # The parser raises these when its stack is full.
         raise Unreadable(too_deep(file, FILE_START)) from None
 
 

@@ -1,6 +1,6 @@
-"""The topology, the outline and the coverage report, from the IR and its analysis.
+"""Derives the topology, the outline and the coverage report from the IR and its analysis.
 
-callgraph    what each call may run, and which functions can reach an operation
+callgraph    what each call may run, and which functions lead to an operation
 builder      the tree under construction: helpers, branches, opaque regions
 control      statements and expressions: decisions, loops, handlers, exits
 calls        operations, helpers and callbacks

@@ -1,7 +1,8 @@
-"""The topology under construction: its functions, each described once, and its opaque regions.
+"""Holds the topology under construction: its functions, each described once, and opaque regions.
 
-Whatever the walk over a function does not place in its order ends up in an opaque region, so a
-construct that the walk does not know is flagged, and never missed.
+The walk over a function takes each effect out of the call graph as it places it. Whatever is left
+at the end goes in an opaque region, so a construct that the walk does not know is flagged and never
+missed.
 """
 
 from collections import Counter
@@ -38,7 +39,7 @@ class Builder:
         self.caveats: list[views.Caveat] = []  # those that the topology does not show
         self.file = graph.flow.origin.file
         self.out: list[views.Node] = []
-        self.acts = 0  # how many nodes so far do more than direct control
+        self.acts = 0  # how many of the nodes so far do something, unlike decisions and exits
         self.ids = count(1)
         self._places: dict[tuple[SourceFile, Position], Place] = {
             (graph.analysis.modules[site.file].file, node.at): (site.file, site.line, site.column)
@@ -48,7 +49,8 @@ class Builder:
         self._namesakes: Counter[str] = Counter()
         self._queue: list[ir.Function] = []
         self._inlined: set[ir.Function] = set()
-        self._described: list[ir.Function | None] = [None]  # since the last look for leftovers
+        # The functions whose unplaced effects have yet to be collected. None is the top level.
+        self._described: list[ir.Function | None] = [None]
 
     def function_body(self, function: ir.Function, inline: bool) -> Body:
         raise NotImplementedError
@@ -56,18 +58,20 @@ class Builder:
     def topology(self) -> views.Topology:
         origin, functions = self.graph.flow.origin, self._start()
         elsewhere: list[views.Opaque] = []
-        owned: dict[ir.Function | None, list[ir.Node]] = {}
+        by_function: dict[ir.Function | None, list[ir.Node]] = {}
         for node, effects in self.graph.effects.items():
             # An escape is noted only where it is first seen, which may be in code that never runs.
             escapes = effects.loses_context or "hidden" in effects.functions
             escapes = escapes or not all(use.direct for use in effects.uses)
-            owned.setdefault(None if escapes else self.graph.owner(node), []).append(node)
+            by_function.setdefault(None if escapes else self.graph.enclosing(node), []).append(node)
         while self._queue or self._described:
             while self._queue:
                 batch, self._queue = self._queue, []
                 functions += map(self._describe, batch)
             described, self._described = self._described, []
-            for node in [node for owner in described for node in owned.pop(owner, ())]:
+            for node in [
+                node for enclosing in described for node in by_function.pop(enclosing, ())
+            ]:
                 if left := self.graph.effects.pop(node, None):
                     self.file = left.where.file
                     elsewhere += self.regions(left, "unordered")
@@ -80,12 +84,12 @@ class Builder:
     def _start(self) -> list[views.Function]:
         """Puts `run` first in the queue or, if it is not one function, describes the choice."""
         origin, run = self.graph.flow.origin, self.graph.analysis.run or []
-        reaching = (self.graph.effects.get(origin.node) or Effects(origin)).take("branch")
-        if len(run) == 1 and isinstance(only := run[0].node, ir.Function) and not reaching[1:]:
+        effectful = (self.graph.effects.get(origin.node) or Effects(origin)).take("branch")
+        if len(run) == 1 and isinstance(only := run[0].node, ir.Function) and not effectful[1:]:
             self.name_of(only)
             return []
         self._namesakes["run"] += 1
-        body = self.collect(self.one_of, origin.node.at, "run", reaching, not run)
+        body = self.collect(self.one_of, origin.node.at, "run", effectful, not run)
         return [views.Function(*self.place(origin.node.at), "run", body)]
 
     def _describe(self, function: ir.Function) -> views.Function:
@@ -112,7 +116,7 @@ class Builder:
         self.out.append(node)
 
     def collect(self, add: Callable[..., object], *arguments: Any) -> Body:
-        """The nodes that `add` makes, kept apart from those so far."""
+        """Calls `add`, and returns the nodes that it makes instead of appending them to `out`."""
         outer, self.out = self.out, []
         add(*arguments)
         inner, self.out = self.out, outer
@@ -141,7 +145,11 @@ class Builder:
         return self._names[function]
 
     def enter(self, at: Position, function: ir.Function, now: bool = True) -> None:
-        """A function with no name that only this call uses, and holds, is described in place."""
+        """Adds a call of a function.
+
+        An anonymous one that is written inside its only call is described in place, and any other
+        becomes a helper.
+        """
         if function.is_generator and now:
             self.act(self.region(at, "lazy", self.collect(self.enter, at, function, False)))
         elif (
@@ -158,7 +166,7 @@ class Builder:
             self.act(views.Helper(*self.place(at), self.name_of(function)))
 
     def one_of(self, at: Position, subject: str, functions: list[ir.Function], sure: bool) -> None:
-        """Runs one of the functions; unless it is `sure`, perhaps none."""
+        """Adds a call of one of the functions. Unless `sure` is set, it may call none of them."""
         if sure and len(functions) == 1:
             self.enter(at, functions[0])
         elif functions:
@@ -180,7 +188,10 @@ class Builder:
         return views.Opaque(*self.place(at), code, _REASONS[code], body, anything)
 
     def regions(self, effects: Effects, code: str) -> list[views.Opaque]:
-        """For all that is left of a node's effects. `code` is for what the node itself does."""
+        """Makes opaque regions for a node's unplaced effects.
+
+        `code` is the reason to give for the calls that the node makes itself.
+        """
         at, functions = effects.where.node.at, effects.functions
         if not (functions or effects.uses or effects.loses_context):
             return []
@@ -202,7 +213,11 @@ def clipped(text: str) -> str:
 
 
 def _shown(names: Names) -> list[str]:
-    """A long list would be repeated at each site that shares it. The manifest has it whole."""
+    """The names to show for a target.
+
+    A long list becomes `*`, since it would be repeated at each site that shares it, and the
+    manifest has it whole.
+    """
     if names is None or len(names) > _MOST_TARGETS:
         return [COMPUTED]
     return sorted(map(printable, names))

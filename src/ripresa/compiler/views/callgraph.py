@@ -1,4 +1,4 @@
-"""What each node may do, and which functions can reach an operation."""
+"""The call graph: what each node may do, and which functions lead to an operation."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -11,8 +11,8 @@ from ripresa.compiler.analysis import Analysis, Use
 from ripresa.compiler.flow.cells import UNKNOWN, Cell, Value, Where
 from ripresa.compiler.flow.values import (
     Class,
+    ClassInstance,
     Closure,
-    Instance,
     Library,
     Method,
     Object,
@@ -55,10 +55,11 @@ class CallGraph:
             self._at(use.where).uses.append(use)
         for where in analysis.escapes:
             self._at(where).loses_context = True
-        self.reaching = self._leading_to(self.effects)
+        # The functions that lead to any operation, and those that lead to one that waits.
+        self.effectful = self._leading_to(self.effects)
         self.waiting = self._leading_to(use.where.node for use in analysis.uses if waits(use))
         for call, closure in self.flow.entered:
-            if closure.node in self.reaching:
+            if closure.node in self.effectful:
                 self._at(call.where).functions.setdefault(call.role, {})[closure.node] = None
         self._starts: defaultdict[SourceFile, list[Position]] = defaultdict(list)
         for node in sorted(self.effects, key=lambda each: each.at):
@@ -80,39 +81,39 @@ class CallGraph:
         index = bisect_left(starts, node.at[:half])
         return index < len(starts) and starts[index] < node.at[half:]
 
-    def owner(self, node: ir.Node) -> ir.Function | None:
-        """The function whose body has this call. None for what runs at another time."""
+    def enclosing(self, node: ir.Node) -> ir.Function | None:
+        """The function whose body has this call, or None for the top level and default values."""
         return self._calls[node][1] if node in self._calls else None
 
     def _leading_to(self, nodes: Iterable[ir.Node]) -> set[ir.Function]:
         found: set[ir.Function] = set()
         pending = list(nodes)
         while pending:
-            owner = self.owner(pending.pop())
-            if owner and owner not in found:
-                found.add(owner)
-                pending += self.callers.get(owner, ())
+            enclosing = self.enclosing(pending.pop())
+            if enclosing and enclosing not in found:
+                found.add(enclosing)
+                pending += self.callers.get(enclosing, ())
         return found
 
     def is_pending(self, function: ir.Function) -> bool:
-        """A call of it may return before its operations have ended."""
+        """Whether a call of the function may return before its operations have ended."""
         may_wait = function.is_async or function in self.waiting
         return self.is_async and may_wait and not function.is_generator
 
-    def callees(self, call: ir.Call) -> list[Value]:
+    def callees(self, call: ir.CallExpr) -> list[Value]:
         return self.leaves(self._calls[call][0].callee or self.flow.unknown)
 
     def library(self, call: ir.Node) -> str | None:
         """The library function that the node surely calls."""
-        match self.callees(call) if isinstance(call, ir.Call) else None:
+        match self.callees(call) if isinstance(call, ir.CallExpr) else None:
             case [Library(name=name)]:
                 return name
         return None
 
     def leaves(self, cell: Cell) -> list[Value]:
-        """What calling the cell's values comes down to, through partials and constructors."""
+        """The functions that a call of the cell ends up in, through partials and constructors."""
         if cell not in self._leaves:
-            self._leaves[cell] = [UNKNOWN]  # for a cycle
+            self._leaves[cell] = [UNKNOWN]  # A cycle finds this answer, and stops.
             found = [leaf for value in cell.values for leaf in self._leaves_of(value)]
             self._leaves[cell] = list(dict.fromkeys(found))
         return self._leaves[cell]
@@ -122,10 +123,10 @@ class CallGraph:
             return self.leaves(value.callee)
         if isinstance(value, Class):
             return self.leaves(self.flow.view(self.flow.instance(value), ir.CONSTRUCTOR)) or [value]
-        if isinstance(value, Instance):
+        if isinstance(value, ClassInstance):
             return self.leaves(self.flow.view(value, "__call__"))
         if isinstance(value, Method) and value.name in ("call", "apply"):
-            return self._leaves_of(value.owner)
+            return self._leaves_of(value.obj)
         return [value]
 
     def listed_branches(self, use: Use) -> dict[str | int, Cell] | None:

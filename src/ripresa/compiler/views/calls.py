@@ -1,4 +1,4 @@
-"""Calls: operations with their branches, helpers, and the callbacks of the library."""
+"""Adds calls to the topology: operations with their branches, helpers, and library callbacks."""
 
 from collections.abc import Callable
 
@@ -13,7 +13,7 @@ from ripresa.compiler.views.control import Control
 from ripresa.protocol import views
 from ripresa.protocol.operations import OPERATIONS
 
-# They take all that they want from an iterator before they return.
+# These consume an iterator before they return, so its operations happen at the call.
 _CONSUMERS = {"list", "tuple", "set", "frozenset", "dict", "sorted", "sum", "min", "max"}
 _CONSUMERS |= {"any", "all"}
 _CONSUMING_METHODS = {"join", "extend"}
@@ -22,15 +22,15 @@ _GIVE_ITERATORS = {"values", "keys", "entries"}
 
 
 class Calls(Control):
-    def start(self, node: ir.Call, add: Callable[[], object], for_each: bool = False) -> None:
-        """Adds what a call begins, and does not wait for."""
+    def start(self, node: ir.CallExpr, add: Callable[[], object], for_each: bool = False) -> None:
+        """Adds the work that a call starts and does not wait for."""
         raise NotImplementedError
 
-    def call(self, node: ir.Call, *, awaited: bool, consumed: bool = False) -> None:
+    def call(self, node: ir.CallExpr, *, awaited: bool, consumed: bool = False) -> None:
         self.run(node.callee)
         self.if_present(node, self.collect(self._after_callee, node, awaited, consumed))
 
-    def _after_callee(self, node: ir.Call, awaited: bool, consumed: bool) -> None:
+    def _after_callee(self, node: ir.CallExpr, awaited: bool, consumed: bool) -> None:
         library = self.graph.library(node)
         consumes = library in _CONSUMERS or self.is_builtin_method(node, _CONSUMING_METHODS)
         for argument in node.arguments:
@@ -65,7 +65,7 @@ class Calls(Control):
         """Adds an expression whose items are taken at once."""
         if isinstance(node, ir.Comprehension):
             self.run(node.loop)
-        elif isinstance(node, ir.Call) and self._is_lazy(node):
+        elif isinstance(node, ir.CallExpr) and self._is_lazy(node):
             self.call(node, awaited=False, consumed=True)
         else:
             self.run(node)
@@ -79,17 +79,17 @@ class Calls(Control):
         elif body := self.body(node.loop):
             self.act(self.region(node.at, "lazy", body))
 
-    def _is_lazy(self, node: ir.Call) -> bool:
-        """Python's `map` and `filter`, and the methods of a JavaScript iterator."""
+    def _is_lazy(self, node: ir.CallExpr) -> bool:
+        """Whether its callback runs only as items are taken, as with Python's `map`."""
         source: ir.Node = node
         while method_name(source) in VISITING_METHODS:
             source = receiver(source)
-        if source is node or not isinstance(source, ir.Call):
+        if source is node or not isinstance(source, ir.CallExpr):
             return self.graph.library(node) in _LAZY
         is_iterator = method_name(source) in _GIVE_ITERATORS and not source.arguments
         return is_iterator or any(f.is_generator for f in functions_in(self.graph.callees(source)))
 
-    def _visit(self, node: ir.Call, functions: list[ir.Function]) -> None:
+    def _visit(self, node: ir.CallExpr, functions: list[ir.Function]) -> None:
         def add() -> None:
             self.one_of(node.at, "the callback", functions, sure=True)
 
@@ -98,13 +98,13 @@ class Calls(Control):
         else:
             add()
 
-    def visited(self, node: ir.Call, functions: list[ir.Function]) -> str:
+    def visited(self, node: ir.CallExpr, functions: list[ir.Function]) -> str:
         """Says what the call goes over, as in `item in items`."""
         is_method = method_name(node) and not self.graph.library(node)
         items = [each for each in node.arguments if not isinstance(each, ir.Function)]
         return self._each(receiver(node) if is_method else (items or [node])[-1], node, functions)
 
-    def _each(self, items: ir.Node, call: ir.Call, functions: list[ir.Function]) -> str:
+    def _each(self, items: ir.Node, call: ir.CallExpr, functions: list[ir.Function]) -> str:
         match functions[0].parameters if functions else None:
             case [ir.Parameter(target=ir.Name(name=name)), *_] if method_name(call) != "reduce":
                 return clipped(f"{name} in {self.text(items)}")
@@ -112,7 +112,7 @@ class Calls(Control):
 
     # Operations and helpers
 
-    def _perform(self, node: ir.Call, effects: Effects) -> None:
+    def _perform(self, node: ir.CallExpr, effects: Effects) -> None:
         """Adds what the call itself does, and takes that out of its effects."""
         uses = {use.op: use for use in effects.uses if use.direct and self._is_plain(node, use)}
         effects.uses = [use for use in effects.uses if not (use.direct and use.op in uses)]
@@ -130,15 +130,18 @@ class Calls(Control):
             self._operation(node, use, branches)
         self.one_of(node.at, self.text(node.callee), functions, sure=True)
 
-    def _is_plain(self, node: ir.Call, use: Use) -> bool:
-        """The operation happens here: not so a library's timer, or a lock kept for later."""
+    def _is_plain(self, node: ir.CallExpr, use: Use) -> bool:
+        """Whether the operation happens at this call.
+
+        A library's timeout does not, and nor does a lock that is entered later.
+        """
         if use.op == "lock":
             return bool(use.performed.branches and use.performed.branches.values)
         if use.op == "sleep" and Op not in map(type, self.graph.callees(node)):
             return self.graph.library(node) in ("asyncio.sleep", "setTimeout")
         return True
 
-    def _operation(self, node: ir.Call, use: Use, functions: list[ir.Function]) -> None:
+    def _operation(self, node: ir.CallExpr, use: Use, functions: list[ir.Function]) -> None:
         step = self.step(use)
         place, cell = self.place(node.at), use.performed.branches
         if cell is None or step.site is None:
@@ -158,9 +161,9 @@ class Calls(Control):
             branches = []
             for key, entry in listed.items():
                 leaves = self.graph.leaves(entry)
-                reaching = [each for each in functions_in(leaves) if each in self.graph.reaching]
+                effectful = [each for each in functions_in(leaves) if each in self.graph.effectful]
                 name = clipped(key) if isinstance(key, str) else None
-                branches.append(views.Branch(run_one(reaching, len(leaves) == 1), name))
+                branches.append(views.Branch(run_one(effectful, len(leaves) == 1), name))
         elif "items" in given:
             over = self._each(given["items"], node, functions)
             branches = [views.Branch(run_one(functions, sure), over=over)]
@@ -196,12 +199,12 @@ class Calls(Control):
 
 
 def receiver(call: ir.Node) -> ir.Node:
-    assert isinstance(call, ir.Call) and isinstance(call.callee, ir.Member)
-    return call.callee.owner
+    assert isinstance(call, ir.CallExpr) and isinstance(call.callee, ir.Member)
+    return call.callee.obj
 
 
-def _arguments(node: ir.Call, use: Use) -> dict[str, ir.Node]:
-    """By field. Under "*" is an argument that may hold any."""
+def _arguments(node: ir.CallExpr, use: Use) -> dict[str, ir.Node]:
+    """The call's arguments by field. The key "*" has an argument that may supply any field."""
     if not use.certain:
         return {"*": node}
     operation = OPERATIONS[use.op]

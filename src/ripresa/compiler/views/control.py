@@ -1,6 +1,6 @@
-"""Statements and expressions: decisions, loops, handlers and exits.
+"""Adds control flow to the topology: decisions, loops, handlers and exits.
 
-What neither reaches an operation nor can skip one is left out.
+Code that neither leads to an operation nor can skip one is left out.
 """
 
 from collections.abc import Callable, Iterable
@@ -16,7 +16,7 @@ from ripresa.compiler.views.callgraph import CallGraph
 from ripresa.protocol import views
 from ripresa.protocol.views import Body
 
-# When the next operand is evaluated, said of the one before it.
+# The condition under which the next operand is evaluated. `{}` is the operand before it.
 _GOES_ON = {"and": "{}", "or": "not ({})", "??": "{} is null"}
 _LEAVES = (ir.Const, ir.Name)
 _STATEMENTS = {ir.If, ir.Switch, ir.Loop, ir.Try, ir.With, ir.Block}
@@ -42,7 +42,7 @@ class Frame(Struct):
 
 
 class Control(Builder):
-    """Each `on_X` adds the nodes for one of the class `ir.X`. The others run their parts."""
+    """Each `on_X` handles the class `ir.X`. For any other node, its parts are visited in order."""
 
     frame: Frame
 
@@ -87,7 +87,10 @@ class Control(Builder):
         return body
 
     def on_Function(self, node: ir.Node) -> None:
-        """Defining it runs nothing, and a pattern has no order of its own."""
+        """Adds nothing.
+
+        A definition runs no code here, and a pattern's parts have no known order.
+        """
 
     on_Class = on_Accessor = on_Default = on_Patterns = on_Function
 
@@ -98,7 +101,9 @@ class Control(Builder):
         arms: list[views.Arm] = []
         chain = list(node.arms)
         while not chain[-1].test and [type(each) for each in chain[-1].body] == [ir.If]:
-            chain += cast(ir.If, chain.pop().body[0]).arms  # Python cannot tell it from `elif`
+            # Python's tree is the same for `elif` and for an `if` inside `else`, so both are
+            # flattened.
+            chain += cast(ir.If, chain.pop().body[0]).arms
         for arm in chain:
             test = self.body(arm.test) if arms else ()
             condition = self.text(arm.test) if arm.test else None
@@ -130,7 +135,7 @@ class Control(Builder):
         for index, operand in enumerate(operands[1:], 1):
             run = run_last if run_last and operand is operands[-1] else self.run
             if body := self.collect(run, operand):
-                # The nearest ones; those before them would not fit in the text anyway.
+                # Only the nearest operands are named, since the text would be clipped anyway.
                 earlier = operands[max(index - 10, 0) : index]
                 holds = [_GOES_ON[node.symbol].format(self.text(each)) for each in earlier]
                 self.perhaps(operand, " and ".join(holds), body)
@@ -146,15 +151,15 @@ class Control(Builder):
             self.run(node.value)
 
     def on_Member(self, node: ir.Member) -> None:
-        self.run(node.owner)
+        self.run(node.obj)
         if not isinstance(node.key, ir.Const):
             self.if_present(node, self.body(node.key))
 
     def if_present(self, link: ir.Node, body: Body) -> None:
         """Adds what a link of a chain does, which a `?.` before it may skip."""
         chain = link
-        while body and isinstance(chain, ir.Member | ir.Call):
-            inner = chain.owner if isinstance(chain, ir.Member) else chain.callee
+        while body and isinstance(chain, ir.Member | ir.CallExpr):
+            inner = chain.obj if isinstance(chain, ir.Member) else chain.callee
             if chain.optional:
                 self.perhaps(link, f"{self.text(inner)} is not null", body)
                 return
@@ -235,25 +240,29 @@ class Control(Builder):
 
     # Exits
 
-    def leave(self, node: ir.Node, how: Any, target: int | None = None) -> None:
+    def add_exit(self, node: ir.Node, how: Any, target: int | None = None) -> None:
         self.frame.exits.append(target)
         self.out.append(views.Exit(*self.place(node.at), how, target))
 
     def on_Return(self, node: ir.Return) -> None:
-        # To return what is pending is to wait for it, unless something runs in between.
+        # Returning a pending value counts as awaiting it, unless a `finally` or a context manager
+        # would run in between.
         if node.value and not self.frame.guards and self.adopts(self.frame.function):
             self.awaited(node.value)
         else:
             self.run(node.value)
-        self.leave(node, "return", self.frame.block)
+        self.add_exit(node, "return", self.frame.block)
 
     def adopts(self, function: ir.Function) -> bool:
-        """Whoever awaits a call of it awaits what it returns. A Python coroutine does not."""
+        """Whether awaiting a call also awaits what it returns.
+
+        For a Python coroutine it does not.
+        """
         return not function.is_async or not function.takes_self
 
     def on_Raise(self, node: ir.Raise) -> None:
         self.run(node.value)
-        self.leave(node, "raise")
+        self.add_exit(node, "raise")
 
     def on_Break(self, node: ir.Break | ir.Continue) -> None:
         how, kinds = (
@@ -261,13 +270,13 @@ class Control(Builder):
         )
         for target in reversed(self.frame.targets):
             if target.label == node.label if node.label else target.kind in kinds:
-                self.leave(node, how, target.id)
+                self.add_exit(node, how, target.id)
                 break
 
     on_Continue = on_Break
 
     def _without_last(self, body: Body, how: str, target: int | None) -> Body:
-        """Drops the exits that lead only to where the body's end leads."""
+        """Drops the exits at the end of a body that go where control would go anyway."""
         nodes = list(body)
         while nodes:
             if last := self._trimmed(nodes.pop(), how, target):
@@ -317,7 +326,7 @@ class Control(Builder):
 
 
 def _up_to_last_useful(arms: list[views.Arm]) -> tuple[views.Arm, ...]:
-    """An empty arm matters only as part of the condition of a later one."""
+    """Drops the empty arms at the end. An earlier one stays, since it decides if later ones run."""
     has_default = any(arm.condition is None and (arm.body or arm.falls_through) for arm in arms)
     kept = list(arms)
     while (

@@ -1,4 +1,4 @@
-"""The async style: what is started and not awaited, and where it is proven to be joined."""
+"""Adds the async style to the topology: work that is started, and where it is surely joined."""
 
 from collections.abc import Callable
 from typing import Literal
@@ -13,7 +13,7 @@ from ripresa.compiler.views.calls import Calls, receiver
 from ripresa.compiler.views.control import Target
 from ripresa.protocol import views
 
-# What each waits for, and whether it goes on after a failure.
+# For each combinator, which of its arguments it waits for, and whether it goes on after a failure.
 _COMBINATORS: dict[str, tuple[Literal["all", "first"], bool]] = {
     "asyncio.gather": ("all", False),
     "asyncio.wait_for": ("first", False),
@@ -22,18 +22,18 @@ _COMBINATORS: dict[str, tuple[Literal["all", "first"], bool]] = {
     "Promise.race": ("first", False),
     "Promise.any": ("first", True),
 }
-# What they give ends when their argument does.
+# Awaiting the result of one of these is the same as awaiting its argument.
 _WRAPPERS = {"asyncio.create_task", "asyncio.ensure_future", "asyncio.shield", "Promise.resolve"}
 _CHAINS = {"then", "catch", "finally"}
 
 
 class Held(Struct):
-    """A variable that is bound once, to something pending or to a list of such."""
+    """A variable that is bound once, to a pending value, a list of them, or a task group."""
 
     kind: Literal["one", "list", "group"]
-    loop: Target | None  # the innermost one around its binding
+    loop: Target | None  # the innermost loop around its binding
     forks: list[int]
-    mentions: int = 1  # those that are known to leave a list whole
+    mentions: int = 1  # how many mentions of it are known to take nothing out of the list
 
 
 class Promises(Calls):
@@ -45,12 +45,12 @@ class Promises(Calls):
         modules = graph.analysis.modules.values()
         self._globals = {each for module in modules for each in module.variables.values()}
 
-    def start(self, node: ir.Call, add: Callable[[], object], for_each: bool = False) -> None:
+    def start(self, node: ir.CallExpr, add: Callable[[], object], for_each: bool = False) -> None:
         if body := self.collect(add):
             fork = (self._item_forks if for_each else self._forks)[node] = next(self.ids)
             self.act(views.Fork(*self.place(node.at), fork, (views.Branch(body),), None))
 
-    def on_Call(self, node: ir.Call) -> None:
+    def on_CallExpr(self, node: ir.CallExpr) -> None:
         if self.graph.library(node) in _COMBINATORS or self._is_chain(node):
             self.start(node, lambda: self.awaited(node))
             return
@@ -73,12 +73,12 @@ class Promises(Calls):
                 self.awaited(only)
             case ir.Name():
                 self._join(node, self._pending(node))
-            case ir.Call():
+            case ir.CallExpr():
                 self._awaited_call(node)
             case _:
                 self.run(node)
 
-    def _awaited_call(self, node: ir.Call) -> None:
+    def _awaited_call(self, node: ir.CallExpr) -> None:
         library = self.graph.library(node)
         waits_for_all = library == "asyncio.wait" and not node.keywords
         if library and node.arguments and (library in _COMBINATORS or waits_for_all):
@@ -98,12 +98,12 @@ class Promises(Calls):
             for region in self.regions(effects, "indirect"):
                 self.act(region)
 
-    def _is_chain(self, node: ir.Call) -> bool:
+    def _is_chain(self, node: ir.CallExpr) -> bool:
         is_optional = node.optional or (isinstance(node.callee, ir.Member) and node.callee.optional)
         return self.graph.is_async and not is_optional and self.is_builtin_method(node, _CHAINS)
 
-    def _chain(self, node: ir.Call) -> None:
-        """`x.then(f)` waits for `x`. Its callbacks are flagged."""
+    def _chain(self, node: ir.CallExpr) -> None:
+        """Adds `x.then(f)` as a wait for `x`. The callbacks end up in an opaque region."""
         body = self.collect(self.awaited, receiver(node))
         if body and (method_name(node) == "catch" or node.arguments[1:]):
             body = (views.Try(*self.place(node.at), body, (self.arm(node, None, ()),)),)
@@ -112,7 +112,7 @@ class Promises(Calls):
     # Combinators
 
     def _combine(
-        self, node: ir.Call, library: str, join: Literal["all", "first"], settles: bool
+        self, node: ir.CallExpr, library: str, join: Literal["all", "first"], settles: bool
     ) -> None:
         first, branches = node.arguments[0], []
         if library == "asyncio.gather":
@@ -145,14 +145,14 @@ class Promises(Calls):
                     self.run(loop.source)
                     body = self.collect(self.awaited, only.value)
                     return views.Branch(body, over=self.over(loop))
-            case ir.Call() if self._is_map(items):
+            case ir.CallExpr() if self._is_map(items):
                 effects = self.graph.effects.get(items)
                 if effects and (functions := effects.take("each")):
                     self.call(items, awaited=False)
                     body = self.collect(self.one_of, items.at, "the callback", functions, True)
                     return views.Branch(body, over=self.visited(items, functions))
         self.consume(items)
-        # Which of a list's items ends first is not proven, and so neither is any join.
+        # A race may end before any given item does, so only a wait for all of them proves a join.
         return views.Branch(self.collect(self._join, items, self._listed(items) * (join == "all")))
 
     def _is_map(self, node: ir.Node) -> bool:
@@ -196,7 +196,7 @@ class Promises(Calls):
         """The forks that have ended once the node's value has been awaited."""
         if node in self._forks:
             return [self._forks[node]]
-        if isinstance(node, ir.Call) and node.arguments:
+        if isinstance(node, ir.CallExpr) and node.arguments:
             is_task = self.graph.library(node) in _WRAPPERS or method_name(node) == "create_task"
             return self._pending(node.arguments[0]) if is_task else []
         held = self._held_in(node)
@@ -211,9 +211,11 @@ class Promises(Calls):
                 last: ir.Node = inner
                 while isinstance(last, ir.Loop | ir.If):
                     last = (last if isinstance(last, ir.Loop) else last.arms[0]).body[0]
-                if isinstance(last, ir.Collect) and isinstance(last.value, ir.Call):
+                if isinstance(last, ir.Collect) and isinstance(last.value, ir.CallExpr):
                     return self._pending(last.value)
-            case ir.Call() if self.is_builtin_method(node, {"map"}) and node in self._item_forks:
+            case ir.CallExpr() if (
+                self.is_builtin_method(node, {"map"}) and node in self._item_forks
+            ):
                 return [self._item_forks[node]]
             case ir.Name(variable=ir.Variable(mentions=mentions)) if held := self._held_in(node):
                 # Any other mention might take an item out.

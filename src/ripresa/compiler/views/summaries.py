@@ -1,4 +1,4 @@
-"""The outline and the coverage report."""
+"""Derives the outline and the coverage report from the topology."""
 
 from collections.abc import Iterable, Iterator
 

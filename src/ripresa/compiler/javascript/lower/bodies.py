@@ -1,4 +1,4 @@
-"""Puts a function's body in a block, where code has to come before it or around it.
+"""Wraps a function's body when lowering has to put code before it or around it.
 
 An async function gets a `try`, which tells the prelude of the error that rejects its promise.
 """
@@ -24,7 +24,8 @@ def rethrow(hook: str) -> str:
 class Bodies:
     def __init__(self, *, watches_async: bool) -> None:
         self._watches_async = watches_async
-        self._redeclared: set[Part] = set()  # filled as the function around them is written
+        # Declarations that must become expressions. They are added as their function is written.
+        self._redeclared: set[Part] = set()
 
     def rewritten(self, function: Part) -> list[Piece] | None:
         parameters = function.get("parameters") or function["parameter"]
@@ -68,9 +69,14 @@ class Bodies:
 
 
 def _moves_parameters(function: Part, parameters: Part, is_watched: bool) -> bool:
-    """Into the `try` if they may throw, and to where QuickJS makes no copy of them."""
+    """Whether the parameters have to be bound inside the body.
+
+    That is needed to bring their errors inside an async function's `try`, and to keep QuickJS from
+    copying one that changes.
+    """
     if function.has("*") or not may_throw(parameters):
-        return False  # a generator's body starts later than its parameters
+        # A generator binds its parameters when it is called, but runs its body only later.
+        return False
     if not (is_watched or shares_a_changing_parameter(function, parameters)):
         return False
     if not function.has("async"):
@@ -79,7 +85,8 @@ def _moves_parameters(function: Part, parameters: Part, is_watched: bool) -> boo
     # one, its parameters would see its `var`s.
     hoisted = {each["name"].text for each in redeclared_functions(function)}
     if hoisted and not is_watched:
-        return False  # one of those may be lowered to block, and must then stay a declaration
+        # One of those functions may be lowered to block, and must then stay a declaration.
+        return False
     return mentioned_in(parameters).isdisjoint(hoisted | variables_of(function))
 
 

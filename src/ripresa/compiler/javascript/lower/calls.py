@@ -1,9 +1,13 @@
-"""Calls: the site of an operation, and in the blocking style the hand-over to a generator."""
+"""Lowers calls.
+
+A call of an operation announces where it is. In the blocking style, a call that may block becomes a
+`yield*`.
+"""
 
 import json
 
+from ripresa.compiler.javascript.lower.may_block import MayBlock, waiting_site
 from ripresa.compiler.javascript.lower.parameters import shares_a_changing_parameter
-from ripresa.compiler.javascript.lower.reach import Reach, waiting_site
 from ripresa.compiler.javascript.lower.survey import (
     ACCESSES,
     FUNCTIONS,
@@ -15,7 +19,7 @@ from ripresa.compiler.javascript.lower.survey import (
 from ripresa.compiler.javascript.lower.writer import Piece, inside, within
 from ripresa.protocol.step_keys import function_label
 
-# Always read straight after it is set, so one variable serves a whole file.
+# This temporary is always read straight after it is set, so one serves a whole file.
 TEMP = f"{RUNTIME}Temp"
 
 
@@ -24,7 +28,11 @@ def place_of(part: Part) -> str:
 
 
 def argument_list(call: Part) -> list[Piece]:
-    """The last argument announces the site, when nothing is left to evaluate before the call."""
+    """The call's arguments.
+
+    An announcement wraps the last one, so that no other call can come between it and the call that
+    it describes.
+    """
     arguments = call["arguments"]
     if arguments.type != "arguments":
         return [f"...{RUNTIME}.list", arguments]  # a tagged template
@@ -44,13 +52,13 @@ def _announcement(call: Part) -> str | None:
     plan, position = call.file.plan, (call.start, call.end)
     old_fork_site = plan.old_fork_sites.get(position)
     if waiting_site(call):
-        place, caller = place_of(call), json.dumps(name_of(call.owner) or "<anonymous>")
+        place, caller = place_of(call), json.dumps(name_of(call.enclosing) or "<anonymous>")
     elif old_fork_site:
         place = caller = "null"
     else:
         return None
     # If the callee is not an operation, a later call would pick up this function's name.
-    label = _label_of(call.owner) if position in plan.certain else None
+    label = _label_of(call.enclosing) if position in plan.certain else None
     return f"{RUNTIME}.at({place},{caller},{json.dumps(label)},{json.dumps(old_fork_site)},"
 
 
@@ -74,13 +82,13 @@ def _label_of(function: Part) -> str | None:
 
 
 class Calls:
-    def __init__(self, reach: Reach | None) -> None:
-        self._reach = reach
+    def __init__(self, may_block: MayBlock | None) -> None:
+        self._may_block = may_block
 
     def blocks(self, part: Part) -> bool:
         """Whether this is a call that becomes a `yield*`."""
-        reach = self._reach
-        return reach is not None and part in reach and part.owner in reach
+        may_block = self._may_block
+        return may_block is not None and part in may_block and part.enclosing in may_block
 
     def chain(self, top: Part) -> list[Piece] | None:
         """Rewrites `a.b(c)?.d[e]` as one, because a `?.` skips all the links that follow it."""
@@ -113,7 +121,8 @@ class Calls:
                     guards += [f"({TEMP}=", *value, ")==null||"]
                     value = [TEMP]
                 key = link.get("index")
-                closing = slice(link.end - 1, link.end)  # on its own line, where a `++` may follow
+                # The bracket is copied so that it stays on its line, where a `++` may follow.
+                closing = slice(link.end - 1, link.end)
                 access = [".", link["property"]] if key is None else ["[", key, closing]
                 continue
             if optional:

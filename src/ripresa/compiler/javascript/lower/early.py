@@ -1,13 +1,14 @@
-"""Errors that an engine reports before it runs a file, and those that it is sure to meet later.
+"""Finds the errors that an engine reports before it runs a file, or is sure to meet as it runs.
 
-The grammar accepts all of these. The engine itself meets a program only inside the sandbox.
+The grammar accepts all of these. The engine cannot be asked, because its C code may be given a
+program only inside the sandbox.
 """
 
 import re
 from collections.abc import Iterator
 from itertools import islice
 
-from ripresa.compiler.javascript.lower.reach import built_ins
+from ripresa.compiler.javascript.lower.may_block import built_ins
 from ripresa.compiler.javascript.lower.regexes import flaw_in
 from ripresa.compiler.javascript.lower.scopes import Scopes
 from ripresa.compiler.javascript.lower.survey import File, Part, kind_of, names_in
@@ -73,7 +74,7 @@ def _unknown_names(file: File, scopes: Scopes, known: set[str]) -> Iterator[Diag
 def _jumps(file: File) -> Iterator[Diagnostic]:
     for jump in file.of_type("break_statement", "continue_statement"):
         label, word = jump.get("label"), jump.type.removesuffix("_statement")
-        around = (each for each in jump.outwards() if each.index > jump.owner.index)
+        around = (each for each in jump.outwards() if each.index > jump.enclosing.index)
         if label is not None:
             labels = (each["label"] for each in around if each.type == "labeled_statement")
             if not any(each.text == label.text for each in labels):
@@ -98,7 +99,7 @@ def _strict_mode(file: File) -> Iterator[Diagnostic]:
         if len(set(names)) < len(names):
             yield _syntax_error(parameters, "two parameters have one name", "rename one")
     for each in file.of_type("yield_expression"):
-        if each.owner is not file.root and not each.owner.has("*"):
+        if each.enclosing is not file.root and not each.enclosing.has("*"):
             yield _syntax_error(each, "yield is allowed only in a generator", "write function*")
 
 

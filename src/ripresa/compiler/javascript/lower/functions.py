@@ -1,18 +1,18 @@
 """Turns a function that may block into an ordinary one around a generator.
 
 The outer function keeps the name, the length, the hoisting and the place in its class or object.
-A generator has its own `arguments` and no `super` or `new.target`, so those are handed down.
+A generator has its own `arguments` and no `super` or `new.target`, so the outer one passes them in.
 """
 
 from collections import defaultdict
 
 from ripresa.compiler.javascript.lower.calls import Calls
+from ripresa.compiler.javascript.lower.may_block import MayBlock
 from ripresa.compiler.javascript.lower.parameters import (
     copied_parameters,
     length_of,
     shares_a_changing_parameter,
 )
-from ripresa.compiler.javascript.lower.reach import Reach
 from ripresa.compiler.javascript.lower.survey import (
     FUNCTION_VALUES,
     RUNTIME,
@@ -23,7 +23,7 @@ from ripresa.compiler.javascript.lower.survey import (
 )
 from ripresa.compiler.javascript.lower.writer import Piece, in_place_of, inside, within
 
-_MARK = f"/*{RUNTIME}*/}}"  # the guest knows a lowered function by how its text ends
+_MARK = f"/*{RUNTIME}*/}}"  # The guest recognises a lowered function by this end of its text.
 
 _HANDED_DOWN = {
     "arguments": f"const {RUNTIME}Arguments=arguments;",
@@ -35,24 +35,24 @@ _HANDED_DOWN = {
 
 
 class Functions:
-    def __init__(self, file: File, reach: Reach, calls: Calls) -> None:
-        self._reach = reach
+    def __init__(self, file: File, may_block: MayBlock, calls: Calls) -> None:
+        self._may_block = may_block
         self._calls = calls
         self._needs: defaultdict[Part, set[str]] = defaultdict(set)
         self._renamed: dict[Part, str] = {}
         for part in file.of_type("this"):
-            owners = list(part.owners())
-            if kind_of(owners[-1]) == "a constructor":
+            enclosing_chain = list(part.enclosing_chain())
+            if kind_of(enclosing_chain[-1]) == "a constructor":
                 # An arrow may be called before `super()`, when reading `this` would throw.
                 self._hand_down(part, "late this", f"{RUNTIME}This()")
             else:
-                for owner in owners:
-                    self._needs[owner].add("this")
+                for enclosing in enclosing_chain:
+                    self._needs[enclosing].add("this")
         for part in file.of_type("super"):
             if part.role == "function":
                 self._hand_down(part, "super()", f"{RUNTIME}Construct")
             else:
-                is_callee = part.parent.enclosed().role == "function"
+                is_callee = part.parent.with_parentheses().role == "function"
                 self._hand_down(part, "super", f"{RUNTIME}Super({str(is_callee).lower()})")
         for part in file.of_type("meta_property"):
             self._hand_down(part, "new.target", f"{RUNTIME}Target")
@@ -61,7 +61,7 @@ class Functions:
                 self._hand_down(part, "arguments", f"{RUNTIME}Arguments")
 
     def _hand_down(self, use: Part, what: str, new_name: str) -> None:
-        lowered = [owner for owner in use.owners() if owner in self._reach]
+        lowered = [enclosing for enclosing in use.enclosing_chain() if enclosing in self._may_block]
         if lowered:
             self._needs[lowered[-1]].add(what)
             self._renamed[use] = new_name
@@ -70,7 +70,7 @@ class Functions:
         return in_place_of(part, self._renamed[part]) if part in self._renamed else None
 
     def lowered(self, function: Part) -> list[Piece] | None:
-        if function not in self._reach:
+        if function not in self._may_block:
             return None
         parameters = function.get("parameters") or function["parameter"]
         names = [f"{RUNTIME}{n}" for n in range(length_of(parameters))]
@@ -96,7 +96,7 @@ class Functions:
         body = function["body"]
         block: list[Piece] = [body] if body.type == "statement_block" else ["{return(", body, ")}"]
         calls = (part for part in parameters.descendants() if part.type == "call_expression")
-        blocks = any(call.owner is function and self._calls.blocks(call) for call in calls)
+        blocks = any(call.enclosing is function and self._calls.blocks(call) for call in calls)
         if not blocks and not shares_a_changing_parameter(function, parameters):
             return ["(", *listed, ")", *block]
         # A generator cannot yield among its parameters, but it can in a pattern. The body gets a

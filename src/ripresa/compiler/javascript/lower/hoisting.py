@@ -1,7 +1,7 @@
 """Keeps a function declaration hoisted where the lowering cannot leave it a declaration.
 
-It becomes an expression, which a declared function of ours returns. That one is hoisted in its
-place, and is called at the top of the scope.
+The function becomes an expression, which a generated *maker* function returns. The maker is a
+declaration, so it is hoisted and can be called at the top of the scope.
 """
 
 from collections import Counter
@@ -20,13 +20,16 @@ def maker_of(function: Part) -> str:
 
 
 def as_maker(function: Part, name: str, expression: list[Piece]) -> list[Piece]:
-    """The property gives the function its name, and no variable of that name."""
+    """Writes the maker. A property gives the function its name without declaring a variable."""
     opening = f';function {maker_of(function)}(){{return{{["{name}"]:'
     return [opening, *expression, f'}}["{name}"]}}']
 
 
 def redeclared_functions(function: Part) -> list[Part]:
-    """Those in its body that share a name with another or with a `var`, as a block forbids."""
+    """The functions in its body that share a name with another, or with a `var`.
+
+    A function body allows that, but the block that lowering wraps it in would not.
+    """
     declared = [each for each in function["body"].children if each.type in FUNCTION_DECLARATIONS]
     if not declared:
         return []

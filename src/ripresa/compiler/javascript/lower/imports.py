@@ -1,4 +1,4 @@
-"""Turns each use of an imported name into a call that reads the export, so that it is live."""
+"""Turns each use of an imported name into a call that reads the export, which may change."""
 
 import json
 
@@ -7,7 +7,7 @@ from ripresa.compiler.javascript.lower.scopes import Scopes
 from ripresa.compiler.javascript.lower.survey import RUNTIME, Part
 from ripresa.compiler.javascript.lower.writer import Piece, in_place_of
 
-IMPORTS = f"{RUNTIME}Imports"  # has a function for each imported name
+IMPORTS = f"{RUNTIME}Imports"  # This object has a getter for each imported name.
 
 
 class Imports:

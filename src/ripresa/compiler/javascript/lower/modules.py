@@ -1,4 +1,4 @@
-"""Imports and exports: what each name stands for, and the order in which files run."""
+"""Resolves imports and exports: what each name stands for, and the order in which files run."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ class Modules:
         self.entry = self.by_path[entry]
 
     def in_order(self) -> list[File]:
-        """Each file after those that it imports, short of cycles; the entry last."""
+        """Orders the files so that, cycles apart, each follows its imports. The entry is last."""
         seen: set[str] = set()
 
         def visit(module: Module) -> Iterator[File]:
@@ -116,7 +116,7 @@ class Modules:
         return {name for each in self.by_path.values() for name in (*each.own, *each.forwarded)}
 
     def main(self) -> Link | None:
-        """The export that is the program, unless that is the entry's variable `run`."""
+        """The export that the guest calls, or None if it calls the entry's variable `run`."""
         exports = self.exports(self.entry.file.path)
         if "run" in exports:
             return self.resolve(exports["run"])
@@ -127,7 +127,7 @@ class Modules:
         return None
 
     def is_async(self) -> bool:
-        """As `run` is declared; if it is computed, whether anything in the program is."""
+        """Whether `run` is async. If `run` is computed, whether any function in the program is."""
         link = self.main()
         module = self.by_path[link.path] if link else self.entry
         variable = module.own[link.name] if link and link.name else "run"
@@ -139,7 +139,7 @@ class Modules:
 
 
 def _top_level(file: File, variable: str) -> Iterator[Part]:
-    """What the file's top level gives to this variable."""
+    """Yields the values that the file's top level assigns to this variable."""
     for statement in file.root.children:
         if variable == DEFAULT and (value := statement.get("value")) is not None:
             named = value.type == "identifier"

@@ -1,4 +1,4 @@
-"""Parameters that are better bound by a `let` at the top of the function's body."""
+"""Moves a function's parameters into a `let` at the top of its body. `bodies.py` says when."""
 
 from ripresa.compiler.javascript.lower.survey import RUNTIME, Part, names_in, variables_of
 from ripresa.compiler.javascript.lower.writer import Piece
@@ -13,7 +13,7 @@ _TARGETS = {
 
 
 def length_of(parameters: Part) -> int:
-    """As the function's `length` gives it."""
+    """The `length` of a function with these parameters, which lowering must keep."""
     if parameters.type != "formal_parameters":
         return 1
     types = [parameter.type for parameter in parameters.children]
@@ -22,13 +22,17 @@ def length_of(parameters: Part) -> int:
 
 
 def mentioned_in(parameters: Part) -> set[str]:
-    """The names that they declare or use."""
+    """The names that the parameters declare or use."""
     used = {part.text for part in parameters.descendants() if part.type in _NAMES}
     return used | {name.text for name in names_in(parameters)}
 
 
 def copied_parameters(function: Part, parameters: Part) -> str:
-    """Those whose value a `var` of the same name starts with, for a body that is set apart."""
+    """The parameters that share a name with a `var` in the body.
+
+    Such a variable starts with the parameter's value, so a body that moves into its own function
+    must be passed them.
+    """
     names = {name.text for name in names_in(parameters)}
     return ",".join(sorted(names & variables_of(function)))
 
@@ -40,12 +44,12 @@ def may_throw(parameters: Part) -> bool:
 def shares_a_changing_parameter(function: Part, parameters: Part) -> bool:
     """Whether a default value assigns to a parameter, or closes over one that is assigned to.
 
-    QuickJS gives the body a copy of each parameter, so the one would not see the other's change.
+    QuickJS gives the body a copy of each parameter, so neither would see a change by the other.
     """
     if not may_throw(parameters):
         return False
     names = {name.text for name in names_in(parameters)}
-    inner = (part for part in parameters.descendants() if part.owner is not function)
+    inner = (part for part in parameters.descendants() if part.enclosing is not function)
     captured = names & {part.text for part in inner if part.type in _NAMES}
     return bool(names & _assigned(parameters) or (captured and captured & _assigned(function)))
 

@@ -1,6 +1,6 @@
-"""Finds what is wrong with a regular expression, and never blames one that an engine accepts.
+"""Finds what is wrong with a regular expression, and never reports one that an engine accepts.
 
-QuickJS could tell, but its C code meets a program's text only inside the sandbox.
+QuickJS could tell, but its C code may be given a program's text only inside the sandbox.
 """
 
 import re
@@ -32,7 +32,7 @@ def flaw_in(pattern: str, flags: str) -> Flaw | None:
     if len(set(flags) & set(_FLAGS)) < len(flags) or {"u", "v"} <= set(flags):
         return Flaw(f"the flags {flags:.20} are not valid", f"use each of {_FLAGS} once at most")
     if "v" in flags:
-        return None  # its classes have a grammar of their own
+        return None  # With this flag, character classes have another grammar, which is not checked.
     strict = "u" in flags
     if strict:
         pattern = _BRACED_ESCAPE.sub(lambda found: found[1] or r"\w", pattern)
@@ -82,7 +82,7 @@ def _of_names(tokens: list[re.Match[str]]) -> Flaw | None:
     seen = set()
     for name in (token["name"] for token in tokens if token["name"] is not None):
         if "\\" in name:
-            continue  # its escapes are not read here
+            continue  # A name with escapes is not checked.
         if name.isascii() and not name.replace("$", "_").isidentifier():
             return Flaw(f"<{name:.30}> is no name for a group", "name it like a variable")
         if name in seen and not has_choice:

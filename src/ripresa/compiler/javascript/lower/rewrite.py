@@ -8,8 +8,8 @@ from ripresa.compiler.javascript.lower.calls import TEMP, Calls, place_of
 from ripresa.compiler.javascript.lower.functions import Functions
 from ripresa.compiler.javascript.lower.hoisting import as_maker, default_function, maker_of
 from ripresa.compiler.javascript.lower.imports import IMPORTS, Imports
+from ripresa.compiler.javascript.lower.may_block import MayBlock
 from ripresa.compiler.javascript.lower.modules import DEFAULT, Link, Modules
-from ripresa.compiler.javascript.lower.reach import Reach
 from ripresa.compiler.javascript.lower.survey import (
     FUNCTIONS,
     LINKS,
@@ -24,14 +24,14 @@ _STATEMENT_LISTS = ("program", "statement_block", "switch_case", "switch_default
 
 
 class Rewriter:
-    """`reach` is None for a program in the async style."""
+    """`may_block` is None for a program in the async style."""
 
-    def __init__(self, file: File, modules: Modules, reach: Reach | None) -> None:
+    def __init__(self, file: File, modules: Modules, may_block: MayBlock | None) -> None:
         self._file = file
         self._modules = modules
         self._imports = Imports(modules.by_path[file.path])
-        bodies = Bodies(watches_async=reach is None)
-        calls = Calls(reach)
+        bodies = Bodies(watches_async=may_block is None)
+        calls = Calls(may_block)
         self._rules: dict[str, Rule] = {
             "hash_bang_line": lambda _: [],
             "import_statement": lambda _: [";"],
@@ -42,7 +42,7 @@ class Rewriter:
             "throw_statement": _throw,
             "new_expression": lambda each: _inner_new(each) or _new_promise(each),
         }
-        if reach is None:
+        if may_block is None:
             self._rules |= {
                 **dict.fromkeys(FUNCTIONS, bodies.rewritten),
                 "shorthand_property_identifier": self._imports.renamed,
@@ -55,7 +55,7 @@ class Rewriter:
                 "return_statement": _async_return,
             }
         else:
-            functions = Functions(file, reach, calls)
+            functions = Functions(file, may_block, calls)
             self._rules |= {
                 **dict.fromkeys(
                     FUNCTIONS, lambda each: functions.lowered(each) or bodies.rewritten(each)
@@ -71,7 +71,11 @@ class Rewriter:
             }
 
     def script(self) -> str:
-        """A function from the hooks to a generator that links the file, yields, and runs it."""
+        """The lowered file.
+
+        It is a function that takes the guest's hooks and gives a generator, which declares the
+        file's exports, yields, and then runs its statements.
+        """
         path = self._file.path
         module = self._modules.by_path[path]
         getters = "".join(
@@ -110,12 +114,16 @@ def _export(statement: Part) -> list[Piece]:
     if (function := default_function(statement)) is not None:
         return as_maker(function, "default", [function])
     if (value := statement.get("value")) is not None:
-        return [f";const {DEFAULT}={{default:", value, "}.default;"]  # which names a function
+        # The property gives an anonymous function the name "default".
+        return [f";const {DEFAULT}={{default:", value, "}.default;"]
     return [";"]
 
 
 def _guard_statement(statement: Part) -> list[Piece] | None:
-    """It may now begin with a parenthesis, which would continue a line that has no semicolon."""
+    """Puts a semicolon before a statement.
+
+    Lowering may make it begin with a parenthesis, which would continue the line before.
+    """
     return [";", *within(statement)] if statement.parent.type in _STATEMENT_LISTS else None
 
 
@@ -143,7 +151,7 @@ def _throw(statement: Part) -> list[Piece]:
 
 
 def _hooked(hook: str, holder: Part, value: Part) -> list[Piece]:
-    """`holder`, with the hook applied to `value` in it."""
+    """Writes `holder` with a call of the hook around its part `value`."""
     before, after = within(holder, end=value.start), within(holder, start=value.end)
     return [*before, f" {RUNTIME}.{hook}((", value, "))", *after]
 
@@ -184,14 +192,14 @@ def _for_await(loop: Part) -> list[Piece] | None:
 
 def _async_yield(expression: Part) -> list[Piece] | None:
     """An async generator awaits what it yields."""
-    if not expression.children or not expression.owner.has("async"):
+    if not expression.children or not expression.enclosing.has("async"):
         return None
     return _hooked("each" if expression.has("*") else "wait", expression, expression.children[0])
 
 
 def _async_return(statement: Part) -> list[Piece] | None:
-    if not statement.children or not statement.owner.has("async"):
+    if not statement.children or not statement.enclosing.has("async"):
         return None
     # An async generator awaits what it returns.
-    hook = "wait" if statement.owner.has("*") else "returned"
+    hook = "wait" if statement.enclosing.has("*") else "returned"
     return _hooked(hook, statement, statement.children[0])

@@ -1,4 +1,4 @@
-"""Which declaration each name in a file refers to."""
+"""Finds the declaration that each name in a file refers to."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ class Scopes:
         self._file = file
         self._kinds: defaultdict[Part, dict[str, Kind]] = defaultdict(dict)  # by scope and name
         self._declarations: set[Part] = set()
-        self.clashes: list[Part] = []  # names that are declared where they already are
+        self.clashes: list[Part] = []  # names that are declared twice in one scope
         for name, kind, holder in sorted(_declarations(file), key=lambda each: each[0].index):
             self._declare(name, kind, holder)
         # The nearest scope around each part, so that a long `else if` chain is not walked.
@@ -35,7 +35,7 @@ class Scopes:
             self._around.append(parent if parent in self._kinds else self._around[parent.index])
 
     def kind_of(self, name: Part) -> Kind | None:
-        """None for a name that the file does not declare."""
+        """How the name is declared, or None if the file does not declare it."""
         text, scope = name.text, self._around[name.index]
         while text not in self._kinds[scope]:
             if scope.parent is scope:
@@ -93,12 +93,12 @@ def _scopes_of(holder: Part, kind: Kind) -> Iterator[Part]:
         for part in chain([holder], holder.outwards()):
             if part.type in _BLOCKS:
                 yield part
-                if kind != "var" or part is holder.owner or part.parent is holder.owner:
+                if kind != "var" or part is holder.enclosing or part.parent is holder.enclosing:
                     return
 
 
 def _is_in_another_file(name: Part) -> bool:
-    """As a name in an import or an export is, unless it exports a variable of this file."""
+    """Whether the name is in an import or an export, and refers to nothing in this file."""
     specifier = name.parent
     if specifier.type not in _SPECIFIERS:
         return specifier.type == "namespace_export"

@@ -1,4 +1,4 @@
-"""One walk over each file, which the rules and the lowering share."""
+"""Indexes each file's syntax tree in one walk, for both the rules and the lowering."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from tree_sitter import Node, Tree
 from ripresa.compiler.plan import FilePlan, Plan
 from ripresa.protocol.artifact import Diagnostic
 
-RUNTIME = "$ripresa"  # the name under which lowered code reaches the prelude
+RUNTIME = "$ripresa"  # the name under which lowered code finds the prelude's hooks
 
 FUNCTION_VALUES = {"arrow_function", "function_expression", "generator_function"}
 FUNCTION_DECLARATIONS = {"function_declaration", "generator_function_declaration"}
@@ -37,15 +37,15 @@ _BINDS: dict[str, str | None] = {
 
 
 class Part:
-    """A named node of the tree, with cheap ways up and across."""
+    """A named node of the syntax tree, with direct links to its parent and its function."""
 
     __slots__ = (
-        "after", "children", "end", "file", "index", "node", "owner", "parent", "role", "start",
-        "tokens", "type",
+        "after", "children", "enclosing", "end", "file", "index", "node", "parent",
+        "role", "start", "tokens", "type",
     )  # fmt: skip
 
-    parent: Part  # the root's is itself
-    owner: Part  # the function, field or static block whose code this is, or else the root
+    parent: Part  # The root is its own parent.
+    enclosing: Part  # the function, field or static block whose code this is, or else the root
 
     def __init__(self, file: File, node: Node, role: str | None) -> None:
         self.file = file
@@ -80,14 +80,14 @@ class Part:
         return keyword in self.tokens
 
     def bare(self) -> Part:
-        """Without the parentheses around it."""
+        """The expression inside this one's parentheses, if it has any."""
         part = self
         while part.type == "parenthesized_expression":
             part = part.children[0]
         return part
 
-    def enclosed(self) -> Part:
-        """With the parentheses around it."""
+    def with_parentheses(self) -> Part:
+        """The outermost parentheses around this part, or the part itself."""
         part = self
         while part.parent.type == "parenthesized_expression":
             part = part.parent
@@ -105,7 +105,7 @@ class Part:
         return head.role == "constructor"
 
     def descendants(self) -> list[Part]:
-        """In source order, after itself."""
+        """This part and then all the parts inside it, in source order."""
         return self.file.parts[self.index : self.after]
 
     def outwards(self) -> Iterator[Part]:
@@ -118,12 +118,12 @@ class Part:
     def diagnostic(self, code: str, message: str, fix: str, **details: Any) -> Diagnostic:
         return self.file.plan.diagnostic((self.start, self.end), code, message, fix, **details)
 
-    def owners(self) -> Iterator[Part]:
-        """Its owner, and those around that as far as they share `this`."""
-        part = self.owner
+    def enclosing_chain(self) -> Iterator[Part]:
+        """The function around it, and those around that for as long as they share `this`."""
+        part = self.enclosing
         yield part
         while part.type == "arrow_function":
-            part = part.owner
+            part = part.enclosing
             yield part
 
 
@@ -134,7 +134,7 @@ class File:
         self.parts: list[Part] = []  # in source order, each before its children
         self.by_type: defaultdict[str, list[Part]] = defaultdict(list)
         self.root = self._walk(plan.tree)
-        # What each variable is given, by name alone: the function, or None for anything else.
+        # The values assigned to each name, in any scope: a function, or None for anything else.
         self.variables: defaultdict[str, list[Part | None]] = defaultdict(list)
         for name in self.by_type["identifier"]:
             if _BINDS.get(name.parent.type, "") in (None, name.role):
@@ -149,7 +149,7 @@ class File:
     def misread_awaits(self) -> dict[Part, Part]:
         """The grammar takes the `await` of `await (a).b` and `await [a].b` for a variable.
 
-        This has each such word, by the whole chain that it seems to begin.
+        This maps each chain of calls and members that begins with such an `await` to that word.
         """
         words = {}
         for word in self.of_type("identifier"):
@@ -168,7 +168,7 @@ class File:
     def _walk(self, tree: Tree) -> Part:
         cursor = tree.walk()
         root = parent = Part(self, tree.root_node, None)
-        root.parent = root.owner = root
+        root.parent = root.enclosing = root
         parts = self.parts
         parts.append(root)
         moved = cursor.goto_first_child()
@@ -194,7 +194,9 @@ class File:
     def _add(self, node: Node, role: str | None, parent: Part) -> Part:
         part = Part(self, node, role)
         part.parent = parent
-        part.owner = parent if parent.type in _OWNERS and role not in _KEY_FIELDS else parent.owner
+        part.enclosing = (
+            parent if parent.type in _OWNERS and role not in _KEY_FIELDS else parent.enclosing
+        )
         part.index = len(self.parts)
         part.after = part.index + 1
         parent.children.append(part)
@@ -204,7 +206,7 @@ class File:
 
 
 def _end_before(comment: Node, part: Part) -> None:
-    """The grammar counts a comment after a closing brace as the end of the block."""
+    """Ends a part before a trailing comment, which the grammar counts as part of the block."""
     if part.end != comment.end_byte:
         return
     code = comment
@@ -257,15 +259,15 @@ def variables_of(function: Part) -> set[str]:
     return {
         name.text
         for part in function.descendants()
-        if part.owner is function and part.has("var")
+        if part.enclosing is function and part.has("var")
         for name in names_in(part)
     }
 
 
-def kind_of(owner: Part) -> str:
-    """ "function" for one that can be lowered to block; otherwise what it is, for a message."""
-    if owner.type not in FUNCTIONS:
-        return "the top level" if owner.type == "program" else "a class field or static block"
+def kind_of(enclosing: Part) -> str:
+    """Gives "function" if it can be lowered to block, and otherwise its kind, for a message."""
+    if enclosing.type not in FUNCTIONS:
+        return "the top level" if enclosing.type == "program" else "a class field or static block"
     for keyword, kind in (
         ("async", "an async function"),
         ("*", "a generator"),
@@ -273,17 +275,19 @@ def kind_of(owner: Part) -> str:
         ("static get", "a getter"),
         ("set", "a setter"),
     ):
-        if owner.has(keyword):
+        if enclosing.has(keyword):
             return kind
-    in_class = owner.parent.type == "class_body" and not owner.has("static")
-    is_constructor = in_class and string_value(owner["name"]) == "constructor"
+    in_class = enclosing.parent.type == "class_body" and not enclosing.has("static")
+    is_constructor = in_class and string_value(enclosing["name"]) == "constructor"
     return "a constructor" if is_constructor else "function"
 
 
-def name_of(owner: Part) -> str:
-    """As a stack shows it, or "" if it has none that is an identifier."""
+def name_of(enclosing: Part) -> str:
+    """The function's name as a stack shows it, or "" if that is not an identifier."""
     holder = (
-        owner if owner.get("name") or given_function(owner.parent) is not owner else owner.parent
+        enclosing
+        if enclosing.get("name") or given_function(enclosing.parent) is not enclosing
+        else enclosing.parent
     )
     name = holder.get("name") or holder.get("key") or holder.get("property")
     return name.text if name is not None and name.text.isidentifier() else ""
@@ -300,5 +304,5 @@ def arguments_of(call: Part) -> list[Part]:
 
 
 def string_value(literal: Part) -> str:
-    """Of a name that may be written as a string."""
+    """The text of a name, which may be written as a string."""
     return literal.text[1:-1] if literal.type == "string" else literal.text

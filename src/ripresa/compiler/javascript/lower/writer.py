@@ -7,7 +7,8 @@ from typing import TypeAlias
 
 from ripresa.compiler.javascript.lower.survey import File, Part
 
-# New text, which has no line break; a part, rewritten in turn; or bytes of the source as they are.
+# A piece of output is new text with no line break, a part that is rewritten in its turn, or a range
+# of source bytes that is copied as it is.
 Piece: TypeAlias = str | Part | slice
 Rule: TypeAlias = Callable[[Part], Sequence[Piece] | None]
 
@@ -53,7 +54,7 @@ class Writer:
 
 
 def within(part: Part, start: int | None = None, end: int | None = None) -> list[Piece]:
-    """A stretch of a part, by default all of it, with only its children open to rewriting."""
+    """The pieces for a range of a part, by default all of it. Only its children are rewritten."""
     position = part.start if start is None else start
     end = part.end if end is None else end
     pieces: list[Piece] = []

@@ -1,7 +1,8 @@
-"""Which calls and functions of a blocking program may reach an operation.
+"""Finds the calls and functions of a blocking program that may wait for an operation.
 
-Names stand for all that is ever given to them, in any scope, so the answer errs towards "may".
-That costs only speed: a lowered function still works wherever an ordinary one does.
+Only those have to become generators, which are slower to call. A name stands for every value that
+is ever assigned to it, in any scope, so the answer errs towards "may". That costs only speed: a
+lowered function still works wherever an ordinary one does.
 """
 
 import re
@@ -69,7 +70,7 @@ def waiting_site(call: Part) -> str | None:
 
 
 def spread(causes: Iterable[Hashable], effects: dict[Hashable, list[Hashable]]) -> set[Hashable]:
-    """All that follows from `causes`."""
+    """The transitive closure of `causes`, where `effects` has what each one leads to."""
     reached = set(causes)
     todo = list(reached)
     while todo:
@@ -80,7 +81,9 @@ def spread(causes: Iterable[Hashable], effects: dict[Hashable, list[Hashable]]) 
     return reached
 
 
-class Reach:
+class MayBlock:
+    """The set of calls and functions that may block. Ask it with `in`."""
+
     def __init__(self, files: dict[str, File], exported: set[str]) -> None:
         self._globals, self._methods = built_ins()
         self._effects: defaultdict[Hashable, list[Hashable]] = defaultdict(list)
@@ -97,8 +100,8 @@ class Reach:
             for call in file.of_type("call_expression"):
                 for cause in self._causes(call):
                     self._effects[cause].append(call)
-                if kind_of(call.owner) == "function":
-                    self._effects[call].append(call.owner)
+                if kind_of(call.enclosing) == "function":
+                    self._effects[call].append(call.enclosing)
         self._reached = spread([_ALWAYS], self._effects)
 
     def __contains__(self, part: Part) -> bool:
@@ -119,7 +122,7 @@ class Reach:
         for holder in file.of_type("assignment_expression", "augmented_assignment_expression"):
             if holder["left"].type == "member_expression":
                 self._give_property(holder["left"]["property"].text, given_function(holder))
-        # Any text may become a key.
+        # Any string in the source may become the key of a property that holds a function.
         for part in file.of_type("shorthand_property_identifier", "string_fragment"):
             self._give_property(part.text, None)
 
