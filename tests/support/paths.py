@@ -147,7 +147,7 @@ class _Matcher:
         """The steps left of this branch and of its descendants."""
         return [index for index in self.families.get(tag, ()) if index not in state.used]
 
-    def on_step(self, node, state):
+    def on_stepnode(self, node, state):
         # A branch is matched whole when it starts, so its descendants' steps are all used by now.
         if state.tag:
             index = next(iter(self.unused(state, state.tag)), None)
@@ -166,7 +166,7 @@ class _Matcher:
             yield state._replace(outcome=STALLED, clock=inf)
 
     def on_section(self, node, state):
-        return self.body(node.body, *self.on_step(node, state))
+        return self.body(node.body, *self.on_stepnode(node, state))
 
     def on_opaque(self, node, state):
         return [state]
