@@ -1,4 +1,4 @@
-"""The rules for attempts at an effect, whichever kind of instance makes them."""
+"""The rules for attempts at an effect, which runs and entities share."""
 
 from hashlib import blake2b
 
@@ -7,14 +7,17 @@ from ripresa.protocol.errors import Failure
 from ripresa.protocol.messages import Finished
 from ripresa.protocol.operations import Retry
 
+# When a process dies, every attempt in it is a suspect. An effect that has been through this many
+# crashes runs with no other beside it, so that the next crash points to the culprit.
 CRASHES_BEFORE_ALONE = 2
+# After this many, the effect is not attempted again until a person asks for it.
 CRASHES_BEFORE_HALT = 5
 
 _DEFAULT_MAX_BACKOFF_SECONDS = 300.0
 
 
 def derive(seed: str, part: object) -> str:
-    """A name that is as unique as `seed`, the same every time, and gives nothing away."""
+    """Make an id from a secret seed. It is the same every time, and does not reveal the seed."""
     return blake2b(f"{seed} {part}".encode(), digest_size=16).hexdigest()
 
 
@@ -36,6 +39,7 @@ def pause_before_retry(retry: Retry | None, finished: Finished) -> float | None:
 
 
 def outcome_unknown(name: str, why: str) -> Failure:
+    """The error for an at-most-once call whose attempt ended without a result."""
     message = f"{name} {why}, so it may or may not have happened, and it runs at most once"
     return Failure("OutcomeUnknown", "OutcomeUnknown", message)
 

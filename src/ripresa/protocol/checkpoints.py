@@ -1,4 +1,8 @@
-"""What passes between the core and the host's code for entities and machines, as JSON."""
+"""What the core and the app's code send each other, as JSON, to run entities and machines.
+
+An entity's effect takes a `Batch` and gives a `BatchOutcome`. A machine's takes a `PhaseCall` and
+gives a `Transition`.
+"""
 
 from dataclasses import dataclass
 
@@ -11,12 +15,12 @@ from ripresa.protocol.values import Json
 
 # Entities with such names are the host's own, and no program may use them.
 BUILT_IN_ENTITY = "ripresa."
-# A conversation. Its state has the `run_id` that it belongs to.
+# The entity that keeps an agent's conversation. Its state names the run that it belongs to.
 SESSION_ENTITY = f"{BUILT_IN_ENTITY}session"
 
 
 def entity_handler(entity: str) -> str:
-    """Handlers share a table with capabilities, under names that no capability can have."""
+    """The name of an entity's handler. No capability's name has a "#", so none can clash."""
     return f"entity#{entity}"
 
 
@@ -25,7 +29,7 @@ def phase_handler(machine: str, phase: str) -> str:
 
 
 def builtin_handler(name: str) -> str:
-    """Of a hosted operation, or of a machine that one of them calls."""
+    """The name of the handler of a hosted operation, or of a machine that one of those calls."""
     return f"#{name}"
 
 
@@ -34,8 +38,9 @@ class Origin:
     """What a built-in handler learns of the run whose operation it carries out."""
 
     run_id: str
-    birth: str  # the run's incarnation, under the name that stored states have for it
-    step: str  # the idempotency key of the operation
+    # The run's incarnation. Stored states have it under this name, so the name cannot change.
+    birth: str
+    step: str  # The idempotency key of the operation.
     at: float
     deny_paths: list[str]
     approve_paths: list[str]
@@ -51,7 +56,7 @@ class Question(Struct, frozen=True):
 
 
 class EntityCall(Struct, array_like=True):
-    id: str  # its idempotency key
+    id: str  # The operation's idempotency key.
     op: str
     args: Json
 
@@ -76,7 +81,10 @@ class CallOutcome(Struct, array_like=True):
 
 
 class BatchOutcome(Struct, array_like=True):
-    """Of the first calls of a batch, and at least one. The rest have not run."""
+    """The state after a batch, and the outcomes of the calls that ran.
+
+    At least the first call has run. Calls that have no outcome here stay in the queue.
+    """
 
     state: Json
     calls: list[CallOutcome]
@@ -84,7 +92,7 @@ class BatchOutcome(Struct, array_like=True):
 
 class PhaseCall(Struct, array_like=True):
     state: Raw
-    from_params: bool  # no phase has run yet, so the state is as a caller gave it
+    from_params: bool  # No phase has run yet, so the state is the params as the caller gave them.
 
 
 class Transition(Struct, omit_defaults=True):
@@ -92,6 +100,6 @@ class Transition(Struct, omit_defaults=True):
 
     edits: list[Edit] = []
     next: str | None = None
-    after: float | None = None  # seconds to wait before it
+    after: float | None = None  # The seconds to wait before the next phase.
     result: Raw = NULL
     question: Question | None = None

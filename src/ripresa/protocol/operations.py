@@ -34,19 +34,23 @@ PROPERTIES = ("params", "run_id")
 
 
 class Operation(Struct, frozen=True, forbid_unknown_fields=True):
+    """The class variables say how each part of Ripresa treats the operation."""
+
     op: ClassVar[str]
     mode: ClassVar[Mode] = "step"
     positional: ClassVar[int] = 0
-    # Fields that name something in the manifest. The first is the target in a call site.
+    # The fields that name something of the app, each with its section of the manifest. The first is
+    # shown as the step's target.
     targets: ClassVar[dict[str, Section]] = {}
     # It can outlast a process, so a transient run refuses it.
     parks: ClassVar[bool] = False
-    # It takes something that a later wait should get instead, so a guest abandons one that was
-    # passed directly to a native combinator and lost.
+    # It uses up something, such as a signal. If it loses in one of the language's own combinators,
+    # such as `Promise.race`, the guest abandons it, so that a later wait gets the signal instead.
     consumes: ClassVar[bool] = False
-    # The field that carries the program's data. With the target, it is what replay must match.
+    # The field that carries the program's data. Replay compares this and the target, so the other
+    # options may change between versions of a program.
     payload: ClassVar[str] = ""
-    # A critical section may use it.
+    # It may be used inside `ctx.lock`.
     in_section: ClassVar[bool] = True
     # A built-in handler carries it out, much as a capability does a call.
     hosted: ClassVar[bool] = False
@@ -61,7 +65,7 @@ class Operation(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def time_kind(field: FieldInfo) -> Literal["duration", "moment"] | None:
-    """The two have one type, and only `until` is a moment."""
+    """Whether a field is a duration or a moment. The types are the same, so the name decides."""
     if field.type not in (JsonDuration, JsonDuration | None):
         return None
     return "moment" if field.name == "until" else "duration"

@@ -1,1 +1,4 @@
-"""Instances that recover from a snapshot, and run nothing again."""
+"""Instances that recover by loading their state, without running any code again.
+
+Entities, queues, trees, schedules and workflows all build on `base.Checkpointed`.
+"""

@@ -1,4 +1,9 @@
-"""State as tables of cells. A turn logs the cells that it changed; now and then, all of them."""
+"""What all checkpointed instances share: their state, its log, and the outline of a turn.
+
+The state is a few tables, and a cell is one key of one table. A turn logs only the cells that it
+changed. When the log has grown too long, a turn replaces it with a snapshot of all the cells. A
+table that holds a single value keeps it under the empty key.
+"""
 
 from abc import ABC, abstractmethod
 from collections import OrderedDict
@@ -25,7 +30,10 @@ _encode = msgspec.msgpack.Encoder().encode
 
 
 class Table(MutableMapping[str, T]):
-    """Keeps the order of insertion. Values are immutable: assign one to change it."""
+    """A mapping that notes each change for the log, and keeps the order of insertion.
+
+    Only an assignment or a deletion is noticed, so the values must be immutable.
+    """
 
     def __init__(self, name: str, kind: Any, stored: dict[str, bytes], changes: list[Cell]) -> None:
         self._name = name
@@ -35,6 +43,7 @@ class Table(MutableMapping[str, T]):
             (key, msgspec.msgpack.decode(data, type=kind)) for key, data in stored.items()
         )
         self.size = sum(self._sizes.values())
+        # The inherited `get` raises and catches an exception for each missing key, which is slow.
         self.get = self._values.get  # type: ignore[method-assign]  # the mixin's raises on each miss
 
     def __getitem__(self, key: str) -> T:
@@ -76,6 +85,8 @@ def _size(key: str, data: bytes | None) -> int:
 
 
 class Checkpointed(ABC):
+    """A subclass declares its tables, and a turn calls its methods in the order given here."""
+
     def __init__(self, key: str, log: Sequence[Entry]) -> None:
         self.key = key
         self.name = name_of(key)
@@ -95,28 +106,30 @@ class Checkpointed(ABC):
                     self._restore(record)
 
     def table(self, name: str, kind: Any) -> Table[Any]:
+        """Declare a table whose values have the type `kind`, and fill it from the log."""
         table: Table[Any] = Table(name, kind, self._stored.pop(name, {}), self._changes)
         self._tables.append(table)
         return table
 
     @abstractmethod
-    def receive(self, turn: Turn, message: Message) -> None: ...
+    def receive(self, turn: Turn, message: Message) -> None:
+        """Take in one message."""
 
     async def look_up(self, turn: Turn) -> None:  # noqa: B027 (most kinds need nothing)
-        """After the messages: fetch from the driver whatever `advance` is going to need."""
+        """Fetch from the host whatever `advance` is going to need."""
 
     @abstractmethod
     def advance(self, turn: Turn) -> None:
-        """Do what the messages and the time allow; set `wake_at` and `busy`."""
+        """Do what the messages and the time now allow, and set `wake_at` and `busy`."""
 
     @abstractmethod
     def describe(self) -> Head | None:
-        """The head, made with `heading`; None to cease to exist."""
+        """Give the head, made with `make_head`. None deletes the instance from the store."""
 
     def peers(self) -> list[str]:
         return []
 
-    def heading(
+    def make_head(
         self,
         status: Status,
         waits: Sequence[Wait] = (),

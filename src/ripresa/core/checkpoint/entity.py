@@ -1,4 +1,13 @@
-"""An entity: a state, and a queue of operations and locks that take it one at a time."""
+"""An entity: a state, and a queue of the operations and locks that take turns at it.
+
+Each `Operate` or `Acquire` message joins the queue. The operations at its front run together as one
+effect, called a batch, whose `Finished` brings the new state and each operation's outcome. The
+state and the replies are committed together, so an operation takes effect exactly once even if a
+crash makes its code run again.
+
+When an `Acquire` reaches the front, its sender holds the lock. Until it releases the lock, only its
+own operations run, from a queue of their own.
+"""
 
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
@@ -36,10 +45,13 @@ _decode_outcome = msgspec.json.Decoder(BatchOutcome).decode
 class _Queued(Struct, frozen=True, array_like=True):
     message: Operate | Acquire
     crashes: int = 0
-    askers: tuple[Address, ...] = ()  # those who sent it again, and wait for its result too
+    # Those who sent the operation again under the same id, and also wait for its result.
+    askers: tuple[Address, ...] = ()
 
 
 class _Intent(Struct, frozen=True, array_like=True):
+    """The batch that is running. If nobody reports its end, its process has died."""
+
     ticket: Ticket
     ids: list[str]
 
@@ -47,7 +59,8 @@ class _Intent(Struct, frozen=True, array_like=True):
 class _Lock(Struct, frozen=True, array_like=True):
     holder: str
     run: str
-    released: bool = False  # and it lifts once the holder's operations are done
+    # A released lock stays in place until the holder's queued operations have run.
+    released: bool = False
 
 
 class EntityInstance(Checkpointed):
@@ -60,18 +73,22 @@ class EntityInstance(Checkpointed):
         self._holders_queue: Table[_Queued] = self.table("holder", _Queued)
         self._intent: Table[_Intent] = self.table("intent", _Intent)
         self._lock: Table[_Lock] = self.table("lock", _Lock)
-        # The last failure of an operation that nobody was waiting for.
-        self._unheard: Table[Failure] = self.table("unheard", Failure)
+        # A signal has no caller to receive its error, so the latest one is shown in the head.
+        self._signal_error: Table[Failure] = self.table("unheard", Failure)
         self._receipts = Receipts(
             self.table("receipts", Receipt), self.table("outcomes", CallOutcome)
         )
-        # By the interfaces that operations were sent with; None until `look_up` has fetched it.
+        # For each set of interfaces that operations were sent with, how this worker's app compares.
+        # The value is None until `look_up` has fetched it.
         self._comparisons: dict[tuple[str, ...], Comparison | None] = {
             operate.interfaces: None for operate in self.queued()
         }
-        self._state_fits = False  # this driver's class is known to load it
-        self._signals: list[tuple[str, EntitySignal]] = []  # to send in this turn, with their ids
-        self._overdue = ""  # an attempt that timed out, and may still be executing in this driver
+        self._state_fits = False  # This worker's class is known to load the state.
+        # The signals that operations sent to other entities, with their ids. `look_up` sends them.
+        self._signals: list[tuple[str, EntitySignal]] = []
+        # The idempotency key of a batch that timed out. Its thread may still be executing, and the
+        # next batch must not overlap it.
+        self._timed_out_key = ""
         self._status: Status = "waiting"
         self._waits: list[Wait] = []
 
@@ -122,28 +139,30 @@ class EntityInstance(Checkpointed):
             self._count_crash(turn, intent)
         self._status, self._waits, self.wake_at = "running", [], None
         host = turn.host
-        if self._overdue and not host.stopping and host.is_running(self._overdue):
+        if self._timed_out_key and not host.stopping and host.is_running(self._timed_out_key):
             self._waits = [Wait("step", self._entity, detail="it timed out, and has yet to stop")]
         elif not self._intent:
-            self._overdue = ""
-            self._pass_lock(turn)
+            self._timed_out_key = ""
+            self._hand_on_lock(turn)
             self._start_batch(turn)
         self.busy = self._status == "running"
 
     def describe(self) -> Head | None:
-        remembers = self._state or self._unheard or self._receipts
-        if not (remembers or self._queue or self._lock or self._overdue):
+        remembers = self._state or self._signal_error or self._receipts
+        if not (remembers or self._queue or self._lock or self._timed_out_key):
             return None
-        error = self._unheard.get("")
-        return self.heading(self._status, self._waits, name=self._entity, error=error)
+        error = self._signal_error.get("")
+        return self.make_head(self._status, self._waits, name=self._entity, error=error)
 
     def queued(self) -> Iterator[Operate]:
+        """The operations that have yet to finish."""
         for queue in (self._holders_queue, self._queue):
             yield from (
                 each.message for each in queue.values() if isinstance(each.message, Operate)
             )
 
     def _repeat(self, turn: Turn, repeat: Operate) -> None:
+        """Answer an operation whose id has been seen before, without running it again."""
         queued = self._queue.get(repeat.id)
         conflict = self._receipts.conflict(repeat)
         if conflict is not None or not repeat.answer or repeat.reply_to is None:
@@ -154,7 +173,8 @@ class EntityInstance(Checkpointed):
             outcome = self._receipts.outcome(repeat)
             turn.reply(repeat.reply_to, outcome.value, outcome.error)
 
-    def _pass_lock(self, turn: Turn) -> None:
+    def _hand_on_lock(self, turn: Turn) -> None:
+        """Lift a released lock, and grant the next one if it is at the front of the queue."""
         lock = self._lock.get("")
         if lock is not None and lock.released and not self._holders_queue:
             del self._lock[""]
@@ -181,7 +201,8 @@ class EntityInstance(Checkpointed):
         elif misfit := self._state_misfit(host) or self._misfit(host, calls[0]):
             self._wait_for_app(turn, misfit)
         else:
-            # What follows an operation that does not fit waits with it, to keep the order.
+            # The batch ends before the first operation whose arguments do not fit this worker's
+            # app. Later ones wait behind it, so that the order is kept.
             fitting = takewhile(lambda call: self._misfit(host, call) is None, calls[1:])
             batched = [EntityCall(call.id, call.op, call.args) for call in (calls[0], *fitting)]
             ticket = Ticket(0, crashes + 1, calls[0].id)
@@ -193,11 +214,15 @@ class EntityInstance(Checkpointed):
                 turn.effects.append(effect)
 
     def _wait_for_app(self, turn: Turn, detail: str) -> None:
+        """Leave the queue as it is, and offer the entity to the workers again later."""
         self._status, self.wake_at = "waiting", turn.now + REOFFER_SECONDS
         self._waits = [Wait("worker", self._entity, detail=detail)]
 
     def _state_misfit(self, host: Host) -> str | None:
-        """Only another driver can have stored a state that does not fit, so once is enough."""
+        """Why this worker cannot load the state, if it cannot.
+
+        A state that this worker wrote always loads, so the check is skipped once it has passed.
+        """
         if self._state_fits or not self._state:
             return None
         misfit = oversize(byte_size(self.state), host)
@@ -221,12 +246,13 @@ class EntityInstance(Checkpointed):
         if finished.interrupted:
             return
         if finished.timed_out:
-            self._overdue = intent.ticket.idempotency_key
+            self._timed_out_key = intent.ticket.idempotency_key
         outcomes = [CallOutcome(error=finished.error)] * len(intent.ids)
         if finished.error is None:
             batch = _decode_outcome(finished.value)
             outcomes = batch.calls
-            if len(outcomes) < len(intent.ids):  # one may have found that it needs other code
+            # The batch may have stopped early because this worker's class could not load the state.
+            if len(outcomes) < len(intent.ids):
                 self._state_fits = False
             if batch.state != self.state:
                 self._state[""] = batch.state
@@ -234,6 +260,7 @@ class EntityInstance(Checkpointed):
             self._conclude(turn, id, outcome)
 
     def _conclude(self, turn: Turn, id: str, outcome: CallOutcome) -> None:
+        """Remove a finished operation from the queue, and tell everyone who waits for it."""
         queued = self._queue_of(id).pop(id)
         operate = queued.message
         assert isinstance(operate, Operate)
@@ -244,7 +271,7 @@ class EntityInstance(Checkpointed):
         if operate.answer:
             turn.reply(operate.reply_to, outcome.value, outcome.error)
         elif outcome.error is not None:
-            self._unheard[""] = replace(outcome.error, data="null")
+            self._signal_error[""] = replace(outcome.error, data="null")
         for number, signal in enumerate(outcome.signals):
             self._signals.append((attempts.derive(id, number), signal))
 
@@ -263,13 +290,14 @@ class EntityInstance(Checkpointed):
 
 
 def _next_calls(queue: Table[_Queued]) -> tuple[list[Operate], int]:
-    """The operations up to the next lock, and how often the first was cut off."""
+    """The operations for the next batch, and the number of crashes that the first has seen."""
     calls: list[Operate] = []
     size = crashes = 0
     for id in queue:
         queued = queue[id]
         if isinstance(queued.message, Acquire) or len(calls) == _BATCH_CALLS or size > _BATCH_CHARS:
             break
+        # An operation that may be killing the process gets a batch to itself.
         if calls and max(crashes, queued.crashes) >= attempts.CRASHES_BEFORE_ALONE:
             break
         crashes = crashes if calls else queued.crashes

@@ -1,4 +1,8 @@
-"""A queue: hands out permits, first come first served, within a concurrency and a rate."""
+"""A queue: the permits of one concurrency or rate limit, granted in the order of asking.
+
+A run sends `Acquire` and waits for the reply. Under a rate limit it sends `Use` when the effect
+starts. It sends `Release` when it is done with the permit, or no longer wants it.
+"""
 
 from collections.abc import Sequence
 from itertools import islice
@@ -11,33 +15,41 @@ from ripresa.protocol.instances import Head, Wait, name_of
 from ripresa.protocol.journal import Entry
 from ripresa.protocol.messages import Acquire, Message, Quota, Release, Use
 
+# How many holders a turn names as the instances that must move for the queue to move.
 _NEEDED_HOLDERS = 100
-_NAMED = 5
+# How many holders the head lists.
+_LISTED_HOLDERS = 5
 # When a limit is lifted, a long backlog is let in over several commits.
 _GRANTS_PER_TURN = 1000
 _NO_LIMIT = Quota()
 
 
 class Queue(Checkpointed):
-    """The limit is that of the app which drives the queue now, so a deploy reaches the backlog.
+    """The limit comes from the worker's current app, so a deploy also applies to a backlog.
 
     A permit counts against the rate from its grant until a whole period after its use. So the rate
-    holds for the moments at which effects start, however late a holder gets to it.
+    holds for the moments at which effects start, however late a holder starts its effect.
 
-    A run that holds a permit lends it to one run at a time that it waits for. Otherwise a workflow
-    that spawns itself would wait for its own permit.
+    A run that holds a permit lends it to the runs that it waits for, one at a time. Otherwise a
+    workflow that spawns itself would wait for its own permit.
     """
 
     def __init__(self, key: str, log: Sequence[Entry]) -> None:
         super().__init__(key, log)
         self._waiting: Table[Acquire] = self.table("waiting", Acquire)
-        self._holders: Table[str] = self.table("holders", str)  # the run of each
-        self._unused: Table[float] = self.table("unused", float)  # the period of each
-        self._cooling: Table[float] = self.table("cooling", float)  # until when
-        self._loans: Table[str] = self.table("loans", str)  # for a borrower, the holder who lent
-        # As the last driver had it. A process that only records input goes by this.
+        # Each holder, with the key of its run.
+        self._holders: Table[str] = self.table("holders", str)
+        # Permits under a rate that are granted and not yet used, each with the rate's period.
+        self._unused: Table[float] = self.table("unused", float)
+        # Permits that have been used, each with the time until which it counts against the rate.
+        self._cooling: Table[float] = self.table("cooling", float)
+        # Each borrower, with the holder who lent to it.
+        self._loans: Table[str] = self.table("loans", str)
+        # The limit as the last worker's app had it. A process that only records input may have
+        # another app or none, so it goes by this.
         self._limit: Table[Quota] = self.table("limit", Quota)
-        self._borrowers: dict[str, dict[str, None]] = {}  # those who wait, by a possible lender
+        # For each run, the waiting holders that could borrow its permit.
+        self._borrowers: dict[str, dict[str, None]] = {}
         for asked in self._waiting.values():
             self._index(asked)
 
@@ -59,7 +71,7 @@ class Queue(Checkpointed):
     def advance(self, turn: Turn) -> None:
         self._follow_limit(turn)
         while self._cooling and self._cooling.first() <= turn.now:
-            self._cooling.popitem()  # the first
+            self._cooling.popitem()
         self._lend(turn)
         needs_turn = self._admit(turn)
         if self._waiting:
@@ -68,7 +80,7 @@ class Queue(Checkpointed):
         if needs_turn:
             self.wake_at = turn.now
         elif self.wake_at is not None and not self._waiting:
-            # One more turn, at the very end, lets the queue cease to exist.
+            # Nobody waits, so one turn after the last permit expires is enough to delete the queue.
             self.wake_at = max(self.wake_at, self._cooling.last())
         if self._is_empty():
             self._limit.clear()
@@ -79,19 +91,21 @@ class Queue(Checkpointed):
         waits = [Wait("timer", until=self.wake_at)] if self._waiting and self._cooling else []
         if self._waiting:
             waits += [
-                Wait("queue", id=name_of(run)) for run in islice(self._holders.values(), _NAMED)
+                Wait("queue", id=name_of(run))
+                for run in islice(self._holders.values(), _LISTED_HOLDERS)
             ]
-        return self.heading("waiting", waits)
+        return self.make_head("waiting", waits)
 
     def _is_empty(self) -> bool:
         return not (self._waiting or self._holders or self._cooling)
 
     def _follow_limit(self, turn: Turn) -> None:
+        """Adopt the limit of this worker's app, if it differs from the stored one."""
         limit = self._limit_of(turn.host) if turn.host.drives else None
         if limit is None or limit == self._limit.get(""):
             return
         self._limit[""] = limit
-        # A start under an earlier, longer period counts for no longer than the present one.
+        # If the period has become shorter, earlier permits count for the new period at most.
         for holder in list(self._unused):
             self._unused[holder] = limit.period_seconds
         latest = turn.now + limit.period_seconds
@@ -100,7 +114,7 @@ class Queue(Checkpointed):
                 self._cooling[holder] = latest
 
     def _limit_of(self, host: Host) -> Quota | None:
-        """What this host's app says of the limit; None if it is some other app, with no say."""
+        """The limit in this host's app, or None if that app has nothing to do with this queue."""
         kind, _, name = self.name.partition("/")
         if kind == "capability":
             options = host.options(name)
@@ -108,7 +122,8 @@ class Queue(Checkpointed):
         workflow, _, keyed = name.partition("/")
         admission = host.admission(workflow)
         if admission is None:
-            # Only an app that could run the workflow can have dropped its limit.
+            # An app with no limit has either dropped it or is unrelated. It has dropped it if it
+            # has all the capabilities that the workflow uses.
             if self._waiting and all(map(host.options, self._waiting.first().capabilities)):
                 return _NO_LIMIT
             return None
@@ -118,7 +133,7 @@ class Queue(Checkpointed):
         return Quota(admission.per_key) if same_key else _NO_LIMIT
 
     def _admit(self, turn: Turn) -> bool:
-        """Grant what there is room for. Gives whether it needs another turn at once."""
+        """Grant the permits that there is room for. Return whether another turn is needed now."""
         for _ in range(_GRANTS_PER_TURN):
             if not self._waiting:
                 return False
@@ -126,7 +141,9 @@ class Queue(Checkpointed):
             limit = self._limit.get("", asked.quota)
             has_room = self._has_room(limit)
             if not turn.host.drives and has_room != self._has_room(asked.quota):
-                return True  # either limit may be the newer one, so a worker decides
+                # The stored limit and the sender's disagree, and either may be the newer one. A
+                # worker has to decide.
+                return True
             if not has_room:
                 return False
             self._dequeue(asked.holder)
@@ -149,7 +166,9 @@ class Queue(Checkpointed):
                 asked = self._dequeue(next(iter(borrowers)))
                 self._loans[asked.holder] = lender
                 self._grant(turn, asked, _NO_LIMIT)
-                lenders.append(asked.holder)  # it may be waiting for another in its turn
+                # The borrower may itself be waiting for a run in this queue, and can lend the
+                # permit on.
+                lenders.append(asked.holder)
 
     def _grant(self, turn: Turn, asked: Acquire, limit: Quota) -> None:
         self._holders[asked.holder] = asked.reply_to.key if asked.reply_to else ""
@@ -162,7 +181,8 @@ class Queue(Checkpointed):
             self._dequeue(holder)
         self._holders.pop(holder, None)
         self._unused.pop(holder, None)
-        # Whoever had borrowed its permit keeps that, on the terms on which this holder had it.
+        # A run that borrowed from this holder keeps the permit. It now owes it to this holder's
+        # lender, or holds it outright if there was none.
         lender = self._loans.pop(holder, None)
         for borrower in [each for each, its in self._loans.items() if its == holder]:
             if lender is None:

@@ -10,7 +10,8 @@ from ripresa.protocol.checkpoints import CallOutcome
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.messages import Operate
 
-# An id is forgotten only when it is both this old, and not among this many of the latest.
+# An id is forgotten only when it is older than the first limit and also not among the latest that
+# the second allows. Outcomes can be large, so they have a limit of their own.
 _KEPT_SECONDS = 3600.0
 _KEPT_IDS = 10_000
 _KEPT_OUTCOME_BYTES = 1 << 20
@@ -18,7 +19,7 @@ _KEPT_OUTCOME_BYTES = 1 << 20
 
 class Receipt(Struct, frozen=True, array_like=True):
     at: float
-    args: bytes  # their digest
+    args: bytes  # The digest of the arguments.
 
 
 class Receipts:
@@ -45,7 +46,10 @@ class Receipts:
             del self._outcomes[next(iter(self._outcomes))]
 
     def conflict(self, repeat: Operate) -> Failure | None:
-        """Ignoring other arguments under a known id would lose an operation."""
+        """The error for a known id that comes with other arguments.
+
+        To treat that as a repeat would silently lose an operation.
+        """
         receipt = self._receipts.get(repeat.id)
         if receipt is None or receipt.args == _digest(repeat.args):
             return None
@@ -57,7 +61,7 @@ class Receipts:
 
 
 def _refusal(message: str) -> Failure:
-    # The kind tells it from an error of the operation's own, which is a `StepError`.
+    # The operation's own errors have the kind `StepError`, so a caller can tell the two apart.
     return Failure("Error", "Refused", message)
 
 

@@ -21,6 +21,8 @@ MISSED_AFTER_SECONDS = 60.0
 
 
 class ScheduleState(Struct, frozen=True):
+    """A timetable, and how far the schedule has got with it."""
+
     timetable: Timetable
     next_at: float | None
     last_run: str | None = None
@@ -30,8 +32,8 @@ class ScheduleState(Struct, frozen=True):
 
 
 def next_tick(timetable: Timetable, after: float) -> float | None:
-    """Raises `Refused` for a bad cron line or time zone."""
-    # Imported here to keep them out of every other start-up.
+    """The first tick later than `after`. Raises `Refused` for a bad cron line or time zone."""
+    # These are imported late, so that a process with no schedules starts faster.
     from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
     from cronsim import CronSim, CronSimError
@@ -71,40 +73,40 @@ def _tick_to_run(timetable: Timetable, due: float, now: float) -> float | None:
 class Schedule(Checkpointed):
     def __init__(self, key: str, log: Sequence[Entry]) -> None:
         super().__init__(key, log)
-        self._standing: Table[ScheduleState] = self.table("standing", ScheduleState)
+        self._state: Table[ScheduleState] = self.table("standing", ScheduleState)
         self._seed: Table[str] = self.table("seed", str)
 
     def receive(self, turn: Turn, message: Message) -> None:
-        standing = self._standing.get("")
+        state = self._state.get("")
         match message:
-            case SetSchedule(timetable=None) if standing is None:
+            case SetSchedule(timetable=None) if state is None:
                 turn.refuse(message.reply_to, f"there is no schedule {self.name}", "NotFound")
             case SetSchedule(timetable=None):
-                del self._standing[""]
+                del self._state[""]
                 turn.reply(message.reply_to)
             case SetSchedule(timetable=Timetable() as timetable):
-                self._set(turn, message, timetable, standing)
-            case Reply() if standing is not None and message.token == standing.last_run:
-                self._standing[""] = replace(
-                    standing, running=False, error=f"{message.error or ''!s:.300}"
+                self._set(turn, message, timetable, state)
+            case Reply() if state is not None and message.token == state.last_run:
+                self._state[""] = replace(
+                    state, running=False, error=f"{message.error or ''!s:.300}"
                 )
 
     def advance(self, turn: Turn) -> None:
-        standing = self._standing.get("")
-        due = standing.next_at if standing else None
-        if standing and due is not None and due <= turn.now and turn.host.drives:
-            self._standing[""] = standing = self._tick(turn, standing, due)
-        self.wake_at = standing.next_at if standing else None
+        state = self._state.get("")
+        due = state.next_at if state else None
+        if state and due is not None and due <= turn.now and turn.host.drives:
+            self._state[""] = state = self._tick(turn, state, due)
+        self.wake_at = state.next_at if state else None
 
     def describe(self) -> Head | None:
-        standing = self._standing.get("")
-        if standing is None:
+        state = self._state.get("")
+        if state is None:
             return None
-        waits = [Wait("timer", until=standing.next_at)]
-        return self.heading("waiting", waits, summary=values.encode(standing))
+        waits = [Wait("timer", until=state.next_at)]
+        return self.make_head("waiting", waits, summary=values.encode(state))
 
     def _set(
-        self, turn: Turn, message: SetSchedule, timetable: Timetable, standing: ScheduleState | None
+        self, turn: Turn, message: SetSchedule, timetable: Timetable, state: ScheduleState | None
     ) -> None:
         try:
             next_at = next_tick(timetable, turn.now)
@@ -113,30 +115,31 @@ class Schedule(Checkpointed):
         except Refused as error:
             turn.refuse(message.reply_to, str(error))
             return
-        if standing is None:
-            self._seed[""], self._standing[""] = message.seed, ScheduleState(timetable, next_at)
-        elif standing.timetable != timetable:
-            if standing.next_at is not None and standing.next_at <= turn.now:
+        if state is None:
+            self._seed[""], self._state[""] = message.seed, ScheduleState(timetable, next_at)
+        elif state.timetable != timetable:
+            if state.next_at is not None and state.next_at <= turn.now:
                 # A tick of the old cron line is still owed. It starts what the new timetable says.
-                old_line = replace(standing.timetable, missed=timetable.missed)
-                owed = _tick_to_run(old_line, standing.next_at, turn.now)
+                old_line = replace(state.timetable, missed=timetable.missed)
+                owed = _tick_to_run(old_line, state.next_at, turn.now)
                 if owed is None:
-                    standing = replace(standing, skipped=standing.skipped + 1)
+                    state = replace(state, skipped=state.skipped + 1)
                 else:
                     next_at = owed
-            self._standing[""] = replace(standing, timetable=timetable, next_at=next_at)
-        turn.reply(message.reply_to, values.encode(self._standing[""]))
+            self._state[""] = replace(state, timetable=timetable, next_at=next_at)
+        turn.reply(message.reply_to, values.encode(self._state[""]))
 
-    def _tick(self, turn: Turn, standing: ScheduleState, due: float) -> ScheduleState:
-        timetable = standing.timetable
-        standing = replace(standing, next_at=next_tick(timetable, turn.now))
+    def _tick(self, turn: Turn, state: ScheduleState, due: float) -> ScheduleState:
+        """Start the run for a tick that is due, unless the timetable says to skip it."""
+        timetable = state.timetable
+        state = replace(state, next_at=next_tick(timetable, turn.now))
         tick = _tick_to_run(timetable, due, turn.now)
-        if tick is None or (standing.running and timetable.overlap == "skip"):
-            return replace(standing, skipped=standing.skipped + 1)
+        if tick is None or (state.running and timetable.overlap == "skip"):
+            return replace(state, skipped=state.skipped + 1)
         first_phase = timetable.first_phase
         if first_phase:
             if reason := refusal(turn.host.policies, "capabilities", timetable.workflow):
-                return replace(standing, error=reason)
+                return replace(state, error=reason)
             options = turn.host.options(timetable.workflow)  # the machine may have changed since
             first_phase = (options and options.first_phase) or first_phase
         run_id = f"{self.name[:180]}@{datetime.fromtimestamp(tick, UTC):%Y%m%dT%H%M%SZ}"
@@ -149,4 +152,4 @@ class Schedule(Checkpointed):
             watcher=Address(self.key, run_id),
         )
         turn.ask(key_of("run", run_id), start)
-        return replace(standing, last_run=run_id, running=True)
+        return replace(state, last_run=run_id, running=True)

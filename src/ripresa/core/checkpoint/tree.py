@@ -1,4 +1,9 @@
-"""What a root run and its descendants share: a count of what they spent, and of those alive."""
+"""A tree: the budget and the count of live descendants that a root run shares with them.
+
+A root counts its own spending until it starts its first child, and then sends a `Join`. From then
+on, every member sends a `Draw` before a step that counts against the budget or starts a child, and
+a `Release` when it ends.
+"""
 
 from collections.abc import Sequence
 
@@ -14,7 +19,7 @@ class Tree(Checkpointed):
     def __init__(self, key: str, log: Sequence[Entry]) -> None:
         super().__init__(key, log)
         self._spent: Table[int] = self.table("spent", int)
-        # By incarnation. The root's is the name of the tree.
+        # The runs that have not ended, by incarnation. The tree is named after the root's.
         self._members: Table[bool] = self.table("members", bool)
 
     def receive(self, turn: Turn, message: Message) -> None:
@@ -32,9 +37,9 @@ class Tree(Checkpointed):
 
     def describe(self) -> Head | None:
         if self._members:
-            return self.heading("waiting")
-        # A retried run may draw on the budget again, so it stays until it is pruned with them.
-        return self.heading("completed") if self._spent else None
+            return self.make_head("waiting")
+        # A retried run draws on the same budget, so the count stays until the runs are pruned.
+        return self.make_head("completed") if self._spent else None
 
     def _draw(self, turn: Turn, draw: Draw) -> None:
         descendants = len(self._members) - (self.name in self._members)

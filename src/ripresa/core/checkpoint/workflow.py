@@ -1,4 +1,4 @@
-"""A workflow: a name, and the versions that were published under it. None ever changes."""
+"""A workflow: a name, and the versions published under it. A version never changes."""
 
 from collections.abc import Sequence
 
@@ -16,13 +16,14 @@ from ripresa.protocol.policy import Policy
 
 class Version(Struct, frozen=True):
     name: str
-    version: int  # from 1
-    source: str  # its hash
+    version: int  # Versions count from 1.
+    source: str  # The hash of the source.
     manifest: Manifest
     published_at: float
-    policies: tuple[Policy, ...] = ()  # its publisher's, which bind every run of it
-    publisher: str = ""  # empty for the operator
-    interface: str = ""  # the digest of what the app offered it when it was published
+    # The publisher's policies, which bind every run of this version.
+    policies: tuple[Policy, ...] = ()
+    publisher: str = ""  # This is empty for the operator.
+    interface: str = ""  # The digest of what the app offered the program when it was published.
 
 
 class Publication(Struct, frozen=True):
@@ -31,7 +32,7 @@ class Publication(Struct, frozen=True):
     name: str
     version: int
     source: str
-    new: bool  # false if the latest version has this very source
+    new: bool  # This is false if the latest version was already the same.
     added: dict[str, list[str]]
     removed: dict[str, list[str]]
 
@@ -78,14 +79,18 @@ class Workflow(Checkpointed):
 
     def describe(self) -> Head | None:
         latest = self.latest
-        return None if latest is None else self.heading("completed", summary=values.encode(latest))
+        return (
+            None if latest is None else self.make_head("completed", summary=values.encode(latest))
+        )
 
 
 def taken(version: Version) -> str:
+    """The reason to give someone else who tries to publish under this name."""
     return f"the workflow {version.name!r} belongs to {version.publisher or 'the operator'}"
 
 
 def beyond(manifest: Manifest, other: Manifest) -> dict[str, list[str]]:
+    """The names that `manifest` has and `other` lacks, by section."""
     sections = {
         section: sorted(set(getattr(manifest, section)) - set(getattr(other, section)))
         for section in Manifest.__struct_fields__

@@ -1,4 +1,9 @@
-"""The signals and requests that a run has received, and the waits that would take them."""
+"""The signals and requests that a run has received, and the waits that would take them.
+
+A signal stays here, unread, until the program waits for its name. A request is a signal whose
+sender, the asker, also waits for the program's reply. `waits.py` records what arrives and what is
+taken, and `RunState.apply` keeps the mailbox in step with those records.
+"""
 
 from collections import deque
 from itertools import chain, count
@@ -12,8 +17,8 @@ from ripresa.protocol.journal import AskedAgain, Carried, Record, Requested, Sig
 from ripresa.protocol.messages import Address
 from ripresa.protocol.values import Json
 
-# A run that never ends must forget some. From before its last generation it knows this many ids of
-# signals, as many of requests, and the latest replies up to this size.
+# A run that continues as new for ever cannot remember every id. A new generation inherits this many
+# ids of signals and of requests, and the latest replies up to the size below.
 CARRIED_IDS = 1000
 _CARRIED_REPLY_CHARS = 64 << 10
 
@@ -22,36 +27,42 @@ _Topic: TypeAlias = tuple[str, str]
 
 
 class Unread(NamedTuple):
-    order: int  # of arrival; several may share a time
+    order: int  # The order of arrival, since several signals may have the same time.
     at: float
     signal: Signalled
 
 
 class OpenRequest(Struct):
+    """A request that the program has not replied to."""
+
     askers: list[Address]
-    named: bool  # by its sender
+    named: bool  # The sender gave it an id, and so may ask again.
     taken: bool = False
 
 
 def request_id(request: Signalled) -> str:
-    """The name counts too, or a sender could get the reply to another question."""
+    """Identify a request by name and id, so that no sender gets another question's reply."""
     asker = request.asker
     assert asker is not None
     return derive(request.name, values.encode(request.id or [asker.key, asker.token]))
 
 
 def signal_id(signal: Signalled) -> str:
-    """The name counts too, or "shipped" would be lost for having the id that "paid" had."""
+    """Identify a signal by name and id, so that "paid" and "shipped" can share an order's id."""
     return derive(signal.name, values.encode(signal.id))
 
 
 class Mailbox:
     def __init__(self, carried: Carried | None) -> None:
-        self.ids = dict.fromkeys(carried.signal_ids if carried else ())  # of signals, oldest first
+        # The ids of the signals received so far, oldest first, by which a repeat is recognised.
+        self.ids = dict.fromkeys(carried.signal_ids if carried else ())
         self.requests: dict[str, OpenRequest] = {}
-        # For each named request that the program took, oldest first: its reply, if there is one.
+        # The reply to each named request that the program took, oldest first. It is None if there
+        # is no reply yet, or if the reply was not kept.
         self.answers: dict[str, Json | None] = dict(carried.answers) if carried else {}
-        self.holds = 0  # while there is one, what is unread stays so, for the next generation
+        # The number of pending `continue_as_new` steps. While there is one, nothing is delivered,
+        # since the unread signals belong to the next generation.
+        self.holds = 0
         self._unread: dict[_Topic, deque[Unread]] = {}
         self._waits: dict[_Topic, dict[int, None]] = {}
         self._arrivals = count()
@@ -98,10 +109,11 @@ class Mailbox:
             self.answers[request] = value
 
     def askers(self, *, taken: bool) -> list[Address]:
+        """Those who wait for a reply, to the requests that were taken or to those that were not."""
         return [a for each in self.requests.values() if each.taken == taken for a in each.askers]
 
     def unread(self) -> list[Record]:
-        """The records that give another mailbox all that is unread in this one."""
+        """The records that put everything unread into the next generation's mailbox."""
         oldest_first = sorted(chain.from_iterable(self._unread.values()))
         records: list[Record] = [each.signal for each in oldest_first]
         for id, request in self.requests.items():
@@ -110,6 +122,7 @@ class Mailbox:
         return records
 
     def latest_answers(self) -> dict[str, Json | None]:
+        """The replies for the next generation. An older one keeps its id and loses its value."""
         answers, chars = dict(list(self.answers.items())[-CARRIED_IDS:]), 0
         for id in reversed(list(answers)):
             chars += len(answers[id] or "")
@@ -118,5 +131,6 @@ class Mailbox:
         return answers
 
     def forget_requests(self) -> None:
+        """Drop the open requests of a retried run. Their askers were refused when it failed."""
         self.requests.clear()
         self._unread = {t: queue for t, queue in self._unread.items() if t[0] == "wait_signal"}

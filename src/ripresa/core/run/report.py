@@ -1,4 +1,4 @@
-"""A run as people read it, built from its head and its journal."""
+"""A run as people read it, built from its head and its journal. Turns do not use this."""
 
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -47,12 +47,12 @@ class RunInfo(Struct, frozen=True):
     parent: str | None
     generation: int
     cancelling: bool
-    result: Any = None  # a listing leaves it out
+    result: Any = None  # A listing leaves the result out.
     # Without the policies. It is None until a run that release 0.1.0 stored takes another turn.
     options: RunOptions | None = None
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:
-        """For `dict(info)`, which is also how FastAPI turns an object into JSON."""
+        """Make `dict(info)` work, which is also how FastAPI turns an object into JSON."""
         yield from to_builtins(self).items()
 
     @classmethod
@@ -81,6 +81,7 @@ class AttemptReport(Struct):
     number: int
     started_at: float
     ended_at: float | None = None
+    # "cut" is the documented word for an attempt whose process died.
     outcome: Literal["running", "completed", "failed", "cut", "withdrawn", "abandoned"] = "running"
     error: ErrorInfo | None = None
     progress: list[Any] = field(default_factory=list)
@@ -97,7 +98,7 @@ class StepReport(Struct):
     key: str
     op: str
     target: str
-    input: Any  # a large payload is cut down to a preview
+    input: Any  # A large payload is shortened to a preview.
     place: str
     requested_at: float
     status: StepStatus
@@ -106,9 +107,9 @@ class StepReport(Struct):
     result: Any = None
     error: ErrorInfo | None = None
     attempts: list[AttemptReport] = field(default_factory=list)
-    run: str | None = None  # the child, or the run that it joins, signals or cancels
+    run: str | None = None  # The step's child, or the run that it joins, signals or cancels.
     decision: Decision | None = None
-    retried: bool = False  # a retry of the run has put another step in its place
+    retried: bool = False  # A retry of the run has put another step in its place.
 
 
 class SignalReport(Struct):
@@ -124,10 +125,10 @@ class LogLine(Struct, frozen=True):
 
 
 class History(Struct):
-    """What a journal tells, one entry at a time."""
+    """The steps, logs and signals of a run's latest generation, built one entry at a time."""
 
     source: str = ""
-    owner: str = ""  # empty for the operator
+    owner: str = ""  # Who started the run. This is empty for the operator.
     params: Any = None
     steps: list[StepReport] = field(default_factory=list)
     logs: list[LogLine] = field(default_factory=list)
@@ -226,7 +227,8 @@ class History(Struct):
 def _requested(record: journal.Requested, at: float) -> StepReport:
     try:
         given = values.decode(record.input)
-    except (ValueError, RecursionError):  # the request was refused for that
+    # The input is not JSON, which is why the request was refused.
+    except (ValueError, RecursionError):
         given = record.input
     status: StepStatus = "queued" if record.op == "call" else "waiting"
     return StepReport(

@@ -1,4 +1,4 @@
-"""Waiting for work that was called off: which steps are held back, and what ends the wait."""
+"""Waiting for stragglers: which steps are held back for them, and when the wait is over."""
 
 from ripresa.core.run import requests, stragglers
 from ripresa.core.run.context import TurnContext
@@ -9,7 +9,7 @@ from ripresa.protocol.operations import SendSignal
 
 
 def holds_back(context: TurnContext, step: PendingStep) -> bool:
-    """Whether the step cleans up after work that has yet to stop. If so, it is set aside."""
+    """Set the step aside if it cleans up after work that has yet to stop, and say if so."""
     state, request = context.state, step.request
     if not state.stragglers.work or _may_help_it_stop(context, step):
         return False
@@ -23,6 +23,7 @@ def holds_back(context: TurnContext, step: PendingStep) -> bool:
 
 
 def _may_help_it_stop(context: TurnContext, step: PendingStep) -> bool:
+    """A straggler may be waiting for this very cancellation or signal, so it must go out."""
     if step.request.op != "signal":
         return step.request.op == "cancel"
     addressee = requests.operation_of(step, SendSignal).run_id
@@ -30,9 +31,11 @@ def _may_help_it_stop(context: TurnContext, step: PendingStep) -> bool:
 
 
 def review(context: TurnContext) -> None:
-    """Take note of what has stopped or has used up its time, and end a run that waited for that.
+    """Stop waiting for the stragglers that have stopped or have used up their time.
 
-    An attempt that does not execute here has ended, or else its worker has.
+    An attempt that is not executing in this worker has stopped, by itself or with its process. A
+    child says that it has stopped by its reply. A cancelled run ends here, after its last
+    straggler.
     """
     state, turn = context.state, context.turn
     for work in list(state.stragglers.work.values()):

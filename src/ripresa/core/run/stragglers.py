@@ -1,8 +1,10 @@
-"""Work that a run has called off, and that has yet to stop.
+"""Stragglers: work that a run has called off, and that has yet to stop.
 
-A thread cannot be killed, and a coroutine or a child has clean-up of its own. Until such work has
-stopped, the run keeps back the steps that clean up after it, and the locks and permits that cover
-it. Only the host waits: the program sees the same events either way, and so does a replay.
+A thread cannot be killed, and a coroutine or a child run has clean-up of its own. Until such work
+has stopped, the run holds back the steps that clean up after it, and withholds the locks and
+permits that cover it. The program sees the same events either way, so replay is not affected.
+
+This module keeps the books. `stopping.py` decides what waits and when the wait is over.
 """
 
 from collections import Counter, defaultdict
@@ -13,7 +15,8 @@ from msgspec.structs import replace
 from ripresa.core.run.step import PendingStep
 from ripresa.protocol.journal import Record, Stopping, Withheld
 
-# What waits does so for a group of work: one of these, or one that is named below.
+# A step, a lock or a permit waits for a group of stragglers. One straggler is in several groups:
+# these two, and those for its step, its critical section, its token and its child run.
 EVERYTHING = "everything"
 BEFORE_CLEANUP = "before clean-up"
 
@@ -34,9 +37,11 @@ def _groups(work: Stopping) -> list[str]:
 
 class Stragglers:
     def __init__(self) -> None:
-        self.work: dict[str, Stopping] = {}  # by token
-        self.withheld: dict[str, list[Withheld]] = defaultdict(list)  # by group
-        # Steps that were ready, and wait for some of this work. A load finds them ready again.
+        self.work: dict[str, Stopping] = {}  # The stragglers, by token.
+        # The locks and permits that are released once a group has stopped, by group.
+        self.withheld: dict[str, list[Withheld]] = defaultdict(list)
+        # The steps that wait for some of this work. No record says so: after a load they are ready
+        # again, and are held back afresh.
         self.held_back: list[PendingStep] = []
         self._sizes: Counter[str] = Counter()
 
@@ -44,7 +49,7 @@ class Stragglers:
         return self._sizes[group] > 0
 
     def has_attempts(self) -> bool:
-        """Whether some of it executes in the process that owns the run."""
+        """Whether any is an attempt, which executes in the worker that holds the run."""
         return any(not work.child for work in self.work.values())
 
     def add(self, work: Stopping) -> None:
@@ -52,7 +57,7 @@ class Stragglers:
         self._sizes.update(_groups(work))
 
     def freed_by(self, work: Stopping) -> list[Withheld]:
-        """What is withheld for this work, and no longer for any other."""
+        """The locks and permits that wait only for this work."""
         last_of = [group for group in _groups(work) if self._sizes[group] == 1]
         return [each for group in last_of for each in self.withheld.get(group, ())]
 
@@ -64,7 +69,10 @@ class Stragglers:
                 self.withheld.pop(group, None)
 
     def carried(self) -> Iterator[Record]:
-        """For the next generation, in which the same keys name other steps."""
+        """The records that hand the stragglers on to the next generation.
+
+        They lose their step keys, since the same keys name other steps there.
+        """
         for work in self.work.values():
             yield replace(work, key="")
         for withheld in self.withheld.values():

@@ -1,4 +1,9 @@
-"""Timers, signals, requests and approvals."""
+"""What a step waits for from outside the run: timers, signals, requests and approvals.
+
+A signal takes two moves. `receive_signal` records it, which puts it in the mailbox whether or not
+the program is waiting. `deliver_one` later pairs it with a `wait_signal` step and settles that step
+with the payload. The program then sees it as it sees any other result.
+"""
 
 from msgspec.structs import replace
 
@@ -14,7 +19,7 @@ from ripresa.protocol.messages import Address, Answer, Signal
 
 
 def approval_id(state: RunState, step: PendingStep) -> str:
-    """Bound to the step's key and arguments, and never the same in another generation."""
+    """An id tied to the step's key, arguments and generation, so it approves nothing else."""
     return f"{step.request.step}-{state.idempotency_key(step)[:8]}"
 
 
@@ -23,7 +28,11 @@ def is_approval(step: PendingStep) -> bool:
 
 
 def fire_timers(context: TurnContext) -> None:
-    """Signals and timers take effect in the order of their times, even if no worker was up."""
+    """Act on the timers that are due: end a sleep, end a pause before a retry, or time out.
+
+    It stops at a timer if a signal that is waited for arrived before it. So signals and timers take
+    effect in the order of their times, even if no worker was up at those times.
+    """
     state = context.state
     while (due := state.timers.next_due()) is not None and due <= context.turn.now:
         delivery = state.mailbox.next_delivery()
@@ -34,7 +43,7 @@ def fire_timers(context: TurnContext) -> None:
         if request.op == "sleep":
             context.settle(step)
         elif due != request.due:
-            state.enqueue(step)  # its back-off is over
+            state.enqueue(step)  # The pause before its next attempt is over.
         else:
             what = (
                 f"ctx.{request.op} of {request.target}" if request.target else f"ctx.{request.op}"
@@ -44,7 +53,11 @@ def fire_timers(context: TurnContext) -> None:
 
 
 def deliver_one(context: TurnContext) -> None:
-    """One at a time, since the program may answer it by abandoning its other waits."""
+    """Settle one waiting step with the oldest signal or request for it, if there is a pair.
+
+    It delivers only one, because the program may react by abandoning its other waits, and a signal
+    that was given to one of those would be lost.
+    """
     state = context.state
     if (delivery := state.mailbox.next_delivery()) is None:
         return
@@ -57,6 +70,7 @@ def deliver_one(context: TurnContext) -> None:
 
 
 def receive_signal(context: TurnContext, signal: Signal, reply_to: Address | None) -> None:
+    """Record a signal or a request, unless it is a repeat or the run cannot take it."""
     state, turn, mailbox = context.state, context.turn, context.state.mailbox
     asker = reply_to if signal.request else None
     record = Signalled(signal.name, signal.payload, signal.id, asker)
@@ -79,12 +93,14 @@ def receive_signal(context: TurnContext, signal: Signal, reply_to: Address | Non
         context.record(record)
         if asker is None:
             turn.reply(reply_to)
-        # Now if the program is known to be waiting, so that no later input overtakes it.
+        # If the program has seen everything so far, its pending waits are real. Delivering at once
+        # keeps a later message of this turn from overtaking the signal.
         if not (state.events or state.repaired or state.cancelling or context.stopped):
             deliver_one(context)
 
 
 def receive_answer(context: TurnContext, answer: Answer) -> None:
+    """Record a person's decision. It settles a `wait_approval`, or lets a blocked call start."""
     state, turn = context.state, context.turn
     step = _approval_meant(state, answer.approval, turn.now)
     if isinstance(step, str):
@@ -105,7 +121,7 @@ def receive_answer(context: TurnContext, answer: Answer) -> None:
 
 
 def _approval_meant(state: RunState, id: str, now: float) -> PendingStep | str:
-    """The step, or why there is none."""
+    """The step that an answer is for, or the reason why there is none."""
     if state.ended is not None:
         return f"run {state.run_id} has finished ({state.ended.status})"
     if state.cancelling and state.cleanup is None:
