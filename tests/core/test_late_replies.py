@@ -3,8 +3,8 @@
 import asyncio
 from types import SimpleNamespace
 
+from ripresa.core.kinds import load_instance
 from ripresa.core.run import replay
-from ripresa.core.run.instance import RunInstance
 from ripresa.core.turn import Turn
 from ripresa.protocol import journal
 from ripresa.protocol.errors import Failure
@@ -28,5 +28,5 @@ def test_a_permit_that_a_halted_run_gave_up_is_not_the_result_of_its_call():
     host = SimpleNamespace(drives=True, stopping=False, limits=DEFAULT_LIMITS, policies=())
 
     turn = Turn(2.0, host)
-    asyncio.run(RunInstance("run/r", log_of(asking + halting)).take(turn, [grant]))
+    asyncio.run(load_instance("run/r", log_of(asking + halting)).take(turn, [grant]))
     assert turn.records == []

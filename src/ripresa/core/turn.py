@@ -12,13 +12,30 @@ from ripresa.protocol.hostapi import Feed, Reaction
 from ripresa.protocol.instances import Head
 from ripresa.protocol.journal import Entry, Record
 from ripresa.protocol.limits import Limits
-from ripresa.protocol.messages import Address, Message, Quota, Reply, StoredMessage, Ticket
+from ripresa.protocol.messages import (
+    Address,
+    Message,
+    Quota,
+    Reply,
+    Start,
+    StoredMessage,
+    Ticket,
+    Timetable,
+)
 from ripresa.protocol.operations import Retry
 from ripresa.protocol.policy import Policy
 from ripresa.protocol.values import Json
 
 # How soon an instance that needs code that its driver lacks is offered to the others.
 REOFFER_SECONDS = 10.0
+
+
+class MachineEntry(Protocol):
+    """How to start one machine of the app. Each method makes its argument name that machine."""
+
+    def start(self, start: Start) -> Start: ...
+
+    def schedule(self, timetable: Timetable) -> Timetable: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +46,7 @@ class CallOptions:
     timeout: float | None = None
     at_most_once: bool = False
     quota: Quota | None = None
-    first_phase: str = ""  # of a machine
+    machine: MachineEntry | None = None  # A call starts this machine, in place of an effect.
     operations: frozenset[str] = frozenset()  # of an entity
 
 
@@ -181,8 +198,6 @@ class Turn(Struct):
 
 class Instance(Protocol):
     """An instance in memory. A turn that is not committed leaves it unusable: load it again."""
-
-    def __init__(self, key: str, log: Sequence[Entry]) -> None: ...
 
     async def take(self, turn: Turn, mail: Sequence[Message]) -> None: ...
 

@@ -48,11 +48,11 @@ class Origin:
 
 
 class Question(Struct, frozen=True):
-    """A step to take between two phases. The next finds its outcome in the field `answer`."""
+    """A step for a machine to take between two phases."""
 
     op: str
     input: Raw
-    raises: bool = False  # its error is the machine's own, and no phase hears of it
+    raises: bool = False  # Its error fails the machine, and is not given to the next phase.
 
 
 class EntityCall(Struct, array_like=True):
@@ -102,4 +102,8 @@ class Transition(Struct, omit_defaults=True):
     next: str | None = None
     after: float | None = None  # The seconds to wait before the next phase.
     result: Raw = NULL
+    # One step to take first. The next phase finds its outcome in the state's field `answer`.
     question: Question | None = None
+    # Or a list of steps, whose outcomes are put in the field `answers`, in the same order.
+    questions: list[Question] | None = None
+    in_order: bool = False  # Each of `questions` starts only when the one before it has ended.

@@ -88,7 +88,7 @@ class Delegated(_Record, frozen=True, tag="delegated"):
     """The step that was just requested is for the machine of step `owner`, not for the program."""
 
     step: int
-    owner: int
+    machine_step: int
     asker: Address
 
 

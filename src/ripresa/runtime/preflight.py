@@ -9,8 +9,9 @@ from typing import Literal
 from msgspec import Struct
 
 from ripresa.core.checkpoint.entity import EntityInstance
+from ripresa.core.machine.phases import Phases
+from ripresa.core.machine.starts import is_for_machine
 from ripresa.core.run import requests
-from ripresa.core.run.phases import Phases
 from ripresa.core.run.state import RunState
 from ripresa.core.run.voided import effective_records
 from ripresa.protocol.checkpoints import BUILT_IN_ENTITY, entity_handler, phase_handler
@@ -59,8 +60,8 @@ class Preflight:
         if state is None or state.ended is not None:
             return []
         comparison = await worker.interfaces.compare(state.interfaces)
-        if state.started.first_phase:
-            return await self._of_machine(state, comparison)
+        if is_for_machine(state.started):
+            return self._of_machine(state, comparison)
         # The most certain kind of problem is enough: the others would say the same again.
         certain = [*_of_pending_calls(state, comparison)] or await self._of_source(state.source)
         return certain or [*comparison.risks()]
@@ -75,9 +76,9 @@ class Preflight:
             ]
         return self._errors[source]
 
-    async def _of_machine(self, state: RunState, comparison: Comparison) -> list[str]:
+    def _of_machine(self, state: RunState, comparison: Comparison) -> list[str]:
         phases, machine = Phases(state.started), state.started.workflow
-        await phases(Feed(list(state.events), len(state.events)))
+        phases.feed(Feed(list(state.events), len(state.events)))
         handler, call = phase_handler(machine, phases.current), phases.call
         if handler not in self._programs.app.handlers:
             return [f"it needs the phase {phases.current} of {machine}, which this app lacks"]

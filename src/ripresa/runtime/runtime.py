@@ -345,12 +345,14 @@ class Runtime:
         text = values.encode(
             {} if params is None else params, "params", self.limits, check_dataclasses=True
         )
-        first_phase = self._starter.first_phase_of(
+        machine = self._starter.machine_named(
             checked_name(workflow, "workflow name"), text, "durable"
         )
-        if not first_phase:
+        timetable = Timetable(workflow, cron, timezone, text, missed, overlap)
+        if machine is None:
             await self._programs.runnable(worker, workflow, "durable")
-        timetable = Timetable(workflow, cron, timezone, text, missed, overlap, first_phase)
+        else:
+            timetable = machine.schedule(timetable)
         message = SetSchedule(checked(timetable, Timetable), worker.entropy(16).hex())
         return ScheduleInfo.of(name, await ask(worker, key, message))
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from ripresa.app import workflow_name
 from ripresa.core.checkpoint.workflow import Publication
+from ripresa.core.turn import MachineEntry
 from ripresa.protocol import values
 from ripresa.protocol.artifact import Manifest, Profile
 from ripresa.protocol.errors import Refused
@@ -55,9 +56,9 @@ class Starter:
             {} if params is None else params, "params", worker.limits, check_dataclasses=True
         )
         if isinstance(program, str):
-            if first := self.first_phase_of(program, text, profile, narrower):
+            if machine := self.machine_named(program, text, profile, narrower):
                 own = await worker.interfaces.keep(Manifest(capabilities=(program,)))
-                start = Start(program, text, seed, first_phase=first, eager=eager)
+                start = machine.start(Start(program, text, seed, eager=eager))
                 return run, replace(start, interfaces=(own,))
             artifact, publishers = await published(worker, program)
             narrower = joined(narrower, publishers)
@@ -73,19 +74,19 @@ class Starter:
         )
         return run, replace(start, published=True) if isinstance(program, str) else start
 
-    def first_phase_of(
+    def machine_named(
         self, name: str, params: values.Json, profile: Profile, narrower: Policies = None
-    ) -> str:
-        """Of the machine with this name, if it may start so. Empty if there is none."""
+    ) -> MachineEntry | None:
+        """The machine of this name, if there is one. Raises `Refused` if it may not start so."""
         entry = self._programs.app.handlers.get(name)
-        if not (isinstance(entry, Phase) and entry.options.first_phase):
-            return ""
+        if not (isinstance(entry, Phase) and entry.options.machine):
+            return None
         if profile != "durable":
             raise Refused(f"{name} is a machine, and a machine is always durable")
         if reason := refusal(self._programs.policies + policies_of(narrower), "capabilities", name):
             raise Refused(reason)
         entry.machine.shape.begin(params)
-        return entry.options.first_phase
+        return entry.options.machine
 
     async def submit(self, run: Run, start: Start, *, new: bool, drive: bool) -> None:
         worker = self._worker

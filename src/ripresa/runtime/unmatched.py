@@ -198,9 +198,7 @@ def _in_workflow_names(
     """A workflow may be published later, so only a name that looks like a slip is reported."""
     from difflib import get_close_matches  # late, to keep it out of every other start-up
 
-    known = workflows | {
-        name for name in app.capabilities if app.handlers[name].options.first_phase
-    }
+    known = workflows | {name for name in app.capabilities if app.handlers[name].options.machine}
     for place, name in named:
         if any(matches(each, [name]) for each in known):
             continue

@@ -64,7 +64,7 @@ async def require_own_name(call: Call, name: str) -> None:
 def is_machine(call: Call, name: str) -> bool:
     """A workflow may share its name with a capability, though not with a machine."""
     handler = call.runtime.app.handlers.get(name)
-    return bool(handler and handler.options.first_phase)
+    return bool(handler and handler.options.machine)
 
 
 def policies_of(call: Call, narrower: Policy | None, *, submitted: bool) -> tuple[Policy, ...]:

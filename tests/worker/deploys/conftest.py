@@ -4,6 +4,6 @@ from support.versions import Versions
 
 @pytest.fixture
 def versions(world, monkeypatch):
-    for module in ("core.run.instance", "core.checkpoint.entity"):
+    for module in ("core.run.deadlines", "core.checkpoint.entity"):
         monkeypatch.setattr(f"ripresa.{module}.REOFFER_SECONDS", 0.05)
     return Versions(world)

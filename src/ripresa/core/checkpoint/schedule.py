@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from ripresa.core import attempts
 from ripresa.core.checkpoint.base import Checkpointed, Table
+from ripresa.core.machine.starts import is_for_machine, scheduled_start
 from ripresa.core.turn import Turn
 from ripresa.protocol import values
 from ripresa.protocol.errors import Refused
@@ -136,20 +137,18 @@ class Schedule(Checkpointed):
         tick = _tick_to_run(timetable, due, turn.now)
         if tick is None or (state.running and timetable.overlap == "skip"):
             return replace(state, skipped=state.skipped + 1)
-        first_phase = timetable.first_phase
-        if first_phase:
-            if reason := refusal(turn.host.policies, "capabilities", timetable.workflow):
-                return replace(state, error=reason)
-            options = turn.host.options(timetable.workflow)  # the machine may have changed since
-            first_phase = (options and options.first_phase) or first_phase
         run_id = f"{self.name[:180]}@{datetime.fromtimestamp(tick, UTC):%Y%m%dT%H%M%SZ}"
         start = Start(
             workflow=timetable.workflow,
             params=timetable.params,
             seed=attempts.derive(self._seed[""], run_id),
-            first_phase=first_phase,
             eager=True,
             watcher=Address(self.key, run_id),
         )
+        if is_for_machine(timetable):
+            # A program is held to policy when its run is created. A machine has no manifest.
+            if reason := refusal(turn.host.policies, "capabilities", timetable.workflow):
+                return replace(state, error=reason)
+            start = scheduled_start(start, timetable, turn.host)
         turn.ask(key_of("run", run_id), start)
         return replace(state, last_run=run_id, running=True)

@@ -7,7 +7,7 @@ import msgspec
 from ripresa.core import attempts
 from ripresa.core.run import checks, misfits, peers, prerequisites, requests, stopping
 from ripresa.core.run.context import TurnContext
-from ripresa.core.run.phases import Phases
+from ripresa.core.run.kind import Code
 from ripresa.core.run.step import PendingStep
 from ripresa.core.turn import CallOptions, Effect
 from ripresa.protocol import policy
@@ -18,15 +18,16 @@ from ripresa.protocol.instances import key_of
 from ripresa.protocol.journal import Attempted, Crashed, Progressed, Retrying, Withdrawn
 from ripresa.protocol.messages import Finished, Progress, Ticket, Use
 from ripresa.protocol.operations import CallCapability, Operation
+from ripresa.protocol.policy import Policy
 
 
-def dispatch(context: TurnContext, phases: Phases | None) -> None:
+def dispatch(context: TurnContext, code: Code) -> None:
     """Record an intent for every ready call that the driver has room for."""
     ready = context.state.ready
     for name, queue in list(ready.items()):
         options = context.turn.host.options(name)
         if options is not None:
-            _dispatch_queue(context, queue, options, phases)
+            _dispatch_queue(context, queue, options, code)
         while queue and queue[0].request.step not in context.state.pending:
             queue.popleft()
         if not queue:
@@ -34,21 +35,25 @@ def dispatch(context: TurnContext, phases: Phases | None) -> None:
 
 
 def _dispatch_queue(
-    context: TurnContext, queue: deque[PendingStep], options: CallOptions, phases: Phases | None
+    context: TurnContext, queue: deque[PendingStep], options: CallOptions, code: Code
 ) -> None:
     state, turn = context.state, context.turn
-    guarded = bool(context.policies or options.quota or options.first_phase)
+    policies = code.policies(context)
+    # Most calls have nothing to be checked against, and skip `_diverted`.
+    guarded = bool(policies or options.quota or options.machine)
     held_back = []
     while queue:
         step = queue.popleft()
         number = step.request.step
         if number not in state.pending or stopping.holds_back(context, step):
             continue
-        if misfits.waits_for_app(context, step, phases):
+        # The arguments of a step for a machine came from a model, which can be told of a mistake.
+        if step.asker is None and (misfit := code.misfit(context, step)):
+            misfits.set_aside(context, step, misfit)
             continue
         if context.interface:
             misfits.note_interface(context)
-        if guarded and _diverted(context, step, options):
+        if guarded and _diverted(context, step, options, policies):
             continue
         key = state.idempotency_key(step)
         if turn.host.is_running(key):
@@ -58,7 +63,7 @@ def _dispatch_queue(
         effect = Effect(
             Ticket(number, step.attempt + 1, key),
             call.name,
-            phases.arguments() if phases and phases.in_phase else bytes(call.args),
+            code.arguments(call),
             options.timeout if call.timeout is None else seconds(call.timeout),
             alone=step.crashes >= attempts.CRASHES_BEFORE_ALONE,
         )
@@ -72,13 +77,14 @@ def _dispatch_queue(
     queue.extendleft(reversed(held_back))
 
 
-def _diverted(context: TurnContext, step: PendingStep, options: CallOptions) -> bool:
+def _diverted(
+    context: TurnContext, step: PendingStep, options: CallOptions, policies: tuple[Policy, ...]
+) -> bool:
     """Whether the call has to wait, goes to a machine or is denied, instead of being attempted now.
 
     Policy is consulted before every attempt, since it may have narrowed while the call waited.
     """
     state, name = context.state, step.handler
-    policies = () if state.is_housekeeping(step.request.key) else context.policies
     if denial := checks.denial(policies, requests.operation_of(step, Operation)):
         context.refuse(step, "Denied", denial)
         return True
@@ -87,8 +93,8 @@ def _diverted(context: TurnContext, step: PendingStep, options: CallOptions) -> 
     needs_approval = step.request.op == "call" and policy.needs_approval(policies, name)
     if needs_approval and prerequisites.waits_for_approval(context, step):
         return True
-    if options.first_phase:
-        peers.start_machine(context, step, _call_of(context, step), options.first_phase)
+    if options.machine is not None:
+        peers.start_machine(context, step, _call_of(context, step), options.machine)
         return True
     queue, holder = key_of("queue", f"capability/{name}"), state.address(step).token
     return bool(

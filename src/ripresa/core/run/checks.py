@@ -37,13 +37,9 @@ def error_type(refusal: Refused) -> str:
 
 
 def check(
-    context: TurnContext, manifest: Manifest, request: Request, operation: Operation
+    manifest: Manifest, context: TurnContext, request: Request, operation: Operation
 ) -> float | None:
     """Raise `Refused`, or give the moment at which the step's timer fires, if it has one."""
-    if context.state.is_housekeeping(request.key):
-        return (
-            _check_sleep(context, manifest, operation) if isinstance(operation, ops.Sleep) else None
-        )
     _authorize(context, manifest, operation)
     if request.lock:
         _check_section(context, request.lock, operation)
@@ -82,7 +78,7 @@ def _check_section(context: TurnContext, lock: str, operation: Operation) -> Non
         raise Denied(f"ctx.{operation.op} is not allowed inside ctx.lock")
     if isinstance(operation, ops.CallEntity):
         name = f"{operation.name} {operation.key!r}"
-        locked = entity_key(operation.name, operation.key) in section.passed
+        locked = entity_key(operation.name, operation.key) in section.met
         if isinstance(operation, ops.SignalEntity) and locked:
             raise Denied(f"{name} is locked here: use ctx.call_entity, not ctx.signal_entity")
         if not isinstance(operation, ops.SignalEntity) and not locked:
@@ -110,7 +106,7 @@ def _check_call(context: TurnContext, manifest: Manifest, call: ops.CallCapabili
     if call.retry is not None:
         seconds(call.retry.backoff)
         seconds(call.retry.max_backoff or 0)
-    if options is None or not options.first_phase:
+    if options is None or options.machine is None:
         return None
     if call.retry is not None:
         raise Refused(f"{call.name} is a machine, whose phases have a retry policy of their own")
@@ -118,6 +114,10 @@ def _check_call(context: TurnContext, manifest: Manifest, call: ops.CallCapabili
 
 
 def _check_sleep(context: TurnContext, manifest: Manifest, sleep: ops.Sleep) -> float:
+    return end_of_sleep(context, sleep)
+
+
+def end_of_sleep(context: TurnContext, sleep: ops.Sleep) -> float:
     due = _deadline(context, sleep.duration, sleep.until)
     if due is None:
         raise Refused("ctx.sleep needs a duration, or `until`")

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from ripresa.core.run import starting
 from ripresa.core.run.context import TurnContext
+from ripresa.core.run.kind import Code
 from ripresa.protocol import values
-from ripresa.protocol.artifact import Manifest
 from ripresa.protocol.errors import BadValue, Failure
 from ripresa.protocol.hostapi import Abandon, Command, Note, Raise, Request, Return
 from ripresa.protocol.journal import Noted
@@ -17,14 +17,14 @@ _NAME_CHARS = 200
 _FRAMES = 50
 
 
-def obey(context: TurnContext, manifest: Manifest, commands: Iterable[Command]) -> None:
+def obey(context: TurnContext, code: Code, commands: Iterable[Command]) -> None:
     for command in commands:
         if context.state.is_over:
             return
         try:
             match command:
                 case Request():
-                    starting.begin(context, manifest, command)
+                    starting.begin(context, command, code.check, code.policies(context))
                 case Return():
                     values.verify(command.value, "the result", context.turn.host.limits)
                     context.end("completed", command.value)

@@ -3,6 +3,8 @@
 Whatever a step or a run holds elsewhere is let go of here, so that no way of ending can leak it.
 """
 
+from collections.abc import Callable
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -24,6 +26,7 @@ CANCELLED = Failure("Cancelled", "Cancelled", "the run was cancelled")
 class TurnContext(Struct):
     state: RunState
     turn: Turn
+    error_for_watchers: Callable[[Failure], Failure]  # This comes from the run's `RunKind`.
     comparison: Comparison | None = None  # given while the program is being driven
     interface: str = ""  # this driver's own, if the run did not have it when the driver took over
 
@@ -56,8 +59,8 @@ class TurnContext(Struct):
         self.record(Settled(step.request.step, value, error))
         if step.asker is not None:
             self.turn.reply(step.asker, value, error)
-        elif step.delegate is not None:
-            self._abandon_delegate(step)
+        elif step.delegated:
+            self._abandon_delegated(step)
 
     def refuse(self, step: PendingStep, type: str, message: str) -> None:
         self.settle(step, error=Failure("StepError", type, message))
@@ -66,11 +69,12 @@ class TurnContext(Struct):
         self.call_off(step)
         self.release(step)
         self.record(Abandoned(step.request.step))
-        self._abandon_delegate(step)
+        self._abandon_delegated(step)
 
-    def _abandon_delegate(self, step: PendingStep) -> None:
-        if step.delegate is not None and step.delegate.request.step in self.state.pending:
-            self.abandon(step.delegate)
+    def _abandon_delegated(self, step: PendingStep) -> None:
+        for number in step.delegated:
+            if number in self.state.pending:
+                self.abandon(self.state.pending[number])
 
     def unlock(self, key: str) -> None:
         self.release(self.state.locks[key])
@@ -108,9 +112,12 @@ class TurnContext(Struct):
         state, now = self.state, self.turn.now
         deadline = now + self.turn.host.limits.cleanup_seconds
         if state.cleanup is not None:
-            deadline = min(deadline, state.cleanup[0])
+            deadline = min(deadline, state.cleanup.deadline)
         if deadline > now and not self.is_interrupted:
-            asked, target = step.owner or step.request, step.request.target or step.request.op
+            asked, target = (
+                step.machine_call or step.request,
+                step.request.target or step.request.op,
+            )
             is_cleanup = state.is_cleanup(asked)
             self.record(
                 journal.Stopping(token, asked.key, target, deadline, child, asked.lock, is_cleanup)
@@ -196,9 +203,7 @@ class TurnContext(Struct):
         if ended.status == "cancelled":
             error = replace(CANCELLED, message=f"run {self.state.run_id} was cancelled")
         elif ended.error is not None:
-            error = Failure("StepError", ended.error.type, ended.error.message, ended.error.data)
-            if ended.error.kind == "Rejected" and self.state.started.first_phase:
-                error = replace(error, kind="Rejected")  # the approval was its caller's own
+            error = self.error_for_watchers(ended.error)
         self.turn.reply(watcher, ended.value, error)
 
     def fail(self, type: str, message: str, place: str = "") -> None:

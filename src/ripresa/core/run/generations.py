@@ -18,20 +18,15 @@ from ripresa.protocol.operations import ContinueAsNew
 from ripresa.protocol.policy import Policy
 
 
-async def first_record(turn: Turn, start: Start) -> Started:
-    """Raises `Refused` if the workflow that another instance named cannot run."""
-    source, policies, interfaces = start.source, start.policies, start.interfaces
-    if not (source or start.first_phase):
-        source, policies, interfaces = await _published(turn, start.workflow, policies)
-    elif source:
-        interfaces = (await _own_interface(turn, source),)
+def first_record(
+    start: Start, source: str, policies: tuple[Policy, ...], interfaces: tuple[str, ...]
+) -> Started:
     workflow = start.workflow if start.source else start.workflow.partition("@")[0]
     return Started(
         source,
         workflow,
         start.params,
         seed=start.seed,
-        first_phase=start.first_phase,
         lineage=start.lineage,
         published=start.published or source != start.source,
         interfaces=interfaces,
@@ -49,32 +44,25 @@ async def check_source(turn: Turn, source: str, policies: tuple[Policy, ...]) ->
         raise Refused(f"{artifact.source.entry}: {reason}")
 
 
-def clash(state: RunState, start: Start) -> str | None:
-    """Why this `Start` is not for the run that has the id already; None if it is."""
+def is_own_start(state: RunState, start: Start) -> bool:
+    """Whether this is the very `Start` that created the run, even if it has been sent again."""
+    return start.seed == state.started.seed or incarnation_of(start.seed) == state.incarnation
+
+
+def require_same_input(state: RunState, start: Start, same_code: bool) -> None:
+    """Let a client attach to the run that has its id only if it asks for just the same run."""
     started, carried = state.started, state.started.carried
-    if start.seed == started.seed or incarnation_of(start.seed) == state.incarnation:
-        return None
     if start.lineage is not None or start.watcher is not None or start.owner != started.owner:
-        return f"the run id {state.run_id} is taken"
-    if not _is_same_program(state, start):
+        raise Refused(f"the run id {state.run_id} is taken")
+    if not same_code:
         differs = "another program, or another version of it"
     elif start.profile != started.profile:
         differs = f"the {started.profile} profile"
     elif _digest(start.params) != (carried.first_params if carried else _digest(started.params)):
         differs = "other params"
     else:
-        return None
-    return f"run {state.run_id} exists, with {differs}; resume it, or choose another id"
-
-
-def _is_same_program(state: RunState, start: Start) -> bool:
-    """A run of source may bear the name of a workflow or a machine, and is no run of that."""
-    started, carried = state.started, state.started.carried
-    if start.first_phase:
-        return bool(started.first_phase) and start.workflow == started.workflow
-    if start.any_version and (started.published or not (start.published or started.first_phase)):
-        return start.workflow == started.workflow
-    return start.source in (started.source, state.source, carried and carried.first_source)
+        return
+    raise Refused(f"run {state.run_id} exists, with {differs}; resume it, or choose another id")
 
 
 async def next_generation(context: TurnContext, operation: ContinueAsNew) -> list[Record]:
@@ -85,7 +73,7 @@ async def next_generation(context: TurnContext, operation: ContinueAsNew) -> lis
         # Submitted code chooses its own file name, which must not get it another's workflow.
         if not started.published and state.is_untrusted(context.turn.host.policies):
             raise Refused(f"run {state.run_id} was not started from a published workflow")
-        source, policies, interfaces = await _published(context.turn, started.workflow, policies)
+        source, policies, interfaces = await published(context.turn, started.workflow, policies)
     context.close_generation()
     before = started.carried
     carried = Carried(
@@ -122,7 +110,7 @@ async def next_generation(context: TurnContext, operation: ContinueAsNew) -> lis
     return records
 
 
-async def _published(
+async def published(
     turn: Turn, workflow: str, policies: tuple[Policy, ...]
 ) -> tuple[str, tuple[Policy, ...], tuple[str, ...]]:
     """Its source, all the policies that a run of it is under, and that run's interfaces.
@@ -134,11 +122,11 @@ async def _published(
         raise NotFound(f"no workflow {workflow!r} is published")
     policies = policy.joined(policies, turn.host.policies, found.policies)
     await check_source(turn, found.source, policies)
-    interfaces = {found.interface, await _own_interface(turn, found.source)} - {""}
+    interfaces = {found.interface, await own_interface(turn, found.source)} - {""}
     return found.source, policies, tuple(sorted(interfaces))
 
 
-async def _own_interface(turn: Turn, source: str) -> str:
+async def own_interface(turn: Turn, source: str) -> str:
     return await turn.host.deploys.keep((await turn.host.artifact(source)).manifest)
 
 

@@ -62,7 +62,7 @@ class Mailbox:
         self.answers: dict[str, Json | None] = dict(carried.answers) if carried else {}
         # The number of pending `continue_as_new` steps. While there is one, nothing is delivered,
         # since the unread signals belong to the next generation.
-        self.holds = 0
+        self.pauses = 0
         self._unread: dict[_Topic, deque[Unread]] = {}
         self._waits: dict[_Topic, dict[int, None]] = {}
         self._arrivals = count()
@@ -87,7 +87,7 @@ class Mailbox:
 
     def next_delivery(self) -> tuple[Unread, int] | None:
         """The oldest signal that is waited for, and the step that has waited longest for it."""
-        if self.holds or not (self._unread and self._waits):
+        if self.pauses or not (self._unread and self._waits):
             return None
         wanted = self._unread.keys() & self._waits.keys()
         pairs = ((self._unread[topic][0], next(iter(self._waits[topic]))) for topic in wanted)

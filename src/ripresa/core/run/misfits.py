@@ -6,33 +6,18 @@ what it needs, and it is offered to the drivers again until one of them fits.
 
 from ripresa.core.run import requests
 from ripresa.core.run.context import TurnContext
-from ripresa.core.run.phases import Phases
 from ripresa.core.run.state import RunState
 from ripresa.core.run.step import PendingStep
-from ripresa.core.turn import oversize
-from ripresa.protocol.artifact import Manifest
-from ripresa.protocol.checkpoints import BUILT_IN_ENTITY, builtin_handler
+from ripresa.protocol.checkpoints import BUILT_IN_ENTITY
 from ripresa.protocol.interfaces import offer_name
 from ripresa.protocol.journal import Served
-from ripresa.protocol.operations import OPERATIONS, CallCapability, CallEntity, Operation, Section
+from ripresa.protocol.operations import OPERATIONS, CallEntity, Operation, Section
 
 
 def had(context: TurnContext, section: Section, name: str, operation: str = "") -> bool:
     """Whether the app that the run was started with may have offered this."""
     comparison = context.comparison
     return comparison is not None and comparison.had(offer_name(section, name, operation))
-
-
-async def new_interface(context: TurnContext, manifest: Manifest) -> str:
-    """This driver's interface, if the run lacks it.
-
-    A run that has none stays so, since the app that it was started with remains unknown.
-    """
-    state = context.state
-    if not state.interfaces or state.started.first_phase:
-        return ""
-    own = await context.turn.host.deploys.keep(manifest)
-    return "" if own in state.interfaces else own
 
 
 def note_interface(context: TurnContext) -> None:
@@ -49,23 +34,10 @@ def needs_of(state: RunState, step: PendingStep) -> tuple[str, ...]:
     return tuple(offer_name(section, name) for section, name in targets)
 
 
-def waits_for_app(context: TurnContext, step: PendingStep, phases: Phases | None) -> bool:
-    """For a call, a phase or a hosted operation that is about to start."""
-    state, comparison = context.state, context.comparison
-    assert comparison is not None
-    if step.asker is not None:  # a model chose the arguments, and can choose again
-        return False
-    if step.request.op == "call" and phases is None:
-        args = bytes(requests.operation_of(step, CallCapability).args)
-        misfit = comparison.misfit(offer_name("capabilities", step.request.target), args)
-    else:
-        misfit = next(filter(None, map(comparison.misfit, needs_of(state, step))), None)
-        if phases is not None and step.withdrawn:  # the phase may have found that it does not fit
-            phases.fits = False
-        if misfit is None and phases is not None and phases.in_phase and not phases.fits:
-            misfit = _state_misfit(context, step, phases)
-            phases.fits = misfit is None
-    return misfit is not None and _set_aside(context, step, misfit)
+def unmet_need(context: TurnContext, step: PendingStep) -> str | None:
+    """Why this worker lacks one of the step's `needs_of`, if it does."""
+    assert context.comparison is not None
+    return next(filter(None, map(context.comparison.misfit, needs_of(context.state, step))), None)
 
 
 def waits_before_entity(context: TurnContext, step: PendingStep, call: CallEntity) -> bool:
@@ -81,23 +53,11 @@ def waits_before_entity(context: TurnContext, step: PendingStep, call: CallEntit
         return False
     name = offer_name("entities", call.name, call.operation)
     misfit = context.comparison.misfit(name, bytes(call.args))
-    return misfit is not None and _set_aside(context, step, misfit)
+    if misfit is not None:
+        set_aside(context, step, misfit)
+    return misfit is not None
 
 
-def _state_misfit(context: TurnContext, step: PendingStep, phases: Phases) -> str | None:
-    """Params may have been wrong from the start. Any later state was written by a phase."""
-    assert context.comparison is not None
-    call, machine = phases.call, context.state.started.workflow
-    host = context.turn.host
-    # A built-in machine's state also takes in answers, so it may be too large under any limit.
-    if not machine.startswith(builtin_handler("")) and (misfit := oversize(len(call.state), host)):
-        return misfit
-    if call.from_params:
-        return context.comparison.misfit(offer_name("capabilities", machine), bytes(call.state))
-    return host.deploys.state_misfit(step.handler, bytes(call.state))
-
-
-def _set_aside(context: TurnContext, step: PendingStep, misfit: str) -> bool:
-    context.return_unused_permit(step)  # or it would hold up the calls that do fit
+def set_aside(context: TurnContext, step: PendingStep, misfit: str) -> None:
+    context.return_unused_permit(step)  # Otherwise it would hold up the calls that can run.
     context.state.misfits[step.request.step] = misfit
-    return True

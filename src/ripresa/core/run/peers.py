@@ -6,10 +6,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from ripresa.core.attempts import derive
-from ripresa.core.run import misfits, prerequisites, requests
+from ripresa.core.run import delegation, misfits, prerequisites, requests
 from ripresa.core.run.context import TurnContext
 from ripresa.core.run.state import RunState, incarnation_of
 from ripresa.core.run.step import PendingStep
+from ripresa.core.turn import MachineEntry
 from ripresa.protocol import operations as ops
 from ripresa.protocol import policy, run_options
 from ripresa.protocol.instances import entity_key, key_of
@@ -23,7 +24,6 @@ from ripresa.protocol.messages import (
     Reply,
     Signal,
     Start,
-    TakeStep,
     Watch,
 )
 from ripresa.protocol.operations import Operation
@@ -37,7 +37,7 @@ def launch(context: TurnContext, step: PendingStep, operation: Operation) -> Non
         _LAUNCHES[type(operation)](context, step, operation)
 
 
-def hear(context: TurnContext, step: PendingStep, reply: Reply) -> None:
+def receive_result(context: TurnContext, step: PendingStep, reply: Reply) -> None:
     state = context.state
     if step.request.op == "spawn" and reply.error is not None:
         # A child that was refused cannot give its place in the tree back itself.
@@ -46,12 +46,16 @@ def hear(context: TurnContext, step: PendingStep, reply: Reply) -> None:
 
 
 def start_machine(
-    context: TurnContext, step: PendingStep, call: ops.CallCapability, first_phase: str
+    context: TurnContext, step: PendingStep, call: ops.CallCapability, machine: MachineEntry
 ) -> None:
-    """A machine is the host's own code, and counts as this one step."""
-    lineage = context.state.started.lineage
-    lineage = Lineage(context.state.run_id, "", lineage.depth if lineage else 0)
-    _start_child(context, step, call.name, requests.text_of(call.args), lineage, first_phase)
+    """Carry out a call as a child run of a machine.
+
+    The whole machine counts as this one step, so it joins no tree and adds nothing to the depth.
+    """
+    state, own = context.state, context.state.started.lineage
+    lineage = Lineage(state.run_id, "", own.depth if own else 0)
+    key, start = _new_child(context, step, call.name, requests.text_of(call.args), lineage)
+    context.turn.ask(key, machine.start(replace(start, interfaces=state.interfaces)))
 
 
 def _child_seed(state: RunState, step: PendingStep) -> str:
@@ -59,16 +63,16 @@ def _child_seed(state: RunState, step: PendingStep) -> str:
     return derive(state.started.seed, f"child {state.idempotency_key(step)}")
 
 
-def _start_child(
+def _new_child(
     context: TurnContext,
     step: PendingStep,
     workflow: str,
     params: str,
     lineage: Lineage,
-    first_phase: str = "",
     id: str | None = None,
     detach: bool = False,
-) -> None:
+) -> tuple[str, Start]:
+    """Record the step's launch, and give the child's key with the message that creates it."""
     state, seed = context.state, _child_seed(context.state, step)
     incarnation = incarnation_of(seed)
     key = key_of("run", id or f"{state.run_id.partition('~')[0][:150]}~{incarnation[:16]}")
@@ -78,16 +82,14 @@ def _start_child(
         workflow,
         params,
         seed,
-        first_phase=first_phase,
         eager=True,
         lineage=lineage,
-        interfaces=state.interfaces if first_phase else (),
         needs=misfits.needs_of(state, step),
         watcher=None if detach else address,
         reply_to=address if detach else None,
         **run_options.stored(state.started.options.for_child(policy.joined(context.policies))),
     )
-    context.turn.ask(key, start)
+    return key, start
 
 
 def _hand_to_run(
@@ -106,7 +108,8 @@ def _spawn(context: TurnContext, step: PendingStep, spawn: ops.Spawn) -> None:
     callers = () if spawn.detach else (*prerequisites.callers(state), state.key)
     lineage = Lineage(state.run_id, state.tree, depth + 1, callers)
     params = requests.text_of(spawn.params)
-    _start_child(context, step, spawn.workflow, params, lineage, id=spawn.id, detach=spawn.detach)
+    key, start = _new_child(context, step, spawn.workflow, params, lineage, spawn.id, spawn.detach)
+    context.turn.ask(key, start)
 
 
 def _join(context: TurnContext, step: PendingStep, join: ops.JoinRun) -> None:
@@ -166,19 +169,6 @@ def _lock(context: TurnContext, step: PendingStep, lock: ops.Lock) -> None:
     context.record(Settled(step.request.step))  # not `settle`: this step goes on holding them
 
 
-def _delegate(context: TurnContext, step: PendingStep, delegate: ops.Delegate) -> None:
-    state, lineage = context.state, context.state.started.lineage
-    if lineage is None:
-        context.refuse(step, "Denied", "no run has called this machine")
-        return
-    key, text = key_of("run", lineage.parent), requests.text_of(delegate.input)
-    context.record(Launched(step.request.step, key))
-    id, address = state.idempotency_key(step), state.address(step)
-    context.turn.ask(
-        key, TakeStep(state.incarnation, id, delegate.operation, text, reply_to=address)
-    )
-
-
 _LAUNCHES: dict[type[Operation], Callable[[TurnContext, PendingStep, Any], None]] = {
     ops.Spawn: _spawn,
     ops.JoinRun: _join,
@@ -188,5 +178,5 @@ _LAUNCHES: dict[type[Operation], Callable[[TurnContext, PendingStep, Any], None]
     ops.CallEntity: _operate,
     ops.SignalEntity: _operate,
     ops.Lock: _lock,
-    ops.Delegate: _delegate,
+    ops.Delegate: delegation.send,
 }

@@ -3,8 +3,9 @@
 from hashlib import blake2b
 
 from ripresa.core.run.context import TurnContext
-from ripresa.core.run.state import APPROVAL, RunState
-from ripresa.core.run.step import PendingStep
+from ripresa.core.run.kind import RunKind
+from ripresa.core.run.state import RunState
+from ripresa.core.run.step import APPROVAL, PendingStep
 from ripresa.core.turn import Admission
 from ripresa.protocol import values
 from ripresa.protocol.instances import key_of, kind_of
@@ -23,7 +24,7 @@ from ripresa.protocol.messages import Acquire, Address, Draw, Join, Quota, Relea
 def waits_for_tree(context: TurnContext, step: PendingStep, child: str = "") -> bool:
     """Draw the step's charges, and a place for the child whose incarnation is given."""
     state = context.state
-    if not (step.charges or child) or state.tree in step.passed:
+    if not (step.charges or child) or state.tree in step.met:
         return False
     if not state.tree:
         context.record(JoinedTree())
@@ -36,7 +37,7 @@ def waits_for_tree(context: TurnContext, step: PendingStep, child: str = "") -> 
 
 
 def waits_for_approval(context: TurnContext, step: PendingStep) -> bool:
-    if APPROVAL in step.passed:
+    if APPROVAL in step.met:
         return False
     if context.state.transient:
         message = f"policy wants an approval for {step.request.target}; run it as durable"
@@ -49,19 +50,19 @@ def waits_for_approval(context: TurnContext, step: PendingStep) -> bool:
 def waits_to_acquire(
     context: TurnContext, step: PendingStep, key: str, holder: str, quota: Quota
 ) -> bool:
-    if key in step.passed:
+    if key in step.met:
         return False
     context.record(Blocked(step.request.step, key, holder))
     context.turn.ask(key, Acquire(holder, quota, reply_to=context.state.address(step)))
     return True
 
 
-def clear(context: TurnContext, step: PendingStep) -> None:
+def unblock(context: TurnContext, step: PendingStep) -> None:
     context.record(Unblocked(step.request.step))
     context.state.enqueue(step)
 
 
-async def waits_for_admission(context: TurnContext) -> bool:
+async def waits_for_admission(context: TurnContext, kind: RunKind) -> bool:
     """Whether the run has to wait for a place under its workflow's limits."""
     state, turn = context.state, context.turn
     if state.queued:
@@ -91,7 +92,7 @@ async def waits_for_admission(context: TurnContext) -> bool:
         state.incarnation,
         Quota(queues[key]),
         callers(state),
-        await _capabilities(context),
+        await kind.capabilities(state, turn.host),
         reply_to=Address(state.key, state.incarnation),
     )
     turn.ask(key, acquire)
@@ -119,15 +120,7 @@ def callers(state: RunState) -> tuple[str, ...]:
     return tuple(dict.fromkeys((*(lineage.callers if lineage else ()), *joiners)))
 
 
-async def _capabilities(context: TurnContext) -> tuple[str, ...]:
-    """Those of this app that the run names. A worker that lacks one has some other app."""
-    state, host = context.state, context.turn.host
-    if state.started.first_phase:
-        return (state.started.workflow,)
-    return tuple(filter(host.options, (await host.artifact(state.source)).manifest.capabilities))
-
-
-def hear(context: TurnContext, reply: Reply) -> PendingStep | None:
+def receive_reply(context: TurnContext, reply: Reply) -> PendingStep | None:
     """Take in a reply from a prerequisite. If it is a step's result instead, give that step."""
     state = context.state
     step = state.addressee(reply.token)
@@ -143,5 +136,5 @@ def hear(context: TurnContext, reply: Reply) -> PendingStep | None:
     elif reply.error is not None:
         context.settle(step, error=reply.error)
     else:
-        clear(context, step)
+        unblock(context, step)
     return None

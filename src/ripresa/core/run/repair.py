@@ -3,16 +3,64 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from ripresa.core.run import replay
+from ripresa.core.run import generations, replay
+from ripresa.core.run.context import TurnContext
+from ripresa.core.run.kind import RunKind
 from ripresa.core.run.replay import Guest
-from ripresa.core.run.state import APPROVAL, RunState
-from ripresa.core.run.step import PendingStep
+from ripresa.core.run.state import RunState
+from ripresa.core.run.step import APPROVAL, PendingStep
 from ripresa.core.run.voided import effective_records
-from ripresa.core.turn import Host
+from ripresa.core.turn import Host, Turn
 from ripresa.protocol import journal
 from ripresa.protocol.errors import Failure, Refused
 from ripresa.protocol.hostapi import Command, Raise
 from ripresa.protocol.journal import JOURNAL_FORMAT, Entry, Record, Requested, Rewound
+from ripresa.protocol.messages import Upgrade
+
+
+async def record_of_retry(context: TurnContext, kind: RunKind) -> Record:
+    """The record that retries a halted or failed run. Raises `Refused` if it cannot be retried."""
+    state, turn, id = context.state, context.turn, context.state.run_id
+    if state.halted is not None:
+        return journal.Resumed()
+    if state.ended is None or state.ended.status != "failed":
+        status = state.ended.status if state.ended else "not finished"
+        raise Refused(f"run {id} is {status}; only a failed or halted run can be retried")
+    if state.transient:
+        raise Refused(f"run {id} is transient; to retry it, start a new run")
+    code = await kind.open(state, turn.host, state.source)
+    return await plan_retry(state, await journal_so_far(turn), code.feed)
+
+
+async def record_of_upgrade(
+    context: TurnContext, kind: RunKind, upgrade: Upgrade
+) -> journal.Upgraded | Failure | None:
+    """The record that moves a run to new source, or why its trial failed.
+
+    This gives None if the run is on that source already, and raises `Refused` before any trial.
+    """
+    state, turn, id = context.state, context.turn, context.state.run_id
+    if state.ended is not None and state.ended.status != "failed":
+        raise Refused(f"run {id} has finished ({state.ended.status})")
+    if kind.tier(state) != "replay":
+        raise Refused(f"run {id} is not recovered by replay, so it has nothing to upgrade")
+    if upgrade.source == state.source:
+        return None
+    if any(policy not in state.started.policies for policy in upgrade.policies):
+        raise Refused(f"that version was published under a policy that run {id} is not")
+    await generations.check_source(turn, upgrade.source, context.policies)
+    code = await kind.open(state, turn.host, upgrade.source)
+    outcome = await plan_upgrade(state, await journal_so_far(turn), code.feed)
+    if isinstance(outcome, Failure):
+        return outcome
+    # The earlier interfaces stay, since the steps that are kept were written for them.
+    interfaces = tuple(sorted({*state.interfaces, upgrade.interface} - {""}))
+    return journal.Upgraded(upgrade.source, interfaces, outcome)
+
+
+async def journal_so_far(turn: Turn) -> list[Entry]:
+    """The committed journal, with the records of this turn."""
+    return with_records(await turn.host.journal(), turn.now, *turn.records)
 
 
 async def trial(run_id: str, log: Sequence[Entry], guest: Guest) -> list[Command] | Failure:
@@ -54,7 +102,7 @@ async def plan_upgrade(
 def _is_idle(state: RunState, step: PendingStep) -> bool:
     """Whether nothing is under way or approved for the step, and each attempt at it failed."""
     is_engaged = (
-        step.prerequisite or step.holds or step.launch or step.asker or APPROVAL in step.passed
+        step.prerequisite or step.holds or step.launch or step.asker or APPROVAL in step.met
     )
     has_unknown_outcome = step.crashes or step.withdrawn or step.request.step in state.running
     is_call = bool(step.handler) or step.request.op in ("call_entity", "signal_entity")
@@ -70,7 +118,7 @@ def require_unchanged(state: RunState, updated_at: float | None) -> None:
         )
 
 
-async def require_no_caller(state: RunState, host: Host) -> None:
+async def require_no_caller(state: RunState, kind: RunKind, host: Host) -> None:
     """Refuse to retry, by itself, a machine or an attached child that has failed.
 
     Its caller was given the failure and may have acted on it. A success now would reach nobody.
@@ -78,12 +126,7 @@ async def require_no_caller(state: RunState, host: Host) -> None:
     started = state.started
     if started.lineage is None or state.ended is None or state.ended.status != "failed":
         return
-    is_attached = started.attached or bool(started.first_phase)
-    if not is_attached and state.generation == 0:
-        # Version 0.1.0 did not store `attached`. Such a child is watched as it is created.
-        opening = [record for entry in (await host.journal())[:1] for record in entry.records]
-        is_attached = any(isinstance(record, journal.Watched) for record in opening[1:2])
-    if is_attached:
+    if await kind.is_attached(state, host):
         caller = started.lineage.parent
         raise Refused(
             f"run {state.run_id} cannot be retried by itself: its caller has been given the"

@@ -1,36 +1,32 @@
 """The start of a step: limits, checks, and its record."""
 
+from collections.abc import Callable
+from typing import TypeAlias
+
 from msgspec.structs import replace
 
 from ripresa.core.run import checks, requests
 from ripresa.core.run.context import TurnContext
-from ripresa.core.run.state import WAITS
+from ripresa.core.run.step import WAITS
 from ripresa.core.run.stragglers import of_step
 from ripresa.protocol import policy
-from ripresa.protocol.artifact import COMPUTED, Manifest
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.hostapi import Request
 from ripresa.protocol.journal import Delegated
-from ripresa.protocol.messages import Address, Draw, TakeStep
-from ripresa.protocol.operations import CallCapability
+from ripresa.protocol.messages import Address, Draw
+from ripresa.protocol.operations import CallCapability, Operation
+from ripresa.protocol.policy import Policy
 
-
-def begin_for_machine(context: TurnContext, message: TakeStep) -> None:
-    """The host defines what its machines may use, so no manifest binds them. Policy still does."""
-    owner = context.state.by_child.get(message.incarnation)
-    if owner is None or message.reply_to is None:
-        context.turn.refuse(
-            message.reply_to, f"run {context.state.run_id} no longer waits for this"
-        )
-        return
-    key = f"{owner.request.key}/{message.op}:{message.id[:8]}"
-    granted = Manifest(operations=(message.op,), capabilities=(COMPUTED,), knowledge=(COMPUTED,))
-    delegated = Delegated(context.state.requested, owner.request.step, message.reply_to)
-    begin(context, granted, Request(key, message.op, message.input, owner.request.place), delegated)
+# Raises `Refused` for a step that may not be taken, and otherwise gives the time of its timer.
+Check: TypeAlias = Callable[[TurnContext, Request, Operation], float | None]
 
 
 def begin(
-    context: TurnContext, manifest: Manifest, request: Request, delegated: Delegated | None = None
+    context: TurnContext,
+    request: Request,
+    check: Check,
+    policies: tuple[Policy, ...],
+    delegated: Delegated | None = None,
 ) -> None:
     """Record a request. One that is refused is recorded too, with the refusal as its result."""
     state = context.state
@@ -39,15 +35,15 @@ def begin(
     operation = refusal = due = None
     try:
         operation = requests.parse(request.op, request.input)
-        due = checks.check(context, manifest, request, operation)
+        due = check(context, request, operation)
     except Refused as error:
         refusal = error
     # Whoever approves a call must be able to read all of it; and no replay repeats a machine's.
-    policies, whole = context.policies, delegated is not None
+    whole = delegated is not None
     if policies and isinstance(operation, CallCapability):
         whole |= policy.needs_approval(policies, operation.name)
     record = requests.describe(state.requested, request, operation, whole)
-    if policies and not state.is_housekeeping(request.key):
+    if policies:
         budget = context.budget
         record = replace(record, charges=policy.charges(budget, record.op, record.target))
         if not state.tree and (reason := policy.overspent(budget, state.spent, record.charges)):
@@ -80,7 +76,10 @@ def _within_limits(context: TurnContext, request: Request) -> bool:
         context.exceed("steps", "too many steps", request.place)
     elif state.journal_bytes >= limits.journal_bytes:
         context.exceed("journal_bytes", "the journal is full", request.place)
-    elif state.cleanup is not None and state.requested - state.cleanup[1] >= limits.cleanup_steps:
+    elif (
+        state.cleanup is not None
+        and state.requested - state.cleanup.first_step >= limits.cleanup_steps
+    ):
         context.exceed("cleanup_steps", "clean-up took too many steps", request.place)
     elif (
         request.key in state.by_key

@@ -1,11 +1,42 @@
-"""A run's state, as a fold over its journal. Live turns and recovery share one `apply`."""
+"""A run's state, which is the result of applying the records of its journal in order.
+
+A live turn and a recovery use the same `apply`, so the state after a load is the state that was
+committed. `Started` makes a run ACTIVE, and these records move it on:
+
+    lifecycle     what is happening               record            next
+    ───────────   ─────────────────────────────   ───────────────   ───────────
+    ACTIVE        its code runs, or waits for     Queued            QUEUED
+                  its steps                       Halted            HALTED
+                                                  CancelRequested   CANCELLING
+    QUEUED        it waits for a place under      Admitted          ACTIVE
+                  its workflow's limits           CancelRequested   CANCELLING
+    HALTED        it keeps all its work, and      Resumed           ACTIVE
+                  waits for a person's repair     CancelRequested   CANCELLING
+    CANCELLING    its code has yet to be told     CancelDelivered   CLEANING_UP
+                                                  Ending            ENDING
+    CLEANING_UP   its code may take a few more    Ending            ENDING
+                  steps, until a deadline
+    ENDING        its code is over, and work
+                  that it called off is not
+    ENDED         it has completed, failed or     Rewound           ACTIVE
+                  been cancelled
+
+From anywhere else, `Ended` leads to ENDED. Once a cancellation is requested the run can only end as
+cancelled, whatever its code does. `Rewound` is the retry of a failed run, and `Resumed` that of a
+halted one. To continue as new, a run replaces its journal with one that begins with `Started`.
+
+Users see a coarser status, which `summary.py` works out. `step.py` has the table for a step.
+tests/core/test_transitions.py reads this table, and holds simulated runs to it.
+"""
 
 from collections import deque
 from collections.abc import Iterable
+from enum import Enum, auto
+from typing import NamedTuple
 
 from ripresa.core.attempts import CRASHES_BEFORE_ALONE, derive
 from ripresa.core.run.mailbox import Mailbox
-from ripresa.core.run.step import PendingStep, Timers
+from ripresa.core.run.step import APPROVAL, WAITS, PendingStep, StepState, Timers
 from ripresa.core.run.stragglers import Stragglers
 from ripresa.protocol import journal
 from ripresa.protocol.errors import Failure
@@ -16,22 +47,37 @@ from ripresa.protocol.messages import Address, Ticket
 from ripresa.protocol.policy import Policy
 from ripresa.protocol.values import byte_size
 
-APPROVAL = "approval"
-# Steps that only wait. Every other kind acts, and so has to be launched.
-WAITS = frozenset({"sleep", "wait_signal", "wait_request", "wait_approval"})
 _TAKE_MAIL = ("wait_signal", "wait_request")
-# Their results were held to `value_bytes` as they are. Other steps put a wrapping around theirs.
+# The operations whose whole result was checked against the limit `value_bytes`. The others wrap a
+# value in an object, so their result may be a little over the limit.
 _GIVE_VALUES = frozenset({"call", "call_entity", "spawn", "join"})
-# Keys of the steps by which a machine runs its own phases, which policy does not govern.
-HOUSEKEEPING = "#"
 
 # Roughly what a record costs in the store, apart from the text that it carries.
 _RECORD_BYTES = 32
 _REMEMBERED_CHILDREN = 10_000
 
 
+class Lifecycle(Enum):
+    """Where a run is in the table above."""
+
+    ACTIVE = auto()
+    QUEUED = auto()
+    HALTED = auto()
+    CANCELLING = auto()
+    CLEANING_UP = auto()
+    ENDING = auto()
+    ENDED = auto()
+
+
+class Cleanup(NamedTuple):
+    """What a run is allowed after it has been told of its cancellation."""
+
+    deadline: float
+    first_step: int  # Steps from this number on are clean-up.
+
+
 def incarnation_of(seed: str) -> str:
-    return derive(seed, "birth")
+    return derive(seed, "birth")  # Stored incarnations were made from this word.
 
 
 class RunState:
@@ -43,49 +89,59 @@ class RunState:
         self.source = started.source
         self.interfaces = started.interfaces
         self.transient = started.profile == "transient"
-        self.at = at
+        self.at = at  # The time of the latest record.
         self.created_at = carried.created_at if carried else at
         self.generation = carried.generation if carried else 0
-        self.requested = 0
+
+        # What the run has used, for its limits and its budget.
+        self.requested = 0  # The count of its steps, and so the number of the next one.
         self.journal_bytes = byte_size(started.params)
-        # The size of the largest value that the program is given, and so may hand on.
-        self.largest = 0 if started.first_phase else self.journal_bytes
+        self.largest_value = self.journal_bytes  # Of its params, signals and results, in bytes.
         self.log_bytes = 0
-        self.spent = dict(carried.spent) if carried else {}  # until a tree keeps the count
+        # A run counts its own spending until it has a tree, which then counts for it.
+        self.spent = dict(carried.spent) if carried else {}
         self.tree = lineage.tree if lineage else ""
 
+        # The steps that have not ended, by number, and the indexes into them.
         self.pending: dict[int, PendingStep] = {}
         self.by_key: dict[str, PendingStep] = {}
         self.by_child: dict[str, PendingStep] = {}  # by the incarnation of an attached child
         self.running: dict[int, PendingStep] = {}
-        # Steps that could start now: calls by handler, and all others under "". One that has
-        # ended meanwhile is skipped, not removed.
+        # The steps that could start now, by handler. Those with no handler are under "". A step
+        # that ends while it is here is not removed, so readers skip it.
         self.ready: dict[str, deque[PendingStep]] = {}
-        # Steps that this driver's app does not fit, with the reason. This is not stored, so
-        # whichever driver loads the run next finds them ready, and judges for itself.
+        # The steps that need another version of the app, with the reason. This is not stored, so
+        # whichever worker loads the run next finds them ready, and judges for itself.
         self.misfits: dict[int, str] = {}
-        self.outside: dict[int, PendingStep] = {}  # waiting for a signal, a request or an approval
-        self.locks: dict[str, PendingStep] = {}
+        # The steps that wait for a signal, a request or an approval.
+        self.awaiting_input: dict[int, PendingStep] = {}
         self.timers = Timers(self.pending)
+        # A `lock` step ends when it has its entities, and holds them here until `Unlocked`.
+        self.locks: dict[str, PendingStep] = {}
         self.stragglers = Stragglers()
 
         self.mailbox = Mailbox(carried)
-        self.watchers: dict[Address, None] = {}
+        self.watchers: dict[Address, None] = {}  # Who gets the outcome, as an ordered set.
         self.children: list[str] = []
-        self.cancelled_children: list[journal.Launched] = []  # with this run; a force follows them
+        # The children that were cancelled along with this run. If the cancellation is later
+        # forced, theirs is forced too.
+        self.cancelled_children: list[journal.Launched] = []
+        # The queues of its workflow's limits. While `queued`, it waits for the last of them.
         self.queues: list[str] = []
         self.queued = False
 
+        # The events that the code has yet to be given, and their count as last recorded.
         self.events: deque[Event] = deque(
             [Begin(run_id, started.params, started.seed, at, self.transient)]
         )
         self.backlog = 0
-        self.repaired = False  # and not replayed since
-        self.retried = False  # after it failed, and not replayed since
+        # These two hold from a repair, or from the retry of a failed run, until the next replay.
+        self.repaired = False
+        self.retried = False
         self.custom_status = "null"
         self.phase = ""
         self.cancelling = False
-        self.cleanup: tuple[float, int] | None = None  # its deadline, and the steps before it
+        self.cleanup: Cleanup | None = None
         self.halted: Failure | None = None
         self.ending: journal.Ending | None = None
         self.ended: Ended | None = None
@@ -101,6 +157,16 @@ class RunState:
         if state is not None:
             state._requeue()
         return state
+
+    @property
+    def lifecycle(self) -> Lifecycle:
+        if self.is_over:
+            return Lifecycle.ENDING if self.ended is None else Lifecycle.ENDED
+        if self.cancelling:
+            return Lifecycle.CANCELLING if self.cleanup is None else Lifecycle.CLEANING_UP
+        if self.halted is not None:
+            return Lifecycle.HALTED
+        return Lifecycle.QUEUED if self.queued else Lifecycle.ACTIVE
 
     @property
     def incarnation(self) -> str:
@@ -119,17 +185,19 @@ class RunState:
         return self.ended is not None or self.ending is not None
 
     def is_cleanup(self, request: Requested) -> bool:
-        return self.cleanup is not None and request.step >= self.cleanup[1]
+        return self.cleanup is not None and request.step >= self.cleanup.first_step
 
     def is_untrusted(self, today: Iterable[Policy]) -> bool:
         return any(policy.untrusted for policy in (*self.started.policies, *today))
 
     def idempotency_key(self, step: PendingStep) -> str:
         """From the step's identity, so it is the same when a failed run is retried."""
-        if not step.identity:
+        if not step.idempotency_key:
             request = step.request
-            step.identity = derive(self.started.seed, f"{request.key} {request.digest.hex()}")
-        return step.identity
+            step.idempotency_key = derive(
+                self.started.seed, f"{request.key} {request.digest.hex()}"
+            )
+        return step.idempotency_key
 
     def ticket(self, step: PendingStep) -> Ticket:
         return Ticket(step.request.step, step.attempt, self.idempotency_key(step))
@@ -146,9 +214,6 @@ class RunState:
             return None
         return step if self.address(step).token == token else None
 
-    def is_housekeeping(self, key: str) -> bool:
-        return bool(self.started.first_phase) and key.startswith(HOUSEKEEPING)
-
     def apply(self, record: Record, at: float) -> None:
         self.at = at
         self.journal_bytes += _RECORD_BYTES
@@ -156,14 +221,13 @@ class RunState:
             self._request(record)
         elif type(record) is journal.Attempted:
             step = self.running[record.step] = self.pending[record.step]
-            step.attempt, step.at_most_once = record.attempt, record.at_most_once
-            step.due = None
+            step.begin_attempt(record)
         elif type(record) is journal.Settled:
             step = self._drop(record.step)
             size = byte_size(record.value)
             self.journal_bytes += size + _size(record.error)
-            if size > self.largest and step.request.op in _GIVE_VALUES:
-                self._note_size(size)
+            if size > self.largest_value and step.request.op in _GIVE_VALUES:
+                self.largest_value = size
             if step.asker is None:
                 self.events.append(Completion(step.request.key, at, record.value, record.error))
             if step.request.op == "lock" and record.error is None:
@@ -187,27 +251,22 @@ class RunState:
         match record:
             case journal.Blocked():
                 step = self.pending[record.step]
-                step.prerequisite, step.asks, step.due = (
-                    record.prerequisite,
-                    step.asks + 1,
-                    step.request.due,
-                )
-                if record.holder:
-                    step.holds += (record,)
+                step.block(record)
                 if record.prerequisite == APPROVAL:
-                    self.outside[record.step] = step
+                    self.awaiting_input[record.step] = step
             case journal.Delegated():
-                self.pending[record.step].asker = record.asker
-                if owner := self.pending.get(record.owner):
-                    owner.delegate = self.pending[record.step]
-                    owner.delegate.owner = owner.request
-            case journal.Unblocked():
                 step = self.pending[record.step]
-                step.passed, step.prerequisite = (*step.passed, step.prerequisite or ""), None
-                self.outside.pop(record.step, None)
+                step.asker = record.asker
+                if call := self.pending.get(record.machine_step):
+                    step.machine_call = call.request
+                    others = [number for number in call.delegated if number in self.pending]
+                    call.delegated = (*others, record.step)
+            case journal.Unblocked():
+                self.pending[record.step].unblock()
+                self.awaiting_input.pop(record.step, None)
             case journal.Launched():
                 step = self.pending[record.step]
-                step.launch, step.asks, step.holds = record, step.asks + 1, ()
+                step.hand_over(record)
                 if record.incarnation:
                     self.by_child[record.incarnation] = step
                 if step.request.op == "spawn" and len(self.children) < _REMEMBERED_CHILDREN:
@@ -242,7 +301,7 @@ class RunState:
             case Signalled():
                 self.mailbox.add(record, at)
                 self.journal_bytes += byte_size(record.payload)
-                self._note_size(byte_size(record.payload))
+                self.largest_value = max(self.largest_value, byte_size(record.payload))
             case journal.AskedAgain():
                 self.mailbox.requests[record.request].askers.append(record.asker)
             case journal.Replied():
@@ -262,7 +321,7 @@ class RunState:
             case journal.CancelRequested():
                 self.cancelling, self.halted = True, None
             case journal.CancelDelivered():
-                self.cleanup = (record.deadline, self.requested)
+                self.cleanup = Cleanup(record.deadline, self.requested)
                 self.events.append(Cancel(at))
             case journal.Stopping():
                 self.stragglers.add(record)
@@ -274,7 +333,7 @@ class RunState:
                     self.enqueue(step)
                 self.stragglers.held_back.clear()
                 if self.cleanup is not None and record.cleanup_deadline is not None:
-                    self.cleanup = (record.cleanup_deadline, self.cleanup[1])
+                    self.cleanup = Cleanup(record.cleanup_deadline, self.cleanup.first_step)
             case journal.Ending():
                 self.ending = record
             case journal.Halted():
@@ -300,10 +359,10 @@ class RunState:
                 self.repaired = self.retried = False
 
     def enqueue(self, step: PendingStep) -> None:
-        lane = step.handler
-        queue = self.ready.get(lane)
+        handler = step.handler
+        queue = self.ready.get(handler)
         if queue is None:
-            queue = self.ready[lane] = deque()
+            queue = self.ready[handler] = deque()
         queue.append(step)
 
     def _request(self, record: Requested) -> None:
@@ -313,40 +372,31 @@ class RunState:
         if record.due is not None:
             self.timers.set(step, record.due)
         if record.op in WAITS and record.op != "sleep":
-            self.outside[record.step] = step
+            self.awaiting_input[record.step] = step
         if record.op in _TAKE_MAIL:
             self.mailbox.open_wait(record)
         elif record.op == "continue_as_new":
-            self.mailbox.holds += 1
+            self.mailbox.pauses += 1
         if record.charges:
             self._charge(step, record.charges)
 
     def _charge(self, step: PendingStep, charges: tuple[str, ...]) -> None:
         if self.tree:
             step.charges = charges
-            step.passed = tuple(
-                prerequisite for prerequisite in step.passed if prerequisite != self.tree
-            )
+            step.met = tuple(each for each in step.met if each != self.tree)
         else:
             for allowance in charges:
                 self.spent[allowance] = self.spent.get(allowance, 0) + 1
 
     def _requeue(self) -> None:
-        for number, step in self.pending.items():
-            under_way = step.prerequisite or step.launch or number in self.running
-            backing_off = step.due is not None and step.due != step.request.due
-            if not (under_way or backing_off or step.request.op in WAITS):
+        for step in self.pending.values():
+            if step.status is StepState.READY:
                 self.enqueue(step)
 
     def _reset(self, number: int) -> PendingStep:
-        """Between attempts a call holds no permit."""
         step = self.pending[number]
         self.running.pop(number, None)
-        given_up = [held.prerequisite for held in step.holds]
-        step.passed = tuple(
-            prerequisite for prerequisite in step.passed if prerequisite not in given_up
-        )
-        step.prerequisite, step.holds = None, ()
+        step.reset()
         return step
 
     def _drop(self, number: int) -> PendingStep:
@@ -354,19 +404,15 @@ class RunState:
         request = step.request
         del self.by_key[request.key]
         self.running.pop(number, None)
-        self.outside.pop(number, None)
+        self.awaiting_input.pop(number, None)
         self.misfits.pop(number, None)
         if step.launch is not None:
             self.by_child.pop(step.launch.incarnation, None)
         if request.op in _TAKE_MAIL:
             self.mailbox.close_wait(request)
         elif request.op == "continue_as_new":
-            self.mailbox.holds -= 1
+            self.mailbox.pauses -= 1
         return step
-
-    def _note_size(self, size: int) -> None:
-        if not self.started.first_phase:  # a machine is judged by its state
-            self.largest = max(self.largest, size)
 
     def _note(self, note: journal.Noted) -> None:
         self.journal_bytes += byte_size(note.text)

@@ -1,6 +1,39 @@
-"""A step that is under way, and the timers of such steps."""
+"""A step, from its request to its end.
+
+A `Requested` record opens a step. It starts out WAITING if all that it does is wait (for a timer,
+a signal, a request or an approval), and READY otherwise. Later records move it on:
+
+    status        it is waiting for             record              next status
+    ───────────   ───────────────────────────   ─────────────────   ───────────
+    READY         a worker with room, or the    Attempted           RUNNING
+                  rest of this turn             Launched            LAUNCHED
+                                                Blocked             BLOCKED
+    BLOCKED       a prerequisite: a budget, a   Unblocked           READY
+                  permit, a lock or approval    Released            READY
+    RUNNING       its attempt's `Finished`      Retrying            BACKING_OFF
+                                                Crashed             READY
+                                                Withdrawn           READY
+    BACKING_OFF   the pause before a retry      (its timer fires)   READY
+    LAUNCHED      another instance's `Reply`
+    WAITING       its timer, or a message
+
+In any status a step can end: with `Settled`, which holds its result or its error, or with
+`Abandoned`, when nobody waits for it any longer. The end of the run ends all its steps.
+
+A step with several prerequisites goes between READY and BLOCKED once for each. `Released` gives
+back a permit that the step cannot use for now, as when its run is halted.
+
+`Attempted` is committed before the attempt starts. So if a loaded journal shows a step as RUNNING,
+and no worker is running it, its process has died. That is recorded as `Crashed`, and the step is
+attempted again under the same idempotency key, unless it may run at most once. `Withdrawn` is for
+an attempt that a graceful stop interrupted, and that does not count against the step's retries.
+
+The end of a pause needs no record, since `Retrying` holds its time.
+tests/core/test_transitions.py reads this table, and holds simulated runs to it.
+"""
 
 from collections.abc import Mapping
+from enum import Enum, auto
 from heapq import heappop, heappush
 
 from msgspec import Struct
@@ -12,40 +45,105 @@ from ripresa.protocol.journal import Requested
 from ripresa.protocol.messages import Address
 from ripresa.protocol.operations import OPERATIONS, Operation
 
+# The prerequisite that a person meets. Any other is the key of a tree, a queue or an entity.
+APPROVAL = "approval"
+# The operations that only wait. Every other one acts, and so has to be started.
+WAITS = frozenset({"sleep", "wait_signal", "wait_request", "wait_approval"})
+
 _HOSTED = {op: builtin_handler(op) for op, kind in OPERATIONS.items() if kind.hosted}
 
 
+class StepState(Enum):
+    """A step's status in the table above."""
+
+    READY = auto()
+    BLOCKED = auto()
+    RUNNING = auto()
+    BACKING_OFF = auto()
+    LAUNCHED = auto()
+    WAITING = auto()
+
+
 class PendingStep(Struct, eq=False, gc=False):
-    """A step that was requested and has not ended."""
+    """A step that was requested and has not ended. Only `RunState.apply` moves it on."""
 
     request: Requested
+    # When its timer fires. That ends a sleep, a timeout or the pause before a retry.
     due: float | None = None
-    operation: Operation | None = None  # whole; after a load, replay brings it back
-    identity: str = ""
-    charges: tuple[str, ...] = ()  # what it has to draw from the tree's budget
-    prerequisite: str | None = None  # the one that it waits at
+    # The whole operation. The journal may have only a preview, so replay brings this back.
+    operation: Operation | None = None
+    idempotency_key: str = ""  # A cache for `RunState.idempotency_key`.
+    # How many messages it has sent that expect a reply. Only a reply to the latest one counts.
     asks: int = 0
-    passed: tuple[str, ...] = ()
-    holds: tuple[journal.Blocked, ...] = ()  # what it holds, or has asked for
     launch: journal.Launched | None = None
+
+    charges: tuple[str, ...] = ()  # What it has to draw from its tree's budget.
+    prerequisite: str | None = None  # The one that it is waiting for.
+    met: tuple[str, ...] = ()  # The prerequisites that it has met.
+    holds: tuple[journal.Blocked, ...] = ()  # The locks and permits that it has or has asked for.
+
+    is_running: bool = False
     attempt: int = 0
     crashes: int = 0
-    withdrawn: bool = False  # a stop interrupted one of its attempts
+    withdrawn: bool = False  # One of its attempts was withdrawn.
     at_most_once: bool = False
-    error: Failure | None = None  # of the last attempt
-    asker: Address | None = None  # the machine that gets its result, if the program does not
-    owner: Requested | None = None  # the step of that machine
-    delegate: "PendingStep | None" = None  # the latest step that its machine had this run take
+    error: Failure | None = None  # The error of its last attempt.
+
+    # If the run takes this step for a machine: where the result goes, and the call of the machine.
+    asker: Address | None = None
+    machine_call: Requested | None = None
+    # If this step calls a machine: the numbers of the steps that the run is taking for it.
+    delegated: tuple[int, ...] = ()
+
+    @property
+    def status(self) -> StepState:
+        if self.prerequisite:
+            return StepState.BLOCKED
+        if self.launch is not None:
+            return StepState.LAUNCHED
+        if self.is_running:
+            return StepState.RUNNING
+        if self.request.op in WAITS:
+            return StepState.WAITING
+        has_retry_timer = self.due is not None and self.due != self.request.due
+        return StepState.BACKING_OFF if has_retry_timer else StepState.READY
 
     @property
     def handler(self) -> str:
-        """The name of what carries it out; empty if that is another instance."""
+        """The name of the handler that carries it out. It is empty if another instance does."""
         op = self.request.op
         return self.request.target if op == "call" else _HOSTED.get(op, "")
 
+    def block(self, record: journal.Blocked) -> None:
+        self.prerequisite, self.due = record.prerequisite, self.request.due
+        self.asks += 1
+        if record.holder:
+            self.holds += (record,)
+
+    def unblock(self) -> None:
+        self.met, self.prerequisite = (*self.met, self.prerequisite or ""), None
+
+    def hand_over(self, record: journal.Launched) -> None:
+        """A child takes over the place in the tree that the step held for it."""
+        self.launch, self.holds = record, ()
+        self.asks += 1
+
+    def begin_attempt(self, record: journal.Attempted) -> None:
+        self.is_running, self.due = True, None
+        self.attempt, self.at_most_once = record.attempt, record.at_most_once
+
+    def reset(self) -> None:
+        """Between attempts a call holds no permit, so it has to ask for one again."""
+        given_up = [held.prerequisite for held in self.holds]
+        self.met = tuple(each for each in self.met if each not in given_up)
+        self.is_running, self.prerequisite, self.holds = False, None, ()
+
 
 class Timers:
-    """An entry whose step has ended, or has another time by now, is dropped when it comes up."""
+    """The timers of a run's steps, earliest first.
+
+    Nothing is removed when a step ends or gets another time. Its stale entry is skipped later.
+    """
 
     def __init__(self, pending: Mapping[int, PendingStep]) -> None:
         self._pending = pending
@@ -68,7 +166,7 @@ class Timers:
         return None
 
     def pop_due(self) -> PendingStep:
-        """The step of `next_due`."""
+        """Remove the timer that `next_due` has just found, and give its step."""
         step = self._pending[heappop(self._heap)[1]]
         step.due = None
         return step

@@ -3,10 +3,11 @@
 from itertools import chain, islice
 
 from ripresa.core.run import requests, waits
+from ripresa.core.run.kind import RunKind
 from ripresa.core.run.state import RunState
 from ripresa.core.run.step import PendingStep
 from ripresa.core.turn import Host, oversize
-from ripresa.protocol.instances import Head, Status, Tier, Wait, WaitKind, kind_of, name_of
+from ripresa.protocol.instances import Head, Status, Wait, WaitKind, kind_of, name_of
 from ripresa.protocol.operations import WaitApproval
 
 LISTED_WAITS = 20
@@ -15,7 +16,7 @@ _DETAIL_CHARS = 2000
 _WAIT_KINDS: dict[str, WaitKind] = {"queue": "queue", "entity": "lock"}
 
 
-def summarize(state: RunState, host: Host) -> Head:
+def summarize(state: RunState, kind: RunKind, host: Host) -> Head:
     status: Status
     waiting_for: tuple[Wait, ...] = ()
     error = None
@@ -27,7 +28,7 @@ def summarize(state: RunState, host: Host) -> Head:
         waiting_for = (Wait("repair", state.halted.type),)
     elif state.queued:
         status, waiting_for = "pending", (Wait("queue", name_of(state.queues[-1])),)
-    elif misfit := too_large(state, host):
+    elif misfit := too_large(state, kind, host):
         status = "running" if state.running else "waiting"
         waiting_for = (Wait("worker", "a wider limit", detail=misfit),)
     else:
@@ -38,11 +39,10 @@ def summarize(state: RunState, host: Host) -> Head:
         if status == "pending" or not waiting_for:
             waiting_for = (Wait("worker"), *waiting_for)
     started = state.started
-    tier: Tier = "checkpoint" if started.first_phase else "none" if state.transient else "replay"
     return Head(
         started.workflow,
         status,
-        tier,
+        kind.tier(state),
         state.created_at,
         state.at,
         state.requested,
@@ -64,14 +64,14 @@ def has_work(state: RunState, host: Host) -> bool:
         return False
     if state.events or state.repaired or (state.cancelling and state.cleanup is None):
         return True
-    if any(not lane or host.options(lane) is not None for lane in state.ready):
+    if any(not handler or host.options(handler) is not None for handler in state.ready):
         return True
     return state.mailbox.next_delivery() is not None
 
 
-def too_large(state: RunState, host: Host) -> str | None:
+def too_large(state: RunState, kind: RunKind, host: Host) -> str | None:
     """Why this driver must not move the run on: handing on what it was given would raise here."""
-    misfit = oversize(state.largest, host)
+    misfit = oversize(kind.largest_value(state), host)
     if misfit is None or state.transient or not host.drives:
         return None
     return misfit if has_work(state, host) else None
@@ -106,9 +106,9 @@ def _stopping(state: RunState) -> tuple[Wait, ...]:
 def _waits(state: RunState, host: Host) -> tuple[Wait, ...]:
     """Those that need something from outside come first, so that they are never left out."""
     steps = iter(state.pending.values())
-    if state.outside:
-        others = (step for step in steps if step.request.step not in state.outside)
-        steps = chain(state.outside.values(), others)
+    if state.awaiting_input:
+        others = (step for step in steps if step.request.step not in state.awaiting_input)
+        steps = chain(state.awaiting_input.values(), others)
     return tuple([_wait(state, step, host) for step in islice(steps, LISTED_WAITS)])
 
 

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from ripresa.core.run import prerequisites
 from ripresa.core.run.context import TurnContext
 from ripresa.core.run.mailbox import request_id, signal_id
-from ripresa.core.run.state import APPROVAL, RunState
-from ripresa.core.run.step import PendingStep
+from ripresa.core.run.state import RunState
+from ripresa.core.run.step import APPROVAL, PendingStep
 from ripresa.protocol import values
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.journal import Answered, AskedAgain, Signalled, Taken
@@ -115,7 +115,7 @@ def receive_answer(context: TurnContext, answer: Answer) -> None:
             rejected = replace(rejected, message=f"{rejected.message}: {answer.note}")
         context.settle(step, error=rejected)
     elif step.prerequisite == APPROVAL:
-        prerequisites.clear(context, step)
+        prerequisites.unblock(context, step)
     else:
         context.settle(step, decision)
 
@@ -127,8 +127,10 @@ def _approval_meant(state: RunState, id: str, now: float) -> PendingStep | str:
     if state.cancelling and state.cleanup is None:
         return f"run {state.run_id} is being cancelled"
     number = id.partition("-")[0]
-    named = state.outside.get(int(number)) if number.isdecimal() and len(number) < 20 else None
-    candidates = state.outside.values() if not id else [named] if named else []
+    named = (
+        state.awaiting_input.get(int(number)) if number.isdecimal() and len(number) < 20 else None
+    )
+    candidates = state.awaiting_input.values() if not id else [named] if named else []
     found = [s for s in candidates if is_approval(s) and (s.due is None or s.due > now)]
     if id and not (found and approval_id(state, found[0]) == id):
         return f"approval {id} of run {state.run_id} is not open: answered, expired or unknown"

@@ -6,7 +6,7 @@ from typing import get_args
 import msgspec
 
 from ripresa.core.run.report import RunInfo
-from ripresa.core.run.state import APPROVAL
+from ripresa.core.run.step import APPROVAL
 from ripresa.protocol.errors import NotFound, Refused
 from ripresa.protocol.instances import FINISHED, Status, Wait
 from ripresa.protocol.journal import Blocked, Requested

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from ripresa.core.machine.starts import FirstPhase
 from ripresa.core.turn import CallOptions
 from ripresa.protocol import values
 from ripresa.protocol.checkpoints import PhaseCall, Question, Transition, phase_handler
@@ -51,6 +52,28 @@ class Ask:
     input: Mapping[str, Any]
     of_caller: bool = False
     raises: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class AskedStep:
+    """One of the steps of an `AskAll`. Its fields mean what those of `Ask` do."""
+
+    op: str
+    input: Mapping[str, Any]
+    of_caller: bool = False
+    raises: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class AskAll:
+    """From a phase of a built-in machine: take these steps at once, or `in_order` one at a time.
+
+    The next phase finds all their outcomes in `answers`, in the order of `steps`.
+    """
+
+    phase: str
+    steps: Sequence[AskedStep]
+    in_order: bool = False
 
 
 @dataclass(frozen=True)
@@ -112,7 +135,7 @@ class Phase:
                 said.result, f"the result of {self._name}: result", limits, check_dataclasses=True
             )
             return msgspec.json.encode(Transition(result=msgspec.Raw(result))).decode()
-        following = said if isinstance(said, Next | Ask) else Next(said)  # type: ignore[arg-type]
+        following = said if isinstance(said, Next | Ask | AskAll) else Next(said)  # type: ignore[arg-type]
         if following.phase not in self.machine.phases:
             raise UndeclaredPhase(
                 f"{self._name} returned {following.phase!r:.60}, which is not a declared phase;"
@@ -123,12 +146,15 @@ class Phase:
         transition = Transition(diff(before, now), following.phase)
         if isinstance(following, Ask):
             transition.question = _question(following, limits)
+        elif isinstance(following, AskAll):
+            transition.questions = [_question(step, limits) for step in following.steps]
+            transition.in_order = following.in_order
         elif following.after is not None:
             transition.after = seconds(following.after)
         return msgspec.json.encode(transition).decode()
 
 
-def _question(ask: Ask, limits: Limits) -> Question:
+def _question(ask: Ask | AskedStep, limits: Limits) -> Question:
     fields = {"operation": ask.op, "input": ask.input} if ask.of_caller else ask.input
     text = values.encode(fields, ask.op, limits)
     return Question("delegate" if ask.of_caller else ask.op, msgspec.Raw(text), ask.raises)
@@ -139,5 +165,5 @@ def handlers_of(
 ) -> dict[str, Phase]:
     """One for the machine itself, and one for each phase, which `options` apply to."""
     machine = MachineClass(name, kind, phases)
-    entry = Phase(machine, phases[0], CallOptions(first_phase=phases[0]))
+    entry = Phase(machine, phases[0], CallOptions(machine=FirstPhase(phases[0])))
     return {name: entry} | {phase_handler(name, p): Phase(machine, p, options) for p in phases}

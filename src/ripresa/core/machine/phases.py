@@ -1,0 +1,188 @@
+"""A machine's place among its phases, and its state.
+
+`Phases` takes events and gives commands, as a program's guest does. It asks for each phase as a
+`call` step, whose result is a `Transition`: the phase's edits to the state, and what comes next.
+That is the machine's result, the next phase, or a pause before the next phase. In a pause the
+machine sleeps, or takes the steps that the phase asked for and keeps their outcomes in the state.
+
+So recovery needs none of the app's code: it feeds the recorded results to a new `Phases`. To keep
+that short, the machine now and then continues as new, with a snapshot of its state as the params.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ripresa.core.run.context import CANCELLED
+from ripresa.protocol import values
+from ripresa.protocol.checkpoints import PhaseCall, Question, Transition, phase_handler
+from ripresa.protocol.hostapi import (
+    Begin,
+    Command,
+    Completion,
+    Event,
+    Feed,
+    Note,
+    Raise,
+    Reaction,
+    Request,
+    Return,
+)
+from ripresa.protocol.journal import Started
+from ripresa.protocol.patches import patched
+
+# A snapshot is taken once the results since the last one outweigh it by `_SLACK_CHARS`, so storage
+# stays in proportion to the edits. Each step counts as `_STEP_CHARS` more than its result.
+# Replay must take its snapshots where the journal did, so these numbers cannot change.
+_SLACK_CHARS = 64 << 10
+_STEP_CHARS = 256
+_MOST_STEPS = 10_000
+
+_decode_transition = msgspec.json.Decoder(Transition).decode
+
+
+class _Snapshot(Struct):
+    phase: str
+    state: Any
+
+
+class _Pause:
+    """The steps that a machine takes between two phases."""
+
+    def __init__(
+        self,
+        questions: Sequence[Question],
+        field: Literal["answer", "answers"] | None,
+        in_order: bool = True,
+    ) -> None:
+        self.field = field  # Where the state gets the outcomes. A sleep has none.
+        self.in_order = in_order
+        self.unasked = deque(questions)
+        self.under_way: dict[str, Question] = {}  # by step key
+        self.outcomes: dict[str, Any] = {}  # by step key, in the order of the questions
+        self.fatal: Raise | None = None  # The first error of a step that `raises`.
+
+
+class Phases:
+    def __init__(self, started: Started) -> None:
+        self._machine = started.workflow
+        self._from_snapshot = started.carried is not None
+        self._now = _Snapshot(started.first_phase, None)
+        self._steps = 0
+        self._chars_until_snapshot = 0
+        self._pause: _Pause | None = None
+
+    @property
+    def in_phase(self) -> bool:
+        return self._pause is None
+
+    @property
+    def current(self) -> str:
+        """The phase that runs now, or after the pause."""
+        return self._now.phase
+
+    @property
+    def call(self) -> PhaseCall:
+        state = msgspec.Raw(msgspec.json.encode(self._now.state))
+        return PhaseCall(state, self._steps == 1 and not self._from_snapshot)
+
+    def arguments(self) -> bytes:
+        return msgspec.json.encode(self.call)
+
+    def feed(self, feed: Feed) -> Reaction:
+        commands = [command for event in feed.events for command in self._react(event)]
+        if feed.quiet:
+            commands = [each for each in commands if not isinstance(each, Note)]
+        return Reaction(commands, len(feed.events))
+
+    def _react(self, event: Event) -> list[Command]:
+        if isinstance(event, Begin):
+            return self._begin(event.params)
+        if not isinstance(event, Completion):
+            return [Raise(CANCELLED)]
+        if self._pause is not None:
+            return self._take_outcome(self._pause, event)
+        if event.error is not None:
+            return [Raise(replace(event.error, step=event.key))]
+        return self._leave_phase(event.value)
+
+    def _begin(self, params: values.Json) -> list[Command]:
+        self._chars_until_snapshot = len(params) + _SLACK_CHARS
+        if self._from_snapshot:
+            self._now = msgspec.json.decode(params, type=_Snapshot)
+        else:
+            self._now.state = values.decode(params)
+        return self._enter_phase()
+
+    def _enter_phase(self) -> list[Command]:
+        self._pause = None
+        if self._chars_until_snapshot < 0 or self._steps >= _MOST_STEPS:
+            return [self._request("continue_as_new", {"params": self._now})]
+        name = phase_handler(self._machine, self._now.phase)
+        return [Note("phase", self._now.phase), self._request("call", {"name": name})]
+
+    def _leave_phase(self, result: values.Json) -> list[Command]:
+        transition = _decode_transition(result)
+        if transition.next is None:
+            return [Return(bytes(transition.result).decode())]
+        self._now = _Snapshot(transition.next, patched(self._now.state, transition.edits))
+        self._chars_until_snapshot -= len(result) + _STEP_CHARS
+        if transition.questions is not None:
+            self._pause = _Pause(transition.questions, "answers", transition.in_order)
+        elif transition.question is not None:
+            self._pause = _Pause([transition.question], "answer")
+        elif transition.after is not None:
+            duration = msgspec.Raw(msgspec.json.encode({"duration": transition.after}))
+            self._pause = _Pause([Question("sleep", duration, raises=True)], None)
+        else:
+            return self._enter_phase()
+        return self._go_on(self._pause)
+
+    def _take_outcome(self, pause: _Pause, completion: Completion) -> list[Command]:
+        question, error = pause.under_way.pop(completion.key), completion.error
+        if error is not None and question.raises:
+            pause.fatal = pause.fatal or Raise(replace(error, step=completion.key))
+        elif pause.field is not None:
+            pause.outcomes[completion.key] = _outcome(completion)
+            self._chars_until_snapshot -= len(completion.value) + _STEP_CHARS
+        return self._go_on(pause)
+
+    def _go_on(self, pause: _Pause) -> list[Command]:
+        """Ask for the pause's next steps, or end the pause once none is under way."""
+        # Even a fatal error waits for the other steps. A run that fails with a step under way
+        # cannot be retried, since nobody knows whether that step took effect.
+        if pause.under_way:
+            return []
+        if pause.fatal is not None:
+            return [pause.fatal]
+        if pause.unasked:
+            return [self._ask(pause) for _ in range(1 if pause.in_order else len(pause.unasked))]
+        if pause.field is not None:
+            outcomes = list(pause.outcomes.values())
+            self._now.state[pause.field] = outcomes if pause.field == "answers" else outcomes[0]
+        return self._enter_phase()
+
+    def _ask(self, pause: _Pause) -> Request:
+        question = pause.unasked.popleft()
+        request = self._request(question.op, question.input)
+        pause.under_way[request.key] = question
+        pause.outcomes[request.key] = None  # This keeps its place, whenever it ends.
+        return request
+
+    def _request(self, op: str, fields: object) -> Request:
+        self._steps += 1
+        key = f"#{self._steps}/{self._now.phase}"
+        return Request(key, op, msgspec.json.encode(fields).decode(), "")
+
+
+def _outcome(completion: Completion) -> dict[str, Any]:
+    """A step's outcome as the state holds it, and as the handler's `Answer` reads it."""
+    outcome = {"value": values.decode(completion.value), "error": None}
+    if error := completion.error:
+        data = values.decode(error.data)
+        outcome["error"] = {"type": error.type, "message": error.message, "data": data}
+    return outcome

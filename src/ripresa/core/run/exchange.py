@@ -1,0 +1,116 @@
+"""Running a run's code on: give it events and obey its commands, until it has to wait."""
+
+from ripresa.core.run import (
+    calls,
+    commands,
+    generations,
+    peers,
+    prerequisites,
+    requests,
+    stopping,
+    waits,
+)
+from ripresa.core.run.context import TurnContext
+from ripresa.core.run.kind import Code, RunKind
+from ripresa.core.run.replay import Replay, feed_some
+from ripresa.core.turn import Comparison
+from ripresa.protocol.errors import Failure, Refused
+from ripresa.protocol.journal import CancelDelivered, Record, Replayed
+from ripresa.protocol.operations import ContinueAsNew, Operation
+
+# The most rounds in one turn. Without it, a loop of steps that end at once would never commit.
+_ROUNDS = 64
+
+
+class Exchange:
+    """The exchange with one generation's code, which is opened only when there is work for it."""
+
+    def __init__(self, replay: Replay | None) -> None:
+        self._replay = replay  # What the code has to catch up on, if the run was loaded.
+        self._mismatch: Failure | None = None  # If the replay failed, the code cannot go on.
+        self._code: Code | None = None
+        self._comparison: Comparison | None = None
+        self._interface = ""
+
+    async def advance(self, context: TurnContext, kind: RunKind) -> list[Record] | None:
+        """If the run continues as new, this returns the first records of the next generation."""
+        state, host, code = context.state, context.turn.host, self._code
+        if code is None:
+            code = self._code = await kind.open(state, host, state.source)
+            self._comparison = await host.deploys.compare(state.interfaces)
+            self._interface = await code.new_interface(context)
+        context.comparison, context.interface = self._comparison, self._interface
+        if self._replay is not None:
+            await self._catch_up(context, code, self._replay)
+        if self._mismatch is not None:
+            context.halt(self._mismatch)
+            return None
+
+        for _ in range(_ROUNDS):
+            if "" in state.ready and not context.stopped and (new := await _launch(context)):
+                return new
+            if context.stopped or not _prepare_events(context):
+                break
+            said = await feed_some(code.feed, state.events, quiet=False)
+            if isinstance(said, Failure):
+                context.end("failed", error=said)
+            else:
+                commands.obey(context, code, said)
+        else:
+            return None
+
+        # Calls start last, so that none starts which the code abandons in this same turn.
+        if state.pending and not context.stopped:
+            calls.dispatch(context, code)
+        elif not context.stopped:
+            context.fail("Deadlock", "the program waits, but for no operation, so it cannot go on")
+        return None
+
+    async def _catch_up(self, context: TurnContext, code: Code, replay: Replay) -> None:
+        self._replay = None
+        fresh = await replay.run(code.feed)
+        if isinstance(fresh, Failure):
+            self._mismatch = fresh
+            return
+        if context.state.repaired:
+            context.record(Replayed())
+        commands.obey(context, code, fresh)
+
+
+def _prepare_events(context: TurnContext) -> bool:
+    """Make the next event ready if there can be one, and say whether the code has any to take.
+
+    A cancellation, a timer or a signal waits until the code has seen all earlier events, because
+    its reaction to those may change which steps are pending.
+    """
+    state = context.state
+    if state.events:
+        return True
+    if state.cancelling and state.cleanup is None:
+        context.record(CancelDelivered(context.turn.now + context.turn.host.limits.cleanup_seconds))
+        return True
+    waits.fire_timers(context)
+    if not state.events:
+        waits.deliver_one(context)
+    return bool(state.events)
+
+
+async def _launch(context: TurnContext) -> list[Record] | None:
+    """Start the ready steps that have no handler, and so need no room in the worker."""
+    state = context.state
+    if state.cancelling and state.cleanup is None:
+        return None  # The code is about to hear of the cancellation, and will abandon them.
+    for step in state.ready.pop(""):
+        if step.request.step not in state.pending or stopping.holds_back(context, step):
+            continue
+        operation = requests.operation_of(step, Operation)
+        if not isinstance(operation, ContinueAsNew):
+            peers.launch(context, step, operation)
+        elif state.cancelling:
+            context.end("cancelled")
+        elif not prerequisites.waits_for_tree(context, step):
+            try:
+                return await generations.next_generation(context, operation)
+            except Refused as error:
+                context.refuse(step, type(error).__name__, str(error))
+    return None
