@@ -1,1 +1,1 @@
-"""Roles that programs give tasks to, and knowledge that they query."""
+"""Agents and knowledge: the handlers behind `ctx.agent`, `ctx.review` and `ctx.knowledge`."""

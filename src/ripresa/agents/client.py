@@ -1,4 +1,8 @@
-"""One request to a model. Only this module knows the client, and it is imported on first use."""
+"""Making one request to a model.
+
+Only this module uses the client library, pydantic-ai. That is slow to import, so this module is
+imported on first use.
+"""
 
 import asyncio
 import inspect
@@ -23,7 +27,7 @@ from ripresa.agents.transcript import Part, Usage, is_from_model
 from ripresa.protocol.durations import seconds
 from ripresa.protocol.values import printable
 
-_PASSING = (
+_TRANSIENT = (
     exceptions.ModelRateLimitError,
     exceptions.ModelUnavailableError,
     exceptions.ModelServerError,
@@ -40,7 +44,7 @@ _ECHOED = {
     "details": "provider_details",
 }
 _NO_KEY = "no-key"
-# Good endings that compatible servers send, and that the client has no name for.
+# Normal finish reasons that OpenAI-compatible servers send, and that the client does not know.
 _OTHER_ENDINGS = {
     "eos": "stop",
     "eos_token": "stop",
@@ -51,7 +55,10 @@ _OTHER_ENDINGS = {
 
 
 class ModelFailure(Exception):
-    """Its text holds no key. If it is `passing`, the same request may work later."""
+    """A request failed. The text never holds the API key.
+
+    `passing` says that the failure is temporary, so the same request may work later.
+    """
 
     def __init__(
         self,
@@ -71,7 +78,7 @@ class ModelFailure(Exception):
 class Reply:
     parts: list[Part]
     usage: Usage
-    cut_short: str | None  # why the model did not get to its end
+    cut_short: str | None  # why the reply is incomplete, if it is
 
 
 async def request(
@@ -81,7 +88,7 @@ async def request(
     tools: Sequence[Tool],
     on_text: Callable[[str], None],
 ) -> Reply:
-    """Makes one attempt, or raises `ModelFailure`."""
+    """Make one attempt at a request. Raises `ModelFailure`."""
     key, patience = "", seconds(role.timeout)
     try:
         # In a thread, since it imports the provider's library and reads certificates.
@@ -97,7 +104,7 @@ async def request(
         text = str(error) or type(error).__name__
         raise ModelFailure(
             text.replace(key, "[secret]") if key else text,
-            passing=isinstance(error, _PASSING),
+            passing=isinstance(error, _TRANSIENT),
             retry_after=getattr(error, "retry_after", None) or 0.0,
         ) from None
 
@@ -116,9 +123,10 @@ def _connect(role: Role) -> tuple[Model, str]:
 
 
 def _without_ambient_headers(model: Model) -> dict[str, Any]:
-    """Headers for a request, which undo those that the library takes from its variables.
+    """Request headers that cancel those which the library takes from environment variables.
 
-    The OpenAI and Anthropic libraries send them to any server, even as `Authorization`.
+    The OpenAI and Anthropic libraries would send those to any server, even an `Authorization`
+    header.
     """
     client: Any = getattr(model, "client", None)
     library = type(client).__module__.partition(".")[0]
@@ -138,11 +146,12 @@ def _without_ambient_headers(model: Model) -> dict[str, Any]:
 
 def _key(role: Role, kind: type[Provider[Any]]) -> str:
     if role.api_key_env is None:
-        # A provider's own key is not for whichever server `base_url` names.
+        # A provider's own key must not be sent to whichever server `base_url` names.
         key = "" if role.base_url else kind.credential_from_env() or ""
     elif not (key := os.environ.get(role.api_key_env, "").strip()):
         raise ModelFailure(f"the variable {role.api_key_env} is not set")
-    # An HTTP library would refuse it too, but quote it in a form that `replace` misses.
+    # An HTTP library would refuse such a key too, but its error would quote the key in an escaped
+    # form, which redaction would miss.
     if not (key.isascii() and key.isprintable()):
         raise ModelFailure("the key holds a line break, or another character that no key has")
     return key
@@ -155,7 +164,7 @@ async def _stream(
     tools: Sequence[Tool],
     on_text: Callable[[str], None],
 ) -> messages.ModelResponse:
-    # The loop retries, durably and in plain view.
+    # The client must not retry. The agent's loop does that, durably and in the run's history.
     settings = cast(ModelSettings, {**role.model_settings, "max_retries": 0})
     if role.base_url and (undoing := _without_ambient_headers(model)):
         given = settings.get("extra_headers", {})
@@ -196,21 +205,21 @@ def _parameters(tools: Sequence[Tool]) -> ModelRequestParameters:
 
 def _history(transcript: Sequence[Part], instructions: str) -> list[messages.ModelMessage]:
     return [
-        messages.ModelResponse([*map(_said, parts)])
+        messages.ModelResponse([*map(_response_part, parts)])
         if from_model
-        else messages.ModelRequest([*map(_told, parts)], instructions=instructions or None)
+        else messages.ModelRequest([*map(_request_part, parts)], instructions=instructions or None)
         for from_model, parts in groupby(transcript, is_from_model)
     ]
 
 
-def _told(part: Part) -> messages.ModelRequestPart:
+def _request_part(part: Part) -> messages.ModelRequestPart:
     if part["kind"] == "prompt":
         return messages.UserPromptPart(part["text"])
     outcome: Any = "failed" if part["kind"] == "error" else "success"
     return messages.ToolReturnPart(part["tool"], part["text"], part["call_id"], outcome=outcome)
 
 
-def _said(part: Part) -> messages.ModelResponsePart:
+def _response_part(part: Part) -> messages.ModelResponsePart:
     echo = {_ECHOED[name]: value for name, value in part.get("echo", {}).items()}
     if part["kind"] == "call":
         return messages.ToolCallPart(part["tool"], part["text"], part["call_id"], **echo)
@@ -219,9 +228,9 @@ def _said(part: Part) -> messages.ModelResponsePart:
 
 
 def _reply(model: Model, response: messages.ModelResponse) -> Reply:
-    """Raises a passing `ModelFailure` unless the ending is known, and the content fits it."""
+    """Raises a temporary `ModelFailure` unless the finish reason is known and suits the content."""
     tokens = response.usage.input_tokens, response.usage.output_tokens
-    parts = [part for each in response.parts if (part := _kept(each))]
+    parts = [part for each in response.parts if (part := _transcript_part(each))]
     ending = _ending(model, response)
     if ending in ("length", "content_filter"):
         return Reply(parts, Usage(1, *tokens), ending)
@@ -241,7 +250,7 @@ def _reply(model: Model, response: messages.ModelResponse) -> Reply:
 
 
 def _ending(model: Model, response: messages.ModelResponse) -> str | None:
-    """The client's name for a known ending, the server's word for any other, or None."""
+    """The finish reason: the client's name if it has one, else the server's, or None if absent."""
     reason = response.finish_reason
     said = (response.provider_details or {}).get("finish_reason")
     if reason in ("length", "content_filter"):
@@ -257,7 +266,7 @@ def _ending(model: Model, response: messages.ModelResponse) -> str | None:
     return reason
 
 
-def _kept(said: messages.ModelResponsePart) -> Part | None:
+def _transcript_part(said: messages.ModelResponsePart) -> Part | None:
     match said:
         case messages.TextPart() if said.content:
             part = Part(kind="text", text=printable(said.content))

@@ -1,4 +1,4 @@
-"""The executor that runs an existing agent program, in the sandbox."""
+"""Carrying out a task with a role's `command`: an existing agent program, run in the sandbox."""
 
 import os
 import threading
@@ -37,7 +37,7 @@ class Command:
         self._sandbox = replace(sandbox, enabled=sandbox.enabled and role.sandbox, setting=setting)
 
     def run(self, prompt: str, folder: Path, cancellation: threading.Event) -> str:
-        """The prompt goes to its standard input, where no text can read as an option."""
+        """Run it and return its output. The prompt goes to stdin, so it cannot act as an option."""
         role = self._role
         assert role.command is not None
         outcome = commands.run(
@@ -54,16 +54,16 @@ class Command:
         if (code := outcome.exit_code) == 0:
             return output
         how = f"exited with {code}" if code else f"passed its timeout of {role.timeout}"
-        last_words = (errors.strip() or output.strip()).rpartition("\n")[2][-300:]
+        last_line = (errors.strip() or output.strip()).rpartition("\n")[2][-300:]
         data = {
             "exit_code": code,
             "output": output[-_ERROR_CHARS:],
             "errors": errors[-_ERROR_CHARS:],
         }
-        raise self._failure(f"{how}: {last_words}" if last_words else how, data)
+        raise self._failure(f"{how}: {last_line}" if last_line else how, data)
 
     def refuse_leaks(self, changes: Changes, mirror: Mirror, commit: str) -> None:
-        """Agent programs leave logs and settings behind, and some of those hold their key."""
+        """Refuse changes that add a secret: agent programs leave logs and settings with keys."""
         for name, value in secrets_in(self._role.env).items():
             secret = os.fsencode(value)
             holders = [path for path, file in changes.items() if file and secret in file.data]

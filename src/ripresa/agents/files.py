@@ -1,4 +1,7 @@
-"""The tools with which a model reads and changes a repo. Their docstrings are what it is told."""
+"""The tools with which a model reads and changes a repo.
+
+The docstrings of the tools' methods are sent to the model as their descriptions.
+"""
 
 import asyncio
 from collections.abc import Callable
@@ -26,7 +29,7 @@ Text = Annotated[str, Field(min_length=1)]
 
 
 class Files:
-    """It is given functions, so that offering the tools costs no call of git."""
+    """The overlay and the guard are built on demand, so that listing the tools never runs git."""
 
     def __init__(self, overlay: Callable[[], Overlay], guard: Callable[[], Guard] | None) -> None:
         self._open = overlay
@@ -65,7 +68,8 @@ class Files:
             for number, line in enumerate(edit["text"].split("\n"), 1)
             if text in line
         ]
-        # No limit, as matches in files that have been edited since could use it up.
+        # The search has no limit, since matches in files that were edited, and are dropped below,
+        # could use it up.
         committed = overlay.mirror.search(overlay.commit, text, limit=1 << 30)
         found += [(m.file, m.line, m.text) for m in committed if m.file not in overlay.edits]
         lines = [f"{path}:{n}:{line.rstrip():.{_MATCH_CHARS}}" for path, n, line in sorted(found)]
@@ -85,7 +89,7 @@ class Files:
         """Replace `old`, which must occur exactly once in the file, with `new`."""
         self._check(path)
         text = self._text(path)
-        for ending in ("\n", "\r\n"):  # a file may mix them
+        for ending in ("\n", "\r\n"):  # a file may mix both kinds of line ending
             if text.count(found := with_line_ends_of(ending, old)):
                 break
         if (count := text.count(found)) != 1:

@@ -20,7 +20,7 @@ _OPTIONS = CallOptions(Retry(attempts=4, backoff=0.5, on=(GitError.__name__,)))
 def install(
     roles: Mapping[str, Role], repos: Repos, signature_of: Callable[[str], Described | None]
 ) -> tuple[dict[str, Handler], dict[str, Admission]]:
-    """The arguments are read at each use, so they may gain entries later."""
+    """The handlers and admission limits. The arguments are read at each use, so they may grow."""
     resources = Resources(roles, repos, signature_of)
     handlers: dict[str, Handler] = {entity_handler(sessions.ENTITY): sessions.handler()}
     for op, machine, phases in (

@@ -13,7 +13,7 @@ from ripresa.protocol.operations import Knowledge
 from ripresa.util.spelling import nearest
 from ripresa.worker.handlers.base import Bound, Caller, CapabilityError, is_async
 
-# Takes the query and the limit; sync or async.
+# A knowledge source is a function, sync or async, of the query and the limit.
 Source: TypeAlias = Callable[[str, int], Any]
 
 

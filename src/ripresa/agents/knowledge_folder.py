@@ -1,6 +1,6 @@
 """The built-in knowledge source: full-text search over a folder.
 
-The index belongs to the process. Each query first brings it up to date.
+Each process keeps its own index, and brings it up to date before each query.
 """
 
 import os
@@ -29,7 +29,8 @@ QUERY_CHARS = 2000
 PASSAGE_CHARS = 1000
 
 _SNIFFED_BYTES = 8192
-# A file can change twice within one tick of its times, so those this recent prove nothing.
+# A file can change twice within one tick of its timestamps. So timestamps that are more recent than
+# this do not prove that the file is unchanged.
 _SETTLED_NS = 2 * 10**9
 _NOT_BLANK = re.compile(r"\S")
 # Kana and Han are written without spaces, so each character counts as a word.
@@ -56,7 +57,7 @@ class Folder(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class _Indexed(NamedTuple):
-    stamp: tuple[int, ...] | None  # None if it cannot be trusted yet
+    stamp: tuple[int, ...] | None  # its inode, size and times; None if too recent to trust
     size: int  # 0 for a binary
     digest: bytes
     rows: range
@@ -82,7 +83,7 @@ class FolderSearch:
 
     @cached_property
     def _db(self) -> sqlite3.Connection:
-        # With no name, it spills to a private temporary file as it grows.
+        # A database with an empty name is private, and moves to a temporary file as it grows.
         db = sqlite3.connect("", check_same_thread=False)
         db.row_factory = sqlite3.Row
         db.execute(_SCHEMA)
@@ -123,7 +124,7 @@ class FolderSearch:
         return digest, range(first, self._next_row)
 
     def _walk(self) -> Iterator[tuple[str, os.stat_result]]:
-        """No link is followed: what one leads to is either outside, or found by its own name."""
+        """The files to index. No link is followed: its target is outside, or is found anyway."""
         folders, seen = [""], 0
         for folder in folders:
             for entry in self._entries(folder):
@@ -192,7 +193,7 @@ def _spaced(text: str) -> str:
 
 
 def _any_word_of(query: str) -> str:
-    """Only letters, marks, digits and _ survive, and those in quotes, so nothing is syntax."""
+    """An FTS5 query for any of the words. Each is stripped and quoted, so none is syntax."""
     kept = (c if c == "_" or unicodedata.category(c)[0] in "LMN" else " " for c in _spaced(query))
     return " OR ".join(f'"{word}"' for word in dict.fromkeys("".join(kept).split()))
 

@@ -1,6 +1,6 @@
-"""One connection to an MCP server, made again whenever it has ended.
+"""One connection to an MCP server, which is opened again whenever it has ended.
 
-It lives on an event loop of its own, since an app may serve several runtimes, and outlive them.
+It has an event loop of its own, since an app may serve several runtimes, and may outlive them.
 """
 
 import asyncio
@@ -83,7 +83,9 @@ class Connection:
                 raise
 
         try:
-            with suppress(SessionNotFoundError):  # the server has restarted, and has done nothing
+            # The server has restarted and has not acted on the call, so it is safe to send it
+            # again.
+            with suppress(SessionNotFoundError):
                 return await send()
             return await send()
         except ConnectionClosedError as error:
@@ -101,7 +103,7 @@ class Connection:
         return await asyncio.shield(self._ready)
 
     async def _hold(self, ready: asyncio.Future[Client], ended: asyncio.Event) -> None:
-        """The SDK must be entered and left by one task."""
+        """Keep one connection open until `ended`. The SDK must be opened and closed by one task."""
         transport = self._http() if self._server.url else self._stdio(ended)
         try:
             with anyio.fail_after(seconds(self._server.start_timeout)) as starting:
@@ -159,7 +161,10 @@ class Connection:
 
 @asynccontextmanager
 async def _watched(incoming: Any, on_end: Callable[[], None]) -> AsyncIterator[Any]:
-    """The SDK tells of a server's end only to the next request, which would be lost to it."""
+    """Relay a server's messages, and call `on_end` as soon as they end.
+
+    The SDK reveals that a server has exited only by failing the next request.
+    """
     sender, receiver = anyio.create_memory_object_stream[Any]()
 
     async def relay() -> None:

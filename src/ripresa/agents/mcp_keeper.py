@@ -1,7 +1,8 @@
 """A script that runs an MCP server: `mcp_keeper.py HOST_PID NAMES COMMAND...`.
 
-The SDK adds variables of its own choosing, and cannot stop a server once the host has been killed.
-So this passes on only the named variables, and ends its process group when either side is gone.
+The SDK adds environment variables of its own choosing, and cannot stop a server once the host has
+been killed. So this script passes on only the named variables, and kills its process group when
+either the host or the server is gone.
 """
 
 import os
@@ -16,6 +17,7 @@ _GRACE_SECONDS = 2.0
 
 def keep(host: int, names: list[str], command: list[str]) -> None:
     server = subprocess.Popen(command, env={n: os.environ[n] for n in names if n in os.environ})
+    # Only the server may keep the pipes open, so that the host notices when it exits.
     os.close(0)
     os.close(1)
     try:

@@ -1,4 +1,4 @@
-"""How the host describes an MCP server."""
+"""The settings of an MCP server, which the host provides."""
 
 from msgspec import Struct
 

@@ -20,7 +20,8 @@ from ripresa.worker.handlers.base import Bound, Caller, CapabilityError, StepCon
 from ripresa.worker.handlers.capability import Capability
 from ripresa.worker.handlers.shapes import BadDefinition, InvalidArguments, Signature
 
-# With any of these, a schema has its own say about keys beyond its `properties`.
+# A schema with any of these keywords decides for itself whether other keys than its `properties`
+# are allowed.
 _MORE_KEYS = {
     *("additionalProperties", "patternProperties", "unevaluatedProperties", "dependentSchemas"),
     *("dependencies", "allOf", "anyOf", "oneOf", "if", "$ref"),
@@ -38,7 +39,7 @@ class ToolSignature(Signature):
             raise BadDefinition(f"its schema is not valid: {error.message:.200}") from None
         super().__init__(name, lambda **arguments: None)
         self._schema = schema
-        # With a registry of its own, it fetches no schema that a `$ref` names.
+        # An empty registry stops it from fetching a schema that a `$ref` names.
         self._validator = kind(schema, registry=Registry())
 
     def json_schema(self) -> dict[str, Any]:
@@ -49,19 +50,19 @@ class ToolSignature(Signature):
         if not isinstance(given, dict):
             raise InvalidArguments(f"{self._name}: args should be an object")
         problems = [*map(_explain, islice(self._validator.iter_errors(given), 5))]
-        problems += [f"args.{key:.60} is not expected" for key in self._strangers(given)[:5]]
+        problems += [f"args.{key:.60} is not expected" for key in self._unknown_keys(given)[:5]]
         if problems:
             taken = ", ".join(self._schema.get("properties", ())) or "nothing"
             raise InvalidArguments(f"{self._name}: {'; '.join(problems)} (it takes: {taken})")
         return given
 
     def misfits(self, call: KnownCall) -> Iterator[Diagnostic]:
-        """What is wrong with the literal arguments of a call, whatever the others turn out as."""
+        """The errors in a call's literal arguments that its other arguments could not fix."""
         args = call.args
         if args.kind != "object":
             return
         found = []
-        for key in self._strangers(args.parts):
+        for key in self._unknown_keys(args.parts):
             part, fix = args.parts[key], nearest(key, tuple(self._schema["properties"]))
             found.append(
                 ("unexpected", f"args.{key:.60} is not expected", part.key or part.at, fix)
@@ -81,8 +82,8 @@ class ToolSignature(Signature):
         except Unresolvable:  # a fault of the server, which the step reports
             return []
 
-    def _strangers(self, given: dict[str, Any]) -> list[str]:
-        """Servers seldom forbid other keys, and so would silently ignore a misspelt option."""
+    def _unknown_keys(self, given: dict[str, Any]) -> list[str]:
+        """Keys that the schema does not list. Most servers would silently ignore a misspelt one."""
         if "properties" not in self._schema or self._schema.keys() & _MORE_KEYS:
             return []
         return [key for key in given if key not in self._schema["properties"]]

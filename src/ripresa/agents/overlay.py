@@ -1,4 +1,7 @@
-"""An agent's changes, kept in its machine's state on top of a pinned commit. Every call blocks."""
+"""An agent's uncommitted changes, which its machine keeps as edits on top of a pinned commit.
+
+Every call blocks.
+"""
 
 from base64 import b64decode, b64encode
 from functools import cached_property
@@ -17,7 +20,7 @@ class Edit(TypedDict):
     mode: NotRequired[str]
 
 
-# None deletes.
+# Edits by path. None deletes the file.
 Edits: TypeAlias = dict[str, Edit | None]
 
 
@@ -26,7 +29,8 @@ def changes_of(edits: Edits) -> Changes:
 
 
 def edits_of(changes: Changes, limits: Limits) -> Edits:
-    # Half, since base64 takes a third more, and the state has other things to hold.
+    # Only half of the limit is allowed, since base64 adds a third, and the state holds other things
+    # too.
     most = limits.value_bytes // 2
     if (size := sum(len(file.data) for file in changes.values() if file)) > most:
         raise TooLarge(
@@ -49,6 +53,7 @@ def _edit(file: File) -> Edit:
 
 
 def with_line_ends_of(original: str, text: str) -> str:
+    """`text`, with CRLF line endings if `original` uses those throughout."""
     uses_crlf = 0 < original.count("\r\n") == original.count("\n")
     return text.replace("\r\n", "\n").replace("\n", "\r\n") if uses_crlf else text
 

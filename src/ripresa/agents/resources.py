@@ -16,7 +16,7 @@ class Resources:
     signature_of: Callable[[str], Described | None]
 
     def role(self, name: str | None) -> Role:
-        """A plain edit may name none."""
+        """The role of this name. A plain edit needs no role, so None gives the default one."""
         if name is None:
             return Role()
         if name not in self.roles:

@@ -1,4 +1,4 @@
-"""Sessions: a conversation that several tasks of one run share, and the line they wait in."""
+"""Sessions: a conversation that several tasks of one run share, and the queue that they wait in."""
 
 from dataclasses import field
 from hashlib import blake2b
@@ -14,17 +14,21 @@ from ripresa.worker.handlers.entity import EntityClass
 ENTITY = SESSION_ENTITY
 
 
-class Session:
-    """Each task waits for the end of the machine before it, so there is no lock to leak."""
+class SessionEntity:
+    """The transcripts of a session's tasks, and the order in which those take turns.
+
+    Each task waits for the machine ahead of it to end. So there is no lock that a task could fail
+    to release.
+    """
 
     run_id: str = ""
-    line: list[str] = field(default_factory=list)  # machines, as run ids
+    line: list[str] = field(default_factory=list)  # the run ids of the queued machines
     tasks: dict[str, list[Part]] = field(default_factory=dict)
     unfinished: list[str] = field(default_factory=list)  # tasks under way, or interrupted
     usage: dict[str, Usage] = field(default_factory=dict)  # by task
 
     async def line_up(self, run_id: str, machine: str, ended: str | None) -> str | None:
-        """Gives the machine just ahead, if there is one."""
+        """Queue a machine, drop the one that has `ended`, and return the one just ahead, if any."""
         self.run_id = run_id
         self.line = [each for each in self.line if each != ended]
         if machine not in self.line:
@@ -33,7 +37,7 @@ class Session:
         return self.line[place - 1] if place else None
 
     async def note(self, step: str, start: int, parts: list[Part], usage: Usage) -> None:
-        """Keep the parts of a task under way, from the place `start` in its transcript."""
+        """Save the new parts of a running task, which begin at index `start` of its transcript."""
         # A task that is retried moves to the end, which is where its model sees it.
         self.tasks[step] = self.tasks.pop(step, [])[:start] + parts
         self.usage[step] = usage
@@ -41,23 +45,26 @@ class Session:
             self.unfinished.append(step)
 
     async def add(self, step: str, parts: list[Part]) -> None:
-        """Keep the whole of a task that has finished."""
+        """Save the whole transcript of a task that has finished."""
         self.tasks[step] = parts
         self.unfinished = [each for each in self.unfinished if each != step]
 
 
 def handler() -> EntityClass:
-    return EntityClass(ENTITY, Session)
+    return EntityClass(ENTITY, SessionEntity)
 
 
 def key(origin: Origin, session: str) -> str:
-    """A key has 200 characters at most, and it is the birth that makes it unique."""
+    """The key of a session's entity.
+
+    A key may have 200 characters, so the run's id is shortened. The incarnation keeps it unique.
+    """
     digest = blake2b(session.encode(), digest_size=8).hexdigest()
     return f"{origin.run_id[:150]}/{origin.birth}/{digest}"
 
 
 async def conversation(services: Services, origin: Origin, session: str) -> list[Part]:
-    """What the other tasks said. The caller has the turn, so none of them is under way."""
+    """The transcripts of the session's other tasks. None of them is running during this one."""
     state = await _state(services, origin, session)
     return [
         part
@@ -73,6 +80,6 @@ async def has_turn(services: Services, origin: Origin, session: str, machine: st
 
 
 async def _state(services: Services, origin: Origin, session: str) -> Any:
-    """Read from the store, as an entity's reply would put a copy in each task's journal."""
+    """The session's state, read from the store. A call would copy it into each task's journal."""
     instance = entity_key(ENTITY, key(origin, session))
     return values.decode(await services.entity_state(instance))

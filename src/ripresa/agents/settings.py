@@ -1,4 +1,4 @@
-"""How the host describes a role. Programs only name one."""
+"""The settings of a role, which the host provides. A program refers to a role only by its name."""
 
 import re
 from typing import Any
@@ -18,25 +18,27 @@ class Role(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """It has a model or a command. With neither, it can only make plain edits."""
 
     instructions: str = ""
-    paths: list[str] | None = None  # all that it may write; by default, any
+    paths: list[str] | None = None  # the paths that it may write; by default, any
     timeout: JsonDuration = "30m"  # of the command, or of one request to the model
 
     model: str | None = None  # "provider:model-name"
     base_url: str | None = None
     api_key_env: str | None = None  # the name of the variable that holds the key
     model_settings: dict[str, Any] = {}  # for the client, such as `temperature`
-    tools: list[str] = []  # capabilities
-    knowledge: list[str] = []  # sources
+    tools: list[str] = []  # the capabilities that the model may call
+    knowledge: list[str] = []  # the knowledge sources that it may search
     output: dict[str, Any] | None = None  # the JSON Schema of an object
     max_turns: Positive = 50
     max_tokens: Positive = 2_000_000  # in and out, over all the turns of one task
-    attempts: Positive = 6  # at one turn
+    attempts: Positive = 6  # for each request to the model
     backoff: JsonDuration = 2.0
 
     command: list[str] | None = None
     env: list[str] = []  # the names of the host's variables that it gets
     network: bool = False
-    readable: list[str] = []  # of the host, such as the folder that it is installed in
+    # More of the host's paths that the sandbox shows, such as the folder where the command is
+    # installed.
+    readable: list[str] = []
     sandbox: bool = True  # false: it runs with all the host's rights
 
     def __post_init__(self) -> None:

@@ -1,4 +1,4 @@
-"""Telling from the fields of a `ctx.agent` which executor it asks for."""
+"""Checking the fields of a `ctx.agent`, and telling if it is for a model, a command or an edit."""
 
 from typing import Literal
 

@@ -45,16 +45,19 @@ class Final:
 
 @dataclass(frozen=True)
 class Tool:
+    """One tool as it is offered to a model."""
+
     name: str
     description: str
     schema: Callable[[], dict[str, Any]]  # made only when a model is to read it
-    # Takes the arguments, as the JSON text of an object. A `Refused` goes back to the model.
+    # It takes the arguments as the JSON text of an object. If it raises `Refused`, the message goes
+    # back to the model.
     use: Callable[[str], Awaitable[str | Step | Final]]
     is_final: bool = False
 
 
 def capability_tool(capability: str, signature: Described | None, taken: Iterable[str]) -> Tool:
-    """A machine has no signature, and checks its params itself."""
+    """A capability as a tool. A machine has no `signature`, and checks its params itself."""
 
     async def use(arguments: str) -> Step:
         if signature is not None:  # so that nobody is asked to approve what cannot run
@@ -107,7 +110,7 @@ def _validated(arguments: str, schema: dict[str, Any]) -> Any:
     from referencing import Registry
 
     value = values.decode(arguments)
-    # With a registry of its own, it fetches nothing that a `$ref` names.
+    # An empty registry stops it from fetching a schema that a `$ref` names.
     problems = islice(Draft202012Validator(schema, registry=Registry()).iter_errors(value), 5)
     if text := "; ".join(f"{each.json_path}: {each.message:.200}" for each in problems):
         raise Refused(text)
@@ -115,7 +118,7 @@ def _validated(arguments: str, schema: dict[str, Any]) -> Any:
 
 
 def _tool_name(capability: str, taken: Iterable[str]) -> str:
-    """Providers allow fewer characters than a capability's name may have."""
+    """A unique name that providers accept. They allow fewer characters than capabilities do."""
     name = re.sub(r"[^A-Za-z0-9_-]", "_", capability)
     if len(name) > _NAME_CHARS or name in taken:
         digest = blake2b(capability.encode(), digest_size=4).hexdigest()

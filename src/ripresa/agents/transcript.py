@@ -1,4 +1,4 @@
-"""A conversation as it is stored: a flat list that only grows, and owes nothing to any client."""
+"""A conversation as it is stored: an append-only list of parts, tied to no client library."""
 
 from dataclasses import dataclass
 from typing import Any, Literal, NotRequired
@@ -19,10 +19,10 @@ class Part(TypedDict):
     """The model says `text`, `thought` and `call`. A `result` or an `error` answers a call."""
 
     kind: Literal["prompt", "text", "thought", "call", "result", "error"]
-    text: str  # of a call, its arguments as the model wrote them
+    text: str  # for a call, its arguments as the model wrote them
     tool: NotRequired[str]
     call_id: NotRequired[str]
-    # What the provider wants back with this part, such as the signature of a thought.
+    # Fields that the provider needs sent back with this part, such as the signature of a thought.
     echo: NotRequired[dict[str, Any]]
 
 

@@ -1,4 +1,4 @@
-"""Changes that a diff does not show, because git takes the file for binary."""
+"""Finding changes that a diff would not show, because git treats the file as binary."""
 
 import mimetypes
 import os
@@ -26,7 +26,7 @@ def is_binary(data: bytes) -> bool:
 
 
 def problems(mirror: Mirror, old: str, new: str) -> Iterator[tuple[str, str]]:
-    """Each file whose text the change hides from reviewers, and how."""
+    """The path of each file whose text the change hides from reviewers, and how it is hidden."""
     for path, before, after in _binary_changes(mirror, old, new):
         if is_binary(after) and not is_binary(before) and (before or _is_source(path, after)):
             yield path, "it has a NUL byte or is UTF-16, so a diff hides it; save it as UTF-8 text"
@@ -60,7 +60,7 @@ def full_diff(mirror: Mirror, old: str, new: str) -> str:
 
 
 def _binary_changes(mirror: Mirror, old: str, new: str) -> Iterator[tuple[str, bytes, bytes]]:
-    """The path, and the start of the file before and after, where a diff shows no lines."""
+    """For each file whose diff shows no lines: its path, and its first bytes before and after."""
     was, files = mirror.files(old), mirror.files(new)
     fields = iter(mirror.git("diff-tree", "-r", "-z", "-M", "--numstat", old, new).fields)
     for field in fields:
@@ -90,7 +90,10 @@ def _is_source(path: str, start: bytes) -> bool:
 
 
 def _marked_binary(mirror: Mirror, commit: str, paths: list[str]) -> set[str]:
-    """Asked in an empty repo, since the mirror overrides the attributes of every commit."""
+    """The paths that a commit's attributes exclude from diffs.
+
+    Git is asked in an empty repo, since the mirror overrides the attributes of every commit.
+    """
     object_format = mirror.git("rev-parse", "--show-object-format").text
     with scratch(mirror.cache) as folder:
         git("init", "-q", "--template=", f"--object-format={object_format}", cwd=folder)

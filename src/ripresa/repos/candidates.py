@@ -1,4 +1,4 @@
-"""The merge that would land a commit on the base, and what policy has to say of it."""
+"""Building the merge that would land a commit on the base, and checking it against policy."""
 
 from dataclasses import dataclass
 
@@ -31,9 +31,13 @@ class Candidate:
 
 
 def survey(repository: Repository, source: Source) -> tuple[str, str | None]:
-    """The base's commit, and the one that landed the source if any has. Raises `SourceMoved`."""
+    """The base's current commit, and the commit that landed the source if it has landed.
+
+    Raises `SourceMoved` if it has not landed, and its branch has moved since it was pinned.
+    """
     base, tip, _ = repository.look(source.branch)
-    # If it had landed it would have come with the base. If not, the repo may have dropped it.
+    # A source that has landed was fetched along with the base. One that has not may no longer exist
+    # in the repo, so it must not be fetched here.
     if repository.mirror.has(source.sha) and repository.mirror.contains(base, source.sha):
         return base, _landing(repository.mirror, base, source.sha)
     if tip != source.sha:
@@ -49,7 +53,7 @@ def survey(repository: Repository, source: Source) -> tuple[str, str | None]:
 def merge(
     repository: Repository, source: Source, base: str, origin: Origin, at: float
 ) -> Candidate:
-    """Raises `MergeConflict`."""
+    """Build the merge commit in the mirror, without publishing it. Raises `MergeConflict`."""
     tree, conflicts = repository.mirror.merge(base, source.sha)
     into = repository.settings.base
     if conflicts:
@@ -61,9 +65,10 @@ def merge(
 
 
 def paths_to_approve(repository: Repository, candidate: Candidate, origin: Origin) -> list[str]:
-    """Raises `PathRefused` for those that nobody can approve.
+    """The changed paths that need approval. Raises `PathRefused` for any that are forbidden.
 
-    The merge is judged, and not the branch: a merge follows renames, into any folder.
+    This looks at the merge rather than the branch, because a merge follows renames, and so can
+    change a file in a folder that the branch never touched.
     """
     differences = repository.mirror.differences(candidate.base, candidate.sha)
     repository.guard(origin).check_all(repository.mirror, differences)
@@ -80,7 +85,7 @@ def listing(paths: list[str]) -> str:
 
 
 def _landing(mirror: Mirror, base: str, sha: str) -> str:
-    """The first commit in the base's own line that contains `sha`."""
+    """The first commit in the base's first-parent history that contains `sha`."""
     descendants = set(mirror.git("rev-list", "--ancestry-path", f"{sha}..{base}").text.split())
     line = mirror.git("rev-list", "--first-parent", "--parents", "--reverse", f"{sha}..{base}")
     for commit, *parents in map(str.split, line.text.splitlines()):

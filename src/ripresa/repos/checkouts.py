@@ -1,4 +1,7 @@
-"""A commit as a plain folder, and back. Git's own directory is never inside it."""
+"""Writing a commit out as a plain folder, and reading a folder's changes back.
+
+The folder has no `.git`, so a command that runs there cannot tamper with the mirror.
+"""
 
 import hashlib
 import os
@@ -59,9 +62,10 @@ def harvest(mirror: Mirror, commit: str, folder: Path) -> dict[str, File | None]
 def _walk(
     mirror: Mirror, folder: Path, tracked: dict[str, Entry]
 ) -> Iterator[tuple[str, os.stat_result]]:
-    """Level by level, so that an ignored folder is never entered.
+    """List the folder level by level, so that an ignored folder is never entered.
 
-    Not by `git add`, which would take a folder with a `.git` for a repo, and obey its config.
+    `git add` is not used, because it would take a subfolder with a `.git` for a repo, and obey that
+    repo's config.
     """
     known = {*tracked, *(str(parent) for path in tracked for parent in Path(path).parents)}
     level = [""]

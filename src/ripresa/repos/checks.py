@@ -1,4 +1,4 @@
-"""`ctx.check`: a repo's configured commands, on one commit."""
+"""`ctx.check`: running a repo's configured check commands on one commit."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -38,7 +38,10 @@ def configured_checks(repository: Repository) -> list[str]:
 def run_checks(
     repository: Repository, services: Services, commit: str, step: StepContext
 ) -> list[dict[str, Any]]:
-    """All of them, in order and in one checkout, so that a repair learns of every failure."""
+    """Run every check in order, in one checkout.
+
+    It goes on after a failure, so that whoever repairs the branch learns of them all.
+    """
     settings = repository.settings
     lines = configured_checks(repository)
     sandbox = Sandbox.of(

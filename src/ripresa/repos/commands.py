@@ -24,8 +24,8 @@ _DRAIN_SECONDS = 2.0
 @dataclass(frozen=True)
 class Outcome:
     exit_code: int | None  # None if it timed out
-    output: str  # past the limit, its start and its end
-    errors: str  # likewise; empty unless `split`
+    output: str  # if it is over the limit, only its start and its end
+    errors: str  # standard error, shortened likewise; empty unless `split`
 
 
 def run(
@@ -72,7 +72,8 @@ def run(
             capture.drain()
     if cancellation is not None and cancellation.is_set():
         raise Stopped("the command was cancelled")
-    if code in STOP_EXIT_CODES:  # which says nothing about the commit that it ran on
+    # Being told to stop says nothing about the commit, so it is not a failed check.
+    if code in STOP_EXIT_CODES:
         raise Terminated(code)
     output, *errors = (sandbox.redact(excerpt.text()) for excerpt in capture.excerpts.values())
     return Outcome(code, output, "".join(errors))
@@ -80,13 +81,18 @@ def run(
 
 @contextmanager
 def _process_group() -> Iterator[int]:
-    """Its leader kills it when a pipe closes: at the end of the block, or at the host's death."""
+    """A process group that is killed when the block ends, or when this process dies.
+
+    Its leader is a shell that waits for a pipe to close, which happens in both cases.
+    """
     watch = ["/bin/sh", "-c", "read _; kill -9 0"]
     with subprocess.Popen(watch, stdin=subprocess.PIPE, env={}, process_group=0) as leader:
         yield leader.pid
 
 
 class _Excerpt:
+    """The start and the end of a stream, within a limit on their total size."""
+
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
         self._head = max_bytes // 4  # the end says more about a failure
@@ -122,7 +128,7 @@ class _Capture:
                 self._open -= 1
 
     def drain(self) -> None:
-        """The pipes close when the last process that holds them has died."""
+        """Read the remaining output. The pipes close once every process that has them has died."""
         deadline = time.monotonic() + _DRAIN_SECONDS
         while self._open and time.monotonic() < deadline:
             self.read()

@@ -10,7 +10,7 @@ class RepoError(CapabilityError, RipresaError):
 
 
 class GitError(RepoError):
-    """Git failed, or the repo is out of reach. It may pass."""
+    """Git failed, or the repo is unreachable. A retry may succeed."""
 
 
 class UnknownRepo(RepoError):
@@ -82,4 +82,4 @@ class Terminated(RepoError):
 
 
 class Stopped(RepoError):
-    """The step is no longer wanted, so nobody sees this."""
+    """The step was cancelled. Its result is no longer wanted, so no program sees this."""

@@ -1,4 +1,4 @@
-"""Reviews, kept in an entity for each repo and commit."""
+"""Reviews and their findings, which are stored in one entity for each repo and commit."""
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
@@ -30,7 +30,7 @@ class Finding:
 class Review:
     approved: bool
     findings: list[Finding]
-    role: str | None  # None: the built-in rules alone
+    role: str | None  # None if only the built-in rules reviewed it
     run_id: str
     step: str  # the idempotency key of the operation
     at: float
@@ -61,7 +61,7 @@ def approves(findings: Iterable[Finding]) -> bool:
 
 
 def record(then: str, repo: str, sha: str, review: Review) -> Ask:
-    """For a phase to return."""
+    """The step that stores a review. A phase returns it, to go on with the phase `then`."""
     call = {"name": ENTITY, "key": _key(repo, sha), "operation": "add"}
     return Ask(then, "call_entity", {**call, "args": {"review": asdict(review)}}, raises=True)
 
@@ -71,7 +71,7 @@ def instance_key(repo: str, sha: str) -> str:
 
 
 async def reviews_of(store: Store, repo: str, sha: str) -> list[Review]:
-    """Oldest first. `sha` is the commit's full id."""
+    """The reviews of a commit, oldest first. `sha` is the commit's full id."""
     key = instance_key(repo, sha)
     return reviews_in(entity.EntityInstance(key, await logs.whole(store, key)).state)
 

@@ -1,4 +1,4 @@
-"""Running the `git` program so that nothing in its surroundings can steer it or make it wait."""
+"""Running `git`, so that no config, hook or variable around it can steer it or make it prompt."""
 
 import os
 import re
@@ -40,7 +40,7 @@ _VARIABLES = {
     "GCM_INTERACTIVE": "never",
     "LC_ALL": "C",
 }
-# All that is taken from the user's own setup: how to reach a server, and prove who they are.
+# Only the settings for connecting and authenticating to a server are taken from the user's setup.
 _ACCESS_VARIABLES = ("GIT_SSH", "GIT_SSL_", "GIT_EXEC_PATH")
 _ACCESS_CONFIG = r"^(credential\.|http\.|url\.|ssh\.|core\.sshcommand$|safe\.directory$)"
 _CHECKOUT_CONFIG = (
@@ -53,7 +53,7 @@ _CHECKOUT_CONFIG = (
 class Output:
     code: int
     data: bytes
-    complaint: str
+    stderr: str
 
     @property
     def text(self) -> str:
@@ -61,7 +61,7 @@ class Output:
 
     @property
     def fields(self) -> list[str]:
-        """Of output that `-z` has divided."""
+        """The output of a command that was given `-z`, split at its NUL bytes."""
         return os.fsdecode(self.data).split("\0")[:-1]
 
 
@@ -79,14 +79,15 @@ def git(
         for name, value in os.environ.items()
         if not name.startswith("GIT_") or name.startswith(_ACCESS_VARIABLES)
     }
-    # In the environment, since anyone can read a command line and a URL may hold a password.
+    # Settings go in the environment, since anyone can read a command line, and a URL may hold a
+    # password.
     settings = [*_CONFIG.items(), *config]
     for index, (key, value) in enumerate(settings):
         environment |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
     environment |= {"GIT_CONFIG_COUNT": str(len(settings)), **_VARIABLES, **(variables or {})}
     output = _run(arguments, cwd, stdin, environment)
     if accept is not None and output.code not in accept:
-        raise GitError(f"git {arguments[0]} failed: {output.complaint}")
+        raise GitError(f"git {arguments[0]} failed: {output.stderr}")
     return output
 
 
@@ -125,10 +126,11 @@ def _run(
     arguments: tuple[str, ...], cwd: Path, stdin: bytes, environment: Mapping[str, str]
 ) -> Output:
     require_exit_codes()
-    # Git often runs among a change's files, where a relative entry would find the change's program.
+    # Git often runs in a folder with an agent's files, where a relative entry of PATH would find a
+    # program that the agent wrote.
     path = os.pathsep.join(filter(os.path.isabs, os.get_exec_path(environment)))
-    # With files for pipes and a session of its own, git has no terminal to prompt on, and ends
-    # its write cleanly even if the host dies.
+    # Git gets files in place of pipes, and a session of its own. So it has no terminal to prompt
+    # on, and it finishes a write cleanly even if this process dies.
     with TemporaryFile() as given, TemporaryFile() as out, TemporaryFile() as errors:
         given.write(stdin)
         given.seek(0)
@@ -149,16 +151,17 @@ def _run(
             raise TooLarge(f"git {arguments[0]} gave more than {MAX_BYTES >> 20} MiB")
         out.seek(0)
         errors.seek(0)
-        complaint = without_secrets(errors.read(1 << 16).decode(errors="replace")).strip()
-        return Output(process.returncode, out.read(), values.printable(complaint))
+        stderr = without_secrets(errors.read(1 << 16).decode(errors="replace")).strip()
+        return Output(process.returncode, out.read(), values.printable(stderr))
 
 
 def _wait(process: subprocess.Popen[bytes], command: str) -> None:
-    # Not `wait(timeout)`, which polls, and so can double the time of a short command.
+    # A thread keeps the timeout, because `wait(timeout)` polls, which can double the time of a
+    # short command.
     ended, timed_out = threading.Event(), threading.Event()
 
     def watch() -> None:
-        # The first signal lets it remove its lock files.
+        # SIGTERM comes first, since it lets git remove its lock files.
         for patience, stop in ((TIMEOUT_SECONDS, signal.SIGTERM), (5, signal.SIGKILL)):
             if ended.wait(patience):
                 return

@@ -14,7 +14,7 @@ from ripresa.repos.own_files import MODULE_SUFFIXES
 
 @dataclass(frozen=True)
 class Guard:
-    """Get one from `Repository.guard`."""
+    """The rules for paths that apply to one operation. Get one from `Repository.guard`."""
 
     denied: Sequence[str] = ()
     allowed: Sequence[str] | None = None  # a role's paths; None allows any
@@ -31,13 +31,13 @@ class Guard:
             raise _refusal(problems)
 
     def problems(self, mirror: Mirror, differences: Iterable[Difference]) -> dict[str, str]:
-        """Why each path that may not change so is refused."""
+        """The changed paths that are refused, each with the reason."""
         problems = {}
         for each in differences:
             problem = self._problem(each.path, each.is_link)
             if SUBMODULE in (each.old_mode, each.mode):
                 problem = problem or "it is a submodule"
-            elif each.mode == SYMLINK and _leaves(each.path, os.fsdecode(mirror.blob(each.id))):
+            elif each.mode == SYMLINK and _may_escape(each.path, os.fsdecode(mirror.blob(each.id))):
                 problem = problem or "it is a symlink that may lead out of the tree"
             if problem:
                 problems[values.printable(each.path)] = problem
@@ -59,6 +59,7 @@ class Guard:
         return None
 
     def _is_new_import(self, path: str) -> bool:
+        """Whether the path adds a module or a package to a folder on the host's import path."""
         for folder, names in self.import_folders.items():
             name = path.removeprefix(folder).partition("/")[0].partition(".")[0]
             if path.startswith(folder) and name.isidentifier() and name not in names:
@@ -73,8 +74,12 @@ def _refusal(problems: dict[str, str]) -> PathRefused:
     return PathRefused(f"{path!r:.200} may not be changed: {problem}{more}", files=files)
 
 
-def _leaves(link: str, target: str) -> bool:
-    """`..` may only lead: after a name, which may be a link too, nobody knows where it goes."""
+def _may_escape(link: str, target: str) -> bool:
+    """Whether a symlink could point out of the tree, or into git's own directory.
+
+    `..` is allowed only at the start of the target. After a name, which may itself be a link, there
+    is no telling where it goes.
+    """
     parts = [part for part in target.split("/") if part not in ("", ".")]
     rest = list(dropwhile("..".__eq__, parts))
     climbs_out = len(parts) - len(rest) > link.count("/")

@@ -10,14 +10,15 @@ from ripresa.worker.handlers.base import Handler, Services, StepContext
 from ripresa.worker.handlers.builtin import BuiltInCapability
 from ripresa.worker.handlers.machine import handlers_of
 
-# A server may be away, or a push that outlived its process may still be at work.
+# These errors are retried: a server may be down for a moment, or a push that outlived its process
+# may still be running.
 _OPTIONS = CallOptions(
     Retry(attempts=3, backoff=0.5, on=(GitError.__name__, WorkTreeBusy.__name__))
 )
 
 
 def install(repos: Repos) -> tuple[dict[str, Handler], dict[str, Admission]]:
-    """`repos` is read at each use, so it may gain repos later."""
+    """Their handlers and admission limits. `repos` is read at each use, so it may grow later."""
 
     def check(
         services: Services, request: checks.Where, origin: Origin, step: StepContext

@@ -1,4 +1,7 @@
-"""`ctx.integrate`: pin a commit, get what policy demands for it, and only then join the lane."""
+"""`ctx.integrate`, as a machine: it pins a commit, and gets the review and approvals for it.
+
+Only then does it call the machine in `lane.py`, so that no merge waits in the lane for a person.
+"""
 
 from dataclasses import asdict
 from typing import Any, ClassVar
@@ -25,6 +28,7 @@ class Integration(BuiltInMachine):
     origin: Origin
     answer: Answer | None = None
     sha: str = ""
+    # The paths in the approval that is being asked for, and the paths that are approved so far.
     asked: list[str] = []  # noqa: RUF012 (each machine gets a copy)
     approved: list[str] = []  # noqa: RUF012
 
@@ -39,10 +43,12 @@ class Integration(BuiltInMachine):
         return self.vet()
 
     def vet(self) -> str:
+        """Take in the worker's current policy. This is a phase of its own so that it is saved."""
         self.origin = under_todays_policy(self.origin, self.services.policies)
         return "judge"
 
     def judge(self) -> Ask | Done:
+        """Check the commit against policy, and then ask for an approval or enter the lane."""
         repository, origin = self._repository(), self.origin
         source = Source(self.request.repo, self.request.branch, self.sha)
         base, landed = candidates.survey(repository, source)
@@ -50,7 +56,7 @@ class Integration(BuiltInMachine):
             return Done({"sha": landed})
         if origin.require_review:
             rejections.require_approval(repository, self.services, source, base)
-        # A trial, so that nobody is asked to approve what cannot land.
+        # A trial merge comes first, so that nobody is asked to approve what cannot land.
         trial = candidates.merge(repository, source, base, origin, origin.at)
         paths = candidates.paths_to_approve(repository, trial, origin)
         self.asked = sorted(set(paths) - set(self.approved))
@@ -71,9 +77,10 @@ class Integration(BuiltInMachine):
 
     def approve(self) -> str:
         self.approved += self.asked
-        return self.vet()  # days may have passed
+        return self.vet()  # days may have passed, and the policy may have changed
 
     def end(self) -> str | Done:
+        """Finish, or start over if the lane found that policy now demands more."""
         outcome = self._answered()
         if "sha" in outcome:
             return Done(outcome)

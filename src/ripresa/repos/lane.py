@@ -1,4 +1,7 @@
-"""The part of `ctx.integrate` that holds the lane: one at a time for each repo and base."""
+"""The part of `ctx.integrate` that runs in the lane: build a merge, check it, and publish it.
+
+A lane admits one landing at a time for each repo and base branch.
+"""
 
 import time
 from dataclasses import asdict
@@ -21,9 +24,11 @@ MAX_CANDIDATES = 5
 
 
 class Landing(BuiltInMachine):
-    """Gives `{sha}`; or `{origin}`, with today's rules, to go and get what they now demand.
+    """A machine whose result is `{sha}` once the commit has landed.
 
-    Nothing here waits for a person. Each phase may run again, on another machine.
+    If the current policy demands a review or an approval that the commit lacks, the result is
+    `{origin}` with that policy's rules, and the caller must get them. Nothing here waits for a
+    person. Any phase may run again, on another worker.
     """
 
     repos: ClassVar[Repos]
@@ -61,7 +66,7 @@ class Landing(BuiltInMachine):
         if not failed:
             return "publish"
         if repository.base() != candidate.base:
-            return "build"  # the fault may have been the old base's
+            return "build"  # the failure may have been the old base's fault
         raise ChecksFailed(
             f"once {self.source.branch} is merged into {repository.settings.base},"
             f" this fails: {'; '.join(failed)}",
@@ -88,9 +93,10 @@ class Landing(BuiltInMachine):
         return Repository(self.repos, self.source.repo, self.services.policies)
 
     def _still_current(self, repository: Repository) -> Candidate | None:
-        """The candidate, built again in this mirror, unless `build` must look anew.
+        """The candidate, rebuilt in this worker's mirror, or None if `build` must start over.
 
-        The repo is asked first, since an attempt that was cut off may have pushed.
+        The repo is consulted first, since an interrupted attempt may have pushed the candidate
+        already.
         """
         was, (base, _) = self.candidate, candidates.survey(repository, self.source)
         if was is None or was.base != base:
@@ -99,6 +105,7 @@ class Landing(BuiltInMachine):
         return now if now == was else None  # another version of git may merge differently
 
     def _sent_back(self, repository: Repository, candidate: Candidate) -> Done | None:
+        """The result that returns the commit to its caller, if policy now demands more of it."""
         origin = under_todays_policy(self.origin, self.services.policies)
         paths = candidates.paths_to_approve(repository, candidate, origin)
         if set(paths) - set(self.approved) or (origin.require_review and not self.reviewed):

@@ -1,4 +1,4 @@
-"""The little that Ripresa knows of Git LFS."""
+"""Recognising Git LFS pointers, and the standard configuration of its filter."""
 
 import re
 from collections.abc import Mapping
@@ -25,7 +25,7 @@ class Pointer:
 
 
 def pointer(data: bytes) -> Pointer | None:
-    """The object that a file stands for. It reads at least as loosely as Git LFS does."""
+    """The object that a pointer file names. It accepts at least all that Git LFS accepts."""
     pattern = rb"\s*version .*\soid sha256:([0-9a-f]{64})\s.*?size \+?(\d+)"
     found = re.match(pattern, data[:POINTER_BYTES], re.DOTALL)
     return Pointer(found[1].decode(), int(found[2])) if found else None

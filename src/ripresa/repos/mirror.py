@@ -1,6 +1,6 @@
 """A private bare copy of a repo's objects, in which commits are read and built.
 
-It is only a cache: any method fetches what it lacks, so a commit's id is all that a step must keep.
+It is only a cache: any method fetches what it lacks, so a step needs to keep only a commit's id.
 Objects are immutable and git writes them atomically, so processes share a mirror without locks.
 Every method blocks.
 """
@@ -23,7 +23,8 @@ from ripresa.repos.scratch import private_folder, scratch
 REGULAR, EXECUTABLE, SYMLINK, SUBMODULE, ABSENT = "100644", "100755", "120000", "160000", "000000"
 
 _OBJECT_FORMATS = {40: "sha1", 64: "sha256"}
-# These outrank a tree's own attributes: bytes go in and out unchanged, and no diff is hidden.
+# These override a tree's own attributes, so that bytes go in and out unchanged, and no diff is
+# hidden.
 _ATTRIBUTES = "* -text -ident -filter -working-tree-encoding !diff !merge\n"
 
 
@@ -33,7 +34,7 @@ class File:
     mode: str | None = None  # by default a regular file, executable if it was so before
 
 
-# New contents by path. None deletes.
+# New contents by path. None deletes the file.
 Changes: TypeAlias = Mapping[str, File | None]
 
 
@@ -67,7 +68,7 @@ class Match:
 
 @dataclass(frozen=True)
 class Stamp:
-    """All of a commit but its tree and parents. The same stamp gives the same commit."""
+    """All of a commit except its tree and parents. It is fixed, so a retry builds the same one."""
 
     subject: str
     step: str  # the idempotency key of the operation
@@ -96,7 +97,10 @@ class Mirror:
         return git(*arguments, variables={"GIT_DIR": str(self.folder), **variables}, **options)
 
     def need(self, *commits: str, keep_as: str | None = None) -> None:
-        """Fetch what is missing. Later fetches bring only what a kept commit does not have."""
+        """Fetch the commits that are missing.
+
+        With `keep_as`, a ref is set to the commit, so that later fetches bring only what is newer.
+        """
         for commit in commits:
             if not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", commit):
                 raise GitError(f"{commit!r:.80} is not the full id of a commit")
@@ -108,7 +112,7 @@ class Mirror:
                 self.git("update-ref", f"refs/kept/{digest(keep_as)}", commit, accept=None)
 
     def has(self, commit: str) -> bool:
-        # Not `cat-file`: a fetch that was cut may have left a commit without its files.
+        # `cat-file` is not enough: an interrupted fetch may have left a commit without its files.
         walk = ("rev-list", "--quiet", "--objects", commit, "--not", "--all")
         return not self.git(*walk, accept=None).code
 
@@ -137,13 +141,13 @@ class Mirror:
         return not self.git("merge-base", "--is-ancestor", ancestor, commit, accept=(0, 1)).code
 
     def fork_point(self, base: str, commit: str) -> str:
-        """What a branch changes is the difference from this commit to its tip."""
+        """The commit where a branch left the base. The branch's change is the diff from there."""
         self.need(base, commit)
         found = self.git("merge-base", "--all", base, commit, accept=(0, 1)).text.split()
         if not found:
             raise MergeConflict(f"{commit:.12} shares no history with the base", files=[])
-        # Where there are several, git's merge starts from all of them together. A diff from just
-        # one would not show that the branch undoes what another brought.
+        # If there are several merge bases, git's merge starts from a merge of them all, and so does
+        # this. A diff from only one would not show that the branch undoes what another one brought.
         fork, *others = sorted(found)
         for other in others:
             options = ("--write-tree", "-z", "--allow-unrelated-histories")
@@ -172,7 +176,7 @@ class Mirror:
         merged = self.git("merge-tree", *options, ours, theirs, accept=(0, 1))
         tree, *rest = merged.fields
         files = rest[: rest.index("")] if "" in rest else rest
-        if merged.code and not files:  # a conflict over a renamed folder is in no file
+        if merged.code and not files:  # a conflict over a renamed folder lists no file
             return tree, _paths_in_conflict(rest[1:]) or ["."]
         return tree, files
 
@@ -193,7 +197,7 @@ class Mirror:
             listing = "".join(f"{row}\0" for row in rows).encode()
             self.git("update-index", "-z", "--index-info", stdin=listing, variables=index)
             tree = self.git("write-tree", variables=index).text
-        # Git makes room for a file by dropping whatever is in its way.
+        # Git makes room for a file by silently dropping whatever is in its way, so that is checked.
         kept = (before.keys() - changes.keys()) | written.keys()
         for path in sorted(kept - self._entries(tree).keys()):
             raise PathRefused(
@@ -204,7 +208,7 @@ class Mirror:
         return tree
 
     def commit(self, tree: str, parents: Sequence[str], stamp: Stamp) -> str:
-        """It is only in the mirror until it is published."""
+        """Create a commit in the mirror. The repo does not have it until it is pushed."""
         subject = " ".join("".join(c if c.isprintable() else " " for c in stamp.subject).split())
         run = f"Ripresa-Run: {stamp.run_id}\n" if stamp.run_id else ""
         message = f"{subject[:100] or 'Change'}\n\n{run}{_trailer(stamp.step)}\n"

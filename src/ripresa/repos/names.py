@@ -5,11 +5,13 @@ import unicodedata
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
-# The rules of git-check-ref-format, and names that git would take for something else.
+# Names that git-check-ref-format refuses, and names that git would read as something other than a
+# branch.
 _BAD_BRANCH = re.compile(
     r"[ ~^:?*\[\\]|\.\.|@\{|//|(^|/)\.|\.lock(/|$)|[/.]$|^[-+/]|^refs/|^(@|HEAD|)$"
 )
-# Windows drops trailing dots and spaces, has short names, and reads a colon as a stream.
+# The spellings of `.git` on any system. Windows drops trailing dots and spaces, has short names
+# such as `git~1`, and reads what follows a colon as the name of a stream.
 _GIT_DIRECTORY = re.compile(r"(\.git|git~1)[. ]*(:.*)?", re.DOTALL)
 
 
@@ -18,7 +20,7 @@ def is_branch_name(name: str) -> bool:
 
 
 def folded(text: str) -> str:
-    """One spelling for all the names that some file system takes for the same."""
+    """A normal form that is equal for names that some file system treats as the same."""
     visible = "".join(char for char in text if unicodedata.category(char) != "Cf")
     return unicodedata.normalize("NFKC", visible).casefold()
 
@@ -46,10 +48,10 @@ def path_problem(path: str) -> str | None:
 
 
 def restricted(path: str, patterns: Iterable[str], *, is_link: bool = False) -> str | None:
-    """The first pattern that covers a path, read widely, as befits a restriction.
+    """The first pattern that covers a path. These patterns restrict, so they match broadly.
 
-    Case does not count, and a pattern without a slash applies in every folder. A link is also
-    covered if it stands where a pattern's folder would, since it supplies that folder's files.
+    Case is ignored, and a pattern without a slash applies in every folder. A link is also covered
+    if it stands where a pattern's folder would, since it supplies that folder's files.
     """
     parts = folded(path).split("/")
     for pattern in patterns:
@@ -64,7 +66,10 @@ def restricted(path: str, patterns: Iterable[str], *, is_link: bool = False) -> 
 
 
 def permitted(path: str, patterns: Iterable[str]) -> bool:
-    """Read narrowly, as befits a permission: from the top of the repo, and in the same case."""
+    """Whether a pattern covers a path. These patterns permit, so they match narrowly.
+
+    They match only from the top of the repo, and only in the same case.
+    """
     return any(_covers(_globs(pattern), path.split("/")) for pattern in patterns if pattern)
 
 
@@ -75,6 +80,7 @@ def _globs(pattern: str) -> list[str]:
 
 def _covers(globs: list[str], parts: list[str]) -> bool:
     """Whether the globs match the path, or a folder that holds it."""
+    # The numbers of leading parts that the globs so far can have matched.
     ends = {0}
     for glob in globs:
         if glob == "**" and ends:

@@ -9,21 +9,22 @@ from ripresa.repos.git import access_config, git, without_secrets
 from ripresa.repos.mirror import Mirror
 from ripresa.repos.remote import local_path
 
-# What Python imports as the module NAME. A package or an extension beats NAME.py.
+# The files that Python can import as a module of a given name. A package or an extension module
+# takes precedence over the `.py` file.
 _MODULE = ("{}.py", "{}.pyc", "{}.so", "{}.*.so", "__pycache__/{}.*")
 MODULE_SUFFIXES = (".py", ".pyc", ".so")
 
 
 def own_patterns(mirror: Mirror, files: Iterable[Path]) -> list[str]:
-    """For these files, for whatever would be loaded in their place, and for the host's Python."""
+    """Patterns for these files, anything that would be loaded in their place, and Python itself."""
     paths = map(PurePosixPath, _paths_in_repo(mirror, [*files, Path(sys.prefix)], {}))
     return sorted({f"/{each}" for path in paths for each in (path, *_stand_ins(path))})
 
 
 def import_folders(mirror: Mirror) -> dict[str, frozenset[str]]:
-    """The repo's folders that are on the host's import path, with the names that each has now.
+    """The repo's folders that are on the host's import path, with the modules now in each.
 
-    Libraries look there for optional modules, so one under a new name could run in the host.
+    Libraries try to import optional modules, so a module with a new name could run in the host.
     """
     found = {}
     verdicts: dict[Path, bool] = {}
@@ -41,7 +42,8 @@ def _may_load(path: Path) -> bool:
 
 
 def _stand_ins(path: PurePosixPath) -> Iterator[PurePosixPath]:
-    if path.name == "ripresa.toml":  # a command takes the nearest
+    """Patterns for the files that would be loaded in place of this one."""
+    if path.name == "ripresa.toml":  # the command line uses the nearest one
         yield path.parent / "**" / path.name
     elif path.suffix == ".py":
         for module in (path.with_suffix(""), *path.parents[:-1]):
@@ -53,9 +55,12 @@ def _stand_ins(path: PurePosixPath) -> Iterator[PurePosixPath]:
 def _paths_in_repo(
     mirror: Mirror, files: Iterable[Path], verdicts: dict[Path, bool]
 ) -> Iterator[str]:
-    """Where these files of the host's lie in the repo: in its work tree, or in a clone of it."""
+    """The paths that these files have in the repo, if they lie in any checkout of it.
+
+    `verdicts` caches which folders are such checkouts.
+    """
     for file in files:
-        # Both a link and what it leads to.
+        # If the file is a link, both the link and its target count.
         for spelling in {file.absolute().parent.resolve() / file.name, file.resolve()}:
             for top in spelling.parents:
                 if top not in verdicts:
@@ -73,11 +78,12 @@ def _is_checkout_of(mirror: Mirror, top: Path) -> bool:
             "rev-list", "--max-parents=0", "--ignore-missing", "HEAD", cwd=top, config=config
         )
     except GitError:
-        return True  # in doubt, protect
+        return True  # when in doubt, protect the file
     places = [str(top), shared, *(field.partition("\n")[2] for field in remotes.fields)]
     if mirror.remote.address in {str(local_path(p, top) or without_secrets(p)) for p in places}:
         return True
-    # One server has many addresses, but every clone has the same first commit, if it has them all.
+    # A repo can have many addresses, but all its clones share a root commit. A shallow mirror lacks
+    # that commit, so then any checkout is assumed to be of this repo.
     return (mirror.folder / "shallow").exists() or any(
         not mirror.git("cat-file", "-e", root, accept=None).code for root in roots.text.split()
     )

@@ -1,7 +1,8 @@
-"""What `require_review` demands of a commit. A role's rejection stands until that role lifts it.
+"""What the policy `require_review` demands of a commit before it may land.
 
-A rejected commit is found in the history of the one that is to land. An amended or rebased one is
-not, so each repo also keeps a list of open rejections, with their branches and their changes.
+A role's rejection stands until the same role approves a later commit. A rejected commit can be
+found in the history of the commit that is to land, unless it was amended or rebased. For that case
+each repo also keeps a list of open rejections, with their branches and hashes of their changes.
 """
 
 import hashlib
@@ -54,13 +55,14 @@ def handler() -> EntityClass:
 
 
 def record(then: str, repository: Repository, source: Source, review: Review) -> Ask:
-    """For a phase to return, after a review by a role."""
+    """The step that updates the open rejections. A phase returns it after a review by a role."""
     assert review.role is not None
     mirror, base = repository.mirror, repository.base()
     commits = _commits(mirror, base, source.sha)
     patches: set[str] = set()
     if not review.approved:
-        # Other branches may well share the changes that the role found no fault with.
+        # If the role found fault with particular files, only their changes identify the rejected
+        # work. Other branches may well share the rest.
         faulty = [each.file for each in review.findings if each.severity == "error"]
         changed = mirror.differences(mirror.fork_point(base, source.sha), source.sha)
         paths = [each.path for each in changed if each.path in faulty]
@@ -76,20 +78,20 @@ def record(then: str, repository: Repository, source: Source, review: Review) ->
 
 
 def require_approval(repository: Repository, services: Services, source: Source, base: str) -> None:
-    """Raises `ReviewRequired`. It blocks, so it is for a phase that runs in a thread."""
+    """Raise `ReviewRequired` unless the commit may land. It blocks, so call it in a thread."""
     commits = _commits(repository.mirror, base, source.sha)
-    words = _last_words(repository, services, commits)
+    latest = _latest_reviews(repository, services, commits)
     demand = f"policy requires an approving review of {source.sha:.12} ({source.branch}), and"
-    if source.sha not in words:
+    if source.sha not in latest:
         raise ReviewRequired(
             f"{demand} it has none; call ctx.review first", sha=source.sha, findings=[]
         )
-    objections = [(source.sha, each) for each in words[source.sha].values() if not each.approved]
+    objections = [(source.sha, each) for each in latest[source.sha].values() if not each.approved]
     problem = "a review objects"
     if not objections:
         objections = [
-            *_rejected_ancestors(repository.mirror, words),
-            *_rejected_rewrites(repository, services, source, base, commits, words[source.sha]),
+            *_rejected_ancestors(repository.mirror, latest),
+            *_rejected_rewrites(repository, services, source, base, commits, latest[source.sha]),
         ]
         if not objections:
             return
@@ -103,24 +105,30 @@ def require_approval(repository: Repository, services: Services, source: Source,
 
 
 def _lifts(approval: Verdict, rejection: Verdict) -> bool:
+    """Whether an approval ends a rejection: it is by the same role, and of later work."""
     if approval.role != rejection.role:
         return False
     if rejection.sha in approval.commits:
         return True
-    # A branch that was only wound back holds no later commit.
+    # A branch that was merely reset to an earlier commit has no later work on it.
     is_rewritten = not set(approval.commits) <= set(rejection.commits)
     return approval.branch == rejection.branch and approval.at >= rejection.at and is_rewritten
 
 
 def _rejected_ancestors(
-    mirror: Mirror, words: dict[str, dict[str | None, Review]]
+    mirror: Mirror, latest: dict[str, dict[str | None, Review]]
 ) -> Iterator[tuple[str, Review]]:
-    """The built-in rules judge the whole change each time, so only a role's rejection lasts."""
-    for sha, reviews in words.items():
+    """Commits in the history that a role rejected, without approving any descendant.
+
+    Rejections by the built-in rules do not count, since those judge the whole change each time.
+    """
+    for sha, reviews in latest.items():
         for role, review in reviews.items():
             if role is None or review.approved:
                 continue
-            approved = (at for at, said in words.items() if role in said and said[role].approved)
+            approved = (
+                at for at, by_role in latest.items() if role in by_role and by_role[role].approved
+            )
             if not any(mirror.contains(later, sha) for later in approved):
                 yield sha, review
 
@@ -143,7 +151,7 @@ def _rejected_rewrites(
         is_approved = each.role in own_reviews and own_reviews[each.role].at >= each.at
         if is_approved or (mirror.has(each.sha) and mirror.contains(base, each.sha)):
             continue
-        yield each.sha, _last_words(repository, services, [each.sha])[each.sha][each.role]
+        yield each.sha, _latest_reviews(repository, services, [each.sha])[each.sha][each.role]
 
 
 def _commits(mirror: Mirror, base: str, sha: str) -> list[str]:
@@ -168,21 +176,24 @@ def _patch_ids(mirror: Mirror, base: str, sha: str, paths: list[str]) -> set[str
     return ids
 
 
-def _last_words(
+def _latest_reviews(
     repository: Repository, services: Services, commits: list[str]
 ) -> dict[str, dict[str | None, Review]]:
-    """Each reviewer's latest review, of those commits that have any, under any name of the repo."""
+    """For each of these commits that has reviews, the latest one by each role.
+
+    A repo may be configured under several names, and reviews under all of them count.
+    """
     commit_of = {
         findings.instance_key(name, sha): sha for sha in commits for name in repository.aliases()
     }
     states = services.entity_states(commit_of.keys())
-    words: dict[str, dict[str | None, Review]] = {}
+    latest: dict[str, dict[str | None, Review]] = {}
     for key, sha in commit_of.items():
         reviews = findings.reviews_in(states[key]) if key in states else []
         for role, review in {each.role: each for each in reviews}.items():
-            if review.at >= words.setdefault(sha, {}).get(role, review).at:
-                words[sha][role] = review
-    return words
+            if review.at >= latest.setdefault(sha, {}).get(role, review).at:
+                latest[sha][role] = review
+    return latest
 
 
 def _open(repository: Repository, services: Services) -> list[Verdict]:

@@ -1,4 +1,4 @@
-"""The repo itself, wherever it is: the only truth about where its branches are."""
+"""Reading and moving refs in the real repo, which alone decides where its branches are."""
 
 import os
 import re
@@ -19,6 +19,7 @@ _IN_WORK_TREE = (("core.hooksPath", os.devnull), ("core.fsmonitor", "false"))
 
 
 def local_path(location: str, relative_to: Path) -> Path | None:
+    """The folder that a repo's location names, or None if it is on a server."""
     if location.startswith("file://"):
         return Path(unquote(urlsplit(location).path)).resolve()
     if location and Repo(path=location).is_local:
@@ -30,12 +31,14 @@ def local_path(location: str, relative_to: Path) -> Path | None:
 def _receiving(
     tree: WorkTree | None, mirror: Path, commit: str, added: list[str]
 ) -> Iterator[Config]:
-    """Settings that tell the far end what to do if the branch is checked out."""
+    """Settings that tell the receiving git what to do if the branch is checked out."""
     if tree is None:
-        # Git counts a branch as checked out during its rebase or bisection, and would update a
-        # tree whose HEAD is elsewhere. So it may touch only a tree that we have seen on the branch.
+        # Git counts a branch as checked out while it is being rebased or bisected, and would then
+        # update a work tree whose HEAD is elsewhere. So it may update only a tree that was seen to
+        # be on the branch.
         yield [("receive.denyCurrentBranch", "refuse")]
-    elif tree.holds(commit):  # a push was cut after the files, and before the ref
+    # An earlier push was interrupted after it had written the files, and before it moved the ref.
+    elif tree.holds(commit):
         yield [("receive.denyCurrentBranch", "ignore")]
     else:
         tree.require_clean()
@@ -49,19 +52,20 @@ class Remote:
     def __init__(self, location: str) -> None:
         self.path = local_path(location, Path.cwd())
         self._url = str(self.path or location)
-        self.address = without_secrets(self._url)  # fit to be shown and stored
+        self.address = without_secrets(self._url)  # safe to show and to store
 
     def refs(self, *names: str) -> dict[str, str]:
         """The commit of each of these full names that exists."""
-        arguments = ("ls-remote", *self._far_end("upload-pack"), "origin", *names)
-        lines = self._talk(Path(os.devnull), *arguments).text.splitlines()
+        arguments = ("ls-remote", *self._server_options("upload-pack"), "origin", *names)
+        lines = self._git(Path(os.devnull), *arguments).text.splitlines()
         found = (line.partition("\t") for line in lines)
         return {name: commit for commit, _, name in found if name in names}
 
     def fetch(self, mirror: Path, commit: str) -> None:
-        # Without the last, git takes a shallow clone's commits, and says nothing of their parents.
+        # Without --update-shallow, git fetches from a shallow clone without recording that the
+        # parents are missing.
         options = ("-q", "--no-tags", "--no-write-fetch-head", "--update-shallow")
-        self._talk(mirror, "fetch", *options, *self._far_end("upload-pack"), "origin", commit)
+        self._git(mirror, "fetch", *options, *self._server_options("upload-pack"), "origin", commit)
 
     def swap(
         self, mirror: Path, commit: str, expected: Mapping[str, str | None], added: list[str]
@@ -78,17 +82,17 @@ class Remote:
         refspecs = [f"{commit}:{ref}" for ref in expected]
         try:
             with _receiving(tree, mirror, commit, added) as settings:
-                options += self._far_end(
+                options += self._server_options(
                     "receive-pack", [*_IN_WORK_TREE, *settings] if trees else ()
                 )
-                self._talk(mirror, "push", *options, "origin", *refspecs)
+                self._git(mirror, "push", *options, "origin", *refspecs)
         except (GitError, WorkTreeBusy) as error:
             now = self.refs(*expected)
             if all(now.get(ref) == commit for ref in expected):
-                return True  # only the answer was lost
+                return True  # the push succeeded, and only its answer was lost
             if any(now.get(ref) != old for ref, old in expected.items()):
                 if tree is not None:
-                    # Read anew, since the files that were written may be part of git's config.
+                    # The config is read again, since it may include files that the push wrote.
                     WorkTree(tree.folder, self._access).take_back(commit)
                 return False
             if (
@@ -102,13 +106,16 @@ class Remote:
             raise
         return True
 
-    def _far_end(self, service: str, settings: Config = ()) -> list[str]:
-        """The option that configures the git which serves a local repo: it inherits no setting."""
+    def _server_options(self, service: str, settings: Config = ()) -> list[str]:
+        """The option that configures the git process which serves a local repo.
+
+        That process does not inherit the settings of the git that starts it.
+        """
         trusted = [(key, value) for key, value in self._access if key == "safe.directory"]
         words = [word for pair in (*trusted, *settings) for word in ("-c", "=".join(pair))]
         return [f"--{service}={shlex.join(['git', *words, service])}"] if self.path else []
 
-    def _talk(self, mirror: Path, *arguments: str) -> Output:
+    def _git(self, mirror: Path, *arguments: str) -> Output:
         config = [*self._access, ("remote.origin.url", self._url)]
         output = git(
             *arguments,
@@ -118,11 +125,12 @@ class Remote:
             accept=None,
         )
         if output.code:
-            complaint = output.complaint
-            # Git may also quote it apart from the URL. Over HTTP, a lone user name is a token.
+            stderr = output.stderr
+            # Git may also print the password outside the URL. Over HTTP, a user name with no
+            # password is a token, so it is hidden too.
             if found := re.match(r"(?:\w+://[^:@]*:|https?://)(.+)@", self._url):
-                complaint = complaint.replace(found[1], "***").replace(unquote(found[1]), "***")
-            raise GitError(f"git {arguments[0]} failed for {self.address}: {complaint}")
+                stderr = stderr.replace(found[1], "***").replace(unquote(found[1]), "***")
+            raise GitError(f"git {arguments[0]} failed for {self.address}: {stderr}")
         return output
 
     @cached_property

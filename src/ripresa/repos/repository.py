@@ -1,6 +1,7 @@
-"""One configured repo: where its branches are, and the only ways in which they move.
+"""One configured repo: reading its branches, and the only ways in which Ripresa moves them.
 
-Every call blocks.
+Every call blocks. A *marker* is a ref that records that Ripresa created a branch, which is what
+allows an agent to write that branch again.
 """
 
 from collections.abc import Collection, Sequence
@@ -31,8 +32,10 @@ class Start:
 
     branch: str
     tip: str | None  # None if the branch is new
-    parents: list[str]  # of the commit to come: the tip or the base, or both to catch up
-    conflicts: list[str]  # files that catching up left with markers, which the agent must resolve
+    # The parents of the agent's commit: the tip, or the base, or both if it merges the base in.
+    parents: list[str]
+    # The files that merging the base in has left with conflict markers, for the agent to resolve.
+    conflicts: list[str]
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Published:
 
 
 def under_todays_policy(origin: Origin, todays: Sequence[Policy]) -> Origin:
-    """The rules that an operation began with, and any that its worker has gained since."""
+    """The rules that an operation began with, tightened by the worker's current policies."""
     policies: list[Origin | Policy] = [origin, *todays]
     return Origin(
         origin.run_id,
@@ -72,7 +75,7 @@ class Repository:
 
     @property
     def lane(self) -> str:
-        """By name, since each worker may reach the repo at an address of its own."""
+        """The key of this repo's lane. It uses a name, since workers may differ in the address."""
         base = self.settings.base
         first = min(name for name, other in self.aliases().items() if other.base == base)
         return f"{first} {base}"
@@ -100,18 +103,18 @@ class Repository:
         return base, tip, marker
 
     def guard(self, origin: Origin, allowed: Sequence[str] | None = None) -> Guard:
-        """For the run's policy and today's, and for a role's paths if given."""
+        """The rules for paths: the run's policy, the worker's, and a role's `allowed` paths."""
         if not self.mirror.folder.exists():
-            self.base()  # a clone is known by its history
+            self.base()  # this fills the mirror, whose history identifies clones of the repo
         own = own_patterns(self.mirror, self.repos.protected)
         denied = under_todays_policy(origin, self._policies).deny_paths
         return Guard(denied, allowed, own, import_folders(self.mirror))
 
     def start(self, branch: str, *, catch_up: bool = False) -> Start:
-        """Raises `BranchRefused` unless an agent may write the branch.
+        """Find where work on a branch begins. Raises `BranchRefused` unless it may be written.
 
         With `catch_up`, a branch that is behind has the base merged in, so that the agent sees and
-        can repair what would stop it from landing. That suits a role, and not a plain edit.
+        can repair what would stop it from landing. That suits a role, but not a plain edit.
         """
         base, tip, _ = self._writable(branch)
         if tip is None:
@@ -123,7 +126,10 @@ class Repository:
         return Start(branch, tip, [tip, base], self.mirror.merge(tip, base)[1])
 
     def workspace(self, start: Start) -> str:
-        """The commit whose files the agent starts from. Ask in each phase: it may be only local."""
+        """The commit whose files the agent starts from.
+
+        Call this in each phase. The commit may be a merge that exists only in this worker's mirror.
+        """
         if len(start.parents) == 1:
             return start.parents[0]
         tree, _ = self.mirror.merge(*start.parents)
@@ -167,12 +173,13 @@ class Repository:
             expected[_marker(start.branch)] = marker
         if tip == result.sha or (tip == start.tip and self._swap(result.sha, tip, expected)):
             return result
-        if done := self._published(start, stamp.step):  # by a push that outlived its process
+        # An earlier attempt's push may have outlived its process, and succeeded just now.
+        if done := self._published(start, stamp.step):
             return Published(done, True)
         raise BranchMoved(f"{start.branch} moved while the agent worked", branch=start.branch)
 
     def advance_base(self, old: str, new: str) -> bool:
-        """False if the base is no longer at `old`."""
+        """Move the base from `old` to `new`. False if it is no longer at `old`."""
         return self._swap(new, old, {_head(self.settings.base): old})
 
     def _published(self, start: Start, step: str) -> str | None:
@@ -199,7 +206,8 @@ class Repository:
         return commit if differences or start.conflicts else None
 
     def _swap(self, new: str, old: str | None, expected: dict[str, str | None]) -> bool:
-        # A lease would let history be rewritten, so this is what keeps every move a fast-forward.
+        # A push with --force-with-lease could rewrite history, so this check is what keeps every
+        # move a fast-forward.
         if old is not None and not self.mirror.contains(new, old):
             raise BranchRefused(f"{new:.12} does not descend from {old:.12}")
         differences = self.mirror.differences(old, new) if old else []
@@ -213,7 +221,8 @@ class Repository:
         base, tip, marker = self.look(branch)
         if tip is None or tip == marker or matches(branch, self.settings.writable_branches):
             return base, tip, marker
-        # A marker outlives its branch. Once it has landed, anybody's new branch contains it.
+        # A marker outlives its branch. Once the marked commit has landed, anybody's new branch of
+        # the same name contains it, so it no longer proves anything.
         if marker and self._is_marked(tip, marker) and not self.mirror.contains(base, marker):
             return base, tip, marker
         raise BranchRefused(
@@ -222,7 +231,7 @@ class Repository:
         )
 
     def aliases(self) -> dict[str, Repo]:
-        """All the names for this repo, each of which may have another base."""
+        """All the names under which this repo is configured. Each may have a different base."""
         named, address = self.repos.by_name.items(), self.remote.address
         return {name: other for name, other in named if Remote(other.path).address == address}
 
@@ -238,5 +247,5 @@ def _head(branch: str) -> str:
 
 
 def _marker(branch: str) -> str:
-    """It points at the last commit that Ripresa put on a branch of its own making."""
+    """The ref that points at the last commit that Ripresa put on a branch that it created."""
     return f"refs/ripresa/branches/{digest(branch)}"

@@ -1,4 +1,4 @@
-"""The part of a review that needs no model."""
+"""The built-in review rules, which need no model."""
 
 import os
 import re
@@ -43,7 +43,10 @@ def review(mirror: Mirror, base: str, commit: str, guard: Guard) -> list[Finding
 
 
 def conflict_markers(mirror: Mirror, commit: str) -> dict[str, list[int]]:
-    """The lines of each file that open or close a conflict. `=======` also underlines titles."""
+    """The lines of each file that open or close a conflict.
+
+    `=======` is not counted, since it also underlines titles in text files.
+    """
     marker = os.fsdecode(b"^(\xef\xbb\xbf)?(<{7}|>{7})([[:space:]]|$)")
     lines: dict[str, list[int]] = {}
     for match in mirror.search(commit, marker, regex=True, limit=1 << 30):

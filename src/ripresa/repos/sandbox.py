@@ -1,4 +1,4 @@
-"""What a command that an agent may have written can see: the bubblewrap options for it."""
+"""The bubblewrap sandbox for checks and agents' commands, which may run an agent's code."""
 
 import os
 import shutil
@@ -18,7 +18,7 @@ CHECKOUT = "/checkout"
 
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
-# Not the whole of /etc, which holds keys and passwords.
+# Only these parts of /etc are shown, since the rest may hold keys and passwords.
 _ETC = (
     *("alternatives", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "localtime", "os-release"),
     *("passwd", "group", "nsswitch.conf", "hosts", "resolv.conf", "services", "protocols"),
@@ -31,11 +31,11 @@ _INSTALLATION = ("bin", "lib", "lib64", "include", "pyvenv.cfg")
 @dataclass(frozen=True)
 class Sandbox:
     enabled: bool = True
-    setting: str = "sandbox = false"  # what opts out, for the refusal to name
+    setting: str = "sandbox = false"  # the setting that turns it off, for errors to name
     env: Sequence[str] = ()  # the host's variables that the command gets
     network: bool = False
     readable: Sequence[str] = ()
-    hidden: Sequence[Path] = ()  # folders kept out even if they lie in a readable one
+    hidden: Sequence[Path] = ()  # hidden even if they lie in a readable folder
     redact_app_secrets: Callable[[str], str] = str
 
     @classmethod
@@ -49,7 +49,7 @@ class Sandbox:
         network: bool = False,
         readable: Sequence[str] = (),
     ) -> "Sandbox":
-        """With a repo's `sandbox` and `readable` settings, and these grants."""
+        """A sandbox with the repo's `sandbox` and `readable` settings, and the given access."""
         hidden = [Path.home(), Path.cwd(), repos.cache]
         hidden += (file.absolute().parent for file in repos.protected)
         hidden += filter(None, (Remote(each.path).path for each in repos.by_name.values()))
@@ -63,7 +63,7 @@ class Sandbox:
         return cls(enabled, setting, env, network, readable, hidden, services.redact)
 
     def wrap(self, command: Sequence[str], folder: Path) -> list[str]:
-        """Raises `NoSandbox` if it is enabled and this machine cannot make one."""
+        """The command line that runs `command` in the sandbox. Raises `NoSandbox` if it cannot."""
         if not self.enabled:
             return list(command)
         try:
@@ -90,7 +90,7 @@ class Sandbox:
         return {"PATH": path, "HOME": home, "LANG": "C.UTF-8", **named}
 
     def redact(self, text: str) -> str:
-        """Of the secrets that a command was given, and those that the host knows."""
+        """Replace the secrets that the command was given, and those that the app has declared."""
         for value in sorted(secrets_in(self.env).values(), key=len, reverse=True):
             text = text.replace(value, "[secret]")
         return self.redact_app_secrets(text)
@@ -101,7 +101,8 @@ class Sandbox:
             yield from Path("/etc").glob(pattern)
         for prefix in (sys.prefix, sys.base_prefix, Path(sys.executable).resolve().parents[1]):
             yield from (Path(prefix, part) for part in _INSTALLATION)
-        yield Path(__file__).parents[1]  # pytest loads our plugin, wherever we are installed
+        # Ripresa itself is shown, because pytest loads its plugin from wherever it is installed.
+        yield Path(__file__).parents[1]
         for name in self.readable:
             path = Path(os.path.abspath(os.path.expanduser(name)))
             if not path.exists():
@@ -116,7 +117,7 @@ class Sandbox:
             for path in shown
             if path.resolve() in secret.parents and secret.is_dir()
         }
-        # Parents first, so the most specific rule wins.
+        # Parents are mounted first, so that the most specific rule wins.
         for path in sorted(shown | covered):
             if path in shown:
                 above = next((p for p in path.parents if p in shown or p in covered), None)

@@ -1,4 +1,4 @@
-"""Temporary folders in the cache. Those that a dead process left are cleared by the next."""
+"""Temporary folders in the cache. Any that a dead process left are removed on the next use."""
 
 import fcntl
 import os
@@ -30,20 +30,23 @@ def private_folder(cache: Path, name: str) -> Path:
 
 @contextmanager
 def scratch(cache: Path) -> Iterator[Path]:
-    """An empty folder that only its owner can reach, removed afterwards."""
+    """An empty folder that only this user can open, which is removed afterwards."""
     root = private_folder(cache, "scratch")
     for other in root.iterdir():
         with suppress(OSError):
             if other.stat().st_mtime < time.time() - _GRACE_SECONDS:
-                with _owning(other):
+                # If a live process has the folder, taking its lock fails.
+                with _locked_then_removed(other):
                     pass
-    with _owning(Path(mkdtemp(dir=root))) as folder:
-        (folder / "work").mkdir()  # a level down, so that a command cannot tamper with the lock
+    with _locked_then_removed(Path(mkdtemp(dir=root))) as folder:
+        # The folder that is handed out is a level down, so that a command cannot tamper with the
+        # locked one.
+        (folder / "work").mkdir()
         yield folder / "work"
 
 
 @contextmanager
-def _owning(folder: Path) -> Iterator[Path]:
+def _locked_then_removed(folder: Path) -> Iterator[Path]:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -1,4 +1,4 @@
-"""How the host describes a repo. Programs only name one."""
+"""The settings of a repo, which the host provides. A program refers to a repo only by its name."""
 
 import os
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ from ripresa.protocol.durations import JsonDuration, seconds
 from ripresa.protocol.errors import Refused
 from ripresa.repos.names import is_branch_name
 
-# A shorter value, such as "1", is no secret, and hiding it would garble every message.
+# A shorter value, such as "1", is not treated as a secret: redacting it would garble every message.
 _SECRET_CHARS = 8
 
 
@@ -19,12 +19,13 @@ class Repo(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     path: str  # a local path, or a URL
     base: str = "main"
     checks: list[str] | None = None  # shell commands; with none set, nothing integrates
-    check_timeout: JsonDuration = "10m"  # for each
-    writable_branches: list[str] = []  # that agents may write though Ripresa did not create them
+    check_timeout: JsonDuration = "10m"  # for each command
+    # Branches that agents may write, even though Ripresa did not create them.
+    writable_branches: list[str] = []
     sandbox: bool = True  # false: checks and agents' commands run with all the host's rights
     readable: list[str] = []  # more paths that the sandbox shows, read-only
     env: list[str] = []  # the host's variables that checks get
-    network: bool = False  # for checks
+    network: bool = False  # whether checks may use the network
 
     def __post_init__(self) -> None:
         if not self.path:
@@ -40,12 +41,12 @@ class Repo(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     @property
     def is_local(self) -> bool:
-        """As git sees it: a colon before the first slash makes a URL, or `host:path`."""
+        """Git's rule: a colon before the first slash makes it a URL or `host:path`."""
         return ":" not in self.path.partition("/")[0]
 
 
 def secrets_in(variables: Iterable[str]) -> dict[str, str]:
-    """The values of these variables of the host's that count as secrets."""
+    """The values of those of these environment variables that count as secrets."""
     found = {name: os.environ.get(name, "") for name in variables}
     return {name: value for name, value in found.items() if len(value) >= _SECRET_CHARS}
 
@@ -59,5 +60,5 @@ class Repos:
     by_name: dict[str, Repo] = field(default_factory=dict)
     # Ripresa's own config and app files, which no change may touch.
     protected: list[Path] = field(default_factory=list)
-    # Mirrors and checkouts. All of it can be made again.
+    # The folder for mirrors and checkouts. Everything in it can be created again.
     cache: Path = field(default_factory=_user_cache)

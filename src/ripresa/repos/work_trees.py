@@ -14,7 +14,8 @@ from ripresa.repos import lfs
 from ripresa.repos.errors import WorkTreeBusy
 from ripresa.repos.git import Config, Output, checkout_config, git
 
-# In place of git's own update, which would call a file dirty if its filter is switched off.
+# This hook replaces git's own update of the work tree, which would report a file as modified if its
+# filter is switched off.
 _PUSH_TO_CHECKOUT = """#!/bin/sh
 unset GIT_ATTR_NOSYSTEM
 git update-index -q --ignore-submodules --refresh
@@ -26,17 +27,17 @@ class WorkTree:
     def __init__(self, folder: Path, access: Config) -> None:
         self.folder = folder
         self._access = access
-        self._users = users = checkout_config(folder)
+        self._user_config = users = checkout_config(folder)
         names = {key[7:].rpartition(".")[0] for key in users if key.startswith("filter.")}
         self._filters = names - {""}
-        self._barred = self._filters - ({"lfs"} if lfs.is_standard(users) else set())
+        self._disabled_filters = self._filters - ({"lfs"} if lfs.is_standard(users) else set())
         home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
         self._settings = {
             "core.attributesfile": f"{home}/git/attributes",
             **users,
             "submodule.recurse": "false",
         }
-        for name in self._barred:
+        for name in self._disabled_filters:
             for key in ("clean", "smudge", "process", "required"):  # empty means none, or false
                 self._settings[f"filter.{name}.{key}"] = ""
 
@@ -54,6 +55,7 @@ class WorkTree:
             ]
 
     def holds(self, commit: str) -> bool:
+        """Whether the index already has exactly this commit's files."""
         return not self._git("diff-index", "--cached", "--quiet", commit, "--", accept=None).code
 
     def take_back(self, commit: str) -> None:
@@ -62,18 +64,21 @@ class WorkTree:
             self._git("read-tree", "-u", "-m", commit, "HEAD")
 
     def require_clean(self) -> None:
-        """A file with a barred filter cannot be compared, and is never written either."""
+        """Raise `WorkTreeBusy` if there are uncommitted changes.
+
+        Files whose filter is disabled are skipped. They cannot be compared, and are never written.
+        """
         options = ("--porcelain", "-z", "-uno", "--no-renames", "--ignore-submodules=all")
         rows = self._git("status", *options).fields
         filters = self._filters_of(row[3:] for row in rows if row.startswith(" M"))
-        if any(filters.get(row[3:]) not in self._barred for row in rows):
+        if any(filters.get(row[3:]) not in self._disabled_filters for row in rows):
             raise WorkTreeBusy(
                 f"the branch is checked out in {self.folder}, which has uncommitted changes;"
                 " commit or stash them, or switch to another branch"
             )
 
     def require_filters_for(self, mirror: Path, commit: str) -> None:
-        """Refuse a commit whose files need a barred filter, or a download by Git LFS."""
+        """Refuse a commit whose files need a disabled filter, or a download by Git LFS."""
         if not self._filters:
             return
         with TemporaryDirectory() as folder:
@@ -88,18 +93,19 @@ class WorkTree:
                 "diff-tree", "-r", "-z", "HEAD", commit, "--", variables=trial
             ).fields
             blobs = dict(zip(fields[1::2], (row.split()[3] for row in fields[::2]), strict=True))
-            # The change may alter the attributes, and those of untracked files count too.
+            # The attributes both before and after the change count, and so do those in untracked
+            # files.
             used = {*self._filters_of(blobs).items()}
             used |= {*self._filters_of(blobs, "--cached", variables=trial).items()}
             for path, name in sorted(used):
-                if name in self._barred:
+                if name in self._disabled_filters:
                     raise self._cannot_write(path, f"Ripresa does not run its filter {name!r}")
                 if name == "lfs" and self._smudges_lfs() and blobs[path].strip("0"):
                     data = self._git("cat-file", "blob", blobs[path], variables=trial).data
                     self._require_lfs_object(path, data)
 
     def require_room_for(self, added: list[str]) -> None:
-        """Git would overwrite untracked files that are ignored, such as a `.env`."""
+        """Refuse to add files over untracked ones. Git would overwrite an ignored `.env`."""
         if not added:
             return
         new = set(added)
@@ -110,7 +116,7 @@ class WorkTree:
             if other in folders and place.is_dir() and not place.is_symlink():
                 clash = any(self._is_taken(path) for path in added if path.startswith(f"{other}/"))
             else:
-                clash = other in folders or not new.isdisjoint(map(str, _lineage(other)))
+                clash = other in folders or not new.isdisjoint(map(str, _with_parents(other)))
             if clash:
                 raise WorkTreeBusy(f"the change would overwrite {place}, which is untracked")
 
@@ -123,15 +129,22 @@ class WorkTree:
         return dict(zip(fields[::3], fields[2::3], strict=True))
 
     def _smudges_lfs(self) -> bool:
-        command = self._users.get("filter.lfs.process") or self._users.get("filter.lfs.smudge")
+        command = self._user_config.get("filter.lfs.process") or self._user_config.get(
+            "filter.lfs.smudge"
+        )
         return command is not None and "--skip" not in command
 
     def _require_lfs_object(self, path: str, data: bytes) -> None:
-        """A download could fail halfway through the tree, and a change can choose its server."""
+        """Refuse a pointer whose object is not on disk.
+
+        A download could fail halfway through the tree, and the change could choose the server.
+        """
         if (pointer := lfs.pointer(data)) is None:
             return
         shared = self.folder / self._git("rev-parse", "--git-common-dir").text
-        if b"ext-" in data or not pointer.is_in(shared / (self._users.get("lfs.storage") or "lfs")):
+        if b"ext-" in data or not pointer.is_in(
+            shared / (self._user_config.get("lfs.storage") or "lfs")
+        ):
             raise self._cannot_write(path, "its Git LFS object is not there (see `git lfs fetch`)")
 
     def _cannot_write(self, path: str, problem: str) -> WorkTreeBusy:
@@ -141,7 +154,7 @@ class WorkTree:
         )
 
     def _is_taken(self, path: str) -> bool:
-        own, *folders = (self.folder / each for each in _lineage(path))
+        own, *folders = (self.folder / each for each in _with_parents(path))
         return os.path.lexists(own) or any(each.is_file() or each.is_symlink() for each in folders)
 
     def _git(
@@ -162,7 +175,7 @@ class WorkTree:
 
 
 def work_trees_of(repo: Path, access: Config) -> dict[str, Path]:
-    """By the ref that each has checked out, or "detached"."""
+    """The folders of a repo's work trees, by the ref that each has checked out, or "detached"."""
     trees: dict[str, Path] = {}
     for field in git("worktree", "list", "--porcelain", "-z", cwd=repo, config=access).fields:
         key, _, value = field.partition(" ")
@@ -173,5 +186,5 @@ def work_trees_of(repo: Path, access: Config) -> dict[str, Path]:
     return trees
 
 
-def _lineage(path: str) -> list[Path]:
+def _with_parents(path: str) -> list[Path]:
     return [Path(path), *Path(path).parents]

@@ -1,8 +1,11 @@
-"""Spans, metrics and log lines, all read off the records that turns commit.
+"""Spans, metrics and log lines, all derived from the records that turns commit.
 
-Replay writes no record twice, so nothing here is repeated by it.
+A replay writes no record a second time, so it repeats no telemetry either.
 
-switch     whether anything is wanted; the only module that a runtime always imports
-story      from a run's records to the things that began and ended
-observer   passes those on to metrics, spans and the log
+switch     Finds out whether anything is wanted. It is the only module that is always imported.
+timeline   Reads a run's records as episodes: things that began and ended.
+observer   Is called by the worker, and passes episodes on to metrics, spans and the log.
+metrics    Defines the metrics, and renders them for Prometheus.
+spans      Turns episodes into OpenTelemetry spans.
+otel       Sets up OpenTelemetry's providers and exporters.
 """

@@ -1,4 +1,4 @@
-"""What is measured, and a tally of it that reads as Prometheus text."""
+"""The metrics that Ripresa records, and a collector that renders them as Prometheus text."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -9,7 +9,8 @@ from typing import Literal, NamedTuple, Protocol, TypeAlias
 PROMETHEUS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 BUCKETS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
 
-# Whoever submits a program names its workflow, so there is no other bound on label values.
+# Anyone who submits a program chooses its workflow's name, so label values have no natural bound.
+# Past this many series, new ones are counted under one label.
 _MOST_SERIES = 2000
 _OTHER = "(other)"
 
@@ -18,7 +19,7 @@ Labels: TypeAlias = tuple[str, ...]
 
 class Metric(NamedTuple):
     name: str
-    kind: Literal["counter", "histogram", "gauge"]  # a histogram is of seconds
+    kind: Literal["counter", "histogram", "gauge"]  # a histogram measures seconds
     labels: Labels
     help: str
 
@@ -43,7 +44,7 @@ class Meter(Protocol):
     def record(self, metric: Metric, labels: Labels, amount: float) -> None: ...
 
     def watch(self, active: Callable[[], int]) -> None:
-        """Where `ACTIVE` is read from now on."""
+        """Read the gauge `ACTIVE` from this function from now on."""
 
 
 class Metrics:

@@ -1,4 +1,4 @@
-"""Passes what turns commit on to meters, spans and the log."""
+"""The worker's `Observer`. It turns committed records into metrics, spans and log lines."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("ripresa")
 
+# How far up a chain of machines, each called by the last, a trace's root is looked for.
 _MOST_CALLERS = 64
 
 
@@ -76,10 +77,12 @@ class _Witness:
                 self._give_up()
 
     def _give_up(self) -> None:
+        """Stop following this instance. A fault in telemetry must not fail a turn."""
         self._is_run, self._timeline = False, None
         log.warning("telemetry has lost track of %s", self._key, exc_info=True)
 
     async def _follow(self, at: float, records: list[Record]) -> None:
+        # Earlier records are read only to learn which steps are open. They were reported before.
         for earlier in self._past:
             self._read(earlier.at, earlier.records)
         self._past = ()
@@ -135,7 +138,11 @@ class _Witness:
 
 
 async def _family(store: Store, started: Started) -> str:
-    """A machine's is looked up in its caller's journal. If that is gone, it founds its own."""
+    """The family of a run, which determines its trace.
+
+    A machine has the family of the run that called it, which is read from that run's journal. If
+    the journal has been pruned, the machine starts a family of its own.
+    """
     for _ in range(_MOST_CALLERS):
         if (family := timeline.family(started)) or started.lineage is None:
             break

@@ -1,4 +1,4 @@
-"""OpenTelemetry's providers: the host application's, or our own that export by OTLP."""
+"""Setting up OpenTelemetry, with the application's providers or with our own OTLP exporters."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -41,7 +41,8 @@ def open_meter(export: bool, closing: ExitStack) -> "OtelMeter | None":
         reader = PeriodicExportingMetricReader(OTLPMetricExporter())
         provider = MeterProvider([reader], _resource(), shutdown_on_exit=False)
         meter = OtelMeter(provider.get_meter(_SCOPE), closing)
-        closing.callback(provider.shutdown)  # so its last export still finds the gauge
+        # Callbacks run in reverse, so the last export happens while the gauge still has its source.
+        closing.callback(provider.shutdown)
         return meter
     if not isinstance(provider, MeterProvider):
         return None
@@ -49,7 +50,8 @@ def open_meter(export: bool, closing: ExitStack) -> "OtelMeter | None":
 
 
 class OtelMeter:
-    # A meter keeps only the first callback of a gauge, so one reads all the runtimes that share it.
+    # A meter keeps only the first callback that is registered for a gauge. So that callback has to
+    # add up all the runtimes that share the meter.
     _sources: "dict[OtelMeter, Callable[[], int]]" = {}  # noqa: RUF012
 
     def __init__(self, meter: metrics.Meter, closing: ExitStack) -> None:

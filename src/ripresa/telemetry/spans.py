@@ -1,7 +1,7 @@
 """Episodes as OpenTelemetry spans.
 
-A span may begin in one process and end in another, so none is kept open: whoever commits its end
-makes it whole, with the times and ids that the journal gives.
+A span may begin in one process and end in another, so none is kept open. The worker that commits
+its end creates the whole span, with the times and ids that follow from the journal.
 """
 
 from collections.abc import Callable
@@ -29,7 +29,8 @@ class _GivenIds(IdGenerator):
 
 class Spans:
     def __init__(self, tracer: Tracer, redact: Callable[[str], str]) -> None:
-        # The API has no way to choose a span's id, and the provider's tracer is not ours to change.
+        # The API has no way to choose a span's id, so the id generator is replaced. That is done on
+        # a copy, since the application may share the tracer.
         self._tracer = copy(tracer)
         self._tracer.id_generator = self._ids = _GivenIds()
         self._redact = redact
@@ -59,11 +60,15 @@ class Spans:
         span.end(_nanoseconds(episode.ended))
 
     def enter(self, family: str, attempt: Episode) -> None:
-        """Make it the current span. The context ends with the attempt, so nothing detaches it."""
+        """Make the attempt the current span. Its context ends with it, so no detach is needed."""
         context.attach(self._under(family, attempt))
 
     def _under(self, family: str, parent: Episode | str) -> context.Context:
-        """The sampler is asked as it will be for the root, which is the last span to be made."""
+        """A context whose current span is `parent`.
+
+        The root span is created last, so its sampling decision is not known yet. The sampler is
+        asked the same question that it will be asked for the root.
+        """
         id = trace_id(family)
         decision = self._tracer.sampler.should_sample(context.Context(), id, "run").decision
         sampled = decision is Decision.RECORD_AND_SAMPLE

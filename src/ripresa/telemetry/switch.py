@@ -1,4 +1,4 @@
-"""Whether any telemetry is wanted. If none is, nothing more is imported."""
+"""Finding out whether any telemetry is wanted. If none is, nothing more is imported."""
 
 import asyncio
 import logging
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ripresa.worker.observer import Observer
 
 log = logging.getLogger("ripresa")
-# Silent unless it is given a level of its own.
+# This logger is silent unless the application sets a level on it.
 runs_log = logging.getLogger("ripresa.runs")
 
 _PROTOCOL = "http/protobuf"
@@ -27,12 +27,12 @@ _LAST_EXPORT_SECONDS = 5.0
 def open_observer(
     metrics: "Metrics | None", redact: Callable[[str], str], stack: AsyncExitStack
 ) -> "Observer | None":
-    """Closing `stack` sends what is left to send."""
+    """None if no telemetry is wanted. Closing `stack` exports whatever is still queued."""
     meters: list[Meter] = [] if metrics is None else [metrics]
     spans = None
     if _setting("SDK_DISABLED") != "true":
         send_spans, send_metrics = _exports("TRACES"), _exports("METRICS")
-        # A host that has set up a provider has imported the SDK.
+        # An application that has set up a provider has necessarily imported the SDK.
         has_sdk = "opentelemetry.sdk" in sys.modules
         if send_spans or send_metrics or has_sdk:
             of_spans, of_metrics = ExitStack(), ExitStack()
@@ -57,7 +57,7 @@ def open_observer(
 
 
 def _close(*stacks: ExitStack) -> None:
-    """An exporter keeps trying a collector that is down, which must not hold the process up."""
+    """Shut the exporters down, in bounded time: they would keep retrying a dead collector."""
     threads = [threading.Thread(target=each.close, daemon=True) for each in stacks]
     deadline = time.monotonic() + _LAST_EXPORT_SECONDS
     for thread in threads:
@@ -69,14 +69,15 @@ def _close(*stacks: ExitStack) -> None:
 
 
 def _exports(signal: str) -> bool:
-    """The SDK would send to localhost by default. Here somebody has to ask for that."""
+    """Whether to export this signal. Unlike the SDK, Ripresa has no default endpoint."""
     exporters = {each.strip() for each in _setting(f"{signal}_EXPORTER").split(",")} - {""}
     if not (exporters or _otlp_setting(signal, "ENDPOINT")) or "none" in exporters:
         return False
     protocol = _otlp_setting(signal, "PROTOCOL") or _PROTOCOL
     if protocol == _PROTOCOL and (not exporters or "otlp" in exporters):
         return True
-    if "opentelemetry.sdk" not in sys.modules:  # else the variables are for the host's provider
+    # With the SDK imported, the variables may be meant for the application's own provider.
+    if "opentelemetry.sdk" not in sys.modules:
         log.warning(
             "%s are not exported: Ripresa sends only OTLP over %s; for anything else, set up a"
             " provider in the app",

@@ -1,7 +1,8 @@
-"""From a run's records to its episodes: the run itself, its steps and their attempts.
+"""Reading a run's records as episodes: the run itself, its steps and their attempts.
 
-An episode's id is a one-way hash of what the journal says, so every process gives it the same one.
-Nothing that a program or a capability carries as data gets into an episode.
+An episode is anything with a beginning and an end. Its id is a one-way hash of facts in the
+journal, so every process computes the same one. No data of a program or of a capability gets into
+an episode.
 """
 
 from collections.abc import Iterator
@@ -14,8 +15,10 @@ from ripresa.protocol import journal
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.instances import key_of, name_of
 
-# Other targets, such as a signal's name, are often made of a program's data.
+# Only these operations have their target recorded. Other targets, such as a signal's name, are
+# often built from a program's data.
 _NAMED_OPS = frozenset({"call", "spawn", "call_entity", "signal_entity"})
+# These operations address another run without having started it.
 _CHILDLESS_OPS = frozenset({"join", "signal", "cancel", "delegate"})
 
 
@@ -26,7 +29,7 @@ class Episode:
     target: str
     began: float
     path: str  # unique in its trace
-    parent: "Episode | str | None"  # or that one's path
+    parent: "Episode | str | None"  # the parent episode, or its path
     details: dict[str, str | int] = field(default_factory=dict)
     ended: float = 0.0
     outcome: str = ""
@@ -51,7 +54,10 @@ def incarnation(started: journal.Started) -> str:
 
 
 def family(started: journal.Started) -> str | None:
-    """What a root and all its descendants share. A machine has that of the run that called it."""
+    """The key that a root run and all its descendants share, and from which a trace id derives.
+
+    It is None for a machine, which has the family of the run that called it.
+    """
     if started.lineage is None:
         return key_of("tree", incarnation(started))
     return started.lineage.tree or None
@@ -67,21 +73,26 @@ def span_id(family: str, episode: Episode | str) -> int:
 
 
 class Timeline:
-    """A new generation, or a retry after failure, is a further episode under the run's first."""
+    """The open episodes of one run.
+
+    Each new generation, and each retry of a failed run, is a further episode under the run's first.
+    """
 
     def __init__(self, run_id: str, started: journal.Started, at: float) -> None:
         self.run_id = run_id
         self.started = started
         self.attempts: dict[int, Episode] = {}  # those under way, by step
         self._steps: dict[int, Episode] = {}
-        self._tries: dict[int, int] = {}  # an attempt that is withdrawn gives its number back
+        # How often each step was attempted. The attempt's number would not make a unique path,
+        # since the number of a withdrawn attempt is used again.
+        self._tries: dict[int, int] = {}
         self._children: set[str] = set()
         self._incarnation = incarnation(started)
         self._retries = 0
         self.run = self._open_run(at)
 
     def read(self, record: journal.Record, at: float) -> Iterator[Event]:
-        """What this record brings to an end, or marks."""
+        """The episodes that this record ends, and the milestones that it marks."""
         match record:
             case journal.Requested():
                 target = record.target if record.op in _NAMED_OPS else ""
@@ -134,7 +145,10 @@ class Timeline:
         return Episode("run", "run", started.workflow, at, path, parent, details)
 
     def _launch(self, step: Episode, peer: str) -> None:
-        """The step takes the path that its child can work out alone."""
+        """Give a step that starts a child a path that the child can compute from its own id.
+
+        The child's span can then name its parent without reading the parent's journal.
+        """
         if peer.startswith("run/") and step.op not in _CHILDLESS_OPS:
             child = name_of(peer)
             step.details["child"] = child

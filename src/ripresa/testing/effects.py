@@ -1,4 +1,4 @@
-"""The handlers that a test's worker runs: each records its calls, and is fake or real."""
+"""The handlers of a test's worker. Each records its calls, and runs a fake or the real code."""
 
 import asyncio
 from collections import Counter
@@ -23,27 +23,35 @@ from ripresa.worker.handlers.entity import EntityClass
 
 
 @dataclass
-class Offer:
-    """What a kit offers to programs."""
+class Provisions:
+    """What a kit provides for programs to call: the app, and the fakes that stand in for it."""
 
     app: App
     fakes: dict[str, Fake] = field(default_factory=dict)
-    real: list[str] = field(default_factory=list)  # patterns
+    real: list[str] = field(default_factory=list)  # patterns of capabilities that really run
+    # How many answers each fake has given.
     answered: Counter[Fake] = field(default_factory=Counter)
 
 
 class Effects:
-    def __init__(self, offer: Offer, observed: Observed, elapsed: Callable[[], float]) -> None:
+    def __init__(
+        self, provisions: Provisions, observed: Observed, elapsed: Callable[[], float]
+    ) -> None:
         self.calls: list[Call] = []
-        self.answered = offer.answered.copy()
-        self.mistake: AssertionError | None = None  # the test's, which the program must not catch
-        # The fakes that are taking their time, and until when.
+        self.answered = provisions.answered.copy()
+        # A mistake in the test itself. It is kept here so that the program cannot catch and hide
+        # it.
+        self.mistake: AssertionError | None = None
+        # The attempts whose fakes are using up their `takes`, with the time at which each one
+        # wakes.
         self.asleep: dict[RunningAttempt, tuple[float, asyncio.Future[None]]] = {}
-        self._offer = offer
+        self._provisions = provisions
         self._observed = observed
         self._elapsed = elapsed
-        self._latest: dict[str, int] = {}  # by idempotency key: the attempt that last ran
-        self._positions: dict[str, int] = {}  # and which of a fake's answers it got
+        # By idempotency key: the number of the attempt that last ran, and which answer its fake
+        # gave.
+        self._latest: dict[str, int] = {}
+        self._positions: dict[str, int] = {}
 
     def handlers(self, declared: Mapping[str, Handler]) -> dict[str, Handler]:
         return {name: self._handler(name, handler) for name, handler in declared.items()}
@@ -55,14 +63,14 @@ class Effects:
                 alarm.set_result(None)
 
     def _handler(self, name: str, handler: Handler) -> Handler:
-        if fake := self._offer.fakes.get(name):
+        if fake := self._provisions.fakes.get(name):
             return _Wrapped(handler.options, True, partial(self._bind_fake, fake))
         bind = self._bind_entity if isinstance(handler, EntityClass) else self._bind_real
         return _Wrapped(handler.options, handler.is_async, partial(bind, handler))
 
     def _bind_real(self, handler: Handler, args: bytes, attempt: RunningAttempt) -> Bound:
         name = attempt.effect.name
-        if isinstance(handler, Capability) and not policy.matches(name, self._offer.real):
+        if isinstance(handler, Capability) and not policy.matches(name, self._provisions.real):
             self.mistake = Stuck(
                 f"the program called {name}, which has no fake: use kit.fake({name!r}, ...),"
                 f" or kit.real({name!r}) to run the app's own"
@@ -86,9 +94,9 @@ class Effects:
         return run, record
 
     def _bind_fake(self, fake: Fake, args: bytes, attempt: RunningAttempt) -> Bound:
-        _, encode = fake.front.bind(args, attempt)
+        _, encode = fake.declared.bind(args, attempt)
         call = self._record(attempt, args)
-        # A service would answer a repeat as it did the first time.
+        # An idempotent service would give a repeated call the same answer as the first time.
         if not call.repeat:
             self._positions[call.idempotency_key] = self.answered[fake]
             self.answered[fake] += 1
@@ -119,7 +127,11 @@ class Effects:
     def _record(self, attempt: RunningAttempt, args: bytes) -> Call:
         ticket, name = attempt.effect.ticket, attempt.effect.name.replace("#", ".")
         key = ticket.idempotency_key
-        again = (attempt.recipient.key, ticket.step, self._latest.get(key)) in self._observed.cut
+        again = (
+            attempt.recipient.key,
+            ticket.step,
+            self._latest.get(key),
+        ) in self._observed.crashed
         self._latest[key] = ticket.attempt
         self.calls.append(Call(name, values.decode(args.decode()), key, self._elapsed(), again))
         return self.calls[-1]

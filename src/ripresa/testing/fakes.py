@@ -15,7 +15,7 @@ from ripresa.worker.handlers.capability import Capability
 
 
 class Fake:
-    """Gives its answers in order, and then the last one again."""
+    """Gives its answers in order, and then repeats the last one."""
 
     def __init__(
         self, name: str, answers: Sequence[object], takes_seconds: float, real: Handler | None
@@ -23,9 +23,12 @@ class Fake:
         self.name = name
         self.calls: list[dict[str, Any]] = []  # the `args` of each
         self.takes_seconds = takes_seconds
-        # What calls are checked against, and run under. A machine's phases are not kept.
-        self.front = (
-            real if isinstance(real, Capability) else Capability(name, _open, CallOptions())
+        # The capability whose signature and call options apply: the app's own, if it has one. A
+        # faked machine becomes a plain capability, without its phases.
+        self.declared = (
+            real
+            if isinstance(real, Capability)
+            else Capability(name, _accept_anything, CallOptions())
         )
         self._answers = [
             Capability(name, self._function(a), CallOptions()) for a in answers or [None]
@@ -61,9 +64,10 @@ class Fake:
         return give
 
     def _checked(self, value: object) -> object:
-        promised = self.front.signature.hints.get("return", Any)
+        """Fail the test if the real capability's return annotation rules this value out."""
+        promised = self.declared.signature.hints.get("return", Any)
         try:
-            with suppress(PydanticUserError):  # a type that pydantic cannot judge
+            with suppress(PydanticUserError):  # a type that pydantic cannot validate
                 if promised is not Any:
                     TypeAdapter(promised).validate_python(value)
         except ValidationError as error:
@@ -76,5 +80,5 @@ class Fake:
         return value
 
 
-def _open(**args: Any):  # type: ignore[no-untyped-def]
+def _accept_anything(**args: Any):  # type: ignore[no-untyped-def]
     """The signature of a capability that the app does not have: any arguments, any result."""

@@ -1,4 +1,4 @@
-"""One run on a production runtime, with a clock that moves only when there is nothing to do."""
+"""One run on a production runtime, with a clock that jumps ahead when there is nothing to do."""
 
 import asyncio
 import dataclasses
@@ -23,23 +23,24 @@ from ripresa.runtime.programs import Program
 from ripresa.runtime.run import has_stopped
 from ripresa.runtime.runtime import Runtime
 from ripresa.store.contract import Store
-from ripresa.testing.effects import Effects, Offer
+from ripresa.testing.effects import Effects, Provisions
 from ripresa.testing.recording import TESTER, CrashPoint, Observed, RecordingStore
 from ripresa.testing.results import Outcome, Stuck
 from ripresa.testing.script import Cue, Script, open_waits
 from ripresa.worker.controls import Controls
 
+# A run that still goes on after the clock has jumped this often is reported as stuck.
 MOST_JUMPS = 2000
-# Once a capability has run this long, the clock follows real time: it may be waiting for a timer
-# to cancel it.
+# Once a capability has run for this long in real time, the test's clock moves on regardless. The
+# capability may be waiting for a timer to cancel it.
 _PATIENCE_SECONDS = 1.0
-_LOOK_SECONDS = 0.0005
+_POLL_SECONDS = 0.0005
 
 _REMEDIES = {"signal": "kit.signal", "request": "kit.request", "approval": "kit.approve"}
 
 
 class SharedGuests(GuestPool):
-    """Outlives the runtimes that use it, as starting guests takes longer than most tests."""
+    """A pool that outlives its runtimes, since starting guests takes longer than most tests."""
 
     async def close(self) -> None:
         pass
@@ -52,14 +53,14 @@ class SharedGuests(GuestPool):
 class Setup:
     """What all the runs of a kit share."""
 
-    offer: Offer
+    provisions: Provisions
     policy: Policy | None
     limits: Limits
     guests: SharedGuests
 
     def copy(self) -> "Setup":
-        """With the fakes at the answers that they have reached now."""
-        return dataclasses.replace(self, offer=copy(self.offer))
+        """A copy in which each fake stays at the answer that it has reached now."""
+        return dataclasses.replace(self, provisions=copy(self.provisions))
 
 
 @dataclass(frozen=True)
@@ -74,12 +75,14 @@ class Harness(Runtime):
     def __init__(
         self, setup: Setup, store: Path, now: float, crash_at: CrashPoint | None = None
     ) -> None:
-        app = copy(setup.offer.app)
-        app.handlers = app.handlers | {n: fake.front for n, fake in setup.offer.fakes.items()}
+        app = copy(setup.provisions.app)
+        app.handlers = app.handlers | {
+            n: fake.declared for n, fake in setup.provisions.fakes.items()
+        }
         super().__init__(app, store, policy=setup.policy, limits=setup.limits, grace=0)
         self.now = self._began = now
         self.observed = Observed(crash_at)
-        self.effects = Effects(setup.offer, self.observed, lambda: self.now - self._began)
+        self.effects = Effects(setup.provisions, self.observed, lambda: self.now - self._began)
         self.stuck: Stuck | None = None
         self._guests = setup.guests
         self._runs: list[str] = []
@@ -87,7 +90,9 @@ class Harness(Runtime):
             self._settings, handlers=self.effects.handlers(app.handlers), clock=lambda: self.now
         )
 
-    async def opening(self, program: Program, params: object, id: str, profile: Profile) -> Start:
+    async def start_message(
+        self, program: Program, params: object, id: str, profile: Profile
+    ) -> Start:
         _, start = await self._starter.prepare(program, params, id, profile, None, eager=False)
         return start
 
@@ -95,12 +100,12 @@ class Harness(Runtime):
         """Drive a run as far as it goes, with a new worker after a crash."""
         root = key_of("run", plan.id)
         script, self._runs = Script(plan.cues, root), [root]
-        async with self._alive():
+        async with self._with_worker():
             await self._post(root, replace(plan.start, reply_to=Address(TESTER, "start")))
-            if await self._direct(plan, script):
+            if await self._drive(plan, script):
                 return await self._outcome(plan, script)
-        async with self._alive():
-            await self._direct(plan, script)
+        async with self._with_worker():
+            await self._drive(plan, script)
             return await self._outcome(plan, script)
 
     @property
@@ -115,25 +120,26 @@ class Harness(Runtime):
         return self._guests
 
     @asynccontextmanager
-    async def _alive(self) -> AsyncIterator[None]:
+    async def _with_worker(self) -> AsyncIterator[None]:
         async with self:
             try:
                 yield
             except AssertionError:
-                await self._clear()
+                await self._cancel_leftovers()
                 raise
             else:
                 if not self._store.dead:
-                    await self._clear()
+                    await self._cancel_leftovers()
             finally:
                 await self._controls.abort()
-                # A thread cannot be killed, so its effect is let happen before the next worker's.
+                # A thread cannot be killed, so it is given time to finish before the next worker
+                # starts.
                 deadline = time.monotonic() + _PATIENCE_SECONDS
                 while self._controls.attempts and time.monotonic() < deadline:
-                    await asyncio.sleep(_LOOK_SECONDS)
+                    await asyncio.sleep(_POLL_SECONDS)
 
-    async def _direct(self, plan: Plan, script: Script) -> bool:
-        """Whether the worker lived to see the run go as far as it can."""
+    async def _drive(self, plan: Plan, script: Script) -> bool:
+        """Drive the run as far as it can go. False if the worker crashed first."""
         root, heads, jumps = key_of("run", plan.id), self.observed.heads, 0
         stop_at = None if plan.stop_after_seconds is None else self._began + plan.stop_after_seconds
         while True:
@@ -177,7 +183,7 @@ class Harness(Runtime):
                         return True
                     if time.monotonic() > deadline:
                         break
-                await asyncio.sleep(_LOOK_SECONDS)
+                await asyncio.sleep(_POLL_SECONDS)
             return False
 
     async def _wake_instances(self) -> bool:
@@ -213,14 +219,14 @@ class Harness(Runtime):
             [line.text for line in report.history.logs],
         )
 
-    async def _clear(self) -> None:
-        """What is left must not hold a lock, or go on, in the kit's next run."""
+    async def _cancel_leftovers(self) -> None:
+        """Cancel unfinished runs, so that none holds a lock or goes on in the kit's next run."""
         self.observed.disarm()
         for key, head in list(self.observed.heads.items()):
             if kind_of(key) == "run" and head.status not in FINISHED:
                 await self._post(key, CancelRun(force=True))
         while self._controls.is_taking_turns and not self._store.dead:
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
 
     def _explain(self, timers_go_on: bool) -> Stuck:
         heads = self.observed.heads

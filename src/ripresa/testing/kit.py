@@ -1,4 +1,4 @@
-"""The one object that a test talks to."""
+"""`Kit`, the object through which a test fakes capabilities, scripts input and runs programs."""
 
 import asyncio
 import shutil
@@ -19,7 +19,7 @@ from ripresa.protocol.messages import Answer, CancelRun, Signal
 from ripresa.protocol.policy import Policy
 from ripresa.runtime.loop_thread import LoopThread
 from ripresa.runtime.programs import Program
-from ripresa.testing.effects import Offer
+from ripresa.testing.effects import Provisions
 from ripresa.testing.fakes import Fake
 from ripresa.testing.harness import Harness, Plan, Setup, SharedGuests
 from ripresa.testing.recording import CrashPoint
@@ -46,13 +46,13 @@ class Kit:
         now: Moment | None = None,
     ) -> None:
         self._now = float(int(time.time())) if now is None else epoch_seconds(now)
-        self._offer = Offer(app or App())
-        self._setup = Setup(self._offer, policy, limits, SharedGuests(limits, sandbox=sandbox))
+        self._provisions = Provisions(app or App())
+        self._setup = Setup(self._provisions, policy, limits, SharedGuests(limits, sandbox=sandbox))
         self._cues: list[Cue] = []
         self._ids = (f"test-{number}" for number in count(1))
         self._folder = TemporaryDirectory(prefix="ripresa-test-")
         self._store = Path(self._folder.name, "kit", "store.db")
-        # In a thread of its own, so that an async test can use the kit too.
+        # The kit's event loop has a thread of its own, so that an async test can use the kit too.
         self._thread = LoopThread()
 
     def __enter__(self) -> Self:
@@ -70,15 +70,16 @@ class Kit:
     def fake(self, name: str, *answers: object, takes: Duration = 0) -> Fake:
         """Stand in for a capability or a machine. An answer is a value, an error or a function.
 
-        They are given in order, and the last one again, each after `takes` on the test's clock.
+        The answers are given in order, and the last one is repeated. Each takes `takes` on the
+        test's clock.
         """
-        real = self._offer.app.handlers.get(capability_name(name))
-        fake = self._offer.fakes[name] = Fake(name, answers, seconds(takes), real)
+        real = self._provisions.app.handlers.get(capability_name(name))
+        fake = self._provisions.fakes[name] = Fake(name, answers, seconds(takes), real)
         return fake
 
     def real(self, *names: str) -> None:
         """Let the app's own capabilities run, where they have no fake. `*` stands for any text."""
-        self._offer.real += names
+        self._provisions.real += names
 
     def signal(self, name: str, payload: Any = None, *, after: Duration = 0) -> None:
         """Send a signal, this long after the run or one of its children first waits for it."""
@@ -102,13 +103,13 @@ class Kit:
         self._cues.append(Cue("cancel", "", CancelRun(), seconds(after)))
 
     def publish(self, program: Program, name: str | None = None) -> None:
-        """Make a program available to `ctx.spawn`. Fake what the app lacks of it first."""
+        """Make a program available to `ctx.spawn`. First fake any capability that the app lacks."""
         self._use(lambda harness: harness.publish(program, name))
 
     def call_entity(
         self, name: str, key: str | int, op: str, args: Mapping[str, Any] | None = None
     ) -> Any:
-        """Run an entity's operation, as to give it a state before a run."""
+        """Run an entity's operation, for example to give it a state before a run."""
 
         async def call(harness: Harness) -> Any:
             try:
@@ -167,7 +168,8 @@ class Kit:
             )
             return Crash(when, commit, what, outcome, harness.observed.unknown, changes)
 
-        # Concurrent runs need not commit equally often, so go on until one is not interrupted.
+        # With concurrent steps, the number of commits can differ between trials. So this goes on
+        # until a trial ends before its crash point.
         crashes: list[Crash] = []
         for commit in count(1):
             if not (first := crash("before", commit)):
@@ -182,7 +184,7 @@ class Kit:
         self, program: Program, params: Any, profile: Profile, stop_after: Duration | None
     ) -> Plan:
         id, cues, self._cues = next(self._ids), self._cues, []
-        start = self._use(lambda s: s.opening(program, params, id, profile))
+        start = self._use(lambda harness: harness.start_message(program, params, id, profile))
         return Plan(id, start, cues, None if stop_after is None else seconds(stop_after))
 
     def _perform(self, plan: Plan) -> Outcome:
@@ -191,9 +193,9 @@ class Kit:
         try:
             outcome = self._wait(harness.play(plan))
         finally:
-            self._now, self._offer.answered = harness.now, harness.effects.answered
+            self._now, self._provisions.answered = harness.now, harness.effects.answered
             for call in harness.effects.calls:
-                if fake := self._offer.fakes.get(call.name):
+                if fake := self._provisions.fakes.get(call.name):
                     fake.calls.append(call.args)
         if harness.stuck:
             raise harness.stuck

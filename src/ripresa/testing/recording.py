@@ -1,4 +1,4 @@
-"""A store that tells the kit of every commit, and can die at one."""
+"""A store that records every commit for the kit, and can simulate a crash at any one of them."""
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -12,7 +12,7 @@ from ripresa.protocol.messages import Reply, decode_message
 from ripresa.store.contract import Commit
 from ripresa.store.sqlite import SqliteStore
 
-# The sender of scripted input. No worker has this inbox, so a reply outlives any crash.
+# The reply address of scripted input. No worker reads this inbox, so a reply outlives any crash.
 TESTER = key_of("worker", "test")
 
 
@@ -28,7 +28,8 @@ class Observed:
         self.heads: dict[str, Head] = {}
         self.wake_at: dict[str, float] = {}
         self.replies: dict[str, Any] = {}  # to the tester, by token
-        self.cut: set[tuple[str, int, int]] = set()  # run, step and attempt
+        self.crashed: set[tuple[str, int, int]] = set()  # the run, step and attempt of each
+        # The capabilities that raised `OutcomeUnknown` because of a crash.
         self.unknown: list[str] = []
         self.crashed_in: str | None = None  # what the fatal commit recorded
         self._crash_at = crash_at
@@ -37,9 +38,10 @@ class Observed:
         self._attempts: dict[tuple[str, int], int] = {}
 
     def crash_due(self, commit: Commit) -> Literal["before", "after"] | None:
+        """Count a commit. If the crash falls on it, say whether before or after it applies."""
         if self._crash_at is None or not (commit.entries or commit.sends or commit.consumed):
             return None
-        if kind_of(commit.key) == "interface":  # writing it is no part of any run
+        if kind_of(commit.key) == "interface":  # storing one is not part of any run
             return None
         self._commits += 1
         if self._commits != self._crash_at.commit:
@@ -58,7 +60,7 @@ class Observed:
         if commit.wake_at is not None:
             self.wake_at[key] = commit.wake_at
         if commit.restart:
-            self.cut = {each for each in self.cut if each[0] != key}
+            self.crashed = {each for each in self.crashed if each[0] != key}
         for to, data in commit.sends:
             if to == TESTER and isinstance(reply := decode_message(data, to), Reply):
                 self.replies[reply.token] = ErrorInfo.of(reply.error) or values.decode(reply.value)
@@ -69,10 +71,10 @@ class Observed:
                 case journal.Attempted(step, attempt):
                     self._attempts[key, step] = attempt
                 case journal.Crashed(step):
-                    self.cut.add((key, step, self._attempts[key, step]))
+                    self.crashed.add((key, step, self._attempts[key, step]))
                 case journal.Settled(step, _, error) if error and error.kind == "OutcomeUnknown":
-                    # Not one that timed out, which would have done so with no crash.
-                    if (key, step, self._attempts.get((key, step))) in self.cut:
+                    # A timeout also gives this error, but would have done so without a crash.
+                    if (key, step, self._attempts.get((key, step))) in self.crashed:
                         self.unknown.append(self._requests[key, step].target)
 
     def _describe(self, commit: Commit) -> str:
@@ -93,12 +95,12 @@ class Observed:
 
 class RecordingStore(SqliteStore):
     def __init__(self, path: Path, observed: Observed) -> None:
-        super().__init__(path, fsync=False)  # no power is cut here
+        super().__init__(path, fsync=False)  # a simulated crash loses no page cache
         self._observed = observed
         self.dead = False
 
     async def commit(self, commits: Sequence[Commit]) -> list[bool]:
-        """One at a time, so that a crash can fall between any two."""
+        """Commit one at a time, so that a crash can fall between any two."""
         return [await self._commit(commit) for commit in commits]
 
     async def claim(
@@ -108,6 +110,7 @@ class RecordingStore(SqliteStore):
         return []
 
     async def due(self, worker: str, now: float) -> list[str]:
+        """The real `claim`, which the kit calls when it is ready for more work to start."""
         await self.renew(worker, now)
         return await super().claim(worker, now, 1000)
 

@@ -1,4 +1,4 @@
-"""What a test gets back."""
+"""What a test gets back: outcomes, calls, crash reports, and the errors that the kit raises."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -29,8 +29,9 @@ class Outcome:
 
     info: RunInfo
     elapsed: float  # seconds on the test's clock
-    calls: list[Call]  # those of its children too
-    replies: list[Any]  # to the scripted requests; an `ErrorInfo` for one that got none
+    calls: list[Call]  # including those of its children
+    # The replies to the scripted requests. A request that failed has an `ErrorInfo`.
+    replies: list[Any]
     entities: dict[str, dict[str, Any]]  # the state of each, under "Name/key"
     unsent: list[str]  # scripted input that nothing waited for
     steps: list[StepReport] = field(repr=False)
@@ -78,7 +79,7 @@ class Crash:
 
 @dataclass(frozen=True)
 class CrashReport:
-    outcome: Outcome  # with no crash
+    outcome: Outcome  # of the run without a crash
     crashes: list[Crash] = field(repr=False)
 
     @property
@@ -112,7 +113,7 @@ class Diverged(AssertionError):
 
 
 def differences(found: Outcome, expected: Outcome) -> list[str]:
-    new, old = _essence(found), _essence(expected)
+    new, old = _compared_parts(found), _compared_parts(expected)
     return [
         f"{name} is {new.get(name)!r:.300}, and with no crash {old.get(name)!r:.300}"
         for name in old | new
@@ -120,7 +121,7 @@ def differences(found: Outcome, expected: Outcome) -> list[str]:
     ]
 
 
-def _essence(outcome: Outcome) -> dict[str, Any]:
+def _compared_parts(outcome: Outcome) -> dict[str, Any]:
     return {
         "the status": outcome.status,
         "the result": outcome.info.result,

@@ -1,4 +1,4 @@
-"""Input from outside, sent when a run waits for it."""
+"""Scripted signals, requests, approvals and cancellations, which are sent when a run waits."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ from ripresa.testing.recording import TESTER
 
 @dataclass(frozen=True)
 class Cue:
+    """One piece of scripted input."""
+
     kind: Literal["signal", "request", "approval", "cancel"]
     name: str
     message: Signal | Answer | CancelRun
@@ -23,14 +25,15 @@ class Cue:
 
 
 class Script:
-    """A cue's delay starts when a run first waits for it, and it is sent once one waits after that.
+    """The cues of one run. Cues with the same name are sent in order.
 
-    So an approval can outlast several waits that time out. Cues of one name go in order.
+    A cue's delay starts when a run first waits for it. It is sent once the delay has passed and a
+    run is waiting for it. So an approval can arrive after several waits for it have timed out.
     """
 
     def __init__(self, cues: Iterable[Cue], root: str) -> None:
         self.unsent = dict(enumerate(cues))
-        self.requests: list[str] = []  # the tokens of those sent
+        self.requests: list[str] = []  # the reply tokens of the requests that were sent
         self._root = root
         self._due: dict[int, float] = {}
 
@@ -43,7 +46,7 @@ class Script:
             waiter = next(self._waiters(cue, heads), None)
             if waiter and self._due.setdefault(number, now + cue.after_seconds) <= now:
                 del self.unsent[number], self._due[number]
-                return waiter[0], self._letter(f"request-{number}", cue, waiter[1])
+                return waiter[0], self._message(f"request-{number}", cue, waiter[1])
         return None
 
     def _first_of_each_name(self) -> Iterator[tuple[int, Cue]]:
@@ -54,14 +57,14 @@ class Script:
                 yield number, cue
 
     def _waiters(self, cue: Cue, heads: Mapping[str, Head]) -> Iterator[tuple[str, str]]:
-        """Each run, with the id of its approval."""
+        """Each run that waits for this cue, with the id of its approval if it waits for one."""
         if cue.kind == "cancel":
             yield self._root, ""
         for key, wait in open_waits(heads):
             if wait.kind == cue.kind and (cue.kind == "approval" or wait.name == cue.name):
                 yield key, wait.id
 
-    def _letter(self, token: str, cue: Cue, approval: str) -> StoredMessage:
+    def _message(self, token: str, cue: Cue, approval: str) -> StoredMessage:
         if cue.kind == "request":
             self.requests.append(token)
             return replace(cue.message, id=token, reply_to=Address(TESTER, token))

@@ -1,4 +1,8 @@
-"""Artifacts by hash. The store has their source; all else is compiled again, and never trusted."""
+"""A cache of compiled programs, by the hash of their source.
+
+The store keeps only the source. Everything else is compiled again here, so that a stale or altered
+manifest is never trusted.
+"""
 
 import asyncio
 from collections import OrderedDict
@@ -20,8 +24,9 @@ from ripresa.worker.commits import GroupCommit
 _CACHED = 2048
 _CACHED_BYTES = 256 << 20
 
-# Whoever is about to use a source stamps it, unless its stamp is fresh. Pruning spares a stamped
-# source for far longer than that, so the run or version that needs it is stored by then.
+# Before a source is used, its time in the store is updated ("stamped"), unless it is fresher than
+# this. Pruning spares a source for far longer than that after its stamp. By then, the run or the
+# workflow version that needs the source has been stored, and protects it.
 _FRESH_SECONDS = 60.0
 SPARED_SECONDS = 3600.0
 
@@ -61,16 +66,16 @@ class Artifacts:
         return self._known[hash].artifact
 
     async def keep(self, artifact: Artifact) -> None:
-        """Make sure that any worker can get this artifact, which the caller has compiled."""
+        """Store the source of an artifact that the caller compiled, so any worker can get it."""
         known = self._known.get(artifact.hash) or self._remember(artifact)
         now = self._clock()
         while now >= known.stamped_at + _FRESH_SECONDS:
-            async with known.stamping:  # one of a crowd of starts does it for all
+            async with known.stamping:  # of many runs that start at once, one stamps for all
                 if now >= known.stamped_at + _FRESH_SECONDS:
                     known.stamped_at = await self._stamp(artifact, now)
 
     async def source(self, hash: str) -> Source:
-        """As the store has it, not compiled."""
+        """The source as the store has it, without compiling it."""
         key = key_of("source", hash)
         data = await self._store.last_entry(key)
         match decode_entry(data, key).records if data else None:
@@ -81,7 +86,7 @@ class Artifacts:
         raise StoreError(f"{key} is missing from the store, or was altered")
 
     async def _stamp(self, artifact: Artifact, now: float) -> float:
-        """The time of the stamp in the store; long ago, if another commit got in between."""
+        """Store or stamp the source, and return its stamp, or -inf if a race was lost."""
         key, source = key_of("source", artifact.hash), artifact.source
         if found := await self._store.get([key], now):
             head, version = found[0].head, found[0].version
@@ -96,7 +101,7 @@ class Artifacts:
 
     async def _load(self, hash: str) -> Artifact:
         source = await self.source(hash)
-        self._prewarm(source.language)  # on another core, while this one compiles
+        self._prewarm(source.language)  # a guest starts up while the source compiles
         return await asyncio.to_thread(compile_source, source, self._limits)
 
     def _remember(self, artifact: Artifact) -> _Known:

@@ -10,10 +10,11 @@ import contextvars
 import logging
 import traceback
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from functools import partial
 from inspect import isawaitable
 from typing import Any, Protocol
+
+from msgspec import Struct
 
 from ripresa.core.turn import Effect
 from ripresa.protocol import values
@@ -41,8 +42,7 @@ class Recipient(Protocol):
         """Something that the instance may be waiting for has happened, so it should take a turn."""
 
 
-@dataclass(frozen=True, slots=True)
-class Environment:
+class Environment(Struct, frozen=True):
     """What all the attempts of one executor share."""
 
     loop: asyncio.AbstractEventLoop

@@ -1,4 +1,4 @@
-"""How many effects run at once, and whose turn it is when there is no room."""
+"""Limits on how many effects run at once, and the order in which waiting instances get room."""
 
 import asyncio
 from collections import Counter
@@ -9,11 +9,17 @@ QUARANTINE_SECONDS = 30.0
 
 
 class Applicant(Protocol):
+    """An instance that asks for room. If it is refused, it is poked when it should ask again."""
+
     def poke(self) -> None: ...
 
 
 class Slots:
-    """A counting semaphore for turns, which cannot wait: room is kept for the longest waiting."""
+    """A fair counting semaphore, for callers that cannot wait.
+
+    A turn must not block, so `take` refuses at once and remembers who asked. A slot that comes free
+    is kept for whoever has waited longest, until that applicant takes it or calls `forgo`.
+    """
 
     def __init__(self, capacity: int) -> None:
         self._free = capacity
@@ -48,24 +54,32 @@ class Slots:
 
 
 class Quarantine:
-    """Lets one suspect run at a time, once the others are done, and keeps them out meanwhile."""
+    """Runs a step alone when it is suspected of crashing the process.
+
+    If the process dies again, that step is to blame, and other steps lose no attempts to it. One
+    suspect runs at a time. It waits for the running steps to finish, and new ones wait for it.
+    """
 
     def __init__(self) -> None:
         self._running = 0
-        self.suspect: Applicant | None = None  # waiting for the others to finish, or running
+        # It is either waiting for the other steps to finish, or running.
+        self.suspect: Applicant | None = None
         self._admitted = False
-        self._shut: asyncio.TimerHandle | None = None
+        # While this is set, ordinary steps are turned away.
+        self._closed_timer: asyncio.TimerHandle | None = None
         self._turned_away: dict[Applicant, None] = {}
 
     def allows(self, applicant: Applicant, alone: bool) -> bool:
         if alone and self.suspect is None:
             self.suspect = applicant
-            self._shut = asyncio.get_running_loop().call_later(QUARANTINE_SECONDS, self._expire)
+            self._closed_timer = asyncio.get_running_loop().call_later(
+                QUARANTINE_SECONDS, self._expire
+            )
         if alone:
             mine = self.suspect is applicant and not self._admitted
-            allowed = mine and (self._running == 0 or self._shut is None)
+            allowed = mine and (self._running == 0 or self._closed_timer is None)
         else:
-            allowed = self._shut is None
+            allowed = self._closed_timer is None
         if not allowed:
             self._turned_away[applicant] = None
         return allowed
@@ -92,9 +106,9 @@ class Quarantine:
         self._expire()
 
     def _expire(self) -> None:
-        if self._shut is not None:
-            self._shut.cancel()
-            self._shut = None
+        if self._closed_timer is not None:
+            self._closed_timer.cancel()
+            self._closed_timer = None
         turned_away, self._turned_away = self._turned_away, {}
         for applicant in turned_away:
             applicant.poke()

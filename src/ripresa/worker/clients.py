@@ -1,4 +1,4 @@
-"""Callers in this process that wait for an answer, or for an instance to reach some state."""
+"""Callers in this process that wait for a reply, or for an instance to reach some state."""
 
 import asyncio
 from collections.abc import Callable, Collection
@@ -9,7 +9,7 @@ from ripresa.protocol.instances import Head
 from ripresa.protocol.journal import Record
 from ripresa.protocol.messages import Address, Reply
 
-# A head, and the last record of the turn that made it if that turn was taken here.
+# An instance's head, and the last record of its latest turn if this worker took that turn.
 Sighting: TypeAlias = tuple[Head, Record | None]
 Condition: TypeAlias = Callable[[Head], bool]
 
@@ -20,7 +20,7 @@ class Clients:
         self._loop = asyncio.get_running_loop()
         self._tokens = count()
         self._asking: dict[str, asyncio.Future[Reply]] = {}
-        self._asked: dict[str, str] = {}  # by token: the instance that is to answer
+        self._asked: dict[str, str] = {}  # by token, the key of the instance that is to reply
         self._watching: dict[str, dict[asyncio.Future[Sighting], Condition]] = {}
 
     @property
@@ -32,6 +32,7 @@ class Clients:
         return self._watching.keys()
 
     def expect(self, key: str) -> tuple[Address, asyncio.Future[Reply]]:
+        """A reply address for a request to this instance, and the future that gets the reply."""
         token = str(next(self._tokens))
         answer = self._asking[token] = self._loop.create_future()
         self._asked[token] = key
@@ -52,13 +53,14 @@ class Clients:
             answer.set_exception(error)
 
     def watch(self, key: str, until: Condition) -> asyncio.Future[Sighting]:
+        """A future that is set once the instance's head meets the condition. `unwatch` ends it."""
         sighting: asyncio.Future[Sighting] = self._loop.create_future()
         self._watching.setdefault(key, {})[sighting] = until
         return sighting
 
     def unwatch(self, key: str, sighting: asyncio.Future[Sighting]) -> None:
         if sighting.done() and not sighting.cancelled():
-            sighting.exception()  # nobody may be left to read it
+            sighting.exception()  # or asyncio would log an error that was never retrieved
         watchers = self._watching.get(key, {})
         watchers.pop(sighting, None)
         if not watchers:

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from ripresa.store.contract import Commit, Store
 
-# A transaction costs about as much as a few turns. So while a crowd of turns is still under way it
-# waits for them, but briefly: they may be computing.
-_CROWD = 8
+# A transaction costs about as much as a few turns. So if at least this many other turns are under
+# way, the writer waits for them to join. It waits only briefly, since they may be slow.
+_WORTH_WAITING_FOR = 8
 _GATHER_SECONDS = 0.003
 
 
@@ -22,7 +22,7 @@ class GroupCommit:
         self._writer: asyncio.Task[None] | None = None
 
     def submit(self, commit: Commit) -> asyncio.Future[bool]:
-        """Whether the commit applied. If the future fails, it may have or not."""
+        """A future of whether the commit applied. If it raises, the outcome is unknown."""
         answer = self._loop.create_future()
         self._commits.append(commit)
         self._answers.append(answer)
@@ -33,7 +33,7 @@ class GroupCommit:
         return answer
 
     async def submit_alone(self, commit: Commit) -> bool:
-        """For a turn that no other can join: it saves two rounds of the event loop."""
+        """Commit the only turn under way, without the writer task. It saves two loop iterations."""
         if self._writer is not None:
             return await self.submit(commit)
         return (await self._store.commit([commit]))[0]
@@ -56,7 +56,7 @@ class GroupCommit:
     async def _write(self) -> None:
         try:
             while self._commits:
-                if self._count_turns() - len(self._commits) >= _CROWD:
+                if self._count_turns() - len(self._commits) >= _WORTH_WAITING_FOR:
                     await self._gather()
                 commits, self._commits = self._commits, []
                 answers, self._answers = self._answers, []

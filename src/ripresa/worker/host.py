@@ -1,7 +1,8 @@
 """The `Host` that the core is given: everything that one instance's turns may ask of the worker."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ripresa.core.turn import Admission, CallOptions, Deploys, Effect, Published
 from ripresa.guests.errors import Exhausted
@@ -22,8 +23,7 @@ from ripresa.worker.persistence import Persistence
 from ripresa.worker.state import WorkerState
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class HostResources:
+class HostResources(Struct, frozen=True, kw_only=True):
     """What is the same for the hosts of all instances in a worker."""
 
     limits: Limits

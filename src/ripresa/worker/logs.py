@@ -8,7 +8,7 @@ from ripresa.store.contract import Store
 
 
 async def entries(store: Store, key: str, after: int = 0) -> AsyncIterator[tuple[int, Entry]]:
-    """Each entry past a position, with its own."""
+    """Each entry after a position, together with its own position."""
     async for rows in _pages(store, key, after):
         for position, data in rows:
             yield position, decode_entry(data, key)
@@ -23,12 +23,13 @@ async def whole(store: Store, key: str) -> list[Entry]:
             if rows and not log:
                 start = rows[0][0]
             log += [decode_entry(data, key) for _, data in rows]
+        # A log that was restarted during the read now begins at another position.
         if len(log) < 2 or await store.log_start(key) == start:
             return log
 
 
 async def _pages(store: Store, key: str, after: int) -> AsyncIterator[list[tuple[int, bytes]]]:
-    """Other work goes on between them."""
+    """The log's pages. It yields to the event loop between them, since a store may never do so."""
     while True:
         page = await store.read(key, after)
         yield page.rows

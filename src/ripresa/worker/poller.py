@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ripresa.protocol.errors import Fenced, NotFound, StoreError, Unreachable
 from ripresa.protocol.instances import kind_of, name_of
@@ -26,8 +27,7 @@ _CLAIM_BATCH = 256
 _SECONDS_PER_WATCHED = 0.0005
 
 
-@dataclass(frozen=True)
-class Poller:
+class Poller(Struct, frozen=True):
     state: WorkerState
     store: Store
     commits: GroupCommit

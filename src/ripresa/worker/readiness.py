@@ -1,4 +1,4 @@
-"""Getting ready for the runs that are parked in a store, so that the first to wake wakes quickly.
+"""Warming up for the runs that are parked in a store, so that the first to wake does so quickly.
 
 This only fills caches: it takes no turn, and runs no program code.
 """
@@ -15,14 +15,15 @@ from ripresa.store.contract import Query
 from ripresa.worker.worker import Worker
 
 MOST_PROGRAMS = 8
-# A compilation cannot be stopped, so a longer one could hold up the process's exit.
+# A larger source is not compiled ahead. A compilation cannot be cancelled, so a long one could
+# delay the exit of the process.
 MOST_SOURCE_CHARS = 64 << 10
 _NEWEST_PARKED = Query(kind="run", statuses=["waiting"], limit=100)
 _LULL_SECONDS = 0.05
 
 
 async def get_ready(worker: Worker) -> None:
-    """Whatever goes wrong here, the run that it concerns will meet again, and report."""
+    """Errors are ignored here. A run that they concern meets them again when it wakes."""
     await _lull(worker)
     with suppress(RipresaError):
         for key in await _newest_of_each_workflow(worker):
@@ -32,7 +33,7 @@ async def get_ready(worker: Worker) -> None:
 
 
 async def _lull(worker: Worker) -> None:
-    """Real work goes first, and a process that is open only for a moment never gets past this."""
+    """Wait until the worker is idle. A process that is open only briefly never gets past this."""
     await asyncio.sleep(_LULL_SECONDS)
     while worker.state.working:
         await asyncio.sleep(_LULL_SECONDS)
@@ -47,7 +48,8 @@ async def _newest_of_each_workflow(worker: Worker) -> list[str]:
 
 
 async def _get_ready_for(worker: Worker, key: str) -> None:
-    # One page bounds the cost. It can miss a late upgrade, and then the old program is compiled.
+    # Only the first page is read, to bound the cost. If the run was upgraded later than that, the
+    # old program is compiled, which is merely useless.
     log = [decode_entry(data, key) for _, data in (await worker.store.read(key)).rows]
     state = RunState.fold(name_of(key), effective_records(log))
     if state is None:
@@ -57,5 +59,6 @@ async def _get_ready_for(worker: Worker, key: str) -> None:
         worker.guests.prewarm(source.language)
         return
     artifact = await worker.artifacts.get(state.source)
-    if not state.is_untrusted(worker.settings.policies):  # or it gets a process of its own
+    # An untrusted run gets a process of its own, so a shared one would not help it.
+    if not state.is_untrusted(worker.settings.policies):
         worker.guests.stand_by(artifact)

@@ -1,4 +1,8 @@
-"""Some instances, and all that they turn out to need."""
+"""Scopes: sets of instances that grow to include every instance that their members need.
+
+A worker that does not serve the whole store still has to drive the children, entities and queues
+that its own runs wait for. It learns of them from each turn, and adds them to its scope.
+"""
 
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,8 +14,10 @@ from ripresa.store.contract import Store
 class Scope:
     def __init__(self) -> None:
         self.keys: set[str] = set()
-        self.visited: set[str] = set()  # these have said what they were waiting for already
-        self.new: set[str] = set()  # and these may have to be woken to say it
+        # Members that have taken a turn here, and so have named the instances that they wait for.
+        self.visited: set[str] = set()
+        # Members that were added since the poller last looked, and may need a turn to name theirs.
+        self.new: set[str] = set()
 
     def add(self, keys: Iterable[str]) -> None:
         new = set(keys) - self.keys
@@ -19,16 +25,17 @@ class Scope:
         self.new |= new
 
     async def to_visit(self, store: Store, now: float) -> list[str]:
+        """The new members that are unfinished, and have not yet taken a turn here."""
         new = set(self.new)
         found = await store.get(keys, now) if (keys := new - self.visited) else []
         self.new -= new
         return [each.key for each in found if each.head.status not in FINISHED]
 
     async def forget_idle(self, store: Store, now: float, in_use: Container[str]) -> None:
-        """Drop what has finished, and entities at rest: whoever next needs one adds it again."""
+        """Drop finished instances and idle entities. Whoever needs one later adds it again."""
         resting = {key for key in self.keys if kind_of(key) == "entity"}
         for each in await store.get(self.keys, now) if self.keys else ():
-            # A run that has ended may still hold a permit back, until a cancelled step stops.
+            # A finished run may still hold a permit, until its cancelled step has stopped.
             if each.head.status in FINISHED and not each.head.waiting_for:
                 self.keys.discard(each.key)
             elif each.head.status != "waiting" or each.head.waiting_for:
@@ -40,7 +47,7 @@ class Scope:
 
 
 class Scopes:
-    """What a worker drives, and what each caller that follows a run keeps track of."""
+    """The scope that a worker drives, and one more for each caller that is following a run."""
 
     def __init__(self, serves_all: bool) -> None:
         self.serves_all = serves_all
@@ -62,6 +69,7 @@ class Scopes:
             self.all.remove(scope)
 
     def took_turn(self, key: str, needs: Sequence[str], peers: Callable[[], list[str]]) -> None:
+        """Add what a turn needs and, after a first turn, what the instance was waiting for."""
         for scope in self.all:
             if key in scope.keys:
                 scope.add(needs)
@@ -70,10 +78,11 @@ class Scopes:
                     scope.add(peers())
 
     def may_need(self, key: str, needs: Sequence[str]) -> None:
-        """A commit that gave no answer may have applied, and no later turn would name these."""
+        """Add the needs of a turn whose commit may have applied. No later turn would name them."""
         for scope in self.all:
             if key in scope.keys:
                 scope.add(needs)
 
     def followed_with(self, key: str) -> set[str]:
+        """This instance, and all the members of each caller's scope that it is in."""
         return {key}.union(*(scope.keys for scope in self.all[1:] if key in scope.keys))

@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import Callable, Collection, Container
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct, field
 
 from ripresa.core.checkpoint.entity import EntityInstance
 from ripresa.protocol.limits import Limits
@@ -13,8 +14,7 @@ from ripresa.store.contract import Store
 from ripresa.worker import logs
 
 
-@dataclass(frozen=True)
-class WorkerServices:
+class WorkerServices(Struct, frozen=True):
     limits: Limits
     policies: tuple[Policy, ...]
     redact: Callable[[str], str]

@@ -3,12 +3,12 @@
 import asyncio
 import contextvars
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import Struct, field
 
-@dataclass(slots=True)
-class WorkerState:
+
+class WorkerState(Struct):
     id: str
     # Epoch seconds, on the clock that all workers of the store share. The loop has its own clock.
     clock: Callable[[], float]

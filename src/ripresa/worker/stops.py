@@ -1,8 +1,8 @@
-"""Telling whether a step's error may be the first sign of a stop.
+"""Telling whether a step's error may be the first sign that the process is being stopped.
 
-A terminal or a service manager signals a worker and its steps' subprocesses alike, in any order.
-So a step can fail a moment before its worker knows that it is stopping. An error that may have come
-about in this way is kept back for that moment. All others are reported at once.
+A terminal or a service manager signals a worker and its steps' subprocesses alike, in any order. So
+a step can fail a moment before its worker knows that it is stopping. An error that may have come
+about in this way is withheld for that moment. All others are reported at once.
 """
 
 import resource
@@ -11,9 +11,11 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor
 
-# For an error that names one of the signals. A web server around a runtime may be slow to close it.
+# The wait for an error that names SIGINT or SIGTERM. It is long because a web server that embeds
+# the runtime may be slow to close it.
 SIGNALLED_SECONDS = 2.0
-# For any other error that follows the end of a subprocess, which may have caught the signal.
+# The wait for any other error that follows the end of a subprocess, which may have caught the
+# signal.
 SUBPROCESS_SECONDS = 0.3
 
 # A shell, and many programs that catch a signal, exit with 128 more than its number.
@@ -28,10 +30,10 @@ class StopSigns:
         self.draining = False
         self.loop_is_shutting_down = loop_is_shutting_down
         self._usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-        self._child_ended_at: float | None = None  # when that was noticed
+        self._child_ended_at: float | None = None  # when a child's end was last noticed
 
     def seconds_to_withhold(self, error: BaseException) -> float:
-        """How long to wait for a stop, before taking this error for the step's own."""
+        """How long to wait for a stop before treating this error as the step's own fault."""
         errors = list(_chain(error))
         if any(map(_names_a_signal, errors)):
             return SIGNALLED_SECONDS
@@ -39,9 +41,9 @@ class StopSigns:
         return SUBPROCESS_SECONDS if lost_its_peer or self._child_has_ended() else 0.0
 
     def _child_has_ended(self) -> bool:
-        """Whether this process has lately waited for a child, which adds to its children's usage.
+        """Whether a subprocess has ended lately, judging by the resource usage of children.
 
-        It is sampled only after an error, so that a step that succeeds pays nothing.
+        The usage is sampled only after an error, so that a step that succeeds pays nothing.
         """
         usage, now = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic()
         if usage != self._usage:

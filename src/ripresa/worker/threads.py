@@ -1,8 +1,8 @@
-"""Threads for blocking capabilities.
+"""A thread pool for blocking capabilities.
 
-The standard executor wakes a thread for every job, and keeps the process alive for one that hangs.
-Here a thread is called only when all the others are stuck in a job, so a burst of quick jobs costs
-one wake-up each way.
+The standard executor wakes a thread for every job, and keeps the process alive for a job that
+hangs. Here a thread is woken only when all the others are busy with a job, so a burst of quick jobs
+costs one wake-up in each direction.
 """
 
 import asyncio
@@ -24,14 +24,15 @@ class Threads:
         self._lock = threading.Lock()
         self._jobs: deque[tuple[Callable[[], Any], Done]] = deque()
         self._results: list[Callable[[], None]] = []
+        # Each idle thread is blocked on one of these locks, and releasing it wakes the thread.
         self._idle: list[threading.Lock] = []
-        self._one_is_coming = False
+        self._one_is_waking = False
         self._closed = False
 
     def submit(self, job: Callable[[], Any], done: Done) -> None:
         """Run `job` in a thread, then `done(value, error)` on the loop."""
         self._jobs.append((job, done))
-        self._call_one()
+        self._wake_one()
 
     def hand_back(self, call: Callable[[], None]) -> None:
         """From any thread, have the loop make a call, in order with the results of jobs."""
@@ -48,24 +49,26 @@ class Threads:
             while self._idle:
                 self._idle.pop().release()
 
-    def _call_one(self) -> None:
+    def _wake_one(self) -> None:
+        """Wake or start a thread for the queued jobs, unless one is on its way already."""
         with self._lock:
-            if self._one_is_coming or not self._jobs:
+            if self._one_is_waking or not self._jobs:
                 return
-            self._one_is_coming = True
+            self._one_is_waking = True
             if self._idle:
                 self._idle.pop().release()
                 return
         try:
             threading.Thread(target=self._serve, name="ripresa-capability", daemon=True).start()
-        except RuntimeError:  # the system has no more threads: the jobs wait for one that we have
-            self._one_is_coming = False
+        # The system allows no more threads, so the jobs wait for an existing one.
+        except RuntimeError:
+            self._one_is_waking = False
 
     def _serve(self) -> None:
-        bell = threading.Lock()
-        bell.acquire()
+        wakeup = threading.Lock()
+        wakeup.acquire()
         while True:
-            self._one_is_coming = False
+            self._one_is_waking = False
             while self._run_next():
                 pass
             with self._lock:
@@ -73,13 +76,14 @@ class Threads:
                     return
                 if self._jobs:
                     continue
-                self._idle.append(bell)
-            if not bell.acquire(timeout=_IDLE_SECONDS):
+                self._idle.append(wakeup)
+            if not wakeup.acquire(timeout=_IDLE_SECONDS):
                 with self._lock:
-                    if bell in self._idle:
-                        self._idle.remove(bell)
+                    if wakeup in self._idle:
+                        self._idle.remove(wakeup)
                         return
-                bell.acquire()
+                # It was woken just as its wait timed out, so it takes that wake-up.
+                wakeup.acquire()
 
     def _run_next(self) -> bool:
         try:
@@ -87,7 +91,7 @@ class Threads:
         except IndexError:
             return False
         if self._jobs:
-            self._call_one()
+            self._wake_one()
         value = error = None
         try:
             value = job()

@@ -1,4 +1,4 @@
-"""The arguments of one call, held against two versions of a signature."""
+"""Checking the arguments of one call against two versions of a signature."""
 
 import operator
 from collections.abc import Iterator, Sequence
@@ -16,11 +16,11 @@ _NUMBER_BOUNDS = {"ge": operator.ge, "gt": operator.gt, "le": operator.le, "lt":
 
 
 class Arguments:
-    """Each value is held against each option once, which keeps recursive unions quick."""
+    """Each value is checked against each option only once, which keeps recursive unions quick."""
 
     def __init__(self, text: bytes | str) -> None:
         self._value = values.decode(text)
-        # By the ids of parts of the value, which is held, so they stay unique.
+        # The keys are ids of parts of the value. The value is kept, so those ids are not reused.
         self._refused: dict[tuple[int, Option], bool] = {}
         self._ignored: dict[tuple[int, Option, Option], Path | None] = {}
 
@@ -96,7 +96,7 @@ class Arguments:
         # A new validator that runs first is the usual way to go on reading a renamed field.
         if after.kind == "any" or set(after.converters) - set(before.converters):
             return None
-        # For the same reason, one that has gone may have read any key.
+        # For the same reason, a validator that was removed may have read any key.
         reads_all = before.kind == "any" or before.converters != after.converters
         for part, item in _parts(value) if reads_all else _read(value, before):
             old, new = before.child(part), after.child(part)
@@ -121,7 +121,8 @@ def is_unfit(value: Any, option: Option) -> bool:
         return any(
             not _NUMBER_BOUNDS[k](value, bound) for k, bound in bounds if k in _NUMBER_BOUNDS
         )
-    # A string may be stripped before it is measured, and a set drops what it has twice.
+    # The length may shrink before it is checked: a string may be stripped, and a set drops
+    # duplicates.
     if node.kind == "array":
         is_long = node.rest is None and len(value) > len(node.items)
         return is_long or len(value) < node.bounds.get("min_length", 0)

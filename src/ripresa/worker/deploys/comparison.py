@@ -1,4 +1,4 @@
-"""Whether a call that this worker cannot take was wrong from the start, or fitted another app."""
+"""Whether a call that this worker refuses was wrong from the start, or fitted another version."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -15,10 +15,10 @@ _log = logging.getLogger("ripresa")
 
 
 class Comparison:
-    """This worker's app, against the interfaces that a run or a message came with.
+    """This worker's app, compared with the interfaces that a run or a message came with.
 
-    With no interface to go by, as for a run that release 0.1.0 started, every misfit counts as
-    a deploy's. Waiting loses nothing, and an error might set off a compensation.
+    If there is no interface, as for a run that release 0.1.0 started, every call that does not fit
+    is put down to a deploy. Waiting loses nothing, whereas an error might set off a compensation.
     """
 
     def __init__(
@@ -28,7 +28,7 @@ class Comparison:
         self._redact = redact
         self._is_known = bool(interfaces)
         self._names = {name for interface in interfaces for name in interface}
-        # An entity is there by way of its operations.
+        # An interface lists only an entity's operations, so the entity's own name is added.
         self._names |= {each.rpartition(".")[0] for each in self._names if _is_entity(each)}
         # For each name that this app lacks or defines otherwise, its earlier definitions.
         self._changed: dict[str, list[Offer]] = {}
@@ -56,7 +56,8 @@ class Comparison:
                 elif not _was_wrong(self._offers, name, args, offer, None if checked else error):
                     return _needs(name, offer, complaint)
             except Exception:
-                # This runs inside a turn. With no verdict, what fits runs and the rest waits.
+                # This runs inside a turn, which must not fail. Without a verdict, a call that fits
+                # runs, and any other waits.
                 _log.exception("could not compare two versions of %s", name)
                 if error is not None:
                     return _needs(name, None, complaint)
@@ -67,7 +68,7 @@ class Comparison:
         return None if error is None or self.misfit(name, args) else self._redact(str(error))
 
     def risks(self) -> Iterator[str]:
-        """What this app may refuse of all that the interfaces allowed."""
+        """Each way in which this app may refuse a call that the interfaces allowed."""
         for name, earlier in self._changed.items():
             current = self._offers.find(name)
             for offer in earlier:
@@ -93,8 +94,9 @@ def _was_wrong(
 ) -> bool:
     """Whether there is proof that the earlier signature refuses the arguments too.
 
-    One kind of proof is that `error` comes from a part that has not changed. It is not given for
-    arguments that their sender has checked, since a validator may have changed its mind by now.
+    One kind of proof is that `error` comes from a part of the signature that has not changed.
+    `error` is None for arguments that their sender has already checked, since a validator that
+    accepted them then may refuse them now.
     """
     if earlier.schema:
         return offers.is_refused_by(earlier, name, args)

@@ -1,4 +1,4 @@
-"""An offer from pydantic's core schema, which is what really validates the arguments.
+"""Describing a signature as an `Offer`, from the pydantic core schema that validates it.
 
 Whatever is not understood here goes into a digest, so that no change to it passes unnoticed.
 """
@@ -19,11 +19,13 @@ _KINDS |= {"str": "string", "any": "any"}
 _TEXTS = ("date", "time", "datetime", "uuid", "url", "multi-host-url", "bytes", "json")
 _ARRAYS = ("list", "deque", "set", "frozenset", "generator")
 _MAPPINGS = ("dict", "frozendict", "ordered-dict", "counter")
-# For a schema that only stands for another: the key of the one that strict JSON input goes to.
+# Some schemas only wrap another. This gives the key of the inner schema that strict JSON input goes
+# to.
 _INNER = {"json-or-python": "json_schema", "lax-or-strict": "strict_schema"}
 _INNER |= {"definitions": "schema", "custom-error": "schema"}
 _BOUNDS = ("ge", "gt", "le", "lt", "min_length", "max_length")
-# These keys have no say in what is accepted. Validation is always strict.
+# These keys do not affect what is accepted. `strict` is among them because validation is always
+# strict.
 _IDLE = {"type", "ref", "metadata", "serialization", "strict", "fail_fast", "computed_fields"}
 _IDLE |= {"json_schema_input_schema", "model_name", "dataclass_name", "field_name", "config"}
 

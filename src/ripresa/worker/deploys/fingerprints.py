@@ -21,7 +21,7 @@ from uuid import UUID
 
 _SIMPLE = (NoneType, int, float, str, bytes, range, Decimal, date, time, timedelta, UUID, PurePath)
 _LIBRARIES = {*sys.stdlib_module_names, "pydantic", "pydantic_core", "ripresa"}
-# How far `settings.limits.most` is followed.
+# How many attributes deep a name such as `settings.limits.most` is followed.
 _ATTRIBUTE_DEPTH = 3
 
 

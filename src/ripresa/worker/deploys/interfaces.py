@@ -23,7 +23,7 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 _CACHED = 4096
-# Many programs use nothing of the app, and need no write for that.
+# Many programs use nothing of the app. Their empty interface is never stored.
 _EMPTY = digest({})
 
 
@@ -44,7 +44,7 @@ class Interfaces:
         # An app may gain handlers while it runs, so their number is part of each key.
         self._kept: dict[tuple[Manifest, int], str] = {}
         self._comparisons: dict[tuple[tuple[str, ...], int], Comparison] = {}
-        # Of a crowd of starts, one goes to the store for all.
+        # When many runs start at once, one goes to the store and the others use its result.
         self._busy = asyncio.Lock()
 
     async def keep(self, manifest: Manifest) -> str:
@@ -72,7 +72,7 @@ class Interfaces:
         return problem and self._redact(problem)[:1200]
 
     def state_problem(self, handler: str, state: bytes | str) -> str | None:
-        """A misfit, or else a risk that only shows once an operation or a phase runs."""
+        """Why a state cannot load, or else what may go wrong once an operation or a phase runs."""
         problem = self.state_misfit(handler, state) or self._offers.state_risk(handler, state)
         return problem and self._redact(problem)[:1200]
 

@@ -14,7 +14,8 @@ from msgspec.structs import replace
 from ripresa.protocol.interfaces import Field, Node, Offer, fits_node
 from ripresa.worker.deploys.fingerprints import fingerprint
 
-# These decide nothing, and a default may well be a secret, so they are never stored.
+# These keywords do not affect what is accepted, and a default may be a secret, so they are never
+# stored.
 _ANNOTATIONS = {"title", "description", "default", "examples", "deprecated", "$comment"}
 _COMBINATORS = {"$ref", "allOf", "anyOf", "oneOf", "if", "dependentSchemas", "dependencies"}
 _OPENING = _COMBINATORS | {"patternProperties", "unevaluatedProperties"}

@@ -24,7 +24,7 @@ _log = logging.getLogger("ripresa")
 
 @dataclass(frozen=True)
 class Offers:
-    """It reads the app's own tables at each use, so they may gain entries later."""
+    """The app's tables are read at each use, so they may gain entries later."""
 
     handlers: Mapping[str, Handler] = field(default_factory=dict)
     # The names of the roles, the repos and the knowledge sources.
@@ -36,7 +36,7 @@ class Offers:
         return len(self.handlers) + sum(map(len, self.resources.values()))
 
     def interface(self, manifest: Manifest) -> Interface:
-        """All that a program with this manifest could use."""
+        """Everything in the app that a program with this manifest could use."""
         names = []
         for name, handler in self.handlers.items():
             if isinstance(handler, EntityClass):
@@ -117,17 +117,18 @@ def _describe(parameters: Signature | StateShape) -> Offer:
     try:
         if isinstance(parameters, Signature) and _is_given_as_schema(parameters):
             return json_schemas.offer_of(parameters.json_schema())
-        # A machine's state keeps other keys, and its params do not.
+        # A machine's schema allows other keys, for the sake of its stored state. Its params may not
+        # have any.
         closed = isinstance(parameters, StateShape)
         return core_schemas.offer_of(parameters.adapter.core_schema, closed)
     except Refused:  # a fault of the app, which each call reports
         return Offer((Node(digest="faulty"),))
     except Exception:
-        # With a digest that no other process has, it is never taken for unchanged.
+        # It gets a random digest, so that it is never mistaken for an unchanged signature.
         _log.exception("could not describe a signature")
         return Offer((Node(digest=secrets.token_hex(6)),))
 
 
 def _is_given_as_schema(signature: Signature) -> bool:
-    """As an MCP tool's is. Such a class is made from a name and a JSON Schema."""
+    """Whether it is a subclass that is built from a name and a JSON Schema, as for an MCP tool."""
     return type(signature) is not Signature

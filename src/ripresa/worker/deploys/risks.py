@@ -7,17 +7,18 @@ from ripresa.worker.deploys.arguments import is_unfit
 from ripresa.worker.deploys.types import ANY, Option, Type, describe
 
 _UPPER = ("le", "lt", "max_length")
-# The other bound that can imply each one.
+# For each kind of bound, the other kind that can imply it.
 _RELATED = {"le": "lt", "lt": "le", "ge": "gt", "gt": "ge"}
 
 
 class _Risk(NamedTuple):
     place: str
-    text: Callable[[], str]  # most risks are of a union's other options, and are never shown
+    # It is a function because most risks concern a union's other options, and are never shown.
+    text: Callable[[], str]
 
 
 def risk(old: Type, new: Type) -> str | None:
-    """The first that is found, for people."""
+    """A description of the first risk that is found, or None if there is none."""
     search = _Search()
     while True:
         # A recursive type is assumed to be safe while it is being compared. Whatever rested on an

@@ -62,7 +62,7 @@ class _Graph:
 
     def _options(self, index: int, around: tuple[Node, ...], seen: set[object]) -> Iterator[Option]:
         node = self._nodes[index]
-        # A union may contain itself, or reach one choice in several ways.
+        # A union may contain itself, or include one choice in several ways.
         visit = index, frozenset(each.digest for each in around if each.digest)
         if visit in seen:
             return
@@ -97,12 +97,12 @@ def are_same(one: Option, other: Option) -> bool:
 
 
 def describe(options: Type, depth: int = 1) -> str:
-    """For people, as in `string | null`."""
+    """The type as it is shown in messages, as in `string | null`."""
     return " | ".join(dict.fromkeys(_describe(each, depth) for each in options))
 
 
 def describe_fields(option: Option, depth: int = 0) -> str:
-    """As in `to: string, cc?: string`."""
+    """An object's fields as they are shown in messages, as in `to: string, cc?: string`."""
     return ", ".join(
         f"{field.paths[0][0]}{'' if field.required else '?'}: "
         + describe(option.type_at(field.node), depth + 1)

@@ -1,1 +1,1 @@
-"""The host's own code, as effects run it: capabilities, entities, and the phases of machines."""
+"""Handlers: the app's own code as effects run it, for capabilities, entities and phases."""

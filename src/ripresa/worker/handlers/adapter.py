@@ -1,7 +1,8 @@
-"""Named, typed values from JSON, by pydantic's rules.
+"""Validating JSON into named, typed values, by pydantic's rules.
 
-pydantic-core does the work, from a schema. Deriving that schema is pydantic's part, and importing
-it takes as long as the rest of start-up. So for JSON's own types the same schema is written here.
+pydantic-core does the validation, from a schema that pydantic normally derives. But importing
+pydantic takes as long as the rest of start-up. So for JSON's own types, this module writes the same
+schema itself.
 """
 
 from collections.abc import Callable, Iterable
@@ -24,21 +25,22 @@ class BadDefinition(Refused):
 
 
 class _NotPlain(Exception):
-    """Only pydantic knows this type."""
+    """The type is not one of JSON's own, so its schema has to come from pydantic."""
 
 
 class Adapter:
-    """`fields` are as in a `TypedDict`. If `open_ended`, other names pass as they are.
+    """Validates an object with these `fields`, which are given as for a `TypedDict`.
 
-    `declared_schema` is pydantic's own. Input is validated by `core_schema`, which also reads what
-    the same types write.
+    If `open_ended`, other keys pass through unchanged. `declared_schema` is the schema as pydantic
+    derives it. Input is validated by `core_schema`, a variant that can also read back whatever the
+    same types write.
     """
 
     def __init__(self, name: str, fields: dict[str, Any], open_ended: bool) -> None:
         self._name = name
         self._fields = fields
         self._extra: Literal["allow", "forbid"] = "allow" if open_ended else "forbid"
-        self.is_plain = True  # pydantic itself is not needed
+        self.is_plain = True  # whether the schema was written without pydantic
         try:
             self.declared_schema = self.core_schema = self._plain_schema()
         except _NotPlain:
@@ -61,7 +63,8 @@ class Adapter:
 
     @property
     def config(self) -> Any:
-        # As constants, NaN and the infinities are refused, and not turned into null.
+        # NaN and the infinities are written as constants, so that they are refused later rather
+        # than silently turned into null.
         return {"title": self._name, "ser_json_inf_nan": "constants"}
 
     @cached_property
@@ -73,7 +76,8 @@ class Adapter:
         shape.__pydantic_config__ = {"extra": self._extra, **self.config}
         try:
             adapter = TypeAdapter(shape)
-            adapter.core_schema["type"]  # raises if a class names one that is not defined
+            # This raises if an annotation names a class that is not defined.
+            adapter.core_schema["type"]
         except PydanticUserError as error:
             reason = error.message.splitlines()[0].split(". Set ")[0]
             message = f"{self._name}: its types cannot come from JSON: {reason}"

@@ -67,9 +67,9 @@ class Services(Protocol):
 
 
 class Caller(Protocol):
-    """One attempt."""
+    """The attempt that runs a handler, as that handler sees it."""
 
-    # A handler may set this. It is given the error of a timeout, and gives a result instead.
+    # A handler may set this, to turn the error of a timeout into a result.
     result_on_timeout: Callable[[Failure], Any] | None
 
     @property
@@ -81,12 +81,13 @@ class Caller(Protocol):
     def context(self) -> StepContext: ...
 
     def explain(self, error: BaseException) -> Failure:
-        """What a program may see of an error."""
+        """Log an error of the app's code, and return the part of it that a program may see."""
 
-    def in_thread(self, call: Callable[[], Any]) -> Awaitable[Any]: ...
+    def in_thread(self, call: Callable[[], Any]) -> Awaitable[Any]:
+        """Make a blocking call from an async handler."""
 
 
-# The call to make, and what turns its result into JSON.
+# The call to make, and the function that turns its result into JSON.
 Bound: TypeAlias = tuple[Callable[[], Any], Callable[[Any], Json]]
 
 
@@ -95,10 +96,11 @@ class Handler(Protocol):
     is_async: bool
 
     def bind(self, args: bytes, caller: Caller) -> Bound:
-        """An error raised here, or in encoding the result, is never retried."""
+        """Prepare one attempt. An error here, or in encoding the result, is never retried."""
 
 
 def is_async(function: object) -> bool:
+    """Whether calling it gives a coroutine. It may be an object with an async `__call__`."""
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
         type(function).__call__
     )

@@ -1,4 +1,4 @@
-"""A capability: a function of the host's that programs may call."""
+"""The handler of a capability: a function of the app's that programs may call."""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,7 +1,9 @@
-"""The fields of a state to and from stored JSON, with marks and with fields that the code lacks.
+"""Converting a state's fields to and from stored JSON.
 
-Most states have neither, and are read and written by pydantic-core alone. The others take a second
-validator and serializer, which call Python for each object.
+Most states are read and written by pydantic-core alone. A state that has marks (see `marks.py`), or
+fields that this code's classes lack, takes a second validator and serializer, which are slower
+because they call Python for each object. All of them are built by rewriting the state's schema:
+`owner` is the schema of the class that a part of it belongs to.
 """
 
 from collections.abc import Callable
@@ -19,8 +21,9 @@ from ripresa.worker.handlers.adapter import Adapter
 if TYPE_CHECKING:
     from pydantic_core import SchemaSerializer, SchemaValidator
 
-# A class with a migration stamps its state with this key. The value lists the fields that the class
-# itself lacked, which are therefore not new names for any of an older class's fields.
+# A class with a migration adds this key to its state. The value lists the stored fields that the
+# class itself lacked. Those cannot be its new names for an older class's fields, which is what
+# `Storage._refuse_renamed` needs to know.
 MIGRATES = "$migrates"
 _STAMP = {"type": "typed-dict-field", "schema": {"type": "list"}, "required": False}
 
@@ -31,17 +34,18 @@ _MOMENTS: dict[str, Any] = {"datetime": datetime, "time": time}
 class Unknown:
     """The stored fields that the classes lack, each with the object that it was found in."""
 
-    # By id, every model and dataclass that was read. Holding the object keeps its id unique.
+    # Every model and dataclass that was read, by id, with its unknown fields. The object is kept
+    # here so that its id is not reused.
     objects: dict[int, tuple[Any, dict[str, Any]]] = field(default_factory=dict)
-    latest: dict[str, Any] = field(default_factory=dict)  # of the object that is being made
+    latest: dict[str, Any] = field(default_factory=dict)  # those of the object being built
 
 
 @dataclass
 class Writing:
-    """One pass of the serializer, and what it met."""
+    """The options of one pass of the serializer, and the objects that it has met."""
 
     unknown: Unknown
-    shown: bool = False  # for a reader, and not for the store
+    shown: bool = False  # whether it is for display rather than for the store
     # By id, each object with its class, which for a `TypedDict` is not its type.
     objects: dict[int, tuple[Any, type]] = field(default_factory=dict)
     names: set[str] = field(default_factory=set)  # of the unknown fields that it wrote
@@ -54,12 +58,12 @@ class Codec:
         self._exact = self._validator(_reading_exactly).validate_json
 
     def read_plain(self, text: str | bytes) -> dict[str, Any] | None:
-        """None unless the text has no marks, and fits with no field left over."""
+        """The quick way to read. None if the text has marks or unknown fields, or is not valid."""
         if (marks.MARK in text) if isinstance(text, str) else (marks.MARK.encode() in text):
             return None
         try:
             fields: dict[str, Any] = self._exact(text, strict=True)
-        except Exception:  # `read` says what is wrong
+        except Exception:  # the caller then uses `read`, which reports the error
             return None
         return fields
 
@@ -172,7 +176,7 @@ def _reading(schema: Schema, owner: Schema) -> Schema:
 
 
 def _has_any_keys(schema: Schema) -> bool:
-    """The keys' schema has been changed already, so `any` is inside something."""
+    """Whether a dict's keys are untyped. Their schema has been wrapped by the rewrite already."""
     keys = schema.get("keys_schema", {})
     inner = keys.get("schema") or keys.get("serialization", {}).get("schema") or {}
     return bool(inner.get("type") == "any")
@@ -191,7 +195,7 @@ def _take_from_dataclass(names: set[str], parts: Any, info: Any) -> Any:
 
 
 def _around_own_init(changed: Schema, model: Schema) -> Schema:
-    """Such a model is made by its own validator, which would drop unknown fields unseen."""
+    """Catch the unknown fields of a model with its own `__init__`, which would drop them."""
     known = {
         path[0]
         for name, each in schemas.fields_of(model).items()
@@ -219,7 +223,7 @@ def _note_object(made: Any, info: Any) -> Any:
 
 
 def _without_strays(schema: Schema, owner: Schema) -> Schema:
-    """A dataclass inherits the state's `extra="allow"`, and would write any attribute."""
+    """Stop a dataclass from inheriting `extra="allow"`, with which it writes any attribute."""
     return _with_extras(schema, owner, "allow" if schema["type"] == "typed-dict" else "ignore")
 
 

@@ -11,7 +11,7 @@ from ripresa.protocol.values.comparison import Comparison, Difference, identical
 from ripresa.worker.handlers import marks
 from ripresa.worker.handlers.codec import Codec
 
-# What a field of each type takes in place of that exact type, if the two are equal.
+# For each declared type, the other types that it accepts if the converted value is equal.
 _ACCEPTED: dict[type, Any] = {
     str: str,
     int: int,
@@ -36,7 +36,7 @@ class StateComparison(Comparison):
             )
         if self._is_equal(meant, got):
             return None
-        # If its own type is declared too, then a union has taken it for another member.
+        # If the value's own type is declared too, then a union has read it as the wrong member.
         if not place.declares(kind):
             if kind in (dict, Counter, OrderedDict) and isinstance(got, dict):
                 return self._of_mappings(meant, got, place)
@@ -44,7 +44,7 @@ class StateComparison(Comparison):
                 return self._of_items(meant, got, place)
             if _is_parsed(meant, got, place):
                 return None
-        elif kind is dict and isinstance(got, dict):  # it is made like the field's default
+        elif kind is dict and isinstance(got, dict):  # it is rebuilt like the field's default
             return self._of_mappings(meant, got, place)
         return super()._of_types(meant, got, place)
 

@@ -1,4 +1,7 @@
-"""An entity's class: runs a batch of operations on a state, keeping only those that succeed."""
+"""The handler of an entity's class. It runs a batch of operations on the entity's state.
+
+An operation that fails changes nothing, and does not affect the others in its batch.
+"""
 
 import asyncio
 import inspect
@@ -29,8 +32,8 @@ from ripresa.worker.handlers.base import Bound, Caller, Handler, is_async
 from ripresa.worker.handlers.shapes import BadDefinition, Signature, StateShape
 from ripresa.worker.handlers.storage import WouldLoseFields
 
-# No reply leaves, and nothing is safe from a crash, until its batch ends. So a batch that has
-# taken this long, or has this much to say, leaves its other calls to the next.
+# No reply is sent, and no change is safe from a crash, until the whole batch ends. So a batch that
+# has taken this long, or whose results are this large, leaves its other calls to the next batch.
 _BATCH_SECONDS = 0.05
 _BATCH_CHARS = 1 << 20
 
@@ -52,7 +55,8 @@ class EntityContext:
     ) -> None:
         """Queue an operation of an entity. It is sent only if this operation succeeds."""
         entity_key(entity, key)
-        # Nobody would hear the entity refuse it. One that only another app has cannot be asked.
+        # A signal gets no reply, so its arguments are checked here, where the error can be seen.
+        # That is not possible for an entity that only another app has.
         if isinstance(target := self._handlers.get(entity_handler(entity)), EntityClass):
             signature = target.signature(op)
             text = signature.encode_arguments(args or {}, self._limits)
@@ -100,22 +104,23 @@ class EntityClass:
         return self.signatures[op]
 
     def bind(self, args: bytes, caller: Caller) -> Bound:
-        work = _Work(self, _decode_batch(args), caller)
-        caller.result_on_timeout = work.outcome_on_timeout
-        return work.run_async if self.is_async else work.run, _encode
+        runner = _BatchRunner(self, _decode_batch(args), caller)
+        caller.result_on_timeout = runner.outcome_on_timeout
+        return runner.run_async if self.is_async else runner.run, _encode
 
 
 def _encode(outcome: BatchOutcome) -> values.Json:
     return msgspec.json.encode(outcome).decode()
 
 
-class _Work:
+class _BatchRunner:
     def __init__(self, entity: EntityClass, batch: Batch, caller: Caller) -> None:
         self._entity = entity
         self._batch = batch
         self._caller = caller
         self._outcome = BatchOutcome(batch.state, [])
-        # The latest call's number, and the state before it. One value, as another thread reads it.
+        # The number of the running call, and the state before it. They are one tuple because a
+        # timeout reads them from another thread.
         self._latest = 0, batch.state
         self._timed_out = False
 
@@ -124,7 +129,8 @@ class _Work:
             try:
                 operation, keep = self._prepare(call)
                 keep(operation())
-            except WouldLoseFields:  # this call and those after it wait for other code
+            # This call and those after it wait for a worker whose classes have those fields.
+            except WouldLoseFields:
                 break
             except BaseException as error:  # even `sys.exit` must not fail the calls beside it
                 self._fail(error)
@@ -146,7 +152,7 @@ class _Work:
         return self._outcome
 
     def outcome_on_timeout(self, timeout: Failure) -> BatchOutcome:
-        """Only the call that is running fails. A thread goes on, but nothing of it is kept."""
+        """Fail only the running call. Its thread may go on, but its changes are not kept."""
         self._timed_out = True
         number, state = self._latest
         entity, op = self._entity, self._batch.calls[number].op
@@ -164,7 +170,7 @@ class _Work:
                 return
 
     def _prepare(self, call: EntityCall) -> tuple[Callable[[], Any], Callable[[Any], None]]:
-        """The operation on a fresh copy of the state, and what keeps its changes."""
+        """The operation, bound to a copy of the state, and a function that keeps its changes."""
         entity, limits, outcome = self._entity, self._caller.limits, self._outcome
         signature = entity.signature(call.op)
         arguments = signature.parse(call.args)

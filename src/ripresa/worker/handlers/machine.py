@@ -1,4 +1,4 @@
-"""A machine's class: each declared phase is a method that changes the state and names the next."""
+"""The handlers of a machine. Each phase is a method that changes the state and names the next."""
 
 import inspect
 from collections.abc import Mapping, Sequence
@@ -128,20 +128,24 @@ class Phase:
         return partial(self._method, instance, **arguments), encode
 
     def _transition(
-        self, before: bytes, instance: Any, known: list[str], limits: Limits, said: object
+        self, before: bytes, instance: Any, known: list[str], limits: Limits, returned: object
     ) -> values.Json:
-        if isinstance(said, Done):
+        if isinstance(returned, Done):
             result = values.encode(
-                said.result, f"the result of {self._name}: result", limits, check_dataclasses=True
+                returned.result,
+                f"the result of {self._name}: result",
+                limits,
+                check_dataclasses=True,
             )
             return msgspec.json.encode(Transition(result=msgspec.Raw(result))).decode()
-        following = said if isinstance(said, Next | Ask | AskAll) else Next(said)  # type: ignore[arg-type]
+        following = returned if isinstance(returned, Next | Ask | AskAll) else Next(returned)  # type: ignore[arg-type]
         if following.phase not in self.machine.phases:
             raise UndeclaredPhase(
                 f"{self._name} returned {following.phase!r:.60}, which is not a declared phase;"
                 f" return one of {', '.join(self.machine.phases)}, or Done(result)"
             )
-        # Written again as the core would write it, so that only real changes count as edits.
+        # The state is encoded again as the core would encode it, so that only real changes count as
+        # edits.
         now = msgspec.json.encode(values.decode(self.machine.shape.dump(instance, known, limits)))
         transition = Transition(diff(before, now), following.phase)
         if isinstance(following, Ask):
@@ -163,7 +167,7 @@ def _question(ask: Ask | AskedStep, limits: Limits) -> Question:
 def handlers_of(
     name: str, kind: type, phases: Sequence[str], options: CallOptions
 ) -> dict[str, Phase]:
-    """One for the machine itself, and one for each phase, which `options` apply to."""
+    """A handler for the machine itself, and one for each phase. `options` apply to the phases."""
     machine = MachineClass(name, kind, phases)
     entry = Phase(machine, phases[0], CallOptions(machine=FirstPhase(phases[0])))
     return {name: entry} | {phase_handler(name, p): Phase(machine, p, options) for p in phases}

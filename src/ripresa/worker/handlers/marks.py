@@ -1,8 +1,9 @@
 """Stored forms for what plain JSON would lose: time zones, and types where none is declared.
 
 A time keeps its zone as in RFC 9557: `2027-03-27T09:00:00+01:00[Europe/Rome]`. Where no type is
-declared, a tuple is `{"$ripresa.tuple": [1, 2]}`, and the key 7 is `"$ripresa:7"`. Each mark is
-inside the value that it is about, so it stays right when a migration moves that value.
+declared, a *mark* records it: a tuple is `{"$ripresa.tuple": [1, 2]}`, and the key 7 is
+`"$ripresa:7"`. Each mark is inside the value that it is about, so it stays right when a migration
+moves that value.
 """
 
 import re
@@ -39,7 +40,7 @@ def write_moment(moment: datetime | time) -> str:
 
 
 def read_moment(kind: type[datetime] | type[time], text: str) -> datetime | time:
-    """If the zone's rules have changed since, the time on the wall is the one that is kept."""
+    """Read a time with its zone. If the zone's rules have changed, the local time is kept."""
     from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
     if not (found := _ZONED.fullmatch(text)):
@@ -61,11 +62,11 @@ def _write_items(items: Any) -> list[Any]:
 
 
 def _write_set(items: Any) -> list[Any]:
-    """In one order, so that a set that has not changed is stored as the same text."""
+    """The items are sorted, so that a set that has not changed is stored as the same text."""
     return sorted(_write_items(items), key=repr)
 
 
-# For each type, how it is written, and how it is made from that again.
+# For each type, the function that writes it and the function that reads it back.
 _FORMS: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     tuple: (_write_items, tuple),
     set: (_write_set, set),
@@ -83,7 +84,7 @@ _PLAIN = frozenset({str, int, float, bool, type(None)})
 
 
 def pack(value: Any) -> Any:
-    """Stored data never names a class to import, so only the types above have a form."""
+    """A value with marks. Only the types in `_FORMS` have one: stored data never names a class."""
     kind = type(value)
     if kind in _PLAIN:
         return value
@@ -93,7 +94,8 @@ def pack(value: Any) -> Any:
         return {pack_key(key): pack(item) for key, item in value.items()}
     if kind in _FORMS:
         return {_TYPE + kind.__name__: _FORMS[kind][0](value)}
-    # This is never stored: the write is refused with its path when this is read back.
+    # This is never stored. Each write is read back first, which finds this and refuses the write,
+    # naming its path.
     return {_UNDECLARED: kind.__name__}
 
 
@@ -108,7 +110,7 @@ def pack_key(key: Any) -> str:
 
 
 def unpack(value: Any) -> Any:
-    """What only looks like a mark is somebody's data, and stays as it is."""
+    """The value that marks stand for. Data that only looks like a mark is left as it is."""
     if type(value) is list:
         return [unpack(item) for item in value]
     if type(value) is not dict:
@@ -131,7 +133,7 @@ def unpack_key(key: Any) -> Any:
 
 
 def unmarked(value: Any) -> Any:
-    """Stored JSON for a reader: each marked value in the form in which it would travel."""
+    """Stored JSON for display: each marked value is shown as it would be in a step's result."""
     if isinstance(value, list):
         return [unmarked(item) for item in value]
     if not isinstance(value, dict):

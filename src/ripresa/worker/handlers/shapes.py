@@ -1,4 +1,4 @@
-"""Schemas from annotations: of a function's parameters, and of a class's fields."""
+"""Schemas from annotations: `Signature` for a function's parameters, `StateShape` for a state."""
 
 import dataclasses
 import inspect
@@ -22,6 +22,7 @@ from ripresa.worker.handlers.reader import Reader
 from ripresa.worker.handlers.storage import BadState as BadState
 from ripresa.worker.handlers.storage import Kept, Storage, shown
 
+# Fields of these types take their kind of container from their default: see `_like_defaults`.
 _TEMPLATED = (dict, defaultdict, deque, Mapping, MutableMapping)
 
 
@@ -30,7 +31,11 @@ class InvalidArguments(Refused):
 
 
 class Signature:
-    """A function's parameters as a schema for JSON arguments. One may ask for a context instead."""
+    """A function's parameters, as a schema for JSON arguments.
+
+    A parameter that is annotated with the `context` type is not an argument: the handler fills it
+    in.
+    """
 
     def __init__(
         self,
@@ -118,6 +123,7 @@ class StateShape:
     def __init__(self, name: str, kind: type) -> None:
         self._name = name
         self._kind = kind
+        # Stored fields that this code's classes lack, which must be written back with the state.
         self._kept: dict[int, Kept] = {}  # by the id of an instance, for as long as that lives
         if hasattr(kind, "__pydantic_fields__") or "__slots__" in vars(kind):
             raise BadDefinition(f"{name} must be a plain class or a dataclass, without slots")
@@ -127,7 +133,7 @@ class StateShape:
         return [name for name in self._fields if name not in self._defaults]
 
     def load(self, state: bytes | str) -> Any:
-        """Raises `BadState` unless this code can serve the stored state, migrated if need be.
+        """The instance for a stored state, migrated if need be. Raises `BadState` if it cannot.
 
         Fields that the classes lack are kept, so that no deployment erases them.
         """
@@ -137,7 +143,7 @@ class StateShape:
         return instance
 
     def open(self, state: bytes | str) -> Any:
-        """As `load`, but whether or not a change to this state has raised `WouldLoseFields`."""
+        """Like `load`, but it accepts a state for which a change has raised `WouldLoseFields`."""
         given, kept = self._storage.read(state)
         instance = self._instance(given)
         if kept is not None:
@@ -149,24 +155,28 @@ class StateShape:
         return self._storage.risk(state)
 
     def begin(self, params: bytes | str) -> Any:
+        """The first instance of a machine, whose params are its fields."""
         try:
             given = self.adapter.validate_json(params, strict=True)
         except ValueError as error:
             raise BadState(explain(self._name, "params", error, self._fields)) from None
-        self._refuse_strangers(given, "params.{} is not expected")
+        self._refuse_unknown(given, "params.{} is not expected")
         return self._instance(self._like_defaults(given))
 
     def dump(self, instance: Any, known: Iterable[str], limits: Limits) -> values.Json:
-        """Refuses a state that would not come back. `known` are the attributes that it had."""
+        """The state to store. It is refused if it would not be read back the same.
+
+        `known` are the attributes that the instance had before the app's code ran.
+        """
         state = vars(instance)
-        self._refuse_strangers(state.keys() - known, "self.{} is not a field, and would be lost")
+        self._refuse_unknown(state.keys() - known, "self.{} is not a field, and would be lost")
         for name in self.required:
             if name not in state:
                 raise BadState(f"{self._name}: state.{name} is missing")
         return self._storage.write(state, self._kept.get(id(instance)), limits)
 
     def show(self, state: bytes | str) -> dict[str, Any]:
-        """As plain JSON, with the defaults. A state that does not fit is shown as it is stored."""
+        """The state as plain JSON, with defaults. One that cannot load is shown as it is stored."""
         try:
             instance = self.open(state)
         except BadState:
@@ -180,7 +190,7 @@ class StateShape:
         return instance
 
     def _like_defaults(self, given: dict[str, Any]) -> dict[str, Any]:
-        """JSON has no place for a `maxlen` or a `default_factory`, so the field's default tells."""
+        """Restore a `maxlen` or `default_factory`, which JSON loses, from the field's default."""
         for name, default in self._templates.items():
             value = given.get(name)
             if isinstance(default, defaultdict) and isinstance(value, dict):
@@ -194,7 +204,7 @@ class StateShape:
 
     @cached_property
     def _templates(self) -> dict[str, Any]:
-        """The defaults that are special containers. Only a container's factory is called."""
+        """The defaults that are special containers. No other field's factory is called here."""
         made = {
             name: make()
             for name, make in self._defaults.items()
@@ -211,7 +221,7 @@ class StateShape:
             self._name, self._kind, codec, list(self._fields), migrate, self._like_defaults
         )
 
-    def _refuse_strangers(self, names: Iterable[str], problem: str) -> None:
+    def _refuse_unknown(self, names: Iterable[str], problem: str) -> None:
         for name in names:
             if name not in self._fields:
                 has = ", ".join(self._fields) or "none"
@@ -246,7 +256,7 @@ class StateShape:
 
 
 def _has_migration(kind: type) -> bool:
-    """An ordinary method of this name is an operation or a phase."""
+    """Only a static or class method counts: an ordinary `migrate` is an operation or a phase."""
     return isinstance(inspect.getattr_static(kind, "migrate", None), staticmethod | classmethod)
 
 
@@ -262,7 +272,8 @@ def _hints_of(name: str, target: Any) -> dict[str, Any]:
 
 
 def _is_pydantic_field(default: object) -> bool:
-    if "pydantic.fields" not in sys.modules:  # then nobody has made one
+    # Then no `Field` can exist, and pydantic need not be imported.
+    if "pydantic.fields" not in sys.modules:
         return False
     from pydantic.fields import FieldInfo
 

@@ -1,4 +1,8 @@
-"""The rules for stored state: what fits this code, when it is migrated, and what may be written."""
+"""The rules for stored state: what this code can load, when it migrates, and what it may write.
+
+Several versions of an app can share one state. So fields that this version does not know are kept
+and written back, and a change that would lose them has to wait for another version.
+"""
 
 import json
 from collections import OrderedDict
@@ -26,7 +30,7 @@ _EXACTLY = Comparison()
 
 
 class BadState(Refused):
-    """The state of an entity or a machine does not fit its class."""
+    """The state of an entity or a machine is not valid for its class."""
 
 
 class WouldLoseFields(BadState):
@@ -35,9 +39,10 @@ class WouldLoseFields(BadState):
 
 @dataclass
 class Kept:
-    """What a stored state holds that this code has no field for."""
+    """The parts of a stored state that this code has no field for, and must write back."""
 
     unknown: Unknown = field(default_factory=Unknown)
+    # The names of the unknown fields, at any depth.
     names: set[str] = field(default_factory=set)
     classes: dict[int, type] = field(default_factory=dict)  # of the objects in it, by id
     stored: Any = None  # the decoded JSON
@@ -46,7 +51,7 @@ class Kept:
 
 
 def shown(state: bytes | str) -> Fields:
-    """Stored state as plain JSON, for a reader that has no class for it."""
+    """Stored state as plain JSON, for display where its class is not available."""
     fields: Fields = marks.unmarked(values.decode(state))
     fields.pop(MIGRATES, None)
     return fields
@@ -62,14 +67,15 @@ class Storage:
         migrate: Callable[[Fields], Fields] | None,
         finish: Callable[[Fields], Fields],
     ) -> None:
-        """`finish` is the last step of every read."""
+        """`finish` is applied to the fields as the last step of every read."""
         self._name = name
         self._kind = kind
         self._codec = codec
         self._fields = fields
         self._migrate = migrate
         self._finish = finish
-        self._stuck: OrderedDict[int, str] = OrderedDict()  # why, by the digest of each state
+        # The states that this code cannot change without losing fields: the reason, by digest.
+        self._stuck: OrderedDict[int, str] = OrderedDict()
 
     def read(self, text: bytes | str) -> tuple[Fields, Kept | None]:
         if (fields := self._codec.read_plain(text)) is not None:
@@ -83,8 +89,9 @@ class Storage:
             fields, kept = self._read(self._migrated(self._migrate, text))
         else:
             if kept.names and self._migrate is not None:
-                # An unknown field may be a renamed one, or just a newer one. A migration that
-                # takes none away was not meant for this state, and may have been applied before.
+                # An unknown field may be an old name, or simply a newer version's field. If the
+                # migration removes none of them, it was not meant for this state and may have been
+                # applied already, so its result is discarded.
                 migrated = self._migrated(self._migrate, text)
                 left = _paths_to(kept.names, values.decode(migrated))
                 if set(_paths_to(kept.names, kept.stored)).difference(left):
@@ -96,24 +103,24 @@ class Storage:
         return fields, kept
 
     def refuse_if_stuck(self, kept: Kept) -> None:
-        """Only running the code shows that it cannot serve a state, so that is remembered."""
+        """Raise if a change to this state would have lost fields, which only running it shows."""
         if problem := self._stuck.get(kept.digest):
             raise WouldLoseFields(problem)
 
     def risk(self, text: bytes | str) -> str | None:
-        """For a state that loads: an unknown field that may hold it up, or be a renamed one."""
+        """Describe an unknown field that may block a later change, or may be a renamed one."""
         _, kept = self.read(text)
         if kept is None:
             return None
-        strange = kept.names.intersection(kept.stored).difference(self._fields)
+        surplus = kept.names.intersection(kept.stored).difference(self._fields)
         absent = [name for name in self._fields if name not in kept.stored]
-        if strange and absent:
+        if surplus and absent:
             return (
-                f"{self._place(min(strange))} is unknown and {absent[0]} is missing, so {absent[0]}"
+                f"{self._place(min(surplus))} is unknown and {absent[0]} is missing, so {absent[0]}"
                 " would start from its default; a rename needs a migrate"
             )
         in_objects = (extras for _, extras in kept.unknown.objects.values())
-        nested = (kept.names - strange).union(*in_objects)
+        nested = (kept.names - surplus).union(*in_objects)
         for path in _paths_to(nested, kept.stored):
             if len(path) > 1:
                 return (
@@ -155,7 +162,8 @@ class Storage:
         fields = self._finish(self._validate(text, unknown))
         stamp = fields.pop(MIGRATES, None)
         found = {name for _, extras in unknown.objects.values() for name in extras}
-        # Writing shows which objects are really in the state, since a union makes and drops some.
+        # A union builds and discards objects as it tries its members. Writing the state shows which
+        # objects are really in it.
         writing = Writing(unknown)
         try:
             again = self._write(fields, writing)
@@ -192,20 +200,22 @@ class Storage:
         return f"{self._place_of(kept, kept.names)} is unknown"
 
     def _refuse_renamed(self, fields: Fields, kept: Kept) -> None:
-        """Code from before a rename would start the old name afresh, and be migrated over the new.
+        """Refuse a state in which newer code seems to have renamed a field that this code has.
 
-        It is known by finding, in one object, a field that it lacks and none for one that it has.
-        That is also how an added and a removed field look, so only a state with a stamp is judged.
+        This code would fill the old name with its default, and the newer code's migration would
+        later copy that over the real value. The sign is an object that has an unknown field and
+        lacks a known one. Adding one field and removing another looks the same, so this applies
+        only to a state that a class with a migration has written.
         """
         if kept.stamp is None:
             return
         again = json.loads(self._write(fields, Writing(kept.unknown)))
         for path, before, after in _objects(kept.stored, again):
             absent = [name for name in (after if path else self._fields) if name not in before]
-            strange = sorted((kept.names & before.keys()).difference(kept.stamp))
-            if absent and strange:
+            surplus = sorted((kept.names & before.keys()).difference(kept.stamp))
+            if absent and surplus:
                 raise BadState(
-                    f"{self._place(*path, strange[0])} is unknown and {absent[0]} is missing, as"
+                    f"{self._place(*path, surplus[0])} is unknown and {absent[0]} is missing, as"
                     " after a rename; it needs code that has that field, or whose migrate takes it"
                 )
 
@@ -215,7 +225,7 @@ class Storage:
         return kept.stamp if kept else None
 
     def _write_plain(self, state: Fields, stamped: Fields) -> str | None:
-        """None unless plain JSON brings back exactly this state."""
+        """The quick way to write. None unless plain JSON reads back as exactly this state."""
         try:
             text = self._codec.write_plain(stamped)
         except (ValueError, TypeError):
@@ -247,10 +257,12 @@ class Storage:
             values.verify(text, name, limits)
         except BadValue as error:
             if isinstance(error.__context__, msgspec.DecodeError):
-                values.encode(json.loads(text), f"{name}: state", limits)  # finds the NaN
+                # This raises an error that names the NaN's path.
+                values.encode(json.loads(text), f"{name}: state", limits)
             raise
 
     def _refuse_change(self, state: Fields, back: Fields) -> None:
+        """Raise `BadValue` if any field was read back as something other than was written."""
         comparison = StateComparison(self._codec)
         for name, meant in state.items():
             if change := comparison.difference(
@@ -260,7 +272,10 @@ class Storage:
                 raise BadValue(f"{place} cannot be stored: {change.reason}")
 
     def _refuse_loss(self, kept: Kept, writing: Writing) -> None:
-        """An object that has gone took its unknown fields along, unless a new one is its copy."""
+        """Raise if an object with unknown fields was replaced by a new one that lacks them.
+
+        Removing such an object is allowed, since its unknown fields go with it.
+        """
         new = [each for i, each in writing.objects.items() if i not in kept.classes]
         for i, kind in kept.classes.items():
             _, extras = kept.unknown.objects.get(i, (None, {}))
