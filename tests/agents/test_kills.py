@@ -40,7 +40,7 @@ def test_a_model_in_a_session(world, model):
     assert output == "ok"
     assert stages == [
         *("begin", "ripresa.session", "wait", "pin", "think", "ripresa.session", "think"),
-        *("ripresa.session", "act", "ripresa.session", "act", "work", "hear", "ripresa.session"),
+        *("ripresa.session", "act", "ripresa.session", "work", "act", "ripresa.session"),
         *("think", "ripresa.session", "conclude", "ripresa.session", "finish"),
     ]
     # Each was killed once before its result was stored. None of the later kills repeated it.

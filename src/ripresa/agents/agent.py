@@ -1,10 +1,13 @@
-"""`ctx.agent`, as a machine. Each executor leaves `edits` in the state, and one phase publishes.
+"""`ctx.agent`, as a machine.
 
-    begin ─▶ (wait ⇄ queue ─▶) pin ─┬▶ edit ───────────────┬▶ conclude (─▶ finish)
-                                    ├▶ command ────────────┤
-                                    └▶ think ⇄ act ⇄ hear ─┘
+    begin ─▶ (wait ⇄ queue ─▶) pin ─┬▶ edit ─────────┬▶ conclude (─▶ finish)
+                                    ├▶ command ──────┤
+                                    └▶ think ⇄ act ──┘
 
-What is in brackets is for a session.
+`pin` fixes the commit that the task starts from. A plain edit, a command or a model (see `loop.py`)
+then does the work and leaves its `edits` in the state, and `conclude` commits them.
+
+The phases in brackets are for a task in a session, which has to wait for the tasks ahead of it.
 """
 
 from dataclasses import asdict, field
@@ -27,11 +30,12 @@ from ripresa.repos.mirror import File, Stamp
 from ripresa.repos.repository import Start
 from ripresa.repos.scratch import scratch
 from ripresa.worker.handlers.base import StepContext
-from ripresa.worker.handlers.machine import Ask, Done, Next
+from ripresa.worker.handlers.machine import Ask, AskAll, AskedStep, Done, Next
 
 PHASES = ("begin", "queue", "wait", "pin", "edit", "command", *loop.PHASES, "conclude", "finish")
 
-# Each race that an agent loses, another writer has won.
+# How often a task tries again when the branch moves under it. The bound is generous, since each
+# race that it loses is progress for another writer.
 _MOST_RACES = 100
 
 _IN_A_REPO = (
@@ -41,7 +45,7 @@ _IN_A_REPO = (
 
 
 class AgentMachine(loop.Loop):
-    ahead: str | None = None  # the machine that it waits for, in a session
+    ahead: str | None = None  # In a session, the run id of the task that this one waits for.
     start: Start | None = None
     edits: Edits = field(default_factory=dict)
     races: int = 0
@@ -62,7 +66,8 @@ class AgentMachine(loop.Loop):
 
     def wait(self) -> str | Ask:
         self.ahead = self.take_answer().value
-        if self.ahead is not None:  # how it ends is its own affair
+        # Wait for that task to end. Whether it fails does not matter here.
+        if self.ahead is not None:
             return Ask("queue", "join", {"id": self.ahead})
         return "think" if self.transcript else "pin"
 
@@ -72,16 +77,16 @@ class AgentMachine(loop.Loop):
             self.start = self.repository.start(task.branch, catch_up=executor != "edit")
         return self.converse(self._prompt) if executor == "model" else executor
 
-    async def think(self, step: StepContext) -> str | Next | Ask:
+    async def think(self, step: StepContext) -> str | Next | Ask | AskAll:
         session = self._task.session
         if session is not None and not await sessions.has_turn(
             self.services, self.origin, session, step.run_id
         ):
-            return self.queue(step)  # it failed, lost its place, and has been retried
-        return self._note("think") or await super().think(step)
-
-    def go_on(self, phase: str) -> str | Ask:
-        return self._note(phase) or phase
+            # The task has failed and been retried, and so has lost its place in the session's line.
+            return self.queue(step)
+        if saving := self.step_to_save():
+            return AskAll("think", [saving])
+        return await super().think(step)
 
     def edit(self) -> str:
         task, overlay = self._task, self._overlay()
@@ -109,7 +114,8 @@ class AgentMachine(loop.Loop):
         with checkout(mirror, commit) as folder:
             self.output = command.run(self._prompt, folder, step.cancellation)
             changes = harvest(mirror, commit, folder)
-        # Before they reach the store. Publishing judges them again, with their modes.
+        # Refuse forbidden paths before their content reaches the store. Publishing checks them
+        # again, along with their file modes.
         guard = self._guard()
         for path in changes:
             guard.check(path)
@@ -153,6 +159,20 @@ class AgentMachine(loop.Loop):
             return []
         return await sessions.conversation(self.services, self.origin, session)
 
+    def step_to_save(self) -> AskedStep | None:
+        """The session gets what is new before the task acts on it, as a task can end any time."""
+        start, end = self.noted_parts, len(self.transcript)
+        if not self.has_session or (start, self.noted_usage) == (end, self.usage):
+            return None
+        self.noted_parts, self.noted_usage = end, self.usage
+        news = {"start": start, "parts": self.transcript[start:], "usage": asdict(self.usage)}
+        call = self._session_call("note", {"step": self.origin.step, **news})
+        return AskedStep("call_entity", call, raises=True)
+
+    @property
+    def has_session(self) -> bool:
+        return self._task.session is not None
+
     @property
     def _task(self) -> Agent:
         return msgspec.convert(self.request, Agent)
@@ -177,7 +197,7 @@ class AgentMachine(loop.Loop):
         return self.repository.guard(self.origin, self.role.paths)
 
     def _publish(self, start: Start) -> str | None:
-        """Gives the phase to go back to, if somebody else wrote the branch first."""
+        """Commit the edits. If another writer moved the branch first, give the phase to redo."""
         task, origin, repository = self._task, self.origin, self.repository
         subject = (task.prompt or f"Edit {task.file}").strip().partition("\n")[0]
         stamp = Stamp(subject, origin.step, origin.at, origin.run_id)
@@ -195,23 +215,16 @@ class AgentMachine(loop.Loop):
         self.sha, self.changed = published.sha, published.changed
         return None
 
-    def _note(self, then: str) -> Ask | None:
-        """Give the session what is new before acting on it, since a task can end at any moment."""
-        start, end = self.noted_parts, len(self.transcript)
-        if self._task.session is None or (start, self.noted_usage) == (end, self.usage):
-            return None
-        self.noted_parts, self.noted_usage = end, self.usage
-        news = {"start": start, "parts": self.transcript[start:], "usage": asdict(self.usage)}
-        return self._tell_session(then, "note", {"step": self.origin.step, **news})
-
     def _tell_session(self, then: str, operation: str, args: dict[str, Any]) -> Ask:
+        return Ask(then, "call_entity", self._session_call(operation, args), raises=True)
+
+    def _session_call(self, operation: str, args: dict[str, Any]) -> dict[str, Any]:
         key = sessions.key(self.origin, self.request["session"])
-        call = {"name": sessions.ENTITY, "key": key, "operation": operation, "args": args}
-        return Ask(then, "call_entity", call, raises=True)
+        return {"name": sessions.ENTITY, "key": key, "operation": operation, "args": args}
 
 
 def _appended(before: bytes, text: str) -> bytes:
-    """As whole lines, which end as the file's own do."""
+    """Append text as whole lines, with the line ends that the file uses."""
     if not text:
         return before
     original = before.removeprefix(b"\xef\xbb\xbf").decode("latin-1")

@@ -1,4 +1,17 @@
-"""The model loop, as phases of a machine. Each request and each tool call is saved as it ends."""
+"""An agent's conversation with its model, as the phases of a machine.
+
+The phase `think` makes one request to the model. If the reply calls no tool, the task goes on to
+`conclude`. Otherwise the calls are answered one at a time, in order, and in one of two ways:
+
+- Calls of capabilities and of knowledge are steps of the run that called the machine, so that its
+  policy, budget and approvals apply. A phase hands over all such calls that are next in line, as
+  one `AskAll`, and the following phase finds their results. `core/run/delegation.py` shows how
+  each of them gets to that run and back.
+- The phase `act` answers any other call itself: a file tool, the final answer, or a mistake.
+
+So a reply that calls only capabilities leads from `think` straight to the next `think`. The end of
+each phase and of each step is committed, and neither is repeated after a crash.
+"""
 
 import asyncio
 import random
@@ -23,7 +36,7 @@ from ripresa.protocol.limits import Limits
 from ripresa.repos.repository import Repository
 from ripresa.worker.handlers.base import CapabilityError, StepContext
 from ripresa.worker.handlers.builtin import BuiltInMachine
-from ripresa.worker.handlers.machine import Answer, Ask, Done, Next
+from ripresa.worker.handlers.machine import Answer, Ask, AskAll, AskedStep, Done, Next
 
 if TYPE_CHECKING:
     from ripresa.agents.client import ModelFailure, Reply
@@ -40,17 +53,24 @@ _ANSWER_AGAIN = "A call beside your final answer failed, so that answer is void.
 
 
 class Loop(BuiltInMachine, ABC):
-    """A subclass calls `converse`, and finds `output` set in its phase `conclude`."""
+    """The fields are stored with each task, so a released one keeps its name.
+
+    A subclass starts the conversation by returning `converse(prompt)` from a phase. The loop ends
+    by going to the subclass's phase `conclude`, with the model's answer in `output`.
+    """
 
     resources: ClassVar[Resources]
 
     request: dict[str, Any]
     origin: Origin
     answer: Answer | None = None
+    answers: list[Answer] = field(default_factory=list)
     transcript: list[Part] = field(default_factory=list)
-    unanswered: list[int] = field(default_factory=list)  # calls, as places in the transcript
+    # The calls of the latest reply that have no answer yet, as indexes into the transcript.
+    unanswered: list[int] = field(default_factory=list)
+    handed_over: int = 0  # How many of those, from the first, the calling run has been given.
     usage: Usage = field(default_factory=Usage)
-    failures: int = 0  # of the request under way
+    failures: int = 0  # How often the current request to the model has failed.
     output: Any = None
 
     @property
@@ -74,20 +94,26 @@ class Loop(BuiltInMachine, ABC):
         """What was said before this task."""
         return []
 
-    def go_on(self, phase: str) -> str | Ask:
-        """Called whenever a reply or a tool's result has been added to the transcript."""
-        return phase
+    def step_to_save(self) -> AskedStep | None:
+        """The step that gives the task's session what is new, if it has one and there is news."""
+        return None
+
+    @property
+    def has_session(self) -> bool:
+        return False
 
     def converse(self, prompt: str) -> str:
         self.transcript.append(Part(kind="prompt", text=prompt))
         return "think"
 
-    async def think(self, step: StepContext) -> str | Next | Ask:
+    async def think(self, step: StepContext) -> str | Next | Ask | AskAll:
+        self._take_results()
         if budget := self._spent_budget():
             most = getattr(self.role, budget)
             raise self._error("AgentBudgetExceeded", f"it has used up its {budget} ({most:,})")
         with needs_extra("agents", "a role with a model"):
-            await asyncio.to_thread(import_module, "ripresa.agents.client")  # it takes a second
+            # The first import takes about a second, which would stall the event loop.
+            await asyncio.to_thread(import_module, "ripresa.agents.client")
         from ripresa.agents import client
 
         history, chunks = await self.earlier() + self.transcript, _Chunks(step.progress)
@@ -105,33 +131,19 @@ class Loop(BuiltInMachine, ABC):
         chunks.flush()
         self.failures, self.usage = 0, self.usage + reply.usage
         step.progress({"usage": self.usage})
-        return self.go_on(self._take_in(reply))
+        return await self._go_on(self._take_in(reply))
 
-    async def act(self) -> str | Ask:
-        call, offered = self.transcript[self.unanswered[0]], self._tools()
-        try:
-            if call["tool"] not in offered:
-                raise Refused(f"there is no such tool; there are: {', '.join(offered) or 'none'}")
-            if call["tool"] == tools.FINAL_TOOL and self.output is not None:
-                raise Refused("a reply may hold only one final answer")
-            arguments = _arguments(call["text"], self.services.limits)
-            outcome = await offered[call["tool"]].use(arguments)
-        except Refused as refusal:
-            return self._answer(self.services.redact(str(refusal)), failed=True)
-        if isinstance(outcome, Step):
-            return Ask("hear", outcome.op, outcome.input, of_caller=True)
-        if isinstance(outcome, Final):
-            self.output = outcome.output
-            return self._answer("Accepted.")
-        return self._answer(outcome)
+    async def act(self) -> str | AskAll:
+        # A session must be given a result before the next call begins.
+        must_save = self._take_results() and self.has_session
+        if self.unanswered and not must_save:
+            await self._answer_next_call()
+        return await self._go_on("act" if self.unanswered else self._after_calls())
 
-    async def hear(self) -> str | Ask:
-        answer = self.take_answer()
-        if error := answer.error:
-            data = "" if error.data is None else f"\n{values.encode(error.data)}"
-            return self._answer(f"{error.type}: {error.message}{data}", failed=True)
-        value = answer.value
-        return self._answer(value if isinstance(value, str) else values.encode(value))
+    async def hear(self) -> str | AskAll:
+        """Version 0.1.0 took in each result in this phase, and stored tasks may be at it."""
+        self.answers, self.handed_over = [self.take_answer()], 1
+        return await self.act()
 
     def done(self, **result: Any) -> Done:
         return Done({**result, "usage": self.usage} if self.usage.turns else result)
@@ -148,12 +160,14 @@ class Loop(BuiltInMachine, ABC):
         return answer
 
     def _take_in(self, reply: "Reply") -> str:
+        """Add a reply to the transcript, and give the phase that it leads to."""
         start = len(self.transcript)
         self.transcript += reply.parts
         calls = {start + n: part for n, part in enumerate(reply.parts) if part["kind"] == "call"}
         if reply.cut_short and not (calls and reply.cut_short == "length"):
             raise self._error("ModelError", f"its reply was cut short ({reply.cut_short})")
-        if reply.cut_short:  # a call that lost its arguments could still look whole
+        # No call runs, since one whose arguments were truncated could still look whole.
+        if reply.cut_short:
             self.transcript += (answer_to(call, _TOO_LONG, failed=True) for call in calls.values())
             return "think"
         if calls:
@@ -170,14 +184,81 @@ class Loop(BuiltInMachine, ABC):
             return "conclude"
         return self.converse(f"Give your answer by calling the tool {tools.FINAL_TOOL}.")
 
-    def _answer(self, text: str, *, failed: bool = False) -> str | Ask:
+    async def _go_on(self, phase: str) -> str | AskAll:
+        """Go to a phase by way of the steps that are due: saving, and the calls next in line."""
+        calls = await self._steps_for_next_calls()
+        self.handed_over = len(calls)
+        answers_all = calls and len(calls) == len(self.unanswered)
+        if answers_all and self.output is None and not self.has_session:
+            phase = "think"  # `act` would have nothing to do but take in the results.
+        saving = self.step_to_save()
+        steps = [saving, *calls] if saving else calls
+        # The manual promises that calls run one at a time, and a model may count on their order.
+        return AskAll(phase, steps, in_order=True) if steps else phase
+
+    async def _steps_for_next_calls(self) -> list[AskedStep]:
+        """The unanswered calls as steps, up to the first one that `act` has to answer."""
+        # A task can be interrupted at any moment, and its session must then have every result
+        # so far. So there the calls go one by one, each after the step that saves.
+        places = self.unanswered[:1] if self.has_session else self.unanswered
+        if not places:
+            return []
+        offered, steps = self._tools(), []
+        own = {tools.FINAL_TOOL, *(tool.name for tool in self.file_tools())}
+        for call in (self.transcript[place] for place in places):
+            try:
+                outcome = None if call["tool"] in own else await self._use(call, offered)
+            except Exception:  # `act` meets the error again, once the reply is safely stored.
+                break
+            if not isinstance(outcome, Step):
+                break
+            steps.append(AskedStep(outcome.op, outcome.input, of_caller=True))
+        return steps
+
+    def _take_results(self) -> bool:
+        """Add the results of the calls that were handed over, and say whether there were any."""
+        # The step that saves comes first, if there was one, and its answer is of no interest.
+        results = self.answers[len(self.answers) - self.handed_over :]
+        self.answers, self.handed_over = [], 0
+        for result in results:
+            if error := result.error:
+                data = "" if error.data is None else f"\n{values.encode(error.data)}"
+                self._answer(f"{error.type}: {error.message}{data}", failed=True)
+            else:
+                value = result.value
+                self._answer(value if isinstance(value, str) else values.encode(value))
+        return bool(results)
+
+    async def _answer_next_call(self) -> None:
+        """Answer the first unanswered call, unless it is a step, which `_go_on` hands over."""
+        call, offered = self.transcript[self.unanswered[0]], self._tools()
+        try:
+            outcome = await self._use(call, offered)
+        except Refused as refusal:
+            self._answer(self.services.redact(str(refusal)), failed=True)
+            return
+        if isinstance(outcome, Final):
+            self.output = outcome.output
+            self._answer("Accepted.")
+        elif isinstance(outcome, str):
+            self._answer(outcome)
+
+    async def _use(self, call: Part, offered: dict[str, Tool]) -> str | Step | Final:
+        """A capability's tool, or the knowledge tool, only checks the call and gives its step."""
+        if call["tool"] not in offered:
+            raise Refused(f"there is no such tool; there are: {', '.join(offered) or 'none'}")
+        if call["tool"] == tools.FINAL_TOOL and self.output is not None:
+            raise Refused("a reply may hold only one final answer")
+        return await offered[call["tool"]].use(_arguments(call["text"], self.services.limits))
+
+    def _answer(self, text: str, *, failed: bool = False) -> None:
         if len(text) > RESULT_CHARS:
             text = f"{text[:RESULT_CHARS]}\n[{len(text) - RESULT_CHARS:,} more characters left out]"
         call = self.transcript[self.unanswered.pop(0)]
         self.transcript.append(answer_to(call, text, failed=failed))
-        return self.go_on("act" if self.unanswered else self._after_calls())
 
     def _after_calls(self) -> str:
+        """The phase to go to once every call of a reply has its answer."""
         if self.output is None:
             return "think"
         # The model wrote its answer before it knew how the other calls of that reply would end.
@@ -207,6 +288,7 @@ class Loop(BuiltInMachine, ABC):
         return next((name for name in spent if spent[name] >= getattr(self.role, name)), None)
 
     def _pause_after(self, failure: "ModelFailure") -> float:
+        """The seconds to wait before the request is tried again. Raises if it is not to be."""
         role, self.failures = self.role, self.failures + 1
         hopeless = not failure.passing or failure.retry_after > _LONGEST_RETRY_AFTER_SECONDS
         if hopeless or self.failures >= role.attempts:
@@ -246,6 +328,6 @@ def _arguments(text: str, limits: Limits) -> values.Json:
     values.verify(text, "the text of the arguments", limits)
     if not text.startswith("{"):
         raise Refused("the arguments must be a JSON object")
-    # A step wraps them in three more levels, and must still be within the limits.
+    # A step wraps the arguments in three more levels, and must still be within the limits.
     values.encode([[[values.decode(text)]]], "the arguments", limits)
     return text

@@ -54,13 +54,15 @@ class ReviewMachine(loop.Loop):
         fork = mirror.fork_point(base, self.sha)
         if role is None or not (diff := binaries.full_diff(mirror, fork, self.sha)):
             return "conclude"
-        if len(diff) > MAX_DIFF_CHARS:  # a model must not approve what it has not seen
+        # The diff is not shortened, since a model must not approve what it has not seen.
+        if len(diff) > MAX_DIFF_CHARS:
             problem = f"the diff has {len(diff):,} characters, and a model reads {MAX_DIFF_CHARS:,}"
             self.found.append(Finding("error", None, None, problem))
             return "conclude"
         return self.converse(diff)
 
     def conclude(self) -> Ask:
+        """Store the findings with the commit."""
         for each in self.output["findings"] if self.output else ():
             line = each.get("line") and int(each["line"])  # JSON Schema takes 1.0 for an integer
             self.found.append(Finding(each["severity"], each.get("file"), line, each["message"]))
@@ -68,6 +70,7 @@ class ReviewMachine(loop.Loop):
         return findings.record(then, self.request["repo"], self.sha, self._review())
 
     def track(self) -> Ask:
+        """Record a model's verdict with the branch, so that a rejection can stop it landing."""
         source = Source(self.request["repo"], self.request["branch"], self.sha)
         return rejections.record("finish", self.repository, source, self._review())
 

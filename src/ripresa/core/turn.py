@@ -1,4 +1,9 @@
-"""The shape that every durable thing has: a machine that takes turns."""
+"""The contract between the core and a worker.
+
+The worker gives an `Instance` its messages and an empty `Turn`. The instance fills the turn with
+records, messages and effects, and may ask the worker for facts through `Host`. The worker commits
+the turn, and only then sends its messages and starts its effects.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,7 +31,8 @@ from ripresa.protocol.operations import Retry
 from ripresa.protocol.policy import Policy
 from ripresa.protocol.values import Json
 
-# How soon an instance that needs code that its driver lacks is offered to the others.
+# An instance that needs code which its worker lacks is offered to all workers again after this
+# long.
 REOFFER_SECONDS = 10.0
 
 
@@ -47,7 +53,7 @@ class CallOptions:
     at_most_once: bool = False
     quota: Quota | None = None
     machine: MachineEntry | None = None  # A call starts this machine, in place of an effect.
-    operations: frozenset[str] = frozenset()  # of an entity
+    operations: frozenset[str] = frozenset()  # For an entity, the names of its operations.
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,41 +66,46 @@ class Admission:
 
 
 class Effect(Struct, gc=False):
-    """Work for the driver to start once the turn is committed. It ends in a `Finished`."""
+    """Work for the worker to start once the turn is committed. It ends in a `Finished`."""
 
     ticket: Ticket
     name: str
     args: bytes  # JSON
     timeout: float | None
-    alone: bool  # it may be what keeps killing the process
+    alone: bool  # It may be what keeps killing the process, so no other effect may run beside it.
 
 
 class Comparison(Protocol):
-    """This driver's app, against the interfaces that a run or a message came with."""
+    """This worker's app, compared with the interfaces that a run or a message came with.
+
+    An interface is a stored description of what some version of the app offered: its capabilities
+    and entities, with their signatures.
+    """
 
     def had(self, name: str) -> bool:
-        """Whether one of the interfaces may have offered this."""
+        """Whether one of those interfaces may have offered this name."""
 
     def misfit(self, name: str, args: bytes | str = "{}", checked: bool = False) -> str | None:
-        """Why a call has to wait for another driver. None if it fits, or if it never fitted.
+        """Why a call has to wait for a worker with another version of the app.
 
-        The arguments are `checked` if their sender has validated them.
+        This is None if the arguments fit this version, and also if they fit none, since waiting
+        would not help then. They are `checked` if their sender has validated them.
         """
 
     def mistake(self, name: str, args: bytes | str) -> str | None:
-        """What is wrong with arguments that this driver refuses, and that never fitted."""
+        """What is wrong with arguments that fit neither this app nor any of the interfaces."""
 
 
 class Deploys(Protocol):
     """What lets a turn tell a program's mistake from a difference between versions of the app."""
 
     async def keep(self, manifest: Manifest) -> str:
-        """Store what this driver's app offers of a manifest, and give that interface's digest."""
+        """Store what this worker's app offers a manifest, and give that interface's digest."""
 
     async def compare(self, digests: tuple[str, ...]) -> Comparison: ...
 
     def state_misfit(self, handler: str, state: bytes | str) -> str | None:
-        """Why this driver's class cannot load the stored state of an entity or a machine."""
+        """Why this worker's class cannot load the stored state of an entity or a machine."""
 
 
 class Published(NamedTuple):
@@ -106,7 +117,7 @@ class Published(NamedTuple):
 
 
 class Host(Protocol):
-    """All that a turn may ask of its driver. Nothing here changes the world outside."""
+    """All that a turn may ask of the worker that takes it. Nothing here has an effect."""
 
     @property
     def limits(self) -> Limits: ...
@@ -120,30 +131,35 @@ class Host(Protocol):
 
     @property
     def drives(self) -> bool:
-        """If false, the turn only records its input, and leaves the work to another driver."""
+        """If this is false, the turn only records its input, and another worker runs the code."""
 
     @property
     def adopted(self) -> bool:
-        """Whether the instance has been out of this driver's hands since it was created."""
+        """Whether this worker has ever not held the instance, since the instance was created."""
 
     @property
-    def stopping(self) -> bool: ...
+    def stopping(self) -> bool:
+        """Whether the worker is shutting down, and so starts no more effects."""
 
     def options(self, capability: str) -> CallOptions | None:
-        """None if this driver has no such capability."""
+        """How a handler is to be run, or None if this worker has none of that name."""
 
     def admission(self, workflow: str) -> Admission | None: ...
 
-    def redact(self, text: str) -> str: ...
+    def redact(self, text: str) -> str:
+        """Remove the app's secrets from text that is about to be stored."""
 
     def is_running(self, idempotency_key: str) -> bool:
-        """Whether an attempt, even a timed-out one, still executes here. Its end brings a turn."""
+        """Whether an attempt, even one that timed out, is still executing in this worker.
+
+        If it is, the instance gets a turn when the attempt ends.
+        """
 
     def will_report(self, ticket: Ticket) -> bool:
         """Whether this attempt's `Finished` is still to come."""
 
     def admit(self, effect: Effect) -> bool:
-        """Reserve room to run an effect. After a refusal, room that frees up brings a turn."""
+        """Reserve room for an effect. If there is none, the instance gets a turn when there is."""
 
     async def journal(self) -> list[Entry]:
         """The instance's own log, as last committed."""
@@ -156,20 +172,20 @@ class Host(Protocol):
     async def feed(
         self, artifact: Artifact, feed: Feed, tenant: str, isolated: bool
     ) -> Reaction | Failure:
-        """Run the program on. A failure means that it used up its CPU or memory.
+        """Give a program events. A failure means that it used up its CPU time or its memory.
 
-        Only runs of one `tenant` share a process, and an `isolated` run shares none.
+        Only runs of one `tenant` share a guest process, and an `isolated` run has one to itself.
         """
 
 
 def oversize(size: int, host: Host) -> str | None:
-    """Why a stored value has to wait for another driver: it was accepted under a wider limit."""
+    """Why a stored value has to wait for another worker: it was accepted under a wider limit."""
     most = host.limits.value_bytes
     return f"it has a value of {size:,} bytes, and value_bytes is {most:,}" if size > most else None
 
 
 class Turn(Struct):
-    """One turn's output. The store commits all of it or none, and only then does any leave."""
+    """One turn's output. The store commits all of it or none, before any of it takes effect."""
 
     now: float
     host: Host
@@ -177,8 +193,9 @@ class Turn(Struct):
     sends: list[tuple[str, StoredMessage]] = field(default_factory=list)
     effects: list[Effect] = field(default_factory=list)
     cancels: list[Ticket] = field(default_factory=list)
-    needs: list[str] = field(default_factory=list)  # instances that must move for this one to
-    restart: bool = False  # `records` replaces the log
+    # The instances that this one waits for. A worker that drives only some runs takes these on too.
+    needs: list[str] = field(default_factory=list)
+    restart: bool = False  # `records` replaces the log, in place of being appended to it.
 
     def send(self, key: str, message: StoredMessage) -> None:
         self.sends.append((key, message))
@@ -197,15 +214,15 @@ class Turn(Struct):
 
 
 class Instance(Protocol):
-    """An instance in memory. A turn that is not committed leaves it unusable: load it again."""
+    """An instance in memory. After a turn that was not committed, it must be loaded again."""
 
     async def take(self, turn: Turn, mail: Sequence[Message]) -> None: ...
 
     def peers(self) -> list[str]:
         """The instances that it is waiting for."""
 
-    # What the last turn left:
-    head: Head | None  # None: the instance does not exist
-    wake_at: float | None  # when it needs a turn even without a message
-    busy: bool  # it has work under way in this driver, which must therefore keep it
-    durable: bool  # if false, its effects need not wait for their commit
+    # The worker reads these after each turn.
+    head: Head | None  # This is None if the instance does not exist.
+    wake_at: float | None  # When it needs a turn even if no message comes.
+    busy: bool  # It has work under way in this worker, which must keep holding it.
+    durable: bool  # If this is false, its effects need not wait for their commit.

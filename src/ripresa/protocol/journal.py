@@ -1,7 +1,11 @@
 """The records in an instance's log.
 
+`core/run/state.py` and `core/run/step.py` show in which order a run writes them. A field named
+`step` holds the number of a step, and one named `key` the step's key.
+
 Records are stored as MessagePack arrays, so within a format version a field is only ever added, at
-the end and with a default.
+the end and with a default. A record's tag is stored too, which is why some tags differ from the
+names of their classes.
 """
 
 from typing import TypeAlias
@@ -35,27 +39,31 @@ class Carried(Struct, frozen=True):
     created_at: float
     incarnation: str = field(name="birth")
     first_source: str
-    first_params: bytes  # their digest
+    first_params: bytes  # The digest of the first generation's params.
     spent: Budget
     signal_ids: list[str]
-    answers: dict[str, Json | None] = {}  # by the id of the request; None if it is not kept
+    # The replies to requests, by the request's id. The value is None if the reply was not kept.
+    answers: dict[str, Json | None] = {}
 
 
 class Started(_Record, frozen=True, tag="started"):
+    """The first record of a run, and of each of its later generations."""
+
     source: str
     workflow: str
     params: Json
     profile: Profile
     seed: str
-    first_phase: str = ""  # given for a machine, which has no source
+    first_phase: str = ""  # Only a machine has this, and it has no source.
     policies: tuple[Policy, ...] = ()
     lineage: Lineage | None = None
     carried: Carried | None = None
-    owner: str = ""  # who started it or its root, if not the operator
-    published: bool = False  # if not, `workflow` is only the name of a file or a machine
-    interfaces: tuple[str, ...] = ()  # the digests of those that it was started with
-    needs: tuple[str, ...] = ()  # the roles and repos that a built-in machine's phases use
-    attached: bool = False  # its parent waits for its outcome
+    owner: str = ""  # Who started it or its root. This is empty for the operator.
+    published: bool = False  # If this is false, `workflow` is only the name of a file or a machine.
+    # The digests of the app's interfaces that it was started with.
+    interfaces: tuple[str, ...] = ()
+    needs: tuple[str, ...] = ()  # The roles and repos that a built-in machine's phases use.
+    attached: bool = False  # Its parent waits for its outcome.
     other_options: RunOptions = DEFAULT_OPTIONS
 
     @property
@@ -76,16 +84,18 @@ class Requested(_Record, frozen=True, tag="requested"):
     digest: bytes
     input: Json
     place: str
-    abridged: bool = False  # a large payload was cut down to a preview; replay gives it back
-    due: float | None = None  # when the timer fires, or the wait times out
-    lock: str = ""  # key of the critical section that it is in
-    charges: tuple[str, ...] = ()  # the allowances that it counts against
-    after: tuple[str, ...] = ()  # keys of the abandoned steps that have to stop before it starts
+    # A large payload was shortened to a preview. Replay brings the whole of it back.
+    abridged: bool = False
+    due: float | None = None  # When the timer fires, or the wait times out.
+    lock: str = ""  # The key of the `lock` step that it is inside.
+    charges: tuple[str, ...] = ()  # The parts of the budget that it counts against.
+    # The keys of the abandoned steps that have to stop before it starts.
+    after: tuple[str, ...] = ()
     key_format: int = OLD_KEY_FORMAT
 
 
 class Delegated(_Record, frozen=True, tag="delegated"):
-    """The step that was just requested is for the machine of step `owner`, not for the program."""
+    """The step just requested is for the machine that `machine_step` called, not the program."""
 
     step: int
     machine_step: int
@@ -93,14 +103,16 @@ class Delegated(_Record, frozen=True, tag="delegated"):
 
 
 class Blocked(_Record, frozen=True, tag="gated"):
-    """The step waits for leave: from a tree, a queue or an entity by its key, or "approval"."""
+    """The step waits for a prerequisite: "approval", or the key of a tree, queue or entity."""
 
     step: int
     prerequisite: str
-    holder: str = ""  # the name under which it holds, and must release, what it is given
+    holder: str = ""  # The name under which it holds what it is granted, and must later release it.
 
 
 class Unblocked(_Record, frozen=True, tag="cleared"):
+    """The step has been granted what it waited for."""
+
     step: int
 
 
@@ -115,11 +127,11 @@ class Launched(_Record, frozen=True, tag="launched"):
 
     step: int
     peer: str
-    incarnation: str = ""  # of a child that is cancelled with the step
+    incarnation: str = ""  # This is given for a child that is to be cancelled along with the step.
 
 
 class Attempted(_Record, frozen=True, tag="attempted"):
-    """The intent: committed before the effect starts."""
+    """An attempt is about to start. This is committed first, so a crash leaves a trace."""
 
     step: int
     attempt: int
@@ -127,10 +139,12 @@ class Attempted(_Record, frozen=True, tag="attempted"):
 
 
 class Retrying(_Record, frozen=True, tag="retrying"):
+    """The attempt failed, and the next one is due at `due`."""
+
     step: int
     error: Failure
     due: float
-    charges: tuple[str, ...] = ()  # the allowances that the next attempt counts against
+    charges: tuple[str, ...] = ()  # The parts of the budget that the next attempt counts against.
 
 
 class Crashed(_Record, frozen=True, tag="cut"):
@@ -140,7 +154,7 @@ class Crashed(_Record, frozen=True, tag="cut"):
 
 
 class Withdrawn(_Record, frozen=True, tag="withdrawn"):
-    """The attempt was stopped gracefully, and does not count."""
+    """The attempt was interrupted through no fault of its own, and does not count."""
 
     step: int
 
@@ -160,26 +174,29 @@ class Settled(_Record, frozen=True, tag="settled"):
 
 
 class Abandoned(_Record, frozen=True, tag="abandoned"):
+    """Nobody waits for the step any longer, and it will have no result."""
+
     step: int
 
 
 class Stopping(_Record, frozen=True, tag="stopping"):
     """An attempt or a child has been told to stop, and is waited for until `deadline`."""
 
-    token: str  # the attempt's idempotency key, or the token of the child's reply
-    key: str  # of the program's step that it was for
+    token: str  # The attempt's idempotency key, or the token of the child's reply.
+    key: str  # The key of the program's step that the work was for.
     target: str
     deadline: float
-    child: str = ""  # its key, if it is one
-    lock: str = ""  # key of the critical section that the step was in
-    is_cleanup: bool = False  # the step was asked for after the run's cancellation
+    child: str = ""  # The child's key, if the work is a child.
+    lock: str = ""  # The key of the `lock` step that the step was inside.
+    is_cleanup: bool = False  # The step was asked for after the run's cancellation.
 
 
 class Stopped(_Record, frozen=True, tag="stopped"):
-    """That work has stopped, or is waited for no longer."""
+    """The work of a `Stopping` record has stopped, or is no longer waited for."""
 
     token: str
-    cleanup_deadline: float | None = None  # the new one, if the run's clean-up had to wait
+    # The new deadline for the run's clean-up, if that had to wait for the work.
+    cleanup_deadline: float | None = None
 
 
 class Withheld(_Record, frozen=True, tag="withheld"):
@@ -191,6 +208,8 @@ class Withheld(_Record, frozen=True, tag="withheld"):
 
 
 class Unlocked(_Record, frozen=True, tag="unlocked"):
+    """The critical section of this `lock` step has ended."""
+
     key: str
 
 
@@ -198,7 +217,7 @@ class Signalled(_Record, frozen=True, tag="signalled"):
     name: str
     payload: Json
     id: str = ""
-    asker: Address | None = None  # given for a request
+    asker: Address | None = None  # This is given for a request, whose reply goes there.
 
 
 class Taken(_Record, frozen=True, tag="taken"):
@@ -216,10 +235,13 @@ class AskedAgain(_Record, frozen=True, tag="asked_again"):
 
 class Replied(_Record, frozen=True, tag="replied"):
     request: str
-    value: Json | None = None  # kept if the sender named the request, and so may ask again
+    # The reply is kept only if the sender gave the request an id, and so may ask again.
+    value: Json | None = None
 
 
 class Answered(_Record, frozen=True, tag="answered"):
+    """A person approved or rejected the step."""
+
     step: int
     approved: bool
     by: str
@@ -227,6 +249,8 @@ class Answered(_Record, frozen=True, tag="answered"):
 
 
 class Watched(_Record, frozen=True, tag="watched"):
+    """This address is to be sent the run's outcome."""
+
     watcher: Address
 
 
@@ -242,14 +266,16 @@ class Queued(_Record, frozen=True, tag="queued"):
     """The run as a whole waits for a permit."""
 
     queue: str
-    afresh: bool = False  # it has given back the permits that it had
+    afresh: bool = False  # The run has given back the permits that it had before.
 
 
 class Admitted(_Record, frozen=True, tag="admitted"):
-    pass
+    """The run has the permit of the latest `Queued` record."""
 
 
 class Noted(_Record, frozen=True, tag="noted"):
+    """A log line, the name of a phase or a custom status, as `op` says."""
+
     op: str
     text: str
 
@@ -287,7 +313,7 @@ class Rewound(_Record, frozen=True, tag="rewound"):
 class Upgraded(_Record, frozen=True, tag="upgraded"):
     source: str
     interfaces: tuple[str, ...] = ()
-    steps: tuple[int, ...] = ()  # calls that were not under way, and now count as never asked for
+    steps: tuple[int, ...] = ()  # Calls that were not under way, and now count as never asked for.
 
 
 class Served(_Record, frozen=True, tag="served"):
@@ -297,7 +323,7 @@ class Served(_Record, frozen=True, tag="served"):
 
 
 class Replayed(_Record, frozen=True, tag="replayed"):
-    """The program has caught up with the repair before this."""
+    """The code has been replayed since the latest repair."""
 
 
 class Ending(_Record, frozen=True, tag="ending"):
@@ -307,7 +333,7 @@ class Ending(_Record, frozen=True, tag="ending"):
 
 
 class Ended(_Record, frozen=True, tag="ended"):
-    """The last record of a completed run, but for `Stopped` if it has withheld something."""
+    """The run's outcome. Only a retry, an upgrade or a straggler's `Stopped` can follow it."""
 
     status: Status
     value: Json = "null"
@@ -317,7 +343,7 @@ class Ended(_Record, frozen=True, tag="ended"):
 class Cell(Struct, frozen=True, array_like=True, gc=False):
     table: str
     key: str
-    value: bytes | None  # MessagePack; None removes it
+    value: bytes | None  # The value as MessagePack. None removes the cell.
 
 
 class Stored(_Record, frozen=True, tag="stored"):

@@ -1,4 +1,8 @@
-"""What instances receive. A message sent in a turn is stored with that turn's commit."""
+"""The messages that instances receive.
+
+A message that a turn sends is stored with that turn's commit, so it is neither lost nor sent twice.
+Messages are stored with their tags and field names, which therefore cannot change.
+"""
 
 from typing import Literal, TypeAlias
 
@@ -15,7 +19,7 @@ from ripresa.protocol.values import Json
 
 
 class Address(Struct, frozen=True, array_like=True, gc=False):
-    """Where an answer goes: an instance or a worker, and a token that tells it to what."""
+    """Where a reply goes: an instance or a worker, and a token that says what it answers."""
 
     key: str
     token: str
@@ -25,7 +29,9 @@ class InboxMessage(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fal
     """A message that can wait in a store's inbox. Those of one sender arrive in order."""
 
     reply_to: Address | None = None
-    within: str = ""  # from untrusted code: to a run of any other tree, it is as if never sent
+    # Untrusted code sends the key of its tree here. A run of any other tree answers as if it did
+    # not exist.
+    within: str = ""
 
 
 class Reply(InboxMessage, frozen=True, tag="reply"):
@@ -35,24 +41,26 @@ class Reply(InboxMessage, frozen=True, tag="reply"):
 
 
 class Visit(InboxMessage, frozen=True, tag="visit"):
-    """Take a turn, and so settle whatever a dead worker left behind."""
+    """Makes an instance take a turn, in which it settles whatever a dead worker left behind."""
 
 
 # To runs
 
 
 class Lineage(Struct, frozen=True):
-    parent: str  # a run id
-    tree: str  # the key of the tree that it draws on, if any
+    """Where a child run stands among its ancestors."""
+
+    parent: str  # The parent's run id.
+    tree: str  # The key of the tree whose budget it shares, if any.
     depth: int
-    callers: tuple[str, ...] = ()  # the keys of the runs that were waiting for it as it started
+    callers: tuple[str, ...] = ()  # The keys of the runs that were waiting for it when it started.
 
 
 class Signal(InboxMessage, frozen=True, tag="signal"):
     name: str
     payload: Json
-    id: str = ""  # the same id again is the same signal, or the same request
-    request: bool = False  # `reply_to` gets the program's answer, rather than a receipt
+    id: str = ""  # A signal or a request with an id that was seen before is a repeat.
+    request: bool = False  # `reply_to` gets the program's answer, and not only a receipt.
 
 
 class Start(InboxMessage, frozen=True, tag="start"):
@@ -61,18 +69,19 @@ class Start(InboxMessage, frozen=True, tag="start"):
     workflow: str
     params: Json
     seed: str
-    source: str = ""  # its hash; if empty, `workflow` is looked up
-    any_version: bool = False  # attach to a run of this workflow, whatever its source
-    first_phase: str = ""  # given for a machine, which has no source
+    source: str = ""  # The source's hash. If it is empty, `workflow` is looked up.
+    any_version: bool = False  # Attach to a run of this workflow, whatever its source.
+    first_phase: str = ""  # Only a machine has this, and it has no source.
     profile: Profile = "durable"
     policies: tuple[Policy, ...] = ()
-    # Begin in the turn that creates the run: one commit less, but a later answer.
+    # Run the code in the turn that creates the run. That saves a commit, and delays the reply.
     eager: bool = False
     lineage: Lineage | None = None
-    watcher: Address | None = None  # gets the outcome
+    # Where to send the run's outcome.
+    watcher: Address | None = None
     signal: Signal | None = None
-    owner: str = ""  # who asks, if not the operator; only the same one attaches
-    published: bool = False  # `source` is a version of `workflow`, which the sender looked up
+    owner: str = ""  # Who starts it, if not the operator. Nobody else can attach to it.
+    published: bool = False  # `source` is a version of `workflow`, which the sender looked up.
     # A machine's params were meant for these interfaces, and its phases use these roles and repos.
     interfaces: tuple[str, ...] = ()
     needs: tuple[str, ...] = ()
@@ -93,10 +102,12 @@ class CancelRun(InboxMessage, frozen=True, tag="cancel"):
 
 
 class Answer(InboxMessage, frozen=True, tag="answer"):
+    """A person's decision on an approval."""
+
     approved: bool
     by: str
     note: str
-    approval: str = ""  # may be left out when only one is open
+    approval: str = ""  # Its id may be left out when only one is open.
 
 
 class Watch(InboxMessage, frozen=True, tag="watch"):
@@ -124,21 +135,23 @@ class RetryRun(InboxMessage, frozen=True, tag="retry"):
 
 class Upgrade(InboxMessage, frozen=True, tag="upgrade"):
     source: str
-    policies: tuple[Policy, ...] = ()  # that the source was published under
-    interface: str = ""  # of the sender's app
+    policies: tuple[Policy, ...] = ()  # The policies that the source was published under.
+    interface: str = ""  # The digest of the interface of the sender's app.
 
 
 # To entities, queues and trees
 
 
 class Operate(InboxMessage, frozen=True, tag="operate"):
+    """Run an operation of an entity."""
+
     id: str
     op: str
     args: Json
-    answer: bool = False  # `reply_to` gets the result, rather than a receipt
-    lock: str = ""  # the holder, if the sender is in a critical section over this entity
-    interfaces: tuple[str, ...] = ()  # the digests of those that it was sent with
-    repeatable: bool = False  # the sender chose the id, and may send it again
+    answer: bool = False  # `reply_to` gets the result, and not only a receipt.
+    lock: str = ""  # The lock's holder, if the sender has locked this entity.
+    interfaces: tuple[str, ...] = ()  # The digests of the interfaces that the sender knows.
+    repeatable: bool = False  # The sender chose the id, and may send it again.
 
 
 class Quota(Struct, frozen=True):
@@ -150,14 +163,16 @@ class Quota(Struct, frozen=True):
 class Acquire(InboxMessage, frozen=True, tag="acquire"):
     """Ask for an entity's lock, or a queue's permit.
 
-    A queue grants one that names no quota at once. One with no `reply_to` only brings the
-    `lenders` of an earlier one up to date.
+    A queue grants a request that names no quota at once. A request with no `reply_to` only updates
+    the `lenders` of an earlier one.
     """
 
     holder: str
     quota: Quota = Quota()
-    lenders: tuple[str, ...] = ()  # the keys of the runs that wait for the sender
-    capabilities: tuple[str, ...] = ()  # by which to know the app that set a workflow's limit
+    # The keys of the runs that wait for the sender, and so may lend it their permit.
+    lenders: tuple[str, ...] = ()
+    # The capabilities that the sender's workflow uses. An app that has them all may lift its limit.
+    capabilities: tuple[str, ...] = ()
 
 
 class Use(InboxMessage, frozen=True, tag="use"):
@@ -173,14 +188,18 @@ class Release(InboxMessage, frozen=True, tag="release"):
 
 
 class Join(InboxMessage, frozen=True, tag="join"):
+    """Make a run a member of a tree."""
+
     member: str
-    spent: Budget  # before it had a tree
+    spent: Budget  # What the run spent before it had a tree.
 
 
 class Draw(InboxMessage, frozen=True, tag="draw"):
+    """Ask a tree to count a step against its budget."""
+
     charges: tuple[str, ...]
     budget: Budget
-    member: str = ""  # a child that is about to start
+    member: str = ""  # The incarnation of a child that the step is about to start.
 
 
 # To workflows and schedules
@@ -190,8 +209,9 @@ class Publish(InboxMessage, frozen=True, tag="publish"):
     source: str
     manifest: Manifest
     policies: tuple[Policy, ...] = ()
-    publisher: str = ""  # if given, only a version by the same publisher may be followed
-    interface: str = ""  # of the publisher's app
+    # If this is given, the workflow's latest version must have the same publisher.
+    publisher: str = ""
+    interface: str = ""  # The digest of the interface of the publisher's app.
 
 
 class Timetable(Struct, frozen=True):
@@ -201,7 +221,7 @@ class Timetable(Struct, frozen=True):
     params: Json
     missed: Literal["once", "skip"]
     overlap: Literal["skip", "allow"]
-    first_phase: str = ""  # given for a machine
+    first_phase: str = ""  # Only a machine has this.
 
 
 class SetSchedule(InboxMessage, frozen=True, tag="schedule"):
@@ -241,15 +261,17 @@ class Ticket(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Finished(Struct, frozen=True, gc=False):
-    """An attempt ended. Never stored: if it is lost, the attempt counts as cut off."""
+    """An attempt has ended. This is never stored: if it is lost, the attempt counts as crashed."""
 
     ticket: Ticket
     value: Json = "null"
     error: Failure | None = None
-    # The names that a retry policy matches: the error's class and its bases. Empty: never retry.
+    # The names of the error's class and its bases, for a retry policy to match. If there are none,
+    # the attempt is never retried.
     error_types: tuple[str, ...] = ()
     timed_out: bool = False
-    interrupted: bool = False  # by a graceful stop, or because its worker had been paused
+    # The attempt was stopped through no fault of its own, as when its worker shuts down.
+    interrupted: bool = False
 
 
 class Progress(Struct, frozen=True):

@@ -1,4 +1,8 @@
-"""Capability calls: intents, results, retries, and attempts that a crash cut off."""
+"""Steps that a handler carries out: capability calls, a machine's phases, and hosted operations.
+
+`dispatch` starts an attempt, `finish` takes in its outcome, and `recover` accounts for an attempt
+whose process died. `step.py` shows the statuses that these move a step between.
+"""
 
 from collections import deque
 
@@ -22,7 +26,7 @@ from ripresa.protocol.policy import Policy
 
 
 def dispatch(context: TurnContext, code: Code) -> None:
-    """Record an intent for every ready call that the driver has room for."""
+    """Start an attempt at every ready call that this worker has a handler and room for."""
     ready = context.state.ready
     for name, queue in list(ready.items()):
         options = context.turn.host.options(name)
@@ -56,6 +60,7 @@ def _dispatch_queue(
         if guarded and _diverted(context, step, options, policies):
             continue
         key = state.idempotency_key(step)
+        # An earlier attempt that timed out may still be executing, and two must not overlap.
         if turn.host.is_running(key):
             held_back.append(step)
             continue
@@ -80,7 +85,7 @@ def _dispatch_queue(
 def _diverted(
     context: TurnContext, step: PendingStep, options: CallOptions, policies: tuple[Policy, ...]
 ) -> bool:
-    """Whether the call has to wait, goes to a machine or is denied, instead of being attempted now.
+    """Whether the call is denied, has to wait or goes to a machine, and so is not attempted.
 
     Policy is consulted before every attempt, since it may have narrowed while the call waited.
     """
@@ -104,6 +109,7 @@ def _diverted(
 
 
 def finish(context: TurnContext, finished: Finished) -> None:
+    """Take in the end of an attempt. It is ignored if its step no longer waits for it."""
     step = _attempting(context, finished.ticket)
     if step is None:
         return
@@ -130,7 +136,8 @@ def _retry_or_fail(
     own_retry = _call_of(context, step).retry
     options = host.options(step.handler) or CallOptions()
     pause = attempts.pause_before_retry(own_retry or options.retry, finished)
-    # The program's own retries count, or a short timeout would get it any number of calls for one.
+    # Retries that the program asked for count against its budget. Otherwise a short timeout with
+    # many attempts would buy it any number of calls for the price of one.
     charges = request.charges if own_retry else ()
     if pause is None:
         context.settle(step, error=error)
@@ -169,7 +176,7 @@ def recover(context: TurnContext) -> None:
 
 
 def _call_of(context: TurnContext, step: PendingStep) -> CallCapability:
-    """A hosted operation is a call of its built-in handler."""
+    """The step as a call. A hosted operation becomes a call of its built-in handler."""
     if step.request.op == "call":
         return requests.operation_of(step, CallCapability)
     state, policies = context.state, context.policies

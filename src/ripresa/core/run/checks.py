@@ -1,4 +1,7 @@
-"""Authority: what the host makes sure of before a step exists. A guest is never trusted."""
+"""The checks on a step that a program asks for, against its manifest, its policy and the limits.
+
+A guest may have been taken over by the code that it runs, so nothing that it says is trusted.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -32,6 +35,7 @@ class LimitExceeded(Refused):
 
 
 def error_type(refusal: Refused) -> str:
+    """The `type` of the error that the program sees."""
     own = isinstance(refusal, Denied | UnknownCapability | LimitExceeded)
     return type(refusal).__name__ if own else "InvalidArguments"
 
@@ -51,7 +55,7 @@ def check(
 
 
 def _authorize(context: TurnContext, manifest: Manifest, operation: Operation) -> None:
-    # Timers touch nothing, and libraries start them on a program's behalf.
+    # Sleeping is always allowed. It has no effect, and libraries sleep on a program's behalf.
     if operation.op not in manifest.operations and not isinstance(operation, ops.Sleep):
         raise Denied(f"ctx.{operation.op} is not in the program's manifest")
     if operation.parks and context.state.transient:
@@ -71,6 +75,7 @@ def denial(policies: Sequence[Policy], operation: Operation) -> str | None:
 
 
 def _check_section(context: TurnContext, lock: str, operation: Operation) -> None:
+    """Allow only what cannot deadlock while the program holds a lock."""
     section = context.state.locks.get(lock)
     if section is None:
         raise Denied(f"ctx.{operation.op} comes from a critical section that has ended")
@@ -189,7 +194,8 @@ def _check_lock(context: TurnContext, manifest: Manifest, lock: ops.Lock) -> flo
 
 
 def _check_hosted(context: TurnContext, manifest: Manifest, operation: Operation) -> float | None:
-    # As with capabilities, what the manifest names was there at the start, on some worker.
+    # As with a capability, a name in the manifest was there when the run started, so another worker
+    # may have it.
     elsewhere = any(
         target in getattr(manifest, section) or misfits.had(context, section, target)
         for section, target in requests.targets_of(operation)
@@ -200,7 +206,7 @@ def _check_hosted(context: TurnContext, manifest: Manifest, operation: Operation
     return None
 
 
-# For the operations that have a rule beyond their fields' types, or a deadline.
+# Only the operations that have a timer, or a rule beyond their fields' types, need an entry.
 _CHECKS: dict[type[Operation], Callable[[TurnContext, Manifest, Any], float | None]] = {
     ops.CallCapability: _check_call,
     ops.Sleep: _check_sleep,

@@ -1,4 +1,4 @@
-"""Acting on what a guest says."""
+"""Carrying out the commands of a run's code: to start or abandon a step, take a note, or end."""
 
 from collections.abc import Iterable
 
@@ -61,6 +61,7 @@ def _note(context: TurnContext, note: Note) -> None:
 
 
 def _bounded(context: TurnContext, error: Failure) -> Failure:
+    """The code's error with the app's secrets removed, and small enough for the head."""
     host = context.turn.host
     data = error.data if len(error.data) <= _STATUS_CHARS else "null"
     values.verify(data, "the error's data", host.limits)

@@ -1,6 +1,10 @@
-"""What every part of a run's turn works through: it writes a record and applies it, in one move.
+"""`TurnContext`: a run's state and its turn together, with the changes that many modules share.
 
-Whatever a step or a run holds elsewhere is let go of here, so that no way of ending can leak it.
+Every change goes through `record`, which adds a record to the turn and applies it to the state. So
+the state cannot differ from what a load of the journal would give.
+
+Steps and runs also end here. A step can hold locks and permits in other instances, and have work
+under way. Each way of ending has to let go of all that, so they are kept in one place.
 """
 
 from collections.abc import Callable
@@ -27,11 +31,14 @@ class TurnContext(Struct):
     state: RunState
     turn: Turn
     error_for_watchers: Callable[[Failure], Failure]  # This comes from the run's `RunKind`.
-    comparison: Comparison | None = None  # given while the program is being driven
-    interface: str = ""  # this driver's own, if the run did not have it when the driver took over
+    # These two are set only while the run's code is being run. `interface` is the digest of this
+    # worker's own, if the run did not have it when the worker began to run its code.
+    comparison: Comparison | None = None
+    interface: str = ""
 
     @property
     def stopped(self) -> bool:
+        """Whether the run's code must not be run on, because it is over or halted."""
         state = self.state
         return state.is_over or state.halted is not None
 
@@ -42,7 +49,7 @@ class TurnContext(Struct):
 
     @property
     def policies(self) -> tuple[Policy, ...]:
-        """Those that the run started under, and those of today."""
+        """The policies that the run started under, and the operator's current ones."""
         return self.state.started.policies + self.turn.host.policies
 
     @property
@@ -54,6 +61,7 @@ class TurnContext(Struct):
         self.state.apply(record, self.turn.now)
 
     def settle(self, step: PendingStep, value: Json = "null", error: Failure | None = None) -> None:
+        """End a step with a result or an error."""
         if step.holds:
             self.release(step)
         self.record(Settled(step.request.step, value, error))
@@ -66,6 +74,7 @@ class TurnContext(Struct):
         self.settle(step, error=Failure("StepError", type, message))
 
     def abandon(self, step: PendingStep) -> None:
+        """End a step that nobody waits for any longer, and stop its work."""
         self.call_off(step)
         self.release(step)
         self.record(Abandoned(step.request.step))
@@ -81,7 +90,7 @@ class TurnContext(Struct):
         self.record(Unlocked(key))
 
     def release(self, step: PendingStep) -> None:
-        """Give back what the step holds. The record that the caller writes next says so."""
+        """Give back the step's locks and permits. The caller's next record must end its hold."""
         for held in step.holds:
             if step.request.op == "lock":
                 group = stragglers.of_section(step.request.key)
@@ -90,6 +99,7 @@ class TurnContext(Struct):
             self._release_after(group, held.prerequisite, held.holder)
 
     def _release_after(self, group: str, prerequisite: str, holder: str) -> None:
+        """Release a lock or a permit now, or when the stragglers that it covers have stopped."""
         if self.state.stragglers.any_in(group):
             self.record(journal.Withheld(prerequisite, holder, group))
         else:
@@ -109,6 +119,7 @@ class TurnContext(Struct):
             self.turn.send(step.launch.peer, Unwatch(self.state.address(step)))
 
     def _wait_for(self, step: PendingStep, token: str, child: str = "") -> None:
+        """Make called-off work a straggler, unless the time for clean-up is already over."""
         state, now = self.state, self.turn.now
         deadline = now + self.turn.host.limits.cleanup_seconds
         if state.cleanup is not None:
@@ -124,10 +135,12 @@ class TurnContext(Struct):
             )
 
     def stop_waiting_for(self, work: journal.Stopping) -> None:
+        """Let go of a straggler, and of whatever was withheld for it alone."""
         state, turn = self.state, self.turn
         for withheld in state.stragglers.freed_by(work):
             turn.ask(withheld.prerequisite, Release(withheld.holder))
-        # Clean-up gets its whole time from here, or one stuck thread would keep it from running.
+        # The time for clean-up starts again, or one stuck thread could use it all up before
+        # clean-up had begun.
         renews = state.cleanup is not None and not (work.is_cleanup or state.is_over)
         deadline = turn.now + turn.host.limits.cleanup_seconds if renews else None
         self.record(journal.Stopped(work.token, deadline))
@@ -143,6 +156,7 @@ class TurnContext(Struct):
                 self.state.enqueue(step)
 
     def return_unused_permit(self, step: PendingStep) -> bool:
+        """Give back a permit that the step has or is waiting for, unless it is using it."""
         number = step.request.step
         has_permit = step.holds and kind_of(step.holds[0].prerequisite) == "queue"
         if not has_permit or number in self.state.running:
@@ -152,6 +166,7 @@ class TurnContext(Struct):
         return True
 
     def close_generation(self, force: bool = False) -> None:
+        """Let go of all that the steps hold, because the run ends or continues as new."""
         state = self.state
         for step in (*state.pending.values(), *state.locks.values()):
             self.call_off(step, force)
@@ -166,6 +181,7 @@ class TurnContext(Struct):
         error: Failure | None = None,
         force: bool = False,
     ) -> None:
+        """End the run. A cancelled run first waits for its work to stop, unless it is forced."""
         state, turn = self.state, self.turn
         if state.cancelling:
             status, value = "cancelled", "null"
@@ -188,10 +204,14 @@ class TurnContext(Struct):
             self.tell_outcome(watcher)
 
     def _waits_to_end(self, error: Failure) -> bool:
-        """Whoever sees that a run is cancelled may count on its work having stopped."""
+        """Abandon every step, and say whether stragglers keep the run from ending now.
+
+        Whoever sees that a run is cancelled may count on its work having stopped.
+        """
         state = self.state
         for number in list(state.pending):
-            if number in state.pending:  # a machine's step takes its delegate along
+            # Abandoning the call of a machine also abandons the steps that were taken for it.
+            if number in state.pending:
                 self.abandon(state.pending[number])
         if state.stragglers.work and state.ending is None:
             self.record(journal.Ending(error))
@@ -215,7 +235,10 @@ class TurnContext(Struct):
         self.fail("LimitExceeded", f"{what}: the limit {limit} is {bound:,}", place)
 
     def halt(self, error: Failure) -> None:
-        """Stop and keep everything, for a person to repair; or end, if nobody will."""
+        """Stop the run and keep its work, for a person to repair.
+
+        A cancelled or transient run will never be repaired, so it ends.
+        """
         error = replace(error, message=self.turn.host.redact(error.message))
         if self.state.cancelling or self.state.transient:
             self.end("failed", error=error)

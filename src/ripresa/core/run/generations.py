@@ -1,4 +1,4 @@
-"""How a run, and each later generation of it, comes to be."""
+"""The first records of a run, and of each generation that `continue_as_new` begins."""
 
 from hashlib import blake2b
 
@@ -37,6 +37,7 @@ def first_record(
 
 
 async def check_source(turn: Turn, source: str, policies: tuple[Policy, ...]) -> None:
+    """Raise `Refused` if the source cannot run durably under these policies."""
     artifact = await turn.host.artifact(source)
     for error in artifact.errors("durable"):
         raise Refused(str(error))
@@ -66,11 +67,16 @@ def require_same_input(state: RunState, start: Start, same_code: bool) -> None:
 
 
 async def next_generation(context: TurnContext, operation: ContinueAsNew) -> list[Record]:
-    """Close this generation, and give the records that open the next. May raise `Refused`."""
+    """Close this generation, and give the records that open the next.
+
+    The new journal replaces the old one, so whatever outlives a generation is written again here.
+    This raises `Refused` if the latest version is asked for and cannot run.
+    """
     state, started, source = context.state, context.state.started, context.state.source
     policies, interfaces = started.policies, state.interfaces
     if operation.version == "latest":
-        # Submitted code chooses its own file name, which must not get it another's workflow.
+        # Submitted code chooses its own file name, and must not become someone else's workflow by
+        # taking its name.
         if not started.published and state.is_untrusted(context.turn.host.policies):
             raise Refused(f"run {state.run_id} was not started from a published workflow")
         source, policies, interfaces = await published(context.turn, started.workflow, policies)
@@ -113,9 +119,10 @@ async def next_generation(context: TurnContext, operation: ContinueAsNew) -> lis
 async def published(
     turn: Turn, workflow: str, policies: tuple[Policy, ...]
 ) -> tuple[str, tuple[Policy, ...], tuple[str, ...]]:
-    """Its source, all the policies that a run of it is under, and that run's interfaces.
+    """A published workflow's source, and the policies and interfaces of a run of it.
 
-    Any worker may come to start such a run, so the app that it was published with counts too.
+    Any worker may be the one to start such a run, so the interfaces include that of the app that
+    the workflow was published with, as well as this worker's.
     """
     found = await turn.host.resolve(workflow)
     if found is None:

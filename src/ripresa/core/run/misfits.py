@@ -1,7 +1,8 @@
-"""Steps that this driver's app does not fit, though the app that the run was started with did.
+"""Steps whose arguments do not fit this worker's app, although they fit another version of it.
 
-A deploy causes that, so the program must never hear of it. The step is set aside, the run says
-what it needs, and it is offered to the drivers again until one of them fits.
+That happens during a deploy. It is no fault of the program's, so the program must not see an error.
+The step is set aside, the run's head says what it needs, and the run is offered to the workers
+again until one of them can take the step.
 """
 
 from ripresa.core.run import requests
@@ -21,13 +22,16 @@ def had(context: TurnContext, section: Section, name: str, operation: str = "") 
 
 
 def note_interface(context: TurnContext) -> None:
-    """This driver is about to serve a step, whose result may become another step's arguments."""
+    """Record this worker's interface before it serves a step, if the run does not have it.
+
+    The step's result may become another step's arguments, and may fit only this version.
+    """
     if context.interface and context.interface not in context.state.interfaces:
         context.record(Served(context.interface))
 
 
 def needs_of(state: RunState, step: PendingStep) -> tuple[str, ...]:
-    """The roles, repos and knowledge sources that a driver must have to carry the step out."""
+    """The roles, repos and knowledge sources that a worker must have to carry the step out."""
     if not OPERATIONS[step.request.op].hosted:
         return state.started.needs
     targets = requests.targets_of(requests.operation_of(step, Operation))
@@ -41,9 +45,11 @@ def unmet_need(context: TurnContext, step: PendingStep) -> str | None:
 
 
 def waits_before_entity(context: TurnContext, step: PendingStep, call: CallEntity) -> bool:
-    """An entity judges what it is sent, but it cannot judge for a run that has no interface.
+    """Set an entity's operation aside if it does not fit, for a run with no interface.
 
-    There a program's own mistake would hold up everyone who uses the key, so the run waits instead.
+    Usually the entity decides, by the sender's interfaces, whether to refuse an operation or to
+    wait for another worker. Without them it would have to wait, and one program's mistake would
+    hold up everyone who uses that entity.
     """
     if (
         context.state.interfaces

@@ -1,4 +1,7 @@
-"""Steps that another instance carries out: children, signals, entities and locks."""
+"""Steps that another instance carries out: children, signals, entities and locks.
+
+Such a step records `Launched` and sends a message. The `Reply` to that message is its result.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -59,7 +62,8 @@ def start_machine(
 
 
 def _child_seed(state: RunState, step: PendingStep) -> str:
-    # Not from the idempotency key alone, which others may learn: a seed is a secret.
+    # Capabilities see the idempotency key, and a seed must stay secret, so the run's own seed goes
+    # in too.
     return derive(state.started.seed, f"child {state.idempotency_key(step)}")
 
 
@@ -95,6 +99,7 @@ def _new_child(
 def _hand_to_run(
     context: TurnContext, step: PendingStep, run_id: str, message: Watch | CancelRun | Signal
 ) -> str:
+    """Send a message to another run, and give that run's key."""
     state, key = context.state, key_of("run", run_id)
     context.record(Launched(step.request.step, key))
     within = state.family if state.is_untrusted(context.turn.host.policies) else ""
@@ -161,12 +166,16 @@ def _operate(context: TurnContext, step: PendingStep, call: ops.CallEntity) -> N
 
 
 def _lock(context: TurnContext, step: PendingStep, lock: ops.Lock) -> None:
-    """One at a time and in one order for all, so that no two sections can wait for each other."""
+    """Ask for the next entity's lock. The step comes back here each time one is granted.
+
+    Every run takes its locks in the same order, so no two can wait for each other.
+    """
     holder = f"{context.state.idempotency_key(step)}:{step.request.step}"
     for key in sorted({entity_key(name, key) for name, key in lock.entities}):
         if prerequisites.waits_to_acquire(context, step, key, holder, Quota()):
             return
-    context.record(Settled(step.request.step))  # not `settle`: this step goes on holding them
+    # `context.settle` would release the locks, which the step holds until the section ends.
+    context.record(Settled(step.request.step))
 
 
 _LAUNCHES: dict[type[Operation], Callable[[TurnContext, PendingStep, Any], None]] = {

@@ -1,4 +1,11 @@
-"""Waiting for leave before going on: from a budget, a queue, an entity's lock or a person."""
+"""What a step may have to wait for before it starts: a budget, a permit, a lock or an approval.
+
+Each `waits_for_*` function returns False if the step may go on. Otherwise it records `Blocked` and
+asks for what is missing. The reply makes the step ready again, and it goes through the same
+functions from the top, passing those that it has met.
+
+A whole run waits in much the same way for its place under its workflow's limits.
+"""
 
 from hashlib import blake2b
 
@@ -22,7 +29,7 @@ from ripresa.protocol.messages import Acquire, Address, Draw, Join, Quota, Relea
 
 
 def waits_for_tree(context: TurnContext, step: PendingStep, child: str = "") -> bool:
-    """Draw the step's charges, and a place for the child whose incarnation is given."""
+    """Ask the tree for the step's charges, and for a place for the child, if one is given."""
     state = context.state
     if not (step.charges or child) or state.tree in step.met:
         return False
@@ -50,6 +57,7 @@ def waits_for_approval(context: TurnContext, step: PendingStep) -> bool:
 def waits_to_acquire(
     context: TurnContext, step: PendingStep, key: str, holder: str, quota: Quota
 ) -> bool:
+    """Ask a queue for a permit, or an entity for its lock."""
     if key in step.met:
         return False
     context.record(Blocked(step.request.step, key, holder))
@@ -66,6 +74,7 @@ async def waits_for_admission(context: TurnContext, kind: RunKind) -> bool:
     """Whether the run has to wait for a place under its workflow's limits."""
     state, turn = context.state, context.turn
     if state.queued:
+        # The runs that wait for this one have changed, and with them who may lend it a permit.
         if any(isinstance(record, Watched | Unwatched) for record in turn.records):
             turn.ask(state.queues[-1], Acquire(state.incarnation, lenders=callers(state)))
         return True
@@ -82,7 +91,8 @@ async def waits_for_admission(context: TurnContext, kind: RunKind) -> bool:
             context.record(Admitted())
             turn.ask(key, Acquire(state.incarnation, reply_to=Address(state.key, "")))
         return False
-    # Places are taken in one order. Any that an earlier app had it take are given back first.
+    # All runs join the queues in the same order. If a deploy has changed the queues, the run gives
+    # back the places that it has and starts again.
     afresh = state.queues != list(queues)[: len(state.queues)]
     for key in state.queues if afresh else ():
         turn.ask(key, Release(state.incarnation))
@@ -100,7 +110,11 @@ async def waits_for_admission(context: TurnContext, kind: RunKind) -> bool:
 
 
 def _queues(state: RunState, admission: Admission) -> dict[str, int]:
-    """The narrower queue comes first, so that a busy key does not use up the workflow's permits."""
+    """The queues that the run has to pass, with their limits.
+
+    The queue for its key comes first, so that runs which wait for a busy key do not use up the
+    whole workflow's permits.
+    """
     workflow, queues = key_of("queue", f"workflow/{state.started.workflow}"), {}
     if admission.key is not None and state.generation == 0:
         params = values.decode(state.started.params)
@@ -121,9 +135,10 @@ def callers(state: RunState) -> tuple[str, ...]:
 
 
 def receive_reply(context: TurnContext, reply: Reply) -> PendingStep | None:
-    """Take in a reply from a prerequisite. If it is a step's result instead, give that step."""
+    """Take in a reply from a prerequisite. If it is a step's result, return that step."""
     state = context.state
     step = state.addressee(reply.token)
+    # An empty token marks a request that nothing waited for. Only its refusal matters.
     is_grant = not reply.token or (step is not None and step.prerequisite is not None)
     if state.ended is not None:
         return None

@@ -1,4 +1,8 @@
-"""Retrying and upgrading. Each is first tried as a replay, which has no effects."""
+"""Retrying a failed or halted run, and upgrading a run to new source.
+
+A repair is first tried as a replay, which has no effects, and is refused if the code would not
+match the journal. Otherwise it is one more record, and `voided.py` says how that is read.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -64,7 +68,7 @@ async def journal_so_far(turn: Turn) -> list[Entry]:
 
 
 async def trial(run_id: str, log: Sequence[Entry], guest: Guest) -> list[Command] | Failure:
-    """What a program does beyond a journal, or why it does not fit it."""
+    """The commands that the code gives beyond a journal, or why it does not match the journal."""
     loaded = replay.load(run_id, log)
     assert loaded is not None
     return await loaded[1].run(guest)
@@ -77,10 +81,10 @@ def with_records(log: Sequence[Entry], at: float, *records: Record) -> list[Entr
 async def plan_upgrade(
     state: RunState, log: Sequence[Entry], guest: Guest
 ) -> tuple[int, ...] | Failure:
-    """The steps that have to be forgotten for new source to fit, or why it does not fit.
+    """The steps to forget so that new source matches the journal, or why it cannot match.
 
-    Source need not repeat a failure: it may fit the journal that a retry would leave instead. Nor
-    need it repeat a call that is waiting to start, which may be waiting for an app that is gone.
+    New source need not repeat a failure, so it may match the journal that a retry would leave. Nor
+    need it repeat a call that has yet to start, which may be waiting for an app that is gone.
     """
     if state.ended is not None and state.ended.status == "failed":
         with suppress(Refused):
@@ -154,11 +158,17 @@ async def plan_retry(state: RunState, log: Sequence[Entry], guest: Guest) -> Rew
 
 
 def rewinds(state: RunState, log: Sequence[Entry]) -> list[Rewound]:
-    """Ways to undo a failure, best first: with the siblings that failed after it, and without."""
+    """The ways to undo a failure, best first.
+
+    The first also forgets the steps that failed after the culprit, so that one retry covers all the
+    branches that an outage hit. The second forgets only the culprit. Both forget the steps that
+    were still open. This raises `Refused` if that could repeat an effect or rely on a lost lock.
+    """
     assert state.ended is not None and state.ended.error is not None
     culprit = state.ended.error.step
     requests: dict[int, Requested] = {}
-    open_steps: set[int] = set()  # and those that were abandoned because of the failure
+    # This includes the steps that were abandoned because of the failure.
+    open_steps: set[int] = set()
     unrepeatable: set[int] = set()
     failed: list[int] = []
     locks: set[str] = set()

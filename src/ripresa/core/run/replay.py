@@ -1,4 +1,4 @@
-"""Replay: run the program from the top, and hold what it attempts against what was recorded."""
+"""Replay: run the code from the top on the recorded events, and match its steps to the journal."""
 
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
@@ -34,7 +34,7 @@ _FEED_EVENTS = 2048
 
 async def feed_some(guest: Guest, events: deque[Event], quiet: bool) -> list[Command] | Failure:
     """Give the guest a bounded batch from the front of `events`, and remove those that it took."""
-    # A guest takes as much of this as it can hold.
+    # The guest may take only part of the batch, and says how much.
     batch = list(islice(events, _FEED_EVENTS))
     reaction = await guest(Feed(batch, len(batch) if quiet else 0))
     if isinstance(reaction, Failure):
@@ -77,17 +77,18 @@ class Replay:
     """Steps are matched by key, so a program may add a step beside those that it had."""
 
     def __init__(self, state: RunState, records: Iterable[tuple[float, Record]]) -> None:
-        """Takes over the events in `state` that the program has seen before."""
+        """Take over the events in `state` that the code has seen before, and leave the rest."""
         self._state = state
         self._events, state.events = state.events, deque()
         for _ in range(min(state.backlog, len(self._events))):
             state.events.appendleft(self._events.pop())
         self._expected: dict[str, Requested] = {}
-        self._let_go: set[str] = set()  # steps that were abandoned, and locks that were released
-        self._took: set[str] = set()  # waits that consumed a signal
+        # The steps that were abandoned, and the locks that were released.
+        self._let_go: set[str] = set()
+        self._took: set[str] = set()  # The waits that took a signal.
         self._fresh: list[Command] = []
         keys = {}
-        for _, record in records:  # a `match` would take four times as long
+        for _, record in records:  # A `match` would take four times as long here.
             if type(record) is Requested:
                 self._expected[record.key], keys[record.step] = record, record.key
             elif type(record) is Delegated:
@@ -100,7 +101,7 @@ class Replay:
                 self._took.add(keys[record.step])
 
     async def run(self, guest: Guest) -> list[Command] | Failure:
-        """Give the commands that go beyond the journal, or why the program no longer fits it."""
+        """Give the commands that go beyond the journal, or why the code no longer matches it."""
         while self._events and not self._ending():
             commands = await feed_some(guest, self._events, quiet=True)
             if isinstance(commands, Failure):
@@ -118,6 +119,7 @@ class Replay:
         return bool(self._fresh) and isinstance(self._fresh[-1], Return | Raise)
 
     def _check(self, command: Command) -> Failure | None:
+        """Check off a command that the journal has, and keep one that is new."""
         if isinstance(command, Request) and command.key in self._expected:
             return self._match(self._expected.pop(command.key), command)
         if isinstance(command, Abandon) and command.key in self._let_go:
@@ -143,7 +145,8 @@ class Replay:
             if differing:
                 return _mismatch(f"its {' and '.join(differing)} changed", recorded, attempted)
         if step := self._state.by_key.get(request.key):
-            with suppress(Refused):  # the step keeps its recorded options
+            # If the new options are not valid, the step keeps those that were recorded.
+            with suppress(Refused):
                 step.operation = requests.parse(request.op, request.input)
             if step.operation is None and recorded.abridged:
                 return _mismatch("its options are not valid", recorded, _described(request))

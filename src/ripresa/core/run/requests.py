@@ -1,4 +1,4 @@
-"""Reading a guest's request: nothing in it is trusted until it has been through here."""
+"""Parsing a request for a step, which is not trusted, and turning it into a record."""
 
 import re
 from collections.abc import Iterator
@@ -63,7 +63,7 @@ def describe(
 
 
 def operation_of(step: PendingStep, kind: type[T]) -> T:
-    """Before a replay there is only the recorded form, which is good for all but its payload."""
+    """The step's operation. Until a replay has run, a large payload is only a preview."""
     operation = step.operation or parse(step.request.op, step.request.input)
     assert isinstance(operation, kind)
     return operation
@@ -94,6 +94,7 @@ def _preview(text: str) -> values.Json:
 
 
 def _reworded(problem: str, kind: type[Operation]) -> str:
+    """Turn the decoder's message into one for the author of a program."""
     unknown = re.fullmatch(r"Object contains unknown field `(.*)`", problem)
     if unknown is None:
         return problem[:300].replace("`$.", "`")

@@ -1,4 +1,4 @@
-"""The start of a step: limits, checks, and its record."""
+"""The start of a step: the run's limits, the checks on the request, and its `Requested` record."""
 
 from collections.abc import Callable
 from typing import TypeAlias
@@ -28,7 +28,11 @@ def begin(
     policies: tuple[Policy, ...],
     delegated: Delegated | None = None,
 ) -> None:
-    """Record a request. One that is refused is recorded too, with the refusal as its result."""
+    """Record a request, and make its step ready.
+
+    A request that is refused is recorded too, with the refusal as its result, so that a replay
+    meets the same refusal even if the policy has changed.
+    """
     state = context.state
     if not _within_limits(context, request):
         return
@@ -38,7 +42,8 @@ def begin(
         due = check(context, request, operation)
     except Refused as error:
         refusal = error
-    # Whoever approves a call must be able to read all of it; and no replay repeats a machine's.
+    # Large arguments are usually shortened in the journal, because replay brings them back. They
+    # are kept whole for a machine's step, which no replay repeats, and for an approver to read.
     whole = delegated is not None
     if policies and isinstance(operation, CallCapability):
         whole |= policy.needs_approval(policies, operation.name)
@@ -62,7 +67,7 @@ def begin(
     if refusal is None and request.op not in WAITS:
         state.enqueue(step)
         return
-    # It touches nothing, so it need not wait to hear that the budget covers it.
+    # A wait or a refused step has no effect, so it is charged without waiting for the tree's reply.
     if step.charges:
         draw = Draw(step.charges, context.budget, reply_to=Address(state.key, ""))
         context.turn.ask(state.tree, draw)
@@ -71,6 +76,7 @@ def begin(
 
 
 def _within_limits(context: TurnContext, request: Request) -> bool:
+    """Whether the run may take another step. If not, this ends the run."""
     state, limits = context.state, context.turn.host.limits
     if state.requested >= limits.steps:
         context.exceed("steps", "too many steps", request.place)

@@ -148,6 +148,7 @@ class RunState:
 
     @classmethod
     def fold(cls, run_id: str, records: Iterable[tuple[float, Record]]) -> "RunState | None":
+        """Build the state from records and their times. It is None if the run never started."""
         state = None
         for at, record in records:
             if type(record) is Started:
@@ -181,7 +182,7 @@ class RunState:
 
     @property
     def is_over(self) -> bool:
-        """Whether its program has ended, even if the run has yet to."""
+        """Whether its code has ended, even if the run still waits for stragglers."""
         return self.ended is not None or self.ending is not None
 
     def is_cleanup(self, request: Requested) -> bool:
@@ -191,7 +192,7 @@ class RunState:
         return any(policy.untrusted for policy in (*self.started.policies, *today))
 
     def idempotency_key(self, step: PendingStep) -> str:
-        """From the step's identity, so it is the same when a failed run is retried."""
+        """A key made from the step's key and arguments, so that every retry has the same."""
         if not step.idempotency_key:
             request = step.request
             step.idempotency_key = derive(
@@ -203,10 +204,11 @@ class RunState:
         return Ticket(step.request.step, step.attempt, self.idempotency_key(step))
 
     def address(self, step: PendingStep) -> Address:
-        """For the reply to the step's latest message, and to no earlier one."""
+        """The address for the reply to the step's latest message, and to no earlier one."""
         return Address(self.key, f"{step.request.step}:{step.asks}:{self.idempotency_key(step)}")
 
     def addressee(self, token: str) -> PendingStep | None:
+        """The step that waits for a reply with this token, if one still does."""
         number = token.partition(":")[0]
         step = self.pending.get(int(number)) if number.isdecimal() else None
         # A permit may be granted after the step has stopped waiting for it.
@@ -217,7 +219,8 @@ class RunState:
     def apply(self, record: Record, at: float) -> None:
         self.at = at
         self.journal_bytes += _RECORD_BYTES
-        if type(record) is Requested:  # the common records, for which a `match` is too slow
+        # The records of every step come first, and avoid `match`, which is slower.
+        if type(record) is Requested:
             self._request(record)
         elif type(record) is journal.Attempted:
             step = self.running[record.step] = self.pending[record.step]
@@ -236,7 +239,8 @@ class RunState:
             self.backlog = record.events
         elif type(record) is Ended:
             self.ended, self.ending, self.backlog = record, None, 0
-            if self.stragglers.work and not self.stragglers.withheld:  # nothing can wait for them
+            # With no lock or permit withheld, nothing is left that could wait for them.
+            if self.stragglers.work and not self.stragglers.withheld:
                 self.stragglers = Stragglers()
             self.locks.clear()
             for number in list(self.pending):
@@ -340,10 +344,13 @@ class RunState:
                 self.halted = record.error
             case journal.Resumed():
                 self.halted, self.repaired = None, True
+                # One more crash must not halt the run again at once, but the suspect still runs
+                # alone.
                 for step in self.pending.values():
                     step.crashes = min(step.crashes, CRASHES_BEFORE_ALONE)
             case journal.Rewound():
-                # Its end had answered, or let go of, all of these.
+                # When the run failed it answered its watchers and askers and left its queues, so
+                # the retry starts without them.
                 self.watchers, self.queues, self.backlog, self.repaired = {}, [], 0, True
                 self.retried = True
                 self.mailbox.forget_requests()
@@ -381,6 +388,7 @@ class RunState:
             self._charge(step, record.charges)
 
     def _charge(self, step: PendingStep, charges: tuple[str, ...]) -> None:
+        """Count a step against the budget, here or by having it draw from the run's tree."""
         if self.tree:
             step.charges = charges
             step.met = tuple(each for each in step.met if each != self.tree)
@@ -389,6 +397,7 @@ class RunState:
                 self.spent[allowance] = self.spent.get(allowance, 0) + 1
 
     def _requeue(self) -> None:
+        """Fill `ready` after a load. In a live turn, whoever makes a step ready enqueues it."""
         for step in self.pending.values():
             if step.status is StepState.READY:
                 self.enqueue(step)

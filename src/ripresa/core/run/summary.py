@@ -1,4 +1,4 @@
-"""A run's head: its status, and what it waits for."""
+"""A run's head: the status that users see, and the list of what the run waits for."""
 
 from itertools import chain, islice
 
@@ -59,7 +59,7 @@ def summarize(state: RunState, kind: RunKind, host: Host) -> Head:
 
 
 def has_work(state: RunState, host: Host) -> bool:
-    """Whether this driver could move the run on, given a turn and room."""
+    """Whether this worker could move the run on, given a turn and room."""
     if state.ending is not None:
         return False
     if state.events or state.repaired or (state.cancelling and state.cleanup is None):
@@ -70,7 +70,11 @@ def has_work(state: RunState, host: Host) -> bool:
 
 
 def too_large(state: RunState, kind: RunKind, host: Host) -> str | None:
-    """Why this driver must not move the run on: handing on what it was given would raise here."""
+    """Why this worker must leave the run to another, if it must.
+
+    The run has a value that was accepted under a wider limit. Its program would get an error here
+    if it passed that value on.
+    """
     misfit = oversize(kind.largest_value(state), host)
     if misfit is None or state.transient or not host.drives:
         return None
@@ -104,7 +108,7 @@ def _stopping(state: RunState) -> tuple[Wait, ...]:
 
 
 def _waits(state: RunState, host: Host) -> tuple[Wait, ...]:
-    """Those that need something from outside come first, so that they are never left out."""
+    """What the steps wait for. The list is bounded, so those that need input come first."""
     steps = iter(state.pending.values())
     if state.awaiting_input:
         others = (step for step in steps if step.request.step not in state.awaiting_input)

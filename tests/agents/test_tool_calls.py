@@ -1,0 +1,57 @@
+"""Several tool calls in one reply: their order, and the phases that they cost."""
+
+import asyncio
+
+from support.models import calls, says
+
+from ripresa import Limits
+
+ASK = 'return ctx.agent(role="r", prompt="p")'
+
+
+def phases_of(rt, run):
+    (machine,) = run.report().history.children
+    steps = rt.get(machine).report().history.steps
+    return [step.target.rpartition("#")[2] for step in steps if step.op == "call"]
+
+
+def test_calls_of_capabilities_never_overlap_and_need_no_phase_of_their_own(world, model):
+    seen = []
+
+    @world.app.capability("note")
+    async def note(n: int) -> int:
+        seen.append(f"start {n}")
+        await asyncio.sleep(0.01)
+        seen.append(f"end {n}")
+        return n
+
+    world.role("r", tools=["note"])
+    model.script = [calls(*[("note", {"n": n}) for n in range(3)]), says("ok")]
+    with world.open() as rt:
+        run = rt.start(world.program("python", ASK))
+        assert run.result()["output"] == "ok"
+        assert phases_of(rt, run) == ["begin", "think", "think", "conclude"]
+    assert seen == [f"{what} {n}" for n in range(3) for what in ("start", "end")]
+    assert model.requests[-1].results == ["0", "1", "2"]
+
+
+def test_a_mistake_among_the_calls_is_answered_in_its_place(world, model):
+    world.role("r", tools=["work"])
+    a, b = (("work", {"name": name, "value": name}) for name in "ab")
+    model.script = [calls(a, ("missing", {}), b), says("ok")]
+    with world.open() as rt:
+        rt.run(world.program("python", ASK))
+    first, mistake, last = model.requests[-1].results
+    assert (first, "no such tool" in mistake, last) == ("a", True, "b")
+
+
+def test_results_that_together_exceed_the_limit_on_a_value_are_shortened(world, model):
+    @world.app.capability("large")
+    def large() -> str:
+        return "x" * 900_000
+
+    world.role("r", tools=["large"])
+    model.script = [calls(*[("large", {})] * 3), says("ok")]
+    with world.open(limits=Limits(value_bytes=1_000_000)) as rt:
+        assert rt.run(world.program("python", ASK))["output"] == "ok"
+    assert ["left out" in each for each in model.requests[-1].results] == [True] * 3
