@@ -5,6 +5,25 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ripresa.app import App as App
+    from ripresa.client.blocking import BlockingClient as BlockingClient
+    from ripresa.client.blocking import BlockingRuntime as BlockingRuntime
+    from ripresa.client.blocking_methods import BlockingEntity as BlockingEntity
+    from ripresa.client.blocking_methods import BlockingRun as BlockingRun
+    from ripresa.client.client import Client as Client
+    from ripresa.client.entity import Entity as Entity
+    from ripresa.client.entity import EntityInfo as EntityInfo
+    from ripresa.client.errors import AlreadyFinished as AlreadyFinished
+    from ripresa.client.errors import InvalidProgram as InvalidProgram
+    from ripresa.client.errors import OperationFailed as OperationFailed
+    from ripresa.client.errors import RunCancelled as RunCancelled
+    from ripresa.client.errors import RunError as RunError
+    from ripresa.client.errors import RunFailed as RunFailed
+    from ripresa.client.errors import RunHalted as RunHalted
+    from ripresa.client.listing import Misfit as Misfit
+    from ripresa.client.run import ReplayReport as ReplayReport
+    from ripresa.client.run import Run as Run
+    from ripresa.client.starting import Signal as Signal
+    from ripresa.client.workflows import ScheduleInfo as ScheduleInfo
     from ripresa.compiler import source_from_text as source_from_text
     from ripresa.core.checkpoint.workflow import Publication as Publication
     from ripresa.core.checkpoint.workflow import Version as Version
@@ -25,25 +44,10 @@ if TYPE_CHECKING:
     from ripresa.protocol.limits import Limits as Limits
     from ripresa.protocol.operations import Retry as Retry
     from ripresa.protocol.policy import Policy as Policy
-    from ripresa.runtime.blocking import BlockingEntity as BlockingEntity
-    from ripresa.runtime.blocking import BlockingRun as BlockingRun
-    from ripresa.runtime.blocking import BlockingRuntime as BlockingRuntime
-    from ripresa.runtime.entity import Entity as Entity
-    from ripresa.runtime.entity import EntityInfo as EntityInfo
-    from ripresa.runtime.errors import AlreadyFinished as AlreadyFinished
-    from ripresa.runtime.errors import InvalidProgram as InvalidProgram
-    from ripresa.runtime.errors import OperationFailed as OperationFailed
-    from ripresa.runtime.errors import RunCancelled as RunCancelled
-    from ripresa.runtime.errors import RunError as RunError
-    from ripresa.runtime.errors import RunFailed as RunFailed
-    from ripresa.runtime.errors import RunHalted as RunHalted
-    from ripresa.runtime.preflight import Misfit as Misfit
+    from ripresa.protocol.run_options import RunOptions as RunOptions
+    from ripresa.remote import connect as connect
     from ripresa.runtime.project import open_project as open_project
-    from ripresa.runtime.run import ReplayReport as ReplayReport
-    from ripresa.runtime.run import Run as Run
     from ripresa.runtime.runtime import Runtime as Runtime
-    from ripresa.runtime.schedules import ScheduleInfo as ScheduleInfo
-    from ripresa.runtime.starting import Signal as Signal
     from ripresa.worker.handlers.base import CapabilityError as CapabilityError
     from ripresa.worker.handlers.base import StepContext as StepContext
     from ripresa.worker.handlers.entity import EntityContext as EntityContext
@@ -53,9 +57,21 @@ else:
     # Loaded on first use, so that the command line starts quickly.
     _MODULES = {
         "app": "App",
+        "client.blocking": "BlockingClient BlockingRuntime",
+        "client.blocking_methods": "BlockingEntity BlockingRun",
+        "client.client": "Client",
+        "client.entity": "Entity EntityInfo",
+        "client.errors": "AlreadyFinished InvalidProgram OperationFailed"
+        " RunCancelled RunError RunFailed RunHalted",
+        "client.listing": "Misfit",
+        "client.run": "ReplayReport Run",
+        "client.starting": "Signal",
+        "client.workflows": "ScheduleInfo",
         "compiler": "source_from_text",
         "core.checkpoint.workflow": "Publication Version",
         "core.run.report": "ErrorInfo RunInfo RunReport",
+        "protocol.run_options": "RunOptions",
+        "remote": "connect",
         "runtime.project": "open_project",
         "protocol.artifact": "Artifact Diagnostic Source",
         "protocol.errors": "BadValue Fenced NotFound Refused RipresaError SandboxError StoreError"
@@ -63,15 +79,7 @@ else:
         "protocol.limits": "Limits",
         "protocol.operations": "Retry",
         "protocol.policy": "Policy",
-        "runtime.blocking": "BlockingEntity BlockingRun BlockingRuntime",
-        "runtime.entity": "Entity EntityInfo",
-        "runtime.errors": "AlreadyFinished InvalidProgram OperationFailed"
-        " RunCancelled RunError RunFailed RunHalted",
-        "runtime.preflight": "Misfit",
-        "runtime.run": "ReplayReport Run",
         "runtime.runtime": "Runtime",
-        "runtime.schedules": "ScheduleInfo",
-        "runtime.starting": "Signal",
         "worker.handlers.base": "CapabilityError StepContext",
         "worker.handlers.entity": "EntityContext",
         "worker.handlers.machine": "Done Next",

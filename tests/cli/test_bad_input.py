@@ -83,7 +83,11 @@ def test_a_missing_extra_advises_its_requirements_and_not_our_name(ripresa):
     ripresa.write("hidden/uvloop.py", "raise ImportError('no uvloop')")
     refused = ripresa("serve", env={"PYTHONPATH": "hidden"})
     assert refused.code == 2 and "needs the extra server" in refused.err
-    assert "pip install 'fastapi" in refused.err and "ripresa[" not in refused.err
+    assert (
+        "pip install '" in refused.err
+        and "uvicorn" in refused.err
+        and "ripresa[" not in refused.err
+    )
 
 
 def test_check_finds_an_operation_that_the_entity_lacks(ripresa):

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from ripresa import Limits, Policy, RunFailed
-from ripresa.server.owners import beginning_of
+from ripresa.server.journals import beginning_of
 
 
 def test_a_run_knows_whether_it_began_from_a_published_version(world):

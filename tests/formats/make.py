@@ -28,12 +28,11 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 from formats import agent_work, derived_values, dumps, step_keys, tiers, typed_state
-from formats.moment import LONG_AGO, clock_of_long_ago
+from formats.moment import LONG_AGO, clock_of_long_ago, tokens_of
 from support.models import ModelServer
 
 import ripresa
 from ripresa import Runtime, source_from_text
-from ripresa.server.tokens import Tokens
 from ripresa.store.postgres.schema import STORE_FORMAT as POSTGRES_FORMAT
 from ripresa.store.restate import endpoint
 from ripresa.store.restate.wire import FORMAT as RESTATE_FORMAT
@@ -158,8 +157,8 @@ async def leave_a_table(url):
     async with Runtime(tiers.build_app([], for_ever), url) as rt:
         await rt.publish(source_from_text(tiers.PYTHON, "python"), "py")
         for _ in range(32):
-            await Tokens(rt).create("revoked", ["read"])
-            await Tokens(rt).revoke("revoked")
+            await tokens_of(rt).create("revoked", ["read"])
+            await tokens_of(rt).revoke("revoked")
 
 
 def require_portable(name, data, folder):

@@ -5,7 +5,6 @@ import time
 from unittest.mock import patch
 
 from ripresa import Policy
-from ripresa.server.tokens import Tokens
 
 LONG_AGO = 1_600_000_000  # so that timers are due, and leases have run out, on any machine
 TOKEN_SECRET = f"ripresa_ci_{'0' * 64}"
@@ -20,7 +19,7 @@ def clock_of_long_ago():
 
 async def add_token(rt):
     with patch("secrets.token_hex", lambda size: "00" * size):
-        _, secret = await Tokens(rt).create("ci", TOKEN_SCOPES, TOKEN_POLICY)
+        _, secret = await tokens_of(rt).create("ci", TOKEN_SCOPES, TOKEN_POLICY)
     assert secret == TOKEN_SECRET
 
 
@@ -30,3 +29,12 @@ async def die_when_still(rt):
     while before != (before := await rt.list(limit=1000)):
         await asyncio.sleep(5)
     await rt.worker.abort()
+
+
+def tokens_of(rt):
+    """This file is also run with release 0.1.0, whose runtime has no `tokens`."""
+    if hasattr(rt, "tokens"):
+        return rt.tokens
+    from ripresa.server.tokens import Tokens
+
+    return Tokens(rt)

@@ -14,7 +14,6 @@ from support.runs import until
 from ripresa import App, Runtime, StoreError
 from ripresa.protocol.checksums import sealed
 from ripresa.protocol.journal import decode_entry, encode_entry
-from ripresa.server.tokens import Tokens
 from ripresa.store.sqlite.schema import STORE_FORMAT
 
 CURRENT = f"store-{STORE_FORMAT}.sql.gz"
@@ -67,7 +66,7 @@ def test_a_token_in_a_sqlite_store_is_known(world):
 
 async def check_token(store):
     async with Runtime(App(), store, serve=False) as rt:
-        tokens = Tokens(rt)
+        tokens = rt.tokens
         token = await tokens.authenticate(TOKEN_SECRET)
         assert (token.name, token.scopes, token.policy) == ("ci", TOKEN_SCOPES, TOKEN_POLICY)
         assert await tokens.list() == [token]

@@ -11,6 +11,7 @@ from ripresa import Runtime, source_from_text
 from ripresa.core.run.report import History
 from ripresa.protocol.instances import key_of
 from ripresa.protocol.journal import Settled, encode_entry
+from ripresa.runtime.waiting import head_of
 from ripresa.store.contract import ABSENT, Commit
 from ripresa.worker import logs
 
@@ -41,7 +42,7 @@ def check(ripresa_app, calls, language, tmp_path):
         calls.clear()
         run = await rt.start(source_from_text(text, language))
         result, every_call = await run.result(), sorted(calls)
-        journal, head = await logs.whole(rt.worker.store, run.key), await run._head()
+        journal, head = await logs.whole(rt.worker.store, run.key), await head_of(rt.worker, run.id)
         lengths = range(1, len(journal), 1 + len(journal) // MOST_PREFIXES)
         for length in lengths:
             calls.clear()

@@ -10,9 +10,8 @@ from support.command_line import Outcome
 from support.serving import serving, shop
 
 from ripresa.protocol.errors import Refused
-from ripresa.remote import run as remote_run
-from ripresa.remote import runtime as remote_runtime
-from ripresa.remote.runtime import RemoteRuntime
+from ripresa.remote import client as remote_client
+from ripresa.remote.client import RemoteClient
 from ripresa.remote.server import Server
 from ripresa.repos import findings
 
@@ -81,10 +80,10 @@ def test_findings_are_those_of_the_servers_store(ripresa, tmp_path):
 
 
 def test_a_wait_outlasts_a_poll_and_a_list_outgrows_a_page(ripresa, served, monkeypatch):
-    monkeypatch.setattr(remote_run, "_POLL_SECONDS", 0.3)
-    monkeypatch.setattr(remote_runtime, "_PAGE", 2)
+    monkeypatch.setattr(remote_client, "_POLL_SECONDS", 0.3)
+    monkeypatch.setattr(remote_client, "LARGEST_PAGE", 2)
     file = ripresa.folder / ripresa.program("ctx.sleep(1)")
-    with RemoteRuntime(Server(served.url, served.token)) as client:
+    with RemoteClient(Server(served.url, served.token)) as client:
         runs = [client.start(file, id=id) for id in "abcde"]
         assert runs[-1].drive().status == "completed"
         assert [each.id for each in client.list(limit=4)] == [*"edcb"]
@@ -152,7 +151,7 @@ def test_loopback_uses_no_proxy(remote, deaf_port):
 
 
 @pytest.mark.parametrize(
-    ("module", "unwanted"), [("remote.runtime", "fastapi starlette"), ("cli.parser", "httpx")]
+    ("module", "unwanted"), [("remote.client", "starlette ripresa.worker"), ("cli.parser", "httpx")]
 )
 def test_imports_stay_light(module, unwanted):
     code = f"import sys, ripresa.{module}; print(*sys.modules)"

@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from ripresa.protocol.errors import Refused, RipresaError
-from ripresa.remote.runtime import RemoteRuntime
+from ripresa.remote.client import RemoteClient
 from ripresa.remote.server import Server
 
 STORE_ERROR = {"error": {"type": "StoreError", "message": "the store is away"}}
@@ -62,7 +62,7 @@ def server(served):
 @pytest.mark.parametrize("loss", LOSSES.values(), ids=LOSSES)
 def test_the_error_gives_the_id_that_makes_a_repeat_safe(ripresa, served, server, loss):
     file = ripresa.folder / ripresa.program("ctx.wait_approval()", "ctx.wait_approval()")
-    with RemoteRuntime(server) as client:
+    with RemoteClient(server) as client:
         message = server.doubt_after(loss, lambda: client.start(file))
         run = client.start(file, id=re.search(r"run (\w+)", message)[1])
         assert len(served.runtime.list()) == 1
@@ -85,7 +85,7 @@ def test_an_early_answer_about_a_run_at_work_does_not_end_the_wait(ripresa, serv
         server.spoil = None
         return httpx.Response(200, json=response.json() | {"status": "running", "result": None})
 
-    with RemoteRuntime(server) as client:
+    with RemoteClient(server) as client:
         run = client.start(ripresa.folder / ripresa.program("return 1"))
         server.spoil = as_from_a_stopping_server
         assert run.drive().result == 1
@@ -93,7 +93,7 @@ def test_an_early_answer_about_a_run_at_work_does_not_end_the_wait(ripresa, serv
 
 def test_reports_that_are_read_at_once_hold_each_step_once(ripresa, server):
     async def scenario():
-        async with RemoteRuntime(server) as client:
+        async with RemoteClient(server) as client:
             run = await client.start(ripresa.folder / ripresa.program("ctx.sleep(0.01)"))
             await run.drive()
             return await asyncio.gather(*[run.report() for _ in range(4)])

@@ -1,16 +1,10 @@
 """The same commands, on a store and through a server, say the same."""
 
-import inspect
 import re
 from pathlib import Path
 
 import pytest
 from support.command_line import Outcome, Project
-
-from ripresa import Entity, Run, Runtime
-from ripresa.remote.entity import RemoteEntity
-from ripresa.remote.run import RemoteRun
-from ripresa.remote.runtime import RemoteRuntime
 
 BIG = 2**80 + 1
 
@@ -161,17 +155,3 @@ def test_entities(both, key):
     for _ in range(2):
         assert both("entity", "Counter", key, "add", '{"amount": 3}', "--id", "once") == 5
     both("entity", "Counter", key, "add", '{"amount": 1}', "--signal", only=("name", "key"))
-
-
-@pytest.mark.parametrize(
-    ("remote", "local"), [(RemoteRuntime, Runtime), (RemoteRun, Run), (RemoteEntity, Entity)]
-)
-def test_the_client_takes_what_the_runtime_takes(remote, local):
-    for name in vars(remote).keys() - {"examine", "reviews"}:
-        if not name.startswith("_"):
-            ours, theirs = (inspect.signature(getattr(c, name)).parameters for c in (remote, local))
-            for each in ours.values():
-                assert (each.kind, each.default) == (
-                    theirs[each.name].kind,
-                    theirs[each.name].default,
-                )

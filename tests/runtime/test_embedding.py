@@ -1,7 +1,6 @@
 """A runtime inside a server, which has threads and loops of its own, and may fork."""
 
 import asyncio
-import inspect
 import subprocess
 import sys
 from textwrap import dedent
@@ -9,10 +8,7 @@ from textwrap import dedent
 import pytest
 from fastapi.encoders import jsonable_encoder
 
-from ripresa import Entity, RipresaError, Run, Runtime
-from ripresa.remote.entity import RemoteEntity
-from ripresa.remote.run import RemoteRun
-from ripresa.remote.runtime import RemoteRuntime
+from ripresa import RipresaError
 
 PRELUDE = """
 import os, time, ripresa
@@ -123,17 +119,3 @@ def test_a_call_from_another_loop_is_refused(world):
 def test_an_endpoint_can_return_what_is_known_of_a_run(rt, world):
     info = rt.start(world.program("python", 'ctx.wait_signal("go")')).drive()
     assert jsonable_encoder(info)["waiting_for"][0]["name"] == "go"
-
-
-@pytest.mark.parametrize(
-    "local, remote", [(Runtime, RemoteRuntime), (Run, RemoteRun), (Entity, RemoteEntity)]
-)
-def test_a_client_takes_what_the_runtime_takes(local, remote):
-    def parameters(kind, name):
-        found = inspect.signature(getattr(kind, name)).parameters.values()
-        return {(each.name, each.kind, each.default) for each in found}
-
-    shared = [name for name in vars(remote) if name[0] != "_" and name in vars(local)]
-    assert shared
-    for name in shared:
-        assert parameters(remote, name) <= parameters(local, name), name

@@ -8,10 +8,10 @@ from support.serving import EVERYTHING, ok, program, refusal, serving, shop
 
 from ripresa import Policy, source_from_text
 from ripresa.app.config import ServerSettings
+from ripresa.client.tokens import SCOPES
 from ripresa.server.app import create_app, endpoints
 from ripresa.server.routing import Endpoint
 from ripresa.server.service import Service
-from ripresa.server.tokens import SCOPES
 
 FORBIDDEN, UNAUTHORIZED = (403, "Forbidden"), (401, "Unauthorized")
 

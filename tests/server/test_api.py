@@ -8,8 +8,8 @@ import pytest
 from support.runs import until
 from support.serving import ok, program, refusal, serving
 
+from ripresa.client.run import JournalPage
 from ripresa.core.run.report import History
-from ripresa.server.history_models import JournalPage
 
 ECHO = 'ctx.call("echo", {"value": ctx.params})'
 

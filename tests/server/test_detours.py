@@ -4,7 +4,7 @@ import pytest
 from support.serving import EVERYTHING, ok, program, refusal, serving, shop
 
 from ripresa import Policy, source_from_text
-from ripresa.server.tokens import SCOPES
+from ripresa.client.tokens import SCOPES
 
 FORBIDDEN = 403, "Forbidden"
 ADD = {"op": "add", "args": {"amount": 1}}

@@ -8,8 +8,8 @@ import httpx
 
 from ripresa import App, Done, Runtime, StepContext
 from ripresa.app.config import ServerSettings
+from ripresa.client.tokens import SCOPES
 from ripresa.server.listening import listening
-from ripresa.server.tokens import SCOPES, Tokens
 
 EVERYTHING = {
     subject: ["*"]
@@ -60,7 +60,7 @@ def serving(folder, app=None, *, expose=None, server=None, **options):
     with opened as runtime:
         url = runtime._wait(lambda: stack.enter_async_context(listening(opened, settings)))
         try:
-            served = Served(runtime, url, Tokens(opened))
+            served = Served(runtime, url, opened.tokens)
             yield served
             for client in served._clients:
                 client.close()

@@ -17,15 +17,15 @@ from ripresa.protocol.instances import FINISHED
 from ripresa.protocol.operations import OPERATIONS
 
 if TYPE_CHECKING:
-    from ripresa import Run, RunInfo, Runtime
+    from ripresa import Client, Run, RunInfo
 
 T = TypeVar("T")
-Begin: TypeAlias = Callable[["Runtime"], Awaitable["Run"]]
+Begin: TypeAlias = Callable[["Client"], Awaitable["Run"]]
 
 
-def drive(invocation: Invocation, runtime: "Runtime", begin: Begin) -> int:
+def drive(invocation: Invocation, client: "Client", begin: Begin) -> int:
     """Drive the run that `begin` gives, show how it went, and give the exit code."""
-    situation, signal = follow(invocation, runtime, begin)
+    situation, signal = follow(invocation, client, begin)
     info = situation.info
     if invocation.json:
         invocation.out.write_json(info)
@@ -38,35 +38,37 @@ def drive(invocation: Invocation, runtime: "Runtime", begin: Begin) -> int:
     return exits.of_signal(signal) if signal else exits.of_status(info.status)
 
 
-def follow(invocation: Invocation, runtime: "Runtime", begin: Begin) -> tuple[Situation, int]:
+def follow(invocation: Invocation, client: "Client", begin: Begin) -> tuple[Situation, int]:
     """Where the run was left, and the signal that cut the driving short, if one did."""
-    with Stop(invocation, runtime) as stop:
-        info = asyncio.run(_follow(invocation, runtime, begin, stop))
+    with Stop(invocation, client) as stop:
+        info = asyncio.run(_follow(invocation, client, begin, stop))
     if info.status == "completed":
         return Situation(info), 0
     # Steps may have finished as the runtime closed, and the run with them.
-    with invocation.runtime() as reader:
+    with invocation.client() as reader:
         info = reader.get(info.id).info()
         goes_on = invocation.is_remote and info.status not in (*FINISHED, "halted")
         return situation_of(reader, info), stop.signal if goes_on or needs.is_resumable(info) else 0
 
 
-async def can_drive(runtime: "Runtime", run: "Run") -> bool:
-    """Whether the app has all that the run may call. With less, driving could only delay it."""
+async def can_drive(client: "Client", run: "Run") -> bool:
+    """Whether this process has all that the run may call. With less, it would only delay it."""
+    from ripresa import Runtime
+    from ripresa.client.checking import UNKNOWN_CODES
     from ripresa.protocol.checkpoints import builtin_handler
-    from ripresa.runtime.diagnosis import UNKNOWN_CODES
 
-    source = await run.source()
+    if not isinstance(client, Runtime):
+        return False
+    app, source = client.app, await run.source()
     if source is None:
-        return (await run.info()).workflow in runtime.app.capabilities
-    manifest = (await runtime.compile(source)).manifest
-    app = runtime.app
+        return (await run.info()).workflow in app.capabilities
+    manifest = (await client.compile(source)).manifest
     if not app.handlers and (manifest.capabilities or manifest.entities or manifest.workflows):
-        return False  # what a child needs is not in its parent's manifest
+        return False  # Workflows count too, since a child may call what its parent does not.
     hosted = (op for op in manifest.operations if OPERATIONS[op].hosted)
     if any(builtin_handler(op) not in app.handlers for op in hosted):
         return False
-    found = await runtime.check(source) if app.handlers else ()
+    found = await client.check(source) if app.handlers else ()
     return not any(each.code in UNKNOWN_CODES and each.severity == "error" for each in found)
 
 
@@ -80,12 +82,10 @@ async def meanwhile(work: Coroutine[Any, Any, T]) -> AsyncIterator[asyncio.Task[
         await asyncio.gather(task, return_exceptions=True)
 
 
-async def _follow(
-    invocation: Invocation, runtime: "Runtime", begin: Begin, stop: Stop
-) -> "RunInfo":
-    async with runtime:
+async def _follow(invocation: Invocation, client: "Client", begin: Begin, stop: Stop) -> "RunInfo":
+    async with client:
         since = time.time()  # a server sets the run going at once
-        run = await begin(runtime)
+        run = await begin(client)
         try:
             return await _stay_with(invocation, run, since, stop)
         except RipresaError as error:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ripresa.cli.inputs import token_in
 from ripresa.cli.suggestions import CommandLine
@@ -18,9 +18,8 @@ from ripresa.protocol.instances import checked_name
 from ripresa.protocol.values import printable
 
 if TYPE_CHECKING:
-    from ripresa import App, BlockingRuntime, Diagnostic, Runtime
+    from ripresa import App, BlockingClient, Client, Diagnostic, Runtime
     from ripresa.app.config import Config
-    from ripresa.remote.runtime import RemoteRuntime
     from ripresa.remote.server import Server
 
 T = TypeVar("T")
@@ -128,24 +127,28 @@ class Invocation:
         if not self.has_store:
             raise NotFound(f"{or_else}: there is no store at {self.store}")
 
-    def stored(self, search: Callable[["BlockingRuntime"], list[T]]) -> list[T]:
+    def stored(self, search: Callable[["BlockingClient"], list[T]]) -> list[T]:
         """What a search finds; with no store, nothing."""
         if not self.has_store:
             return []
-        with self.runtime() as runtime:
-            return search(runtime)
+        with self.client() as client:
+            return search(client)
+
+    def client(self, app: "App | None" = None) -> "Client":
+        """A client of the server if one was given, and otherwise a runtime on the store."""
+        if not self.is_remote:
+            return self.runtime(app)
+        server = self._server
+        from ripresa.remote.client import RemoteClient
+
+        return RemoteClient(server, self.config.limits)
 
     def runtime(
         self, app: "App | None" = None, *, serve: bool = False, **options: Any
     ) -> "Runtime":
-        """Unless it serves, it drives only the runs that it is told to.
+        """A runtime on the store. Unless it serves, it drives only the runs that it is told to."""
+        from ripresa import Runtime
 
-        With a server it is a client, which has only the methods that the commands share.
-        """
-        from ripresa.runtime.runtime import Runtime
-
-        if self.is_remote:
-            return cast("Runtime", self.client())
         config = self.config
         gc.freeze()  # what imports have made stays to the end, so no collection need look at it
         return Runtime(
@@ -157,12 +160,6 @@ class Invocation:
             serve=serve,
             **options,
         )
-
-    def client(self) -> "RemoteRuntime":
-        server = self._server
-        from ripresa.remote.runtime import RemoteRuntime
-
-        return RemoteRuntime(server, self.config.limits)
 
     @property
     def command_line(self) -> CommandLine:

@@ -65,7 +65,7 @@ class _PlainLines(Progress):
         return report.info
 
     def _show(self, report: "RunReport", now: float) -> None:
-        from ripresa.runtime.driving import PATIENCE_SECONDS
+        from ripresa.client.run import PATIENCE_SECONDS
 
         before, self._waits = self._waits, report.info.waiting_for
         self._stream.write(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ripresa.protocol.errors import NotFound, RipresaError
 
 if TYPE_CHECKING:
-    from ripresa import BlockingRuntime, RunInfo, Source
+    from ripresa import BlockingClient, RunInfo, Source
 
 _DESCENDANTS = 20
 
@@ -19,28 +19,28 @@ class Situation(NamedTuple):
     can_retry: bool = False  # it has failed, and a retry would be accepted
 
 
-def situation_of(runtime: "BlockingRuntime", info: "RunInfo") -> Situation:
+def situation_of(client: "BlockingClient", info: "RunInfo") -> Situation:
     found, seen = [info], {info.id}
     for each in found:
         ids = {wait.id for wait in each.waiting_for if wait.kind == "child"} - seen
         seen |= ids
-        found += infos(runtime, sorted(ids)[: _DESCENDANTS + 1 - len(found)])
-    source = runtime.get(info.id).source() if info.error and info.error.place else None
-    return Situation(info, tuple(found[1:]), source, _can_retry(runtime, info))
+        found += infos(client, sorted(ids)[: _DESCENDANTS + 1 - len(found)])
+    source = client.get(info.id).source() if info.error and info.error.place else None
+    return Situation(info, tuple(found[1:]), source, _can_retry(client, info))
 
 
-def _can_retry(runtime: "BlockingRuntime", info: "RunInfo") -> bool:
+def _can_retry(client: "BlockingClient", info: "RunInfo") -> bool:
     if info.status == "failed":
         with suppress(RipresaError):
-            runtime.get(info.id).retry(dry_run=True)
+            client.get(info.id).retry(dry_run=True)
             return True
     return False
 
 
-def infos(runtime: "BlockingRuntime", ids: Iterable[str]) -> "list[RunInfo]":
+def infos(client: "BlockingClient", ids: Iterable[str]) -> "list[RunInfo]":
     """Of those that exist: a child may be yet to start, or pruned."""
     found = []
     for id in ids:
         with suppress(NotFound):
-            found.append(runtime.get(id).info())
+            found.append(client.get(id).info())
     return found

@@ -2,16 +2,14 @@
 
 import os
 import signal
-from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Self
 
 from ripresa.cli import exits
 from ripresa.cli.invocation import Invocation
 from ripresa.cli.parameters import Option
-from ripresa.protocol.errors import RipresaError
 
 if TYPE_CHECKING:
-    from ripresa import Runtime
+    from ripresa import Client
 
 TICK_SECONDS = 0.1
 
@@ -23,8 +21,10 @@ Grace = Annotated[str, Option("TIME", "How long running steps get to finish when
 class Stop:
     """While it is entered, a first signal drains the runtime, and a second ends the process."""
 
-    def __init__(self, invocation: Invocation, runtime: "Runtime | None" = None) -> None:
-        self._runtime = None if invocation.is_remote else runtime
+    def __init__(self, invocation: Invocation, client: "Client | None" = None) -> None:
+        from ripresa import Runtime
+
+        self._runtime = client if isinstance(client, Runtime) else None
         self.signal = 0
         self.advice = ""  # for after a second signal
         self._invocation = invocation
@@ -47,8 +47,7 @@ class Stop:
             self.signal = number
             # At once, since the same signal may have killed the subprocesses of running steps.
             if self._runtime is not None:
-                with suppress(RipresaError):  # it is not open
-                    self._runtime.worker.expect_stop()
+                self._runtime.drain()
             return
         try:
             is_remote = self._invocation.is_remote

@@ -1,30 +1,30 @@
 """One request to a server: from structs to JSON, and back to a struct or an error."""
 
 import os
+import re
 import ssl
-import time
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import TypeVar
 from urllib.parse import quote
 
 import httpx
 import msgspec
 from msgspec import Struct
 
+from ripresa.client.errors import AlreadyFinished, InvalidProgram, OperationFailed
 from ripresa.protocol import errors
 from ripresa.protocol.artifact import Source
-from ripresa.protocol.errors import Refused, RipresaError
+from ripresa.protocol.errors import Refused, RipresaError, Unreachable
 from ripresa.remote.server import Server
-from ripresa.runtime.errors import AlreadyFinished, InvalidProgram, OperationFailed
 from ripresa.server import problems
-from ripresa.server.models import ErrorBody, Outcome, Problem
+from ripresa.server.models import ErrorBody, Problem
 
 T = TypeVar("T")
 
-# The longest that the API lets a request wait.
-LONGEST_WAIT_SECONDS = 86_400
+_PARAMETER = re.compile(r"\{[^}]+\}")
 
 _CONNECT_SECONDS = 10.0
-_ANSWER_SECONDS = 120.0  # beyond the wait that a request asks for
+_ANSWER_SECONDS = 120.0  # This is added to the wait that a request asks for.
 
 _ERRORS = {
     kind.__name__: kind
@@ -43,19 +43,10 @@ _ERRORS = {
 }
 
 
-class Unreachable(RipresaError):
-    """No answer came from the server. If the request was sent, it may have taken effect."""
-
-
-def path(*segments: str) -> str:
-    """Even dots are escaped, or a key such as ".." would name another route."""
-    escaped = (quote(each, safe="", errors="replace").replace(".", "%2E") for each in segments)
-    return "/v1/" + "/".join(escaped)
-
-
-def new_id() -> str:
-    """For a request that was given none. It sorts by time, as the server's own run ids do."""
-    return f"{int(time.time() * 1e3):011x}{os.urandom(6).hex()}"
+def filled(path: str, subject: Sequence[str]) -> str:
+    """Fill in a path's parameters. Dots are escaped too, or ".." would name another route."""
+    escaped = (quote(each, safe="", errors="replace").replace(".", "%2E") for each in subject)
+    return _PARAMETER.sub(lambda _: next(escaped), path)
 
 
 class Connection:
@@ -66,30 +57,17 @@ class Connection:
     async def close(self) -> None:
         await self._client.aclose()
 
-    async def get(self, path: str, kind: type[T], query: Struct | None = None) -> T:
-        return await self.request("GET", path, kind, query)
-
-    async def post(self, path: str, kind: type[T], body: Struct, advice: str = "") -> T:
-        """`advice` says how to send it again safely, for when it may have taken effect."""
-        return await self.request("POST", path, kind, body, advice)
-
-    async def outcome(self, path: str, body: Struct) -> Any:
-        """Never sent again, since it would be acted on twice."""
-        outcome = await self.post(path, Outcome, body)
-        if not outcome.done:
-            raise Unreachable(f"{self._url} stopped waiting for a reply; the request stays queued")
-        return outcome.value
-
     async def request(
-        self, method: str, path: str, kind: type[T], given: Struct | None, advice: str = ""
+        self, method: str, path: str, kind: type[T], given: Struct | None = None, advice: str = ""
     ) -> T:
+        """`advice` says how to send the request again safely, if it may have taken effect."""
         doubt = "" if method == "GET" else "; the request may have taken effect"
         doubt += f", so {advice}" if advice else ""
         response = await self._send(method, path, given, doubt)
         status = response.status_code
         try:
             if response.is_success:
-                # Only 204 has no body. Any other empty answer was cut off, or is a proxy's own.
+                # Only 204 has no body. Any other empty answer was truncated, or is a proxy's own.
                 content = b"null" if status == httpx.codes.NO_CONTENT else response.content
                 return msgspec.json.decode(content, type=kind)
             problem = msgspec.json.decode(response.content, type=ErrorBody).error
@@ -105,7 +83,7 @@ class Connection:
         self, method: str, path: str, given: Struct | None, doubt: str
     ) -> httpx.Response:
         patience = _ANSWER_SECONDS + getattr(given, "wait", 0)
-        has_body = method != "GET" and given is not None
+        has_body = method in ("POST", "PUT")
         try:
             return await self._client.request(
                 method,
@@ -126,7 +104,7 @@ class Connection:
 
 
 def _reason(error: BaseException) -> str:
-    """The system's own words, which lie at the bottom of the chain."""
+    """The operating system's reason, which is at the bottom of the chain of exceptions."""
     if isinstance(error, httpx.TimeoutException):
         return "timed out"
     if isinstance(error, httpx.ProxyError):

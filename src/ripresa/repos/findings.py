@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
-from typing import Literal
 
 import msgspec
 
 from ripresa.core.checkpoint import entity
 from ripresa.protocol.instances import entity_key
+from ripresa.protocol.reviews import Finding as Finding
+from ripresa.protocol.reviews import Review as Review
 from ripresa.protocol.values import Json
 from ripresa.repos.mirror import digest
 from ripresa.store.contract import Store
@@ -16,24 +17,6 @@ from ripresa.worker.handlers.entity import EntityClass
 from ripresa.worker.handlers.machine import Ask
 
 ENTITY = "ripresa.reviews"
-
-
-@dataclass(frozen=True)
-class Finding:
-    severity: Literal["info", "warning", "error"]
-    file: str | None
-    line: int | None
-    message: str
-
-
-@dataclass(frozen=True)
-class Review:
-    approved: bool
-    findings: list[Finding]
-    role: str | None  # None if only the built-in rules reviewed it
-    run_id: str
-    step: str  # the idempotency key of the operation
-    at: float
 
 
 class Reviews:

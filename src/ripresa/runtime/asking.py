@@ -3,11 +3,11 @@
 import asyncio
 from typing import Any
 
+from ripresa.client.errors import AlreadyFinished, OperationFailed
 from ripresa.core.run.report import ErrorInfo
 from ripresa.protocol import values
 from ripresa.protocol.errors import Forbidden, NotFound, Refused, RipresaError
 from ripresa.protocol.messages import StoredMessage
-from ripresa.runtime.errors import AlreadyFinished, OperationFailed
 from ripresa.worker.worker import Worker
 
 _REFUSALS = {"NotFound": NotFound, "Finished": AlreadyFinished, "Forbidden": Forbidden}

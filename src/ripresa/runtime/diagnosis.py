@@ -30,9 +30,6 @@ _OFFERS: dict[Section, tuple[str, str, str]] = {
         "add [knowledge.{}] to ripresa.toml, or use app.knowledge",
     ),
 }
-UNKNOWN_CODES = frozenset(
-    ["unknown-operation", *(f"unknown-{noun.split()[0]}" for _, noun, _ in _OFFERS.values())]
-)
 
 
 def diagnose(

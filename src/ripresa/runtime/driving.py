@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
+from ripresa.client.run import PATIENCE_SECONDS
 from ripresa.protocol.errors import Unreachable
 from ripresa.protocol.instances import FINISHED, Wait, key_of, kind_of
 from ripresa.store.contract import StoredInstance
@@ -12,9 +13,6 @@ from ripresa.worker.scope import Scope
 from ripresa.worker.worker import Worker
 
 T = TypeVar("T")
-
-# A wait for outside input is sat out only if its timeout is this near.
-PATIENCE_SECONDS = 60.0
 
 _FROM_OUTSIDE = frozenset({"signal", "request", "approval", "repair"})
 _POLL_SECONDS = 0.05

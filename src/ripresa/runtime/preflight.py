@@ -4,10 +4,8 @@ It only reads the store, and runs no program and no step.
 """
 
 from collections.abc import AsyncIterator, Iterator
-from typing import Literal
 
-from msgspec import Struct
-
+from ripresa.client.listing import Misfit
 from ripresa.core.checkpoint.entity import EntityInstance
 from ripresa.core.machine.phases import Phases
 from ripresa.core.machine.starts import is_for_machine
@@ -27,14 +25,6 @@ from ripresa.worker.deploys.comparison import Comparison
 from ripresa.worker.worker import Worker
 
 _UNFINISHED: tuple[Status, ...] = ("pending", "running", "waiting", "halted")
-
-
-class Misfit(Struct, frozen=True):
-    """A run or an entity that would have to wait for another version of the app."""
-
-    kind: Literal["run", "entity"]
-    id: str  # a run's id, or an entity's name and key, as in "Account/alice"
-    problems: list[str]
 
 
 class Preflight:

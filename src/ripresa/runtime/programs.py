@@ -2,28 +2,28 @@
 
 import asyncio
 import os
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeAlias
 
 import msgspec
 
 from ripresa.app import App
-from ripresa.compiler import compile_file, compile_source
+from ripresa.client.errors import InvalidProgram
+from ripresa.client.request import Program
+from ripresa.compiler import compile_file, compile_source, views_of
 from ripresa.protocol.artifact import Artifact, Diagnostic, Language, Profile, Source
 from ripresa.protocol.errors import NotFound, Refused
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.policy import Policy
+from ripresa.protocol.views import Views
 from ripresa.runtime.diagnosis import diagnose
-from ripresa.runtime.errors import InvalidProgram
 from ripresa.worker import workflows
 from ripresa.worker.worker import Worker
 
-# Text is the name of a published workflow, with or without "@version".
-Program: TypeAlias = Path | str | Source | Artifact
-
 _CACHED = 2048
+_CACHED_VIEWS = 32
 
 
 class Programs:
@@ -41,12 +41,14 @@ class Programs:
         self._by_path: dict[Path, Artifact] = {}
         self._by_hash: dict[str, Artifact] = {}
         # An app only gains handlers, so what was fit to run stays so.
-        self._fit: set[tuple[str, Profile, bytes]] = set()
+        self._admitted: set[tuple[str, Profile, bytes]] = set()
         self._compiling = asyncio.Lock()
+        self._views: OrderedDict[str, Views] = OrderedDict()
+        self._deriving = asyncio.Lock()
 
     def leave_loop(self) -> None:
         """A lock belongs to the first loop that waits on it, and the next may be another."""
-        self._compiling = asyncio.Lock()
+        self._compiling, self._deriving = asyncio.Lock(), asyncio.Lock()
 
     async def runnable(
         self, worker: Worker, program: Program, profile: Profile, narrower: Sequence[Policy] = ()
@@ -59,9 +61,9 @@ class Programs:
         if profile not in ("durable", "transient"):
             raise Refused(f'{profile!r} is not a profile: use "durable" or "transient"')
         case = (artifact.hash, profile, msgspec.json.encode(narrower) if narrower else b"")
-        if case not in self._fit:
+        if case not in self._admitted:
             _refuse_errors(artifact, self.diagnose(artifact, profile, narrower))
-            self._fit.add(case)
+            self._admitted.add(case)
         return artifact
 
     async def sound(self, worker: Worker, program: Program) -> Artifact:
@@ -74,6 +76,16 @@ class Programs:
         self, artifact: Artifact, profile: Profile, narrower: Sequence[Policy] = ()
     ) -> list[Diagnostic]:
         return diagnose(artifact, profile, self.app, (*self.policies, *narrower))
+
+    async def views(self, artifact: Artifact) -> Views:
+        async with self._deriving:
+            views = self._views.pop(artifact.hash, None) or await asyncio.to_thread(
+                views_of, artifact.source, self._limits
+            )
+            self._views[artifact.hash] = views
+            if len(self._views) > _CACHED_VIEWS:
+                self._views.popitem(last=False)
+            return views
 
     async def load(self, worker: Worker | None, program: Program) -> Artifact:
         if not isinstance(program, str):
@@ -115,7 +127,7 @@ class Programs:
         if len(self._by_hash) >= _CACHED or len(self._by_path) >= _CACHED:
             self._by_hash.clear()
             self._by_path.clear()
-            self._fit.clear()
+            self._admitted.clear()
         self._by_hash[artifact.hash] = artifact
         if isinstance(program, Path):
             self._by_path[program] = artifact

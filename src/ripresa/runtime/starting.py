@@ -1,119 +1,143 @@
-"""From a program to the message that starts a run of it, or publishes it."""
+"""From a request to start a run to the `Start` message, and on to the store."""
 
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
-from ripresa.app import workflow_name
-from ripresa.core.checkpoint.workflow import Publication
+from ripresa.client.starting import StartRun
+from ripresa.core.run.report import RunInfo
 from ripresa.core.turn import MachineEntry
 from ripresa.protocol import values
-from ripresa.protocol.artifact import Manifest, Profile
+from ripresa.protocol.artifact import Artifact, Manifest
 from ripresa.protocol.errors import Refused
-from ripresa.protocol.instances import key_of
-from ripresa.protocol.messages import Publish, Start
-from ripresa.protocol.policy import Policy, joined, refusal
-from ripresa.runtime.arguments import Policies, policies_of
+from ripresa.protocol.instances import checked_name, key_of
+from ripresa.protocol.messages import Start
+from ripresa.protocol.policy import joined, refusal
+from ripresa.protocol.run_options import RunOptions, stored
 from ripresa.runtime.asking import ask, require_own_loop
-from ripresa.runtime.programs import Program, Programs, published
-from ripresa.runtime.run import Run
+from ripresa.runtime.local import Local, handles
+from ripresa.runtime.programs import published
+from ripresa.runtime.runs import signal_message
+from ripresa.runtime.waiting import describe, has_stopped, info_of
 from ripresa.worker.handlers.machine import Phase
 from ripresa.worker.worker import Worker
 
 
-class Signal(NamedTuple):
-    """A signal for `start` to deliver in the same commit, to a new run or to the one it finds."""
-
-    name: str
-    payload: Any = None
-    id: str | None = None
+@handles(StartRun)
+async def start_and_describe(local: Local, request: StartRun) -> RunInfo:
+    return await info_of(local.worker, await start(local, request))
 
 
-class Starter:
-    def __init__(self, worker: Worker, programs: Programs) -> None:
-        self._worker = worker
-        self._programs = programs
-
-    async def prepare(
-        self,
-        program: Program,
-        params: Any,
-        id: str | None,
-        profile: Profile,
-        policy: Policies,
-        eager: bool,
-    ) -> tuple[Run, Start]:
-        worker, narrower = self._worker, policies_of(policy)
-        require_own_loop(worker)
-        entropy = worker.entropy(22).hex()
-        # Generated ids sort by time, which keeps the store's writes close together.
-        id = f"{int(worker.clock() * 1e3):011x}{entropy[32:]}" if id is None else id
-        run, seed = Run(worker, self._programs, id), entropy[:32]
-        text = values.encode(
-            {} if params is None else params, "params", worker.limits, check_dataclasses=True
-        )
-        if isinstance(program, str):
-            if machine := self.machine_named(program, text, profile, narrower):
-                own = await worker.interfaces.keep(Manifest(capabilities=(program,)))
-                start = machine.start(Start(program, text, seed, eager=eager))
-                return run, replace(start, interfaces=(own,))
-            artifact, publishers = await published(worker, program)
-            narrower = joined(narrower, publishers)
-            workflow, any_version = program.partition("@")[0], "@" not in program
-        else:
-            artifact = await self._programs.load(worker, program)
-            # A file names a workflow, so a repeated start attaches even after a deploy edited it.
-            workflow, any_version = _stem(artifact.source.entry), isinstance(program, Path)
-        await worker.artifacts.keep(self._programs.admitted(artifact, profile, narrower))
-        policies = self._programs.policies + narrower
-        start = Start(
-            workflow, text, seed, artifact.hash, any_version, "", profile, policies, eager
-        )
-        return run, replace(start, published=True) if isinstance(program, str) else start
-
-    def machine_named(
-        self, name: str, params: values.Json, profile: Profile, narrower: Policies = None
-    ) -> MachineEntry | None:
-        """The machine of this name, if there is one. Raises `Refused` if it may not start so."""
-        entry = self._programs.app.handlers.get(name)
-        if not (isinstance(entry, Phase) and entry.options.machine):
-            return None
-        if profile != "durable":
-            raise Refused(f"{name} is a machine, and a machine is always durable")
-        if reason := refusal(self._programs.policies + policies_of(narrower), "capabilities", name):
-            raise Refused(reason)
-        entry.machine.shape.begin(params)
-        return entry.options.machine
-
-    async def submit(self, run: Run, start: Start, *, new: bool, drive: bool) -> None:
-        worker = self._worker
-        if drive and new:
-            worker.drive([run.key])
-        await ask(worker, run.key, start, new=new)
-        # Only now, since a refusal must not set the run that has this id going.
-        if drive and not worker.drives(run.key):
-            worker.take_up(run.key)
-
-    async def publish(
-        self, program: Program, name: str | None, policies: tuple[Policy, ...], publisher: str
-    ) -> Publication:
-        if isinstance(program, str):
-            program, publishers = await published(self._worker, program)
-            policies = joined(policies, publishers)
-        artifact = await self._programs.runnable(self._worker, program, "durable", policies)
-        name = workflow_name(_stem(artifact.source.entry) if name is None else name)
-        if isinstance(self._programs.app.handlers.get(name), Phase):
-            raise Refused(f"{name!r} is the name of a machine; publish under another")
-        await self._worker.artifacts.keep(artifact)
-        interface = await self._worker.interfaces.keep(artifact.manifest)
-        message = Publish(artifact.hash, artifact.manifest, policies, publisher, interface)
-        return msgspec.json.decode(
-            await ask(self._worker, key_of("workflow", name), message), type=Publication
-        )
+async def start(local: Local, request: StartRun) -> str:
+    worker = local.worker
+    id, message = await prepare(local, request)
+    await local.unmatched.examine_start(worker, message)
+    # A transient run is driven here, since no other process could take it up.
+    drive = request.profile == "transient"
+    await _submit(worker, key_of("run", id), message, new=request.id is None, drive=drive)
+    return id
 
 
-def _stem(path: str) -> str:
-    return os.path.splitext(path)[0]
+async def run(local: Local, request: StartRun) -> RunInfo:
+    worker = local.worker
+    id, message = await prepare(local, request)
+    await local.unmatched.examine_start(worker, message)
+    # The watch begins first, so a short run is seen to end without a read of the store.
+    key = key_of("run", id)
+    sighting = worker.clients.watch(key, has_stopped)
+    try:
+        await _submit(worker, key, message, new=request.id is None, drive=True)
+        return await describe(worker, id, *await sighting)
+    finally:
+        worker.clients.unwatch(key, sighting)
+
+
+async def prepare(local: Local, request: StartRun) -> tuple[str, Start]:
+    """Check the request, store its program, and give the run's id and the message to send it."""
+    worker, options = local.worker, request.options()
+    require_own_loop(worker)
+    entropy = worker.entropy(22).hex()
+    # Generated ids sort by time, which keeps the store's writes close together.
+    id = f"{int(worker.clock() * 1e3):011x}{entropy[32:]}" if request.id is None else request.id
+    checked_name(id, "run id")
+    params = {} if request.params is None else request.params
+    text = values.encode(params, "params", worker.limits, check_dataclasses=True)
+    message = await _message(local, request, text, entropy[:32], options)
+    if (first := request.signal) is not None:
+        if options.profile == "transient":
+            raise Refused("`signal` is a Signal(name, payload, id), and needs a durable run")
+        signal = signal_message(worker, first.name, first.payload, first.id)
+        message = replace(message, signal=signal)
+    return id, message
+
+
+def machine_named(
+    local: Local, name: str, params: values.Json, options: RunOptions
+) -> MachineEntry | None:
+    """The machine that has this name, if there is one.
+
+    It raises `Refused` if the machine may not start with these params and options.
+    """
+    entry = local.app.handlers.get(name)
+    if not (isinstance(entry, Phase) and entry.options.machine):
+        return None
+    if options.profile != "durable":
+        raise Refused(f"{name} is a machine, and a machine is always durable")
+    if reason := refusal(local.programs.policies + options.policies, "capabilities", name):
+        raise Refused(reason)
+    entry.machine.shape.begin(params)
+    return entry.options.machine
+
+
+def default_name(artifact: Artifact) -> str:
+    """The workflow that a program's runs are listed under: its file's name, with no suffix."""
+    return os.path.splitext(artifact.source.entry)[0]
+
+
+async def _message(
+    local: Local, request: StartRun, params: values.Json, seed: str, options: RunOptions
+) -> Start:
+    worker, programs, program = local.worker, local.programs, request.program
+    policies = options.policies
+    if isinstance(program, str):
+        if machine := machine_named(local, program, params, options):
+            interface = await worker.interfaces.keep(Manifest(capabilities=(program,)))
+            message = Start(
+                program,
+                params,
+                seed,
+                eager=request.eager,
+                interfaces=(interface,),
+                # A machine is the host's own code, so policy decides only whether it may start.
+                **stored(replace(options, policies=())),
+            )
+            return machine.start(message)
+        artifact, published_under = await published(worker, program)
+        policies = joined(policies, published_under)
+        workflow, any_version = program.partition("@")[0], "@" not in program
+    else:
+        artifact = await programs.load(worker, program)
+        # A file names a workflow, so a repeated start attaches even after a deploy edited it.
+        workflow, any_version = default_name(artifact), isinstance(program, Path)
+    await worker.artifacts.keep(programs.admitted(artifact, options.profile, policies))
+    return Start(
+        workflow,
+        params,
+        seed,
+        source=artifact.hash,
+        any_version=any_version,
+        eager=request.eager,
+        published=isinstance(program, str),
+        **stored(replace(options, policies=programs.policies + policies)),
+    )
+
+
+async def _submit(worker: Worker, key: str, message: Start, *, new: bool, drive: bool) -> None:
+    if drive and new:
+        worker.drive([key])
+    await ask(worker, key, message, new=new)
+    # A run with a chosen id is driven only once the start has been accepted. A refused start must
+    # not set going the other run that has this id.
+    if drive and not worker.drives(key):
+        worker.take_up(key)

@@ -1,37 +1,76 @@
-"""Work on many instances at once."""
+"""The handlers that go through a whole store: listing runs, pruning them, and the preflight."""
 
 import asyncio
 from collections.abc import Collection
+from typing import get_args
 
+from ripresa.client import listing
+from ripresa.client.arguments import some_of
+from ripresa.client.listing import ListRuns, Prune, Pruned, RunPage
 from ripresa.core.checkpoint.entity import EntityInstance
+from ripresa.core.run.report import RunInfo
 from ripresa.protocol import values
 from ripresa.protocol.checkpoints import SESSION_ENTITY
-from ripresa.protocol.instances import FINISHED, Kind, Status, key_of, name_of
+from ripresa.protocol.durations import seconds
+from ripresa.protocol.instances import FINISHED, Status, WaitKind, key_of, name_of
 from ripresa.protocol.messages import Visit
 from ripresa.runtime import pruning
 from ripresa.runtime.asking import ask
-from ripresa.runtime.listing import PAGE, pages
-from ripresa.runtime.run import is_abandoned_transient
-from ripresa.store.contract import ABSENT, Commit, Query, StoredInstance
+from ripresa.runtime.listing import PAGE, everything, pages
+from ripresa.runtime.local import Local, handles
+from ripresa.runtime.preflight import Preflight
+from ripresa.runtime.waiting import current_head, head_of, is_abandoned_transient, run_key
+from ripresa.store.contract import ABSENT, Commit, Query
 from ripresa.worker import logs, workflows
 from ripresa.worker.artifacts import SPARED_SECONDS
 from ripresa.worker.worker import Worker
 
 
-async def everything(worker: Worker, kind: Kind) -> list[StoredInstance]:
-    found = [each async for page in pages(worker, Query(kind=kind)) for each in page]
-    return sorted(found, key=lambda each: each.key)
+@handles(ListRuns)
+async def list_runs(local: Local, request: ListRuns) -> RunPage:
+    worker, after = local.worker, request.after
+    some_of(request.status, get_args(Status), "status")
+    some_of(request.waiting_for or (), get_args(WaitKind), "kind of wait")
+    await fail_abandoned_transients(worker)
+    query = Query(
+        kind="run",
+        statuses=request.status,
+        name=request.workflow,
+        waiting_for=request.waiting_for,
+        created_after=request.since,
+        created_before=request.until,
+        after=None
+        if after is None
+        else ((await head_of(worker, after)).created_at, run_key(after)),
+        limit=request.limit + 1,  # The extra run shows whether there is another page.
+    )
+    found = await worker.store.search(query, worker.clock())
+    page = [RunInfo.of(name_of(each.key), current_head(each)) for each in found[: request.limit]]
+    return RunPage(page, page[-1].id if len(found) > len(page) else None)
+
+
+@handles(Prune)
+async def prune_runs(local: Local, request: Prune) -> Pruned:
+    statuses = some_of(request.status, sorted(FINISHED), "status of a finished run") or FINISHED
+    before = local.worker.clock() - seconds(request.older_than)
+    return Pruned(await prune(local.worker, before, statuses, request.dry_run), request.dry_run)
+
+
+@handles(listing.Preflight)
+async def preflight(local: Local, request: listing.Preflight) -> list[listing.Misfit]:
+    return [each async for each in Preflight(local.worker, local.programs).misfits()]
 
 
 async def fail_abandoned_transients(worker: Worker) -> None:
-    # They are always "running", so this reads no more than the runs that are.
+    """Give each transient run whose process died a turn, in which it fails."""
+    # An unfinished transient run is always "running", so no other runs have to be read.
     async for page in pages(worker, Query(kind="run", statuses=["running"], tier="none")):
         abandoned = [each.key for each in page if is_abandoned_transient(each)]
         await asyncio.gather(*(ask(worker, key, Visit()) for key in abandoned))
 
 
 async def prune(worker: Worker, before: float, statuses: Collection[Status], dry_run: bool) -> int:
-    """Delete old runs, and then what only they had a use for."""
+    """Delete old runs, and then the trees, conversations and sources that only they used."""
     await fail_abandoned_transients(worker)
     count = await pruning.erase_runs(worker, before, statuses, dry_run)
     if not dry_run and set(statuses) == FINISHED:
@@ -43,7 +82,7 @@ async def prune(worker: Worker, before: float, statuses: Collection[Status], dry
 
 
 async def _erase_conversations(worker: Worker, before: float) -> None:
-    """Those whose run is gone, even if its id has been used again."""
+    """Delete the agent sessions whose run is gone. A later run with the same id does not count."""
     store, query = worker.store, Query(kind="entity", name=SESSION_ENTITY, created_before=before)
     async for page in pages(worker, query):
         orphans = []
@@ -57,7 +96,10 @@ async def _erase_conversations(worker: Worker, before: float) -> None:
 
 
 async def _erase_sources(worker: Worker) -> None:
-    """Those that no run is on and no version names. One that is stamped meanwhile stays."""
+    """Delete the sources that no run is on and no version names.
+
+    A start stamps its source, which changes the version, so a source that is used meanwhile stays.
+    """
     query = Query(kind="source", updated_before=worker.clock() - SPARED_SECONDS)
     unused = {name_of(each.key): each async for page in pages(worker, query) for each in page}
     for workflow in await everything(worker, "workflow"):

@@ -5,12 +5,12 @@ from typing import get_args
 
 from msgspec.structs import replace
 
+from ripresa.client.checking import UNKNOWN_CODES
+from ripresa.client.tokens import Scope, Token
 from ripresa.protocol.artifact import Diagnostic
 from ripresa.protocol.errors import Forbidden
 from ripresa.protocol.operations import Section
 from ripresa.protocol.policy import Policy, Subject, refusal
-from ripresa.runtime.diagnosis import UNKNOWN_CODES
-from ripresa.server.models import Scope, Token
 
 # Their advice may name what is not exposed. An operation's is of `ctx`, or of an exposed entity.
 ABSENCES = UNKNOWN_CODES - {"unknown-operation"}
@@ -86,5 +86,5 @@ def owner(token: Token) -> str:
     return "" if "admin" in token.scopes else identity(token)
 
 
-def reaches_others(token: Token) -> bool:
+def may_act_on_any_run(token: Token) -> bool:
     return "others" in token.scopes or "admin" in token.scopes

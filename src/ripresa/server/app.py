@@ -6,14 +6,14 @@ from contextlib import suppress
 from functools import cache, partial
 from http import HTTPStatus
 
-from fastapi import FastAPI
+from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
 from ripresa.protocol.errors import StoreError
 from ripresa.server import console, openapi, responses
-from ripresa.server.api import approvals, entities, history, programs, runs, server
+from ripresa.server.api import approvals, entities, history, plain, programs, runs, server
 from ripresa.server.models import ErrorBody, Problem
 from ripresa.server.routing import Endpoint
 from ripresa.server.service import Service
@@ -24,21 +24,22 @@ _GROUPS = (runs, entities, history, programs, approvals, server)
 _READY_SECONDS = 3.0
 
 
-def create_app(service: Service) -> FastAPI:
-    app = FastAPI(openapi_url=None, redirect_slashes=False)
+def create_app(service: Service) -> Starlette:
+    app = Starlette(exception_handlers={HTTPException: _no_route})
+    app.router.redirect_slashes = False
     app.state.service = service
     for group in _GROUPS:
         group.routes.install(app)
+    plain.routes_beside(list(endpoints(app))).install(app)
     for path, check in _HEALTH_CHECKS.items():
         app.add_route(path, check)
     describe = partial(openapi.document, list(endpoints(app)), [*_HEALTH_CHECKS], server.VERSION)
-    app.openapi = cache(describe)  # type: ignore[method-assign]
-    app.add_exception_handler(HTTPException, _no_route)
+    app.state.openapi = cache(describe)
     console.mount(app)
     return app
 
 
-def endpoints(app: FastAPI) -> Iterator[Endpoint]:
+def endpoints(app: Starlette) -> Iterator[Endpoint]:
     found = (getattr(route, "endpoint", None) for route in app.routes)
     return (each for each in found if isinstance(each, Endpoint))
 

@@ -10,17 +10,17 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from itertools import islice
 from typing import TypeAlias
 
+from ripresa.client.client import Client
+from ripresa.client.run import Run
 from ripresa.core.run.report import History, RunInfo, StepReport
 from ripresa.protocol import journal, values
 from ripresa.protocol.errors import RipresaError
-from ripresa.protocol.instances import FINISHED, key_of, kind_of, name_of
-from ripresa.runtime.run import Run
+from ripresa.protocol.instances import FINISHED, kind_of, name_of
+from ripresa.server import journals
 from ripresa.server.history_models import Event, LogEvent, ProgressEvent, StatusEvent, StepEvent
 from ripresa.server.problems import BadRequest
 from ripresa.server.responses import encode
-from ripresa.server.routing import Call
-from ripresa.worker import logs
-from ripresa.worker.worker import Worker
+from ripresa.server.routing import HttpCall
 
 # By the steps that lead to a journal ("" is the run's): an entry's position and a record's index.
 Marks: TypeAlias = dict[str, tuple[int, int]]
@@ -52,9 +52,9 @@ def marks_of(event_id: str) -> Marks:
     return {mark[1]: (int(mark[2]), int(mark[3])) for mark in found if mark}
 
 
-async def stream(call: Call, run: Run, marks: Marks | None) -> AsyncGenerator[bytes, None]:
+async def stream(call: HttpCall, run: Run, marks: Marks | None) -> AsyncGenerator[bytes, None]:
     """From the marks on; without any, from now. It ends with the run, or with the call."""
-    trail = _Trail(call.runtime.worker, run.id, "", {} if marks is None else marks)
+    trail = _Trail(call.runtime, run.id, "", {} if marks is None else marks)
     told: RunInfo | None = None
     try:
         if marks is None:
@@ -88,9 +88,9 @@ def _frame(event: Event, marks: Marks) -> bytes:
 class _Trail:
     """Follows one journal, holding on to no more than the steps that are open."""
 
-    def __init__(self, worker: Worker, run: str, path: str, marks: Marks) -> None:
+    def __init__(self, client: Client, run: str, path: str, marks: Marks) -> None:
         self.marks = marks
-        self._worker = worker
+        self._client = client
         self._run = run
         self._path = path
         self._read_to = 0
@@ -100,8 +100,7 @@ class _Trail:
 
     async def events(self) -> AsyncIterator[Event]:
         """Those since the last time."""
-        key = key_of("run", self._run)
-        async for position, entry in logs.entries(self._worker.store, key, self._read_to):
+        async for position, entry in journals.entries(self._client, self._run, self._read_to):
             self._read_to = position
             for index, record in enumerate(entry.records):
                 is_new = (position, index) > self.marks.get(self._path, (0, 0))
@@ -148,7 +147,7 @@ class _Trail:
         peer = record.peer if isinstance(record, journal.Launched) else ""
         if kind_of(peer) == "run" and step.op not in _NOT_MACHINES:
             path = f"{self._path}/{number}"
-            self._machines[number] = _Trail(self._worker, name_of(peer), path, self.marks)
+            self._machines[number] = _Trail(self._client, name_of(peer), path, self.marks)
         return StepEvent(
             self._run,
             at,

@@ -4,6 +4,7 @@ from typing import Annotated, Any, TypeAlias
 
 from msgspec import Meta, Struct
 
+from ripresa.client.request import Input, PageSize
 from ripresa.core.run.report import (
     Decision,
     ErrorInfo,
@@ -13,8 +14,6 @@ from ripresa.core.run.report import (
     StepReport,
     StepStatus,
 )
-from ripresa.protocol.journal import Entry
-from ripresa.server.models import Input, PageSize, Position
 
 
 class PlaceCount(Struct, frozen=True):
@@ -63,18 +62,6 @@ class LogPage(Struct, frozen=True):
     logs: list[LogLine]
     offset: int
     total: int
-
-
-class JournalQuery(Input, frozen=True):
-    after: Position = 0
-
-
-class JournalPage(Struct, frozen=True):
-    """Raw entries. Adding each to a `History` gives what `Run.report` does."""
-
-    entries: list[Entry]
-    next: int  # the `after` of the next page, now or later
-    more: bool
 
 
 class EventQuery(Input, frozen=True):

@@ -1,6 +1,5 @@
 """The OpenAPI document, from the routes' own annotations."""
 
-import inspect
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -68,11 +67,11 @@ def _operation(endpoint: Endpoint, schemas: dict[Any, Any], components: dict[str
         fields = components[schemas[endpoint.query]["$ref"].rpartition("/")[2]]["properties"]
         parameters += [{"name": name, "in": "query", "schema": fields[name]} for name in fields]
     media_type = {EventStream: EVENT_STREAM, Text: "text/plain"}.get(endpoint.result, JSON)
-    summary, _, description = (inspect.getdoc(endpoint.handler) or "").partition("\n\n")
+    summary, _, description = endpoint.description.partition("\n\n")
     needs = f"Scopes: {', '.join(endpoint.scopes) or 'any'}."
     operation = {
-        "operationId": endpoint.handler.__name__,
-        "tags": [endpoint.handler.__module__.rpartition(".")[2]],
+        "operationId": endpoint.name,
+        "tags": [endpoint.tag],
         "summary": summary,
         "description": f"{description}\n\n{needs}".strip(),
         "security": [{"token": list(endpoint.scopes)}],

@@ -2,6 +2,7 @@
 
 import logging
 
+from ripresa.client.errors import AlreadyFinished, InvalidProgram, OperationFailed
 from ripresa.protocol.errors import (
     BadValue,
     Forbidden,
@@ -13,7 +14,6 @@ from ripresa.protocol.errors import (
     Unreachable,
 )
 from ripresa.protocol.values import printable
-from ripresa.runtime.errors import AlreadyFinished, InvalidProgram, OperationFailed
 from ripresa.server.access import discreet
 from ripresa.server.models import Problem
 

@@ -1,26 +1,31 @@
-"""From an annotated function to a route that checks the token, and decodes and encodes by msgspec.
+"""From a function to a route that checks the token, decodes the request and encodes the answer.
 
-A handler takes a `Call`, the parameters of its path, and perhaps a `query` and a `body`. Its
-annotations and its docstring are also what the OpenAPI document says of it.
+A handler takes an `HttpCall`, the parameters of its path, and perhaps a `query` or a `body`. If it
+serves one of the client's requests, then that class gives the route's path, scopes and description.
+Otherwise the decorator and the handler's docstring give them.
 """
 
 import codecs
+import inspect
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, TypeVar, get_origin, get_type_hints
 
 import msgspec
+from starlette import routing
 from starlette import types as asgi
 from starlette.applications import Starlette
-from starlette.requests import ClientDisconnect, Request
-from starlette.routing import Route
+from starlette.requests import ClientDisconnect
+from starlette.requests import Request as HttpRequest
 
+from ripresa.client.request import Request, Route
+from ripresa.client.run import Run
+from ripresa.client.tokens import Scope, Token
 from ripresa.protocol.errors import StoreError
 from ripresa.protocol.policy import Subject
-from ripresa.runtime.run import Run
 from ripresa.server import owners, responses
 from ripresa.server.access import require_exposed, require_scopes
-from ripresa.server.models import Scope, Token
 from ripresa.server.problems import BadRequest, TooLarge, Unauthorized, problem_of
 from ripresa.server.service import Service
 
@@ -28,10 +33,10 @@ T = TypeVar("T")
 H = TypeVar("H", bound=Callable[..., Awaitable[object]])
 
 
-class Call:
+class HttpCall:
     """One request, by a known token."""
 
-    def __init__(self, service: Service, request: Request, secret: str, token: Token) -> None:
+    def __init__(self, service: Service, request: HttpRequest, secret: str, token: Token) -> None:
         self.service = service
         self.runtime = service.runtime
         self.request = request
@@ -61,16 +66,22 @@ class Call:
         return True
 
 
+@dataclass(eq=False)
 class Endpoint:
-    def __init__(
-        self, method: str, path: str, scopes: tuple[Scope, ...], handler: Callable[..., Any]
-    ) -> None:
-        self.method = method
-        self.path = path
-        self.scopes = scopes
-        self.handler = handler
-        hints = get_type_hints(handler)
-        self.query, self.body, self.result = hints.get("query"), hints.get("body"), hints["return"]
+    """One route. Its fields are also what the OpenAPI document says of it."""
+
+    method: str
+    path: str
+    scopes: tuple[Scope, ...]
+    handler: Callable[..., Any]
+    name: str
+    tag: str
+    description: str
+    query: Any
+    body: Any
+    result: Any
+
+    def __post_init__(self) -> None:
         self.status = 204 if self.result is type(None) else 200
         self._decode = msgspec.json.Decoder(self.body or Any).decode
         fields = msgspec.structs.fields(self.query) if self.query else ()
@@ -78,13 +89,13 @@ class Endpoint:
 
     async def __call__(self, scope: asgi.Scope, receive: asgi.Receive, send: asgi.Send) -> None:
         service: Service = scope["app"].state.service
-        request, token = Request(scope, receive), None
+        request, token = HttpRequest(scope, receive), None
         try:
             secret = _bearer(request)
             token = await _authenticate(service, secret)
             require_scopes(token, *self.scopes)
             arguments = await self._arguments(request, service.settings.body_bytes)
-            value = await self.handler(Call(service, request, secret, token), **arguments)
+            value = await self.handler(HttpCall(service, request, secret, token), **arguments)
         except ClientDisconnect:
             pass
         except Exception as error:
@@ -93,7 +104,7 @@ class Endpoint:
         else:
             await responses.answer(send, value, self.status)
 
-    async def _arguments(self, request: Request, most: int) -> dict[str, Any]:
+    async def _arguments(self, request: HttpRequest, most: int) -> dict[str, Any]:
         arguments = dict(request.path_params)
         try:
             if self.query:
@@ -120,24 +131,40 @@ class Routes:
     def __init__(self) -> None:
         self.endpoints: list[Endpoint] = []
 
-    def add(self, method: str, path: str, *scopes: Scope) -> Callable[[H], H]:
+    def get(self, path: str, *scopes: Scope) -> Callable[[H], H]:
+        """For a route that only a server has."""
+        return self._add(Route("GET", path, *scopes), None)
+
+    def serve(self, kind: type[Request[Any]]) -> Callable[[H], H]:
+        """For a request of the client that needs more checks than `api/plain.py` makes."""
+        assert kind.route is not None
+        return self._add(kind.route, kind)
+
+    def _add(self, route: Route, described_by: type | None) -> Callable[[H], H]:
         def register(handler: H) -> H:
-            self.endpoints.append(Endpoint(method, path, scopes, handler))
+            hints = get_type_hints(handler)
+            endpoint = Endpoint(
+                route.method,
+                route.path,
+                route.scopes,
+                handler,
+                name=handler.__name__,
+                tag=handler.__module__.rpartition(".")[2],
+                description=inspect.getdoc(described_by or handler) or "",
+                query=hints.get("query"),
+                body=hints.get("body"),
+                result=hints["return"],
+            )
+            self.endpoints.append(endpoint)
             return handler
 
         return register
 
-    def get(self, path: str, *scopes: Scope) -> Callable[[H], H]:
-        return self.add("GET", path, *scopes)
-
-    def post(self, path: str, *scopes: Scope) -> Callable[[H], H]:
-        return self.add("POST", path, *scopes)
-
     def install(self, app: Starlette) -> None:
-        app.router.routes += [Route(e.path, e, methods=[e.method]) for e in self.endpoints]
+        app.router.routes += [routing.Route(e.path, e, methods=[e.method]) for e in self.endpoints]
 
 
-def _bearer(request: Request) -> str:
+def _bearer(request: HttpRequest) -> str:
     scheme, _, secret = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer":
         raise Unauthorized("send a token in the header `Authorization: Bearer TOKEN`")
@@ -151,7 +178,7 @@ async def _authenticate(service: Service, secret: str) -> Token:
     return token
 
 
-async def _body(request: Request, most: int) -> bytes:
+async def _body(request: HttpRequest, most: int) -> bytes:
     chunks, size = [], 0
     if int(request.headers.get("content-length", 0)) <= most:
         async for chunk in request.stream():

@@ -6,14 +6,10 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from ripresa.app.config import ServerSettings
-from ripresa.compiler import views_of
+from ripresa.client.run import Run
 from ripresa.core.run.report import RunReport
-from ripresa.protocol.artifact import Artifact
-from ripresa.protocol.views import Views
-from ripresa.runtime.run import Run
 from ripresa.runtime.runtime import Runtime
 from ripresa.server.access import confinement
-from ripresa.server.tokens import Tokens
 
 T = TypeVar("T")
 
@@ -25,13 +21,11 @@ class Service:
     def __init__(self, runtime: Runtime, settings: ServerSettings) -> None:
         self.runtime = runtime
         self.settings = settings
-        self.tokens = Tokens(runtime)
+        self.tokens = runtime.tokens
         self.confinement = confinement(settings.expose)
         self.closing = False
         self._waits: dict[asyncio.Timeout, Callable[[], Awaitable[bool]]] = {}
         self._reading: OrderedDict[str, tuple[Run, int]] = OrderedDict()
-        self._views: OrderedDict[str, Views] = OrderedDict()
-        self._deriving = asyncio.Lock()
 
     async def report(self, id: str) -> RunReport:
         """For a run that was asked for lately, it reads only what is new."""
@@ -44,16 +38,6 @@ class Service:
         ):
             self._reading.popitem(last=False)
         return report
-
-    async def views(self, artifact: Artifact) -> Views:
-        async with self._deriving:
-            views = self._views.pop(artifact.hash, None) or await asyncio.to_thread(
-                views_of, artifact.source, self.runtime.limits
-            )
-            self._views[artifact.hash] = views
-            if len(self._views) > _CACHED:
-                self._views.popitem(last=False)
-            return views
 
     async def patiently(
         self, work: Awaitable[T], seconds: float, is_over: Callable[[], Awaitable[bool]]

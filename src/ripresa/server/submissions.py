@@ -2,20 +2,23 @@
 
 import posixpath
 
+from ripresa.client.arguments import Policies, policies_of
+from ripresa.client.request import Program
 from ripresa.compiler.sources import LANGUAGES, clean_text
 from ripresa.core.checkpoint.workflow import taken
 from ripresa.protocol.artifact import ARTIFACT_FORMAT, Source
 from ripresa.protocol.errors import Forbidden, Refused
 from ripresa.protocol.policy import Policy
 from ripresa.server.access import owner, require_allowed
-from ripresa.server.models import Program
-from ripresa.server.routing import Call
+from ripresa.server.routing import HttpCall
 
 _FILES = 1000
 _PATH_CHARS = 500
 
 
-def program_of(call: Call, given: Program) -> Program:
+def program_of(call: HttpCall, given: Program) -> str | Source:
+    """Check that the token may use this name, or that this source is well formed."""
+    assert isinstance(given, str | Source)  # JSON can hold no other kind of program.
     if isinstance(given, str):
         require_allowed(call.token, "workflows", given)
         return given
@@ -39,14 +42,14 @@ def program_of(call: Call, given: Program) -> Program:
     return Source(given.language, entry, files)
 
 
-def name_of(program: Program) -> str:
+def name_of(program: str | Source) -> str:
     """Of the workflow that it is published as, or that its runs are listed under."""
     if isinstance(program, str):
         return program.partition("@")[0]
     return posixpath.splitext(program.entry)[0]
 
 
-async def require_own_name(call: Call, name: str) -> None:
+async def require_own_name(call: HttpCall, name: str) -> None:
     """A run under another's name would pass for theirs, take places in their queue, and could go
     on as their latest version."""
     token, app = call.token, call.runtime.app
@@ -61,12 +64,13 @@ async def require_own_name(call: Call, name: str) -> None:
         raise Forbidden(f"{name!r} is the name of a machine; use another")
 
 
-def is_machine(call: Call, name: str) -> bool:
+def is_machine(call: HttpCall, name: str) -> bool:
     """A workflow may share its name with a capability, though not with a machine."""
     handler = call.runtime.app.handlers.get(name)
     return bool(handler and handler.options.machine)
 
 
-def policies_of(call: Call, narrower: Policy | None, *, submitted: bool) -> tuple[Policy, ...]:
+def policies_for(call: HttpCall, narrower: Policies, *, submitted: bool) -> tuple[Policy, ...]:
+    """All the policies that a token's run or version comes under, apart from the runtime's own."""
     confinement = [call.service.confinement] if submitted else []
-    return (*confinement, call.token.policy, *([narrower] if narrower else []))
+    return (*confinement, call.token.policy, *policies_of(narrower))

@@ -11,6 +11,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from ripresa.client.request import Program
+from ripresa.client.starting import StartRun
 from ripresa.core.run.report import ErrorInfo
 from ripresa.guests.pool import GuestPool
 from ripresa.protocol.artifact import Profile
@@ -19,9 +21,9 @@ from ripresa.protocol.instances import FINISHED, Wait, key_of, kind_of, name_of
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.messages import Address, CancelRun, Start, StoredMessage, encode_message
 from ripresa.protocol.policy import Policy
-from ripresa.runtime.programs import Program
-from ripresa.runtime.run import has_stopped
 from ripresa.runtime.runtime import Runtime
+from ripresa.runtime.starting import prepare
+from ripresa.runtime.waiting import has_stopped
 from ripresa.store.contract import Store
 from ripresa.testing.effects import Effects, Provisions
 from ripresa.testing.recording import TESTER, CrashPoint, Observed, RecordingStore
@@ -93,7 +95,7 @@ class Harness(Runtime):
     async def start_message(
         self, program: Program, params: object, id: str, profile: Profile
     ) -> Start:
-        _, start = await self._starter.prepare(program, params, id, profile, None, eager=False)
+        _, start = await prepare(self._local, StartRun(program, params, id, profile=profile))
         return start
 
     async def play(self, plan: Plan) -> Outcome:

@@ -10,6 +10,8 @@ from tempfile import TemporaryDirectory
 from typing import Any, Literal, Self, TypeVar
 
 from ripresa.app import App, capability_name
+from ripresa.client.loop_thread import LoopThread
+from ripresa.client.request import Program
 from ripresa.protocol import values
 from ripresa.protocol.artifact import Profile
 from ripresa.protocol.durations import Duration, Moment, epoch_seconds, seconds
@@ -17,8 +19,6 @@ from ripresa.protocol.errors import Refused, RipresaError
 from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
 from ripresa.protocol.messages import Answer, CancelRun, Signal
 from ripresa.protocol.policy import Policy
-from ripresa.runtime.loop_thread import LoopThread
-from ripresa.runtime.programs import Program
 from ripresa.testing.effects import Provisions
 from ripresa.testing.fakes import Fake
 from ripresa.testing.harness import Harness, Plan, Setup, SharedGuests

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from ripresa.client.errors import BY_STATUS
 from ripresa.core.run.report import ErrorInfo, RunInfo, StepReport
 from ripresa.protocol.instances import Status
-from ripresa.runtime.errors import BY_STATUS
 
 
 class Stuck(AssertionError):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from ripresa.typegen.blocking import blocking_methods
 from ripresa.typegen.python import stub
 from ripresa.typegen.schema import schema_text
 from ripresa.typegen.typescript import declarations
@@ -9,6 +10,7 @@ from ripresa.typegen.typescript import declarations
 # The files that the repository keeps, by their path in it.
 GENERATED: dict[str, Callable[[], str]] = {
     "src/ripresa/program.pyi": stub,
+    "src/ripresa/client/blocking_methods.py": blocking_methods,
     "schemas/ripresa.d.ts": declarations,
     "schemas/host-api.json": schema_text,
 }

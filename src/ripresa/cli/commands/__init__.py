@@ -1,12 +1,17 @@
-"""A command is a function that takes the `Invocation`, then its own arguments, and gives an exit
+"""The commands. Each module here is imported only when one of its commands is asked for.
+
+A command is a function that takes the `Invocation` and then its own arguments, and returns an exit
 code. Its docstring is its help. The parser adds the shared options, and reports a `RipresaError`.
+
+A new command needs only a module here that is named after it, with a function of the same name.
 """
 
+import pkgutil
 from collections.abc import Callable
 from importlib import import_module
 
-# By its words, the module and function of each command.
-COMMANDS = {
+# The module and function of each command that has a chosen place in the help.
+_LISTED = {
     "init": "init.init",
     "check": "programs.check",
     "graph": "graph.graph",
@@ -39,6 +44,13 @@ COMMANDS = {
     "token create": "tokens.create_token",
     "token list": "tokens.list_tokens",
     "token revoke": "tokens.revoke_token",
+}
+_LISTED_MODULES = {place.partition(".")[0] for place in _LISTED.values()}
+
+COMMANDS = _LISTED | {
+    module.name: f"{module.name}.{module.name}"
+    for module in pkgutil.iter_modules(__path__)
+    if module.name not in _LISTED_MODULES
 }
 
 # The help of the whole, and of the first words of the commands that have two.

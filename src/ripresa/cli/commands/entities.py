@@ -34,7 +34,7 @@ def entity(
 
 
 def _list(invocation: Invocation, name: str | None, limit: int) -> int:
-    found = invocation.stored(lambda runtime: runtime.entities(name, limit=limit + 1))
+    found = invocation.stored(lambda client: client.entities(name, limit=limit + 1))
     invocation.print_list(found[:limit], catalog.entities, "entities")
     if len(found) > limit:
         invocation.remark("there are more: raise --limit")
@@ -43,8 +43,8 @@ def _list(invocation: Invocation, name: str | None, limit: int) -> int:
 
 def _read(invocation: Invocation, name: str, key: str) -> int:
     invocation.require_store(f"{name} {key} has never been used")
-    with invocation.runtime(invocation.app) as runtime:
-        handle = runtime.entity(name, key)
+    with invocation.client(invocation.app) as client:
+        handle = client.entity(name, key)
         state, info = handle.state(), handle.info()
     if info is None:
         _require_class(invocation, name)
@@ -62,8 +62,8 @@ def _operate(
 
     value = json_value(args, "args", invocation.config.limits)
     _require_class(invocation, name)
-    with invocation.runtime(invocation.app) as runtime:
-        handle = runtime.entity(name, key)
+    with invocation.client(invocation.app) as client:
+        handle = client.entity(name, key)
         # Even for a signal: a token that may not read is refused before anything is queued.
         if (before := handle.info()) and not signal:
             for holder in (wait.name for wait in before.waiting_for if wait.kind == "lock"):
@@ -81,7 +81,7 @@ def _operate(
         invocation.out.write_json(result)
         return exits.DONE
     lines = [done(f"queued {op} for {name} {key}")]
-    with invocation.runtime() as reader:
+    with invocation.client() as reader:
         info = reader.entity(name, key).info()
     if info is not None and info.status == "pending" and not invocation.is_remote:
         lines.append(advice("if no worker is up", invocation.command_line("worker")))

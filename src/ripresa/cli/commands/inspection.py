@@ -28,7 +28,7 @@ def list_runs(
     """List runs, newest first."""
     earliest, latest = past_moment(since, "--since"), past_moment(until, "--until")
     found = invocation.stored(
-        lambda runtime: runtime.list(
+        lambda client: client.list(
             status=status or (),
             workflow=workflow,
             waiting_for=waiting_for,
@@ -53,14 +53,14 @@ def show(
 ) -> int:
     """Show a run: its status, what it needs next, its steps and its log."""
     invocation.require_store_for(id)
-    with invocation.runtime() as runtime:
-        report = runtime.get(id).report()
+    with invocation.client() as client:
+        report = client.get(id).report()
         info, history = report.info, report.history
         if invocation.json:
             invocation.out.write_json(asdict(info) | asdict(history))
             return exits.DONE
-        situation = situation_of(runtime, info)
-        children = infos(runtime, history.children[runs.latest(everything)])
+        situation = situation_of(client, info)
+        children = infos(client, history.children[runs.latest(everything)])
     command_line = invocation.command_line
     invocation.out.write(runs.details(situation, history, children, command_line, everything))
     return exits.DONE

@@ -26,8 +26,8 @@ def mcp(
     """Let an agent check and run programs, over MCP on stdio, with only what is exposed."""
     from ripresa.protocol.errors import needs_extra
     from ripresa.server.access import confinement
-    from ripresa.server.mcp.desk import Desk
-    from ripresa.server.mcp.offer import Offer
+    from ripresa.server.mcp.exposure import Exposure
+    from ripresa.server.mcp.tools import Tools
     from ripresa.store.locations import is_url
 
     if folder is not None:  # many clients cannot be told where to start a server
@@ -45,7 +45,7 @@ def mcp(
         config = invocation.config
         policy = confinement(config.server.expose)
         runtime = invocation.runtime(invocation.app, grace=_GRACE_SECONDS)
-        offer = Offer(runtime.app, (config.policy, policy))
+        exposure = Exposure(runtime.app, (config.policy, policy))
 
         def command_line(*words: str) -> str:
             """The person is in another terminal, and perhaps another folder."""
@@ -55,7 +55,7 @@ def mcp(
 
         async def until_stdin_ends() -> None:
             async with runtime:
-                await serve(Desk(runtime, offer, policy, config.limits, command_line), wire)
+                await serve(Tools(runtime, exposure, policy, config.limits, command_line), wire)
 
         # Nothing can interrupt the thread that reads stdin, and runs survive a sudden end.
         signal.signal(signal.SIGINT, signal.SIG_DFL)

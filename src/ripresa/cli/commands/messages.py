@@ -18,7 +18,7 @@ from ripresa.cli.stopping import TICK_SECONDS, Stop
 from ripresa.cli.views import runs
 
 if TYPE_CHECKING:
-    from ripresa import Run, Runtime, Signal
+    from ripresa import Client, Run, Signal
 
 Name = Annotated[str, Argument("NAME", "The name that the program waits on.")]
 Payload = Annotated[str, Argument("JSON", "JSON, @file, or @- for stdin.")]
@@ -43,8 +43,8 @@ def signal(
     """Send a signal to a run."""
     value = json_value(payload, "payload", invocation.config.limits)
     invocation.require_store_for(id)
-    with invocation.runtime() as runtime:
-        run = runtime.get(id)
+    with invocation.client() as client:
+        run = client.get(id)
         run.signal(name, value, id=signal_id)
         info = run.info()
     text = f"run {id} has the signal {name}"
@@ -70,8 +70,8 @@ def _decide(
     invocation: Invocation, id: str, approved: bool, which: str | None, by: str | None, note: str
 ) -> int:
     invocation.require_store_for(id)
-    with invocation.runtime() as runtime:
-        run = runtime.get(id)
+    with invocation.client() as client:
+        run = client.get(id)
         which = (run.approve if approved else run.reject)(which, by=by, note=note)
         info = run.info()
     text = f"{'approved' if approved else 'rejected'} {which} of run {id}"
@@ -96,14 +96,14 @@ def ask(
     request_id = os.urandom(6).hex() if request_id is None else request_id
     value = json_value(payload, "payload", invocation.config.limits)
     invocation.require_store_for(id)
-    runtime = invocation.runtime(invocation.app)
+    client = invocation.client(invocation.app)
     # With its payload, in case it was never stored.
     again = invocation.command_line("ask", "--", id, name, payload, id=request_id)
     with Stop(invocation) as stop:
         stop.advice = f"collect the reply with: {again}"
         request = Signal(name, value, request_id)
-        replies = asyncio.run(_converse(runtime, id, request, stop, invocation.is_remote))
-    with invocation.runtime() as reader:
+        replies = asyncio.run(_converse(client, id, request, stop, invocation.is_remote))
+    with invocation.client() as reader:
         situation = situation_of(reader, reader.get(id).info())
 
     info = situation.info
@@ -123,12 +123,12 @@ def ask(
 
 
 async def _converse(
-    runtime: "Runtime", id: str, request: "Signal", stop: Stop, is_remote: bool
+    client: "Client", id: str, request: "Signal", stop: Stop, is_remote: bool
 ) -> list[Any]:
     """The reply, or nothing if none is on its way."""
-    async with runtime, AsyncExitStack() as stack:
-        run = await runtime.get(id)
-        drives = not is_remote and await can_drive(runtime, run)
+    async with client, AsyncExitStack() as stack:
+        run = await client.get(id)
+        drives = not is_remote and await can_drive(client, run)
         reply_to_come = run.ask(request.name, request.payload, id=request.id)
         asking = await stack.enter_async_context(meanwhile(reply_to_come))
         watch = run.drive() if drives else _until_unattended(run)

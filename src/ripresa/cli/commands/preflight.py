@@ -12,7 +12,7 @@ def preflight(invocation: Invocation) -> int:
         raise Refused(f"there is no app to try; {HOW_TO_GIVE_AN_APP}")
     # A mistyped store must not pass for one that the app fits.
     invocation.require_store("there is nothing to try the app against")
-    with invocation.runtime(invocation.app) as runtime:
-        misfits = runtime.preflight()
+    with invocation.client(invocation.app) as client:
+        misfits = client.preflight()
     invocation.print(misfits, catalog.misfits(misfits))
     return exits.FAILED if misfits else exits.DONE

@@ -1,8 +1,10 @@
 """Commands about a program's source."""
 
+import asyncio
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal
 
 from msgspec.structs import asdict, replace
 
@@ -10,61 +12,37 @@ from ripresa.cli import exits
 from ripresa.cli.inputs import ProgramFile, Transient
 from ripresa.cli.invocation import HOW_TO_GIVE_AN_APP, Invocation
 from ripresa.cli.views import programs
-from ripresa.protocol.artifact import Diagnostic, Manifest, Profile, Source
+from ripresa.protocol.artifact import Diagnostic, Profile
 
 if TYPE_CHECKING:
     from ripresa import InvalidProgram
-    from ripresa.protocol.views import Views
-    from ripresa.runtime.role_access import Reach
+    from ripresa.client.checking import Checked
 
 
 def check(invocation: Invocation, file: ProgramFile, transient: Transient = False) -> int:
     """Find a program's problems, and show what it may touch."""
     profile: Profile = "transient" if transient else "durable"
-    if invocation.is_remote:
-        with invocation.client() as server:
-            checked = server.examine(file, profile=profile, views=invocation.json)
-    else:
-        checked = _examine(invocation, file, profile)
+    client = invocation.client(invocation.app)
+
+    async def examine() -> "Checked":
+        # A runtime can check a file while it is closed, and opening it would create a store.
+        async with client if invocation.is_remote else nullcontext():
+            return await client.examine(file, profile=profile, views=invocation.json)
+
+    checked = asyncio.run(examine())
     found, manifest, roles = checked.diagnostics, checked.manifest, checked.roles
+    if invocation.lacks_app:
+        found = _blame_missing_app(found, "warning")
     sound = all(each.severity != "error" for each in found)
-    if invocation.json:
-        reach = {"roles": roles} if manifest.roles else {}
-        invocation.out.write_json(asdict(checked.views) | {"diagnostics": found} | reach)
+    if checked.views is not None:
+        access = {"roles": roles} if manifest.roles else {}
+        invocation.out.write_json(asdict(checked.views) | {"diagnostics": found} | access)
     else:
         invocation.err.write(programs.diagnostics(found, checked.source, file.parent))
         invocation.out.write([programs.verdict(file, found)])
         if sound:
             invocation.out.write([*programs.manifest(manifest), *programs.roles(roles)])
     return exits.DONE if sound else exits.REFUSED
-
-
-class _Checked(NamedTuple):
-    """What a server also says of a program."""
-
-    source: Source
-    manifest: Manifest
-    diagnostics: list[Diagnostic]
-    roles: "dict[str, Reach]"
-    views: "Views | None"
-
-
-def _examine(invocation: Invocation, file: Path, profile: Profile) -> _Checked:
-    from ripresa.app import App
-    from ripresa.compiler import compile_file, examine
-    from ripresa.runtime.diagnosis import diagnose
-    from ripresa.runtime.role_access import reach_of
-
-    app, config = invocation.app or App(), invocation.config
-    if invocation.json:
-        artifact, views = examine(file, config.limits)
-    else:
-        artifact, views = compile_file(file, config.limits), None
-    found = diagnose(artifact, profile, app, [config.policy])
-    if invocation.lacks_app:
-        found = _blame_missing_app(found, "warning")
-    roles = reach_of(artifact.manifest, app, config.policy)
-    return _Checked(artifact.source, artifact.manifest, found, roles, views)
 
 
 def refuse(invocation: Invocation, file: Path, error: "InvalidProgram") -> int:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from ripresa.cli import exits
-from ripresa.cli.commands.admission import admitting, require_no_errors
+from ripresa.cli.admission import admitting, require_no_errors
 from ripresa.cli.inputs import ProgramOrName, duration_seconds, program_of
 from ripresa.cli.invocation import Invocation
 from ripresa.cli.parameters import Argument, Option
@@ -14,7 +14,7 @@ from ripresa.cli.views.layout import count, done
 from ripresa.protocol.errors import Refused
 
 if TYPE_CHECKING:
-    from ripresa import Artifact, BlockingRun, BlockingRuntime, ReplayReport
+    from ripresa import Artifact, BlockingClient, BlockingRun, ReplayReport
 
 Ids = Annotated[
     list[str] | None,
@@ -66,14 +66,14 @@ def _for_each_run(
     chosen = program_of(program)
     workflow = workflow or (chosen.stem if isinstance(chosen, Path) else chosen.partition("@")[0])
     reports = []
-    with admitting(invocation, chosen) as unopened, unopened as runtime:
-        artifact = runtime.compile(chosen)
+    with admitting(invocation, chosen) as unopened, unopened as client:
+        artifact = client.compile(chosen)
         # A name stays a name: as bare source it would lose the terms that it was published on.
         target = chosen if isinstance(chosen, str) else artifact
-        found = runtime.check(target) if runs_it else artifact.errors("durable")
+        found = client.check(target) if runs_it else artifact.errors("durable")
         require_no_errors(artifact, found)
         # All are looked up first, so that a mistyped id changes nothing.
-        for run in [runtime.get(id) for id in ids] if ids else _unfinished(runtime, workflow):
+        for run in [client.get(id) for id in ids] if ids else _unfinished(client, workflow):
             try:
                 report = attempt(run, target)
             except Refused as refusal:
@@ -89,12 +89,12 @@ def _for_each_run(
     return exits.DONE if all(each.matches for each in reports) else exits.FAILED
 
 
-def _unfinished(runtime: "BlockingRuntime", workflow: str) -> Iterator["BlockingRun"]:
+def _unfinished(client: "BlockingClient", workflow: str) -> Iterator["BlockingRun"]:
     after = None
-    while page := runtime.list(
+    while page := client.list(
         status=("pending", "running", "waiting", "halted"), workflow=workflow, after=after
     ):
-        yield from (runtime.get(each.id) for each in page if each.tier == "replay")
+        yield from (client.get(each.id) for each in page if each.tier == "replay")
         after = page[-1].id
 
 
@@ -110,8 +110,8 @@ def prune(
     """Delete finished runs that no other run still needs."""
     age, number = duration_seconds(older_than, "--older-than"), 0
     if invocation.has_store:
-        with invocation.runtime() as runtime:
-            number = runtime.prune(age, status=status or (), dry_run=dry_run)
+        with invocation.client() as client:
+            number = client.prune(age, status=status or (), dry_run=dry_run)
     what = count(number, f"{status or 'finished'} run")
     line = [f"would delete {what}"] if dry_run else done(f"deleted {what}")
     invocation.print({"runs": number, "dry_run": dry_run}, [line])

@@ -18,7 +18,7 @@ from ripresa.guests.launch import head_start
 from ripresa.protocol.artifact import Profile
 
 if TYPE_CHECKING:
-    from ripresa import Run, Runtime
+    from ripresa import Client, Run
 
 
 def run(
@@ -32,16 +32,16 @@ def run(
     check_new_id(id)
     chosen = program_of(program)
     with _guest_booting(invocation, chosen):
-        from ripresa.cli.commands.admission import admitting
+        from ripresa.cli.admission import admitting
         from ripresa.cli.driving import drive
 
         value = json_value(params, "--params", invocation.config.limits)
         profile: Profile = "transient" if transient else "durable"
 
-        async def begin(runtime: "Runtime") -> "Run":
-            run = await runtime.start(chosen, value, id=id, profile=profile)
+        async def begin(client: "Client") -> "Run":
+            run = await client.start(chosen, value, id=id, profile=profile)
             may_exist = id is not None and isinstance(chosen, Path) and not invocation.is_remote
-            if may_exist and await run.source() != (await runtime.compile(chosen)).source:
+            if may_exist and await run.source() != (await client.compile(chosen)).source:
                 upgrade = invocation.command_line("upgrade", program, run.id)
                 invocation.remark(
                     f"run {id} exists, and stays on the source that it began with;"
@@ -49,8 +49,8 @@ def run(
                 )
             return run
 
-        with admitting(invocation, chosen, profile) as runtime:
-            return drive(invocation, runtime, begin)
+        with admitting(invocation, chosen, profile) as client:
+            return drive(invocation, client, begin)
 
 
 def _guest_booting(invocation: Invocation, program: Path | str) -> AbstractContextManager[None]:

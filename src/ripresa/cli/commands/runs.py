@@ -4,7 +4,7 @@ import asyncio
 from typing import TYPE_CHECKING, Annotated
 
 from ripresa.cli import exits
-from ripresa.cli.commands.admission import admitting
+from ripresa.cli.admission import admitting
 from ripresa.cli.driving import can_drive, drive, follow
 from ripresa.cli.inputs import (
     NewId,
@@ -23,7 +23,7 @@ from ripresa.protocol.errors import Refused
 from ripresa.protocol.instances import FINISHED
 
 if TYPE_CHECKING:
-    from ripresa import Run, Runtime
+    from ripresa import Client, Run
 
 
 def start(
@@ -49,8 +49,8 @@ def start(
     value = json_value(params, "--params", limits)
     carried = None if payload is None else json_value(payload, "--payload", limits)
     first = None if signal is None else Signal(signal, carried, signal_id)
-    with admitting(invocation, chosen) as unopened, unopened as runtime:
-        info = runtime.start(chosen, value, id=id, signal=first).info()
+    with admitting(invocation, chosen) as unopened, unopened as client:
+        info = client.start(chosen, value, id=id, signal=first).info()
     if invocation.json:
         invocation.out.write_json(info)
     else:
@@ -63,19 +63,19 @@ def start(
 def resume(invocation: Invocation, id: RunId) -> int:
     """Go on with a run from where it stopped, and print its result."""
     invocation.require_store_for(id)
-    return drive(invocation, invocation.runtime(invocation.app), lambda runtime: runtime.get(id))
+    return drive(invocation, invocation.client(invocation.app), lambda client: client.get(id))
 
 
 def retry(invocation: Invocation, id: RunId) -> int:
     """Go on with a failed or halted run, from the step that failed."""
     invocation.require_store_for(id)
 
-    async def begin(runtime: "Runtime") -> "Run":
-        run = await runtime.get(id)
+    async def begin(client: "Client") -> "Run":
+        run = await client.get(id)
         await run.retry()
         return run
 
-    return drive(invocation, invocation.runtime(invocation.app), begin)
+    return drive(invocation, invocation.client(invocation.app), begin)
 
 
 def cancel(
@@ -85,7 +85,7 @@ def cancel(
 ) -> int:
     """Have a run clean up and end."""
     invocation.require_store_for(id)
-    with invocation.runtime() as reader:
+    with invocation.client() as reader:
         run = reader.get(id)
         run.cancel(force=force)
         situation, signal = situation_of(reader, run.info()), 0
@@ -97,14 +97,14 @@ def cancel(
         and info.tier != "none"
         and (invocation.is_remote or not is_driven)
     ):
-        runtime = invocation.runtime(invocation.app_if_it_loads())
-        if invocation.is_remote or asyncio.run(_can_clean_up(runtime, id)):
-            situation, signal = follow(invocation, runtime, lambda runtime: runtime.get(id))
+        client = invocation.client(invocation.app_if_it_loads())
+        if invocation.is_remote or asyncio.run(_can_clean_up(client, id)):
+            situation, signal = follow(invocation, client, lambda client: client.get(id))
     invocation.print(situation.info, runs.cancellation(situation, invocation.command_line))
     return exits.of_signal(signal) if signal else exits.DONE
 
 
-async def _can_clean_up(runtime: "Runtime", id: str) -> bool:
+async def _can_clean_up(client: "Client", id: str) -> bool:
     """Clean-up is bounded in time, so it must not begin where it cannot finish."""
-    async with runtime:
-        return await can_drive(runtime, await runtime.get(id))
+    async with client:
+        return await can_drive(client, await client.get(id))

@@ -31,7 +31,6 @@ def serve(
 ) -> int:
     """Run a worker, with the HTTP API and the console, until stopped."""
     from ripresa.protocol.errors import needs_extra
-    from ripresa.runtime import unmatched
     from ripresa.telemetry.metrics import Metrics
 
     use_log_format(invocation, log_format)
@@ -46,8 +45,8 @@ def serve(
     )
     grace_seconds = duration_seconds(grace, "--grace")
     runtime = invocation.runtime(invocation.app, serve=True, grace=grace_seconds, metrics=Metrics())
-    for message, fix in unmatched.in_lists("server.expose", settings.expose, runtime.app):
-        invocation.remark(f"{message}; {fix}")
+    for warning in runtime.unmatched("server.expose", settings.expose):
+        invocation.remark(warning)
 
     async def until_stopped() -> None:
         async with runtime, listening(runtime, settings) as url:
@@ -66,9 +65,9 @@ def serve(
 
 
 async def _first_token(runtime: "Runtime") -> str | None:
-    from ripresa.server.tokens import SCOPES, Tokens
+    from ripresa.client.tokens import SCOPES
 
-    tokens = Tokens(runtime)
+    tokens = runtime.tokens
     return None if await tokens.list() else (await tokens.create(_FIRST_TOKEN, SCOPES))[1]
 
 

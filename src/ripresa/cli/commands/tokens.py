@@ -16,8 +16,8 @@ from ripresa.protocol.errors import Refused
 from ripresa.protocol.policy import Policy
 
 if TYPE_CHECKING:
-    from ripresa.server.models import Token
-    from ripresa.server.tokens import Tokens
+    from ripresa.client.tokens import Token
+    from ripresa.runtime.tokens import Tokens
 
 T = TypeVar("T")
 
@@ -57,11 +57,9 @@ def revoke_token(invocation: Invocation, name: Name) -> int:
 
 
 def _with_tokens(invocation: Invocation, work: Callable[["Tokens"], Awaitable[T]]) -> T:
-    from ripresa.server.tokens import Tokens
-
     async def do() -> T:
         async with invocation.runtime() as runtime:
-            return await work(Tokens(runtime))
+            return await work(runtime.tokens)
 
     return asyncio.run(do())
 

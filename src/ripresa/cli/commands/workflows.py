@@ -3,7 +3,7 @@
 from typing import Annotated, Literal
 
 from ripresa.cli import exits
-from ripresa.cli.commands.admission import admitting
+from ripresa.cli.admission import admitting
 from ripresa.cli.inputs import Params, ProgramFile, json_value
 from ripresa.cli.invocation import Invocation
 from ripresa.cli.parameters import Argument, Option
@@ -20,8 +20,8 @@ def publish(
     name: Annotated[str | None, Option("NAME", "Default: the file's name.")] = None,
 ) -> int:
     """Make a program the latest version of a workflow."""
-    with admitting(invocation, file) as unopened, unopened as runtime:
-        outcome = runtime.publish(file, name)
+    with admitting(invocation, file) as unopened, unopened as client:
+        outcome = client.publish(file, name)
     invocation.print(outcome, catalog.publication(outcome))
     return exits.DONE
 
@@ -31,7 +31,7 @@ def workflows(
     name: Annotated[str | None, Argument("NAME", "List this one's versions instead.")] = None,
 ) -> int:
     """List published workflows."""
-    found = invocation.stored(lambda runtime: runtime.workflows(name))
+    found = invocation.stored(lambda client: client.workflows(name))
     if name is not None and not found:
         raise NotFound(f"no workflow {name!r:.80} is published")
     invocation.print_list(found, catalog.versions, "workflows")
@@ -54,8 +54,8 @@ def set_schedule(
 ) -> int:
     """Make a schedule, or replace the one with this name."""
     value = json_value(params, "--params", invocation.config.limits)
-    with admitting(invocation, workflow) as unopened, unopened as runtime:
-        info = runtime.schedule(
+    with admitting(invocation, workflow) as unopened, unopened as client:
+        info = client.schedule(
             name, workflow, cron, params=value, timezone=timezone, missed=missed, overlap=overlap
         )
     lines = [done(f"{name} next runs {workflow} at {catalog.next_tick(info)}")]
@@ -67,7 +67,7 @@ def set_schedule(
 
 def list_schedules(invocation: Invocation) -> int:
     """List schedules."""
-    found = invocation.stored(lambda runtime: runtime.schedules())
+    found = invocation.stored(lambda client: client.schedules())
     invocation.print_list(found, catalog.schedules, "schedules")
     return exits.DONE
 
@@ -75,7 +75,7 @@ def list_schedules(invocation: Invocation) -> int:
 def remove_schedule(invocation: Invocation, name: ScheduleName) -> int:
     """Remove a schedule. Runs that it started go on."""
     invocation.require_store(f"there is no schedule {name}")
-    with invocation.runtime() as runtime:
-        runtime.unschedule(name)
+    with invocation.client() as client:
+        client.unschedule(name)
     invocation.print({"name": name}, [done(f"removed the schedule {name}")])
     return exits.DONE

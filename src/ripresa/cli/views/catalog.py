@@ -21,7 +21,7 @@ from ripresa.cli.views.needs import wait_text
 
 if TYPE_CHECKING:
     from ripresa import EntityInfo, Misfit, Publication, ScheduleInfo, Version
-    from ripresa.repos.findings import Review
+    from ripresa.protocol.reviews import Review
 
 _LISTED = 20
 _SEVERITIES = {"error": "red", "warning": "yellow", "info": "dim"}

@@ -12,7 +12,7 @@ from ripresa.cli.views.layout import count, facts, mark, paragraph
 from ripresa.protocol.artifact import Diagnostic, Manifest, Source
 
 if TYPE_CHECKING:
-    from ripresa.runtime.role_access import Reach
+    from ripresa.client.checking import RoleAccess
 
 _STYLES = {"error": "bold red", "warning": "bold yellow"}
 # A longer line, such as minified code, is cut down to the part around the caret.
@@ -55,23 +55,27 @@ def manifest(granted: Manifest) -> list[Line]:
     return facts({name: ", ".join(each) for name, each in asdict(granted).items()})
 
 
-def roles(found: Mapping[str, "Reach"]) -> Iterator[Line]:
-    for name, reach in found.items():
-        notes = dict.fromkeys(reach.need_approval, " (needs approval)")
-        notes |= dict.fromkeys(reach.denied, " (denied by policy)")
-        writes = "any path" if reach.paths is None else ", ".join(reach.paths) or "nothing"
+def roles(found: Mapping[str, "RoleAccess"]) -> Iterator[Line]:
+    for name, access in found.items():
+        notes = dict.fromkeys(access.need_approval, " (needs approval)")
+        notes |= dict.fromkeys(access.denied, " (denied by policy)")
+        writes = "any path" if access.paths is None else ", ".join(access.paths) or "nothing"
         yield []
         yield [("role ", "dim"), (name, "bold")]
         yield from facts(
             {
-                "model": reach.model or "",
-                "command": shlex.join(reach.command or ()),
-                "tools": ", ".join(each + notes.get(each, "") for each in reach.tools),
-                "knowledge": ", ".join(each + notes.get(each, "") for each in reach.knowledge),
+                "model": access.model or "",
+                "command": shlex.join(access.command or ()),
+                "tools": ", ".join(each + notes.get(each, "") for each in access.tools),
+                "knowledge": ", ".join(each + notes.get(each, "") for each in access.knowledge),
                 "writes": writes,
-                "never writes": ", ".join(reach.deny_paths),
-                "also reads": ", ".join(reach.readable),
-                "variables": ", ".join(reach.env),
-                "network": "any" if reach.network else "its model only" if reach.model else "none",
+                "never writes": ", ".join(access.deny_paths),
+                "also reads": ", ".join(access.readable),
+                "variables": ", ".join(access.env),
+                "network": "any"
+                if access.network
+                else "its model only"
+                if access.model
+                else "none",
             }
         )

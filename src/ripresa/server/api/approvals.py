@@ -4,19 +4,18 @@ from contextlib import suppress
 from typing import get_args
 
 import msgspec
+from msgspec.structs import replace
 
+from ripresa.client.errors import AlreadyFinished
+from ripresa.client.run import Approve, Decide, Decided, Reject, Run
 from ripresa.core.run.report import RunInfo
 from ripresa.core.run.step import APPROVAL
 from ripresa.protocol.errors import NotFound, Refused
 from ripresa.protocol.instances import FINISHED, Status, Wait
 from ripresa.protocol.journal import Blocked, Requested
 from ripresa.repos import lane
-from ripresa.runtime.errors import AlreadyFinished
-from ripresa.runtime.reviews import reviews_at
-from ripresa.runtime.run import Run
-from ripresa.server import access, changes, models
-from ripresa.server.routing import Call, Routes
-from ripresa.worker import logs
+from ripresa.server import access, changes, journals, models
+from ripresa.server.routing import HttpCall, Routes
 
 _UNFINISHED = frozenset(get_args(Status)) - FINISHED
 _QUEUED_LANDINGS = 1000
@@ -26,7 +25,7 @@ routes = Routes()
 
 
 @routes.get("/v1/approvals", "read")
-async def list_approvals(call: Call, query: models.ApprovalQuery) -> models.ApprovalPage:
+async def list_approvals(call: HttpCall, query: models.ApprovalQuery) -> models.ApprovalPage:
     """The open approvals of a page of runs, newest run first."""
     found = await call.runtime.list(
         waiting_for="approval", after=query.after, limit=query.limit + 1
@@ -37,7 +36,7 @@ async def list_approvals(call: Call, query: models.ApprovalQuery) -> models.Appr
 
 
 @routes.get("/v1/runs/{id}/approvals/{approval}", "read")
-async def get_approval(call: Call, id: str, approval: str) -> models.ApprovalDetail:
+async def get_approval(call: HttpCall, id: str, approval: str) -> models.ApprovalDetail:
     """An open approval in full; where there is a commit, with its diff and its reviews."""
     report = await call.service.report(id)
     wait = next((each for each in _open(report.info) if each.id == approval), None)
@@ -51,30 +50,18 @@ async def get_approval(call: Call, id: str, approval: str) -> models.ApprovalDet
     return models.ApprovalDetail(found, step, change, error, changes.step_number(wait))
 
 
-@routes.post("/v1/runs/{id}/approve", "approve")
-async def approve(call: Call, id: str, body: models.Decide) -> models.Decided:
-    """Approve, in the token's name. Any approval but the run's first must be named."""
-    run, by = await call.runtime.get(id), _decider(call, body)
-    approval = await _approval_meant(call, run, body)
-    return models.Decided(await run.approve(approval, by=by, note=body.note), by)
+@routes.serve(Approve)
+async def approve(call: HttpCall, id: str, body: Approve) -> Decided:
+    return await _decide(call, id, body)
 
 
-@routes.post("/v1/runs/{id}/reject", "approve")
-async def reject(call: Call, id: str, body: models.Decide) -> models.Decided:
-    """Reject, in the token's name. The program gets `Rejected`."""
-    run, by = await call.runtime.get(id), _decider(call, body)
-    approval = await _approval_meant(call, run, body)
-    return models.Decided(await run.reject(approval, by=by, note=body.note), by)
-
-
-@routes.get("/v1/repos/{repo}/reviews/{commit:path}", "read")
-async def list_reviews(call: Call, repo: str, commit: str) -> models.Reviews:
-    """The reviews of a commit, given as its id, 7 or more digits of it, or a branch."""
-    return models.Reviews(repo, *await reviews_at(call.runtime, repo, commit))
+@routes.serve(Reject)
+async def reject(call: HttpCall, id: str, body: Reject) -> Decided:
+    return await _decide(call, id, body)
 
 
 @routes.get("/v1/lanes", "read")
-async def list_lanes(call: Call) -> list[models.Lane]:
+async def list_lanes(call: HttpCall) -> list[models.Lane]:
     """For each repo, the commits that are in line to land, and those that lately were."""
     runtime = call.runtime
     lanes = {name: models.Lane(name, repo.base, [], []) for name, repo in runtime.app.repos.items()}
@@ -96,12 +83,17 @@ def _open(info: RunInfo) -> list[Wait]:
     return [wait for wait in info.waiting_for if wait.kind == "approval"]
 
 
-async def _approval(call: Call, info: RunInfo, wait: Wait) -> models.Approval:
+async def _approval(call: HttpCall, info: RunInfo, wait: Wait) -> models.Approval:
     commit = await changes.to_land(call.runtime, info.id, wait)
     return models.Approval(info.id, info.workflow, info.updated_at, wait, commit)
 
 
-async def _approval_meant(call: Call, run: Run, body: models.Decide) -> str:
+async def _decide(call: HttpCall, id: str, body: Decide) -> Decided:
+    approval = await _approval_meant(call, await call.runtime.get(id), body)
+    return await call.runtime.send(replace(body, approval=approval, by=_decider(call, body)), id)
+
+
+async def _approval_meant(call: HttpCall, run: Run, body: Decide) -> str:
     """A request that names no approval may be a repeat, or come from someone who saw an earlier
     one. So it can answer only a run that has asked for just one."""
     if body.approval is not None:
@@ -123,10 +115,10 @@ async def _approval_meant(call: Call, run: Run, body: models.Decide) -> str:
     return ids[0]
 
 
-async def _count_asked(call: Call, run: Run) -> int:
+async def _count_asked(call: HttpCall, run: Run) -> int:
     """The approvals that this generation of the run has asked for, however they ended."""
     count = 0
-    async for _, entry in logs.entries(call.runtime.worker.store, run.key):
+    async for _, entry in journals.entries(call.runtime, run.id):
         count += sum(
             (isinstance(record, Requested) and record.op == "wait_approval")
             or (isinstance(record, Blocked) and record.prerequisite == APPROVAL)
@@ -135,6 +127,6 @@ async def _count_asked(call: Call, run: Run) -> int:
     return count
 
 
-def _decider(call: Call, body: models.Decide) -> str:
+def _decider(call: HttpCall, body: Decide) -> str:
     """The token comes first, since the rest is only the caller's word."""
     return access.identity(call.token) + (f" for {body.by}" if body.by else "")

@@ -3,16 +3,10 @@
 from collections import Counter, defaultdict
 from operator import attrgetter
 
-from msgspec.structs import replace
-
 from ripresa.core.run.report import StepStatus
-from ripresa.protocol.artifact import Source
-from ripresa.protocol.instances import key_of
-from ripresa.protocol.journal import Entry, Started, decode_entry
-from ripresa.server import events, history_models, models
-from ripresa.server.api.programs import views_of
+from ripresa.server import events, history_models
 from ripresa.server.responses import EventStream
-from ripresa.server.routing import Call, Routes
+from ripresa.server.routing import HttpCall, Routes
 
 _LISTED = 1000
 
@@ -20,7 +14,7 @@ routes = Routes()
 
 
 @routes.get("/v1/runs/{id}/summary", "read")
-async def summary(call: Call, id: str) -> history_models.Summary:
+async def summary(call: HttpCall, id: str) -> history_models.Summary:
     """A run's params and children, and its steps counted by call site and status."""
     report = await call.service.report(id)
     history = report.history
@@ -41,7 +35,9 @@ async def summary(call: Call, id: str) -> history_models.Summary:
 
 
 @routes.get("/v1/runs/{id}/steps", "read")
-async def steps(call: Call, id: str, query: history_models.StepQuery) -> history_models.StepPage:
+async def steps(
+    call: HttpCall, id: str, query: history_models.StepQuery
+) -> history_models.StepPage:
     """A page of a run's steps, oldest first. A negative offset counts from the end."""
     every = (await call.service.report(id)).history.steps
     numbers: range | list[int] = range(len(every))
@@ -56,28 +52,15 @@ async def steps(call: Call, id: str, query: history_models.StepQuery) -> history
 
 
 @routes.get("/v1/runs/{id}/logs", "read")
-async def logs(call: Call, id: str, query: history_models.PageQuery) -> history_models.LogPage:
+async def logs(call: HttpCall, id: str, query: history_models.PageQuery) -> history_models.LogPage:
     """A page of a run's log, oldest first. A negative offset counts from the end."""
     lines = (await call.service.report(id)).history.logs
     page = _page(query, len(lines))
     return history_models.LogPage(lines[page], page.start, len(lines))
 
 
-@routes.get("/v1/runs/{id}/journal", "read")
-async def journal(
-    call: Call, id: str, query: history_models.JournalQuery
-) -> history_models.JournalPage:
-    """A page of a run's journal, as it is stored but for the run's random seed."""
-    key = key_of("run", (await call.runtime.get(id)).id)
-    page = await call.runtime.worker.store.read(key, query.after)
-    entries = [_without_seed(decode_entry(data, key)) for _, data in page.rows]
-    return history_models.JournalPage(
-        entries, page.rows[-1][0] if page.rows else query.after, page.more
-    )
-
-
 @routes.get("/v1/runs/{id}/events", "read")
-async def follow(call: Call, id: str, query: history_models.EventQuery) -> EventStream:
+async def follow(call: HttpCall, id: str, query: history_models.EventQuery) -> EventStream:
     """Server-sent events of a run's steps, logs, progress and status, until it ends or halts.
 
     To resume, give the last event's id as the header `Last-Event-ID`, or as `after`. With
@@ -88,28 +71,6 @@ async def follow(call: Call, id: str, query: history_models.EventQuery) -> Event
     return EventStream(events.stream(call, await call.runtime.get(id), marks))
 
 
-@routes.get("/v1/runs/{id}/source", "read")
-async def source(call: Call, id: str) -> Source | None:
-    """The source that a run is on. A machine has none."""
-    hash = (await call.service.report(id)).history.source
-    return (await call.runtime.worker.artifacts.get(hash)).source if hash else None
-
-
-@routes.get("/v1/runs/{id}/program", "read")
-async def run_program(call: Call, id: str) -> models.ProgramViews:
-    """The source that a run is on, with its views and call sites."""
-    hash = (await call.service.report(id)).history.source
-    if not hash:
-        return models.ProgramViews(None, None, ())
-    return await views_of(call, await call.runtime.worker.artifacts.get(hash))
-
-
 def _page(query: history_models.PageQuery, total: int) -> slice:
     start = max(total + query.offset, 0) if query.offset < 0 else query.offset
     return slice(start, start + query.limit)
-
-
-def _without_seed(entry: Entry) -> Entry:
-    """Whoever has the seed can foretell the run's `ctx.uuid` and `ctx.random`."""
-    records = [replace(r, seed="") if isinstance(r, Started) else r for r in entry.records]
-    return replace(entry, records=records)

@@ -4,9 +4,9 @@ from importlib.metadata import version
 from typing import Any
 
 from ripresa.protocol.errors import NotFound
-from ripresa.server.models import Session
+from ripresa.server.models import SessionInfo
 from ripresa.server.responses import Text
-from ripresa.server.routing import Call, Routes
+from ripresa.server.routing import HttpCall, Routes
 from ripresa.telemetry.metrics import PROMETHEUS_TYPE
 
 VERSION = version("ripresa")
@@ -15,13 +15,13 @@ routes = Routes()
 
 
 @routes.get("/v1/session")
-async def session(call: Call) -> Session:
+async def session(call: HttpCall) -> SessionInfo:
     """The caller's token, and what is exposed; with the scope `read`, all that the app offers."""
     exposed = {str(subject): names for subject, names in call.service.settings.expose.items()}
     if "read" not in call.token.scopes:
-        return Session(VERSION, call.token, exposed, [], {}, [], [], [])
+        return SessionInfo(VERSION, call.token, exposed, [], {}, [], [], [])
     app = call.runtime.app
-    return Session(
+    return SessionInfo(
         VERSION,
         call.token,
         exposed,
@@ -34,7 +34,7 @@ async def session(call: Call) -> Session:
 
 
 @routes.get("/metrics", "read")
-async def metrics(call: Call) -> Text:
+async def metrics(call: HttpCall) -> Text:
     """This process's metrics, for Prometheus."""
     if call.runtime.metrics is None:
         raise NotFound("this runtime keeps no metrics")
@@ -42,7 +42,7 @@ async def metrics(call: Call) -> Text:
 
 
 @routes.get("/v1/openapi.json")
-async def openapi(call: Call) -> dict[str, Any]:
+async def openapi(call: HttpCall) -> dict[str, Any]:
     """This document."""
-    document: dict[str, Any] = call.request.app.openapi()
+    document: dict[str, Any] = call.request.app.state.openapi()
     return document

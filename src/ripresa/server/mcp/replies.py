@@ -7,7 +7,7 @@ import msgspec
 
 from ripresa.core.run.report import ErrorInfo, RunReport, StepReport
 from ripresa.protocol.artifact import Artifact, Diagnostic
-from ripresa.server.mcp.requests import Follow
+from ripresa.server.mcp.requests import FollowTool
 
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ def verdict(artifact: Artifact, found: Sequence[Diagnostic]) -> dict[str, Any]:
     }
 
 
-def progress(report: RunReport, request: Follow) -> dict[str, Any]:
+def progress(report: RunReport, request: FollowTool) -> dict[str, Any]:
     info, history = report.info, report.history
     found: dict[str, Any] = {"id": info.id, "status": info.status}
     if info.status == "completed":

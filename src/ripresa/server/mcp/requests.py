@@ -1,4 +1,4 @@
-"""The tools. A class's name is a tool's, and its docstring is what the agent reads of it."""
+"""The arguments of each tool. A class's docstring is the description that the agent reads."""
 
 from typing import Annotated, Any, TypeAlias
 
@@ -25,7 +25,7 @@ class _Tool(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     pass
 
 
-class Discover(_Tool, frozen=True, kw_only=True):
+class DiscoverTool(_Tool, frozen=True, kw_only=True):
     """Start here. Gives a guide to writing programs, and the capabilities and entities that they
     may use, with the schemas of their arguments and results."""
 
@@ -45,11 +45,11 @@ class _Program(_Tool, frozen=True, kw_only=True):
     ] = "transient"
 
 
-class Check(_Program, frozen=True, kw_only=True):
+class CheckTool(_Program, frozen=True, kw_only=True):
     """Find a program's problems, each with its fix, and list what it may touch. Runs nothing."""
 
 
-class Run(_Program, frozen=True, kw_only=True):
+class RunTool(_Program, frozen=True, kw_only=True):
     """Check a program and run it in a sandbox. Gives its result, or what it waits for."""
 
     params: Annotated[dict[str, Any], Meta(description="The program reads it as ctx.params.")] = {}
@@ -63,7 +63,7 @@ class Run(_Program, frozen=True, kw_only=True):
     wait_seconds: _Wait = _WAIT_SECONDS
 
 
-class Follow(_Tool, frozen=True, kw_only=True):
+class FollowTool(_Tool, frozen=True, kw_only=True):
     """Move a run on as far as it goes, and give its status, latest steps, logs and result."""
 
     id: _RunId
@@ -75,7 +75,7 @@ class Follow(_Tool, frozen=True, kw_only=True):
     ] = 0
 
 
-class Signal(_Tool, frozen=True, kw_only=True):
+class SignalTool(_Tool, frozen=True, kw_only=True):
     """Send a signal to a durable run's ctx.wait_signal, then follow it. It is no approval."""
 
     id: _RunId
@@ -88,11 +88,11 @@ class Signal(_Tool, frozen=True, kw_only=True):
     wait_seconds: _Wait = _WAIT_SECONDS
 
 
-class Cancel(_Tool, frozen=True, kw_only=True):
+class CancelTool(_Tool, frozen=True, kw_only=True):
     """Cancel a run, which may clean up first, and follow it."""
 
     id: _RunId
     wait_seconds: _Wait = _WAIT_SECONDS
 
 
-Request: TypeAlias = Discover | Check | Run | Follow | Signal | Cancel
+Request: TypeAlias = DiscoverTool | CheckTool | RunTool | FollowTool | SignalTool | CancelTool

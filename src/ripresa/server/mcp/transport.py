@@ -19,7 +19,7 @@ from mcp.server.stdio import stdio_server
 from ripresa.protocol.errors import Refused, RipresaError
 from ripresa.protocol.values import printable
 from ripresa.server.mcp import requests
-from ripresa.server.mcp.desk import Desk, Unfit
+from ripresa.server.mcp.tools import ProgramHasErrors, Tools
 from ripresa.util.spelling import nearest
 
 log = logging.getLogger("ripresa")
@@ -28,11 +28,11 @@ _INSTRUCTIONS = (
     "Runs your Python or JavaScript programs in a sandbox, where they can call the operator's"
     " capabilities many times and return only what you need. Call `discover` first."
 )
-_TOOLS = {kind.__name__.lower(): kind for kind in get_args(requests.Request)}
-_READ_ONLY = (requests.Discover, requests.Check)
+_TOOLS = {kind.__name__.removesuffix("Tool").lower(): kind for kind in get_args(requests.Request)}
+_READ_ONLY = (requests.DiscoverTool, requests.CheckTool)
 
 
-async def serve(desk: Desk, wire: TextIO) -> None:
+async def serve(tools: Tools, wire: TextIO) -> None:
     """Until stdin ends. `wire` is the real stdout, which nothing else may reach."""
 
     async def list_tools(*_: object) -> types.ListToolsResult:
@@ -43,9 +43,9 @@ async def serve(desk: Desk, wire: TextIO) -> None:
             advice = nearest(call.name, tuple(_TOOLS))
             raise MCPError(types.INVALID_PARAMS, f"there is no tool {call.name!r:.60}; {advice}")
         try:
-            return _result(await desk.answer(_request(call)))
+            return _result(await tools.answer(_request(call)))
         except RipresaError as error:
-            more = error.verdict if isinstance(error, Unfit) else {}
+            more = error.verdict if isinstance(error, ProgramHasErrors) else {}
             kind = "InvalidProgram" if more else type(error).__name__
             return _failure(kind, str(error), more)
         except Exception:

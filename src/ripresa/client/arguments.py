@@ -42,3 +42,8 @@ def some_of(given: Any, choices: Collection[str], what: str) -> Any:
         if each not in choices:
             raise Refused(f"{each!r} is not a {what}: use {', '.join(choices)}")
     return chosen
+
+
+def several(given: str | Collection[str]) -> tuple[Any, ...]:
+    """For an argument that takes one choice, or a collection of them."""
+    return (given,) if isinstance(given, str) else tuple(given)

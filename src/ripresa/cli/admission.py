@@ -15,30 +15,30 @@ from ripresa.protocol.artifact import Artifact, Profile
 from ripresa.protocol.errors import NotFound
 
 if TYPE_CHECKING:
-    from ripresa import Diagnostic, Runtime
+    from ripresa import Client, Diagnostic
 
 
 @contextmanager
 def admitting(
     invocation: Invocation, program: Path | str, profile: Profile = "durable"
-) -> Iterator["Runtime"]:
+) -> Iterator["Client"]:
     """A runtime with the app, yet to be opened. In the block, diagnostics end the command."""
     from ripresa import InvalidProgram
 
-    runtime = invocation.runtime(invocation.app)
+    client = invocation.client(invocation.app)
 
     async def check(file: Path) -> None:
-        artifact = await runtime.compile(file)
-        require_no_errors(artifact, await runtime.check(artifact, profile=profile))
+        artifact = await client.compile(file)
+        require_no_errors(artifact, await client.check(artifact, profile=profile))
 
     try:
         if not invocation.has_store:
             if isinstance(program, Path):
                 asyncio.run(check(program))
-            elif program not in runtime.app.capabilities:
+            elif invocation.app is None or program not in invocation.app.capabilities:
                 where = f"there is no store at {invocation.store}"
                 raise NotFound(f"no workflow {program!r:.80} is published: {where}")
-        yield runtime
+        yield client
     except NotFound as error:
         for file in (f"{program}.py", f"{program}.js"):
             if os.path.isfile(file):

@@ -1,10 +1,12 @@
 """Errors that carry a program's diagnostics, or a run's outcome."""
 
 from collections.abc import Sequence
+from typing import Any
 
+from ripresa.client.request import Outcome
 from ripresa.core.run.report import ErrorInfo, RunInfo
 from ripresa.protocol.artifact import Diagnostic, Source
-from ripresa.protocol.errors import Refused, RipresaError
+from ripresa.protocol.errors import Refused, RipresaError, Unreachable
 
 
 class InvalidProgram(Refused):
@@ -17,7 +19,7 @@ class InvalidProgram(Refused):
 
 
 class AlreadyFinished(Refused):
-    """The run exists, and is past taking this."""
+    """The run has finished, so it cannot take this input."""
 
 
 class OperationFailed(RipresaError):
@@ -50,3 +52,17 @@ class RunHalted(RunError):
 
 
 BY_STATUS = {"failed": RunFailed, "cancelled": RunCancelled, "halted": RunHalted}
+
+
+def result_of(info: RunInfo) -> Any:
+    """The return value of a run that has stopped, or else the error that says why it has none."""
+    if info.status != "completed":
+        raise BY_STATUS[info.status](info)
+    return info.result
+
+
+def value_of(outcome: Outcome) -> Any:
+    """The request is not sent again when a wait runs out, since it could be acted on twice."""
+    if not outcome.done:
+        raise Unreachable("the server stopped waiting for a reply; the request stays queued")
+    return outcome.value

@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from ripresa.client.run import Run
 from ripresa.compiler import source_from_text
 from ripresa.core.run.report import RunInfo
 from ripresa.protocol.artifact import Artifact, Diagnostic
@@ -16,12 +17,12 @@ from ripresa.protocol.errors import NotFound, Refused, StoreError
 from ripresa.protocol.instances import FINISHED
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.policy import Policy
-from ripresa.runtime.run import Run
 from ripresa.runtime.runtime import Runtime
 from ripresa.server.access import ABSENCES, discreet
+from ripresa.server.journals import beginning_of
 from ripresa.server.mcp import replies, requests
-from ripresa.server.mcp.offer import Offer
-from ripresa.server.owners import MCP_IDS, MCP_OWNER, beginning_of
+from ripresa.server.mcp.exposure import Exposure
+from ripresa.server.owners import MCP_IDS, MCP_OWNER
 from ripresa.util.spelling import closest
 
 _NAMES = {"python": "mcp.py", "javascript": "mcp.js"}
@@ -31,24 +32,24 @@ _USE_WHAT_IS_EXPOSED = "use only what `discover` lists; only the operator can ex
 _REPEAT = "this id was used before, so this is that earlier run; for a new run, give a new id"
 
 
-class Unfit(Refused):
+class ProgramHasErrors(Refused):
     def __init__(self, verdict: dict[str, Any]) -> None:
         super().__init__("the program has errors, and no run was started")
         self.verdict = verdict
 
 
-class Desk:
+class Tools:
     def __init__(
         self,
         runtime: Runtime,
-        offer: Offer,
+        exposure: Exposure,
         confinement: Policy,
         limits: Limits,
         command_line: Callable[..., str],
     ) -> None:
         """`command_line` spells out, from its words, a command for a person on this store."""
         self._runtime = runtime
-        self._offer = offer
+        self._exposure = exposure
         self._confinement = confinement
         self._limits = limits
         self._command_line = command_line
@@ -56,24 +57,24 @@ class Desk:
 
     async def answer(self, request: requests.Request) -> dict[str, Any]:
         match request:
-            case requests.Discover():
+            case requests.DiscoverTool():
                 published = [each.name for each in await self._runtime.workflows()]
-                return self._offer.describe(request.match, published)
-            case requests.Check():
+                return self._exposure.describe(request.match, published)
+            case requests.CheckTool():
                 return (await self._check(request))[1]
-            case requests.Run():
+            case requests.RunTool():
                 return await self._run(request)
-            case requests.Follow():
+            case requests.FollowTool():
                 return await self._follow(await self._own(request.id), request)
-            case requests.Signal():
+            case requests.SignalTool():
                 return await self._signal(request)
-            case requests.Cancel():
+            case requests.CancelTool():
                 run = await self._own(request.id)
                 await run.cancel()
                 return await self._follow_for(run, request.wait_seconds)
 
     async def _check(
-        self, request: requests.Check | requests.Run
+        self, request: requests.CheckTool | requests.RunTool
     ) -> tuple[Artifact, dict[str, Any]]:
         name = _NAMES[request.language]
         source = source_from_text(request.source, request.language, name, self._limits)
@@ -81,12 +82,12 @@ class Desk:
         found = await self._runtime.check(
             artifact, profile=request.profile, policy=self._confinement
         )
-        return artifact, replies.verdict(artifact, _for_an_agent(artifact, found, self._offer))
+        return artifact, replies.verdict(artifact, _for_an_agent(artifact, found, self._exposure))
 
-    async def _run(self, request: requests.Run) -> dict[str, Any]:
+    async def _run(self, request: requests.RunTool) -> dict[str, Any]:
         artifact, verdict = await self._check(request)
         if not verdict["ok"]:
-            raise Unfit(verdict)
+            raise ProgramHasErrors(verdict)
         id = MCP_IDS + (request.id.removeprefix(MCP_IDS) or secrets.token_hex(8))
         is_repeat = bool(request.id) and await beginning_of(self._runtime, id) is not None
         with _in_doubt(f"the run may have started, so repeat this only with the id {id!r}"):
@@ -101,7 +102,7 @@ class Desk:
             found = await self._follow_for(run, request.wait_seconds)
         return found | ({"repeat": _REPEAT} if is_repeat else {})
 
-    async def _signal(self, request: requests.Signal) -> dict[str, Any]:
+    async def _signal(self, request: requests.SignalTool) -> dict[str, Any]:
         run, id = await self._own(request.id), request.signal_id or secrets.token_hex(8)
         with _in_doubt(f"the signal may have arrived, so repeat this only with signal_id {id!r}"):
             await run.signal(request.name, request.payload, id=id)
@@ -119,9 +120,9 @@ class Desk:
         return await self._runtime.get(id)
 
     async def _follow_for(self, run: Run, seconds: float) -> dict[str, Any]:
-        return await self._follow(run, requests.Follow(id=run.id, wait_seconds=seconds))
+        return await self._follow(run, requests.FollowTool(id=run.id, wait_seconds=seconds))
 
-    async def _follow(self, run: Run, request: requests.Follow) -> dict[str, Any]:
+    async def _follow(self, run: Run, request: requests.FollowTool) -> dict[str, Any]:
         self._latest = run
         if (await run.info()).status not in FINISHED:
             await self._runtime.resume(run.id)
@@ -172,7 +173,9 @@ def _in_doubt(advice: str) -> Iterator[None]:
         raise StoreError(f"{error}; {advice}") from error
 
 
-def _for_an_agent(artifact: Artifact, found: list[Diagnostic], offer: Offer) -> list[Diagnostic]:
+def _for_an_agent(
+    artifact: Artifact, found: list[Diagnostic], exposure: Exposure
+) -> list[Diagnostic]:
     """With fixes that speak of these tools."""
 
     def fix(each: Diagnostic) -> str:
@@ -181,7 +184,7 @@ def _for_an_agent(artifact: Artifact, found: list[Diagnostic], offer: Offer) -> 
         if each.code not in ("policy", *ABSENCES):
             return each.fix
         name = _QUOTED.search(each.message)
-        close = closest(name[1], offer.names()) if name else None
+        close = closest(name[1], exposure.names()) if name else None
         return (
             f"did you mean `{close}`? Otherwise {_USE_WHAT_IS_EXPOSED}"
             if close

@@ -74,7 +74,7 @@ _MORE_GUIDE = {
 }
 
 
-class Offer:
+class Exposure:
     def __init__(self, app: App, policies: Sequence[Policy]) -> None:
         self._app = app
         self._policies = policies

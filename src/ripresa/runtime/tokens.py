@@ -6,21 +6,18 @@ import secrets
 from collections.abc import Collection
 from functools import lru_cache
 from hashlib import sha256
-from typing import get_args
 
 import msgspec
 from msgspec import Struct
 
+from ripresa.client.arguments import checked, some_of
+from ripresa.client.tokens import SCOPES, Token
 from ripresa.protocol.errors import NotFound, Refused
 from ripresa.protocol.instances import Head, key_of
 from ripresa.protocol.policy import Policy
-from ripresa.runtime import upkeep
-from ripresa.runtime.arguments import checked, some_of
-from ripresa.runtime.runtime import Runtime
-from ripresa.server.models import Scope, Token
+from ripresa.runtime.listing import everything
 from ripresa.store.contract import ABSENT, Commit
-
-SCOPES: tuple[Scope, ...] = get_args(Scope)
+from ripresa.worker.worker import Worker
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _SECRET = re.compile(f"ripresa_({_NAME.pattern})_[0-9a-f]{{64}}")
@@ -34,8 +31,8 @@ class _Kept(Struct, frozen=True):
 class Tokens:
     """Of an open runtime's store."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._worker = runtime.worker
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
         self._just_seen: dict[str, _Kept] = {}
 
     async def create(
@@ -57,7 +54,7 @@ class Tokens:
         return token, secret
 
     async def list(self) -> list[Token]:
-        found = await upkeep.everything(self._worker, "token")
+        found = await everything(self._worker, "token")
         return [_kept(each.head.summary).token for each in found]
 
     async def revoke(self, name: str) -> None:

@@ -1,0 +1,218 @@
+"""The methods of `Client`. They are apart from it so that the blocking API can import them."""
+
+import builtins
+from collections.abc import Collection
+from typing import Any, Literal, TypeVar
+
+from ripresa.client import checking, listing, workflows
+from ripresa.client.arguments import Policies, several
+from ripresa.client.entity import Entity, EntityInfo, ListEntities
+from ripresa.client.errors import result_of
+from ripresa.client.request import Program, Request
+from ripresa.client.run import Run
+from ripresa.client.starting import SendSignal, Signal, StartRun
+from ripresa.client.transport import Transport
+from ripresa.client.workflows import ScheduleInfo
+from ripresa.core.checkpoint.workflow import Publication, Version
+from ripresa.core.run.report import RunInfo
+from ripresa.protocol.artifact import Artifact, Diagnostic, Profile
+from ripresa.protocol.durations import Duration, seconds
+from ripresa.protocol.errors import NotFound, Refused
+from ripresa.protocol.instances import Status, WaitKind, checked_name
+
+T = TypeVar("T")
+
+
+class ClientMethods:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    async def send(self, request: Request[T], *subject: str) -> T:
+        """Carry out a request that is already built, as one that a server has decoded is."""
+        return await self._transport.send(request, *subject)
+
+    async def compile(self, program: Program) -> Artifact:
+        """The program's artifact, whatever its diagnostics. For a file, no store is needed."""
+        return await self._transport.compile(program)
+
+    async def check(
+        self, program: Program, *, profile: Profile = "durable", policy: Policies = None
+    ) -> list[Diagnostic]:
+        """Every problem that can be known before a run. For a file, no store is needed."""
+        found = await self.examine(program, profile=profile, policy=policy, views=False)
+        return found.diagnostics
+
+    async def examine(
+        self,
+        program: Program,
+        *,
+        profile: Profile = "durable",
+        policy: Policies = None,
+        views: bool = True,
+    ) -> checking.Checked:
+        """Like `check`, with the program's manifest, its views, and what its roles may use."""
+        return await self.send(checking.CheckProgram(program, profile, policy, views))
+
+    async def run(
+        self,
+        program: Program,
+        params: Any = None,
+        *,
+        id: str | None = None,
+        profile: Profile = "durable",
+        policy: Policies = None,
+    ) -> Any:
+        """Start a run, or attach to the one with this id and input, and wait for its result.
+
+        `policy` narrows the runtime's own, for this run and all that descends from it.
+        """
+        request = StartRun(program, params, id, eager=True, profile=profile, policy=policy)
+        return result_of(await self._transport.run(request))
+
+    async def start(
+        self,
+        program: Program,
+        params: Any = None,
+        *,
+        id: str | None = None,
+        profile: Profile = "durable",
+        policy: Policies = None,
+        signal: Signal | tuple[str, Any] | tuple[str, Any, str] | None = None,
+        eager: bool = False,
+        owner: str = "",
+    ) -> Run:
+        """Like `run`, but give a handle as soon as the run, and `signal`, are in the store.
+
+        With `eager` the program begins in that commit: the handle comes later, the result sooner.
+        An `owner` is someone other than the operator. A start attaches only to a run of its owner.
+        """
+        if signal is not None and not isinstance(signal, tuple):
+            raise Refused("`signal` is a Signal(name, payload, id), and needs a durable run")
+        request = StartRun(
+            program,
+            params,
+            id,
+            signal=None if signal is None else SendSignal(*signal),
+            eager=bool(eager),
+            profile=profile,
+            policy=policy,
+            owner=owner,
+        )
+        return await self.submit(request)
+
+    async def submit(self, request: StartRun) -> Run:
+        """Like `start`, for a request that is already built."""
+        return Run(self._transport, await self._transport.start(request))
+
+    async def get(self, id: str) -> Run:
+        """A handle on a stored run."""
+        run = Run(self._transport, id)
+        await self._transport.find(id, drive=False)
+        return run
+
+    async def resume(self, id: str) -> Run:
+        """Like `get`, and drive the run here unless a live process is driving it."""
+        run = Run(self._transport, id)
+        await self._transport.find(id, drive=True)
+        return run
+
+    async def list(
+        self,
+        *,
+        status: Status | Collection[Status] = (),
+        workflow: str | None = None,
+        waiting_for: WaitKind | None = None,
+        since: float | None = None,
+        until: float | None = None,
+        after: str | None = None,
+        limit: int = 100,
+    ) -> list[RunInfo]:
+        """Runs, newest first. For the next page, give the last one's id as `after`."""
+        if limit < 1:
+            raise Refused("the limit must be at least 1")
+        request = listing.ListRuns(
+            several(status), workflow, waiting_for, since, until, after, limit
+        )
+        return (await self.send(request)).runs
+
+    async def prune(
+        self,
+        older_than: Duration,
+        *,
+        status: Status | Collection[Status] = (),
+        dry_run: bool = False,
+    ) -> int:
+        """Delete the runs that finished longer ago than this, and give their number.
+
+        One that an unfinished or a failed run may still need stays for as long as that run does.
+        """
+        request = listing.Prune(seconds(older_than), several(status), bool(dry_run))
+        return (await self.send(request)).runs
+
+    async def preflight(self) -> builtins.list[listing.Misfit]:
+        """The unfinished runs and stored entities that this app could not serve. It only reads."""
+        return await self.send(listing.Preflight())
+
+    async def reviews(self, repo: str, commit: str) -> listing.Reviews:
+        """The reviews of a commit, given as its id, 7 or more digits of it, or a branch."""
+        return await self.send(listing.ListReviews(), repo, commit)
+
+    async def publish(
+        self,
+        program: Program,
+        name: str | None = None,
+        *,
+        policy: Policies = None,
+        publisher: str = "",
+    ) -> Publication:
+        """Make a program the latest version of a name, by default its file's. Runs stay pinned.
+
+        `policy` binds every run of this version, whoever starts it. A `publisher` is someone other
+        than the operator, who may use only a name that is new or already theirs.
+        """
+        return await self.send(workflows.PublishProgram(program, name, policy, publisher))
+
+    async def workflows(self, name: str | None = None) -> builtins.list[Version]:
+        """The latest version of every workflow; or, given a name, all its versions."""
+        if name is None:
+            return await self.send(workflows.ListWorkflows())
+        try:
+            return [each.version for each in await self.send(workflows.ListVersions(), name)]
+        except NotFound:
+            return []
+
+    def entity(self, name: str, key: str | int) -> Entity:
+        return Entity(self._transport, name, key)
+
+    async def entities(
+        self, name: str | None = None, *, after: EntityInfo | None = None, limit: int = 100
+    ) -> builtins.list[EntityInfo]:
+        """Those that have been used, newest first. For the next page, give the last as `after`."""
+        last = None if after is None else f"{after.name}/{after.key}"
+        return (await self.send(ListEntities(name, last, max(limit, 0)))).entities
+
+    async def schedule(
+        self,
+        name: str,
+        workflow: str,
+        cron: str,
+        *,
+        params: Any = None,
+        timezone: str = "UTC",
+        missed: Literal["once", "skip"] = "once",
+        overlap: Literal["skip", "allow"] = "skip",
+    ) -> ScheduleInfo:
+        """Run a workflow or a machine at each tick of a cron line. The same name replaces it.
+
+        Ticks that pass with no worker up start one run, or with `missed="skip"` none. A tick that
+        finds the last run unfinished is skipped, unless `overlap="allow"`.
+        """
+        request = workflows.SetSchedule(workflow, cron, params, timezone, missed, overlap)
+        return await self.send(request, checked_name(name, "schedule name"))
+
+    async def unschedule(self, name: str) -> None:
+        """Remove a schedule. Runs that it has started go on."""
+        await self.send(workflows.RemoveSchedule(), checked_name(name, "schedule name"))
+
+    async def schedules(self) -> builtins.list[ScheduleInfo]:
+        return await self.send(workflows.ListSchedules())

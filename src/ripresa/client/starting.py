@@ -1,0 +1,54 @@
+"""The request that starts a run, and how its fields become the run's options."""
+
+from typing import Any, NamedTuple
+
+from ripresa.client.arguments import Policies, checked, policies_of
+from ripresa.client.request import Name, OnBehalfOf, ProgramField, Request, Route, WaitSeconds
+from ripresa.core.run.report import RunInfo
+from ripresa.protocol.artifact import Profile
+from ripresa.protocol.run_options import RunOptions
+
+
+class Signal(NamedTuple):
+    """A signal for `start` to deliver in the same commit, to a new run or to the one it finds."""
+
+    name: str
+    payload: Any = None
+    id: str | None = None
+
+
+class SendSignal(Request[None], frozen=True):
+    """Buffer a signal for `ctx.wait_signal`."""
+
+    route = Route("POST", "/v1/runs/{id}/signal", "signal")
+
+    name: Name
+    payload: Any = None
+    id: Name | None = None  # Sending the same id again does nothing.
+
+
+class StartRun(Request[RunInfo], frozen=True):
+    """Start a run, or attach to the one with this id and input.
+
+    With `wait`, the answer comes when the run has ended or halted, or the time is up. A `signal`
+    is stored in the same commit, and needs the scope `signal` too.
+    """
+
+    route = Route("POST", "/v1/runs", "run")
+
+    program: ProgramField
+    params: Any = None
+    id: str | None = None
+    signal: SendSignal | None = None
+    wait: WaitSeconds = 0
+    eager: bool = False
+    profile: Profile = "durable"
+    policy: Policies = None
+    owner: OnBehalfOf = ""
+
+    def options(self) -> RunOptions:
+        return RunOptions(
+            profile=self.profile,
+            policies=policies_of(self.policy),
+            owner=checked(self.owner, str) if self.owner else "",
+        )

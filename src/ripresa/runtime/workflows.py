@@ -1,0 +1,164 @@
+"""The handlers of the requests that check and publish programs, and schedule workflows."""
+
+import msgspec
+
+from ripresa.app import App, workflow_name
+from ripresa.client import workflows as requests
+from ripresa.client.arguments import checked, policies_of, some_of
+from ripresa.client.checking import Checked, CheckProgram, ProgramViews, RoleAccess, WorkflowProgram
+from ripresa.client.workflows import ScheduleInfo, VersionChange
+from ripresa.core.checkpoint.schedule import ScheduleState
+from ripresa.core.checkpoint.workflow import Publication, Version, beyond
+from ripresa.protocol import messages, values
+from ripresa.protocol.artifact import Manifest
+from ripresa.protocol.errors import NotFound, Refused
+from ripresa.protocol.instances import checked_name, key_of, name_of
+from ripresa.protocol.policy import Policy, joined, needs_approval, refusal
+from ripresa.protocol.run_options import DEFAULT_OPTIONS
+from ripresa.runtime.asking import ask
+from ripresa.runtime.diagnosis import roles_of
+from ripresa.runtime.listing import everything
+from ripresa.runtime.local import Local, handles
+from ripresa.runtime.programs import published
+from ripresa.runtime.starting import default_name, machine_named
+from ripresa.worker import workflows
+from ripresa.worker.handlers.machine import Phase
+
+
+@handles(CheckProgram)
+async def check(local: Local, request: CheckProgram) -> Checked:
+    programs = local.programs
+    artifact = await programs.load(local.opened(), request.program)
+    policies = policies_of(request.policy)
+    return Checked(
+        artifact.source,
+        artifact.hash,
+        artifact.manifest,
+        programs.diagnose(artifact, request.profile, policies),
+        _role_access(artifact.manifest, local.app, programs.policies + policies),
+        await programs.views(artifact) if request.views else None,
+    )
+
+
+@handles(WorkflowProgram)
+async def workflow_program(local: Local, request: WorkflowProgram, name: str) -> ProgramViews:
+    artifact, _ = await published(local.worker, name)
+    return ProgramViews(artifact.source, await local.programs.views(artifact), artifact.sites)
+
+
+@handles(requests.PublishProgram)
+async def publish(local: Local, request: requests.PublishProgram) -> Publication:
+    worker, program = local.worker, request.program
+    policies = given = policies_of(request.policy)
+    if isinstance(program, str):
+        program, published_under = await published(worker, program)
+        policies = joined(given, published_under)
+    artifact = await local.programs.runnable(worker, program, "durable", policies)
+    name = workflow_name(default_name(artifact) if request.name is None else request.name)
+    if isinstance(local.app.handlers.get(name), Phase):
+        raise Refused(f"{name!r} is the name of a machine; publish under another")
+    await worker.artifacts.keep(artifact)
+    interface = await worker.interfaces.keep(artifact.manifest)
+    message = messages.Publish(
+        artifact.hash, artifact.manifest, policies, request.publisher, interface
+    )
+    reply = await ask(worker, key_of("workflow", name), message)
+    if not request.publisher:  # What a stranger publishes must not fill the operator's log.
+        await local.unmatched.examine(worker, given)
+    return msgspec.json.decode(reply, type=Publication)
+
+
+@handles(requests.ListWorkflows)
+async def list_workflows(local: Local, request: requests.ListWorkflows) -> list[Version]:
+    found = await everything(local.worker, "workflow")
+    return [msgspec.json.decode(each.head.summary, type=Version) for each in found]
+
+
+@handles(requests.ListVersions)
+async def list_versions(
+    local: Local, request: requests.ListVersions, name: str
+) -> list[VersionChange]:
+    versions = await workflows.versions(local.worker.store, name)
+    if not versions:
+        raise NotFound(f"no workflow {name!r:.80} is published")
+    earlier = [Manifest(), *(each.manifest for each in versions)]
+    return [
+        VersionChange(each, beyond(each.manifest, before), beyond(before, each.manifest))
+        for each, before in zip(versions, earlier, strict=False)
+    ]
+
+
+@handles(requests.SetSchedule)
+async def set_schedule(local: Local, request: requests.SetSchedule, name: str) -> ScheduleInfo:
+    worker, key = local.worker, _schedule_key(name)
+    some_of(request.missed, ("once", "skip"), "rule for missed ticks")
+    some_of(request.overlap, ("skip", "allow"), "rule for overlapping ticks")
+    params = {} if request.params is None else request.params
+    text = values.encode(params, "params", worker.limits, check_dataclasses=True)
+    workflow = checked_name(request.workflow, "workflow name")
+    timetable = messages.Timetable(
+        workflow, request.cron, request.timezone, text, request.missed, request.overlap
+    )
+    if machine := machine_named(local, workflow, text, DEFAULT_OPTIONS):
+        timetable = machine.schedule(timetable)
+    else:
+        await local.programs.runnable(worker, workflow, "durable")
+    message = messages.SetSchedule(checked(timetable, messages.Timetable), worker.entropy(16).hex())
+    return _schedule_info(name, await ask(worker, key, message))
+
+
+@handles(requests.RemoveSchedule)
+async def remove_schedule(local: Local, request: requests.RemoveSchedule, name: str) -> None:
+    await ask(local.worker, _schedule_key(name), messages.SetSchedule(None))
+
+
+@handles(requests.ListSchedules)
+async def list_schedules(local: Local, request: requests.ListSchedules) -> list[ScheduleInfo]:
+    found = await everything(local.worker, "schedule")
+    return [_schedule_info(name_of(each.key), each.head.summary) for each in found]
+
+
+def _schedule_key(name: str) -> str:
+    return key_of("schedule", checked_name(name, "schedule name"))
+
+
+def _schedule_info(name: str, text: values.Json) -> ScheduleInfo:
+    state = msgspec.json.decode(text, type=ScheduleState)
+    timetable = state.timetable
+    return ScheduleInfo(
+        name,
+        timetable.workflow,
+        timetable.cron,
+        timetable.timezone,
+        values.decode(timetable.params),
+        timetable.missed,
+        timetable.overlap,
+        state.next_at,
+        state.last_run,
+        state.skipped,
+        state.error,
+    )
+
+
+def _role_access(
+    manifest: Manifest, app: App, policies: tuple[Policy, ...]
+) -> dict[str, RoleAccess]:
+    return {
+        name: RoleAccess(
+            model=role.model,
+            command=role.command,
+            tools=role.tools,
+            knowledge=role.knowledge,
+            denied=[
+                *(tool for tool in role.tools if refusal(policies, "capabilities", tool)),
+                *(source for source in role.knowledge if refusal(policies, "knowledge", source)),
+            ],
+            need_approval=[tool for tool in role.tools if needs_approval(policies, tool)],
+            paths=role.paths,
+            deny_paths=[path for policy in policies for path in policy.deny_paths],
+            readable=role.readable,
+            env=role.env,
+            network=role.network,
+        )
+        for name, role in roles_of(manifest, app, policies).items()
+    }
