@@ -2,6 +2,7 @@
 
 import ast
 import asyncio
+import inspect
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
@@ -29,9 +30,8 @@ def test_the_lazy_names_are_the_typed_ones():
 @pytest.mark.parametrize("pair", [("Runtime", "BlockingRuntime"), ("Run", "BlockingRun")])
 def test_every_coroutine_has_a_blocking_twin(pair):
     awaited, blocking = (getattr(ripresa, name) for name in pair)
-    public = {name for name in vars(awaited) if name[0] != "_"}
-    needing_no_loop = {"raise_if_fenced", "on_demand", "worker"}
-    assert public - needing_no_loop <= set(vars(blocking))
+    methods = inspect.getmembers(awaited, inspect.iscoroutinefunction)
+    assert {name for name, _ in methods if name[0] != "_"} <= set(dir(blocking))
 
 
 def test_one_runtime_serves_one_event_loop_after_another(world):
