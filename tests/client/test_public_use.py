@@ -7,6 +7,8 @@ import pytest
 
 import ripresa
 
+STANDARD = {"_exit", "_replace"}  # These are public in `os` and in a named tuple.
+
 
 @pytest.mark.parametrize("package", ["cli", "remote", "server"])
 def test_no_private_member_and_no_worker_is_used(package):
@@ -15,7 +17,7 @@ def test_no_private_member_and_no_worker_is_used(package):
     found = []
     for file in files:
         nodes = list(ast.walk(ast.parse(file.read_text("utf-8"))))
-        own = {node.name for node in nodes if isinstance(node, ast.FunctionDef)} | {"_exit"}
+        own = {node.name for node in nodes if isinstance(node, ast.FunctionDef)} | STANDARD
         for node in nodes:
             if isinstance(node, ast.Attribute) and ast.unparse(node.value) != "self":
                 is_private = node.attr.startswith("_") and not node.attr.startswith("__")
