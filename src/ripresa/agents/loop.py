@@ -26,7 +26,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from ripresa.agents import tools
 from ripresa.agents.resources import Resources
 from ripresa.agents.settings import Role
-from ripresa.agents.tools import RESULT_CHARS, Final, Step, Tool
+from ripresa.agents.tools import RESULT_CHARS, Final, StepRequest, Tool
 from ripresa.agents.transcript import Part, Usage, answer_to, is_from_model
 from ripresa.protocol import values
 from ripresa.protocol.checkpoints import Origin
@@ -210,7 +210,7 @@ class Loop(BuiltInMachine, ABC):
                 outcome = None if call["tool"] in own else await self._use(call, offered)
             except Exception:  # `act` meets the error again, once the reply is safely stored.
                 break
-            if not isinstance(outcome, Step):
+            if not isinstance(outcome, StepRequest):
                 break
             steps.append(AskedStep(outcome.op, outcome.input, of_caller=True))
         return steps
@@ -243,7 +243,7 @@ class Loop(BuiltInMachine, ABC):
         elif isinstance(outcome, str):
             self._answer(outcome)
 
-    async def _use(self, call: Part, offered: dict[str, Tool]) -> str | Step | Final:
+    async def _use(self, call: Part, offered: dict[str, Tool]) -> str | StepRequest | Final:
         """A capability's tool, or the knowledge tool, only checks the call and gives its step."""
         if call["tool"] not in offered:
             raise Refused(f"there is no such tool; there are: {', '.join(offered) or 'none'}")

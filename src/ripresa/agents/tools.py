@@ -29,7 +29,7 @@ class Described(Protocol):
 
 
 @dataclass(frozen=True)
-class Step:
+class StepRequest:
     """From a tool: the calling run is to take this step, whose outcome answers the model."""
 
     op: str
@@ -52,17 +52,17 @@ class Tool:
     schema: Callable[[], dict[str, Any]]  # made only when a model is to read it
     # It takes the arguments as the JSON text of an object. If it raises `Refused`, the message goes
     # back to the model.
-    use: Callable[[str], Awaitable[str | Step | Final]]
+    use: Callable[[str], Awaitable[str | StepRequest | Final]]
     is_final: bool = False
 
 
 def capability_tool(capability: str, signature: Described | None, taken: Iterable[str]) -> Tool:
     """A capability as a tool. A machine has no `signature`, and checks its params itself."""
 
-    async def use(arguments: str) -> Step:
+    async def use(arguments: str) -> StepRequest:
         if signature is not None:  # so that nobody is asked to approve what cannot run
             signature.parse(arguments)
-        return Step("call", {"name": capability, "args": values.decode(arguments)})
+        return StepRequest("call", {"name": capability, "args": values.decode(arguments)})
 
     name = _tool_name(capability, taken)
     if signature is None:
@@ -81,8 +81,8 @@ def knowledge_tool(sources: Sequence[str]) -> Tool:
         "additionalProperties": False,
     }
 
-    async def use(arguments: str) -> Step:
-        return Step("knowledge", _validated(arguments, schema))
+    async def use(arguments: str) -> StepRequest:
+        return StepRequest("knowledge", _validated(arguments, schema))
 
     description = "Search a knowledge source, and get the passages that match best."
     return Tool("search_knowledge", description, lambda: schema, use)

@@ -152,7 +152,7 @@ class _Builder:
 
     def _with_code(self, schema: Schema, config: Schema, watched: bool) -> Node:
         """A validator, or a class, whose hooks are validators too."""
-        kind, owner = schema["type"], _class_in(schema)
+        kind, enclosing = schema["type"], _class_in(schema)
         if "function" in schema:
             function = schema["function"]["function"]
             code, is_apps = [function], not is_library(function)
@@ -163,10 +163,10 @@ class _Builder:
             hooks = ["__init__"] if schema.get("custom_init") else []
             if schema.get("post_init"):
                 hooks.append("model_post_init" if kind == "model" else "__post_init__")
-            code = [getattr(owner, hook) for hook in hooks]
+            code = [getattr(enclosing, hook) for hook in hooks]
             is_apps = not all(map(is_library, code))
         inner = self.add(schema.get("schema", {"type": "any"}), config, watched or is_apps)
-        digest = fingerprint([kind, code], owner) if code else ""
+        digest = fingerprint([kind, code], enclosing) if code else ""
         runs_first = schema.get("custom_init") or kind not in (
             "function-after",
             "model",

@@ -25,9 +25,9 @@ _LIBRARIES = {*sys.stdlib_module_names, "pydantic", "pydantic_core", "ripresa"}
 _ATTRIBUTE_DEPTH = 3
 
 
-def fingerprint(value: object, owner: type | None = None) -> str:
-    """`owner` is the class whose attributes a validator may read through `self`."""
-    return _Fingerprints(owner).of(value)
+def fingerprint(value: object, enclosing: type | None = None) -> str:
+    """`enclosing` is the class whose attributes a validator may read through `self`."""
+    return _Fingerprints(enclosing).of(value)
 
 
 def is_library(value: object) -> bool:
@@ -37,8 +37,8 @@ def is_library(value: object) -> bool:
 
 
 class _Fingerprints:
-    def __init__(self, owner: type | None) -> None:
-        self._owner = owner
+    def __init__(self, enclosing: type | None) -> None:
+        self._enclosing = enclosing
         self._done: dict[int, tuple[object, str]] = {}  # holding a value keeps its id unique
         self._packages: set[str] = set()  # those of the functions whose code has been read
 
@@ -101,7 +101,7 @@ class _Fingerprints:
         self._packages.add(package)
         names = _names(code)
         read += [function.__globals__[name] for name in names if name in function.__globals__]
-        attributes = [[*self._attributes(each, names)] for each in (*read, self._owner)]
+        attributes = [[*self._attributes(each, names)] for each in (*read, self._enclosing)]
         constants = [None if each is function.__doc__ else each for each in code.co_consts]
         return code.co_code, code.co_names, self.of(constants), self.of(read), attributes
 

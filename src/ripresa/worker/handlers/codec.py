@@ -3,7 +3,7 @@
 Most states are read and written by pydantic-core alone. A state that has marks (see `marks.py`), or
 fields that this code's classes lack, takes a second validator and serializer, which are slower
 because they call Python for each object. All of them are built by rewriting the state's schema:
-`owner` is the schema of the class that a part of it belongs to.
+`enclosing` is the schema of the class that a part of it belongs to.
 """
 
 from collections.abc import Callable
@@ -90,7 +90,7 @@ class Codec:
         }
         found: dict[type, set[str]] = {}
 
-        def note(schema: Schema, owner: Schema) -> Schema:
+        def note(schema: Schema, enclosing: Schema) -> Schema:
             choices = schema["choices"] if schema["type"] == "union" else [schema.get("schema", {})]
             for choice in choices:
                 part = choice[0] if isinstance(choice, tuple) else choice
@@ -128,16 +128,16 @@ def _with_stamp(schema: Schema) -> Schema:
     return schema | {"fields": schema["fields"] | {MIGRATES: _STAMP}}
 
 
-def _leaves_extras_to_us(owner: Schema) -> bool:
+def _leaves_extras_to_us(enclosing: Schema) -> bool:
     """False if the class itself says that it allows other fields, or that it forbids them."""
-    kind = owner.get("cls")
+    kind = enclosing.get("cls")
     config = getattr(kind, "model_config", None) or getattr(kind, "__pydantic_config__", {})
     is_the_state = getattr(kind, "__module__", None) == Adapter.__module__
     return is_the_state or config.get("extra") in (None, "ignore")
 
 
-def _with_extras(schema: Schema, owner: Schema, behavior: str) -> Schema:
-    if schema["type"] in schemas.FIELD_LISTS and _leaves_extras_to_us(owner):
+def _with_extras(schema: Schema, enclosing: Schema, behavior: str) -> Schema:
+    if schema["type"] in schemas.FIELD_LISTS and _leaves_extras_to_us(enclosing):
         return schema | {"extra_behavior": behavior}
     return schema
 
@@ -146,14 +146,14 @@ def _has_fields(schema: Schema) -> bool:
     return schema["type"] in ("model", "dataclass") and not schema.get("root_model")
 
 
-def _reading_exactly(schema: Schema, owner: Schema) -> Schema:
-    changed = schemas.reading(_with_extras(schema, owner, "forbid"), owner, stored=True)
-    if schema.get("custom_init") and _has_fields(schema) and _leaves_extras_to_us(owner):
+def _reading_exactly(schema: Schema, enclosing: Schema) -> Schema:
+    changed = schemas.reading(_with_extras(schema, enclosing, "forbid"), enclosing, stored=True)
+    if schema.get("custom_init") and _has_fields(schema) and _leaves_extras_to_us(enclosing):
         return _around_own_init(changed, schema)
     return changed
 
 
-def _reading(schema: Schema, owner: Schema) -> Schema:
+def _reading(schema: Schema, enclosing: Schema) -> Schema:
     kind = schema["type"]
     if kind == "any":
         return schemas.after(schema, lambda value, info: marks.unpack(value))
@@ -162,8 +162,8 @@ def _reading(schema: Schema, owner: Schema) -> Schema:
         return schema | {"keys_schema": keys}
     if kind in _MOMENTS:
         return schemas.either(schema, marks.has_zone, partial(marks.read_moment, _MOMENTS[kind]))
-    changed = schemas.reading(_with_extras(schema, owner, "allow"), owner, stored=True)
-    if kind == "typed-dict" or not _leaves_extras_to_us(owner):
+    changed = schemas.reading(_with_extras(schema, enclosing, "allow"), enclosing, stored=True)
+    if kind == "typed-dict" or not _leaves_extras_to_us(enclosing):
         return changed  # a dict has room for any key
     if kind == "model-fields":
         return schemas.after(changed, _take_from_model)
@@ -222,17 +222,17 @@ def _note_object(made: Any, info: Any) -> Any:
     return made
 
 
-def _without_strays(schema: Schema, owner: Schema) -> Schema:
+def _without_strays(schema: Schema, enclosing: Schema) -> Schema:
     """Stop a dataclass from inheriting `extra="allow"`, with which it writes any attribute."""
-    return _with_extras(schema, owner, "allow" if schema["type"] == "typed-dict" else "ignore")
+    return _with_extras(schema, enclosing, "allow" if schema["type"] == "typed-dict" else "ignore")
 
 
-def _writing(schema: Schema, owner: Schema) -> Schema:
-    schema = _without_strays(schema, owner)
+def _writing(schema: Schema, enclosing: Schema) -> Schema:
+    schema = _without_strays(schema, enclosing)
     kind = schema["type"]
-    if kind == "typed-dict" and _leaves_extras_to_us(owner):
+    if kind == "typed-dict" and _leaves_extras_to_us(enclosing):
         return schemas.written_by(schema, partial(_write_dict, schema))
-    if _has_fields(schema) and _leaves_extras_to_us(owner):
+    if _has_fields(schema) and _leaves_extras_to_us(enclosing):
         return schemas.written_by(schema, _write_object)
     if "serialization" in schema:
         return schema
@@ -243,7 +243,7 @@ def _writing(schema: Schema, owner: Schema) -> Schema:
         return schema | {"keys_schema": keys}
     if kind in _MOMENTS:
         return schemas.written_by(schema, partial(_write_moment, _MOMENTS[kind]))
-    return schemas.writing(schema, owner)
+    return schemas.writing(schema, enclosing)
 
 
 def _write_moment(kind: Any, value: Any, usual: Callable[[Any], Any], info: Any) -> Any:
