@@ -62,8 +62,8 @@ def test_a_retry_of_the_caller_reaches_it(rt, world, tries, call):
 def test_a_child_that_an_earlier_version_stored(rt, world, tries, monkeypatch):
     first_record = generations.first_record
 
-    async def without_the_field(turn, start):
-        return replace(await first_record(turn, start), attached=False)
+    def without_the_field(*arguments):
+        return replace(first_record(*arguments), attached=False)
 
     monkeypatch.setattr(generations, "first_record", without_the_field)
     run = rt.start(world.program("python", 'ctx.spawn("child")'))

@@ -44,7 +44,7 @@ class Table(MutableMapping[str, T]):
         )
         self.size = sum(self._sizes.values())
         # The inherited `get` raises and catches an exception for each missing key, which is slow.
-        self.get = self._values.get  # type: ignore[method-assign]  # the mixin's raises on each miss
+        self.get = self._values.get  # type: ignore[method-assign]
 
     def __getitem__(self, key: str) -> T:
         return self._values[key]
