@@ -1,12 +1,21 @@
 """Every code block and link of the manual. `support/manual.py` says how a block is tried."""
 
+import ast
+import asyncio
+import json
+import os
 import re
 import shutil
+import subprocess
+import sys
 from contextlib import closing
+from textwrap import indent
 
+import httpx
 import pytest
 from support.command_line import Project
 from support.manual import ROOT, Reader, blocks_of
+from support.serving import program, serving
 
 from ripresa.protocol.operations import OPERATIONS, PROPERTIES
 
@@ -23,6 +32,11 @@ NOT_RUN = {
     ("architecture.md", "core machine"): "a drawing",
     ("architecture.md", "class Unread"): "a change to Ripresa, which a test below makes",
     ("architecture.md", "def _unread"): "the rest of that change",
+    ("architecture.md", "class Nudge"): "another change to Ripresa, which a test below makes",
+    ("architecture.md", "send(Nudge()"): "a part of that change",
+    ("architecture.md", "handles(requests.Nudge)"): "a part of that change",
+    ("architecture.md", ".nudge()"): "the rest of that change",
+    ("service.md", "import connect"): "it needs a token; a test below gives it one",
     (
         "deploys.md",
         "ripresa preflight",
@@ -111,6 +125,53 @@ def test_the_operation_that_the_architecture_page_adds_works(tmp_path):
         program = ripresa.program('return [ctx.unread("go"), ctx.unread("stop")]')
         ripresa("start", program, "--id", "r", "--signal", "go", env=changed)
         assert ripresa("resume", "r", env=changed).json == [1, 0]
+
+
+def test_the_method_that_the_architecture_page_adds_works(tmp_path):
+    blocks = blocks_of((ROOT / "docs/architecture.md").read_text("utf-8"))
+    request, method, handler, command = (b.text for b in blocks if "nudge" in b.text.lower())
+    copy = shutil.copytree(ROOT / "src/ripresa", tmp_path / "src/ripresa")
+    for name, addition in [
+        ("client/run.py", f"\n{indent(method, '    ')}\n{request}"),
+        ("runtime/runs.py", handler),
+        ("cli/commands/nudge.py", command),
+    ]:
+        with open(copy / name, "a", encoding="utf-8") as file:
+            file.write(addition)
+    changed = {"PYTHONPATH": str(copy.parent)}
+    (tmp_path / "schemas").mkdir()
+    generate = [sys.executable, "-m", "ripresa.typegen"]
+    subprocess.run(generate, cwd=tmp_path, env=os.environ | changed, check=True)
+
+    with closing(Project(tmp_path)) as ripresa:
+        ripresa("run", ripresa.program('ctx.wait_signal("go")'), "--id", "r")
+        assert ripresa("nudge", "r", env=changed).json == "waiting"
+
+        server = ripresa.spawn("serve", "--port", "0", "--json", env=changed)
+        served = json.loads(server.stdout.readline())
+        through = {"RIPRESA_SERVER": served["url"], "RIPRESA_TOKEN": served["token"]}
+        assert ripresa("nudge", "r", env=changed | through).json == "waiting"
+
+        stranger = ripresa("token", "create", "stranger", "--scope", "read,run").out.strip()
+        headers = {"Authorization": f"Bearer {stranger}"}
+        with httpx.Client(base_url=served["url"], headers=headers, trust_env=False) as api:
+            assert api.post("/v1/runs/r/nudge").status_code == 403
+            assert "/v1/runs/{id}/nudge" in api.get("/v1/openapi.json").json()["paths"]
+
+
+def test_the_example_of_a_remote_client_works(home, monkeypatch):
+    blocks = blocks_of((ROOT / "docs/service.md").read_text("utf-8"))
+    [example] = (each.text for each in blocks if "import connect" in each.text)
+    with serving(home) as served:
+        refund = program('return ctx.params["id"]', name="refund")
+        served.client().post("/v1/workflows", json={"program": refund}).raise_for_status()
+        monkeypatch.setenv("RIPRESA_TOKEN", served.token)
+        code = example.replace("http://127.0.0.1:7477", served.url)
+        names = {}
+        asyncio.run(
+            eval(compile(code, "service.md", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names)
+        )
+    assert names["result"] == "o-7"
 
 
 WEB_CLIENT = """
