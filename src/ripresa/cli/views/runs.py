@@ -1,7 +1,7 @@
 """Runs: in a list, in full, and as a command leaves them."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from ripresa.cli.situation import Situation
@@ -65,7 +65,7 @@ def interruption(info: "RunInfo", command_line: CommandLine) -> Iterator[Line]:
 
 
 def receipt(text: str, info: "RunInfo", command_line: CommandLine) -> Iterator[Line]:
-    """Input is stored, which moves no run by itself."""
+    """Confirm that input is stored, and say so if nothing is driving the run to act on it."""
     yield done(text)
     if info.status == "pending" and not command_line.is_remote:
         yield needs.undriven(info, command_line)
@@ -112,6 +112,7 @@ def details(
     situation: Situation,
     history: "History",
     children: Sequence["RunInfo"],
+    streamed_usage: Mapping[str, dict[str, int]],
     command_line: CommandLine,
     everything: bool,
 ) -> Iterator[Line]:
@@ -136,7 +137,7 @@ def details(
 
     yield from _section("Steps", history.steps, shown, steps.table(history.steps[shown], now))
     yield from _section("Attempts", (), shown, steps.attempts(history.steps[shown], now))
-    yield from _section("Usage", (), shown, steps.usage(history.steps))
+    yield from _section("Usage", (), shown, steps.usage(history.steps, streamed_usage))
     decided = [step for step in history.steps if step.decision]
     yield from _section("Approvals", decided, shown, steps.decisions(decided[shown]))
     rows = [[mark(each.status, each.id), each.workflow, _status(each)] for each in children]

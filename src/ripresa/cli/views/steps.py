@@ -1,7 +1,7 @@
-"""Steps, a row each."""
+"""A run's steps as tables: the steps themselves, attempts, decisions and model usage."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from ripresa.cli.terminal import Line, Span
@@ -10,6 +10,8 @@ from ripresa.protocol.operations import OPERATIONS
 
 if TYPE_CHECKING:
     from ripresa.core.run.report import StepReport
+
+MODEL_OPS = ("agent", "review")
 
 _ARGUMENT_CHARS = 28
 _ATTEMPTS = 10
@@ -20,7 +22,7 @@ def table(steps: Sequence["StepReport"], now: float) -> list[Line]:
 
 
 def attempts(steps: Sequence["StepReport"], now: float) -> list[Line]:
-    """Of the steps that took more than one."""
+    """A row for each attempt of the steps that took more than one."""
     rows: list[list[Span]] = [
         [
             f"{_name(step)} #{each.number}",
@@ -48,13 +50,18 @@ def decisions(steps: Sequence["StepReport"]) -> list[Line]:
     return columns(rows, "  ")
 
 
-def usage(steps: Sequence["StepReport"]) -> list[Line]:
-    """What models have used, by role."""
+def reported_usage(step: "StepReport") -> dict[str, int] | None:
+    """The usage in the result or the error of an agent's task or a review, if it has any."""
+    outcome = step.error.data if step.error else step.result
+    used = outcome.get("usage") if step.op in MODEL_OPS and isinstance(outcome, dict) else None
+    return used if isinstance(used, dict) else None
+
+
+def usage(steps: Sequence["StepReport"], streamed: Mapping[str, dict[str, int]]) -> list[Line]:
+    """What models have used, by role. `streamed` has it for the tasks that never reported it."""
     totals: dict[str, Counter[str]] = {}
     for step in steps:
-        outcome = step.error.data if step.error else step.result
-        is_agent = step.op in ("agent", "review") and isinstance(outcome, dict)
-        if is_agent and isinstance(used := outcome.get("usage"), dict):
+        if used := reported_usage(step) or streamed.get(step.run or ""):
             role = step.input.get("role") if isinstance(step.input, dict) else None
             totals.setdefault(role or step.target, Counter()).update(used, tasks=1)
     rows: list[list[Span]] = [
