@@ -4,7 +4,7 @@ commands/    what each command takes, and the calls that it makes
 views/       pure functions from a run or a diagnostic to lines of text
 parameters   from a command's signature to its arguments and options
 invocation   the options that all commands share, and the app, store or server that they select
-terminal     the only way out: whatever passes through it is text, and never an instruction
+terminal     all output, which it escapes so that a terminal takes none of it for a command
 """
 
 import gc

@@ -1,4 +1,4 @@
-"""The program that a command names: refusing a bad one well, and before a store is made for it."""
+"""Refusing a bad program with its diagnostics, and before a store is created for it."""
 
 import asyncio
 import os
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 def admitting(
     invocation: Invocation, program: Path | str, profile: Profile = "durable"
 ) -> Iterator["Client"]:
-    """A runtime with the app, yet to be opened. In the block, diagnostics end the command."""
+    """Give an unopened client. If the block raises `InvalidProgram`, show why and exit."""
     from ripresa import InvalidProgram
 
     client = invocation.client(invocation.app)

@@ -39,7 +39,7 @@ def drive(invocation: Invocation, client: "Client", begin: Begin) -> int:
 
 
 def follow(invocation: Invocation, client: "Client", begin: Begin) -> tuple[Situation, int]:
-    """Where the run was left, and the signal that cut the driving short, if one did."""
+    """Drive the run, and give where it was left. Also give the signal that stopped us, or 0."""
     with Stop(invocation, client) as stop:
         info = asyncio.run(_follow(invocation, client, begin, stop))
     if info.status == "completed":
@@ -84,12 +84,12 @@ async def meanwhile(work: Coroutine[Any, Any, T]) -> AsyncIterator[asyncio.Task[
 
 async def _follow(invocation: Invocation, client: "Client", begin: Begin, stop: Stop) -> "RunInfo":
     async with client:
-        since = time.time()  # a server sets the run going at once
+        since = time.time()  # This is taken first, since a server starts the run at once.
         run = await begin(client)
         try:
             return await _stay_with(invocation, run, since, stop)
         except RipresaError as error:
-            # The run outlives the connection, and its id may be new.
+            # The run goes on without us, and the user may not know its id yet.
             if invocation.is_remote or isinstance(error, Unreachable):
                 error.args = (f"{error}\n{_how_to_resume(invocation, run)}",)
             raise
@@ -101,7 +101,8 @@ async def _stay_with(invocation: Invocation, run: "Run", since: float, stop: Sto
         with progress_for(invocation, since) as progress:
             while True:
                 is_over = driving.done()
-                with suppress(Unreachable):  # `drive` sits an outage out, or gives up on it
+                # `drive` waits through an outage, and raises if it lasts too long.
+                with suppress(Unreachable):
                     info = await progress.look_at(run)
                     if needs.is_resumable(info):
                         stop.advice = _how_to_resume(invocation, run)

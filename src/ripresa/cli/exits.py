@@ -1,4 +1,4 @@
-"""Exit codes."""
+"""The exit codes of commands, and which one a run's status or a signal gives."""
 
 DONE = 0
 FAILED = 1

@@ -43,13 +43,13 @@ def program_of(given: str) -> Path | str:
 
 
 def check_new_id(id: str | None) -> None:
-    """Refused here, it leaves no new store behind."""
+    """Check the id before a store is opened, so that a bad one creates no store."""
     if id is not None:
         checked_name(id, "run id")
 
 
 def duration_seconds(given: str, name: str) -> float:
-    """It needs a unit: `--older-than 30` must not be taken for half a minute."""
+    """Parse a duration. It needs a unit, so that `--older-than 30` is not half a minute."""
     try:
         return seconds(given)
     except Refused:
@@ -59,7 +59,7 @@ def duration_seconds(given: str, name: str) -> float:
 
 
 def past_moment(given: str | None, name: str) -> float | None:
-    """Epoch seconds, from an age or from a date. Like those that are shown, a date is local."""
+    """Epoch seconds, from an age or a date. A date is in local time, as those that we show are."""
     if given is None:
         return None
     with suppress(Refused):
@@ -87,12 +87,15 @@ def json_value(given: str, name: str, limits: Limits) -> Any:
         raise Refused(f"{name} nests deeper than the limit value_depth") from None
     except ValueError:
         raise Refused(f"{name} has an integer of more than 4,000 digits") from None
-    values.encode(value, root, limits)  # refused here, it leaves no new store behind
+    values.encode(value, root, limits)  # It is checked now, so that a bad value creates no store.
     return value
 
 
 def token_in(file: str | None) -> str:
-    """From the file, or else the environment. The file goes unnamed: it may be the token itself."""
+    """The token in the file, or else in the environment.
+
+    Errors do not name the file, since the user may have given the token itself by mistake.
+    """
     if file is not None:
         return _read(file, "--token-file", _TOKEN_BYTES, "the size of a token").strip()
     if token := os.environ.get("RIPRESA_TOKEN", "").strip():

@@ -43,7 +43,7 @@ class Invocation:
         self._log.propagate = False
 
     def take_options(self, given: dict[str, str | None], json: bool, verbose: bool) -> None:
-        """Called with those before the command's name, then with those after it."""
+        """It is called twice: with the options before the command's name, then with those after."""
         self._flags |= {name: value for name, value in given.items() if value is not None}
         self.json |= json
         if verbose:
@@ -54,7 +54,7 @@ class Invocation:
         return self._server_url is not None
 
     def check_options(self, command: str, *, can_be_remote: bool) -> None:
-        """Refuse those that would be ignored, which could leave the user at the wrong store."""
+        """Refuse options that would be ignored, which could leave the user at the wrong store."""
         if not self.is_remote:
             if "token-file" in self._flags:
                 raise Refused("--token-file needs --server URL, or RIPRESA_SERVER")
@@ -74,7 +74,7 @@ class Invocation:
 
     @cached_property
     def app(self) -> "App | None":
-        """Ask outside an event loop: the app's module may run one of its own."""
+        """The app, if one is given. Read this outside any event loop, as its module may run one."""
         from ripresa.app.config import app_of
 
         if self.is_remote:
@@ -150,7 +150,8 @@ class Invocation:
         from ripresa import Runtime
 
         config = self.config
-        gc.freeze()  # what imports have made stays to the end, so no collection need look at it
+        # What the imports made lives until the end, so the garbage collector need not scan it.
+        gc.freeze()
         return Runtime(
             app,
             self.store,
@@ -163,7 +164,7 @@ class Invocation:
 
     @property
     def command_line(self) -> CommandLine:
-        """For commands to suggest, which use the same store and app, or server, as this one."""
+        """Builds commands to suggest, which use the same store and app, or server, as this one."""
         flags = self._flags | ({"server": self._server.url} if self.is_remote else {})
         return CommandLine(flags | ({"store": self.shown_store} if "store" in flags else {}))
 

@@ -50,7 +50,8 @@ class _JsonLines(logging.Handler):
         super().__init__()
         self.redact: Callable[[str], str] = str
         self._stream = Stream(file)
-        self._stream.is_terminal = False  # which would spread an object over several lines
+        # On a terminal, each object would be spread over several lines.
+        self._stream.is_terminal = False
 
     def emit(self, record: logging.LogRecord) -> None:
         try:

@@ -17,7 +17,7 @@ class Argument(NamedTuple):
 
 
 class Option(NamedTuple):
-    """In `Annotated`, marks one that is given by name: its own, unless `flags` has others."""
+    """In `Annotated`, marks a parameter that is given by a flag, by default its own name."""
 
     metavar: str | None = None
     help: str = ""
@@ -26,7 +26,7 @@ class Option(NamedTuple):
 
 
 def parameters_of(function: Callable[..., object]) -> list[click.Parameter]:
-    """All but the first, which is the invocation."""
+    """Click's parameters for all of a function's but the first, which is the invocation."""
     _, *own = inspect.signature(function).parameters.values()
     return [_parameter(each) for each in own]
 

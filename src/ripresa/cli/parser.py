@@ -96,12 +96,12 @@ def _command(words: str, invocation: Invocation) -> click.Command:
         invocation.check_options(words, can_be_remote=words.split()[0] not in _LOCAL_ONLY)
         try:
             return command(invocation, **given)
-        except KeyboardInterrupt:  # before Click sees it, and writes a line of its own
+        except KeyboardInterrupt:  # It is caught before Click, which would write a line of its own.
             return _interrupted(invocation)
 
     parameters = [*parameters_of(command), *shared]
     text = command.__doc__ or ""
-    summary = text.partition("\n")[0]  # Click would cut it short to fit one line
+    summary = text.partition("\n")[0]  # Left to itself, Click would truncate the summary.
     return click.Command(words, callback=call, params=parameters, help=text, short_help=summary)
 
 

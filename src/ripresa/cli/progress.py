@@ -21,7 +21,7 @@ _NOTABLE_TIMER_SECONDS = 2.0
 
 
 def progress_for(invocation: Invocation, since: float) -> "Progress":
-    """Log lines from before `since` are left out."""
+    """The display that suits the output. Log lines from before `since` are left out."""
     if invocation.json:
         return Progress()
     stream = invocation.err
@@ -57,7 +57,7 @@ class _PlainLines(Progress):
             self._stream.write([runs.title(report.info)])
         logs = report.history.logs
         for log in logs[self._logs_seen :]:
-            # A server's clock may be behind ours, so it is heeded only at the first look.
+            # A server's clock may be behind ours, so times are compared only at the first look.
             if self._logs_seen is not None or log.at >= self._since:
                 self._stream.write(paragraph(("  │ ", "dim"), log.text))
         self._logs_seen = len(logs)
@@ -79,7 +79,7 @@ class _PlainLines(Progress):
 
 
 class _LiveSteps(_PlainLines):
-    """Under the log, the latest steps. A frame never looks again at a step that has ended."""
+    """Also shows the latest steps under the log. A redraw skips the steps that have ended."""
 
     def __init__(self, stream: Stream, since: float) -> None:
         from rich.live import Live
@@ -93,7 +93,8 @@ class _LiveSteps(_PlainLines):
 
     def __enter__(self) -> Self:
         self._live.start()
-        self._stream.console.show_cursor()  # a process that is killed could not bring it back
+        # Rich hides the cursor, and a process that is killed could not show it again.
+        self._stream.console.show_cursor()
         return self
 
     def __exit__(self, *_: object) -> None:

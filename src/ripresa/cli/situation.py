@@ -1,4 +1,4 @@
-"""A run, with what else it takes to say where it stands."""
+"""A run's info, with the other facts that it takes to tell the user what to do next."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -14,9 +14,9 @@ _DESCENDANTS = 20
 
 class Situation(NamedTuple):
     info: "RunInfo"
-    awaited: "tuple[RunInfo, ...]" = ()  # the runs that it waits for, at any depth
-    source: "Source | None" = None  # if its error has a place
-    can_retry: bool = False  # it has failed, and a retry would be accepted
+    awaited: "tuple[RunInfo, ...]" = ()  # The runs that it waits for, at any depth.
+    source: "Source | None" = None  # It is given if the error names a line.
+    can_retry: bool = False  # The run has failed, and a retry would be accepted.
 
 
 def situation_of(client: "BlockingClient", info: "RunInfo") -> Situation:
@@ -38,7 +38,7 @@ def _can_retry(client: "BlockingClient", info: "RunInfo") -> bool:
 
 
 def infos(client: "BlockingClient", ids: Iterable[str]) -> "list[RunInfo]":
-    """Of those that exist: a child may be yet to start, or pruned."""
+    """The info of each of these runs that exists. A child may be yet to start, or pruned."""
     found = []
     for id in ids:
         with suppress(NotFound):

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM."""
+"""Handling Ctrl-C and SIGTERM: the first stops gracefully, and a second stops at once."""
 
 import os
 import signal
@@ -26,11 +26,11 @@ class Stop:
 
         self._runtime = client if isinstance(client, Runtime) else None
         self.signal = 0
-        self.advice = ""  # for after a second signal
+        self.advice = ""  # This is printed after a second signal.
         self._invocation = invocation
 
     def __enter__(self) -> Self:
-        # Not the loop's handlers: these must work while a capability blocks the loop.
+        # The event loop's own handlers would not run while a capability blocks the loop.
         self._handlers = {each: signal.signal(each, self._on_signal) for each in _SIGNALS}
         return self
 
@@ -45,7 +45,8 @@ class Stop:
     def _on_signal(self, number: int, _: object) -> None:
         if not self.signal:
             self.signal = number
-            # At once, since the same signal may have killed the subprocesses of running steps.
+            # The runtime is told at once. The same signal may have killed the subprocesses of
+            # running steps, and those must count as interrupted and not as failed.
             if self._runtime is not None:
                 self._runtime.drain()
             return

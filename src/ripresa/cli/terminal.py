@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 Span: TypeAlias = str | tuple[str, str]  # text, or text and its Rich style
 Line: TypeAlias = Sequence[Span]
 
-# What a terminal obeys, what reorders or breaks a line, and what cannot be encoded.
+# These are control codes, characters that reorder or break a line, and lone surrogates.
 _BEYOND_JSON = r"\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
 _UNSAFE = re.compile(rf"[\x00-\x1f{_BEYOND_JSON}]")
 _UNSAFE_IN_JSON = re.compile(f"[{_BEYOND_JSON}]")
@@ -48,7 +48,7 @@ def styled(line: Line) -> "Text":
 
 
 class Stream:
-    """Styled on a terminal; elsewhere plain, and without the cost of importing Rich."""
+    """An output stream. It is styled only on a terminal, so elsewhere Rich is not imported."""
 
     def __init__(self, file: TextIO) -> None:
         self._file = file
@@ -76,12 +76,15 @@ class Stream:
         try:
             self._file.buffer.write(text.encode())
             self._file.buffer.flush()
-        except BrokenPipeError:  # the reader has had enough, which is no reason to stop a run
+        except BrokenPipeError:  # The reader has closed the pipe, which is no reason to stop a run.
             os.dup2(os.open(os.devnull, os.O_WRONLY), self._file.fileno())
 
 
 def reserve_stdout() -> Stream:
-    """Give the only way to stdout. What other code or its children print now goes to stderr."""
+    """Give the one stream that still writes to stdout.
+
+    Whatever other code or its subprocesses print from now on goes to stderr.
+    """
     reserved = os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding="utf-8")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     sys.stdout = sys.stderr

@@ -24,7 +24,7 @@ def checked_text(given: object, what: str, most: int) -> str:
 
 
 def checked(given: T, kind: type[T]) -> T:
-    """A struct checks its fields only when it is decoded."""
+    """Check the types of a struct's fields, which msgspec does only when it decodes one."""
     try:
         return msgspec.convert(msgspec.to_builtins(given), kind)
     except (msgspec.ValidationError, TypeError) as error:

@@ -20,7 +20,7 @@ class LoopThread:
 
     @property
     def is_alive(self) -> bool:
-        """A fork copies no thread, so in the child it is not."""
+        """False once the loop has closed, and also after a fork, which copies no threads."""
         return self._process == os.getpid() and not self._loop.is_closed()
 
     @property
@@ -41,7 +41,7 @@ class LoopThread:
         try:
             return future.result()
         finally:
-            future.cancel()  # if the wait was interrupted
+            future.cancel()  # This stops the call if the wait was interrupted, as by Ctrl-C.
 
     def end(self) -> None:
         self._loop.call_soon_threadsafe(self._loop.stop)
@@ -49,4 +49,5 @@ class LoopThread:
 
     def _serve(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            runner.get_loop().run_forever()  # with no task of its own, for a caller to cancel
+            # The loop has no main task, since a caller that cancels every task would then end it.
+            runner.get_loop().run_forever()

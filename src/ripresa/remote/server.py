@@ -1,4 +1,4 @@
-"""Where a server is, and the token for it. No message here repeats either: both may be secret."""
+"""A server's URL and token. No error message here repeats either, since both may be secret."""
 
 import ipaddress
 import re
@@ -25,7 +25,7 @@ class Server:
             return httpx.AsyncClient(
                 base_url=self.url,
                 headers={"authorization": f"Bearer {self._token}"},
-                # Loading the authorities is slow, and plain http has no use for them.
+                # Loading the certificate authorities is slow, and plain http has no use for them.
                 verify=httpx.create_ssl_context()
                 if is_secure
                 else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),

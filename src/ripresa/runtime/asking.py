@@ -1,4 +1,4 @@
-"""Putting a message to an instance, and turning its refusal into an exception."""
+"""Sending a message to an instance and waiting for its reply. A refusal becomes an exception."""
 
 import asyncio
 from typing import Any
@@ -32,7 +32,7 @@ async def ask(
 
 
 async def operate(worker: Worker, key: str, message: StoredMessage) -> Any:
-    """An error from the user's own code keeps its type and data."""
+    """Like `ask`, for an entity. An error that its code raised keeps its type and data."""
     require_own_loop(worker)
     reply = await worker.ask(key, message)
     if reply.error is not None and reply.error.kind == "Error":

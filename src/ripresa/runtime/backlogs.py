@@ -1,7 +1,8 @@
-"""Bringing this worker's limits to the queues that have a backlog.
+"""Making sure that queues with a backlog learn this worker's limits.
 
-A queue follows the limit of the worker that takes its turn. But one whose holders are all parked
-gets no mail, and so would never hear that a deploy has raised or removed its limit.
+A queue applies the limit of the worker that takes its turn. If all the runs that hold its permits
+are parked, it gets no message and takes no turn. It would then never learn that a deploy has raised
+or removed its limit.
 """
 
 import asyncio
@@ -12,7 +13,8 @@ from ripresa.runtime.listing import pages
 from ripresa.store.contract import Query
 from ripresa.worker.worker import Worker
 
-# It looks again since, in a rolling deploy, an old worker may be the last to take a queue's turn.
+# The visits are repeated because, in a rolling deploy, an old worker may be the last to take a
+# queue's turn.
 VISIT_SECONDS = 30.0
 _FIRST_VISIT_SECONDS = 0.05
 _BACKLOGS = (
@@ -22,21 +24,23 @@ _BACKLOGS = (
 
 
 async def visit_backlogs(worker: Worker) -> None:
-    """Until it is cancelled. A queue is visited once, and again only after it has changed."""
+    """Give each such queue a turn, and another whenever it has changed, until cancelled."""
     visited: dict[str, float] = {}
-    await asyncio.sleep(_FIRST_VISIT_SECONDS)  # a process that is open for a moment is spared
+    # A process that closes at once need not pay for the search.
+    await asyncio.sleep(_FIRST_VISIT_SECONDS)
     while not worker.stopping:
-        with suppress(StoreError):  # the poller reports it
+        with suppress(StoreError):  # The poller already logs a failing store.
             visited = await _visit(worker, visited)
         await asyncio.sleep(VISIT_SECONDS)
 
 
 async def _visit(worker: Worker, before: dict[str, float]) -> dict[str, float]:
-    """Gives the time at which each queue had last changed."""
+    """Visit the queues that have changed. `before` and the result say when each last did."""
     visited: dict[str, float] = {}
     for query in _BACKLOGS:
         async for page in pages(worker, query):
-            if worker.is_full:  # it would take no turn, so these are left for the next time
+            # A full worker takes no more turns, so the rest must wait for the next round.
+            if worker.is_full:
                 return before | visited
             for queue in page:
                 visited[queue.key] = queue.head.updated_at

@@ -56,7 +56,7 @@ def diagnose(
 
 
 def roles_of(manifest: Manifest, app: App, policies: Sequence[Policy]) -> "dict[str, Role]":
-    """Those that a program may use: with a computed name, all that policy allows."""
+    """The roles that a program may use. If it computes the name, that is all that policy allows."""
     return {
         name: role
         for name, role in sorted(app.roles.items())
@@ -95,7 +95,10 @@ def _unknown_operations(artifact: Artifact, app: App) -> Iterator[Diagnostic]:
 
 
 def _misfits(artifact: Artifact, app: App) -> Iterator[Diagnostic]:
-    """A signature that does not come from annotations, as an MCP tool's, is its own judge."""
+    """Find the literal arguments that do not fit their signatures.
+
+    A signature that does not come from annotations, such as an MCP tool's, has its own `misfits`.
+    """
 
     def annotated(name: str, operation: str | None) -> Signature | None:
         signature = app.signature(name, operation)
@@ -125,7 +128,8 @@ def _role_problems(
         uses: dict[Section, list[str]] = {"capabilities": role.tools, "knowledge": role.knowledge}
         for subject, used in ((s, each) for s, names in uses.items() for each in names):
             if problem := _unknown(app, subject, used):
-                # Of a role that the program does not name, it may never matter.
+                # If the program does not name this role, it may never use it, so this is only a
+                # warning.
                 is_error = name in artifact.manifest.roles
             elif reason := policy.refusal(policies, subject, used):
                 fix = "take it from the role, or change the policy; until then each use is denied"
@@ -140,7 +144,7 @@ def _role_problems(
 def _unmatched_rules(
     artifact: Artifact, app: App, policies: Sequence[Policy]
 ) -> Iterator[Diagnostic]:
-    """These are the operator's to mend, so whoever submits code is not told of them."""
+    """Only the operator can correct these rules, so whoever submits code is not told of them."""
     if not any(each.untrusted for each in policies):
         for message, fix in (*unmatched.in_policies(policies, app), *unmatched.in_limits(app)):
             entry = artifact.source.entry
@@ -150,7 +154,10 @@ def _unmatched_rules(
 def _at(
     artifact: Artifact, subject: Subject, name: str, code: str, message: str, fix: str
 ) -> Diagnostic:
-    """At the site that names it; failing that, one whose target is computed, or any of its kind."""
+    """A diagnostic at the call site that names the target.
+
+    If no site does, it prefers one whose target is computed, and then any of the right kind.
+    """
     if subject == "operations":
         sites = [site for site in artifact.sites if site.op == name]
     else:

@@ -1,4 +1,7 @@
-"""Knowing when the instances that a worker drives have gone as far as they can."""
+"""Deciding when `Run.drive` can return.
+
+It follows a scope: the run, and every instance that the run waits for or has sent work to.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
@@ -21,7 +24,7 @@ _RETRY_SECONDS = 0.1
 
 
 async def through_outages(look: Callable[[], Awaitable[T]]) -> T:
-    """Try what is safe to repeat until the store answers, or has been away too long."""
+    """Repeat a call that is safe to repeat until the store answers, or has been down too long."""
     clock, deadline = asyncio.get_running_loop().time, None
     while True:
         try:
@@ -34,7 +37,7 @@ async def through_outages(look: Callable[[], Awaitable[T]]) -> T:
 
 
 async def until_stuck(worker: Worker, scope: Scope) -> None:
-    """Until nothing in the scope is at work, and no timer is worth waiting for."""
+    """Wait until nothing in the scope has work to do, and no timer is worth waiting for."""
     while True:
         await asyncio.sleep(max(_POLL_SECONDS, len(scope.keys) * _SECONDS_PER_INSTANCE))
         if await through_outages(lambda: _has_come_to_rest(worker, scope)):
@@ -42,7 +45,7 @@ async def until_stuck(worker: Worker, scope: Scope) -> None:
 
 
 async def until_tidy(worker: Worker, scope: Scope) -> None:
-    """Until entities have run what they were sent, and cancelled children have cleaned up."""
+    """Wait until entities have run what they were sent, and cancelled children have cleaned up."""
     while not await through_outages(lambda: _is_tidy(worker, scope)):
         await asyncio.sleep(max(0.005, len(scope.keys) * _SECONDS_PER_INSTANCE))
 
@@ -50,11 +53,13 @@ async def until_tidy(worker: Worker, scope: Scope) -> None:
 async def _has_come_to_rest(worker: Worker, scope: Scope) -> bool:
     keys = set(scope.keys)
     found = await worker.store.get(keys, worker.clock())
-    # A worker forgets a run that has finished, though its holder may die with a permit withheld.
+    # A finished run may still hold a permit for a step that has yet to stop. If the worker that
+    # held the run has died, this one has to take it up to release the permit.
     worker.drive(each.key for each in found if each.head.status in FINISHED and _is_active(each))
     if not _is_stuck(found, worker.clock()):
         return False
-    # Another process may have taken the turns that would have named these.
+    # An instance joins the scope when a turn here names it. Another process may have taken those
+    # turns, so the heads are consulted too.
     awaited = {_awaited(wait) for each in found for wait in each.head.waiting_for} - {""}
     scope.add(awaited)
     worker.drive(awaited)
@@ -63,19 +68,21 @@ async def _has_come_to_rest(worker: Worker, scope: Scope) -> bool:
 
 async def _is_tidy(worker: Worker, scope: Scope) -> bool:
     keys = set(scope.keys)
-    # Mail first: a message that is taken in between shows in the head.
+    # The inboxes are read before the heads. A message that is taken in between then shows in the
+    # head, so it cannot be missed by both.
     unread = {key for key in keys if await _has_mail(worker, [key])}
     found = await worker.store.get(keys, worker.clock())
     chores = {i.key for i in found if kind_of(i.key) != "run" or i.head.cancelling}
     left = unread | chores.intersection(each.key for each in found if _is_active(each))
-    # What another worker has, it will see to.
+    # An instance that another worker holds is that worker's to finish.
     left -= {each.key for each in found if each.holder not in (None, worker.id)}
     return not left and scope.keys == keys
 
 
 def _is_active(instance: StoredInstance) -> bool:
     head = instance.head
-    if head.status in FINISHED:  # it may keep a lock or a permit for a step that has yet to stop
+    # It may still hold a lock or a permit for a step that has yet to stop.
+    if head.status in FINISHED:
         return any(wait.kind == "step" for wait in head.waiting_for)
     queued = any(wait.kind == "queue" for wait in head.waiting_for)
     return head.status == "running" or (head.status == "pending" and not queued)

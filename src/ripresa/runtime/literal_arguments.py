@@ -40,7 +40,7 @@ def misfits(artifact: Artifact, signature_of: SignatureOf) -> list[Diagnostic]:
         name = target if operation is None else f"{target}.{operation}"
         try:
             return None if signature is None else _Judge(name, signature.adapter.core_schema)
-        except Refused:  # a fault of the app, which the step reports
+        except Refused:  # The signature itself is faulty, which the step will report.
             return None
 
     found: list[Diagnostic] = []
@@ -54,7 +54,8 @@ def misfits(artifact: Artifact, signature_of: SignatureOf) -> list[Diagnostic]:
 
 class _Judge:
     def __init__(self, name: str, schema: Any) -> None:
-        from pydantic_core import SchemaValidator  # slow, so only for a program with such calls
+        # The import is slow, so it is left to the programs that have such calls.
+        from pydantic_core import SchemaValidator
 
         self._name = name
         self._schema = _without_code(schema)
@@ -95,7 +96,9 @@ class _Judge:
         return []
 
     def _instead(self, path: tuple[str | int, ...], errors: "list[ErrorDetails]") -> str:
-        """The names that are missing beside it are the likeliest, and then any in the schema."""
+        """Suggest a name for an unknown argument: a missing one beside it, or else any in the
+        schema.
+        """
         missing = [
             e["loc"] for e in errors if e["type"] == "missing" and e["loc"][:-1] == path[:-1]
         ]
@@ -118,7 +121,10 @@ def _step(part: str | int) -> str:
 
 
 def _locate(known: Known, loc: tuple[str | int, ...]) -> tuple[Known, str, list[str | int]]:
-    """The innermost known part on an error's path, its own path, and what is left."""
+    """Follow an error's path into the literal as far as its value is known.
+
+    Give that part of the value, the path to it, and the rest of the error's path.
+    """
     rest = [
         p for p, after in zip(loc, (*loc[1:], ""), strict=False) if _AFTER_TAG not in (p, after)
     ]
@@ -147,9 +153,9 @@ def _without_code(schema: Any) -> Any:
     """A core schema that accepts all that this one does, and calls nothing of the app's."""
     if isinstance(schema, list):
         return [_without_code(each) for each in schema]
-    if isinstance(schema, str):  # a dataclass lists the names of its fields
+    if isinstance(schema, str):  # A dataclass lists the names of its fields.
         return schema
-    if isinstance(schema, tuple):  # a union's choice, with its label
+    if isinstance(schema, tuple):  # This is one choice of a union, with its label.
         return _without_code(schema[0])
     kind, reference = schema.get("type"), {"ref": schema["ref"]} if "ref" in schema else {}
     has_hook = callable(schema.get("missing")) or callable(schema.get("discriminator"))

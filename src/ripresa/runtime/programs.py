@@ -1,4 +1,4 @@
-"""From what a caller gives as a program to an artifact that may run here."""
+"""Turning what a caller gives as a program into an artifact that may run here, with caches."""
 
 import asyncio
 import os
@@ -40,14 +40,14 @@ class Programs:
         self._prewarm = prewarm
         self._by_path: dict[Path, Artifact] = {}
         self._by_hash: dict[str, Artifact] = {}
-        # An app only gains handlers, so what was fit to run stays so.
+        # The programs that passed the checks. An app only gains handlers, so they would pass again.
         self._admitted: set[tuple[str, Profile, bytes]] = set()
         self._compiling = asyncio.Lock()
         self._views: OrderedDict[str, Views] = OrderedDict()
         self._deriving = asyncio.Lock()
 
     def leave_loop(self) -> None:
-        """A lock belongs to the first loop that waits on it, and the next may be another."""
+        """Replace the locks: each is tied to one loop, and the runtime may reopen on another."""
         self._compiling, self._deriving = asyncio.Lock(), asyncio.Lock()
 
     async def runnable(
@@ -102,11 +102,12 @@ class Programs:
                 self._prewarm("python" if program.suffix == ".py" else "javascript")
                 artifact = await asyncio.to_thread(compile_file, program, self._limits)
             else:
-                # Only the source of an artifact is taken on trust.
+                # An artifact is compiled again from its source, since its manifest could be forged.
                 source = program.source if isinstance(program, Artifact) else program
                 self._prewarm(source.language)
                 artifact = await asyncio.to_thread(compile_source, source, self._limits)
-            if artifact.code:  # else a file that it could not import may turn up
+            # A failed compilation is not cached, since a missing import may turn up later.
+            if artifact.code:
                 self._remember(program, artifact)
             return artifact
 
@@ -134,7 +135,7 @@ class Programs:
 
 
 async def published(worker: Worker, reference: str) -> tuple[Artifact, tuple[Policy, ...]]:
-    """With the policies that it was published under."""
+    """The artifact of a published version, and the policies that it was published under."""
     version = await workflows.find(worker.store, reference, worker.clock())
     if version is None:
         raise _unpublished(reference)
@@ -152,7 +153,7 @@ def _refuse_errors(artifact: Artifact, found: list[Diagnostic]) -> None:
 
 
 def _is_unchanged(entry: Path, source: Source) -> bool:
-    """By content: a file can be rewritten twice within one tick of its modification time."""
+    """Compare contents, since a file can change twice within one tick of its modification time."""
     folder = os.path.dirname(entry)
     with suppress(OSError, UnicodeDecodeError):
         for name, text in source.files.items():

@@ -18,9 +18,10 @@ from ripresa.store.contract import ABSENT, Commit, Query
 from ripresa.worker import logs
 from ripresa.worker.worker import Worker
 
-# A late message moves the version of a finished run too, so what was missed is looked at again.
+# A late message changes the version even of a finished run, and its deletion then fails. So the
+# runs that were missed are tried again, up to this many times.
 _PASSES = 3
-# These work on a run that has finished, and raise for one that is gone.
+# These operations work on a run that has finished, but raise if it has been deleted.
 _OPERATIONS_BY_ID = frozenset({"join", "cancel"})
 _QUOTED_ID = re.compile(r'"(\w[\w.:@+=~-]{0,199})"')
 
@@ -29,16 +30,19 @@ class _Run(NamedTuple):
     """The little that is kept in memory of each run in the store."""
 
     version: int
-    parent: str  # its key, or empty
+    parent: str  # The parent's key. It is empty for a root.
     source: str
-    can_go_on: bool  # it is unfinished, or it failed and so can be retried
-    is_due: bool  # its age and status are those to delete
+    can_go_on: bool  # It is unfinished, or it has failed and so can be retried.
+    is_due: bool  # It has the age and the status that were asked to be deleted.
 
 
 async def erase_runs(
     worker: Worker, before: float, statuses: Collection[Status], dry_run: bool
 ) -> int:
-    """Each run goes in one commit with its log, and only if it has not moved since it was read."""
+    """Delete the runs that are due and that nothing needs, and give their number.
+
+    Each is deleted in one commit with its log, and only if it has not changed since it was read.
+    """
     count = 0
     for _ in range(_PASSES):
         runs = await _survey(worker, before, statuses)
@@ -50,13 +54,16 @@ async def erase_runs(
         by_depth: dict[int, list[str]] = defaultdict(list)
         for key in unneeded:
             by_depth[len(lineages[key])].append(key)
-        stirred: set[str] = set()  # the roots of trees in which something has moved
+        # These are the roots of the trees in which a run changed after it was read.
+        changed_roots: set[str] = set()
         for _, keys in sorted(by_depth.items()):
-            versions = {key: runs[key].version for key in keys if lineages[key][-1] not in stirred}
+            versions = {
+                key: runs[key].version for key in keys if lineages[key][-1] not in changed_roots
+            }
             missed = await _erase(worker, versions)
             count += len(versions) - len(missed)
-            stirred.update(lineages[key][-1] for key in missed)
-        if not stirred:
+            changed_roots.update(lineages[key][-1] for key in missed)
+        if not changed_roots:
             break
     return count
 
@@ -111,7 +118,7 @@ async def _unneeded(
     trees: dict[str, list[str]] = defaultdict(list)
     for key in unneeded:
         trees[lineages[key][-1]].append(key)
-    uses_ids = {"": False}  # by source; a machine has none
+    uses_ids = {"": False}  # The keys are hashes of sources. That of a machine is empty.
     staying = [key for key, run in runs.items() if run.can_go_on and not run.is_due]
     while staying and unneeded:
         key = staying.pop()
@@ -142,7 +149,10 @@ def _runs_mentioned_in(records: Sequence[journal.Record]) -> Iterable[str]:
 
 
 async def _erase(worker: Worker, versions: dict[str, int]) -> list[str]:
-    """Gives the keys that it missed. One that has mail is given a turn to read it instead."""
+    """Delete these instances, and give the keys of those that had changed or had messages.
+
+    One that has messages is given a turn instead, so that their senders get an answer.
+    """
     store, keys, missed = worker.store, list(versions), []
     for start in range(0, len(keys), PAGE):
         batch = keys[start : start + PAGE]

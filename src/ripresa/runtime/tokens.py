@@ -1,4 +1,7 @@
-"""Tokens. Each is an instance of its own kind in the store, which no program can address."""
+"""Making, checking and revoking tokens.
+
+Each is stored as an instance of its own kind, to which no program can send a message.
+"""
 
 import hmac
 import re
@@ -25,11 +28,12 @@ _SECRET = re.compile(f"ripresa_({_NAME.pattern})_[0-9a-f]{{64}}")
 
 class _Kept(Struct, frozen=True):
     token: Token
-    digest: str  # of 256 random bits, which need neither salt nor a slow hash
+    # The secret has 256 random bits, so its digest needs neither a salt nor a slow hash.
+    digest: str
 
 
 class Tokens:
-    """Of an open runtime's store."""
+    """The tokens in the store of an open runtime."""
 
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
@@ -38,7 +42,7 @@ class Tokens:
     async def create(
         self, name: str, scopes: Collection[str], policy: Policy | None = None
     ) -> tuple[Token, str]:
-        """The token and its secret, which cannot be had again."""
+        """Give the new token and its secret. Only a digest of the secret is stored."""
         key, now = _key(name), self._worker.clock()
         if not some_of(scopes, SCOPES, "scope"):
             raise Refused(f"a token needs at least one scope: {', '.join(SCOPES)}")
@@ -68,7 +72,11 @@ class Tokens:
         return kept.token if kept and hmac.compare_digest(kept.digest, _digest(secret)) else None
 
     async def _look_up(self, name: str) -> _Kept | None:
-        """Only requests that came in together share the answer, so a revocation holds at once."""
+        """Read a token from the store.
+
+        The answer is cached only until the event loop's next pass. So requests that arrive together
+        share one read, and a revocation still takes effect at once.
+        """
         found = await self._worker.store.get([key_of("token", name)], self._worker.clock())
         if not found:
             return None

@@ -26,8 +26,8 @@ from ripresa.worker.worker import Worker
 log = logging.getLogger("ripresa")
 
 _ELSEWHERE = "correct or remove it, unless another worker's app has it"
-# Two workflows often have similar names, so only a very close one suggests a slip.
-_SLIP = 0.8
+# Two workflows often have similar names, so only a very close one suggests a typo.
+_TYPO_SIMILARITY = 0.8
 _REMEMBERED = 1024
 
 
@@ -37,7 +37,7 @@ class Unmatched(NamedTuple):
 
 
 def in_policies(policies: Iterable[Policy], app: App) -> list[Unmatched]:
-    """What can be known from the app alone."""
+    """The entries that match nothing in the app. Only the store knows the names of workflows."""
     found: list[Unmatched] = []
     for policy in policies:
         found += in_lists("the policy's allow", policy.allow, app)
@@ -71,13 +71,15 @@ class Reporter:
     def __init__(self, app: App, policies: tuple[Policy, ...]) -> None:
         self._app = app
         self._policies = policies
-        self._examined: dict[str, tuple[Policy, ...]] = {}  # the latest, by workflow
+        # For each workflow, the policies that were last examined, so that a start rarely repeats
+        # it.
+        self._examined: dict[str, tuple[Policy, ...]] = {}
         self._said: set[Unmatched] = set()
 
     async def examine(
         self, worker: Worker, narrower: tuple[Policy, ...] = (), workflow: str = ""
     ) -> None:
-        """`workflow` is that of a run, and so exists even if it is not published."""
+        """Log what matches nothing. `workflow` has a run, so it exists even if unpublished."""
         if self._examined.get(workflow) == narrower:
             return
         if len(self._examined) >= _REMEMBERED:
@@ -95,13 +97,13 @@ class Reporter:
         named += [("app.limit", name) for name in app.admissions if not name.startswith("#")]
         if not named:
             return
-        with suppress(StoreError):  # a warning is not worth failing a start for
+        with suppress(StoreError):  # A start must not fail for the sake of a warning.
             query = Query(kind="workflow")
             known = {name_of(each.key) async for page in pages(worker, query) for each in page}
             self._say(_in_workflow_names(named, known | self._examined.keys() - {""}, app))
 
     async def examine_start(self, worker: Worker, start: Start) -> None:
-        if start.owner:  # what a stranger submits must not fill the operator's log
+        if start.owner:  # What a stranger submits must not fill the operator's log.
             return
         await self.examine(worker, start.policies, start.workflow)
         admission = self._app.admissions.get(start.workflow)
@@ -133,7 +135,8 @@ def _in_list(
 ) -> Iterator[Unmatched]:
     offered = _offered(app)
     for pattern in patterns:
-        if subject == "workflows":  # the store knows these, and the app only what is not one
+        # The app does not know the workflows, but it can tell that a name is something else.
+        if subject == "workflows":
             if pattern in app.capabilities:
                 message = f"{place} has {pattern!r}, which is a capability or a machine"
                 yield Unmatched(message, "unless a workflow has that name, use `capabilities`")
@@ -195,8 +198,9 @@ def _path_mistake(pattern: str, app: App) -> str | None:
 def _in_workflow_names(
     named: Iterable[tuple[str, str]], workflows: set[str], app: App
 ) -> Iterator[Unmatched]:
-    """A workflow may be published later, so only a name that looks like a slip is reported."""
-    from difflib import get_close_matches  # late, to keep it out of every other start-up
+    """A workflow may be published later, so only a name that looks like a typo is reported."""
+    # It is imported here to keep it out of every other start-up.
+    from difflib import get_close_matches
 
     known = workflows | {name for name in app.capabilities if app.handlers[name].options.machine}
     for place, name in named:
@@ -205,7 +209,9 @@ def _in_workflow_names(
         message = f"{place} has {name!r:.80}, which matches no known workflow"
         if name in app.capabilities:
             yield Unmatched(message, "to bound that capability, use @app.capability(concurrency=)")
-        elif close := get_close_matches(re.sub(r"\.(py|m?js)$", "", name), known, 1, _SLIP):
+        elif close := get_close_matches(
+            re.sub(r"\.(py|m?js)$", "", name), known, 1, _TYPO_SIMILARITY
+        ):
             yield Unmatched(message, f"did you mean {close[0]!r}?")
 
 

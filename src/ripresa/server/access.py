@@ -1,4 +1,4 @@
-"""What a token may have a program, a machine or an entity do. It needs no extra."""
+"""The rules for what a token may use. The remote client imports them, so they need no extra."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import get_args
@@ -12,15 +12,16 @@ from ripresa.protocol.errors import Forbidden
 from ripresa.protocol.operations import Section
 from ripresa.protocol.policy import Policy, Subject, refusal
 
-# Their advice may name what is not exposed. An operation's is of `ctx`, or of an exposed entity.
+# The advice in these diagnostics could name something that is not exposed. The advice for an
+# unknown operation names only those of `ctx` or of an exposed entity, so it is safe.
 ABSENCES = UNKNOWN_CODES - {"unknown-operation"}
 
 
 def confinement(expose: Mapping[Subject, list[str]]) -> Policy:
-    """The policy of submitted source: no name but those exposed.
+    """The policy for submitted source, which may use only the names that are exposed.
 
-    Operations reach the host only through those names, so they stay open unless they are listed.
-    So do signals, which cannot leave the run's own tree.
+    An operation can get at the host only through such a name, and a signal cannot leave the run's
+    own tree. So operations and signals are all allowed, unless `expose` lists some.
     """
     closed: dict[Subject, list[str]] = {section: [] for section in get_args(Section)}
     return Policy(allow={**closed, "signals": ["*"], **expose}, untrusted=True)
@@ -58,9 +59,9 @@ def require_exposed(
 
 
 def discreet(found: Sequence[Diagnostic], own: Collection[Diagnostic] = ()) -> list[Diagnostic]:
-    """Tell nothing of what is not exposed: neither that it exists, nor what it takes.
+    """Hide from these diagnostics whether an unexposed name exists, and what it takes.
 
-    `own` are those of the source alone, which owe nothing to the app.
+    `own` are the diagnostics that come from the source alone, and so reveal nothing of the app.
     """
     if denied := [each for each in found if each.code == "policy" and each.severity == "error"]:
         found = [each for each in found if each in own] + denied
@@ -72,9 +73,9 @@ def has_policy(token: Token) -> bool:
     return token.policy != Policy()
 
 
-def require_no_policy(token: Token, deed: str) -> None:
+def require_no_policy(token: Token, action: str) -> None:
     if has_policy(token):
-        raise Forbidden(f"a token with a policy cannot {deed}, since the run would not obey it")
+        raise Forbidden(f"a token with a policy cannot {action}, since the run would not obey it")
 
 
 def identity(token: Token) -> str:
@@ -82,7 +83,7 @@ def identity(token: Token) -> str:
 
 
 def owner(token: Token) -> str:
-    """Of what it starts and publishes. An admin acts as the operator, who has no name."""
+    """The owner of what this token starts and publishes. An admin acts as the operator, ""."""
     return "" if "admin" in token.scopes else identity(token)
 
 

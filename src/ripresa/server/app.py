@@ -20,7 +20,7 @@ from ripresa.server.service import Service
 
 # A request tries the routes in order, so the busiest come first.
 _GROUPS = (runs, entities, history, programs, approvals, server)
-# A store that hangs takes far longer to give up than a probe waits.
+# A store that hangs would take far longer to fail than a readiness probe waits.
 _READY_SECONDS = 3.0
 
 

@@ -23,7 +23,11 @@ def step_number(wait: Wait) -> int:
 
 
 async def to_land(runtime: Runtime, run: str, wait: Wait) -> Commit | None:
-    """A program could use the same words, so the journal must show that the host asked."""
+    """The commit that this approval would land, if it comes from `ctx.integrate`.
+
+    A program could word its own approval in the same way, so the journal must show that the host
+    asked.
+    """
     if words := _LANDING.match(wait.detail):
         step = step_number(wait)
         async for _, entry in journals.entries(runtime, run):
@@ -33,7 +37,7 @@ async def to_land(runtime: Runtime, run: str, wait: Wait) -> Commit | None:
 
 
 def mentioned(wait: Wait, steps: Sequence[StepReport]) -> Commit | None:
-    """The latest commit that the host gave the run, of those that the approval names."""
+    """The latest commit that the approval names and that one of the run's steps returned."""
     named = tuple(_COMMIT_ID.findall(wait.detail))
     for step in reversed(steps) if named else ():
         if step.op in ("agent", "check", "review") and step.status == "completed":

@@ -1,7 +1,7 @@
 """A run's journal, and those of its machines, as server-sent events.
 
-An event's id holds a mark for each journal that is being followed: the last record that was told.
-To resume, each is read again from its start, in silence up to its mark.
+An event's id holds a mark for each journal that is being followed, which is the last record that
+was sent. To resume, each journal is read again from its start, and nothing is sent up to its mark.
 """
 
 import asyncio
@@ -22,12 +22,14 @@ from ripresa.server.problems import BadRequest
 from ripresa.server.responses import encode
 from ripresa.server.routing import HttpCall
 
-# By the steps that lead to a journal ("" is the run's): an entry's position and a record's index.
+# The key is the path of step numbers that leads to a journal, which is "" for the run itself. The
+# value is the position of an entry, and the index of a record in it.
 Marks: TypeAlias = dict[str, tuple[int, int]]
 
 _POLL_SECONDS = 0.05
 _POLLS_PER_HEARTBEAT = 300
-# Any further machine is told in full as its step ends, which keeps ids short and polls cheap.
+# Only this many machines are followed live, which keeps ids short and polls cheap. The events of
+# any other are sent all at once, when its step ends.
 _LIVE_MACHINES = 32
 
 _MARK = re.compile(r"((?:/[0-9]{1,9}){0,16}):([0-9]{1,18})\.([0-9]{1,9})")
@@ -53,28 +55,29 @@ def marks_of(event_id: str) -> Marks:
 
 
 async def stream(call: HttpCall, run: Run, marks: Marks | None) -> AsyncGenerator[bytes, None]:
-    """From the marks on; without any, from now. It ends with the run, or with the call."""
-    trail = _Trail(call.runtime, run.id, "", {} if marks is None else marks)
+    """Send the events after the marks, or with none from now on, until the run or the call ends."""
+    reader = _JournalReader(call.runtime, run.id, "", {} if marks is None else marks)
     told: RunInfo | None = None
     try:
         if marks is None:
-            async for _ in trail.events():
+            async for _ in reader.events():
                 pass
         while True:
             for _ in range(_POLLS_PER_HEARTBEAT):
-                info = await run.info()  # first, so that no record before its end is missed
-                async for event in trail.events():
-                    yield _frame(event, trail.marks)
+                # The status is read before the journal, so no record before the end is missed.
+                info = await run.info()
+                async for event in reader.events():
+                    yield _frame(event, reader.marks)
                 if info != told:
                     told = info
-                    yield _frame(StatusEvent(run.id, info.updated_at, info), trail.marks)
+                    yield _frame(StatusEvent(run.id, info.updated_at, info), reader.marks)
                 if info.status in FINISHED or info.status == "halted":
                     return
                 await asyncio.sleep(_POLL_SECONDS)
                 if await call.is_over():
                     return
             yield b":\n\n"
-    except RipresaError:  # the client hears why when it comes back
+    except RipresaError:  # The stream cannot carry an error. The client gets it when it reconnects.
         return
 
 
@@ -85,8 +88,8 @@ def _frame(event: Event, marks: Marks) -> bytes:
     )
 
 
-class _Trail:
-    """Follows one journal, holding on to no more than the steps that are open."""
+class _JournalReader:
+    """Follows one journal. It keeps only the steps that are still open, to bound its memory."""
 
     def __init__(self, client: Client, run: str, path: str, marks: Marks) -> None:
         self.marks = marks
@@ -95,11 +98,11 @@ class _Trail:
         self._path = path
         self._read_to = 0
         self._history = History()
-        self._machines: dict[int, _Trail] = {}
+        self._machines: dict[int, _JournalReader] = {}
         self._gone = StepReport("", "", "", None, "", 0, "abandoned", ended_at=0)
 
     async def events(self) -> AsyncIterator[Event]:
-        """Those since the last time."""
+        """The events since the last call."""
         async for position, entry in journals.entries(self._client, self._run, self._read_to):
             self._read_to = position
             for index, record in enumerate(entry.records):
@@ -118,7 +121,7 @@ class _Trail:
             async for event in machine.events():
                 yield event
 
-    def _ended_by(self, record: journal.Record) -> list["_Trail"]:
+    def _ended_by(self, record: journal.Record) -> list["_JournalReader"]:
         match record:
             case journal.Settled() | journal.Abandoned() if record.step in self._machines:
                 return [self._machines.pop(record.step)]
@@ -147,7 +150,7 @@ class _Trail:
         peer = record.peer if isinstance(record, journal.Launched) else ""
         if kind_of(peer) == "run" and step.op not in _NOT_MACHINES:
             path = f"{self._path}/{number}"
-            self._machines[number] = _Trail(self._client, name_of(peer), path, self.marks)
+            self._machines[number] = _JournalReader(self._client, name_of(peer), path, self.marks)
         return StepEvent(
             self._run,
             at,
@@ -158,7 +161,8 @@ class _Trail:
             step.place,
             step.status,
             len(step.attempts),
-            None if self._path else step.result,  # a phase's is only an edit to its machine's state
+            # The result of a phase is only an edit to its machine's state, so it is left out.
+            None if self._path else step.result,
             step.error,
             step.decision,
         )

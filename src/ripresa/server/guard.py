@@ -1,4 +1,4 @@
-"""Keeping other sites' pages out: they can aim a browser at a server on its own machine."""
+"""Refusing requests from other sites' pages, which can point a browser at a local server."""
 
 import re
 from collections.abc import Iterable

@@ -29,7 +29,7 @@ class Summary(Struct, frozen=True):
     """A run's history, without its steps and logs."""
 
     info: RunInfo
-    source: str  # its hash
+    source: str  # The hash of the source.
     params: Any
     steps: int
     logs: int
@@ -53,9 +53,9 @@ class StepQuery(PageQuery, frozen=True):
 
 class StepPage(Struct, frozen=True):
     steps: list[StepReport]
-    numbers: list[int]  # of those steps, in the run
+    numbers: list[int]  # The number of each of those steps in the run.
     offset: int
-    total: int  # that match
+    total: int  # How many steps match the query.
 
 
 class LogPage(Struct, frozen=True):
@@ -90,7 +90,8 @@ class StepEvent(_Event, frozen=True, tag="step"):
 class ProgressEvent(_Event, frozen=True, tag="progress"):
     """A chunk that an attempt streamed, such as a model's output."""
 
-    step: int  # of the run that is followed, even if the chunk comes from a machine of that step
+    # This is a step of the run that is followed, even if the chunk comes from its machine.
+    step: int
     attempt: int
     value: Any
 

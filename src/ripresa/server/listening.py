@@ -21,13 +21,16 @@ _LAST_ANSWERS_SECONDS = 5
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """They are for whoever owns the process."""
+        """Leave signals to the command that runs this server. Uvicorn would take them over."""
         yield
 
 
 @asynccontextmanager
 async def listening(runtime: Runtime, settings: ServerSettings) -> AsyncIterator[str]:
-    """Gives the URL. At the end, requests that wait are answered, and the others finish."""
+    """Serve for the length of the block, and give the URL.
+
+    On leaving, requests that are waiting are answered at once, and the others may finish.
+    """
     service = Service(runtime, settings)
     config = uvicorn.Config(
         SameSite(create_app(service), [settings.host, *settings.hosts]),
@@ -56,14 +59,15 @@ async def listening(runtime: Runtime, settings: ServerSettings) -> AsyncIterator
 
 
 def _listener(settings: ServerSettings) -> socket.socket:
-    if not settings.host:  # which to a socket means every address
+    if not settings.host:  # A socket would take that to mean every address.
         raise Refused("the host to listen on is empty")
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
         listener = socket.create_server((settings.host, settings.port), family=family, backlog=2048)
     except (OSError, TypeError) as error:
         raise Refused(f"cannot listen on {settings.host}:{settings.port}: {error}") from None
-    # Connections inherit it. Without it, an answer's body waits for the receipt of its headers.
+    # Accepted connections inherit this option. Without it, the body of an answer is held back until
+    # the client has acknowledged its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 

@@ -22,9 +22,10 @@ class Problem(Struct, frozen=True, omit_defaults=True):
 
     type: str
     message: str
-    diagnostics: tuple[Diagnostic, ...] = ()  # of an InvalidProgram
-    source: Source | None = None  # of an InvalidProgram that the token may read
-    cause: ErrorInfo | None = None  # of an OperationFailed
+    diagnostics: tuple[Diagnostic, ...] = ()  # They are given for an InvalidProgram.
+    # It is given for an InvalidProgram, if the token has the scope `read`.
+    source: Source | None = None
+    cause: ErrorInfo | None = None  # It is given for an OperationFailed.
 
 
 class ErrorBody(Struct, frozen=True):
@@ -36,9 +37,9 @@ class SessionInfo(Struct, frozen=True):
 
     version: str
     token: Token
-    exposed: dict[str, list[str]]  # to submitted source
+    exposed: dict[str, list[str]]  # The names that submitted source may use.
     capabilities: list[str]
-    entities: dict[str, list[str]]  # with their operations
+    entities: dict[str, list[str]]  # The operations of each entity.
     roles: list[str]
     repos: list[str]
     knowledge: list[str]
@@ -53,11 +54,11 @@ class Commit(Struct, frozen=True):
 class Approval(Struct, frozen=True):
     run: str
     workflow: str
-    since: float  # when the run last moved
+    since: float  # When the run last changed.
     # Its `id` is the approval's. Its `name` is the capability, if one is to be called, and its
     # `detail` is the start of the reason or of the call.
     wait: Wait
-    commit: Commit | None  # that is to land, if the host itself asks
+    commit: Commit | None  # The commit that is to land, if `ctx.integrate` asks.
 
 
 class ApprovalPage(Struct, frozen=True):
@@ -67,20 +68,20 @@ class ApprovalPage(Struct, frozen=True):
 
 class ApprovalQuery(Input, frozen=True):
     after: str | None = None
-    limit: PageSize = 100  # runs
+    limit: PageSize = 100  # It counts runs, not approvals.
 
 
 class ApprovalDetail(Struct, frozen=True):
     approval: Approval
-    step: StepReport | None  # with the whole reason, or the call's arguments
+    step: StepReport | None  # It has the whole reason, or the arguments of the call.
     change: Change | None
-    change_error: str  # why there is a commit and no change
-    step_number: int  # its offset in the run's steps, where the decision will show
+    change_error: str  # If there is a commit and no change, this says why.
+    step_number: int  # The step's offset in the run's steps, where the decision will show.
 
 
 class Landing(Struct, frozen=True):
-    info: RunInfo  # of the machine that lands it
-    run: str  # that called `ctx.integrate`
+    info: RunInfo  # The run of the machine that lands the commit.
+    run: str  # The id of the run that called `ctx.integrate`.
     commit: Commit
 
 

@@ -1,4 +1,4 @@
-"""Whose a run is. A child belongs to whoever its parent does. It needs no extra."""
+"""Which runs a token may act on. A child run has the same owner as its parent."""
 
 from ripresa.client.run import Run
 from ripresa.client.tokens import Token
@@ -12,7 +12,10 @@ MCP_IDS = "mcp:"
 
 
 async def run_to_act_on(runtime: Runtime, token: Token, id: str) -> Run:
-    """Without `read`, a token gets the same answer for another's run as for none."""
+    """Refuse a run that is not the token's own, unless it may act on any.
+
+    A token without `read` gets the same answer for another's run as for one that does not exist.
+    """
     if access.may_act_on_any_run(token):
         return await runtime.get(id)
     started = await beginning_of(runtime, id)

@@ -62,9 +62,10 @@ def problem_of(error: Exception, *, may_read: bool = False) -> tuple[int, Proble
     if isinstance(error, InvalidProgram):
         source = error.source if may_read else None
         return status, Problem(kind, message, tuple(error.diagnostics), source)
-    if isinstance(error, StoreError) and not may_read:  # its token may be unchecked, too
+    # The store may have failed before the token was checked, so the caller could be anyone.
+    if isinstance(error, StoreError) and not may_read:
         message = "the server cannot use its store for now; its log says why"
-        if not isinstance(error, Unreachable):  # the worker logs an outage, and only once
+        if not isinstance(error, Unreachable):  # The worker already logs an outage, once.
             log.error("a request failed: %s", error)
     cause = error.error if isinstance(error, OperationFailed) else None
     return status, Problem(kind, message, cause=cause)

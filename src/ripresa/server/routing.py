@@ -34,7 +34,7 @@ H = TypeVar("H", bound=Callable[..., Awaitable[object]])
 
 
 class HttpCall:
-    """One request, by a known token."""
+    """One HTTP request, whose token has been checked."""
 
     def __init__(self, service: Service, request: HttpRequest, secret: str, token: Token) -> None:
         self.service = service
@@ -50,10 +50,10 @@ class HttpCall:
     async def run_to_act_on(self, id: str) -> Run:
         return await owners.run_to_act_on(self.runtime, self.token, id)
 
-    async def patiently(self, work: Awaitable[T], seconds: float) -> T:
-        """Raises `TimeoutError` once that time has passed, or the call is over."""
+    async def wait_for(self, work: Awaitable[T], seconds: float) -> T:
+        """Await the work. Raises `TimeoutError` after that long, or once the call `is_over`."""
         try:
-            return await self.service.patiently(work, seconds, self.is_over)
+            return await self.service.wait_for(work, seconds, self.is_over)
         except TimeoutError:
             await _authenticate(self.service, self._secret)
             raise

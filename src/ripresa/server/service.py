@@ -28,7 +28,7 @@ class Service:
         self._reading: OrderedDict[str, tuple[Run, int]] = OrderedDict()
 
     async def report(self, id: str) -> RunReport:
-        """For a run that was asked for lately, it reads only what is new."""
+        """A run's report. Recent handles are kept, so asking again reads only what is new."""
         run = self._reading[id][0] if id in self._reading else await self.runtime.get(id)
         report = await run.report()
         self._reading.pop(id, None)
@@ -39,7 +39,7 @@ class Service:
             self._reading.popitem(last=False)
         return report
 
-    async def patiently(
+    async def wait_for(
         self, work: Awaitable[T], seconds: float, is_over: Callable[[], Awaitable[bool]]
     ) -> T:
         """Raises `TimeoutError` after that long, or when a sweep finds that the wait is over."""
@@ -51,7 +51,11 @@ class Service:
                 del self._waits[timeout]
 
     async def sweep(self) -> None:
-        """One sweep for all the waits costs a quick request nothing; a watcher for each would."""
+        """End the waits whose calls are over.
+
+        This runs periodically for all of them, since a task to watch each would slow quick
+        requests.
+        """
         for timeout, is_over in list(self._waits.items()):
             if await is_over() and timeout in self._waits and not timeout.expired():
                 timeout.reschedule(0)

@@ -50,8 +50,11 @@ def name_of(program: str | Source) -> str:
 
 
 async def require_own_name(call: HttpCall, name: str) -> None:
-    """A run under another's name would pass for theirs, take places in their queue, and could go
-    on as their latest version."""
+    """Refuse source that is named after another's workflow, or after a machine.
+
+    Its runs would be listed as that workflow's, would take places in its queue, and could continue
+    as its latest version.
+    """
     token, app = call.token, call.runtime.app
     if owner(token) or token.policy.forbids("workflows", name):
         if versions := await call.runtime.workflows(name):

@@ -64,7 +64,8 @@ def _operate(
     _require_class(invocation, name)
     with invocation.client(invocation.app) as client:
         handle = client.entity(name, key)
-        # Even for a signal: a token that may not read is refused before anything is queued.
+        # This is read even for a signal, so that a token without `read` is refused before anything
+        # is queued.
         if (before := handle.info()) and not signal:
             for holder in (wait.name for wait in before.waiting_for if wait.kind == "lock"):
                 look = invocation.command_line("show", holder)

@@ -36,7 +36,7 @@ def mcp(
         except OSError as error:
             raise Refused(f"cannot work in {folder}: {error.strerror}") from None
     with open(os.dup(sys.stdout.fileno()), "w", encoding="utf-8") as wire:
-        # Before the app is loaded, which may print.
+        # Stdout is reserved before the app is loaded, since the app may print.
         reserve_stdout()
         invocation.out = invocation.err
         with needs_extra("mcp", "`ripresa mcp`"):
@@ -48,7 +48,7 @@ def mcp(
         exposure = Exposure(runtime.app, (config.policy, policy))
 
         def command_line(*words: str) -> str:
-            """The person is in another terminal, and perhaps another folder."""
+            """Name the store in full, since the person may be in another folder."""
             store = invocation.shown_store
             where = store if is_url(store) else os.path.abspath(store)
             return invocation.command_line(*words, store=where)

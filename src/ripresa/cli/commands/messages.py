@@ -97,7 +97,7 @@ def ask(
     value = json_value(payload, "payload", invocation.config.limits)
     invocation.require_store_for(id)
     client = invocation.client(invocation.app)
-    # With its payload, in case it was never stored.
+    # The command repeats the payload, in case the request was never stored.
     again = invocation.command_line("ask", "--", id, name, payload, id=request_id)
     with Stop(invocation) as stop:
         stop.advice = f"collect the reply with: {again}"
@@ -125,7 +125,7 @@ def ask(
 async def _converse(
     client: "Client", id: str, request: "Signal", stop: Stop, is_remote: bool
 ) -> list[Any]:
-    """The reply, or nothing if none is on its way."""
+    """Send the request, and give a list of its reply. The list is empty if none is on its way."""
     async with client, AsyncExitStack() as stack:
         run = await client.get(id)
         drives = not is_remote and await can_drive(client, run)
@@ -139,7 +139,8 @@ async def _converse(
             )
         if watching.done():
             watching.result()
-        await asyncio.wait([asking], timeout=3 * TICK_SECONDS)  # from another process, it lags
+        # A reply from another process arrives a little after the run has come to rest.
+        await asyncio.wait([asking], timeout=3 * TICK_SECONDS)
         if not asking.done():
             return []
         reply = asking.result()
@@ -152,7 +153,7 @@ async def _converse(
 
 
 async def _until_unattended(run: "Run") -> object:
-    """Until the run has been at rest, or left for a worker that does not come, for a while."""
+    """Return once the run has been idle for a while, or has waited that long for a worker."""
     seen, since = None, time.monotonic()
     while time.monotonic() < since + _PATIENCE_SECONDS:
         await asyncio.sleep(TICK_SECONDS)

@@ -10,7 +10,7 @@ def preflight(invocation: Invocation) -> int:
     """List the unfinished runs and stored entities that the app could not serve."""
     if invocation.lacks_app:
         raise Refused(f"there is no app to try; {HOW_TO_GIVE_AN_APP}")
-    # A mistyped store must not pass for one that the app fits.
+    # With a mistyped store there would be no problems to find, and the check would pass.
     invocation.require_store("there is nothing to try the app against")
     with invocation.client(invocation.app) as client:
         misfits = client.preflight()

@@ -68,7 +68,8 @@ def _for_each_run(
     reports = []
     with admitting(invocation, chosen) as unopened, unopened as client:
         artifact = client.compile(chosen)
-        # A name stays a name: as bare source it would lose the terms that it was published on.
+        # A published version is passed by name. As source it would lose the policies that it was
+        # published under.
         target = chosen if isinstance(chosen, str) else artifact
         found = client.check(target) if runs_it else artifact.errors("durable")
         require_no_errors(artifact, found)

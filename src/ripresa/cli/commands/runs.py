@@ -105,6 +105,6 @@ def cancel(
 
 
 async def _can_clean_up(client: "Client", id: str) -> bool:
-    """Clean-up is bounded in time, so it must not begin where it cannot finish."""
+    """Clean-up has a deadline, so it must not begin in a process that cannot finish it."""
     async with client:
         return await can_drive(client, await client.get(id))

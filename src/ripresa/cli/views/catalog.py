@@ -100,7 +100,7 @@ def entities(found: Sequence["EntityInfo"]) -> list[Line]:
 
 
 def misfits(found: Sequence["Misfit"]) -> Iterator[Line]:
-    """One deploy tends to hit many in the same way, so each problem is told once."""
+    """A deploy tends to affect many runs in the same way, so each problem is listed once."""
     affected: dict[str, list[str]] = {}
     for each in found:
         for problem in each.problems:

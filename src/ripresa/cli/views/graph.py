@@ -9,7 +9,7 @@ from ripresa.protocol import views
 from ripresa.protocol.operations import OPERATIONS
 
 _KEYWORD = "magenta"
-_WIDEST = 60  # a longer line does not push the places of all others to the right
+_WIDEST = 60  # A line that is longer than this does not push the column of places to the right.
 
 
 class Row(NamedTuple):

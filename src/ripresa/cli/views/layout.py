@@ -35,7 +35,7 @@ def advice(purpose: str, command: str) -> Line:
 
 
 def paragraph(lead: Span, text: str, style: str = "") -> list[Line]:
-    """Text of any number of lines. Later ones are indented, so none passes for Ripresa's own."""
+    """Text of any number of lines. Later ones are indented, so none looks like our own output."""
     first, *rest = text.replace("\r\n", "\n").rstrip("\n").split("\n")
     indent = " " * width(text_of(lead))
     return [(lead, (first, style)), *((indent, (line, style)) for line in rest)]

@@ -53,7 +53,8 @@ def _quoted(text: str) -> str:
 class _Chart:
     def __init__(self) -> None:
         self.nodes: list[str] = []
-        self.arrows: list[str] = []  # last, since an arrow in a box would pull both its ends in
+        # Arrows are written last, since one inside a box would pull both its ends into the box.
+        self.arrows: list[str] = []
         self._ids = count(1)
         self._exits: Exits = defaultdict(list)
         self._started: dict[int, Ends] = {}
@@ -172,7 +173,8 @@ class _Chart:
         raised = len(self._exits["raise", None])
         if node.body:
             box, ends = self._box("try", node.body, ends, "stroke:#c84343,stroke-dasharray:4")
-            del self._exits["raise", None][raised:]  # the arrow from the box stands for these
+            # The one arrow that leaves the box replaces these.
+            del self._exits["raise", None][raised:]
         else:
             ends = self._node(ends, "[]", "try", "note")
             box = ends[0].node

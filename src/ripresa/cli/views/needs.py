@@ -47,7 +47,7 @@ def wait_text(wait: Wait, now: float) -> str:
 
 def next_steps(situation: Situation, command_line: CommandLine, now: float) -> Iterator[Line]:
     info = situation.info
-    # Of a descendant, only what the user has to see to.
+    # A descendant's waits are listed only if the user has to act on them.
     waits = [(info, wait) for wait in info.waiting_for] + [
         (other, wait) for other in situation.awaited for wait in other.waiting_for if _is_due(wait)
     ]

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from ripresa.client.checking import RoleAccess
 
 _STYLES = {"error": "bold red", "warning": "bold yellow"}
-# A longer line, such as minified code, is cut down to the part around the caret.
+# A longer line, such as minified code, is shortened to the part around the caret.
 _EXCERPT_CHARS = 100
 
 

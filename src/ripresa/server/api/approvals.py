@@ -68,10 +68,11 @@ async def list_lanes(call: HttpCall) -> list[models.Lane]:
     queued = await runtime.list(workflow=lane.NAME, status=_UNFINISHED, limit=_QUEUED_LANDINGS)
     recent = await runtime.list(workflow=lane.NAME, status=FINISHED, limit=_RECENT_LANDINGS)
     for id in dict.fromkeys(each.id for each in (*reversed(queued), *recent)):
-        with suppress(NotFound):  # it was pruned just now
+        with suppress(NotFound):  # The run may have been pruned since it was listed.
             report = await (await runtime.get(id)).report()
             info, params = report.info, report.history.params
-            state = params["state"] if info.generation else params  # later ones are snapshots
+            # After the first generation, the params are a snapshot that holds the state.
+            state = params["state"] if info.generation else params
             commit = msgspec.convert(state["source"], models.Commit)
             if found := lanes.get(commit.repo):
                 landing = models.Landing(info, state["origin"]["run_id"], commit)
@@ -94,8 +95,11 @@ async def _decide(call: HttpCall, id: str, body: Decide) -> Decided:
 
 
 async def _approval_meant(call: HttpCall, run: Run, body: Decide) -> str:
-    """A request that names no approval may be a repeat, or come from someone who saw an earlier
-    one. So it can answer only a run that has asked for just one."""
+    """The id of the approval that this request decides.
+
+    A request that names none may be a repeat, or come from someone who saw an earlier approval. So
+    it is accepted only if the run has never asked for more than one.
+    """
     if body.approval is not None:
         return body.approval
     info = await run.info()
@@ -128,5 +132,5 @@ async def _count_asked(call: HttpCall, run: Run) -> int:
 
 
 def _decider(call: HttpCall, body: Decide) -> str:
-    """The token comes first, since the rest is only the caller's word."""
+    """Who to record as deciding. The token's name comes first, since `by` cannot be verified."""
     return access.identity(call.token) + (f" for {body.by}" if body.by else "")

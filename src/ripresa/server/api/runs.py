@@ -52,7 +52,7 @@ async def start(call: HttpCall, body: StartRun) -> RunInfo:
     )
     run = await call.runtime.submit(request)
     if body.id and not machine and "read" not in call.token.scopes:
-        await _require_bound(call, run, "attach to")
+        await _require_under_policy(call, run, "attach to")
     return await _info(call, run, GetRun(body.wait))
 
 
@@ -82,7 +82,7 @@ async def retry(call: HttpCall, id: str, body: Retry) -> None:
         if "admin" not in call.token.scopes or access.has_policy(call.token):
             _require_machine(call, name)
     else:
-        await _require_bound(call, run, "retry")
+        await _require_under_policy(call, run, "retry")
     await call.runtime.send(body, id)
 
 
@@ -100,7 +100,7 @@ async def upgrade(call: HttpCall, id: str, body: Upgrade) -> None:
 
 async def outcome_of(call: HttpCall, work: Awaitable[Outcome], seconds: float) -> Outcome:
     try:
-        return await call.patiently(work, seconds)
+        return await call.wait_for(work, seconds)
     except TimeoutError:
         return Outcome(False)
 
@@ -109,17 +109,18 @@ async def _info(call: HttpCall, run: Run, query: GetRun) -> RunInfo:
     if query.wait:
         with suppress(TimeoutError):
             waiting = run.drive() if query.until == "stuck" else run.wait()
-            return await call.patiently(waiting, query.wait)
+            return await call.wait_for(waiting, query.wait)
     return await run.info()
 
 
 async def _owner(call: HttpCall, id: str) -> str:
-    """For whom to start the run with this id. The store lets only its owner attach."""
+    """The owner for whom to start the run with this id. A start attaches only for the same one."""
     if id.startswith(owners.MCP_IDS):
         raise Refused(f"run ids that start with {owners.MCP_IDS!r} are for runs started over MCP")
     if access.may_act_on_any_run(call.token) and (found := await beginning_of(call.runtime, id)):
         return found.owner
-    if _SCHEDULED_ID.fullmatch(id):  # the tick that finds its id taken starts nothing
+    # Taking such an id in advance would keep a schedule's tick from starting its run.
+    if _SCHEDULED_ID.fullmatch(id):
         raise Refused("run ids that end with @ and a time are for scheduled runs")
     return access.owner(call.token)
 
@@ -136,9 +137,14 @@ def _require_machine(call: HttpCall, name: str) -> None:
         raise Forbidden(reason)
 
 
-async def _require_bound(call: HttpCall, run: Run, deed: str) -> None:
-    """Else the token would get work done, or its result, beyond its policy."""
+async def _require_under_policy(call: HttpCall, run: Run, action: str) -> None:
+    """Refuse a run that is not under the token's policy.
+
+    Otherwise the token could get work done, or read its result, beyond what its policy allows.
+    """
     if access.has_policy(call.token):
         started = await beginning_of(call.runtime, run.id)
         if started is None or call.token.policy not in started.policies:
-            raise Forbidden(f"run {run.id} is not under the token's policy, so it cannot {deed} it")
+            raise Forbidden(
+                f"run {run.id} is not under the token's policy, so it cannot {action} it"
+            )

@@ -113,7 +113,7 @@ class Exposure:
         return sorted(name for name in names if not refusal(self._policies, subject, name))
 
     def names(self) -> tuple[str, ...]:
-        """Of the capabilities and entities that are exposed."""
+        """The names of the capabilities and entities that are exposed."""
         capabilities = self.exposed("capabilities", self._app.capabilities)
         return (*capabilities, *self.exposed("entities", self._app.entities))
 
@@ -145,7 +145,8 @@ def _returns(signature: Signature) -> dict[str, Any]:
     """Nothing checks a result against its annotation, so that may be one that has no schema."""
     hint = signature.hints.get("return", Any)
     if hint is not Any:
-        with suppress(TypeError):  # it knows no pydantic model, and pydantic no Struct
+        # msgspec knows no pydantic model, and pydantic knows no Struct, so both are tried.
+        with suppress(TypeError):
             return {"returns": msgspec.json.schema(hint)}
         with suppress(PydanticUserError):
             return {"returns": TypeAdapter(hint).json_schema(by_alias=False, mode="serialization")}

@@ -1,4 +1,4 @@
-"""Runs and diagnostics, cut down to what an agent can read."""
+"""Runs and diagnostics, shortened to what an agent can read."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -75,7 +75,7 @@ def _window(items: Sequence[T], asked: int | None, show: Callable[[T], Any]) -> 
 
 
 def _step(step: StepReport) -> dict[str, Any]:
-    """Without its result: a program returns what its author should see."""
+    """A step without its result, since a program returns what its author should see."""
     found = {
         "op": step.op,
         "target": _clip(step.target),

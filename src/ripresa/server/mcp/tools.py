@@ -47,13 +47,14 @@ class Tools:
         limits: Limits,
         command_line: Callable[..., str],
     ) -> None:
-        """`command_line` spells out, from its words, a command for a person on this store."""
+        """`command_line` turns words into a command that a person can run on this store."""
         self._runtime = runtime
         self._exposure = exposure
         self._confinement = confinement
         self._limits = limits
         self._command_line = command_line
-        self._latest: Run | None = None  # a handle reads only what is new in its journal
+        # The last handle is kept, since it reads only what is new in its journal.
+        self._latest: Run | None = None
 
     async def answer(self, request: requests.Request) -> dict[str, Any]:
         match request:
@@ -109,7 +110,7 @@ class Tools:
             return await self._follow_for(run, request.wait_seconds)
 
     async def _own(self, id: str) -> Run:
-        """Whether any other run exists is not the agent's to know."""
+        """A handle on a run that was started over MCP. Any other is reported as not existing."""
         id = MCP_IDS + id.removeprefix(MCP_IDS)
         started = await beginning_of(self._runtime, id)
         # A child runs the operator's code, whose steps and logs are not the agent's to read.
@@ -136,7 +137,7 @@ class Tools:
         return found | ({"next": advice} if (advice := self._advice(report.info)) else {})
 
     async def _approvals(self, root: RunInfo) -> list[dict[str, str]]:
-        """Those of the run, and of the children that it waits for."""
+        """The open approvals of the run, and of the children that it waits for."""
         found, infos = [], [root]
         for info in infos:
             for wait in info.waiting_for:
@@ -176,7 +177,7 @@ def _in_doubt(advice: str) -> Iterator[None]:
 def _for_an_agent(
     artifact: Artifact, found: list[Diagnostic], exposure: Exposure
 ) -> list[Diagnostic]:
-    """With fixes that speak of these tools."""
+    """The diagnostics without what is not exposed, and with fixes that refer to these tools."""
 
     def fix(each: Diagnostic) -> str:
         if each.code == "needs-durable":

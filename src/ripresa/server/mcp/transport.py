@@ -1,7 +1,7 @@
-"""The tools over stdio.
+"""Serving the tools over stdio.
 
-This is the SDK's low-level server. The other one drops arguments that it does not know, and reads
-text that looks like JSON as JSON.
+This uses the SDK's low-level server. Its high-level one drops arguments that it does not know, and
+parses any text that looks like JSON.
 """
 
 import logging
@@ -33,13 +33,13 @@ _READ_ONLY = (requests.DiscoverTool, requests.CheckTool)
 
 
 async def serve(tools: Tools, wire: TextIO) -> None:
-    """Until stdin ends. `wire` is the real stdout, which nothing else may reach."""
+    """Serve until stdin ends. `wire` is the real stdout, to which nothing else may write."""
 
     async def list_tools(*_: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[_tool(name, kind) for name, kind in _TOOLS.items()])
 
     async def call_tool(_: object, call: types.CallToolRequestParams) -> types.CallToolResult:
-        if call.name not in _TOOLS:  # an error of the protocol, by its specification
+        if call.name not in _TOOLS:  # The MCP specification makes this an error of the protocol.
             advice = nearest(call.name, tuple(_TOOLS))
             raise MCPError(types.INVALID_PARAMS, f"there is no tool {call.name!r:.60}; {advice}")
         try:

@@ -49,7 +49,7 @@ const get = (path, query) => send(session?.token, path, { query });
 const post = (path, body) => send(session?.token, path, { body });
 const at = (...parts) => parts.map(encodeURIComponent).join("/");
 
-/** `onRefused` hears if the token stops working. Gives nothing if a later sign-in overtook it. */
+/** Calls `onRefused` if the token stops working. Gives nothing if a later sign-in came first. */
 export async function signIn(token, onRefused) {
   if (!/^[!-~]+$/.test(token)) throw new Error("That is not a token.");
   const number = ++signIns;
@@ -84,7 +84,7 @@ export const versions = (name) => get(at("workflows", name));
 export const workflowProgram = (name, version) =>
   get(at("workflows", `${name}@${version}`, "program"));
 export const entities = (query) => get("entities", query);
-// As one part, since a browser would take the key ".." for a step up.
+// The name and key are sent as one segment, since a browser would resolve a key such as "..".
 export const entity = (name, key) => get(at("entities", `${name}/${key}`));
 export const schedules = () => get("schedules");
 export const lanes = () => get("lanes");

@@ -36,12 +36,15 @@ export class ApprovalList {
       this.#cards.set(key, card);
       this.element.append(card.element, this.#clear);
     }
-    // One that is no longer listed may only have been pushed to another page.
+    // An approval that is no longer listed may still be open, and only have moved to another page.
     const missing = [...this.#cards].filter(([key, card]) => card.isOpen && !open.has(key));
     await Promise.all(missing.map(([, card]) => card.lookForOutcome()));
   }
 
-  /** Their keys are kept, since a list that was asked for earlier may still have them as open. */
+  /**
+   * Removes the decided cards. It remembers their keys, since a late answer may still list them as
+   * open.
+   */
   #clearDecided() {
     for (const card of this.#cards.values()) if (!card.isOpen) card.element.remove();
     this.#clear.hidden = true;
@@ -72,7 +75,9 @@ class ApprovalCard {
     this.#load();
   }
 
-  /** The answers appear only once all that they are about has loaded. */
+  /**
+   * Loads the details. The buttons appear only then, so nobody approves what they have not seen.
+   */
   async #load() {
     const { run, id, until } = this.#approval;
     fill(this.#foot);
@@ -132,9 +137,10 @@ class ApprovalCard {
     else if (step.decision || step.ended_at) this.#close(step);
   }
 
-  /** Without a step, it is only known that the approval is over. */
+  /** Shows how the approval ended. Without `step`, it can say only that it is over. */
   #close(step) {
-    // The person's own answer may arrive after the run has left the step behind, and tells more.
+    // The reply to the person's own decision may arrive after the card has closed. It is still
+    // shown, since it says who decided.
     if (!this.isOpen && !step?.decision) return;
     this.isOpen = false;
     const hadFocus = this.#foot.contains(document.activeElement);

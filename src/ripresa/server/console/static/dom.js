@@ -1,6 +1,6 @@
 // Elements are built only here, and a string always becomes a text node.
 
-// Controls, and the marks that reorder text, could make a diff or a reason read as another.
+// Control characters, and the marks that reorder text, could disguise a diff or a reason.
 const INVISIBLE = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
 const spelt = (mark) => `\\u${mark.charCodeAt(0).toString(16).padStart(4, "0")}`;
 
@@ -40,7 +40,9 @@ export function show(parent, data, draw) {
   drawnFrom.set(parent, text);
 }
 
-/** One element for each item. That of an unchanged item is left alone, with what was typed in it. */
+/**
+ * Draws an element for each item. An unchanged item keeps its element, and what was typed in it.
+ */
 export function showEach(parent, items, draw) {
   const focused = focusedKey(parent);
   const old = new Map([...parent.children].map((child) => [drawnFrom.get(child), child]));
@@ -63,7 +65,7 @@ function focusedKey(parent) {
   return parent.contains(document.activeElement) ? document.activeElement.dataset.key : undefined;
 }
 
-/** Only if the focus was lost, since an earlier element may have the same key. */
+/** Restores the focus, but only if it was lost, since an earlier element may have the same key. */
 function refocus(parent, key) {
   if (!key || parent.contains(document.activeElement)) return;
   parent.querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus({ preventScroll: true });

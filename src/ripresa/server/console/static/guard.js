@@ -1,4 +1,5 @@
-// Buttons that act take no press that was meant for something else.
+// Keeps a button that has just appeared or moved from taking a click that was meant for something
+// else.
 
 // Long enough for a person to notice that what is under the pointer has changed.
 const SETTLE_MS = 1000;
@@ -45,7 +46,9 @@ function placeOf(button) {
   return { x, y, pageX: x + scrollX, pageY: y + scrollY, pageHeight };
 }
 
-/** The person's own scrolling is no move. The scrolling that a shrinking page forces is one. */
+/**
+ * Scrolling by the person does not count as a move. Scrolling that a shrinking page forces does.
+ */
 function hasMoved(before, now) {
   const differs = (name) => Math.abs(now[name] - before[name]) > 1;
   return ["x", "y"].some(differs) && ["pageX", "pageY", "pageHeight"].some(differs);

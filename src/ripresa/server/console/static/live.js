@@ -8,7 +8,7 @@ const REST_PER_WORK = 4;
 const LONGEST_PAUSE_MS = 5000;
 // A page is called out of date once an update has taken this long.
 const SLOW_MS = 4000;
-// After a hidden tab or a sleeping computer, what shows is old already, so it is called so sooner.
+// After a hidden tab or a sleeping computer the page is already stale, so the warning comes sooner.
 const OLD_MS = 15_000;
 const SLOW_WHEN_OLD_MS = 500;
 

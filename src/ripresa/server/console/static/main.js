@@ -56,7 +56,10 @@ function showSignIn(reason) {
   token.focus();
 }
 
-/** Unanswered requests outlast a refused token, but are not left for the next person. */
+/**
+ * Signing out forgets the unanswered requests, so the next person cannot send them. A refused token
+ * keeps them.
+ */
 function signOut() {
   unanswered.clear();
   showSignIn();

@@ -86,7 +86,10 @@ export function runs({ live, query }) {
 
 const address = (query) => `#/runs?${new URLSearchParams(query)}`;
 
-/** Each kind is asked for by itself, since a stuck run may be older than any page. */
+/**
+ * Asks for each kind of stuck run separately, since one may be too old for the first page of all
+ * runs.
+ */
 async function stuckRuns(filters) {
   const kinds = [
     { status: "halted" },

@@ -73,7 +73,7 @@ function titleOf({ id, workflow, status, cancelling }) {
   return [h("h1", workflowName(workflow), " ", state), h("p.muted", code(id))];
 }
 
-/** Without what changes at every step. */
+/** A run's info without the fields that change at every step, so that it is redrawn less often. */
 function summaryOf({ updated_at, step_count, ...info }) {
   const isOver = ["completed", "failed", "cancelled"].includes(info.status);
   return { ...info, took: isOver && duration(updated_at - info.created_at) };

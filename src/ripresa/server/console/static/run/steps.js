@@ -106,7 +106,9 @@ export function stepsTab({ id, redraw, reveal }) {
 
 const preview = (data) => (data == null ? "" : JSON.stringify(data).slice(0, PREVIEW_CHARS));
 
-/** The arguments without the target, which is in the step's name, and then how it went. */
+/**
+ * A step in one line: its arguments without the target, which its name has, and then its outcome.
+ */
 function gist({ op, target, input, result, error, attempts }) {
   const rest = Object.entries(input ?? {}).filter(([, each]) => each !== target);
   const given = op === "call" ? input?.args : rest.length ? Object.fromEntries(rest) : null;

@@ -4,7 +4,7 @@ import { h, show } from "../dom.js";
 import { number } from "../format.js";
 import { badge, code, muted } from "../parts.js";
 
-// The first of these that a call site has gives it its colour.
+// A call site takes the colour of the first of these statuses that any of its steps has.
 const STATUSES = ["running", "waiting", "queued", "failed", "completed", "abandoned"];
 const NOTES = ["log", "phase", "set_status", "now", "uuid", "random"];
 
