@@ -58,6 +58,8 @@ async def start(call: HttpCall, body: StartRun) -> RunInfo:
 
 @routes.serve(GetRun)
 async def get_run(call: HttpCall, id: str, query: GetRun) -> RunInfo:
+    if not query.wait:
+        return await call.runtime.send(query, id)
     return await _info(call, await call.runtime.get(id), query)
 
 
