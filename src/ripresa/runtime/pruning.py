@@ -26,7 +26,7 @@ _OPERATIONS_BY_ID = frozenset({"join", "cancel"})
 _QUOTED_ID = re.compile(r'"(\w[\w.:@+=~-]{0,199})"')
 
 
-class _Run(NamedTuple):
+class _RunFacts(NamedTuple):
     """The little that is kept in memory of each run in the store."""
 
     version: int
@@ -82,7 +82,9 @@ async def erase_trees(worker: Worker, before: float) -> None:
     await _erase(worker, versions)
 
 
-async def _survey(worker: Worker, before: float, statuses: Collection[Status]) -> dict[str, _Run]:
+async def _survey(
+    worker: Worker, before: float, statuses: Collection[Status]
+) -> dict[str, _RunFacts]:
     runs = {}
     async for page in pages(worker, Query(kind="run")):
         for each in page:
@@ -93,11 +95,11 @@ async def _survey(worker: Worker, before: float, statuses: Collection[Status]) -
             if is_due or can_go_on or head.parent:
                 parent = key_of("run", head.parent) if head.parent else ""
                 source = sys.intern(head.source)
-                runs[each.key] = _Run(each.version, parent, source, can_go_on, is_due)
+                runs[each.key] = _RunFacts(each.version, parent, source, can_go_on, is_due)
     return runs
 
 
-def _lineage(runs: dict[str, _Run], key: str) -> tuple[str, ...]:
+def _lineage(runs: dict[str, _RunFacts], key: str) -> tuple[str, ...]:
     """A run and its ancestors, with the root last. Ids that were used again can form a circle."""
     found = [key]
     while (run := runs.get(found[-1])) and run.parent and run.parent not in found:
@@ -106,7 +108,7 @@ def _lineage(runs: dict[str, _Run], key: str) -> tuple[str, ...]:
 
 
 async def _unneeded(
-    worker: Worker, runs: dict[str, _Run], lineages: dict[str, tuple[str, ...]]
+    worker: Worker, runs: dict[str, _RunFacts], lineages: dict[str, tuple[str, ...]]
 ) -> set[str]:
     """The runs that are due, less those that a run which stays and can go on may ask for.
 
