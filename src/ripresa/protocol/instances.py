@@ -107,3 +107,9 @@ class Head(Struct, frozen=True, array_like=True, gc=False):
     cancelling: bool = False
     source: str = ""  # the hash of the source that the run is using now
     options: RunOptions | None = None  # Only a run has them, and release 0.1.0 left them out.
+    # The next three decide which worker may claim the instance, and when. See `Store.claim`.
+    priority: int = 0  # Higher goes first. It fits in 64 bits, with its sign.
+    group: str = ""  # Groups take turns. If this is empty, the group is `name`.
+    needs: str = ""  # If this is not empty, only a worker that offers it may claim the instance.
+    labels: dict[str, str] = {}  # `Query.labels` finds the instance by these.
+    sealed: bytes = b""  # What an encryption layer took out of the other fields.

@@ -6,11 +6,16 @@ and an inbox of messages. Entries and messages are bytes whose meaning the store
 A worker with work under way for an instance is its *holder*, and other workers leave that instance
 alone while the holder is live. Holding only avoids wasted work. Safety comes from the version: a
 commit applies only if nobody else has committed since the instance was read.
+
+A store gives each head back exactly as it was committed. It looks only at the fields that `Query`
+filters on, and at `steps`, `priority`, `group` and `needs`. It compares names, groups, needs and
+labels only for equality. So a layer above the store may replace those with keyed hashes, if it does
+the same in queries and offers, and may move every other field into `Head.sealed`.
 """
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import AsyncGenerator, AsyncIterable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol, TypeAlias
 
 from msgspec import Struct
 
@@ -32,6 +37,16 @@ def first_version(now: float) -> int:
     of a new instance with the same key.
     """
     return int(now * 1e6) + 1
+
+
+def group_of(head: Head) -> str:
+    """The group that an instance takes its turns in. By default a run's is its workflow's name."""
+    return head.group or head.name
+
+
+def is_new(head: Head) -> bool:
+    """Whether an instance has yet to take its first step. Those that are due form the backlog."""
+    return head.status == "pending" and not head.steps
 
 
 class Commit(Struct, gc=False):
@@ -77,11 +92,34 @@ class Query:
     name: str | None = None
     tier: Tier | None = None
     waiting_for: WaitKind | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)  # an instance must have all of them
     created_after: float | None = None
     created_before: float | None = None
     updated_before: float | None = None
     after: tuple[float, str] | None = None  # creation time and key of the last result seen
     limit: int = 100
+
+
+class DumpedInstance(Struct, frozen=True, array_like=True, gc=False, tag="instance"):
+    key: str
+    version: int
+    head: Head
+    wake_at: float | None = None
+    held: bool = False  # It had a holder, live or dead, so it may have had work under way.
+
+
+class DumpedEntry(Struct, frozen=True, array_like=True, gc=False, tag="entry"):
+    key: str
+    data: bytes
+
+
+class DumpedMessage(Struct, frozen=True, array_like=True, gc=False, tag="message"):
+    key: str
+    data: bytes
+
+
+# One item of a dump. msgspec can encode it and decode it again, as this union, with no hooks.
+Dumped: TypeAlias = DumpedInstance | DumpedEntry | DumpedMessage
 
 
 class Store(Protocol):
@@ -118,13 +156,36 @@ class Store(Protocol):
         """A page of the oldest messages in the inbox."""
 
     async def claim(
-        self, worker: str, now: float, limit: int, among: Collection[str] | None = None
+        self,
+        worker: str,
+        now: float,
+        limit: int,
+        among: Collection[str] | None = None,
+        offers: Collection[str] | None = None,
     ) -> list[str]:
         """Find keys that need a turn, and make `worker` the holder of their instances.
 
-        A key needs a turn if its timer is due, it has messages, or its holder is dead. Keys that
-        another live worker holds are skipped, and so are the inboxes of workers. `limit` may apply
-        separately to keys with messages and to the others. `among` narrows the search to some keys.
+        A key needs a turn if its timer is due, it has messages, or its holder is dead. A timer
+        that is not later than its head's `updated_at` may count as due whatever `now` is. The
+        result has three parts, in no particular order, and never has the inbox of a worker:
+
+        - Every instance that `worker` holds already and that has messages, even if `limit` is 0.
+        - Up to `limit` keys that have messages and no instance. Nobody becomes their holder.
+        - Up to `limit` instances with no live holder, which `worker` now holds. An instance that
+          `needs` something is left alone unless that is in `offers`, or `offers` is None.
+
+        The third part is chosen by priority, highest first. Among equal priorities the groups
+        (`group_of`) take turns, also from one claim of a worker to its next. Within a group the
+        backlog (`is_new`, and due) goes last, so that work under way never waits behind it.
+        Otherwise the instance that has needed a turn for longest goes first. A message does not
+        move an instance that is due already.
+
+        `among` narrows all three parts to some keys. Such a claim keeps to the priorities, but
+        need not keep the rest of the order.
+
+        The cost must not grow with the backlog, the timers that are not due, the groups, or the
+        instances that need what is not offered. To that end, a store may take several claims to
+        notice a great many timers that fell due together.
         """
 
     async def renew(self, worker: str, now: float) -> None:
@@ -133,8 +194,35 @@ class Store(Protocol):
     async def leave(self, worker: str) -> None:
         """Count this worker as dead from now on."""
 
+    async def live_workers(self, now: float) -> list[str]:
+        """The workers that are live, in any process, whether or not they hold anything."""
+
     async def search(self, query: Query, now: float) -> list[StoredInstance]:
-        """The instances that match the query, newest first."""
+        """The instances that match the query, newest first. An index serves `Query.labels`."""
+
+    def dump(self) -> AsyncGenerator[Dumped, None]:
+        """Everything in the store as it was at one moment, in bounded memory, while writes go on.
+
+        That moment is between the request for the first item and its arrival. Each instance is
+        followed at once by the entries of its log, in order. The messages of each inbox come in
+        order too, anywhere but inside a log. Holders, leases, the inboxes of workers and the
+        positions of entries and messages are left out.
+
+        The caller may read slowly, and must close the generator (`contextlib.aclosing`). A store
+        may need temporary disk space for a copy of itself until then.
+        """
+
+    async def load(self, items: AsyncIterable[Dumped]) -> None:
+        """Fill an empty store with a dump of any store, durably and in bounded memory.
+
+        Versions are kept. An instance that was held has no holder, and is due at once. If the
+        store has an instance, or a message that is not for a worker, this raises `Refused`.
+
+        It applies whole or not at all. If `items` raises, that error is passed on and the store
+        stays empty, so a caller can check its input while it streams. After a crash in the middle,
+        nothing that was loaded is seen and `load` works again. The caller must see to it that
+        nothing else uses the store meanwhile, because other calls may wait or fail.
+        """
 
     async def close(self) -> None:
         """Release the connections and files. Workers that renewed through it count as dead."""

@@ -8,16 +8,27 @@ A store that only one process may have open leaves out `SHARING_CHECKS`.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from msgspec.structs import replace
 
-from ripresa.protocol.errors import Failure, StoreError
+from ripresa.protocol.errors import Failure, Refused, StoreError
 from ripresa.protocol.instances import Head, Wait
-from ripresa.store.contract import ABSENT, LEASE_SECONDS, Commit, Page, Query, Store
+from ripresa.store.contract import (
+    ABSENT,
+    LEASE_SECONDS,
+    Commit,
+    Dumped,
+    DumpedEntry,
+    DumpedInstance,
+    DumpedMessage,
+    Page,
+    Query,
+    Store,
+)
 
 
 @dataclass(frozen=True)
@@ -103,7 +114,8 @@ async def what_was_never_written_is_empty(store: Store, _: Backend) -> None:
 @_check
 async def what_is_committed_comes_back_exactly(store: Store, _: Backend) -> None:
     waits, error = (Wait("signal", "é", until=0.1),), Failure("Error", "T", "\0 ☃")
-    head = replace(_HEAD, steps=3, waiting_for=waits, error=error)
+    head = replace(_HEAD, steps=3, waiting_for=waits, error=error, sealed=b"\0\xff")
+    head = replace(head, priority=-(2**63), group="\0é", needs="\0'", labels={"\0": "☃"})
     keys = ["entity/A/k", "entity/A/K", "entity/A/k ", "entity/A/k/1", "entity/A/%_*'\"\\é"]
     version, entries = 2**62 + 1, [bytes(range(256)), b""]
     await store.commit([Commit(k, ABSENT, version, head, [*entries, k.encode()]) for k in keys])
@@ -351,6 +363,287 @@ async def a_search_pages_through_instances_created_at_once(store: Store, _: Back
     for last, expected in (("run/4", ["run/3", "run/2"]), ("run/1", ["run/0"]), ("run/0", [])):
         found = await store.search(Query(kind="run", after=(_NOW, last), limit=2), _NOW)
         assert [each.key for each in found] == expected
+
+
+async def _due(store: Store, name: str, waited: float = 0, **fields: Any) -> None:
+    """Add a new run that has been due for `waited` seconds. `fields` go in its head."""
+    head = replace(_HEAD, **{"status": "pending", **fields})
+    assert await _commit(store, ABSENT, f"run/{name}", head=head, wake_at=_NOW - waited)
+
+
+async def _one_by_one(store: Store, now: float = _NOW, **options: Any) -> list[str]:
+    """The names of the runs that a worker gets, in order, if it claims one at a time."""
+    names: list[str] = []
+    while fresh := {key[4:] for key in await _claim(store, "a", now, limit=1, **options)} - {
+        *names
+    }:
+        assert len(fresh) == 1
+        names += fresh
+    return names
+
+
+@_check
+async def a_limit_bounds_only_what_is_newly_held(store: Store, _: Backend) -> None:
+    await store.renew("a", _NOW)
+    await _commit(store, ABSENT, holder="a", sends=[(_KEY, b"")])
+    for n in range(3):
+        await _due(store, f"due{n}")
+        await _commit(store, ABSENT, f"run/mailed{n}", sends=[(f"run/mailed{n}", b"")])
+        await store.post(f"entity/A/{n}", [b""])
+    assert await _claim(store, "a", limit=0) == [_KEY]
+    keys = await _claim(store, "a", limit=2)
+    found = await store.get(keys, _NOW)
+    assert _KEY in keys and [each.holder for each in found] == ["a"] * 3
+    assert 1 <= len(keys) - len(found) <= 2
+    assert len(await store.get(await _claim(store, "b"), _NOW)) == 4
+
+
+@_check
+async def a_higher_priority_is_claimed_first(store: Store, _: Backend) -> None:
+    await _due(store, "low", 9, priority=-1)
+    await _due(store, "usual", 8)
+    await _due(store, "raised", 7)
+    await _commit(store, 1, "run/raised", head=replace(_HEAD, priority=1), wake_at=_NOW)
+    await _commit(store, ABSENT, "run/timer", head=replace(_HEAD, priority=2), wake_at=_NOW + 1)
+    await _commit(store, ABSENT, "run/mailed", head=replace(_HEAD, priority=3))
+    await store.post("run/mailed", [b""])
+    await _commit(store, ABSENT, "run/orphan", head=replace(_HEAD, priority=4), holder="dead")
+    await _commit(store, ABSENT, "run/early", head=replace(_HEAD, priority=5), wake_at=_NOW + 2)
+    await _due(store, "top", priority=2**63 - 1)
+    assert await _claim(store, "b", limit=1, among=["run/low", "run/top"]) == ["run/top"]
+    order = ["orphan", "mailed", "timer", "raised", "usual", "low"]
+    assert await _one_by_one(store, _NOW + 1) == order
+
+
+@_check
+async def groups_take_turns_and_the_longest_waiting_goes_first(store: Store, _: Backend) -> None:
+    for n in (3, 0, 5, 1, 4, 2):
+        await _due(store, f"x{n}", 100 - n, group="x")
+        await _due(store, f"y{n}", 50 - n, group="y")
+        head = replace(_HEAD, status="pending", name="z")  # with no group, the name counts
+        await _commit(store, ABSENT, f"run/z{n}", head=head, wake_at=_NOW - 10 + n)
+    assert await _claim(store, "a", limit=6) == [f"run/{g}{n}" for g in "xyz" for n in (0, 1)]
+    names = await _one_by_one(store)
+    rounds = [sorted(names[start : start + 3]) for start in range(0, len(names), 3)]
+    assert rounds == [[f"{group}{n}" for group in "xyz"] for n in range(2, 6)]
+
+
+@_check
+async def work_under_way_passes_the_backlog_and_mail_does_not(store: Store, _: Backend) -> None:
+    for n in range(3):
+        await _due(store, f"new{n}", 100 - n)
+    await _due(store, "resumed", steps=1)
+    waiting = replace(_HEAD, status="waiting", steps=1)
+    await _commit(store, ABSENT, "run/slept", head=waiting, wake_at=_NOW + 1)
+    await _commit(store, ABSENT, "run/answered", head=waiting, wake_at=_NOW + 1000)
+    for name in ("new2", "new0", "answered"):
+        await store.post(f"run/{name}", [b""])
+    names = await _one_by_one(store, _NOW + 1)
+    assert sorted(names[:3]) == ["answered", "resumed", "slept"]
+    assert names[3:] == ["new0", "new1", "new2"]
+
+
+@_check
+async def a_worker_claims_only_what_it_offers(store: Store, _: Backend) -> None:
+    await _due(store, "any", 1)
+    await _due(store, "gpu", 2, needs="gpu")
+    await _due(store, "pdf", 3, needs="pdf")
+    await _due(store, "rare", needs="rare", priority=1)
+    await _commit(store, ABSENT, "run/mailed", head=replace(_HEAD, needs="rare"))
+    await store.post("run/mailed", [b""])
+    await _commit(store, ABSENT, "run/orphan", head=replace(_HEAD, needs="rare"), holder="dead")
+    assert await _claim(store, "a", among=["run/gpu", "run/mailed"], offers=[]) == []
+    assert await _one_by_one(store, offers=["gpu", "pdf", "other"]) == ["pdf", "gpu", "any"]
+    await _commit(store, 1, "run/mailed")  # it no longer needs anything, and its message is unread
+    assert await _claim(store, "b", offers=[]) == ["run/mailed"]
+    assert await _claim(store, "c") == ["run/orphan", "run/rare"]
+
+
+@_check
+async def an_unread_message_needs_a_turn_whatever_is_committed(store: Store, _: Backend) -> None:
+    await store.post(_KEY, [b"one", b"two"])
+    first, second = _positions(await store.inbox(_KEY))
+    await _commit(store, ABSENT, consumed=[first])
+    assert await _claim(store, "a") == await _claim(store, "a") == [_KEY]
+    await _commit(store, 1)
+    assert await _claim(store, "b") == [_KEY]
+    await _commit(store, 2, head=None)
+    assert await _claim(store, "a") == [_KEY]
+    await _commit(store, ABSENT, consumed=[second])
+    assert await _claim(store, "a") == []
+
+
+@_check
+async def live_workers_are_listed(store: Store, _: Backend) -> None:
+    assert await store.live_workers(_NOW) == []
+    for worker, now in (("a", _NOW), ("b", _NOW + 10), ("c", _NOW + 10)):
+        await store.renew(worker, now)
+    await store.leave("c")
+    assert sorted(await store.live_workers(_NOW + 10)) == ["a", "b"]
+    assert await store.live_workers(_NOW + LEASE_SECONDS) == ["b"]
+
+
+@_sharing_check
+async def live_workers_of_other_connections_are_listed(store: Store, backend: Backend) -> None:
+    other = await backend.open()
+    await other.renew("a", _NOW)
+    assert await store.live_workers(_NOW) == ["a"]
+    await other.close()
+    assert await store.live_workers(_NOW) == []
+
+
+@_check
+async def a_search_finds_the_latest_labels(store: Store, _: Backend) -> None:
+    odd = {"\0 %'é": "".join(map(chr, range(0x4E00, 0x5E00))), "empty": ""}
+    heads = {
+        "run/a": Head("x", "completed", "none", 1.0, 9.0, labels={"t": "1", "r": "eu"}),
+        "run/b": Head("y", "waiting", "replay", 2.0, 9.0, labels={"t": "1", "r": "us"}),
+        "run/c": Head("x", "running", "replay", 2.0, 9.0, labels={"t": "1", "r": "eu", **odd}),
+        "run/d": Head("x", "running", "replay", 4.0, 9.0, labels={"t": "11", "a=b": "c"}),
+        "run/e": Head("x", "running", "replay", 5.0, 9.0),
+        "run/f": None,
+        "entity/A/g": Head("x", "waiting", "checkpoint", 7.0, 9.0, labels={"t": "1"}),
+    }
+    for key, head in heads.items():
+        before = replace(head or _HEAD, status="running", labels={"t": "1", "old": "1"})
+        await _commit(store, ABSENT, key, head=before, holder="a")
+        await _commit(store, 1, key, head=head, entries=[b""], holder="a", held=True)
+    cases: list[tuple[dict[str, Any], str]] = [
+        ({"labels": {"t": "1"}}, "cba"),
+        ({"labels": {"t": "1"}, "kind": "entity"}, "g"),
+        ({"labels": {"t": "1", "r": "eu"}}, "ca"),
+        ({"labels": {"t": "11", "r": "eu"}}, ""),
+        ({"labels": {"t": "1"}, "statuses": ["completed", "waiting"]}, "ba"),
+        ({"labels": {"t": "1"}, "statuses": ["running"]}, "c"),
+        ({"labels": {"t": "1"}, "name": "y", "limit": 1}, "b"),
+        ({"labels": {"t": "1"}, "created_before": 2.0}, "a"),
+        ({"labels": {"t": "1"}, "after": (2.0, "run/c"), "limit": 1}, "b"),
+        ({"labels": odd}, "c"),
+        ({"labels": {"old": "1"}}, ""),
+        ({"labels": {"a": "b=c"}}, ""),
+        ({"labels": {"T": "1"}}, ""),
+    ]
+    for filters, expected in cases:
+        found = await store.search(Query(**{"kind": "run", **filters}), _NOW)
+        assert "".join(each.key[-1] for each in found) == expected, filters
+
+
+async def _stream(items: Iterable[Dumped], then: Exception | None = None) -> AsyncIterator[Dumped]:
+    for item in items:
+        yield item
+    if then is not None:
+        raise then
+
+
+def _by_key(items: list[Dumped]) -> list[Dumped]:
+    """Sort a dump, to compare it with another. The order within a log or an inbox is kept."""
+    for before, item in zip([None, *items], items, strict=False):
+        if isinstance(item, DumpedEntry):
+            assert isinstance(before, DumpedInstance | DumpedEntry) and before.key == item.key
+    return sorted(items, key=lambda item: (item.key, isinstance(item, DumpedMessage)))
+
+
+async def _dump(store: Store) -> list[Dumped]:
+    async with aclosing(store.dump()) as items:
+        return _by_key([item async for item in items])
+
+
+@_check
+async def a_dump_has_everything_but_the_workers(store: Store, _: Backend) -> None:
+    assert await _dump(store) == []
+    many = [b"%d" % n for n in range(2500)]
+    await store.renew("a", _NOW)
+    await _commit(store, ABSENT, entries=[b"dropped"])
+    await _commit(store, ABSENT, _OTHER, wake_at=_NOW + 5, sends=[("worker/a", b"reply")])
+    await _commit(store, 1, entries=many, restart=True, holder="a")
+    await store.post(_KEY, [b"b", b""])
+    await store.post("entity/A/é", many)
+    assert await _dump(store) == [
+        *(DumpedMessage("entity/A/é", data) for data in many),
+        DumpedInstance(_OTHER, 1, _HEAD, _NOW + 5),
+        DumpedInstance(_KEY, 2, _HEAD, held=True),
+        *(DumpedEntry(_KEY, data) for data in many),
+        *(DumpedMessage(_KEY, data) for data in (b"b", b"")),
+    ]
+
+
+@_check
+async def a_dump_is_of_one_moment_and_holds_up_no_writer(store: Store, _: Backend) -> None:
+    keys = [f"run/{n}" for n in range(20)]
+    await store.commit([Commit(k, ABSENT, 1, _HEAD, [b"old"], sends=[(k, b"old")]) for k in keys])
+    before = await _dump(store)
+    async with aclosing(store.dump()) as items:
+        seen = [await anext(items)]
+        for n, key in enumerate(keys):
+            ids = _positions(await store.inbox(key))
+            parts = {"entries": [b"new"], "consumed": ids, "sends": [(_OTHER, b"new")]}
+            head = _HEAD if n % 3 else None
+            assert await _commit(store, 1, key, head=head, restart=n % 3 == 1, **parts)
+        assert await _commit(store, ABSENT)
+        seen += [item async for item in items]
+    assert _by_key(seen) == before
+    async with aclosing(store.dump()) as items:  # a dump that is given up does no harm
+        await anext(items)
+    assert await _commit(store, 1)
+
+
+@_check
+async def what_is_loaded_lasts_and_goes_on(store: Store, backend: Backend) -> None:
+    labelled = replace(_HEAD, labels={"t": "1"}, priority=1, needs="gpu")
+    many = [b"%d" % n for n in range(2500)]
+    items: list[Dumped] = [
+        DumpedMessage(_OTHER, b"before its instance"),
+        DumpedInstance(_KEY, 2**62, labelled, _NOW + 1),
+        *(DumpedEntry(_KEY, data) for data in many),
+        DumpedInstance(_OTHER, 7, _HEAD),
+        DumpedInstance("run/idle", 1, _HEAD),
+        DumpedEntry("run/idle", b""),
+        *(DumpedMessage("entity/A/k", data) for data in (b"b", b"a")),
+    ]
+    await store.load(_stream([*items, DumpedInstance("run/held", 1, _HEAD, held=True)]))
+    await store.close()
+    store = await backend.open()
+    try:
+        assert [item for item in await _dump(store) if item.key != "run/held"] == _by_key(items)
+        (found,) = await store.search(Query(kind="run", labels={"t": "1"}), _NOW)
+        assert (found.key, found.version, found.head) == (_KEY, 2**62, labelled)
+        assert await _claim(store, "a") == ["entity/A/k", "run/held", _OTHER]
+        assert _KEY not in await _claim(store, "b", _NOW + 1, offers=[])
+        assert _KEY in await _claim(store, "b", _NOW + 1, offers=["gpu"])
+        assert await _commit(store, 1, "run/idle", entries=[b"c"], sends=[("entity/A/k", b"c")])
+        assert _data(await store.read("run/idle")) == [b"", b"c"]
+        assert _data(await store.inbox("entity/A/k")) == [b"b", b"a", b"c"]
+    finally:
+        await store.close()
+
+
+@_check
+async def a_load_that_fails_leaves_the_store_empty(store: Store, _: Backend) -> None:
+    items: list[Dumped] = [DumpedMessage(_OTHER, b"")]
+    for key in (f"run/{n}" for n in range(2500)):
+        items += DumpedInstance(key, 1, _HEAD, _NOW), DumpedEntry(key, b"")
+    with suppress(EOFError):
+        await store.load(_stream(items, then=EOFError()))
+        raise AssertionError("the load hid the failure of its input")
+    assert await _dump(store) == []
+    assert await _claim(store, "a") == []
+    await store.load(_stream(items[:3]))
+    assert await _dump(store) == _by_key(items[:3])
+
+
+@_check
+async def a_store_that_is_not_empty_refuses_a_load(store: Store, _: Backend) -> None:
+    async def assert_refused() -> None:
+        before = await _dump(store)
+        with suppress(Refused):
+            await store.load(_stream([DumpedInstance(_OTHER, 1, _HEAD)]))
+            raise AssertionError("the load was not refused")
+        assert await _dump(store) == before
+
+    await store.post(_KEY, [b"only a message"])
+    await assert_refused()
+    await _commit(store, ABSENT, consumed=_positions(await store.inbox(_KEY)))
+    await assert_refused()
 
 
 @_check

@@ -35,7 +35,7 @@ _READ_ATTEMPTS = 5
 
 
 async def connect(url: str) -> Store:
-    return RestateStore(await Link.open(parse(url)))
+    return RestateStore(await Link.open(parse(url)))  # type: ignore[return-value]
 
 
 class RestateStore:

@@ -36,7 +36,7 @@ async def connect(url: str, *, may_take_over: bool = True) -> Store:
     bucket = Bucket(url)
     store = S3Store(bucket, Lease(bucket, may_take_over=may_take_over))
     await store.open()
-    return store
+    return store  # type: ignore[return-value]
 
 
 class S3Store:
