@@ -3,7 +3,9 @@
 import asyncio
 from functools import cache, partial
 from importlib import import_module
+from math import inf
 from typing import TYPE_CHECKING
+from unittest.mock import patch
 
 from ripresa.guests import wire
 from ripresa.guests.engine import Engine, Execution
@@ -20,7 +22,10 @@ if TYPE_CHECKING:
 @cache
 def _engine(language: Language, code: bytes, value_bytes: int) -> Engine:
     limits = Limits(value_bytes=value_bytes)
-    engine: Engine = import_module(ENGINES[language]).Engine(code, limits, lambda: None)
+    # An engine outlives a schedule. If its runs shared a realm, one seed could evict another's
+    # run, and a failure would not repeat from its seed alone.
+    with patch("ripresa.guests.javascript.engine.RUNS_BEFORE_SHARING", inf):
+        engine: Engine = import_module(ENGINES[language]).Engine(code, limits, lambda: None)
     return engine
 
 

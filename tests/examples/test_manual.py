@@ -29,7 +29,7 @@ SELF_CONTAINED = {"README.md", "tutorial.md", "testing.md"}
 NOT_RUN = {
     ("README.md", "make test"): "it runs these tests; tests/cli/test_demo.py runs the demo",
     ("agents.md", "base_url"): "it names a model's server",
-    ("architecture.md", "core machine"): "a drawing",
+    ("architecture.md", "core instance"): "a drawing",
     ("architecture.md", "class Unread"): "a change to Ripresa, which a test below makes",
     ("architecture.md", "def _unread"): "the rest of that change",
     ("architecture.md", "class Nudge"): "another change to Ripresa, which a test below makes",

@@ -12,7 +12,7 @@ from textwrap import dedent
 APP = """
 import os, time
 from pathlib import Path
-from ripresa import App, Done
+from ripresa import App, Done, StepContext
 
 app = App()
 
@@ -34,10 +34,10 @@ def flaky():
     return "at last"
 
 @app.capability
-def hold():
+def hold(step: StepContext):
     with open("entered", "a") as file:
         file.write("x")
-    while not Path("released").exists():
+    while not (Path("released").exists() or step.cancelled):
         time.sleep(0.01)
     return "held"
 

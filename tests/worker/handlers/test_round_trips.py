@@ -438,7 +438,7 @@ ONLY_IN_STATE = [
 ]
 
 
-@pytest.mark.parametrize(("hint", "value"), CARRIED + ONLY_IN_STATE, ids=lambda x: f"{x!s:.30}")
+@pytest.mark.parametrize(("hint", "value"), CARRIED + ONLY_IN_STATE)
 def test_state_comes_back(hint, value):
     assert portrait(through_state(hint, value)) == portrait(value)
     # Beside a zone, it is written and read by the other of the two paths.
@@ -446,7 +446,7 @@ def test_state_comes_back(hint, value):
     assert portrait(through_state(tuple[hint, datetime], both)) == portrait(both)
 
 
-@pytest.mark.parametrize(("hint", "value"), CARRIED, ids=lambda x: f"{x!s:.30}")
+@pytest.mark.parametrize(("hint", "value"), CARRIED)
 def test_a_result_comes_back_as_an_argument(hint, value):
     assert portrait(through_steps(hint, value)) == portrait(value)
 
