@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 import traceback
-from contextlib import asynccontextmanager, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from types import SimpleNamespace
 
 import pytest
@@ -20,12 +20,13 @@ pytest.importorskip("slatedb", reason="the s3 extra is not installed")
 from slatedb.uniffi import DbBuilder
 from support.command_line import Outcome, Project
 from support.s3_proxy import Proxy
+from support.s3_stores import marker_of, opened, runs
 
 from ripresa import Runtime
 from ripresa.protocol.errors import Fenced, Refused, StoreError, Unreachable
 from ripresa.protocol.instances import Head, Wait
 from ripresa.store.contract import ABSENT, Commit, Query
-from ripresa.store.s3 import agenda, batch, connect, database, layout, lease, records
+from ripresa.store.s3 import agenda, batch, claims, connect, database, layout, lease, records
 from ripresa.store.s3.bucket import Bucket
 from ripresa.store.sqlite import SqliteStore
 from ripresa.store.uptime import uptime
@@ -67,23 +68,6 @@ def proxy(seaweed, url, monkeypatch):
         yield proxy
 
 
-def runs(test):
-    def run(**fixtures):
-        asyncio.run(test(**fixtures))
-
-    run.__wrapped__, run.__name__ = test, test.__name__
-    return run
-
-
-@asynccontextmanager
-async def opened(url):
-    store = await connect(url)
-    try:
-        yield store
-    finally:
-        await store.close()
-
-
 @contextmanager
 def holder(url):
     """Another process, which has committed for a while and goes on."""
@@ -118,36 +102,12 @@ async def until_it(store, *, fails):
             await asyncio.sleep(0.01)
 
 
-def marker_of(url):
-    return json.loads(bytes(Bucket(url).for_objects().get(lease.MARKER).bytes()))
-
-
 def edit_marker(url, **fields):
     Bucket(url).for_objects().put(lease.MARKER, json.dumps(marker_of(url) | fields).encode())
 
 
-# The checks that this store does not pass yet.
-NOT_YET = {
-    "an_unread_message_needs_a_turn_whatever_is_committed",
-    "a_limit_bounds_only_what_is_newly_held",
-    "a_higher_priority_is_claimed_first",
-    "groups_take_turns_and_the_longest_waiting_goes_first",
-    "work_under_way_passes_the_backlog_and_mail_does_not",
-    "a_worker_claims_only_what_it_offers",
-    "live_workers_are_listed",
-    "a_search_finds_the_latest_labels",
-    "a_dump_has_everything_but_the_workers",
-    "a_dump_is_of_one_moment_and_holds_up_no_writer",
-    "what_is_loaded_lasts_and_goes_on",
-    "a_load_that_fails_leaves_the_store_empty",
-    "a_store_that_is_not_empty_refuses_a_load",
-}
-
-
 @pytest.mark.parametrize("check", conformance.CHECKS)
 def test_conformance(check, url):
-    if check.__name__ in NOT_YET:
-        pytest.xfail("the store has not caught up with the contract")
     stores = []
 
     async def open():
@@ -164,7 +124,9 @@ def test_conformance(check, url):
 @runs
 async def test_it_agrees_with_sqlite_across_reopenings(url, tmp_path, monkeypatch):
     monkeypatch.setattr(records, "_CACHE_BYTES", 3000)
-    monkeypatch.setattr(agenda, "_ROWS_AT_ONCE", 3)
+    monkeypatch.setattr(agenda, "_LANE_KEYS", 2)
+    monkeypatch.setattr(claims, "_LANE_ROWS", 2)
+    monkeypatch.setattr(claims, "_SURVEY_ROWS", 2)
     monkeypatch.setattr(batch, "_SWEPT_ROWS", 2)
     pick, reference = random.Random(9), SqliteStore(tmp_path / "reference.db")
     keys = [f"run/{'é' * (n % 3)}{n // 3}" for n in range(12)]
@@ -192,6 +154,7 @@ async def test_it_agrees_with_sqlite_across_reopenings(url, tmp_path, monkeypatc
         status = pick.choice(["running", "waiting", "completed"])
         head = Head(pick.choice("xy"), status, "replay", float(pick.randrange(-1, 3)), 1.0)
         head = replace(head, waiting_for=() if status == "completed" else waits)
+        head = replace(head, priority=pick.choice([0, 0, 1]), group=pick.choice(["", "g"]))
         return Commit(
             *(pick.choice(keys), ABSENT, version, head if pick.random() < 0.85 else None),
             entries=[pick.randbytes(3) for _ in range(pick.randrange(4))],
@@ -498,7 +461,7 @@ async def test_an_object_store_that_ignores_conditions_is_refused(url, proxy):
     [
         ("photo.jpg", b"theirs", "not a Ripresa store"),
         (lease.MARKER, b"{}", "not a Ripresa store"),
-        (lease.MARKER, b'{"ripresa_store_format": 2}', "format 2.*upgrade Ripresa"),
+        (lease.MARKER, b'{"ripresa_store_format": 3}', "format 3.*upgrade Ripresa"),
     ],
 )
 @runs

@@ -1,85 +1,124 @@
-"""Tracks in memory which worker holds each instance, and which instances are due soon.
+"""Tracks in memory which worker holds each instance, and which keys need a turn.
 
 All workers are in this process, so a claim is never written: after a crash, what was claimed is
-still due. The index of timers is read once, from front to back, a little ahead of the clock.
+still due. The writer reports each change here, and `claims` brings in what is only in the database.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
-from heapq import heapify, heappop, heappush
+from collections.abc import Mapping
+from math import inf
 
+from ripresa.protocol.instances import kind_of
 from ripresa.store.contract import LEASE_SECONDS
-from ripresa.store.s3 import layout
-from ripresa.store.s3.database import Database
+from ripresa.store.s3.lanes import Lanes
+from ripresa.store.s3.layout import Record, Route, RowRange
 
-_AHEAD_SECONDS = 60.0
-_ROWS_AT_ONCE = 1000
+# A lane that has this many keys in memory leaves later ones in the database.
+_LANE_KEYS = 1000
 
 
 class Agenda:
     def __init__(self) -> None:
         self.renewed_at: dict[str, float] = {}
+        self.inboxes: dict[str, RowRange] = {}
+        self.start_over({})
+
+    def start_over(self, inboxes: Mapping[str, RowRange]) -> None:
+        """Forget everything but the workers, and begin with these inboxes."""
         self.holders: dict[str, str] = {}
-        self._held: defaultdict[str, set[str]] = defaultdict(set)
-        # How far the index has been read. Each timer before this is in `_soon`, unless it is held.
-        self._read_to = layout.DUE
-        self._soon: dict[str, float] = {}
-        self._queue: list[tuple[float, str]] = []  # a heap over `_soon`, with stale entries too
+        self._held: defaultdict[str, dict[str, Route]] = defaultdict(dict)
+        self.lanes = Lanes()
+        self.horizon = -inf  # Timers later than this stay in the database for now.
+        self.surveyed_to: bytes | None = b""  # None once every lane in the database is known
+        # A key with messages is due in its lane, or else it is in one of these four.
+        self.mail_for: defaultdict[str, set[str]] = defaultdict(set)  # by the worker that holds it
+        self.new_mail: dict[str, None] = {}  # No claim has looked at it yet.
+        self.cold_mail: dict[str, float] = {}  # It has waited since then, and its record is unread.
+        self.stray_mail: dict[str, None] = {}  # It has no instance.
+        self.inboxes.clear()
+        for key in sorted(inboxes, key=lambda key: inboxes[key].id):
+            self.note_inbox(key, inboxes[key])
+
+    def is_live(self, worker: str, now: float) -> bool:
+        return worker in self.renewed_at and now - self.renewed_at[worker] < LEASE_SECONDS
 
     def live_holder(self, key: str, now: float) -> str | None:
         holder = self.holders.get(key)
-        return holder if holder is not None and self._is_live(holder, now) else None
+        return holder if holder is not None and self.is_live(holder, now) else None
 
-    def assign(self, key: str, holder: str | None, due_at: float | None = None) -> None:
-        if (former := self.holders.pop(key, None)) is not None:
-            self._held[former].remove(key)
-        self._soon.pop(key, None)
-        if holder is not None:
-            self.holders[key] = holder
-            self._held[holder].add(key)
-        elif due_at is not None and layout.due_key(due_at, key) < self._read_to:
-            self._expect(key, due_at)
+    def note_commit(self, key: str, record: Record | None, holder: str | None) -> None:
+        if record is not None and holder is not None:
+            return self.hold(key, holder, Route.of(record.head))
+        self._forget(key)
+        if record is not None and record.due_at is not None:
+            self.note_timer(Route.of(record.head), record.due_at, key)
+        if key in self.inboxes:
+            self._note_mail(key)
+        return None
+
+    def note_inbox(self, key: str, inbox: RowRange | None) -> None:
+        if inbox is not None:
+            self.inboxes[key] = inbox
+            self._note_mail(key)
+        elif self.inboxes.pop(key, None) is not None:
+            self._forget_mail(key)
+
+    def note_timer(self, route: Route, at: float, key: str) -> None:
+        lane, place = self.lanes.lane(route), (at, 0, key)
+        is_crowded = len(lane.times) >= _LANE_KEYS and at > lane.latest
+        if is_crowded or at > self.horizon or place > lane.unread:
+            self.lanes.add_unread(lane, place)
+        else:
+            self.lanes.add(lane, place)
+
+    def place_mail(self, key: str, record: Record | None, since: float) -> None:
+        """Make a key that nobody holds due from the time when its messages were first seen."""
+        if record is None:
+            self.stray_mail[key] = None
+        elif record.due_at is None or record.due_at > since:
+            # Only what is due by its timer belongs to the backlog.
+            lane = self.lanes.lane(Route.of(record.head)._replace(is_new=False))
+            self.lanes.add(lane, (since, self.inboxes[key].id, key))
+
+    def hold(self, key: str, worker: str, route: Route) -> None:
+        if self.holders.get(key) != worker:
+            self._forget(key)
+            self.holders[key] = worker
+            if key in self.inboxes:
+                self._note_mail(key)
+        self._held[worker][key] = route
+
+    def free(self, key: str) -> None:
+        """Take an instance from its holder, and make it due at once."""
+        route = self._held[self.holders[key]][key]
+        self._forget(key)
+        self.lanes.add(self.lanes.lane(route), (0.0, 0, key))
 
     def free_the_dead(self, but: str, now: float) -> None:
         for worker in [each for each in self._held if each != but]:
-            if not self._is_live(worker, now):
-                for key in self._held.pop(worker):
-                    del self.holders[key]
-                    self._expect(key, 0.0)
+            if not self.is_live(worker, now):
+                for key in list(self._held[worker]):
+                    self.free(key)
+                del self._held[worker]
+                self.mail_for.pop(worker, None)
 
-    def is_due(self, key: str, due_at: float | None, now: float) -> bool:
-        due_at = self._soon.get(key, due_at)
-        return due_at is not None and due_at <= now and key not in self.holders
+    def _note_mail(self, key: str) -> None:
+        if kind_of(key) == "worker":
+            return
+        if (holder := self.holders.get(key)) is not None:
+            self.mail_for[holder].add(key)
+        elif key not in self.cold_mail and key not in self.stray_mail:
+            self.new_mail[key] = None
 
-    def take_due(self, worker: str, now: float, limit: int) -> Iterator[str]:
-        while limit and self._queue and self._queue[0][0] <= now:
-            at, key = heappop(self._queue)
-            if self._soon.get(key) == at:
-                self.assign(key, worker)
-                limit -= 1
-                yield key
+    def _forget(self, key: str) -> None:
+        self.lanes.remove(key)
+        if key in self.inboxes:
+            self._forget_mail(key)
+        if (holder := self.holders.pop(key, None)) is not None:
+            del self._held[holder][key]
 
-    def must_read(self, now: float) -> bool:
-        has_plenty = len(self._soon) >= _ROWS_AT_ONCE
-        return not has_plenty and self._read_to <= layout.due_key(now, "")
-
-    async def read_on(self, database: Database, now: float) -> None:
-        """Read the next part of the index of timers. The caller must have paused the writer."""
-        end = max(self._read_to, layout.due_key(now + _AHEAD_SECONDS, ""))
-        async for due, value in database.scan(self._read_to, end, _ROWS_AT_ONCE):
-            self._read_to, key = due + b"\0", layout.key_in_due(due)
-            if key not in self.holders and key not in self._soon:
-                self._expect(key, layout.decode(value, float, f"the timer of {key}"))
-                if len(self._soon) >= _ROWS_AT_ONCE:
-                    return
-        self._read_to = end
-
-    def _is_live(self, worker: str, now: float) -> bool:
-        return worker in self.renewed_at and now - self.renewed_at[worker] < LEASE_SECONDS
-
-    def _expect(self, key: str, at: float) -> None:
-        self._soon[key] = at
-        heappush(self._queue, (at, key))
-        if len(self._queue) > 2 * len(self._soon) + _ROWS_AT_ONCE:
-            self._queue = [(at, key) for key, at in self._soon.items()]
-            heapify(self._queue)
+    def _forget_mail(self, key: str) -> None:
+        if (holder := self.holders.get(key)) is not None:
+            self.mail_for[holder].discard(key)
+        for keys in (self.new_mail, self.cold_mail, self.stray_mail):
+            keys.pop(key, None)

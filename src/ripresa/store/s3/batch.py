@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from ripresa.store.contract import ABSENT, Commit
 from ripresa.store.s3 import layout, listing
-from ripresa.store.s3.layout import Record, RowRange, encode, text
+from ripresa.store.s3.layout import Record, Route, RowRange, encode, text
 
 # SlateDB deletes row by row, so deleting a long log is spread over several writes.
 _SWEPT_ROWS = 1000
@@ -37,9 +37,9 @@ class Batch:
             self._dropped.append(log)
             log = None
         if commit.head is not None:
-            due_at = commit.wake_at if commit.holder is None else 0.0
+            held = commit.holder is not None
             log = self._append(log, commit.entries)
-            self.records[key] = Record(commit.version, commit.head, due_at, log)
+            self.records[key] = Record(commit.version, commit.head, commit.wake_at, log, held)
             self.holders[key] = commit.holder
         elif old is not None:
             self.records[key] = self.holders[key] = None
@@ -95,17 +95,17 @@ class Batch:
         return True
 
     def _index(self, key: str, old: Record | None, new: Record | None) -> None:
-        was_due, is_due = (record.due_at if record else None for record in (old, new))
-        if was_due != is_due:
-            if was_due is not None:
-                self._changes[layout.due_key(was_due, key)] = None
-            if is_due is not None:
-                self._changes[layout.due_key(is_due, key)] = encode(is_due)
+        old_timer, new_timer = _timer(old), _timer(new)
+        if old_timer != new_timer:
+            if old_timer is not None:
+                self._changes[layout.timer_key(*old_timer, key)] = None
+            if new_timer is not None:
+                self._changes[layout.timer_key(*new_timer, key)] = encode(new_timer[1])
         if not (old and new and listing.is_listed_alike(old.head, new.head)):
-            if old is not None:
-                self._changes.update(dict.fromkeys(listing.rows(key, old.head)))
-            if new is not None:
-                self._changes.update(listing.rows(key, new.head))
+            before = listing.rows(key, old.head) if old else {}
+            after = listing.rows(key, new.head) if new else {}
+            self._changes.update(dict.fromkeys(before.keys() - after.keys()))
+            self._changes.update(after.items() - before.items())
 
     def _sweep(self, trash: list[RowRange]) -> None:
         noted, budget = len(trash), _SWEPT_ROWS
@@ -122,3 +122,9 @@ class Batch:
                 trash.append(replace(span, first=stop))
         for span in trash[noted:]:
             self._changes[layout.trash_key(span)] = encode(span)
+
+
+def _timer(record: Record | None) -> tuple[Route, float] | None:
+    if record is None or record.due_at is None:
+        return None
+    return Route.of(record.head), record.due_at

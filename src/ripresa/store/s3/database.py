@@ -4,8 +4,8 @@ import asyncio
 import json
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from contextlib import aclosing, asynccontextmanager, suppress
 from typing import TypeAlias
 
 from slatedb import uniffi as slate
@@ -13,6 +13,7 @@ from slatedb import uniffi as slate
 from ripresa.protocol.errors import Fenced, StoreError
 from ripresa.store.s3.binding import copy_bytes_at_once
 from ripresa.store.s3.bucket import Bucket
+from ripresa.store.s3.layout import past
 from ripresa.store.s3.lease import DATABASE, MOST_AHEAD_SECONDS, Lease
 
 copy_bytes_at_once()
@@ -27,13 +28,15 @@ _SLOWEST_BYTES_PER_SECOND = 1 << 20
 _OPEN_SECONDS = 300.0
 _READS_AT_ONCE = 64
 _WRITES_WORTH_A_TABLE = 64
+_TABLE_BYTES = 16 << 20
+_ROW_BYTES = 32  # about what a row takes in a table, beside its key and its value
 _CACHE_BYTES = 64 << 20  # for blocks, and again for indexes and filters
 
 # Every write includes this key, so its timestamp is the time of the last write.
 _STAMP = b"\0"
 _SETTINGS = {
     "flush_interval": None,  # every write is flushed at once
-    "l0_sst_size_bytes": 16 << 20,
+    "l0_sst_size_bytes": _TABLE_BYTES,
     "max_unflushed_bytes": 256 << 20,
     "l0_max_ssts": 16,
     "l0_max_ssts_per_key": 16,
@@ -68,6 +71,7 @@ class Database:
         self._ended: StoreError | None = None
         self._reads = asyncio.Semaphore(_READS_AT_ONCE)
         self._opened_at = 0
+        self._unsettled = 0  # bytes that `write_much` has written since it last waited for a table
         self._db: slate.Db
 
     async def open(self) -> None:
@@ -132,7 +136,7 @@ class Database:
 
     async def scan(
         self, start: bytes, end: bytes, at_once: int, size: int = 0, of: Snapshot | None = None
-    ) -> AsyncIterator[tuple[bytes, bytes]]:
+    ) -> AsyncGenerator[tuple[bytes, bytes], None]:
         """Yield the rows from `start` up to `end`. `at_once` rows have at most `size` bytes."""
         if start >= end:
             return
@@ -146,6 +150,40 @@ class Database:
                 yield row.key, row.value
             if len(rows) < at_once:
                 return
+
+    async def page(
+        self, start: bytes, end: bytes, limit: int, of: Snapshot | None = None
+    ) -> list[tuple[bytes, bytes]]:
+        """The first `limit` rows from `start` up to `end`."""
+        rows = []
+        async with aclosing(self.scan(start, end, limit, of=of)) as scan:
+            async for row in scan:
+                rows.append(row)
+                if len(rows) == limit:
+                    break
+        return rows
+
+    async def pages(
+        self, table: bytes, at_once: int, of: Snapshot | None = None
+    ) -> AsyncIterator[list[tuple[bytes, bytes]]]:
+        """Yield a whole table, for a reader that may be slow.
+
+        Each page is a new scan, because a scan that stays open can outlive the objects it reads.
+        """
+        start = table
+        while rows := await self.page(start, past(table), at_once, of):
+            yield rows
+            start = rows[-1][0] + b"\0"
+
+    async def write_much(self, changes: Changes) -> None:
+        """Write one of many large batches, at a pace that keeps them from piling up in memory."""
+        async with self._answering(_OPEN_SECONDS):
+            await self.write(changes)
+            self._unsettled += sum(len(k) + len(v or b"") + _ROW_BYTES for k, v in changes.items())
+            if self._unsettled >= _TABLE_BYTES:
+                self._unsettled = 0
+                table = slate.FlushOptions(flush_type=slate.FlushType.MEM_TABLE)
+                await self._db.flush_with_options(table)
 
     async def write(self, changes: Changes) -> None:
         """Return once the changes are durable. After a failure, writing them again is safe."""

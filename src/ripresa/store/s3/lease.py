@@ -32,7 +32,8 @@ from ripresa.store.uptime import uptime
 if TYPE_CHECKING:
     from obstore import PutMode
 
-STORE_FORMAT = 1
+# Taking the lease puts this in the marker, so an older release is shut out before `migration` runs.
+STORE_FORMAT = 2
 MARKER = "ripresa.json"
 DATABASE = "slatedb"
 
@@ -186,7 +187,7 @@ class Lease:
         etag, data = found.meta["e_tag"], bytes(found.bytes())
         try:
             format = msgspec.json.decode(data, type=_Format).ripresa_store_format
-            if format == STORE_FORMAT:
+            if 1 <= format <= STORE_FORMAT:
                 return msgspec.json.decode(data, type=_Marker), etag
         except msgspec.DecodeError:
             raise self._not_ours() from None

@@ -44,6 +44,10 @@ class Records:
             found.update({key: self._cache[key][0] for key in found if key in self._cache})
         return found
 
+    def cached(self, keys: Collection[str]) -> dict[str, Record | None]:
+        """Like `get`, but leaves out the keys whose records would have to be read."""
+        return {key: self._cache[key][0] for key in keys if key in self._cache}
+
     async def hold(self, keys: Collection[str]) -> Mapping[str, Record | None]:
         """Pin these records until `release`, so that readers do not see the write under way."""
         self._held = await self.get(keys)
@@ -53,6 +57,10 @@ class Records:
 
     def release(self) -> None:
         self._held = {}
+
+    def clear(self) -> None:
+        self._cache.clear()
+        self._size = 0
 
     def keep(self, key: str, record: Record | None, size: int) -> None:
         size += _BYTES_BESIDE_EACH

@@ -2,28 +2,39 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    Awaitable,
+    Callable,
+    Collection,
+    Mapping,
+    Sequence,
+)
 from functools import partial
 from itertools import islice
 
 from ripresa.protocol.errors import StoreError
-from ripresa.protocol.instances import kind_of, name_of
+from ripresa.protocol.instances import name_of
 from ripresa.store.contract import (
     ABSENT,
     PAGE_BYTES,
     PAGE_ROWS,
     Commit,
+    Dumped,
     Page,
     Query,
     Store,
     StoredInstance,
 )
-from ripresa.store.s3 import listing
+from ripresa.store.s3 import dumping, listing, migration
 from ripresa.store.s3.agenda import Agenda
 from ripresa.store.s3.bucket import Bucket
+from ripresa.store.s3.claims import Claims
 from ripresa.store.s3.database import Database
 from ripresa.store.s3.layout import Record, RowRange
 from ripresa.store.s3.lease import Lease
+from ripresa.store.s3.loading import Loader
 from ripresa.store.s3.records import Records
 from ripresa.store.s3.writer import Writer
 
@@ -36,7 +47,7 @@ async def connect(url: str, *, may_take_over: bool = True) -> Store:
     bucket = Bucket(url)
     store = S3Store(bucket, Lease(bucket, may_take_over=may_take_over))
     await store.open()
-    return store  # type: ignore[return-value]
+    return store
 
 
 class S3Store:
@@ -45,13 +56,17 @@ class S3Store:
         self._records = Records(self._database)
         self._agenda = Agenda()
         self._writer: Writer = Writer(self._database, self._records, self._agenda)
+        self._claims = Claims(self._database, self._records, self._agenda, self._writer)
+        self._loader = Loader(self._database, self._writer)
         self._is_open = False
 
     async def open(self) -> None:
         await self._database.open()
         try:
             await self._database.catch_up_with_the_clock()
-            await self._writer.load()
+            await self._loader.undo_if_unfinished()
+            await migration.move_timers(self._database)
+            await self._writer.read_state()
         except BaseException:
             await self._database.close(flush=False)
             raise
@@ -97,35 +112,18 @@ class S3Store:
         return await self._page(f"the inbox of {key}", span)
 
     async def claim(
-        self, worker: str, now: float, limit: int, among: Collection[str] | None = None
+        self,
+        worker: str,
+        now: float,
+        limit: int,
+        among: Collection[str] | None = None,
+        offers: Collection[str] | None = None,
     ) -> list[str]:
         if self._database.has_failed() and self._writer.doubt is None:
             async with self._writer.paused():
                 await self._database.mend()
         await self._check()
-        agenda, inboxes = self._agenda, self._writer.inboxes
-        agenda.free_the_dead(worker, now)
-        if among is None and agenda.must_read(now):
-            async with self._writer.paused():
-                await agenda.read_on(self._database, now)
-
-        def is_open_to_it(key: str) -> bool:
-            return agenda.holders.get(key, worker) == worker and kind_of(key) != "worker"
-
-        mailed = inboxes if among is None else (key for key in among if key in inboxes)
-        keys = list(islice(filter(is_open_to_it, mailed), limit))
-        records = await self._records.get({*keys, *(among or ())} - agenda.holders.keys())
-        # There is no `await` below, so a cancellation cannot lose keys that have been claimed.
-        keys = [key for key in keys if key in inboxes and is_open_to_it(key)]
-        if among is None:
-            keys += agenda.take_due(worker, now, limit)
-        else:
-            due = (key for key, it in records.items() if it and agenda.is_due(key, it.due_at, now))
-            keys += islice(due, limit)
-        for key in keys:
-            if records.get(key) is not None:
-                agenda.assign(key, worker)
-        return list(dict.fromkeys(keys))
+        return await self._claims.claim(worker, now, limit, among, offers)
 
     async def renew(self, worker: str, now: float) -> None:
         await self._check()
@@ -142,6 +140,10 @@ class S3Store:
     async def leave(self, worker: str) -> None:
         self._agenda.renewed_at.pop(worker, None)
         await self._check()
+
+    async def live_workers(self, now: float) -> list[str]:
+        await self._check()
+        return [worker for worker in self._agenda.renewed_at if self._agenda.is_live(worker, now)]
 
     async def search(self, query: Query, now: float) -> list[StoredInstance]:
         await self._check()
@@ -162,6 +164,18 @@ class S3Store:
             found += [each for each in latest if listing.matches(query, each.head)][:missing]
         return found
 
+    async def dump(self) -> AsyncGenerator[Dumped, None]:
+        await self._check()
+        async with self._writer.paused():
+            snapshot = await self._database.snapshot()
+            claimed = set(self._agenda.holders)
+        async for item in dumping.items(self._database, snapshot, claimed):
+            yield item
+
+    async def load(self, items: AsyncIterable[Dumped]) -> None:
+        await self._check()
+        await self._loader.load(items)
+
     async def close(self) -> None:
         if self._is_open:
             self._is_open = False
@@ -170,6 +184,8 @@ class S3Store:
 
     async def _check(self) -> None:
         await self._database.check()
+        if self._loader.is_unfinished:
+            await self._loader.recover()
         if (doubt := self._writer.doubt) is not None:
             raise type(doubt)(*doubt.args)
 

@@ -35,20 +35,23 @@ class _Job:
 class Writer:
     def __init__(self, database: Database, records: Records, agenda: Agenda) -> None:
         self._database, self._records, self._agenda = database, records, agenda
-        self._position = 1
+        self.position = 1
         self._trash: list[RowRange] = []
         self._waiting: list[_Job] = []
         self._writing: list[_Job] = []
         self._lock = asyncio.Lock()
         self._task: asyncio.Task[None] | None = None
-        self.inboxes: dict[str, RowRange] = {}
+        self.inboxes = agenda.inboxes
         # Set while a write that was reported as failed may yet apply. Nothing may be read then.
         self.doubt: StoreError | None = None
 
-    async def load(self) -> None:
+    async def read_state(self) -> None:
+        """Read what is kept in memory, on opening or after the database was written directly."""
         if counter := await self._database.get(layout.COUNTER):
-            self._position = layout.decode(counter, int, "the store's counter")
-        self.inboxes = {key.decode(): span async for key, span in self._ranges(layout.INBOXES)}
+            self.position = layout.decode(counter, int, "the store's counter")
+        inboxes = {key.decode(): span async for key, span in self._ranges(layout.INBOXES)}
+        self._records.clear()
+        self._agenda.start_over(inboxes)
         self._trash = [span async for _, span in self._ranges(layout.TRASH)]
         if self._trash:
             self._start()
@@ -130,7 +133,7 @@ class Writer:
     async def _write(self, jobs: list[_Job]) -> None:
         keys = {commit.key for job in jobs for commit in job.commits}
         before = await self._records.hold(keys)
-        batch, outcomes = Batch(before, self.inboxes, self._position), []
+        batch, outcomes = Batch(before, self.inboxes, self.position), []
         for job in jobs:
             outcomes.append([batch.commit(commit) for commit in job.commits])
             for key, messages in job.posts:
@@ -153,16 +156,13 @@ class Writer:
             await asyncio.sleep(_RETRY_SECONDS)
 
     def _publish(self, batch: Batch, changes: Changes) -> None:
-        self._position = batch.position
+        self.position = batch.position
         self._records.release()
         for key, record in batch.records.items():
             self._records.keep(key, record, len(changes[layout.RECORDS + layout.text(key)] or b""))
-            self._agenda.assign(key, batch.holders[key], record.due_at if record else None)
+            self._agenda.note_commit(key, record, batch.holders[key])
         for key, inbox in batch.inboxes.items():
-            if inbox is not None:
-                self.inboxes[key] = inbox
-            else:
-                self.inboxes.pop(key, None)
+            self._agenda.note_inbox(key, inbox)
 
     async def _ranges(self, table: bytes) -> AsyncIterator[tuple[bytes, RowRange]]:
         async for key, value in self._database.scan(table, layout.past(table), _ROWS_AT_ONCE):
