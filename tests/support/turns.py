@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import msgspec
 
 from ripresa.core.kinds import load_instance
-from ripresa.core.turn import CallOptions, Turn
+from ripresa.core.turn import CallOptions, Restores, Turn
 from ripresa.protocol.artifact import Manifest
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.hostapi import Begin, Completion, Raise, Reaction, Request, Return
@@ -38,6 +38,7 @@ class FakeHost:
 
     limits, deploys, policies = DEFAULT_LIMITS, OneVersion(), ()
     drives, adopted, stopping, has_room = True, False, False, True
+    restores = Restores()
 
     def __init__(self, program):
         self.program = program

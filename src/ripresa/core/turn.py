@@ -116,6 +116,13 @@ class Published(NamedTuple):
     interface: str
 
 
+class Restores(NamedTuple):
+    """How often the store has been restored from a backup. See `run/restores.py`."""
+
+    times: int = 0
+    seen_at: float = 0.0  # When this worker first saw the latest restore.
+
+
 class Host(Protocol):
     """All that a turn may ask of the worker that takes it. Nothing here has an effect."""
 
@@ -140,6 +147,9 @@ class Host(Protocol):
     @property
     def stopping(self) -> bool:
         """Whether the worker is shutting down, and so starts no more effects."""
+
+    @property
+    def restores(self) -> Restores: ...
 
     def options(self, capability: str) -> CallOptions | None:
         """How a handler is to be run, or None if this worker has none of that name."""

@@ -64,7 +64,7 @@ class Unreachable(StoreError):
 
 
 class Fenced(StoreError):
-    """Another process has taken over a store that only one may have open. It is permanent."""
+    """This process is shut out for good: the store was moved, or another has taken it over."""
 
 
 @contextmanager

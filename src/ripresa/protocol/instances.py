@@ -23,6 +23,7 @@ Kind = Literal[
     "interface",
     "worker",
     "token",
+    "store",  # What the store keeps about itself.
 ]
 # How an instance recovers: not at all, from its saved state, or by replaying its journal.
 Tier = Literal["none", "checkpoint", "replay"]

@@ -65,6 +65,7 @@ class Started(_Record, frozen=True, tag="started"):
     needs: tuple[str, ...] = ()  # The roles and repos that a built-in machine's phases use.
     attached: bool = False  # Its parent waits for its outcome.
     other_options: RunOptions = DEFAULT_OPTIONS
+    restores: int = 0  # See `core/run/restores.py`.
 
     @property
     def options(self) -> RunOptions:
@@ -302,6 +303,8 @@ class Halted(_Record, frozen=True, tag="halted"):
 
 class Resumed(_Record, frozen=True, tag="resumed"):
     """A halted run is to try again."""
+
+    restores: int = 0  # The operator lets it take at-most-once steps despite this many restores.
 
 
 class Rewound(_Record, frozen=True, tag="rewound"):

@@ -86,6 +86,7 @@ class Start(InboxMessage, frozen=True, tag="start"):
     interfaces: tuple[str, ...] = ()
     needs: tuple[str, ...] = ()
     other_options: RunOptions = DEFAULT_OPTIONS
+    restores: int = 0  # See `core/run/restores.py`.
 
     @property
     def options(self) -> RunOptions:

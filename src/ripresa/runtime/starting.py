@@ -64,6 +64,8 @@ async def prepare(local: Local, request: StartRun) -> tuple[str, Start]:
     params = {} if request.params is None else request.params
     text = values.encode(params, "params", worker.limits, check_dataclasses=True)
     message = await _message(local, request, text, entropy[:32], options)
+    if restores := worker.state.restores.times:
+        message = replace(message, restores=restores)
     if (first := request.signal) is not None:
         if options.profile == "transient":
             raise Refused("`signal` is a Signal(name, payload, id), and needs a durable run")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 from msgspec import Struct
 
-from ripresa.core.turn import Admission, CallOptions, Deploys, Effect, Published
+from ripresa.core.turn import Admission, CallOptions, Deploys, Effect, Published, Restores
 from ripresa.guests.errors import Exhausted
 from ripresa.guests.pool import Conversation, GuestPool
 from ripresa.protocol.artifact import Artifact
@@ -71,6 +71,10 @@ class ActorHost:
     @property
     def stopping(self) -> bool:
         return self._state.stopping
+
+    @property
+    def restores(self) -> Restores:
+        return self._state.restores
 
     def options(self, capability: str) -> CallOptions | None:
         found = self._resources.handlers.get(capability)

@@ -8,6 +8,7 @@ from ripresa.protocol.messages import InboxMessage, Message, decode_message, enc
 from ripresa.store.contract import ABSENT, Commit, Store, first_version
 from ripresa.worker import logs
 from ripresa.worker.commits import GroupCommit
+from ripresa.worker.origin import OriginWatch
 from ripresa.worker.state import WorkerState
 
 # The worker keeps hold of an instance whose timer is due this soon, and sets a timer of its own.
@@ -27,6 +28,7 @@ class Persistence:
     __slots__ = (
         "_commits",
         "_key",
+        "_origin",
         "_own_inbox",
         "_state",
         "_store",
@@ -37,13 +39,20 @@ class Persistence:
     )
 
     def __init__(
-        self, key: str, store: Store, commits: GroupCommit, state: WorkerState, own_inbox: str
+        self,
+        key: str,
+        store: Store,
+        commits: GroupCommit,
+        state: WorkerState,
+        own_inbox: str,
+        origin: OriginWatch,
     ) -> None:
         self._key = key
         self._store = store
         self._commits = commits
         self._state = state
         self._own_inbox = own_inbox
+        self._origin = origin
         self._unsaved: list[Entry] = []  # a transient run's entries that are not committed yet
         self.version = ABSENT  # the next commit applies only if the store still has this version
         self.held = False  # whether the store names this worker as the instance's holder
@@ -71,6 +80,8 @@ class Persistence:
             # It does not exist. Reading its log anyway could give that of an instance which was
             # created and deleted in the meantime.
             log = []
+        if found:
+            await self._origin.found_data()
         version = found[0].version if found else ABSENT
         if version != self.version:
             self.adopted, self._unsaved = True, []
@@ -88,6 +99,8 @@ class Persistence:
     async def read_inbox(self) -> tuple[list[int], list[Message], bool]:
         """The ids and the messages of the inbox's first page, and whether more pages follow."""
         page = await self._store.inbox(self._key)
+        if page.rows:
+            await self._origin.found_data()
         messages: list[Message] = [decode_message(data, self._key) for _, data in page.rows]
         return [id for id, _ in page.rows], messages, page.more
 

@@ -11,6 +11,7 @@ from ripresa.protocol.messages import Reply, decode_message
 from ripresa.store.contract import ABSENT, LEASE_SECONDS, Commit, Store
 from ripresa.worker.clients import Clients
 from ripresa.worker.commits import GroupCommit
+from ripresa.worker.origin import OriginWatch
 from ripresa.worker.registry import Registry
 from ripresa.worker.scope import Scopes
 from ripresa.worker.state import WorkerState
@@ -34,6 +35,7 @@ class Poller(Struct, frozen=True):
     registry: Registry
     clients: Clients
     scopes: Scopes
+    origin: OriginWatch
 
     async def run(self) -> None:
         """Poll until cancelled. Raises `Fenced` if the store will never work again."""
@@ -47,6 +49,7 @@ class Poller(Struct, frozen=True):
                 # The lease is also renewed if the clock has jumped back.
                 if not renew_at - LEASE_SECONDS < clock() < renew_at:
                     await store.renew(self.state.id, clock())
+                    await self.origin.refresh()
                     renew_at = clock() + _RENEW_SECONDS
                     await self.scopes.driven.forget_idle(store, clock(), self.registry.actors)
                 await self._visit()

@@ -7,6 +7,10 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from ripresa.core.turn import Restores
+
+_NEVER_RESTORED = Restores()
+
 
 class WorkerState(Struct):
     id: str
@@ -18,6 +22,7 @@ class WorkerState(Struct):
     # How many actors are taking a turn or are about to. A lone turn skips the waits that exist
     # only to batch commits and guest messages.
     working: int = 0
+    restores: Restores = _NEVER_RESTORED
     _variables: contextvars.Context = field(default_factory=contextvars.Context)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:

@@ -29,6 +29,7 @@ from ripresa.worker.handlers.base import Handler
 from ripresa.worker.host import HostResources
 from ripresa.worker.notifier import Notifier
 from ripresa.worker.observer import Observer, Witness
+from ripresa.worker.origin import OriginWatch
 from ripresa.worker.persistence import Persistence
 from ripresa.worker.poller import Poller
 from ripresa.worker.registry import Registry
@@ -76,6 +77,7 @@ class Worker:
         self.artifacts = Artifacts(store, commits, limits, clock, guests.prewarm)
         self.interfaces = Interfaces(store, commits, settings.offers, settings.redact, clock)
         self.clients = Clients(key_of("worker", self.id))
+        self._origin = OriginWatch(store, state)
         self._scopes = Scopes(settings.serve)
         self._stop_signs = StopSigns(self._loop_is_shutting_down)
         services = WorkerServices(
@@ -98,11 +100,14 @@ class Worker:
             artifacts=self.artifacts,
             guests=guests,
         )
-        self._poller = Poller(state, store, commits, self.registry, self.clients, self._scopes)
+        self._poller = Poller(
+            state, store, commits, self.registry, self.clients, self._scopes, self._origin
+        )
         self._polling: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
         await self.store.renew(self.id, self.clock())
+        await self._origin.refresh()
         self._polling = self.spawn(self._poll())
 
     def expect_stop(self) -> None:
@@ -203,7 +208,7 @@ class Worker:
             key,
             self.registry,
             self.state,
-            Persistence(key, self.store, self._commits, self.state, self.clients.key),
+            Persistence(key, self.store, self._commits, self.state, self.clients.key, self._origin),
             self._host_resources,
             self.executor,
             self._notifier,

@@ -10,7 +10,7 @@ from support.runs import until
 
 from ripresa import App, Done, NotFound, Policy, Refused, Runtime
 from ripresa.core.checkpoint.schedule import Schedule
-from ripresa.core.turn import Turn
+from ripresa.core.turn import Restores, Turn
 from ripresa.protocol.journal import JOURNAL_FORMAT, Entry
 from ripresa.protocol.messages import Reply, SetSchedule, Timetable
 
@@ -25,7 +25,7 @@ class Clockwork:
 
     def turn(self, now, *mail, drives=True):
         machine = Schedule("schedule/s", self.log)
-        turn = Turn(seconds_at(now), SimpleNamespace(drives=drives))
+        turn = Turn(seconds_at(now), SimpleNamespace(drives=drives, restores=Restores()))
         asyncio.run(machine.take(turn, mail))
         self.log.append(Entry(JOURNAL_FORMAT, turn.now, turn.records))
         self.wake_at = f"{datetime.fromtimestamp(machine.wake_at, UTC):%Y-%m-%d %H:%M:%S}"

@@ -98,5 +98,10 @@ def _supplies(id: str, wait: Wait, command_line: CommandLine) -> Iterator[Line]:
             "or first change its program": ["upgrade", "FILE", id],
         },
     }
+    if (wait.kind, wait.name) == ("repair", "Restored"):
+        commands["repair"] = {
+            "if the step has not happened": ["retry", id],
+            "if it has": ["cancel", id],
+        }
     for purpose, words in commands.get(wait.kind, {}).items():
         yield ["  ", *advice(purpose, command_line(*words))]

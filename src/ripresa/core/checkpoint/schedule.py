@@ -76,6 +76,8 @@ class Schedule(Checkpointed):
         super().__init__(key, log)
         self._state: Table[ScheduleState] = self.table("standing", ScheduleState)
         self._seed: Table[str] = self.table("seed", str)
+        # How often the store had been restored at the latest tick. See `core/run/restores.py`.
+        self._restores: Table[int] = self.table("restores", int)
 
     def receive(self, turn: Turn, message: Message) -> None:
         state = self._state.get("")
@@ -97,6 +99,7 @@ class Schedule(Checkpointed):
         due = state.next_at if state else None
         if state and due is not None and due <= turn.now and turn.host.drives:
             self._state[""] = state = self._tick(turn, state, due)
+            self._note_restores(turn)
         self.wake_at = state.next_at if state else None
 
     def describe(self) -> Head | None:
@@ -118,6 +121,7 @@ class Schedule(Checkpointed):
             return
         if state is None:
             self._seed[""], self._state[""] = message.seed, ScheduleState(timetable, next_at)
+            self._note_restores(turn)
         elif state.timetable != timetable:
             if state.next_at is not None and state.next_at <= turn.now:
                 # A tick of the old cron line is still owed. It starts what the new timetable says.
@@ -130,6 +134,10 @@ class Schedule(Checkpointed):
             self._state[""] = replace(state, timetable=timetable, next_at=next_at)
         turn.reply(message.reply_to, values.encode(self._state[""]))
 
+    def _note_restores(self, turn: Turn) -> None:
+        if self._restores.get("", 0) < turn.host.restores.times:
+            self._restores[""] = turn.host.restores.times
+
     def _tick(self, turn: Turn, state: ScheduleState, due: float) -> ScheduleState:
         """Start the run for a tick that is due, unless the timetable says to skip it."""
         timetable = state.timetable
@@ -138,12 +146,16 @@ class Schedule(Checkpointed):
         if tick is None or (state.running and timetable.overlap == "skip"):
             return replace(state, skipped=state.skipped + 1)
         run_id = f"{self.name[:180]}@{datetime.fromtimestamp(tick, UTC):%Y%m%dT%H%M%SZ}"
+        # Until a worker came to a restored store, the one that was backed up may have taken ticks.
+        restores = turn.host.restores
+        is_in_doubt = tick <= restores.seen_at
         start = Start(
             workflow=timetable.workflow,
             params=timetable.params,
             seed=attempts.derive(self._seed[""], run_id),
             eager=True,
             watcher=Address(self.key, run_id),
+            restores=self._restores.get("", 0) if is_in_doubt else restores.times,
         )
         if is_for_machine(timetable):
             # A program is held to policy when its run is created. A machine has no manifest.

@@ -9,7 +9,7 @@ from collections import deque
 import msgspec
 
 from ripresa.core import attempts
-from ripresa.core.run import checks, misfits, peers, prerequisites, requests, stopping
+from ripresa.core.run import checks, misfits, peers, prerequisites, requests, restores, stopping
 from ripresa.core.run.context import TurnContext
 from ripresa.core.run.kind import Code
 from ripresa.core.run.step import PendingStep
@@ -30,7 +30,7 @@ def dispatch(context: TurnContext, code: Code) -> None:
     ready = context.state.ready
     for name, queue in list(ready.items()):
         options = context.turn.host.options(name)
-        if options is not None:
+        if options is not None and not context.stopped:
             _dispatch_queue(context, queue, options, code)
         while queue and queue[0].request.step not in context.state.pending:
             queue.popleft()
@@ -59,6 +59,12 @@ def _dispatch_queue(
             misfits.note_interface(context)
         if guarded and _diverted(context, step, options, policies):
             continue
+        if options.at_most_once and restores.is_in_doubt(context):
+            restores.withhold(context, step)
+            if not context.stopped:
+                continue
+            held_back.append(step)
+            break
         key = state.idempotency_key(step)
         # An earlier attempt that timed out may still be executing, and two must not overlap.
         if turn.host.is_running(key):

@@ -32,6 +32,7 @@ def first_record(
         interfaces=interfaces,
         needs=start.needs,
         attached=start.lineage is not None and start.watcher is not None,
+        restores=start.restores,
         **run_options.stored(replace(start.options, policies=policies)),
     )
 
@@ -102,6 +103,7 @@ async def next_generation(context: TurnContext, operation: ContinueAsNew) -> lis
             policies=policies,
             carried=carried,
             interfaces=interfaces,
+            restores=state.restores,
         )
     ]
     records += state.mailbox.unread()

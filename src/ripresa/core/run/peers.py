@@ -91,6 +91,7 @@ def _new_child(
         needs=misfits.needs_of(state, step),
         watcher=None if detach else address,
         reply_to=address if detach else None,
+        restores=state.restores,
         **run_options.stored(state.started.options.for_child(policy.joined(context.policies))),
     )
     return key, start

@@ -7,7 +7,7 @@ match the journal. Otherwise it is one more record, and `voided.py` says how tha
 from collections.abc import Sequence
 from contextlib import suppress
 
-from ripresa.core.run import generations, replay
+from ripresa.core.run import generations, replay, restores
 from ripresa.core.run.context import TurnContext
 from ripresa.core.run.kind import RunKind
 from ripresa.core.run.replay import Guest
@@ -26,7 +26,7 @@ async def record_of_retry(context: TurnContext, kind: RunKind) -> Record:
     """The record that retries a halted or failed run. Raises `Refused` if it cannot be retried."""
     state, turn, id = context.state, context.turn, context.state.run_id
     if state.halted is not None:
-        return journal.Resumed()
+        return restores.resumption(context, state.halted)
     if state.ended is None or state.ended.status != "failed":
         status = state.ended.status if state.ended else "not finished"
         raise Refused(f"run {id} is {status}; only a failed or halted run can be retried")

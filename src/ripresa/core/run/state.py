@@ -92,6 +92,7 @@ class RunState:
         self.at = at  # The time of the latest record.
         self.created_at = carried.created_at if carried else at
         self.generation = carried.generation if carried else 0
+        self.restores = started.restores  # See `restores.py`.
 
         # What the run has used, for its limits and its budget.
         self.requested = 0  # The count of its steps, and so the number of the next one.
@@ -344,6 +345,7 @@ class RunState:
                 self.halted = record.error
             case journal.Resumed():
                 self.halted, self.repaired = None, True
+                self.restores = max(self.restores, record.restores)
                 # One more crash must not halt the run again at once, but the suspect still runs
                 # alone.
                 for step in self.pending.values():
