@@ -24,19 +24,19 @@ KEYS = object()
 class Place:
     """A position in a value. Its annotation is worked out only when a comparison asks for it."""
 
-    __slots__ = ("_hint", "_name", "_outer", "_owner")
+    __slots__ = ("_container", "_hint", "_name", "_outer")
 
     def __init__(
-        self, hint: Any, outer: "Place | None" = None, owner: type = object, name: Any = None
+        self, hint: Any, outer: "Place | None" = None, container: type = object, name: Any = None
     ) -> None:
         self._hint = hint
         self._outer = outer
-        self._owner = owner
+        self._container = container
         self._name = name
 
-    def part(self, owner: type, name: Any) -> "Place":
-        """The place of a field, a key or an index, in the `owner` that is at this place."""
-        return Place(None, self, owner, name)
+    def part(self, container: type, name: Any) -> "Place":
+        """The place of a field, a key or an index, in the `container` that is at this place."""
+        return Place(None, self, container, name)
 
     def declares(self, kind: type) -> bool:
         """Whether the annotation names exactly this class, alone or in a union."""
@@ -53,21 +53,23 @@ class Place:
 
     def is_in_class(self) -> bool:
         """Whether it is somewhere inside a model or a dataclass."""
-        return self._outer is not None and (has_fields(self._owner) or self._outer.is_in_class())
+        return self._outer is not None and (
+            has_fields(self._container) or self._outer.is_in_class()
+        )
 
     def default(self) -> Any:
         """`MISSING` unless this is a field with a default."""
         for listing in ("__pydantic_fields__", "__dataclass_fields__"):
-            if field := getattr(self._owner, listing, {}).get(self._name):
+            if field := getattr(self._container, listing, {}).get(self._name):
                 return field.default
-        return getattr(self._owner, self._name, MISSING) if type(self._name) is str else MISSING
+        return getattr(self._container, self._name, MISSING) if type(self._name) is str else MISSING
 
     def _hints(self) -> list[Any]:
         if self._outer is None:
             return list(_alternatives(self._hint))
         around = self._outer._hints()
-        if self._name in (fields := _fields_of(self._owner)):
-            variables = _variables(self._owner, around)
+        if self._name in (fields := _fields_of(self._container)):
+            variables = _variables(self._container, around)
             return list(_alternatives(_substituted(fields[self._name], variables)))
         return [each for hint in around for each in _alternatives(_part_of(hint, self._name))]
 

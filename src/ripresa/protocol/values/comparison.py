@@ -136,10 +136,10 @@ class Comparison:
         return self._first(parts, place, type(got))
 
     def _first(
-        self, parts: Iterable[tuple[Any, Any, Any]], place: Place, owner: type
+        self, parts: Iterable[tuple[Any, Any, Any]], place: Place, container: type
     ) -> Difference | None:
         for name, meant, got in parts:
-            if found := self.difference(meant, got, place.part(owner, name)):
+            if found := self.difference(meant, got, place.part(container, name)):
                 found.path.append(name)
                 return found
         return None

@@ -35,26 +35,26 @@ def visible(loc: Iterable[str | int]) -> list[str | int]:
     return [part for part in loc if not str(part).startswith(_HIDDEN)]
 
 
-def rewritten(schema: Any, change: Change, owner: Schema | None = None) -> Any:
+def rewritten(schema: Any, change: Change, enclosing: Schema | None = None) -> Any:
     """A copy with `change` applied to every part, from the inside out."""
     if isinstance(schema, list):
-        return [rewritten(each, change, owner) for each in schema]
+        return [rewritten(each, change, enclosing) for each in schema]
     if isinstance(schema, tuple):  # a union's choice, with its label
-        return rewritten(schema[0], change, owner), schema[1]
+        return rewritten(schema[0], change, enclosing), schema[1]
     if schema is None or isinstance(schema, str):  # a dataclass lists the names of its fields
         return schema
     copy = dict(schema)
-    owner = schema if copy.get("type") in _CLASSES else owner
+    enclosing = schema if copy.get("type") in _CLASSES else enclosing
     for key, part in schema.items():
         if key in ("fields", "choices") and isinstance(part, dict):
-            copy[key] = {name: rewritten(each, change, owner) for name, each in part.items()}
+            copy[key] = {name: rewritten(each, change, enclosing) for name, each in part.items()}
         elif holds_schemas(key):
-            copy[key] = rewritten(part, change, owner)
+            copy[key] = rewritten(part, change, enclosing)
         elif key == "serialization" and "schema" in part:
-            copy[key] = part | {"schema": rewritten(part["schema"], change, owner)}
+            copy[key] = part | {"schema": rewritten(part["schema"], change, enclosing)}
     # Other schemas refer to this one by name, and must get whatever is now around it.
     reference = {"ref": copy.pop("ref")} if "ref" in copy else {}
-    return (change(copy, owner or {}) if "type" in copy else copy) | reference
+    return (change(copy, enclosing or {}) if "type" in copy else copy) | reference
 
 
 def validator(schema: Schema) -> "SchemaValidator":
@@ -70,7 +70,7 @@ def serializer(schema: Schema, config: Any = None) -> "SchemaSerializer":
     return SchemaSerializer(schema, config, _use_prebuilt=False)
 
 
-def reading(schema: Schema, owner: Schema, *, stored: bool = False) -> Schema:
+def reading(schema: Schema, enclosing: Schema, *, stored: bool = False) -> Schema:
     """A `Change` for validators. In `stored` state, a key is first of all the one that we wrote."""
     if schema.get("config", {}).get("validate_by_alias") is False:
         # The keys that a field is read from are all given to pydantic as its aliases.
@@ -80,16 +80,16 @@ def reading(schema: Schema, owner: Schema, *, stored: bool = False) -> Schema:
     if schema["type"] == "dataclass-field" and schema["schema"]["type"] == "default":
         return schema | {"init": True}  # it is written, whether or not `__init__` takes it
     if schema["type"] in FIELD_LISTS:
-        return _without_outputs(_with_all_keys(schema, owner.get("config", {}), stored))
+        return _without_outputs(_with_all_keys(schema, enclosing.get("config", {}), stored))
     if schema.get("custom_init") and not schema.get("root_model"):
-        function = {"type": "no-info", "function": partial(_by_alias, owner)}
+        function = {"type": "no-info", "function": partial(_by_alias, enclosing)}
         return {"type": "function-before", "function": function, "schema": schema}
     return schema
 
 
-def writing(schema: Schema, owner: Schema) -> Schema:
+def writing(schema: Schema, enclosing: Schema) -> Schema:
     """A `Change` for serializers."""
-    as_text = owner.get("config", {}).get("ser_json_bytes", "utf8") == "utf8"
+    as_text = enclosing.get("config", {}).get("ser_json_bytes", "utf8") == "utf8"
     return written_by(schema, _write_bytes) if schema["type"] == "bytes" and as_text else schema
 
 
