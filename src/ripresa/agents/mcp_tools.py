@@ -100,7 +100,7 @@ class McpTool(Capability):
 
     def bind(self, args: bytes, caller: Caller) -> Bound:
         call = partial(self.function, self.signature.parse(args), caller.context())
-        return call, partial(values.encode, name=self._result, limits=caller.limits)
+        return call, partial(values.encode, name=self._result_name, limits=caller.limits)
 
 
 def _explain(error: ValidationError) -> str:

@@ -16,7 +16,10 @@ _NUMBER_BOUNDS = {"ge": operator.ge, "gt": operator.gt, "le": operator.le, "lt":
 
 
 class Arguments:
-    """Each value is checked against each option only once, which keeps recursive unions quick."""
+    """The decoded arguments of one call.
+
+    Each value is checked against each option only once, which keeps recursive unions quick.
+    """
 
     def __init__(self, text: bytes | str) -> None:
         self._value = values.decode(text)
@@ -25,15 +28,15 @@ class Arguments:
         self._ignored: dict[tuple[int, Option, Option], Path | None] = {}
 
     def are_refused_by(self, signature: Type) -> bool:
-        """True only if that is certain."""
-        return not self._takers(self._value, signature)
+        """Whether the signature is certain to refuse the arguments. In doubt, this is False."""
+        return not self._accepting(self._value, signature)
 
     def are_judged_alike(self, old: Type, new: Type, path: Sequence[str | int]) -> bool:
         """Whether the value at `path`, or one around it, meets the same checks in both versions."""
         value, parts = self._value, list(path)
         while True:
-            takers = self._takers(value, old)
-            if all(any(are_same(before, after) for after in new) for before in takers):
+            accepting = self._accepting(value, old)
+            if all(any(are_same(before, after) for after in new) for before in accepting):
                 return True
             old, new = (tuple(each for each in one if each.kind != "null") for one in (old, new))
             if not parts or len(old) != 1 or len(new) != 1:
@@ -44,15 +47,19 @@ class Arguments:
             if after.rules - before.rules:  # a new validator may complain of any path
                 return False
             inner_old, inner_new = before.child(part), after.child(part)
-            if inner_old is None or inner_new is None or part not in dict(_read(value, before)):
+            if (
+                inner_old is None
+                or inner_new is None
+                or part not in dict(_used_parts(value, before))
+            ):
                 return False
             value, old, new = value[part], inner_old, inner_new
 
     def ignored(self, old: Type, new: Type) -> Path | None:
-        """A part that `old` reads, and that `new` would drop without an error."""
+        """The path of a part that `old` reads, and that `new` would drop without an error."""
         return self._ignored_in(self._value, old, new)
 
-    def _takers(self, value: Any, options: Type) -> list[Option]:
+    def _accepting(self, value: Any, options: Type) -> list[Option]:
         """The options that may accept the value."""
         for option in options:
             if (id(value), option) not in self._refused:
@@ -72,18 +79,22 @@ class Arguments:
                 return True
         elif node.kind != "array":
             return False
-        for part, item in _read(value, option):
-            if (child := option.child(part)) is not None and not self._takers(item, child):
+        for part, item in _used_parts(value, option):
+            if (child := option.child(part)) is not None and not self._accepting(item, child):
                 return True
         return False
 
     def _ignored_in(self, value: Any, old: Type, new: Type) -> Path | None:
-        """Which option of a union takes the value is not known, so each that may is tried."""
+        """Do the work of `ignored` for one value.
+
+        It is not known which option of a union accepts the value, so a part counts as ignored only
+        if every new option that may accept the value drops something.
+        """
         if not isinstance(value, dict | list):
             return None
-        for before in self._takers(value, old):
+        for before in self._accepting(value, old):
             paths = []
-            for after in self._takers(value, new):
+            for after in self._accepting(value, new):
                 key = id(value), before, after
                 if key not in self._ignored:
                     self._ignored[key] = self._dropped(value, before, after)
@@ -93,12 +104,13 @@ class Arguments:
         return None
 
     def _dropped(self, value: Any, before: Option, after: Option) -> Path | None:
+        """The path of a part of the value that the option `before` reads and `after` does not."""
         # A new validator that runs first is the usual way to go on reading a renamed field.
         if after.kind == "any" or set(after.converters) - set(before.converters):
             return None
         # For the same reason, a validator that was removed may have read any key.
         reads_all = before.kind == "any" or before.converters != after.converters
-        for part, item in _parts(value) if reads_all else _read(value, before):
+        for part, item in _parts(value) if reads_all else _used_parts(value, before):
             old, new = before.child(part), after.child(part)
             if new is None and after.kind == "object":
                 return (part,)
@@ -108,7 +120,7 @@ class Arguments:
 
 
 def is_unfit(value: Any, option: Option) -> bool:
-    """Whether the option surely refuses the value, whatever is inside it."""
+    """Whether the option is certain to refuse the value, without a look at the value's parts."""
     node = option.node
     if not isinstance(value, _CLASSES[node.kind]):
         return True
@@ -135,7 +147,7 @@ def _parts(value: Any) -> Iterator[tuple[Any, Any]]:
     return enumerate(value if isinstance(value, list) else ())
 
 
-def _read(value: Any, option: Option) -> Iterator[tuple[Any, Any]]:
+def _used_parts(value: Any, option: Option) -> Iterator[tuple[Any, Any]]:
     """The items, or the keys with their values, that the option uses."""
     fields = option.node.fields if isinstance(value, dict) else ()
     paths = (_path_read(value, field) for field in fields if not field.discarded)

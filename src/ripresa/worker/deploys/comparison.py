@@ -38,32 +38,40 @@ class Comparison:
                     self._changed.setdefault(name, []).append(offer)
 
     def had(self, name: str) -> bool:
+        """Whether the app may have had this name when the run or the message began."""
         return name in self._names or not self._is_known
 
     def misfit(self, name: str, args: bytes | str = "{}", checked: bool = False) -> str | None:
+        """Why this call has to wait for another version of the app, or None if it need not.
+
+        It waits if this app lacks the name, refuses arguments that an earlier version may have
+        accepted, or would ignore an argument that an earlier version read. `checked` says that the
+        sender has already validated the arguments against its own version.
+        """
         if self._is_known and name not in self._changed:
             return None
         earlier, current = self._changed.get(name, []), self._offers.find(name)
         if current is None:
-            return _needs(name, earlier[0] if earlier else None, "this app does not have it")
+            return _misfit_text(name, earlier[0] if earlier else None, "this app does not have it")
         error = self._offers.refusal(name, args)
         complaint = f"here {self._redact(str(error))}"
         for offer in earlier:
             try:
                 if error is None:
                     if place := _ignored(args, offer, current):
-                        return _needs(name, offer, f"here {place} would be ignored")
+                        return _misfit_text(name, offer, f"here {place} would be ignored")
                 elif not _was_wrong(self._offers, name, args, offer, None if checked else error):
-                    return _needs(name, offer, complaint)
+                    return _misfit_text(name, offer, complaint)
             except Exception:
                 # This runs inside a turn, which must not fail. Without a verdict, a call that fits
                 # runs, and any other waits.
                 _log.exception("could not compare two versions of %s", name)
                 if error is not None:
-                    return _needs(name, None, complaint)
-        return None if self._is_known or error is None else _needs(name, None, complaint)
+                    return _misfit_text(name, None, complaint)
+        return None if self._is_known or error is None else _misfit_text(name, None, complaint)
 
     def mistake(self, name: str, args: bytes | str) -> str | None:
+        """Why the arguments are wrong, if this app refuses them and no deploy is to blame."""
         error = self._offers.refusal(name, args)
         return None if error is None or self.misfit(name, args) else self._redact(str(error))
 
@@ -73,18 +81,21 @@ class Comparison:
             current = self._offers.find(name)
             for offer in earlier:
                 if current is None:
-                    yield _needs(name, offer, "this app does not have it")
+                    yield _misfit_text(name, offer, "this app does not have it")
                     continue
                 try:
                     problem = risk(arguments_of(offer), arguments_of(current))
                 except Exception as error:  # one signature must not hide the other findings
-                    yield _needs(name, None, f"the two versions cannot be compared: {error!r}")
+                    yield _misfit_text(
+                        name, None, f"the two versions cannot be compared: {error!r}"
+                    )
                 else:
                     if problem:
-                        yield _needs(name, offer, f"here {problem}")
+                        yield _misfit_text(name, offer, f"here {problem}")
 
 
 def _ignored(args: bytes | str, earlier: Offer, current: Offer) -> str | None:
+    """The place of an argument that the earlier version reads and the current one would drop."""
     path = Arguments(args).ignored(arguments_of(earlier), arguments_of(current))
     return None if path is None else f"args{values.path_text(path)}"
 
@@ -107,10 +118,10 @@ def _was_wrong(
     if error is None or current is None:
         return False
     new = arguments_of(current)
-    return any(given.are_judged_alike(old, new, path) for path in _places(error))
+    return any(given.are_judged_alike(old, new, path) for path in _error_paths(error))
 
 
-def _places(error: Exception) -> list[Sequence[str | int]]:
+def _error_paths(error: Exception) -> list[Sequence[str | int]]:
     """The path of each value that pydantic complains of. Any other error is about the whole."""
     from pydantic_core import ValidationError
 
@@ -133,7 +144,7 @@ def _is_entity(name: str) -> bool:
     return name.startswith(offer_name("entities", ""))
 
 
-def _needs(name: str, offer: Offer | None, why: str) -> str:
+def _misfit_text(name: str, offer: Offer | None, why: str) -> str:
     section, _, wanted = name.partition("/")
     if section not in ("capabilities", "entities"):
         wanted = f"{wanted} among its {section}"

@@ -26,12 +26,26 @@ _INNER |= {"definitions": "schema", "custom-error": "schema"}
 _BOUNDS = ("ge", "gt", "le", "lt", "min_length", "max_length")
 # These keys do not affect what is accepted. `strict` is among them because validation is always
 # strict.
-_IDLE = {"type", "ref", "metadata", "serialization", "strict", "fail_fast", "computed_fields"}
-_IDLE |= {"json_schema_input_schema", "model_name", "dataclass_name", "field_name", "config"}
+_NO_CONSTRAINT = {
+    "type",
+    "ref",
+    "metadata",
+    "serialization",
+    "strict",
+    "fail_fast",
+    "computed_fields",
+}
+_NO_CONSTRAINT |= {
+    "json_schema_input_schema",
+    "model_name",
+    "dataclass_name",
+    "field_name",
+    "config",
+}
 
 
 def offer_of(schema: Schema, closed: bool) -> Offer:
-    """If `closed`, other keys are refused whatever the schema says."""
+    """Describe the schema. If `closed`, unlisted keys are refused whatever the schema says."""
     builder = _Builder(schema)
     root = schema["schema"] if schema["type"] == "definitions" else schema
     builder.add(root | {"extra_behavior": "forbid"} if closed else root, {})
@@ -42,16 +56,20 @@ class _Builder:
     def __init__(self, root: Schema) -> None:
         self.nodes: list[Node] = []
         self._definitions = {each["ref"]: each for each in root.get("definitions", ())}
-        self._indexes: dict[str, int] = {}  # of the definitions
+        self._indexes: dict[str, int] = {}  # each definition's node, by its name
         # Whether a validator of the object that is being built asks for the other fields.
         self._entangled = False
 
     def add(self, schema: Schema, config: Schema, watched: bool = False) -> int:
-        """A schema is `watched` if the app's code looks at its result, and so at its defaults."""
+        """Add the nodes for a schema, and return the index of its own node.
+
+        A schema is `watched` if a validator of the app sees its result. Its defaults then go into
+        the digest, since a new default could change what that validator accepts.
+        """
         kind = schema["type"]
         if kind in _INNER:
             return self.add(schema[_INNER[kind]], config, watched)
-        if kind == "default" and not _acts(schema, config):
+        if kind == "default" and not _default_has_effect(schema, config):
             return self.add(schema["schema"], config, watched)
         if kind == "definition-ref":
             name = schema["schema_ref"]
@@ -70,7 +88,7 @@ class _Builder:
             return self._object(schema, config, watched)
         if kind.startswith("function-") or kind in ("model", "dataclass"):
             return self._with_code(schema, config, watched)
-        if kind == "default" and _acts(schema, config):
+        if kind == "default" and _default_has_effect(schema, config):
             digest = fingerprint(self._expanded(schema, {}))
             converters = (digest,) if schema.get("on_error", "raise") != "raise" else ()
             inner = self.add(schema["schema"], config)
@@ -123,7 +141,11 @@ class _Builder:
         return Node("string" if kind in _TEXTS else "any", format=kind), set()
 
     def _constrained(self, node: Node, schema: Schema, config: Schema, known: set[str]) -> Node:
-        left = {key: self._expanded(schema[key], {}, key) for key in schema.keys() - known - _IDLE}
+        """Add to the node its bounds, its digest, and a rule for each other key not in `known`."""
+        left = {
+            key: self._expanded(schema[key], {}, key)
+            for key in schema.keys() - known - _NO_CONSTRAINT
+        }
         if schema["type"] == "enum" and schema.get("missing"):
             left["missing"] = schema["missing"]
         if node.kind == "string" or node.format:
@@ -151,7 +173,7 @@ class _Builder:
         return Node("union", fingerprint(chooser) if chooser else "", choices=choices)
 
     def _with_code(self, schema: Schema, config: Schema, watched: bool) -> Node:
-        """A validator, or a class, whose hooks are validators too."""
+        """The node for a validator function, or for a class, whose hooks are validators too."""
         kind, enclosing = schema["type"], _class_in(schema)
         if "function" in schema:
             function = schema["function"]["function"]
@@ -216,7 +238,10 @@ class _Builder:
         )
 
     def _expanded(self, part: Any, seen: dict[str, int], key: str = "schema") -> Any:
-        """A part of a schema as plain data, with no reference, since those hold addresses."""
+        """A part of a schema as plain data that is the same in every process.
+
+        References are replaced by their targets, since their names contain memory addresses.
+        """
         if not schemas.holds_schemas(key):
             return part
         if isinstance(part, list | tuple):
@@ -230,11 +255,13 @@ class _Builder:
                 return seen[name]
             seen[name] = len(seen)
             return self._expanded(self._definitions[name], seen)
-        kept = {k: self._expanded(each, seen, k) for k, each in part.items() if k not in _IDLE}
+        kept = {
+            k: self._expanded(each, seen, k) for k, each in part.items() if k not in _NO_CONSTRAINT
+        }
         return part["type"], kept
 
 
-def _acts(default: Schema, config: Schema) -> bool:
+def _default_has_effect(default: Schema, config: Schema) -> bool:
     """Whether a field's default does more than stand in for a missing value."""
     is_validated = default.get("validate_default", config.get("validate_default"))
     return bool(is_validated) or default.get("on_error", "raise") != "raise"

@@ -26,7 +26,7 @@ _ATTRIBUTE_DEPTH = 3
 
 
 def fingerprint(value: object, enclosing: type | None = None) -> str:
-    """`enclosing` is the class whose attributes a validator may read through `self`."""
+    """Digest a value. `enclosing` is the class whose attributes a validator may read on `self`."""
     return _Fingerprints(enclosing).of(value)
 
 
@@ -39,13 +39,15 @@ def is_library(value: object) -> bool:
 class _Fingerprints:
     def __init__(self, enclosing: type | None) -> None:
         self._enclosing = enclosing
-        self._done: dict[int, tuple[object, str]] = {}  # holding a value keeps its id unique
-        self._packages: set[str] = set()  # those of the functions whose code has been read
+        # Each value's digest, by the value's id. The value is kept so that its id is not reused.
+        self._done: dict[int, tuple[object, str]] = {}
+        self._packages: set[str] = set()  # the packages of the functions whose code has been read
 
     def of(self, value: object) -> str:
         if isinstance(value, _SIMPLE) and not isinstance(value, Enum):
             return _hashed(repr(value))
         if id(value) not in self._done:
+            # A value that contains itself finds this placeholder, which ends the recursion.
             self._done[id(value)] = value, "itself"
             self._done[id(value)] = value, _hashed(repr(self._parts(value)))
         return self._done[id(value)][1]
@@ -106,7 +108,10 @@ class _Fingerprints:
         return code.co_code, code.co_names, self.of(constants), self.of(read), attributes
 
     def _attributes(self, holder: object, names: list[str], depth: int = 1) -> Iterator[object]:
-        """Those that the code names. No property is called, and no other code of the holder's."""
+        """Yield the digests of the holder's attributes that are among `names`.
+
+        They are looked up statically, so that no property or other code of the holder's runs.
+        """
         if isinstance(holder, (*_SIMPLE, Mapping, FunctionType)) or depth > _ATTRIBUTE_DEPTH:
             return
         if isinstance(holder, ModuleType) and is_library(holder):

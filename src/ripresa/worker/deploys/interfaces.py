@@ -22,12 +22,14 @@ from ripresa.worker.deploys.offers import Offers
 K = TypeVar("K")
 V = TypeVar("V")
 
-_CACHED = 4096
+_CACHE_SIZE = 4096
 # Many programs use nothing of the app. Their empty interface is never stored.
 _EMPTY = digest({})
 
 
 class Interfaces:
+    """The worker's implementation of `Deploys` in `core/turn.py`, with caches of its answers."""
+
     def __init__(
         self,
         store: Store,
@@ -41,27 +43,29 @@ class Interfaces:
         self._offers = offers
         self._redact = redact
         self._clock = clock
-        # An app may gain handlers while it runs, so their number is part of each key.
-        self._kept: dict[tuple[Manifest, int], str] = {}
+        # An app may gain handlers while it runs, so their number is part of each cache key.
+        self._digests: dict[tuple[Manifest, int], str] = {}
         self._comparisons: dict[tuple[tuple[str, ...], int], Comparison] = {}
         # When many runs start at once, one goes to the store and the others use its result.
-        self._busy = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def keep(self, manifest: Manifest) -> str:
+        """Store what this app offers to a program with this manifest, and return its digest."""
         key = manifest, self._offers.size
-        if key not in self._kept:
-            async with self._busy:
-                if key not in self._kept:
+        if key not in self._digests:
+            async with self._lock:
+                if key not in self._digests:
                     interface = self._offers.interface(manifest)
-                    _remember(self._kept, key, await self._write(interface))
+                    _remember(self._digests, key, await self._write(interface))
                     own = Comparison(self._offers, [interface], self._redact)
-                    _remember(self._comparisons, ((self._kept[key],), key[1]), own)
-        return self._kept[key]
+                    _remember(self._comparisons, ((self._digests[key],), key[1]), own)
+        return self._digests[key]
 
     async def compare(self, digests: tuple[str, ...]) -> Comparison:
+        """Compare this app with the stored interfaces that have these digests."""
         key = digests, self._offers.size
         if key not in self._comparisons:
-            async with self._busy:
+            async with self._lock:
                 if key not in self._comparisons:
                     found = [each for one in digests if (each := await self._read(one)) is not None]
                     _remember(self._comparisons, key, Comparison(self._offers, found, self._redact))
@@ -98,6 +102,6 @@ class Interfaces:
 
 
 def _remember(cache: dict[K, V], key: K, value: V) -> None:
-    if len(cache) >= _CACHED:
+    if len(cache) >= _CACHE_SIZE:
         del cache[next(iter(cache))]
     cache[key] = value

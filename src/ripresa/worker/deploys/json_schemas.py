@@ -1,7 +1,8 @@
-"""An offer from a JSON Schema, as an MCP tool has.
+"""Describing a signature as an `Offer`, from a JSON Schema such as an MCP tool has.
 
-The schema itself decides whether it refuses some arguments. The nodes serve to describe it, and to
-find risks and ignored fields. A keyword that they have no place for becomes a rule.
+The offer keeps the schema, and that alone decides whether some arguments are refused. The offer's
+nodes serve to describe the signature in messages, and to find risks and ignored fields. A keyword
+that a node cannot express is kept as a digest in its `rules`, so a change to it is still noticed.
 """
 
 from collections.abc import Callable
@@ -18,13 +19,17 @@ from ripresa.worker.deploys.fingerprints import fingerprint
 # stored.
 _ANNOTATIONS = {"title", "description", "default", "examples", "deprecated", "$comment"}
 _COMBINATORS = {"$ref", "allOf", "anyOf", "oneOf", "if", "dependentSchemas", "dependencies"}
+# With one of these keywords, an object may accept keys that its `properties` do not list.
 _OPENING = _COMBINATORS | {"patternProperties", "unevaluatedProperties"}
+# The value of each of these keywords maps names to schemas.
 _NAMED = {"properties", "patternProperties", "$defs", "definitions"}
 _NAMED |= {"dependentSchemas", "dependencies"}
+# The value of each of these keywords is a schema, or a list of schemas.
 _NESTED = {"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "contains", "propertyNames"}
 _NESTED |= {"items", "prefixItems", "additionalItems", "unevaluatedItems"}
 _NESTED |= {"additionalProperties", "unevaluatedProperties"}
-_IDLE = {"$defs", "definitions", "$schema", "$id", "discriminator", "format"}
+# These keywords stay in the stored schema, but add no constraint to a node.
+_NO_CONSTRAINT = {"$defs", "definitions", "$schema", "$id", "discriminator", "format"}
 _BOUNDS = {"minimum": "ge", "exclusiveMinimum": "gt", "maximum": "le", "exclusiveMaximum": "lt"}
 _BOUNDS |= dict.fromkeys(("minLength", "minItems"), "min_length")
 _BOUNDS |= dict.fromkeys(("maxLength", "maxItems"), "max_length")
@@ -41,7 +46,8 @@ class _Builder:
     def __init__(self, document: dict[str, Any]) -> None:
         self.nodes: list[Node] = []
         self._document = document
-        self._indexes: dict[int, tuple[Any, int]] = {}  # by the id of a schema, which is held
+        # Each schema's node, by the schema's id. The schema is kept so that its id is not reused.
+        self._indexes: dict[int, tuple[Any, int]] = {}
 
     def add(self, schema: Any) -> int:
         if id(schema) not in self._indexes:
@@ -54,7 +60,7 @@ class _Builder:
     def _node(self, schema: Any) -> Node:
         if not isinstance(schema, dict):
             return Node(values=()) if schema is False else Node()
-        left = {key: value for key, value in schema.items() if key not in _IDLE}
+        left = {key: value for key, value in schema.items() if key not in _NO_CONSTRAINT}
         match left:
             case {"type": list(kinds)}:
                 choices = [schema | {"type": kind} for kind in kinds]
@@ -69,7 +75,10 @@ class _Builder:
         return Node("union", choices=tuple(map(self.add, choices)))
 
     def _single(self, schema: dict[str, Any], left: dict[str, Any]) -> Node:
-        """Takes from `left` each keyword that it accounts for."""
+        """The node for a schema that is not a union.
+
+        Each keyword that the node expresses is removed from `left`, and the rest become its rules.
+        """
         kind = left.pop("type", "object" if "properties" in left else "any")
         node = Node(kind)
         if kind == "object":
@@ -98,7 +107,7 @@ class _Builder:
         return replace(node, bounds=bounds, rules=tuple(rules))
 
     def _expanded(self, schema: Any, seen: dict[str, int]) -> Any:
-        """With what each reference leads to, the first time that it is met."""
+        """The schema with the target of each reference included, the first time that it is met."""
         expanded = _mapped(schema, lambda part: self._expanded(part, seen))
         pointer = schema.get("$ref") if isinstance(schema, dict) else None
         if isinstance(pointer, str) and pointer not in seen:
@@ -107,7 +116,11 @@ class _Builder:
         return expanded
 
     def _target(self, pointer: str) -> Any:
-        """What a reference leads to. If that cannot be told, any part of the document may be."""
+        """The schema that a reference points to.
+
+        If that cannot be found, a digest of the whole document stands in for it, since a change to
+        any part might matter.
+        """
         start, *parts = unquote(pointer).split("/")
         found: Any = self._document
         try:

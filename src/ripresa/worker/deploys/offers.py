@@ -24,7 +24,10 @@ _log = logging.getLogger("ripresa")
 
 @dataclass(frozen=True)
 class Offers:
-    """The app's tables are read at each use, so they may gain entries later."""
+    """The app's capabilities, machines, entities and resources, looked up by `offer_name`.
+
+    The app's tables are read at each use, so they may gain entries later.
+    """
 
     handlers: Mapping[str, Handler] = field(default_factory=dict)
     # The names of the roles, the repos and the knowledge sources.
@@ -33,6 +36,7 @@ class Offers:
 
     @property
     def size(self) -> int:
+        """The number of entries in the app. Caches use it to notice that the app has grown."""
         return len(self.handlers) + sum(map(len, self.resources.values()))
 
     def interface(self, manifest: Manifest) -> Interface:
@@ -43,6 +47,7 @@ class Offers:
                 is_own = handler.name.startswith(BUILT_IN_ENTITY)
                 if not is_own and policy.matches(handler.name, manifest.entities):
                     names += [offer_name("entities", handler.name, op) for op in handler.signatures]
+            # A name with "#" is a phase or a built-in handler, which no program can call.
             elif "#" not in name and policy.matches(name, manifest.capabilities):
                 names.append(offer_name("capabilities", name))
         for section, offered in self.resources.items():
@@ -51,6 +56,7 @@ class Offers:
         return {name: self.find(name) or Offer() for name in names}
 
     def find(self, name: str) -> Offer | None:
+        """The offer with this name, or None if this app does not have it."""
         section, _, rest = name.partition("/")
         for each, offered in self.resources.items():
             if each == section:
@@ -106,6 +112,7 @@ class Offers:
 
 
 def _raised(load: Callable[[bytes | str], object], text: bytes | str) -> Exception | None:
+    """The error that `load` raises for this text, or None if it accepts the text."""
     try:
         load(text)
     except Exception as error:  # a validator of the user's may raise anything

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ripresa.worker.deploys.arguments import is_unfit
 from ripresa.worker.deploys.types import ANY, Option, Type, describe
 
-_UPPER = ("le", "lt", "max_length")
+_UPPER_BOUNDS = ("le", "lt", "max_length")
 # For each kind of bound, the other kind that can imply it.
 _RELATED = {"le": "lt", "lt": "le", "ge": "gt", "gt": "ge"}
 
@@ -31,11 +31,14 @@ def risk(old: Type, new: Type) -> str | None:
 
 
 class _Search:
+    """One search for a value that the old type accepts and the new type refuses or ignores."""
+
     def __init__(self) -> None:
         self.found: dict[tuple[Option, Option], _Risk] = {}
         self.assumed: set[tuple[Option, Option]] = set()
 
     def of_types(self, old: Type, new: Type, place: str) -> _Risk | None:
+        """A risk, unless each old option has some new option that accepts all that it does."""
         for before in old:
             alike = [after for after in new if _takes_kind(before, after)]
             risks = [self._of_options(before, after) for after in alike]
@@ -55,6 +58,7 @@ class _Search:
         return self.found.get(pair)
 
     def _risks(self, before: Option, after: Option) -> Iterator[_Risk | None]:
+        """Yield the outcome of each check on the pair, which is None if the check finds no risk."""
         rules = {rule.rpartition(":")[0] for rule in after.rules - before.rules}
         rules |= {name for name in after.node.bounds if not _implies(before, after, name)}
         if after.kind != "any" and set(before.converters) - set(after.converters) - {""}:
@@ -91,6 +95,7 @@ class _Search:
 
 
 def _takes_kind(before: Option, after: Option) -> bool:
+    """Whether `after` accepts the kind, the format and the listed values of `before`."""
     old, new = before.node, after.node
     if new.format and new.format != old.format:
         return False
@@ -102,7 +107,7 @@ def _takes_kind(before: Option, after: Option) -> bool:
 
 def _implies(before: Option, after: Option, name: str) -> bool:
     """Whether all that `before` takes is within the bound that `after` has under this name."""
-    bound, sign = after.node.bounds[name], 1 if name in _UPPER else -1
+    bound, sign = after.node.bounds[name], 1 if name in _UPPER_BOUNDS else -1
     bounds = {"min_length": 0, **before.node.bounds}
     if before.node.values is not None:  # `_takes_kind` has compared the numbers
         texts = (each for each in before.node.values if isinstance(each, str))

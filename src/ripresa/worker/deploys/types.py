@@ -12,7 +12,11 @@ _DESCRIBED_DEPTH = 3
 
 
 class Option:
-    """A node that is not a union, with all that the unions and validators around it add."""
+    """One alternative of a type: `int | str` has two options, and `int` has one.
+
+    It is a node that is not a union, with the digests, rules and converters of the unions and
+    validators that enclose it.
+    """
 
     def __init__(self, graph: "_Graph", node: Node, around: tuple[Node, ...]) -> None:
         self.type_at = graph.type_at
@@ -25,7 +29,7 @@ class Option:
 
     @cached_property
     def fields(self) -> dict[str | int, Field]:
-        """By each key that a field is read from."""
+        """An object's fields by input key. A field with aliases appears under each of them."""
         return {path[0]: field for field in self.node.fields for path in field.paths}
 
     @property
@@ -77,6 +81,7 @@ ANY = _Graph((Node(),)).type_at(0)
 
 
 def arguments_of(offer: Offer) -> Type:
+    """The type of the object that holds a call's arguments."""
     return _Graph(offer.nodes).type_at(0) if offer.nodes else ANY
 
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
 _LEAVES = {Any: "any", NoneType: "none", bool: "bool", int: "int", float: "float", str: "str"}
-_PLAINER = {"missing": "is missing", "extra_forbidden": "is not expected"}
+_PLAINER_MESSAGES = {"missing": "is missing", "extra_forbidden": "is not expected"}
 
 
 class BadDefinition(Refused):
@@ -91,7 +91,9 @@ def explain(name: str, root: str, error: Any, taken: Iterable[str]) -> str:
     for problem in error.errors(include_url=False, include_input=False)[:5]:
         parts = schemas.visible(problem["loc"])
         path = "".join(f"[{p}]" if isinstance(p, int) else f".{p:.60}" for p in parts)
-        text = _PLAINER.get(problem["type"], problem["msg"].replace("Input should", "should"))
+        text = _PLAINER_MESSAGES.get(
+            problem["type"], problem["msg"].replace("Input should", "should")
+        )
         problems.append(f"{root}{path} {text}")
     return f"{name}: {'; '.join(problems)} (it takes: {', '.join(taken) or 'nothing'})"
 

@@ -15,7 +15,7 @@ class Capability:
         self.options = options
         self.signature = Signature(name, function)
         self.is_async = is_async(function)
-        self._result = self.signature.result_name
+        self._result_name = self.signature.result_name
 
     def bind(self, args: bytes, caller: Caller) -> Bound:
         arguments = self.signature.parse(args)

@@ -23,11 +23,11 @@ if TYPE_CHECKING:
 
 # A class with a migration adds this key to its state. The value lists the stored fields that the
 # class itself lacked. Those cannot be its new names for an older class's fields, which is what
-# `Storage._refuse_renamed` needs to know.
+# `Storage._refuse_renamed` needs to know. The code calls this entry the stamp.
 MIGRATES = "$migrates"
 _STAMP = {"type": "typed-dict-field", "schema": {"type": "list"}, "required": False}
 
-_MOMENTS: dict[str, Any] = {"datetime": datetime, "time": time}
+_TIME_TYPES: dict[str, Any] = {"datetime": datetime, "time": time}
 
 
 @dataclass
@@ -37,7 +37,8 @@ class Unknown:
     # Every model and dataclass that was read, by id, with its unknown fields. The object is kept
     # here so that its id is not reused.
     objects: dict[int, tuple[Any, dict[str, Any]]] = field(default_factory=dict)
-    latest: dict[str, Any] = field(default_factory=dict)  # those of the object being built
+    # The unknown fields of the object that is being built, until `_note_object` files them.
+    latest: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass
@@ -48,7 +49,7 @@ class Writing:
     shown: bool = False  # whether it is for display rather than for the store
     # By id, each object with its class, which for a `TypedDict` is not its type.
     objects: dict[int, tuple[Any, type]] = field(default_factory=dict)
-    names: set[str] = field(default_factory=set)  # of the unknown fields that it wrote
+    names: set[str] = field(default_factory=set)  # the unknown fields that this pass wrote
 
 
 class Codec:
@@ -129,7 +130,7 @@ def _with_stamp(schema: Schema) -> Schema:
 
 
 def _leaves_extras_to_us(enclosing: Schema) -> bool:
-    """False if the class itself says that it allows other fields, or that it forbids them."""
+    """Whether unknown fields are kept here. They are, unless the class allows or forbids them."""
     kind = enclosing.get("cls")
     config = getattr(kind, "model_config", None) or getattr(kind, "__pydantic_config__", {})
     is_the_state = getattr(kind, "__module__", None) == Adapter.__module__
@@ -147,6 +148,7 @@ def _has_fields(schema: Schema) -> bool:
 
 
 def _reading_exactly(schema: Schema, enclosing: Schema) -> Schema:
+    """Rewrite a schema for the quick reader, which fails on any unknown field."""
     changed = schemas.reading(_with_extras(schema, enclosing, "forbid"), enclosing, stored=True)
     if schema.get("custom_init") and _has_fields(schema) and _leaves_extras_to_us(enclosing):
         return _around_own_init(changed, schema)
@@ -154,14 +156,15 @@ def _reading_exactly(schema: Schema, enclosing: Schema) -> Schema:
 
 
 def _reading(schema: Schema, enclosing: Schema) -> Schema:
+    """Rewrite a schema for the full reader, which unpacks marks and sets unknown fields aside."""
     kind = schema["type"]
     if kind == "any":
         return schemas.after(schema, lambda value, info: marks.unpack(value))
     if kind == "dict" and _has_any_keys(schema):
         keys = schemas.after({"type": "any"}, lambda key, info: marks.unpack_key(key))
         return schema | {"keys_schema": keys}
-    if kind in _MOMENTS:
-        return schemas.either(schema, marks.has_zone, partial(marks.read_moment, _MOMENTS[kind]))
+    if kind in _TIME_TYPES:
+        return schemas.either(schema, marks.has_zone, partial(marks.read_moment, _TIME_TYPES[kind]))
     changed = schemas.reading(_with_extras(schema, enclosing, "allow"), enclosing, stored=True)
     if kind == "typed-dict" or not _leaves_extras_to_us(enclosing):
         return changed  # a dict has room for any key
@@ -183,6 +186,7 @@ def _has_any_keys(schema: Schema) -> bool:
 
 
 def _take_from_model(parts: Any, info: Any) -> Any:
+    """Move a model's unknown fields to `Unknown.latest`, so that the app's code never sees them."""
     fields, extras, given = parts
     info.context.latest = extras
     return fields, None, given - extras.keys()
@@ -216,6 +220,7 @@ def _around_own_init(changed: Schema, model: Schema) -> Schema:
 
 
 def _note_object(made: Any, info: Any) -> Any:
+    """File the unknown fields that were just set aside under the object that they came from."""
     unknown: Unknown = info.context
     unknown.objects.setdefault(id(made), (made, unknown.latest))
     unknown.latest = {}
@@ -228,6 +233,7 @@ def _without_strays(schema: Schema, enclosing: Schema) -> Schema:
 
 
 def _writing(schema: Schema, enclosing: Schema) -> Schema:
+    """Rewrite a schema for the full writer, which adds marks and puts unknown fields back."""
     schema = _without_strays(schema, enclosing)
     kind = schema["type"]
     if kind == "typed-dict" and _leaves_extras_to_us(enclosing):
@@ -241,8 +247,8 @@ def _writing(schema: Schema, enclosing: Schema) -> Schema:
     if kind == "dict" and _has_any_keys(schema):
         keys = schemas.written_by({"type": "any"}, lambda key, usual, info: marks.pack_key(key))
         return schema | {"keys_schema": keys}
-    if kind in _MOMENTS:
-        return schemas.written_by(schema, partial(_write_moment, _MOMENTS[kind]))
+    if kind in _TIME_TYPES:
+        return schemas.written_by(schema, partial(_write_moment, _TIME_TYPES[kind]))
     return schemas.writing(schema, enclosing)
 
 

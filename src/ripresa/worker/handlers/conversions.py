@@ -24,6 +24,11 @@ _JSON_SCALARS = (str, int, float, bool, type(None))
 
 
 class StateComparison(Comparison):
+    """Compares a state that is being written, `meant`, with what was read back from it, `got`.
+
+    Unlike its base class, it allows a value to come back as the type that its field declares.
+    """
+
     def __init__(self, codec: Codec) -> None:
         self._codec = codec
 
@@ -49,7 +54,7 @@ class StateComparison(Comparison):
         return super()._of_types(meant, got, place)
 
     def _is_equal(self, meant: Any, got: Any) -> bool:
-        """An equal value of the type that the field declares, as 1.0 is for 1 in a `float`."""
+        """Whether `got` is the same value in the field's declared type, as 1.0 is for 1."""
         if isinstance(got, Enum):
             return type(meant) is type(got.value) and bool(meant == got)
         if isinstance(meant, Enum):

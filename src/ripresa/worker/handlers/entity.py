@@ -67,6 +67,8 @@ class EntityContext:
 
 
 class EntityClass:
+    """The handler of one entity class. Each public method of the class is an operation."""
+
     def __init__(
         self,
         name: str,
@@ -114,6 +116,8 @@ def _encode(outcome: BatchOutcome) -> values.Json:
 
 
 class _BatchRunner:
+    """One attempt at a batch. It runs the calls in order, each on the state that the last left."""
+
     def __init__(self, entity: EntityClass, batch: Batch, caller: Caller) -> None:
         self._entity = entity
         self._batch = batch
@@ -129,7 +133,8 @@ class _BatchRunner:
             try:
                 operation, keep = self._prepare(call)
                 keep(operation())
-            # This call and those after it wait for a worker whose classes have those fields.
+            # The change would lose stored fields that this code lacks, so this call and those after
+            # it wait for a worker whose classes have them.
             except WouldLoseFields:
                 break
             except BaseException as error:  # even `sys.exit` must not fail the calls beside it
@@ -161,6 +166,7 @@ class _BatchRunner:
         return BatchOutcome(state, [*self._outcome.calls[:number], failed])
 
     def _calls(self) -> Iterator[EntityCall]:
+        """Yield the batch's calls, until it has used up its time or its size."""
         deadline, chars = time.monotonic() + _BATCH_SECONDS, 0
         for number, call in enumerate(self._batch.calls):
             self._latest = number, self._outcome.state

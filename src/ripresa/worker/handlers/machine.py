@@ -77,7 +77,9 @@ class AskAll:
 
 
 @dataclass(frozen=True)
-class Trouble:
+class AnswerError:
+    """The error of a step that a phase asked for, as the machine's state holds it."""
+
     type: str
     message: str
     data: Any = None
@@ -85,8 +87,10 @@ class Trouble:
 
 @dataclass(frozen=True)
 class Answer:
+    """The outcome of a step that a phase asked for, which `core/machine/phases.py` supplies."""
+
     value: Any = None
-    error: Trouble | None = None
+    error: AnswerError | None = None
 
 
 class UndeclaredPhase(Refused):
@@ -94,6 +98,8 @@ class UndeclaredPhase(Refused):
 
 
 class MachineClass:
+    """A machine's class and its declared phases, which all the machine's handlers share."""
+
     def __init__(self, name: str, kind: type, phases: Sequence[str]) -> None:
         self.name = name
         self.kind = kind
@@ -107,6 +113,8 @@ class MachineClass:
 
 
 class Phase:
+    """The handler of one phase. It loads the state, calls the method and gives a `Transition`."""
+
     def __init__(self, machine: MachineClass, phase: str, options: CallOptions) -> None:
         self.machine = machine
         self.options = options
@@ -130,6 +138,11 @@ class Phase:
     def _transition(
         self, before: bytes, instance: Any, known: list[str], limits: Limits, returned: object
     ) -> values.Json:
+        """Encode what the phase returned, with its edits to the state, for the core to act on.
+
+        `before` is the state as stored, and `known` are the attributes that the instance had before
+        the phase ran.
+        """
         if isinstance(returned, Done):
             result = values.encode(
                 returned.result,

@@ -1,4 +1,4 @@
-"""Reads a value back through its annotation, as a step with the same annotation would."""
+"""Checking that an argument or a result survives the trip through JSON and its annotation."""
 
 from functools import cached_property
 from typing import Any
@@ -14,12 +14,12 @@ class Reader:
         self._hint = hint
 
     def refuse_change(self, value: object, text: values.Json, name: str) -> None:
-        """Raises `BadValue` if `text` would be read, with no error, as something else."""
+        """Raise `BadValue` if `text`, the JSON of `value`, would be read back as another value."""
         if self._adapter is None:
             return
         try:
             back = self._adapter.validate_json(f'{{"value":{text}}}', strict=True)["value"]
-        except Exception:  # the annotation is wrong, which such a step would report
+        except Exception:  # no silent change, since a step that reads it gets this error too
             return
         from ripresa.protocol.values import read_back  # it loads pydantic-core
 

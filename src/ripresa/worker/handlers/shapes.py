@@ -68,6 +68,7 @@ class Signature:
             raise InvalidArguments(explain(self._name, "args", error, taken)) from None
 
     def encode_arguments(self, arguments: object, limits: Limits) -> values.Json:
+        """Encode arguments as JSON, refusing any that the function would receive changed."""
         typed_keys = any(name != "return" for name in self._with_typed_keys)
         text = values.encode(arguments, "args", limits, typed_keys, check_dataclasses=True)
         if isinstance(arguments, dict):
@@ -78,6 +79,7 @@ class Signature:
         return text
 
     def encode_result(self, result: object, limits: Limits) -> values.Json:
+        """Encode a result as JSON, refusing one that its annotation would read back changed."""
         typed_keys = "return" in self._with_typed_keys
         text = values.encode(result, self.result_name, limits, typed_keys, check_dataclasses=True)
         if reader := self._readers.get("return"):
@@ -272,7 +274,7 @@ def _hints_of(name: str, target: Any) -> dict[str, Any]:
 
 
 def _is_pydantic_field(default: object) -> bool:
-    # Then no `Field` can exist, and pydantic need not be imported.
+    # If pydantic has not been imported, no `Field` can exist, so it need not be imported here.
     if "pydantic.fields" not in sys.modules:
         return False
     from pydantic.fields import FieldInfo

@@ -44,9 +44,9 @@ class Kept:
     unknown: Unknown = field(default_factory=Unknown)
     # The names of the unknown fields, at any depth.
     names: set[str] = field(default_factory=set)
-    classes: dict[int, type] = field(default_factory=dict)  # of the objects in it, by id
+    classes: dict[int, type] = field(default_factory=dict)  # each object's class, by its id
     stored: Any = None  # the decoded JSON
-    digest: int = 0  # of the stored text, before any migration
+    digest: int = 0  # a hash of the stored text, before any migration
     stamp: list[str] | None = None  # the value of `MIGRATES`
 
 
@@ -58,6 +58,8 @@ def shown(state: bytes | str) -> Fields:
 
 
 class Storage:
+    """Reads and writes the stored state of one entity class or machine class."""
+
     def __init__(
         self,
         name: str,
@@ -78,6 +80,7 @@ class Storage:
         self._stuck: OrderedDict[int, str] = OrderedDict()
 
     def read(self, text: bytes | str) -> tuple[Fields, Kept | None]:
+        """The state's fields, migrated if need be, and its unknown parts, which `write` needs."""
         if (fields := self._codec.read_plain(text)) is not None:
             fields.pop(MIGRATES, None)
             return self._finish(fields), None
@@ -103,7 +106,11 @@ class Storage:
         return fields, kept
 
     def refuse_if_stuck(self, kept: Kept) -> None:
-        """Raise if a change to this state would have lost fields, which only running it shows."""
+        """Raise `WouldLoseFields` if an earlier change to this same state raised it.
+
+        Only running the app's code shows that a change loses fields, so the finding is remembered,
+        and that code is not run again and again.
+        """
         if problem := self._stuck.get(kept.digest):
             raise WouldLoseFields(problem)
 
@@ -130,6 +137,7 @@ class Storage:
         return None
 
     def write(self, state: Fields, kept: Kept | None, limits: Limits) -> values.Json:
+        """The text to store. It raises if that would read back differently, or lose a field."""
         stamp = self._stamp(kept)
         stamped = state if stamp is None else state | {MIGRATES: stamp}
         if kept is None and (text := self._write_plain(state, stamped)) is not None:
@@ -220,6 +228,7 @@ class Storage:
                 )
 
     def _stamp(self, kept: Kept | None) -> list[str] | None:
+        """The value to write under `MIGRATES`. A class with no migration keeps the stored one."""
         if self._migrate is not None:
             return sorted(kept.names) if kept else []
         return kept.stamp if kept else None
