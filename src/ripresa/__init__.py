@@ -1,4 +1,17 @@
-"""Durable execution for plain Python and JavaScript programs, in a sandbox."""
+"""Durable execution for plain Python and JavaScript programs, in a sandbox.
+
+This module only exports the public names. A call such as `rt.run(...)` passes through these
+packages, and the `__init__.py` of each says where to read on:
+
+    client    turns the call into a request
+    runtime   checks the request, and sends the run a message
+    worker    gives the run a turn, commits that to the `store`, and then runs its effects
+    core      decides what happens in the turn; `core/run` follows a step from start to end
+    guests    runs the program in a confined process, from the code that `compiler` made
+
+`protocol` defines the messages and records that pass between them, and `agents` builds `ctx.agent`
+on top.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

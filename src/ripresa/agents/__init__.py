@@ -1,1 +1,14 @@
-"""Agents and knowledge: the handlers behind `ctx.agent`, `ctx.review` and `ctx.knowledge`."""
+"""Agents and knowledge: the handlers behind `ctx.agent`, `ctx.review` and `ctx.knowledge`.
+
+`ctx.agent` is a step whose handler is a built-in machine, which `install.py` registers. For such a
+step, `core/run/calls.py` makes no attempt, and starts the machine as a run of its own. To follow an
+agent's turn with a tool call from there, read these in order:
+
+    agent.py                     the machine, whose phase `pin` begins the conversation
+    loop.py                      `think` asks the model, and returns its tool calls as an `AskAll`
+    worker/handlers/machine.py   stores that as the phase's result, a `Transition` with questions
+    core/machine/phases.py       asks for a `delegate` step for each of those calls
+    core/run/delegation.py       has the calling run take the step, and send back its result
+
+`phases.py` then puts the results in the machine's `answers`, where the next phase finds them.
+"""

@@ -53,7 +53,9 @@ _ANSWER_AGAIN = "A call beside your final answer failed, so that answer is void.
 
 
 class Loop(BuiltInMachine, ABC):
-    """The fields are stored with each task, so a released one keeps its name.
+    """The base of a machine that converses with a model.
+
+    Its fields are stored with each task, so a field that has been in a release cannot be renamed.
 
     A subclass starts the conversation by returning `converse(prompt)` from a phase. The loop ends
     by going to the subclass's phase `conclude`, with the model's answer in `output`.
@@ -63,6 +65,7 @@ class Loop(BuiltInMachine, ABC):
 
     request: dict[str, Any]
     origin: Origin
+    # `core/machine/phases.py` sets `answer` after an `Ask`, and `answers` after an `AskAll`.
     answer: Answer | None = None
     answers: list[Answer] = field(default_factory=list)
     transcript: list[Part] = field(default_factory=list)
@@ -131,14 +134,14 @@ class Loop(BuiltInMachine, ABC):
         chunks.flush()
         self.failures, self.usage = 0, self.usage + reply.usage
         step.progress({"usage": self.usage})
-        return await self._go_on(self._take_in(reply))
+        return await self._steps_then(self._add_reply(reply))
 
     async def act(self) -> str | AskAll:
         # A session must be given a result before the next call begins.
         must_save = self._take_results() and self.has_session
         if self.unanswered and not must_save:
             await self._answer_next_call()
-        return await self._go_on("act" if self.unanswered else self._after_calls())
+        return await self._steps_then("act" if self.unanswered else self._after_calls())
 
     async def hear(self) -> str | AskAll:
         """Version 0.1.0 took in each result in this phase, and stored tasks may be at it."""
@@ -159,7 +162,7 @@ class Loop(BuiltInMachine, ABC):
         assert answer is not None
         return answer
 
-    def _take_in(self, reply: "Reply") -> str:
+    def _add_reply(self, reply: "Reply") -> str:
         """Add a reply to the transcript, and give the phase that it leads to."""
         start = len(self.transcript)
         self.transcript += reply.parts
@@ -184,8 +187,8 @@ class Loop(BuiltInMachine, ABC):
             return "conclude"
         return self.converse(f"Give your answer by calling the tool {tools.FINAL_TOOL}.")
 
-    async def _go_on(self, phase: str) -> str | AskAll:
-        """Go to a phase by way of the steps that are due: saving, and the calls next in line."""
+    async def _steps_then(self, phase: str) -> str | AskAll:
+        """Go to `phase`, after any steps that are due: saving the session, and the next calls."""
         calls = await self._steps_for_next_calls()
         self.handed_over = len(calls)
         answers_all = calls and len(calls) == len(self.unanswered)
@@ -230,7 +233,7 @@ class Loop(BuiltInMachine, ABC):
         return bool(results)
 
     async def _answer_next_call(self) -> None:
-        """Answer the first unanswered call, unless it is a step, which `_go_on` hands over."""
+        """Answer the first unanswered call, unless it is a step, which `_steps_then` hands over."""
         call, offered = self.transcript[self.unanswered[0]], self._tools()
         try:
             outcome = await self._use(call, offered)
@@ -244,7 +247,11 @@ class Loop(BuiltInMachine, ABC):
             self._answer(outcome)
 
     async def _use(self, call: Part, offered: dict[str, Tool]) -> str | StepRequest | Final:
-        """A capability's tool, or the knowledge tool, only checks the call and gives its step."""
+        """Run the tool that a call names. Raises `Refused` for a call that the model got wrong.
+
+        The tool of a capability or of knowledge has no effect here. It only checks the call, and
+        returns the step for the calling run to take.
+        """
         if call["tool"] not in offered:
             raise Refused(f"there is no such tool; there are: {', '.join(offered) or 'none'}")
         if call["tool"] == tools.FINAL_TOOL and self.output is not None:

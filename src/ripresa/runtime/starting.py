@@ -57,6 +57,7 @@ async def prepare(local: Local, request: StartRun) -> tuple[str, Start]:
     """Check the request, store its program, and give the run's id and the message to send it."""
     worker, options = local.worker, request.options()
     require_own_loop(worker)
+    # The first 32 digits are the run's seed, and the other 12 go into its id if it needs one.
     entropy = worker.entropy(22).hex()
     # Generated ids sort by time, which keeps the store's writes close together.
     id = f"{int(worker.clock() * 1e3):011x}{entropy[32:]}" if request.id is None else request.id

@@ -139,7 +139,7 @@ class Persistence:
             None if hold else wake_at,  # a holder keeps the timer itself
             state.id if hold else None,
             turn.restart,
-            hold and self.held,
+            hold and self.held,  # whether this worker held the instance already, and keeps it
         )
         submit = self._commits.submit_alone if state.working == 1 else self._commits.submit
         if not await submit(commit):

@@ -7,10 +7,10 @@ Read `state.py` for the life of a run and `step.py` for the life of a step.
 To follow a step such as `ctx.call("charge")`, which takes two turns:
 
 1. `RunInstance.take` in `instance.py` starts a turn, and `exchange.py` runs the code until it
-   asks for the step.
+   asks for the step. A program is reached through `core/program.py`, `worker/host.py` and `guests`.
 2. `commands.py` passes the request to `starting.py`, which checks it and records `Requested`.
-3. `calls.dispatch` records `Attempted` and adds an effect to the turn. The worker commits the
-   turn, and only then calls the capability.
+3. `calls.dispatch` records the intent, `Attempted`, and adds an effect to the turn. The worker
+   commits the turn, and only then calls the capability, in `worker/attempt.py`.
 4. The result arrives in a later turn, as a `Finished` message. `inbox.py` passes it to
    `calls.finish`, which records `Settled`.
 5. Applying that record queues a `Completion` event, and `exchange.py` feeds it to the code.

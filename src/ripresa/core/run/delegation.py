@@ -7,7 +7,8 @@ The step is then under the calling run's policy, budget and approvals, and shows
                                            ... which waits, is attempted and is retried as usual
     the step is settled        ◀──Reply─── `TurnContext.settle` answers the machine, not the program
 
-Any number can be under way at once. The caller abandons them when its call of the machine ends.
+Any number can be under way at once, though an agent asks for its tool calls one at a time. The
+caller abandons them when its call of the machine ends.
 """
 
 from functools import partial

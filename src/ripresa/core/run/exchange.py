@@ -47,15 +47,16 @@ class Exchange:
             return None
 
         for _ in range(_ROUNDS):
+            # `ready` is keyed by handler, and the steps that need none are under the empty name.
             if "" in state.ready and not context.stopped and (new := await _launch(context)):
                 return new
             if context.stopped or not _prepare_events(context):
                 break
-            said = await feed_some(code.feed, state.events, quiet=False)
-            if isinstance(said, Failure):
-                context.end("failed", error=said)
+            outcome = await feed_some(code.feed, state.events, quiet=False)
+            if isinstance(outcome, Failure):
+                context.end("failed", error=outcome)
             else:
-                commands.obey(context, code, said)
+                commands.obey(context, code, outcome)
         else:
             return None
 

@@ -52,10 +52,10 @@ class RunInstance:
             mail = await self._create(turn, mail)
             if self._state is None:
                 return
+            # Only an eager start, as from `rt.run`, runs the code in the turn that creates the run.
             drives = drives and isinstance(mail[0], Start) and mail[0].eager
-        turn.now = max(
-            turn.now, self._state.at
-        )  # Workers' clocks differ, and time never goes back.
+        # Workers' clocks differ, and a run's time must never go back.
+        turn.now = max(turn.now, self._state.at)
         context = TurnContext(self._state, turn, self._kind.error_for_watchers)
 
         # A timer that is already due comes before this turn's messages. It has to wait while the

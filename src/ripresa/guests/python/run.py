@@ -130,9 +130,7 @@ class GuestRun:
         self.note("log", clipped(text))
 
     def lose(self, error: BaseException, source: str) -> None:
-        """Record an error that the program can no longer catch, so that it fails the run at its
-        end.
-        """
+        """Record an error that the program can no longer catch. It fails the run at its end."""
         self.log(f"WARNING: {source} raised {error!r}, which nothing handled")
         if self.lost is None and not isinstance(error, Cancelled):
             self.lost = failure_of(error, self.sites, self.root.place)
