@@ -6,6 +6,7 @@ import pytest
 
 from ripresa import Policy, StoreError
 from ripresa.worker import artifacts, readiness
+from ripresa.worker.deploys import interfaces
 
 PARK = 'return [ctx.call("work", {"name": "a", "value": 1}), ctx.wait_signal("go")]'
 
@@ -58,6 +59,20 @@ def test_a_parked_run_wakes_in_the_guest_that_was_started_for_it(world, language
     asyncio.run(main())
     assert compiled == [program.name]
     assert world.names() == ["a"]
+
+
+def test_the_app_is_compared_with_a_parked_runs_before_that_wakes(world, monkeypatch):
+    program = world.program("python", PARK)
+    park(world, program)
+    compared, compare = [], interfaces.Comparison
+
+    def noting(offers, found, redact):
+        compared.extend(name for interface in found for name in interface)
+        return compare(offers, found, redact)
+
+    monkeypatch.setattr(interfaces, "Comparison", noting)
+    guests_once_ready(world)
+    assert compared == ["capabilities/work"]
 
 
 def test_a_runtime_that_does_not_serve_compiles_nothing(world, compiled):

@@ -54,6 +54,8 @@ async def _get_ready_for(worker: Worker, key: str) -> None:
     state = RunState.fold(name_of(key), effective_records(log))
     if state is None:
         return
+    # The first comparison builds the app's validators, which takes longer than a long replay.
+    await worker.interfaces.compare(state.interfaces)
     source = await worker.artifacts.source(state.source)
     if sum(map(len, source.files.values())) > MOST_SOURCE_CHARS:
         worker.guests.prewarm(source.language)
