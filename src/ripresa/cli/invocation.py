@@ -1,6 +1,5 @@
 """One use of the command line: its shared options, and the app, store or server they select."""
 
-import gc
 import logging
 import os
 import sys
@@ -150,8 +149,6 @@ class Invocation:
         from ripresa import Runtime
 
         config = self.config
-        # What the imports made lives until the end, so the garbage collector need not scan it.
-        gc.freeze()
         return Runtime(
             app,
             self.store,
