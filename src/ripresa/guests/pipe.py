@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 
 from ripresa.guests import wire
-from ripresa.util.spinning import Spinner
+from ripresa.guests.spinning import Spinner
 
 _READ_BYTES = 1 << 18
 # A quick guest replies within this time, which is less than a sleeping host needs to wake.

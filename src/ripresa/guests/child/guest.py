@@ -17,6 +17,7 @@ from ripresa.guests.child import linux
 from ripresa.guests.child.confinement import close_all_but, confine
 from ripresa.guests.engine import Engine, Execution
 from ripresa.guests.errors import Evicted
+from ripresa.guests.spinning import Spinner
 from ripresa.guests.wire import (
     DOING,
     LONE_ORDER,
@@ -29,7 +30,6 @@ from ripresa.guests.wire import (
 )
 from ripresa.protocol.errors import SandboxError
 from ripresa.protocol.hostapi import HOST_API_VERSION, Command, Feed, Note, Reaction
-from ripresa.util.spinning import Spinner
 
 # Replies are batched for up to this long. That saves writes, yet gives the host work to do while
 # the guest goes on with the remaining orders.

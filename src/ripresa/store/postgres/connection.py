@@ -6,10 +6,8 @@ registers the socket again for each statement, and cancels the statement if its 
 
 import asyncio
 import os
-import select
 from collections import deque
 from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeAlias
 
 import psycopg
@@ -19,7 +17,6 @@ from psycopg.pq.abc import PGresult
 
 from ripresa.protocol.errors import StoreError
 from ripresa.store.postgres.address import Address
-from ripresa.util.spinning import Spinner
 
 Rows: TypeAlias = list[tuple[Any, ...]]
 # An argument given as bytes must be in Postgres's binary format for its type.
@@ -28,8 +25,6 @@ Argument: TypeAlias = bytes | float | None
 # A server that is silent for this long counts as lost. Even with the time between renewals added,
 # this is shorter than a lease, so a worker notices an outage before other workers can seem dead.
 _SILENT_SECONDS = 20
-# How long to busy-wait for an answer. A local server with a fast disk commits within this time.
-_STAY_SECONDS = 0.0004
 # The SQLSTATEs of a broken connection, a server that is going down, and one that is now a standby.
 _SERVER_LOST = (b"08", b"57P", b"25006")
 _DEADLOCK = b"40P01"
@@ -69,10 +64,6 @@ class PipelinedConnection:
         # Watch a duplicate, because on an error libpq closes its descriptor without telling us.
         self._socket = os.dup(self._pq.socket)
         self._loop.add_reader(self._socket, self._receive_more)
-        self._spinner = Spinner(_STAY_SECONDS)
-        readable = select.poll()
-        readable.register(self._socket, select.POLLIN)
-        self._has_input = partial(readable.poll, 0)
 
     def call(self, sql: str, *arguments: Argument, prepare: bool = True) -> asyncio.Future[Rows]:
         """Run a statement as a transaction of its own, in one round trip."""
@@ -94,11 +85,6 @@ class PipelinedConnection:
         if self._watchdog is None and self._lost is None:
             self._watchdog = self._loop.call_later(1, self._count_silence)
         return answer
-
-    def stay_for_answer(self) -> None:
-        """Busy-wait briefly for the answer, if only one call is under way."""
-        if len(self._calls) == 1 and self._spinner.wait(self._has_input):
-            self._receive()
 
     def check(self) -> None:
         if self._lost is not None:

@@ -76,9 +76,7 @@ class PostgresStore:
     async def commit(self, commits: Sequence[Commit]) -> list[bool]:
         if len(commits) == 1 and (step := _as_step(commits[0])):
             writer = (self._link.connections or await self._link.open()).writer
-            moved = writer.call(_STEP, *step)
-            writer.stay_for_answer()
-            return [bool(await moved)]
+            return [bool(await writer.call(_STEP, *step))]
         applied: list[bool] = []
         for batch in wire.batches(commits):
             arguments = wire.turns(batch)
