@@ -26,7 +26,7 @@ cancelled, whatever its code does. `Rewound` is the retry of a failed run, and `
 halted one. To continue as new, a run replaces its journal with one that begins with `Started`.
 
 Users see a coarser status, which `summary.py` works out. `step.py` has the table for a step.
-tests/core/test_transitions.py reads this table, and holds simulated runs to it.
+tests/core/run/test_transitions.py reads this table, and holds simulated runs to it.
 """
 
 from collections import deque

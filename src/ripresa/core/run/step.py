@@ -29,7 +29,7 @@ attempted again under the same idempotency key, unless it may run at most once. 
 an attempt that a graceful stop interrupted, and that does not count against the step's retries.
 
 The end of a pause needs no record, since `Retrying` holds its time.
-tests/core/test_transitions.py reads this table, and holds simulated runs to it.
+tests/core/run/test_transitions.py reads this table, and holds simulated runs to it.
 """
 
 from collections.abc import Mapping
