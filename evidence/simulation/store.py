@@ -60,10 +60,15 @@ class FaultyStore:
         await self._write(apply)
 
     async def claim(
-        self, worker: str, now: float, limit: int, among: Collection[str] | None = None
+        self,
+        worker: str,
+        now: float,
+        limit: int,
+        among: Collection[str] | None = None,
+        offers: Collection[str] | None = None,
     ) -> list[str]:
         world = self._world
-        keys: list[str] = await self._read(self._store.claim, worker, now, limit, among)
+        keys: list[str] = await self._read(self._store.claim, worker, now, limit, among, offers)
         if world.audit.runs and self._strikes("duplicated and reordered work"):
             known = [key for key in world.audit.logs if kind_of(key) not in _INERT]
             keys += world.random.choices(known, k=2)

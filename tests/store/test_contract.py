@@ -21,28 +21,8 @@ def backend(path, kind=SqliteStore):
     return conformance.Backend(open, sabotage)
 
 
-# The checks that this store does not pass yet.
-NOT_YET = {
-    "a_limit_bounds_only_what_is_newly_held",
-    "a_higher_priority_is_claimed_first",
-    "groups_take_turns_and_the_longest_waiting_goes_first",
-    "work_under_way_passes_the_backlog_and_mail_does_not",
-    "a_worker_claims_only_what_it_offers",
-    "live_workers_are_listed",
-    "live_workers_of_other_connections_are_listed",
-    "a_search_finds_the_latest_labels",
-    "a_dump_has_everything_but_the_workers",
-    "a_dump_is_of_one_moment_and_holds_up_no_writer",
-    "what_is_loaded_lasts_and_goes_on",
-    "a_load_that_fails_leaves_the_store_empty",
-    "a_store_that_is_not_empty_refuses_a_load",
-}
-
-
 @pytest.mark.parametrize("check", conformance.CHECKS + conformance.SHARING_CHECKS)
 def test_sqlite(check, tmp_path):
-    if check.__name__ in NOT_YET:
-        pytest.xfail("the store has not caught up with the contract")
     conformance.verify(check, backend(tmp_path / "state.db"))
 
 

@@ -98,29 +98,8 @@ def data(page):
     return [each for _, each in page.rows]
 
 
-# The checks that this store does not pass yet.
-NOT_YET = {
-    "a_limit_bounds_only_what_is_newly_held",
-    "a_higher_priority_is_claimed_first",
-    "groups_take_turns_and_the_longest_waiting_goes_first",
-    "work_under_way_passes_the_backlog_and_mail_does_not",
-    "a_worker_claims_only_what_it_offers",
-    "live_workers_are_listed",
-    "live_workers_of_other_connections_are_listed",
-    "a_search_finds_the_latest_labels",
-    "a_dump_has_everything_but_the_workers",
-    "a_dump_is_of_one_moment_and_holds_up_no_writer",
-    "what_is_loaded_lasts_and_goes_on",
-    "a_load_that_fails_leaves_the_store_empty",
-    "a_store_that_is_not_empty_refuses_a_load",
-}
-
-
 @pytest.mark.parametrize("check", conformance.CHECKS + conformance.SHARING_CHECKS)
 def test_conformance(check, place):
-    if check.__name__ in NOT_YET:
-        pytest.xfail("the store has not caught up with the contract")
-
     async def sabotage():
         place.sql(f"DROP SCHEMA {place.schema} CASCADE")
 
@@ -158,6 +137,7 @@ async def test_another_program_s_schema_and_a_newer_format_are_refused(place):
         ("ripresa:hunter2@{at}/postgres?sslmode=maybe", StoreError, "invalid sslmode"),
         ("ripresa:hunter2@{at}/postgres?connect_timeout=x", StoreError, "connect_timeout"),
         ("ripresa:hunter2@{at}/postgres?pooler=transaction", Refused, "session mode"),
+        ("ripresa:hunter2@{at}/postgres?durability=off", Refused, "durability is external"),
         ("ripresa@{at}/postgres?password=a&hunter2", Refused, "write & as %26"),
         ("ripresa:hunter2@{at}/postgres?sslmode", StoreError, "invalid sslmode"),
         ("ripresa:hunter2@a..b/postgres", Refused, "its host is not a name"),
@@ -226,11 +206,14 @@ async def test_a_role_needs_only_to_use_the_schema_and_change_rows(place):
 
 
 @in_a_loop
-async def test_a_server_without_fsync_is_refused(own_place):
+async def test_a_server_without_fsync_is_refused_unless_it_is_said_to_be_durable(own_place):
     with server_file(own_place, "postgresql.auto.conf", "fsync = off"):
         await eventually(lambda: own_place.sql("SHOW fsync") == [("off",)])
-        with pytest.raises(StoreError, match="fsync off"):
+        with pytest.raises(StoreError, match=r"fsync off.*durability=external"):
             await own_place.open()
+        store = await own_place.open(f"{own_place.url}&durability=external")
+        assert await store.commit([Commit(KEY, ABSENT, 1, HEAD, [b"kept"])]) == [True]
+        assert data(await store.read(KEY)) == [b"kept"]
     await eventually(lambda: own_place.sql("SHOW fsync") == [("on",)])
 
 
@@ -497,7 +480,8 @@ async def test_plans_made_for_empty_tables_suit_large_ones(place):
     async def use(key):
         await store.renew("a", 2.0)
         await store.commit([Commit(key, ABSENT, 1, HEAD, [b""], sends=[(key, b"")], wake_at=1.0)])
-        assert await store.claim("a", 2.0, 1, [key]) == await store.claim("a", 2.0, 1) == [key]
+        assert key in await store.claim("a", 2.0, 1)
+        assert await store.claim("a", 2.0, 1, [key]) == [key]
         ids = [id for id, _ in (await store.inbox(key)).rows]
         await store.commit([Commit(key, 1, 2, HEAD, [b""], holder="a")])
         await store.commit([Commit(key, 2, 3, HEAD, [b""], ids, restart=True)])

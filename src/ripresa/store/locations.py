@@ -64,7 +64,7 @@ async def open_store(location: str, *, may_take_over: bool = True) -> Store:
         )
     from ripresa.store.sqlite import SqliteStore
 
-    return await asyncio.to_thread(SqliteStore, Path(location).expanduser())  # type: ignore[arg-type]
+    return await asyncio.to_thread(SqliteStore, Path(location).expanduser())
 
 
 def _start_of(location: str) -> str:

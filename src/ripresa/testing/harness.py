@@ -116,7 +116,7 @@ class Harness(Runtime):
 
     async def _open_store(self) -> Store:
         self._store = RecordingStore(Path(self._location), self.observed)
-        return self._store  # type: ignore[return-value]
+        return self._store
 
     def _open_guests(self) -> GuestPool:
         return self._guests

@@ -104,7 +104,12 @@ class RecordingStore(SqliteStore):
         return [await self._commit(commit) for commit in commits]
 
     async def claim(
-        self, worker: str, now: float, limit: int, among: Collection[str] | None = None
+        self,
+        worker: str,
+        now: float,
+        limit: int,
+        among: Collection[str] | None = None,
+        offers: Collection[str] | None = None,
     ) -> list[str]:
         """The worker's polling finds nothing, so that no work starts behind the kit's back."""
         return []

@@ -45,6 +45,11 @@ class Address:
         if pooler not in (None, "session"):
             raise Refused(f"{self.shown}: a pooler must be in session mode, with pooler=session")
         self.allows_pooler = pooler is not None
+        durability = options.pop("durability", None)
+        if durability not in (None, "external"):
+            raise Refused(f"{self.shown}: the only value of durability is external")
+        # Some services turn fsync off, and make commits durable in a storage layer of their own.
+        self.is_durable_without_fsync = durability is not None
         self._conninfo = self._for_libpq(server, options)
 
     async def connect(self) -> psycopg.AsyncConnection:
@@ -85,10 +90,10 @@ class Address:
 def _check_names(options: list[str]) -> None:
     known = {each.keyword.decode() for each in psycopg.pq.Conninfo.parse(b"")}
     for before, name in pairwise(["", *options]):
-        if name not in {*known, "schema", "pooler"}:
+        if name not in {*known, "schema", "pooler", "durability"}:
             # Do not show a name that follows a password: it may be the rest of that password.
             what = f"what follows {before} (write & as %26)" if is_secret(before) else repr(name)
             raise Refused(
                 f"{what:.80} is not an option of a postgresql:// store:"
-                " it takes schema, pooler and libpq's connection parameters"
+                " it takes schema, pooler, durability and libpq's connection parameters"
             )

@@ -125,8 +125,11 @@ class Link:
                 "that is a connection pooler, and each worker needs two sessions of its own;"
                 " connect directly, or add pooler=session if the pooler is in session mode"
             )
-        if not syncs:
-            raise address.failure("the server has fsync off, so it could lose what it acknowledges")
+        if not (syncs or address.is_durable_without_fsync):
+            raise address.failure(
+                "the server has fsync off, so it could lose what it acknowledges; turn fsync on, or"
+                " add durability=external to the URL if its storage is durable by other means"
+            )
         own = {"search_path": f'"{address.schema}", pg_temp', "ripresa.token": self._token}
         rows = ", ".join(f"('{name}', '{value}')" for name, value in (_SETTINGS | own).items())
         await connection.call(_CONFIGURE.format(rows), prepare=False)

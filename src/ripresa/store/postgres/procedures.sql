@@ -74,6 +74,79 @@ BEGIN
     COMMIT;
 END $$;
 
+-- From created_at to labels, all are null when the instance does not exist afterwards.
+CREATE TYPE turn AS (
+    number bigint,
+    expected bigint,
+    version bigint,
+    restart boolean,
+    created_at float8,
+    updated_at float8,
+    head bytea,
+    name bytea,
+    kind text,
+    status text,
+    tier text,
+    waits text,
+    priority bigint,
+    turn_group bytea,
+    needs bytea,
+    is_new boolean,
+    labels bytea[],
+    key bytea,
+    owner text,
+    wake_at float8,
+    consumed bigint[],
+    entries bytea[]
+);
+
+-- Puts a recipient in the queue if that needs no waiting, and returns the `stage` of its messages.
+-- The row stays locked, so a commit cannot clear `mail_at` without seeing those messages.
+CREATE FUNCTION sort_mail(recipient bytea) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    holder text;
+    since float8;
+BEGIN
+    IF recipient >= 'worker/' AND recipient < 'worker0' THEN
+        RETURN NULL;
+    END IF;
+    SELECT owner INTO holder FROM instances WHERE key = recipient;
+    IF NOT FOUND THEN
+        RETURN 'vacant';
+    ELSIF holder IS NOT NULL THEN
+        RETURN 'unsorted';
+    END IF;
+    SELECT mail_at INTO since FROM instances WHERE key = recipient FOR UPDATE SKIP LOCKED;
+    IF NOT FOUND THEN
+        RETURN 'unsorted';
+    ELSIF since IS NULL THEN
+        UPDATE instances SET mail_at = server_time() WHERE key = recipient;
+    END IF;
+    RETURN NULL;
+END $$;
+
+-- A message that is skipped keeps its stage, and a later claim finds it there.
+CREATE PROCEDURE restage(recipient bytea, old_stage text, new_stage text) LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE inbox SET stage = new_stage WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM inbox WHERE key = recipient AND stage = old_stage FOR UPDATE SKIP LOCKED
+    ));
+END $$;
+
+-- Brings the table `labels` up to date with a turn, if the turn changed anything that is in it.
+CREATE PROCEDURE relabel(t turn, old_labels bytea[]) LANGUAGE plpgsql AS $$
+BEGIN
+    IF old_labels IS DISTINCT FROM t.labels THEN
+        UPDATE instances SET labels = t.labels WHERE key = t.key;
+    ELSIF (
+        SELECT (status, created_at) = (t.status, t.created_at) FROM labels WHERE key = t.key LIMIT 1
+    ) THEN
+        RETURN;
+    END IF;
+    DELETE FROM labels WHERE key = t.key;
+    INSERT INTO labels SELECT unnest(t.labels), t.status, t.created_at, t.key;
+END $$;
+
 -- The turns come sorted by key, so two batches take their locks in the same order.
 CREATE PROCEDURE commit_turns(
     turns turn[], senders bigint[], recipients bytea[], messages bytea[], OUT refused bigint[]
@@ -81,10 +154,14 @@ CREATE PROCEDURE commit_turns(
 DECLARE
     t turn;
     moved boolean;
+    had_mail boolean;
+    old_labels bytea[];
     applied boolean[] := array_fill(true, ARRAY[cardinality(turns)]);
 BEGIN
     FOREACH t IN ARRAY turns LOOP
         moved := true;
+        had_mail := false;
+        old_labels := NULL;
         IF t.consumed IS NOT NULL THEN
             SELECT count(*) = cardinality(t.consumed) INTO moved
             FROM unnest(t.consumed) AS wanted,
@@ -96,20 +173,26 @@ BEGIN
         ELSIF t.head IS NULL AND t.expected = 0 THEN
             moved := NOT EXISTS (SELECT FROM instances WHERE key = t.key);
         ELSIF t.head IS NULL THEN
-            DELETE FROM instances WHERE key = t.key AND version = t.expected;
+            DELETE FROM instances WHERE key = t.key AND version = t.expected
+            RETURNING mail_at IS NOT NULL, labels INTO had_mail, old_labels;
             moved := FOUND;
         ELSIF t.expected = 0 THEN
             INSERT INTO instances VALUES (
                 t.key, t.version, t.owner, t.wake_at, t.kind, t.name, t.status, t.tier, t.waits,
-                t.created_at, t.updated_at, cardinality(t.entries), t.head
+                t.created_at, t.updated_at, cardinality(t.entries), t.head, t.priority, t.turn_group,
+                t.needs, t.is_new, coalesce(t.wake_at <= t.updated_at, false), NULL, t.labels
             ) ON CONFLICT (key) DO NOTHING;
             moved := FOUND;
+            old_labels := t.labels;
         ELSE
             UPDATE instances SET version = t.version, owner = t.owner, wake_at = t.wake_at,
                 name = t.name, status = t.status, tier = t.tier, waits = t.waits,
                 created_at = t.created_at, updated_at = t.updated_at, head = t.head,
+                priority = t.priority, turn_group = t.turn_group, needs = t.needs,
+                is_new = t.is_new, is_due = coalesce(t.wake_at <= t.updated_at, false),
                 log_length = cardinality(t.entries) + CASE WHEN t.restart THEN 0 ELSE log_length END
-            WHERE key = t.key AND version = t.expected;
+            WHERE key = t.key AND version = t.expected
+            RETURNING mail_at IS NOT NULL, labels INTO had_mail, old_labels;
             moved := FOUND;
         END IF;
 
@@ -129,94 +212,41 @@ BEGIN
                 DELETE FROM inbox WHERE key = t.key AND id = t.consumed[n];
             END LOOP;
         END IF;
+        IF old_labels IS NOT NULL OR t.labels IS NOT NULL THEN
+            CALL relabel(t, old_labels);
+        END IF;
+
+        -- These statements begin after the row was locked, so they see every sorted message.
+        IF had_mail AND t.head IS NULL THEN
+            UPDATE inbox SET stage = 'vacant' WHERE key = t.key;
+        ELSIF had_mail THEN
+            PERFORM FROM inbox WHERE key = t.key LIMIT 1;
+            IF NOT FOUND THEN
+                UPDATE instances SET mail_at = NULL WHERE key = t.key;
+            END IF;
+        ELSIF t.expected = 0 AND t.head IS NOT NULL AND t.consumed IS NOT NULL THEN
+            CALL restage(t.key, 'vacant', 'unsorted');
+        END IF;
     END LOOP;
 
     IF cardinality(senders) > 0 THEN
-        INSERT INTO inbox (key, message) SELECT recipient, message
+        INSERT INTO inbox (key, message, stage) SELECT recipient, message, sort_mail(recipient)
         FROM unnest(senders, recipients, messages) AS sent (sender, recipient, message)
         WHERE applied[sender];
     END IF;
     COMMIT;
 END $$;
 
--- Lists the keys that have messages, with one index probe for each. The inboxes of workers are left
--- out: 'worker0' is the first key that sorts after every 'worker/...'.
-CREATE FUNCTION keys_with_mail(among bytea[]) RETURNS SETOF bytea LANGUAGE sql STABLE AS $$
-    WITH RECURSIVE every (key) AS (
-        (SELECT key FROM inbox WHERE among IS NULL ORDER BY key LIMIT 1)
-        UNION ALL
-        SELECT (SELECT key FROM inbox WHERE key > every.key ORDER BY key LIMIT 1)
-        FROM every WHERE key IS NOT NULL
-    )
-    SELECT key FROM (
-        SELECT key FROM every
-        UNION ALL
-        SELECT key FROM unnest(among) AS wanted,
-        LATERAL (SELECT key FROM inbox WHERE key = wanted LIMIT 1) AS there
-    ) AS addressed WHERE key < 'worker/' OR key >= 'worker0'
-$$;
-
--- This waits for no lock and no flush, because a claim that is missed or lost is just made again.
--- `in_doubt` says that the answer to this worker's last claim never arrived.
-CREATE PROCEDURE claim(
-    worker text, now float8, most integer, among bytea[], in_doubt boolean,
-    OUT claimed bytea[], OUT next_due float8, OUT server_now float8
+-- The next page of the cursor that a dump has declared. A plain FETCH could not limit the bytes.
+CREATE FUNCTION dump_page(source refcursor, most_rows integer, most_bytes bigint) RETURNS TABLE (
+    part text, key bytea, data bytea, version bigint, wake_at float8, held boolean, log_length bigint
 ) LANGUAGE plpgsql AS $$
-DECLARE
-    other text;
-    one record;
-    taken integer := 0;
 BEGIN
-    SET LOCAL synchronous_commit = off;
-    FOR other IN {owners} LOOP
-        IF other <> worker AND NOT is_live(other, now) THEN
-            UPDATE instances SET owner = NULL, wake_at = 0 WHERE ctid = ANY (ARRAY(
-                SELECT ctid FROM instances WHERE owner = other LIMIT 10000 FOR UPDATE SKIP LOCKED
-            ));
-        END IF;
+    WHILE most_rows > 0 AND most_bytes >= 0 LOOP
+        FETCH source INTO part, key, data, version, wake_at, held, log_length;
+        EXIT WHEN NOT FOUND;
+        RETURN NEXT;
+        most_rows := most_rows - 1;
+        most_bytes := most_bytes - length(data);
     END LOOP;
-
-    claimed := '{}';
-    IF in_doubt THEN
-        claimed := ARRAY(SELECT key FROM instances WHERE owner = worker AND wake_at IS NOT NULL);
-    END IF;
-
-    FOR one IN
-        SELECT mail.key, there.is_free FROM keys_with_mail(among) AS mail (key) LEFT JOIN LATERAL (
-            SELECT owner, owner IS NULL AS is_free FROM instances WHERE key = mail.key LIMIT 1
-        ) AS there ON true WHERE there.owner IS NULL OR there.owner = worker
-    LOOP
-        EXIT WHEN taken >= most;
-        CONTINUE WHEN one.is_free AND NOT own(one.key, worker);
-        claimed := claimed || one.key;
-        taken := taken + 1;
-    END LOOP;
-
-    FOR one IN
-        (
-            SELECT key FROM instances WHERE among IS NULL AND owner IS NULL AND wake_at <= now
-            ORDER BY wake_at
-        ) UNION ALL (
-            SELECT key FROM unnest(among) AS wanted,
-            LATERAL (SELECT key, owner, wake_at FROM instances WHERE key = wanted LIMIT 1) AS there
-            WHERE owner IS NULL AND wake_at <= now
-        )
-    LOOP
-        EXIT WHEN cardinality(claimed) >= taken + most;
-        CONTINUE WHEN NOT own(one.key, worker);
-        claimed := claimed || one.key;
-    END LOOP;
-
-    next_due := (SELECT min(wake_at) FROM instances WHERE owner IS NULL AND wake_at > now);
-    COMMIT;
-    server_now := server_time();
-END $$;
-
-CREATE FUNCTION own(wanted bytea, worker text) RETURNS boolean LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM FROM instances WHERE key = wanted AND owner IS NULL FOR UPDATE SKIP LOCKED;
-    IF FOUND THEN
-        UPDATE instances SET owner = worker WHERE key = wanted;
-    END IF;
-    RETURN FOUND;
 END $$;

@@ -1,7 +1,7 @@
-"""Implements the store contract on Postgres. Each call is one round trip."""
+"""Implements the store contract on Postgres. A worker's calls are one round trip each."""
 
 import asyncio
-from collections.abc import Collection, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, Collection, Sequence
 from contextlib import suppress
 
 from ripresa.protocol.errors import StoreError
@@ -11,12 +11,13 @@ from ripresa.store.contract import (
     PAGE_BYTES,
     PAGE_ROWS,
     Commit,
+    Dumped,
     Page,
     Query,
     StoredInstance,
 )
 from ripresa.store.heads import decode_head, encode_head
-from ripresa.store.postgres import wire
+from ripresa.store.postgres import transfer, wire
 from ripresa.store.postgres.address import Address
 from ripresa.store.postgres.connection import Argument, Deadlock, Rows
 from ripresa.store.postgres.link import Link
@@ -45,12 +46,15 @@ _LOG_AND_LENGTHS = f"""({_LOG})
     UNION ALL SELECT count(*), NULL FROM log WHERE key = $1
     UNION ALL SELECT coalesce((SELECT log_length FROM instances WHERE key = $1), 0), NULL"""
 # A shortcut for the most common commit, which appends one entry to a run that stays with its
-# worker. It costs less than calling `commit_turns`.
+# worker. It costs less than calling `commit_turns`. It does not apply if the table `labels` would
+# have to change.
 _STEP = """WITH moved AS (
         UPDATE instances SET version = $3, owner = $4, wake_at = NULL, name = $5, status = $6,
             tier = $7, waits = $8, created_at = $9, updated_at = $10, head = $11,
-            log_length = log_length + 1
-        WHERE key = $1 AND version = $2 RETURNING key
+            log_length = log_length + 1, is_due = false, priority = $13, turn_group = $14,
+            needs = $15, is_new = $16
+        WHERE key = $1 AND version = $2 AND labels IS NOT DISTINCT FROM $17
+        AND (labels IS NULL OR status = $6 AND created_at = $9) RETURNING key
     ) INSERT INTO log (key, entry) SELECT key, $12 FROM moved RETURNING true"""
 
 
@@ -72,11 +76,13 @@ class PostgresStore:
         self.wait_for_news = link.news.wait
         # Workers whose last claim got no answer. They may hold instances without knowing it.
         self._claims_in_doubt: set[str] = set()
+        self._turns = sql.Turns()
 
     async def commit(self, commits: Sequence[Commit]) -> list[bool]:
         if len(commits) == 1 and (step := _as_step(commits[0])):
             writer = (self._link.connections or await self._link.open()).writer
-            return [bool(await writer.call(_STEP, *step))]
+            if await writer.call(_STEP, *step):
+                return [True]
         applied: list[bool] = []
         for batch in wire.batches(commits):
             arguments = wire.turns(batch)
@@ -122,14 +128,26 @@ class PostgresStore:
         return _page(await self._read(_INBOX, raw(key)))
 
     async def claim(
-        self, worker: str, now: float, limit: int, among: Collection[str] | None = None
+        self,
+        worker: str,
+        now: float,
+        limit: int,
+        among: Collection[str] | None = None,
+        offers: Collection[str] | None = None,
     ) -> list[str]:
         in_doubt, sent = worker in self._claims_in_doubt, uptime()
         self._claims_in_doubt.add(worker)
-        ((claimed, next_due, server_time),) = await self._write(
-            "CALL claim($1, $2, $3, $4, $5, NULL, NULL, NULL)",
-            *(worker.encode(), now, limit, None if among is None else wire.keys(among), in_doubt),
+        turns, known = self._turns, len(self._turns.last_groups)
+        ((levels, groups, last_vacant, claimed, next_due, server_time),) = await self._write(
+            "CALL claim($1, $2, $3, $4, $5, $6, $7, $8, $9, NULL, NULL, NULL)",
+            *(worker.encode(), now, limit, None if among is None else wire.keys(among)),
+            *(None if offers is None else wire.keys({"", *offers}), in_doubt),
+            *(wire.integers(turns.last_groups), wire.keys(turns.last_groups.values())),
+            raw(turns.last_vacant),
         )
+        turns.last_vacant = text(last_vacant)
+        for index in reversed(range(len(levels) - known)):
+            turns.served(levels[index], text(groups[index]))
         self._claims_in_doubt.discard(worker)
         self._link.clock.observe(server_time, sent)
         if next_due is not None:
@@ -143,15 +161,36 @@ class PostgresStore:
         await self._write("DELETE FROM workers WHERE id = $1", worker.encode())
         self._news.tell()
 
+    async def live_workers(self, now: float) -> list[str]:
+        return [
+            id for (id,) in await self._read("SELECT id FROM workers WHERE is_live(id, $1)", now)
+        ]
+
     async def search(self, query: Query, now: float) -> list[StoredInstance]:
-        clauses, values = sql.searches(query, "$")
+        digests = sql.label_digests(query.kind, query.labels)
+        clauses, values = sql.searches(query, "$", digests)
         if not clauses:
             return []
-        pages = " UNION ALL ".join(f"(SELECT * FROM instances {c})" for c in clauses.values())
-        search = f"""SELECT {_INSTANCE.format(f"${len(values) + 1}")} FROM (
-            SELECT * FROM ({pages}) AS pages {sql.NEWEST_FIRST} LIMIT ${len(values)}) AS page"""
+        if len(digests) > 1:
+            count = sql.label_count(query, "$")
+            counts = {each: await self._read(count, raw(each), prepare=False) for each in digests}
+            clauses, values = sql.searches(query, "$", sorted(digests, key=counts.__getitem__))
+        table = "labels" if digests else "instances"
+        pages = " UNION ALL ".join(f"(SELECT * FROM {table} {c})" for c in clauses.values())
+        page = f"SELECT * FROM ({pages}) AS pages {sql.NEWEST_FIRST} LIMIT ${len(values)}"
+        if digests:
+            page = f"""SELECT there.* FROM ({page}) AS found,
+                LATERAL (SELECT * FROM instances WHERE key = found.key LIMIT 1) AS there"""
+        search = f"SELECT {_INSTANCE.format(f'${len(values) + 1}')} FROM ({page}) AS page"
         arguments = [raw(value) if isinstance(value, str) else value for value in values]
         return _instances(await self._read(search, *arguments, now, prepare=False))
+
+    def dump(self) -> AsyncGenerator[Dumped, None]:
+        return transfer.dump(self._link.address)
+
+    async def load(self, items: AsyncIterable[Dumped]) -> None:
+        await transfer.load(self._link.address, items)
+        self._news.tell()
 
     async def close(self) -> None:
         try:
@@ -198,6 +237,7 @@ def _as_step(commit: Commit) -> tuple[Argument, ...] | None:
         *(raw(commit.key), commit.expected, commit.version, holder.encode(), raw(head.name)),
         *(head.status.encode(), head.tier.encode(), sql.waits_of(head).encode()),
         *(head.created_at, head.updated_at, blob, entries[0]),
+        *wire.placement(commit.key, head),
     )
 
 

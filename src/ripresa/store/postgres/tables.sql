@@ -1,3 +1,5 @@
+-- The tables of format 1. A new store begins with them, and is upgraded like any other.
+
 CREATE TABLE ripresa_format (version integer NOT NULL);
 
 -- Half of each page stays free, so that a step rewrites its row in place and touches no index.
@@ -58,24 +60,3 @@ CREATE TABLE workers (
 -- When the server last started, as far as the workers know. `arrive` detects a restart by it. The
 -- table is unlogged so that crash recovery, which keeps that start time, empties it.
 CREATE UNLOGGED TABLE server (started_at timestamptz NOT NULL);
-
--- From created_at to waits, all are null when the instance does not exist afterwards.
-CREATE TYPE turn AS (
-    number bigint,
-    expected bigint,
-    version bigint,
-    restart boolean,
-    created_at float8,
-    updated_at float8,
-    head bytea,
-    name bytea,
-    kind text,
-    status text,
-    tier text,
-    waits text,
-    key bytea,
-    owner text,
-    wake_at float8,
-    consumed bigint[],
-    entries bytea[]
-);

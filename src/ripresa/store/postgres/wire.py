@@ -7,10 +7,10 @@ rest of a commit.
 from collections.abc import Collection, Iterator, Sequence
 from struct import Struct
 
-from ripresa.protocol.instances import kind_of
-from ripresa.store.contract import ABSENT, Commit
+from ripresa.protocol.instances import Head, kind_of
+from ripresa.store.contract import ABSENT, Commit, group_of, is_new
 from ripresa.store.heads import encode_head
-from ripresa.store.sql import waits_of
+from ripresa.store.sql import label_digests, waits_of
 
 _BOOL, _BYTEA, _INT8, _TEXT, _FLOAT8, _BYTEA_ARRAY, _INT8_ARRAY = 16, 17, 20, 25, 701, 1001, 1016
 # For a type that is not built in, the server accepts any number that is not a built-in type's.
@@ -23,8 +23,11 @@ _int8 = Struct("!q").pack
 _float8 = Struct("!d").pack
 _turn_start = Struct("!i iiq iiq iiq ii?").pack
 _times = Struct("!iid iid").pack
-_TURN_FIELDS = 17
-_NO_HEAD = b"".join(_field(of, -1) for of in (_FLOAT8, _FLOAT8, _BYTEA, _BYTEA, *[_TEXT] * 4))
+_TURN_FIELDS = 22
+_PLACEMENT_TYPES = (_INT8, _BYTEA, _BYTEA, _BOOL, _BYTEA_ARRAY)
+_NO_HEAD = b"".join(
+    _field(of, -1) for of in (_FLOAT8, _FLOAT8, _BYTEA, _BYTEA, *[_TEXT] * 4, *_PLACEMENT_TYPES)
+)
 
 # The server takes messages of up to 1 GiB, and copies each several times.
 _BATCH_BYTES = 32 << 20
@@ -52,6 +55,21 @@ def array(items: Collection[bytes], of: int = _BYTEA) -> bytes:
 
 def keys(items: Collection[str]) -> bytes:
     return array([raw(each) for each in items])
+
+
+def integers(items: Collection[int]) -> bytes:
+    return array([_int8(each) for each in items], _INT8)
+
+
+def labels_of(key: str, head: Head) -> list[bytes]:
+    return [digest.encode() for digest in label_digests(kind_of(key), head.labels)]
+
+
+def placement(key: str, head: Head) -> tuple[bytes | None, ...]:
+    """The columns `priority`, `turn_group`, `needs`, `is_new` and `labels`."""
+    labels = array(labels_of(key, head)) if head.labels else None
+    new = b"\1" if is_new(head) else b"\0"
+    return _int8(head.priority), raw(group_of(head)), raw(head.needs), new, labels
 
 
 def batches(commits: Sequence[Commit]) -> Iterator[Sequence[Commit]]:
@@ -84,13 +102,13 @@ def turns(commits: Sequence[Commit]) -> list[bytes]:
 
 
 def _turn(number: int, commit: Commit) -> bytes:
-    """Encode a commit as the composite type `turn`, which `tables.sql` defines."""
+    """Encode a commit as the composite type `turn`, which `procedures.sql` defines."""
     head, consumed = commit.head, commit.consumed
     fields: list[tuple[int, bytes | None]] = [
         (_BYTEA, raw(commit.key)),
         (_TEXT, None if commit.holder is None else commit.holder.encode()),
         (_FLOAT8, None if commit.wake_at is None else _float8(commit.wake_at)),
-        (_INT8_ARRAY, array([_int8(id) for id in consumed], _INT8) if consumed else None),
+        (_INT8_ARRAY, integers(consumed) if consumed else None),
         (_BYTEA_ARRAY, array(commit.entries)),
     ]
     parts = [
@@ -113,6 +131,7 @@ def _turn(number: int, commit: Commit) -> bytes:
             (_TEXT, head.status.encode()),
             (_TEXT, head.tier.encode()),
             (_TEXT, waits_of(head).encode()),
+            *zip(_PLACEMENT_TYPES, placement(commit.key, head), strict=True),
         ]
     for of, value in fields:
         parts += (_field(of, -1),) if value is None else (_field(of, len(value)), value)

@@ -43,6 +43,10 @@ class Presence:
         """Whether the worker has left or died. A paused worker is not live, but is not gone."""
         return self._renewed_at(worker) is None
 
+    def present(self) -> list[str]:
+        """The workers that are not gone."""
+        return [path.name for path in self._folder.glob("[!.]*") if not self.is_gone(path.name)]
+
     def tidy(self) -> None:
         """Delete the files that dead workers left behind."""
         for path in self._folder.glob("[!.]*"):

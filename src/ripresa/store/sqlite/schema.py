@@ -1,4 +1,4 @@
-"""Opens a store file. It creates the tables, or checks that the file is a store in this format."""
+"""Opens a store file. It creates the store, or checks it and upgrades it to this format."""
 
 import os
 import sqlite3
@@ -6,41 +6,16 @@ import time
 from pathlib import Path
 
 from ripresa.protocol.errors import StoreError
-from ripresa.store.sql import INSTANCE_INDEXES
+from ripresa.store.sql import OLD_WORKERS
+from ripresa.store.sqlite import tables
+from ripresa.store.sqlite.presence import Presence
 
-STORE_FORMAT = 1
+STORE_FORMAT = 2
 BUSY_SECONDS = 30.0
 
+_BLANK = 0  # the format of a file that has nothing in it yet
 _APPLICATION_ID = int.from_bytes(b"RPRS")
 _KEPT_WAL_BYTES = 64 << 20
-
-_TABLES = (
-    """CREATE TABLE instances (
-        key TEXT PRIMARY KEY,
-        version INTEGER NOT NULL,
-        owner TEXT,
-        wake_at REAL,
-        kind TEXT NOT NULL,
-        name TEXT NOT NULL,
-        status TEXT NOT NULL,
-        tier TEXT NOT NULL,
-        waits TEXT NOT NULL,
-        created_at REAL NOT NULL,
-        updated_at REAL NOT NULL,
-        log_length INTEGER NOT NULL,
-        head BLOB NOT NULL
-    )""",
-    *INSTANCE_INDEXES,
-    "CREATE TABLE log (position INTEGER PRIMARY KEY, key TEXT NOT NULL, entry BLOB NOT NULL)",
-    "CREATE INDEX log_by_key ON log (key)",
-    # AUTOINCREMENT, so that a slow worker cannot consume a new message by an old one's id.
-    """CREATE TABLE inbox (
-        id INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT NOT NULL, message BLOB NOT NULL
-    )""",
-    "CREATE INDEX inbox_by_key ON inbox (key)",
-    f"PRAGMA application_id = {_APPLICATION_ID}",
-    f"PRAGMA user_version = {STORE_FORMAT}",
-)
 
 
 def connect(path: Path) -> sqlite3.Connection:
@@ -54,7 +29,7 @@ def connect(path: Path) -> sqlite3.Connection:
     return connection
 
 
-def prepare(path: Path) -> sqlite3.Connection:
+def prepare(path: Path, presence: Presence) -> sqlite3.Connection:
     """Connect to the store at `path`, creating it if need be. Any other file is left untouched."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     # Closing a file drops this process's SQLite locks on it, so never open one that exists.
@@ -65,12 +40,14 @@ def prepare(path: Path) -> sqlite3.Connection:
     try:
         connection = connect(path)
         try:
-            if _is_blank(connection, path):
-                _create(connection, path)
+            found = _format(connection, path)
+            if found == _BLANK:
+                os.chmod(path, 0o600)
             elif _ends_inside_a_page(connection, path):
                 raise StoreError(f"the store {path} is damaged: the file is cut short")
-            else:
-                _use_wal(connection, path)  # a backup made by VACUUM INTO is not in WAL mode
+            _use_wal(connection, path)  # a backup made by VACUUM INTO is not in WAL mode either
+            if found != STORE_FORMAT:
+                _upgrade(connection, path, presence)
         except BaseException:
             connection.close()
             raise
@@ -89,21 +66,21 @@ def _not_sqlite(path: Path) -> StoreError:
     return StoreError(f"{path} is not a Ripresa store: it is not a SQLite file")
 
 
-def _is_blank(connection: sqlite3.Connection, path: Path) -> bool:
-    application, version, tables = connection.execute(
+def _format(connection: sqlite3.Connection, path: Path) -> int:
+    application, version, objects = connection.execute(
         "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
         " FROM pragma_application_id, pragma_user_version"
     ).fetchone()
-    if application == 0 and tables == 0:
-        return True
+    if application == 0 and objects == 0:
+        return _BLANK
     if application != _APPLICATION_ID:
         raise StoreError(f"{path} is not a Ripresa store: it is another program's SQLite database")
-    if version != STORE_FORMAT:
+    if not 1 <= version <= STORE_FORMAT:
         raise StoreError(
             f"{path} has store format {version}, and this Ripresa reads format {STORE_FORMAT};"
             " upgrade Ripresa"
         )
-    return False
+    return int(version)
 
 
 def _ends_inside_a_page(connection: sqlite3.Connection, path: Path) -> bool:
@@ -131,11 +108,17 @@ def _use_wal(connection: sqlite3.Connection, path: Path) -> None:
         raise StoreError(f"cannot use the store {path}: SQLite cannot keep a write-ahead log there")
 
 
-def _create(connection: sqlite3.Connection, path: Path) -> None:
-    os.chmod(path, 0o600)
-    _use_wal(connection, path)
+def _upgrade(connection: sqlite3.Connection, path: Path, presence: Presence) -> None:
+    """Bring the store to this format in one transaction, so that a crash leaves it as it was."""
     with connection:
         connection.execute("BEGIN IMMEDIATE")
-        if _is_blank(connection, path):
-            for statement in _TABLES:
+        found = _format(connection, path)  # another process may have got here first
+        if found == STORE_FORMAT:
+            return
+        if found == _BLANK:
+            for statement in (*tables.FORMAT_1, f"PRAGMA application_id = {_APPLICATION_ID}"):
                 connection.execute(statement)
+        elif presence.present():
+            raise StoreError(f"cannot use the store {path}: {OLD_WORKERS}")
+        for statement in (*tables.TO_FORMAT_2, f"PRAGMA user_version = {STORE_FORMAT}"):
+            connection.execute(statement)

@@ -4,8 +4,8 @@ import asyncio
 import os
 import sqlite3
 import time
-from collections.abc import Collection, Iterable, Sequence
-from contextlib import closing
+from collections.abc import AsyncGenerator, AsyncIterable, Collection, Iterable, Sequence
+from contextlib import AsyncExitStack, aclosing, closing
 from functools import partial
 from heapq import merge
 from itertools import islice
@@ -13,42 +13,38 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any
 
-import msgspec
-
 from ripresa.protocol.errors import StoreError
-from ripresa.protocol.instances import Status, kind_of, name_of
+from ripresa.protocol.instances import Status, name_of
+from ripresa.store import sql_transfer
 from ripresa.store.contract import (
-    ABSENT,
     PAGE_BYTES,
     PAGE_ROWS,
     Commit,
+    Dumped,
     Page,
     Query,
     StoredInstance,
 )
-from ripresa.store.heads import decode_head, encode_head
-from ripresa.store.sql import HOLDERS, check_log_length, searches, waits_of
-from ripresa.store.sqlite import schema
+from ripresa.store.heads import decode_head
+from ripresa.store.sql import (
+    HOLDERS,
+    NEWEST_FIRST,
+    Turns,
+    check_log_length,
+    label_count,
+    label_digests,
+    searches,
+)
+from ripresa.store.sqlite import schema, transfer
+from ripresa.store.sqlite.claims import Claim, release
 from ripresa.store.sqlite.presence import Presence
 from ripresa.store.sqlite.transactions import Transactions
 from ripresa.store.sqlite.wal_lock import WalLock
+from ripresa.store.sqlite.writes import AMONG, apply_all, array, send
 
 _POLL_SECONDS = 0.05
-_ROWS_AT_ONCE = 32
 
 _SELECT = "SELECT key, version, head, owner FROM instances"
-_AMONG = "IN (SELECT value FROM json_each(?))"
-_INSERT = """INSERT OR FAIL INTO instances
-    (version, owner, wake_at, name, status, tier, waits, created_at, updated_at, head, log_length,
-    key, kind) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (key) DO NOTHING"""
-# OR FAIL spares SQLite a journal for each statement; an error rolls the transaction back anyway.
-_UPDATE = """UPDATE OR FAIL instances SET version = ?, owner = ?, wake_at = ?, name = ?, status = ?,
-    tier = ?, waits = ?, created_at = ?, updated_at = ?, head = ?,
-    log_length = ? + log_length * ? WHERE key = ? AND version = ?"""
-# Assigning an indexed column rewrites its index pages even when the value stays the same.
-_UPDATE_UNINDEXED = """UPDATE OR FAIL instances SET version = ?, waits = ?, updated_at = ?,
-    head = ?, log_length = ? + log_length * ?
-    WHERE key = ? AND version = ? AND owner = ? AND wake_at IS ? AND status = ? AND name = ?"""
 # SQLite trusts its indexes, so a damaged one could lead to another key's rows. The join checks the
 # key again in the table itself, and the + stops SQLite from using the index for that check.
 _LOG_OF_KEY = """FROM log AS found CROSS JOIN log USING (position)
@@ -100,13 +96,16 @@ class SqliteStore:
         with self._explained:
             path = self.path = path.resolve()
             _refuse_if_inherited(path)
-            writer = schema.prepare(path)
+            self._presence = Presence(path.with_name(f"{path.name}-workers"))
+            writer = schema.prepare(path, self._presence)
             if not fsync:
                 writer.execute("PRAGMA synchronous = OFF")
             self._transactions = Transactions(writer, WalLock(path))
             self._reader = schema.connect(path)
-            self._presence = Presence(path.with_name(f"{path.name}-workers"))
             self._presence.tidy()
+        self._turns = Turns()
+        # Messages are dated by the last renewal or claim, which are on the workers' own clock.
+        self._latest_time = 0.0
         _OPEN[id(self)] = path, os.getpid()
 
     now = staticmethod(time.time)
@@ -116,15 +115,16 @@ class SqliteStore:
 
     async def commit(self, commits: Sequence[Commit]) -> list[bool]:
         with self._explained:
-            return await self._transactions.run(partial(_apply_all, commits))
+            return await self._transactions.run(partial(apply_all, commits, self._latest_time))
 
     async def post(self, key: str, messages: Sequence[bytes]) -> None:
+        sends = [(key, each) for each in messages]
         with self._explained:
-            await self._transactions.run(partial(_send, [(key, each) for each in messages]))
+            await self._transactions.run(partial(send, sends, self._latest_time))
 
     async def get(self, keys: Collection[str], now: float) -> list[StoredInstance]:
         with self._explained:
-            rows = self._reader.execute(f"{_SELECT} WHERE key {_AMONG}", (_array(keys),))
+            rows = self._reader.execute(f"{_SELECT} WHERE key {AMONG}", (array(keys),))
             return self._instances(rows.fetchall(), now)
 
     async def read(self, key: str, after: int = 0) -> Page:
@@ -147,19 +147,27 @@ class SqliteStore:
         return self._page("SELECT id, message FROM inbox WHERE key = ? ORDER BY id", (key,))
 
     async def claim(
-        self, worker: str, now: float, limit: int, among: Collection[str] | None = None
+        self,
+        worker: str,
+        now: float,
+        limit: int,
+        among: Collection[str] | None = None,
+        offers: Collection[str] | None = None,
     ) -> list[str]:
+        self._latest_time = now
         with self._explained:
             holders = [holder for (holder,) in self._reader.execute(HOLDERS).fetchall()]
             dead = [o for o in holders if o != worker and not self._presence.is_live(o, now)]
             if dead:
-                await self._transactions.run(partial(_release, dead))
-            mine, free = self._needing_a_turn(worker, now, limit, among)
-            if free:
-                free = await self._transactions.run(partial(_hold, worker, free))
-            return mine + free
+                await self._transactions.run(partial(release, dead))
+            claim = Claim(worker, now, limit, among, offers, self._turns)
+            keys = claim.held_with_mail(self._reader) + claim.vacant(self._reader)
+            if claim.may_take(self._reader):
+                keys += await self._transactions.run(claim.take)
+            return list(dict.fromkeys(keys))
 
     async def renew(self, worker: str, now: float) -> None:
+        self._latest_time = now
         with self._explained:
             self._presence.renew(worker, now)
             # Delete the replies that are waiting for workers that will never read them.
@@ -176,12 +184,24 @@ class SqliteStore:
         with self._explained:
             self._presence.leave(worker)
 
+    async def live_workers(self, now: float) -> list[str]:
+        with self._explained:
+            return [each for each in self._presence.present() if self._presence.is_live(each, now)]
+
     async def search(self, query: Query, now: float) -> list[StoredInstance]:
-        clauses, arguments = searches(query, "?")
+        digests = label_digests(query.kind, query.labels)
+        if len(digests) > 1:
+            count = label_count(query, "?")
+            with self._explained:
+                digests.sort(key=lambda each: self._reader.execute(count, (each,)).fetchall())
+        clauses, arguments = searches(query, "?", digests)
 
         def page(status: Status) -> list[StoredInstance]:
             index = "named" if query.name is not None and status == "completed" else "listed"
             sql = f"{_SELECT} INDEXED BY instances_{index} {clauses[status]}"
+            if digests:
+                keys = f"SELECT key FROM labels {clauses[status]}"
+                sql = f"{_SELECT} WHERE key IN ({keys}) {NEWEST_FIRST}"
             return self._instances(self._reader.execute(sql, arguments), now)
 
         with self._explained, self._reader as db:
@@ -190,6 +210,29 @@ class SqliteStore:
             pages = [page(status) for status in clauses]
         newest = merge(*pages, key=lambda found: (found.head.created_at, found.key), reverse=True)
         return list(islice(newest, query.limit))
+
+    async def dump(self) -> AsyncGenerator[Dumped, None]:
+        with (
+            self._explained,
+            closing(await asyncio.to_thread(transfer.snapshot, self.path)) as copy,
+        ):
+            async with aclosing(sql_transfer.dumped(transfer.rows(copy))) as items:
+                async for item in items:
+                    yield item
+
+    async def load(self, items: AsyncIterable[Dumped]) -> None:
+        # An error from `items` is the caller's own, so it must not be explained as the store's.
+        async with AsyncExitStack() as transaction:
+            with self._explained:
+                db = await transaction.enter_async_context(self._transactions.long())
+                if db.execute(sql_transfer.HAS_CONTENTS).fetchone()[0]:
+                    raise sql_transfer.not_empty(self.path)
+            async for batch in sql_transfer.batches(items):
+                with self._explained:
+                    transfer.insert(batch, db)
+                await asyncio.sleep(0)
+            with self._explained:
+                await transaction.aclose()
 
     async def close(self) -> None:
         with self._explained:
@@ -229,117 +272,3 @@ class SqliteStore:
                 page.append(row)
                 size += len(row[1])
         return Page(page, more=False)
-
-    def _needing_a_turn(
-        self, worker: str, now: float, limit: int, among: Collection[str] | None
-    ) -> tuple[list[str], list[str]]:
-        """Two lists of the keys that need a turn.
-
-        Those in the first need no claim, because the worker holds them or they have no instance
-        yet. Those in the second have no holder, and must be claimed.
-        """
-        only, keys = ("", []) if among is None else (f"AND key {_AMONG}", [_array(among)])
-        with_mail = self._reader.execute(
-            f"""SELECT key, version IS NOT NULL AND owner IS NULL
-                FROM (SELECT DISTINCT key FROM inbox WHERE key NOT GLOB 'worker/*' {only})
-                LEFT JOIN instances USING (key) WHERE owner IS NULL OR owner = ? LIMIT ?""",
-            (*keys, worker, limit),
-        ).fetchall()
-        due = self._reader.execute(
-            f"""SELECT key, true FROM instances WHERE owner IS NULL AND wake_at <= ? {only}
-                ORDER BY wake_at LIMIT ?""",
-            (now, *keys, limit),
-        ).fetchall()
-        is_free = dict(with_mail + due)
-        return [k for k in is_free if not is_free[k]], [k for k in is_free if is_free[k]]
-
-
-def _array(items: Iterable[str | int]) -> str:
-    return msgspec.json.encode(list(items)).decode()
-
-
-def _apply_all(commits: Sequence[Commit], db: sqlite3.Connection) -> list[bool]:
-    appended: list[str | bytes] = []
-    applied = [_apply(commit, appended, db) for commit in commits]
-    _append(appended, db)
-    return applied
-
-
-def _append(cells: list[str | bytes], db: sqlite3.Connection) -> None:
-    """Move `cells`, which alternates keys and entries, to the log. Multi-row inserts are faster."""
-    for start in range(0, len(cells), 2 * _ROWS_AT_ONCE):
-        part = cells[start : start + 2 * _ROWS_AT_ONCE]
-        rows = ", ".join(["(?, ?)"] * (len(part) // 2))
-        db.execute(f"INSERT OR FAIL INTO log (key, entry) VALUES {rows}", part)
-    cells.clear()
-
-
-def _replace_log(commit: Commit, appended: list[str | bytes], db: sqlite3.Connection) -> None:
-    _append(appended, db)
-    (last,) = db.execute("SELECT max(position) FROM log").fetchone()
-    # Insert before deleting, or SQLite could reuse the positions of the deleted entries.
-    if commit.head is not None:
-        _append([cell for entry in commit.entries for cell in (commit.key, entry)], db)
-    db.execute("DELETE FROM log WHERE key = ? AND position <= ?", (commit.key, last))
-
-
-def _apply(commit: Commit, appended: list[str | bytes], db: sqlite3.Connection) -> bool:
-    key = commit.key
-    if commit.consumed:
-        consumed = (_array(commit.consumed),)
-        (there,) = db.execute(f"SELECT count(*) FROM inbox WHERE id {_AMONG}", consumed).fetchone()
-        if there != len(commit.consumed):
-            return False
-    if not _move(commit, db):
-        return False
-    if commit.head is None or commit.restart:
-        _replace_log(commit, appended, db)
-    else:
-        for entry in commit.entries:
-            appended += key, entry
-    if commit.consumed:
-        db.execute(f"DELETE FROM inbox WHERE id {_AMONG}", consumed)
-    if commit.sends:
-        _send(commit.sends, db)
-    return True
-
-
-def _move(commit: Commit, db: sqlite3.Connection) -> bool:
-    """Write the instance's row if it is at the expected version, and return whether it was."""
-    key, head, expected = commit.key, commit.head, commit.expected
-    if head is None:
-        if expected == ABSENT:
-            return not db.execute("SELECT 1 FROM instances WHERE key = ?", (key,)).fetchone()
-        sql = "DELETE FROM instances WHERE key = ? AND version = ?"
-        return db.execute(sql, (key, expected)).rowcount == 1
-    blob = encode_head(head)
-    added, keeps_log = len(commit.entries), not commit.restart
-    waits = waits_of(head) if head.waiting_for else ""
-    if commit.held:
-        same = (key, expected, commit.holder, commit.wake_at, head.status, head.name)
-        changed = (commit.version, waits, head.updated_at, blob, added, keeps_log)
-        if db.execute(_UPDATE_UNINDEXED, (*changed, *same)).rowcount:
-            return True
-    row = (
-        *(commit.version, commit.holder, commit.wake_at, head.name, head.status, head.tier),
-        *(waits, head.created_at, head.updated_at, blob, added),
-    )
-    if expected == ABSENT:
-        return db.execute(_INSERT, (*row, key, kind_of(key))).rowcount == 1
-    return db.execute(_UPDATE, (*row, keeps_log, key, expected)).rowcount == 1
-
-
-def _send(messages: Sequence[tuple[str, bytes]], db: sqlite3.Connection) -> None:
-    db.executemany("INSERT INTO inbox (key, message) VALUES (?, ?)", messages)
-
-
-def _release(workers: Sequence[str], db: sqlite3.Connection) -> None:
-    """Free the instances that these dead workers held, and make them due at once."""
-    db.execute(
-        f"UPDATE instances SET owner = NULL, wake_at = 0 WHERE owner {_AMONG}", (_array(workers),)
-    )
-
-
-def _hold(worker: str, keys: Sequence[str], db: sqlite3.Connection) -> list[str]:
-    sql = "UPDATE instances SET owner = ? WHERE key = ? AND owner IS NULL"
-    return [key for key in keys if db.execute(sql, (worker, key)).rowcount]

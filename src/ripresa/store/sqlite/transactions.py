@@ -9,8 +9,9 @@ because handing it to a thread would take longer.
 import asyncio
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
 from typing import TypeVar
 
 from ripresa.store.sqlite.schema import BUSY_SECONDS, is_busy
@@ -42,9 +43,18 @@ class Transactions:
                     await self._off_loop(self._commit)
                 return result
             finally:
-                self._wal_lock.release()
-                if self._connection.in_transaction:
-                    self._connection.rollback()
+                self._end()
+
+    @asynccontextmanager
+    async def long(self) -> AsyncIterator[sqlite3.Connection]:
+        """A transaction that may await. It commits unless its block raises."""
+        async with self._lock:
+            try:
+                await self._off_loop(self._wait_to_begin)
+                yield self._connection
+                await self._off_loop(self._connection.commit)
+            finally:
+                self._end()
 
     async def close(self) -> None:
         async with self._lock:
@@ -59,6 +69,11 @@ class Transactions:
             if not future.cancel():
                 future.exception()  # the thread must be done with the connection before a rollback
             raise
+
+    def _end(self) -> None:
+        self._wal_lock.release()
+        if self._connection.in_transaction:
+            self._connection.rollback()
 
     def _try_begin(self) -> bool:
         try:
