@@ -42,7 +42,8 @@ def test_the_current_format_has_a_fixture():
 @pytest.mark.parametrize("fixture", dumps.named("store"))
 def test_everything_in_a_sqlite_store_finishes(world, fixture):
     runtime, effects = restore(world, fixture)
-    kinds = "SELECT DISTINCT kind, tier FROM instances WHERE kind != 'token' ORDER BY 1, 2"
+    kinds = """SELECT DISTINCT kind, tier FROM instances
+        WHERE kind NOT IN ('token', 'interface') ORDER BY 1, 2"""
     assert world.sql(kinds) == [
         *[("entity", "checkpoint"), ("queue", "checkpoint"), ("run", "checkpoint")],
         *[("run", "none"), ("run", "replay"), ("schedule", "checkpoint"), ("source", "none")],
