@@ -111,7 +111,7 @@ def some_runs(count):
     items = []
     for n in range(count):
         items.append(DumpedInstance(f"run/{n:03}", n + 1, replace(HEAD, labels={"n": str(n)}), 5.0))
-        items += [DumpedEntry(f"run/{n:03}", b"%d" % entry) for entry in range(n % 12)]
+        items += [DumpedEntry(f"run/{n:03}", b"%d" % entry) for entry in range(n % 12 + 1)]
     return items
 
 
@@ -271,11 +271,11 @@ async def test_logs_and_inboxes_are_loaded_across_writes(url, monkeypatch):
     async with opened(url) as store:
         await store.load(stream([*mail[:15], *items, *mail[15:]]))
     async with opened(url) as store:
-        assert await dump_of(store) == [*items, *mail[::2], *mail[1::2]]
+        assert await dump_of(store) == [*mail[::2], *mail[1::2], *items]
         assert len(await store.claim("a", 5.0, 100)) == 20
         (found,) = await store.search(Query(kind="run", labels={"n": "11"}), 0)
         assert await store.commit([Commit(found.key, 12, 13, HEAD, [b"next"])]) == [True]
-        assert len((await store.read(found.key)).rows) == 12
+        assert len((await store.read(found.key)).rows) == 13
 
 
 @runs
