@@ -18,6 +18,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ripresa.app import App as App
+    from ripresa.backups.operations import backup as backup
+    from ripresa.backups.operations import reopen as reopen
+    from ripresa.backups.operations import restore as restore
     from ripresa.client.blocking import BlockingClient as BlockingClient
     from ripresa.client.blocking import BlockingRuntime as BlockingRuntime
     from ripresa.client.blocking_methods import BlockingEntity as BlockingEntity
@@ -46,6 +49,7 @@ if TYPE_CHECKING:
     from ripresa.protocol.artifact import Artifact as Artifact
     from ripresa.protocol.artifact import Diagnostic as Diagnostic
     from ripresa.protocol.artifact import Source as Source
+    from ripresa.protocol.backups import BackupInfo as BackupInfo
     from ripresa.protocol.errors import BadValue as BadValue
     from ripresa.protocol.errors import Fenced as Fenced
     from ripresa.protocol.errors import NotFound as NotFound
@@ -70,6 +74,8 @@ else:
     # Loaded on first use, so that the command line starts quickly.
     _MODULES = {
         "app": "App",
+        "backups.operations": "backup reopen restore",
+        "protocol.backups": "BackupInfo",
         "client.blocking": "BlockingClient BlockingRuntime",
         "client.blocking_methods": "BlockingEntity BlockingRun",
         "client.client": "Client",

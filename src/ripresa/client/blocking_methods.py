@@ -52,6 +52,7 @@ class BlockingMethods(Facade):
     resume = blocking_handle(ClientMethods.resume, BlockingRun)
     list = blocking(ClientMethods.list)
     prune = blocking(ClientMethods.prune)
+    backup = blocking(ClientMethods.backup)
     preflight = blocking(ClientMethods.preflight)
     reviews = blocking(ClientMethods.reviews)
     publish = blocking(ClientMethods.publish)

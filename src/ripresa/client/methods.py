@@ -1,7 +1,9 @@
 """The methods of `Client`. They are apart from it so that the blocking API can import them."""
 
 import builtins
+import os
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from ripresa.client import checking, listing, workflows
@@ -16,6 +18,7 @@ from ripresa.client.workflows import ScheduleInfo
 from ripresa.core.checkpoint.workflow import Publication, Version
 from ripresa.core.run.report import RunInfo
 from ripresa.protocol.artifact import Artifact, Diagnostic, Profile
+from ripresa.protocol.backups import BackupInfo
 from ripresa.protocol.durations import Duration, seconds
 from ripresa.protocol.errors import NotFound, Refused
 from ripresa.protocol.instances import Status, WaitKind, checked_name
@@ -148,6 +151,12 @@ class ClientMethods:
         """
         request = listing.Prune(seconds(older_than), several(status), bool(dry_run))
         return (await self.send(request)).runs
+
+    async def backup(self, file: str | os.PathLike[str]) -> BackupInfo:
+        """Write a consistent copy of the whole store to a new file, for `ripresa.restore`."""
+        from ripresa.backups.files import save  # It is imported late, to keep start-up quick.
+
+        return await save(Path(file).expanduser(), self._transport.backup())
 
     async def preflight(self) -> builtins.list[listing.Misfit]:
         """The unfinished runs and stored entities that this app could not serve. It only reads."""

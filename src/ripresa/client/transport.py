@@ -1,5 +1,6 @@
 """What a client needs from the place where its requests are carried out."""
 
+from collections.abc import AsyncGenerator
 from typing import Literal, Protocol, TypeAlias, TypeVar
 
 from ripresa.client.request import Program, Request
@@ -37,3 +38,6 @@ class Transport(Protocol):
     async def wait(self, id: str, until: Until) -> RunInfo: ...
 
     async def compile(self, program: Program) -> Artifact: ...
+
+    def backup(self) -> AsyncGenerator[bytes, None]:
+        """The bytes of a backup of the whole store."""

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import AsyncGenerator, Mapping
 from pathlib import Path
 from types import NoneType
 from typing import Any, Self, TypeVar
@@ -95,6 +95,9 @@ class RemoteTransport:
         if isinstance(source, str):
             source = (await self.send(CheckProgram(source, views=False))).source
         return compile_source(source, self._limits)
+
+    def backup(self) -> AsyncGenerator[bytes, None]:
+        return self._connection.download("/v1/backup")
 
     @property
     def _connection(self) -> Connection:

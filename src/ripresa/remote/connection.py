@@ -3,7 +3,8 @@
 import os
 import re
 import ssl
-from collections.abc import Sequence
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 from urllib.parse import quote
 
@@ -63,7 +64,20 @@ class Connection:
         """`advice` says how to send the request again safely, if it may have taken effect."""
         doubt = "" if method == "GET" else "; the request may have taken effect"
         doubt += f", so {advice}" if advice else ""
-        response = await self._send(method, path, given, doubt)
+        return self._decoded(await self._send(method, path, given, doubt), kind, doubt)
+
+    async def download(self, path: str) -> AsyncGenerator[bytes, None]:
+        """The body of a GET, as it arrives."""
+        timeout = httpx.Timeout(_ANSWER_SECONDS, connect=_CONNECT_SECONDS)
+        with self._explained(""):
+            async with self._client.stream("GET", path, timeout=timeout) as response:
+                if not response.is_success:
+                    await response.aread()
+                    self._decoded(response, object, "")  # This raises the server's error.
+                async for chunk in response.aiter_bytes():
+                    yield chunk
+
+    def _decoded(self, response: httpx.Response, kind: type[T], doubt: str) -> T:
         status = response.status_code
         try:
             if response.is_success:
@@ -84,7 +98,7 @@ class Connection:
     ) -> httpx.Response:
         patience = _ANSWER_SECONDS + getattr(given, "wait", 0)
         has_body = method in ("POST", "PUT")
-        try:
+        with self._explained(doubt):
             return await self._client.request(
                 method,
                 path,
@@ -93,6 +107,11 @@ class Connection:
                 headers={"content-type": "application/json"} if has_body else None,
                 timeout=httpx.Timeout(patience, connect=_CONNECT_SECONDS),
             )
+
+    @contextmanager
+    def _explained(self, doubt: str) -> Iterator[None]:
+        try:
+            yield
         except UnicodeEncodeError:
             raise Refused("an argument is not UTF-8 text") from None
         except httpx.InvalidURL:

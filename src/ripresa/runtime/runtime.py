@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -120,7 +120,7 @@ class Runtime(Client):
             self._programs.leave_loop()
 
     def raise_if_fenced(self) -> None:
-        """Raise `Fenced` if another process has taken over this runtime's `s3://` store."""
+        """Raise `Fenced` if the store has been moved, or taken over by another process."""
         if self.worker.fenced is not None:
             raise self.worker.fenced
 
@@ -128,6 +128,10 @@ class Runtime(Client):
         """Start no more steps, since the runtime will soon close. A signal handler may call it."""
         if self._opened is not None:
             self._opened.expect_stop()
+
+    def backup_bytes(self) -> AsyncGenerator[bytes, None]:
+        """The bytes that `backup` would write, for sending them elsewhere."""
+        return self._transport.backup()
 
     def unmatched(self, setting: str, lists: Mapping[Subject, list[str]]) -> Iterator[str]:
         """A warning for each name in a setting's lists that matches nothing in the app."""

@@ -1,5 +1,6 @@
 """The transport of a local runtime, which carries each request out in this process."""
 
+from collections.abc import AsyncGenerator
 from typing import TypeVar
 
 from ripresa.client.request import Program, Request
@@ -44,3 +45,8 @@ class LocalTransport:
 
     async def compile(self, program: Program) -> Artifact:
         return await self._local.programs.load(self._local.opened(), program)
+
+    def backup(self) -> AsyncGenerator[bytes, None]:
+        from ripresa.backups.contents import backup_of  # Few processes need it.
+
+        return backup_of(self._local.worker.store)

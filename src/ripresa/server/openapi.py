@@ -8,10 +8,11 @@ import msgspec
 
 from ripresa.server.history_models import Event
 from ripresa.server.models import ErrorBody
-from ripresa.server.responses import EVENT_STREAM, JSON, EventStream, Text
+from ripresa.server.responses import BINARY, EVENT_STREAM, JSON, Download, EventStream, Text
 from ripresa.server.routing import Endpoint
 
 _PARAMETER = re.compile(r"\{(\w+)(?::path)?\}")
+_MEDIA_TYPES = {EventStream: EVENT_STREAM, Text: "text/plain", Download: BINARY}
 _ERRORS = {
     "4XX": "Refused, with nothing changed. `error.type` says how.",
     "503": "The store or the sandbox failed, or the server is stopping.",
@@ -45,13 +46,16 @@ def document(endpoints: Sequence[Endpoint], open_paths: Sequence[str], version: 
 
 
 def _result(endpoint: Endpoint) -> Any:
-    return {EventStream: Event, Text: str, type(None): None}.get(endpoint.result, endpoint.result)
+    special = {EventStream: Event, Text: str, Download: bytes, type(None): None}
+    return special.get(endpoint.result, endpoint.result)
 
 
 def _operation(endpoint: Endpoint, schemas: dict[Any, Any], components: dict[str, Any]) -> Any:
     def content(kind: Any, media_type: str = JSON) -> dict[str, Any]:
         if kind is None:
             return {}
+        if media_type == BINARY:
+            return {"content": {BINARY: {}}}
         schema = schemas[kind]
         if media_type == EVENT_STREAM:
             data = {"type": "string", "contentMediaType": JSON, "contentSchema": schema}
@@ -66,7 +70,7 @@ def _operation(endpoint: Endpoint, schemas: dict[Any, Any], components: dict[str
     if endpoint.query:
         fields = components[schemas[endpoint.query]["$ref"].rpartition("/")[2]]["properties"]
         parameters += [{"name": name, "in": "query", "schema": fields[name]} for name in fields]
-    media_type = {EventStream: EVENT_STREAM, Text: "text/plain"}.get(endpoint.result, JSON)
+    media_type = _MEDIA_TYPES.get(endpoint.result, JSON)
     summary, _, description = endpoint.description.partition("\n\n")
     needs = f"Scopes: {', '.join(endpoint.scopes) or 'any'}."
     operation = {

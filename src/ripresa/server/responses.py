@@ -13,6 +13,7 @@ Headers: TypeAlias = Sequence[tuple[bytes, bytes]]
 
 JSON = "application/json"
 EVENT_STREAM = "text/event-stream"
+BINARY = "application/octet-stream"
 
 _ALWAYS = ((b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff"))
 
@@ -30,9 +31,18 @@ class EventStream(NamedTuple):
     chunks: AsyncGenerator[bytes, None]
 
 
+class Download(NamedTuple):
+    """A file that is sent as it is made."""
+
+    chunks: AsyncGenerator[bytes, None]
+
+
 async def answer(send: Send, value: object, status: int = 200, headers: Headers = ()) -> None:
     if isinstance(value, EventStream):
-        await _stream(send, value)
+        await _stream(send, value.chunks, EVENT_STREAM)
+        return
+    if isinstance(value, Download):
+        await _stream(send, value.chunks, BINARY)
         return
     body = b""
     if status != 204:
@@ -56,10 +66,10 @@ async def refuse(send: Send, status: int, problem: Problem, headers: Headers = (
     await answer(send, ErrorBody(problem), status, headers)
 
 
-async def _stream(send: Send, stream: EventStream) -> None:
-    headers = [(b"content-type", EVENT_STREAM.encode()), (b"x-accel-buffering", b"no"), *_ALWAYS]
+async def _stream(send: Send, chunks: AsyncGenerator[bytes, None], media_type: str) -> None:
+    headers = [(b"content-type", media_type.encode()), (b"x-accel-buffering", b"no"), *_ALWAYS]
     await send({"type": "http.response.start", "status": 200, "headers": headers})
-    async with aclosing(stream.chunks) as chunks:
+    async with aclosing(chunks):
         async for chunk in chunks:
             await send({"type": "http.response.body", "body": chunk, "more_body": True})
     await send({"type": "http.response.body", "body": b""})

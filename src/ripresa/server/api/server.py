@@ -1,11 +1,13 @@
 """Routes about the server itself."""
 
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from importlib.metadata import version
 from typing import Any
 
 from ripresa.protocol.errors import NotFound
 from ripresa.server.models import SessionInfo
-from ripresa.server.responses import Text
+from ripresa.server.responses import Download, Text
 from ripresa.server.routing import HttpCall, Routes
 from ripresa.telemetry.metrics import PROMETHEUS_TYPE
 
@@ -39,6 +41,24 @@ async def metrics(call: HttpCall) -> Text:
     if call.runtime.metrics is None:
         raise NotFound("this runtime keeps no metrics")
     return Text(call.runtime.metrics.prometheus(), PROMETHEUS_TYPE)
+
+
+@routes.get("/v1/backup", "admin")
+async def backup(call: HttpCall) -> Download:
+    """A consistent copy of the whole store, as a file for `ripresa restore`."""
+    chunks = call.runtime.backup_bytes()
+    # The first is read before the answer begins, so that a store that fails gives a proper error.
+    first = await anext(chunks)
+
+    async def until_over() -> AsyncGenerator[bytes, None]:
+        async with aclosing(chunks):
+            yield first
+            async for chunk in chunks:
+                if await call.is_over():
+                    return  # The file lacks its closing, so it cannot pass for a backup.
+                yield chunk
+
+    return Download(until_over())
 
 
 @routes.get("/v1/openapi.json")

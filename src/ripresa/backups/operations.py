@@ -1,0 +1,126 @@
+"""Backing up, restoring and moving a store, by its path or URL.
+
+These functions block, and start no worker. From async code, call them with `asyncio.to_thread`.
+"""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO, TypeAlias
+
+from ripresa.backups import contents, files, layout
+from ripresa.protocol.backups import BackupInfo
+from ripresa.protocol.errors import NotFound, Refused, StoreError
+from ripresa.store.contract import Store
+from ripresa.store.locations import is_url, open_store, without_secrets
+from ripresa.store.origin import StoreOrigin, read_origin, write_origin
+
+Location: TypeAlias = str | os.PathLike[str]
+
+
+def backup(file: Location, store: Location, *, move: bool = False) -> BackupInfo:
+    """Write a consistent copy of the store to a new file. Its workers can go on meanwhile.
+
+    With `move`, no worker may be alive, and the store refuses workers from then on.
+    """
+    return asyncio.run(_backup(Path(file).expanduser(), os.fspath(store), move))
+
+
+def restore(file: Location, store: Location, *, move: bool = False) -> BackupInfo:
+    """Fill an empty store from a backup, whole or not at all.
+
+    Each restored run halts before an at-most-once step, which the other store may have taken. With
+    `move` none does: you declare that this is the first use of a file that was made for a move.
+    """
+    path, location = Path(file).expanduser(), os.fspath(store)
+    with files.explained(f"read {path}"), open(path, "rb") as opened:
+        info = layout.verify(opened, str(path))
+        if move and not info.move:
+            raise Refused(
+                f"{path} was not made by `backup --move`, so its store may have gone on;"
+                " restore it without --move"
+            )
+        if _is_missing_file(location):
+            with files.new_sqlite_file(Path(location).expanduser().resolve()) as draft:
+                asyncio.run(_load(opened, str(draft), move))
+        else:
+            asyncio.run(_load(opened, location, move))
+    return info
+
+
+def reopen(store: Location) -> None:
+    """Let workers use a store that was moved. The copy may have gone on, so this is a restore."""
+    asyncio.run(_reopen(os.fspath(store)))
+
+
+async def _backup(path: Path, location: str, move: bool) -> BackupInfo:
+    files.require_absent(path)
+    async with _existing(location) as store:
+        if not move:
+            return await files.save(path, contents.backup_of(store))
+        async with _closed_to_workers(store):
+            return await files.save(path, contents.backup_of(store, move=True))
+
+
+async def _load(file: BinaryIO, location: str, move: bool) -> None:
+    async with _opened(location) as store:
+        if await store.live_workers(store.now()):
+            raise Refused(
+                f"{without_secrets(location)} is in use by a worker;"
+                " a restore needs an empty store that no other process has open"
+            )
+        await store.load(contents.restored(layout.blocks(file, file.name), store.now(), move))
+
+
+async def _reopen(location: str) -> None:
+    async with _existing(location) as store:
+        origin = await read_origin(store)
+        if not origin.moved:
+            raise Refused(f"{without_secrets(location)} has not been moved, and is open already")
+        await write_origin(store, StoreOrigin(origin.restores + 1))
+
+
+@asynccontextmanager
+async def _closed_to_workers(store: Store) -> AsyncIterator[None]:
+    """Mark the store as moved. If the block fails, the store is as it was."""
+    await _require_no_workers(store)
+    before = await read_origin(store)
+    try:
+        await write_origin(store, before._replace(moved=True))
+        await _require_no_workers(store)  # One may have started just before the mark.
+        yield
+    except BaseException:
+        with suppress(StoreError):  # The store then stays closed, which is safe.
+            await write_origin(store, before)
+        raise
+
+
+async def _require_no_workers(store: Store) -> None:
+    if workers := await store.live_workers(store.now()):
+        raise Refused(
+            f"the store cannot be moved while it has live workers ({len(workers)});"
+            " stop every worker, server and program that has it open"
+        )
+
+
+def _existing(location: str) -> AbstractAsyncContextManager[Store]:
+    if _is_missing_file(location):
+        raise NotFound(f"there is no store at {location}")
+    return _opened(location)
+
+
+@asynccontextmanager
+async def _opened(location: str) -> AsyncIterator[Store]:
+    store = await open_store(location, may_take_over=False)
+    try:
+        yield store
+    finally:
+        await store.close()
+
+
+def _is_missing_file(location: str) -> bool:
+    # `open_store` has the message for a name that is neither a URL nor a file's.
+    is_file = not is_url(location) and location not in ("", ":memory:")
+    return is_file and not os.path.exists(os.path.expanduser(location))
