@@ -41,6 +41,18 @@ def test_a_new_row_in_the_table_is_a_new_method(start, monkeypatch):
     assert [r.input for r in run.of(Request)] == ['{"name":"a","key":"k","loudly":true}'] * 2
 
 
+def test_calls_that_share_a_line_keep_their_own_keys(start):
+    run = start(
+        'async function other() { await ctx.call("a"); }'
+        'for (const name of ["a", "b", "b", "a"]) await ctx.call(name);'
+        'await other(); await ctx.wait_signal("a"); await ctx.call("a");'
+    ).finish()
+    assert [request.key for request in run.of(Request)] == [
+        *("run/call:a#0", "run/call:b#0", "run/call:b#1", "run/call:a#1"),
+        *("other/call:a#0", "run/wait_signal:a#0", "run/call:a#2"),
+    ]
+
+
 def test_occurrences_count_and_a_chosen_key_is_unique(start):
     run = start("""for (const n of [1, 2]) await ctx.call("a");
         for (const n of [1, 2]) await ctx.call("b", {}, { key: "k" });""").finish()

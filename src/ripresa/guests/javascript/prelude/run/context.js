@@ -8,6 +8,8 @@ const LOST = "another branch won the race";
 const UNANNOUNCED = { place: null, caller: null, label: null, oldForkSite: null };
 
 let announced = UNANNOUNCED;
+// This has the site that was last made for each place, since a loop makes the same one many times.
+const latestSites = { __proto__: null };
 
 /**
  * Records where the next operation is called from, which saves reading the stack. The compiler
@@ -80,8 +82,12 @@ function siteOf(operation, fields, { place, caller, label, oldForkSite }) {
   }
   const op = operation.name;
   const target = operation.target === null ? undefined : fields[operation.target];
-  const suffix = typeof target === "string" ? `:${toWellFormed(slice(target, 0, 200))}` : "";
-  return { stem: `${label}/${op}${suffix}`, op, place, caller, oldForkSite };
+  const name = typeof target === "string" ? target : null;
+  const latest = latestSites[place];
+  const isSameCall = latest?.op === op && latest.name === name && latest.label === label;
+  if (isSameCall && latest.caller === caller && latest.oldForkSite === oldForkSite) return latest;
+  const stem = `${label}/${op}${name === null ? "" : `:${toWellFormed(slice(name, 0, 200))}`}`;
+  return (latestSites[place] = { stem, label, op, name, place, caller, oldForkSite });
 }
 
 function print(...values) {

@@ -59,7 +59,7 @@ class Region {
   after() {
     let keys = "";
     for (let region = this; region; region = region.parent) {
-      keys = joined(keys, region.abandoned);
+      if (region.lost) keys = joined(keys, region.abandoned);
     }
     return keys;
   }
