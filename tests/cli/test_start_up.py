@@ -50,6 +50,7 @@ def test_a_run_imports_only_what_it_needs(tmp_path, file):
     out, modules = imported_by_command(tmp_path, "run", file, "--app", "plain.py")
     assert out == "3\n" and "ripresa.cli.commands.run" in modules
     assert not modules & {*HEAVY, OTHER_FRONT_END[file], "ripresa.cli.commands.serve"}
+    assert "ripresa.worker.handlers.storage" not in modules
 
 
 def test_help_imports_no_runtime(tmp_path):

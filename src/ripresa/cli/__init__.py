@@ -13,7 +13,8 @@ import sys
 
 def main() -> None:
     # At the default of 700, a tenth of start-up goes on scanning objects that imports just made.
-    gc.set_threshold(50_000)
+    # A plain run makes about 60,000, and so ends before the first collection.
+    gc.set_threshold(100_000)
     from ripresa.cli.parser import execute
 
     sys.exit(execute(sys.argv[1:]))

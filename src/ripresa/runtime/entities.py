@@ -24,7 +24,6 @@ from ripresa.store.contract import Query, StoredInstance
 from ripresa.util.spelling import closest
 from ripresa.worker import logs
 from ripresa.worker.handlers.entity import EntityClass
-from ripresa.worker.handlers.storage import shown
 
 
 @handles(ListEntities)
@@ -43,6 +42,8 @@ async def list_entities(local: Local, request: ListEntities) -> EntityPage:
 
 @handles(GetEntity)
 async def get_entity(local: Local, request: GetEntity, name: str, key: str) -> EntityState:
+    from ripresa.worker.handlers.storage import shown  # This keeps it out of a run's start-up.
+
     worker, stored_key = local.worker, entity_key(name, key)
     found = await worker.store.get([stored_key], worker.clock())
     info = _info(found[0]) if found else None

@@ -23,8 +23,7 @@ from ripresa.protocol.instances import name_of
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.messages import Finished, Message, Progress
 from ripresa.worker.failures import failure_of
-from ripresa.worker.handlers.base import Handler, Services, StepContext
-from ripresa.worker.handlers.storage import WouldLoseFields
+from ripresa.worker.handlers.base import Handler, Services, StepContext, WouldLoseFields
 from ripresa.worker.stops import StopSigns
 from ripresa.worker.threads import Threads
 

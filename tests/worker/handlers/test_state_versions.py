@@ -11,9 +11,9 @@ from pydantic import AfterValidator, BaseModel, model_serializer
 from typing_extensions import TypedDict
 
 from ripresa.protocol.limits import Limits
+from ripresa.worker.handlers.base import BadState, WouldLoseFields
 from ripresa.worker.handlers.entity import EntityClass
-from ripresa.worker.handlers.shapes import BadState, StateShape
-from ripresa.worker.handlers.storage import WouldLoseFields
+from ripresa.worker.handlers.shapes import StateShape
 
 
 def version(migrate=None, **fields):

@@ -1,7 +1,7 @@
 """What this worker's app offers, in the form in which it is stored and compared."""
 
 import logging
-import secrets
+import os
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -133,7 +133,7 @@ def _describe(parameters: Signature | StateShape) -> Offer:
     except Exception:
         # It gets a random digest, so that it is never mistaken for an unchanged signature.
         _log.exception("could not describe a signature")
-        return Offer((Node(digest=secrets.token_hex(6)),))
+        return Offer((Node(digest=os.urandom(6).hex()),))
 
 
 def _is_given_as_schema(signature: Signature) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 from ripresa.core.turn import CallOptions
-from ripresa.protocol.errors import Failure
+from ripresa.protocol.errors import Failure, Refused
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.policy import Policy
 from ripresa.protocol.values import Json
@@ -21,6 +21,14 @@ class CapabilityError(Exception):
         super().__init__(message)
         self.type = type
         self.data = data
+
+
+class BadState(Refused):
+    """The state of an entity or a machine is not valid for its class."""
+
+
+class WouldLoseFields(BadState):
+    """This code cannot make its change without losing fields that other code has stored."""
 
 
 @dataclass(slots=True)

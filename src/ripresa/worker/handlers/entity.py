@@ -28,9 +28,8 @@ from ripresa.protocol.errors import Failure, NotFound
 from ripresa.protocol.instances import entity_key
 from ripresa.protocol.limits import Limits
 from ripresa.util.spelling import closest
-from ripresa.worker.handlers.base import Bound, Caller, Handler, is_async
+from ripresa.worker.handlers.base import Bound, Caller, Handler, WouldLoseFields, is_async
 from ripresa.worker.handlers.shapes import BadDefinition, Signature, StateShape
-from ripresa.worker.handlers.storage import WouldLoseFields
 
 # No reply is sent, and no change is safe from a crash, until the whole batch ends. So a batch that
 # has taken this long, or whose results are this large, leaves its other calls to the next batch.

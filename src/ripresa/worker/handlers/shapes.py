@@ -8,7 +8,7 @@ from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from copy import deepcopy
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, NotRequired, get_origin, get_type_hints
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NotRequired, get_origin, get_type_hints
 
 from ripresa.protocol import values
 from ripresa.protocol.errors import Refused
@@ -16,11 +16,12 @@ from ripresa.protocol.limits import Limits
 from ripresa.protocol.values.annotations import adds_to_classes, declares_keys
 from ripresa.worker.handlers.adapter import Adapter, explain
 from ripresa.worker.handlers.adapter import BadDefinition as BadDefinition
-from ripresa.worker.handlers.base import StepContext
-from ripresa.worker.handlers.codec import Codec
+from ripresa.worker.handlers.base import BadState, StepContext
 from ripresa.worker.handlers.reader import Reader
-from ripresa.worker.handlers.storage import BadState as BadState
-from ripresa.worker.handlers.storage import Kept, Storage, shown
+
+# The modules for stored state are imported at their first use, since many runs need none.
+if TYPE_CHECKING:
+    from ripresa.worker.handlers.storage import Kept, Storage
 
 # Fields of these types take their kind of container from their default: see `_like_defaults`.
 _TEMPLATED = (dict, defaultdict, deque, Mapping, MutableMapping)
@@ -182,6 +183,8 @@ class StateShape:
         try:
             instance = self.open(state)
         except BadState:
+            from ripresa.worker.handlers.storage import shown
+
             return shown(state)
         return self._storage.show(vars(instance), self._kept.get(id(instance)))
 
@@ -216,7 +219,10 @@ class StateShape:
         return {name: default for name, default in made.items() if type(default) in special}
 
     @cached_property
-    def _storage(self) -> Storage:
+    def _storage(self) -> "Storage":
+        from ripresa.worker.handlers.codec import Codec
+        from ripresa.worker.handlers.storage import Storage
+
         migrate = self._kind.migrate if _has_migration(self._kind) else None  # type: ignore[attr-defined]
         codec = Codec(self.adapter)
         return Storage(

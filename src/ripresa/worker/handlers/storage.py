@@ -13,12 +13,13 @@ from typing import Any, TypeAlias
 import msgspec
 
 from ripresa.protocol import values
-from ripresa.protocol.errors import BadValue, Refused
+from ripresa.protocol.errors import BadValue
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.values.annotations import Place
 from ripresa.protocol.values.comparison import Comparison, identical
 from ripresa.worker.handlers import marks
 from ripresa.worker.handlers.adapter import explain
+from ripresa.worker.handlers.base import BadState, WouldLoseFields
 from ripresa.worker.handlers.codec import MIGRATES, Codec, Unknown, Writing
 from ripresa.worker.handlers.conversions import StateComparison
 
@@ -27,14 +28,6 @@ Path: TypeAlias = tuple[str | int, ...]
 
 _STUCK_STATES = 10_000
 _EXACTLY = Comparison()
-
-
-class BadState(Refused):
-    """The state of an entity or a machine is not valid for its class."""
-
-
-class WouldLoseFields(BadState):
-    """This code cannot make its change without losing fields that other code has stored."""
 
 
 @dataclass
