@@ -27,7 +27,9 @@ class OneVersion:
         return "interface"
 
     async def compare(self, digests):
-        return SimpleNamespace(had=lambda name: False, misfit=lambda *_, **__: None)
+        return SimpleNamespace(
+            is_unchanged=False, had=lambda name: False, misfit=lambda *_, **__: None
+        )
 
     def state_misfit(self, handler, state):
         return None

@@ -18,6 +18,8 @@ from ripresa.protocol.policy import Policy
 
 
 class ProgramKind(RunKind):
+    passes_values_on = True
+
     async def first_record(self, turn: Turn, start: Start) -> Started:
         if start.source:
             interfaces = (await generations.own_interface(turn, start.source),)
@@ -38,10 +40,6 @@ class ProgramKind(RunKind):
 
     def tier(self, state: RunState) -> Tier:
         return "none" if state.transient else "replay"
-
-    def largest_value(self, state: RunState) -> int:
-        """A program may pass on any value that it has been given."""
-        return state.largest_value
 
     async def capabilities(self, state: RunState, host: Host) -> tuple[str, ...]:
         manifest = (await host.artifact(state.source)).manifest
@@ -93,9 +91,11 @@ class _ProgramCode(Code):
         return context.policies
 
     def misfit(self, context: TurnContext, step: PendingStep) -> str | None:
+        assert context.comparison is not None
+        if context.comparison.is_unchanged:
+            return None
         if step.request.op != "call":
             return misfits.unmet_need(context, step)
-        assert context.comparison is not None
         args = bytes(requests.operation_of(step, CallCapability).args)
         return context.comparison.misfit(offer_name("capabilities", step.request.target), args)
 

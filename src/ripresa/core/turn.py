@@ -82,6 +82,8 @@ class Comparison(Protocol):
     and entities, with their signatures.
     """
 
+    is_unchanged: bool  # This app offers all that they did, in the same way, so nothing misfits.
+
     def had(self, name: str) -> bool:
         """Whether one of those interfaces may have offered this name."""
 

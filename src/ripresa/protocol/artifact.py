@@ -28,7 +28,7 @@ class Source(Struct, frozen=True):
         return sha256(msgspec.json.encode(self, order="sorted")).hexdigest()
 
 
-class Manifest(Struct, frozen=True):
+class Manifest(Struct, frozen=True, cache_hash=True):
     """All that a program may touch. Each section is sorted."""
 
     operations: tuple[str, ...] = ()

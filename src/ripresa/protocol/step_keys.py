@@ -44,7 +44,9 @@ def identify(operation: Operation | None, text: Json) -> tuple[str, bytes]:
     if operation is not None:
         for name in operation.targets:
             found = getattr(operation, name)
-            target = target or (found if isinstance(found, str) else "")
+            if found and isinstance(found, str):
+                target = found
+                break
         if operation.payload:
             payload = getattr(operation, operation.payload)
     return target, blake2b(text.encode() if payload is None else payload, digest_size=16).digest()

@@ -10,7 +10,6 @@ own operations run, from a queue of their own.
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
 
 import msgspec
 from msgspec import Struct
@@ -203,8 +202,11 @@ class EntityInstance(Checkpointed):
         else:
             # The batch ends before the first operation whose arguments do not fit this worker's
             # app. Later ones wait behind it, so that the order is kept.
-            fitting = takewhile(lambda call: self._misfit(host, call) is None, calls[1:])
-            batched = [EntityCall(call.id, call.op, call.args) for call in (calls[0], *fitting)]
+            batched: list[EntityCall] = []
+            for call in calls:
+                if batched and self._misfit(host, call):
+                    break
+                batched.append(EntityCall(call.id, call.op, call.args))
             ticket = Ticket(0, crashes + 1, calls[0].id)
             batch = msgspec.json.encode(Batch(self._id, self.state, batched))
             alone = crashes >= attempts.CRASHES_BEFORE_ALONE
@@ -234,9 +236,11 @@ class EntityInstance(Checkpointed):
         comparison = self._comparisons[operate.interfaces]
         if comparison is None or self._entity.startswith(BUILT_IN_ENTITY):
             return None
-        name = offer_name("entities", self._entity, operate.op)
         too_large = oversize(byte_size(operate.args), host)
-        return too_large or comparison.misfit(name, operate.args, checked=not operate.answer)
+        if too_large or comparison.is_unchanged:
+            return too_large
+        name = offer_name("entities", self._entity, operate.op)
+        return comparison.misfit(name, operate.args, checked=not operate.answer)
 
     def _finish(self, turn: Turn, finished: Finished) -> None:
         intent = self._intent.get("")

@@ -21,6 +21,9 @@ from ripresa.protocol.policy import Policy
 
 
 class MachineKind(RunKind):
+    # A phase is given only the current state, whose size `misfit` checks before the phase.
+    passes_values_on = False
+
     async def first_record(self, turn: Turn, start: Start) -> Started:
         started = generations.first_record(start, "", start.policies, start.interfaces)
         return replace(started, first_phase=start.first_phase)
@@ -33,10 +36,6 @@ class MachineKind(RunKind):
 
     def tier(self, state: RunState) -> Tier:
         return "checkpoint"
-
-    def largest_value(self, state: RunState) -> int:
-        """A phase is given only the current state, whose size `misfit` checks before the phase."""
-        return 0
 
     async def capabilities(self, state: RunState, host: Host) -> tuple[str, ...]:
         return (state.started.workflow,)

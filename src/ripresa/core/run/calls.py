@@ -49,7 +49,9 @@ def _dispatch_queue(
     while queue:
         step = queue.popleft()
         number = step.request.step
-        if number not in state.pending or stopping.holds_back(context, step):
+        if number not in state.pending:
+            continue
+        if state.stragglers.work and stopping.holds_back(context, step):
             continue
         # The arguments of a step for a machine came from a model, which can be told of a mistake.
         if step.asker is None and (misfit := code.misfit(context, step)):

@@ -39,8 +39,7 @@ class TurnContext(Struct):
     @property
     def stopped(self) -> bool:
         """Whether the run's code must not be run on, because it is over or halted."""
-        state = self.state
-        return state.is_over or state.halted is not None
+        return self.state.is_over or self.state.halted is not None
 
     @property
     def is_interrupted(self) -> bool:

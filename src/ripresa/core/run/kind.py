@@ -44,6 +44,9 @@ class Code(Protocol):
 class RunKind(Protocol):
     """A kind of run. It keeps no state, so one object serves all the runs of its kind."""
 
+    # Whether its code may use any value that it has been given, which a worker must then accept.
+    passes_values_on: bool
+
     async def first_record(self, turn: Turn, start: Start) -> Started:
         """The record that opens the journal. Raises `Refused` if the run cannot start."""
 
@@ -55,9 +58,6 @@ class RunKind(Protocol):
 
     def tier(self, state: RunState) -> Tier:
         """How the run is recovered, as users are shown it."""
-
-    def largest_value(self, state: RunState) -> int:
-        """The size in bytes of the largest value that a worker must accept to run the code."""
 
     async def capabilities(self, state: RunState, host: Host) -> tuple[str, ...]:
         """The capabilities of this app that the run uses, by which a queue recognises the app."""

@@ -45,17 +45,13 @@ def describe(
     number: int, request: Request, operation: Operation | None, whole: bool = False
 ) -> Requested:
     """The record of a request. `operation` is None if it could not be parsed."""
-    text, payload = request.input, None
+    text = request.input
     target, digest = identify(operation, text)
-    if operation is not None and operation.payload:
-        payload = getattr(operation, operation.payload)
-    large = len(text) > KEPT_INPUT_CHARS and not whole
-    abridged = large and (operation is None or payload is not None)
-    if abridged and operation is not None and payload is not None:
-        preview = msgspec.Raw(_preview(text_of(payload)))
-        text = msgspec.json.encode(replace(operation, **{operation.payload: preview})).decode()
-    elif operation is None:
+    abridged = len(text) > KEPT_INPUT_CHARS and not whole
+    if operation is None:
         text = _preview(text)
+    elif abridged:
+        text, abridged = _with_payload_abridged(operation, text)
     op, place = request.op[:40], request.place[-_PREVIEW_CHARS:]
     return Requested(
         number, request.key, op, target, digest, text, place, abridged, key_format=KEY_FORMAT
@@ -85,6 +81,15 @@ def text_of(payload: msgspec.Raw) -> values.Json:
 
 def has_sound_key(request: Request) -> bool:
     return 0 < len(request.key) <= _KEY_CHARS
+
+
+def _with_payload_abridged(operation: Operation, text: values.Json) -> tuple[values.Json, bool]:
+    """The input with a preview in place of its payload, and whether it had one to replace."""
+    payload = getattr(operation, operation.payload) if operation.payload else None
+    if payload is None:
+        return text, False
+    preview = msgspec.Raw(_preview(text_of(payload)))
+    return msgspec.json.encode(replace(operation, **{operation.payload: preview})).decode(), True
 
 
 def _preview(text: str) -> values.Json:

@@ -88,6 +88,7 @@ class RunState:
         self.started = started
         self.source = started.source
         self.interfaces = started.interfaces
+        self.shown_options = started.options.shown()
         self.transient = started.profile == "transient"
         self.at = at  # The time of the latest record.
         self.created_at = carried.created_at if carried else at
@@ -146,6 +147,7 @@ class RunState:
         self.halted: Failure | None = None
         self.ending: journal.Ending | None = None
         self.ended: Ended | None = None
+        self.is_over = False  # Its code has ended, even if the run still waits for stragglers.
 
     @classmethod
     def fold(cls, run_id: str, records: Iterable[tuple[float, Record]]) -> "RunState | None":
@@ -180,11 +182,6 @@ class RunState:
     def family(self) -> str:
         """The key of its tree, whether or not that exists yet."""
         return self.tree or key_of("tree", self.incarnation)
-
-    @property
-    def is_over(self) -> bool:
-        """Whether its code has ended, even if the run still waits for stragglers."""
-        return self.ended is not None or self.ending is not None
 
     def is_cleanup(self, request: Requested) -> bool:
         return self.cleanup is not None and request.step >= self.cleanup.first_step
@@ -239,7 +236,7 @@ class RunState:
         elif type(record) is journal.Backlog:
             self.backlog = record.events
         elif type(record) is Ended:
-            self.ended, self.ending, self.backlog = record, None, 0
+            self.ended, self.ending, self.is_over, self.backlog = record, None, True, 0
             # With no lock or permit withheld, nothing is left that could wait for them.
             if self.stragglers.work and not self.stragglers.withheld:
                 self.stragglers = Stragglers()
@@ -340,7 +337,7 @@ class RunState:
                 if self.cleanup is not None and record.cleanup_deadline is not None:
                     self.cleanup = Cleanup(record.cleanup_deadline, self.cleanup.first_step)
             case journal.Ending():
-                self.ending = record
+                self.ending, self.is_over = record, True
             case journal.Halted():
                 self.halted = record.error
             case journal.Resumed():

@@ -54,7 +54,7 @@ def summarize(state: RunState, kind: RunKind, host: Host) -> Head:
         state.generation,
         state.cancelling and state.ended is None,
         state.source,
-        started.options.shown(),
+        state.shown_options,
     )
 
 
@@ -75,10 +75,11 @@ def too_large(state: RunState, kind: RunKind, host: Host) -> str | None:
     The run has a value that was accepted under a wider limit. Its program would get an error here
     if it passed that value on.
     """
-    misfit = oversize(kind.largest_value(state), host)
-    if misfit is None or state.transient or not host.drives:
+    if state.largest_value <= host.limits.value_bytes or not kind.passes_values_on:
         return None
-    return misfit if has_work(state, host) else None
+    if state.transient or not host.drives or not has_work(state, host):
+        return None
+    return oversize(state.largest_value, host)
 
 
 def _status(state: RunState, host: Host) -> Status:

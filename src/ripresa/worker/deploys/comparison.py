@@ -36,6 +36,7 @@ class Comparison:
             for name, offer in interface.items():
                 if offer != offers.find(name):
                     self._changed.setdefault(name, []).append(offer)
+        self.is_unchanged = self._is_known and not self._changed
 
     def had(self, name: str) -> bool:
         """Whether the app may have had this name when the run or the message began."""

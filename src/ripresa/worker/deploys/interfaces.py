@@ -52,14 +52,15 @@ class Interfaces:
     async def keep(self, manifest: Manifest) -> str:
         """Store what this app offers to a program with this manifest, and return its digest."""
         key = manifest, self._offers.size
-        if key not in self._digests:
-            async with self._lock:
-                if key not in self._digests:
-                    interface = self._offers.interface(manifest)
-                    _remember(self._digests, key, await self._write(interface))
-                    own = Comparison(self._offers, [interface], self._redact)
-                    _remember(self._comparisons, ((self._digests[key],), key[1]), own)
-        return self._digests[key]
+        if known := self._digests.get(key):
+            return known
+        async with self._lock:
+            if key not in self._digests:
+                interface = self._offers.interface(manifest)
+                _remember(self._digests, key, await self._write(interface))
+                own = Comparison(self._offers, [interface], self._redact)
+                _remember(self._comparisons, ((self._digests[key],), key[1]), own)
+            return self._digests[key]
 
     async def compare(self, digests: tuple[str, ...]) -> Comparison:
         """Compare this app with the stored interfaces that have these digests."""
