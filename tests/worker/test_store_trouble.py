@@ -68,7 +68,7 @@ def test_a_commit_waits_for_the_lock_of_another_writer(world, language):
         world.wait_for("a")
         other.execute("BEGIN IMMEDIATE")
         world.release("a")
-        until(runtime.worker.store._transactions._lock.locked)
+        until(runtime.worker.store.back_end._transactions._lock.locked)
         assert (outcomes(run), world.names()) == (["running"], ["a"])
         other.rollback()
         assert run.result() == 2

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from ripresa.protocol.durations import JsonDuration, seconds
 from ripresa.protocol.errors import Refused
+from ripresa.util.environment import refuse_keys
 
 
 class McpServer(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -24,6 +25,7 @@ class McpServer(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             raise ValueError("`url` starts with http:// or https://")
         if (self.url and self.env) or (self.command and self.token_env):
             raise ValueError("`env` goes with `command`, and `token_env` with `url`")
+        refuse_keys([*self.env, self.token_env])
         try:
             seconds(self.timeout or 0)
             seconds(self.start_timeout)

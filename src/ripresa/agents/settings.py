@@ -8,6 +8,7 @@ from msgspec import Struct
 from ripresa.protocol.durations import JsonDuration, seconds
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.operations import Positive
+from ripresa.util.environment import refuse_keys
 
 _FOR_A_MODEL = ("base_url", "api_key_env", "model_settings", "tools", "knowledge", "output")
 _FOR_A_COMMAND = ("env", "network", "readable")
@@ -59,6 +60,7 @@ class Role(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             raise ValueError("`api_key_env` must be the name of a variable, not its value")
         if not all(map(_VARIABLE.fullmatch, self.env)):
             raise ValueError("`env` must list the names of variables, without their values")
+        refuse_keys([*self.env, self.api_key_env])
         for field in ("timeout", "backoff"):
             try:
                 seconds(getattr(self, field))

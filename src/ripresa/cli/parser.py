@@ -21,7 +21,7 @@ _TOKEN_HELP = "A file that holds the server's token. Default: the token in $RIPR
 _VERBOSE_HELP = "Show the tracebacks of capabilities."
 
 # The first words of the commands that need the store itself.
-_LOCAL_ONLY = ("worker", "serve", "mcp", "token", "preflight", "restore", "reopen")
+_LOCAL_ONLY = ("worker", "serve", "mcp", "token", "preflight", "restore", "reopen", "encrypt")
 
 
 def execute(arguments: list[str]) -> int:

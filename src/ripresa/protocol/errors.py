@@ -63,6 +63,10 @@ class Unreachable(StoreError):
     """The store's server does not answer, for now. Its text holds no password."""
 
 
+class MissingKey(StoreError):
+    """The store is encrypted with a key that this process was not given."""
+
+
 class Fenced(StoreError):
     """This process is shut out for good: the store was moved, or another has taken it over."""
 

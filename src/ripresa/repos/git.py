@@ -13,6 +13,7 @@ from tempfile import TemporaryFile
 
 from ripresa.protocol import values
 from ripresa.repos.errors import GitError, RepoError, TooLarge
+from ripresa.util.environment import without_keys
 
 TIMEOUT_SECONDS = 600
 MAX_BYTES = 256 << 20
@@ -76,7 +77,7 @@ def git(
     """Raises `GitError` unless the exit code is in `accept`; None accepts any."""
     environment = {
         name: value
-        for name, value in os.environ.items()
+        for name, value in without_keys().items()
         if not name.startswith("GIT_") or name.startswith(_ACCESS_VARIABLES)
     }
     # Settings go in the environment, since anyone can read a command line, and a URL may hold a
@@ -111,7 +112,7 @@ def require_exit_codes() -> None:
 
 
 def _users_config(keys: str, git_dir: str) -> list[tuple[str, str]]:
-    environment = {**os.environ, "GIT_DIR": git_dir}
+    environment = {**without_keys(), "GIT_DIR": git_dir}
     found = _run(("config", "-z", "--get-regexp", keys), Path("/"), b"", environment)
     pairs = (field.partition("\n") for field in found.fields)
     return [(key, value if has_value else "true") for key, has_value, value in pairs]

@@ -10,6 +10,7 @@ from msgspec import Struct
 from ripresa.protocol.durations import JsonDuration, seconds
 from ripresa.protocol.errors import Refused
 from ripresa.repos.names import is_branch_name
+from ripresa.util.environment import refuse_keys
 
 # A shorter value, such as "1", is not treated as a secret: redacting it would garble every message.
 _SECRET_CHARS = 8
@@ -34,6 +35,7 @@ class Repo(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             raise ValueError(f"base {self.base!r} is not a valid branch name")
         if not all(command.strip() for command in self.checks or ()):
             raise ValueError("one of the checks is empty, and so could never fail")
+        refuse_keys(self.env)
         try:
             seconds(self.check_timeout)
         except Refused as error:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import AsyncGenerator, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -22,6 +22,7 @@ from ripresa.runtime.programs import Programs
 from ripresa.runtime.transport import LocalTransport
 from ripresa.runtime.unmatched import Reporter, in_lists
 from ripresa.store.contract import Store
+from ripresa.store.encryption import keyring_from_environment, with_keys
 from ripresa.store.locations import is_url, open_store
 from ripresa.telemetry.switch import open_observer
 from ripresa.worker.deploys.offers import Offers
@@ -137,6 +138,15 @@ class Runtime(Client):
         """A warning for each name in a setting's lists that matches nothing in the app."""
         return (f"{message}; {fix}" for message, fix in in_lists(setting, lists, self.app))
 
+    async def encrypt(self, report: Callable[[str], None] = lambda _: None) -> str:
+        """Bring the whole store under the first key of `RIPRESA_KEYS`, and return that key's id.
+
+        `report` is given a line of text whenever there is progress to tell.
+        """
+        from ripresa.runtime.encrypting import encrypt_store  # It imports the cipher.
+
+        return await encrypt_store(self.worker, report)
+
     @property
     def tokens(self) -> "Tokens":
         """The tokens that the servers of this store accept."""
@@ -157,7 +167,11 @@ class Runtime(Client):
             self.app.protect(
                 *(f"{path}{end}" for end in ("", "-wal", "-shm", "-journal", "-workers"))
             )
-        return await open_store(self._location, may_take_over=self._settings.serve)
+        keyring = keyring_from_environment()  # A malformed key must not create a store.
+        for secret in keyring.secrets if keyring else ():
+            self.app.secret(secret)
+        back_end = await open_store(self._location, may_take_over=self._settings.serve)
+        return await with_keys(back_end, keyring)
 
     def _open_guests(self) -> GuestPool:
         return GuestPool(self.limits, sandbox=self._sandbox)

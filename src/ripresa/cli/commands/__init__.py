@@ -40,6 +40,7 @@ _LISTED = {
     "backup": "backups.backup",
     "restore": "backups.restore",
     "reopen": "backups.reopen",
+    "encrypt": "encrypt.encrypt",
     "types": "types.types",
     "schedule set": "workflows.set_schedule",
     "schedule list": "workflows.list_schedules",
