@@ -15,6 +15,7 @@ from ripresa.protocol.backups import BackupInfo
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.instances import FINISHED, kind_of
 from ripresa.store.contract import Dumped, DumpedInstance, Store, first_version
+from ripresa.store.encryption import under_keys
 from ripresa.store.origin import ORIGIN_KEY, StoreOrigin
 
 # A block ends with the item that takes it past this size.
@@ -31,7 +32,7 @@ async def backup_of(store: Store, *, move: bool = False) -> AsyncGenerator[bytes
     block: list[msgspec.Raw] = []
     size = runs = unfinished = 0
     async with aclosing(store.dump()) as items:
-        async for item in items:
+        async for item in under_keys(items):
             if isinstance(item, DumpedInstance) and kind_of(item.key) == "run":
                 runs += 1
                 unfinished += item.head.status not in FINISHED

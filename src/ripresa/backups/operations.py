@@ -14,6 +14,7 @@ from ripresa.backups import contents, files, layout
 from ripresa.protocol.backups import BackupInfo
 from ripresa.protocol.errors import NotFound, Refused, StoreError
 from ripresa.store.contract import Store
+from ripresa.store.encryption import under_keys
 from ripresa.store.locations import is_url, open_store, without_secrets
 from ripresa.store.origin import StoreOrigin, read_origin, write_origin
 
@@ -71,7 +72,8 @@ async def _load(file: BinaryIO, location: str, move: bool) -> None:
                 f"{without_secrets(location)} is in use by a worker;"
                 " a restore needs an empty store that no other process has open"
             )
-        await store.load(contents.restored(layout.blocks(file, file.name), store.now(), move))
+        items = contents.restored(layout.blocks(file, file.name), store.now(), move)
+        await store.load(under_keys(items))
 
 
 async def _reopen(location: str) -> None:

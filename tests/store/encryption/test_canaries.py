@@ -1,16 +1,17 @@
 """A workload leaves a different word in every place where a store sees text. None may be found."""
 
+import io
 from hashlib import sha256
 
 import pytest
-from support.command_line import Project
 from support.keys import NEW, OLD, dump, encrypt, found_in, id_of, keys_in_use, raw_bytes
 from support.models import AgentWorld, ModelServer, calls, says
 from support.runs import failure, until
 from support.serving import ok, serving
 from support.waiting import parked
 
-from ripresa import Done, Policy, StepContext
+from ripresa import Done, Policy, Refused, StepContext, backup, restore
+from ripresa.backups import layout
 from ripresa.protocol.messages import Signal, encode_message
 
 PLACES = """param limitkey argument result progress log status phase signalname signal reason note
@@ -162,12 +163,26 @@ def test_the_server_shows_what_is_encrypted(world, set_keys):
         assert ok(get("/v1/schedules"))
 
 
-def test_a_backup_has_none_and_restores(world, set_keys):
+@pytest.mark.parametrize("keys_from", ["the start", "the backup", "the restore"])
+def test_a_backup_has_none_and_restores(world, set_keys, keys_from):
+    set_keys(*[OLD] * (keys_from == "the start"))
+    canaries, file = plant(world), world.folder / "copy"
+    set_keys(*[OLD] * (keys_from == "the backup"))
+    backup(file, world.store)
+    contents = b"".join(layout.blocks(io.BytesIO(file.read_bytes()), "copy"))  # It is compressed.
+    assert found_in(contents, canaries) == (canaries if keys_from == "the restore" else set())
     set_keys(OLD)
-    canaries, ripresa = plant(world), Project(world.folder)
-    assert ripresa("backup", "copy", "--store", world.store).code == 0
-    assert not found_in((world.folder / "copy").read_bytes(), canaries)
     world.store = world.folder / "restored.db"
-    assert ripresa("restore", "copy", "--store", world.store).code == 0
-    assert keys_in_use(world.store) == {id_of(OLD)}
+    restore(file, world.store)
+    assert not found_in(raw_bytes(world.store), canaries)
     finish(world)
+
+
+def test_a_backup_of_a_partly_encrypted_store_is_refused(world, set_keys):
+    for keys in ([], [OLD]):
+        set_keys(*keys)
+        with world.open() as rt:
+            rt.run(world.program("python", "return 1"))
+    with pytest.raises(Refused, match="only partly encrypted"):
+        backup(world.folder / "copy", world.store)
+    assert not list(world.folder.glob("*copy*"))

@@ -4,14 +4,16 @@
 Both watch the `marker`, which says what keys the store is under. `keys` has the cipher, `records`
 applies it to heads, entries and messages, and `names` hides the keys of instances. `renaming` and
 `rewriting` bring old data under the current key, and `positions` hides that from a log's readers.
+`dumps` is for backups.
 
 Only `keyless` and `marker` are imported when no keys are set.
 """
 
 import os
+from collections.abc import AsyncIterable
 from typing import TYPE_CHECKING
 
-from ripresa.store.contract import Store
+from ripresa.store.contract import Dumped, Store
 from ripresa.store.encryption.keyless import KeylessStore
 from ripresa.util.environment import KEYS_VARIABLE
 
@@ -25,6 +27,15 @@ def keyring_from_environment() -> "Keyring | None":
     from ripresa.store.encryption.keys import Keyring
 
     return Keyring(text)
+
+
+def under_keys(items: AsyncIterable[Dumped]) -> AsyncIterable[Dumped]:
+    """A dump that has no plaintext if keys are set, and otherwise the dump as it is."""
+    if (keyring := keyring_from_environment()) is None:
+        return items
+    from ripresa.store.encryption.dumps import encrypted
+
+    return encrypted(items, keyring)
 
 
 async def with_keys(back_end: Store, keyring: "Keyring | None") -> Store:

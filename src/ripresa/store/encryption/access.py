@@ -58,7 +58,7 @@ class Access:
 
     async def require_every_key(self) -> None:
         if marker := await self._watch.refresh():
-            self._require_every_key(marker)
+            require_every_key(marker, self._keyring)
 
     async def require_a_key_to_write(self) -> None:
         if marker := await self._watch.refresh():
@@ -69,7 +69,7 @@ class Access:
         id = self._keyring.ids[0]
         await self.writer()
         while marker := await self._watch.reread():
-            self._require_every_key(marker)
+            require_every_key(marker, self._keyring)
             added = self._with_key(marker, id)
             retired = tuple(sorted({*marker.retired, *marker.needed} - {id}))
             if await self._watch.replace(marker, replace(added, retired=retired)):
@@ -111,7 +111,7 @@ class Access:
             if marker is None:
                 await self._mark()
             elif (id := self._key_to_write(marker)) not in marker.needed:
-                self._require_every_key(marker)
+                require_every_key(marker, self._keyring)
                 if await self._watch.replace(marker, self._with_key(marker, id)):
                     await asyncio.sleep(_NOTICE_SECONDS)
             else:
@@ -137,9 +137,7 @@ class Access:
                 f"the store cannot be encrypted yet: a process without {KEYS_VARIABLE} is running"
                 f" {held}. Restart that process with the keys"
             )
-        id = self._keyring.ids[0]
-        naming_key = self._keyring.encrypt(id, new_naming_key(), _NAMING_KEY)
-        marker = Marker((id,), (), naming_key, True, self._store.now())
+        marker = new_marker(self._keyring, self._store.now())
         if await self._watch.replace(None, marker):
             await asyncio.sleep(_NOTICE_SECONDS)
             if not await self._one_of_each_kind():
@@ -170,21 +168,34 @@ class Access:
         for id in (ids[0], *reversed(marker.needed)):
             if id in ids and id not in marker.retired:
                 return id
-        raise self._lacking([id for id in marker.needed if id not in ids])
-
-    def _require_every_key(self, marker: Marker) -> None:
-        if missing := [id for id in marker.needed if id not in self._keyring.ids]:
-            raise self._lacking(missing)
-
-    def _lacking(self, missing: list[str]) -> MissingKey:
-        return MissingKey(
-            f"the store is encrypted with the key {' and the key '.join(missing)}, which"
-            f" {KEYS_VARIABLE} lacks (it has {', '.join(self._keyring.ids)}). Add what is missing,"
-            " and start this process again"
-        )
+        raise _missing_key(marker, self._keyring)
 
     def _records(self, marker: Marker, id: str) -> Records:
+        # The naming key never changes, but a rotation may put it under a key that is missing here.
         if self._names is None:
-            self._require_every_key(marker)
-            self._names = Names(self._keyring.decrypt(marker.naming_key, _NAMING_KEY))
+            require_every_key(marker, self._keyring)
+            self._names = records_of(marker, self._keyring, id).names
         return Records(self._keyring, self._names, id, marker.has_plaintext)
+
+
+def new_marker(keyring: Keyring, now: float) -> Marker:
+    id = keyring.ids[0]
+    return Marker((id,), (), keyring.encrypt(id, new_naming_key(), _NAMING_KEY), True, now)
+
+
+def records_of(marker: Marker, keyring: Keyring, id: str) -> Records:
+    names = Names(keyring.decrypt(marker.naming_key, _NAMING_KEY))
+    return Records(keyring, names, id, marker.has_plaintext)
+
+
+def require_every_key(marker: Marker, keyring: Keyring) -> None:
+    if not set(marker.needed) <= set(keyring.ids):
+        raise _missing_key(marker, keyring)
+
+
+def _missing_key(marker: Marker, keyring: Keyring) -> MissingKey:
+    missing = " and the key ".join(id for id in marker.needed if id not in keyring.ids)
+    return MissingKey(
+        f"the store is encrypted with the key {missing}, which {KEYS_VARIABLE} lacks (it has"
+        f" {', '.join(keyring.ids)}). Add what is missing, and start this process again"
+    )

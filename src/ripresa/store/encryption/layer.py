@@ -6,7 +6,7 @@ from ripresa.store.contract import Dumped, Store
 
 
 class Layer:
-    """`dump` and `load` carry data as it is stored. So a backup is encrypted, and needs no key."""
+    """`dump` and `load` carry data as it is stored. So a backup can be made without a key."""
 
     def __init__(self, back_end: Store) -> None:
         self.back_end = back_end

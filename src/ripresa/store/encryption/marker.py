@@ -26,6 +26,14 @@ class Marker(Struct, frozen=True):
     has_plaintext: bool  # whether data from before the first key may be left
     key_added_at: float
 
+    @staticmethod
+    def of(head: Head) -> "Marker":
+        return msgspec.json.decode(head.summary, type=Marker)
+
+    def head(self, now: float) -> Head:
+        summary = msgspec.json.encode(self).decode()
+        return Head("keys", "completed", "none", now, now, summary=summary)
+
 
 class MarkerWatch:
     """What one process knows of the marker."""
@@ -57,12 +65,11 @@ class MarkerWatch:
         async with self._reading:
             if self.marker != old:
                 return False
-            now, summary = self._store.now(), msgspec.json.encode(new).decode()
-            head = Head("keys", "completed", "none", now, now, summary=summary)
+            now = self._store.now()
             version = first_version(now) if self._version == ABSENT else self._version + 1
             self.trusted_until = -inf  # If the commit raises, it may still have applied.
             (applied,) = await self._store.commit(
-                [Commit(MARKER_KEY, self._version, version, head)]
+                [Commit(MARKER_KEY, self._version, version, new.head(now))]
             )
             await self._read()
         return applied
@@ -73,6 +80,6 @@ class MarkerWatch:
         if not found:
             self._version, self.marker = ABSENT, None
         elif found[0].version != self._version:
-            self.marker = msgspec.json.decode(found[0].head.summary, type=Marker)
+            self.marker = Marker.of(found[0].head)
             self._version = found[0].version
         self.trusted_until = started_at + TRUST_SECONDS
