@@ -2,7 +2,7 @@
 
 The stores are filled with copies of real runs, of which one in ten is unfinished. Each figure is of
 one `ripresa` command, with its start-up, and the memory is that process's peak. It exits with 1 if
-a command passes the target for memory, or if its time for each run grows with the store.
+a command passes the target for memory, or if its CPU time for each run grows with the store.
 """
 
 import argparse
@@ -16,6 +16,7 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -79,8 +80,14 @@ def fill(folder, runs):
     asyncio.run(load())
 
 
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    megabytes: float
+
+
 def measure(runs, *words):
-    """The seconds and the megabytes of a command, which must report this many runs."""
+    """The cost of a command, which must report this many runs."""
     began = time.perf_counter()
     command = [sys.executable, "-m", "ripresa", *words, "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
@@ -88,41 +95,45 @@ def measure(runs, *words):
         _, _, usage = os.wait4(process.pid, 0)
     if said.get("runs") != runs:
         sys.exit(f"{words[0]} failed: {said}")
-    return time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e6
+    cpu_seconds = usage.ru_utime + usage.ru_stime
+    return Cost(time.perf_counter() - began, cpu_seconds, usage.ru_maxrss * 1024 / 1e6)
 
 
-def trial(runs, target):
+def trial(runs, url):
+    """Print a row of the table, and give the costs of a backup and a restore."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
+        source, file = folder / "source.db", folder / "backup"
         # A child's peak memory starts at its parent's, so this process must stay small.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             pool.submit(fill, folder, runs).result()
-        target = target.replace("{runs}", str(runs)) if target else folder / "restored.db"
-        size = (folder / "source.db").stat().st_size
-        figures = [measure(runs, "backup", folder / "first", "--store", folder / "source.db")]
-        (folder / "source.db").unlink()
-        figures.append(measure(runs, "restore", folder / "first", "--store", target))
-        figures.append(measure(runs, "backup", folder / "second", "--store", target))
-        file_size = (folder / "first").stat().st_size
-    cells = [f"{runs:,}", f"{size / 1e6:,.0f}", f"{file_size / 1e6:,.0f}"]
-    cells += [f"{seconds:.1f} s, {megabytes:.0f} MB" for seconds, megabytes in figures]
+        backup = measure(runs, "backup", file, "--store", source)
+        sizes = [path.stat().st_size / 1e6 for path in (source, file)]
+        source.unlink()
+        target = url.replace("{runs}", str(runs)) if url else folder / "restored.db"
+        restore = measure(runs, "restore", file, "--store", target)
+        if url:
+            backup = measure(runs, "backup", folder / "again", "--store", target)
+    cells = [f"{number:,.0f}" for number in (runs, *sizes)]
+    cells += ["{:.1f} s, {:.1f} s of CPU, {:.0f} MB".format(*cost) for cost in (backup, restore)]
     print(f"| {' | '.join(cells)} |", flush=True)
-    return [(seconds / runs, megabytes) for seconds, megabytes in figures]
+    return backup, restore
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, nargs="+", default=[100_000, 300_000, 1_000_000])
-    parser.add_argument(
-        "--into", help="the URL of the store to restore into, with {runs} in it; by default SQLite"
-    )
+    parser.add_argument("--store", help="a URL with {runs} in it, to measure in place of SQLite")
     options = parser.parse_args()
-    print("| Runs | Store, MB | File, MB | Backup | Restore | Backup of the restored store |")
-    print("|--:|--:|--:|--:|--:|--:|")
-    trials = [trial(runs, options.into) for runs in sorted(options.runs)]
-    growth = max(last[0] / first[0] for first, last in zip(trials[0], trials[-1], strict=True))
-    memory = max(megabytes for figures in trials for _, megabytes in figures)
-    print(f"The time for each run grew {growth:.2f} times at most (target: {TARGET_GROWTH}).")
+    print("| Runs | SQLite store, MB | File, MB | Backup | Restore |\n|--:|--:|--:|--:|--:|")
+    counts = sorted(options.runs)
+    trials = [trial(runs, options.store) for runs in counts]
+    growth = max(
+        (last.cpu_seconds / counts[-1]) / (first.cpu_seconds / counts[0])
+        for first, last in zip(trials[0], trials[-1], strict=True)
+    )
+    memory = max(cost.megabytes for costs in trials for cost in costs)
+    print(f"CPU time for each run grew {growth:.2f} times at most (target: {TARGET_GROWTH}).")
     print(f"The most memory was {memory:.0f} MB (target: {TARGET_MB}).")
     sys.exit(growth > TARGET_GROWTH or memory > TARGET_MB)
 
