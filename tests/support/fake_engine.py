@@ -24,9 +24,6 @@ class Engine:
         self.left_open = open(__file__)  # noqa: SIM115
         self.pipe = next(fd for fd in range(3, 64) if is_socket(fd))
 
-    def prepare(self):
-        pass
-
     def open(self):
         return Execution(self.pipe)
 

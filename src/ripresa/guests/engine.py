@@ -36,6 +36,3 @@ class Engine(Protocol):
         """
 
     def open(self) -> Execution: ...
-
-    def prepare(self) -> None:
-        """The process has nothing to do: get ready for the next run, running no program code."""

@@ -93,7 +93,6 @@ class _Guest:
     def serve(self) -> NoReturn:
         cells, replies = self._cells, self._replies
         count, spinner = 0, Spinner(SPIN_SECONDS)
-        self._engine.prepare()
 
         def has_order() -> bool:
             return cells[LONE_ORDER] > count
@@ -113,12 +112,7 @@ class _Guest:
                 if replies.size > wire.BATCH_BYTES or monotonic() > flush_at:
                     self._flush()
                     flush_at = monotonic() + FLUSH_SECONDS
-            has_closing = bool(self._ended)
             self._flush()
-            # After a single order the host is busy with its commit, so the guest has time to get
-            # ready for the next run.
-            if len(orders) == 1 and self._runs and not has_closing:
-                self._engine.prepare()
             cells[ORDERS_DONE] = count
             if len(orders) == 1 and cells[LONE_ORDER] >= count - 1:
                 spinner.wait(has_order)

@@ -58,7 +58,6 @@ class Engine:
         self._excuse_run = excuse_run
         self.program = msgspec.json.decode(code, type=Program)
         self.stacks = Stacks(frozenset(path for path, _ in self.program.scripts))
-        self._spare: Realm | None = None
         self._frozen: Realm | None = None
         self._runs_until_sharing = RUNS_BEFORE_SHARING
 
@@ -82,9 +81,6 @@ class Engine:
     def open(self) -> Execution:
         return Execution(self)
 
-    def prepare(self) -> None:
-        self._next_realm(may_share=True).prepare()
-
     def realm_for(self, begin: Begin) -> Realm:
         # A transient run may read the real clock, so it cannot be replayed, and must not share a
         # realm from which it could be evicted. Nor can a run with old keys, which it keeps in its
@@ -92,8 +88,6 @@ class Engine:
         realm = self._next_realm(may_share=not (begin.transient or begin.old_steps))
         if begin.old_steps:
             realm.services.old_keys = OldKeys(begin.old_steps, self.program.old_fork_sites)
-        if not realm.frozen:
-            self._spare = None
         if not begin.transient:
             self._runs_until_sharing -= 1
         return realm
@@ -109,8 +103,7 @@ class Engine:
         if may_share and self._runs_until_sharing <= 0:
             self._frozen = self._frozen or self._new_realm(frozen=True)
             return self._frozen
-        self._spare = self._spare or self._new_realm(frozen=False)
-        return self._spare
+        return self._new_realm(frozen=False)
 
     def _new_realm(self, *, frozen: bool) -> Realm:
         scripts = [] if isinstance(self.scripts, Failure) else self.scripts

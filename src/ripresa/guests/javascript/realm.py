@@ -46,17 +46,12 @@ class Realm:
         self.run_job = context.execute_pending_job
         set_up = context.eval_bytecode(prelude.EAGER[style])
         self._open_run = set_up(msgspec.json.encode(limits).decode(), frozen)
-        self._spare: Any = None
-
-    def prepare(self) -> None:
-        self._spare = self.open_run()
 
     def open_run(self) -> Any:
         """Set up a new run, and return its `entry(name)`, which looks up its entry points."""
-        spare, self._spare = self._spare, None
-        return spare or self._open_run()
+        return self._open_run()
 
     def close(self) -> None:
         # Dropping these references frees the context, which runs none of the program's code.
-        self.services.context = self.run_job = self._open_run = self._spare = None
+        self.services.context = self.run_job = self._open_run = None
         self.closed = True

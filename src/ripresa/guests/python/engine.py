@@ -56,9 +56,6 @@ class Engine:
     def open(self) -> Execution:
         return Execution(self)
 
-    def prepare(self) -> None:
-        """Do nothing, since a run's globals are too cheap to be worth making ahead of time."""
-
 
 class Execution:
     """One run of the program. It starts in the blocking style, and turns async if `run` does."""
