@@ -1,5 +1,6 @@
 """One use of the command line: its shared options, and the app, store or server they select."""
 
+import gc
 import logging
 import os
 import sys
@@ -149,6 +150,8 @@ class Invocation:
         from ripresa import Runtime
 
         config = self.config
+        # What the imports made lives until the end, so the collection at exit need not scan it.
+        gc.freeze()
         return Runtime(
             app,
             self.store,
