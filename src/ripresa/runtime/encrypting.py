@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable, Iterable
 
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.messages import Visit
-from ripresa.runtime.asking import ask
 from ripresa.store.encryption.rewriting import find_outdated, rewrite
 from ripresa.store.encryption.store import EncryptedStore
 from ripresa.util.environment import KEYS_VARIABLE
@@ -28,7 +27,7 @@ async def encrypt_store(worker: Worker, report: Callable[[str], None]) -> str:
         waiting = f"waiting for the worker that holds {key} to read its messages"
         timer = worker.loop.call_later(_QUIET_SECONDS, report, waiting)
         try:
-            await ask(worker, key, Visit())
+            await worker.ask(key, Visit())  # A refusal, as from a run that is gone, will do.
         finally:
             timer.cancel()
 

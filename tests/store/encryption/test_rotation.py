@@ -130,6 +130,7 @@ def test_unread_messages_keep_their_order_and_timers_their_time(world, back_end,
     with opened as rt:
         signals = [encode_message(Signal("n", str(n))) for n in range(count)]
         rt._wait(lambda: opened.worker.store.post("run/reads", signals))
+        rt._wait(lambda: opened.worker.store.post("run/gone", signals[:1]))
     set_keys(NEW, OLD)
     encrypt(world)
     assert keys_in_use(world.store) == {id_of(NEW)}
