@@ -27,12 +27,8 @@ async def open_with(location, *keys):
 
 def encrypt(world):
     """Do what `ripresa encrypt` does, with the keys that are set now."""
-
-    async def do():
-        async with world.client() as runtime:
-            return await runtime.encrypt()
-
-    return asyncio.run(do())
+    with world.client() as runtime:
+        return runtime.encrypt()
 
 
 def dump(location):

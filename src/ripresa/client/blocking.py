@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from ripresa.client.blocking_methods import BlockingEntity, BlockingMethods
 from ripresa.client.loop_thread import LoopThread
-from ripresa.protocol.errors import RipresaError
+from ripresa.protocol.errors import Refused, RipresaError
 
 T = TypeVar("T")
 
@@ -37,6 +37,13 @@ class BlockingClient(BlockingMethods):
 
     def entity(self, name: str, key: str | int) -> BlockingEntity:
         return BlockingEntity(self._target.entity(name, key), self._thread)
+
+    def encrypt(self, report: Callable[[str], None] = lambda _: None) -> str:
+        """The blocking form of `Runtime.encrypt`."""
+        if not hasattr(self._target, "encrypt"):
+            raise Refused("`encrypt` works on a store, not through a server")
+        key_id: str = self._wait(lambda: self._target.encrypt(report))
+        return key_id
 
 
 BlockingRuntime = BlockingClient
