@@ -40,6 +40,9 @@ class FaultyStore:
         """The methods that only read."""
         return partial(self._read, getattr(self._store, name))
 
+    def now(self) -> float:
+        return self._world.timeline.clock()
+
     async def wait_for_news(self) -> None:
         await self._store.wait_for_news()
 

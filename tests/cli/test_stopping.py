@@ -44,8 +44,9 @@ class Converter:
         return convert()
 """
 EMBEDDED = """
-import sys, ripresa
+import signal, sys, ripresa
 from app import app
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it as ignored
 with ripresa.Runtime(app):
     sys.stdin.read()
 """

@@ -96,9 +96,9 @@ def test_a_program_does_what_it_does_outside_ripresa(check, style, profile):
 def test_a_host_that_loses_part_of_a_result_is_caught(check, monkeypatch, loss):
     honest = ActorHost.feed
 
-    def feed(self, artifact, feed, **rest):
+    def feed(self, artifact, feed, *rest, **named):
         events = [replace(e, **loss) if isinstance(e, Completion) else e for e in feed.events]
-        return honest(self, artifact, replace(feed, events=events), **rest)
+        return honest(self, artifact, replace(feed, events=events), *rest, **named)
 
     monkeypatch.setattr(ActorHost, "feed", feed)
     with pytest.raises(AssertionError, match=r"seed \d+ differs"):
