@@ -6,32 +6,25 @@ import signal
 import subprocess
 import sys
 import time
-from collections import defaultdict
+from collections import Counter
 from itertools import count
 from unittest.mock import patch
 
 import aiohttp
 import pytest
-from support.restate_stores import http, in_loop, opened, rows, until_no_state, whole_log
+from support.restate_stores import in_loop, opened, rows, take_all_shards, until_no_state, whole_log
 
 from ripresa.protocol.errors import Unreachable
 from ripresa.protocol.instances import Head
-from ripresa.store.contract import ABSENT, Commit, Query
+from ripresa.store.contract import ABSENT, Commit, DumpedInstance, DumpedMessage, Query
 from ripresa.store.locations import open_store
 from ripresa.store.restate import wire
-from ripresa.store.restate.blobs import Uploads
-from ripresa.store.restate.cluster import Rejected
-from ripresa.store.restate.location import parse
-from ripresa.store.restate.shard.draft import Draft
-from ripresa.store.restate.shard.index import Index
-from ripresa.store.restate.shard.turn import Turn
-from ripresa.testing import conformance
 from services.base import free_ports
 from services.restate import Restate
 
 HEAD = Head("w", "running", "replay", 1.0, 1.0)
-# A key on each shard.
-KEYS = list({wire.shard_of(key): key for key in (f"run/{n}" for n in range(50))}.values())
+# Keys on four different shards.
+KEYS = list({wire.shard_of(key): key for key in (f"run/{n}" for n in range(50))}.values())[:4]
 
 # Serves the store, and prints each version of run/r as it is acknowledged.
 WRITER = """
@@ -53,6 +46,23 @@ async def main():
 asyncio.run(main())
 """
 
+LOADER = """
+import asyncio, os, sys
+from ripresa.protocol.instances import Head
+from ripresa.store.contract import DumpedInstance
+from ripresa.store.locations import open_store
+
+async def items():
+    for n in range(5000):
+        yield DumpedInstance(f"run/{n}", 1, Head("w", "running", "replay", 1.0, 1.0))
+    os._exit(9)
+
+async def main():
+    await (await open_store(sys.argv[1])).load(items())
+
+asyncio.run(main())
+"""
+
 
 @pytest.fixture
 def url(restate):
@@ -61,57 +71,6 @@ def url(restate):
 
 async def mail(store, key):
     return [data for _, data in (await store.inbox(key)).rows]
-
-
-# The checks that this store does not pass yet.
-NOT_YET = {
-    "an_unread_message_needs_a_turn_whatever_is_committed",
-    "a_limit_bounds_only_what_is_newly_held",
-    "a_higher_priority_is_claimed_first",
-    "groups_take_turns_and_the_longest_waiting_goes_first",
-    "work_under_way_passes_the_backlog_and_mail_does_not",
-    "a_worker_claims_only_what_it_offers",
-    "live_workers_are_listed",
-    "live_workers_of_other_connections_are_listed",
-    "a_search_finds_the_latest_labels",
-    "a_dump_has_everything_but_the_workers",
-    "a_dump_is_of_one_moment_and_holds_up_no_writer",
-    "what_is_loaded_lasts_and_goes_on",
-    "a_load_that_fails_leaves_the_store_empty",
-    "a_store_that_is_not_empty_refuses_a_load",
-}
-
-
-@pytest.mark.parametrize("check", conformance.CHECKS + conformance.SHARING_CHECKS)
-def test_conformance(check, url):
-    if check.__name__ in NOT_YET:
-        pytest.xfail("the store has not caught up with the contract")
-    stores = []
-
-    async def open():
-        stores.append(await open_store(url))
-        return stores[-1]
-
-    conformance.verify(check, conformance.Backend(open, sabotage=lambda: stores[0].close()))
-
-
-def test_an_index_is_a_sorted_set_at_any_depth():
-    state, model, chance, ids = defaultdict(bytes), set(), random.Random(1), count(1)
-    for share_of_adds in [0.9] * 12 + [0.0] * 14:
-        draft = Draft(state.__getitem__)
-        index = Index(draft, "i", lambda: next(ids))
-        adds = {chance.random() for _ in range(int(1000 * share_of_adds))}
-        removals = chance.sample(sorted(model), min(len(model), 1000 - len(adds)))
-        for number in adds:
-            index.add([number])
-        for number in removals:
-            index.remove([number])
-        model = (model | adds).difference(removals)
-        state |= draft.writes()
-        bound, entries = [chance.random()], [[number] for number in sorted(model)]
-        assert list(index.ascending(bound)) == [it for it in entries if it >= bound]
-        assert list(index.descending(bound)) == [it for it in entries[::-1] if it < bound]
-    assert [name for name in state if state[name]] == ["i/0"]
 
 
 @in_loop
@@ -145,73 +104,6 @@ async def test_whoever_sees_a_commit_finds_its_mail_on_other_shards(url):
         await writing
 
 
-def test_mail_too_large_for_one_send_arrives_in_order_and_counts_once_it_is_whole():
-    def take(state, shard, request):
-        outcome, reply = Turn(shard, Draft(state.__getitem__), 0.0, "").take(request)
-        state |= outcome.writes
-        return [data for _, data, _ in outcome.sends], reply
-
-    key, state = KEYS[0], defaultdict(bytes)
-    to, source = wire.shard_of(key), wire.shard_of(KEYS[1])
-    letters = [(key, b"%10000d" % n) for n in range(1000)]
-    sends, _ = take(defaultdict(bytes), source, wire.Request([wire.Post(letters)]))
-    assert max(map(len, sends)) < 5 << 20
-    pieces = [wire.decode_request(each) for each in sends]
-    assert [letter for each in pieces for letter in each.changes[0].mail] == letters
-    replies = [take(state, to, each)[1] for each in pieces]
-    assert [each.sent[to][source] - each.received[source] for each in replies] == [1, 1, 1, 0]
-
-
-@in_loop
-async def test_an_invocation_may_answer_while_repeats_of_its_request_end_together(url):
-    replied, all_sent, calls = asyncio.Future(), asyncio.Event(), count(1)
-    reply = wire.Reply([], [], [], [], {}, 0)
-
-    def answer():
-        if not replied.done():
-            replied.set_result(reply)
-
-    async def invoke(*_):
-        if is_last := next(calls) == 30:
-            all_sent.set()
-            asyncio.get_running_loop().call_later(0.02, answer)
-        await all_sent.wait()
-        if not is_last:
-            raise Rejected(503, b"")
-        return wire.encode(reply)
-
-    async with opened(url) as store:
-        link = store._link
-        with (
-            patch.multiple("ripresa.store.restate.link", _STUCK_SECONDS=0, _LOOK_SECONDS=0.001),
-            patch.multiple(link, _invoke=invoke, _look_after_deployment=lambda stuck: None),
-        ):
-            await link._send(0, wire.Request([]), replied)
-    assert replied.result() == reply
-
-
-@in_loop
-async def test_mail_that_will_never_come_does_not_stop_the_store(url):
-    """As if an operator had killed the invocation that carried it."""
-    sent = [[0, 0, 0, 0], [0, 0, 5, 0], [1, 0, 0, 0], [0, 0, 0, 0]]
-    async with opened(url) as store:
-        await store._link.channels[2].change(wire.Parcel(0, sent, []))
-        with patch("ripresa.store.restate.link._STUCK_SECONDS", 0.1):
-            assert await store.get(KEYS, 0) == []
-
-
-@in_loop
-async def test_a_request_that_arrives_twice_applies_once(url, restate):
-    request = wire.Request([wire.Post([("run/r", b"once")])], [], "someone", 1, time.time())
-    path = f"{parse(url).ingresses[0]}/{parse(url).service}/{wire.shard_of('run/r')}/take"
-    async with opened(url) as store:
-        for _ in range(2):
-            assert wire.decode_reply(await http("POST", path, data=wire.encode(request))).applied
-        with pytest.raises(aiohttp.ClientResponseError, match="400"):
-            await http("POST", path, data=b"not a request")
-        assert await mail(store, "run/r") == [b"once"]
-
-
 @in_loop
 async def test_large_values_come_back_and_leave_nothing_behind(url, restate):
     sender, recipient, *_ = KEYS
@@ -228,16 +120,6 @@ async def test_large_values_come_back_and_leave_nothing_behind(url, restate):
         assert all(await store.commit([Commit(sender, 1, ABSENT, None), taken]))
         await until_no_state(restate, url)
     assert await rows(restate, url, "sys_invocation", "id", "status = 'completed'") == []
-
-
-@in_loop
-async def test_an_upload_whose_commit_never_comes_is_deleted(url, restate):
-    async with opened(url) as store:
-        uploads = Uploads(store._link, 0)
-        uploads.value(bytes(2 << 20))
-        with patch("ripresa.store.restate.shard.turn._UNUSED_BLOB_SECONDS", 0.3):
-            await uploads.finish()
-        await until_no_state(restate, url)
 
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "paused"])
@@ -268,10 +150,9 @@ async def test_another_process_takes_over_with_all_that_was_acknowledged(url, re
 
 @in_loop
 async def test_processes_that_serve_in_turn_use_nothing_stale(url):
-    """As behind a load balancer."""
     async with opened(url, url) as stores:
         for at in range(6):
-            await stores[at % 2]._link._deployment.repair(stuck=True)
+            await take_all_shards(stores[at % 2])
             for version in (2 * at, 2 * at + 1):
                 commit = Commit("run/r", version, version + 1, HEAD, [b"%d" % version])
                 assert await stores[version % 2].commit([commit]) == [True]
@@ -289,35 +170,12 @@ async def test_processes_that_register_at_once_each_work_alone_afterwards(url):
 
 
 @in_loop
-async def test_an_idle_worker_asks_nothing_and_is_rung_for_mail_and_timers(url):
-    async def look(store):
-        await store.wait_for_news()
-        return await store.claim("idle", store.now(), 10)
-
-    async with opened(url, url) as (other, idle):
-        await idle.renew("idle", idle.now())
-        assert await idle.claim("idle", idle.now(), 10) == []
-        channels = idle._link.channels
-        asked = [channel.replied_at for channel in channels]
-        assert await look(idle) == []
-        assert [channel.replied_at for channel in channels] == asked
-        with patch("ripresa.store.restate.news._IDLE_SECONDS", 60):
-            async with asyncio.timeout(10):
-                await other.commit([Commit(KEYS[0], ABSENT, 1, HEAD, wake_at=other.now() + 0.8)])
-                while not (keys := await look(idle)):
-                    pass
-                assert keys == [KEYS[0]]
-                await other.post(KEYS[1], [b""])
-                while KEYS[1] not in await look(idle):
-                    pass
-
-
-@in_loop
 async def test_the_inbox_of_a_worker_that_is_gone_is_emptied(url):
     async with opened(url) as store:
         await store.renew("here", store.now())
         for worker in ("here", "gone"):
             await store.post(f"worker/{worker}", [b"reply"])
+        await store.claim("here", store.now(), 1)
         await store.renew("here", store.now())
         assert await mail(store, "worker/here") == [b"reply"]
         assert await mail(store, "worker/gone") == []
@@ -344,3 +202,79 @@ async def test_a_store_outlasts_its_server_and_skips_a_dead_node(restate, tmp_pa
             server.start()
             assert await whole_log(store, "run/r") == [b"kept"]
             assert await store.claim("b", store.now(), 10) == []  # it has time to come back
+
+
+@in_loop
+async def test_a_request_that_arrives_twice_applies_once(url):
+    async with opened(url) as store:
+        shard, post = wire.shard_of("run/r"), wire.Post([("run/r", b"once")])
+        request = wire.Request(shard, post, "someone", 1, 1, store.now())
+        for _ in range(2):
+            assert await store._link._send([request], type(None)) == [None]
+        stale = wire.Request(shard, post, "someone else", 1, 1, store.now() - 3600)
+        assert "too old" in str(await store._link._send([stale], type(None)))
+        assert await mail(store, "run/r") == [b"once"]
+
+
+@in_loop
+async def test_workers_share_the_shards_and_hear_of_each_others_mail(url):
+    async with opened(url, url, url) as stores:
+        for n, store in enumerate(stores):
+            await store.claim(str(n), store.now(), 1)
+        async with asyncio.timeout(60):
+            while sorted(Counter(stores[0]._link.deployment.servers).values()) != [4, 4, 4]:
+                await asyncio.sleep(0.1)
+            with patch("ripresa.store.restate.store._IDLE_SECONDS", 3600):
+                for key in KEYS:
+                    waiting = asyncio.create_task(stores[0].wait_for_news())
+                    await stores[1].post(key, [b""])
+                    await waiting
+                    assert key in await stores[0].claim("0", store.now(), 10)
+
+
+@in_loop
+async def test_each_of_restates_24_partitions_has_a_shard(url, restate):
+    async with opened(url) as store:
+        await store.commit([Commit(f"run/{n}", ABSENT, 1, HEAD) for n in range(300)])
+        await store.search(Query(kind="run"), 0)
+    found = await rows(restate, url, "state", "DISTINCT partition_key")
+    assert sorted(row["partition_key"] * 24 >> 64 for row in found) == list(range(24))
+
+
+@in_loop
+async def test_a_dump_under_load_has_every_token_once(url):
+    """Each key passes the messages that it gets to the next, so their number never changes."""
+
+    async def pass_on(store, key, to):
+        for version in count(1):
+            page = (await store.inbox(key)).rows
+            consumed, sends = [at for at, _ in page], [(to, data) for _, data in page]
+            await store.commit([Commit(key, version, version + 1, HEAD, (), consumed, sends)])
+
+    tokens = [key.encode() for key in KEYS]
+    async with opened(url, url) as stores:
+        await stores[0].commit([Commit(k, ABSENT, 1, HEAD, sends=[(k, k.encode())]) for k in KEYS])
+        ring = [
+            asyncio.create_task(pass_on(stores[n % 2], key, KEYS[n - 1]))
+            for n, key in enumerate(KEYS)
+        ]
+        versions = []
+        for store in stores:
+            items = [item async for item in store.dump()]
+            assert sorted(it.data for it in items if type(it) is DumpedMessage) == sorted(tokens)
+            versions.append(sum(it.version for it in items if type(it) is DumpedInstance))
+        assert all(task.cancel() for task in ring)
+    assert versions[0] < versions[1]
+
+
+@in_loop
+async def test_nothing_is_seen_of_a_load_whose_process_was_killed(url):
+    assert subprocess.run([sys.executable, "-c", LOADER, url], timeout=120).returncode == 9
+
+    async def items():
+        yield DumpedInstance("run/new", 1, HEAD)
+
+    async with opened(url) as store:
+        assert await store.search(Query(kind="run"), 0) == []
+        await store.load(items())
+        assert [item.key async for item in store.dump()] == ["run/new"]

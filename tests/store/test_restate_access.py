@@ -38,7 +38,7 @@ def status_of(address, path, headers):
 
 @in_loop
 async def test_only_requests_that_restate_signed_get_past_the_door(url, restate, tmp_path):
-    path = f"/invoke/{parse(url).service}/take"
+    path = f"/invoke/{parse(url).service_of(0)}/session"
 
     def signed(key_file):
         claims = {"aud": path, "exp": time.time() + 60, "nbf": 0, "iat": 0}

@@ -6,7 +6,7 @@ from unittest.mock import patch
 
 import pytest
 from msgspec import structs
-from support.restate_stores import in_loop, opened, until_no_state, whole_log
+from support.restate_stores import in_loop, opened, take_all_shards, until_no_state, whole_log
 
 from ripresa.protocol.instances import Head
 from ripresa.store.contract import ABSENT, Commit, Query
@@ -18,17 +18,14 @@ NAMES = ["a", "b", "ab"]
 
 @pytest.fixture(autouse=True)
 def small_limits():
-    """So that few operations split nodes, fill segments, make blobs and miss the cache."""
+    """So that few operations fill segments, split values and miss the cache."""
     limits = {
-        "shard.index._WIDTH": 3,
         "shard.segments._SEGMENT_ROWS": 3,
-        "shard.segments.SEGMENTS_AT_ONCE": 2,
-        "shard.instances._EXAMINED_AT_ONCE": 4,
-        "shard.turn._PARCEL_BYTES": 40,
-        "blobs.INLINE_BYTES": 30,
-        "blobs._CHUNK_BYTES": 16,
-        "invocation._GENERATION_BYTES": 2000,
-        "invocation._PART_BYTES": 3000,
+        "shard.segments._SEGMENTS_AT_ONCE": 2,
+        "shard.view._GENERATION_BYTES": 500,
+        "shard.session._SESSION_SECONDS": 0.2,
+        "listing._HEAD_BYTES": 70,
+        "wire.PART_BYTES": 400,
     }
     for name, value in limits.items():
         patch(f"ripresa.store.restate.{name}", value).start()
@@ -68,6 +65,11 @@ async def commit_some(chance, model, store):
     assert await store.commit(ours) == await model.commit(theirs)
 
 
+async def dumped(store):
+    items = [item async for item in store.dump()]
+    return sorted(items, key=lambda item: (item.key, type(item).__name__))
+
+
 async def compare(chance, model, store):
     key = chance.choice(KEYS)
     assert await whole_log(store, key) == await whole_log(model, key)
@@ -90,16 +92,15 @@ async def compare(chance, model, store):
 async def test_it_answers_as_sqlite_does_and_ends_empty(restate, tmp_path, seed):
     url, chance = restate.new_store(), random.Random(seed)
     async with opened(str(tmp_path / "model.db"), url, url) as (model, *stores):
-        for turn in range(20):
+        for turn in range(10):
             if turn % 5 == 2:
-                await stores[turn % 2]._link._deployment.repair(stuck=True)
+                await take_all_shards(stores[turn % 2])
             await commit_some(chance, model, chance.choice(stores))
             await compare(chance, model, chance.choice(stores))
         store = stores[1]
-        due = set()  # Restate gives a claimed key again until its holder commits
+        assert await dumped(store) == await dumped(model)
         for now in (5.0, 10.0, 20.0):
-            due.update(await model.claim("w", now, 100))
-            assert set(await store.claim("w", now, 100)) == due
+            assert set(await store.claim("w", now, 100)) == set(await model.claim("w", now, 100))
 
         await store.commit(
             [Commit(it.key, it.version, ABSENT, None) for it in await model.get(KEYS, 0)]

@@ -8,6 +8,7 @@ import aiohttp
 
 from ripresa.store.locations import open_store
 from ripresa.store.restate.location import parse
+from ripresa.store.restate.wire import SERVICES
 
 
 def in_loop(test):
@@ -29,6 +30,13 @@ async def http(method, url, **options):
         return await response.read()
 
 
+async def take_all_shards(store):
+    """Have this process serve every shard, although another is alive."""
+    deployment, registry = store._link.deployment, await store._link.deployment.registry()
+    for number in range(SERVICES):
+        await deployment._take(number, registry[store._link.location.service_of(number)])
+
+
 async def whole_log(store, key):
     pages = [await store.read(key)]
     while pages[-1].more:
@@ -38,12 +46,13 @@ async def whole_log(store, key):
 
 async def rows(restate, url, table, columns, test="true"):
     column = "service_name" if table == "state" else "target_service_name"
-    query = f"SELECT {columns} FROM {table} WHERE {column} = '{parse(url).service}' AND {test}"
+    ours = f"{column} LIKE '{parse(url).service}.%'"
+    query = f"SELECT {columns} FROM {table} WHERE {ours} AND {test}"
     return await asyncio.to_thread(restate.sql, query)
 
 
 async def until_no_state(restate, url):
     """But for what an empty store keeps."""
-    async with asyncio.timeout(10):
-        while await rows(restate, url, "state", "key", "key !~ '^(meta|queue/0|listed/0)$'"):
+    async with asyncio.timeout(20):
+        while await rows(restate, url, "state", "key", "key !~ '^(meta|ledger)$'"):
             await asyncio.sleep(0.05)

@@ -1,8 +1,9 @@
-"""The store on Restate: a few Virtual Objects, whose handlers Ripresa's own processes serve.
+"""The store on Restate: Virtual Objects on every partition, whose handlers the workers share.
 
-Instances are spread over the objects by key, and each object is called a shard. A call goes from
-`store` through that shard's `channel` to Restate, which invokes the `endpoint` of whichever process
-the `deployment` names. There an `invocation` applies the request to the `shard`.
+Instances are spread over the objects by key, and each object is called a shard. The `deployment`
+says which process serves which shard. A request goes from `store` over the `link` to the `server`
+of that process: directly if it is this one, and otherwise through a `tunnel` in Restate's ingress.
+There the `shard` applies it, and answers once Restate has made the result durable.
 """
 
 from ripresa.store.restate.store import connect

@@ -1,8 +1,9 @@
 """HTTP to the nodes of a Restate cluster, any of which may be down."""
 
 import asyncio
+import re
 import time
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
@@ -13,6 +14,8 @@ from msgspec import DecodeError, json
 from ripresa.protocol.errors import Unreachable
 
 _CONNECT_SECONDS = 2.0
+_SQL_SILENCE_SECONDS = 60.0
+_ROW = re.compile(rb"\{[^{}]*\}")
 
 
 class Rejected(Unreachable):
@@ -76,6 +79,34 @@ class Nodes:
                 raise Rejected(response.status, body)
             return body
         raise Unreachable(f"cannot reach Restate at {', '.join(troubles)}")
+
+    async def rows(self, query: str) -> AsyncIterator[dict[str, Any]]:
+        """Stream the result of a query from the admin API. No value may have a brace in it."""
+        timeout = aiohttp.ClientTimeout(
+            sock_connect=_CONNECT_SECONDS, sock_read=_SQL_SILENCE_SECONDS
+        )
+        url, headers, unread = self._urls[self._current], {"accept": "application/json"}, []
+        try:
+            async with self._http.post(
+                f"{url}/query",
+                json={"query": query},
+                headers=headers,
+                timeout=timeout,
+                allow_redirects=False,
+            ) as response:
+                if response.status >= 300:
+                    raise Rejected(response.status, await response.read())
+                await response.content.readexactly(len(b'{"rows":['))
+                async for chunk in response.content.iter_any():
+                    unread.append(chunk)
+                    if b"}" in chunk:
+                        whole, brace, rest = b"".join(unread).rpartition(b"}")
+                        unread = [rest]
+                        for row in _ROW.findall(whole + brace):
+                            yield json.decode(row)
+        except (aiohttp.ClientError, OSError, EOFError) as error:
+            self.move_on()
+            raise Unreachable(f"cannot reach Restate at {url} ({_reason(error)})") from None
 
 
 async def refuses(host: str, port: int) -> bool:

@@ -1,95 +1,96 @@
-"""The service that Restate calls. Every process that opens the store can serve it."""
+"""The HTTP/2 server that Restate calls. Every process that opens the store runs one."""
 
 import asyncio
 import contextvars
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import restate
-from msgspec import DecodeError, json, msgpack
+from msgspec import DecodeError, json
 from uvicorn import Config
 from uvicorn.protocols.http.zttp_h2_impl import ZttpH2Protocol
 from uvicorn.server import ServerState
 
 from ripresa.protocol.errors import StoreError
-from ripresa.store.restate import wire
-from ripresa.store.restate.channel import Channel
-from ripresa.store.restate.cluster import Clock
-from ripresa.store.restate.invocation import BYTES, HANDLER, Cache, Invocation
 from ripresa.store.restate.location import Location, bad_key
+from ripresa.store.restate.shard.session import BYTES, Session
+from ripresa.store.restate.shard.shard import Shard
+from ripresa.store.restate.wire import FORMAT, OBJECT_KEYS, SERVICES
 
-T = TypeVar("T")
-
-LISTEN_HANDLER = "listen"
 FORMAT_LABEL = "ripresa.format"
-SHARDS_LABEL = "ripresa.shards"
+# Release 0.1.0 needs this label to recognise a store, and so to say that it is too new.
+_SHARDS_LABEL = "ripresa.shards"
+# The store's own service has this label if its address has the same word in it.
+MIGRATING = "ripresa.migrating"
 
 _CLOSING_SECONDS = 1.0
 # Restate moves a deployment only to a process that declares the same protocol versions. So they are
 # fixed here, and do not depend on the version of the SDK.
 _PROTOCOLS = {"minProtocolVersion": 5, "maxProtocolVersion": 7}
-_BINARY: dict[str, Any] = {
+BINARY: dict[str, Any] = {
     "accept": "*/*",
     "content_type": "application/octet-stream",
     "input_serde": BYTES,
     "output_serde": BYTES,
 }
-# An invocation may hold commits that were acknowledged, so it must go on until a worker is back.
-_FOR_EVER = restate.InvocationRetryPolicy(
-    initial_interval=timedelta(milliseconds=20),
-    max_interval=timedelta(milliseconds=500),
-    max_attempts=2**31 - 1,
-    on_max_attempts="pause",
-)
-
-_decode_listen = msgpack.Decoder(wire.Listen).decode
 
 
-def _shards(service: str, channels: Sequence[Channel], clock: Clock) -> restate.VirtualObject:
-    caches: dict[int, Cache] = {}
-    keys = {str(channel.shard) for channel in channels}
-    shards = restate.VirtualObject(
-        service,
-        description="A Ripresa store. Killing one of its invocations can lose committed work.",
-        metadata={FORMAT_LABEL: str(wire.FORMAT), SHARDS_LABEL: str(wire.SHARDS)},
+def new_service(name: str) -> restate.VirtualObject:
+    return restate.VirtualObject(
+        name,
+        description="A Ripresa store. Killing one of its sessions can lose committed work.",
+        metadata={FORMAT_LABEL: str(FORMAT), _SHARDS_LABEL: str(len(OBJECT_KEYS))},
         # These timeouts add up to how long a paused process can block a shard.
         inactivity_timeout=timedelta(seconds=2),
         abort_timeout=timedelta(seconds=3),
         journal_retention=timedelta(0),
         idempotency_retention=timedelta(0),  # or it keeps every reply for a day
         state_preload=False,
-        invocation_retry_policy=_FOR_EVER,
+        # A session may hold commits that were acknowledged, so it goes on until a worker is back.
+        invocation_retry_policy=restate.InvocationRetryPolicy(
+            initial_interval=timedelta(milliseconds=20),
+            max_interval=timedelta(milliseconds=500),
+            max_attempts=2**31 - 1,
+            on_max_attempts="pause",
+        ),
         explicit_cancellation=True,  # no handler checks for it, so cancelling does nothing
     )
 
-    def read(ctx: restate.ObjectSharedContext, decode: Callable[[bytes], T], body: bytes) -> T:
-        if ctx.key() not in keys:
-            raise restate.TerminalError("there is no such shard", 400)
-        try:
-            return decode(body)
-        except DecodeError as error:
-            raise restate.TerminalError(
-                f"this is not a request of Ripresa's: {error}", 400
-            ) from None
 
-    @shards.handler(HANDLER, **_BINARY)
-    async def take(ctx: Any, body: bytes) -> bytes:
-        request = read(ctx, wire.decode_request, body)
-        return await Invocation(ctx, service, channels, clock, request).run(caches)
+def shard_services(
+    location: Location, shards: Sequence[Shard], receive: Callable[[bytes], Awaitable[bytes]]
+) -> list[restate.VirtualObject]:
+    def declare(number: int) -> restate.VirtualObject:
+        service = new_service(location.service_of(number))
+        by_key = {OBJECT_KEYS[shard.number]: shard for shard in shards[number::SERVICES]}
+        # The caller repeats its request itself, and first finds out who serves the shard now.
+        once = restate.InvocationRetryPolicy(max_attempts=1, on_max_attempts="kill")
 
-    @shards.handler(
-        LISTEN_HANDLER, "shared", inactivity_timeout=timedelta(milliseconds=50), **_BINARY
-    )
-    async def listen(ctx: restate.ObjectSharedContext, body: bytes) -> bytes:
-        """Ends when the shard has news. Until then it is suspended, and costs nothing."""
-        change = read(ctx, _decode_listen, body)
-        change.awakeable, rung = ctx.awakeable(BYTES)
-        ctx.generic_send(service, HANDLER, wire.encode(wire.Request([change])), ctx.key())
-        await rung
-        return b""
+        @service.handler(**BINARY)
+        async def session(ctx: restate.ObjectContext, _: bytes) -> bytes:
+            if ctx.key() not in by_key:
+                raise restate.TerminalError("there is no such shard", 400)
+            await Session(ctx, by_key[ctx.key()]).run()
+            return b""
 
-    return shards
+        @service.handler(
+            kind="shared",
+            invocation_retry_policy=once,
+            inactivity_timeout=timedelta(seconds=30),
+            **BINARY,
+        )
+        async def tunnel(_: restate.ObjectSharedContext, body: bytes) -> bytes:
+            try:
+                return await receive(body)
+            except DecodeError as error:
+                raise restate.TerminalError(f"not a request of Ripresa's: {error}", 400) from None
+            except StoreError as error:
+                raise restate.TerminalError(str(error), 503) from None
+
+        return service
+
+    return list(map(declare, range(SERVICES)))
 
 
 class Endpoint:
@@ -99,18 +100,15 @@ class Endpoint:
         self.address: tuple[str, int] = server.sockets[0].getsockname()[:2]
 
     @classmethod
-    async def bind(
-        cls, location: Location, channels: Sequence[Channel], clock: Clock
-    ) -> "Endpoint":
+    async def bind(cls, location: Location, services: list[restate.VirtualObject]) -> "Endpoint":
         """Takes its address, and refuses connections until `serve`."""
-        shards = _shards(location.service, channels, clock)
         try:
-            app = restate.app([shards], "bidi", location.keys)
+            app = restate.app(services, "bidi", location.keys)
         except Exception:  # the SDK's class for a bad key is private
             raise bad_key() from None
         await asyncio.to_thread(asyncio.run, _first_request(app))
         config = Config(
-            _declaring_fixed_protocols(app),
+            _declaring_one_service(app),
             http=ZttpH2Protocol,
             ws="none",
             lifespan="off",
@@ -139,12 +137,12 @@ class Endpoint:
         except OSError as error:  # two can bind the same port, but only one can listen there
             raise _cannot_listen(self.address, error) from None
 
-    async def close(self, under_way: Callable[[], bool]) -> None:
+    async def close(self) -> None:
         """Stop serving. Restate retries on another process any invocation that is still open."""
         loop = asyncio.get_running_loop()
         deadline = loop.time() + _CLOSING_SECONDS
         self._server.close()
-        while under_way() and loop.time() < deadline:
+        while self._state.tasks and loop.time() < deadline:
             await asyncio.sleep(0.001)
         for connection in list(self._state.connections):
             connection.transport.close()
@@ -158,14 +156,28 @@ def _cannot_listen(address: tuple[str, int], error: OSError) -> StoreError:
     return StoreError(f"cannot listen for Restate on {address[0]}:{address[1]}: {error}")
 
 
-def _declaring_fixed_protocols(app: Any) -> Any:
+def _declaring_one_service(app: Any) -> Any:
+    """Each service is a deployment of its own, whose address ends in /SERVICE/ANYTHING."""
+
     async def serve(scope: dict[str, Any], receive: Any, send: Any) -> None:
         async def amend(event: dict[str, Any]) -> None:
             if event.get("body", b"").startswith(b"{"):  # the manifest, not a refusal
-                event["body"] = json.encode(json.decode(event["body"]) | _PROTOCOLS)
+                manifest, path = json.decode(event["body"]), scope["path"].split("/")
+                services = [each for each in manifest["services"] if [each["name"]] == path[-3:-2]]
+                for each in services if MIGRATING in path[-2] else ():
+                    each["metadata"][MIGRATING] = "true"
+                event["body"] = json.encode(manifest | _PROTOCOLS | {"services": services})
             await send(event)
 
-        await app(scope, receive, amend if scope["path"].endswith("/discover") else send)
+        is_discovery = scope["path"].endswith("/discover")
+        call = asyncio.create_task(app(scope, receive, amend if is_discovery else send))
+        try:
+            await asyncio.wait([call])
+        finally:
+            # The SDK swallows one cancellation, and would then keep a closing loop open for ever.
+            while call.cancel():
+                await asyncio.wait([call], timeout=0.01)
+        call.result()
 
     return serve
 

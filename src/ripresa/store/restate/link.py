@@ -1,218 +1,246 @@
-"""This process's connection to the shards. It makes them look like one store.
-
-Messages from one shard to another take a moment to arrive. So each reply says how many parcels of
-messages its shard knows to have been sent, and a caller gets its answer only after all of those
-have arrived. That way, whoever sees one part of a commit finds the rest too.
-"""
+"""This process's connection to the store. It serves some shards, and reaches all the others."""
 
 import asyncio
+import logging
 import os
-from collections.abc import Coroutine, Sequence
+import random
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
+from functools import partial
 from math import inf
 from typing import Any, TypeVar
 
 import aiohttp
-from msgspec import msgpack
+import restate
 
 from ripresa.protocol.errors import StoreError, Unreachable
-from ripresa.store.restate import wire
-from ripresa.store.restate.channel import Answer, Channel
+from ripresa.store.restate import listing, tunnel, wire
 from ripresa.store.restate.cluster import Clock, Nodes, Rejected
 from ripresa.store.restate.deployment import Deployment
-from ripresa.store.restate.endpoint import LISTEN_HANDLER, Endpoint
-from ripresa.store.restate.invocation import HANDLER
+from ripresa.store.restate.endpoint import Endpoint, shard_services
 from ripresa.store.restate.location import Location, http_url
-from ripresa.store.restate.wire import SHARDS, Reply, Request
+from ripresa.store.restate.news import News
+from ripresa.store.restate.shard.records import Due
+from ripresa.store.restate.shard.shard import Shard
+from ripresa.store.restate.wire import OBJECT_KEYS, SERVICES, SHARDS, Operation, Request
 
 T = TypeVar("T")
 
+log = logging.getLogger("ripresa")
+
 PATIENCE_SECONDS = 20.0
-# While a request has no answer, look this often whether the registered process has died.
-_LOOK_SECONDS = 0.25
-# After this long, suspect that process and the node, though neither refuses connections.
-_STUCK_SECONDS = 3.0
-_LISTEN_SECONDS = 60.0
+# A request that has no answer after this long makes its process and its node suspects.
+_STUCK_SECONDS = 2.0
+_RETRY_SECONDS = 0.05
+_UPKEEP_SECONDS = 1.0
 
 
 class Link:
     endpoint: Endpoint
-    _deployment: Deployment
+    deployment: Deployment
+    # Called with the loader's name when a request finds a shard closed for a load.
+    on_loading: Callable[[str], Awaitable[None]]
 
     def __init__(self, location: Location) -> None:
+        self.location = location
         self.client = os.urandom(8).hex()
         self.clock = Clock()
-        self.channels = [Channel(n, self.client, self._send, self.clock.now) for n in range(SHARDS)]
+        self.now = self.clock.now
+        self.news = News(self.client)
+        self.wrote = self.news.wrote
         self.troubled_at = -inf  # when a request last failed or stalled
-        self._location = location
+        self.wants_share = False  # only workers take shards from a process that is alive
         self._loop = asyncio.get_running_loop()
-        self._http = aiohttp.ClientSession()
-        self._ingress = Nodes(self._http, location.ingresses, self.clock)
+        self._http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+        self.admin = Nodes(self._http, location.admins, self.clock)
+        self.ingress = Nodes(self._http, location.ingresses, self.clock)
+        self._shards = [Shard(number, self) for number in SHARDS]
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._calls: set[asyncio.Task[bytes]] = set()
-        self._repair: asyncio.Task[None] | None = None
-        self._arrived: wire.Tally = []
+        self._number = 0
+        self._unanswered: dict[int, None] = {}  # the numbers of the changes under way, in order
+        self._is_closed = False
 
-    @classmethod
-    async def open(cls, location: Location) -> "Link":
-        link = cls(location)
+    async def bind(self, own_service: restate.VirtualObject) -> None:
+        location, receive = self.location, tunnel.Exit(self._answer).receive
         try:
-            link.endpoint = await Endpoint.bind(location, link.channels, link.clock)
+            services = [own_service, *shard_services(location, self._shards, receive)]
+            self.endpoint = await Endpoint.bind(location, services)
         except BaseException:
-            await link._http.close()
+            await self._http.close()
             raise
+        url = location.advertise or http_url(location.listen[0], self.endpoint.address[1])
+        self.deployment = Deployment(location, self.admin, url, self._moved)
+
+    async def check_ingress(self) -> None:
         try:
-            url = location.advertise or http_url(location.listen[0], link.endpoint.address[1])
-            admin = Nodes(link._http, location.admins, link.clock)
-            link._deployment = Deployment(location, admin, url)
-            await link._check_ingress()
-            await link._deployment.check_format()
-            # Serve only now: Restate may be retrying invocations of another format at this address.
-            await link.endpoint.serve()
-            await link._find_endpoint()
-        except BaseException:
-            await link.close()
-            raise
-        return link
+            await self.ingress.call("GET", "/restate/health", 3.0)
+        except Rejected as error:
+            if error.status < 500:
+                nodes = ", ".join(self.location.ingresses)
+                raise StoreError(f"{nodes} is not the ingress of Restate") from None
+
+    async def keep_up(self) -> None:
+        while True:
+            await asyncio.sleep(_UPKEEP_SECONDS * random.uniform(0.75, 1.25))
+            with suppress(StoreError):
+                await self.deployment.repair(wants_share=self.wants_share)
 
     async def close(self) -> None:
-        for channel in self.channels:
-            channel.close(StoreError(f"{self._location} is closed"))
-        await self.endpoint.close(lambda: bool(self._calls))
+        self._is_closed = True
+        self.news.close()
+        for shard in self._shards:
+            shard.close()
         for task in self._tasks:
             task.cancel()
+        await self.endpoint.close()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await self._http.close()
 
-    async def ask(self, shard: int, question: wire.Question, shape: type[T]) -> T:
-        (data,) = await self.results([self.channels[shard].ask(question)])
-        return msgpack.decode(data, type=shape)
+    async def ask(self, shard: int, operation: Operation, shape: type[T]) -> T:
+        return (await self.ask_each({shard: operation}, shape))[shard]
 
-    async def results(self, answers: Sequence[Answer]) -> list[Any]:
-        results = []
-        for answer in answers:
-            result, reply = await answer
-            if reply.sent != self._arrived:
-                await self._until_arrived(reply.sent)
-            results.append(result)
-        return results
+    async def ask_each(self, operations: Mapping[int, Operation], shape: type[T]) -> dict[int, T]:
+        """Send each shard its operation, and repeat it until there is an answer."""
+        self._number += 1
+        number, began, now = self._number, self._loop.time(), self.now()
+        if any(isinstance(each, wire.Change) for each in operations.values()):
+            self._unanswered[number] = None
+        oldest = next(iter(self._unanswered), number)
+        todo = [Request(n, it, self.client, number, oldest, now) for n, it in operations.items()]
+        answers: dict[int, Any] = {}
+        try:
+            while True:
+                answers |= await self._attempt(todo, shape, began + PATIENCE_SECONDS)
+                if not (todo := [it for it in todo if isinstance(answers[it.shard], StoreError)]):
+                    return answers
+                await self._recover(todo[0].shard, answers[todo[0].shard], began)
+        finally:
+            self._unanswered.pop(number, None)
 
-    async def listen(self, shard: int, seen: int) -> None:
-        """Return when the shard has news past `seen`, or may have."""
-        body = wire.encode(wire.Listen(self.client, seen))
-        with suppress(StoreError):
-            await self._invoke(shard, LISTEN_HANDLER, body, _LISTEN_SECONDS)
+    async def watch(self, shard: int, seen: int) -> int:
+        """Wait for news from the process that serves the shard, and return its count of news."""
+        request = Request(shard, wire.Watch(seen), self.client, 0, 0, 0.0)
+        (answer,) = await self._send([request], int)
+        return seen if isinstance(answer, StoreError) else int(answer)
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """A task that ends with the link. Its error is for whoever still cares to look."""
         task = self._loop.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._forget)
+        if self._is_closed:
+            task.cancel()
         return task
+
+    def keys_of(self, shard: int) -> AsyncIterator[tuple[str, Due | None]]:
+        return listing.keys_of(self.admin, self.location, shard)
+
+    async def start_session(self, shard: int, again: bool) -> None:
+        if again:
+            await self.deployment.repair()
+        if not self._serves(shard):
+            raise Unreachable("a shard has moved")
+        path = f"{self._path(shard)}/session/send"
+        await self.ingress.call("POST", path, _STUCK_SECONDS, data=b"open")  # it must have a body
+
+    async def _attempt(
+        self, requests: list[Request], shape: Any, deadline: float
+    ) -> dict[int, Any]:
+        if self._is_closed:
+            raise StoreError(f"{self.location} is closed")
+        by_server, servers = defaultdict(list), self.deployment.servers
+        for request in requests:
+            by_server[servers[request.shard % SERVICES]].append(request)
+        here = by_server.pop(self.deployment.own_url, [])
+        futures = [self._shards[request.shard].take(request) for request in here]
+        calls = {url: self.spawn(self._send(some, shape)) for url, some in by_server.items()}
+        waiting = [each for each in (*futures, *calls.values()) if not each.done()]
+        try:
+            while waiting and self._loop.time() < deadline and not self._is_closed:
+                if not (waiting := list((await asyncio.wait(waiting, timeout=_STUCK_SECONDS))[1])):
+                    break
+                self.troubled_at = self._loop.time()
+                for request, future in zip(here, futures, strict=True):
+                    if not self._serves(request.shard):
+                        future.cancel()
+                for url, call in calls.items():
+                    if not call.done():
+                        with suppress(StoreError):
+                            await self.deployment.repair(suspect=url)
+                        if any(servers[it.shard % SERVICES] != url for it in by_server[url]):
+                            call.cancel()
+        finally:
+            for each in waiting:
+                each.cancel()
+        silence = Unreachable("it does not answer")
+        answers = {it.shard: _result(f, silence) for it, f in zip(here, futures, strict=True)}
+        for url, some in by_server.items():
+            results = _result(calls[url], [silence] * len(some))
+            answers.update((it.shard, result) for it, result in zip(some, results, strict=True))
+        return answers
+
+    async def _recover(self, shard: int, error: StoreError, began: float) -> None:
+        """Prepare to try again, or raise if that is of no use."""
+        if not isinstance(error, Unreachable):
+            raise StoreError(f"cannot use {self.location}: {error}")
+        waited = self._loop.time() - began
+        if waited > _STUCK_SECONDS:
+            self.troubled_at = self._loop.time()
+        if waited > PATIENCE_SECONDS - _STUCK_SECONDS:  # too little is left for another attempt
+            raise Unreachable(f"cannot use {self.location} for now: {error}")
+        await asyncio.sleep(min(waited, _RETRY_SECONDS))
+        if self._is_closed:
+            return
+        with suppress(Unreachable):
+            if isinstance(error, wire.Loading):
+                await self.on_loading(error.loader)
+            else:
+                is_stuck = waited > _STUCK_SECONDS
+                await self.deployment.repair(self.deployment.servers[shard % SERVICES] * is_stuck)
+
+    async def _send(self, requests: list[Request], shape: Any) -> list[Any]:
+        # Any of the shards leads to their process, and choosing at random spreads the traffic.
+        path = f"{self._path(random.choice(requests).shard)}/tunnel"
+        call = partial(self.ingress.call, "POST", path, PATIENCE_SECONDS)
+        try:
+            return await tunnel.send(lambda body: call(data=body), requests, shape)
+        except Unreachable as error:
+            return [error] * len(requests)
+
+    async def _answer(self, requests: list[Request]) -> list[Any]:
+        """Answer the requests that another process has sent."""
+        if isinstance(watch := requests[0].operation, wire.Watch):
+            return [await self.news.wait_for_others(requests[0].client, watch.seen)]
+        if not all(self._serves(request.shard) for request in requests):
+            await self.deployment.repair()
+        futures = {
+            r.shard: self._shards[r.shard].take(r) for r in requests if self._serves(r.shard)
+        }
+        if futures:
+            await asyncio.wait(futures.values(), timeout=PATIENCE_SECONDS)
+        for future in futures.values():
+            future.cancel()
+        moved = Unreachable("a shard has moved")
+        return [_result(futures[r.shard], moved) if r.shard in futures else moved for r in requests]
+
+    def _serves(self, shard: int) -> bool:
+        servers, own_url = self.deployment.servers, self.deployment.own_url
+        return servers[shard % SERVICES] == own_url and not self._is_closed
+
+    def _path(self, shard: int) -> str:
+        return f"/{self.location.service_of(shard)}/{OBJECT_KEYS[shard]}"
+
+    def _moved(self, service: int) -> None:
+        for shard in self._shards[service::SERVICES]:
+            shard.moved()
+        self.news.wrote("")
 
     def _forget(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)
-        self._calls.discard(task)
-        if not task.cancelled():
-            task.exception()
-
-    async def _check_ingress(self) -> None:
-        try:
-            await self._ingress.call("GET", "/restate/health", _STUCK_SECONDS)
-        except Rejected as error:
-            if error.status < 500:
-                nodes = ", ".join(self._location.ingresses)
-                raise StoreError(f"{nodes} is not the ingress of Restate") from None
-
-    async def _find_endpoint(self) -> None:
-        try:
-            await self._deployment.repair()
-        except Unreachable:
-            raise
-        except StoreError:
-            # The registered process may be alive after all, on Restate's own computer.
-            with suppress(TimeoutError, StoreError):
-                async with asyncio.timeout(1):
-                    return await self.ask(0, wire.Ping(), type(None))
-            raise
-
-    async def _until_arrived(self, sent: wire.Tally) -> None:
-        began, channels, nudged = self._loop.time(), self.channels, False
-        while late := [
-            (channel, s) for channel in channels for s in _late(channel.latest, sent[channel.shard])
-        ]:
-            waited = self._loop.time() - began
-            if waited > PATIENCE_SECONDS:
-                raise Unreachable(f"{self._location} does not deliver its messages for now")
-            if waited > _STUCK_SECONDS and not nudged:
-                nudged = True
-                for channel, source in late:
-                    await channels[source].change(
-                        wire.Nudge(channel.shard, sent[channel.shard][source])
-                    )
-            for answer in [channel.ask(wire.Ping()) for channel, _ in late]:
-                await answer
-            for channel in channels:
-                if _late(channel.latest, sent[channel.shard]):
-                    channel.hurry()
-        self._arrived = sent
-
-    async def _send(self, shard: int, request: Request, replied: asyncio.Future[Reply]) -> None:
-        began = self._loop.time()
-        try:
-            await self._send_until(replied, shard, wire.encode(request), began + PATIENCE_SECONDS)
-        finally:
-            if not replied.done() or self._loop.time() > began + _STUCK_SECONDS:
-                self.troubled_at = self._loop.time()
-
-    async def _send_until(
-        self, replied: asyncio.Future[Reply], shard: int, body: bytes, deadline: float
-    ) -> None:
-        """Repeat the request until it has a reply. The shard's receipt makes it apply once."""
-        calls: set[asyncio.Future[Any]] = set()
-        stuck_at, trouble = self._loop.time() + _STUCK_SECONDS, "it does not answer"
-        while (now := self._loop.time()) < deadline:
-            if stuck := now > stuck_at:
-                stuck_at = now + _STUCK_SECONDS
-                self._ingress.move_on()
-            if stuck or not calls:
-                call = self.spawn(self._invoke(shard, HANDLER, body, PATIENCE_SECONDS))
-                self._calls.add(call)
-                calls.add(call)
-            done, _ = await asyncio.wait(
-                [replied, *calls], timeout=_LOOK_SECONDS, return_when=asyncio.FIRST_COMPLETED
-            )
-            if replied.done():
-                return None
-            calls -= done
-            for ended in done:
-                try:
-                    return replied.set_result(wire.decode_reply(ended.result()))
-                except Rejected as error:
-                    if error.status < 500 and error.status not in (404, 408, 409, 429):
-                        raise StoreError(f"cannot use {self._location}: {error}") from None
-                    trouble = str(error)  # a 404 ends once this node learns of the service
-                    self._ingress.move_on()
-            if done:
-                await asyncio.sleep(0.05)
-            trouble = self._look_after_deployment(stuck) or trouble
-        raise Unreachable(f"cannot use {self._location} for now: {trouble}")
-
-    def _look_after_deployment(self, stuck: bool) -> str | None:
-        """Start a repair of the deployment if one is due. Return why the last one failed."""
-        last = self._repair
-        if last is None or last.done() or stuck:
-            self._repair = self.spawn(self._deployment.repair(stuck=stuck))
-        if last is not None and last.done() and not last.cancelled() and last.exception():
-            return str(last.exception())
-        return None
-
-    async def _invoke(self, shard: int, handler: str, body: bytes, seconds: float) -> bytes:
-        path = f"/{self._location.service}/{shard}/{handler}"
-        return await self._ingress.call("POST", path, seconds, data=body)
+        if not task.cancelled() and not isinstance(error := task.exception(), StoreError | None):
+            log.error("a task of %s failed", self.location, exc_info=error)
 
 
-def _late(latest: Reply | None, sent: list[int]) -> list[int]:
-    """The shards whose parcels are not known to have arrived."""
-    received = latest.received if latest else [0] * SHARDS
-    return [source for source in range(SHARDS) if received[source] < sent[source]]
+def _result(future: asyncio.Future[Any], otherwise: Any) -> Any:
+    return future.result() if future.done() and not future.cancelled() else otherwise

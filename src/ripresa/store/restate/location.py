@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from urllib.parse import SplitResult, parse_qsl, urlsplit
 
 from ripresa.protocol.errors import Refused
+from ripresa.store.restate.wire import SERVICES
 
 KEY_VARIABLE = "RIPRESA_RESTATE_KEY"
 
@@ -30,7 +31,12 @@ class Location:
 
     @property
     def service(self) -> str:
+        """The service whose labels say that the store exists, and in which format."""
         return f"ripresa_{self.name}"
+
+    def service_of(self, shard: int) -> str:
+        """A store's name has no dot, so this cannot be the service of another store."""
+        return f"{self.service}.{shard % SERVICES}"
 
     def __str__(self) -> str:
         return f"the store {self.name} on Restate at {', '.join(self.ingresses)}"

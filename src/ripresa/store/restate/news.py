@@ -1,59 +1,62 @@
-"""Decides when to look at a shard for work. A busy one is polled, and a quiet one notifies us."""
+"""Counts the writes to the shards that this process serves, for those who wait for one."""
 
 import asyncio
 from contextlib import suppress
 
-from ripresa.store.restate.channel import Channel
-from ripresa.store.restate.link import Link
-
-_POLL_SECONDS = 0.05
-_LIVELY_SECONDS = 0.3
-_IDLE_SECONDS = 0.9
-# Ask a quiet shard this often anyway, because the node that should notify us may hang.
-_TRUSTED_SECONDS = 10.0
+# A worker looks again this soon after its own writes, and after each look at a busy process.
+POLL_SECONDS = 0.05
+_WATCH_SECONDS = 10.0
 
 
 class News:
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, own_client: str) -> None:
+        self._own_client = own_client
         self._loop = asyncio.get_running_loop()
-        self._listening: set[int] = set()
+        self._count = 0
+        self._author = ""  # the client that wrote last
+        self._count_before_author = 0
+        self._written = asyncio.Event()
         self._rung = asyncio.Event()
+        self._rung_at = 0.0
         self._soon: asyncio.TimerHandle | None = None
+        self._is_closed = False
 
-    def is_current(self, channel: Channel) -> bool:
-        """Whether the channel's latest reply still holds, as far as can be told without asking."""
-        is_recent = self._loop.time() < channel.replied_at + _TRUSTED_SECONDS
-        return channel.latest is not None and is_recent and channel.shard in self._listening
+    def wrote(self, client: str) -> None:
+        if client != self._author:
+            self._author, self._count_before_author = client, self._count
+        self._count += 1
+        self._written.set()
+        self.ring(at_once=client != self._own_client)
 
-    def look_soon(self) -> None:
+    def ring(self, at_once: bool) -> None:
+        """End this process's `wait`: soon, or at once if it has been quiet."""
         if self._soon is None:
-            self._soon = self._loop.call_later(_POLL_SECONDS, self._ring)
+            now = self._loop.time()
+            at = max(now, self._rung_at + POLL_SECONDS) if at_once else now + POLL_SECONDS
+            self._soon = self._loop.call_at(at, self._ring)
 
-    async def wait(self) -> None:
-        for channel in self._link.channels:
-            if channel.latest is None or channel.shard in self._listening:
-                continue
-            if self._loop.time() < channel.news_at + _LIVELY_SECONDS:
-                self.look_soon()
-            else:
-                self._listening.add(channel.shard)
-                self._link.spawn(self._listen(channel, channel.latest.news))
+    async def wait(self, seconds: float) -> None:
         with suppress(TimeoutError):
-            async with asyncio.timeout(_IDLE_SECONDS):
+            async with asyncio.timeout(seconds):
                 await self._rung.wait()
         self._rung.clear()
 
-    def _ring(self) -> None:
-        if self._soon is not None:
-            self._soon.cancel()
-        self._soon = None
-        self._rung.set()
+    async def wait_for_others(self, client: str, seen: int) -> int:
+        """Wait until the count of others' writes is no longer `seen`, and return it."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_WATCH_SECONDS):
+                while self._count_for(client) == seen and not self._is_closed:
+                    self._written.clear()
+                    await self._written.wait()
+        return self._count_for(client)
 
-    async def _listen(self, channel: Channel, seen: int) -> None:
-        try:
-            await self._link.listen(channel.shard, seen)
-        finally:
-            self._listening.discard(channel.shard)
-            channel.news_at = self._loop.time()
-            self._ring()
+    def close(self) -> None:
+        self._is_closed = True
+        self._written.set()
+
+    def _count_for(self, client: str) -> int:
+        return self._count_before_author if client == self._author else self._count
+
+    def _ring(self) -> None:
+        self._soon, self._rung_at = None, self._loop.time()
+        self._rung.set()

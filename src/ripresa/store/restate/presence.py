@@ -11,7 +11,7 @@ from ripresa.store.contract import LEASE_SECONDS
 from ripresa.store.restate import wire
 from ripresa.store.restate.cluster import refuses
 from ripresa.store.restate.link import Link
-from ripresa.store.restate.wire import ROSTER_SHARD, Lease
+from ripresa.store.restate.wire import FIRST_SHARD, Lease
 
 _FRESH_SECONDS = 1.0
 # After an outage every lease has run out. The others get this long to renew theirs.
@@ -22,7 +22,6 @@ _FORGOTTEN_AFTER_SECONDS = 86_400.0
 class Presence:
     def __init__(self, link: Link) -> None:
         self._link = link
-        self._channel = link.channels[ROSTER_SHARD]
         self._clock = asyncio.get_running_loop().time
         self._own: set[str] = set()
         self._read_at = -inf
@@ -38,6 +37,11 @@ class Presence:
     async def leave(self, worker: str) -> None:
         self._own.discard(worker)
         await self._set(worker, None)
+
+    async def live(self, now: float) -> list[str]:
+        await self._read()
+        workers = set(self.roster)
+        return list(workers - await self.dead_among(workers, now))
 
     async def dead_among(self, workers: Collection[str], now: float) -> set[str]:
         """The dead ones among these workers. A lapsed lease is checked against a fresh roster."""
@@ -69,12 +73,11 @@ class Presence:
         )
 
     async def _set(self, worker: str, lease: Lease | None) -> None:
-        changed = self._channel.change(wire.SetLease(worker, lease))
+        await self._link.ask(FIRST_SHARD, wire.SetLease(worker, lease), type(None))
         await self._read()
-        await changed
 
     async def _read(self) -> None:
-        self.roster = await self._link.ask(ROSTER_SHARD, wire.Roster(), dict[str, Lease])
+        self.roster = await self._link.ask(FIRST_SHARD, wire.Roster(), dict[str, Lease])
         self._read_at = self._clock()
 
 

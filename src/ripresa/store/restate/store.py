@@ -2,161 +2,201 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import AsyncGenerator, AsyncIterable, Collection, Iterable, Sequence
 from math import inf
-from typing import TypeVar
 
-from ripresa.protocol.errors import StoreError
-from ripresa.protocol.instances import Head, kind_of, name_of
+from ripresa.protocol.errors import Unreachable
+from ripresa.protocol.instances import name_of
 from ripresa.store.contract import (
     ABSENT,
-    PAGE_BYTES,
     PAGE_ROWS,
     Commit,
+    Dumped,
     Page,
     Query,
     Store,
     StoredInstance,
 )
-from ripresa.store.heads import decode_head, encode_head, wait_kinds
-from ripresa.store.restate import wire
-from ripresa.store.restate.blobs import Gone, Uploads, download
-from ripresa.store.restate.link import Link
+from ripresa.store.heads import decode_head
+from ripresa.store.restate import listing, migration, wire
+from ripresa.store.restate.dumping import dump
+from ripresa.store.restate.link import PATIENCE_SECONDS, Link
+from ripresa.store.restate.loading import Loader
 from ripresa.store.restate.location import parse
-from ripresa.store.restate.news import News
+from ripresa.store.restate.news import POLL_SECONDS
 from ripresa.store.restate.presence import Presence
-from ripresa.store.restate.wire import NOBODY, SHARDS, shard_of
+from ripresa.store.restate.shard.agenda import choose
+from ripresa.store.restate.wire import SHARDS, shard_of
 
-T = TypeVar("T")
-
-_KEYS_AT_ONCE = 200
-_READ_ATTEMPTS = 5
+_IDLE_SECONDS = 0.9
+_KEYS_AT_ONCE = 2000
 
 
 async def connect(url: str) -> Store:
-    return RestateStore(await Link.open(parse(url)))  # type: ignore[return-value]
+    link = Link(parse(url))
+    await link.bind(migration.service(link.location))
+    store = RestateStore(link)
+    try:
+        await link.check_ingress()
+        labels = await link.deployment.labels()
+        # Serve only now: Restate may be retrying invocations of a newer format at this address.
+        await link.endpoint.serve()
+        if labels is None:
+            await link.deployment.registry()  # which fails clearly if this is not the admin API
+            await link.deployment.register(link.location.service)
+        elif migration.is_needed(labels):
+            await migration.migrate(link, labels, store.load)
+        await link.deployment.repair()
+    except BaseException:
+        await link.close()
+        raise
+    link.spawn(link.keep_up())
+    return store
 
 
 class RestateStore:
     def __init__(self, link: Link) -> None:
         self._link = link
         self._presence = Presence(link)
-        self._news = News(link)
-        self._claims = 0
+        self._loader = Loader(link, self._presence)
+        link.on_loading = self._loader.clear_up
+        self._watched: set[str] = set()  # the URLs of the other processes that serve shards
+        self._next_timer = inf
+        self._worker_inboxes: list[str] = []
+        self._last_groups = defaultdict[str, dict[int, str]](dict)
+        # By worker, the keys that a claim may have made it the holder of before that claim failed.
+        self._unconfirmed: dict[str, list[str]] = {}
 
     def now(self) -> float:
-        return self._link.clock.now()
+        return self._link.now()
 
     async def wait_for_news(self) -> None:
-        await self._news.wait()
+        link = self._link
+        for url in set(link.deployment.servers) - self._watched - {link.deployment.own_url}:
+            self._watched.add(url)
+            link.spawn(self._watch(url))
+        await link.news.wait(min(_IDLE_SECONDS, max(self._next_timer - self.now(), 0.001)))
+        self._next_timer = inf
 
     async def commit(self, commits: Sequence[Commit]) -> list[bool]:
-        link, changes = self._link, []
-        for commit in commits:
-            shard = shard_of(commit.key)
-            uploads = Uploads(link, shard)
-            changes.append(
-                (link.channels[shard], _to_change(commit, uploads), uploads.inline_bytes)
-            )
-            if uploads.blobs:
-                await uploads.finish()
-        applied = await link.results(
-            [channel.change(change, size) for channel, change, size in changes]
-        )
-        self._news.look_soon()  # a shard does not notify a process of its own commits
-        return applied
+        shards, batches = [shard_of(commit.key) for commit in commits], dict[int, wire.Apply]()
+        for shard, commit in zip(shards, commits, strict=True):
+            batches.setdefault(shard, wire.Apply([])).commits.append(commit)
+        answers = await self._link.ask_each(batches, list[bool])
+        self._link.news.ring(at_once=False)  # no other process tells this one of its own commits
+        applied = {shard: iter(answer) for shard, answer in answers.items()}
+        return [next(applied[shard]) for shard in shards]
 
     async def post(self, key: str, messages: Sequence[bytes]) -> None:
-        channel = self._link.channels[shard_of(key)]
-        uploads = Uploads(self._link, channel.shard)
-        change = wire.Post([(key, uploads.value(each)) for each in messages], uploads.blobs)
-        await uploads.finish()
-        if not all(await self._link.results([channel.change(change, uploads.inline_bytes)])):
-            raise StoreError(f"a message to {key} took too long to upload")
+        post = wire.Post([(key, message) for message in messages])
+        await self._link.ask(shard_of(key), post, type(None))
+        self._link.news.ring(at_once=False)
 
     async def get(self, keys: Collection[str], now: float) -> list[StoredInstance]:
-        async def attempt() -> list[StoredInstance]:
-            parts = await _all(
-                self._link.ask(shard, wire.Get(some[at : at + _KEYS_AT_ONCE]), list[wire.Stored])
-                for shard, some in _by_shard(keys).items()
-                for at in range(0, len(some), _KEYS_AT_ONCE)
-            )
-            return await self._instances([each for part in parts for each in part], now)
-
-        return await _until_whole(attempt)
+        wanted, found = list(keys), list[wire.Stored]()
+        for at in range(0, len(wanted), _KEYS_AT_ONCE):
+            gets = {n: wire.Get(it) for n, it in _by_shard(wanted[at : at + _KEYS_AT_ONCE]).items()}
+            for some in (await self._link.ask_each(gets, list[wire.Stored])).values():
+                found += some
+        return await self._instances(found, now)
 
     async def read(self, key: str, after: int = 0) -> Page:
-        return await self._page(wire.Read(key, after, PAGE_ROWS))
+        found = await self._link.ask(shard_of(key), wire.Read(key, after, PAGE_ROWS), wire.Rows)
+        return Page(found.rows, found.more)
 
     async def log_start(self, key: str) -> int | None:
         found = await self._link.ask(shard_of(key), wire.Read(key, 0, 1), wire.Rows)
         return found.rows[0][0] if found.rows else None
 
     async def last_entry(self, key: str) -> bytes | None:
-        page = await self._page(wire.LastEntry(key))
-        return page.rows[0][1] if page.rows else None
+        found = await self._link.ask(shard_of(key), wire.LastEntry(key), list[bytes])
+        return found[0] if found else None
 
     async def inbox(self, key: str) -> Page:
-        return await self._page(wire.Inbox(key))
+        found = await self._link.ask(shard_of(key), wire.Inbox(key), wire.Rows)
+        if found.senders:  # nothing may act on one message of a commit before the rest have arrived
+            await self._link.ask_each(dict.fromkeys(found.senders, wire.Ping()), type(None))
+        return Page(found.rows, found.more)
 
     async def claim(
-        self, worker: str, now: float, limit: int, among: Collection[str] | None = None
+        self,
+        worker: str,
+        now: float,
+        limit: int,
+        among: Collection[str] | None = None,
+        offers: Collection[str] | None = None,
     ) -> list[str]:
-        link, wanted = self._link, None if among is None else _by_shard(among)
-        self._claims += 1  # each shard gets to be first
-        shards = [(self._claims + n) % SHARDS for n in range(SHARDS)]
-        channels = [link.channels[shard] for shard in shards if wanted is None or shard in wanted]
-        await link.results(
-            [it.ask(wire.Ping()) for it in channels if not self._news.is_current(it)]
+        link, last_groups = self._link, self._last_groups[worker]
+        link.wants_share |= among is None
+        wanted = dict.fromkeys(SHARDS) if among is None else _by_shard(among)
+        offered = None if offers is None else list(offers)
+
+        async def peek(dead: list[str]) -> list[wire.Peeked]:
+            peeks = {
+                shard: wire.Peek(worker, now, limit, keys, offered, dead, last_groups)
+                for shard, keys in wanted.items()
+            }
+            return list((await link.ask_each(peeks, wire.Peeked)).values())
+
+        found = await peek([])
+        holders = {holder for each in found for holder in each.holders} - {worker}
+        if dead := list(await self._presence.dead_among(holders, now)):
+            found = await peek(dead)
+        self._next_timer = min((each.next_timer for each in found), default=inf)
+        self._worker_inboxes = [key for each in found for key in each.worker_inboxes]
+
+        chosen = self._unconfirmed.get(worker, [])[:limit] or choose(
+            (candidate for each in found for candidate in each.candidates), limit, last_groups
         )
-        soonest = {channel.shard: channel.latest.soonest for channel in channels if channel.latest}
-        holders = {o for times in soonest.values() for o in times if kind_of(o) != "worker"}
-        dead = await self._presence.dead_among(holders - {NOBODY, worker}, now)
-        keys = []
-        for shard, times in soonest.items():
-            is_due = min(times.get(NOBODY, inf), times.get(worker, inf)) <= now
-            if limit > 0 and (is_due or dead & times.keys()):
-                only = None if wanted is None else wanted[shard]
-                claim = wire.Claim(worker, now, limit, only, list(dead))
-                claimed = await link.ask(shard, claim, wire.Claimed)
-                keys += claimed.kept + claimed.taken
-                limit -= len(claimed.taken)
-        if keys:
-            self._news.look_soon()
-        return keys
+        keys = [key for each in found for key in each.held]
+        keys += [key for each in found for key in each.inboxes][:limit]
+        if chosen:
+            unconfirmed = self._unconfirmed.setdefault(worker, chosen)
+            holds = {n: wire.Hold(worker, now, it, dead) for n, it in _by_shard(chosen).items()}
+            keys += [key for it in (await link.ask_each(holds, list[str])).values() for key in it]
+            if not (rest := unconfirmed[len(chosen) :]):
+                self._unconfirmed.pop(worker, None)
+            else:
+                self._unconfirmed[worker] = rest
+        if keys or chosen:
+            link.news.ring(at_once=False)
+        return list(dict.fromkeys(keys))
 
     async def renew(self, worker: str, now: float) -> None:
-        replies = [channel.latest for channel in self._link.channels if channel.latest]
-        inboxes = [key for reply in replies for key in reply.soonest if kind_of(key) == "worker"]
+        inboxes, self._worker_inboxes = self._worker_inboxes, []
         await self._presence.renew(worker, now)
         for key in inboxes:
             if name_of(key) not in self._presence.roster:
-                unread = await self._link.ask(shard_of(key), wire.Inbox(key), wire.Rows)
-                consumed = [position for position, _ in unread.rows]
+                consumed = [position for position, _ in (await self.inbox(key)).rows]
                 await self.commit([Commit(key, ABSENT, ABSENT, None, consumed=consumed)])
 
     async def leave(self, worker: str) -> None:
         await self._presence.leave(worker)
 
-    async def search(self, query: Query, now: float) -> list[StoredInstance]:
-        async def newest(shard: int) -> list[StoredInstance]:
-            rest = replace(query, statuses=list(query.statuses))
-            found: list[wire.Stored] = []
-            while len(found) < query.limit:
-                matches = await self._link.ask(shard, wire.Search(rest), wire.Matches)
-                found += matches.found
-                if matches.go_on_after is None:
-                    break
-                rest = replace(rest, after=matches.go_on_after)
-            return await self._instances(found, now)
+    async def live_workers(self, now: float) -> list[str]:
+        return await self._presence.live(now)
 
-        parts = await _until_whole(lambda: _all(map(newest, range(SHARDS))))
-        # An instance that changed while the pages were read may be there twice.
-        found = {each.key: each for part in parts for each in part}.values()
-        return sorted(found, key=lambda it: (it.head.created_at, it.key), reverse=True)[
-            : query.limit
-        ]
+    async def search(self, query: Query, now: float) -> list[StoredInstance]:
+        link, clock = self._link, asyncio.get_running_loop().time
+        await link.ask_each(dict.fromkeys(SHARDS, wire.Flush()), type(None))
+        deadline = clock() + PATIENCE_SECONDS
+        while True:
+            try:
+                listed = await listing.search(link.admin, link.location, query)
+                break
+            except Unreachable:  # a node may be down, or a partition between two leaders
+                if clock() > deadline:
+                    raise
+                await asyncio.sleep(0.25)
+        found = await self._instances([each for each in listed if each.head], now)
+        found += await self.get([each.key for each in listed if not each.head], now)
+        return sorted(found, key=lambda it: (it.head.created_at, it.key), reverse=True)
+
+    def dump(self) -> AsyncGenerator[Dumped, None]:
+        return dump(self._link)
+
+    async def load(self, items: AsyncIterable[Dumped]) -> None:
+        await self._loader.load(items)
 
     async def close(self) -> None:
         await self._link.close()
@@ -167,48 +207,23 @@ class RestateStore:
             StoredInstance(
                 it.key,
                 it.version,
-                decode_head(await download(self._link, it.head), it.key),
+                decode_head(it.head, it.key),
                 None if it.holder in dead else it.holder,
             )
             for it in stored
         ]
 
-    async def _page(self, question: wire.Read | wire.LastEntry | wire.Inbox) -> Page:
-        async def attempt() -> Page:
-            found = await self._link.ask(shard_of(question.key), question, wire.Rows)
-            rows: list[tuple[int, bytes]] = []
-            size = 0
-            for position, value in found.rows:
-                if size > PAGE_BYTES:
-                    return Page(rows, more=True)
-                rows.append((position, data := await download(self._link, value)))
-                size += len(data)
-            return Page(rows, found.more)
-
-        return await _until_whole(attempt)
-
-
-def _to_change(commit: Commit, uploads: Uploads) -> wire.Apply:
-    head = commit.head
-    return wire.Apply(
-        commit.key,
-        commit.expected,
-        commit.version,
-        None if head is None else uploads.value(encode_head(head)),
-        None if head is None else _listing(head),
-        list(map(uploads.value, commit.entries)),
-        list(commit.consumed),
-        [(to, uploads.value(message)) for to, message in commit.sends],
-        commit.wake_at,
-        commit.holder,
-        commit.restart,
-        uploads.blobs,
-    )
-
-
-def _listing(head: Head) -> wire.Listing:
-    waits = wait_kinds(head)
-    return wire.Listing(head.name, head.status, head.tier, head.created_at, head.updated_at, waits)
+    async def _watch(self, url: str) -> None:
+        """Pass on the news from another process, for as long as it serves any shard."""
+        link, seen = self._link, -1
+        try:
+            while url in link.deployment.servers:
+                before, seen = seen, await link.watch(link.deployment.servers.index(url), seen)
+                if seen != before:
+                    link.news.ring(at_once=True)
+                await asyncio.sleep(POLL_SECONDS if seen != before else 5 * POLL_SECONDS)
+        finally:
+            self._watched.discard(url)
 
 
 def _by_shard(keys: Iterable[str]) -> dict[int, list[str]]:
@@ -216,17 +231,3 @@ def _by_shard(keys: Iterable[str]) -> dict[int, list[str]]:
     for key in keys:
         shards[shard_of(key)].append(key)
     return shards
-
-
-async def _all(work: Iterable[Awaitable[T]]) -> list[T]:
-    parts = list(work)
-    return [await parts[0]] if len(parts) == 1 else await asyncio.gather(*parts)
-
-
-async def _until_whole(read: Callable[[], Awaitable[T]]) -> T:
-    for _ in range(_READ_ATTEMPTS):
-        try:
-            return await read()
-        except Gone:
-            continue
-    raise StoreError("a large value in the store is damaged, or changes faster than it can be read")

@@ -1,4 +1,4 @@
-"""What a process asks of a shard, and what it gets back. Restate stores these as they are."""
+"""Where an instance lives, what a process can ask of its shard, and what it gets back."""
 
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -6,33 +6,43 @@ from zlib import crc32
 
 from msgspec import Struct, msgpack
 
-from ripresa.protocol.instances import Status
-from ripresa.store.contract import Query
+from ripresa.protocol.errors import Unreachable
+from ripresa.store.contract import Commit, Dumped
 
-# The format covers requests, the journals of open invocations, and the state. A store records its
-# format and its number of shards. The name of each `Tagged` class is stored, as its tag.
-FORMAT = 1
-SHARDS = 4
-# Holds the roster of workers, besides its share of the instances.
-ROSTER_SHARD = 0
-# Stands for a missing holder, and for the client of a request that another shard sent.
-NOBODY = ""
+# The format covers requests, the journals of open invocations, and the state.
+FORMAT = 2
+
+# Restate hashes an object's key to choose its partition. The hashes of these keys are evenly
+# spaced, so each of Restate's default 24 partitions gets one shard, and fewer get equal shares.
+OBJECT_KEYS = (
+    *("13", "6", "45", "87", "54", "120", "73", "17", "172", "14", "25", "118"),
+    *("74", "34", "2", "121", "53", "61", "69", "39", "269", "67", "3", "19"),
+)
+SHARDS = range(len(OBJECT_KEYS))
+# Restate calls one address for each service, so this is how many processes can serve a store.
+SERVICES = 12
+# This shard also keeps the leases of the workers, and decides whether a load counts.
+FIRST_SHARD = 0
+# Restate refuses a message of more than 32 MiB, so anything larger than this travels in parts.
+PART_BYTES = 4 << 20
 
 encode = msgpack.Encoder().encode
 
 
 def shard_of(key: str) -> int:
-    return crc32(key.encode()) % SHARDS
+    return crc32(key.encode()) % len(SHARDS)
 
 
-def mismatch(format: int, shards: int) -> str | None:
-    """Why a store with these numbers cannot be used, if it cannot."""
-    if format != FORMAT:
-        advice = "upgrade Ripresa" if format > FORMAT else "use the Ripresa that wrote it"
-        return f"has store format {format}, and this Ripresa reads format {FORMAT}; {advice}"
-    if shards != SHARDS:
-        return f"is spread over {shards} objects, and this Ripresa uses {SHARDS}"
-    return None
+def in_parts(data: bytes) -> list[bytes]:
+    return [data[at : at + PART_BYTES] for at in range(0, len(data), PART_BYTES)]
+
+
+class Loading(Unreachable):
+    """The shard is closed, because the process with this lease began to load a dump."""
+
+    def __init__(self, loader: str) -> None:
+        super().__init__("a dump is being loaded into it")
+        self.loader = loader
 
 
 class Packed(Struct, array_like=True, gc=False):
@@ -40,33 +50,11 @@ class Packed(Struct, array_like=True, gc=False):
 
 
 class Tagged(Packed, tag=True):
-    pass
+    """The name of the class is sent as its tag."""
 
 
-class Blob(Packed):
-    """Bytes that are too many to travel in a request. They were uploaded before it."""
-
-    shard: int
-    id: str
-    chunks: int
-
-
-Value: TypeAlias = bytes | Blob
-Row: TypeAlias = tuple[int, Value]
-Mail: TypeAlias = Sequence[tuple[str, Value]]
-# `tally[to][source]` is how many parcels the shard `source` has sent to the shard `to`.
-Tally: TypeAlias = list[list[int]]
-
-
-class Listing(Packed):
-    """What searches need of a head."""
-
-    name: str
-    status: Status
-    tier: str
-    created_at: float
-    updated_at: float
-    waits: list[str]
+Row: TypeAlias = tuple[int, bytes]
+Mail: TypeAlias = Sequence[tuple[str, bytes]]
 
 
 class Lease(Packed):
@@ -75,89 +63,56 @@ class Lease(Packed):
     address: tuple[str, int]  # where its process listens, as seen on that computer
 
 
-# Changes. Each applies once, however often its request arrives, and says whether it applied.
+class Parcel(Packed):
+    """The messages that one commit sent to one other shard."""
 
-
-class Apply(Tagged):
-    key: str
-    expected: int
-    version: int
-    head: Value | None
-    listing: Listing | None
-    entries: Sequence[Value]
-    consumed: Sequence[int]
-    sends: Mail
-    wake_at: float | None
-    holder: str | None
-    restart: bool
-    blobs: Sequence[Blob] = ()
-
-
-class Post(Tagged):
+    to: int
+    number: int  # counts all the parcels of the sending shard
     mail: Mail
-    blobs: Sequence[Blob] = ()
+    has_siblings: bool  # whether the commit sent a parcel to a third shard too
 
 
-class Upload(Tagged):
-    blob: Blob
-    index: int
-    chunk: bytes
+class Change(Tagged):
+    """An operation that writes. It applies once, however often its request arrives."""
 
 
-class SetLease(Tagged):
+class Apply(Change):
+    commits: list[Commit]
+
+
+class Post(Change):
+    mail: Mail
+
+
+class Deliver(Change):
+    source: int
+    parcels: list[Parcel]
+
+
+class Hold(Change):
+    worker: str
+    now: float
+    keys: list[str]
+    dead: list[str]
+
+
+class SetLease(Change):
     worker: str
     lease: Lease | None
 
 
-class Nudge(Tagged):
-    """Send an empty parcel. Once it arrives, any earlier one still missing was killed by hand."""
-
-    to: int
-    sent: int
+class BeginLoad(Change):
+    loader: str
 
 
-# Changes that only shards ask for, through Restate's sends.
+class Fill(Change):
+    loader: str
+    items: list[Dumped]
 
 
-class Parcel(Tagged):
-    source: int
-    sent: Tally
-    mail: Mail
-    more: bool = False  # a large one travels in pieces, and counts as received with the last
-
-
-class Alarm(Tagged):
-    at: float
-
-
-class Listen(Tagged):
-    client: str
-    seen: int
-    awakeable: str = ""
-
-
-class Discard(Tagged):
-    blob: Blob
-    if_unused: bool = False
-
-
-class Sweep(Tagged):
-    """Delete the segments of a log that is gone."""
-
-    prefix: str
-    first: int
-    end: int
-
-
-# Questions, which are safe to ask twice.
-
-
-class Claim(Tagged):
-    worker: str
-    now: float
-    limit: int
-    among: list[str] | None
-    dead: list[str]
+class EndLoad(Change):
+    loader: str
+    keep: bool
 
 
 class Get(Tagged):
@@ -178,71 +133,88 @@ class Inbox(Tagged):
     key: str
 
 
-class Download(Tagged):
-    blob: Blob
-    index: int
-
-
-class Search(Tagged):
-    query: Query
-
-
 class Roster(Tagged):
     pass
 
 
+class Values(Tagged):
+    """Read the state as it is stored, for a dump."""
+
+    names: list[str]
+
+
 class Ping(Tagged):
-    pass
+    """Like most operations, it is answered only when the shard's earlier mail has arrived."""
 
 
-# Answers.
+class Flush(Tagged):
+    """Bring Restate's `state` table up to date with every commit that has been acknowledged."""
 
 
-class Claimed(Packed):
-    kept: list[str]  # the keys that the worker already held
-    taken: list[str]
+class Peek(Tagged):
+    """Say what a claim could take, and take nothing."""
+
+    worker: str
+    now: float
+    limit: int
+    among: list[str] | None
+    offers: list[str] | None
+    dead: list[str]
+    last_groups: dict[int, str]  # by priority, the group that had this worker's last turn
+
+
+class Changed(Tagged):
+    """Name the state that has changed since this dump's last round. Round 0 starts the record."""
+
+    dump: str
+    round: int
+    pause: bool = False  # take no changes until the next round, or for a moment at most
+    is_last: bool = False
+
+
+class Watch(Tagged):
+    """Wait until another client has written to any shard of the process that serves this one."""
+
+    seen: int
 
 
 class Stored(Packed):
     key: str
     version: int
-    head: Value
+    head: bytes
     holder: str | None
 
 
 class Rows(Packed):
     rows: list[Row]
     more: bool
+    senders: Sequence[int] = ()  # shards that sent some of these, and other mail with them
 
 
-class Matches(Packed):
-    found: list[Stored]
-    go_on_after: tuple[float, str] | None
+# An instance that can be claimed: `~priority`, which sorts the highest first, its group, whether it
+# is new, since when it has needed a turn, and its key.
+Candidate: TypeAlias = tuple[int, str, bool, float, str]
 
 
-Change: TypeAlias = (
-    Apply | Post | Upload | SetLease | Nudge | Parcel | Alarm | Listen | Discard | Sweep
-)
-Question: TypeAlias = Claim | Get | Read | LastEntry | Inbox | Download | Search | Roster | Ping
+class Peeked(Packed):
+    held: list[str]  # the worker holds them, and they have messages
+    inboxes: list[str]  # they have messages and no instance
+    candidates: list[Candidate]
+    holders: list[str]
+    worker_inboxes: list[str]
+    next_timer: float
+
+
+Operation: TypeAlias = (
+    Apply | Post | Deliver | Hold | SetLease | BeginLoad | Fill | EndLoad
+    | Get | Read | LastEntry | Inbox | Roster | Values | Ping | Flush | Peek | Changed | Watch
+)  # fmt: skip
 
 
 class Request(Packed):
-    changes: list[Change]
-    questions: list[Question] = []
-    client: str = NOBODY
-    number: int = 0
-    made_at: float = 0.0
-
-
-class Reply(Packed):
-    applied: list[bool]
-    answers: list[bytes]  # only to the first questions, if all the answers would be too large
-    sent: Tally  # as far as this shard knows
-    received: list[int]
-    soonest: dict[str, float]  # by holder, when one of its instances next needs a turn
-    news: int  # grows when anyone but this client changes an instance
-    error: str = ""
-
-
-decode_request = msgpack.Decoder(Request).decode
-decode_reply = msgpack.Decoder(Reply).decode
+    shard: int
+    operation: Operation
+    client: str
+    number: int
+    oldest: int  # the client no longer waits for any change with a lower number
+    made_at: float

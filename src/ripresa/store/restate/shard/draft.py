@@ -1,6 +1,6 @@
 """A transaction on an object's state, of which only a part has been fetched."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from ripresa.store.restate.wire import encode
@@ -15,7 +15,7 @@ class Missing(Exception):
     """These names must be fetched first. Discard the draft, or use it only to find more of them."""
 
     def __init__(self, names: Iterable[str]) -> None:
-        self.names = list(names)
+        self.names = list(dict.fromkeys(names))
 
 
 class Draft:
@@ -37,10 +37,20 @@ class Draft:
         value: T | None = self._values[name]
         return value
 
+    def as_stored(self, names: Sequence[str]) -> list[bytes]:
+        """The bytes that these names had before this transaction."""
+        if missing := [name for name in names if self._look_up(name) is None]:
+            raise Missing(missing)
+        return [self._look_up(name) or VOID for name in names]
+
     def put(self, name: str, value: object) -> None:
         """None deletes."""
         self._values[name] = value
         self._changed.add(name)
+
+    def keep_only(self, names: Iterable[str]) -> None:
+        """Forget the writes to all other names."""
+        self._changed.intersection_update(names)
 
     def writes(self) -> dict[str, bytes]:
         values = self._values

@@ -1,349 +1,259 @@
-"""Applies one request to one shard, and works out the writes and sends that follow from it."""
+"""Applies a batch of requests to a draft of one shard's state."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from msgspec import field, msgpack
+from msgspec import msgpack
 
-from ripresa.store.contract import PAGE_ROWS
+from ripresa.protocol.errors import StoreError
+from ripresa.protocol.instances import Head
+from ripresa.store.contract import (
+    PAGE_ROWS,
+    Commit,
+    Dumped,
+    DumpedEntry,
+    DumpedInstance,
+    group_of,
+    is_new,
+)
+from ripresa.store.heads import encode_head
 from ripresa.store.restate import wire
+from ripresa.store.restate.listing import listing_of
+from ripresa.store.restate.shard import records
 from ripresa.store.restate.shard.draft import Draft, Missing
-from ripresa.store.restate.shard.instances import Instances, Record
+from ripresa.store.restate.shard.records import LEDGER, OUTBOX, RECORD, ROSTER, Receipts, Record
 from ripresa.store.restate.shard.segments import SegmentedList
-from ripresa.store.restate.wire import NOBODY, SHARDS, Blob, Packed, Request, Rows, Value, encode
+from ripresa.store.restate.wire import Request, Rows
 
-T = TypeVar("T")
-R = TypeVar("R")
-
-META = "meta"
-
-_ANSWER_BYTES = 4 << 20
-# Restate would retry a send of more than 32 MiB for ever, and the shard with it.
-_PARCEL_BYTES = 4 << 20
-# A request can wait in Restate for as long as no process is up, so its receipt must outlive it.
+# A request can wait in a paused process for a long time, so its receipt must outlive it.
 _REQUEST_SECONDS = 300.0
 _RECEIPT_SECONDS = 2 * _REQUEST_SECONDS
-_UNUSED_BLOB_SECONDS = 3600.0
-_LONGEST_ALARM_SECONDS = 86_400.0
+_WHILE_LOADING = (wire.Fill, wire.EndLoad, wire.SetLease, wire.Roster)
 
-
-class Declined(Exception):
-    """The shard refuses the request, and applies none of it."""
-
-
-class _Receipt(Packed):
-    number: int
-    at: float
-    applied: list[bool]
-
-
-class _Meta(Packed):
-    """Changes with every write, so that a cache of the rest can be checked against it."""
-
-    format: int
-    shards: int
-    incarnation: str
-    writes: int = 0
-    last_node: int = 0
-    last_segment: int = 0
-    receipts: dict[str, _Receipt] = field(default_factory=dict)
-    sent: wire.Tally = field(default_factory=lambda: [[0] * SHARDS for _ in range(SHARDS)])
-    received: list[int] = field(default_factory=lambda: [0] * SHARDS)
-    soonest: dict[str, float] = field(default_factory=dict)
-    alarm: float | None = None
-    news: int = 0
-    author: str = NOBODY  # the client that made the latest change
-    news_before_author: int = 0
-    listeners: dict[str, str] = field(default_factory=dict)
-
-
-class Outcome(Packed):
-    writes: dict[str, bytes] = field(default_factory=dict)
-    # Each is a shard, an encoded request for it, and a delay in seconds.
-    sends: list[tuple[int, bytes, float]] = field(default_factory=list)
-    rings: list[str] = field(default_factory=list)  # awakeables to resolve, which wakes listeners
-
-
-_decode_meta = msgpack.Decoder(_Meta).decode
 _decode_roster = msgpack.Decoder(dict[str, wire.Lease]).decode
 
 
+@dataclass(slots=True)
+class Outcome:
+    answers: list[object]  # the answer to a request that was refused is an error
+    writes: dict[str, bytes]
+    wipes: bool  # whether all earlier state is to be deleted first
+    outbox: list[wire.Parcel]
+
+
 class Turn:
-    def __init__(self, shard: int, draft: Draft, now: float, incarnation: str) -> None:
+    def __init__(self, shard: int, draft: Draft, now: float) -> None:
         self._shard = shard
         self._draft = draft
         self._now = now
-        self._meta = draft.get(META, _decode_meta) or _Meta(wire.FORMAT, SHARDS, incarnation)
-        # Restate keeps the state when a deployment, with its labels, is removed.
-        if reason := wire.mismatch(self._meta.format, self._meta.shards):
-            raise Declined(f"it {reason}")
-        self._instances = Instances(draft, self._new_node)
-        self._outgoing: dict[int, list[tuple[str, Value]]] = defaultdict(list)
-        self._outcome = Outcome()
-        self._is_news = False
+        self._ledger = draft.get(LEDGER, records.decode_ledger) or records.Ledger()
+        self._outbox = draft.get(OUTBOX, records.decode_outbox) or []
+        self._wipes = False
 
-    def take(self, request: Request) -> tuple[Outcome, wire.Reply]:
-        """Raises `Missing` if the draft lacks something, or `Declined`."""
-        meta, client = self._meta, request.client
-        receipt = meta.receipts.get(client)
-        if receipt is not None and request.number <= receipt.number:
-            applied = receipt.applied
-        elif client != NOBODY and request.changes and self._has_expired(request):
-            raise Declined("it is too old to tell whether it was applied before")
-        else:
-            self._instances.need(c.key for c in request.changes if type(c) is wire.Apply)
-            applied = _each(self._change, request.changes)
-            if applied and client != NOBODY:
-                self._keep_receipt(client, _Receipt(request.number, self._now, applied))
-        answers = self._answer_some(request.questions)
-        self._send_parcels()
-        if self._instances.queue_changed:
-            meta.soonest = self._instances.soonest()
-        if self._is_news:
-            self._spread_news(client)
-        writes = self._outcome.writes = self._draft.writes()
-        if writes or request.changes:
-            self._set_alarm()
-            meta.writes += 1
-            writes[META] = encode(meta)
-        news = self._news_for(client)
-        reply = wire.Reply(applied, answers, meta.sent, meta.received, meta.soonest, news)
-        return self._outcome, reply
+    def take(self, requests: Sequence[Request], delivered: int) -> Outcome:
+        """`delivered` numbers the last parcel that has arrived. This may raise `Missing`."""
+        if self._outbox and self._outbox[0].number <= delivered:
+            self._outbox = [parcel for parcel in self._outbox if parcel.number > delivered]
+            self._draft.put(OUTBOX, self._outbox or None)
+        answers, missing = [], set[str]()
+        for request in requests:
+            try:
+                answers.append(self._answer_once(request))
+            except Missing as miss:  # go on, so that one fetch can serve all the requests
+                missing.update(miss.names)
+        if missing:
+            raise Missing(missing)
+        return Outcome(answers, self._draft.writes(), self._wipes, self._outbox)
 
-    def _change(self, change: wire.Change) -> bool:
-        meta = self._meta
-        match change:
-            case wire.Apply():
-                if not self._apply(change):
-                    self._discard([blob for blob in change.blobs if self._adopt([blob])])
-                    return False
-            case wire.Post():
-                if not self._adopt(change.blobs):
-                    return False
-                self._send(change.mail)
-            case wire.Parcel():
-                self._send(change.mail)
-                number = change.sent[self._shard][change.source] - change.more
-                meta.received[change.source] = max(meta.received[change.source], number)
-                meta.sent = [
-                    list(map(max, a, b)) for a, b in zip(meta.sent, change.sent, strict=True)
-                ]
-            case wire.Nudge(to, sent):
-                meta.sent[to][self._shard] = max(meta.sent[to][self._shard], sent)
-                self._outgoing.setdefault(to, [])
-            case wire.Upload(blob, index, chunk):
-                self._draft.put(_chunk_name(blob, index), chunk)
-                if index == 0:
-                    self._draft.put(_unused_name(blob), True)
-                    self._ask(self._shard, wire.Discard(blob, True), _UNUSED_BLOB_SECONDS)
-            case wire.Discard(blob, if_unused):
-                if not if_unused or self._adopt([blob]):
-                    self._discard([blob])
-            case wire.Sweep(prefix, first, end):
-                self._drop(SegmentedList(prefix, first, end))
-            case wire.SetLease(worker, lease):
-                roster = {name: it for name, it in self._roster().items() if name != worker}
-                self._draft.put("roster", roster | ({worker: lease} if lease else {}))
-            case wire.Alarm(at):
-                self._is_news = True
-                meta.alarm = None if meta.alarm == at else meta.alarm
-            case wire.Listen(client, seen, awakeable):
-                self._ring([client])
-                meta.listeners[client] = awakeable
-                if self._news_for(client) != seen:
-                    self._ring([client])
-        return True
+    def _answer_once(self, request: Request) -> object:
+        ledger, operation = self._ledger, request.operation
+        receipts = ledger.receipts.get(request.client)
+        if receipts is not None and request.number in receipts.answers:
+            return receipts.answers[request.number]
+        if self._wipes or (ledger.loading and not isinstance(operation, _WHILE_LOADING)):
+            return wire.Loading(ledger.loading)
+        if not isinstance(operation, wire.Change):
+            return self._read(operation)
+        if receipts is None:
+            since = self._now - _RECEIPT_SECONDS
+            ledger.receipts = {name: it for name, it in ledger.receipts.items() if it.at > since}
+            receipts = ledger.receipts[request.client] = Receipts(self._now, 0, {})
+        if request.number < receipts.oldest or self._now > request.made_at + _REQUEST_SECONDS:
+            return StoreError("a request is too old to tell whether it was applied before")
+        receipts.at, receipts.oldest = self._now, max(receipts.oldest, request.oldest)
+        receipts.answers = {n: it for n, it in receipts.answers.items() if n >= receipts.oldest}
+        answer = receipts.answers[request.number] = self._change(operation)
+        self._draft.put(LEDGER, ledger)
+        return answer
 
-    def _answer(self, question: wire.Question) -> object:
-        instances, draft = self._instances, self._draft
-        match question:
+    def _read(self, operation: wire.Operation) -> object:
+        draft = self._draft
+        match operation:
             case wire.Get(keys):
-                return instances.get(keys)
+                found = zip(keys, self._load_all(keys), strict=True)
+                return [wire.Stored(k, r.version, r.head, r.holder) for k, r in found if r.head]
             case wire.Inbox(key):
-                inbox = instances.load(key).inbox
-                return inbox.page(draft, 0, PAGE_ROWS) if inbox else Rows([], False)
+                record = self._load(key)
+                page = record.inbox.page(draft, 0, PAGE_ROWS) if record.inbox else Rows([], False)
+                return Rows(page.rows, page.more, record.senders)
             case wire.Read(key, after, limit):
-                log = instances.load(key).log
+                log = self._load(key).log
                 return log.page(draft, after, limit) if log else Rows([], False)
             case wire.LastEntry(key):
-                log = instances.load(key).log
-                return Rows(log.tail[-1:] if log else [], False)
-            case wire.Claim():
-                return instances.claim(question)
-            case wire.Search(query):
-                return instances.search(query)
-            case wire.Download(blob, index):
-                return draft.get(_chunk_name(blob, index), msgpack.decode)
+                log = self._load(key).log
+                return [log.last(draft)] if log else []
             case wire.Roster():
                 return self._roster()
+            case wire.Values(names):
+                return draft.as_stored(names)
         return None
 
-    def _answer_some(self, questions: Sequence[wire.Question]) -> list[bytes]:
-        room = _ANSWER_BYTES
+    def _change(self, change: wire.Change) -> object:
+        ledger = self._ledger
+        match change:
+            case wire.Apply(commits):
+                self._draft.need(RECORD + commit.key for commit in commits)
+                return [self._apply(commit) for commit in commits]
+            case wire.Post(mail):
+                self._receive(mail)
+            case wire.Deliver(source, parcels):
+                new = [it for it in parcels if it.number > ledger.received.get(source, 0)]
+                self._draft.need(RECORD + key for parcel in new for key, _ in parcel.mail)
+                for parcel in new:
+                    self._receive(parcel.mail, source if parcel.has_siblings else None)
+                    ledger.received[source] = parcel.number
+            case wire.Hold(keys=keys):
+                found = zip(keys, self._load_all(keys), strict=True)
+                return [key for key, record in found if self._hold(key, record, change)]
+            case wire.SetLease(worker, lease):
+                roster = {name: it for name, it in self._roster().items() if name != worker}
+                self._draft.put(ROSTER, roster | ({worker: lease} if lease else {}))
+            case wire.BeginLoad(loader):
+                ledger.loading = "" if ledger.records or self._outbox else loader
+                return bool(ledger.loading)
+            case wire.Fill(loader, items):
+                if ledger.loading == loader:
+                    self._fill(items)
+                return ledger.loading == loader
+            case wire.EndLoad(loader, keep):
+                if ledger.loading == loader:
+                    self._end_load(keep)
+                return ledger.loaded == loader
+        return None
 
-        def answer(question: wire.Question) -> bytes:
-            nonlocal room
-            data = encode(self._answer(question)) if room > 0 else b""
-            room -= len(data)
-            return data
-
-        return list(filter(None, _each(answer, questions)))
-
-    def _apply(self, commit: wire.Apply) -> bool:
+    def _apply(self, commit: Commit) -> bool:
         key, draft = commit.key, self._draft
-        old = self._instances.load(key)
-        log, inbox = old.log, old.inbox
-        if old.version != commit.expected:
+        record = self._load(key)
+        if record.version != commit.expected:
             return False
-        if commit.consumed and not (inbox and inbox.has(draft, commit.consumed)):
-            return False
-        if commit.blobs and not self._adopt(commit.blobs):
-            return False
-        if inbox and commit.consumed:
-            self._discard(inbox.remove(draft, commit.consumed))
-            inbox = None if inbox.is_empty else inbox
-        if log and (commit.restart or commit.head is None):
-            self._drop(log)
-            log = None
-        self._discard([old.head])
-        new = Record(inbox=inbox, queued=old.queued)
+        if commit.consumed:
+            if not (record.inbox and record.inbox.has(draft, commit.consumed)):
+                return False
+            record.inbox.remove(draft, commit.consumed)
+        if record.log and (commit.restart or commit.head is None):
+            record.log.drop(draft)
+            record.log = None
         if commit.head is None:
-            self._discard(commit.entries)
+            record = Record(inbox=record.inbox, mailed_at=record.mailed_at, senders=record.senders)
         else:
-            new.version, new.head, new.listing = commit.version, commit.head, commit.listing
-            new.holder, new.wake_at = commit.holder, commit.wake_at
-            new.log = self._append(log, f"log/{key}", commit.entries) if commit.entries else log
-        self._instances.relist(key, old.listing, new.listing)
-        self._instances.save(key, new)
-        self._is_news = True
+            _set_head(record, key, commit.version, commit.head)
+            record.holder, record.wake_at = commit.holder, commit.wake_at
+            if commit.entries:
+                record.log = self._append(record.log, f"log/{key}", commit.entries)
+        self._save(key, record)
         if commit.sends:
             self._send(commit.sends)
         return True
 
-    def _append(
-        self, rows: SegmentedList | None, prefix: str, values: Iterable[Value]
-    ) -> SegmentedList:
-        rows = rows or SegmentedList.starting_at(prefix, self._meta.last_segment + 1)
-        rows.append(self._draft, values)
-        self._meta.last_segment = max(self._meta.last_segment, rows.end)
-        return rows
-
-    def _drop(self, log: SegmentedList) -> None:
-        self._discard([*log.drop_oldest(self._draft), *(value for _, value in log.tail)])
-        if log.first < log.end:
-            self._ask(self._shard, wire.Sweep(log.prefix, log.first, log.end))
+    def _hold(self, key: str, record: Record, hold: wire.Hold) -> bool:
+        if record.head is None or (due := record.due()) is None:
+            return False
+        if record.holder is None:
+            may_hold = due.is_ready or due.since <= hold.now
+        else:
+            may_hold = record.holder == hold.worker or record.holder in hold.dead
+        if may_hold:
+            record.holder = hold.worker
+            self._save(key, record)
+        return may_hold
 
     def _send(self, mail: wire.Mail) -> None:
-        local = defaultdict(list)
+        by_shard = defaultdict(list)
         for key, message in mail:
-            if (shard := wire.shard_of(key)) == self._shard:
-                local[key].append(message)
+            by_shard[wire.shard_of(key)].append((key, message))
+        self._receive(by_shard.pop(self._shard, []))
+        for to, some in by_shard.items():
+            self._ledger.sent += 1
+            self._outbox.append(wire.Parcel(to, self._ledger.sent, some, len(by_shard) > 1))
+            self._draft.put(OUTBOX, self._outbox)
+
+    def _receive(self, mail: wire.Mail, sender: int | None = None) -> None:
+        self._draft.need(RECORD + key for key, _ in mail)
+        for key, message in mail:
+            record = self._load(key)
+            if record.inbox is None:
+                record.mailed_at, record.senders = self._now, []
+            if sender is not None and sender not in record.senders:
+                record.senders.append(sender)
+            record.inbox = self._append(record.inbox, f"inbox/{key}", [message])
+            self._save(key, record)
+
+    def _fill(self, items: Sequence[Dumped]) -> None:
+        self._draft.need(RECORD + item.key for item in items)
+        for item in items:
+            record = self._load(item.key)
+            if isinstance(item, DumpedInstance):
+                _set_head(record, item.key, item.version, item.head)
+                record.wake_at = item.head.updated_at if item.held else item.wake_at
+            elif isinstance(item, DumpedEntry):
+                record.log = self._append(record.log, f"log/{item.key}", [item.data])
             else:
-                self._outgoing[shard].append((key, message))
-        self._instances.need(local)
-        for key, messages in local.items():
-            record = self._instances.load(key)
-            record.inbox = self._append(record.inbox, f"inbox/{key}", messages)
-            self._instances.save(key, record)
-        self._is_news = True
+                self._receive([(item.key, item.data)])
+                continue
+            self._save(item.key, record)
 
-    def _send_parcels(self) -> None:
-        """Each parcel carries the tally of all, so whoever sees one can wait for the rest."""
-        for shard in self._outgoing:
-            self._meta.sent[shard][self._shard] += 1
-        for shard, mail in self._outgoing.items():
-            pieces = _in_pieces(mail)
-            for piece in pieces:
-                more = piece is not pieces[-1]
-                self._ask(shard, wire.Parcel(self._shard, self._meta.sent, piece, more))
+    def _end_load(self, keep: bool) -> None:
+        ledger = self._ledger
+        if keep:
+            ledger.loaded = ledger.loading
+        elif ledger.records:
+            # The shard was empty when the load began, so nothing else is lost.
+            self._draft.put(ROSTER, self._roster() or None)
+            self._draft.keep_only([ROSTER])
+            self._wipes, ledger.records = True, 0
+        ledger.loading = ""
 
-    def _ask(self, shard: int, change: wire.Change, delay_seconds: float = 0.0) -> None:
-        self._outcome.sends.append((shard, encode(Request([change])), delay_seconds))
+    def _append(
+        self, rows: SegmentedList | None, prefix: str, values: Sequence[bytes]
+    ) -> SegmentedList:
+        ledger = self._ledger
+        rows = rows or SegmentedList(prefix, ledger.last_segment + 1, ledger.last_segment + 1)
+        rows.append(self._draft, values)
+        ledger.last_segment = max(ledger.last_segment, rows.end)
+        return rows
 
-    def _adopt(self, blobs: Sequence[Blob]) -> bool:
-        """Mark uploaded blobs as in use. Return False, and mark none, if one has expired."""
-        names = list(map(_unused_name, blobs))
-        self._draft.need(names)
-        if not all(self._draft.get(name, bool) for name in names):
-            return False
-        for name in names:
-            self._draft.put(name, None)
-        return True
+    def _load(self, key: str) -> Record:
+        return self._draft.get(RECORD + key, records.decode_record) or Record()
 
-    def _discard(self, values: Iterable[Value | None]) -> None:
-        for blob in values:
-            if isinstance(blob, Blob) and blob.shard != self._shard:
-                self._ask(blob.shard, wire.Discard(blob))
-            elif isinstance(blob, Blob):
-                for index in range(blob.chunks):
-                    self._draft.put(_chunk_name(blob, index), None)
+    def _load_all(self, keys: Sequence[str]) -> list[Record]:
+        self._draft.need(RECORD + key for key in keys)
+        return list(map(self._load, keys))
 
-    def _has_expired(self, request: Request) -> bool:
-        return self._now > request.made_at + _REQUEST_SECONDS
-
-    def _keep_receipt(self, client: str, receipt: _Receipt) -> None:
-        since = self._now - _RECEIPT_SECONDS
-        self._meta.receipts = {
-            name: it for name, it in self._meta.receipts.items() if it.at > since
-        }
-        self._meta.receipts[client] = receipt
-
-    def _set_alarm(self) -> None:
-        """Restate keeps one timer for the shard, for the instance that is due first."""
-        meta = self._meta
-        if (due := meta.soonest.get(NOBODY, 0.0)) > self._now:
-            at = min(due, self._now + _LONGEST_ALARM_SECONDS)
-            if meta.alarm is None or at < meta.alarm:
-                meta.alarm = at
-                self._ask(self._shard, wire.Alarm(at), at - self._now + 0.001)
-
-    def _spread_news(self, author: str) -> None:
-        meta = self._meta
-        if author != meta.author:
-            meta.author, meta.news_before_author = author, meta.news
-        meta.news += 1
-        self._ring([client for client in meta.listeners if client != author])
-
-    def _news_for(self, client: str) -> int:
-        meta = self._meta
-        return meta.news_before_author if client == meta.author else meta.news
-
-    def _ring(self, clients: Iterable[str]) -> None:
-        listeners = self._meta.listeners
-        self._outcome.rings += [listeners.pop(client) for client in clients if client in listeners]
+    def _save(self, key: str, record: Record) -> None:
+        if record.inbox and record.inbox.is_empty:
+            record.inbox, record.senders = None, []
+        exists = bool(record.head or record.inbox)
+        if not key.startswith("worker/"):
+            existed = self._draft.get(RECORD + key, records.decode_record) is not None
+            self._ledger.records += exists - existed
+        self._draft.put(RECORD + key, record if exists else None)
 
     def _roster(self) -> dict[str, wire.Lease]:
-        return self._draft.get("roster", _decode_roster) or {}
-
-    def _new_node(self) -> int:
-        self._meta.last_node += 1
-        return self._meta.last_node
+        return self._draft.get(ROSTER, _decode_roster) or {}
 
 
-def _each(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Map over the items, and go on after `Missing`, so that one fetch can serve them all."""
-    results, missing = [], set[str]()
-    for item in items:
-        try:
-            results.append(function(item))
-        except Missing as miss:
-            missing.update(miss.names)
-    if missing:
-        raise Missing(missing)
-    return results
-
-
-def _in_pieces(mail: wire.Mail) -> list[wire.Mail]:
-    if len(mail) < 2 or len(encode(mail)) <= _PARCEL_BYTES:
-        return [mail]
-    half = len(mail) // 2
-    return _in_pieces(mail[:half]) + _in_pieces(mail[half:])
-
-
-def _chunk_name(blob: Blob, index: int) -> str:
-    return f"blob/{blob.id}/{index}"
-
-
-def _unused_name(blob: Blob) -> str:
-    return f"blob/{blob.id}/unused"
+def _set_head(record: Record, key: str, version: int, head: Head) -> None:
+    record.version, record.head, record.listing = version, encode_head(head), listing_of(key, head)
+    record.rank = head.priority, group_of(head), is_new(head), head.needs
+    record.updated_at = head.updated_at
