@@ -191,6 +191,52 @@ def test_the_clean_up_of_a_cancelled_task_waits(own, world, work, cleanup):
     assert after_the_write(world, run) == ["wrote", "undo", "next"]
 
 
+@pytest.mark.parametrize(
+    "work",
+    [
+        "await group(slow(), fail())",
+        "await group(group(slow(), fail()))",
+        "await group(slow(), then=fail)",
+    ],
+    ids=["sibling", "nested", "body"],
+)
+def test_the_clean_up_around_a_failed_task_group_waits(own, world, work):
+    body = f"""
+        async def slow():
+            await {SLOW}
+        async def fail():
+            await {FAST}
+            raise ValueError
+        async def group(*jobs, then=None):
+            async with asyncio.TaskGroup() as tasks:
+                for job in jobs:
+                    tasks.create_task(job)
+                if then:
+                    await then()
+        try:
+            {work}
+        except* ValueError:
+            await asyncio.gather({UNDO})
+        await {NEXT}
+    """
+    run = own.start(world.program("python", body, style="async", top="import asyncio"))
+    assert after_the_write(world, raced(world, run)) == ["wrote", "undo", "next"]
+
+
+def test_the_clean_up_inside_a_timeout_waits(own, world):
+    body = f"""
+        async with asyncio.timeout(None) as timeout:
+            task = asyncio.create_task({FAST})
+            task.add_done_callback(lambda _: timeout.reschedule(0))
+            try:
+                await {SLOW}
+            finally:
+                await {UNDO}
+    """
+    run = own.start(world.program("python", body, style="async", top="import asyncio"))
+    assert after_the_write(world, raced(world, run)) == ["wrote", "undo"]
+
+
 def test_a_cancelled_task_with_no_clean_up_holds_nothing_up(own, world):
     raced(world, own.start(cancelling_a_task(world, SLOW, "pass"))).result()
     assert "next" in world.names() and "wrote" not in world.names()

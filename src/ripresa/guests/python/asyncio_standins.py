@@ -5,7 +5,7 @@ from math import inf
 from typing import Any, cast
 
 from ripresa.guests.python.loop import Loop
-from ripresa.guests.python.tasks import PUBLIC_CLASSES, ConsumerTask, Gathering
+from ripresa.guests.python.tasks import PUBLIC_CLASSES, ConsumerTask, Gathering, TaskGroup
 
 
 def _running() -> Loop:
@@ -56,5 +56,5 @@ def all_tasks(loop: Loop | None = None) -> set[asyncio.Future[Any]]:
 
 STAND_INS = {
     stand_in.__name__: stand_in
-    for stand_in in (sleep, wait, as_completed, gather, all_tasks, *PUBLIC_CLASSES)
+    for stand_in in (sleep, wait, as_completed, gather, all_tasks, TaskGroup, *PUBLIC_CLASSES)
 }

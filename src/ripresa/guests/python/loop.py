@@ -99,6 +99,8 @@ class Loop(_LoopBase):  # type: ignore[misc]
         self.excused: dict[Lazy, Any] = {}
         self.cancelling: Task | None = None  # This is the task whose `cancel` is under way.
         self.kept: set[Wait] = set()  # These go on even though their task is cancelled.
+        # These are the keys of the steps that task groups cancelled, and that may still be running.
+        self.left_by_groups: set[str] = set()
         # These are references to the open async generators, by address, oldest first.
         self._generators: dict[int, Callable[[], Any]] = {}
 
@@ -139,6 +141,9 @@ class Loop(_LoopBase):  # type: ignore[misc]
         del ended.operation
         if error is not None:
             raise error
+        if self.left_by_groups and wait.op == "call":
+            # The call has waited for those steps, so later ones need not name them again.
+            self.left_by_groups.difference_update(after or AFTER.get())
         return value
 
     def launch(self, scope: Scope, fn: Callable[[], Any], context: Context, done: Resume) -> None:

@@ -32,6 +32,8 @@ class Task(Numbered, asyncio.Task[Any]):
     # These are the keys of the steps that this task's cancellation has abandoned. The tasks that it
     # cancels in turn share the list, so its own clean-up waits for their steps to stop too.
     abandoned: list[str] | None = None
+    # These are the keys of the steps that its task groups cancelled. See `TaskGroup`.
+    left_by_groups: tuple[str, ...] = ()
 
     def __init__(
         self, coro: Any, *, loop: Any = None, name: str | None = None, context: Any = None
@@ -73,6 +75,18 @@ class Task(Numbered, asyncio.Task[Any]):
         return f"the task {self.get_name()!r}"
 
 
+class TaskGroup(asyncio.TaskGroup):
+    """A group promises that its tasks have ended, so what follows waits for their steps to stop."""
+
+    def _on_task_done(self, task: asyncio.Task[Any]) -> None:
+        group: Any = self
+        if isinstance(task, Task) and isinstance(group._parent_task, Task):
+            keys = (*(task.abandoned or ()), *task.left_by_groups)
+            group._loop.left_by_groups.update(task.abandoned or ())
+            group._parent_task.left_by_groups += keys
+        super()._on_task_done(task)
+
+
 class Gathering(Numbered, asyncio.tasks._GatheringFuture):  # type: ignore[name-defined,misc]
     """The result of `gather`. It takes over the first error of its tasks."""
 
@@ -88,10 +102,16 @@ def _current_if_cancelled(loop: asyncio.AbstractEventLoop) -> Task | None:
     return task if isinstance(task, Task) and task.cancelling() else None
 
 
-def abandoned_by_current_task(loop: asyncio.AbstractEventLoop) -> tuple[str, ...]:
-    """Return the keys of the steps that the running task's cancellation has abandoned, if any."""
-    task = _current_if_cancelled(loop)
-    return (*AFTER.get(), *task.abandoned) if task and task.abandoned else ()
+def abandoned_by_current_task(loop: Any) -> tuple[str, ...]:
+    """Return the keys of the steps that the running task's cancellation or groups abandoned."""
+    task = asyncio.current_task(loop)
+    if not isinstance(task, Task):
+        return ()
+    if keys := task.left_by_groups:
+        keys = task.left_by_groups = tuple(key for key in keys if key in loop.left_by_groups)
+    if task.abandoned and task.cancelling():
+        keys += tuple(task.abandoned)
+    return (*AFTER.get(), *keys) if keys else ()
 
 
 def note_abandoned(loop: asyncio.AbstractEventLoop, key: str) -> None:
