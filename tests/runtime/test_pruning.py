@@ -67,6 +67,17 @@ def test_a_run_stays_for_a_stranger_that_holds_its_id(own, world):
     assert run.result() == 7
 
 
+def test_a_run_stays_for_one_that_will_hand_its_id_to_a_child(own, world):
+    own.publish(world.program("python", "return ctx.join(ctx.params)"), "joiner")
+    own.run("seven", id="earlier")
+    own.run("seven", id="other")
+    body = f'{WAIT}\nreturn ctx.spawn("joiner", ctx.params)'
+    run = own.start(world.program("python", body), "earlier")
+    assert own.prune(0) == 1
+    run.signal("go")
+    assert run.result() == 7
+
+
 def test_a_run_that_goes_on_for_ever_and_never_joins_keeps_only_its_latest_children(own, world):
     body = f'ctx.spawn("seven")\nif ctx.params == 3:\n    {WAIT}\n'
     run = own.start(world.program("python", body + "ctx.continue_as_new(ctx.params + 1)"), 0)

@@ -114,26 +114,31 @@ async def _unneeded(
 
     Such a run needs the children that its journal names. If its program can join or cancel, it also
     needs its whole tree, whose ids it may compute or be told, and every run whose id it holds.
+    One that can spawn needs the latter too, since it may hand an id to a child that joins.
     """
     unneeded = {key for key, run in runs.items() if run.is_due}
     parents = {runs[key].parent for key in unneeded}
     trees: dict[str, list[str]] = defaultdict(list)
     for key in unneeded:
         trees[lineages[key][-1]].append(key)
-    uses_ids = {"": False}  # The keys are hashes of sources. That of a machine is empty.
+    # The keys are hashes of sources. That of a machine is empty.
+    operations: dict[str, Collection[str]] = {"": ()}
     staying = [key for key, run in runs.items() if run.can_go_on and not run.is_due]
     while staying and unneeded:
         key = staying.pop()
         source = runs[key].source
-        if source not in uses_ids:
-            operations = (await worker.artifacts.get(source)).manifest.operations
-            uses_ids[source] = not _OPERATIONS_BY_ID.isdisjoint(operations)
-        if not (uses_ids[source] or key in parents):
+        if source not in operations:
+            operations[source] = (await worker.artifacts.get(source)).manifest.operations
+        uses_ids = not _OPERATIONS_BY_ID.isdisjoint(operations[source])
+        holds_ids = uses_ids or "spawn" in operations[source]
+        if not (holds_ids or key in parents):
             continue
         records = [r for entry in await logs.whole(worker.store, key) for r in entry.records]
         needed = {record.peer for record in records if isinstance(record, journal.Launched)}
-        if uses_ids[source]:
-            needed.update(trees.pop(lineages[key][-1], ()), _runs_mentioned_in(records))
+        if uses_ids:
+            needed.update(trees.pop(lineages[key][-1], ()))
+        if holds_ids:
+            needed.update(_runs_mentioned_in(records))
         staying += [each for each in needed & unneeded if runs[each].can_go_on]
         unneeded -= needed
     return unneeded
