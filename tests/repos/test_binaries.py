@@ -19,6 +19,7 @@ IMAGE = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\xff\xfe"
         ({"app.py": POINTER}, ["app.py"]),
         ({"new.js": b"/*\0\xff\xfe\x01*/"}, ["new.js"]),
         ({"Makefile": "all:\n\techo \0\n", "run.png": "#!/bin/sh\n\0"}, ["Makefile", "run.png"]),
+        ({"build.tcl": "puts a\0\n", "login.csh": "echo a\0\n"}, ["build.tcl", "login.csh"]),
         ({"notes.rc": "text".encode("utf-16")}, ["notes.rc"]),
         ({".gitattributes": "*.py binary\n"}, ["app.py"]),
         ({"a/.gitattributes": "*.c -diff\n", "a/b.c": "int b;\n"}, ["a/b.c"]),

@@ -15,7 +15,8 @@ from ripresa.repos.scratch import scratch
 _SNIFFED_BYTES = 8000
 _SOURCE_SUFFIX = re.compile(
     r"\.(py[iw]?|pth|[cm]?[jt]sx?|(ba|z)?sh|ps[dm]?1|bat|cmd|rb|php|p[lm]|lua|go|rs|java|kts?|scala"
-    r"|swift|cs|[ch](pp|xx)?|cc|sql|tf|vue|html?|s?css|svg|xml|json|ya?ml|toml|ini|cfg|md|txt)",
+    r"|swift|cs|[ch](pp|xx)?|cc|sql|tf|vue|html?|s?css|svg|xml|json|ya?ml|toml|ini|cfg|md|txt"
+    r"|csh|tcl|(la)?tex|xslt?)",
     re.IGNORECASE,
 )
 _CONTROL = re.compile("[\x01-\x08\x0e-\x1a\x1c-\x1f\ufffd]")
