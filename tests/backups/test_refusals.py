@@ -1,5 +1,6 @@
 """A backup or a restore that is refused, fails or is killed changes nothing."""
 
+import asyncio
 import os
 import random
 import re
@@ -17,6 +18,7 @@ from support.runs import World, until
 import ripresa
 from ripresa import Refused, Runtime
 from ripresa.backups import layout
+from ripresa.store.locations import open_store
 
 RUNS = 12
 
@@ -128,6 +130,34 @@ def test_a_wrong_path_gives_no_backup_and_no_store(world, small, folder):
         ripresa.backup(folder / "missing" / "backup", world.store, move=True)
     assert os.listdir(folder) == []
     assert ids(world.store) == ["kept"]
+
+
+@pytest.mark.parametrize("move", [False, True])
+def test_an_empty_store_gives_no_backup_and_can_still_be_restored_into(small, folder, move):
+    (store := folder / "store.db").touch()
+    with pytest.raises(ripresa.NotFound, match="nothing to back up"):
+        ripresa.backup(folder / "backup", store, move=move)
+    assert not (folder / "backup").exists()
+    ripresa.restore(small, store)
+    assert ids(store) == ["kept"]
+
+
+def test_a_store_that_has_only_a_message_is_backed_up(folder):
+    async def post():
+        store = await open_store(str(folder / "store.db"))
+        await store.post("entity/Account/alice", [b"unread"])
+        await store.close()
+
+    asyncio.run(post())
+    assert ripresa.backup(folder / "backup", folder / "store.db").runs == 0
+
+
+def test_a_moved_store_gives_no_ordinary_backup(world, small, folder):
+    ripresa.backup(folder / "move", world.store, move=True)
+    with pytest.raises(Refused, match="has been moved, so it is out of date"):
+        ripresa.backup(folder / "nightly", world.store)
+    assert os.listdir(folder) == ["move"]
+    assert ripresa.backup(folder / "again", world.store, move=True).runs == 1
 
 
 def test_a_backup_overwrites_nothing(world, small, folder, monkeypatch):

@@ -6,14 +6,15 @@ These functions block, and start no worker. From async code, call them with `asy
 import asyncio
 import os
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO, TypeAlias, get_args
 
 from ripresa.backups import contents, files, layout
 from ripresa.protocol.backups import BackupInfo
 from ripresa.protocol.errors import NotFound, Refused, StoreError
-from ripresa.store.contract import Store
+from ripresa.protocol.instances import Kind, kind_of
+from ripresa.store.contract import Query, Store
 from ripresa.store.encryption import under_keys
 from ripresa.store.locations import is_url, open_store, without_secrets
 from ripresa.store.origin import StoreOrigin, read_origin, write_origin
@@ -59,6 +60,20 @@ def reopen(store: Location) -> None:
 async def _backup(path: Path, location: str, move: bool) -> BackupInfo:
     files.require_absent(path)
     async with _existing(location) as store:
+        if move:
+            await _require_no_workers(store)
+        elif (await read_origin(store)).moved:
+            # A nightly job that still names the old store would otherwise go on succeeding.
+            raise Refused(
+                f"{without_secrets(location)} has been moved, so it is out of date: back up the"
+                " store that it was moved to. To copy it all the same, use --move again"
+            )
+        # Opening a mistyped schema or prefix makes a new store, whose copy would pass for a backup.
+        if await _is_empty(store):
+            raise NotFound(
+                f"there is nothing to back up in {without_secrets(location)}; is that the store"
+                " that you meant?"
+            )
         if not move:
             return await files.save(path, contents.backup_of(store))
         async with _closed_to_workers(store):
@@ -87,7 +102,6 @@ async def _reopen(location: str) -> None:
 @asynccontextmanager
 async def _closed_to_workers(store: Store) -> AsyncIterator[None]:
     """Mark the store as moved. If the block fails, the store is as it was."""
-    await _require_no_workers(store)
     before = await read_origin(store)
     try:
         await write_origin(store, before._replace(moved=True))
@@ -105,6 +119,19 @@ async def _require_no_workers(store: Store) -> None:
             f"the store cannot be moved while it has live workers ({len(workers)});"
             " stop every worker, server and program that has it open"
         )
+
+
+async def _is_empty(store: Store) -> bool:
+    """Whether the store has nothing but what it records about itself."""
+    for kind in get_args(Kind):
+        if kind != "store" and await store.search(Query(kind=kind, limit=1), store.now()):
+            return False
+    # Only a dump, which is costly for a large store, shows messages that have no instance yet.
+    async with aclosing(store.dump()) as items:
+        async for item in items:
+            if kind_of(item.key) != "store":
+                return False
+    return True
 
 
 def _existing(location: str) -> AbstractAsyncContextManager[Store]:
