@@ -31,8 +31,11 @@ class ProgramKind(RunKind):
     def has_same_code(self, state: RunState, start: Start) -> bool:
         started, carried = state.started, state.started.carried
         # A file may have the name of a published workflow, and its run is no run of that workflow.
-        if start.any_version and (started.published or not start.published):
+        if start.any_version and start.published and started.published:
             return start.workflow == started.workflow
+        # A deploy may have edited the file. Version 0.1.0 stored only its name, as the workflow.
+        if start.file and start.workflow == started.workflow and started.file in ("", start.file):
+            return True
         return start.source in (started.source, state.source, carried and carried.first_source)
 
     async def open(self, state: RunState, host: Host, source: str) -> Code:

@@ -66,6 +66,7 @@ class Started(_Record, frozen=True, tag="started"):
     attached: bool = False  # Its parent waits for its outcome.
     other_options: RunOptions = DEFAULT_OPTIONS
     restores: int = 0  # See `core/run/restores.py`.
+    file: str = ""  # The path of its program's file within the project, if it was started by one.
 
     @property
     def options(self) -> RunOptions:

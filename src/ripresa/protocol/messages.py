@@ -87,6 +87,7 @@ class Start(InboxMessage, frozen=True, tag="start"):
     needs: tuple[str, ...] = ()
     other_options: RunOptions = DEFAULT_OPTIONS
     restores: int = 0  # See `core/run/restores.py`.
+    file: str = ""  # The path of the program's file within its project, if the caller gave a file.
 
     @property
     def options(self) -> RunOptions:

@@ -17,6 +17,7 @@ from ripresa.protocol.policy import joined, refusal
 from ripresa.protocol.run_options import RunOptions, stored
 from ripresa.runtime.asking import ask, require_own_loop
 from ripresa.runtime.local import Local, handles
+from ripresa.runtime.paths import path_in_project
 from ripresa.runtime.programs import published
 from ripresa.runtime.runs import signal_message
 from ripresa.runtime.waiting import describe, has_stopped, info_of
@@ -121,8 +122,7 @@ async def _message(
         workflow, any_version = program.partition("@")[0], "@" not in program
     else:
         artifact = await programs.load(worker, program)
-        # A file names a workflow, so a repeated start attaches even after a deploy edited it.
-        workflow, any_version = default_name(artifact), isinstance(program, Path)
+        workflow, any_version = default_name(artifact), False
     await worker.artifacts.keep(programs.admitted(artifact, options.profile, policies))
     return Start(
         workflow,
@@ -132,6 +132,7 @@ async def _message(
         any_version=any_version,
         eager=request.eager,
         published=isinstance(program, str),
+        file=path_in_project(program) if isinstance(program, Path) and request.id else "",
         **stored(replace(options, policies=programs.policies + policies)),
     )
 

@@ -279,6 +279,21 @@ def test_no_default_is_stored_or_shown(world, versions):
     assert not any(b"hunter2" in entry for (entry,) in world.sql("SELECT entry FROM log"))
 
 
+def test_a_file_is_known_by_its_path_in_its_project(world, versions):
+    def deploy(release, path):
+        file = world.folder / release / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        (world.folder / release / "ripresa.toml").touch()
+        file.write_text(f"def run(ctx):\n    return '{release}/{path}'\n")
+        return file
+
+    with versions.worker("") as rt:
+        for release in ("1", "2"):
+            assert rt.run(deploy(release, "charge/main.py"), id="r") == "1/charge/main.py"
+        with pytest.raises(Refused, match="another program"):
+            rt.run(deploy("2", "refund/main.py"), id="r")
+
+
 def test_a_repeated_start_attaches_after_its_file_was_edited(world, versions):
     program = world.program("python", 'return ["before", ctx.wait_signal("go")]')
     with versions.worker("") as rt:

@@ -33,6 +33,7 @@ def first_record(
         needs=start.needs,
         attached=start.lineage is not None and start.watcher is not None,
         restores=start.restores,
+        file=start.file,
         **run_options.stored(replace(start.options, policies=policies)),
     )
 
