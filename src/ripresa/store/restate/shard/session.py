@@ -1,6 +1,6 @@
 """One invocation of a shard's exclusive handler, which gives this process the shard's lock.
 
-For up to a second it applies whatever requests the process has for the shard, a batch to each
+For about a second it applies whatever requests the process has for the shard, a batch to each
 journal entry. A batch is durable when Restate has confirmed its entry. The state is written once,
 at the end. That is safe because Restate runs no other session of the shard until this one has
 ended, here or, after a crash, in another process that replays the journal.
@@ -67,18 +67,24 @@ class Session:
         self._outcome: Outcome | None = None  # of the batch, until Restate has confirmed it
         self._parts: list[bytes] = []
         self._bytes = 0
+        # A group of commits waits for its slowest shard, so all sessions end at the same moments.
+        now = asyncio.get_running_loop().time()
+        end = (now // _SESSION_SECONDS + 1) * _SESSION_SECONDS
+        end += _SESSION_SECONDS if end - now < _SESSION_SECONDS / 4 else 0
         # A session that this process did not ask for is a replay, or was meant for another.
-        self._until = asyncio.get_running_loop().time() + _SESSION_SECONDS * shard.is_wanted
+        self._until = end if shard.is_wanted else now
 
     async def run(self) -> None:
         shard, meta = self._shard, await self._ctx.get(_META, BYTES)
         self._meta = msgpack.decode(meta, type=_Meta) if meta else _Meta("", {})
         self._view, is_whole = shard.attach(self._meta.stamp), False
+        timer = asyncio.get_running_loop().call_at(self._until + 0.002, shard.wake_session)
         try:
             await self._take_batches()
             self._flush()
             is_whole = True
         finally:
+            timer.cancel()
             shard.fail(self._batch, Unreachable("Restate interrupted an invocation"))
             shard.detach(self._view, is_whole)
 

@@ -100,7 +100,10 @@ class Shard:
         self._is_closed = True
         self._arrival.set()
 
-    # A session calls the next five methods.
+    # A session calls the next six methods.
+
+    def wake_session(self) -> None:
+        self._arrival.set()
 
     def attach(self, stamp: str) -> View:
         view = self._view
@@ -133,9 +136,7 @@ class Shard:
             if batch:
                 return batch
             self._arrival.clear()
-            timer = self._loop.call_at(until, self._arrival.set)
             await self._arrival.wait()
-            timer.cancel()
         return []
 
     def answer(self, batch: list[Waiting], outcome: Outcome) -> None:
