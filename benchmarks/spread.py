@@ -4,7 +4,6 @@ services/only-loopback python -m benchmarks.spread
 """
 
 import asyncio
-import json
 import os
 import subprocess
 import sys
@@ -24,7 +23,7 @@ CHAIN = Path(__file__).with_name("programs") / "chain.py"
 
 
 async def work(url: str) -> None:
-    """Run a load when told to, and print how many commits each shard applied in this process."""
+    """Run a load when told to, and print how many commits this process applied to shards."""
     commits, answer = Counter[int](), Shard.answer
 
     def counting(shard, batch, outcome):
@@ -47,7 +46,7 @@ async def work(url: str) -> None:
         with patch.object(Shard, "answer", counting):
             await asyncio.gather(*(client() for _ in range(CLIENTS)))
             await wait_for_the_others()
-        print(json.dumps(commits), flush=True)
+        print(commits.total(), flush=True)
 
 
 def main() -> None:
@@ -64,25 +63,14 @@ def main() -> None:
                 worker.stdout.readline()
             for worker in workers:
                 worker.stdin.write("\n")
-        counts = [json.loads(worker.communicate()[0]) for worker in workers]
-        places = cluster.sql("SELECT DISTINCT service_key, partition_key FROM state")
-        partitions = cluster.sql("SELECT * FROM partitions")
+        counts = [int(worker.communicate()[0]) for worker in workers]
+        entries = [cluster.journal_entries(node) for node in range(3)]
 
-    leaders = {
-        place["service_key"]: partition["leader_plain_node_id"]
-        for place in places
-        for partition in partitions
-        if partition["start_key"] <= place["partition_key"] <= partition["end_key"]
-    }
-    by_worker, by_node = Counter[str](), Counter[str]()
-    for worker, commits in enumerate(counts):
-        for shard, count in commits.items():
-            by_worker[f"worker {worker + 1} served"] += count
-            by_node[f"node {leaders[wire.OBJECT_KEYS[int(shard)]]} led"] += count
-    total, shares = by_worker.total(), by_worker + by_node
-    for who, count in shares.items():
-        print(f"{who} {count / total:.0%} of {total:,} commits")
-    sys.exit(max(shares.values()) > total / 2)
+    # A node cannot tell commits apart, so its share is that of the journal entries that hold them.
+    for who, what, numbers in (("worker", "commits", counts), ("node", "journal entries", entries)):
+        for n, number in enumerate(numbers, 1):
+            print(f"{who} {n}: {number / sum(numbers):.0%} of {sum(numbers):,} {what}")
+    sys.exit(any(max(numbers) > sum(numbers) / 2 for numbers in (counts, entries)))
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 from itertools import count
@@ -11,6 +12,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 from services.base import BIN, Service, free_ports, wait_until
 
 _BASE58 = "123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz"
+_ENTRIES = re.compile(r"(?m)^restate_usage_leader_journal_entry_count_total\S* (\d+)$")
 
 
 class Restate(Service):
@@ -62,6 +64,11 @@ class Restate(Service):
         headers = {"content-type": "application/json", "accept": "application/json"}
         body = json.dumps({"query": query}).encode()
         return _fetch(Request(f"http://{self.admins[node]}/query", body, headers))["rows"]
+
+    def journal_entries(self, node):
+        """How many the node has written, as the leader of its partitions."""
+        with build_opener(ProxyHandler({})).open(f"http://{self._fabric[node]}/metrics") as metrics:
+            return sum(map(int, _ENTRIES.findall(metrics.read().decode())))
 
     def _spawn(self, node):
         if reason := self.missing():

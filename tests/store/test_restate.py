@@ -237,8 +237,9 @@ async def test_each_of_restates_24_partitions_has_a_shard(url, restate):
     async with opened(url) as store:
         await store.commit([Commit(f"run/{n}", ABSENT, 1, HEAD) for n in range(300)])
         await store.search(Query(kind="run"), 0)
-    found = await rows(restate, url, "state", "DISTINCT partition_key")
-    assert sorted(row["partition_key"] * 24 >> 64 for row in found) == list(range(24))
+    found = await rows(restate, url, "state", "DISTINCT service_key, partition_key")
+    partitions = {row["service_key"]: row["partition_key"] * 24 >> 64 for row in found}
+    assert [partitions[key] for key in wire.OBJECT_KEYS] == list(range(24))
 
 
 @in_loop
