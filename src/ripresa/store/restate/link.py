@@ -110,6 +110,9 @@ class Link:
         todo = [Request(n, it, self.client, number, oldest, now) for n, it in operations.items()]
         answers: dict[int, Any] = {}
         try:
+            if len(todo) == 1 and type(todo[0].operation) is wire.Apply:
+                if (applied := await self._commit_here(todo[0])) is not None:
+                    return {todo[0].shard: applied}
             while True:
                 answers |= await self._attempt(todo, shape, began + PATIENCE_SECONDS)
                 if not (todo := [it for it in todo if isinstance(answers[it.shard], StoreError)]):
@@ -143,6 +146,17 @@ class Link:
             raise Unreachable("a shard has moved")
         path = f"{self._path(shard)}/session/send"
         await self.ingress.call("POST", path, _STUCK_SECONDS, data=b"open")  # it must have a body
+
+    async def _commit_here(self, request: Request) -> Any:
+        """A short cut for a lone run, which waits for each commit. None if it did not work."""
+        if not self._serves(request.shard):
+            return None
+        answer = self._shards[request.shard].take(request)
+        timer = self._loop.call_later(_STUCK_SECONDS, _give_up, answer)
+        try:
+            return None if isinstance(applied := await answer, StoreError) else applied
+        finally:
+            timer.cancel()
 
     async def _attempt(
         self, requests: list[Request], shape: Any, deadline: float
@@ -240,6 +254,11 @@ class Link:
         self._tasks.discard(task)
         if not task.cancelled() and not isinstance(error := task.exception(), StoreError | None):
             log.error("a task of %s failed", self.location, exc_info=error)
+
+
+def _give_up(answer: asyncio.Future[Any]) -> None:
+    if not answer.done():
+        answer.set_result(None)
 
 
 def _result(future: asyncio.Future[Any], otherwise: Any) -> Any:

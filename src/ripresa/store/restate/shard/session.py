@@ -102,6 +102,7 @@ class Session:
             if self._outcome is not None:  # or this is a replay
                 self._shard.answer(self._batch, self._outcome)
                 self._batch, self._outcome = [], None
+                await asyncio.sleep(0)  # the callers go on before the next entry is prepared
             if decision.is_last:
                 return
 
