@@ -110,9 +110,9 @@ class Link:
         todo = [Request(n, it, self.client, number, oldest, now) for n, it in operations.items()]
         answers: dict[int, Any] = {}
         try:
-            if len(todo) == 1 and type(todo[0].operation) is wire.Apply:
-                if (applied := await self._commit_here(todo[0])) is not None:
-                    return {todo[0].shard: applied}
+            is_lone_commit = len(todo) == 1 and type(todo[0].operation) is wire.Apply
+            if is_lone_commit and (applied := await self._commit_here(todo[0])) is not None:
+                return {todo[0].shard: applied}
             while True:
                 answers |= await self._attempt(todo, shape, began + PATIENCE_SECONDS)
                 if not (todo := [it for it in todo if isinstance(answers[it.shard], StoreError)]):
