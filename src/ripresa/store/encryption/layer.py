@@ -25,8 +25,6 @@ class Layer:
         among: Collection[str] | None = None,
         offers: Collection[str] | None = None,
     ) -> list[str]:
-        if offers is None:
-            return await self.back_end.claim(worker, now, limit, among)
         return await self.back_end.claim(worker, now, limit, among, offers)
 
     async def leave(self, worker: str) -> None:
