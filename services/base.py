@@ -1,5 +1,6 @@
 """What the servers have in common. Each listens on loopback, and keeps its data in a folder."""
 
+import secrets
 import socket
 import time
 from contextlib import ExitStack, suppress
@@ -8,6 +9,9 @@ from pathlib import Path
 BIN = Path(__file__).parents[1] / ".services" / "bin"
 
 _PATIENCE_SECONDS = 120
+# These lie below the ports that the kernel gives to outgoing connections, so no client takes one
+# before its server has started, or while it is down.
+_PORTS = range(12_000, 32_000)
 
 
 class Service:
@@ -46,11 +50,12 @@ class Service:
 
 
 def free_ports(count):
-    with ExitStack() as stack:
-        listeners = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [listener.getsockname()[1] for listener in listeners]
+    ports = set()
+    while len(ports) < count:
+        port = secrets.choice(_PORTS)  # a test may have seeded `random`, alike in two processes
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            ports.add(port)
+    return list(ports)
 
 
 def wait_until(is_ready, what):

@@ -16,7 +16,7 @@ from ripresa.protocol.errors import StoreError
 from ripresa.protocol.messages import Operate
 from ripresa.runtime import backlogs
 from ripresa.store.contract import ABSENT
-from ripresa.store.sqlite import store
+from ripresa.store.sqlite import writes
 from ripresa.worker.deploys import comparison
 from ripresa.worker.deploys.comparison import Comparison
 from ripresa.worker.deploys.offers import Offers
@@ -126,7 +126,7 @@ def operation_ids(receive, entity, turn, message):
 
 
 MUTATIONS = [
-    (conditional_commit, store, "_move", Invariant.RECORDED),
+    (conditional_commit, writes, "_move", Invariant.RECORDED),
     (attempt_count, RunState, "fold", Invariant.ATTEMPTS),
     (argument_check, requests, "describe", Invariant.REPLAY),
     (at_most_once, calls, "recover", Invariant.AT_MOST_ONCE),
