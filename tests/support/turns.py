@@ -40,7 +40,7 @@ class FakeHost:
 
     limits, deploys, policies = DEFAULT_LIMITS, OneVersion(), ()
     drives, adopted, stopping, has_room = True, False, False, True
-    restores = Restores()
+    restores, fair_by = Restores(), ""
 
     def __init__(self, program):
         self.program = program

@@ -5,12 +5,14 @@ from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
 from msgspec import Meta, Struct
+from msgspec.structs import asdict
 
 from ripresa.app.app import App
 from ripresa.app.host_files import files_of_app, imported_from
 from ripresa.app.loading import load_app
 from ripresa.app.tables import settings_of
 from ripresa.protocol.errors import Refused
+from ripresa.protocol.labels import checked_label_name
 from ripresa.protocol.limits import DEFAULT_LIMITS, MIB, Count, Limits
 from ripresa.protocol.policy import Policy, Subject
 from ripresa.store.locations import is_url
@@ -31,6 +33,22 @@ class ServerSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         Policy(allow=self.expose)  # raises if an operation is misspelt
 
 
+class WorkerSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Each of these is an option of `Runtime`, which has the defaults."""
+
+    fair_by: str | None = None
+    max_threads: Count | None = None
+    max_tasks: Count | None = None
+    max_instances: Count | None = None
+
+    def __post_init__(self) -> None:
+        if self.fair_by is not None:
+            checked_label_name(self.fair_by, "workers.fair_by")
+
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+
 class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The file's keys. Its paths are relative to the folder that holds it."""
 
@@ -40,6 +58,7 @@ class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     limits: Limits = DEFAULT_LIMITS
     policy: Policy = Policy()
     server: ServerSettings = ServerSettings()
+    workers: WorkerSettings = WorkerSettings()
     # These are checked only when they are added to an app, so that a project without them does not
     # import the code for agents and repos.
     repos: Tables = {}

@@ -14,6 +14,7 @@ from ripresa.protocol import values
 from ripresa.protocol.durations import seconds
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.instances import checked_name
+from ripresa.protocol.labels import HIGHEST_PRIORITY, checked_labels
 from ripresa.protocol.limits import Limits
 
 _TOKEN_BYTES = 4096
@@ -34,6 +35,29 @@ Params: TypeAlias = Annotated[str, Option("JSON", "The run's input: JSON, @file,
 Transient: TypeAlias = Annotated[
     bool, Option(help="Use the transient profile: bounded, never resumed.")
 ]
+Priority: TypeAlias = Annotated[
+    int,
+    Option(
+        "N",
+        "Go ahead of runs with a lower one. The default is 0.",
+        bounds=(-HIGHEST_PRIORITY, HIGHEST_PRIORITY),
+    ),
+]
+Labels: TypeAlias = Annotated[
+    list[str] | None, Option("NAME=VALUE", "Label the run and its children. Repeat it for more.")
+]
+
+
+def labels_of(given: list[str] | None) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for each in given or ():
+        name, has_value, value = each.partition("=")
+        if not has_value:
+            raise Refused(f"--label takes NAME=VALUE, not {each!r:.60}")
+        if name in labels:
+            raise Refused(f"--label gives {name!r:.60} twice")
+        labels[name] = value
+    return checked_labels(labels)
 
 
 def program_of(given: str) -> Path | str:

@@ -159,7 +159,7 @@ class Invocation:
             limits=config.limits,
             sandbox=config.sandbox,
             serve=serve,
-            **options,
+            **config.workers.given() | options,
         )
 
     @property

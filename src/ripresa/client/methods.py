@@ -2,7 +2,7 @@
 
 import builtins
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -22,6 +22,7 @@ from ripresa.protocol.backups import BackupInfo
 from ripresa.protocol.durations import Duration, seconds
 from ripresa.protocol.errors import NotFound, Refused
 from ripresa.protocol.instances import Status, WaitKind, checked_name
+from ripresa.protocol.labels import checked_labels, checked_priority
 
 T = TypeVar("T")
 
@@ -64,12 +65,24 @@ class ClientMethods:
         id: str | None = None,
         profile: Profile = "durable",
         policy: Policies = None,
+        priority: int = 0,
+        labels: Mapping[str, str] | None = None,
     ) -> Any:
         """Start a run, or attach to the one with this id and input, and wait for its result.
 
-        `policy` narrows the runtime's own, for this run and all that descends from it.
+        `policy` narrows the runtime's own, for this run and all that descends from it. They
+        also inherit `labels` and `priority`. Where runs wait for room, a higher one goes first.
         """
-        request = StartRun(program, params, id, eager=True, profile=profile, policy=policy)
+        request = StartRun(
+            program,
+            params,
+            id,
+            eager=True,
+            profile=profile,
+            policy=policy,
+            priority=checked_priority(priority),
+            labels={} if labels is None else checked_labels(labels),
+        )
         return result_of(await self._transport.run(request))
 
     async def start(
@@ -83,6 +96,8 @@ class ClientMethods:
         signal: Signal | tuple[str, Any] | tuple[str, Any, str] | None = None,
         eager: bool = False,
         owner: str = "",
+        priority: int = 0,
+        labels: Mapping[str, str] | None = None,
     ) -> Run:
         """Like `run`, but give a handle as soon as the run, and `signal`, are in the store.
 
@@ -100,6 +115,8 @@ class ClientMethods:
             profile=profile,
             policy=policy,
             owner=owner,
+            priority=checked_priority(priority),
+            labels={} if labels is None else checked_labels(labels),
         )
         return await self.submit(request)
 

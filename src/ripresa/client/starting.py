@@ -2,10 +2,13 @@
 
 from typing import Any, NamedTuple
 
+from msgspec import field
+
 from ripresa.client.arguments import Policies, checked, policies_of
 from ripresa.client.request import Name, OnBehalfOf, ProgramField, Request, Route, WaitSeconds
 from ripresa.core.run.report import RunInfo
 from ripresa.protocol.artifact import Profile
+from ripresa.protocol.labels import checked_labels, checked_priority
 from ripresa.protocol.run_options import RunOptions
 
 
@@ -31,7 +34,8 @@ class StartRun(Request[RunInfo], frozen=True):
     """Start a run, or attach to the one with this id and input.
 
     With `wait`, the answer comes when the run has ended or halted, or the time is up. A `signal`
-    is stored in the same commit, and needs the scope `signal` too.
+    is stored in the same commit, and needs the scope `signal` too. A `priority` above 0, and the
+    label that workers take turns by, need the scope `others`.
     """
 
     route = Route("POST", "/v1/runs", "run")
@@ -45,10 +49,14 @@ class StartRun(Request[RunInfo], frozen=True):
     profile: Profile = "durable"
     policy: Policies = None
     owner: OnBehalfOf = ""
+    priority: int = 0
+    labels: dict[str, str] = field(default_factory=dict)
 
     def options(self) -> RunOptions:
         return RunOptions(
             profile=self.profile,
             policies=policies_of(self.policy),
             owner=checked(self.owner, str) if self.owner else "",
+            priority=checked_priority(self.priority),
+            labels=checked_labels(self.labels) if self.labels else {},
         )

@@ -73,6 +73,10 @@ class Effect(Struct, gc=False):
     args: bytes  # JSON
     timeout: float | None
     alone: bool  # It may be what keeps killing the process, so no other effect may run beside it.
+    # These decide its place among the effects that wait for room. See `Store.claim`.
+    priority: int = 0
+    group: str = ""
+    labels: dict[str, str] | None = None  # Those of its run.
 
 
 class Comparison(Protocol):
@@ -152,6 +156,10 @@ class Host(Protocol):
 
     @property
     def restores(self) -> Restores: ...
+
+    @property
+    def fair_by(self) -> str:
+        """The label whose values take turns. If this is empty, workflows do."""
 
     def options(self, capability: str) -> CallOptions | None:
         """How a handler is to be run, or None if this worker has none of that name."""

@@ -18,6 +18,20 @@ class RunOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     profile: Profile = "durable"
     policies: tuple[Policy, ...] = ()  # All of them must allow a step.
     owner: str = ""  # Who started the run or its root. It is empty for the operator.
+    priority: int = 0  # Higher goes first, wherever the run has to wait for room.
+    labels: dict[str, str] = {}
+
+    def group(self, fair_by: str) -> str:
+        """The group that the run takes its turns in. If this is empty, that is its workflow.
+
+        A run that lacks the label `fair_by` is grouped by its owner, if it has one. The "=" keeps
+        both kinds of group apart from the usual names of workflows.
+        """
+        if not fair_by:
+            return ""
+        if fair_by in self.labels:
+            return f"{fair_by}={self.labels[fair_by]}"
+        return self.owner and f"={self.owner}"
 
     def for_child(self, policies: tuple[Policy, ...]) -> "RunOptions":
         """A child inherits every option that is not replaced here.

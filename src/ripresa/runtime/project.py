@@ -39,6 +39,7 @@ def open_project(
         "policy": settings.policy,
         "limits": settings.limits,
         "sandbox": settings.sandbox,
+        **settings.workers.given(),
         **options,
     }
     app = app_of(settings, file, app or settings.app, file.parent)

@@ -14,6 +14,7 @@ from ripresa.guests.pool import GuestPool
 from ripresa.protocol.artifact import Language
 from ripresa.protocol.durations import Duration, seconds
 from ripresa.protocol.errors import Refused, RipresaError
+from ripresa.protocol.labels import checked_label_name
 from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
 from ripresa.protocol.policy import Subject
 from ripresa.runtime.backlogs import visit_backlogs
@@ -58,6 +59,8 @@ class Runtime(Client):
         grace: Duration = 5.0,
         max_threads: int = Settings.max_threads,
         max_tasks: int = Settings.max_tasks,
+        max_instances: int = Settings.max_instances,
+        fair_by: str | None = None,
         metrics: "Metrics | None" = None,
     ) -> None:
         self.app = app or App()
@@ -67,8 +70,9 @@ class Runtime(Client):
         self._sandbox = sandbox
         self.metrics = metrics
         self._grace_seconds = seconds(grace)
-        if min(max_threads, max_tasks) < 1:
-            raise Refused("max_threads and max_tasks must be at least 1")
+        if min(max_threads, max_tasks, max_instances) < 1:
+            raise Refused("max_instances, max_threads and max_tasks must be at least 1")
+        fair_by = self.app.fair_by if fair_by is None else checked_label_name(fair_by, "fair_by")
         self._settings = Settings(
             handlers=self.app.handlers,
             offers=Offers(
@@ -86,6 +90,8 @@ class Runtime(Client):
             serve=serve,
             max_threads=max_threads,
             max_tasks=max_tasks,
+            max_instances=max_instances,
+            fair_by=fair_by or "",
         )
         self._programs = Programs(self.app, self.limits, self.policies, self._prewarm)
         self._unmatched = Reporter(self.app, self.policies)
@@ -146,6 +152,11 @@ class Runtime(Client):
         from ripresa.runtime.encrypting import encrypt_store  # It imports the cipher.
 
         return await encrypt_store(self.worker, report)
+
+    @property
+    def fair_by(self) -> str:
+        """The label whose values take turns. If this is empty, workflows do."""
+        return self.worker.state.fair_by
 
     @property
     def tokens(self) -> "Tokens":

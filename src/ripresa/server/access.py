@@ -89,3 +89,18 @@ def owner(token: Token) -> str:
 
 def may_act_on_any_run(token: Token) -> bool:
     return "others" in token.scopes or "admin" in token.scopes
+
+
+def require_own_turn(token: Token, priority: int, labels: Collection[str], fair_by: str) -> None:
+    """Keep a narrow token from holding up the runs of others.
+
+    With the label that workers take turns by, it could use up another tenant's turns, or get more
+    turns by giving each run a new value.
+    """
+    if may_act_on_any_run(token):
+        return
+    lacks = f"needs the scope 'others', which the token {token.name!r} does not have"
+    if priority > 0:
+        raise Forbidden(f"a priority above 0 {lacks}")
+    if fair_by in labels:
+        raise Forbidden(f"workers take turns by the label {fair_by}, so setting it {lacks}")

@@ -99,7 +99,11 @@ class Attempt:
     def context(self) -> StepContext:
         ticket = self.effect.ticket
         self._context = StepContext(
-            name_of(self.recipient.key), ticket.idempotency_key, ticket.attempt, self._progress
+            name_of(self.recipient.key),
+            ticket.idempotency_key,
+            ticket.attempt,
+            self._progress,
+            labels=dict(self.effect.labels or ()),
         )
         return self._context
 

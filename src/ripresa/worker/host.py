@@ -76,6 +76,10 @@ class ActorHost:
     def restores(self) -> Restores:
         return self._state.restores
 
+    @property
+    def fair_by(self) -> str:
+        return self._state.fair_by
+
     def options(self, capability: str) -> CallOptions | None:
         found = self._resources.handlers.get(capability)
         return None if found is None else found.options

@@ -23,6 +23,7 @@ class WorkerState(Struct):
     # only to batch commits and guest messages.
     working: int = 0
     restores: Restores = _NEVER_RESTORED
+    fair_by: str = ""  # See `Host.fair_by`.
     _variables: contextvars.Context = field(default_factory=contextvars.Context)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:

@@ -55,6 +55,7 @@ class Settings:
     max_tasks: int = 10_000  # attempts of async handlers at once
     max_threads: int = 256  # attempts of blocking handlers at once
     max_instances: int = 10_000  # with this many in memory, the worker claims no more
+    fair_by: str = ""  # the label whose values take turns
     clock: Callable[[], float] | None = None  # by default the store's
     entropy: Callable[[int], bytes] = os.urandom
     observer: Observer | None = None
@@ -71,7 +72,7 @@ class Worker:
         self.entropy = settings.entropy
         self.loop = asyncio.get_running_loop()
         self.fenced: Fenced | None = None  # why the worker stopped, if the store shut it out
-        self.state = state = WorkerState(self.id, clock, self.loop)
+        self.state = state = WorkerState(self.id, clock, self.loop, fair_by=settings.fair_by)
 
         self._commits = commits = GroupCommit(store, lambda: state.working)
         self.artifacts = Artifacts(store, commits, limits, clock, guests.prewarm)

@@ -5,12 +5,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ripresa.cli.inputs import (
+    Labels,
     NewId,
     Params,
+    Priority,
     ProgramOrName,
     Transient,
     check_new_id,
     json_value,
+    labels_of,
     program_of,
 )
 from ripresa.cli.invocation import Invocation
@@ -27,9 +30,12 @@ def run(
     params: Params = "{}",
     id: NewId = None,
     transient: Transient = False,
+    priority: Priority = 0,
+    label: Labels = None,
 ) -> int:
     """Run a program, and print its result."""
     check_new_id(id)
+    labels = labels_of(label)
     chosen = program_of(program)
     with _guest_booting(invocation, chosen):
         from ripresa.cli.admission import admitting
@@ -39,7 +45,9 @@ def run(
         profile: Profile = "transient" if transient else "durable"
 
         async def begin(client: "Client") -> "Run":
-            run = await client.start(chosen, value, id=id, profile=profile)
+            run = await client.start(
+                chosen, value, id=id, profile=profile, priority=priority, labels=labels
+            )
             may_exist = id is not None and isinstance(chosen, Path) and not invocation.is_remote
             if may_exist and await run.source() != (await client.compile(chosen)).source:
                 upgrade = invocation.command_line("upgrade", program, run.id)

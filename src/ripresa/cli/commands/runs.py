@@ -7,12 +7,15 @@ from ripresa.cli import exits
 from ripresa.cli.admission import admitting
 from ripresa.cli.driving import can_drive, drive, follow
 from ripresa.cli.inputs import (
+    Labels,
     NewId,
     Params,
+    Priority,
     ProgramOrName,
     RunId,
     check_new_id,
     json_value,
+    labels_of,
     program_of,
 )
 from ripresa.cli.invocation import Invocation
@@ -38,11 +41,14 @@ def start(
     signal_id: Annotated[
         str | None, Option("ID", "Name the signal. The same id again sends nothing.")
     ] = None,
+    priority: Priority = 0,
+    label: Labels = None,
 ) -> int:
     """Store a run for a worker to drive, and print its id."""
     from ripresa import Signal
 
     check_new_id(id)
+    labels = labels_of(label)
     if signal is None and (payload, signal_id) != (None, None):
         raise Refused("--payload and --signal-id need --signal NAME")
     limits, chosen = invocation.config.limits, program_of(program)
@@ -50,7 +56,8 @@ def start(
     carried = None if payload is None else json_value(payload, "--payload", limits)
     first = None if signal is None else Signal(signal, carried, signal_id)
     with admitting(invocation, chosen) as unopened, unopened as client:
-        info = client.start(chosen, value, id=id, signal=first).info()
+        run = client.start(chosen, value, id=id, signal=first, priority=priority, labels=labels)
+        info = run.info()
     if invocation.json:
         invocation.out.write_json(info)
     else:

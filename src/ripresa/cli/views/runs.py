@@ -23,6 +23,7 @@ from ripresa.cli.views.layout import (
     table,
 )
 from ripresa.protocol.instances import FINISHED
+from ripresa.protocol.run_options import DEFAULT_OPTIONS
 
 if TYPE_CHECKING:
     from ripresa import ReplayReport, RunInfo, Source
@@ -117,6 +118,7 @@ def details(
     everything: bool,
 ) -> Iterator[Line]:
     info, now, shown = situation.info, time.time(), latest(everything)
+    options = info.options or DEFAULT_OPTIONS
     yield title(info)
     yield from outcome(situation, command_line)
     yield []
@@ -124,6 +126,8 @@ def details(
         {
             "started": moment(info.created_at),
             "owner": history.owner,
+            "priority": str(options.priority or ""),
+            "labels": ", ".join(f"{name}={value}" for name, value in options.labels.items()),
             "tier": _TIERS[info.tier],
             "source": history.source[:12],
             "parent": info.parent or "",

@@ -79,6 +79,9 @@ def _dispatch_queue(
             code.arguments(call),
             options.timeout if call.timeout is None else seconds(call.timeout),
             alone=step.crashes >= attempts.CRASHES_BEFORE_ALONE,
+            priority=state.shown_options.priority,
+            group=state.shown_options.group(turn.host.fair_by) or state.started.workflow,
+            labels=state.shown_options.labels,
         )
         if not turn.host.admit(effect):
             held_back.append(step)

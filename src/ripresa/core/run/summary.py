@@ -38,7 +38,7 @@ def summarize(state: RunState, kind: RunKind, host: Host) -> Head:
             status = "running" if state.stragglers.has_attempts() else status
         if status == "pending" or not waiting_for:
             waiting_for = (Wait("worker"), *waiting_for)
-    started = state.started
+    started, options = state.started, state.shown_options
     return Head(
         started.workflow,
         status,
@@ -54,7 +54,10 @@ def summarize(state: RunState, kind: RunKind, host: Host) -> Head:
         state.generation,
         state.cancelling and state.ended is None,
         state.source,
-        state.shown_options,
+        options,
+        options.priority,
+        options.group(host.fair_by),
+        labels=options.labels,
     )
 
 

@@ -32,6 +32,7 @@ routes = Routes()
 @routes.serve(StartRun)
 async def start(call: HttpCall, body: StartRun) -> RunInfo:
     owner = await _owner(call, body.id) if body.id else access.owner(call.token)
+    access.require_own_turn(call.token, body.priority, body.labels, call.runtime.fair_by)
     program, machine = body.program, False
     if isinstance(program, str) and is_machine(call, program):
         machine = True

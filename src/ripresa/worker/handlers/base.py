@@ -41,6 +41,7 @@ class StepContext:
     progress: Callable[[object], None]  # streams a JSON value; callable from any thread
     # Set when the attempt has timed out or is no longer wanted. A coroutine is also cancelled.
     cancellation: threading.Event = field(default_factory=threading.Event)
+    labels: dict[str, str] = field(default_factory=dict)  # a copy of the run's
 
     @property
     def cancelled(self) -> bool:

@@ -1,0 +1,50 @@
+"""The rules for a run's labels and its priority."""
+
+import re
+from collections.abc import Mapping
+
+from ripresa.protocol.errors import Refused
+
+# Labels are copied into the run's head at every commit, and into each of its children.
+MOST_LABELS = 16
+VALUE_CHARS = 200
+HIGHEST_PRIORITY = 2**31 - 1
+
+_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,62}")
+
+
+def checked_label_name(name: object, what: str = "a label's name") -> str:
+    if isinstance(name, str) and _NAME.fullmatch(name):
+        return name
+    raise Refused(
+        f"{what} must be 1 to 63 ASCII letters, digits and _ . -, not starting with . or -,"
+        f" and is {name!r:.80}"
+    )
+
+
+def checked_labels(labels: object) -> dict[str, str]:
+    """A copy of the labels, so that the caller's later changes do not reach the run."""
+    if not isinstance(labels, Mapping):
+        raise Refused(f'labels must be a mapping, as in {{"tenant": "acme"}}, not {labels!r:.60}')
+    if len(labels) > MOST_LABELS:
+        raise Refused(f"a run may have {MOST_LABELS} labels, and this one has {len(labels):,}")
+    for name, value in labels.items():
+        checked_label_name(name)
+        if not (isinstance(value, str) and 0 < len(value) <= VALUE_CHARS and value.isprintable()):
+            raise Refused(
+                f"the label {name} must be text of 1 to {VALUE_CHARS} printable characters,"
+                f" and is {value!r:.60}"
+            )
+    # A subclass of `str`, such as a member of an enum, is stored as its plain text.
+    return {str.__str__(name): str.__str__(value) for name, value in labels.items()}
+
+
+def checked_priority(priority: object) -> int:
+    is_whole = isinstance(priority, int) and not isinstance(priority, bool)
+    if isinstance(priority, int) and is_whole and abs(priority) <= HIGHEST_PRIORITY:
+        return int(priority)
+    shown = "out of that range" if is_whole else f"{priority!r:.60}"
+    raise Refused(
+        f"priority must be a whole number from -{HIGHEST_PRIORITY:,} to {HIGHEST_PRIORITY:,},"
+        f" and is {shown}"
+    )
