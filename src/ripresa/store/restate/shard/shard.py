@@ -23,7 +23,7 @@ T = TypeVar("T")
 Waiting: TypeAlias = tuple[Request, asyncio.Future[Any]]
 
 _BATCH_REQUESTS = 256
-# How long a view is trusted without asking Restate. It goes stale only if the shard moves.
+# How long a peek trusts a view without asking Restate. It goes stale only if the shard moves.
 _TRUSTED_SECONDS = 5.0
 _START_SECONDS = 0.5
 _PAUSE_SECONDS = 1.0
@@ -74,14 +74,12 @@ class Shard:
     def take(self, request: Request) -> asyncio.Future[Any]:
         """A future of the answer, which may be a `StoreError`."""
         operation, view, answer = request.operation, self._view, self._loop.create_future()
-        if isinstance(operation, wire.Peek | wire.Flush | wire.Changed):
-            is_trusted = view and self._loop.time() < view.confirmed_at + _TRUSTED_SECONDS
-            if isinstance(operation, wire.Peek) and view and view.agenda and is_trusted:
-                if view.scan is None:
-                    answer.set_result(view.agenda.peek(operation))
-                    return answer
-            elif isinstance(operation, wire.Flush) and view and not view.unflushed and is_trusted:
-                answer.set_result(None)
+        # The shard may have moved without this process knowing, and only a session can tell. A peek
+        # goes without one, because `Hold` checks what it finds and the next claim what it misses.
+        if isinstance(operation, wire.Peek) and view and view.agenda and view.scan is None:
+            is_trusted = self._loop.time() < view.confirmed_at + _TRUSTED_SECONDS
+            if is_trusted:
+                answer.set_result(view.agenda.peek(operation))
                 return answer
         if isinstance(operation, wire.Peek | wire.Changed):
             return self._surroundings.spawn(self._from_view(request))
