@@ -82,6 +82,8 @@ def live(setting: Setting, kill: Kill | None = None) -> int:
 
 async def _play(setting: Setting, reached: Callable[[int, Side], None]) -> None:
     class Victim(Runtime):
+        _is_listed = False
+
         async def _open_store(self) -> Any:
             self.store = Boundaries(await super()._open_store(), reached)
             return FLAWS[setting.flaw](self.store) if setting.flaw else self.store

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 
 class _SimulatedRuntime(Runtime):
+    _is_listed = False
+
     def __init__(self, process: "Process") -> None:
         world, random, release = process.world, process.world.random, process.release
         super().__init__(

@@ -62,6 +62,7 @@ if TYPE_CHECKING:
     from ripresa.protocol.operations import Retry as Retry
     from ripresa.protocol.policy import Policy as Policy
     from ripresa.protocol.run_options import RunOptions as RunOptions
+    from ripresa.protocol.workers import WorkerInfo as WorkerInfo
     from ripresa.remote import connect as connect
     from ripresa.runtime.project import open_project as open_project
     from ripresa.runtime.runtime import Runtime as Runtime
@@ -90,6 +91,7 @@ else:
         "core.checkpoint.workflow": "Publication Version",
         "core.run.report": "ErrorInfo RunInfo RunReport",
         "protocol.run_options": "RunOptions",
+        "protocol.workers": "WorkerInfo",
         "remote": "connect",
         "runtime.project": "open_project",
         "protocol.artifact": "Artifact Diagnostic Source",

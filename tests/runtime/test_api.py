@@ -106,7 +106,7 @@ def test_a_cancel_is_answered_though_the_owner_dies_with_it_unread(world):
     host.send_signal(signal.SIGSTOP)
     with ThreadPoolExecutor(1) as thread, world.client() as rt:
         cancelling = thread.submit(rt.get("r").cancel, force=True)
-        until(lambda: world.sql("SELECT id FROM inbox"))
+        until(lambda: world.sql("SELECT id FROM inbox WHERE key = 'run/r'"))
         host.kill()
         cancelling.result(10)
         assert rt.get("r").info().status == "cancelled"

@@ -51,6 +51,7 @@ class BlockingMethods(Facade):
     get = blocking_handle(ClientMethods.get, BlockingRun)
     resume = blocking_handle(ClientMethods.resume, BlockingRun)
     list = blocking(ClientMethods.list)
+    workers = blocking(ClientMethods.workers)
     prune = blocking(ClientMethods.prune)
     backup = blocking(ClientMethods.backup)
     preflight = blocking(ClientMethods.preflight)

@@ -9,6 +9,7 @@ from ripresa.client.request import Moment, Name, PageSize, Request, Route
 from ripresa.core.run.report import RunInfo
 from ripresa.protocol.instances import Status, WaitKind
 from ripresa.protocol.reviews import Review
+from ripresa.protocol.workers import WorkerInfo
 
 COMMIT_ID = re.compile("[0-9a-f]{7,64}")
 
@@ -60,6 +61,12 @@ class ListRuns(Request[RunPage], frozen=True):
     until: Moment | None = None
     after: str | None = None
     limit: PageSize = 100
+
+
+class ListWorkers(Request[list[WorkerInfo]], frozen=True):
+    """The live workers that serve the store, oldest first."""
+
+    route = Route("GET", "/v1/workers", "read")
 
 
 class Prune(Request[Pruned], frozen=True):

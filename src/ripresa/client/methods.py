@@ -23,6 +23,7 @@ from ripresa.protocol.durations import Duration, seconds
 from ripresa.protocol.errors import NotFound, Refused
 from ripresa.protocol.instances import Status, WaitKind, checked_name
 from ripresa.protocol.labels import checked_labels, checked_priority
+from ripresa.protocol.workers import WorkerInfo
 
 T = TypeVar("T")
 
@@ -154,6 +155,10 @@ class ClientMethods:
             several(status), workflow, waiting_for, since, until, after, limit
         )
         return (await self.send(request)).runs
+
+    async def workers(self) -> builtins.list[WorkerInfo]:
+        """The live workers that serve the store, oldest first, with their offers and load."""
+        return await self.send(listing.ListWorkers())
 
     async def prune(
         self,

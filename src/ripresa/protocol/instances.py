@@ -68,6 +68,11 @@ def name_of(key: str) -> str:
     return key.partition("/")[2]
 
 
+def worker_of(key: str) -> str:
+    """The worker that an inbox belongs to. Its key is "worker/ID", or begins with "worker/ID/"."""
+    return name_of(key).partition("/")[0]
+
+
 def checked_name(name: object, what: str) -> str:
     """Return a valid name. The rules let it go into a command or a URL without any quoting."""
     if isinstance(name, str) and _NAME.fullmatch(name):

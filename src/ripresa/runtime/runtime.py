@@ -2,13 +2,13 @@
 
 import dataclasses
 import os
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Collection, Iterator, Mapping
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from ripresa.app import App
-from ripresa.client.arguments import Policies, checked, policies_of
+from ripresa.client.arguments import Policies, checked, policies_of, several
 from ripresa.client.client import Client
 from ripresa.guests.pool import GuestPool
 from ripresa.protocol.artifact import Language
@@ -22,11 +22,13 @@ from ripresa.runtime.local import Local
 from ripresa.runtime.programs import Programs
 from ripresa.runtime.transport import LocalTransport
 from ripresa.runtime.unmatched import Reporter, in_lists
+from ripresa.runtime.workers import Announcer
 from ripresa.store.contract import Store
 from ripresa.store.encryption import keyring_from_environment, with_keys
 from ripresa.store.locations import is_url, open_store
 from ripresa.telemetry.switch import open_observer
 from ripresa.worker.deploys.offers import Offers
+from ripresa.worker.narrowing import narrowed
 from ripresa.worker.readiness import get_ready
 from ripresa.worker.worker import Settings, Worker
 
@@ -45,7 +47,14 @@ class Runtime(Client):
     While open it drives everything in the store. With `serve=False` it drives only the runs given
     to `run`, `resume` and `Run.drive`, with what they need, and otherwise just records input for
     other processes to act on. On closing, running capabilities get `grace` to finish.
+
+    `only` narrows the capabilities, entities and machines that it offers to those that match a
+    pattern, such as "mail.*". The others are left to other workers.
     """
+
+    # A subclass that needs the same commits in every run leaves itself out of `workers()`, because
+    # publishing its info writes to the store on a timer.
+    _is_listed = True
 
     def __init__(
         self,
@@ -56,6 +65,7 @@ class Runtime(Client):
         limits: Limits = DEFAULT_LIMITS,
         sandbox: bool = True,
         serve: bool = True,
+        only: str | Collection[str] | None = None,
         grace: Duration = 5.0,
         max_threads: int = Settings.max_threads,
         max_tasks: int = Settings.max_tasks,
@@ -73,8 +83,9 @@ class Runtime(Client):
         if min(max_threads, max_tasks, max_instances) < 1:
             raise Refused("max_instances, max_threads and max_tasks must be at least 1")
         fair_by = self.app.fair_by if fair_by is None else checked_label_name(fair_by, "fair_by")
+        self._only = () if only is None else several(only)
         self._settings = Settings(
-            handlers=self.app.handlers,
+            handlers=narrowed(self.app.handlers, self._only),
             offers=Offers(
                 self.app.handlers,
                 {
@@ -112,6 +123,8 @@ class Runtime(Client):
             worker = Worker(store, guests, dataclasses.replace(self._settings, observer=observer))
             await worker.start()
             stack.push_async_callback(worker.stop, self._grace_seconds)
+            if self._settings.serve and self._is_listed:
+                await stack.enter_async_context(Announcer(worker, self._only))
             if self._settings.serve:
                 await self._unmatched.examine(worker)
                 stack.callback(worker.spawn(get_ready(worker)).cancel)

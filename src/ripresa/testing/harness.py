@@ -74,6 +74,8 @@ class Plan:
 
 
 class Harness(Runtime):
+    _is_listed = False
+
     def __init__(
         self, setup: Setup, store: Path, now: float, crash_at: CrashPoint | None = None
     ) -> None:

@@ -81,9 +81,9 @@ class Worker:
         self._origin = OriginWatch(store, state)
         self._scopes = Scopes(settings.serve)
         self._stop_signs = StopSigns(self._loop_is_shutting_down)
-        services = WorkerServices(
-            limits, settings.policies, settings.redact, settings.handlers, store, clock
-        )
+        # This includes what the worker leaves to others, since an agent's run can call that too.
+        known = settings.offers.handlers or settings.handlers
+        services = WorkerServices(limits, settings.policies, settings.redact, known, store, clock)
         self.executor = Executor(
             settings.handlers, services, self._stop_signs, settings.max_tasks, settings.max_threads
         )

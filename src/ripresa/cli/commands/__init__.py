@@ -21,6 +21,7 @@ _LISTED = {
     "workflows": "workflows.workflows",
     "start": "runs.start",
     "worker": "worker.worker",
+    "workers": "workers.workers",
     "serve": "serve.serve",
     "mcp": "mcp.mcp",
     "list": "inspection.list_runs",

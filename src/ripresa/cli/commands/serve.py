@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from msgspec.structs import replace
 
 from ripresa.cli import exits
+from ripresa.cli.commands.worker import Only
 from ripresa.cli.inputs import duration_seconds
 from ripresa.cli.invocation import HOW_TO_GIVE_AN_APP, Invocation
 from ripresa.cli.logs import LogFormat, use_log_format
@@ -26,6 +27,7 @@ def serve(
         int | None,
         Option("N", "Default: 7477. With 0, any free one.", bounds=(0, 65535)),
     ] = None,
+    only: Only = None,
     grace: Grace = "5s",
     log_format: LogFormat = "text",
 ) -> int:
@@ -44,7 +46,9 @@ def serve(
         invocation.config.server, **{k: v for k, v in given.items() if v is not None}
     )
     grace_seconds = duration_seconds(grace, "--grace")
-    runtime = invocation.runtime(invocation.app, serve=True, grace=grace_seconds, metrics=Metrics())
+    runtime = invocation.runtime(
+        invocation.app, serve=True, only=only, grace=grace_seconds, metrics=Metrics()
+    )
     for warning in runtime.unmatched("server.expose", settings.expose):
         invocation.remark(warning)
 

@@ -1,29 +1,44 @@
 """The command that drives everything in a store."""
 
 import time
+from collections.abc import Iterable
+from typing import Annotated
 
 from ripresa.cli import exits
 from ripresa.cli.inputs import duration_seconds
 from ripresa.cli.invocation import HOW_TO_GIVE_AN_APP, Invocation
 from ripresa.cli.logs import LogFormat, use_log_format
+from ripresa.cli.parameters import Option
 from ripresa.cli.stopping import TICK_SECONDS, Grace, Stop
 from ripresa.cli.views import catalog
 from ripresa.cli.views.layout import done
 
+Only = Annotated[
+    list[str] | None,
+    Option("PATTERN", "Offer only the capabilities, entities and machines that match. Repeatable."),
+]
+
 
 def worker(
     invocation: Invocation,
+    only: Only = None,
     grace: Grace = "5s",
     log_format: LogFormat = "text",
 ) -> int:
     """Drive every run, entity and schedule in the store, until stopped."""
+    from ripresa.protocol.policy import matches
+
     use_log_format(invocation, log_format)
     grace_seconds = duration_seconds(grace, "--grace")
-    unopened = invocation.runtime(invocation.app, serve=True, grace=grace_seconds)
+    unopened = invocation.runtime(invocation.app, serve=True, only=only, grace=grace_seconds)
+
+    def among_offers(names: Iterable[str]) -> list[str]:
+        return sorted(name for name in names if not only or matches(name, only))
+
     with Stop(invocation, unopened) as stop, unopened as runtime:
         offered = {
-            "capabilities": sorted(unopened.app.capabilities),
-            "entities": sorted(unopened.app.entities),
+            "capabilities": among_offers(unopened.app.capabilities),
+            "entities": among_offers(unopened.app.entities),
             "roles": sorted(unopened.app.roles),
             "repos": sorted(unopened.app.repos),
             "knowledge": sorted(unopened.app.knowledge_sources),

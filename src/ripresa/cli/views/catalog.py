@@ -1,8 +1,10 @@
-"""What a store holds besides runs: workflows, schedules, entities and reviews."""
+"""What a store holds besides runs: workflows, schedules, entities, reviews and workers."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
+
+from msgspec.structs import astuple
 
 from ripresa.cli.terminal import Line, Span
 from ripresa.cli.views.layout import (
@@ -20,7 +22,7 @@ from ripresa.cli.views.layout import (
 from ripresa.cli.views.needs import wait_text
 
 if TYPE_CHECKING:
-    from ripresa import EntityInfo, Misfit, Publication, ScheduleInfo, Version
+    from ripresa import EntityInfo, Misfit, Publication, ScheduleInfo, Version, WorkerInfo
     from ripresa.protocol.reviews import Review
 
 _LISTED = 20
@@ -124,6 +126,27 @@ def reviews(sha: str, found: Sequence["Review"]) -> Iterator[Line]:
             place = ":".join(str(part) for part in (each.file, each.line) if part)
             text = f"{place}: {each.message}" if place else each.message
             yield from paragraph((f"  {each.severity}: ", _SEVERITIES[each.severity]), text)
+
+
+def workers(found: Sequence["WorkerInfo"]) -> list[Line]:
+    rows: list[list[Span]] = []
+    for each in found:
+        names = [name for section in astuple(each.offers) for name in section]
+        rows.append(
+            [
+                (each.id, "bold"),
+                each.host,
+                str(each.pid),
+                duration(max(time.time() - each.started_at, 0)),
+                each.version,
+                each.app_version,
+                f"{each.load.steps:,}",
+                f"{each.load.instances:,}",
+                (shortened(", ".join(names), 100) or "-", "dim"),
+            ]
+        )
+    heading = ("WORKER", "HOST", "PID", "UP", "RIPRESA", "APP", "STEPS", "INSTANCES", "OFFERS")
+    return table(heading, rows)
 
 
 def service(store: str, offered: Mapping[str, Sequence[str]]) -> Iterator[Line]:

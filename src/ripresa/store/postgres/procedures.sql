@@ -69,7 +69,9 @@ BEGIN
         ORDER BY key LIMIT 1;
         EXIT WHEN NOT FOUND;
         DELETE FROM inbox WHERE key = address
-        AND NOT EXISTS (SELECT FROM workers WHERE id = encode(substr(address, 8), 'escape'));
+        AND NOT EXISTS (
+            SELECT FROM workers WHERE id = split_part(encode(address, 'escape'), '/', 2)
+        );
     END LOOP;
     COMMIT;
 END $$;

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, AsyncIterable, Collection, Iterable,
 from math import inf
 
 from ripresa.protocol.errors import Unreachable
-from ripresa.protocol.instances import name_of
+from ripresa.protocol.instances import worker_of
 from ripresa.store.contract import (
     ABSENT,
     PAGE_ROWS,
@@ -166,7 +166,7 @@ class RestateStore:
         inboxes, self._worker_inboxes = self._worker_inboxes, []
         await self._presence.renew(worker, now)
         for key in inboxes:
-            if name_of(key) not in self._presence.roster:
+            if worker_of(key) not in self._presence.roster:
                 consumed = [position for position, _ in (await self.inbox(key)).rows]
                 await self.commit([Commit(key, ABSENT, ABSENT, None, consumed=consumed)])
 

@@ -15,7 +15,7 @@ from functools import partial
 from itertools import islice
 
 from ripresa.protocol.errors import StoreError
-from ripresa.protocol.instances import name_of
+from ripresa.protocol.instances import worker_of
 from ripresa.store.contract import (
     ABSENT,
     PAGE_BYTES,
@@ -132,7 +132,7 @@ class S3Store:
         unread = [
             Commit(key, ABSENT, ABSENT, None, consumed=_positions(inbox, 0))
             for key, inbox in self._writer.inboxes.items()
-            if key.startswith("worker/") and name_of(key) not in workers
+            if key.startswith("worker/") and worker_of(key) not in workers
         ]
         if unread:
             await self._writer.submit(unread)

@@ -14,7 +14,7 @@ from types import TracebackType
 from typing import Any
 
 from ripresa.protocol.errors import StoreError
-from ripresa.protocol.instances import Status, name_of
+from ripresa.protocol.instances import Status, worker_of
 from ripresa.store import sql_transfer
 from ripresa.store.contract import (
     PAGE_BYTES,
@@ -174,7 +174,7 @@ class SqliteStore:
             addressed = self._reader.execute(
                 "SELECT DISTINCT key FROM inbox WHERE key GLOB 'worker/*'"
             ).fetchall()
-            gone = [row for row in addressed if self._presence.is_gone(name_of(row[0]))]
+            gone = [row for row in addressed if self._presence.is_gone(worker_of(row[0]))]
             if gone:
                 await self._transactions.run(
                     lambda db: db.executemany("DELETE FROM inbox WHERE key = ?", gone)
