@@ -8,7 +8,7 @@ import asyncio
 import os
 import random
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from math import inf
 from typing import TypeVar
@@ -48,13 +48,19 @@ class _Registry(Struct):
 
 class Deployment:
     def __init__(
-        self, location: Location, admin: Nodes, own_url: str, moved: Callable[[int], None]
+        self,
+        location: Location,
+        admin: Nodes,
+        own_url: str,
+        moved: Callable[[int], None],
+        tell_former: Callable[[int], Awaitable[None]],
     ) -> None:
         self.own_url = own_url
         self.servers = [""] * SERVICES  # for each service, the URL of the process that has it
         self._location = location
         self._admin = admin
         self._moved = moved
+        self._tell_former = tell_former
         self._lock = asyncio.Lock()
         self._repaired_at = -inf
         self._is_proven = False
@@ -98,13 +104,18 @@ class Deployment:
                 url for url in others if (is_lost and url == suspect) or await self._is_gone(url)
             }
             for number, some in enumerate(found):
-                self._note(number, _server(some[-1]) if some else "")
+                self.note(number, _server(some[-1]) if some else "")
             for number, some in enumerate(found):
                 if not some or dead.intersection(map(_server, some)):
                     await self._take(number, some)
             while wants_share and (surplus := self._surplus()) is not None:
-                await self._take(surplus, found[surplus])
+                await self._take(surplus, found[surplus], from_live=True)
             self._repaired_at = began
+
+    def note(self, number: int, url: str) -> None:
+        if self.servers[number] != url:
+            self.servers[number] = url
+            self._moved(number)
 
     async def registry(self) -> dict[str, list[Registered]]:
         """The deployments of each service, oldest first. Processes that race each make one."""
@@ -161,19 +172,18 @@ class Deployment:
         is_refused = await refuses(str(address.hostname), port)
         return is_refused and not await self.answers(url, _BRIEF_PROBE_SECONDS)
 
-    async def _take(self, number: int, deployments: list[Registered]) -> None:
+    async def _take(
+        self, number: int, deployments: list[Registered], from_live: bool = False
+    ) -> None:
         service = self._location.service_of(number)
         await self.labels()  # a newer Ripresa may have migrated the store meanwhile
         if not deployments:
             await self.register(service)
         for each in deployments:  # an invocation stays with the one that it began on
             await self.move_here(service, each)
-        self._note(number, self.own_url)
-
-    def _note(self, number: int, url: str) -> None:
-        if self.servers[number] != url:
-            self.servers[number] = url
-            self._moved(number)
+        if from_live:
+            await self._tell_former(number)
+        self.note(number, self.own_url)
 
     def _surplus(self) -> int | None:
         """A service of the process that has most, if that has two more than this one."""

@@ -70,7 +70,7 @@ class Link:
             await self._http.close()
             raise
         url = location.advertise or http_url(location.listen[0], self.endpoint.address[1])
-        self.deployment = Deployment(location, self.admin, url, self._moved)
+        self.deployment = Deployment(location, self.admin, url, self._moved, self._tell_former)
 
     async def check_ingress(self) -> None:
         try:
@@ -226,6 +226,9 @@ class Link:
         """Answer the requests that another process has sent."""
         if isinstance(watch := requests[0].operation, wire.Watch):
             return [await self.news.wait_for_others(requests[0].client, watch.seen)]
+        if isinstance(taken := requests[0].operation, wire.Taken):
+            self.deployment.note(taken.service, taken.by)
+            return [None]
         if not all(self._serves(request.shard) for request in requests):
             await self.deployment.repair()
         futures = {
@@ -237,6 +240,20 @@ class Link:
             future.cancel()
         moved = Unreachable("a shard has moved")
         return [_result(futures[r.shard], moved) if r.shard in futures else moved for r in requests]
+
+    async def _tell_former(self, service: int) -> None:
+        """Tell a live process that this one is taking its service, before anything is written.
+
+        Until it knows, its claims miss what is new in those shards, and its requests for them wait
+        for a session that never comes. If this fails, its next repair tells it.
+        """
+        servers, taken = self.deployment.servers, wire.Taken(service, self.deployment.own_url)
+        # Each service has the shard of its own number, which leads to its process.
+        kept = [n for n, url in enumerate(servers) if url == servers[service] and n != service]
+        if kept:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_STUCK_SECONDS):
+                    await self._send([Request(kept[0], taken, self.client, 0, 0, 0.0)], type(None))
 
     def _serves(self, shard: int) -> bool:
         servers, own_url = self.deployment.servers, self.deployment.own_url

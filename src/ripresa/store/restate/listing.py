@@ -70,6 +70,21 @@ async def search(admin: Nodes, location: Location, query: Query) -> list[Stored]
     return [msgpack.decode(b64decode(row["stored"]), type=Stored) async for row in rows]
 
 
+def matches(query: Query, key: str, head: Head) -> bool:
+    """Whether `search` would find an instance of the query's kind with this head."""
+    return (
+        (not query.statuses or head.status in query.statuses)
+        and query.name in (None, head.name)
+        and query.tier in (None, head.tier)
+        and query.waiting_for in (None, *(wait.kind for wait in head.waiting_for))
+        and query.labels.items() <= head.labels.items()
+        and (query.created_after is None or head.created_at >= query.created_after)
+        and (query.created_before is None or head.created_at < query.created_before)
+        and (query.updated_before is None or head.updated_at < query.updated_before)
+        and (query.after is None or (head.created_at, key) < tuple(query.after))
+    )
+
+
 async def keys_of(
     admin: Nodes, location: Location, shard: int
 ) -> AsyncIterator[tuple[str, Due | None]]:

@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncGenerator, AsyncIterable, Collection, Iterable, Sequence
+from dataclasses import replace
 from math import inf
 
 from ripresa.protocol.errors import Unreachable
@@ -152,7 +153,10 @@ class RestateStore:
         keys += [key for each in found for key in each.inboxes][:limit]
         if chosen:
             unconfirmed = self._unconfirmed.setdefault(worker, chosen)
-            holds = {n: wire.Hold(worker, now, it, dead) for n, it in _by_shard(chosen).items()}
+            holds = {
+                shard: wire.Hold(worker, now, some, dead, offered)
+                for shard, some in _by_shard(chosen).items()
+            }
             keys += [key for it in (await link.ask_each(holds, list[str])).values() for key in it]
             if not (rest := unconfirmed[len(chosen) :]):
                 self._unconfirmed.pop(worker, None)
@@ -177,20 +181,18 @@ class RestateStore:
         return await self._presence.live(now)
 
     async def search(self, query: Query, now: float) -> list[StoredInstance]:
-        link, clock = self._link, asyncio.get_running_loop().time
-        await link.ask_each(dict.fromkeys(SHARDS, wire.Flush()), type(None))
-        deadline = clock() + PATIENCE_SECONDS
+        limit = query.limit
         while True:
-            try:
-                listed = await listing.search(link.admin, link.location, query)
+            listed = await self._list(replace(query, limit=limit))
+            found = await self._instances([each for each in listed if each.head], now)
+            # A large head is fetched after the listing, so it may be gone or no longer match.
+            large = await self.get([each.key for each in listed if not each.head], now)
+            found += [each for each in large if listing.matches(query, each.key, each.head)]
+            if len(found) >= query.limit or len(listed) < limit:
                 break
-            except Unreachable:  # a node may be down, or a partition between two leaders
-                if clock() > deadline:
-                    raise
-                await asyncio.sleep(0.25)
-        found = await self._instances([each for each in listed if each.head], now)
-        found += await self.get([each.key for each in listed if not each.head], now)
-        return sorted(found, key=lambda it: (it.head.created_at, it.key), reverse=True)
+            limit *= 2  # a caller would take a short page for the last one
+        found.sort(key=lambda it: (it.head.created_at, it.key), reverse=True)
+        return found[: query.limit]
 
     def dump(self) -> AsyncGenerator[Dumped, None]:
         return dump(self._link)
@@ -200,6 +202,18 @@ class RestateStore:
 
     async def close(self) -> None:
         await self._link.close()
+
+    async def _list(self, query: Query) -> list[wire.Stored]:
+        link, clock = self._link, asyncio.get_running_loop().time
+        await link.ask_each(dict.fromkeys(SHARDS, wire.Flush()), type(None))
+        deadline = clock() + PATIENCE_SECONDS
+        while True:
+            try:
+                return await listing.search(link.admin, link.location, query)
+            except Unreachable:  # a node may be down, or a partition between two leaders
+                if clock() > deadline:
+                    raise
+                await asyncio.sleep(0.25)
 
     async def _instances(self, stored: Sequence[wire.Stored], now: float) -> list[StoredInstance]:
         dead = await self._presence.dead_among({it.holder for it in stored if it.holder}, now)

@@ -94,6 +94,7 @@ class Hold(Change):
     now: float
     keys: list[str]
     dead: list[str]
+    offers: list[str] | None
 
 
 class SetLease(Change):
@@ -178,6 +179,13 @@ class Watch(Tagged):
     seen: int
 
 
+class Taken(Tagged):
+    """Tell the process that serves this shard that it has lost another of its services."""
+
+    service: int
+    by: str  # the URL of the new server
+
+
 class Stored(Packed):
     key: str
     version: int
@@ -207,7 +215,8 @@ class Peeked(Packed):
 
 Operation: TypeAlias = (
     Apply | Post | Deliver | Hold | SetLease | BeginLoad | Fill | EndLoad
-    | Get | Read | LastEntry | Inbox | Roster | Values | Ping | Flush | Peek | Changed | Watch
+    | Get | Read | LastEntry | Inbox | Roster | Values | Ping | Flush | Peek | Changed
+    | Watch | Taken
 )  # fmt: skip
 
 

@@ -62,7 +62,7 @@ class Agenda:
             held, inboxes = among.intersection(held), among & self._inboxes.keys()
             keys, queues = [key for key in among if _is_free(dues[key], peek)], []
         candidates = nsmallest(
-            limit, (_candidate(k, dues[k]) for k in keys if _fits(dues[k], peek))
+            limit, (_candidate(k, dues[k]) for k in keys if dues[k].fits(peek.offers))
         )
         for queue in queues:
             candidates += islice(_in_turns(queue, peek.last_groups), limit)
@@ -166,7 +166,3 @@ def _is_free(due: Due, peek: Peek) -> bool:
     if due.holder is not None:
         return due.holder in peek.dead
     return due.is_ready or due.since <= peek.now
-
-
-def _fits(due: Due, peek: Peek) -> bool:
-    return due.rank is not None and (peek.offers is None or due.rank[3] in ("", *peek.offers))

@@ -1,5 +1,6 @@
 """What a shard keeps in the state of its object, and under which names."""
 
+from collections.abc import Collection
 from math import inf
 from typing import Any
 
@@ -25,6 +26,10 @@ class Due(Packed):
     holder: str | None
     has_mail: bool
     rank: tuple[int, str, bool, str] | None  # as in its record
+
+    def fits(self, offers: Collection[str] | None) -> bool:
+        """Whether it is an instance that a worker with these offers may claim."""
+        return self.rank is not None and (offers is None or self.rank[3] in ("", *offers))
 
 
 class Record(Packed):

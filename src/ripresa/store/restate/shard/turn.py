@@ -169,6 +169,9 @@ class Turn:
     def _hold(self, key: str, record: Record, hold: wire.Hold) -> bool:
         if record.head is None or (due := record.due()) is None:
             return False
+        # Another worker may have had a turn since the peek, and changed what the instance needs.
+        if not due.fits(hold.offers):
+            return False
         if record.holder is None:
             may_hold = due.is_ready or due.since <= hold.now
         else:
