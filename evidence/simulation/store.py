@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_POLL_SECONDS = 0.05
 _USUAL_SECONDS = 0.004
 _SLOW_SECONDS = 1.5
 _LONGEST_CLAIM_SECONDS = 4.0
@@ -44,7 +45,8 @@ class FaultyStore:
         return self._world.timeline.clock()
 
     async def wait_for_news(self) -> None:
-        await self._store.wait_for_news()
+        """All processes share one store here, so none would hear a notice from another."""
+        await asyncio.sleep(_POLL_SECONDS)
 
     async def commit(self, commits: Sequence[Commit]) -> list[bool]:
         def apply() -> list[bool]:

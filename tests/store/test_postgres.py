@@ -17,8 +17,9 @@ from msgspec.structs import replace
 
 from ripresa.protocol.errors import Refused, StoreError, Unreachable
 from ripresa.protocol.instances import Head
+from ripresa.store import news
 from ripresa.store.contract import ABSENT, LEASE_SECONDS, Commit, Query
-from ripresa.store.postgres import connect, connection, news
+from ripresa.store.postgres import connect, connection
 from ripresa.store.postgres.link import SPARED_SECONDS
 from ripresa.testing import conformance
 from services.base import BIN, free_ports
@@ -412,8 +413,9 @@ async def test_mail_for_a_worker_goes_when_it_has_left(place):
 
 @in_a_loop
 async def test_news_comes_by_notification_and_a_burst_is_coalesced(place, monkeypatch):
-    monkeypatch.setattr(news, "_QUICKEST_POLL_SECONDS", 600)
-    monkeypatch.setattr(news, "_GAP_SECONDS", 0.2)
+    monkeypatch.setattr(news, "QUICKEST_POLL_SECONDS", 600)
+    monkeypatch.setattr("ripresa.store.postgres.link._SLOWEST_POLL_SECONDS", 600)
+    monkeypatch.setattr(news, "_TELL_GAP_SECONDS", 0.2)
     writer, listener = await place.open(), await place.open()
     with place.connection() as db:
         db.execute(f"LISTEN {place.schema}")

@@ -22,6 +22,7 @@ from ripresa.runtime.local import Local
 from ripresa.runtime.programs import Programs
 from ripresa.runtime.transport import LocalTransport
 from ripresa.runtime.unmatched import Reporter, in_lists
+from ripresa.runtime.waiting import Changes
 from ripresa.runtime.workers import Announcer
 from ripresa.store.contract import Store
 from ripresa.store.encryption import keyring_from_environment, with_keys
@@ -152,6 +153,10 @@ class Runtime(Client):
     def backup_bytes(self) -> AsyncGenerator[bytes, None]:
         """The bytes that `backup` would write, for sending them elsewhere."""
         return self._transport.backup()
+
+    def changes(self) -> Changes:
+        """For a reader that follows runs as they go, such as an event stream."""
+        return Changes(self.worker)
 
     def unmatched(self, setting: str, lists: Mapping[Subject, list[str]]) -> Iterator[str]:
         """A warning for each name in a setting's lists that matches nothing in the app."""

@@ -1,6 +1,9 @@
 """Reading where a run stands, and waiting for it to stop."""
 
 import asyncio
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -72,6 +75,30 @@ async def until_stopped(worker: Worker, id: str) -> Sighting:
         return (head, None) if has_stopped(head) else await sighting
     finally:
         worker.clients.unwatch(key, sighting)
+
+
+class Changes:
+    """Tells one reader when some runs have changed, in this process or in another."""
+
+    def __init__(self, worker: Worker) -> None:
+        self._clients = worker.clients
+        self._seen: dict[str, Head] = {}
+
+    @contextmanager
+    def watching(self, ids: Collection[str]) -> Iterator[Collection[asyncio.Future[Sighting]]]:
+        """A future for each run, which is set when its head is not the one that was last seen."""
+        keys = [key_of("run", id) for id in ids]
+        self._seen = {key: self._seen[key] for key in keys if key in self._seen}
+        watches = {key: self._clients.watch(key, partial(self._is_new, key)) for key in keys}
+        try:
+            yield watches.values()
+        finally:
+            for key, watch in watches.items():
+                self._clients.unwatch(key, watch)
+
+    def _is_new(self, key: str, head: Head) -> bool:
+        before, self._seen[key] = self._seen.get(key), head
+        return head != before
 
 
 async def drive(worker: Worker, id: str) -> RunInfo:

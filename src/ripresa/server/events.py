@@ -26,8 +26,12 @@ from ripresa.server.routing import HttpCall
 # value is the position of an entry, and the index of a record in it.
 Marks: TypeAlias = dict[str, tuple[int, int]]
 
-_POLL_SECONDS = 0.05
-_POLLS_PER_HEARTBEAT = 300
+# A stream reads when it hears of a change, but a busy run must not keep it reading.
+_GAP_SECONDS = 0.005
+# It also reads without news, ever less often. A transient run is stored a little after its turn.
+_QUICKEST_POLL_SECONDS = 0.05
+_SLOWEST_POLL_SECONDS = 0.8
+_HEARTBEAT_SECONDS = 15.0
 # Only this many machines are followed live, which keeps ids short and polls cheap. The events of
 # any other are sent all at once, when its step ends.
 _LIVE_MACHINES = 32
@@ -58,12 +62,16 @@ async def stream(call: HttpCall, run: Run, marks: Marks | None) -> AsyncGenerato
     """Send the events after the marks, or with none from now on, until the run or the call ends."""
     reader = _JournalReader(call.runtime, run.id, "", {} if marks is None else marks)
     told: RunInfo | None = None
+    changes, clock = call.runtime.changes(), asyncio.get_running_loop().time
+    poll_seconds, heartbeat_at = _QUICKEST_POLL_SECONDS, clock() + _HEARTBEAT_SECONDS
     try:
         if marks is None:
             async for _ in reader.events():
                 pass
         while True:
-            for _ in range(_POLLS_PER_HEARTBEAT):
+            followed, began = reader.followed(), clock()
+            # The watch begins before the reads, so a change during them is not missed.
+            with changes.watching(followed) as watches:
                 # The status is read before the journal, so no record before the end is missed.
                 info = await run.info()
                 async for event in reader.events():
@@ -73,10 +81,18 @@ async def stream(call: HttpCall, run: Run, marks: Marks | None) -> AsyncGenerato
                     yield _frame(StatusEvent(run.id, info.updated_at, info), reader.marks)
                 if info.status in FINISHED or info.status == "halted":
                     return
-                await asyncio.sleep(_POLL_SECONDS)
-                if await call.is_over():
-                    return
-            yield b":\n\n"
+                if reader.followed() == followed:
+                    changed, _ = await asyncio.wait(
+                        watches, timeout=poll_seconds, return_when=asyncio.FIRST_COMPLETED
+                    )
+                    slower = min(2 * poll_seconds, _SLOWEST_POLL_SECONDS)
+                    poll_seconds = _QUICKEST_POLL_SECONDS if changed else slower
+            await asyncio.sleep(began + _GAP_SECONDS - clock())
+            if await call.is_over():
+                return
+            if clock() >= heartbeat_at:
+                heartbeat_at = clock() + _HEARTBEAT_SECONDS
+                yield b":\n\n"
     except RipresaError:  # The stream cannot carry an error. The client gets it when it reconnects.
         return
 
@@ -120,6 +136,11 @@ class _JournalReader:
         for machine in list(islice(self._machines.values(), _LIVE_MACHINES)):
             async for event in machine.events():
                 yield event
+
+    def followed(self) -> set[str]:
+        """The ids of this run and of the machines that are followed live."""
+        live = islice(self._machines.values(), _LIVE_MACHINES)
+        return {self._run}.union(*(machine.followed() for machine in live))
 
     def _ended_by(self, record: journal.Record) -> list["_JournalReader"]:
         match record:

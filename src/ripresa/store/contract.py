@@ -16,6 +16,7 @@ the same in queries and offers, and may move every other field into `Head.sealed
 from collections.abc import AsyncGenerator, AsyncIterable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, TypeAlias
+from zlib import crc32
 
 from msgspec import Struct
 
@@ -47,6 +48,18 @@ def group_of(head: Head) -> str:
 def is_new(head: Head) -> bool:
     """Whether an instance has yet to take its first step. Those that are due form the backlog."""
     return head.status == "pending" and not head.steps
+
+
+def fingerprint(key: str) -> int:
+    """What stands for a key in `News`. Several keys may have the same one."""
+    return crc32(key.encode(errors="surrogatepass"))
+
+
+class News(Struct, frozen=True):
+    """What other processes have announced. It is only a hint, and may leave something out."""
+
+    changed: Collection[int]  # the fingerprints of instances that they have committed to
+    has_work: bool  # whether it is time to claim, and to read the worker's inboxes
 
 
 class Commit(Struct, gc=False):
@@ -131,8 +144,11 @@ class Store(Protocol):
     def now(self) -> float:
         """The time in epoch seconds, on the clock that all workers share. It does no I/O."""
 
-    async def wait_for_news(self) -> None:
-        """Wait until another process may have written or a timer may be due, at most a second."""
+    async def wait_for_news(self) -> News | None:
+        """Wait until another process may have written or a timer may be due, at most a second.
+
+        None means that anything may have changed. A store may always return that.
+        """
 
     async def commit(self, commits: Sequence[Commit]) -> list[bool]:
         """Apply the commits in order and durably. Return whether each one applied."""

@@ -1,13 +1,14 @@
 """Callers in this process that wait for a reply, or for an instance to reach some state."""
 
 import asyncio
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import count
 from typing import TypeAlias
 
 from ripresa.protocol.instances import Head
 from ripresa.protocol.journal import Record
 from ripresa.protocol.messages import Address, Reply
+from ripresa.store.contract import fingerprint
 
 # An instance's head, and the last record of its latest turn if this worker took that turn.
 Sighting: TypeAlias = tuple[Head, Record | None]
@@ -22,6 +23,7 @@ class Clients:
         self._asking: dict[str, asyncio.Future[Reply]] = {}
         self._asked: dict[str, str] = {}  # by token, the key of the instance that is to reply
         self._watching: dict[str, dict[asyncio.Future[Sighting], Condition]] = {}
+        self._watched_by_fingerprint: dict[int, list[str]] = {}
 
     @property
     def asked(self) -> Collection[str]:
@@ -55,7 +57,10 @@ class Clients:
     def watch(self, key: str, until: Condition) -> asyncio.Future[Sighting]:
         """A future that is set once the instance's head meets the condition. `unwatch` ends it."""
         sighting: asyncio.Future[Sighting] = self._loop.create_future()
-        self._watching.setdefault(key, {})[sighting] = until
+        if key not in self._watching:
+            self._watching[key] = {}
+            self._watched_by_fingerprint.setdefault(fingerprint(key), []).append(key)
+        self._watching[key][sighting] = until
         return sighting
 
     def unwatch(self, key: str, sighting: asyncio.Future[Sighting]) -> None:
@@ -63,14 +68,31 @@ class Clients:
             sighting.exception()  # or asyncio would log an error that was never retrieved
         watchers = self._watching.get(key, {})
         watchers.pop(sighting, None)
-        if not watchers:
-            self._watching.pop(key, None)
+        if not watchers and self._watching.pop(key, None) is not None:
+            alike = self._watched_by_fingerprint[mark := fingerprint(key)]
+            alike.remove(key)
+            if not alike:
+                del self._watched_by_fingerprint[mark]
+
+    def watched_among(self, fingerprints: Iterable[int]) -> Iterator[str]:
+        for each in fingerprints:
+            yield from self._watched_by_fingerprint.get(each, ())
+
+    def watchers(self, key: str) -> dict[asyncio.Future[Sighting], Condition]:
+        """Those who watch the instance at this moment."""
+        return dict(self._watching.get(key, ()))
 
     def saw(self, key: str, head: Head, last: Record | None) -> None:
         if key in self._watching:
-            for sighting, until in self._watching[key].items():
-                if not sighting.done() and until(head):
-                    sighting.set_result((head, last))
+            self.show(self._watching[key], head, last)
+
+    @staticmethod
+    def show(
+        watchers: Mapping[asyncio.Future[Sighting], Condition], head: Head, last: Record | None
+    ) -> None:
+        for sighting, until in watchers.items():
+            if not sighting.done() and until(head):
+                sighting.set_result((head, last))
 
     def fail_watchers(self, key: str, error: Exception) -> None:
         for sighting in self._watching.get(key, ()):

@@ -5,8 +5,7 @@ import logging
 
 from msgspec import Struct
 
-from ripresa.protocol.errors import Fenced, NotFound, StoreError, Unreachable
-from ripresa.protocol.instances import kind_of, name_of
+from ripresa.protocol.errors import Fenced, StoreError, Unreachable
 from ripresa.protocol.messages import Reply, decode_message
 from ripresa.store.contract import ABSENT, LEASE_SECONDS, Commit, Store
 from ripresa.worker.clients import Clients
@@ -15,6 +14,7 @@ from ripresa.worker.origin import OriginWatch
 from ripresa.worker.registry import Registry
 from ripresa.worker.scope import Scopes
 from ripresa.worker.state import WorkerState
+from ripresa.worker.watching import Watching
 
 log = logging.getLogger("ripresa")
 
@@ -23,9 +23,6 @@ log = logging.getLogger("ripresa")
 OUTAGE_SECONDS = 60.0
 _RENEW_SECONDS = LEASE_SECONDS / 6
 _CLAIM_BATCH = 256
-# The pause between two reads of the watched instances grows by this much for each one, so that
-# many watchers cannot keep the worker busy with polling.
-_SECONDS_PER_WATCHED = 0.0005
 
 
 class Poller(Struct, frozen=True):
@@ -39,9 +36,18 @@ class Poller(Struct, frozen=True):
 
     async def run(self) -> None:
         """Poll until cancelled. Raises `Fenced` if the store will never work again."""
+        watching = Watching(self.state, self.store, self.registry, self.clients)
+        reading = self.state.spawn(watching.run())
+        try:
+            await self._poll(watching)
+        finally:
+            reading.cancel()
+            await asyncio.wait([reading])
+
+    async def _poll(self, watching: Watching) -> None:
         store, clock, loop = self.store, self.state.clock, self.state.loop
         renew_at = clock() + _RENEW_SECONDS
-        watch_at, last_error, worked_at = 0.0, "", loop.time()
+        last_error, worked_at = "", loop.time()
         while True:
             claimed_all = True
             self.registry.retire_idle()
@@ -55,8 +61,6 @@ class Poller(Struct, frozen=True):
                 await self._visit()
                 claimed_all = await self._claim()
                 await self._collect_replies()
-                if loop.time() >= watch_at:
-                    watch_at = loop.time() + await self._watch() * _SECONDS_PER_WATCHED
                 last_error, worked_at = "", loop.time()
             except Fenced:
                 raise
@@ -67,7 +71,19 @@ class Poller(Struct, frozen=True):
                 if last_error and loop.time() >= worked_at + patience:
                     self.clients.fail_all(error)
                 last_error = str(error)
-            await (store.wait_for_news() if claimed_all else asyncio.sleep(0.001))
+            if claimed_all:
+                await self._wait_for_work(watching)
+            else:
+                watching.take(None)
+                await asyncio.sleep(0.001)
+
+    async def _wait_for_work(self, watching: Watching) -> None:
+        """News that only concerns the watched instances does not cost a claim."""
+        while True:
+            news = await self.store.wait_for_news()
+            watching.take(news)
+            if news is None or news.has_work:
+                return
 
     async def _visit(self) -> None:
         """Give a turn to each instance that is new in a scope, to learn what it waits for."""
@@ -104,15 +120,3 @@ class Poller(Struct, frozen=True):
                     clients.answer(reply)
             consumed = [id for id, _ in rows]
             await self.commits.submit(Commit(key, ABSENT, ABSENT, None, consumed=consumed))
-
-    async def _watch(self) -> int:
-        """Read the watched instances that have no actor here, and return how many they are."""
-        clients, actors = self.clients, self.registry.actors
-        keys = {key for key in clients.watched if key not in actors}
-        count = len(keys)
-        for found in await self.store.get(keys, self.state.clock()) if keys else ():
-            keys.remove(found.key)
-            clients.saw(found.key, found.head, None)
-        for key in keys - actors.keys():
-            clients.fail_watchers(key, NotFound(f"there is no {kind_of(key)} {name_of(key)}"))
-        return count

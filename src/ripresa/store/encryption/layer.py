@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, AsyncIterable, Collection
 
-from ripresa.store.contract import Dumped, Store
+from ripresa.store.contract import Dumped, News, Store
 
 
 class Layer:
@@ -14,8 +14,8 @@ class Layer:
         # The file of a SQLite store. The sandbox for commands hides the folder that it is in.
         self.path = getattr(back_end, "path", None)
 
-    async def wait_for_news(self) -> None:
-        await self.back_end.wait_for_news()
+    async def wait_for_news(self) -> News | None:
+        return await self.back_end.wait_for_news()
 
     async def claim(
         self,

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from ripresa.protocol.errors import StoreError
 from ripresa.store.contract import LEASE_SECONDS
+from ripresa.store.news import NewsExchange
 from ripresa.store.postgres import schema
 from ripresa.store.postgres.address import Address
 from ripresa.store.postgres.clock import Clock
 from ripresa.store.postgres.connection import PipelinedConnection
-from ripresa.store.postgres.news import News
 from ripresa.store.uptime import uptime
 
 # After an outage, a worker has this long to come back before it loses its instances.
@@ -19,6 +19,7 @@ SPARED_SECONDS = 5.0
 
 _OLDEST_SERVER = 14
 _RETRY_SECONDS = 0.1
+_SLOWEST_POLL_SECONDS = 0.5
 
 _SETTINGS = {
     "ripresa.lease_seconds": LEASE_SECONDS,
@@ -64,7 +65,7 @@ class Link:
         self.address = address
         self.clock = Clock()
         self._token = secrets.randbits(63)
-        self.news = News(self.clock, self._notify)
+        self.news = NewsExchange(self.clock.now, self._notify, _SLOWEST_POLL_SECONDS)
         self.connections: Connections | None = None
         self._opening: asyncio.Task[Connections] | None = None
         self._has_opened = False
@@ -110,6 +111,9 @@ class Link:
             if self._has_opened:
                 await asyncio.sleep(_RETRY_SECONDS)
             raise
+        if self._has_opened:  # notices in both directions were lost during the outage
+            self.news.missed()
+            self.news.tell_anything()
         self.connections, self._has_opened = Connections(writer, reader), True
         return self.connections
 
@@ -140,18 +144,19 @@ class Link:
         if connections is not None:
             connections.writer.close("the connection was lost")
             connections.reader.close("the connection was lost")
-            self.news.arrived()  # the worker looks for work at once, and so connects again
+            self.news.missed()  # the worker looks for work at once, and so connects again
 
-    def _notify(self) -> None:
-        """Wake the other processes.
+    def _notify(self, notice: bytes) -> None:
+        """Send a notice to the other processes.
 
         This is never part of a commit, because NOTIFY holds a server-wide lock until its
         transaction has been flushed.
         """
         if self.connections is not None:
-            sql = "SELECT pg_notify(current_schema(), current_setting('ripresa.token')) IS NULL"
-            self.connections.reader.call(sql).cancel()
+            sql = "SELECT pg_notify(current_schema(), $1) IS NULL"
+            self.connections.reader.call(sql, b"%d %s" % (self._token, notice)).cancel()
 
-    def _hear(self, sender: bytes) -> None:
+    def _hear(self, payload: bytes) -> None:
+        sender, _, notice = payload.partition(b" ")
         if sender != b"%d" % self._token:
-            self.news.arrived()
+            self.news.hear(notice)

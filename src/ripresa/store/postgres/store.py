@@ -82,6 +82,7 @@ class PostgresStore:
         if len(commits) == 1 and (step := _as_step(commits[0])):
             writer = (self._link.connections or await self._link.open()).writer
             if await writer.call(_STEP, *step):
+                self._news.committed(commits)
                 return [True]
         applied: list[bool] = []
         for batch in wire.batches(commits):
@@ -96,7 +97,7 @@ class PostgresStore:
             for number in refused or ():
                 outcomes[number - 1] = False
             applied += outcomes
-            self._spread_news(batch)
+            self._news.committed(batch)
         return applied
 
     async def post(self, key: str, messages: Sequence[bytes]) -> None:
@@ -159,7 +160,7 @@ class PostgresStore:
 
     async def leave(self, worker: str) -> None:
         await self._write("DELETE FROM workers WHERE id = $1", worker.encode())
-        self._news.tell()
+        self._news.tell_anything()
 
     async def live_workers(self, now: float) -> list[str]:
         return [
@@ -190,7 +191,7 @@ class PostgresStore:
 
     async def load(self, items: AsyncIterable[Dumped]) -> None:
         await transfer.load(self._link.address, items)
-        self._news.tell()
+        self._news.tell_anything()
 
     async def close(self) -> None:
         try:
@@ -214,13 +215,6 @@ class PostgresStore:
             with suppress(Deadlock):
                 return await connections.writer.call(statement, *arguments)
         return await connections.writer.call(statement, *arguments)
-
-    def _spread_news(self, commits: Sequence[Commit]) -> None:
-        for commit in commits:
-            if commit.sends or commit.holder is None:
-                self._news.tell()
-            if commit.wake_at is not None:
-                self._news.expect(commit.wake_at)
 
 
 def _as_step(commit: Commit) -> tuple[Argument, ...] | None:

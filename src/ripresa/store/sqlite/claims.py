@@ -37,6 +37,10 @@ _QUEUE_TIMERS = [
     for timers in (_URGENT_TIMERS, _OTHER_TIMERS)
     for end in ("ASC", "DESC")
 ]
+_NEXT_TIMERS = [
+    f"SELECT wake_at FROM instances WHERE {TIMER} AND {urgency} AND wake_at > ? ORDER BY 1 LIMIT 1"
+    for urgency in ("priority > 0", "priority <= 0")
+]
 
 
 class Claim:
@@ -137,6 +141,11 @@ class Claim:
         sql = "UPDATE OR FAIL instances SET owner = ? WHERE key = ?"
         db.executemany(sql, [(self._worker, key) for key in keys])
         return keys
+
+
+def next_timers(now: float, db: sqlite3.Connection) -> list[float]:
+    """When the next urgent timer and the next other timer fall due, if there are any."""
+    return [at for statement in _NEXT_TIMERS for at in _column(db, statement, now)]
 
 
 def release(workers: Sequence[str], db: sqlite3.Connection) -> None:

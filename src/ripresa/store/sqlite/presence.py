@@ -6,6 +6,7 @@ The file's modification time is when the worker last renewed its lease.
 
 import fcntl
 import os
+from collections.abc import Set
 from contextlib import suppress
 from pathlib import Path
 
@@ -46,6 +47,15 @@ class Presence:
     def present(self) -> list[str]:
         """The workers that are not gone."""
         return [path.name for path in self._folder.glob("[!.]*") if not self.is_gone(path.name)]
+
+    def own(self) -> Set[str]:
+        """The workers of this store object."""
+        return self._held.keys()
+
+    def others(self) -> list[str]:
+        """The other workers that have a file. Some may be gone, which takes longer to find out."""
+        names = os.listdir(self._folder)
+        return [name for name in names if not name.startswith(".") and name not in self._held]
 
     def tidy(self) -> None:
         """Delete the files that dead workers left behind."""

@@ -17,10 +17,12 @@ from ripresa.protocol.errors import StoreError
 from ripresa.protocol.instances import Status, worker_of
 from ripresa.store import sql_transfer
 from ripresa.store.contract import (
+    ABSENT,
     PAGE_BYTES,
     PAGE_ROWS,
     Commit,
     Dumped,
+    News,
     Page,
     Query,
     StoredInstance,
@@ -36,13 +38,12 @@ from ripresa.store.sql import (
     searches,
 )
 from ripresa.store.sqlite import schema, transfer
-from ripresa.store.sqlite.claims import Claim, release
+from ripresa.store.sqlite.claims import Claim, next_timers, release
+from ripresa.store.sqlite.notices import Notices
 from ripresa.store.sqlite.presence import Presence
 from ripresa.store.sqlite.transactions import Transactions
 from ripresa.store.sqlite.wal_lock import WalLock
 from ripresa.store.sqlite.writes import AMONG, apply_all, array, send
-
-_POLL_SECONDS = 0.05
 
 _SELECT = "SELECT key, version, head, owner FROM instances"
 # SQLite trusts its indexes, so a damaged one could lead to another key's rows. The join checks the
@@ -103,24 +104,34 @@ class SqliteStore:
             self._transactions = Transactions(writer, WalLock(path))
             self._reader = schema.connect(path)
             self._presence.tidy()
+            self._file = path.stat()
         self._turns = Turns()
         # Messages are dated by the last renewal or claim, which are on the workers' own clock.
         self._latest_time = 0.0
+        self._notices: Notices | None = None  # from when a worker first waits for news
         _OPEN[id(self)] = path, os.getpid()
 
     now = staticmethod(time.time)
 
-    async def wait_for_news(self) -> None:
-        await asyncio.sleep(_POLL_SECONDS)
+    async def wait_for_news(self) -> News | None:
+        if self._notices is None:
+            with self._explained:
+                self._notices = Notices(self._file, self._presence, self.now)
+        return await self._notices.wait()
 
     async def commit(self, commits: Sequence[Commit]) -> list[bool]:
         with self._explained:
-            return await self._transactions.run(partial(apply_all, commits, self._latest_time))
+            applied = await self._transactions.run(partial(apply_all, commits, self._latest_time))
+        if self._notices is not None:
+            self._notices.exchange.committed(commits)
+        return applied
 
     async def post(self, key: str, messages: Sequence[bytes]) -> None:
         sends = [(key, each) for each in messages]
         with self._explained:
             await self._transactions.run(partial(send, sends, self._latest_time))
+        if self._notices is not None:
+            self._notices.exchange.committed([Commit(key, ABSENT, ABSENT, None, sends=sends)])
 
     async def get(self, keys: Collection[str], now: float) -> list[StoredInstance]:
         with self._explained:
@@ -164,6 +175,10 @@ class SqliteStore:
             keys = claim.held_with_mail(self._reader) + claim.vacant(self._reader)
             if claim.may_take(self._reader):
                 keys += await self._transactions.run(claim.take)
+            if self._notices is not None:
+                # The worker may have a clock of its own, so only the time that is left counts.
+                for due_at in next_timers(now, self._reader):
+                    self._notices.exchange.expect(self.now() + due_at - now)
             return list(dict.fromkeys(keys))
 
     async def renew(self, worker: str, now: float) -> None:
@@ -183,6 +198,8 @@ class SqliteStore:
     async def leave(self, worker: str) -> None:
         with self._explained:
             self._presence.leave(worker)
+        if self._notices is not None:
+            self._notices.exchange.tell_anything()
 
     async def live_workers(self, now: float) -> list[str]:
         with self._explained:
@@ -236,6 +253,9 @@ class SqliteStore:
 
     async def close(self) -> None:
         with self._explained:
+            if self._notices is not None:
+                self._notices.close()
+                self._notices = None
             self._presence.close()
             self._reader.close()
             await self._transactions.close()
