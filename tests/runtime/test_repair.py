@@ -145,15 +145,12 @@ def test_a_retry_of_a_parent_resumes_its_failed_child(world, broken, language):
 
 
 def test_a_run_that_halted_in_a_crash_loop_can_be_retried(world):
-    program = world.program("python", 'return ctx.call("work", {"name": "a", "gate": "a"})')
     with world.client() as rt:
-        run = rt.start(program)
-        for cuts in range(1, 6):
-            host = world.host()
-            world.wait_for("a", times=cuts)
-            host.kill()
+        run = rt.start(world.program("python", 'ctx.call("die", {"unless": "mended"})'))
+        for _ in range(5):
+            assert world.host().wait(20) < 0
         assert run.drive().error.type == "CrashLoop"
-        world.release("a")
+        world.release("mended")
         run.retry()
         assert run.drive().status == "completed"
 

@@ -68,7 +68,8 @@ class World:
     """Its app has `work`, `work.async` and `work.once` (at most once), which take the same keys.
 
     Each records an effect called `name`, waits until `gate` is released, fails with the type
-    `error` on its first `fails` attempts, and returns `value`. `die` kills the process.
+    `error` on its first `fails` attempts, and returns `value`. `die` kills the process,
+    `unless` a gate is released.
 
     A subclass in `support` may extend `_app`, and its hosts get the same app.
     """
@@ -200,9 +201,12 @@ class World:
             return outcome(step, value, fails, error)
 
         @app.capability
-        async def die(step: StepContext):
+        async def die(step: StepContext, unless=None, after=0.0):
             self.record("die", step)
-            os.kill(os.getpid(), signal.SIGKILL)
+            if after:
+                await asyncio.sleep(after)
+            if unless is None or not self.is_open(unless, step):
+                os.kill(os.getpid(), signal.SIGKILL)
 
         app.capability("work")(work)
         app.capability("work.once", at_most_once=True)(work)

@@ -146,6 +146,9 @@ class RunStory:
                 step.back_off(record.due)
             case journal.Crashed():
                 step.running, step.crashes = False, step.crashes + 1
+            case journal.Cleared():
+                step.require(step.running, Invariant.RECORDED, "is cleared with no attempt")
+                step.crashes = 0
             case journal.Withdrawn():
                 step.running, step.attempts = False, step.attempts - 1
             case journal.Answered():

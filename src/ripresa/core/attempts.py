@@ -2,16 +2,11 @@
 
 from hashlib import blake2b
 
+from ripresa.core.trials import CRASHES_BEFORE_HALT
 from ripresa.protocol.durations import seconds
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.messages import Finished
 from ripresa.protocol.operations import Retry
-
-# When a process dies, every attempt in it is a suspect. An effect that has been through this many
-# crashes runs with no other beside it, so that the next crash points to the culprit.
-CRASHES_BEFORE_ALONE = 2
-# After this many, the effect is not attempted again until a person asks for it.
-CRASHES_BEFORE_HALT = 5
 
 _DEFAULT_MAX_BACKOFF_SECONDS = 300.0
 

@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol
 
 from msgspec import Struct, field
 
+from ripresa.core.trials import Trial
 from ripresa.protocol.artifact import Artifact, Manifest
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.hostapi import Feed, Reaction
@@ -72,7 +73,7 @@ class Effect(Struct, gc=False):
     name: str
     args: bytes  # JSON
     timeout: float | None
-    alone: bool  # It may be what keeps killing the process, so no other effect may run beside it.
+    trial: Trial | None  # Set if it is suspected of killing the process.
     # These decide its place among the effects that wait for room. See `Store.claim`.
     priority: int = 0
     group: str = ""

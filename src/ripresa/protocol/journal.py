@@ -155,6 +155,12 @@ class Crashed(_Record, frozen=True, tag="cut"):
     step: int
 
 
+class Cleared(_Record, frozen=True, tag="survived"):
+    """The attempt survived its trial, so the crashes before it no longer count against the step."""
+
+    step: int
+
+
 class Withdrawn(_Record, frozen=True, tag="withdrawn"):
     """The attempt was interrupted through no fault of its own, and does not count."""
 
@@ -376,6 +382,7 @@ Record: TypeAlias = (
     | Attempted
     | Retrying
     | Crashed
+    | Cleared
     | Withdrawn
     | Progressed
     | Settled

@@ -283,7 +283,13 @@ class Progress(Struct, frozen=True):
     value: Json
 
 
-Message: TypeAlias = StoredMessage | Finished | Progress
+class Survived(Struct, frozen=True):
+    """An attempt that was suspected of killing its process has outlived its trial."""
+
+    ticket: Ticket
+
+
+Message: TypeAlias = StoredMessage | Finished | Progress | Survived
 
 _encode = msgspec.msgpack.Encoder().encode
 _decoder: "msgspec.msgpack.Decoder[StoredMessage]" = msgspec.msgpack.Decoder(StoredMessage)

@@ -21,7 +21,7 @@ from ripresa.protocol import values
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.instances import name_of
 from ripresa.protocol.limits import Limits
-from ripresa.protocol.messages import Finished, Message, Progress
+from ripresa.protocol.messages import Finished, Message, Progress, Survived
 from ripresa.worker.failures import failure_of
 from ripresa.worker.handlers.base import Handler, Services, StepContext, WouldLoseFields
 from ripresa.worker.stops import StopSigns
@@ -63,6 +63,7 @@ class Attempt:
         "_task",
         "_timed_out",
         "_timer",
+        "_trial_timer",
         "_withheld",
         "_withhold_seconds",
         "effect",
@@ -87,6 +88,7 @@ class Attempt:
         self._context: StepContext | None = None
         self._task: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
+        self._trial_timer: asyncio.TimerHandle | None = None
 
     @property
     def limits(self) -> Limits:
@@ -140,6 +142,8 @@ class Attempt:
             return
         if effect.timeout is not None:
             self._timer = environment.loop.call_later(effect.timeout, self.time_out)
+        if effect.trial is not None:
+            self._trial_timer = environment.loop.call_later(effect.trial.seconds, self._survived)
         if handler.is_async:
             self._await(call)
         else:
@@ -174,6 +178,10 @@ class Attempt:
         if finished is not None:
             self._withhold_seconds = 0.0
             self._conclude(finished)
+
+    def _survived(self) -> None:
+        if self.wanted:
+            self.recipient.deliver(Survived(self.effect.ticket))
 
     def _cancel_task(self) -> None:
         if self._task is not None:
@@ -253,6 +261,8 @@ class Attempt:
     def _end(self, finished: Finished) -> None:
         if self._timer is not None:
             self._timer.cancel()
+        if self._trial_timer is not None:
+            self._trial_timer.cancel()
         self.result_on_timeout = None  # it may refer back to this attempt, and keep it in memory
         reported, self.wanted = self.wanted, False
         if reported:

@@ -6,7 +6,7 @@ This is the only way from a turn to an executor, so it is where an effect's plac
 from collections.abc import Sequence
 
 from ripresa.core.turn import Effect, Turn
-from ripresa.protocol.messages import Finished, Message, Ticket
+from ripresa.protocol.messages import Finished, Message, Survived, Ticket
 from ripresa.store.contract import LEASE_SECONDS
 from ripresa.worker.attempt import Recipient
 from ripresa.worker.executor import Executor
@@ -44,6 +44,8 @@ class Dispatcher:
         for message in mail:
             if type(message) is Finished:
                 outstanding.pop(message.ticket, None)
+                executor.recorded(message.ticket)
+            elif type(message) is Survived:
                 executor.recorded(message.ticket)
         for ticket in turn.cancels:
             outstanding.pop(ticket, None)

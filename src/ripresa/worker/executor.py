@@ -17,9 +17,10 @@ from collections.abc import Mapping
 from ripresa.core.turn import Effect
 from ripresa.protocol.messages import Finished, Ticket
 from ripresa.worker.attempt import Attempt, Environment, Recipient
-from ripresa.worker.capacity import Quarantine, Slots
+from ripresa.worker.capacity import Slots
 from ripresa.worker.handlers.base import Handler, Services
 from ripresa.worker.observer import Witness
+from ripresa.worker.quarantine import Quarantine
 from ripresa.worker.stops import StopSigns
 from ripresa.worker.threads import Threads
 
@@ -46,9 +47,6 @@ class Executor:
         self._task_slots = Slots(max_tasks)
         self._thread_slots = Slots(max_threads)
         self._quarantine = Quarantine()
-        # Attempts that have ended, but whose results a crash would still lose. Until those are
-        # committed, no step that is suspected of crashing the process may start.
-        self._unrecorded: dict[Ticket, Effect] = {}
 
     @property
     def has_wanted_attempts(self) -> bool:
@@ -57,17 +55,19 @@ class Executor:
 
     def admit(self, recipient: Recipient, effect: Effect) -> bool:
         """Reserve room for an effect. If there is none, `recipient` is poked once there is."""
-        if self._stop_signs.draining or not self._quarantine.allows(recipient, effect.alone):
+        trial = effect.trial
+        if self._stop_signs.draining or (trial and not self._quarantine.allows(recipient, trial)):
             return False
         if not self._slots_for(effect).take(recipient):
             return False
-        self._quarantine.enter(effect.alone)
+        if trial:
+            self._quarantine.begin(effect.ticket, trial)
         return True
 
     def release(self, effect: Effect) -> None:
         """Give back the room that `admit` reserved."""
         self._slots_for(effect).release()
-        self._quarantine.exit(effect.alone)
+        self._quarantine.end(effect.ticket)
 
     def forgo(self, recipient: Recipient) -> None:
         """Pass on any room that was kept for a recipient, which has had its chance to take it."""
@@ -75,8 +75,8 @@ class Executor:
         if self._task_slots.kept or self._thread_slots.kept:
             self._task_slots.forgo(recipient)
             self._thread_slots.forgo(recipient)
-        if self._quarantine.suspect is recipient:
-            self._quarantine.forgo()
+        if self._quarantine.invited:
+            self._quarantine.forgo(recipient)
 
     def start(self, recipient: Recipient, effect: Effect, witness: Witness | None) -> None:
         attempt = Attempt(self._environment, recipient, effect)
@@ -95,9 +95,8 @@ class Executor:
         return attempt is not None
 
     def recorded(self, ticket: Ticket) -> None:
-        """Note that an attempt's result is committed, or no longer matters."""
-        if effect := self._unrecorded.pop(ticket, None):
-            self._quarantine.exit(effect.alone)
+        """Note that an attempt's result or its survival is committed, or no longer matters."""
+        self._quarantine.end(ticket)
 
     def cancel(self, ticket: Ticket) -> None:
         """Ask an attempt to stop. It will report no result."""
@@ -120,9 +119,8 @@ class Executor:
 
     def _ended(self, effect: Effect, reported: bool) -> None:
         del self.attempts[effect.ticket.idempotency_key]
-        if reported:
+        if reported:  # its trial goes on until the result is committed, which a crash would lose
             self._slots_for(effect).release()
-            self._unrecorded[effect.ticket] = effect
         else:
             self.release(effect)
 

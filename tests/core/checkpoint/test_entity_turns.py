@@ -44,7 +44,7 @@ def test_a_crashed_batch_runs_again_on_the_old_state_and_is_split_if_it_keeps_cr
     assert batch_of(entity.take()) == ("{}", ["a", "b"])
     entity.crash()
     turn = entity.take()
-    assert (batch_of(turn), turn.effects[0].alone) == (("{}", ["a"]), True)
+    assert (batch_of(turn), turn.effects[0].trial.crashes) == (("{}", ["a"]), 2)
 
 
 def test_only_the_holder_of_the_lock_is_served_until_it_releases(entity):

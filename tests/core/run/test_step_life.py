@@ -3,7 +3,7 @@
 import pytest
 from support.turns import CLIENT, ByHand, one_step, sent, written
 
-from ripresa.core.attempts import CRASHES_BEFORE_HALT
+from ripresa.core.trials import CRASHES_BEFORE_HALT
 from ripresa.core.turn import CallOptions
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.messages import Acquire, Finished, Quota, Release, Reply, RetryRun
@@ -72,13 +72,13 @@ def test_after_a_crash_the_call_is_attempted_again_and_the_old_attempt_is_ignore
     assert run.finish(turn.effects[0], "new").records[-1].value == '"new"'
 
 
-def test_a_call_that_keeps_crashing_runs_alone_and_then_halts_the_run():
+def test_a_call_that_keeps_crashing_is_tried_and_then_halts_the_run():
     run = calling()
     effects = run.start().effects
     for _ in range(CRASHES_BEFORE_HALT):
         run.crash()
         effects += run.take().effects
-    assert [each.alone for each in effects] == [False, False, True, True, True]
+    assert [each.trial and each.trial.crashes for each in effects] == [None, None, 2, 3, 4]
     assert (run.status, run.instance.head.error.type) == ("halted", "CrashLoop")
     (again,) = run.take(RetryRun()).effects
     run.finish(again)

@@ -15,7 +15,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ripresa.core import attempts
+from ripresa.core import attempts, trials
 from ripresa.core.checkpoint.base import Checkpointed, Table
 from ripresa.core.checkpoint.receipts import Receipt, Receipts
 from ripresa.core.turn import REOFFER_SECONDS, Comparison, Effect, Host, Turn, oversize
@@ -33,7 +33,16 @@ from ripresa.protocol.errors import Failure
 from ripresa.protocol.instances import Head, Status, Wait, entity_key, name_of
 from ripresa.protocol.interfaces import offer_name
 from ripresa.protocol.journal import Entry
-from ripresa.protocol.messages import Acquire, Address, Finished, Message, Operate, Release, Ticket
+from ripresa.protocol.messages import (
+    Acquire,
+    Address,
+    Finished,
+    Message,
+    Operate,
+    Release,
+    Survived,
+    Ticket,
+)
 from ripresa.protocol.values import Json, byte_size
 
 _BATCH_CALLS = 256
@@ -46,6 +55,11 @@ class _Queued(Struct, frozen=True, array_like=True):
     crashes: int = 0
     # Those who sent the operation again under the same id, and also wait for its result.
     askers: tuple[Address, ...] = ()
+    survivals: int = 0  # `crashes` starts again with each: see `core/trials.py`.
+
+    @property
+    def trial(self) -> trials.Trial | None:
+        return trials.trial_after(self.crashes, self.survivals) if self.crashes else None
 
 
 class _Intent(Struct, frozen=True, array_like=True):
@@ -118,6 +132,8 @@ class EntityInstance(Checkpointed):
                 self._queue.pop(message.holder, None)
             case Finished():
                 self._finish(turn, message)
+            case Survived():
+                self._clear(message.ticket)
             case _:
                 self.unexpected(turn, message)
 
@@ -186,7 +202,8 @@ class EntityInstance(Checkpointed):
 
     def _start_batch(self, turn: Turn) -> None:
         host, lock = turn.host, self._lock.get("")
-        calls, crashes = _next_calls(self._queue if lock is None else self._holders_queue)
+        queue = self._queue if lock is None else self._holders_queue
+        calls = _next_calls(queue)
         if not calls:
             self._status = "waiting"
             if lock is not None:
@@ -207,10 +224,10 @@ class EntityInstance(Checkpointed):
                 if batched and self._misfit(host, call):
                     break
                 batched.append(EntityCall(call.id, call.op, call.args))
-            ticket = Ticket(0, crashes + 1, calls[0].id)
+            first = queue[calls[0].id]
+            ticket = Ticket(0, first.crashes + first.survivals + 1, calls[0].id)
             batch = msgspec.json.encode(Batch(self._id, self.state, batched))
-            alone = crashes >= attempts.CRASHES_BEFORE_ALONE
-            effect = Effect(ticket, self._handler, batch, options.timeout, alone)
+            effect = Effect(ticket, self._handler, batch, options.timeout, first.trial)
             if not host.is_running(ticket.idempotency_key) and host.admit(effect):
                 self._intent[""] = _Intent(ticket, [call.id for call in batched])
                 turn.effects.append(effect)
@@ -279,13 +296,21 @@ class EntityInstance(Checkpointed):
         for number, signal in enumerate(outcome.signals):
             self._signals.append((attempts.derive(id, number), signal))
 
+    def _clear(self, ticket: Ticket) -> None:
+        intent = self._intent.get("")
+        if intent is not None and intent.ticket == ticket:
+            id = intent.ids[0]
+            queue = self._queue_of(id)
+            if queue[id].crashes:
+                queue[id] = replace(queue[id], crashes=0, survivals=queue[id].survivals + 1)
+
     def _count_crash(self, turn: Turn, intent: _Intent) -> None:
         del self._intent[""]
         for id in intent.ids:
             queue = self._queue_of(id)
             queue[id] = replace(queue[id], crashes=queue[id].crashes + 1)
             # Halting would block every other caller of this key, so the operation fails instead.
-            if queue[id].crashes >= attempts.CRASHES_BEFORE_HALT:
+            if queue[id].crashes >= trials.CRASHES_BEFORE_HALT:
                 error = replace(attempts.keeps_crashing(self.name), kind="StepError")
                 self._conclude(turn, id, CallOutcome(error=error))
 
@@ -293,18 +318,18 @@ class EntityInstance(Checkpointed):
         return self._holders_queue if id in self._holders_queue else self._queue
 
 
-def _next_calls(queue: Table[_Queued]) -> tuple[list[Operate], int]:
-    """The operations for the next batch, and the number of crashes that the first has seen."""
+def _next_calls(queue: Table[_Queued]) -> list[Operate]:
+    """The operations for the next batch."""
     calls: list[Operate] = []
-    size = crashes = 0
+    size, has_suspect = 0, False
     for id in queue:
         queued = queue[id]
         if isinstance(queued.message, Acquire) or len(calls) == _BATCH_CALLS or size > _BATCH_CHARS:
             break
         # An operation that may be killing the process gets a batch to itself.
-        if calls and max(crashes, queued.crashes) >= attempts.CRASHES_BEFORE_ALONE:
+        has_suspect = has_suspect or queued.trial is not None
+        if calls and has_suspect:
             break
-        crashes = crashes if calls else queued.crashes
         calls.append(queued.message)
         size += len(queued.message.args)
-    return calls, crashes
+    return calls

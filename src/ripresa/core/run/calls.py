@@ -8,7 +8,7 @@ from collections import deque
 
 import msgspec
 
-from ripresa.core import attempts
+from ripresa.core import attempts, trials
 from ripresa.core.run import checks, misfits, peers, prerequisites, requests, restores, stopping
 from ripresa.core.run.context import TurnContext
 from ripresa.core.run.kind import Code
@@ -19,8 +19,8 @@ from ripresa.protocol.checkpoints import Origin
 from ripresa.protocol.durations import seconds
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.instances import key_of
-from ripresa.protocol.journal import Attempted, Crashed, Progressed, Retrying, Withdrawn
-from ripresa.protocol.messages import Finished, Progress, Ticket, Use
+from ripresa.protocol.journal import Attempted, Cleared, Crashed, Progressed, Retrying, Withdrawn
+from ripresa.protocol.messages import Finished, Progress, Survived, Ticket, Use
 from ripresa.protocol.operations import CallCapability, Operation
 from ripresa.protocol.policy import Policy
 
@@ -78,7 +78,7 @@ def _dispatch_queue(
             call.name,
             code.arguments(call),
             options.timeout if call.timeout is None else seconds(call.timeout),
-            alone=step.crashes >= attempts.CRASHES_BEFORE_ALONE,
+            trial=trials.trial_after(step.crashes, step.survivals) if step.crashes else None,
             priority=state.shown_options.priority,
             group=state.shown_options.group(turn.host.fair_by) or state.started.workflow,
             labels=state.shown_options.labels,
@@ -167,10 +167,17 @@ def note_progress(context: TurnContext, progress: Progress) -> None:
         context.record(Progressed(progress.ticket.step, progress.ticket.attempt, progress.value))
 
 
+def note_survival(context: TurnContext, survived: Survived) -> None:
+    step = _attempting(context, survived.ticket)
+    if step is not None and step.crashes:
+        context.record(Cleared(survived.ticket.step))
+
+
 def recover(context: TurnContext) -> None:
     """Account for the attempts that the journal shows as running, and that nobody is running."""
     state, culprit = context.state, None
-    for number, step in list(state.running.items()):
+    # The most suspected steps are queued first, since their trials come first.
+    for number, step in sorted(state.running.items(), key=lambda each: -each[1].crashes):
         if context.turn.host.will_report(state.ticket(step)):
             continue
         context.release(step)
@@ -180,7 +187,7 @@ def recover(context: TurnContext) -> None:
             context.settle(step, error=unknown)
         else:
             state.enqueue(step)
-            if step.crashes >= attempts.CRASHES_BEFORE_HALT:
+            if step.crashes >= trials.CRASHES_BEFORE_HALT:
                 culprit = step.request
     if culprit is not None and state.halted is None:
         context.halt(attempts.keeps_crashing(culprit.target, culprit.place))

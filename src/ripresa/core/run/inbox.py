@@ -28,6 +28,8 @@ def receive(context: TurnContext, message: Message) -> bool:
             waits.receive_signal(context, message, message.reply_to)
         case messages.Progress():
             calls.note_progress(context, message)
+        case messages.Survived():
+            calls.note_survival(context, message)
         case messages.TakeStep():
             delegation.receive(context, message)
         case messages.Answer():

@@ -108,7 +108,8 @@ def _is_idle(state: RunState, step: PendingStep) -> bool:
     is_engaged = (
         step.prerequisite or step.holds or step.launch or step.asker or APPROVAL in step.met
     )
-    has_unknown_outcome = step.crashes or step.withdrawn or step.request.step in state.running
+    was_cut = step.crashes or step.survivals
+    has_unknown_outcome = was_cut or step.withdrawn or step.request.step in state.running
     is_call = bool(step.handler) or step.request.op in ("call_entity", "signal_entity")
     return is_call and not (is_engaged or has_unknown_outcome)
 

@@ -34,10 +34,11 @@ from collections.abc import Iterable
 from enum import Enum, auto
 from typing import NamedTuple
 
-from ripresa.core.attempts import CRASHES_BEFORE_ALONE, derive
+from ripresa.core.attempts import derive
 from ripresa.core.run.mailbox import Mailbox
 from ripresa.core.run.step import APPROVAL, WAITS, PendingStep, StepState, Timers
 from ripresa.core.run.stragglers import Stragglers
+from ripresa.core.trials import CRASHES_BEFORE_TRIAL
 from ripresa.protocol import journal
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.hostapi import Begin, Cancel, Completion, Event
@@ -286,6 +287,9 @@ class RunState:
                     self._charge(step, record.charges)
             case journal.Crashed():
                 self._reset(record.step).crashes += 1
+            case journal.Cleared():
+                step = self.pending[record.step]
+                step.crashes, step.survivals = 0, step.survivals + 1
             case journal.Withdrawn():
                 step = self._reset(record.step)
                 step.attempt, step.withdrawn = step.attempt - 1, True
@@ -343,10 +347,10 @@ class RunState:
             case journal.Resumed():
                 self.halted, self.repaired = None, True
                 self.restores = max(self.restores, record.restores)
-                # One more crash must not halt the run again at once, but the suspect still runs
-                # alone.
+                # One more crash must not halt the run again at once, but the step is still a
+                # suspect.
                 for step in self.pending.values():
-                    step.crashes = min(step.crashes, CRASHES_BEFORE_ALONE)
+                    step.crashes = min(step.crashes, CRASHES_BEFORE_TRIAL)
             case journal.Rewound():
                 # When the run failed it answered its watchers and askers and left its queues, so
                 # the retry starts without them.

@@ -84,7 +84,8 @@ class PendingStep(Struct, eq=False, gc=False):
 
     is_running: bool = False
     attempt: int = 0
-    crashes: int = 0
+    crashes: int = 0  # Since it last survived a trial: see `core/trials.py`.
+    survivals: int = 0
     withdrawn: bool = False  # One of its attempts was withdrawn.
     at_most_once: bool = False
     error: Failure | None = None  # The error of its last attempt.
