@@ -201,7 +201,8 @@ async def test_a_store_outlasts_its_server_and_skips_a_dead_node(restate, tmp_pa
                 await store.renew("b", long_ago)
             server.start()
             assert await whole_log(store, "run/r") == [b"kept"]
-            assert await store.claim("b", store.now(), 10) == []  # it has time to come back
+            with patch("ripresa.store.restate.presence._GRACE_SECONDS", 3600):
+                assert await store.claim("b", store.now(), 10) == []  # it has time to come back
 
 
 @in_loop
@@ -222,7 +223,8 @@ async def test_workers_share_the_shards_and_hear_of_each_others_mail(url):
         for n, store in enumerate(stores):
             await store.claim(str(n), store.now(), 1)
         async with asyncio.timeout(60):
-            while sorted(Counter(stores[0]._link.deployment.servers).values()) != [4, 4, 4]:
+            first, *others = (store._link.deployment.servers for store in stores)
+            while sorted(Counter(first).values()) != [4, 4, 4] or others != [first, first]:
                 await asyncio.sleep(0.1)
             with patch("ripresa.store.restate.store._IDLE_SECONDS", 3600):
                 for key in KEYS:
@@ -259,13 +261,16 @@ async def test_a_dump_under_load_has_every_token_once(url):
             asyncio.create_task(pass_on(stores[n % 2], key, KEYS[n - 1]))
             for n, key in enumerate(KEYS)
         ]
-        versions = []
+        versions = [0]
         for store in stores:
+            async with asyncio.timeout(60):  # the ring goes on after a dump has paused it
+                while sum(it.version for it in await store.get(KEYS, 0)) <= versions[-1]:
+                    await asyncio.sleep(0.01)
             items = [item async for item in store.dump()]
             assert sorted(it.data for it in items if type(it) is DumpedMessage) == sorted(tokens)
             versions.append(sum(it.version for it in items if type(it) is DumpedInstance))
         assert all(task.cancel() for task in ring)
-    assert versions[0] < versions[1]
+    assert versions[1] < versions[2]
 
 
 @in_loop

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import random
 import signal
 import subprocess
@@ -36,7 +37,7 @@ HEAD = Head("w", "running", "replay", 1.0, 1.0)
 KEY = "run/r"
 
 HOLDER = """
-import asyncio, sys
+import asyncio, os, signal, sys
 from ripresa.protocol.instances import Head
 from ripresa.store.contract import Commit
 from ripresa.store.s3 import connect, lease
@@ -45,6 +46,12 @@ lease.BEAT_SECONDS, lease.TAKEOVER_SECONDS = 0.05, 0.6
 
 async def main():
     store, head = await connect(sys.argv[1]), Head("w", "running", "replay", 1.0, 1.0)
+
+    def pause(*_):
+        with store._database._lease._writing:
+            os.kill(os.getpid(), signal.SIGSTOP)
+
+    signal.signal(signal.SIGUSR1, pause)
     for n in range(10**9):
         await store.commit([Commit("run/r", n, n + 1, head, [b"%d" % n], holder="gone")])
         print(n, flush=True)
@@ -78,6 +85,12 @@ def holder(url):
             yield process
         finally:
             process.kill()
+
+
+def pause(process):
+    """Stop a holder between two heartbeats. One that arrived late would show it to be alive."""
+    process.send_signal(signal.SIGUSR1)
+    assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1])
 
 
 async def append(store, version, entry):
@@ -232,7 +245,7 @@ async def test_after_a_kill_all_that_was_acknowledged_is_there(url, monkeypatch,
 async def test_a_paused_holder_is_replaced_and_stops_when_it_wakes(url, monkeypatch):
     monkeypatch.setattr(lease, "TAKEOVER_SECONDS", 0.6)
     with holder(url) as first:
-        first.send_signal(signal.SIGSTOP)
+        pause(first)
         async with opened(url) as store:
             before = await log_of(store)
             first.send_signal(signal.SIGCONT)
@@ -246,7 +259,7 @@ async def test_a_paused_holder_is_replaced_and_stops_when_it_wakes(url, monkeypa
 async def test_a_runtime_that_does_not_serve_replaces_only_a_dead_holder(url, monkeypatch):
     monkeypatch.setattr(lease, "TAKEOVER_SECONDS", 0.2)
     with holder(url) as first:
-        first.send_signal(signal.SIGSTOP)
+        pause(first)
         with pytest.raises(Refused, match=r"may only be paused.* --server .* `ripresa serve`"):
             await Runtime(store=url, serve=False).__aenter__()
         first.send_signal(signal.SIGCONT)
