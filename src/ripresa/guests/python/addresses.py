@@ -14,7 +14,7 @@ import sys
 import types
 from collections.abc import Callable
 from contextvars import ContextVar, Token
-from typing import Any
+from typing import Any, TypeAlias
 from weakref import ref
 
 from greenlet import greenlet
@@ -28,6 +28,8 @@ from ripresa.protocol.python import PACKAGE
 BY_ADDRESS = object.__hash__
 
 _NONE_HASH = 0xFCA86420  # This is what CPython itself uses from 3.12 on.
+_FEWEST_TO_SWEEP = 16
+_Free: TypeAlias = Callable[[list[object]], None]  # It empties a list of unused objects.
 _Header = ctypes.c_size_t * 2  # An object's header is its reference count and its type.
 _ADDRESS = re.compile(r" (?:at|@) 0x[0-9a-f]+")
 _SHOW_AN_ADDRESS = (
@@ -41,8 +43,14 @@ class _Hashes(dict[int, tuple[int, object]]):
     """The numbers that objects have been given, by address.
 
     A new object at a reused address must not inherit a number. So an entry is removed when its
-    object dies or, if the object allows no weak reference, keeps the object alive.
+    object dies. An object that allows no weak reference is kept alive instead, until a sweep finds
+    that nothing else refers to it.
     """
+
+    def __init__(self, free: _Free = list.clear) -> None:
+        self._free = free
+        self._kept: list[int] = []  # The addresses of the objects that are kept alive.
+        self._sweep_at = _FEWEST_TO_SWEEP
 
     def give(self, thing: object, value: int) -> int:
         address = id(thing)
@@ -50,8 +58,23 @@ class _Hashes(dict[int, tuple[int, object]]):
             hold: object = ref(thing, lambda _: self.pop(address, None))
         except TypeError:
             hold = thing
+            self._keep(address)
         self[address] = (value, hold)
         return value
+
+    def clear(self) -> None:
+        self._kept, self._free = [], list.clear
+        super().clear()
+
+    def _keep(self, address: int) -> None:
+        if len(self._kept) >= self._sweep_at:
+            # The two references to an unused object are its entry's and the argument's.
+            unused = {each for each in self._kept if sys.getrefcount(self[each][1]) == 2}
+            self._kept = [each for each in self._kept if each not in unused]
+            # Sweeping only when the count has doubled keeps the cost for each object constant.
+            self._sweep_at = max(2 * len(self._kept), _FEWEST_TO_SWEEP)
+            self._free([self.pop(each) for each in unused])
+        self._kept.append(address)
 
 
 class Serials:
@@ -60,13 +83,13 @@ class Serials:
     The order of a set can decide a run's steps, so a change to these numbers breaks replay.
     """
 
-    def __init__(self, seed: str) -> None:
+    def __init__(self, seed: str, free: _Free) -> None:
         self.seed = seed
-        self.hashes = _Hashes()
+        self.hashes = _Hashes(free)
         # Each kind of object has its own count. What the library hashes depends on caches that runs
         # share, and must not shift the numbers of other kinds.
         self._counts: dict[str, int] = {}
-        self._numbers = _Hashes()
+        self._numbers = _Hashes(free)
         self._last_number = 0
         self._adopted = {"__hash__": _Hashes(), "__repr__": _Hashes()}
 

@@ -96,6 +96,7 @@ class Execution:
         if run.out_of_memory:
             raise MemoryError
         commands, run.commands = run.commands, []
+        run.notes.end_event(commands)
         if self._ending is not None:
             commands.append(self._ending)
         return commands

@@ -28,9 +28,10 @@ CLASSES: dict[FailureKind, type[program.Error]] = {
 }
 
 
-def clipped(text: str) -> str:
-    if len(text) > TEXT_LENGTH:
-        text = f"{text[:TEXT_LENGTH]}... ({len(text) - TEXT_LENGTH:,} more characters)"
+def clipped(text: str, omitted: int = 0) -> str:
+    """`omitted` is the number of characters that were cut from the text's end already."""
+    if (excess := len(text) + omitted - TEXT_LENGTH) > 0:
+        text = f"{text[:TEXT_LENGTH]}... ({excess:,} more characters)"
     return printable(text)
 
 

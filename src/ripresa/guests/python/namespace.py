@@ -7,13 +7,12 @@ from importlib.util import resolve_name
 from types import CodeType, ModuleType
 from typing import Any, NoReturn
 
-from ripresa.guests.python.failures import clipped
+from ripresa.guests.python.failures import TEXT_LENGTH, clipped
 from ripresa.guests.python.guard import Guard
 from ripresa.guests.python.library import Library
 from ripresa.guests.python.run import GuestRun
 from ripresa.guests.python.settings import Setting
 from ripresa.guests.python.sharing import checked
-from ripresa.protocol.hostapi import Note
 from ripresa.protocol.python import (
     GUARD,
     PACKAGE,
@@ -66,7 +65,9 @@ class Namespace:
         self._own: dict[str, ModuleType] = {}
         self._copies: dict[str, ModuleType] = {}
         self._changed: dict[Setting, Any] = {}
+        # The start of the line that `print` is collecting, and the length of all of it.
         self._line: list[str] = []
+        self._line_length = 0
         self._guard = guard = Guard(run, library.settings)
         self._builtins = own = _BUILTINS.copy()
         own[GUARD] = guard
@@ -174,15 +175,19 @@ class Namespace:
             text = (" " if sep is None else sep).join(map(str, values))
             text += "\n" if end is None else end
             if text and self._run.active:
-                self._line.append(text)
-                if text.endswith("\n"):
+                part = text.removesuffix("\n")
+                if self._line_length < TEXT_LENGTH:
+                    self._line.append(part)
+                self._line_length += len(part)
+                if len(part) < len(text):
                     self._flush()
 
     def _flush(self) -> None:
         """Log the part of a line that `print` has collected so far."""
-        text = "".join(self._line).removesuffix("\n")
+        text, run = "".join(self._line), self._run
+        run.notes.add("log", clipped(text, self._line_length - len(text)), run.commands)
         self._line.clear()
-        self._run.commands.append(Note("log", clipped(text)))
+        self._line_length = 0
 
     def _getattr(self, target: Any, name: str, /, *default: Any) -> Any:
         return getattr(self._guard.watched(target, name), name, *default)

@@ -22,11 +22,12 @@ from ripresa.guests.old_keys import OldKeys
 from ripresa.guests.python.addresses import BY_ADDRESS, Serials
 from ripresa.guests.python.classes import Classes
 from ripresa.guests.python.failures import clipped, failure_of, step_error
+from ripresa.guests.python.notes import Notes
 from ripresa.guests.python.sites import Sites
 from ripresa.program import Cancelled
 from ripresa.protocol.durations import seconds
 from ripresa.protocol.errors import Failure, Refused
-from ripresa.protocol.hostapi import Abandon, Begin, Command, Completion, Note, Request
+from ripresa.protocol.hostapi import Abandon, Begin, Command, Completion, Request
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.values import decode, encode
 
@@ -75,7 +76,7 @@ class GuestRun:
 
     def __init__(self, begin: Begin, limits: Limits, sites: Sites) -> None:
         self.seed = begin.seed
-        self.serials = Serials(begin.seed)
+        self.serials = Serials(begin.seed, self._free)
         self.classes = Classes()
         self.now = begin.at
         self.transient = begin.transient
@@ -86,6 +87,7 @@ class GuestRun:
         )
         self.root = Scope("", "", None)
         self.commands: list[Command] = []
+        self.notes = Notes(limits)
         self.pending: dict[str, GuestStep] = {}
         self.own_keys: set[str] = set()
         # These operations have not been started yet. Each is mapped to the coroutine that would
@@ -124,7 +126,7 @@ class GuestRun:
 
     def note(self, op: str, text: str) -> None:
         if self.active:
-            self.commands.append(Note(op, text))
+            self.notes.add(op, text, self.commands)
 
     def log(self, text: str) -> None:
         self.note("log", clipped(text))
@@ -139,6 +141,12 @@ class GuestRun:
         """Stop the run for lack of memory, even if the program goes on to catch the error."""
         self.out_of_memory = True
         self.active = False
+
+    def _free(self, garbage: list[object]) -> None:
+        """Free some objects, and ignore what their finalizers attempt, as in a collection."""
+        was_active, self.active = self.active, False
+        garbage.clear()
+        self.active = was_active and not self.out_of_memory
 
 
 class LostRace:

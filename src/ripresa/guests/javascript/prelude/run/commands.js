@@ -2,8 +2,14 @@
 
 const { apply, clipped, failureOf, inspectCaught, limits, run, stringify } = shared;
 
+const NOTE_BYTES = 32; // The host counts this much for each note, beside its text.
+const NOTES_ROOM = 1 << 20;
+
 let outbox = "";
 let logRoom = limits.log_bytes;
+// Once the statuses and phases of one event have used up this room, only the latest are sent.
+let notesRoom = NOTES_ROOM;
+let latestStatus, latestPhase;
 
 function emit(command) {
   if (!run.ended) outbox += (outbox === "" ? "" : ",") + command;
@@ -13,19 +19,34 @@ function abandon(key) {
   emit(`["abandon",${stringify(key)}]`);
 }
 
-function note(name, text) {
+function emitNote(name, text) {
   emit(`["note","${name}",${stringify(text)}]`);
+}
+
+function note(name, text) {
+  if (notesRoom > 0) {
+    notesRoom -= NOTE_BYTES + text.length;
+    emitNote(name, text);
+  } else if (name === "phase") latestPhase = text;
+  else latestStatus = text;
+}
+
+function emitLatestNotes() {
+  if (latestStatus !== undefined) emitNote("set_status", latestStatus);
+  if (latestPhase !== undefined) emitNote("phase", latestPhase);
+  latestStatus = latestPhase = undefined;
 }
 
 /** The host keeps no more than `log_bytes`, so there is no use in sending more for one event. */
 function log(text) {
-  if (logRoom < 0) return;
+  if (logRoom <= 0) return;
   const line = clipped(text);
-  logRoom -= line.length + 1;
-  note("log", line);
+  logRoom -= NOTE_BYTES + line.length;
+  emitNote("log", line);
 }
 
 function end(command) {
+  emitLatestNotes();
   emit(command);
   run.ended = true;
 }
@@ -46,9 +67,11 @@ function guarded(action) {
 }
 
 function takeCommands() {
+  if (notesRoom <= 0) emitLatestNotes();
   const commands = `[${outbox}]`;
   outbox = "";
   logRoom = limits.log_bytes;
+  notesRoom = NOTES_ROOM;
   return commands;
 }
 
