@@ -20,6 +20,7 @@ from ripresa.protocol.errors import RipresaError, Unreachable
 from ripresa.protocol.instances import FINISHED
 from ripresa.protocol.journal import Entry
 from ripresa.protocol.messages import InboxMessage, Message
+from ripresa.protocol.sizes import TURN_CHARS, message_chars
 from ripresa.worker.dispatcher import Dispatcher
 from ripresa.worker.executor import Executor
 from ripresa.worker.host import ActorHost, HostResources
@@ -30,8 +31,6 @@ from ripresa.worker.state import WorkerState
 
 log = logging.getLogger("ripresa")
 
-# A turn takes no further message once the values in its messages have this many characters.
-_TURN_CHARS = 64 << 20
 # After this many failed turns in a row, callers that wait for the instance get the error.
 _FAILURES_BEFORE_TELLING = 6
 _LONGEST_PAUSE_SECONDS = 10.0
@@ -237,10 +236,10 @@ class Actor:
         """Take as much of the mailbox as one turn may have, and always at least one message."""
         mailbox, size = self._mailbox, 0
         for taken, message in enumerate(mailbox) if len(mailbox) > 1 else ():
-            if size > _TURN_CHARS:
+            if size > TURN_CHARS:
                 self._mailbox, self._wants_turn = mailbox[taken:], True
                 return mailbox[:taken]
-            size += len(getattr(message, "value", ""))
+            size += message_chars(message)
         self._mailbox = []
         return mailbox
 

@@ -9,6 +9,9 @@ from ripresa.store.contract import Commit, Store
 # way, the writer waits for them to join. It waits only briefly, since they may be slow.
 _WORTH_WAITING_FOR = 8
 _GATHER_SECONDS = 0.003
+# A transaction takes no further turn once it has this many bytes. A larger one would save nothing,
+# and the store would need memory or disk space for all of it at once.
+_GROUP_BYTES = 32 << 20
 
 
 class GroupCommit:
@@ -58,8 +61,9 @@ class GroupCommit:
             while self._commits:
                 if self._count_turns() - len(self._commits) >= _WORTH_WAITING_FOR:
                     await self._gather()
-                commits, self._commits = self._commits, []
-                answers, self._answers = self._answers, []
+                count = _group_length(self._commits)
+                commits, self._commits = self._commits[:count], self._commits[count:]
+                answers, self._answers = self._answers[:count], self._answers[count:]
                 try:
                     outcomes = await self._store.commit(commits)
                 except Exception as error:
@@ -72,3 +76,15 @@ class GroupCommit:
                             answer.set_result(applied)
         finally:
             self._writer = None
+
+
+def _group_length(commits: list[Commit]) -> int:
+    """How many of the commits go into the next transaction. It is always at least one."""
+    size = 0
+    for count, commit in enumerate(commits, 1):
+        size += sum(map(len, commit.entries))
+        for _, message in commit.sends:
+            size += len(message)
+        if size >= _GROUP_BYTES:
+            return count
+    return len(commits)

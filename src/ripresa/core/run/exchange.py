@@ -17,9 +17,32 @@ from ripresa.core.turn import Comparison
 from ripresa.protocol.errors import Failure, Refused
 from ripresa.protocol.journal import CancelDelivered, Record, Replayed
 from ripresa.protocol.operations import ContinueAsNew, Operation
+from ripresa.protocol.sizes import TURN_CHARS, message_chars
 
 # The most rounds in one turn. Without it, a loop of steps that end at once would never commit.
 _ROUNDS = 64
+
+
+class _Allowance:
+    """How much further one turn may run the code, in rounds and in the size of what it writes."""
+
+    __slots__ = ("_context", "_counted_sends", "_most_bytes", "_rounds")
+
+    def __init__(self, context: TurnContext) -> None:
+        self._context = context
+        self._rounds = 0
+        self._counted_sends = len(context.turn.sends)
+        self._most_bytes = context.state.journal_bytes + TURN_CHARS
+
+    def take_round(self) -> bool:
+        """Count one more round, and say whether it is allowed. The first always is."""
+        self._rounds += 1
+        if self._rounds == 1:
+            return True
+        sends = self._context.turn.sends
+        self._most_bytes -= sum(message_chars(sent) for _, sent in sends[self._counted_sends :])
+        self._counted_sends = len(sends)
+        return self._rounds <= _ROUNDS and self._context.state.journal_bytes <= self._most_bytes
 
 
 class Exchange:
@@ -46,19 +69,21 @@ class Exchange:
             context.halt(self._mismatch)
             return None
 
-        for _ in range(_ROUNDS):
+        allowance = _Allowance(context)
+        while True:
             # `ready` is keyed by handler, and the steps that need none are under the empty name.
             if "" in state.ready and not context.stopped and (new := await _launch(context)):
                 return new
             if context.stopped or not _prepare_events(context):
                 break
+            # This is asked only when there are events, since those get the run its next turn.
+            if not allowance.take_round():
+                return None
             outcome = await feed_some(code.feed, state.events, quiet=False)
             if isinstance(outcome, Failure):
                 context.end("failed", error=outcome)
             else:
                 commands.obey(context, code, outcome)
-        else:
-            return None
 
         # Calls start last, so that none starts which the code abandons in this same turn.
         if state.pending and not context.stopped:
