@@ -44,6 +44,10 @@ class Carried(Struct, frozen=True):
     signal_ids: list[str]
     # The replies to requests, by the request's id. The value is None if the reply was not kept.
     answers: dict[str, Json | None] = {}
+    # The earlier generation's records are still in the journal, and its unread signals and requests
+    # pass to this one without being written again.
+    keeps_mailbox: bool = False
+    copied_signals: int = 0  # Otherwise, this many unread ones follow the `Started`.
 
 
 class Started(_Record, frozen=True, tag="started"):

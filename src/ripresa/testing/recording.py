@@ -59,13 +59,13 @@ class Observed:
             self.heads[key] = commit.head
         if commit.wake_at is not None:
             self.wake_at[key] = commit.wake_at
-        if commit.restart:
-            self.crashed = {each for each in self.crashed if each[0] != key}
         for to, data in commit.sends:
             if to == TESTER and isinstance(reply := decode_message(data, to), Reply):
                 self.replies[reply.token] = ErrorInfo.of(reply.error) or values.decode(reply.value)
         for record in _run_records(commit):
             match record:
+                case journal.Started(carried=journal.Carried()):
+                    self.crashed = {each for each in self.crashed if each[0] != key}
                 case journal.Requested(step):
                     self._requests[key, step] = record
                 case journal.Attempted(step, attempt):

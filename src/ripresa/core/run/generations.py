@@ -1,4 +1,11 @@
-"""The first records of a run, and of each generation that `continue_as_new` begins."""
+"""The first records of a run, and of each generation that `continue_as_new` begins.
+
+A new generation's records replace the journal, and so include a copy of every unread signal. To
+copy a long backlog in each generation would take quadratic time. So while the backlog is most of
+the journal, the new records are appended instead, and the new generation takes over the mailbox.
+Each copy is then paid for by at least as much other writing, and what earlier generations leave in
+the journal stays within about the size of the backlog.
+"""
 
 from hashlib import blake2b
 
@@ -7,15 +14,17 @@ from msgspec.structs import replace
 from ripresa.core.attempts import derive
 from ripresa.core.run import requests
 from ripresa.core.run.context import TurnContext
-from ripresa.core.run.mailbox import CARRIED_IDS
 from ripresa.core.run.state import RunState, incarnation_of
 from ripresa.core.turn import Turn
 from ripresa.protocol import journal, policy, run_options, values
 from ripresa.protocol.errors import NotFound, Refused
-from ripresa.protocol.journal import Carried, Record, Started
+from ripresa.protocol.journal import Carried, Record, Signalled, Started
 from ripresa.protocol.messages import Start
 from ripresa.protocol.operations import ContinueAsNew
 from ripresa.protocol.policy import Policy
+
+# A backlog of up to this size is cheap to copy, so most runs have one generation in their journal.
+_SMALL_BACKLOG_BYTES = 16 << 10
 
 
 def first_record(
@@ -71,7 +80,7 @@ def require_same_input(state: RunState, start: Start, same_code: bool) -> None:
 async def next_generation(context: TurnContext, operation: ContinueAsNew) -> list[Record]:
     """Close this generation, and give the records that open the next.
 
-    The new journal replaces the old one, so whatever outlives a generation is written again here.
+    Whatever outlives a generation is written again here, except perhaps its mailbox.
     This raises `Refused` if the latest version is asked for and cannot run.
     """
     state, started, source = context.state, context.state.started, context.state.source
@@ -84,6 +93,10 @@ async def next_generation(context: TurnContext, operation: ContinueAsNew) -> lis
         source, policies, interfaces = await published(context.turn, started.workflow, policies)
     context.close_generation()
     before = started.carried
+    # Some readers take a run's source and policies from the journal's first record.
+    is_alike = (source, policies) == (started.source, started.policies)
+    keeps_mailbox = is_alike and _is_mostly_backlog(state)
+    unread = [] if keeps_mailbox else state.mailbox.unread()
     carried = Carried(
         state.generation + 1,
         state.created_at,
@@ -91,8 +104,10 @@ async def next_generation(context: TurnContext, operation: ContinueAsNew) -> lis
         before.first_source if before else started.source,
         before.first_params if before else _digest(started.params),
         state.spent,
-        list(state.mailbox.ids)[-CARRIED_IDS:],
+        list(state.mailbox.latest_ids),
         state.mailbox.latest_answers(),
+        keeps_mailbox,
+        sum(type(record) is Signalled for record in unread),
     )
     params, seed = requests.text_of(operation.params), derive(started.seed, "next")
     records: list[Record] = [
@@ -107,7 +122,7 @@ async def next_generation(context: TurnContext, operation: ContinueAsNew) -> lis
             restores=state.restores,
         )
     ]
-    records += state.mailbox.unread()
+    records += unread
     records += state.stragglers.carried()
     records += [journal.Watched(watcher) for watcher in state.watchers]
     for queue in state.queues:
@@ -117,6 +132,19 @@ async def next_generation(context: TurnContext, operation: ContinueAsNew) -> lis
     if state.custom_status != "null":
         records.append(journal.Noted("set_status", state.custom_status))
     return records
+
+
+def replaces_journal(opening: list[Record]) -> bool:
+    """Whether the records from `next_generation` take the place of the journal, or go after it."""
+    started = opening[0]
+    assert isinstance(started, Started) and started.carried is not None
+    return not started.carried.keeps_mailbox
+
+
+def _is_mostly_backlog(state: RunState) -> bool:
+    backlog = state.mailbox.size
+    rest = state.stale_bytes + state.journal_bytes - backlog
+    return backlog > max(rest, _SMALL_BACKLOG_BYTES)
 
 
 async def published(

@@ -128,9 +128,12 @@ class RunInstance:
         if summary.too_large(state, self._kind, turn.host):
             return
         if opening := await self._exchange.advance(context, self._kind):
-            # The run continues as new. These records replace its journal.
-            turn.records, turn.restart = opening, True
-            successor = RunState.fold(self._id, [(turn.now, record) for record in opening])
+            # The run continues as new.
+            if generations.replaces_journal(opening):
+                turn.records, turn.restart = opening, True
+            else:
+                turn.records += opening
+            successor = RunState.fold(self._id, [(turn.now, record) for record in opening], state)
             assert successor is not None
             context.state = self._state = successor
             self._exchange = Exchange(None)

@@ -3,6 +3,9 @@
 A signal stays here, unread, until the program waits for its name. A request is a signal whose
 sender, the asker, also waits for the program's reply. `waits.py` records what arrives and what is
 taken, and `RunState.apply` keeps the mailbox in step with those records.
+
+A mailbox can outlive its generation, so nothing that a generation does here may take time in
+proportion to what is unread. The exception is `unread`, which `generations.py` uses sparingly.
 """
 
 from collections import deque
@@ -15,12 +18,14 @@ from ripresa.core.attempts import derive
 from ripresa.protocol import values
 from ripresa.protocol.journal import AskedAgain, Carried, Record, Requested, Signalled
 from ripresa.protocol.messages import Address
-from ripresa.protocol.values import Json
+from ripresa.protocol.values import Json, byte_size
 
 # A run that continues as new for ever cannot remember every id. A new generation inherits this many
 # ids of signals and of requests, and the latest replies up to the size below.
 CARRIED_IDS = 1000
 _CARRIED_REPLY_CHARS = 64 << 10
+# Roughly what a record costs in the store, apart from the text that it carries.
+RECORD_BYTES = 32
 
 # The op that takes a signal, and the signal's name.
 _Topic: TypeAlias = tuple[str, str]
@@ -54,9 +59,17 @@ def signal_id(signal: Signalled) -> str:
 
 class Mailbox:
     def __init__(self, carried: Carried | None) -> None:
-        # The ids of the signals received so far, oldest first, by which a repeat is recognised.
-        self.ids = dict.fromkeys(carried.signal_ids if carried else ())
+        # The ids by which a repeated signal is recognised: those that were carried over, those of
+        # the unread signals, and those of the signals that this generation has taken.
+        self.ids = set(carried.signal_ids if carried else ())
+        self.latest_ids = deque(carried.signal_ids if carried else (), CARRIED_IDS)
+        self._read_ids = set(self.ids)  # The part of `ids` whose signals are no longer here.
+        # The first signals to be added are copies from the earlier generation, and not the latest.
+        self._copied = carried.copied_signals if carried else 0
         self.requests: dict[str, OpenRequest] = {}
+        self._taken_requests: dict[str, OpenRequest] = {}
+        self.size = 0  # What the unread signals count towards the limit `journal_bytes`.
+        self.largest = 0  # The size of the largest payload that it has had.
         # The reply to each named request that the program took, oldest first. It is None if there
         # is no reply yet, or if the reply was not kept.
         self.answers: dict[str, Json | None] = dict(carried.answers) if carried else {}
@@ -67,14 +80,32 @@ class Mailbox:
         self._waits: dict[_Topic, dict[int, None]] = {}
         self._arrivals = count()
 
+    def pass_on(self, carried: Carried) -> "Mailbox":
+        """Make this the next generation's mailbox, in which only what is unread remains."""
+        forgotten = self._read_ids.difference(self.latest_ids)
+        self.ids -= forgotten
+        self._read_ids -= forgotten
+        for id in self._taken_requests:
+            del self.requests[id]
+        self._taken_requests, self._waits, self.pauses = {}, {}, 0
+        self.answers = dict(carried.answers)
+        return self
+
     def add(self, signal: Signalled, at: float) -> None:
         op = "wait_signal" if signal.asker is None else "wait_request"
         queue = self._unread.setdefault((op, signal.name), deque())
-        queue.append(Unread(next(self._arrivals), at, signal))
+        order, size = next(self._arrivals), byte_size(signal.payload)
+        queue.append(Unread(order, at, signal))
+        self.size += RECORD_BYTES + size
+        self.largest = max(self.largest, size)
         if signal.asker is not None:
             self.requests[request_id(signal)] = OpenRequest([signal.asker], bool(signal.id))
         elif signal.id:
-            self.ids[signal_id(signal)] = None
+            id = signal_id(signal)
+            self.ids.add(id)
+            self._read_ids.discard(id)
+            if order >= self._copied:
+                self.latest_ids.append(id)
 
     def open_wait(self, wait: Requested) -> None:
         self._waits.setdefault((wait.op, wait.target), {})[wait.step] = None
@@ -98,19 +129,25 @@ class Mailbox:
         signal = queue.popleft().signal
         if not queue:
             del self._unread[wait.op, wait.target]
+        self.size -= RECORD_BYTES + byte_size(signal.payload)
         if signal.asker is not None:
             id = request_id(signal)
-            self.requests[id].taken = True
+            request = self._taken_requests[id] = self.requests[id]
+            request.taken = True
             if signal.id:
                 self.answers[id] = None
+        elif signal.id:
+            self._read_ids.add(signal_id(signal))
 
     def answer(self, request: str, value: Json | None) -> None:
+        self._taken_requests.pop(request, None)
         if self.requests.pop(request).named:
             self.answers[request] = value
 
     def askers(self, *, taken: bool) -> list[Address]:
         """Those who wait for a reply, to the requests that were taken or to those that were not."""
-        return [a for each in self.requests.values() if each.taken == taken for a in each.askers]
+        requests = self._taken_requests if taken else self.requests
+        return [a for each in requests.values() if each.taken == taken for a in each.askers]
 
     def unread(self) -> list[Record]:
         """The records that put everything unread into the next generation's mailbox."""
@@ -133,4 +170,7 @@ class Mailbox:
     def forget_requests(self) -> None:
         """Drop the open requests of a retried run. Their askers were refused when it failed."""
         self.requests.clear()
+        self._taken_requests.clear()
         self._unread = {t: queue for t, queue in self._unread.items() if t[0] == "wait_signal"}
+        left = chain.from_iterable(self._unread.values())
+        self.size = sum(RECORD_BYTES + byte_size(each.signal.payload) for each in left)

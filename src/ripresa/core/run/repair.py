@@ -13,7 +13,7 @@ from ripresa.core.run.kind import RunKind
 from ripresa.core.run.replay import Guest
 from ripresa.core.run.state import RunState
 from ripresa.core.run.step import APPROVAL, PendingStep
-from ripresa.core.run.voided import effective_records
+from ripresa.core.run.voided import generations_in, without_void
 from ripresa.core.turn import Host, Turn
 from ripresa.protocol import journal
 from ripresa.protocol.errors import Failure, Refused
@@ -173,7 +173,7 @@ def rewinds(state: RunState, log: Sequence[Entry]) -> list[Rewound]:
     unrepeatable: set[int] = set()
     failed: list[int] = []
     locks: set[str] = set()
-    for _, record in effective_records(log):
+    for _, record in without_void(generations_in(log)[-1]):
         match record:
             case Requested():
                 requests[record.step] = record

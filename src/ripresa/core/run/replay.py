@@ -3,12 +3,12 @@
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import TypeAlias
 
 from ripresa.core.run import requests
 from ripresa.core.run.state import RunState
-from ripresa.core.run.voided import effective_records
+from ripresa.core.run.voided import Generation, generations_in, without_void
 from ripresa.protocol import values
 from ripresa.protocol.errors import Failure, Refused
 from ripresa.protocol.hostapi import (
@@ -46,17 +46,18 @@ async def feed_some(guest: Guest, events: deque[Event], quiet: bool) -> list[Com
 
 def load(run_id: str, log: Sequence[Entry]) -> "tuple[RunState, Replay] | None":
     """A run's state from its log, and the replay that will bring a guest up to it."""
-    records = list(effective_records(log))
-    state = RunState.fold(run_id, records)
+    generations = generations_in(log)
+    effective = list(map(without_void, generations))
+    state = RunState.fold(run_id, chain.from_iterable(effective))
     if state is None:
         return None
     begin = state.events[0]
     assert isinstance(begin, Begin)
-    begin.old_steps = _old_steps(log)
-    return state, Replay(state, records)
+    begin.old_steps = _old_steps(generations[-1])
+    return state, Replay(state, effective[-1])
 
 
-def _old_steps(log: Sequence[Entry]) -> tuple[OldStep, ...]:
+def _old_steps(generation: Generation) -> tuple[OldStep, ...]:
     """The steps that Ripresa 0.1.0 recorded, whose keys a guest can no longer make by itself.
 
     Steps that a repair has made void are included, so that a retried step keeps its idempotency
@@ -64,8 +65,7 @@ def _old_steps(log: Sequence[Entry]) -> tuple[OldStep, ...]:
     """
     by_key = {
         record.key: OldStep(record.key, record.op, record.target, record.digest)
-        for entry in log
-        for record in entry.records
+        for _, record in generation
         if type(record) is Requested and record.key_format == OLD_KEY_FORMAT
         # This leaves out the keys that a program chose, and those of steps taken for a machine.
         if not record.key.startswith("@") and record.key.rpartition("#")[2].isdecimal()

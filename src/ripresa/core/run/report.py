@@ -144,7 +144,9 @@ class History(Struct):
             case journal.Started():
                 self.source, self.params = record.source, values.decode(record.params)
                 self.owner = record.owner
-                self.steps, self.logs, self.unread_signals, self.children = [], [], [], []
+                self.steps, self.logs, self.children = [], [], []
+                if not (record.carried and record.carried.keeps_mailbox):
+                    self.unread_signals = []
             case journal.Requested():
                 self.steps.append(_requested(record, at))
             case journal.Attempted():

@@ -23,7 +23,7 @@ committed. `Started` makes a run ACTIVE, and these records move it on:
 
 From anywhere else, `Ended` leads to ENDED. Once a cancellation is requested the run can only end as
 cancelled, whatever its code does. `Rewound` is the retry of a failed run, and `Resumed` that of a
-halted one. To continue as new, a run replaces its journal with one that begins with `Started`.
+halted one. To continue as new, a run writes another `Started`, as `generations.py` describes.
 
 Users see a coarser status, which `summary.py` works out. `step.py` has the table for a step.
 tests/core/run/test_transitions.py reads this table, and holds simulated runs to it.
@@ -35,7 +35,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from ripresa.core.attempts import derive
-from ripresa.core.run.mailbox import Mailbox
+from ripresa.core.run.mailbox import RECORD_BYTES, Mailbox
 from ripresa.core.run.step import APPROVAL, WAITS, PendingStep, StepState, Timers
 from ripresa.core.run.stragglers import Stragglers
 from ripresa.core.trials import CRASHES_BEFORE_TRIAL
@@ -53,8 +53,6 @@ _TAKE_MAIL = ("wait_signal", "wait_request")
 # value in an object, so their result may be a little over the limit.
 _GIVE_VALUES = frozenset({"call", "call_entity", "spawn", "join"})
 
-# Roughly what a record costs in the store, apart from the text that it carries.
-_RECORD_BYTES = 32
 _REMEMBERED_CHILDREN = 10_000
 
 
@@ -101,6 +99,9 @@ class RunState:
         self.journal_bytes = byte_size(started.params)
         self.largest_value = self.journal_bytes  # Of its params, signals and results, in bytes.
         self.log_bytes = 0
+        self.stale_bytes = (
+            0  # What earlier generations have left in the journal, and is not needed.
+        )
         # A run counts its own spending until it has a tree, which then counts for it.
         self.spent = dict(carried.spent) if carried else {}
         self.tree = lineage.tree if lineage else ""
@@ -151,12 +152,19 @@ class RunState:
         self.is_over = False  # Its code has ended, even if the run still waits for stragglers.
 
     @classmethod
-    def fold(cls, run_id: str, records: Iterable[tuple[float, Record]]) -> "RunState | None":
-        """Build the state from records and their times. It is None if the run never started."""
-        state = None
+    def fold(
+        cls, run_id: str, records: Iterable[tuple[float, Record]], state: "RunState | None" = None
+    ) -> "RunState | None":
+        """Build the state from records and their times. It is None if the run never started.
+
+        `state` is that of the generation before these records, and must not be used afterwards.
+        """
         for at, record in records:
             if type(record) is Started:
-                state = cls(run_id, record, at)
+                earlier, state = state, cls(run_id, record, at)
+                if record.carried and record.carried.keeps_mailbox:
+                    assert earlier is not None
+                    state._take_over_mailbox(earlier, record.carried)
             elif state is not None:
                 state.apply(record, at)
         if state is not None:
@@ -217,7 +225,7 @@ class RunState:
 
     def apply(self, record: Record, at: float) -> None:
         self.at = at
-        self.journal_bytes += _RECORD_BYTES
+        self.journal_bytes += RECORD_BYTES
         # The records of every step come first, and avoid `match`, which is slower.
         if type(record) is Requested:
             self._request(record)
@@ -375,6 +383,14 @@ class RunState:
             queue = self.ready[handler] = deque()
         queue.append(step)
 
+    def _take_over_mailbox(self, earlier: "RunState", carried: journal.Carried) -> None:
+        mailbox = self.mailbox = earlier.mailbox.pass_on(carried)
+        self.journal_bytes += mailbox.size
+        self.largest_value = max(self.largest_value, mailbox.largest)
+        self.stale_bytes = earlier.stale_bytes + earlier.journal_bytes - mailbox.size
+        self.stale_bytes += RECORD_BYTES * (len(carried.signal_ids) + len(carried.answers))
+        self.stale_bytes += sum(len(answer or "") for answer in carried.answers.values())
+
     def _request(self, record: Requested) -> None:
         step = self.pending[record.step] = self.by_key[record.key] = PendingStep(record)
         self.requested = record.step + 1
@@ -429,7 +445,7 @@ class RunState:
     def _note(self, note: journal.Noted) -> None:
         self.journal_bytes += byte_size(note.text)
         if note.op == "log":
-            self.log_bytes += byte_size(note.text) + _RECORD_BYTES
+            self.log_bytes += byte_size(note.text) + RECORD_BYTES
         elif note.op == "phase":
             self.phase = note.text
         else:
