@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench peers lock
+.PHONY: demo test lint bench bench-fleet peers lock
 
 demo: .venv/ready
 	$(BIN)/python examples/demo/demo.py
@@ -20,6 +20,9 @@ lint: .venv/ready
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m compileall -q src benchmarks
 	.venv-bench/bin/python -m benchmarks $(ARGS)
+
+bench-fleet: .venv-bench/ready
+	services/only-loopback .venv-bench/bin/python -m benchmarks.fleet $(ARGS)
 
 peers:
 	services/install temporalio-cli=1.7
