@@ -19,4 +19,7 @@ A caller's message, such as a signal, enters at `Worker.ask` in the caller's own
   poller of a worker that does drive it claims it and runs the program on.
 - If another worker holds it, `Persistence.forward` puts the message in the instance's inbox in the
   store, where the holder's poller finds it. The reply comes back through this worker's own inbox.
+
+A caller that waits for a run is told by the notifier if the run's turns are taken here. Otherwise
+the poller passes the store's news to `watching.py`, which reads the runs that it names.
 """
