@@ -45,13 +45,19 @@ export type OperationError = StepError | Rejected | OutcomeUnknown | Cancelled |
  * `attempts` counts the first one. The pause starts at `backoff` and doubles each time.
  *
  * It stops growing at `max_backoff`: by default five minutes, or `backoff` if that is longer.
+ * `jitter`, from 0 to 1, shortens each pause by up to that share of it.
+ *
+ * `deadline` bounds all attempts and pauses together, from the start of the first attempt. With a
+ * deadline `attempts` is unlimited by default, and without one it is 3.
  */
 export interface Retry {
-  attempts?: number;
+  attempts?: number | null;
   backoff?: number | string;
   on?: ReadonlyArray<string> | null;
   never?: ReadonlyArray<string>;
   max_backoff?: number | string | null;
+  jitter?: number;
+  deadline?: number | string | null;
 }
 
 export interface TakenRequest {
@@ -111,6 +117,7 @@ export interface CallOptions {
   retry?: Retry | null;
   timeout?: number | string | null;
   key?: string | null;
+  heartbeat_timeout?: number | string | null;
 }
 
 /** The options of `ctx.sleep`. */

@@ -67,6 +67,7 @@ if TYPE_CHECKING:
     from ripresa.runtime.project import open_project as open_project
     from ripresa.runtime.runtime import Runtime as Runtime
     from ripresa.worker.handlers.base import CapabilityError as CapabilityError
+    from ripresa.worker.handlers.base import RetryAfter as RetryAfter
     from ripresa.worker.handlers.base import StepContext as StepContext
     from ripresa.worker.handlers.entity import EntityContext as EntityContext
     from ripresa.worker.handlers.machine import Done as Done
@@ -101,7 +102,7 @@ else:
         "protocol.operations": "Retry",
         "protocol.policy": "Policy",
         "runtime.runtime": "Runtime",
-        "worker.handlers.base": "CapabilityError StepContext",
+        "worker.handlers.base": "CapabilityError RetryAfter StepContext",
         "worker.handlers.entity": "EntityContext",
         "worker.handlers.machine": "Done Next",
     }

@@ -56,13 +56,19 @@ class Retry(TypedDict):
     """`attempts` counts the first one. The pause starts at `backoff` and doubles each time.
 
     It stops growing at `max_backoff`: by default five minutes, or `backoff` if that is longer.
+    `jitter`, from 0 to 1, shortens each pause by up to that share of it.
+
+    `deadline` bounds all attempts and pauses together, from the start of the first attempt. With a
+    deadline `attempts` is unlimited by default, and without one it is 3.
     """
 
-    attempts: NotRequired[int]
+    attempts: NotRequired[int | None]
     backoff: NotRequired[float | str]
     on: NotRequired[Sequence[str] | None]
     never: NotRequired[Sequence[str]]
     max_backoff: NotRequired[float | str | None]
+    jitter: NotRequired[float]
+    deadline: NotRequired[float | str | None]
 
 class TakenRequest(TypedDict):
     id: str
@@ -121,6 +127,7 @@ class _CallOptions(TypedDict):
     retry: NotRequired[Retry | None]
     timeout: NotRequired[float | str | None]
     key: NotRequired[str | None]
+    heartbeat_timeout: NotRequired[float | str | None]
 
 class _SleepOptions(TypedDict):
     """The options of `ctx.sleep`."""
@@ -234,7 +241,7 @@ class Context:
     """The run's id."""
 
     @overload
-    def call(self, name: str, args: Any = ..., *, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ...) -> Any:
+    def call(self, name: str, args: Any = ..., *, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> Any:
         """Call a capability."""
 
     @overload
@@ -444,7 +451,7 @@ class AsyncContext:
     """The run's id."""
 
     @overload
-    async def call(self, name: str, args: Any = ..., *, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ...) -> Any:
+    async def call(self, name: str, args: Any = ..., *, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> Any:
         """Call a capability."""
 
     @overload

@@ -18,7 +18,7 @@ from ripresa.app.names import capability_name, workflow_name
 from ripresa.app.registry import Registry
 from ripresa.core.turn import Admission, CallOptions
 from ripresa.protocol.checkpoints import BUILT_IN_ENTITY, entity_handler
-from ripresa.protocol.durations import Duration, seconds
+from ripresa.protocol.durations import Duration, positive_seconds, seconds
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.instances import checked_name
 from ripresa.protocol.messages import Quota
@@ -48,6 +48,7 @@ class App(Registry):
         *,
         retry: RetryPolicy | None = None,
         timeout: Duration | None = None,
+        heartbeat_timeout: Duration | None = None,
         at_most_once: bool = False,
         concurrency: int | None = None,
         rate: Rate | None = None,
@@ -60,20 +61,24 @@ class App(Registry):
         *,
         retry: RetryPolicy | None = None,
         timeout: Duration | None = None,
+        heartbeat_timeout: Duration | None = None,
         at_most_once: bool = False,
         concurrency: int | None = None,
         rate: Rate | None = None,
     ) -> F | Callable[[F], F]:
         """Let programs call a function, sync or async. Its signature is the schema of `args`.
 
-        `retry` and `timeout` are defaults that a call may replace. With `at_most_once`, an attempt
-        that times out or is interrupted is never repeated, and raises `OutcomeUnknown`.
+        `retry`, `timeout` and `heartbeat_timeout` are defaults that a call may replace. The last
+        times an attempt out once it has reported no progress or heartbeat for that long. With
+        `at_most_once`, an attempt that times out or is interrupted is never repeated, and raises
+        `OutcomeUnknown`.
         `concurrency` and `rate`, as in `(100, "1m")`, hold across all the workers of a store.
         """
         if callable(name):
             return self.capability()(name)
         options = replace(
-            _call_options(retry, timeout, at_most_once), quota=_quota(concurrency, rate)
+            _call_options(retry, timeout, heartbeat_timeout, at_most_once),
+            quota=_quota(concurrency, rate),
         )
 
         def register(function: F) -> F:
@@ -88,26 +93,41 @@ class App(Registry):
 
     @overload
     def entity(
-        self, name: str | None = None, /, *, timeout: Duration | None = "5m"
+        self,
+        name: str | None = None,
+        /,
+        *,
+        retry: RetryPolicy | None = None,
+        timeout: Duration | None = "5m",
+        heartbeat_timeout: Duration | None = None,
     ) -> Callable[[C], C]: ...
 
     def entity(
-        self, name: str | C | None = None, /, *, timeout: Duration | None = "5m"
+        self,
+        name: str | C | None = None,
+        /,
+        *,
+        retry: RetryPolicy | None = None,
+        timeout: Duration | None = "5m",
+        heartbeat_timeout: Duration | None = None,
     ) -> C | Callable[[C], C]:
         """Offer a class as an entity: its fields are the state, its methods the operations.
 
-        An operation that takes longer than `timeout` fails, and changes nothing.
+        An operation that takes longer than `timeout` fails, and changes nothing. While one waits
+        for a `retry`, the operations behind it wait too.
         """
         if isinstance(name, type):
-            return self.entity(timeout=timeout)(name)
-        longest = None if timeout is None else seconds(timeout)
+            return self.entity(retry=retry, timeout=timeout, heartbeat_timeout=heartbeat_timeout)(
+                name
+            )
+        options = _call_options(retry, timeout, heartbeat_timeout)
 
         def register(kind: C) -> C:
             known_as = checked_name(kind.__name__ if name is None else name, "entity name")
             if known_as.startswith(BUILT_IN_ENTITY):
                 raise Refused(f"entity names that start with {BUILT_IN_ENTITY!r} are Ripresa's own")
             self.add_handler(
-                entity_handler(known_as), EntityClass(known_as, kind, longest, self.handlers)
+                entity_handler(known_as), EntityClass(known_as, kind, options, self.handlers)
             )
             return kind
 
@@ -121,14 +141,15 @@ class App(Registry):
         phases: Sequence[str],
         retry: RetryPolicy | None = None,
         timeout: Duration | None = None,
+        heartbeat_timeout: Duration | None = None,
     ) -> Callable[[C], C]:
         """Offer a class as a machine, to `ctx.call` or to run by name. Params fill its fields.
 
         Each phase is a method that returns the next phase's name, a `Next` or a `Done`. The state
         is saved after each phase, so recovery never repeats one that has finished. `retry` and
-        `timeout` apply to each phase.
+        the timeouts apply to each phase.
         """
-        options = _call_options(retry, timeout)
+        options = _call_options(retry, timeout, heartbeat_timeout)
         workflow_name(capability_name(name))
 
         def register(kind: C) -> C:
@@ -205,9 +226,15 @@ def _at_least_one(**counts: int | None) -> None:
 
 
 def _call_options(
-    retry: RetryPolicy | None, timeout: Duration | None, once: bool = False
+    retry: RetryPolicy | None,
+    timeout: Duration | None,
+    heartbeat_timeout: Duration | None,
+    once: bool = False,
 ) -> CallOptions:
-    return CallOptions(_retry(retry), None if timeout is None else seconds(timeout), once)
+    longest = None if timeout is None else seconds(timeout)
+    if heartbeat_timeout is not None:
+        heartbeat_timeout = positive_seconds(heartbeat_timeout, "heartbeat_timeout")
+    return CallOptions(_retry(retry), longest, once, heartbeat_timeout=heartbeat_timeout)
 
 
 def _quota(concurrency: int | None, rate: Rate | None) -> Quota | None:
@@ -224,14 +251,12 @@ def _quota(concurrency: int | None, rate: Rate | None) -> Quota | None:
 def _retry(given: RetryPolicy | None) -> Retry | None:
     if given is None:
         return None
-    fields = msgspec.structs.asdict(given) if isinstance(given, Retry) else given
     try:
-        plain = msgspec.to_builtins(fields, enc_hook=_class_name)
+        plain = msgspec.to_builtins(given, enc_hook=_class_name)
         retry = msgspec.convert(plain, Retry)
     except (msgspec.ValidationError, TypeError) as error:
         raise Refused(f"bad retry policy: {error}".replace("`$.", "`")) from None
-    seconds(retry.backoff)
-    seconds(retry.max_backoff or 0)
+    retry.check()
     return retry
 
 

@@ -55,6 +55,7 @@ class CallOptions:
     quota: Quota | None = None
     machine: MachineEntry | None = None  # A call starts this machine, in place of an effect.
     operations: frozenset[str] = frozenset()  # For an entity, the names of its operations.
+    heartbeat_timeout: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +79,8 @@ class Effect(Struct, gc=False):
     priority: int = 0
     group: str = ""
     labels: dict[str, str] | None = None  # Those of its run.
+    heartbeat_timeout: float | None = None
+    last_progress: Json = "null"  # The latest that an earlier attempt reported.
 
 
 class Comparison(Protocol):

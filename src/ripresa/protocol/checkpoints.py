@@ -88,6 +88,9 @@ class BatchOutcome(Struct, array_like=True):
 
     state: Json
     calls: list[CallOutcome]
+    # If the last call failed and may be retried: as in `Finished`.
+    error_types: tuple[str, ...] = ()
+    retry_after: float | None = None
 
 
 class PhaseCall(Struct, array_like=True):

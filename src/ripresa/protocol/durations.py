@@ -38,6 +38,13 @@ def seconds(duration: Duration) -> float:
     return float(duration)
 
 
+def positive_seconds(duration: Duration, option: str) -> float:
+    """For an option with which no attempt could succeed if it were 0."""
+    if (length := seconds(duration)) == 0:
+        raise Refused(f"`{option}` must be longer than 0 s; to have none, leave it out")
+    return length
+
+
 def epoch_seconds(moment: Moment) -> float:
     if not isinstance(moment, str):
         if not abs(moment) <= LONGEST_SECONDS:

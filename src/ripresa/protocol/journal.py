@@ -142,6 +142,7 @@ class Attempted(_Record, frozen=True, tag="attempted"):
     step: int
     attempt: int
     at_most_once: bool = False
+    deadline: float | None = None  # When the step fails, whichever attempt it is at by then.
 
 
 class Retrying(_Record, frozen=True, tag="retrying"):
@@ -175,6 +176,7 @@ class Progressed(_Record, frozen=True, tag="progressed"):
     step: int
     attempt: int
     value: Json
+    is_sample: bool = False  # See `Progress`.
 
 
 class Settled(_Record, frozen=True, tag="settled"):

@@ -274,6 +274,7 @@ class Finished(Struct, frozen=True, gc=False):
     timed_out: bool = False
     # The attempt was stopped through no fault of its own, as when its worker shuts down.
     interrupted: bool = False
+    retry_after: float | None = None  # The pause that the attempt asked for, in seconds.
 
 
 class Progress(Struct, frozen=True):
@@ -281,6 +282,8 @@ class Progress(Struct, frozen=True):
 
     ticket: Ticket
     value: Json
+    # It is not a chunk, but the latest of the attempt's chunks and heartbeats, to resume from.
+    is_sample: bool = False
 
 
 class Survived(Struct, frozen=True):

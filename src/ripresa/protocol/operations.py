@@ -6,11 +6,12 @@ the first `positional` of them are passed in order, and the rest in a last objec
 
 from typing import Annotated, Any, ClassVar, Literal, NoReturn
 
-from msgspec import Meta, Raw, Struct
+from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 from msgspec.structs import FieldInfo
 
 from ripresa.protocol import results
-from ripresa.protocol.durations import JsonDuration, Moment
+from ripresa.protocol.durations import JsonDuration, Moment, positive_seconds, seconds
+from ripresa.protocol.errors import Refused
 
 # How a guest carries an operation out.
 #   step:   it sends a `Request`, and the program waits for the `Completion`.
@@ -75,13 +76,35 @@ class Retry(Struct, frozen=True, forbid_unknown_fields=True):
     """`attempts` counts the first one. The pause starts at `backoff` and doubles each time.
 
     It stops growing at `max_backoff`: by default five minutes, or `backoff` if that is longer.
+    `jitter`, from 0 to 1, shortens each pause by up to that share of it.
+
+    `deadline` bounds all attempts and pauses together, from the start of the first attempt. With a
+    deadline `attempts` is unlimited by default, and without one it is 3.
     """
 
-    attempts: Positive = 3
+    attempts: Positive | UnsetType | None = UNSET
     backoff: JsonDuration = 1.0
     on: tuple[str, ...] | None = None
     never: tuple[str, ...] = ()
     max_backoff: JsonDuration | None = None
+    jitter: Annotated[float, Meta(ge=0, le=1)] = 0.0
+    deadline: JsonDuration | None = None
+
+    @property
+    def most_attempts(self) -> int | None:
+        """None if only the deadline ends them."""
+        if self.attempts is UNSET:
+            return 3 if self.deadline is None else None
+        return self.attempts
+
+    def check(self) -> None:
+        """Raise `Refused` for what the types of the fields do not rule out."""
+        seconds(self.backoff)
+        seconds(self.max_backoff or 0)
+        if self.deadline is not None:
+            positive_seconds(self.deadline, "deadline")
+        elif self.attempts is None:
+            raise Refused('unlimited attempts need a `deadline`; add one, as in "deadline": "1h"')
 
 
 class CallCapability(Operation, frozen=True):
@@ -97,6 +120,7 @@ class CallCapability(Operation, frozen=True):
     retry: Retry | None = None
     timeout: JsonDuration | None = None
     key: Name | None = None
+    heartbeat_timeout: JsonDuration | None = None
 
 
 class Sleep(Operation, frozen=True):

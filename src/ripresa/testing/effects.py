@@ -89,6 +89,8 @@ class Effects:
                 self._latest[call.id] = 1
                 given = values.decode(call.args)
                 self.calls.append(Call(name, given, call.id, self._elapsed(), again))
+            if outcome.error_types:  # If it runs again, that is a retry and not a repeat.
+                del self._latest[call.id]
             return cast(values.Json, encode(outcome))
 
         return run, record
@@ -119,8 +121,12 @@ class Effects:
     async def _sleep(self, attempt: RunningAttempt, seconds: float) -> None:
         alarm = asyncio.get_running_loop().create_future()
         self.asleep[attempt] = (self._elapsed() + seconds, alarm)
+        # The fake stands for work that is going well, and the heartbeat timeout runs in real time.
+        silence = attempt.effect.heartbeat_timeout
         try:
-            await alarm
+            while not alarm.done():
+                attempt.heartbeat.beat()
+                await asyncio.wait([alarm], timeout=silence and silence / 4)
         finally:
             self.asleep.pop(attempt, None)
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from inspect import cleandoc
-from typing import Annotated, Any, NamedTuple, TypeVar, get_args, get_origin
+from typing import Annotated, Any, NamedTuple, TypeVar, Union, get_args, get_origin
 
-from msgspec import Raw, Struct, structs
+from msgspec import Raw, Struct, UnsetType, structs
 
 from ripresa import program
 from ripresa.protocol import operations
@@ -117,6 +117,8 @@ def doc_of(definition: type) -> str:
 
 def bare(hint: Any) -> Any:
     """The type without its `Annotated` constraints, and with `Any` in place of `Raw`."""
+    if UnsetType in get_args(hint):  # It only says that a field may be left out.
+        return Union[tuple(each for each in get_args(hint) if each is not UnsetType)]  # noqa: UP007
     return get_args(hint)[0] if get_origin(hint) is Annotated else Any if hint is Raw else hint
 
 

@@ -22,8 +22,9 @@ from ripresa.protocol.errors import Failure
 from ripresa.protocol.instances import name_of
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.messages import Finished, Message, Progress, Survived
-from ripresa.worker.failures import failure_of
+from ripresa.worker.failures import error_types, failure_of, pause_asked_by
 from ripresa.worker.handlers.base import Handler, Services, StepContext, WouldLoseFields
+from ripresa.worker.heartbeat import Heartbeat
 from ripresa.worker.stops import StopSigns
 from ripresa.worker.threads import Threads
 
@@ -60,6 +61,7 @@ class Attempt:
         "_context",
         "_encode",
         "_environment",
+        "_heartbeat",
         "_task",
         "_timed_out",
         "_timer",
@@ -86,6 +88,7 @@ class Attempt:
         self.result_on_timeout: Callable[[Failure], Any] | None = None
         self.variables = environment.variables.copy()
         self._context: StepContext | None = None
+        self._heartbeat: Heartbeat | None = None
         self._task: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._trial_timer: asyncio.TimerHandle | None = None
@@ -98,14 +101,24 @@ class Attempt:
     def services(self) -> Services:
         return self._environment.services
 
+    @property
+    def heartbeat(self) -> Heartbeat:
+        """It is made on first use, since most attempts never need one."""
+        if self._heartbeat is None:
+            loop, threads = self._environment.loop, self._environment.threads
+            self._heartbeat = Heartbeat(loop, threads, self.effect.ticket, self._deliver)
+        return self._heartbeat
+
     def context(self) -> StepContext:
-        ticket = self.effect.ticket
+        ticket, heartbeat, encode = self.effect.ticket, self.heartbeat, self._encode_progress
         self._context = StepContext(
             name_of(self.recipient.key),
             ticket.idempotency_key,
             ticket.attempt,
-            self._progress,
+            lambda value: heartbeat.stream(encode(value)),
             labels=dict(self.effect.labels or ()),
+            last_progress=values.decode(self.effect.last_progress),
+            _beat=lambda value: heartbeat.beat(None if value is None else encode(value)),
         )
         return self._context
 
@@ -144,15 +157,18 @@ class Attempt:
             self._timer = environment.loop.call_later(effect.timeout, self.time_out)
         if effect.trial is not None:
             self._trial_timer = environment.loop.call_later(effect.trial.seconds, self._survived)
+        if (silence := effect.heartbeat_timeout) is not None:
+            why = f"reported no progress or heartbeat for its heartbeat_timeout of {silence:g} s"
+            self.heartbeat.watch(silence, partial(self.time_out, why))
         if handler.is_async:
             self._await(call)
         else:
             job = partial(self.variables.run, self._call_if_wanted, call)
             environment.threads.submit(job, self._returned)
 
-    def time_out(self) -> None:
-        message = f"{self.effect.name} took longer than its timeout of {self.effect.timeout:g} s"
-        error = Failure("TimeoutError", "TimeoutError", message)
+    def time_out(self, why: str = "") -> None:
+        why = why or f"took longer than its timeout of {self.effect.timeout:g} s"
+        error = Failure("TimeoutError", "TimeoutError", f"{self.effect.name} {why}")
         ticket, self._timed_out = self.effect.ticket, True
         if self.result_on_timeout is None:
             self.give_up(Finished(ticket, "null", error, (error.type,), timed_out=True))
@@ -168,6 +184,8 @@ class Attempt:
         if self._context is not None:
             self._context.cancellation.set()
         self._cancel_task()
+        if self._heartbeat is not None:
+            self._heartbeat.stop(keep_latest=report is not None)
         if report is not None:
             self.recipient.deliver(report)
         self.report_withheld()
@@ -225,9 +243,8 @@ class Attempt:
 
     def _raised(self, error: BaseException) -> Finished:
         failure = self.explain(error)
-        # A retry policy may name the error's own type, or any of its base classes.
-        types = (failure.type, *(kind.__name__ for kind in type(error).__mro__))
-        return Finished(self.effect.ticket, error=failure, error_types=types)
+        types, pause = error_types(error, failure), pause_asked_by(error)
+        return Finished(self.effect.ticket, error=failure, error_types=types, retry_after=pause)
 
     def _conclude(self, finished: Finished) -> None:
         """Report the outcome, unless a stop of this process caused it or may have caused it."""
@@ -243,26 +260,27 @@ class Attempt:
         elif self._withhold_seconds and self.wanted:
             if self._timer is not None:
                 self._timer.cancel()
+            if self._heartbeat is not None:
+                self._heartbeat.stop(keep_latest=True)
             self._withheld, loop = finished, self._environment.loop
             self._timer = loop.call_later(self._withhold_seconds, self.report_withheld)
         else:
             self._end(finished)
 
-    def _progress(self, value: object) -> None:
-        """This is `StepContext.progress`, so it may be called from any thread."""
-        environment, services = self._environment, self.services
-        text = values.map_text(values.encode(value, "progress", services.limits), services.redact)
-        chunk = Progress(self.effect.ticket, text)
-        if self.wanted and asyncio._get_running_loop() is environment.loop:
-            self.recipient.deliver(chunk)
-        elif self.wanted:
-            environment.threads.hand_back(partial(self.recipient.deliver, chunk))
+    def _encode_progress(self, value: object) -> values.Json:
+        services = self.services
+        return values.map_text(values.encode(value, "progress", services.limits), services.redact)
+
+    def _deliver(self, progress: Progress) -> None:
+        self.recipient.deliver(progress)  # The recipient can change while the attempt runs.
 
     def _end(self, finished: Finished) -> None:
         if self._timer is not None:
             self._timer.cancel()
         if self._trial_timer is not None:
             self._trial_timer.cancel()
+        if self._heartbeat is not None:
+            self._heartbeat.stop(keep_latest=finished.error is not None or finished.interrupted)
         self.result_on_timeout = None  # it may refer back to this attempt, and keep it in memory
         reported, self.wanted = self.wanted, False
         if reported:

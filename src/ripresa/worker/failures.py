@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from ripresa.protocol import values
 from ripresa.protocol.errors import BadValue, Failure
-from ripresa.worker.handlers.base import CapabilityError, Services
+from ripresa.worker.handlers.base import CapabilityError, RetryAfter, Services
 
 _MESSAGE_CHARS = 4096
 
@@ -25,3 +25,12 @@ def failure_of(error: BaseException, services: Services) -> Failure:
     # It is shortened only after redaction, which would not recognise half of a secret.
     message = values.printable(redact(message)[:_MESSAGE_CHARS])
     return Failure("StepError", values.printable(str(kind)), message, data)
+
+
+def error_types(error: BaseException, failure: Failure) -> tuple[str, ...]:
+    """A retry policy may name the error's own type, or any of its base classes."""
+    return (failure.type, *(kind.__name__ for kind in type(error).__mro__))
+
+
+def pause_asked_by(error: BaseException) -> float | None:
+    return error.seconds if isinstance(error, RetryAfter) else None

@@ -12,7 +12,7 @@ from ripresa.compiler.analysis import fields_of
 from ripresa.compiler.checks.binding import Binding, usage
 from ripresa.protocol import values
 from ripresa.protocol.artifact import Diagnostic, Known, KnownCall
-from ripresa.protocol.durations import epoch_seconds, seconds
+from ripresa.protocol.durations import epoch_seconds, positive_seconds, seconds
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.operations import OPERATIONS, Retry, time_kind
 from ripresa.util.spelling import nearest
@@ -24,6 +24,7 @@ _TIMES = {
     "duration": (seconds, "bad-duration", "give seconds, from 0 to 1,000 years"),
     "moment": (epoch_seconds, "bad-moment", "give epoch seconds"),
 }
+_NEVER_ZERO = ("deadline", "heartbeat_timeout")
 _CARRY = "pass text, numbers, booleans, null, lists and objects with text keys"
 
 
@@ -69,6 +70,11 @@ def _check_retry(binding: Binding, policy: Known) -> Iterator[Diagnostic]:
         else:
             message, fix = f"`retry` has no option {name!r:.60}", nearest(name, (*_RETRY_FIELDS,))
             yield binding.problem(part.key or part.at, "unknown-option", message, fix)
+    attempts, deadline = policy.parts.get("attempts"), policy.parts.get("deadline")
+    has_deadline = not policy.complete if deadline is None else deadline.text != "null"
+    if attempts is not None and attempts.text == "null" and not has_deadline:
+        message, fix = "unlimited attempts need a `deadline`", 'add one, as in "deadline": "1h"'
+        yield binding.problem(attempts.at, "bad-option", message, fix)
 
 
 def _check_type(binding: Binding, field: FieldInfo, known: Known, fix: str) -> Iterator[Diagnostic]:
@@ -87,6 +93,8 @@ def _check_type(binding: Binding, field: FieldInfo, known: Known, fix: str) -> I
         read, code, fix = _TIMES[kind]
         try:
             read(value)
+            if field.name in _NEVER_ZERO:
+                positive_seconds(value, field.name)
         except Refused as error:
             message, _, advice = str(error).partition("; ")
             yield binding.problem(known.at, code, message, advice or fix)

@@ -55,6 +55,11 @@ class _Queued(Struct, frozen=True, array_like=True):
     crashes: int = 0
     # Those who sent the operation again under the same id, and also wait for its result.
     askers: tuple[Address, ...] = ()
+    # If it has failed and is to be retried: how often, the last time why, and when it next runs.
+    failures: int = 0
+    error: Failure | None = None
+    retry_at: float = 0.0
+    deadline: float | None = None
     survivals: int = 0  # `crashes` starts again with each: see `core/trials.py`.
 
     @property
@@ -67,6 +72,7 @@ class _Intent(Struct, frozen=True, array_like=True):
 
     ticket: Ticket
     ids: list[str]
+    began_at: float = 0.0
 
 
 class _Lock(Struct, frozen=True, array_like=True):
@@ -210,6 +216,11 @@ class EntityInstance(Checkpointed):
                 self._waits = [Wait("lock", name_of(lock.run), id=name_of(lock.run))]
                 if self._queue:
                     turn.needs.append(lock.run)
+        elif (first := self._queue_of(calls[0].id)[calls[0].id]).retry_at > turn.now:
+            # The operations behind it wait too, so that the order is kept.
+            self._status, self.wake_at = "waiting", first.retry_at
+            name, detail = f"{self._entity}.{calls[0].op}", f"{first.error!s:.300}"
+            self._waits = [Wait("retry", name, "", first.retry_at, first.failures, detail)]
         elif host.stopping or not host.drives or None in self._comparisons.values():
             self._status, self._waits, self.wake_at = "pending", [Wait("worker")], turn.now
         elif (options := host.options(self._handler)) is None:
@@ -228,8 +239,9 @@ class EntityInstance(Checkpointed):
             ticket = Ticket(0, first.crashes + first.survivals + 1, calls[0].id)
             batch = msgspec.json.encode(Batch(self._id, self.state, batched))
             effect = Effect(ticket, self._handler, batch, options.timeout, first.trial)
+            effect.heartbeat_timeout = options.heartbeat_timeout
             if not host.is_running(ticket.idempotency_key) and host.admit(effect):
-                self._intent[""] = _Intent(ticket, [call.id for call in batched])
+                self._intent[""] = _Intent(ticket, [call.id for call in batched], turn.now)
                 turn.effects.append(effect)
 
     def _wait_for_app(self, turn: Turn, detail: str) -> None:
@@ -277,8 +289,30 @@ class EntityInstance(Checkpointed):
                 self._state_fits = False
             if batch.state != self.state:
                 self._state[""] = batch.state
+            if batch.error_types and self._plans_retry(turn, intent, batch):
+                outcomes = outcomes[:-1]
         for id, outcome in zip(intent.ids, outcomes, strict=False):
             self._conclude(turn, id, outcome)
+
+    def _plans_retry(self, turn: Turn, intent: _Intent, batch: BatchOutcome) -> bool:
+        """Leave the batch's last operation in the queue, if it failed and is to be retried."""
+        id, options = intent.ids[len(batch.calls) - 1], turn.host.options(self._handler)
+        queue, retry = self._queue_of(id), options.retry if options else None
+        queued = queue[id]
+        ticket = Ticket(0, queued.failures + 1, id)
+        failed = Finished(ticket, error_types=batch.error_types, retry_after=batch.retry_after)
+        pause = attempts.pause_before_retry(retry, failed)
+        deadline = queued.deadline or attempts.deadline_of(retry, intent.began_at)
+        if pause is None or (deadline is not None and turn.now + pause >= deadline):
+            return False
+        queue[id] = replace(
+            queued,
+            failures=ticket.attempt,
+            error=batch.calls[-1].error,
+            retry_at=turn.now + pause,
+            deadline=deadline,
+        )
+        return True
 
     def _conclude(self, turn: Turn, id: str, outcome: CallOutcome) -> None:
         """Remove a finished operation from the queue, and tell everyone who waits for it."""

@@ -9,7 +9,16 @@ from collections import deque
 import msgspec
 
 from ripresa.core import attempts, trials
-from ripresa.core.run import checks, misfits, peers, prerequisites, requests, restores, stopping
+from ripresa.core.run import (
+    checks,
+    journal_room,
+    misfits,
+    peers,
+    prerequisites,
+    requests,
+    restores,
+    stopping,
+)
 from ripresa.core.run.context import TurnContext
 from ripresa.core.run.kind import Code
 from ripresa.core.run.step import PendingStep
@@ -21,8 +30,9 @@ from ripresa.protocol.errors import Failure
 from ripresa.protocol.instances import key_of
 from ripresa.protocol.journal import Attempted, Cleared, Crashed, Progressed, Retrying, Withdrawn
 from ripresa.protocol.messages import Finished, Progress, Survived, Ticket, Use
-from ripresa.protocol.operations import CallCapability, Operation
+from ripresa.protocol.operations import CallCapability, Operation, Retry
 from ripresa.protocol.policy import Policy
+from ripresa.protocol.values import byte_size
 
 
 def dispatch(context: TurnContext, code: Code) -> None:
@@ -82,11 +92,16 @@ def _dispatch_queue(
             priority=state.shown_options.priority,
             group=state.shown_options.group(turn.host.fair_by) or state.started.workflow,
             labels=state.shown_options.labels,
+            heartbeat_timeout=options.heartbeat_timeout
+            if call.heartbeat_timeout is None
+            else seconds(call.heartbeat_timeout),
+            last_progress=step.last_progress,
         )
         if not turn.host.admit(effect):
             held_back.append(step)
             break
-        context.record(Attempted(number, step.attempt + 1, options.at_most_once))
+        deadline = step.deadline or attempts.deadline_of(call.retry or options.retry, turn.now)
+        context.record(Attempted(number, step.attempt + 1, options.at_most_once, deadline=deadline))
         turn.effects.append(effect)
         if options.quota is not None and options.quota.rate is not None:
             turn.ask(step.holds[0].prerequisite, Use(step.holds[0].holder))
@@ -146,11 +161,12 @@ def _retry_or_fail(
     state, request, host = context.state, step.request, context.turn.host
     own_retry = _call_of(context, step).retry
     options = host.options(step.handler) or CallOptions()
-    pause = attempts.pause_before_retry(own_retry or options.retry, finished)
+    retry = own_retry or options.retry
+    due = _next_attempt_at(context, step, retry, finished)
     # Retries that the program asked for count against its budget. Otherwise a short timeout with
     # many attempts would buy it any number of calls for the price of one.
     charges = request.charges if own_retry else ()
-    if pause is None:
+    if due is None:
         context.settle(step, error=error)
     elif state.journal_bytes >= host.limits.journal_bytes:
         context.exceed("journal_bytes", "the journal is full", request.place)
@@ -158,13 +174,33 @@ def _retry_or_fail(
         context.fail("BudgetExceeded", reason, request.place)
     else:
         context.release(step)
-        context.record(Retrying(request.step, error, context.turn.now + pause, charges))
+        error = journal_room.error_to_keep(context, step, retry or Retry(), error)
+        context.record(Retrying(request.step, error, due, charges))
+
+
+def _next_attempt_at(
+    context: TurnContext, step: PendingStep, retry: Retry | None, finished: Finished
+) -> float | None:
+    pause = attempts.pause_before_retry(retry, finished)
+    if pause is None:
+        return None
+    due = context.turn.now + max(
+        pause, journal_room.shortest_pause(context, step, retry or Retry())
+    )
+    return due if step.deadline is None or due < step.deadline else None
 
 
 def note_progress(context: TurnContext, progress: Progress) -> None:
-    has_room = context.state.journal_bytes < context.turn.host.limits.journal_bytes
-    if has_room and _attempting(context, progress.ticket) is not None:
-        context.record(Progressed(progress.ticket.step, progress.ticket.attempt, progress.value))
+    """A sample is recorded even if chunks no longer are, since the next attempt resumes from it."""
+    step, value = _attempting(context, progress.ticket), progress.value
+    if step is None:
+        return
+    if progress.is_sample:
+        is_kept = value != step.last_progress
+    else:
+        is_kept = journal_room.takes_chunk(context, byte_size(value))
+    if is_kept:
+        context.record(Progressed(step.request.step, step.attempt, value, progress.is_sample))
 
 
 def note_survival(context: TurnContext, survived: Survived) -> None:

@@ -12,7 +12,7 @@ from ripresa.protocol import operations as ops
 from ripresa.protocol import policy, values
 from ripresa.protocol.artifact import Manifest
 from ripresa.protocol.checkpoints import BUILT_IN_ENTITY, builtin_handler, entity_handler
-from ripresa.protocol.durations import Duration, Moment, epoch_seconds, seconds
+from ripresa.protocol.durations import Duration, Moment, epoch_seconds, positive_seconds, seconds
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.hostapi import Request
 from ripresa.protocol.instances import checked_name, entity_key
@@ -109,12 +109,15 @@ def _check_call(context: TurnContext, manifest: Manifest, call: ops.CallCapabili
     if call.timeout is not None:
         seconds(call.timeout)
     if call.retry is not None:
-        seconds(call.retry.backoff)
-        seconds(call.retry.max_backoff or 0)
+        call.retry.check()
+    if call.heartbeat_timeout is not None:
+        positive_seconds(call.heartbeat_timeout, "heartbeat_timeout")
     if options is None or options.machine is None:
         return None
     if call.retry is not None:
         raise Refused(f"{call.name} is a machine, whose phases have a retry policy of their own")
+    if call.heartbeat_timeout is not None:
+        raise Refused(f"{call.name} is a machine, whose phases have their own heartbeat_timeout")
     return _deadline(context, call.timeout, None)
 
 

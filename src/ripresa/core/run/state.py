@@ -232,6 +232,8 @@ class RunState:
         elif type(record) is journal.Attempted:
             step = self.running[record.step] = self.pending[record.step]
             step.begin_attempt(record)
+            if record.deadline is not None and step.deadline is None:
+                self.timers.set_deadline(step, record.deadline)
         elif type(record) is journal.Settled:
             step = self._drop(record.step)
             size = byte_size(record.value)
@@ -304,7 +306,13 @@ class RunState:
             case journal.Released():
                 self._reset(record.step)
             case journal.Progressed():
-                self.journal_bytes += byte_size(record.value)
+                self.pending[record.step].last_progress = record.value
+                # Samples do not count towards the limit, since a step that is past it still needs
+                # them. Its worker bounds their rate.
+                if record.is_sample:
+                    self.journal_bytes -= RECORD_BYTES
+                else:
+                    self.journal_bytes += byte_size(record.value)
             case journal.Unlocked():
                 del self.locks[record.key]
             case journal.Taken():

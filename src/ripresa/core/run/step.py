@@ -44,6 +44,7 @@ from ripresa.protocol.errors import Failure
 from ripresa.protocol.journal import Requested
 from ripresa.protocol.messages import Address
 from ripresa.protocol.operations import OPERATIONS, Operation
+from ripresa.protocol.values import Json
 
 # The prerequisite that a person meets. Any other is the key of a tree, a queue or an entity.
 APPROVAL = "approval"
@@ -89,6 +90,8 @@ class PendingStep(Struct, eq=False, gc=False):
     withdrawn: bool = False  # One of its attempts was withdrawn.
     at_most_once: bool = False
     error: Failure | None = None  # The error of its last attempt.
+    deadline: float | None = None  # When it fails, whichever attempt it is at. It has a timer too.
+    last_progress: Json = "null"
 
     # If the run takes this step for a machine: where the result goes, and the call of the machine.
     asker: Address | None = None
@@ -157,11 +160,15 @@ class Timers:
         step.due = due
         heappush(self._heap, (due, step.request.step))
 
+    def set_deadline(self, step: PendingStep, deadline: float) -> None:
+        step.deadline = deadline
+        heappush(self._heap, (deadline, step.request.step))
+
     def next_due(self) -> float | None:
         while self._heap:
             due, number = self._heap[0]
             step = self._pending.get(number)
-            if step is not None and step.due == due:
+            if step is not None and due in (step.due, step.deadline):
                 return due
             heappop(self._heap)
         return None

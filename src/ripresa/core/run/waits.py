@@ -7,6 +7,7 @@ with the payload. The program then sees it as it sees any other result.
 
 from msgspec.structs import replace
 
+from ripresa.core import attempts
 from ripresa.core.run import prerequisites
 from ripresa.core.run.context import TurnContext
 from ripresa.core.run.mailbox import request_id, signal_id
@@ -42,6 +43,8 @@ def fire_timers(context: TurnContext) -> None:
         request = step.request
         if request.op == "sleep":
             context.settle(step)
+        elif due == step.deadline:
+            _miss_deadline(context, step)
         elif due != request.due:
             state.enqueue(step)  # The pause before its next attempt is over.
         else:
@@ -50,6 +53,15 @@ def fire_timers(context: TurnContext) -> None:
             )
             context.call_off(step)
             context.settle(step, error=Failure("TimeoutError", "TimeoutError", f"{what} timed out"))
+
+
+def _miss_deadline(context: TurnContext, step: PendingStep) -> None:
+    if step.is_running and step.at_most_once:
+        error = attempts.outcome_unknown(step.handler, "was cut off by its deadline")
+    else:
+        error = attempts.past_deadline(step.handler, step.error)
+    context.call_off(step)
+    context.settle(step, error=error)
 
 
 def deliver_one(context: TurnContext) -> None:

@@ -3,15 +3,19 @@
 import inspect
 import threading
 from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 from ripresa.core.turn import CallOptions
+from ripresa.protocol.durations import Duration, seconds
 from ripresa.protocol.errors import Failure, Refused
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.policy import Policy
 from ripresa.protocol.values import Json
+from ripresa.worker.heartbeat import Heartbeat
 
 
 class CapabilityError(Exception):
@@ -21,6 +25,39 @@ class CapabilityError(Exception):
         super().__init__(message)
         self.type = type
         self.data = data
+
+
+class RetryAfter(CapabilityError):
+    """Raise this to fail the attempt, and choose the pause before the next one.
+
+    `pause` is a duration, or the value of a Retry-After header: seconds as text, or a date.
+    """
+
+    def __init__(
+        self, pause: Duration, message: str = "", *, type: str | None = None, data: object = None
+    ) -> None:
+        self.seconds = _pause_seconds(pause)
+        message = message or f"it asked to be tried again after {self.seconds:g} s"
+        super().__init__(message, type=type, data=data)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A process pool pickles an error, by default as if its message were its only argument."""
+        return type(self), (self.seconds, str(self)), vars(self)
+
+
+def _pause_seconds(pause: Duration) -> float:
+    if isinstance(pause, str):
+        from email.utils import parsedate_to_datetime  # It is slow to import.
+
+        with suppress(ValueError):
+            return _pause_seconds(float(pause))
+        with suppress(ValueError):
+            moment = parsedate_to_datetime(pause)
+            pause = moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.now(UTC)
+    if isinstance(pause, timedelta):
+        pause = pause.total_seconds()
+    # A pause is often worked out from a moment, which may just have passed.
+    return seconds(max(pause, 0) if isinstance(pause, int | float) else pause)
 
 
 class BadState(Refused):
@@ -42,6 +79,16 @@ class StepContext:
     # Set when the attempt has timed out or is no longer wanted. A coroutine is also cancelled.
     cancellation: threading.Event = field(default_factory=threading.Event)
     labels: dict[str, str] = field(default_factory=dict)  # a copy of the run's
+    # The latest value that an earlier attempt gave to `progress` or `heartbeat`, or None.
+    last_progress: Any = None
+    _beat: Callable[[object], None] = field(default=lambda _: None, repr=False)
+
+    def heartbeat(self, value: object = None) -> None:
+        """Show that the attempt is alive, and with a value, how far it is. Any thread may call it.
+
+        Unlike `progress` it keeps only the latest value, so it may be called as often as you like.
+        """
+        self._beat(value)
 
     @property
     def cancelled(self) -> bool:
@@ -86,6 +133,9 @@ class Caller(Protocol):
 
     @property
     def services(self) -> Services: ...
+
+    @property
+    def heartbeat(self) -> Heartbeat: ...
 
     def context(self) -> StepContext: ...
 

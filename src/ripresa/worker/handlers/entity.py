@@ -4,6 +4,7 @@ An operation that fails changes nothing, and does not affect the others in its b
 """
 
 import asyncio
+import dataclasses
 import inspect
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -28,8 +29,10 @@ from ripresa.protocol.errors import Failure, NotFound
 from ripresa.protocol.instances import entity_key
 from ripresa.protocol.limits import Limits
 from ripresa.util.spelling import closest
+from ripresa.worker.failures import error_types, pause_asked_by
 from ripresa.worker.handlers.base import Bound, Caller, Handler, WouldLoseFields, is_async
 from ripresa.worker.handlers.shapes import BadDefinition, Signature, StateShape
+from ripresa.worker.heartbeat import Heartbeat
 
 # No reply is sent, and no change is safe from a crash, until the whole batch ends. So a batch that
 # has taken this long, or whose results are this large, leaves its other calls to the next batch.
@@ -47,7 +50,12 @@ class EntityContext:
     idempotency_key: str  # the same if a crash makes this operation run again
     _limits: Limits
     _handlers: Mapping[str, Handler]
+    _heartbeat: Heartbeat
     _signals: list[EntitySignal] = field(default_factory=list)
+
+    def heartbeat(self) -> None:
+        """Show that the operation is alive, for its entity's `heartbeat_timeout`."""
+        self._heartbeat.beat()
 
     def signal(
         self, entity: str, key: str | int, op: str, args: Mapping[str, Any] | None = None
@@ -72,7 +80,7 @@ class EntityClass:
         self,
         name: str,
         kind: type,
-        timeout: float | None = None,
+        options: CallOptions | None = None,
         handlers: Mapping[str, Handler] | None = None,
     ) -> None:
         """`handlers` are the app's, among which are the entities that this one may signal."""
@@ -93,7 +101,8 @@ class EntityClass:
                 f"{name}.{self.shape.required[0]} needs a default: an entity is never created,"
                 " and starts from its defaults"
             )
-        self.options = CallOptions(timeout=timeout, operations=frozenset(self.methods))
+        operations = frozenset(self.methods)
+        self.options = dataclasses.replace(options or CallOptions(), operations=operations)
         self.coroutines = {op for op, method in self.methods.items() if is_async(method)}
         self.is_async = bool(self.coroutines)
 
@@ -121,11 +130,14 @@ class _BatchRunner:
         self._entity = entity
         self._batch = batch
         self._caller = caller
+        self._heartbeat = caller.heartbeat
         self._outcome = BatchOutcome(batch.state, [])
         # The number of the running call, and the state before it. They are one tuple because a
         # timeout reads them from another thread.
         self._latest = 0, batch.state
         self._timed_out = False
+        # As with a capability, bad arguments and a result that cannot be kept are never retried.
+        self._in_operation = False
 
     def run(self) -> BatchOutcome:
         for call in self._calls():
@@ -160,9 +172,9 @@ class _BatchRunner:
         self._timed_out = True
         number, state = self._latest
         entity, op = self._entity, self._batch.calls[number].op
-        message = f"{entity.name}.{op} took longer than its timeout of {entity.options.timeout:g} s"
+        message = timeout.message.replace(entity_handler(entity.name), f"{entity.name}.{op}", 1)
         failed = CallOutcome(error=replace(timeout, message=message))
-        return BatchOutcome(state, [*self._outcome.calls[:number], failed])
+        return BatchOutcome(state, [*self._outcome.calls[:number], failed], (timeout.type,))
 
     def _calls(self) -> Iterator[EntityCall]:
         """Yield the batch's calls, until it has used up its time or its size."""
@@ -170,6 +182,8 @@ class _BatchRunner:
         for number, call in enumerate(self._batch.calls):
             self._latest = number, self._outcome.state
             yield call
+            if self._outcome.error_types:  # Later calls must not overtake one that is retried.
+                return
             chars += len(self._outcome.calls[-1].value)
             if time.monotonic() > deadline or chars > _BATCH_CHARS or self._timed_out:
                 return
@@ -177,20 +191,28 @@ class _BatchRunner:
     def _prepare(self, call: EntityCall) -> tuple[Callable[[], Any], Callable[[Any], None]]:
         """The operation, bound to a copy of the state, and a function that keeps its changes."""
         entity, limits, outcome = self._entity, self._caller.limits, self._outcome
+        self._in_operation = False
         signature = entity.signature(call.op)
         arguments = signature.parse(call.args)
-        context = EntityContext(self._batch.key, call.id, limits, entity.handlers)
+        context = EntityContext(self._batch.key, call.id, limits, entity.handlers, self._heartbeat)
         if name := signature.context_parameter:
             arguments[name] = context
         instance = entity.shape.open(outcome.state)
         known = list(vars(instance))
 
         def keep(result: Any) -> None:
+            self._in_operation = False
             value = signature.encode_result(result, limits)
             outcome.state = entity.shape.dump(instance, known, limits)
             outcome.calls.append(CallOutcome(value, None, context._signals))
 
+        self._in_operation = True
         return partial(entity.methods[call.op], instance, **arguments), keep
 
     def _fail(self, error: BaseException) -> None:
-        self._outcome.calls.append(CallOutcome(error=self._caller.explain(error)))
+        outcome, failure = self._outcome, self._caller.explain(error)
+        outcome.calls.append(CallOutcome(error=failure))
+        outcome.retry_after = pause_asked_by(error)
+        has_policy = self._entity.options.retry is not None
+        if self._in_operation and (has_policy or outcome.retry_after is not None):
+            outcome.error_types = error_types(error, failure)
