@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -19,11 +18,14 @@ from ripresa.protocol.limits import Limits
 from ripresa.protocol.policy import Policy
 from ripresa.protocol.views import Views
 from ripresa.runtime.diagnosis import diagnose
+from ripresa.util.cache import Cache
 from ripresa.worker import workflows
+from ripresa.worker.artifacts import CACHED_BYTES, cached_size
 from ripresa.worker.worker import Worker
 
-_CACHED = 2048
-_CACHED_VIEWS = 32
+_CACHED_CASES = 16_384
+# This is for the artifacts whose views are cached, and views are several times their size.
+_VIEWED_BYTES = 8 << 20
 
 
 class Programs:
@@ -38,12 +40,12 @@ class Programs:
         self._limits = limits
         self.policies = policies
         self._prewarm = prewarm
-        self._by_path: dict[Path, Artifact] = {}
-        self._by_hash: dict[str, Artifact] = {}
+        self._by_path: Cache[Path, str] = Cache(_CACHED_CASES)  # The hash that it last had.
+        self._by_hash: Cache[str, Artifact] = Cache(CACHED_BYTES)
         # The programs that passed the checks. An app only gains handlers, so they would pass again.
-        self._admitted: set[tuple[str, Profile, bytes]] = set()
+        self._admitted: Cache[tuple[str, Profile, bytes], None] = Cache(_CACHED_CASES)
         self._compiling = asyncio.Lock()
-        self._views: OrderedDict[str, Views] = OrderedDict()
+        self._views: Cache[str, Views] = Cache(_VIEWED_BYTES)
         self._deriving = asyncio.Lock()
 
     def leave_loop(self) -> None:
@@ -63,7 +65,7 @@ class Programs:
         case = (artifact.hash, profile, msgspec.json.encode(narrower) if narrower else b"")
         if case not in self._admitted:
             _refuse_errors(artifact, self.diagnose(artifact, profile, narrower))
-            self._admitted.add(case)
+            self._admitted.put(case, None)
         return artifact
 
     async def sound(self, worker: Worker, program: Program) -> Artifact:
@@ -79,12 +81,10 @@ class Programs:
 
     async def views(self, artifact: Artifact) -> Views:
         async with self._deriving:
-            views = self._views.pop(artifact.hash, None) or await asyncio.to_thread(
-                views_of, artifact.source, self._limits
-            )
-            self._views[artifact.hash] = views
-            if len(self._views) > _CACHED_VIEWS:
-                self._views.popitem(last=False)
+            views = self._views.get(artifact.hash)
+            if views is None:
+                views = await asyncio.to_thread(views_of, artifact.source, self._limits)
+                self._views.put(artifact.hash, views, cached_size(artifact))
             return views
 
     async def load(self, worker: Worker | None, program: Program) -> Artifact:
@@ -113,7 +113,7 @@ class Programs:
 
     def _cached(self, program: Program) -> Artifact | None:
         if isinstance(program, Path):
-            artifact = self._by_path.get(program)
+            artifact = self._by_hash.get(self._by_path.get(program, ""))
             return artifact if artifact and _is_unchanged(program, artifact.source) else None
         if isinstance(program, Source):
             return self._by_hash.get(program.digest())
@@ -125,13 +125,9 @@ class Programs:
         )
 
     def _remember(self, program: Program, artifact: Artifact) -> None:
-        if len(self._by_hash) >= _CACHED or len(self._by_path) >= _CACHED:
-            self._by_hash.clear()
-            self._by_path.clear()
-            self._admitted.clear()
-        self._by_hash[artifact.hash] = artifact
+        self._by_hash.put(artifact.hash, artifact, cached_size(artifact))
         if isinstance(program, Path):
-            self._by_path[program] = artifact
+            self._by_path.put(program, artifact.hash)
 
 
 async def published(worker: Worker, reference: str) -> tuple[Artifact, tuple[Policy, ...]]:

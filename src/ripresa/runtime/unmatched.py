@@ -10,6 +10,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
+import msgspec
+
 from ripresa.app import App
 from ripresa.protocol import values
 from ripresa.protocol.errors import StoreError
@@ -19,6 +21,7 @@ from ripresa.protocol.operations import OPERATIONS
 from ripresa.protocol.policy import Policy, Subject, matches
 from ripresa.runtime.listing import pages
 from ripresa.store.contract import Query
+from ripresa.util.cache import Cache
 from ripresa.util.spelling import closest
 from ripresa.worker.handlers.machine import Phase
 from ripresa.worker.worker import Worker
@@ -29,6 +32,7 @@ _ELSEWHERE = "correct or remove it, unless another worker's app has it"
 # Two workflows often have similar names, so only a very close one suggests a typo.
 _TYPO_SIMILARITY = 0.8
 _REMEMBERED = 1024
+_EXAMINED_CASES = 16_384
 
 
 class Unmatched(NamedTuple):
@@ -71,20 +75,18 @@ class Reporter:
     def __init__(self, app: App, policies: tuple[Policy, ...]) -> None:
         self._app = app
         self._policies = policies
-        # For each workflow, the policies that were last examined, so that a start rarely repeats
-        # it.
-        self._examined: dict[str, tuple[Policy, ...]] = {}
+        # Each workflow and its policies that were examined, so that a start rarely repeats that.
+        self._examined: Cache[tuple[str, bytes], None] = Cache(_EXAMINED_CASES)
         self._said: set[Unmatched] = set()
 
     async def examine(
         self, worker: Worker, narrower: tuple[Policy, ...] = (), workflow: str = ""
     ) -> None:
         """Log what matches nothing. `workflow` has a run, so it exists even if unpublished."""
-        if self._examined.get(workflow) == narrower:
+        case = (workflow, msgspec.json.encode(narrower) if narrower else b"")
+        if case in self._examined:
             return
-        if len(self._examined) >= _REMEMBERED:
-            self._examined.clear()
-        self._examined[workflow] = narrower
+        self._examined.put(case, None)
         app, policies = self._app, (*self._policies, *narrower)
         self._say([*in_policies(policies, app), *in_limits(app)])
         named = [
@@ -100,7 +102,8 @@ class Reporter:
         with suppress(StoreError):  # A start must not fail for the sake of a warning.
             query = Query(kind="workflow")
             known = {name_of(each.key) async for page in pages(worker, query) for each in page}
-            self._say(_in_workflow_names(named, known | self._examined.keys() - {""}, app))
+            known.update(name for name, _ in self._examined if name)
+            self._say(_in_workflow_names(named, known, app))
 
     async def examine_start(self, worker: Worker, start: Start) -> None:
         if start.owner:  # What a stranger submits must not fill the operator's log.

@@ -1,7 +1,6 @@
 """What the requests to one server share."""
 
 import asyncio
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -10,11 +9,13 @@ from ripresa.client.run import Run
 from ripresa.core.run.report import RunReport
 from ripresa.runtime.runtime import Runtime
 from ripresa.server.access import confinement
+from ripresa.util.cache import Cache
 
 T = TypeVar("T")
 
-_CACHED = 32
 _CACHED_STEPS = 400_000
+# Each run counts as at least this many steps, since even a few may have large results.
+_LEAST_STEPS = _CACHED_STEPS // 128
 
 
 class Service:
@@ -25,18 +26,13 @@ class Service:
         self.confinement = confinement(settings.expose)
         self.closing = False
         self._waits: dict[asyncio.Timeout, Callable[[], Awaitable[bool]]] = {}
-        self._reading: OrderedDict[str, tuple[Run, int]] = OrderedDict()
+        self._reading: Cache[str, Run] = Cache(_CACHED_STEPS)
 
     async def report(self, id: str) -> RunReport:
         """A run's report. Recent handles are kept, so asking again reads only what is new."""
-        run = self._reading[id][0] if id in self._reading else await self.runtime.get(id)
+        run = self._reading.get(id) or await self.runtime.get(id)
         report = await run.report()
-        self._reading.pop(id, None)
-        self._reading[id] = run, len(report.history.steps)
-        while len(self._reading) > _CACHED or (
-            len(self._reading) > 1 and sum(n for _, n in self._reading.values()) > _CACHED_STEPS
-        ):
-            self._reading.popitem(last=False)
+        self._reading.put(id, run, max(len(report.history.steps), _LEAST_STEPS))
         return report
 
     async def wait_for(

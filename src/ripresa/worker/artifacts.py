@@ -5,7 +5,6 @@ manifest is never trusted.
 """
 
 import asyncio
-from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import inf
@@ -19,16 +18,23 @@ from ripresa.protocol.instances import Head, key_of
 from ripresa.protocol.journal import JOURNAL_FORMAT, Entry, SourceKept, decode_entry, encode_entry
 from ripresa.protocol.limits import Limits
 from ripresa.store.contract import ABSENT, Commit, Store, first_version
+from ripresa.util.cache import Cache
 from ripresa.worker.commits import GroupCommit
 
-_CACHED = 2048
-_CACHED_BYTES = 256 << 20
+CACHED_BYTES = 256 << 20
+# Each artifact counts as at least this large, so a cache has at most 8,192 of them.
+_LEAST_BYTES = 32 << 10
 
 # Before a source is used, its time in the store is updated ("stamped"), unless it is fresher than
 # this. Pruning spares a source for far longer than that after its stamp. By then, the run or the
 # workflow version that needs the source has been stored, and protects it.
 _FRESH_SECONDS = 60.0
 SPARED_SECONDS = 3600.0
+
+
+def cached_size(artifact: Artifact) -> int:
+    """What an artifact counts towards `CACHED_BYTES`."""
+    return max(_LEAST_BYTES, len(artifact.code) + sum(map(len, artifact.source.files.values())))
 
 
 @dataclass(slots=True)
@@ -53,17 +59,15 @@ class Artifacts:
         self._limits = replace(limits, source_bytes=1 << 40)
         self._clock = clock
         self._prewarm = prewarm
-        self._known: OrderedDict[str, _Known] = OrderedDict()
-        self._bytes = 0
+        self._known: Cache[str, _Known] = Cache(CACHED_BYTES)
         self._loading = asyncio.Lock()
 
     async def get(self, hash: str) -> Artifact:
-        if hash not in self._known:
+        known = self._known.get(hash)
+        if known is None:
             async with self._loading:
-                if hash not in self._known:
-                    self._remember(await self._load(hash))
-        self._known.move_to_end(hash)
-        return self._known[hash].artifact
+                known = self._known.get(hash) or self._remember(await self._load(hash))
+        return known.artifact
 
     async def keep(self, artifact: Artifact) -> None:
         """Store the source of an artifact that the caller compiled, so any worker can get it."""
@@ -105,8 +109,4 @@ class Artifacts:
         return await asyncio.to_thread(compile_source, source, self._limits)
 
     def _remember(self, artifact: Artifact) -> _Known:
-        known = self._known[artifact.hash] = _Known(artifact)
-        self._bytes += len(artifact.code)
-        while len(self._known) > _CACHED or (self._bytes > _CACHED_BYTES and len(self._known) > 1):
-            self._bytes -= len(self._known.popitem(last=False)[1].artifact.code)
-        return known
+        return self._known.put(artifact.hash, _Known(artifact), cached_size(artifact))

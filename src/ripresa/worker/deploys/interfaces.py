@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import TypeVar
 
 from ripresa.protocol.artifact import Manifest
 from ripresa.protocol.instances import Head, key_of
@@ -15,12 +14,10 @@ from ripresa.protocol.journal import (
     encode_entry,
 )
 from ripresa.store.contract import ABSENT, Commit, Store, first_version
+from ripresa.util.cache import Cache
 from ripresa.worker.commits import GroupCommit
 from ripresa.worker.deploys.comparison import Comparison
 from ripresa.worker.deploys.offers import Offers
-
-K = TypeVar("K")
-V = TypeVar("V")
 
 _CACHE_SIZE = 4096
 # Many programs use nothing of the app. Their empty interface is never stored.
@@ -44,8 +41,8 @@ class Interfaces:
         self._redact = redact
         self._clock = clock
         # An app may gain handlers while it runs, so their number is part of each cache key.
-        self._digests: dict[tuple[Manifest, int], str] = {}
-        self._comparisons: dict[tuple[tuple[str, ...], int], Comparison] = {}
+        self._digests: Cache[tuple[Manifest, int], str] = Cache(_CACHE_SIZE)
+        self._comparisons: Cache[tuple[tuple[str, ...], int], Comparison] = Cache(_CACHE_SIZE)
         # When many runs start at once, one goes to the store and the others use its result.
         self._lock = asyncio.Lock()
 
@@ -55,22 +52,24 @@ class Interfaces:
         if known := self._digests.get(key):
             return known
         async with self._lock:
-            if key not in self._digests:
-                interface = self._offers.interface(manifest)
-                _remember(self._digests, key, await self._write(interface))
-                own = Comparison(self._offers, [interface], self._redact)
-                _remember(self._comparisons, ((self._digests[key],), key[1]), own)
-            return self._digests[key]
+            if known := self._digests.get(key):
+                return known
+            interface = self._offers.interface(manifest)
+            name = self._digests.put(key, await self._write(interface))
+            own = Comparison(self._offers, [interface], self._redact)
+            self._comparisons.put(((name,), key[1]), own)
+            return name
 
     async def compare(self, digests: tuple[str, ...]) -> Comparison:
         """Compare this app with the stored interfaces that have these digests."""
         key = digests, self._offers.size
-        if key not in self._comparisons:
-            async with self._lock:
-                if key not in self._comparisons:
-                    found = [each for one in digests if (each := await self._read(one)) is not None]
-                    _remember(self._comparisons, key, Comparison(self._offers, found, self._redact))
-        return self._comparisons[key]
+        if known := self._comparisons.get(key):
+            return known
+        async with self._lock:
+            if known := self._comparisons.get(key):
+                return known
+            found = [each for one in digests if (each := await self._read(one)) is not None]
+            return self._comparisons.put(key, Comparison(self._offers, found, self._redact))
 
     def state_misfit(self, handler: str, state: bytes | str) -> str | None:
         problem = self._offers.state_misfit(handler, state)
@@ -100,9 +99,3 @@ class Interfaces:
             case [InterfaceKept(interface)]:
                 return interface
         return None
-
-
-def _remember(cache: dict[K, V], key: K, value: V) -> None:
-    if len(cache) >= _CACHE_SIZE:
-        del cache[next(iter(cache))]
-    cache[key] = value
