@@ -71,6 +71,17 @@ async def test_the_least_recently_used_process_makes_way():
 
 
 @on_loop
+async def test_one_program_too_many_does_not_cost_every_run_a_process():
+    pids = set()
+    async with fake_pool(capacity=Capacity(processes=10)) as pool:
+        for number in [*range(11)] * 6:
+            driver = Driver(pool, f"program {number}")
+            pids.add(await driver.do("pid"))
+            await driver.do("finish")
+    assert len(pids) < 33
+
+
+@on_loop
 async def test_more_programs_than_processes_take_turns_without_replay():
     alive, most = set(), 0
 

@@ -66,7 +66,7 @@ def test_policies_that_alternate_are_each_examined_once(world, monkeypatch):
     (source,) = sources(1)
     with world.open(serve=False) as rt:
         rt.start(source)
-        examined = calls_of(monkeypatch, unmatched, "in_policies")
+        examined = calls_of(monkeypatch, unmatched, "in_limits")
         for most in [1, 2] * 5:
             rt.start(source, policy=Policy(max_calls={"*": most}))
-    assert len(examined) == 2
+    assert len(examined) == 4  # Each is examined for its admission, and once for the log.

@@ -1,8 +1,8 @@
 """The pool of guest processes, which decides where each run goes.
 
 The pool is a bounded cache. Runs of one program and tenant share a process. When the pool is full,
-the least recently used process that can be spared is ended, and its runs replay when they are next
-needed.
+an empty process is ended, or else the least recently used that can be spared, whose runs replay
+when they are next needed.
 """
 
 import asyncio
@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from random import Random
 from time import monotonic
 from typing import TypeAlias
 
@@ -119,6 +120,7 @@ class GuestPool:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._admission_due = False
+        self._random = Random(0)
         self._closed = False
 
     def prewarm(self, language: Language) -> None:
@@ -230,17 +232,16 @@ class GuestPool:
 
     def _spare_guest(self) -> Guest | None:
         """Return the process that costs least to end: an empty one, or the longest unused."""
+        if empty := [guest for guest in self._guests if not guest.runs]:
+            return self._random.choice(empty)  # `util/cache.py` says why this is not the oldest.
         now = monotonic()
         spares = (
             guest
             for guest in self._guests
-            if not guest.runs
-            or (
-                guest.resting
-                and (now - guest.used_at > REST_SECONDS or now - guest.started_at > TURN_SECONDS)
-            )
+            if guest.resting
+            and (now - guest.used_at > REST_SECONDS or now - guest.started_at > TURN_SECONDS)
         )
-        return min(spares, key=lambda guest: (bool(guest.runs), guest.used_at), default=None)
+        return min(spares, key=lambda guest: guest.used_at, default=None)
 
     def _vacated(self, program: Program, guest: Guest) -> None:
         """Handle a process that has ended or lost its last run, which may let a waiting run in."""
