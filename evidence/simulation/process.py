@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from msgspec import structs
 
@@ -14,6 +14,7 @@ from evidence.simulation.releases import Release
 from evidence.simulation.store import FaultyStore, at_once
 from evidence.simulation.versions import app_of
 from ripresa import Runtime, StoreError
+from ripresa.core.turn import Peer
 from ripresa.store.contract import LEASE_SECONDS
 
 if TYPE_CHECKING:
@@ -36,6 +37,20 @@ class _SimulatedRuntime(Runtime):
         self._settings = replace(
             self._settings, clock=world.timeline.clock, entropy=random.randbytes
         )
+
+    async def __aenter__(self) -> Self:
+        await super().__aenter__()
+        self.worker.peers.get = self._peers  # type: ignore[method-assign]
+        return self
+
+    async def _peers(self, fresh: bool) -> list[Peer]:
+        """The other processes that serve, which would otherwise be read from the store."""
+        return [
+            Peer(each.worker_id, dict.fromkeys(it.handlers, it.max_tasks))
+            for each in self._process.world.processes
+            if each is not self._process and each.serves and each.runtime and not each.loop.dead
+            for it in [each.runtime._settings]
+        ]
 
     async def _open_store(self) -> Any:
         return FaultyStore(self._process)

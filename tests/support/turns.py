@@ -39,6 +39,7 @@ class FakeHost:
     """In place of a guest it has `program`, a function from one event to a list of commands."""
 
     limits, deploys, policies = DEFAULT_LIMITS, OneVersion(), ()
+    worker, others = "me", ()
     drives, adopted, stopping, has_room = True, False, False, True
     restores, fair_by = Restores(), ""
 
@@ -66,6 +67,9 @@ class FakeHost:
 
     def admit(self, effect):
         return self.has_room
+
+    async def peers(self, fresh=False):
+        return self.others
 
     async def journal(self):
         return list(self.log)

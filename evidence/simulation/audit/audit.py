@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
+import msgspec
+
 from evidence.simulation.audit.books import Books
 from evidence.simulation.audit.bounds import Bounds
 from evidence.simulation.audit.mail import Mail
@@ -14,8 +16,8 @@ from evidence.simulation.scenario import Scenario
 from ripresa import StepContext
 from ripresa.protocol import values
 from ripresa.protocol.instances import kind_of, name_of
-from ripresa.protocol.journal import decode_entry
-from ripresa.protocol.messages import Operate, decode_message
+from ripresa.protocol.journal import Entry, Stored, decode_entry
+from ripresa.protocol.messages import Assign, Operate, decode_message
 from ripresa.store.contract import Commit
 
 _MISFITS = {
@@ -47,6 +49,7 @@ class Audit:
         self.last_write_at = 0.0
         self._timeline = timeline
         self._executions: Counter[str] = Counter()
+        self._assigned: dict[str, dict[int, StepStory]] = {}  # by remote step, and then by number
         self._tags_by_key: dict[str, str] = {}
 
     def commit(self, process: str, commit: Commit, applied: bool) -> None:
@@ -73,6 +76,12 @@ class Audit:
                 self.runs[id].read(process, entry)
             elif kind == "entity":
                 self.books.read(process, entry)
+            elif kind == "step":
+                self._read_remote_step(process, key, entry)
+        for to, data in commit.sends:
+            if isinstance(assign := decode_message(data, to), Assign):
+                number = msgspec.msgpack.decode(assign.effect)["ticket"][0]
+                self._assigned.setdefault(to, {})[number] = self.runs[name_of(key)].steps[number]
         if kind == "run" and entries:
             self.bounds.check_shares()
             self.books.check_exclusion(self.runs.values())
@@ -103,6 +112,18 @@ class Audit:
         else:
             history.violate(Invariant.INTENT, f"{tag} ran, and was never requested")
         return earlier
+
+    def _read_remote_step(self, process: str, key: str, entry: Entry) -> None:
+        """A remote step commits the intent of its attempt itself, and its run hears of it later."""
+        cells = [c for record in entry.records if isinstance(record, Stored) for c in record.cells]
+        for cell in cells:
+            intent = cell.table == "intent" and cell.value and msgspec.msgpack.decode(cell.value)
+            if intent and not intent["announced"]:
+                number, attempt, _ = intent["ticket"]
+                step = self._assigned[key][number]
+                step.intents.append((process, attempt))
+                self.bounds.attempt(step)
+                self.history.coverage["attempts of remote steps"] += 1
 
     def _keep(self, commit: Commit) -> None:
         key = commit.key

@@ -55,7 +55,7 @@ class StepStory:
         if not holds:
             self.history.violate(invariant, f"{self.tag or self.request.key} {problem}")
 
-    def attempt(self, process: str, number: int, at: float) -> None:
+    def attempt(self, number: int, at: float) -> None:
         self.attempts += 1
         self.require(not self.running, Invariant.RECORDED, "has two attempts under way")
         self.require(number == self.attempts, Invariant.ATTEMPTS, f"has a second attempt {number}")
@@ -64,7 +64,6 @@ class StepStory:
         self.require(
             self.approved or self.request.target != "guarded", Invariant.LIMITS, "is unapproved"
         )
-        self.intents.append((process, number))
         self.running = True
 
     def back_off(self, until: float) -> None:
@@ -139,8 +138,10 @@ class RunStory:
     def _read_of_step(self, step: StepStory, record: Record, process: str, at: float) -> None:
         match record:
             case journal.Attempted():
-                step.attempt(process, record.attempt, at)
-                self._audit.bounds.attempt(step)
+                step.attempt(record.attempt, at)
+                if record.began_at is None:
+                    step.intents.append((process, record.attempt))
+                    self._audit.bounds.attempt(step)
             case journal.Retrying():
                 step.running = False
                 step.back_off(record.due)

@@ -5,6 +5,7 @@ from functools import partial
 
 from ripresa.core.checkpoint.entity import EntityInstance
 from ripresa.core.checkpoint.queue import Queue
+from ripresa.core.checkpoint.remote_step import RemoteStep
 from ripresa.core.checkpoint.schedule import Schedule
 from ripresa.core.checkpoint.tree import Tree
 from ripresa.core.checkpoint.workflow import Workflow
@@ -29,6 +30,7 @@ def kind_of_run(opening: Start | Started) -> RunKind:
 _KINDS: dict[str, Callable[[str, Sequence[Entry]], Instance]] = {
     "run": partial(RunInstance, kind_of=kind_of_run),
     "entity": EntityInstance,
+    "step": RemoteStep,
     "queue": Queue,
     "tree": Tree,
     "schedule": Schedule,

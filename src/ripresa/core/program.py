@@ -66,6 +66,7 @@ class _ProgramCode(Code):
     def __init__(self, state: RunState, host: Host, artifact: Artifact) -> None:
         self._host = host
         self._artifact = artifact
+        self.manifest = artifact.manifest
         # Untrusted code gets a process of its own. So does a transient program that cannot be
         # replayed, since it would be lost if a neighbour brought a shared process down.
         self._isolated = state.is_untrusted(host.policies) or (

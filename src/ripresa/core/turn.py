@@ -5,11 +5,12 @@ records, messages and effects, and may ask the worker for facts through `Host`. 
 the turn, and only then sends its messages and starts its effects.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from ripresa.core.trials import Trial
 from ripresa.protocol.artifact import Artifact, Manifest
@@ -25,6 +26,7 @@ from ripresa.protocol.messages import (
     Reply,
     Start,
     StoredMessage,
+    Terms,
     Ticket,
     Timetable,
 )
@@ -39,6 +41,10 @@ REOFFER_SECONDS = 10.0
 
 class MachineEntry(Protocol):
     """How to start one machine of the app. Each method makes its argument name that machine."""
+
+    @property
+    def name(self) -> str:
+        """The phase that it begins with."""
 
     def start(self, start: Start) -> Start: ...
 
@@ -56,6 +62,19 @@ class CallOptions:
     machine: MachineEntry | None = None  # A call starts this machine, in place of an effect.
     operations: frozenset[str] = frozenset()  # For an entity, the names of its operations.
     heartbeat_timeout: float | None = None
+
+    @property
+    def terms(self) -> Terms:
+        return Terms(self.at_most_once, self.quota, self.machine.name if self.machine else "")
+
+    def applied_to(self, effect: "Effect") -> "Effect":
+        """A routed effect, with these options in place of those that its call left open."""
+        timeout, heartbeat = effect.timeout, effect.heartbeat_timeout
+        return replace(
+            effect,
+            timeout=self.timeout if timeout is None else timeout,
+            heartbeat_timeout=self.heartbeat_timeout if heartbeat is None else heartbeat,
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +100,14 @@ class Effect(Struct, gc=False):
     labels: dict[str, str] | None = None  # Those of its run.
     heartbeat_timeout: float | None = None
     last_progress: Json = "null"  # The latest that an earlier attempt reported.
+    run_id: str = ""  # This is given if its run is not the instance that starts it.
+
+
+class Peer(NamedTuple):
+    """Another live worker that serves the store."""
+
+    id: str
+    handlers: Mapping[str, int]  # Those that it offers, each with its most attempts at once.
 
 
 class Comparison(Protocol):
@@ -137,6 +164,10 @@ class Host(Protocol):
     """All that a turn may ask of the worker that takes it. Nothing here has an effect."""
 
     @property
+    def worker(self) -> str:
+        """The worker's id."""
+
+    @property
     def limits(self) -> Limits: ...
 
     @property
@@ -184,6 +215,9 @@ class Host(Protocol):
 
     def admit(self, effect: Effect) -> bool:
         """Reserve room for an effect. If there is none, the instance gets a turn when there is."""
+
+    async def peers(self, fresh: bool = False) -> Sequence[Peer]:
+        """The other workers, as they were up to a second ago or, with `fresh`, as they are now."""
 
     async def journal(self) -> list[Entry]:
         """The instance's own log, as last committed."""

@@ -15,6 +15,7 @@ from ripresa.protocol.values import Json
 Kind = Literal[
     "run",
     "entity",
+    "step",  # A step that a run has routed to another worker.
     "queue",
     "tree",
     "schedule",
@@ -93,6 +94,7 @@ class Wait(Struct, frozen=True, omit_defaults=True, gc=False):
     attempt: int = 0
     detail: str = ""
     id: str = ""  # of the approval, or of the other run
+    remote: bool = False  # the step runs on, or is queued for, any worker that offers it
 
 
 class Head(Struct, frozen=True, array_like=True, gc=False):

@@ -19,7 +19,7 @@ from ripresa.protocol.checksums import sealed, unsealed
 from ripresa.protocol.errors import Failure, StoreError
 from ripresa.protocol.instances import Status
 from ripresa.protocol.interfaces import Interface
-from ripresa.protocol.messages import Address, Lineage
+from ripresa.protocol.messages import Address, Lineage, Terms
 from ripresa.protocol.policy import Budget, Policy
 from ripresa.protocol.run_options import DEFAULT_OPTIONS, RunOptions
 from ripresa.protocol.step_keys import OLD_KEY_FORMAT
@@ -123,7 +123,7 @@ class Unblocked(_Record, frozen=True, tag="cleared"):
 
 
 class Released(_Record, frozen=True, tag="released"):
-    """The step gave back a permit that it had not used."""
+    """The step gave back a permit that it had not used, or was handed back by another worker."""
 
     step: int
 
@@ -143,6 +143,30 @@ class Attempted(_Record, frozen=True, tag="attempted"):
     attempt: int
     at_most_once: bool = False
     deadline: float | None = None  # When the step fails, whichever attempt it is at by then.
+    # For a remote step, which has committed the intent itself, and reports the attempt afterwards.
+    began_at: float | None = None
+
+
+class Routed(_Record, frozen=True, tag="routed"):
+    """The step's next attempt is queued for any worker that offers its handler."""
+
+    step: int
+    at_most_once: bool = False
+
+
+class Stranded(_Record, frozen=True, tag="stranded"):
+    """No live worker can take the routed step. It will not start unless it is routed again."""
+
+    step: int
+    obstacle: str
+
+
+class Learned(_Record, frozen=True, tag="learned"):
+    """Another worker has told the terms of the step's handler."""
+
+    step: int
+    terms: Terms
+    due: float | None = None  # When the call times out, if the handler is a machine.
 
 
 class Retrying(_Record, frozen=True, tag="retrying"):
@@ -200,7 +224,7 @@ class Stopping(_Record, frozen=True, tag="stopping"):
     key: str  # The key of the program's step that the work was for.
     target: str
     deadline: float
-    child: str = ""  # The child's key, if the work is a child.
+    child: str = ""  # The key of the child or the remote step, if the work is not in this worker.
     lock: str = ""  # The key of the `lock` step that the step was inside.
     is_cleanup: bool = False  # The step was asked for after the run's cancellation.
 
@@ -386,6 +410,9 @@ Record: TypeAlias = (
     | Released
     | Launched
     | Attempted
+    | Routed
+    | Stranded
+    | Learned
     | Retrying
     | Crashed
     | Cleared

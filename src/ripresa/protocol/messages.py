@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from ripresa.protocol.artifact import Manifest, Profile
 from ripresa.protocol.checksums import sealed, unsealed
 from ripresa.protocol.errors import Failure, StoreError
+from ripresa.protocol.operations import Retry
 from ripresa.protocol.policy import Budget, Policy
 from ripresa.protocol.run_options import DEFAULT_OPTIONS, RunOptions
 from ripresa.protocol.values import Json
@@ -231,29 +232,6 @@ class SetSchedule(InboxMessage, frozen=True, tag="schedule"):
     seed: str = ""
 
 
-StoredMessage: TypeAlias = (
-    Reply
-    | Visit
-    | Signal
-    | Start
-    | CancelRun
-    | Answer
-    | Watch
-    | Unwatch
-    | TakeStep
-    | RetryRun
-    | Upgrade
-    | Operate
-    | Acquire
-    | Use
-    | Release
-    | Join
-    | Draw
-    | Publish
-    | SetSchedule
-)
-
-
 class Ticket(Struct, frozen=True, array_like=True, gc=False):
     """Names one attempt at one effect."""
 
@@ -263,7 +241,7 @@ class Ticket(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Finished(Struct, frozen=True, gc=False):
-    """An attempt has ended. This is never stored: if it is lost, the attempt counts as crashed."""
+    """An attempt has ended. If this is lost before a commit, the attempt counts as crashed."""
 
     ticket: Ticket
     value: Json = "null"
@@ -292,6 +270,78 @@ class Survived(Struct, frozen=True):
     ticket: Ticket
 
 
+# Between a run and its remote steps
+
+
+class Terms(Struct, frozen=True, omit_defaults=True):
+    """What a run has to know of a handler before an attempt, even if its worker lacks it."""
+
+    at_most_once: bool = False
+    quota: Quota | None = None
+    first_phase: str = ""  # Only a machine has this.
+
+
+NO_TERMS = Terms()
+
+
+class Assign(InboxMessage, frozen=True, tag="assign"):
+    """Have any worker that offers its handler make one attempt at a step."""
+
+    run: str  # The key of the run, which gets the reports.
+    effect: bytes  # The core's `Effect`, as MessagePack.
+    terms: Terms  # Those that the run has met. A worker with stricter ones hands the step back.
+    # The worker must fit these interfaces, unless this is None, and have these roles and repos.
+    interfaces: tuple[str, ...] | None = None
+    needs: tuple[str, ...] = ()
+    manifest: Manifest | None = None  # If this is given, the worker reports its interface for it.
+    # The queue and the holder of each permit that is to be used when the attempt starts.
+    rate_permits: tuple[Address, ...] = ()
+    restores: int = 0  # See `core/run/restores.py`.
+
+
+class Recall(InboxMessage, frozen=True, tag="recall"):
+    """Cancel a remote step. `reply_to` is answered once no attempt at it executes."""
+
+
+class Report(InboxMessage, frozen=True, tag="report"):
+    """News of a remote step. With no `began_at` and no `obstacle`, the step is handed back."""
+
+    ticket: Ticket
+    terms: Terms = NO_TERMS  # Those of the reporting worker's handler.
+    began_at: float | None = None
+    interface: str = ""  # The digest of that worker's interface.
+    retry: Retry | None = None  # The handler's own policy.
+    progress: Progress | None = None
+    survived: Survived | None = None
+    finished: Finished | None = None
+    crashed: bool = False
+    obstacle: str = ""  # Why no live worker can take the step.
+
+
+StoredMessage: TypeAlias = (
+    Reply
+    | Visit
+    | Signal
+    | Start
+    | CancelRun
+    | Answer
+    | Watch
+    | Unwatch
+    | TakeStep
+    | RetryRun
+    | Upgrade
+    | Operate
+    | Acquire
+    | Use
+    | Release
+    | Join
+    | Draw
+    | Publish
+    | SetSchedule
+    | Assign
+    | Recall
+    | Report
+)
 Message: TypeAlias = StoredMessage | Finished | Progress | Survived
 
 _encode = msgspec.msgpack.Encoder().encode

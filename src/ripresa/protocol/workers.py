@@ -36,3 +36,5 @@ class WorkerInfo(Struct, frozen=True):
     only: tuple[str, ...]  # The patterns that narrow its offers. With none, it offers everything.
     offers: WorkerOffers
     load: WorkerLoad
+    # For routing: each of its handlers, by internal name, with its most attempts at once.
+    handlers: dict[str, int] = {}

@@ -18,6 +18,7 @@ from ripresa.protocol.labels import checked_label_name
 from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
 from ripresa.protocol.policy import Subject
 from ripresa.runtime.backlogs import visit_backlogs
+from ripresa.runtime.fleet import follow_fleet
 from ripresa.runtime.local import Local
 from ripresa.runtime.programs import Programs
 from ripresa.runtime.transport import LocalTransport
@@ -129,6 +130,7 @@ class Runtime(Client):
             if self._settings.serve:
                 await self._unmatched.examine(worker)
                 stack.callback(worker.spawn(get_ready(worker)).cancel)
+                stack.callback(worker.spawn(follow_fleet(worker)).cancel)
                 stack.callback(worker.spawn(visit_backlogs(worker)).cancel)
             self._opened, self._closing = worker, stack.pop_all()
         return self

@@ -41,6 +41,8 @@ def current_head(instance: StoredInstance) -> Head:
     head = instance.head
     if head.status != "running" or instance.holder is not None:
         return head
+    if any(wait.remote for wait in head.waiting_for):  # It is parked, and its steps run elsewhere.
+        return head
     return replace(head, waiting_for=(Wait("worker", detail="its process died"), *head.waiting_for))
 
 

@@ -61,6 +61,7 @@ class Announcer:
             only=only,
             offers=_offers(worker),
             load=_load(worker),
+            handlers=_handlers(worker),
         )
         self._app_size: int | None = None  # As it was when the app's version was worked out.
         self._rewrite_at = 0.0
@@ -87,6 +88,7 @@ class Announcer:
                 info = replace(
                     info, version=_version(), app_version=app_version, offers=_offers(worker)
                 )
+                info = replace(info, handlers=_handlers(worker))
             if info != self._info or worker.loop.time() >= self._rewrite_at:
                 await self._publish(info)
             await asyncio.sleep(_CHECK_SECONDS)
@@ -121,6 +123,14 @@ def _offers(worker: Worker) -> WorkerOffers:
         resources.get("repos", ()),
         resources.get("knowledge", ()),
     )
+
+
+def _handlers(worker: Worker) -> dict[str, int]:
+    settings = worker.settings
+    return {
+        name: settings.max_tasks if handler.is_async else settings.max_threads
+        for name, handler in settings.handlers.items()
+    }
 
 
 def _load(worker: Worker) -> WorkerLoad:

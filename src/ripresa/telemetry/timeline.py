@@ -105,8 +105,9 @@ class Timeline:
                 step = self._steps[record.step]
                 tries = self._tries[record.step] = self._tries.get(record.step, 0) + 1
                 details = {"step": record.step, "attempt": record.attempt}
+                began = record.began_at or at
                 self.attempts[record.step] = Episode(
-                    "attempt", step.op, step.target, at, f"{step.path}/{tries}", step, details
+                    "attempt", step.op, step.target, began, f"{step.path}/{tries}", step, details
                 )
             case journal.Settled():
                 outcome = "completed" if record.error is None else "failed"

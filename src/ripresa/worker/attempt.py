@@ -112,7 +112,7 @@ class Attempt:
     def context(self) -> StepContext:
         ticket, heartbeat, encode = self.effect.ticket, self.heartbeat, self._encode_progress
         self._context = StepContext(
-            name_of(self.recipient.key),
+            self.effect.run_id or name_of(self.recipient.key),
             ticket.idempotency_key,
             ticket.attempt,
             lambda value: heartbeat.stream(encode(value)),

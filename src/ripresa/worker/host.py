@@ -1,10 +1,10 @@
 """The `Host` that the core is given: everything that one instance's turns may ask of the worker."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
 
-from ripresa.core.turn import Admission, CallOptions, Deploys, Effect, Published, Restores
+from ripresa.core.turn import Admission, CallOptions, Deploys, Effect, Peer, Published, Restores
 from ripresa.guests.errors import Exhausted
 from ripresa.guests.pool import Conversation, GuestPool
 from ripresa.protocol.artifact import Artifact
@@ -19,6 +19,7 @@ from ripresa.worker import workflows
 from ripresa.worker.artifacts import Artifacts
 from ripresa.worker.dispatcher import Dispatcher
 from ripresa.worker.handlers.base import Handler
+from ripresa.worker.peers import Peers
 from ripresa.worker.persistence import Persistence
 from ripresa.worker.state import WorkerState
 
@@ -36,6 +37,7 @@ class HostResources(Struct, frozen=True, kw_only=True):
     store: Store
     artifacts: Artifacts
     guests: GuestPool
+    peers: Peers
 
 
 class ActorHost:
@@ -49,6 +51,7 @@ class ActorHost:
         persistence: Persistence,
         dispatcher: Dispatcher,
     ) -> None:
+        self.worker = state.id
         self.limits = resources.limits
         self.policies = resources.policies
         self.deploys = resources.deploys
@@ -98,6 +101,9 @@ class ActorHost:
 
     def admit(self, effect: Effect) -> bool:
         return self._dispatcher.admit(effect)
+
+    async def peers(self, fresh: bool = False) -> Sequence[Peer]:
+        return await self._resources.peers.get(fresh)
 
     async def journal(self) -> list[Entry]:
         return await self._persistence.committed_log()

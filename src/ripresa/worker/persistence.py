@@ -125,6 +125,8 @@ class Persistence:
 
         state, head, wake_at = self._state, instance.head, instance.wake_at
         due_soon = wake_at is not None and wake_at < turn.now + _HOLD_SECONDS
+        # An instance that needs something is due for whichever worker offers that.
+        due_soon = due_soon and not (head is not None and head.needs)
         hold = instance.busy or (due_soon and turn.host.drives and not state.stopping)
         version = self.version + 1 if self.version != ABSENT else first_version(turn.now)
         own_inbox = self._own_inbox  # a reply to a caller in this process is delivered in memory

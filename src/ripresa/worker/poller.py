@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Collection
 
 from msgspec import Struct
 
@@ -33,6 +34,7 @@ class Poller(Struct, frozen=True):
     clients: Clients
     scopes: Scopes
     origin: OriginWatch
+    handlers: Collection[str]
 
     async def run(self) -> None:
         """Poll until cancelled. Raises `Fenced` if the store will never work again."""
@@ -97,7 +99,8 @@ class Poller(Struct, frozen=True):
         if state.stopping or (among is not None and not among):
             return True
         before = len(actors)
-        for key in await self.store.claim(state.id, state.clock(), _CLAIM_BATCH, among):
+        offers = [*self.handlers, self.clients.key]
+        for key in await self.store.claim(state.id, state.clock(), _CLAIM_BATCH, among, offers):
             self.registry.actor(key).check_inbox()
         return len(actors) - before < _CLAIM_BATCH
 

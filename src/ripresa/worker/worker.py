@@ -30,6 +30,7 @@ from ripresa.worker.host import HostResources
 from ripresa.worker.notifier import Notifier
 from ripresa.worker.observer import Observer, Witness
 from ripresa.worker.origin import OriginWatch
+from ripresa.worker.peers import Peers
 from ripresa.worker.persistence import Persistence
 from ripresa.worker.poller import Poller
 from ripresa.worker.registry import Registry
@@ -78,6 +79,7 @@ class Worker:
         self.artifacts = Artifacts(store, commits, limits, clock, guests.prewarm)
         self.interfaces = Interfaces(store, commits, settings.offers, settings.redact, clock)
         self.clients = Clients(key_of("worker", self.id))
+        self.peers = Peers(store, state)
         self._origin = OriginWatch(store, state)
         self._scopes = Scopes(settings.serve)
         self._stop_signs = StopSigns(self._loop_is_shutting_down)
@@ -100,9 +102,17 @@ class Worker:
             store=store,
             artifacts=self.artifacts,
             guests=guests,
+            peers=self.peers,
         )
         self._poller = Poller(
-            state, store, commits, self.registry, self.clients, self._scopes, self._origin
+            state,
+            store,
+            commits,
+            self.registry,
+            self.clients,
+            self._scopes,
+            self._origin,
+            settings.handlers,
         )
         self._polling: asyncio.Task[None] | None = None
 

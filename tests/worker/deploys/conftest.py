@@ -4,6 +4,5 @@ from support.versions import Versions
 
 @pytest.fixture
 def versions(world, monkeypatch):
-    for module in ("core.run.deadlines", "core.checkpoint.entity"):
-        monkeypatch.setattr(f"ripresa.{module}.REOFFER_SECONDS", 0.05)
+    monkeypatch.setattr("ripresa.core.run.deadlines.REOFFER_SECONDS", 0.05)
     return Versions(world)

@@ -122,6 +122,9 @@ class Checkpointed(ABC):
     def advance(self, turn: Turn) -> None:
         """Do what the messages and the time now allow, and set `wake_at` and `busy`."""
 
+    async def place(self, turn: Turn) -> None:  # noqa: B027 (most kinds can run on any worker)
+        """Find another worker for the work that `advance` could not start on this one."""
+
     @abstractmethod
     def describe(self) -> Head | None:
         """Give the head, made with `make_head`. None deletes the instance from the store."""
@@ -159,6 +162,7 @@ class Checkpointed(ABC):
                 self.receive(turn, message)
         await self.look_up(turn)
         self.advance(turn)
+        await self.place(turn)
         if self._changes:
             self._updated_at = turn.now
         self.head = self.describe()

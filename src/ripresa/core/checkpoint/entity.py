@@ -15,10 +15,10 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ripresa.core import attempts, trials
+from ripresa.core import attempts, placement, trials
 from ripresa.core.checkpoint.base import Checkpointed, Table
 from ripresa.core.checkpoint.receipts import Receipt, Receipts
-from ripresa.core.turn import REOFFER_SECONDS, Comparison, Effect, Host, Turn, oversize
+from ripresa.core.turn import Comparison, Effect, Host, Turn, oversize
 from ripresa.protocol.artifact import Manifest
 from ripresa.protocol.checkpoints import (
     BUILT_IN_ENTITY,
@@ -97,6 +97,12 @@ class EntityInstance(Checkpointed):
         self._receipts = Receipts(
             self.table("receipts", Receipt), self.table("outcomes", CallOutcome)
         )
+        # The workers whose class does not fit the next batch, by id, each with its reason.
+        self._refused: Table[str] = self.table("refused", str)
+        self._needs = ""  # What a worker must offer to take the next turn.
+        # Set by `advance` if this worker cannot run the next batch. It is empty if the class is
+        # missing, and otherwise says why the class does not fit.
+        self._obstacle: str | None = None
         # For each set of interfaces that operations were sent with, how this worker's app compares.
         # The value is None until `look_up` has fetched it.
         self._comparisons: dict[tuple[str, ...], Comparison | None] = {
@@ -159,6 +165,7 @@ class EntityInstance(Checkpointed):
         if intent is not None and not turn.host.will_report(intent.ticket):
             self._count_crash(turn, intent)
         self._status, self._waits, self.wake_at = "running", [], None
+        self._needs, self._obstacle = "", None
         host = turn.host
         if self._timed_out_key and not host.stopping and host.is_running(self._timed_out_key):
             self._waits = [Wait("step", self._entity, detail="it timed out, and has yet to stop")]
@@ -168,12 +175,28 @@ class EntityInstance(Checkpointed):
             self._start_batch(turn)
         self.busy = self._status == "running"
 
+    async def place(self, turn: Turn) -> None:
+        """If this worker cannot run the next batch, leave the queue as it is for one that can."""
+        if self._obstacle is None:
+            return
+        if self._obstacle:
+            self._refused[turn.host.worker] = self._obstacle
+            found = await placement.for_misfit(turn, self._handler, self._obstacle, self._refused)
+        else:
+            found = await placement.for_handler(turn, self._handler)
+        self._needs, self.wake_at = found.needs, found.wake_at
+        if self._obstacle or found.obstacle:
+            self._status = "waiting"
+        name = self._entity if found.obstacle else ""
+        self._waits = [Wait("worker", name, detail=found.obstacle)]
+
     def describe(self) -> Head | None:
         remembers = self._state or self._signal_error or self._receipts
         if not (remembers or self._queue or self._lock or self._timed_out_key):
             return None
         error = self._signal_error.get("")
-        return self.make_head(self._status, self._waits, name=self._entity, error=error)
+        head = self.make_head(self._status, self._waits, name=self._entity, error=error)
+        return replace(head, needs=self._needs) if self._needs else head
 
     def queued(self) -> Iterator[Operate]:
         """The operations that have yet to finish."""
@@ -224,9 +247,9 @@ class EntityInstance(Checkpointed):
         elif host.stopping or not host.drives or None in self._comparisons.values():
             self._status, self._waits, self.wake_at = "pending", [Wait("worker")], turn.now
         elif (options := host.options(self._handler)) is None:
-            self._wait_for_app(turn, "no such entity here")
+            self._status, self._obstacle = "pending", ""
         elif misfit := self._state_misfit(host) or self._misfit(host, calls[0]):
-            self._wait_for_app(turn, misfit)
+            self._status, self._obstacle = "pending", misfit
         else:
             # The batch ends before the first operation whose arguments do not fit this worker's
             # app. Later ones wait behind it, so that the order is kept.
@@ -243,11 +266,8 @@ class EntityInstance(Checkpointed):
             if not host.is_running(ticket.idempotency_key) and host.admit(effect):
                 self._intent[""] = _Intent(ticket, [call.id for call in batched], turn.now)
                 turn.effects.append(effect)
-
-    def _wait_for_app(self, turn: Turn, detail: str) -> None:
-        """Leave the queue as it is, and offer the entity to the workers again later."""
-        self._status, self.wake_at = "waiting", turn.now + REOFFER_SECONDS
-        self._waits = [Wait("worker", self._entity, detail=detail)]
+                if self._refused:
+                    self._refused.clear()
 
     def _state_misfit(self, host: Host) -> str | None:
         """Why this worker cannot load the state, if it cannot.

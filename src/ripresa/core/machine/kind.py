@@ -57,6 +57,7 @@ class _MachineCode(Code):
     """
 
     def __init__(self, started: Started) -> None:
+        self.manifest = None
         self._machine = started.workflow
         self._phases = Phases(started)
         self._state_loads = False  # This worker's class is known to load the state.

@@ -5,6 +5,7 @@ whose process died. `step.py` shows the statuses that these move a step between.
 """
 
 from collections import deque
+from collections.abc import Iterable
 
 import msgspec
 
@@ -17,6 +18,7 @@ from ripresa.core.run import (
     prerequisites,
     requests,
     restores,
+    routing,
     stopping,
 )
 from ripresa.core.run.context import TurnContext
@@ -34,14 +36,21 @@ from ripresa.protocol.operations import CallCapability, Operation, Retry
 from ripresa.protocol.policy import Policy
 from ripresa.protocol.values import byte_size
 
+# A routed attempt takes its options from the worker that makes it.
+_UNSET = CallOptions()
 
-def dispatch(context: TurnContext, code: Code) -> None:
-    """Start an attempt at every ready call that this worker has a handler and room for."""
+
+async def dispatch(context: TurnContext, code: Code) -> None:
+    """Start an attempt at every ready call: here if that is possible, and otherwise elsewhere."""
     ready = context.state.ready
     for name, queue in list(ready.items()):
-        options = context.turn.host.options(name)
-        if options is not None and not context.stopped:
-            _dispatch_queue(context, queue, options, code)
+        own = context.turn.host.options(name)
+        if own is None and name and not context.stopped:
+            await routing.refuse_unknown(context, code, name, queue)
+        if name and not context.stopped:
+            lacks_room = _dispatch_queue(context, code, queue, own)
+            if lacks_room and (room := await routing.room_elsewhere(context, name)) > 0:
+                _dispatch_queue(context, code, queue, own, room)
         while queue and queue[0].request.step not in context.state.pending:
             queue.popleft()
         if not queue:
@@ -49,13 +58,22 @@ def dispatch(context: TurnContext, code: Code) -> None:
 
 
 def _dispatch_queue(
-    context: TurnContext, queue: deque[PendingStep], options: CallOptions, code: Code
-) -> None:
+    context: TurnContext,
+    code: Code,
+    queue: deque[PendingStep],
+    own: CallOptions | None,
+    overflow: int = 0,
+) -> bool:
+    """Dispatch the calls of one handler, and say whether some are left for lack of room.
+
+    `own` is this worker's options, if it has the handler. If `overflow` is given, the worker is
+    known to have no room, and that many calls are routed.
+    """
     state, turn = context.state, context.turn
     policies = code.policies(context)
     # Most calls have nothing to be checked against, and skip `_diverted`.
-    guarded = bool(policies or options.quota or options.machine)
-    held_back = []
+    guarded = own is None or bool(policies or own.quota or own.machine)
+    held_back, lacks_room = [], False
     while queue:
         step = queue.popleft()
         number = step.request.step
@@ -64,12 +82,14 @@ def _dispatch_queue(
         if state.stragglers.work and stopping.holds_back(context, step):
             continue
         # The arguments of a step for a machine came from a model, which can be told of a mistake.
-        if step.asker is None and (misfit := code.misfit(context, step)):
-            misfits.set_aside(context, step, misfit)
-            continue
-        if context.interface:
+        fits = own is not None and (step.asker is not None or not code.misfit(context, step))
+        if own is not None and fits and not (overflow or step.is_remote):
+            options, is_local = own, True
+        else:
+            options, is_local = routing.options_for(state, step, own if fits else None), False
+        if context.interface and fits:
             misfits.note_interface(context)
-        if guarded and _diverted(context, step, options, policies):
+        if (guarded or not is_local) and _diverted(context, step, options, policies):
             continue
         if options.at_most_once and restores.is_in_doubt(context):
             restores.withhold(context, step)
@@ -77,28 +97,22 @@ def _dispatch_queue(
                 continue
             held_back.append(step)
             break
-        key = state.idempotency_key(step)
-        # An earlier attempt that timed out may still be executing, and two must not overlap.
-        if turn.host.is_running(key):
+        # An earlier attempt that timed out may still be executing, and two must not overlap. A
+        # remote step sees to that itself.
+        if not step.is_remote and turn.host.is_running(state.idempotency_key(step)):
             held_back.append(step)
             continue
         call = _call_of(context, step)
-        effect = Effect(
-            Ticket(number, step.attempt + 1, key),
-            call.name,
-            code.arguments(call),
-            options.timeout if call.timeout is None else seconds(call.timeout),
-            trial=trials.trial_after(step.crashes, step.survivals) if step.crashes else None,
-            priority=state.shown_options.priority,
-            group=state.shown_options.group(turn.host.fair_by) or state.started.workflow,
-            labels=state.shown_options.labels,
-            heartbeat_timeout=options.heartbeat_timeout
-            if call.heartbeat_timeout is None
-            else seconds(call.heartbeat_timeout),
-            last_progress=step.last_progress,
-        )
+        if not is_local:
+            routing.send(context, code, step, _effect(context, code, step, call, _UNSET), options)
+            if overflow == 1:
+                break
+            overflow = max(overflow - 1, 0)
+            continue
+        effect = _effect(context, code, step, call, options)
         if not turn.host.admit(effect):
             held_back.append(step)
+            lacks_room = True
             break
         deadline = step.deadline or attempts.deadline_of(call.retry or options.retry, turn.now)
         context.record(Attempted(number, step.attempt + 1, options.at_most_once, deadline=deadline))
@@ -106,6 +120,28 @@ def _dispatch_queue(
         if options.quota is not None and options.quota.rate is not None:
             turn.ask(step.holds[0].prerequisite, Use(step.holds[0].holder))
     queue.extendleft(reversed(held_back))
+    return lacks_room
+
+
+def _effect(
+    context: TurnContext, code: Code, step: PendingStep, call: CallCapability, options: CallOptions
+) -> Effect:
+    """The step's next attempt. See also `CallOptions.applied_to`."""
+    state = context.state
+    return Effect(
+        Ticket(step.request.step, step.attempt + 1, state.idempotency_key(step)),
+        call.name,
+        code.arguments(call),
+        options.timeout if call.timeout is None else seconds(call.timeout),
+        trial=trials.trial_after(step.crashes, step.survivals) if step.crashes else None,
+        priority=state.shown_options.priority,
+        group=state.shown_options.group(context.turn.host.fair_by) or state.started.workflow,
+        labels=state.shown_options.labels,
+        heartbeat_timeout=options.heartbeat_timeout
+        if call.heartbeat_timeout is None
+        else seconds(call.heartbeat_timeout),
+        last_progress=step.last_progress,
+    )
 
 
 def _diverted(
@@ -125,7 +161,12 @@ def _diverted(
     if needs_approval and prerequisites.waits_for_approval(context, step):
         return True
     if options.machine is not None:
-        peers.start_machine(context, step, _call_of(context, step), options.machine)
+        call = _call_of(context, step)
+        # If this worker had the machine, such a call would have been refused from the start.
+        if reason := checks.unfit_for_machine(call):
+            context.refuse(step, "InvalidArguments", reason)
+        else:
+            peers.start_machine(context, step, call, options.machine)
         return True
     queue, holder = key_of("queue", f"capability/{name}"), state.address(step).token
     return bool(
@@ -134,8 +175,11 @@ def _diverted(
     )
 
 
-def finish(context: TurnContext, finished: Finished) -> None:
-    """Take in the end of an attempt. It is ignored if its step no longer waits for it."""
+def finish(context: TurnContext, finished: Finished, remote_retry: Retry | None = None) -> None:
+    """Take in the end of an attempt. It is ignored if its step no longer waits for it.
+
+    For a remote attempt, `remote_retry` is the policy of the handler that made it.
+    """
     step = _attempting(context, finished.ticket)
     if step is None:
         return
@@ -152,16 +196,16 @@ def finish(context: TurnContext, finished: Finished) -> None:
     elif finished.error is None:
         context.settle(step, finished.value)
     else:
-        _retry_or_fail(context, step, finished, finished.error)
+        own = None if step.is_routed else context.turn.host.options(name)
+        _retry_or_fail(context, step, finished, finished.error, own.retry if own else remote_retry)
 
 
 def _retry_or_fail(
-    context: TurnContext, step: PendingStep, finished: Finished, error: Failure
+    context: TurnContext, step: PendingStep, finished: Finished, error: Failure, retry: Retry | None
 ) -> None:
     state, request, host = context.state, step.request, context.turn.host
     own_retry = _call_of(context, step).retry
-    options = host.options(step.handler) or CallOptions()
-    retry = own_retry or options.retry
+    retry = own_retry or retry
     due = _next_attempt_at(context, step, retry, finished)
     # Retries that the program asked for count against its budget. Otherwise a short timeout with
     # many attempts would buy it any number of calls for the price of one.
@@ -211,13 +255,18 @@ def note_survival(context: TurnContext, survived: Survived) -> None:
 
 def recover(context: TurnContext) -> None:
     """Account for the attempts that the journal shows as running, and that nobody is running."""
+    state, host = context.state, context.turn.host
+    running = state.running.values()
+    count_crashes(context, [step for step in running if not host.will_report(state.ticket(step))])
+
+
+def count_crashes(context: TurnContext, steps: Iterable[PendingStep]) -> None:
+    """The process that was attempting these steps has died."""
     state, culprit = context.state, None
     # The most suspected steps are queued first, since their trials come first.
-    for number, step in sorted(state.running.items(), key=lambda each: -each[1].crashes):
-        if context.turn.host.will_report(state.ticket(step)):
-            continue
+    for step in sorted(steps, key=lambda each: -each.crashes):
         context.release(step)
-        context.record(Crashed(number))
+        context.record(Crashed(step.request.step))
         if step.at_most_once:
             unknown = attempts.outcome_unknown(step.request.target, "was cut off by a crash")
             context.settle(step, error=unknown)
@@ -248,5 +297,5 @@ def _call_of(context: TurnContext, step: PendingStep) -> CallCapability:
 
 
 def _attempting(context: TurnContext, ticket: Ticket) -> PendingStep | None:
-    step = context.state.running.get(ticket.step)
+    step = context.state.running.get(ticket.step) or context.state.routed.get(ticket.step)
     return step if step is not None and context.state.ticket(step) == ticket else None

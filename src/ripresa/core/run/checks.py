@@ -102,9 +102,8 @@ def _deadline(
 
 def _check_call(context: TurnContext, manifest: Manifest, call: ops.CallCapability) -> float | None:
     options = context.turn.host.options(call.name)
-    # A name in the manifest was there when the run started, so another worker may have it.
-    is_known = options is not None or call.name in manifest.capabilities
-    if "#" in call.name or not (is_known or misfits.had(context, "capabilities", call.name)):
+    # Whether another worker has a name that this one lacks is found out at dispatch.
+    if "#" in call.name or not call.name:
         raise UnknownCapability(f"there is no capability {call.name!r}")
     if call.timeout is not None:
         seconds(call.timeout)
@@ -114,11 +113,18 @@ def _check_call(context: TurnContext, manifest: Manifest, call: ops.CallCapabili
         positive_seconds(call.heartbeat_timeout, "heartbeat_timeout")
     if options is None or options.machine is None:
         return None
-    if call.retry is not None:
-        raise Refused(f"{call.name} is a machine, whose phases have a retry policy of their own")
-    if call.heartbeat_timeout is not None:
-        raise Refused(f"{call.name} is a machine, whose phases have their own heartbeat_timeout")
+    if reason := unfit_for_machine(call):
+        raise Refused(reason)
     return _deadline(context, call.timeout, None)
+
+
+def unfit_for_machine(call: ops.CallCapability) -> str | None:
+    """Why the call's options do not suit a machine, if they do not."""
+    if call.retry is not None:
+        return f"{call.name} is a machine, whose phases have a retry policy of their own"
+    if call.heartbeat_timeout is not None:
+        return f"{call.name} is a machine, whose phases have their own heartbeat_timeout"
+    return None
 
 
 def _check_sleep(context: TurnContext, manifest: Manifest, sleep: ops.Sleep) -> float:

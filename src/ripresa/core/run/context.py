@@ -20,7 +20,7 @@ from ripresa.protocol import journal
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.instances import Status, kind_of
 from ripresa.protocol.journal import Abandoned, Ended, Halted, Record, Released, Settled, Unlocked
-from ripresa.protocol.messages import Address, CancelRun, Release, Unwatch
+from ripresa.protocol.messages import Address, CancelRun, Recall, Release, Unwatch
 from ripresa.protocol.policy import Budget, Policy, budget_of
 from ripresa.protocol.values import Json
 
@@ -109,13 +109,20 @@ class TurnContext(Struct):
         if step.request.step in self.state.running:
             self.turn.cancels.append(self.state.ticket(step))
         # An attempt that timed out may still be executing too.
-        if step.attempt and self.turn.host.is_running(self.state.idempotency_key(step)):
+        if step.is_remote and step.launch is None:
+            self._recall(step)
+        elif step.attempt and self.turn.host.is_running(self.state.idempotency_key(step)):
             self._wait_for(step, self.state.idempotency_key(step))
         elif step.launch is not None and step.launch.incarnation:
             self.turn.ask(step.launch.peer, CancelRun(force, step.launch.incarnation))
             self._wait_for(step, self.state.address(step).token, step.launch.peer)
         elif step.launch is not None and step.request.op == "join":
             self.turn.send(step.launch.peer, Unwatch(self.state.address(step)))
+
+    def _recall(self, step: PendingStep) -> None:
+        key, token = self.state.remote_key(step), self.state.idempotency_key(step)
+        self.turn.ask(key, Recall(reply_to=Address(self.state.key, token)))
+        self._wait_for(step, token, key)
 
     def _wait_for(self, step: PendingStep, token: str, child: str = "") -> None:
         """Make called-off work a straggler, unless the time for clean-up is already over."""
@@ -158,7 +165,7 @@ class TurnContext(Struct):
         """Give back a permit that the step has or is waiting for, unless it is using it."""
         number = step.request.step
         has_permit = step.holds and kind_of(step.holds[0].prerequisite) == "queue"
-        if not has_permit or number in self.state.running:
+        if not has_permit or step.is_running or step.is_routed:
             return False
         self.release(step)
         self.record(Released(number))

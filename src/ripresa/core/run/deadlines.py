@@ -38,7 +38,7 @@ def next_turn(context: TurnContext, kind: RunKind, status: Status, busy: bool) -
     moments = [state.timers.next_due(), state.cleanup.deadline if state.cleanup else None]
     if state.transient:
         moments.append(state.created_at + host.limits.transient_seconds)
-    if (state.ready or state.misfits) and not busy:  # Some step needs another worker's app.
+    if state.misfits and not busy:  # Some step needs another worker's app.
         moments.append(now + REOFFER_SECONDS)
     return min([moment for moment in moments if moment is not None], default=None)
 

@@ -53,6 +53,7 @@ class Exchange:
         self._mismatch: Failure | None = None  # If the replay failed, the code cannot go on.
         self._code: Code | None = None
         self._comparison: Comparison | None = None
+        self._compared: tuple[str, ...] | None = None
         self._interface = ""
 
     async def advance(self, context: TurnContext, kind: RunKind) -> list[Record] | None:
@@ -60,8 +61,10 @@ class Exchange:
         state, host, code = context.state, context.turn.host, self._code
         if code is None:
             code = self._code = await kind.open(state, host, state.source)
-            self._comparison = await host.deploys.compare(state.interfaces)
             self._interface = await code.new_interface(context)
+        if state.interfaces is not self._compared:  # Another version has served a step.
+            self._comparison = await host.deploys.compare(state.interfaces)
+            self._compared = state.interfaces
         context.comparison, context.interface = self._comparison, self._interface
         if self._replay is not None:
             await self._catch_up(context, code, self._replay)
@@ -87,7 +90,7 @@ class Exchange:
 
         # Calls start last, so that none starts which the code abandons in this same turn.
         if state.pending and not context.stopped:
-            calls.dispatch(context, code)
+            await calls.dispatch(context, code)
         elif not context.stopped:
             context.fail("Deadlock", "the program waits, but for no operation, so it cannot go on")
         return None

@@ -4,7 +4,7 @@ These need only the run's state, so any process can take them, even one that has
 not have the app. The messages that may need a replay are left to `instance.py`.
 """
 
-from ripresa.core.run import calls, delegation, peers, prerequisites, waits
+from ripresa.core.run import calls, delegation, peers, prerequisites, reports, waits
 from ripresa.core.run.context import TurnContext
 from ripresa.protocol import journal, messages
 from ripresa.protocol.messages import Address, InboxMessage, Message
@@ -30,6 +30,8 @@ def receive(context: TurnContext, message: Message) -> bool:
             calls.note_progress(context, message)
         case messages.Survived():
             calls.note_survival(context, message)
+        case messages.Report():
+            reports.receive(context, message)
         case messages.TakeStep():
             delegation.receive(context, message)
         case messages.Answer():

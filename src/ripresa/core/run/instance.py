@@ -10,6 +10,7 @@ from ripresa.core.run import (
     prerequisites,
     repair,
     replay,
+    routing,
     stopping,
     summary,
     waits,
@@ -39,6 +40,8 @@ class RunInstance:
         self._exchange = Exchange(None)
         self._just_loaded = bool(log)
         self._admitted = False  # It is known to have its place under its workflow's limits.
+        # When to see whether the queued remote steps still have a worker. See `routing.py`.
+        self._check_at = 0.0 if log else None
         self.head: Head | None = None
         self.wake_at: float | None = None
         self.busy = False
@@ -78,6 +81,9 @@ class RunInstance:
             self._admitted = not await prerequisites.waits_for_admission(context, self._kind)
         if not context.stopped and self._admitted and drives:
             await self._drive(context)
+        if drives and self._check_at is not None and turn.now >= self._check_at:
+            self._check_at = None
+            await routing.check_queued(context)
         self._conclude(context)
 
     def peers(self) -> list[str]:
@@ -86,6 +92,7 @@ class RunInstance:
             return []
         found = [*state.children, *state.queues[-1:]]
         found += [work.child for work in state.stragglers.work.values() if work.child]
+        found += map(state.remote_key, state.routed.values())
         for step in state.pending.values():
             if step.launch is not None and step.request.op not in ("signal", "cancel"):
                 found.append(step.launch.peer)
@@ -123,7 +130,7 @@ class RunInstance:
 
     async def _drive(self, context: TurnContext) -> None:
         state, turn = context.state, context.turn
-        if not (state.events or summary.has_work(state, turn.host)):
+        if not (state.events or summary.has_work(state)):
             return
         if summary.too_large(state, self._kind, turn.host):
             return
@@ -142,7 +149,7 @@ class RunInstance:
         """Set what the worker reads after a turn: `head`, `durable`, `busy` and `wake_at`."""
         state, host = context.state, context.turn.host
         if state.transient and host.stopping:
-            if not (context.stopped or state.running or state.events):
+            if not (context.stopped or state.running or state.routed or state.events):
                 context.end("failed", error=deadlines.INTERRUPTED)
         elif state.halted is not None:
             context.return_unused_permits()  # Other runs must not wait for this one's repair.
@@ -151,11 +158,28 @@ class RunInstance:
         self.durable = not state.transient or state.ended is not None
         self.busy = bool(state.running) or head.status == "running" or not self.durable
         self.wake_at = deadlines.next_turn(context, self._kind, head.status, self.busy)
+        if state.routed:
+            self._wait_for_remote_steps(context)
         if state.stragglers.work:
             # Only the process that an attempt executes in can tell when it has stopped.
             self.busy |= state.stragglers.has_attempts()
             deadline = min(work.deadline for work in state.stragglers.work.values())
             self.wake_at = min(self.wake_at or deadline, deadline)
+
+    def _wait_for_remote_steps(self, context: TurnContext) -> None:
+        """Remote steps need no holder. The run is kept a while all the same, to save a replay."""
+        state, host, now = context.state, context.turn.host, context.turn.now
+        is_here = host.drives and not host.stopping
+        has_own_work = is_here and not context.stopped and summary.has_work(state)
+        self.busy = bool(state.running) or has_own_work or not self.durable
+        if self._check_at is None:
+            self._check_at = routing.next_check(state, now)
+        moments = [self.wake_at, self._check_at]
+        if is_here and not self.busy and routing.is_under_way(state):
+            parks_at = routing.hold_until(state)
+            self.busy = now < parks_at
+            moments.append(parks_at if self.busy else None)
+        self.wake_at = min((each for each in moments if each is not None), default=None)
 
     async def _start_or_repair(self, context: TurnContext, message: Message) -> None:
         """Take in one of the messages that can make the run load its journal again."""

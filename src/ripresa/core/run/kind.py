@@ -10,6 +10,7 @@ from ripresa.core.run.context import TurnContext
 from ripresa.core.run.state import RunState
 from ripresa.core.run.step import PendingStep
 from ripresa.core.turn import Host, Turn
+from ripresa.protocol.artifact import Manifest
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.hostapi import Feed, Reaction, Request
 from ripresa.protocol.instances import Tier
@@ -21,6 +22,8 @@ from ripresa.protocol.policy import Policy
 
 class Code(Protocol):
     """One execution of a run's code from the top, and the rules for the steps that it asks for."""
+
+    manifest: Manifest | None  # A machine has none.
 
     async def feed(self, feed: Feed) -> Reaction | Failure:
         """Give the code events, and get its commands. A failure means that it cannot go on."""

@@ -1,8 +1,7 @@
 """Steps whose arguments do not fit this worker's app, although they fit another version of it.
 
 That happens during a deploy. It is no fault of the program's, so the program must not see an error.
-The step is set aside, the run's head says what it needs, and the run is offered to the workers
-again until one of them can take the step.
+A call is routed to a worker that fits, as `routing.py` says, and an entity finds one for itself.
 """
 
 from ripresa.core.run import requests
@@ -49,7 +48,7 @@ def waits_before_entity(context: TurnContext, step: PendingStep, call: CallEntit
 
     Usually the entity decides, by the sender's interfaces, whether to refuse an operation or to
     wait for another worker. Without them it would have to wait, and one program's mistake would
-    hold up everyone who uses that entity.
+    hold up everyone who uses that entity. The run is offered to the workers again on a timer.
     """
     if (
         context.state.interfaces
@@ -60,10 +59,5 @@ def waits_before_entity(context: TurnContext, step: PendingStep, call: CallEntit
     name = offer_name("entities", call.name, call.operation)
     misfit = context.comparison.misfit(name, bytes(call.args))
     if misfit is not None:
-        set_aside(context, step, misfit)
+        context.state.misfits[step.request.step] = misfit
     return misfit is not None
-
-
-def set_aside(context: TurnContext, step: PendingStep, misfit: str) -> None:
-    context.return_unused_permit(step)  # Otherwise it would hold up the calls that can run.
-    context.state.misfits[step.request.step] = misfit

@@ -19,7 +19,7 @@ from ripresa.protocol import journal
 from ripresa.protocol.errors import Failure, Refused
 from ripresa.protocol.hostapi import Command, Raise
 from ripresa.protocol.journal import JOURNAL_FORMAT, Entry, Record, Requested, Rewound
-from ripresa.protocol.messages import Upgrade
+from ripresa.protocol.messages import Recall, Upgrade
 
 
 async def record_of_retry(context: TurnContext, kind: RunKind) -> Record:
@@ -57,6 +57,9 @@ async def record_of_upgrade(
     outcome = await plan_upgrade(state, await journal_so_far(turn), code.feed)
     if isinstance(outcome, Failure):
         return outcome
+    for number in outcome:
+        if state.pending[number].is_remote:
+            turn.ask(state.remote_key(state.pending[number]), Recall())
     # The earlier interfaces stay, since the steps that are kept were written for them.
     interfaces = tuple(sorted({*state.interfaces, upgrade.interface} - {""}))
     return journal.Upgraded(upgrade.source, interfaces, outcome)
@@ -108,8 +111,9 @@ def _is_idle(state: RunState, step: PendingStep) -> bool:
     is_engaged = (
         step.prerequisite or step.holds or step.launch or step.asker or APPROVAL in step.met
     )
-    was_cut = step.crashes or step.survivals
-    has_unknown_outcome = was_cut or step.withdrawn or step.request.step in state.running
+    has_unknown_outcome = step.crashes or step.survivals or step.withdrawn or step.is_running
+    # A routed step may start at any moment, unless it is stranded.
+    is_engaged = is_engaged or (step.is_routed and not step.obstacle)
     is_call = bool(step.handler) or step.request.op in ("call_entity", "signal_entity")
     return is_call and not (is_engaged or has_unknown_outcome)
 
@@ -171,6 +175,7 @@ def rewinds(state: RunState, log: Sequence[Entry]) -> list[Rewound]:
     # This includes the steps that were abandoned because of the failure.
     open_steps: set[int] = set()
     unrepeatable: set[int] = set()
+    may_have_begun: set[int] = set()  # At-most-once steps that another worker could have started.
     failed: list[int] = []
     locks: set[str] = set()
     for _, record in without_void(generations_in(log)[-1]):
@@ -182,6 +187,10 @@ def rewinds(state: RunState, log: Sequence[Entry]) -> list[Rewound]:
                 pass
             case journal.Launched() | journal.Attempted(at_most_once=True):
                 unrepeatable.add(record.step)
+            case journal.Routed(at_most_once=True):
+                may_have_begun.add(record.step)
+            case journal.Stranded() | journal.Released():
+                may_have_begun.discard(record.step)
             case journal.Settled():
                 request = requests[record.step]
                 open_steps.discard(record.step)
@@ -196,7 +205,7 @@ def rewinds(state: RunState, log: Sequence[Entry]) -> list[Rewound]:
     refusal = f"run {state.run_id} cannot be retried"
     for key in locks:
         raise Refused(f"{refusal}: it failed inside the lock {key}, and has lost it")
-    for number in open_steps & unrepeatable:
+    for number in open_steps & (unrepeatable | may_have_begun):
         key = requests[number].key
         raise Refused(f"{refusal}: the step {key} was under way when it failed, and cannot repeat")
     choices = [failed, failed[:1]] if len(failed) > 1 else [failed]

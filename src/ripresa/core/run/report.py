@@ -152,7 +152,7 @@ class History(Struct):
             case journal.Attempted():
                 step = self.steps[record.step]
                 step.status, step.due_at = "running", None
-                step.attempts.append(AttemptReport(record.attempt, at))
+                step.attempts.append(AttemptReport(record.attempt, record.began_at or at))
             case journal.Progressed():
                 self.steps[record.step].attempts[-1].progress.append(values.decode(record.value))
             case journal.Retrying():

@@ -34,6 +34,8 @@ from collections.abc import Iterable
 from enum import Enum, auto
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from ripresa.core.attempts import derive
 from ripresa.core.run.mailbox import RECORD_BYTES, Mailbox
 from ripresa.core.run.step import APPROVAL, WAITS, PendingStep, StepState, Timers
@@ -44,7 +46,7 @@ from ripresa.protocol.errors import Failure
 from ripresa.protocol.hostapi import Begin, Cancel, Completion, Event
 from ripresa.protocol.instances import key_of
 from ripresa.protocol.journal import Ended, Record, Requested, Signalled, Started
-from ripresa.protocol.messages import Address, Ticket
+from ripresa.protocol.messages import Address, Terms, Ticket
 from ripresa.protocol.policy import Policy
 from ripresa.protocol.values import byte_size
 
@@ -110,12 +112,15 @@ class RunState:
         self.pending: dict[int, PendingStep] = {}
         self.by_key: dict[str, PendingStep] = {}
         self.by_child: dict[str, PendingStep] = {}  # by the incarnation of an attached child
-        self.running: dict[int, PendingStep] = {}
+        self.running: dict[int, PendingStep] = {}  # in the worker that holds the run
+        self.routed: dict[int, PendingStep] = {}  # queued for any worker, or running on one
+        # What other workers have told of their handlers, by name.
+        self.terms: dict[str, Terms] = {}
         # The steps that could start now, by handler. Those with no handler are under "". A step
         # that ends while it is here is not removed, so readers skip it.
         self.ready: dict[str, deque[PendingStep]] = {}
-        # The steps that need another version of the app, with the reason. This is not stored, so
-        # whichever worker loads the run next finds them ready, and judges for itself.
+        # The operations on entities that `misfits.py` has set aside, with the reason. This is not
+        # stored, so whichever worker loads the run next finds them ready, and judges for itself.
         self.misfits: dict[int, str] = {}
         # The steps that wait for a signal, a request or an approval.
         self.awaiting_input: dict[int, PendingStep] = {}
@@ -210,6 +215,10 @@ class RunState:
     def ticket(self, step: PendingStep) -> Ticket:
         return Ticket(step.request.step, step.attempt, self.idempotency_key(step))
 
+    def remote_key(self, step: PendingStep) -> str:
+        """The key of its remote step. It hides the idempotency key, as keys are not encrypted."""
+        return key_of("step", f"{self.run_id}/{derive(self.idempotency_key(step), 'remote')}")
+
     def address(self, step: PendingStep) -> Address:
         """The address for the reply to the step's latest message, and to no earlier one."""
         return Address(self.key, f"{step.request.step}:{step.asks}:{self.idempotency_key(step)}")
@@ -230,10 +239,12 @@ class RunState:
         if type(record) is Requested:
             self._request(record)
         elif type(record) is journal.Attempted:
-            step = self.running[record.step] = self.pending[record.step]
+            step = self.pending[record.step]
             step.begin_attempt(record)
             if record.deadline is not None and step.deadline is None:
                 self.timers.set_deadline(step, record.deadline)
+            if not step.is_routed:
+                self.running[record.step] = step
         elif type(record) is journal.Settled:
             step = self._drop(record.step)
             size = byte_size(record.value)
@@ -284,6 +295,13 @@ class RunState:
                     self.by_child[record.incarnation] = step
                 if step.request.op == "spawn" and len(self.children) < _REMEMBERED_CHILDREN:
                     self.children.append(record.peer)
+            case journal.Routed():
+                step = self.routed[record.step] = self.pending[record.step]
+                step.route()
+            case journal.Stranded():
+                self.pending[record.step].strand(record.obstacle)
+            case journal.Learned():
+                self._learn(self.pending[record.step], record)
             case journal.Abandoned():
                 launch = self._drop(record.step).launch
                 if self.cancelling and launch is not None and launch.incarnation:
@@ -414,6 +432,16 @@ class RunState:
         if record.charges:
             self._charge(step, record.charges)
 
+    def _learn(self, step: PendingStep, record: journal.Learned) -> None:
+        # Each call of a machine finds out for itself, since that is when its timeout is set.
+        if record.terms.first_phase:
+            step.terms = record.terms
+        else:
+            self.terms[step.handler] = record.terms
+        if record.due is not None:
+            step.request = replace(step.request, due=record.due)
+            self.timers.set(step, record.due)
+
     def _charge(self, step: PendingStep, charges: tuple[str, ...]) -> None:
         """Count a step against the budget, here or by having it draw from the run's tree."""
         if self.tree:
@@ -432,6 +460,7 @@ class RunState:
     def _reset(self, number: int) -> PendingStep:
         step = self.pending[number]
         self.running.pop(number, None)
+        self.routed.pop(number, None)
         step.reset()
         return step
 
@@ -439,7 +468,7 @@ class RunState:
         step = self.pending.pop(number)
         request = step.request
         del self.by_key[request.key]
-        self.running.pop(number, None)
+        (self.routed if step.is_routed else self.running).pop(number, None)
         self.awaiting_input.pop(number, None)
         self.misfits.pop(number, None)
         if step.launch is not None:

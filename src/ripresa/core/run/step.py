@@ -8,8 +8,11 @@ a signal, a request or an approval), and READY otherwise. Later records move it 
     READY         a worker with room, or the    Attempted           RUNNING
                   rest of this turn             Launched            LAUNCHED
                                                 Blocked             BLOCKED
+                                                Routed              ROUTED
     BLOCKED       a prerequisite: a budget, a   Unblocked           READY
                   permit, a lock or approval    Released            READY
+    ROUTED        any worker that offers its    Attempted           RUNNING
+                  handler                       Released            READY
     RUNNING       its attempt's `Finished`      Retrying            BACKING_OFF
                                                 Crashed             READY
                                                 Withdrawn           READY
@@ -42,7 +45,7 @@ from ripresa.protocol import journal
 from ripresa.protocol.checkpoints import builtin_handler
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.journal import Requested
-from ripresa.protocol.messages import Address
+from ripresa.protocol.messages import Address, Terms
 from ripresa.protocol.operations import OPERATIONS, Operation
 from ripresa.protocol.values import Json
 
@@ -59,6 +62,7 @@ class StepState(Enum):
 
     READY = auto()
     BLOCKED = auto()
+    ROUTED = auto()
     RUNNING = auto()
     BACKING_OFF = auto()
     LAUNCHED = auto()
@@ -82,6 +86,11 @@ class PendingStep(Struct, eq=False, gc=False):
     prerequisite: str | None = None  # The one that it is waiting for.
     met: tuple[str, ...] = ()  # The prerequisites that it has met.
     holds: tuple[journal.Blocked, ...] = ()  # The locks and permits that it has or has asked for.
+
+    is_remote: bool = False  # It has been routed, so all its later attempts are too.
+    is_routed: bool = False  # Its remote step has an attempt to make, or is making it.
+    obstacle: str = ""  # Why no live worker can take that attempt.
+    terms: Terms | None = None  # Those of a machine that only other workers have.
 
     is_running: bool = False
     attempt: int = 0
@@ -107,6 +116,8 @@ class PendingStep(Struct, eq=False, gc=False):
             return StepState.LAUNCHED
         if self.is_running:
             return StepState.RUNNING
+        if self.is_routed:
+            return StepState.ROUTED
         if self.request.op in WAITS:
             return StepState.WAITING
         has_retry_timer = self.due is not None and self.due != self.request.due
@@ -136,8 +147,17 @@ class PendingStep(Struct, eq=False, gc=False):
         self.is_running, self.due = True, None
         self.attempt, self.at_most_once = record.attempt, record.at_most_once
 
+    def route(self) -> None:
+        self.is_remote = self.is_routed = True
+        self.due = self.request.due
+
+    def strand(self, obstacle: str) -> None:
+        self.reset()
+        self.is_routed, self.obstacle = True, obstacle
+
     def reset(self) -> None:
         """Between attempts a call holds no permit, so it has to ask for one again."""
+        self.is_routed, self.obstacle = False, ""
         given_up = [held.prerequisite for held in self.holds]
         self.met = tuple(each for each in self.met if each not in given_up)
         self.is_running, self.prerequisite, self.holds = False, None, ()

@@ -2,7 +2,7 @@
 
 from itertools import chain, islice
 
-from ripresa.core.run import requests, waits
+from ripresa.core.run import requests, routing, waits
 from ripresa.core.run.kind import RunKind
 from ripresa.core.run.state import RunState
 from ripresa.core.run.step import PendingStep
@@ -12,6 +12,7 @@ from ripresa.protocol.operations import WaitApproval
 
 LISTED_WAITS = 20
 _DETAIL_CHARS = 2000
+_QUEUED = "queued for a worker that offers it"
 
 _WAIT_KINDS: dict[str, WaitKind] = {"queue": "queue", "entity": "lock"}
 
@@ -32,7 +33,7 @@ def summarize(state: RunState, kind: RunKind, host: Host) -> Head:
         status = "running" if state.running else "waiting"
         waiting_for = (Wait("worker", "a wider limit", detail=misfit),)
     else:
-        status, waiting_for = _status(state, host), _waits(state, host)
+        status, waiting_for = _status(state, host), _waits(state)
         if state.stragglers.work and _waits_for_stragglers(state):
             waiting_for = (*waiting_for, *_stopping(state))[:LISTED_WAITS]
             status = "running" if state.stragglers.has_attempts() else status
@@ -61,13 +62,13 @@ def summarize(state: RunState, kind: RunKind, host: Host) -> Head:
     )
 
 
-def has_work(state: RunState, host: Host) -> bool:
+def has_work(state: RunState) -> bool:
     """Whether this worker could move the run on, given a turn and room."""
     if state.ending is not None:
         return False
     if state.events or state.repaired or (state.cancelling and state.cleanup is None):
         return True
-    if any(not handler or host.options(handler) is not None for handler in state.ready):
+    if state.ready:
         return True
     return state.mailbox.next_delivery() is not None
 
@@ -80,7 +81,7 @@ def too_large(state: RunState, kind: RunKind, host: Host) -> str | None:
     """
     if state.largest_value <= host.limits.value_bytes or not kind.passes_values_on:
         return None
-    if state.transient or not host.drives or not has_work(state, host):
+    if state.transient or not host.drives or not has_work(state):
         return None
     return oversize(state.largest_value, host)
 
@@ -88,9 +89,11 @@ def too_large(state: RunState, kind: RunKind, host: Host) -> str | None:
 def _status(state: RunState, host: Host) -> Status:
     if state.running or state.transient:
         return "running"
+    if state.routed and not has_work(state) and routing.is_under_way(state):
+        return "running"
     if host.drives and not host.stopping:
-        return "running" if has_work(state, host) else "waiting"
-    return "pending" if state.ready or has_work(state, host) else "waiting"
+        return "running" if has_work(state) else "waiting"
+    return "pending" if has_work(state) else "waiting"
 
 
 def _waits_for_stragglers(state: RunState) -> bool:
@@ -100,32 +103,37 @@ def _waits_for_stragglers(state: RunState) -> bool:
 def _stopping(state: RunState) -> tuple[Wait, ...]:
     return tuple(
         Wait(
-            "child" if work.child else "step",
+            "child" if kind_of(work.child) == "run" else "step",
             work.target,
             work.key,
             work.deadline,
             detail="it was cancelled, and has yet to stop",
-            id=name_of(work.child),
+            id=name_of(work.child) if kind_of(work.child) == "run" else "",
+            remote=kind_of(work.child) == "step",
         )
         for work in islice(state.stragglers.work.values(), LISTED_WAITS)
     )
 
 
-def _waits(state: RunState, host: Host) -> tuple[Wait, ...]:
+def _waits(state: RunState) -> tuple[Wait, ...]:
     """What the steps wait for. The list is bounded, so those that need input come first."""
     steps = iter(state.pending.values())
     if state.awaiting_input:
         others = (step for step in steps if step.request.step not in state.awaiting_input)
         steps = chain(state.awaiting_input.values(), others)
-    return tuple([_wait(state, step, host) for step in islice(steps, LISTED_WAITS)])
+    return tuple([_wait(state, step) for step in islice(steps, LISTED_WAITS)])
 
 
-def _wait(state: RunState, step: PendingStep, host: Host) -> Wait:
+def _wait(state: RunState, step: PendingStep) -> Wait:
     request = step.request
     op, name, key = request.op, request.target, request.key
-    if request.step in state.running:
+    if step.is_running:
         detail = f"{step.error!s:.300}" if step.error else ""
-        return Wait("step", name, key, None, step.attempt, detail)
+        return Wait("step", name, key, None, step.attempt, detail, remote=step.is_routed)
+    if step.obstacle:
+        return Wait("worker", name or op, key, detail=step.obstacle)
+    if step.is_routed:
+        return Wait("step", name or op, key, None, step.attempt, _QUEUED, remote=True)
     if op == "sleep":
         return Wait("timer", "", key, step.due)
     if op in ("wait_signal", "wait_request"):
@@ -150,6 +158,4 @@ def _wait(state: RunState, step: PendingStep, host: Host) -> Wait:
         return Wait("retry", name, key, step.due, step.attempt, detail)
     if misfit := state.misfits.get(request.step):
         return Wait("worker", name or op, key, detail=misfit)
-    if step.handler and host.drives and host.options(step.handler) is None:
-        return Wait("worker", name or op, key, detail="no such capability here")
     return Wait("step", name or op, key, None, step.attempt, detail)

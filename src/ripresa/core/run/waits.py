@@ -56,7 +56,8 @@ def fire_timers(context: TurnContext) -> None:
 
 
 def _miss_deadline(context: TurnContext, step: PendingStep) -> None:
-    if step.is_running and step.at_most_once:
+    # A routed attempt may have begun, although the run has yet to hear of it.
+    if step.at_most_once and (step.is_running or (step.is_routed and not step.obstacle)):
         error = attempts.outcome_unknown(step.handler, "was cut off by its deadline")
     else:
         error = attempts.past_deadline(step.handler, step.error)

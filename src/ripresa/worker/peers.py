@@ -1,0 +1,41 @@
+"""The other workers that serve the store, read only when a turn has work to pass on."""
+
+import asyncio
+from collections.abc import Sequence
+
+from ripresa.core.turn import Peer
+from ripresa.store.contract import Store
+from ripresa.worker import roster
+from ripresa.worker.state import WorkerState
+
+_CACHE_SECONDS = 1.0
+
+
+class Peers:
+    def __init__(self, store: Store, state: WorkerState) -> None:
+        self._store = store
+        self._state = state
+        self._known: Sequence[Peer] = ()
+        self._expires_at = 0.0
+        self._reads = 0  # How many have begun.
+        self._known_from = 0  # The number of the read that `_known` comes from.
+        self._lock = asyncio.Lock()
+
+    def forget(self) -> None:
+        """Have the next `get` ask the store."""
+        self._expires_at = 0.0
+
+    async def get(self, fresh: bool) -> Sequence[Peer]:
+        """With `fresh`, the answer comes from a read that began after this call did."""
+        state, asked_after = self._state, self._reads
+        if not fresh and state.loop.time() < self._expires_at:
+            return self._known
+        # The turns that ask while one read is under way all share the next.
+        async with self._lock:
+            if self._known_from <= asked_after:
+                self._reads += 1
+                found = await roster.serving_workers(self._store, state.clock())
+                others = sorted((each for each in found if each.id != state.id), key=lambda w: w.id)
+                self._known = [Peer(each.id, each.handlers) for each in others]
+                self._known_from, self._expires_at = self._reads, state.loop.time() + _CACHE_SECONDS
+        return self._known
