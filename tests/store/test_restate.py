@@ -235,6 +235,39 @@ async def test_workers_share_the_shards_and_hear_of_each_others_mail(url):
 
 
 @in_loop
+async def test_a_busy_process_is_not_asked_for_news_before_every_look(url):
+    async with opened(url, url) as (_, store), asyncio.timeout(60):
+        events, counts = [], count(0, 100)
+
+        async def watch(shard, seen):
+            events.append("asked")
+            return next(counts)
+
+        with (
+            patch.object(store._link, "watch", watch),
+            patch.object(store._link.news, "ring", lambda at_once: events.append("looked")),
+        ):
+            while events.count("asked") < 3:
+                await store.wait_for_news()
+    assert events[:14] == ["asked", "looked", "asked", *["looked"] * 10, "asked"]
+
+
+@in_loop
+async def test_a_process_that_closes_turns_waiting_requests_away(url):
+    store, is_waiting = await open_store(url), asyncio.Event()
+
+    async def never_start(shard, again):
+        is_waiting.set()
+        await asyncio.Future()
+
+    with patch.object(store._link, "start_session", never_start):
+        answer = store._link._shards[0].take(wire.Request(0, wire.Ping(), "other", 1, 1, 0.0))
+        await is_waiting.wait()
+        await store.close()
+    assert isinstance(answer.result(), Unreachable)
+
+
+@in_loop
 async def test_each_of_restates_24_partitions_has_a_shard(url, restate):
     async with opened(url) as store:
         await store.commit([Commit(f"run/{n}", ABSENT, 1, HEAD) for n in range(300)])

@@ -229,7 +229,8 @@ class Link:
         if isinstance(taken := requests[0].operation, wire.Taken):
             self.deployment.note(taken.service, taken.by)
             return [None]
-        if not all(self._serves(request.shard) for request in requests):
+        # A process that is closing must not repair, which could take more services.
+        if not self._is_closed and not all(self._serves(it.shard) for it in requests):
             await self.deployment.repair()
         futures = {
             r.shard: self._shards[r.shard].take(r) for r in requests if self._serves(r.shard)

@@ -31,6 +31,7 @@ from ripresa.store.restate.wire import SHARDS, shard_of
 
 _IDLE_SECONDS = 0.9
 _KEYS_AT_ONCE = 2000
+_LOOKS_UNASKED = 10
 
 
 async def connect(url: str) -> Store:
@@ -233,9 +234,15 @@ class RestateStore:
         try:
             while url in link.deployment.servers:
                 before, seen = seen, await link.watch(link.deployment.servers.index(url), seen)
-                if seen != before:
+                if seen == before:
+                    await asyncio.sleep(5 * POLL_SECONDS)
+                    continue
+                # A busy process has news at every look, and asking costs as much as a claim. So
+                # the more it has written, the more often this one looks without asking first.
+                writes = seen - before if before >= 0 else 1
+                for _ in range(min(max(writes, 1), _LOOKS_UNASKED)):
                     link.news.ring(at_once=True)
-                await asyncio.sleep(POLL_SECONDS if seen != before else 5 * POLL_SECONDS)
+                    await asyncio.sleep(POLL_SECONDS)
         finally:
             self._watched.discard(url)
 

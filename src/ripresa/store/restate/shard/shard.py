@@ -96,6 +96,7 @@ class Shard:
 
     def close(self) -> None:
         self._is_closed = True
+        self.fail(self._queue, Unreachable("its process is closing"))  # so callers go elsewhere
         self._arrival.set()
 
     # A session calls the next six methods.
