@@ -1,6 +1,7 @@
 """A backlog of signals or requests across `continue_as_new`, and the size of one turn."""
 
 import json
+from random import Random
 
 import pytest
 from support.turns import CLIENT, ByHand, request, sent
@@ -104,6 +105,22 @@ def test_a_journal_with_several_generations_loads_and_reads_as_the_latest():
         if generation == 2:
             assert len(records(run.host.log, Started)) == 3
     assert [number for number, _ in seen] == list(range(400))
+
+
+def test_a_history_takes_each_name_in_order_from_a_mixed_backlog():
+    random = Random(1)
+    unread = [(random.choice("abc"), number) for number in range(300)]
+    wanted = [name for name, _ in random.sample(unread, 200)]
+
+    def program(event):
+        taken = 0 if isinstance(event, Begin) else int(event.key) + 1
+        return [request(str(taken), "wait_signal", name=[*wanted, "never sent"][taken])]
+
+    run = with_backlog(program, [Signal(name, str(number)) for name, number in unread])
+    drain(run)
+    for name in wanted:
+        unread.remove(next(each for each in unread if each[0] == name))
+    assert [(each.name, each.payload) for each in history(run).unread_signals] == unread
 
 
 def test_the_journal_stays_bounded_under_a_backlog_that_never_drains():

@@ -1,6 +1,7 @@
 """A run as people read it, built from its head and its journal. Turns do not use this."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, Literal
 
 from msgspec import Struct, field, to_builtins
@@ -11,6 +12,8 @@ from ripresa.protocol.instances import Head, Status, Tier, Wait, kind_of, name_o
 from ripresa.protocol.run_options import RunOptions
 
 StepStatus = Literal["queued", "running", "waiting", "completed", "failed", "abandoned"]
+
+_REMEMBERED_SEARCHES = 64
 
 
 class ErrorInfo(Struct, frozen=True):
@@ -124,7 +127,7 @@ class LogLine(Struct, frozen=True):
     text: str
 
 
-class History(Struct):
+class History(Struct, dict=True):
     """The steps, logs and signals of a run's latest generation, built one entry at a time."""
 
     source: str = ""
@@ -147,6 +150,7 @@ class History(Struct):
                 self.steps, self.logs, self.children = [], [], []
                 if not (record.carried and record.carried.keeps_mailbox):
                     self.unread_signals = []
+                    self._searched.clear()
             case journal.Requested():
                 self.steps.append(_requested(record, at))
             case journal.Attempted():
@@ -196,6 +200,7 @@ class History(Struct):
                 self.logs.append(LogLine(at, record.text))
             case journal.Ended():
                 self.unread_signals = [s for s in self.unread_signals if not s.is_request]
+                self._searched.clear()
                 for number, step in enumerate(self.steps):
                     if step.ended_at is None:
                         self._abandon(number, at)
@@ -207,10 +212,26 @@ class History(Struct):
             if step.op not in ("join", "signal", "cancel", "delegate"):
                 self.children.append(step.run)
 
+    @cached_property
+    def _searched(self) -> dict[tuple[str, bool], int]:
+        """For some names, how many of the first unread signals are known to have other names.
+
+        Without it, each signal that is taken would search through the backlog of another name.
+        """
+        return {}
+
     def _take(self, wait: StepReport) -> None:
         wanted = (wait.target, wait.op == "wait_request")
-        unread = enumerate(self.unread_signals)
-        del self.unread_signals[next(i for i, s in unread if (s.name, s.is_request) == wanted)]
+        unread, searched = self.unread_signals, self._searched
+        index = searched.pop(wanted, 0)
+        while (unread[index].name, unread[index].is_request) != wanted:
+            index += 1
+        del unread[index]
+        for other, count in searched.items():
+            searched[other] = count - (count > index)
+        searched[wanted] = index
+        if len(searched) > _REMEMBERED_SEARCHES:
+            del searched[next(iter(searched))]
 
     def _abandon(self, number: int, at: float) -> None:
         step = self._end_attempt(number, at, "abandoned")
