@@ -15,6 +15,9 @@ def main() -> None:
     # At the default of 700, a tenth of start-up goes on scanning objects that imports just made.
     # A plain run makes about 60,000, and so ends before the first collection.
     gc.set_threshold(100_000)
+    from ripresa.cli.lingering import bound_exit
     from ripresa.cli.parser import execute
 
-    sys.exit(execute(sys.argv[1:]))
+    code = execute(sys.argv[1:])
+    bound_exit(code)
+    sys.exit(code)

@@ -15,6 +15,7 @@ from ripresa.cli.views import needs, runs
 from ripresa.protocol.errors import RipresaError, Unreachable
 from ripresa.protocol.instances import FINISHED
 from ripresa.protocol.operations import OPERATIONS
+from ripresa.util import loops
 
 if TYPE_CHECKING:
     from ripresa import Client, Run, RunInfo
@@ -41,7 +42,7 @@ def drive(invocation: Invocation, client: "Client", begin: Begin) -> int:
 def follow(invocation: Invocation, client: "Client", begin: Begin) -> tuple[Situation, int]:
     """Drive the run, and give where it was left. Also give the signal that stopped us, or 0."""
     with Stop(invocation, client) as stop:
-        info = asyncio.run(_follow(invocation, client, begin, stop))
+        info = loops.run(_follow(invocation, client, begin, stop))
     if info.status == "completed":
         return Situation(info), 0
     # Steps may have finished as the runtime closed, and the run with them.

@@ -2,16 +2,23 @@
 
 import os
 import signal
+import threading
+import time
 from typing import TYPE_CHECKING, Annotated, Self
 
-from ripresa.cli import exits
+from ripresa.cli import exits, lingering
 from ripresa.cli.invocation import Invocation
 from ripresa.cli.parameters import Option
+from ripresa.util import forks
 
 if TYPE_CHECKING:
-    from ripresa import Client
+    from ripresa import Client, Runtime
 
 TICK_SECONDS = 0.1
+
+# How long a stop may take beyond the grace: while the event loop is blocked, and in any case.
+_BLOCKED_SECONDS = 2.0
+_CLOSING_SECONDS = 30.0
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -28,15 +35,25 @@ class Stop:
         self.signal = 0
         self.advice = ""  # This is printed after a second signal.
         self._invocation = invocation
+        self._signalled = threading.Event()
+        self._ended = threading.Event()
 
     def __enter__(self) -> Self:
         # The event loop's own handlers would not run while a capability blocks the loop.
         self._handlers = {each: signal.signal(each, self._on_signal) for each in _SIGNALS}
+        forks.private_handlers.append(self._on_signal)
+        if self._runtime is not None:
+            threading.Thread(
+                None, self._bound, "ripresa-stop", [self._runtime], daemon=True
+            ).start()
         return self
 
     def __exit__(self, *_: object) -> None:
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
+        forks.private_handlers.remove(self._on_signal)
+        self._ended.set()
+        self._signalled.set()
 
     def announce(self) -> None:
         notice = "stopping: running steps get a moment to finish (Ctrl-C again to stop now)"
@@ -45,14 +62,29 @@ class Stop:
     def _on_signal(self, number: int, _: object) -> None:
         if not self.signal:
             self.signal = number
+            lingering.was_told_to_stop = True
+            self._signalled.set()
             # The runtime is told at once. The same signal may have killed the subprocesses of
             # running steps, and those must count as interrupted and not as failed.
             if self._runtime is not None:
                 self._runtime.drain()
             return
+        cut = "" if self._invocation.is_remote else "; running steps were cut off"
+        self._exit(number, f"stopped at once{cut}")
+
+    def _bound(self, runtime: "Runtime") -> None:
+        """End the process if a stop outlasts its grace, as it would behind a blocked event loop."""
+        self._signalled.wait()
+        self._ended.wait(runtime.grace_seconds)
+        deadline = time.monotonic() + _CLOSING_SECONDS
+        while not self._ended.wait(TICK_SECONDS):
+            if runtime.blocked_seconds > _BLOCKED_SECONDS:
+                self._exit(self.signal, "the event loop is blocked; running steps were cut off")
+            if time.monotonic() > deadline:
+                self._exit(self.signal, "could not stop in time; running steps were cut off")
+
+    def _exit(self, number: int, message: str) -> None:
         try:
-            is_remote = self._invocation.is_remote
-            message = "stopped at once" + ("" if is_remote else "; running steps were cut off")
             self._invocation.complain("Interrupted", message, self.advice)
         finally:
             os._exit(exits.of_signal(number))

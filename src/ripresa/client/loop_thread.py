@@ -7,6 +7,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from ripresa.protocol.errors import RipresaError
+from ripresa.util import loops
 
 T = TypeVar("T")
 
@@ -15,6 +16,8 @@ class LoopThread:
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
         self._process = os.getpid()
+        # It is not a task, since a caller that cancels every task would then end the loop.
+        self._end: asyncio.Future[None] = self._loop.create_future()
         self._thread = threading.Thread(target=self._serve, name="ripresa", daemon=True)
         self._thread.start()
 
@@ -44,10 +47,11 @@ class LoopThread:
             future.cancel()  # This stops the call if the wait was interrupted, as by Ctrl-C.
 
     def end(self) -> None:
-        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._loop.call_soon_threadsafe(self._end.set_result, None)
         self._thread.join()
 
     def _serve(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            # The loop has no main task, since a caller that cancels every task would then end it.
-            runner.get_loop().run_forever()
+        try:
+            loops.run_until(self._loop, self._end)
+        finally:
+            loops.close(self._loop)

@@ -81,7 +81,7 @@ class Runtime(Client):
         self.policies = policies_of(policy)
         self._sandbox = sandbox
         self.metrics = metrics
-        self._grace_seconds = seconds(grace)
+        self.grace_seconds = seconds(grace)
         if min(max_threads, max_tasks, max_instances) < 1:
             raise Refused("max_instances, max_threads and max_tasks must be at least 1")
         fair_by = self.app.fair_by if fair_by is None else checked_label_name(fair_by, "fair_by")
@@ -124,7 +124,7 @@ class Runtime(Client):
             stack.push_async_callback(guests.close)
             worker = Worker(store, guests, dataclasses.replace(self._settings, observer=observer))
             await worker.start()
-            stack.push_async_callback(worker.stop, self._grace_seconds)
+            stack.push_async_callback(worker.stop, self.grace_seconds)
             if self._settings.serve and self._is_listed:
                 await stack.enter_async_context(Announcer(worker, self._only))
             if self._settings.serve:
@@ -151,6 +151,12 @@ class Runtime(Client):
         """Start no more steps, since the runtime will soon close. A signal handler may call it."""
         if self._opened is not None:
             self._opened.expect_stop()
+
+    @property
+    def blocked_seconds(self) -> float:
+        """How long its event loop has been blocked, if it is now. Any thread may ask."""
+        worker = self._opened
+        return 0.0 if worker is None else worker.watchdog.silent_seconds
 
     def backup_bytes(self) -> AsyncGenerator[bytes, None]:
         """The bytes that `backup` would write, for sending them elsewhere."""

@@ -207,6 +207,13 @@ class Store(Protocol):
     async def renew(self, worker: str, now: float) -> None:
         """Count this worker as live until its process dies or `LEASE_SECONDS` pass."""
 
+    async def prolong(self, worker: str, now: float) -> None:
+        """Extend the lease of a worker that has renewed through this store, and has not left.
+
+        This is called on another event loop in another thread, while the store's own loop is
+        blocked. So it must not wait for that loop, or use a connection that belongs to it.
+        """
+
     async def leave(self, worker: str) -> None:
         """Count this worker as dead from now on."""
 

@@ -474,6 +474,16 @@ async def an_unread_message_needs_a_turn_whatever_is_committed(store: Store, _: 
 
 
 @_check
+async def a_lease_is_prolonged_from_another_thread(store: Store, _: Backend) -> None:
+    for worker in ("kept", "lapsed", "left"):
+        await store.renew(worker, _NOW)
+    await store.leave("left")
+    for worker in ("kept", "left"):
+        await asyncio.to_thread(asyncio.run, store.prolong(worker, _NOW + 10))
+    assert await store.live_workers(_NOW + LEASE_SECONDS) == ["kept"]
+
+
+@_check
 async def live_workers_are_listed(store: Store, _: Backend) -> None:
     assert await store.live_workers(_NOW) == []
     for worker, now in (("a", _NOW), ("b", _NOW + 10), ("c", _NOW + 10)):

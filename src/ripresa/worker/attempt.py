@@ -8,6 +8,7 @@ and gives up its room, only when that code has returned.
 import asyncio
 import contextvars
 import logging
+import time
 import traceback
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -21,14 +22,24 @@ from ripresa.protocol import values
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.instances import name_of
 from ripresa.protocol.limits import Limits
-from ripresa.protocol.messages import Finished, Message, Progress, Survived
+from ripresa.protocol.messages import Finished, Message, Progress, Survived, Ticket
+from ripresa.util import forks
 from ripresa.worker.failures import error_types, failure_of, pause_asked_by
 from ripresa.worker.handlers.base import Handler, Services, StepContext, WouldLoseFields
 from ripresa.worker.heartbeat import Heartbeat
-from ripresa.worker.stops import StopSigns
+from ripresa.worker.stops import StopSigns, is_ctrl_c
 from ripresa.worker.threads import Threads
 
 log = logging.getLogger("ripresa")
+
+# The attempt that a task belongs to. The tasks that it starts inherit this.
+current_ticket: contextvars.ContextVar[Ticket] = contextvars.ContextVar("ripresa_ticket")
+
+
+class BlockedTime(Struct):
+    """How long the event loop has been blocked in all. The watchdog's thread adds to it."""
+
+    seconds: float = 0.0
 
 
 class Recipient(Protocol):
@@ -50,6 +61,7 @@ class Environment(Struct, frozen=True):
     variables: contextvars.Context  # each attempt runs in a copy of these
     services: Services
     stop_signs: StopSigns
+    blocked: BlockedTime
     # Called when an attempt's code has returned, with whether that result was reported.
     ended: Callable[[Effect, bool], None]
 
@@ -58,19 +70,22 @@ class Attempt:
     """To the handler that it runs, this is the `Caller`."""
 
     __slots__ = (
+        "_blocked_before",
         "_context",
+        "_deadline",
         "_encode",
         "_environment",
         "_heartbeat",
-        "_task",
         "_timed_out",
         "_timer",
         "_trial_timer",
         "_withheld",
         "_withhold_seconds",
+        "blocked_seconds",
         "effect",
         "recipient",
         "result_on_timeout",
+        "task",
         "variables",
         "wanted",
     )
@@ -81,6 +96,9 @@ class Attempt:
         self.effect = effect
         self.wanted = True
         self._timed_out = False
+        self._deadline: float | None = None  # of its timeout, on the monotonic clock
+        self._blocked_before = environment.blocked.seconds
+        self.blocked_seconds = 0.0  # how long it has blocked the event loop itself
         # An error may be the first sign that the process is being stopped: see `stops.py`. This is
         # how long to withhold the outcome for that reason. It is None until there is an error.
         self._withhold_seconds: float | None = None
@@ -89,7 +107,7 @@ class Attempt:
         self.variables = environment.variables.copy()
         self._context: StepContext | None = None
         self._heartbeat: Heartbeat | None = None
-        self._task: asyncio.Task[None] | None = None
+        self.task: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._trial_timer: asyncio.TimerHandle | None = None
 
@@ -109,6 +127,23 @@ class Attempt:
             self._heartbeat = Heartbeat(loop, threads, self.effect.ticket, self._deliver)
         return self._heartbeat
 
+    @property
+    def excused_seconds(self) -> float:
+        """How long other code has blocked the event loop since this attempt began."""
+        blocked = self._environment.blocked.seconds - self._blocked_before
+        return max(blocked - self.blocked_seconds, 0.0)
+
+    @property
+    def is_overdue(self) -> bool:
+        """Whether its timeout has passed, though a blocked loop may not have let the timer fire."""
+        deadline = self._deadline
+        return deadline is not None and time.monotonic() >= deadline + self.excused_seconds
+
+    def is_own(self, error: BaseException) -> bool:
+        if isinstance(error, GeneratorExit):  # from outside, it closes a task that is not running
+            return asyncio.current_task(self._environment.loop) is self.task
+        return not is_ctrl_c(error)
+
     def context(self) -> StepContext:
         ticket, heartbeat, encode = self.effect.ticket, self.heartbeat, self._encode_progress
         self._context = StepContext(
@@ -124,6 +159,7 @@ class Attempt:
 
     def explain(self, error: BaseException) -> Failure:
         """Every error that the app's code raises comes here, even one within an entity's batch."""
+        self._exit_if_forked(error)
         seconds = self._environment.stop_signs.seconds_to_withhold(error)
         self._withhold_seconds = max(seconds, self._withhold_seconds or 0.0)
         if self.wanted and log.isEnabledFor(logging.INFO):
@@ -150,21 +186,33 @@ class Attempt:
         environment, effect = self._environment, self.effect
         try:
             call, self._encode = handler.bind(effect.args, self)
-        except Exception as error:  # a validator in the app may raise anything
+        except BaseException as error:  # a validator in the app may raise anything
+            if is_ctrl_c(error):
+                raise
             self._end(Finished(effect.ticket, error=failure_of(error, self.services)))
             return
         if effect.timeout is not None:
-            self._timer = environment.loop.call_later(effect.timeout, self.time_out)
+            self._deadline = time.monotonic() + effect.timeout
+            self._timer = environment.loop.call_later(effect.timeout, self._on_deadline)
         if effect.trial is not None:
             self._trial_timer = environment.loop.call_later(effect.trial.seconds, self._survived)
         if (silence := effect.heartbeat_timeout) is not None:
             why = f"reported no progress or heartbeat for its heartbeat_timeout of {silence:g} s"
-            self.heartbeat.watch(silence, partial(self.time_out, why))
+            self.heartbeat.watch(silence, partial(self.time_out, why), lambda: self.excused_seconds)
         if handler.is_async:
             self._await(call)
         else:
             job = partial(self.variables.run, self._call_if_wanted, call)
             environment.threads.submit(job, self._returned)
+
+    def _on_deadline(self) -> None:
+        """Time out, unless the attempt is owed time for which others blocked the loop."""
+        excused = self.excused_seconds
+        if excused and self._deadline is not None and not self.is_overdue:
+            left = self._deadline + excused - time.monotonic()
+            self._timer = self._environment.loop.call_later(left, self._on_deadline)
+        else:
+            self.time_out()
 
     def time_out(self, why: str = "") -> None:
         why = why or f"took longer than its timeout of {self.effect.timeout:g} s"
@@ -181,14 +229,18 @@ class Attempt:
         if not self.wanted:
             return
         self.wanted = False
-        if self._context is not None:
-            self._context.cancellation.set()
+        self.set_cancellation()
         self._cancel_task()
         if self._heartbeat is not None:
             self._heartbeat.stop(keep_latest=report is not None)
         if report is not None:
             self.recipient.deliver(report)
         self.report_withheld()
+
+    def set_cancellation(self) -> None:
+        """Tell code that looks at its context to stop. Any thread may call this."""
+        if self._context is not None:
+            self._context.cancellation.set()
 
     def report_withheld(self) -> None:
         """Stop withholding the outcome, if there is one that waits to see whether a stop comes."""
@@ -202,33 +254,45 @@ class Attempt:
             self.recipient.deliver(Survived(self.effect.ticket))
 
     def _cancel_task(self) -> None:
-        if self._task is not None:
+        if self.task is not None:
             # Not at once: a task that is cancelled before it has begun never runs `_run`, and then
             # the attempt would never end.
-            self._environment.loop.call_soon(self._task.cancel)
+            self._environment.loop.call_soon(self.task.cancel)
 
     def _call_if_wanted(self, call: Callable[[], Any]) -> Any:
         """The attempt may have been given up while it waited for a thread."""
         return call() if self.wanted else None
 
     def _await(self, call: Callable[[], Awaitable[Any]]) -> None:
-        self._task = self._environment.loop.create_task(self._run(call), context=self.variables)
+        self.task = self._environment.loop.create_task(self._run(call), context=self.variables)
 
     async def _run(self, call: Callable[[], Awaitable[Any]]) -> None:
+        current_ticket.set(self.effect.ticket)
         try:
             value = await call()
-        except (KeyboardInterrupt, GeneratorExit):
-            raise
+            self._exit_if_forked(None)
         except BaseException as error:
-            self._returned(None, error)
+            if not self.is_own(error):
+                raise
+            self._exit_if_forked(error)
+            self._coroutine_ended(None, error)
         else:
-            self._returned(value, None)
+            self._coroutine_ended(value, None)
+
+    def _coroutine_ended(self, value: Any, error: BaseException | None) -> None:
+        if self.blocked_seconds and self.wanted and self.is_overdue:
+            self.time_out()  # its timer could not fire while it blocked the loop
+        self._returned(value, error)
+
+    def _exit_if_forked(self, error: BaseException | None) -> None:
+        if forks.depth != self._environment.threads.fork_depth:
+            forks.exit_child(error)
 
     def _returned(self, value: Any, error: BaseException | None) -> None:
         ticket = self.effect.ticket
         if error is not None:
             self._conclude(self._raised(error))
-        elif self._task is None and isawaitable(value):  # an async function in a plain wrapper
+        elif self.task is None and isawaitable(value):  # an async function in a plain wrapper
             self._await(lambda: value)
             if not self.wanted:
                 self._cancel_task()
@@ -237,7 +301,9 @@ class Attempt:
                 finished = Finished(ticket, self._encode(value))
             except WouldLoseFields:  # the phase runs again, on a worker whose classes have them
                 finished = Finished(ticket, interrupted=True)
-            except Exception as problem:
+            except BaseException as problem:
+                if is_ctrl_c(problem):
+                    raise
                 finished = Finished(ticket, error=failure_of(problem, self.services))
             self._conclude(finished)
 
@@ -251,7 +317,7 @@ class Attempt:
         stop_signs = self._environment.stop_signs
         # An event loop that shuts down cancels every task. A task that catches this may return an
         # incomplete result, so even a result is not trusted then.
-        was_cancelled = self._task is not None and self._task.cancelling() > 0
+        was_cancelled = self.task is not None and self.task.cancelling() > 0
         failed = self._withhold_seconds is not None
         if (failed and stop_signs.draining) or (
             (failed or was_cancelled) and stop_signs.loop_is_shutting_down()

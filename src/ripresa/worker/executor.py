@@ -16,7 +16,8 @@ from collections.abc import Mapping
 
 from ripresa.core.turn import Effect
 from ripresa.protocol.messages import Finished, Ticket
-from ripresa.worker.attempt import Attempt, Environment, Recipient
+from ripresa.util import forks
+from ripresa.worker.attempt import Attempt, BlockedTime, Environment, Recipient
 from ripresa.worker.capacity import Slots
 from ripresa.worker.handlers.base import Handler, Services
 from ripresa.worker.observer import Witness
@@ -41,8 +42,10 @@ class Executor:
         # Handlers see the context variables of the code that opened the runtime, and not those of
         # whichever caller happened to start the run.
         variables = contextvars.copy_context()
+        variables.run(forks.in_step.set, True)
+        self.blocked = BlockedTime()
         self._environment = Environment(
-            loop, Threads(loop), variables, services, stop_signs, self._ended
+            loop, Threads(loop), variables, services, stop_signs, self.blocked, self._ended
         )
         self._task_slots = Slots(max_tasks)
         self._thread_slots = Slots(max_threads)

@@ -63,21 +63,29 @@ class Heartbeat:
         self._latest = chunk = Progress(self._ticket, value)
         self._on_loop(partial(self._deliver_chunk, chunk))
 
-    def watch(self, timeout: float, time_out: Callable[[], None]) -> None:
-        """Call `time_out` once there has been no sign of life for `timeout` seconds."""
+    def watch(
+        self, timeout: float, time_out: Callable[[], None], excused: Callable[[], float]
+    ) -> None:
+        """Call `time_out` once there has been no sign of life for `timeout` seconds.
 
-        def check(due: float, may_excuse: bool) -> None:
-            now = time.monotonic()
+        `excused` gives the time for which other code has blocked the loop so far.
+        """
+
+        def check(due: float, may_excuse: bool, excused_before: float) -> None:
+            now, lost = time.monotonic(), excused() - excused_before
             if now < self._beat_at + timeout:
                 check_at(self._beat_at + timeout, True)
             elif may_excuse and now > due + _LATE_SECONDS:
                 # The attempt may have had no chance to beat, through no fault of its own.
                 check_at(now + timeout, False)
+            elif lost > 0:
+                check_at(now + min(lost, timeout), may_excuse)
             else:
                 time_out()
 
         def check_at(due: float, may_excuse: bool) -> None:
-            self._watchdog = self._loop.call_later(due - time.monotonic(), check, due, may_excuse)
+            delay = due - time.monotonic()
+            self._watchdog = self._loop.call_later(delay, check, due, may_excuse, excused())
 
         self.beat()
         check_at(self._beat_at + timeout, True)

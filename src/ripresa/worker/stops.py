@@ -5,9 +5,12 @@ a step can fail a moment before its worker knows that it is stopping. An error t
 about in this way is withheld for that moment. All others are reported at once.
 """
 
+import dis
 import resource
 import signal
+import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor
 
@@ -49,6 +52,24 @@ class StopSigns:
         if usage != self._usage:
             self._usage, self._child_ended_at = usage, now
         return self._child_ended_at is not None and now < self._child_ended_at + SUBPROCESS_SECONDS
+
+
+def is_ctrl_c(error: BaseException) -> bool:
+    """Whether a signal raised this error in whatever code was running, and not that code itself."""
+    if not isinstance(error, KeyboardInterrupt):
+        return False
+    if threading.current_thread() is not threading.main_thread():  # only that one gets signals
+        return False
+    *callers, (frame, _) = traceback.walk_tb(error.__traceback__)
+    # A handler that is written in Python is given the frame that it interrupted.
+    if callers and any(value is callers[-1][0] for value in frame.f_locals.values()):
+        return True
+    last = error.__traceback__
+    while last is not None and last.tb_next is not None:
+        last = last.tb_next
+    # Python's own handler has no frame, so its error comes from a line with no `raise` in it.
+    was_raised = last and dis.opname[frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+    return not was_raised and signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 def _names_a_signal(error: BaseException) -> bool:

@@ -13,6 +13,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeAlias
 
+from ripresa.util import forks
+
 _IDLE_SECONDS = 30.0
 
 Done: TypeAlias = Callable[[Any, BaseException | None], None]
@@ -28,6 +30,7 @@ class Threads:
         self._idle: list[threading.Lock] = []
         self._one_is_waking = False
         self._closed = False
+        self.fork_depth = forks.depth
 
     def submit(self, job: Callable[[], Any], done: Done) -> None:
         """Run `job` in a thread, then `done(value, error)` on the loop."""
@@ -97,6 +100,8 @@ class Threads:
             value = job()
         except BaseException as raised:
             error = raised
+        if forks.depth != self.fork_depth:
+            forks.exit_child(error)
         self.hand_back(partial(done, value, error))
         return True
 

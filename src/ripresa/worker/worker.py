@@ -38,6 +38,7 @@ from ripresa.worker.scope import Scope, Scopes
 from ripresa.worker.services import WorkerServices
 from ripresa.worker.state import WorkerState
 from ripresa.worker.stops import StopSigns
+from ripresa.worker.watchdog import Watchdog
 
 # How long a stopping worker waits to commit that it has interrupted its attempts.
 _LAST_COMMITS_SECONDS = 5.0
@@ -89,6 +90,7 @@ class Worker:
         self.executor = Executor(
             settings.handlers, services, self._stop_signs, settings.max_tasks, settings.max_threads
         )
+        self.watchdog = Watchdog(self.executor, lambda: store.prolong(self.id, clock()))
         self.registry = Registry(state, settings.max_instances, self._new_actor)
         self._notifier = Notifier(self.clients, self._scopes, self.registry.mailed)
         self._host_resources = HostResources(
@@ -120,6 +122,8 @@ class Worker:
         await self.store.renew(self.id, self.clock())
         await self._origin.refresh()
         self._polling = self.spawn(self._poll())
+        if self.settings.clock is None:  # real time means nothing to a worker on a virtual clock
+            self.watchdog.start()
 
     def expect_stop(self) -> None:
         """Start no more attempts, ahead of `stop`. A signal handler or any thread may call this."""
@@ -154,6 +158,7 @@ class Worker:
             task.cancel()
         self.clients.fail_all(RipresaError("the runtime was closed; the run is kept in the store"))
         self.executor.close()
+        self.watchdog.stop()
         await asyncio.gather(*tasks, return_exceptions=True)
         await self._commits.drain()
 

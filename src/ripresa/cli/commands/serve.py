@@ -13,6 +13,7 @@ from ripresa.cli.logs import LogFormat, use_log_format
 from ripresa.cli.parameters import Option
 from ripresa.cli.stopping import TICK_SECONDS, Grace, Stop
 from ripresa.cli.views.layout import advice, done
+from ripresa.util import loops
 
 if TYPE_CHECKING:
     from ripresa import Runtime
@@ -63,7 +64,7 @@ def serve(
             stop.announce()
 
     with Stop(invocation, runtime) as stop:
-        uvloop.run(until_stopped())
+        loops.run(until_stopped(), uvloop.new_event_loop)
     invocation.err.write([done("stopped; unfinished runs stay in the store")])
     return exits.DONE
 

@@ -27,6 +27,9 @@ class Layer:
     ) -> list[str]:
         return await self.back_end.claim(worker, now, limit, among, offers)
 
+    async def prolong(self, worker: str, now: float) -> None:
+        await self.back_end.prolong(worker, now)
+
     async def leave(self, worker: str) -> None:
         await self.back_end.leave(worker)
 

@@ -17,6 +17,7 @@ from psycopg.pq.abc import PGresult
 
 from ripresa.protocol.errors import StoreError
 from ripresa.store.postgres.address import Address
+from ripresa.util import forks
 
 Rows: TypeAlias = list[tuple[Any, ...]]
 # An argument given as bytes must be in Postgres's binary format for its type.
@@ -63,6 +64,9 @@ class PipelinedConnection:
         self._pq.enter_pipeline_mode()
         # Watch a duplicate, because on an error libpq closes its descriptor without telling us.
         self._socket = os.dup(self._pq.socket)
+        # A forked child that kept either would keep the session, and so the worker, alive.
+        self._descriptors = {self._socket, self._pq.socket}
+        forks.private_descriptors |= self._descriptors
         self._loop.add_reader(self._socket, self._receive_more)
 
     def call(self, sql: str, *arguments: Argument, prepare: bool = True) -> asyncio.Future[Rows]:
@@ -98,6 +102,7 @@ class PipelinedConnection:
         self._loop.remove_writer(self._socket)
         if self._watchdog is not None:
             self._watchdog.cancel()
+        forks.private_descriptors -= self._descriptors
         os.close(self._socket)
         self._pq.finish()
         while self._calls:

@@ -21,6 +21,7 @@ from ripresa.store.postgres import transfer, wire
 from ripresa.store.postgres.address import Address
 from ripresa.store.postgres.connection import Argument, Deadlock, Rows
 from ripresa.store.postgres.link import Link
+from ripresa.store.postgres.session import session
 from ripresa.store.postgres.wire import raw, text
 from ripresa.store.uptime import uptime
 
@@ -157,6 +158,12 @@ class PostgresStore:
 
     async def renew(self, worker: str, now: float) -> None:
         await self._write("CALL renew($1, $2)", worker.encode(), now)
+
+    async def prolong(self, worker: str, now: float) -> None:
+        # The row keeps its token, so the worker still counts as dead once its own session ends.
+        update = "UPDATE workers SET renewed_at = greatest(renewed_at, %s) WHERE id = %s"
+        async with session(self._link.address) as connection:
+            await connection.execute(update, (now, worker))
 
     async def leave(self, worker: str) -> None:
         await self._write("DELETE FROM workers WHERE id = $1", worker.encode())

@@ -17,6 +17,7 @@ from ripresa.store.restate.location import Location, bad_key
 from ripresa.store.restate.shard.session import BYTES, Session
 from ripresa.store.restate.shard.shard import Shard
 from ripresa.store.restate.wire import FORMAT, OBJECT_KEYS, SERVICES
+from ripresa.util import forks
 
 FORMAT_LABEL = "ripresa.format"
 # Release 0.1.0 needs this label to recognise a store, and so to say that it is too new.
@@ -98,6 +99,9 @@ class Endpoint:
         self._server = server
         self._state = state
         self.address: tuple[str, int] = server.sockets[0].getsockname()[:2]
+        # Other workers take this one for dead when its address refuses connections.
+        self._descriptors = {each.fileno() for each in server.sockets}
+        forks.private_descriptors |= self._descriptors
 
     @classmethod
     async def bind(cls, location: Location, services: list[restate.VirtualObject]) -> "Endpoint":
@@ -141,6 +145,8 @@ class Endpoint:
         """Stop serving. Restate retries on another process any invocation that is still open."""
         loop = asyncio.get_running_loop()
         deadline = loop.time() + _CLOSING_SECONDS
+        forks.private_descriptors -= self._descriptors
+        self._descriptors = set()
         self._server.close()
         while self._state.tasks and loop.time() < deadline:
             await asyncio.sleep(0.001)

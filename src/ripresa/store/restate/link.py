@@ -121,6 +121,17 @@ class Link:
         finally:
             self._unanswered.pop(number, None)
 
+    async def tell_once(self, shard: int, change: Operation) -> None:
+        """Send one change through the ingress, on a link that is never bound and has no other use.
+
+        If the shard's process is stuck, this waits until some worker takes the shard from it.
+        """
+        async with self._http:
+            request = Request(shard, change, self.client, 1, 1, self.now())
+            (answer,) = await self._send([request], type(None))
+        if isinstance(answer, StoreError):
+            raise answer
+
     async def watch(self, shard: int, seen: int) -> int:
         """Wait for news from the process that serves the shard, and return its count of news."""
         request = Request(shard, wire.Watch(seen), self.client, 0, 0, 0.0)

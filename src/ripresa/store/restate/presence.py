@@ -34,6 +34,11 @@ class Presence:
             if now > lease.renewed_at + _FORGOTTEN_AFTER_SECONDS or await self._died(other, lease):
                 await self.leave(other)
 
+    async def prolong(self, worker: str, now: float) -> None:
+        if worker in self._own:
+            lease = Lease(now, _computer(), self._link.endpoint.address)
+            await Link(self._link.location).tell_once(FIRST_SHARD, wire.SetLease(worker, lease))
+
     async def leave(self, worker: str) -> None:
         self._own.discard(worker)
         await self._set(worker, None)

@@ -175,6 +175,9 @@ class RestateStore:
                 consumed = [position for position, _ in (await self.inbox(key)).rows]
                 await self.commit([Commit(key, ABSENT, ABSENT, None, consumed=consumed)])
 
+    async def prolong(self, worker: str, now: float) -> None:
+        await self._presence.prolong(worker, now)
+
     async def leave(self, worker: str) -> None:
         await self._presence.leave(worker)
 

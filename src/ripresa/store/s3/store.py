@@ -137,6 +137,11 @@ class S3Store:
         if unread:
             await self._writer.submit(unread)
 
+    async def prolong(self, worker: str, now: float) -> None:
+        # The process's lease on the bucket has a thread of its own already.
+        if worker in self._agenda.renewed_at:
+            self._agenda.renewed_at[worker] = now
+
     async def leave(self, worker: str) -> None:
         self._agenda.renewed_at.pop(worker, None)
         await self._check()

@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ripresa.store.contract import LEASE_SECONDS
+from ripresa.util import forks
 
 
 class Presence:
@@ -21,20 +22,26 @@ class Presence:
     def renew(self, worker: str, now: float) -> None:
         path = self._folder / worker
         if worker in self._held and not path.exists():
-            os.close(self._held.pop(worker))
+            self._unlock(worker)
         if worker not in self._held:
             self._folder.mkdir(mode=0o700, exist_ok=True)
             # Lock the file under a hidden name first. Unlocked, it would look like a dead worker's.
             draft = path.with_name(f".{worker}")
             self._held[worker] = os.open(draft, os.O_CREAT | os.O_RDWR, 0o600)
+            forks.private_descriptors.add(self._held[worker])
             fcntl.flock(self._held[worker], fcntl.LOCK_EX)
             draft.rename(path)
         os.utime(self._held[worker], (now, now))
 
+    def prolong(self, worker: str, now: float) -> None:
+        """Any thread may call this, so it goes by the file's name and not by its descriptor."""
+        with suppress(FileNotFoundError):
+            os.utime(self._folder / worker, (now, now))
+
     def leave(self, worker: str) -> None:
         if worker in self._held:
             (self._folder / worker).unlink(missing_ok=True)
-            os.close(self._held.pop(worker))
+            self._unlock(worker)
 
     def is_live(self, worker: str, now: float) -> bool:
         renewed_at = self._renewed_at(worker)
@@ -66,6 +73,11 @@ class Presence:
     def close(self) -> None:
         for worker in list(self._held):
             self.leave(worker)
+
+    def _unlock(self, worker: str) -> None:
+        descriptor = self._held.pop(worker)
+        forks.private_descriptors.discard(descriptor)
+        os.close(descriptor)
 
     def _renewed_at(self, worker: str) -> float | None:
         """When the worker last renewed its lease, or None if no process has its file locked."""

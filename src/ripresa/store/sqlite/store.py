@@ -195,6 +195,10 @@ class SqliteStore:
                     lambda db: db.executemany("DELETE FROM inbox WHERE key = ?", gone)
                 )
 
+    async def prolong(self, worker: str, now: float) -> None:
+        with self._explained:
+            self._presence.prolong(worker, now)
+
     async def leave(self, worker: str) -> None:
         with self._explained:
             self._presence.leave(worker)

@@ -8,9 +8,10 @@ because handing it to a thread would take longer.
 
 import asyncio
 import sqlite3
+import threading
 import time
 from collections.abc import AsyncIterator, Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import TypeVar
 
@@ -20,6 +21,8 @@ from ripresa.store.sqlite.wal_lock import WalLock
 T = TypeVar("T")
 
 _QUICK_COMMIT_SECONDS = 0.002
+# How long the write lock is kept for a loop that does not come to use it.
+_HAND_OVER_SECONDS = 0.5
 
 
 class Transactions:
@@ -35,7 +38,7 @@ class Transactions:
         async with self._lock:
             try:
                 if not self._try_begin():
-                    await self._off_loop(self._wait_to_begin)
+                    await self._begin_when_free()
                 result = work(self._connection)
                 if self._typical_commit_seconds < _QUICK_COMMIT_SECONDS:
                     self._commit()
@@ -61,8 +64,34 @@ class Transactions:
             self._thread.shutdown()
             self._connection.close()
 
+    async def _begin_when_free(self) -> None:
+        """Wait in the thread for the write lock.
+
+        If a step blocks the loop meanwhile, the thread gives the lock back, since it would shut
+        every other process out. Whichever of the two takes `claim` first has the transaction.
+        """
+        while True:
+            claim, settled = threading.Lock(), threading.Event()
+            begun = self._thread.submit(self._wait_to_begin)
+            kept = self._thread.submit(self._end_unless_claimed, claim, settled)
+            try:
+                await self._result_of(begun)
+            finally:
+                is_ours = claim.acquire(blocking=False)
+                settled.set()
+                if not is_ours:
+                    kept.result()  # the thread has begun its rollback, which takes no time
+            if is_ours:
+                return
+
+    def _end_unless_claimed(self, claim: threading.Lock, settled: threading.Event) -> None:
+        if not settled.wait(_HAND_OVER_SECONDS) and claim.acquire(blocking=False):
+            self._end()
+
     async def _off_loop(self, call: Callable[[], None]) -> None:
-        future = self._thread.submit(call)
+        await self._result_of(self._thread.submit(call))
+
+    async def _result_of(self, future: Future[None]) -> None:
         try:
             await asyncio.wrap_future(future)
         except asyncio.CancelledError:

@@ -142,6 +142,9 @@ class Caller(Protocol):
     def explain(self, error: BaseException) -> Failure:
         """Log an error of the app's code, and return the part of it that a program may see."""
 
+    def is_own(self, error: BaseException) -> bool:
+        """Whether the app's async code raised this error. If not, it must be raised again."""
+
     def in_thread(self, call: Callable[[], Any]) -> Awaitable[Any]:
         """Make a blocking call from an async handler."""
 

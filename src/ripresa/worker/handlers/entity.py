@@ -161,8 +161,8 @@ class _BatchRunner:
                 keep(await (operation() if awaits else in_thread(operation)))
             except WouldLoseFields:
                 break
-            except (Exception, SystemExit, asyncio.CancelledError) as error:
-                if task is not None and task.cancelling():
+            except BaseException as error:
+                if not self._caller.is_own(error) or (task is not None and task.cancelling()):
                     raise
                 self._fail(error)
         return self._outcome

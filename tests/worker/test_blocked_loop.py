@@ -1,0 +1,131 @@
+"""An async step that blocks the event loop, and what outlives it."""
+
+import asyncio
+import sqlite3
+import threading
+import time
+from contextlib import closing
+
+import pytest
+from support.runs import until
+
+from ripresa import App, Runtime, StepContext
+from ripresa.store.locations import open_store
+from ripresa.store.sqlite.store import SqliteStore
+
+
+@pytest.fixture
+def gate():
+    gate = threading.Event()
+    yield gate
+    gate.set()
+
+
+def call(world, name):
+    return world.program("python", f'return ctx.call("{name}")')
+
+
+@pytest.mark.parametrize("in_own_task", [False, True])
+def test_the_culprit_is_named_and_times_out_and_no_other_does(world, caplog, gate, in_own_task):
+    app, began, blocked = App(), threading.Event(), asyncio.Event()
+
+    async def draw():
+        blocked.set()
+        gate.wait(60)
+
+    @app.capability(timeout=0.2)
+    async def render():
+        await (asyncio.create_task(draw()) if in_own_task else draw())
+
+    @app.capability(timeout=5)
+    async def lookup():
+        began.set()
+        await blocked.wait()
+        await asyncio.sleep(0.01)
+        return "found"
+
+    with Runtime(app, world.store) as rt:
+        innocent = rt.start(call(world, "lookup"))
+        assert began.wait(60)
+        past_the_timeout = time.monotonic() + 5
+        # The call to start it may itself be held up, so it gets a thread.
+        starting = threading.Thread(target=lambda: rt.start(call(world, "render"), id="hog"))
+        starting.start()
+        until(lambda: "render of run/hog has blocked the event loop" in caplog.text)
+        assert f"{__file__}:{draw.__code__.co_firstlineno + 2} in draw" in caplog.text
+        until(lambda: time.monotonic() > past_the_timeout)
+        gate.set()
+        starting.join()
+        assert rt.get("hog").wait().error.type == "TimeoutError"
+        assert innocent.result() == "found"
+
+
+def test_a_step_that_never_awaits_is_stopped_by_its_timeout(world, gate):
+    app = App()
+
+    @app.capability(timeout=0.2)
+    async def poll():
+        while not gate.is_set():
+            time.sleep(0.01)
+
+    @app.capability(timeout=0.2)
+    async def polite(step: StepContext):
+        assert step.cancellation.wait(60)
+
+    with Runtime(app, world.store) as rt:
+        for name in ("poll", "polite"):
+            assert rt.start(call(world, name)).wait().error.type == "TimeoutError"
+
+
+def test_the_lease_is_kept_until_the_worker_counts_as_wedged(world, monkeypatch, caplog, gate):
+    if str(world.store).startswith("s3://"):
+        pytest.skip("it needs a second connection, and an s3:// store takes one")
+    monkeypatch.setattr("ripresa.worker.watchdog._RENEW_SECONDS", 1.0)
+    app, blocking = App(), threading.Event()
+
+    @app.capability
+    async def export():
+        blocking.set()
+        gate.wait(120)
+
+    async def outlives_its_last_own_renewal(worker):
+        store = await open_store(str(world.store))
+        try:
+            await store.renew("other", store.now())
+            lapsed_at = store.now() + 30.5
+            async with asyncio.timeout(90):
+                while worker not in await store.live_workers(lapsed_at):
+                    await asyncio.sleep(0.1)
+        finally:
+            await store.close()
+
+    opened = Runtime(app, world.store)
+    with opened as rt:
+        starting = threading.Thread(target=lambda: rt.start(call(world, "export"), id="r"))
+        starting.start()
+        assert blocking.wait(60)
+        asyncio.run(outlives_its_last_own_renewal(opened.worker.id))
+        monkeypatch.setattr("ripresa.worker.watchdog.WEDGED_SECONDS", 0)
+        until(lambda: "gives up its lease" in caplog.text)
+        gate.set()
+        starting.join()
+        assert rt.get("r").wait().status == "completed"
+
+
+def test_a_blocked_loop_does_not_keep_the_write_lock_of_sqlite(tmp_path):
+    async def main():
+        store = SqliteStore(tmp_path / "state.db")
+        with closing(sqlite3.connect(store.path, timeout=60, isolation_level=None)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            posting = asyncio.create_task(store.post("run/r", [b"message"]))
+            await asyncio.sleep(0)
+            # From here the loop is blocked, while the store's thread waits for the lock.
+            other.execute("COMMIT")
+            store._transactions._thread.submit(int).result(60)
+            other.execute("BEGIN IMMEDIATE")
+            other.execute("COMMIT")
+        await posting
+        assert [data for _, data in (await store.inbox("run/r")).rows] == [b"message"]
+        await store.close()
+
+    asyncio.run(main())
