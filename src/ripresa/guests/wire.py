@@ -32,7 +32,14 @@ REPORT = struct.Struct("=qqq")
 
 _ENDINGS = (Return, Raise)
 
-encode = msgspec.msgpack.Encoder().encode
+_encode_into = msgspec.msgpack.Encoder().encode_into
+
+
+def encode(message: object) -> bytearray:
+    """Out of memory, msgspec's `encode` crashes the process, while `encode_into` raises."""
+    data = bytearray()
+    _encode_into(message, data)
+    return data
 
 
 class ReportKind(IntEnum):
@@ -71,7 +78,7 @@ class Batch:
     """Collects the encoded messages of the next frame."""
 
     def __init__(self) -> None:
-        self._parts: list[bytes] = []
+        self._parts: list[bytearray] = []
         self.size = 0
 
     def add(self, message: object) -> None:

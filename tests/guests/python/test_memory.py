@@ -1,9 +1,13 @@
 """What a loop prints, reports or hashes does not pile up in the guest."""
 
 import pytest
+from support.guest_pool import on_loop
 from support.python_guest import Run, engine
 
-from ripresa.protocol.hostapi import Begin, Note
+from ripresa.compiler import compile_source, source_from_text
+from ripresa.guests.pool import Exhausted, GuestPool
+from ripresa.protocol.hostapi import Begin, Feed, Note
+from ripresa.protocol.limits import MIB, Limits
 
 
 @pytest.mark.parametrize("say", ["print(text)", "ctx.log(text)", "logging.error(text)"])
@@ -62,3 +66,23 @@ def test_numbered_objects_are_freed_and_the_living_keep_their_numbers(guest, num
         """)
     )
     assert run.result == [500, True]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return ['x' * 500_000] * 400",
+        "await asyncio.gather(*(ctx.call('a', {'x': 'x' * 500_000}) for _ in range(100)))",
+    ],
+    ids=["one value", "many steps"],
+)
+@on_loop
+async def test_memory_that_runs_out_while_encoding_is_no_crash(body):
+    text = f"import asyncio\nasync def run(ctx):\n    {body}\n"
+    pool = GuestPool(Limits(guest_memory_bytes=64 * MIB, guest_cpu_seconds=60))
+    try:
+        run = pool.open(compile_source(source_from_text(text, "python")), isolated=True)
+        with pytest.raises(Exhausted, match="guest_memory_bytes"):
+            await run.send(Feed([Begin("r", "{}", "seed", 0.0, False)]))
+    finally:
+        await pool.close()

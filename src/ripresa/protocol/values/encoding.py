@@ -33,6 +33,8 @@ _KEY_TYPES = (int, float, Enum, date, time, timedelta, Decimal, UUID)
 _SQUARE = bytes.maketrans(b"{}", b"[]")
 
 _encode = msgspec.json.Encoder().encode
+# Out of memory, which a guest may be, `encode` crashes the process, while this raises an error.
+_encode_into = msgspec.json.Encoder().encode_into
 decode = msgspec.json.Decoder().decode
 
 
@@ -60,8 +62,9 @@ def encode(
     A model is refused if its class would read it back as another value, and with
     `check_dataclasses` so is a dataclass. Programs leave that off: no step takes their classes.
     """
+    data = bytearray()
     try:
-        data = _encode(_plain(value, limits.value_depth, typed_keys, check_dataclasses))
+        _encode_into(_plain(value, limits.value_depth, typed_keys, check_dataclasses), data)
     except _Unfit as unfit:
         path = path_text(reversed(unfit.path))
         raise BadValue(f"{name}{path} cannot be carried: {unfit.reason}") from None
