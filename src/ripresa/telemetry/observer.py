@@ -11,7 +11,7 @@ from ripresa.store.contract import Store
 from ripresa.telemetry import metrics, timeline
 from ripresa.telemetry.metrics import Labels, Meter, Metric
 from ripresa.telemetry.timeline import Episode, Event, Milestone, Timeline
-from ripresa.worker.observer import ObservedWorker
+from ripresa.worker.observer import ObservedWorker, Witness
 
 if TYPE_CHECKING:
     from ripresa.telemetry.spans import Spans
@@ -20,6 +20,7 @@ log = logging.getLogger("ripresa")
 
 # How far up a chain of machines, each called by the last, a trace's root is looked for.
 _MOST_CALLERS = 64
+_CACHED_FAMILIES = 4096
 
 
 class Telemetry:
@@ -35,13 +36,28 @@ class Telemetry:
         self.redact = redact
         self._meters = meters
         self._watching = False
+        self._families: dict[tuple[str, int | None], str] = {}
 
-    def witness(self, worker: ObservedWorker, key: str, log: Sequence[Entry]) -> "_Witness":
+    def witness(self, worker: ObservedWorker, key: str, log: Sequence[Entry]) -> Witness:
         if not self._watching:
             self._watching = True
             for meter in self._meters:
                 meter.watch(worker.count_active)
+        if kind_of(key) == "step":
+            return _RemoteWitness(self, worker.store, key)
         return _Witness(self, worker.store, key, log)
+
+    async def family_of_run(self, store: Store, key: str) -> str:
+        """The family of a run that this worker need not have loaded. It is empty if it is gone."""
+        # The start of the log tells a run from an earlier one with the same id.
+        log_id = key, await store.log_start(key)
+        if log_id not in self._families:
+            started = await _first_record(store, key)
+            family = "" if started is None else await _family(store, started)
+            if len(self._families) >= _CACHED_FAMILIES:
+                self._families.popitem()
+            self._families[log_id] = family
+        return self._families[log_id]
 
     def record(self, metric: Metric, labels: Labels, amount: float = 1) -> None:
         for meter in self._meters:
@@ -137,6 +153,41 @@ class _Witness:
         runs_log.log(level, "run %s %s", run.run_id, what, extra=fields)
 
 
+class _RemoteWitness:
+    """Follows a remote step. Its run reports the attempts, so this only lets them join the trace."""
+
+    def __init__(self, telemetry: Telemetry, store: Store, key: str) -> None:
+        self._telemetry = telemetry
+        self._store = store
+        self._run_id = name_of(key).partition("/")[0]
+        self._family = ""
+        self._turn_at = 0.0
+
+    async def saw(self, at: float, records: list[Record], committed: bool) -> None:
+        self._turn_at = at
+        try:
+            self._telemetry.record(metrics.COMMITS, ("step",))
+            if self._telemetry.spans and records and not self._family:
+                run = key_of("run", self._run_id)
+                self._family = await self._telemetry.family_of_run(self._store, run)
+        except Exception:
+            log.warning("telemetry has lost track of a step of %s", self._run_id, exc_info=True)
+
+    def enter(self, ticket: Ticket) -> None:
+        if (spans := self._telemetry.spans) and self._family:
+            attempt = timeline.remote_attempt(self._run_id, ticket.step, self._turn_at)
+            try:
+                spans.enter(self._family, attempt)
+            except Exception:
+                log.warning("telemetry has lost track of a step of %s", self._run_id, exc_info=True)
+
+
+async def _first_record(store: Store, key: str) -> Started | None:
+    rows = (await store.read(key)).rows
+    first = decode_entry(rows[0][1], key).records[0] if rows else None
+    return first if isinstance(first, Started) else None
+
+
 async def _family(store: Store, started: Started) -> str:
     """The family of a run, which determines its trace.
 
@@ -146,10 +197,8 @@ async def _family(store: Store, started: Started) -> str:
     for _ in range(_MOST_CALLERS):
         if (family := timeline.family(started)) or started.lineage is None:
             break
-        key = key_of("run", started.lineage.parent)
-        rows = (await store.read(key)).rows
-        first = decode_entry(rows[0][1], key).records[0] if rows else None
-        if not isinstance(first, Started):
+        first = await _first_record(store, key_of("run", started.lineage.parent))
+        if first is None:
             break
         started = first
     return family or key_of("tree", timeline.incarnation(started))

@@ -59,7 +59,7 @@ class Spans:
             span.set_status(trace.StatusCode.ERROR)
         span.end(_nanoseconds(episode.ended))
 
-    def enter(self, family: str, attempt: Episode) -> None:
+    def enter(self, family: str, attempt: Episode | str) -> None:
         """Make the attempt the current span. Its context ends with it, so no detach is needed."""
         context.attach(self._under(family, attempt))
 

@@ -105,9 +105,12 @@ class Timeline:
                 step = self._steps[record.step]
                 tries = self._tries[record.step] = self._tries.get(record.step, 0) + 1
                 details = {"step": record.step, "attempt": record.attempt}
-                began = record.began_at or at
+                began, path = at, f"{step.path}/{tries}"
+                if record.began_at is not None:
+                    began = record.began_at
+                    path = remote_attempt(self.run_id, record.step, began)
                 self.attempts[record.step] = Episode(
-                    "attempt", step.op, step.target, began, f"{step.path}/{tries}", step, details
+                    "attempt", step.op, step.target, began, path, step, details
                 )
             case journal.Settled():
                 outcome = "completed" if record.error is None else "failed"
@@ -176,6 +179,11 @@ class Timeline:
             hands_over = outcome == "continued" and step.op == "continue_as_new"
             yield from self._end_step(number, at, "completed" if hands_over else "abandoned")
         yield self.run.end(at, outcome, error)
+
+
+def remote_attempt(run_id: str, step: int, began_at: float) -> str:
+    """The path of an attempt, which the worker that makes it can compute without the journal."""
+    return f"attempt of {run_id} at step {step} from {began_at!r}"
 
 
 def _caller_of(run_id: str) -> str:
