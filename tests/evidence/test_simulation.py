@@ -36,7 +36,7 @@ def test_invariants_hold_through_every_fault_and_operation():
     wanted |= {"mistakes that reached their program", "workers that keep their code to the end"}
     assert wanted - set(coverage) == set()
     waits = [name.split(" waits for a worker: ") for name in coverage if "for a worker" in name]
-    assert {kind for kind, _ in waits} == {"run", "entity"}
+    assert {kind for kind, _ in waits} == {"run", "entity", "step"}
     assert {why for _, why in waits} == set(MISFITS)
 
 

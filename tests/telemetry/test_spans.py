@@ -108,6 +108,16 @@ def test_cancelling_ends_every_span(world, exporter):
     ]
 
 
+def test_a_remote_step_runs_inside_its_attempt(world, exporter):
+    @world.app.capability
+    def far():
+        trace.get_tracer("shop").start_span("query").end()
+
+    with world.open(only="far"), world.open(only="work", serve=False) as rt:
+        rt.run(python('ctx.call("far")'))
+    assert "run p > call far > attempt far > query: None" in outline(from_memory(exporter))
+
+
 @pytest.mark.parametrize("name", ["plain", "coroutine"])
 def test_a_capability_runs_inside_its_attempt(world, exporter, name):
     @world.app.capability

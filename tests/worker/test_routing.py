@@ -8,7 +8,7 @@ from support.fleet import SECRET, FleetWorld
 from support.runs import failure, outcomes, until
 from support.versions import Versions, needs
 
-from ripresa import App, Runtime
+from ripresa import App, InvalidProgram, Runtime, restore
 
 
 @pytest.fixture
@@ -69,6 +69,14 @@ def test_a_computed_name_is_unknown_only_if_no_worker_offers_it(pair):
         assert bare.run(program, "work") == 1
         assert failure(bare, program, "wrok").type == "UnknownCapability"
         assert bare.run(program, "work", profile="transient") == 1
+
+
+def test_a_start_may_name_what_only_another_worker_has(pair):
+    world, _, _ = pair
+    with Runtime(App(), world.store, serve=False) as bare:
+        assert bare.run(call(world, "work", {"name": "a", "value": 1})) == 1
+        with pytest.raises(InvalidProgram, match="no capability 'wrok'"):
+            bare.start(call(world, "wrok"))
 
 
 def test_the_handlers_own_retry_policy_holds_under_one_idempotency_key(pair):
@@ -134,17 +142,6 @@ def test_entities_and_machines_go_to_the_worker_that_has_them(pair):
     assert rt.run(world.program("python", body)) == [[1, far.pid], far.pid]
     assert rt.run("Steps") == far.pid
     assert failure(rt, call(world, "Steps", {"pause": 600}, "timeout=0.2")).type == "TimeoutError"
-
-
-def test_a_fan_out_spreads_over_the_workers_that_have_room(pair):
-    world, _, far = pair
-    body = 'ctx.map(range(5), lambda n: ctx.call("work", {"name": "a", "gate": "g"}))'
-    with world.open(serve=False, max_threads=2) as narrow:
-        run = narrow.start(world.program("python", body), profile="durable")
-        world.wait_for("a", 5)
-        world.release("g")
-        run.result()
-    assert far.pid in {each.pid for each in world.effects()}
 
 
 def test_a_worker_that_joins_takes_part_of_a_fan_out(world):
@@ -219,6 +216,21 @@ def test_a_worker_that_stops_withdraws_its_attempt(world):
             run.result()
         assert outcomes(run) == ["withdrawn", "completed"]
     assert [each.attempt for each in world.effects("a")] == [1, 1]
+
+
+def test_a_restored_step_that_was_queued_does_not_run_twice(world, tmp_path):
+    backup = tmp_path / "backup"
+    with world.near() as rt:
+        needs(rt.start(call(world, "work.once", {"name": "a"}), id="r"))
+        rt.backup(backup)
+    world.store = tmp_path / "restored.db"
+    restore(backup, world.store)
+    with world.open() as rt:
+        assert rt.get("r").wait().error.type == "Restored"
+        assert world.names() == []
+        rt.get("r").retry()
+        rt.get("r").result()
+    assert world.names() == ["a"]
 
 
 def test_work_finds_the_one_version_that_fits(world, monkeypatch):

@@ -108,6 +108,7 @@ class Peer(NamedTuple):
 
     id: str
     handlers: Mapping[str, int]  # Those that it offers, each with its most attempts at once.
+    steps: int = 0  # How many attempts it was running, when it last said.
 
 
 class Comparison(Protocol):

@@ -1,6 +1,6 @@
 """What only the host can find wrong with a program: what its app lacks, and what policy forbids."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -33,10 +33,15 @@ _OFFERS: dict[Section, tuple[str, str, str]] = {
 
 
 def diagnose(
-    artifact: Artifact, profile: Profile, app: App, policies: Sequence[Policy]
+    artifact: Artifact,
+    profile: Profile,
+    app: App,
+    policies: Sequence[Policy],
+    elsewhere: Container[tuple[Section, str]] = (),
 ) -> list[Diagnostic]:
+    """`elsewhere` has the names that other workers offer, which this app therefore need not."""
     found = [each for each in artifact.diagnostics if each.profile in (None, profile)]
-    found += _unknown_names(artifact, app)
+    found += _unknown_names(artifact, app, elsewhere)
     found += _unknown_operations(artifact, app)
     found += _misfits(artifact, app)
     found += _unchecked_repos(artifact, app)
@@ -64,10 +69,13 @@ def roles_of(manifest: Manifest, app: App, policies: Sequence[Policy]) -> "dict[
     }
 
 
-def _unknown_names(artifact: Artifact, app: App) -> Iterator[Diagnostic]:
+def _unknown_names(
+    artifact: Artifact, app: App, elsewhere: Container[tuple[Section, str]]
+) -> Iterator[Diagnostic]:
     for subject in _OFFERS:
         for name in getattr(artifact.manifest, subject):
-            if "*" not in name and (problem := _unknown(app, subject, name)):
+            is_ours = "*" not in name and (subject, name) not in elsewhere
+            if is_ours and (problem := _unknown(app, subject, name)):
                 yield _at(artifact, subject, name, *problem)
 
 

@@ -15,17 +15,20 @@ from ripresa.compiler import compile_file, compile_source, views_of
 from ripresa.protocol.artifact import Artifact, Diagnostic, Language, Profile, Source
 from ripresa.protocol.errors import NotFound, Refused
 from ripresa.protocol.limits import Limits
+from ripresa.protocol.operations import Section
 from ripresa.protocol.policy import Policy
 from ripresa.protocol.views import Views
 from ripresa.runtime.diagnosis import diagnose
 from ripresa.util.cache import Cache
-from ripresa.worker import workflows
+from ripresa.worker import roster, workflows
 from ripresa.worker.artifacts import CACHED_BYTES, cached_size
 from ripresa.worker.worker import Worker
 
 _CACHED_CASES = 16_384
 # This is for the artifacts whose views are cached, and views are several times their size.
 _VIEWED_BYTES = 8 << 20
+_MAY_BE_ELSEWHERE = frozenset({"unknown-capability", "unknown-entity"})
+_TRUST_PEERS_SECONDS = 5.0
 
 
 class Programs:
@@ -44,6 +47,8 @@ class Programs:
         self._by_hash: Cache[str, Artifact] = Cache(CACHED_BYTES)
         # The programs that passed the checks. An app only gains handlers, so they would pass again.
         self._admitted: Cache[tuple[str, Profile, bytes], None] = Cache(_CACHED_CASES)
+        # Those that passed only because other workers offer names that this app lacks.
+        self._admitted_until: Cache[tuple[str, Profile, bytes], float] = Cache(_CACHED_CASES)
         self._compiling = asyncio.Lock()
         self._views: Cache[str, Views] = Cache(_VIEWED_BYTES)
         self._deriving = asyncio.Lock()
@@ -55,16 +60,23 @@ class Programs:
     async def runnable(
         self, worker: Worker, program: Program, profile: Profile, narrower: Sequence[Policy] = ()
     ) -> Artifact:
-        return self.admitted(await self.load(worker, program), profile, narrower)
+        return await self.admitted(worker, await self.load(worker, program), profile, narrower)
 
-    def admitted(
-        self, artifact: Artifact, profile: Profile, narrower: Sequence[Policy]
+    async def admitted(
+        self, worker: Worker, artifact: Artifact, profile: Profile, narrower: Sequence[Policy]
     ) -> Artifact:
         if profile not in ("durable", "transient"):
             raise Refused(f'{profile!r} is not a profile: use "durable" or "transient"')
         case = (artifact.hash, profile, msgspec.json.encode(narrower) if narrower else b"")
-        if case not in self._admitted:
-            _refuse_errors(artifact, self.diagnose(artifact, profile, narrower))
+        if case in self._admitted or worker.clock() < (self._admitted_until.get(case) or 0):
+            return artifact
+        found = self.diagnose(artifact, profile, narrower)
+        if any(each.code in _MAY_BE_ELSEWHERE for each in found):
+            policies, elsewhere = (*self.policies, *narrower), await _offered_by_peers(worker)
+            _refuse_errors(artifact, diagnose(artifact, profile, self.app, policies, elsewhere))
+            self._admitted_until.put(case, worker.clock() + _TRUST_PEERS_SECONDS)
+        else:
+            _refuse_errors(artifact, found)
             self._admitted.put(case, None)
         return artifact
 
@@ -136,6 +148,15 @@ async def published(worker: Worker, reference: str) -> tuple[Artifact, tuple[Pol
     if version is None:
         raise _unpublished(reference)
     return await worker.artifacts.get(version.source), version.policies
+
+
+async def _offered_by_peers(worker: Worker) -> set[tuple[Section, str]]:
+    found: set[tuple[Section, str]] = set()
+    for each in await roster.serving_workers(worker.store, worker.clock()):
+        offers = each.offers
+        found.update(("capabilities", name) for name in (*offers.capabilities, *offers.machines))
+        found.update(("entities", name) for name in offers.entities)
+    return found
 
 
 def _unpublished(reference: str) -> NotFound:

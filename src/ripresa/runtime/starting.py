@@ -123,7 +123,8 @@ async def _message(
     else:
         artifact = await programs.load(worker, program)
         workflow, any_version = default_name(artifact), False
-    await worker.artifacts.keep(programs.admitted(artifact, options.profile, policies))
+    await programs.admitted(worker, artifact, options.profile, policies)
+    await worker.artifacts.keep(artifact)
     return Start(
         workflow,
         params,

@@ -154,7 +154,7 @@ class _Witness:
 
 
 class _RemoteWitness:
-    """Follows a remote step. Its run reports the attempts, so this only lets them join the trace."""
+    """Follows a remote step. Its run reports the attempts, so this only puts them in its trace."""
 
     def __init__(self, telemetry: Telemetry, store: Store, key: str) -> None:
         self._telemetry = telemetry

@@ -36,6 +36,6 @@ class Peers:
                 self._reads += 1
                 found = await roster.serving_workers(self._store, state.clock())
                 others = sorted((each for each in found if each.id != state.id), key=lambda w: w.id)
-                self._known = [Peer(each.id, each.handlers) for each in others]
+                self._known = [Peer(each.id, each.handlers, each.load.steps) for each in others]
                 self._known_from, self._expires_at = self._reads, state.loop.time() + _CACHE_SECONDS
         return self._known

@@ -32,8 +32,8 @@ class Scope:
         return [each.key for each in found if each.head.status not in FINISHED]
 
     async def forget_idle(self, store: Store, now: float, in_use: Container[str]) -> None:
-        """Drop finished instances and idle entities. Whoever needs one later adds it again."""
-        resting = {key for key in self.keys if kind_of(key) == "entity"}
+        """Drop what is finished, gone or idle. Whoever needs it later adds it again."""
+        resting = {key for key in self.keys if kind_of(key) in ("entity", "step")}
         for each in await store.get(self.keys, now) if self.keys else ():
             # A finished run may still hold a permit, until its cancelled step has stopped.
             if each.head.status in FINISHED and not each.head.waiting_for:

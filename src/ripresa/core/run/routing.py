@@ -93,7 +93,11 @@ async def room_elsewhere(context: TurnContext, handler: str) -> int:
     state, host = context.state, context.turn.host
     if state.transient or host.stopping:
         return 0
-    room = sum(peer.handlers.get(handler, 0) for peer in await host.peers())
+    peers = await host.peers()
+    # A run with a single step is better moved whole, unless a worker is idle and can take it now.
+    if not (state.running or state.routed or len(state.ready[handler]) > 1):
+        peers = [peer for peer in peers if 2 * peer.steps < peer.handlers.get(handler, 0)]
+    room = sum(peer.handlers.get(handler, 0) for peer in peers)
     return room and room - sum(step.handler == handler for step in state.routed.values())
 
 
