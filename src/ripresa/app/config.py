@@ -12,7 +12,7 @@ from ripresa.app.host_files import files_of_app, imported_from
 from ripresa.app.loading import load_app
 from ripresa.app.tables import settings_of
 from ripresa.protocol.errors import Refused
-from ripresa.protocol.labels import checked_label_name
+from ripresa.protocol.labels import checked_fair_by
 from ripresa.protocol.limits import DEFAULT_LIMITS, MIB, Count, Limits
 from ripresa.protocol.policy import Policy, Subject
 from ripresa.store.locations import is_url
@@ -39,11 +39,9 @@ class WorkerSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     fair_by: str | None = None
     max_threads: Count | None = None
     max_tasks: Count | None = None
-    max_instances: Count | None = None
 
     def __post_init__(self) -> None:
-        if self.fair_by is not None:
-            checked_label_name(self.fair_by, "workers.fair_by")
+        checked_fair_by(self.fair_by, "workers.fair_by")
 
     def given(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if value is not None}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ripresa.core.turn import Admission
 from ripresa.protocol.checkpoints import BUILT_IN_ENTITY, entity_handler
 from ripresa.protocol.errors import Refused
-from ripresa.protocol.labels import checked_label_name
+from ripresa.protocol.labels import checked_fair_by
 from ripresa.worker.handlers.base import Handler
 from ripresa.worker.handlers.capability import Capability
 from ripresa.worker.handlers.entity import EntityClass
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 class Registry:
     def __init__(self, *, fair_by: str | None = None) -> None:
         """Runs with different values of the label `fair_by` take turns. By default workflows do."""
-        self.fair_by = None if fair_by is None else checked_label_name(fair_by, "fair_by")
+        self.fair_by = checked_fair_by(fair_by)
         self.handlers: dict[str, Handler] = {}
         self.admissions: dict[str, Admission] = {}
         self.repos: dict[str, Repo] = {}

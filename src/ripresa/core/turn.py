@@ -101,6 +101,7 @@ class Effect(Struct, gc=False):
     heartbeat_timeout: float | None = None
     last_progress: Json = "null"  # The latest that an earlier attempt reported.
     run_id: str = ""  # This is given if its run is not the instance that starts it.
+    behind: int = 0  # How many more of the run's steps are ready for the same handler.
 
 
 class Peer(NamedTuple):

@@ -45,6 +45,11 @@ WaitKind = Literal[
 ]
 
 FINISHED: frozenset[Status] = frozenset({"completed", "failed", "cancelled"})
+# The kinds of room that a run can have as its `Head.needs`: see `worker/intake.py`. Each has a
+# space, so that it is not the name of a handler.
+START = "room to start"
+THREAD = "a free thread"
+TASK = "a free task"
 
 _NAME = re.compile(r"\w[\w.:@+=~-]{0,199}")
 

@@ -48,3 +48,10 @@ def checked_priority(priority: object) -> int:
         f"priority must be a whole number from -{HIGHEST_PRIORITY:,} to {HIGHEST_PRIORITY:,},"
         f" and is {shown}"
     )
+
+
+def checked_fair_by(label: object, what: str = "fair_by") -> str | None:
+    """None leaves the choice to the store's other workers, and "" has workflows take turns."""
+    if label is None:
+        return None
+    return "" if label == "" else checked_label_name(label, what)

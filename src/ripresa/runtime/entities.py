@@ -79,7 +79,6 @@ async def operate(local: Local, request: Operate, name: str, key: str) -> Outcom
         interfaces=(interface,),
         repeatable=request.id is not None,
     )
-    worker.drive([stored_key])
     value = await asking.operate(worker, stored_key, message)
     return Outcome(True, None if request.signal else value)
 

@@ -14,7 +14,8 @@ from ripresa.guests.pool import GuestPool
 from ripresa.protocol.artifact import Language
 from ripresa.protocol.durations import Duration, seconds
 from ripresa.protocol.errors import Refused, RipresaError
-from ripresa.protocol.labels import checked_label_name
+from ripresa.protocol.instances import entity_key
+from ripresa.protocol.labels import checked_fair_by
 from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
 from ripresa.protocol.policy import Subject
 from ripresa.runtime.backlogs import visit_backlogs
@@ -71,7 +72,6 @@ class Runtime(Client):
         grace: Duration = 5.0,
         max_threads: int = Settings.max_threads,
         max_tasks: int = Settings.max_tasks,
-        max_instances: int = Settings.max_instances,
         fair_by: str | None = None,
         metrics: "Metrics | None" = None,
     ) -> None:
@@ -82,9 +82,9 @@ class Runtime(Client):
         self._sandbox = sandbox
         self.metrics = metrics
         self.grace_seconds = seconds(grace)
-        if min(max_threads, max_tasks, max_instances) < 1:
-            raise Refused("max_instances, max_threads and max_tasks must be at least 1")
-        fair_by = self.app.fair_by if fair_by is None else checked_label_name(fair_by, "fair_by")
+        if min(max_threads, max_tasks) < 1:
+            raise Refused("max_threads and max_tasks must be at least 1")
+        fair_by = self.app.fair_by if fair_by is None else checked_fair_by(fair_by)
         self._only = () if only is None else several(only)
         self._settings = Settings(
             handlers=narrowed(self.app.handlers, self._only),
@@ -103,8 +103,7 @@ class Runtime(Client):
             serve=serve,
             max_threads=max_threads,
             max_tasks=max_tasks,
-            max_instances=max_instances,
-            fair_by=fair_by or "",
+            fair_by=fair_by,
         )
         self._programs = Programs(self.app, self.limits, self.policies, self._prewarm)
         self._unmatched = Reporter(self.app, self.policies)
@@ -141,6 +140,11 @@ class Runtime(Client):
         finally:
             self._opened = None
             self._programs.leave_loop()
+
+    def drive_entity(self, name: str, key: str | int) -> None:
+        """Before opening: run this entity's operations here, even with `serve=False`."""
+        driven = (*self._settings.driven, entity_key(name, key))
+        self._settings = dataclasses.replace(self._settings, driven=driven)
 
     def raise_if_fenced(self) -> None:
         """Raise `Fenced` if the store has been moved, or taken over by another process."""

@@ -16,8 +16,8 @@ from typing import Protocol
 from ripresa.core.kinds import load_instance
 from ripresa.core.turn import Instance, Turn
 from ripresa.guests.errors import Evicted
-from ripresa.protocol.errors import RipresaError, Unreachable
-from ripresa.protocol.instances import FINISHED
+from ripresa.protocol.errors import RipresaError, StoreError, Unreachable
+from ripresa.protocol.instances import FINISHED, Head
 from ripresa.protocol.journal import Entry
 from ripresa.protocol.messages import InboxMessage, Message
 from ripresa.protocol.sizes import TURN_CHARS, message_chars
@@ -83,6 +83,7 @@ class Actor:
         self._timer: asyncio.TimerHandle | None = None
         self._wakeup: asyncio.Future[None] | None = None  # what the task awaits while it is idle
         self._retired = False
+        self._lacks = ""  # if this is set, the instance is to be handed back for lack of it
         self.task: asyncio.Task[None] | None = None
         self.is_working = False  # whether it is taking a turn, or is about to
 
@@ -102,6 +103,10 @@ class Actor:
     @property
     def wake_at(self) -> float | None:
         return None if self._instance is None else self._instance.wake_at
+
+    @property
+    def head(self) -> Head | None:
+        return None if self._instance is None else self._instance.head
 
     def deliver(self, message: Message) -> None:
         self._mailbox.append(message)
@@ -130,6 +135,20 @@ class Actor:
         else:
             self._wake_task()
 
+    def hand_back(self, lacks: str) -> bool:
+        """Leave the instance to whichever worker first has what it `lacks`, if it can leave."""
+        instance, head = self._instance, self.head
+        if self.is_working or self._dispatcher.outstanding or not self.held:
+            return False
+        if instance is None or head is None or head.status != "running" or not instance.durable:
+            return False
+        if all(wait.remote for wait in head.waiting_for):  # its steps have been routed instead
+            return False
+        self._lacks = lacks
+        self._executor.withdraw(self)
+        self.poke()
+        return True
+
     def retire(self) -> None:
         """Leave memory, and cancel the attempts under way. The store has all that is needed."""
         self._retired = True
@@ -138,6 +157,7 @@ class Actor:
         self._set_timer(None)
         self._host.drop_guest()
         self._dispatcher.cancel_all()
+        self._executor.withdraw(self)
         self._executor.forgo(self)
         self._supervisor.retired(self)
 
@@ -145,7 +165,7 @@ class Actor:
         try:
             while not self._retired:
                 self._wants_turn = False
-                await self._try_turn()
+                await (self._try_to_hand_back() if self._lacks else self._try_turn())
                 if self._wants_turn:
                     # A turn can finish without ever suspending, so other tasks get a chance here.
                     await asyncio.sleep(0)
@@ -163,6 +183,18 @@ class Actor:
             if self._retired:
                 # These refer back to the actor. Without the cycle, its memory is freed at once.
                 del self._host, self._dispatcher
+
+    async def _try_to_hand_back(self) -> None:
+        lacks, self._lacks, head = self._lacks, "", self.head
+        if head is None or self._mailbox or self._has_mail:
+            self._wants_turn = True
+            return
+        self._instance = None
+        self._host.drop_guest()
+        try:
+            await self._persistence.hand_back(head, lacks)
+        except (Overtaken, StoreError):
+            self._wants_turn = True  # the next turn loads the instance, and finds who holds it
 
     async def _try_turn(self) -> None:
         """Take a turn. Unless its commit is confirmed, forget it, and load the instance again."""

@@ -12,9 +12,11 @@ The executor knows nothing of actors or of the store. It reports to any `Recipie
 
 import asyncio
 import contextvars
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from ripresa.core.turn import Effect
+from ripresa.protocol.checkpoints import entity_handler
+from ripresa.protocol.instances import TASK, THREAD
 from ripresa.protocol.messages import Finished, Ticket
 from ripresa.util import forks
 from ripresa.worker.attempt import Attempt, BlockedTime, Environment, Recipient
@@ -24,6 +26,8 @@ from ripresa.worker.observer import Witness
 from ripresa.worker.quarantine import Quarantine
 from ripresa.worker.stops import StopSigns
 from ripresa.worker.threads import Threads
+
+_ENTITY = entity_handler("")
 
 
 class Executor:
@@ -47,8 +51,11 @@ class Executor:
         self._environment = Environment(
             loop, Threads(loop), variables, services, stop_signs, self.blocked, self._ended
         )
-        self._task_slots = Slots(max_tasks)
-        self._thread_slots = Slots(max_threads)
+        # Each pair has the slots for blocking handlers first. Entities have their own, so that
+        # slow steps cannot hold up their operations.
+        self.step_slots = Slots(THREAD, max_threads), Slots(TASK, max_tasks)
+        self._entity_slots = Slots("", max_threads), Slots("", max_tasks)
+        self._all_slots = self.step_slots + self._entity_slots
         self._quarantine = Quarantine()
 
     @property
@@ -61,7 +68,7 @@ class Executor:
         trial = effect.trial
         if self._stop_signs.draining or (trial and not self._quarantine.allows(recipient, trial)):
             return False
-        if not self._slots_for(effect).take(recipient):
+        if not self._slots_for(effect).take(recipient, effect):
             return False
         if trial:
             self._quarantine.begin(effect.ticket, trial)
@@ -75,11 +82,17 @@ class Executor:
     def forgo(self, recipient: Recipient) -> None:
         """Pass on any room that was kept for a recipient, which has had its chance to take it."""
         # This runs in every turn, and there is rarely anything to pass on.
-        if self._task_slots.kept or self._thread_slots.kept:
-            self._task_slots.forgo(recipient)
-            self._thread_slots.forgo(recipient)
+        for slots in self._all_slots:
+            if slots.kept:
+                slots.forgo(recipient)
         if self._quarantine.invited:
             self._quarantine.forgo(recipient)
+
+    def withdraw(self, recipient: Recipient) -> None:
+        """Note that a recipient no longer waits for room."""
+        for slots in self._all_slots:
+            if slots.waiting:
+                slots.withdraw(recipient)
 
     def start(self, recipient: Recipient, effect: Effect, witness: Witness | None) -> None:
         attempt = Attempt(self._environment, recipient, effect)
@@ -127,5 +140,14 @@ class Executor:
         else:
             self.release(effect)
 
+    def handlers_using(self, pools: Container[Slots]) -> list[str]:
+        """The names of the handlers whose slots are in one of these pools, and of all entities."""
+        return [
+            name
+            for name, handler in self._handlers.items()
+            if name.startswith(_ENTITY) or self.step_slots[handler.is_async] in pools
+        ]
+
     def _slots_for(self, effect: Effect) -> Slots:
-        return self._task_slots if self._handlers[effect.name].is_async else self._thread_slots
+        pair = self._entity_slots if effect.name.startswith(_ENTITY) else self.step_slots
+        return pair[self._handlers[effect.name].is_async]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from ripresa.core.turn import Instance, Turn
+from ripresa.protocol.instances import FINISHED
 from ripresa.protocol.messages import InboxMessage, Message, Reply
 from ripresa.worker.clients import Clients
 from ripresa.worker.scope import Scopes
@@ -24,6 +25,8 @@ class Notifier:
             else:
                 self._mailed(to)
         if instance.head is not None:
+            if instance.head.status in FINISHED:
+                self._scopes.ended(key)
             clients.saw(key, instance.head, turn.records[-1] if turn.records else None)
 
     def turn_failed(self, key: str, turn: Turn, mail: Sequence[Message], error: Exception) -> None:

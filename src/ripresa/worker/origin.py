@@ -1,14 +1,16 @@
-"""Keeps a worker up to date on whether its store has been restored, or moved away."""
+"""Keeps a worker up to date on what its store says of itself, as that it was restored or moved."""
 
 from ripresa.core.turn import Restores
 from ripresa.protocol.errors import Fenced
 from ripresa.store.contract import Store
 from ripresa.store.origin import read_origin
+from ripresa.worker.fairness import read_fair_by
 from ripresa.worker.state import WorkerState
 
 
 class OriginWatch:
-    def __init__(self, store: Store, state: WorkerState) -> None:
+    def __init__(self, store: Store, state: WorkerState, has_own_fair_by: bool) -> None:
+        self._has_own_fair_by = has_own_fair_by
         self._store = store
         self._state = state
         self._may_be_empty = True
@@ -27,6 +29,8 @@ class OriginWatch:
             )
         if origin.restores > self._state.restores.times:
             self._state.restores = Restores(origin.restores, self._state.clock())
+        if not self._has_own_fair_by:
+            self._state.fair_by = await read_fair_by(self._store, self._state.clock())
 
     async def found_data(self) -> None:
         """Call this on reading an instance or a message, before any turn is taken with it.

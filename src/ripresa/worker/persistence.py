@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from ripresa.core.turn import Instance, Turn
+from ripresa.protocol.instances import Head, Wait
 from ripresa.protocol.journal import JOURNAL_FORMAT, Entry, encode_entry
 from ripresa.protocol.messages import InboxMessage, Message, decode_message, encode_message
 from ripresa.store.contract import ABSENT, Commit, Store, first_version
@@ -151,6 +154,15 @@ class Persistence:
         self.held = hold
         self.adopted |= not hold
         return True
+
+    async def hand_back(self, head: Head, needs: str) -> None:
+        """Stop holding the instance, and queue it for a worker that offers `needs`."""
+        waiting_for = (Wait("worker", detail=f"its steps need {needs}"), *head.waiting_for)
+        head = replace(head, status="pending", waiting_for=waiting_for, needs=needs)
+        commit = Commit(self._key, self.version, self.version + 1, head, wake_at=head.updated_at)
+        if not await self._commits.submit(commit):
+            raise Overtaken
+        self.version, self.held, self.adopted = commit.version, False, True
 
     def _may_defer(self, turn: Turn, entries: list[Entry]) -> bool:
         """Messages leave only with a commit, and the first commit is what reserves a run's id."""

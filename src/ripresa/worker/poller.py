@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections.abc import Collection
 
 from msgspec import Struct
 
@@ -11,6 +10,7 @@ from ripresa.protocol.messages import Reply, decode_message
 from ripresa.store.contract import ABSENT, LEASE_SECONDS, Commit, Store
 from ripresa.worker.clients import Clients
 from ripresa.worker.commits import GroupCommit
+from ripresa.worker.intake import Intake, ScopedIntake
 from ripresa.worker.origin import OriginWatch
 from ripresa.worker.registry import Registry
 from ripresa.worker.scope import Scopes
@@ -23,7 +23,6 @@ log = logging.getLogger("ripresa")
 # The worker itself never stops trying.
 OUTAGE_SECONDS = 60.0
 _RENEW_SECONDS = LEASE_SECONDS / 6
-_CLAIM_BATCH = 256
 
 
 class Poller(Struct, frozen=True):
@@ -34,7 +33,7 @@ class Poller(Struct, frozen=True):
     clients: Clients
     scopes: Scopes
     origin: OriginWatch
-    handlers: Collection[str]
+    intake: Intake | ScopedIntake
 
     async def run(self) -> None:
         """Poll until cancelled. Raises `Fenced` if the store will never work again."""
@@ -51,7 +50,7 @@ class Poller(Struct, frozen=True):
         renew_at = clock() + _RENEW_SECONDS
         last_error, worked_at = "", loop.time()
         while True:
-            claimed_all = True
+            pause = None
             self.registry.retire_idle()
             try:
                 # The lease is also renewed if the clock has jumped back.
@@ -61,7 +60,7 @@ class Poller(Struct, frozen=True):
                     renew_at = clock() + _RENEW_SECONDS
                     await self.scopes.driven.forget_idle(store, clock(), self.registry.actors)
                 await self._visit()
-                claimed_all = await self._claim()
+                pause = await self.intake.claim()
                 await self._collect_replies()
                 last_error, worked_at = "", loop.time()
             except Fenced:
@@ -73,11 +72,11 @@ class Poller(Struct, frozen=True):
                 if last_error and loop.time() >= worked_at + patience:
                     self.clients.fail_all(error)
                 last_error = str(error)
-            if claimed_all:
+            if pause is None:
                 await self._wait_for_work(watching)
             else:
                 watching.take(None)
-                await asyncio.sleep(0.001)
+                await asyncio.sleep(pause)
 
     async def _wait_for_work(self, watching: Watching) -> None:
         """News that only concerns the watched instances does not cost a claim."""
@@ -92,27 +91,6 @@ class Poller(Struct, frozen=True):
         for scope in self.scopes.all.copy():
             for key in await scope.to_visit(self.store, self.state.clock()):
                 self.registry.mailed(key)
-
-    async def _claim(self) -> bool:
-        """Claim a batch of instances that need a turn. False if the store may have more."""
-        state, actors, among = self.state, self.registry.actors, self._claimable()
-        if state.stopping or (among is not None and not among):
-            return True
-        before = len(actors)
-        offers = [*self.handlers, self.clients.key]
-        for key in await self.store.claim(state.id, state.clock(), _CLAIM_BATCH, among, offers):
-            self.registry.actor(key).check_inbox()
-        return len(actors) - before < _CLAIM_BATCH
-
-    def _claimable(self) -> set[str] | None:
-        """The instances that this worker may claim now, or None if it may claim any."""
-        if self.registry.is_full:  # it must still hear of mail for the instances that it holds
-            return {key for key, actor in self.registry.actors.items() if actor.held}
-        if self.scopes.serves_all:
-            return None
-        # Those that a caller here has asked are included. Their holder may die with the request
-        # unread, and there may be no other worker to take it.
-        return {*self.scopes.driven.keys, *self.clients.asked}
 
     async def _collect_replies(self) -> None:
         """Pass on the replies that other workers have put in this worker's own inbox."""

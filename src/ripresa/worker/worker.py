@@ -25,8 +25,10 @@ from ripresa.worker.commits import GroupCommit
 from ripresa.worker.deploys.interfaces import Interfaces
 from ripresa.worker.deploys.offers import Offers
 from ripresa.worker.executor import Executor
+from ripresa.worker.fairness import write_fair_by
 from ripresa.worker.handlers.base import Handler
 from ripresa.worker.host import HostResources
+from ripresa.worker.intake import Intake, ScopedIntake
 from ripresa.worker.notifier import Notifier
 from ripresa.worker.observer import Observer, Witness
 from ripresa.worker.origin import OriginWatch
@@ -42,6 +44,8 @@ from ripresa.worker.watchdog import Watchdog
 
 # How long a stopping worker waits to commit that it has interrupted its attempts.
 _LAST_COMMITS_SECONDS = 5.0
+# How many instances a worker takes on besides those that its slots could keep busy.
+_SPARE_INSTANCES = 10_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,10 +58,10 @@ class Settings:
     limits: Limits = DEFAULT_LIMITS
     # Drive every instance in the store, rather than only those that `drive` names.
     serve: bool = True
+    driven: tuple[str, ...] = ()  # what a worker that does not serve drives from the start
     max_tasks: int = 10_000  # attempts of async handlers at once
     max_threads: int = 256  # attempts of blocking handlers at once
-    max_instances: int = 10_000  # with this many in memory, the worker claims no more
-    fair_by: str = ""  # the label whose values take turns
+    fair_by: str | None = None  # the label whose values take turns; by default the store's
     clock: Callable[[], float] | None = None  # by default the store's
     entropy: Callable[[int], bytes] = os.urandom
     observer: Observer | None = None
@@ -74,14 +78,14 @@ class Worker:
         self.entropy = settings.entropy
         self.loop = asyncio.get_running_loop()
         self.fenced: Fenced | None = None  # why the worker stopped, if the store shut it out
-        self.state = state = WorkerState(self.id, clock, self.loop, fair_by=settings.fair_by)
+        self.state = state = WorkerState(self.id, clock, self.loop, fair_by=settings.fair_by or "")
 
         self._commits = commits = GroupCommit(store, lambda: state.working)
         self.artifacts = Artifacts(store, commits, limits, clock, guests.prewarm)
         self.interfaces = Interfaces(store, commits, settings.offers, settings.redact, clock)
         self.clients = Clients(key_of("worker", self.id))
         self.peers = Peers(store, state)
-        self._origin = OriginWatch(store, state)
+        self._origin = OriginWatch(store, state, settings.fair_by is not None)
         self._scopes = Scopes(settings.serve)
         self._stop_signs = StopSigns(self._loop_is_shutting_down)
         # This includes what the worker leaves to others, since an agent's run can call that too.
@@ -91,7 +95,8 @@ class Worker:
             settings.handlers, services, self._stop_signs, settings.max_tasks, settings.max_threads
         )
         self.watchdog = Watchdog(self.executor, lambda: store.prolong(self.id, clock()))
-        self.registry = Registry(state, settings.max_instances, self._new_actor)
+        most_instances = settings.max_tasks + settings.max_threads + _SPARE_INSTANCES
+        self.registry = Registry(state, most_instances, self._new_actor)
         self._notifier = Notifier(self.clients, self._scopes, self.registry.mailed)
         self._host_resources = HostResources(
             limits=limits,
@@ -106,6 +111,13 @@ class Worker:
             guests=guests,
             peers=self.peers,
         )
+        self._intake = (
+            Intake(state, store, self.registry, self.executor)
+            if settings.serve
+            else ScopedIntake(
+                state, store, self.registry, self.clients, self._scopes.driven, settings.handlers
+            )
+        )
         self._poller = Poller(
             state,
             store,
@@ -114,13 +126,16 @@ class Worker:
             self.clients,
             self._scopes,
             self._origin,
-            settings.handlers,
+            self._intake,
         )
         self._polling: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
         await self.store.renew(self.id, self.clock())
         await self._origin.refresh()
+        if self.settings.serve and self.settings.fair_by is not None:
+            await write_fair_by(self.store, self.clock(), self.settings.fair_by)
+        self.drive(self.settings.driven)
         self._polling = self.spawn(self._poll())
         if self.settings.clock is None:  # real time means nothing to a worker on a virtual clock
             self.watchdog.start()
@@ -157,6 +172,7 @@ class Worker:
         for task in tasks:
             task.cancel()
         self.clients.fail_all(RipresaError("the runtime was closed; the run is kept in the store"))
+        self._intake.close()
         self.executor.close()
         self.watchdog.stop()
         await asyncio.gather(*tasks, return_exceptions=True)
@@ -184,7 +200,7 @@ class Worker:
     def drive(self, keys: Iterable[str]) -> None:
         """Drive these instances, and those that they turn out to need, even when not serving."""
         if not self.settings.serve:
-            self._scopes.driven.add(keys)
+            self._scopes.driven.want(keys)
 
     def take_up(self, key: str) -> None:
         """Drive an instance that exists, and begin now rather than when the poller finds it due."""

@@ -220,7 +220,7 @@ def test_a_crash_in_a_batch_applies_each_operation_once(world):
     world.wait_for("b")
     host.kill()
     world.release("b")
-    with world.client() as rt:
+    with world.open() as rt:
         assert rt.entity("Notes", "k").call("note", {"text": "c"}) == 3
         assert rt.entity("Notes", "k").state() == {"notes": ["a", "b", "c"]}
     cut, again = world.effects("b")
@@ -245,7 +245,8 @@ def test_a_graceful_stop_leaves_the_operation_to_the_next_worker(world, kind):
     with world.client() as rt:
         notes = rt.entity(kind, "k")
         assert (notes.info().status, notes.state()) == ("pending", {"notes": []})
-        assert notes.call("note", {"text": "b"}) == 3
+    with world.open() as rt:
+        assert rt.entity(kind, "k").call("note", {"text": "b"}) == 3
     assert world.names() == ["first", "first", "a", "b"]
 
 
@@ -254,12 +255,16 @@ def test_a_client_lets_go_of_the_entities_that_it_has_used(world, monkeypatch):
     monkeypatch.setattr("ripresa.worker.registry.LINGER_SECONDS", 0.01)
     runtime = world.client()
     with runtime as rt:
-        rt.entity("Notes", "k").signal("note", {"text": "a", "gate": "a"})
-        rt.entity("Account", "a").call("get")
+        body = """
+            ctx.signal_entity("Notes", "k", "note", {"text": "a", "gate": "a"})
+            return ctx.call_entity("Account", "a", "add", {"cents": 1})
+        """
+        program = world.program("python", body)
+        assert rt.run(program) == 1
         until(lambda: not runtime.worker.drives("entity/Account/a"))
         assert runtime.worker.drives("entity/Notes/k")
         world.release("a")
-        assert rt.entity("Account", "a").call("add", {"cents": 1}) == 1
+        assert rt.run(program) == 2
 
 
 def test_the_log_stays_bounded(world):

@@ -192,7 +192,7 @@ def test_transfers_conserve_their_total_through_failures_and_kills(world):
         world.program(language, PYTHON_TRANSFER, JAVASCRIPT_TRANSFER)
         for language in ("python", "javascript")
     ]
-    with world.client() as rt:
+    with world.open() as rt:
         for key, cents in balances.items():
             rt.entity("Account", key).call("set", {"cents": cents})
     transfers = [[*chance.sample("abcde", 2), chance.randint(1, 60)] for _ in range(120)]

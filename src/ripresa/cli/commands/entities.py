@@ -58,11 +58,14 @@ def _read(invocation: Invocation, name: str, key: str) -> int:
 def _operate(
     invocation: Invocation, name: str, key: str, op: str, args: str, signal: bool, id: str | None
 ) -> int:
-    from ripresa import OperationFailed
+    from ripresa import OperationFailed, Runtime
 
     value = json_value(args, "args", invocation.config.limits)
     _require_class(invocation, name)
-    with invocation.client(invocation.app) as client:
+    unopened = invocation.client(invocation.app)
+    if isinstance(unopened, Runtime):  # There may be no worker, so the command runs the operation.
+        unopened.drive_entity(name, key)
+    with unopened as client:
         handle = client.entity(name, key)
         # This is read even for a signal, so that a token without `read` is refused before anything
         # is queued.

@@ -13,6 +13,8 @@ from ripresa.cli.stopping import TICK_SECONDS, Grace, Stop
 from ripresa.cli.views import catalog
 from ripresa.cli.views.layout import done
 
+_ROOM = (1, 1_000_000)
+
 Only = Annotated[
     list[str] | None,
     Option("PATTERN", "Offer only the capabilities, entities and machines that match. Repeatable."),
@@ -22,15 +24,25 @@ Only = Annotated[
 def worker(
     invocation: Invocation,
     only: Only = None,
+    max_threads: Annotated[
+        int | None, Option("N", "Run at most this many blocking steps at once.", bounds=_ROOM)
+    ] = None,
+    max_tasks: Annotated[
+        int | None, Option("N", "Run at most this many async steps at once.", bounds=_ROOM)
+    ] = None,
     grace: Grace = "5s",
     log_format: LogFormat = "text",
 ) -> int:
     """Drive every run, entity and schedule in the store, until stopped."""
+    from ripresa.app.config import WorkerSettings
     from ripresa.protocol.policy import matches
 
     use_log_format(invocation, log_format)
     grace_seconds = duration_seconds(grace, "--grace")
-    unopened = invocation.runtime(invocation.app, serve=True, only=only, grace=grace_seconds)
+    room = WorkerSettings(max_threads=max_threads, max_tasks=max_tasks).given()
+    unopened = invocation.runtime(
+        invocation.app, serve=True, only=only, grace=grace_seconds, **room
+    )
 
     def among_offers(names: Iterable[str]) -> list[str]:
         return sorted(name for name in names if not only or matches(name, only))

@@ -132,7 +132,10 @@ class RemoteStep(Checkpointed):
         effect = self._assigned_effect()
         waits = [Wait("worker", effect.name, detail=self._stranded.get("", ""))]
         head = self.make_head(self._status, () if self.busy else waits, name=effect.name)
-        return replace(head, priority=effect.priority, group=effect.group, needs=self._needs)
+        # With no steps it would count as a new start, and queue behind its group's whole backlog.
+        return replace(
+            head, steps=1, priority=effect.priority, group=effect.group, needs=self._needs
+        )
 
     async def _place(self, turn: Turn, assign: Assign) -> None:
         """Start the attempt here, hand the step back to its run, or leave it to another worker."""

@@ -110,6 +110,7 @@ def _dispatch_queue(
             overflow = max(overflow - 1, 0)
             continue
         effect = _effect(context, code, step, call, options)
+        effect.behind = len(queue)
         if not turn.host.admit(effect):
             held_back.append(step)
             lacks_room = True

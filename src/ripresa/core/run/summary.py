@@ -7,7 +7,7 @@ from ripresa.core.run.kind import RunKind
 from ripresa.core.run.state import RunState
 from ripresa.core.run.step import PendingStep
 from ripresa.core.turn import Host, oversize
-from ripresa.protocol.instances import Head, Status, Wait, WaitKind, kind_of, name_of
+from ripresa.protocol.instances import START, Head, Status, Wait, WaitKind, kind_of, name_of
 from ripresa.protocol.operations import WaitApproval
 
 LISTED_WAITS = 20
@@ -58,7 +58,8 @@ def summarize(state: RunState, kind: RunKind, host: Host) -> Head:
         options,
         options.priority,
         options.group(host.fair_by),
-        labels=options.labels,
+        START if status == "pending" and _is_backlog(state) else "",
+        options.labels,
     )
 
 
@@ -84,6 +85,11 @@ def too_large(state: RunState, kind: RunKind, host: Host) -> str | None:
     if state.transient or not host.drives or not has_work(state):
         return None
     return oversize(state.largest_value, host)
+
+
+def _is_backlog(state: RunState) -> bool:
+    """Whether the run waits only for a worker with room to start it."""
+    return not (state.requested or state.generation or state.queued or state.cancelling)
 
 
 def _status(state: RunState, host: Host) -> Status:

@@ -1,0 +1,174 @@
+"""What a worker takes from a backlog, in which order, and what goes on while its pool is full."""
+
+import pytest
+from support.runs import until
+from support.waiting import parked
+
+from ripresa import Runtime
+
+CALL = 'ctx.call(ctx.params["kind"], {"name": ctx.params["name"], "gate": ctx.params["gate"]})'
+ROOM = {"work": "max_threads", "work.async": "max_tasks"}
+
+both_kinds = pytest.mark.parametrize("kind", ROOM)
+
+
+@pytest.fixture
+def start(world):
+    program = world.program("python", CALL)
+
+    def start(rt, name, count=1, *, kind="work", gate="shut", **options):
+        params = {"kind": kind, "name": name, "gate": gate}
+        return [rt.start(program, params, **options) for _ in range(count)]
+
+    return start
+
+
+def handed_back(runs):
+    return sum(info.status == "pending" and info.step_count > 0 for info in map(info_of, runs))
+
+
+def info_of(run):
+    return run.info()
+
+
+@both_kinds
+def test_a_second_worker_shares_the_runs_that_the_first_one_started(world, start, kind):
+    with world.open(**{ROOM[kind]: 3}) as first:
+        runs = start(first, "bulk", 12, kind=kind)
+        until(lambda: handed_back(runs) == 7)
+        with world.open(**{ROOM[kind]: 5}):
+            world.wait_for("bulk", 8)
+            world.release("shut")
+            assert [run.wait().status for run in runs] == ["completed"] * 12
+    assert [effect.attempt for effect in world.effects()] == [1] * 12
+
+
+@both_kinds
+@pytest.mark.parametrize("why", ["priority", "tenant"])
+def test_the_next_free_slot_goes_past_a_backlog(world, start, kind, why):
+    options = {"priority": 1} if why == "priority" else {"labels": {"tenant": "b"}}
+    with world.open(fair_by="tenant", **{ROOM[kind]: 1}) as rt, world.client() as web:
+        start(web, "first", kind=kind, gate="first", labels={"tenant": "a"})
+        world.wait_for("first")
+        runs = start(web, "bulk", 8, kind=kind, labels={"tenant": "a"})
+        until(lambda: handed_back(runs) == 6)
+        (run,) = start(web, "next", kind=kind, **options)
+        until(lambda: rt.get(run.id).info().step_count)
+        world.release("first")
+        assert until(lambda: world.names()[1:]) == ["next"]
+
+
+def test_an_urgent_fan_out_gets_every_slot_of_a_burst(world, start):
+    fan_out = 'ctx.map(range(4), lambda _: ctx.call("work", {"name": "urgent", "gate": "shut"}))'
+    with world.open(max_threads=4) as rt:
+        start(rt, "first", 4, gate="first")
+        world.wait_for("first", 4)
+        start(rt, "bulk", 2)
+        run = rt.start(world.program("python", fan_out), priority=1)
+        until(lambda: run.info().step_count >= 4)
+        world.release("first")
+        until(lambda: len(world.names()) == 8)
+        assert world.names()[4:] == ["urgent"] * 4
+
+
+def test_work_that_needs_no_thread_goes_on_behind_urgent_runs_that_do(world, start):
+    @world.app.entity
+    class Tally:
+        count: int = 0
+
+        def add(self) -> int:
+            self.count += 1
+            return self.count
+
+    body = """
+        ctx.wait_signal("go")
+        ctx.sleep(1.1)
+        return ctx.call_entity("Tally", "k", "add", {})
+    """
+    with world.open(max_threads=1), world.client() as web:
+        under_way = web.start(world.program("python", body))
+        parked(under_way, "signal")
+        start(web, "bulk", 30, priority=5)
+        world.wait_for("bulk")
+        under_way.signal("go")
+        (other_kind,) = start(web, "async", kind="work.async", gate=None)
+        assert (under_way.result(), other_kind.wait().status) == (1, "completed")
+        assert len(world.effects("bulk")) == 1
+
+
+def test_a_run_that_was_handed_back_keeps_its_timer_and_can_be_cancelled(world, start):
+    body = """
+        try:
+            await asyncio.wait_for(ctx.call("work", {"name": "never"}), 2.5)
+        except TimeoutError:
+            return "too late"
+    """
+    with world.open(max_threads=1) as rt:
+        bulk = start(rt, "bulk", 4)
+        timed = rt.start(world.program("python", body, style="async", top="import asyncio"))
+        until(lambda: handed_back(bulk) == 1)
+        bulk[-1].cancel()
+        assert (timed.result(), bulk[-1].wait().status) == ("too late", "cancelled")
+
+
+def test_parents_that_wait_for_children_leave_the_room_to_them(world):
+    body = """
+        ctx.call("work", {"name": "step"})
+        if ctx.params:
+            ctx.map(range(3), lambda _: ctx.join(ctx.spawn("tree", ctx.params - 1)))
+    """
+    with world.open(max_threads=1, max_tasks=1) as rt:
+        rt.publish(world.program("python", body), "tree")
+        rt.run("tree", 3)
+    assert len(world.effects()) == 1 + 3 + 9 + 27
+
+
+def test_a_process_with_no_fair_by_follows_the_store(world):
+    def followed():
+        runtime = Runtime(store=world.store, serve=False)
+        with runtime:
+            return runtime.fair_by
+
+    for setting, expected in [("tenant", "tenant"), (None, "tenant"), ("", "")]:
+        with world.open(fair_by=setting):
+            pass
+        assert followed() == expected
+
+
+LOCKS = """
+    with ctx.lock([("Tally", "k")]):
+        ctx.wait_signal("go")
+    ctx.wait_signal("more")
+    ctx.call("work", {"name": "holder"})
+"""
+
+
+@pytest.fixture
+def tally(world):
+    @world.app.entity
+    class Tally:
+        count: int = 0
+
+        def add(self) -> int:
+            self.count += 1
+            return self.count
+
+
+def test_a_web_process_only_stores_an_operation(world, tally):
+    with world.client() as web:
+        entity = web.entity("Tally", "k")
+        entity.signal("add")
+        assert (entity.info().status, entity.state()) == ("pending", {"count": 0})
+        with world.open():
+            assert entity.call("add") == 2
+
+
+def test_a_web_process_drives_a_locks_holder_only_while_its_own_run_waits(world, tally):
+    with world.open() as rt:
+        parked(rt.start(world.program("python", LOCKS), id="holder"), "signal")
+    with world.client() as web:
+        holder = web.get("holder")
+        holder.signal("go")
+        assert web.run(world.program("python", 'return ctx.call_entity("Tally", "k", "add")')) == 1
+        holder.signal("more")
+        assert (holder.info().status, world.names()) == ("pending", [])
