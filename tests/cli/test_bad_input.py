@@ -21,6 +21,8 @@ CASES = {
     "run ok.py --params @bad.json": "bad.json is not JSON: line 3, column 8",
     "run ok.py --params @missing.json": "cannot read 'missing.json'",
     "run ok.py --params [NaN]": "params[0] cannot be carried",
+    "run ok.py --label tenant": "--label takes NAME=VALUE",
+    "start ok.py --label a=1 --label a=2": "--label gives 'a' twice",
     "run ok.py --id a/b": "not a valid run id",
     "run ok.py --app raises.py": "raises.py:2: JSONDecodeError",
     "run ok.py --app syntax.py": "syntax.py:2: SyntaxError",

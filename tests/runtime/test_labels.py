@@ -23,7 +23,7 @@ def test_children_and_later_generations_inherit_them(world, language):
     parent = """
         if ctx.params == 0:
             ctx.continue_as_new(1)
-        return ctx.join(ctx.spawn("child"))
+        return ctx.spawn("child")
     """
     with world.open() as rt:
         rt.publish(world.program(language, 'return ctx.call("labels")'), "child")
@@ -66,3 +66,12 @@ def test_a_narrow_token_cannot_go_ahead_of_others(tmp_path):
             assert fields.items() <= ok(start(wide, **fields))["options"].items()
         ok(start(narrow, priority=-1, labels={"order": "7"}))
         assert refusal(start(wide, labels={"tenant": ""}))[1] == "Refused"
+
+
+def test_the_command_line_sets_and_shows_them(tmp_path):
+    ripresa = Project(tmp_path)
+    flags = ("--id", "r", "--priority", "-2", "--label", "tenant=a=b", "--label", "team=x")
+    assert ripresa("start", ripresa.program("return 1"), *flags).code == 0
+    lines = [line.split() for line in ripresa("show", "r").out.splitlines()]
+    assert ["priority", "-2"] in lines
+    assert ["labels", "tenant=a=b,", "team=x"] in lines

@@ -14,7 +14,7 @@ both_kinds = pytest.mark.parametrize("kind", ROOM)
 
 @pytest.fixture
 def start(world):
-    program = world.program("python", CALL)
+    program = world.program("python", CALL, top='CAPABILITIES = ["work*"]')
 
     def start(rt, name, count=1, *, kind="work", gate="shut", **options):
         params = {"kind": kind, "name": name, "gate": gate}
@@ -115,7 +115,7 @@ def test_parents_that_wait_for_children_leave_the_room_to_them(world):
     body = """
         ctx.call("work", {"name": "step"})
         if ctx.params:
-            ctx.map(range(3), lambda _: ctx.join(ctx.spawn("tree", ctx.params - 1)))
+            ctx.map(range(3), lambda _: ctx.spawn("tree", ctx.params - 1))
     """
     with world.open(max_threads=1, max_tasks=1) as rt:
         rt.publish(world.program("python", body), "tree")
