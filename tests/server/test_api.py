@@ -132,6 +132,11 @@ def test_check_publish_versions_and_schedules(api):
     assert ok(api.get("/v1/schedules")) == []
 
 
+def test_the_server_is_among_the_workers(api):
+    (worker,) = ok(api.get("/v1/workers"))
+    assert "echo" in worker["offers"]["capabilities"] and worker["app_version"]
+
+
 def test_entities(api):
     def add(key, amount, **more):
         body = {"op": "add", "args": {"amount": amount}, **more}

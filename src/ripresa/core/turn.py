@@ -122,7 +122,7 @@ class Comparison(Protocol):
     is_unchanged: bool  # This app offers all that they did, in the same way, so nothing misfits.
 
     def had(self, name: str) -> bool:
-        """Whether one of those interfaces may have offered this name."""
+        """Whether one of those interfaces may have offered this name, or this app has it."""
 
     def misfit(self, name: str, args: bytes | str = "{}", checked: bool = False) -> str | None:
         """Why a call has to wait for a worker with another version of the app.

@@ -39,8 +39,11 @@ class Comparison:
         self.is_unchanged = self._is_known and not self._changed
 
     def had(self, name: str) -> bool:
-        """Whether the app may have had this name when the run or the message began."""
-        return name in self._names or not self._is_known
+        """Whether the app may have had this name when the run or the message began, or has it now.
+
+        A worker that is narrowed by `only` has names that it leaves to other workers.
+        """
+        return name in self._names or not self._is_known or self._offers.has(name)
 
     def misfit(self, name: str, args: bytes | str = "{}", checked: bool = False) -> str | None:
         """Why this call has to wait for another version of the app, or None if it need not.

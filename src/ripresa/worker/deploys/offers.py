@@ -68,6 +68,12 @@ class Offers:
             self._described[parameters] = _describe(parameters)
         return self._described[parameters]
 
+    def has(self, name: str) -> bool:
+        """Unlike `find`, this also takes the name of an entity with no operation."""
+        section, _, rest = name.partition("/")
+        is_entity = section == "entities" and entity_handler(rest) in self.handlers
+        return is_entity or self.find(name) is not None
+
     def refusal(self, name: str, args: bytes | str) -> Exception | None:
         """What a call with these arguments would raise here, before any of it ran."""
         parameters = self._parameters(name)
