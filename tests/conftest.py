@@ -1,8 +1,29 @@
+import ast
 from contextlib import nullcontext
+from functools import wraps
 
 import pytest
 from support.backends import SERVICES, serving
 from support.runs import World
+
+_parse = ast.parse
+
+
+@wraps(_parse)
+def _parse_despite_other_threads(*args, **kwargs):
+    """Some releases of CPython fail a parse if a collection lets another thread parse meanwhile.
+
+    pytest parses each module of Ripresa that it imports, and workers import some in their threads.
+    """
+    while True:
+        try:
+            return _parse(*args, **kwargs)
+        except SystemError as error:
+            if "recursion depth mismatch" not in str(error):
+                raise
+
+
+ast.parse = _parse_despite_other_threads
 
 
 def pytest_addoption(parser):
