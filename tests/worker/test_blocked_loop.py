@@ -60,6 +60,36 @@ def test_the_culprit_is_named_and_times_out_and_no_other_does(world, caplog, gat
         assert innocent.result() == "found"
 
 
+def test_timers_and_blocking_steps_go_on_and_coroutines_stay_on_the_apps_loop(world, gate):
+    if str(world.store).startswith("s3://"):
+        pytest.skip("an s3:// store takes one worker")
+    app, blocking, loops = App(), threading.Event(), []
+
+    @app.capability
+    async def hog():
+        loops.append(asyncio.get_running_loop())
+        blocking.set()
+        return gate.wait(60)
+
+    @app.capability
+    async def coroutine():
+        loops.append(asyncio.get_running_loop())
+
+    @app.capability
+    def wrapped():
+        gate.set()
+        return coroutine()
+
+    body = 'ctx.sleep(0.01)\nctx.call("wrapped")\nctx.call("coroutine")'
+    with Runtime(app, world.store), Runtime(app, world.store, serve=False) as web:
+        hogging = web.start(call(world, "hog"))
+        assert blocking.wait(60)
+        other = web.start(world.program("python", body))
+        assert hogging.result() is True  # only the other run opens the gate
+        assert other.wait().status == "completed"
+    assert len(loops) == 3 and len(set(loops)) == 1
+
+
 def test_a_step_that_never_awaits_is_stopped_by_its_timeout(world, gate):
     app = App()
 

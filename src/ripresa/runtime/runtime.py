@@ -22,6 +22,7 @@ from ripresa.runtime.backlogs import visit_backlogs
 from ripresa.runtime.fleet import follow_fleet
 from ripresa.runtime.local import Local
 from ripresa.runtime.programs import Programs
+from ripresa.runtime.standby import Standby
 from ripresa.runtime.transport import LocalTransport
 from ripresa.runtime.unmatched import Reporter, in_lists
 from ripresa.runtime.waiting import Changes
@@ -123,6 +124,10 @@ class Runtime(Client):
             stack.push_async_callback(guests.close)
             worker = Worker(store, guests, dataclasses.replace(self._settings, observer=observer))
             await worker.start()
+            if self._may_have_standby():
+                standby = Standby(worker, lambda: self._new_standby(worker))
+                worker.watchdog.on_block = standby.step_in
+                stack.push_async_callback(standby.wait_closed)
             stack.push_async_callback(worker.stop, self.grace_seconds)
             if self._settings.serve and self._is_listed:
                 await stack.enter_async_context(Announcer(worker, self._only))
@@ -199,6 +204,32 @@ class Runtime(Client):
     def worker(self) -> Worker:
         """For the test kit and for tests. It is not a stable API."""
         return self._local.worker
+
+    def _may_have_standby(self) -> bool:
+        # An S3 store takes one writer, and a standby's threads would break a lowered limit.
+        settings = self._settings
+        return (
+            settings.serve
+            and settings.app_loop is None
+            and settings.max_threads >= Settings.max_threads
+            and not self._location.startswith("s3://")
+        )
+
+    def _new_standby(self, first: Worker) -> "Runtime":
+        standby = Runtime(
+            self.app,
+            self._location,
+            policy=self.policies,
+            limits=self.limits,
+            sandbox=self._sandbox,
+            grace=self.grace_seconds,
+        )
+        handlers = dict(self._settings.handlers)
+        blocking = {name: each for name, each in handlers.items() if not each.is_async}
+        standby._settings = dataclasses.replace(
+            self._settings, handlers=blocking, app_loop=first.loop
+        )
+        return standby
 
     async def _open_store(self) -> Store:
         # When a commit lands, git overwrites even ignored files, so a store that lies in a repo's

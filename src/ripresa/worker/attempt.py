@@ -23,7 +23,7 @@ from ripresa.protocol.errors import Failure
 from ripresa.protocol.instances import name_of
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.messages import Finished, Message, Progress, Survived, Ticket
-from ripresa.util import forks
+from ripresa.util import forks, loops
 from ripresa.worker.failures import error_types, failure_of, pause_asked_by
 from ripresa.worker.handlers.base import Handler, Services, StepContext, WouldLoseFields
 from ripresa.worker.heartbeat import Heartbeat
@@ -64,6 +64,7 @@ class Environment(Struct, frozen=True):
     blocked: BlockedTime
     # Called when an attempt's code has returned, with whether that result was reported.
     ended: Callable[[Effect, bool], None]
+    app_loop: asyncio.AbstractEventLoop | None = None  # where coroutines run, if not on `loop`
 
 
 class Attempt:
@@ -293,7 +294,8 @@ class Attempt:
         if error is not None:
             self._conclude(self._raised(error))
         elif self.task is None and isawaitable(value):  # an async function in a plain wrapper
-            self._await(lambda: value)
+            app_loop = self._environment.app_loop
+            self._await(lambda: value if app_loop is None else loops.await_on(app_loop, value))
             if not self.wanted:
                 self._cancel_task()
         else:

@@ -38,6 +38,7 @@ class Executor:
         stop_signs: StopSigns,
         max_tasks: int,
         max_threads: int,
+        app_loop: asyncio.AbstractEventLoop | None = None,
     ) -> None:
         self.attempts: dict[str, Attempt] = {}  # those that are running, by idempotency key
         self._handlers = handlers
@@ -49,7 +50,14 @@ class Executor:
         variables.run(forks.in_step.set, True)
         self.blocked = BlockedTime()
         self._environment = Environment(
-            loop, Threads(loop), variables, services, stop_signs, self.blocked, self._ended
+            loop,
+            Threads(loop),
+            variables,
+            services,
+            stop_signs,
+            self.blocked,
+            self._ended,
+            app_loop,
         )
         # Each pair has the slots for blocking handlers first. Entities have their own, so that
         # slow steps cannot hold up their operations.

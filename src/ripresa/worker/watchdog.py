@@ -62,6 +62,8 @@ class Watchdog:
         self._blocked_at_renewal = 0.0
         self._renewal: threading.Thread | None = None
         self._is_wedged = False
+        # It is called in the watchdog's thread, whenever the log names a step that still blocks.
+        self.on_block: Callable[[], None] = lambda: None
 
     @property
     def silent_seconds(self) -> float:
@@ -85,7 +87,8 @@ class Watchdog:
                 self._look(now, since=looked_at if was_stopped else None)
                 self._keep_lease(now)
             if self._asked_at is None:
-                self._asked_at, self._block, self._is_wedged = now, None, False
+                self._asked_at, self._block = now, None
+                self._is_wedged = False
                 try:
                     self._loop.call_soon_threadsafe(self._answer)
                 except RuntimeError:  # the loop has just closed
@@ -115,6 +118,8 @@ class Watchdog:
         if frame is not None and now >= block.warn_at and (culprit is not None or since is None):
             block.warn_at = now + _WARN_AGAIN_SECONDS
             _warn(culprit, frame, now - block.began)
+            if culprit is not None and self._asked_at is not None:
+                self.on_block()
         if culprit is not None and culprit.is_overdue and now >= block.interrupt_at:
             # Code that looks at its context gets a moment to stop by itself.
             culprit.set_cancellation()
@@ -184,7 +189,7 @@ def _warn(culprit: Attempt | None, frame: FrameType, seconds: float) -> None:
     # The innermost line is often in a library, and then the app's own line says more.
     own = next((place for place in places if not place.startswith(_LIBRARIES)), places[0])
     log.warning(
-        "%s has blocked the event loop for %.0f s, at %s. Other steps wait meanwhile: await the"
+        "%s has blocked the event loop for %.0f s, at %s. Other async steps wait: await the"
         " call, or move it to a plain `def` or to `asyncio.to_thread`",
         f"{culprit.effect.name} of {culprit.recipient.key}" if culprit else "code outside any step",
         seconds,

@@ -65,6 +65,8 @@ class Settings:
     clock: Callable[[], float] | None = None  # by default the store's
     entropy: Callable[[int], bytes] = os.urandom
     observer: Observer | None = None
+    # The loop that the app's coroutines must run on, if that is not the worker's own.
+    app_loop: asyncio.AbstractEventLoop | None = None
 
 
 class Worker:
@@ -92,7 +94,12 @@ class Worker:
         known = settings.offers.handlers or settings.handlers
         services = WorkerServices(limits, settings.policies, settings.redact, known, store, clock)
         self.executor = Executor(
-            settings.handlers, services, self._stop_signs, settings.max_tasks, settings.max_threads
+            settings.handlers,
+            services,
+            self._stop_signs,
+            settings.max_tasks,
+            settings.max_threads,
+            settings.app_loop,
         )
         self.watchdog = Watchdog(self.executor, lambda: store.prolong(self.id, clock()))
         most_instances = settings.max_tasks + settings.max_threads + _SPARE_INSTANCES
@@ -144,14 +151,18 @@ class Worker:
         """Start no more attempts, ahead of `stop`. A signal handler or any thread may call this."""
         self._stop_signs.draining = True
 
+    def wind_down(self) -> None:
+        """Take no more work, and let go of each instance as soon as it has no attempt running."""
+        self.state.stopping = True
+        for actor in list(self.registry.actors.values()):
+            if actor.held:
+                actor.poke()
+
     async def stop(self, grace_seconds: float) -> None:
         """Give running attempts time to finish, interrupt the rest, and release every instance."""
-        self.state.stopping = True
         try:
             self.executor.drain()
-            for actor in list(self.registry.actors.values()):
-                if actor.held:
-                    actor.poke()  # in its next turn it lets go, unless an attempt is running
+            self.wind_down()
             await self._wait_until_quiet(grace_seconds)
             self.executor.interrupt_all()
             await self._wait_until_quiet(_LAST_COMMITS_SECONDS)
@@ -181,6 +192,11 @@ class Worker:
     @property
     def stopping(self) -> bool:
         return self.state.stopping
+
+    @property
+    def is_draining(self) -> bool:
+        """Whether the process has been told to stop."""
+        return self._stop_signs.draining
 
     @property
     def is_full(self) -> bool:
