@@ -25,7 +25,9 @@ def test_a_permit_that_a_halted_run_gave_up_is_not_the_result_of_its_call():
     state, _ = replay.load("r", log_of(asking))
     grant = Reply(state.address(state.pending[0]).token)
     halting = [journal.Halted(Failure("Error", "CrashLoop", "")), journal.Released(0)]
-    host = SimpleNamespace(drives=True, stopping=False, limits=DEFAULT_LIMITS, policies=())
+    host = SimpleNamespace(
+        drives=True, stopping=False, limits=DEFAULT_LIMITS, policies=(), fair_by=""
+    )
 
     turn = Turn(2.0, host)
     asyncio.run(load_instance("run/r", log_of(asking + halting)).take(turn, [grant]))
