@@ -114,7 +114,7 @@ def waiting_for_a_wider_limit(oversize, size, host):
 
 def order_behind_a_misfit(start_batch, entity, turn):
     start_batch(entity, turn)
-    if entity._status == "waiting" and entity._queue and not entity._lock:
+    if entity._obstacle is not None and entity._queue and not entity._lock:
         first = next(iter(entity._queue))
         entity._queue[first] = entity._queue.pop(first)
 

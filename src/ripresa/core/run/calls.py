@@ -105,7 +105,7 @@ def _dispatch_queue(
         call = _call_of(context, step)
         if not is_local:
             routing.send(context, code, step, _effect(context, code, step, call, _UNSET), options)
-            if overflow == 1:
+            if overflow == 1 or routing.is_full(context):
                 break
             overflow = max(overflow - 1, 0)
             continue

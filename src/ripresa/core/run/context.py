@@ -35,6 +35,7 @@ class TurnContext(Struct):
     # worker's own, if the run did not have it when the worker began to run its code.
     comparison: Comparison | None = None
     interface: str = ""
+    routed_chars: int = 0  # How much this turn has sent to remote steps. See `routing.is_full`.
 
     @property
     def stopped(self) -> bool:

@@ -174,7 +174,7 @@ class RunInstance:
         self.busy = bool(state.running) or has_own_work or not self.durable
         if self._check_at is None:
             self._check_at = routing.next_check(state, now)
-        moments = [self.wake_at, self._check_at]
+        moments = [self.wake_at, self._check_at, now if routing.is_full(context) else None]
         if is_here and not self.busy and routing.is_under_way(state):
             parks_at = routing.hold_until(state)
             self.busy = now < parks_at

@@ -19,6 +19,7 @@ from ripresa.core.turn import CallOptions, Effect
 from ripresa.protocol.instances import kind_of
 from ripresa.protocol.journal import Routed
 from ripresa.protocol.messages import Address, Assign, Draw, Visit
+from ripresa.protocol.sizes import TURN_CHARS
 
 # A worker keeps a run that waits for remote steps this long after its latest record, and then parks
 # it. A longer journal takes longer to replay, so each step adds to the time.
@@ -27,6 +28,8 @@ _HOLD_SECONDS_PER_STEP = 0.01
 # While a step is queued, the run checks ever less often that some worker still offers it.
 _FIRST_CHECK_SECONDS = 0.5
 _LONGEST_CHECK_SECONDS = 300.0
+# Each routed step counts as this much beside its arguments, which bounds their number in a turn.
+_CHARS_PER_STEP = TURN_CHARS // 1000
 
 
 async def refuse_unknown(
@@ -82,6 +85,12 @@ def send(
     )
     context.record(Routed(step.request.step, options.at_most_once))
     context.turn.ask(state.remote_key(step), assign)
+    context.routed_chars += len(assign.effect) + _CHARS_PER_STEP
+
+
+def is_full(context: TurnContext) -> bool:
+    """Whether the turn has routed as much as one commit should carry. The next turn goes on."""
+    return context.routed_chars >= TURN_CHARS
 
 
 async def room_elsewhere(context: TurnContext, handler: str) -> int:
