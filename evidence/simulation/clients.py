@@ -115,7 +115,12 @@ class Clients:
             await self._outcome(runtime.run(*program, id=id, policy=policy), request)
             return
         signal = Signal("a", {"tag": tag}, tag) if verb == "start_with_signal" else None
-        await runtime.start(*program, id=id, policy=policy, signal=signal)
+        # These come from the id, so that a repeated start has the same.
+        number = sum(id.encode())
+        priority, labels = number % 3 - 1, {"tenant": "ab"[number % 2]}
+        await runtime.start(
+            *program, id=id, policy=policy, signal=signal, priority=priority, labels=labels
+        )
         self._stored(id in self._audit.runs, request)
         self._stored(signal is None or tag in self._audit.mail.received, request)
 

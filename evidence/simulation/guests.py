@@ -37,6 +37,9 @@ class Guests:
     def prewarm(self, language: Language) -> None:
         pass
 
+    def load(self) -> float:
+        return 0
+
     def stand_by(self, artifact: Artifact) -> None:
         pass
 
@@ -55,6 +58,10 @@ class Session:
         self._process = process
         self._execution: Execution | None = None
         self._answer: asyncio.Future[Reaction] | None = None
+
+    @property
+    def is_placed(self) -> bool:
+        return self._execution is not None
 
     def send(self, feed: Feed, *, alone: bool = False) -> asyncio.Future[Reaction]:
         world = self._process.world

@@ -30,6 +30,7 @@ class Quotas(NamedTuple):
     metered: tuple[int, float] | None = None  # calls, and the period
     single: int | None = None  # runs of that workflow at once
     per_lane: int | None = None  # the same, for each value of the param "lane"
+    per_tenant: int | None = None  # calls of "scarce" at once, for each value of that label
 
     def concurrency(self, queue: str) -> int | None:
         if queue.startswith("workflow/single/"):
@@ -41,7 +42,7 @@ class Quotas(NamedTuple):
 QUOTAS = (
     Quotas(scarce=2, metered=(2, 1.0), single=1),
     Quotas(scarce=1, metered=(1, 1.0), single=2, per_lane=1),
-    Quotas(scarce=4, metered=(5, 1.0), single=3),
+    Quotas(scarce=4, metered=(5, 1.0), single=3, per_tenant=1),
     Quotas(scarce=1, metered=(1, 4.0), per_lane=1),
     Quotas(),
 )

@@ -132,7 +132,12 @@ def app_of(code: Code, quotas: Quotas) -> App:
     app.capability("work")(function)
     app.capability("guarded")(function)  # by a policy that wants an approval
     app.capability("once", at_most_once=True)(function)
-    app.capability("scarce", concurrency=quotas.scarce)(function)
+    if quotas.per_tenant is None:
+        app.capability("scarce", concurrency=quotas.scarce)(function)
+    else:
+        app.capability(
+            "scarce", concurrency=quotas.per_tenant, per="tenant", total_concurrency=quotas.scarce
+        )(function)
     app.capability("metered", rate=quotas.metered)(function)
     if code >= Code.WIDER:
         app.capability("fresh")(function)

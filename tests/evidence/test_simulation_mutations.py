@@ -8,6 +8,7 @@ from msgspec import structs
 from evidence.simulation.history import Invariant
 from evidence.simulation.world import simulate
 from ripresa.core.checkpoint.entity import EntityInstance
+from ripresa.core.checkpoint.permits import Permits
 from ripresa.core.checkpoint.queue import Queue
 from ripresa.core.run import calls, requests, summary, waits
 from ripresa.core.run.context import TurnContext
@@ -70,7 +71,11 @@ def exclusion(advance, entity, turn):
     advance(entity, turn)
 
 
-def quota(has_room, queue, limit):
+def quota(has_room, permits, limit):
+    return True
+
+
+def quota_of_a_tenant(has_room, permits, limit, share):
     return True
 
 
@@ -95,9 +100,8 @@ def lending(lend, queue, turn):
     pass
 
 
-def giving_permits_back(release, queue, holder):
-    if holder not in queue._holders:
-        release(queue, holder)
+def giving_permits_back(release, permits, holder):
+    pass
 
 
 def waiting_for_an_app(misfit, *arguments):
@@ -135,14 +139,15 @@ MUTATIONS = [
     (signal_ids, waits, "receive_signal", Invariant.MESSAGES),
     (entity_order, EntityInstance, "take", Invariant.ORDER),
     (exclusion, EntityInstance, "advance", Invariant.EXCLUSION),
-    (quota, Queue, "_has_room", Invariant.LIMITS),
+    (quota, Permits, "has_room", Invariant.LIMITS),
+    (quota_of_a_tenant, Permits, "share_has_room", Invariant.LIMITS),
     (unlocking_at_the_end, TurnContext, "close_generation", Invariant.TIDY),
     (telling_the_parent, TurnContext, "tell_outcome", Invariant.PROGRESS),
     (following_the_limit, Queue, "_follow_limit", Invariant.LIMITS),
     (following_the_limit, Queue, "_follow_limit", Invariant.PROGRESS),
     (visiting_backlogs, backlogs, "_visit", Invariant.PROGRESS),
     (lending, Queue, "_lend", Invariant.PROGRESS),
-    (giving_permits_back, Queue, "_release", Invariant.PROGRESS),
+    (giving_permits_back, Permits, "release", Invariant.PROGRESS),
     (waiting_for_an_app, Comparison, "misfit", Invariant.FIT),
     (waiting_for_an_app, EntityInstance, "_misfit", Invariant.DURABLE),
     (waiting_for_an_app, Offers, "state_misfit", Invariant.FIT),

@@ -21,6 +21,7 @@ class _Queue:
     inbox: deque[InboxMessage] = field(default_factory=deque)
     asked: dict[Address, str] = field(default_factory=dict)  # holders, by where the answer goes
     holders: dict[str, str] = field(default_factory=dict)  # the run of each
+    tenants: dict[str, str | None] = field(default_factory=dict)  # by holder
     unused: set[str] = field(default_factory=set)  # granted under a rate
     used_at: list[float] = field(default_factory=list)
 
@@ -69,8 +70,12 @@ class Permits:
                 self._take(queue, queue.inbox.popleft(), at)
         for to, data in commit.sends:
             reply = decode_message(data, to)
-            assert isinstance(reply, Reply)
-            if reply.token:
+            assert isinstance(reply, Reply | messages.Awaited)
+            if isinstance(reply, messages.Awaited):
+                # These runs wait for a request in this queue, and so for the holder that is told.
+                for run in reply.by:
+                    self._waited_for[name_of(run)].add(name_of(to))
+            elif reply.token:
                 self._grant(name, Address(to, reply.token), self._workers.get(process), at)
 
     def last_runs(self, runs: Collection[str]) -> list[str]:
@@ -98,6 +103,7 @@ class Permits:
                 queue.holders[message.holder] = name_of(key)
             case messages.Acquire() if message.reply_to is not None:
                 queue.asked[message.reply_to] = message.holder
+                queue.tenants[message.holder] = message.labels.get("tenant")
             case messages.Use() if message.holder in queue.unused:
                 queue.unused.remove(message.holder)
                 queue.used_at.append(at)
@@ -119,6 +125,10 @@ class Permits:
                 return
         limit = self.widest(name) if quotas is None else _widest([quotas.concurrency(name)])
         self._require(len(runs) <= limit, f"{name} has the limit {limit}, and lets in {runs}")
+        if name == "capability/scarce" and quotas is not None and quotas.per_tenant is not None:
+            tenant = queue.tenants[holder or ""]
+            same = [each for each in queue.holders if queue.tenants[each] == tenant]
+            self._require(len(same) <= quotas.per_tenant, f"{name} lets in {same} for {tenant}")
         if name == "capability/metered" and quotas is not None and quotas.metered is not None:
             queue.unused.add(holder or "")
             recent = [used for used in queue.used_at if used + SHORTEST_PERIOD > at]

@@ -21,6 +21,7 @@ from ripresa.protocol.checkpoints import BUILT_IN_ENTITY, entity_handler
 from ripresa.protocol.durations import Duration, positive_seconds, seconds
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.instances import checked_name
+from ripresa.protocol.labels import checked_label_name
 from ripresa.protocol.messages import Quota
 from ripresa.protocol.operations import Retry
 from ripresa.worker.handlers.capability import Capability
@@ -52,6 +53,9 @@ class App(Registry):
         at_most_once: bool = False,
         concurrency: int | None = None,
         rate: Rate | None = None,
+        per: str | None = None,
+        total_concurrency: int | None = None,
+        total_rate: Rate | None = None,
     ) -> Callable[[F], F]: ...
 
     def capability(
@@ -65,6 +69,9 @@ class App(Registry):
         at_most_once: bool = False,
         concurrency: int | None = None,
         rate: Rate | None = None,
+        per: str | None = None,
+        total_concurrency: int | None = None,
+        total_rate: Rate | None = None,
     ) -> F | Callable[[F], F]:
         """Let programs call a function, sync or async. Its signature is the schema of `args`.
 
@@ -73,12 +80,15 @@ class App(Registry):
         `at_most_once`, an attempt that times out or is interrupted is never repeated, and raises
         `OutcomeUnknown`.
         `concurrency` and `rate`, as in `(100, "1m")`, hold across all the workers of a store.
+        With `per`, they hold for each value of that label of the runs, and `total_concurrency`
+        and `total_rate` limit all the values together.
         """
         if callable(name):
             return self.capability()(name)
+        _at_least_one(total_concurrency=total_concurrency)
+        quota = _per_label(per, _quota(concurrency, rate), _quota(total_concurrency, total_rate))
         options = replace(
-            _call_options(retry, timeout, heartbeat_timeout, at_most_once),
-            quota=_quota(concurrency, rate),
+            _call_options(retry, timeout, heartbeat_timeout, at_most_once), quota=quota
         )
 
         def register(function: F) -> F:
@@ -166,13 +176,18 @@ class App(Registry):
         concurrency: int | None = None,
         key: str | None = None,
         per_key: int = 1,
+        per: str | None = None,
+        total_concurrency: int | None = None,
     ) -> None:
         """Limit a workflow's unfinished runs, in total and for each value of the param `key`.
 
-        Further runs wait in order as `pending`. The limits hold across all workers.
+        With `per`, `concurrency` holds for each value of that label, and `total_concurrency`
+        limits all the values together. Further runs wait as `pending`. The limits hold across all
+        workers.
         """
-        _at_least_one(concurrency=concurrency, per_key=per_key)
-        self.admissions[workflow_name(workflow)] = Admission(concurrency, key, per_key)
+        _at_least_one(per_key=per_key, total_concurrency=total_concurrency)
+        quota = _per_label(per, _quota(concurrency, None), _quota(total_concurrency, None))
+        self.admissions[workflow_name(workflow)] = Admission(quota, key, per_key)
 
     def repo(self, name: str, /, path: str | os.PathLike[str], **settings: Any) -> None:
         """Offer a git repo, at a path or a URL. `settings` are the keys of `[repos.NAME]`."""
@@ -246,6 +261,18 @@ def _quota(concurrency: int | None, rate: Rate | None) -> Quota | None:
             _at_least_one(rate=count)
             return Quota(concurrency, count, seconds(period))
     raise Refused(f'a rate is a count and a duration, as in (100, "1m"), and this is {rate!r}')
+
+
+def _per_label(label: str | None, own: Quota | None, total: Quota | None) -> Quota | None:
+    if label is None:
+        if total is not None:
+            raise Refused("a total limit needs per; without it, use concurrency or rate")
+        return own
+    if own is None:
+        raise Refused(f"per={label!r} needs a limit to apply to each value, such as concurrency")
+    return msgspec.structs.replace(
+        total or Quota(), label=checked_label_name(label, "per"), each=own
+    )
 
 
 def _retry(given: RetryPolicy | None) -> Retry | None:

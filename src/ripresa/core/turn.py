@@ -79,9 +79,9 @@ class CallOptions:
 
 @dataclass(frozen=True, slots=True)
 class Admission:
-    """How many runs of a workflow may be under way: in all, and for each value of one param."""
+    """How many runs of a workflow may be under way: by `quota`, and for each value of one param."""
 
-    concurrency: int | None = None
+    quota: Quota | None = None
     key: str | None = None
     per_key: int = 1
 

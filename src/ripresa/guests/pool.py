@@ -39,6 +39,9 @@ TURN_SECONDS = 2.0
 LONG_BACKLOG = 32
 HOT_PROCESSES = min(os.cpu_count() or 1, 4)
 
+# The part of the pool's processes that may be filled with idle runs.
+_IDLE_PART = 0.75
+
 Program: TypeAlias = tuple[str, str]  # an artifact's hash, and a tenant
 
 
@@ -52,6 +55,8 @@ class Capacity:
     # A process that was started for a burst of runs, or that grew in one, exits this much sooner,
     # to give its memory back.
     spare_seconds: float = 0.5
+    # Once the processes together have grown by this much, they take no further idle runs.
+    idle_bytes: int = 1 << 30
 
 
 class Conversation(Placement):
@@ -64,6 +69,10 @@ class Conversation(Placement):
         self.artifact = artifact
         self.program: Program = (artifact.hash, tenant)
         self._pool = pool
+
+    @property
+    def is_placed(self) -> bool:
+        return self.guest is not None
 
     def send(self, feed: Feed, *, alone: bool = False) -> asyncio.Future[Reaction]:
         """Feed the run one or more events. `Begin` starts it afresh, as it must after `Evicted`.
@@ -122,6 +131,13 @@ class GuestPool:
         self._admission_due = False
         self._random = Random(0)
         self._closed = False
+        self._grown_bytes = 0  # This is the growth of all the processes, as last measured.
+
+    def load(self) -> float:
+        """How full the pool is. From 1 on, the rest of it is for runs that have work to do."""
+        capacity = self._capacity
+        processes = len(self._guests) / (capacity.processes * _IDLE_PART)
+        return max(processes, self._grown_bytes / capacity.idle_bytes)
 
     def prewarm(self, language: Language) -> None:
         """Start the language's fork server, without waiting for it. Needs no running loop."""
@@ -306,6 +322,7 @@ class GuestPool:
                 guest.stop()
             else:
                 guest.stalled = False
+        self._grown_bytes = sum(guest.grown_bytes for guest in self._guests)
         self._admit_waiting()
         if self._waiting or any(guest.busy for guest in self._guests):
             self._loop = asyncio.get_running_loop()

@@ -132,6 +132,10 @@ class Guest:
         return not self._asked and not self._midway
 
     @property
+    def grown_bytes(self) -> int:
+        return 0 if self._meter is None else self._meter.grown_bytes
+
+    @property
     def has_hog(self) -> bool:
         return self._hog in self.runs
 

@@ -290,6 +290,7 @@ class Watched(_Record, frozen=True, tag="watched"):
     """This address is to be sent the run's outcome."""
 
     watcher: Address
+    awaited_by: tuple[str, ...] = ()  # As in `Lineage`.
 
 
 class Unwatched(_Record, frozen=True, tag="unwatched"):

@@ -55,6 +55,8 @@ class Lineage(Struct, frozen=True):
     tree: str  # The key of the tree whose budget it shares, if any.
     depth: int
     callers: tuple[str, ...] = ()  # The keys of the runs that were waiting for it when it started.
+    # Those of the runs that waited for it which held a place under their workflow's limits.
+    awaited_by: tuple[str, ...] = ()
 
 
 class Signal(InboxMessage, frozen=True, tag="signal"):
@@ -116,6 +118,8 @@ class Answer(InboxMessage, frozen=True, tag="answer"):
 class Watch(InboxMessage, frozen=True, tag="watch"):
     """`reply_to` gets the outcome."""
 
+    awaited_by: tuple[str, ...] = ()  # As in `Lineage`.
+
 
 class Unwatch(InboxMessage, frozen=True, tag="unwatch"):
     watcher: Address
@@ -161,13 +165,23 @@ class Quota(Struct, frozen=True):
     concurrency: int | None = None
     rate: int | None = None
     period_seconds: float = 1.0
+    # `each` is a further limit, which holds for each value of the runs' label `label`.
+    label: str = ""
+    each: "Quota | None" = None
+
+    @property
+    def has_rate(self) -> bool:
+        return self.rate is not None or (self.each is not None and self.each.has_rate)
+
+
+NO_QUOTA = Quota()
 
 
 class Acquire(InboxMessage, frozen=True, tag="acquire"):
     """Ask for an entity's lock, or a queue's permit.
 
     A queue grants a request that names no quota at once. A request with no `reply_to` only updates
-    the `lenders` of an earlier one.
+    the `lenders` and `awaited_by` of an earlier one.
     """
 
     holder: str
@@ -176,6 +190,20 @@ class Acquire(InboxMessage, frozen=True, tag="acquire"):
     lenders: tuple[str, ...] = ()
     # The capabilities that the sender's workflow uses. An app that has them all may lift its limit.
     capabilities: tuple[str, ...] = ()
+    awaited_by: tuple[str, ...] = ()  # As in `Lineage`.
+    # These are the sender's, and decide its place in a queue.
+    priority: int = 0
+    group: str = ""
+    labels: dict[str, str] = {}
+
+
+class Awaited(InboxMessage, frozen=True, tag="awaited"):
+    """Runs that hold permits are waiting for the recipient. See `core/checkpoint/queue.py`."""
+
+    by: tuple[str, ...]
+    holder: str = ""  # If the recipient is a queue, this is the request that they wait for.
+    hops: int = 0  # How many queues have passed it on.
+    path: tuple[str, ...] = ()  # The runs that have passed it on since the last queue.
 
 
 class Use(InboxMessage, frozen=True, tag="use"):
@@ -332,6 +360,7 @@ StoredMessage: TypeAlias = (
     | Upgrade
     | Operate
     | Acquire
+    | Awaited
     | Use
     | Release
     | Join

@@ -42,7 +42,8 @@ async def _visit(worker: Worker, before: dict[str, float]) -> dict[str, float]:
             # A full worker takes no more turns, so the rest must wait for the next round.
             if worker.is_full:
                 return before | visited
-            for queue in page:
+            # A queue that another worker holds is visited once that worker has let go of it.
+            for queue in (each for each in page if each.holder in (None, worker.id)):
                 visited[queue.key] = queue.head.updated_at
                 if before.get(queue.key) != queue.head.updated_at:
                     worker.mailed(queue.key)

@@ -24,6 +24,7 @@ from ripresa.protocol.sizes import TURN_CHARS, message_chars
 from ripresa.worker.dispatcher import Dispatcher
 from ripresa.worker.executor import Executor
 from ripresa.worker.host import ActorHost, HostResources
+from ripresa.worker.idle import KeptInstances
 from ripresa.worker.notifier import Notifier
 from ripresa.worker.observer import Witness
 from ripresa.worker.persistence import Overtaken, Persistence
@@ -41,6 +42,9 @@ class Supervisor(Protocol):
 
     def lingers(self, actor: "Actor") -> None:
         """The actor is idle and does not hold its instance, so it may be retired at any time."""
+
+    @property
+    def kept(self) -> KeptInstances: ...
 
     def woke(self, actor: "Actor") -> None:
         """The actor has work again, and must not be retired for being idle."""
@@ -84,6 +88,7 @@ class Actor:
         self._wakeup: asyncio.Future[None] | None = None  # what the task awaits while it is idle
         self._retired = False
         self._lacks = ""  # if this is set, the instance is to be handed back for lack of it
+        self._kept_until: float | None = None  # how long it holds its instance while that is idle
         self.task: asyncio.Task[None] | None = None
         self.is_working = False  # whether it is taking a turn, or is about to
 
@@ -148,6 +153,11 @@ class Actor:
         self._executor.withdraw(self)
         self.poke()
         return True
+
+    def let_go(self) -> None:
+        """Give up an idle instance that was being kept."""
+        self._kept_until = 0.0
+        self.poke()
 
     def retire(self) -> None:
         """Leave memory, and cancel the attempts under way. The store has all that is needed."""
@@ -237,7 +247,8 @@ class Actor:
         self._executor.forgo(self)
 
         version, decided_at = persistence.version, clock()
-        if not await persistence.save(instance, turn, ids):
+        keep = not instance.busy and self._keeps(instance, turn)
+        if not await persistence.save(instance, turn, ids, keep):
             return False
 
         if self._witness is not None:
@@ -246,6 +257,18 @@ class Actor:
         self._dispatcher.turn_committed(turn, mail, decided_at, self._witness)
         self._notifier.turn_committed(self.key, instance, turn)
         return True
+
+    def _keeps(self, instance: Instance, turn: Turn) -> bool:
+        """Whether to go on holding an instance that has no work under way. See `idle.py`."""
+        kept, host = self._supervisor.kept, self._host
+        # A turn that changes nothing does not add to the time.
+        until = None if turn.records else self._kept_until
+        self._kept_until = None
+        if host.stopping or not host.drives or (until is not None and until <= turn.now):
+            kept.discard(self)
+        elif seconds := kept.offer(self, instance, host.has_guest, turn.now):
+            self._kept_until = until or turn.now + seconds
+        return self._kept_until is not None
 
     async def _load(self) -> Instance | None:
         """The instance as the store has it, or None if another live worker holds it."""
@@ -288,6 +311,8 @@ class Actor:
             wake_at = instance.wake_at
             if not instance.durable and (save_at := self._persistence.save_at) is not None:
                 wake_at = min(wake_at or save_at, save_at)
+            if not instance.busy and (until := self._kept_until) is not None:
+                wake_at = min(wake_at or until, until)
             if wake_at is not None:
                 # At most a minute, since the loop's clock stands still while the computer sleeps.
                 delay = min(max(wake_at - self._state.clock(), 0) + 1e-4, 60)

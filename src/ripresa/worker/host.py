@@ -131,6 +131,10 @@ class ActorHost:
         except Exhausted as exhausted:
             return exhausted.failure
 
+    @property
+    def has_guest(self) -> bool:
+        return self._conversation is not None and self._conversation.is_placed
+
     def drop_guest(self) -> None:
         """Free the run's place in its guest. If the run is needed again, it is replayed."""
         if self._conversation is not None:

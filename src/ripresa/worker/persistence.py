@@ -117,8 +117,13 @@ class Persistence:
         if messages:
             await self._store.post(self._key, messages)
 
-    async def save(self, instance: Instance, turn: Turn, consumed: Sequence[int]) -> bool:
-        """Commit a turn, or put that off for a transient run. False if the commit was refused."""
+    async def save(
+        self, instance: Instance, turn: Turn, consumed: Sequence[int], keep: bool
+    ) -> bool:
+        """Commit a turn, or put that off for a transient run. False if the commit was refused.
+
+        With `keep`, the worker goes on holding the instance even if it has no work under way.
+        """
         entries = self._unsaved
         if turn.records:
             entries = [*entries, Entry(JOURNAL_FORMAT, turn.now, turn.records)]
@@ -130,7 +135,7 @@ class Persistence:
         due_soon = wake_at is not None and wake_at < turn.now + _HOLD_SECONDS
         # An instance that needs something is due for whichever worker offers that.
         due_soon = due_soon and not (head is not None and head.needs)
-        hold = instance.busy or (due_soon and turn.host.drives and not state.stopping)
+        hold = instance.busy or keep or (due_soon and turn.host.drives and not state.stopping)
         version = self.version + 1 if self.version != ABSENT else first_version(turn.now)
         own_inbox = self._own_inbox  # a reply to a caller in this process is delivered in memory
         commit = Commit(

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from ripresa.protocol.instances import kind_of
 from ripresa.worker.actor import Actor
+from ripresa.worker.idle import KeptInstances
 from ripresa.worker.state import WorkerState
 
 # An idle instance stays in memory this long, so that a quick reply or timer costs no replay.
@@ -13,8 +14,13 @@ _MOST_LINGERING = 128
 
 class Registry:
     def __init__(
-        self, state: WorkerState, max_instances: int, new_actor: Callable[[str, bool], Actor]
+        self,
+        state: WorkerState,
+        max_instances: int,
+        new_actor: Callable[[str, bool], Actor],
+        kept: KeptInstances,
     ) -> None:
+        self.kept = kept  # These are bounded by themselves, and leave the room for others free.
         self.actors: dict[str, Actor] = {}
         self._state = state
         self._max_instances = max_instances
@@ -24,7 +30,7 @@ class Registry:
     @property
     def is_full(self) -> bool:
         """Whether the worker should take on no more instances, other than for its own callers."""
-        return len(self.actors) >= self._max_instances
+        return len(self.actors) - len(self.kept) >= self._max_instances
 
     def actor(self, key: str, new: bool = False) -> Actor:
         """The instance's actor, which is created if there is none."""
@@ -57,4 +63,5 @@ class Registry:
 
     def retired(self, actor: Actor) -> None:
         self._lingering.pop(actor, None)
+        self.kept.discard(actor)
         self.actors.pop(actor.key, None)

@@ -28,6 +28,7 @@ from ripresa.worker.executor import Executor
 from ripresa.worker.fairness import write_fair_by
 from ripresa.worker.handlers.base import Handler
 from ripresa.worker.host import HostResources
+from ripresa.worker.idle import MOST_KEPT, KeptInstances
 from ripresa.worker.intake import Intake, ScopedIntake
 from ripresa.worker.notifier import Notifier
 from ripresa.worker.observer import Observer, Witness
@@ -103,7 +104,8 @@ class Worker:
         )
         self.watchdog = Watchdog(self.executor, lambda: store.prolong(self.id, clock()))
         most_instances = settings.max_tasks + settings.max_threads + _SPARE_INSTANCES
-        self.registry = Registry(state, most_instances, self._new_actor)
+        kept = KeptInstances(MOST_KEPT, guests.load)
+        self.registry = Registry(state, most_instances, self._new_actor, kept)
         self._notifier = Notifier(self.clients, self._scopes, self.registry.mailed)
         self._host_resources = HostResources(
             limits=limits,

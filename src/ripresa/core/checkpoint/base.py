@@ -129,6 +129,11 @@ class Checkpointed(ABC):
     def describe(self) -> Head | None:
         """Give the head, made with `make_head`. None deletes the instance from the store."""
 
+    @property
+    def logged_bytes(self) -> int:
+        """Roughly how much a load of this instance has to read."""
+        return self._logged_bytes
+
     def peers(self) -> list[str]:
         return []
 

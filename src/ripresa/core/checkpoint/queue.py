@@ -1,19 +1,30 @@
-"""A queue: the permits of one concurrency or rate limit, granted in the order of asking.
+"""A queue: the permits of one capability's or one workflow's limits.
 
 A run sends `Acquire` and waits for the reply. Under a rate limit it sends `Use` when the effect
-starts. It sends `Release` when it is done with the permit, or no longer wants it.
+starts. It sends `Release` when it is done with the permit, or no longer wants it. `line.py` decides
+who is next, and `permits.py` counts what has been granted.
+
+A run that holds a permit lends it to the runs that it waits for, one at a time. Otherwise a
+workflow that spawns itself would wait for its own permit. Such a wait may also lead through other
+queues, as when two limited workflows spawn each other. So when a request has to wait, and runs that
+hold permits wait for it, the queue tells its holders with `Awaited`. They pass that on to whatever
+they wait for, and a queue that finds one of its own holders named in it makes that holder a lender.
 """
 
+from collections import Counter, OrderedDict
 from collections.abc import Sequence
+from functools import partial
 from itertools import islice
 
 from msgspec.structs import replace
 
 from ripresa.core.checkpoint.base import Checkpointed, Table
+from ripresa.core.checkpoint.line import Line
+from ripresa.core.checkpoint.permits import Permits
 from ripresa.core.turn import Host, Turn
 from ripresa.protocol.instances import Head, Wait, name_of
 from ripresa.protocol.journal import Entry
-from ripresa.protocol.messages import Acquire, Message, Quota, Release, Use
+from ripresa.protocol.messages import NO_QUOTA, Acquire, Awaited, Message, Quota, Release, Use
 
 # How many holders a turn names as the instances that must move for the queue to move.
 _NEEDED_HOLDERS = 100
@@ -21,35 +32,39 @@ _NEEDED_HOLDERS = 100
 _LISTED_HOLDERS = 5
 # When a limit is lifted, a long backlog is let in over several commits.
 _GRANTS_PER_TURN = 1000
-_NO_LIMIT = Quota()
+# News for the holders is gathered for this long for each of them, to bound the rate of messages.
+_NEWS_SECONDS_PER_HOLDER = 0.002
+# `Awaited` passes through this many queues at most, so it cannot go round a circle for ever.
+_MOST_HOPS = 16
 
 
 class Queue(Checkpointed):
     """The limit comes from the worker's current app, so a deploy also applies to a backlog.
 
-    A permit counts against the rate from its grant until a whole period after its use. So the rate
-    holds for the moments at which effects start, however late a holder starts its effect.
-
-    A run that holds a permit lends it to the runs that it waits for, one at a time. Otherwise a
-    workflow that spawns itself would wait for its own permit.
+    One queue has the requests of all the values of a label. That is what lets a deploy add, change
+    or remove `per` for those that already wait. It also means that no run has to hold a permit of
+    its share while it waits for one of the whole.
     """
 
     def __init__(self, key: str, log: Sequence[Entry]) -> None:
         super().__init__(key, log)
         self._waiting: Table[Acquire] = self.table("waiting", Acquire)
-        # Each holder, with the key of its run.
-        self._holders: Table[str] = self.table("holders", str)
-        # Permits under a rate that are granted and not yet used, each with the rate's period.
-        self._unused: Table[float] = self.table("unused", float)
-        # Permits that have been used, each with the time until which it counts against the rate.
-        self._cooling: Table[float] = self.table("cooling", float)
-        # Each borrower, with the holder who lent to it.
-        self._loans: Table[str] = self.table("loans", str)
+        self._tickets: Table[int] = self.table("tickets", int)
         # The limit as the last worker's app had it. A process that only records input may have
         # another app or none, so it goes by this.
         self._limit: Table[Quota] = self.table("limit", Quota)
-        # For each run, the waiting holders that could borrow its permit.
-        self._borrowers: dict[str, dict[str, None]] = {}
+        # What the holders have yet to be told, by the waiting request that it is about, and when.
+        self._news: Table[Awaited] = self.table("news", Awaited)
+        self._news_due: Table[float] = self.table("news due", float)
+        self.knows_limit = False  # Whether the app that took the last turn declares the limit.
+        self._permits = Permits(self)
+        self._arranged = self._current_limit()  # The limit that the line and the counts follow.
+        self._permits.count_by(self._arranged.label)
+        self._line = Line(self._waiting, self._tickets, self._arranged.label)
+        # For each run, the waiting requests that could borrow its permit.
+        self._borrowers: dict[str, OrderedDict[str, None]] = {}
+        # The runs that hold a permit somewhere, each with how many requests here it waits for.
+        self._awaiting: Counter[str] = Counter()
         for asked in self._waiting.values():
             self._index(asked)
 
@@ -57,154 +72,230 @@ class Queue(Checkpointed):
         match message:
             case Acquire(reply_to=None):
                 if asked := self._waiting.get(message.holder):
-                    self._unindex(asked)
-                    self._enqueue(replace(asked, lenders=message.lenders))
-            case Acquire() if message.quota == _NO_LIMIT:
-                self._grant(turn, message, _NO_LIMIT)
+                    self._amend(asked, lenders=message.lenders, awaited_by=message.awaited_by)
+                    self._note_news(message.holder, message.awaited_by)
+            case Acquire() if message.quota == NO_QUOTA:
+                self._grant(turn, message, NO_QUOTA)
             case Acquire():
-                self._enqueue(message)
-            case Use() if message.holder in self._unused:
-                self._cooling[message.holder] = turn.now + self._unused.pop(message.holder)
+                self._withdraw(message.holder)
+                self._line.add(message)
+                self._index(message)
+                self._note_news(message.holder, message.awaited_by)
+            case Awaited() if asked := self._waiting.get(message.holder):
+                holding = [run for run in message.by if run in self._permits.holder_of_run]
+                if holding:
+                    self._amend(asked, lenders=tuple(dict.fromkeys((*asked.lenders, *holding))))
+                if message.hops < _MOST_HOPS:
+                    self._note_news(message.holder, message.by, message.hops + 1)
+            case Use():
+                self._permits.use(message.holder, turn.now)
             case Release():
-                self._release(message.holder)
+                self._withdraw(message.holder)
+                self._permits.release(message.holder)
 
     def advance(self, turn: Turn) -> None:
+        permits = self._permits
         self._follow_limit(turn)
-        while self._cooling and self._cooling.first() <= turn.now:
-            self._cooling.popitem()
+        permits.expire(turn.now)
         self._lend(turn)
         needs_turn = self._admit(turn)
+        self._tell_holders(turn)
         if self._waiting:
-            turn.needs += islice(self._holders.values(), _NEEDED_HOLDERS)
-        self.wake_at = self._cooling.first() if self._cooling else None
-        if needs_turn:
-            self.wake_at = turn.now
-        elif self.wake_at is not None and not self._waiting:
-            # Nobody waits, so one turn after the last permit expires is enough to delete the queue.
-            self.wake_at = max(self.wake_at, self._cooling.last())
+            turn.needs += islice(permits.holders.values(), _NEEDED_HOLDERS)
+        # If nobody waits, one turn after the last permit expires is enough to delete the queue.
+        expiry = permits.next_expiry() if self._waiting else permits.last_expiry()
+        moments = (turn.now if needs_turn else None, expiry, self._news_due.get(""))
+        self.wake_at = min((moment for moment in moments if moment is not None), default=None)
         if self._is_empty():
             self._limit.clear()
 
     def describe(self) -> Head | None:
         if self._is_empty():
             return None
-        waits = [Wait("timer", until=self.wake_at)] if self._waiting and self._cooling else []
+        waits = []
         if self._waiting:
+            if self._permits.next_expiry() is not None or self._news:
+                waits.append(Wait("timer", until=self.wake_at))
             waits += [
                 Wait("queue", id=name_of(run))
-                for run in islice(self._holders.values(), _LISTED_HOLDERS)
+                for run in islice(self._permits.holders.values(), _LISTED_HOLDERS)
             ]
         return self.make_head("waiting", waits)
 
     def _is_empty(self) -> bool:
-        return not (self._waiting or self._holders or self._cooling)
+        return not (self._waiting or self._permits)
+
+    def _current_limit(self) -> Quota:
+        """The stored limit, or until a worker has stored one, that of the oldest request."""
+        if (stored := self._limit.get("")) is not None:
+            return stored
+        return self._waiting.first().quota if self._waiting else NO_QUOTA
 
     def _follow_limit(self, turn: Turn) -> None:
         """Adopt the limit of this worker's app, if it differs from the stored one."""
         limit = self._limit_of(turn.host) if turn.host.drives else None
-        if limit is None or limit == self._limit.get(""):
-            return
-        self._limit[""] = limit
-        # If the period has become shorter, earlier permits count for the new period at most.
-        for holder in list(self._unused):
-            self._unused[holder] = limit.period_seconds
-        latest = turn.now + limit.period_seconds
-        for holder, until in list(self._cooling.items()):
-            if until > latest:
-                self._cooling[holder] = latest
+        self.knows_limit = limit is not None
+        if limit is not None and limit != self._limit.get(""):
+            self._limit[""] = limit
+            self._permits.follow(limit, turn.now)
+            # Under another limit, other holders may be the ones that keep a request waiting.
+            self._note_news("", tuple(self._awaiting))
+        self._arrange()
+
+    def _arrange(self) -> Quota:
+        """Bring the line and the counts up to date, and give the limit that they follow."""
+        before, limit = self._arranged, self._current_limit()
+        self._arranged = limit
+        if limit.label != before.label:
+            self._permits.count_by(limit.label)
+            self._line = Line(self._waiting, self._tickets, limit.label)
+        elif limit.each != before.each:
+            self._line.reopen_all()
+        for share in self._permits.freed:
+            self._line.reopen(share)
+        self._permits.freed.clear()
+        return limit
 
     def _limit_of(self, host: Host) -> Quota | None:
         """The limit in this host's app, or None if that app has nothing to do with this queue."""
         kind, _, name = self.name.partition("/")
         if kind == "capability":
             options = host.options(name)
-            return None if options is None else options.quota or _NO_LIMIT
+            return None if options is None else options.quota or NO_QUOTA
         workflow, _, keyed = name.partition("/")
         admission = host.admission(workflow)
         if admission is None:
             # An app with no limit has either dropped it or is unrelated. It has dropped it if it
             # has all the capabilities that the workflow uses.
             if self._waiting and all(map(host.options, self._waiting.first().capabilities)):
-                return _NO_LIMIT
+                return NO_QUOTA
             return None
         if not keyed:
-            return Quota(admission.concurrency)
+            return admission.quota or NO_QUOTA
         same_key = admission.key is not None and keyed.startswith(f"{admission.key}=")
-        return Quota(admission.per_key) if same_key else _NO_LIMIT
+        return Quota(admission.per_key) if same_key else NO_QUOTA
 
     def _admit(self, turn: Turn) -> bool:
         """Grant the permits that there is room for. Return whether another turn is needed now."""
+        permits = self._permits
         for _ in range(_GRANTS_PER_TURN):
             if not self._waiting:
                 return False
-            asked = self._waiting.first()
-            limit = self._limit.get("", asked.quota)
-            has_room = self._has_room(limit)
-            if not turn.host.drives and has_room != self._has_room(asked.quota):
+            limit = self._arrange()
+            asked = self._line.first(partial(permits.share_has_room, limit))
+            if asked is None:
+                return False
+            has_room = permits.has_room(limit)
+            if not turn.host.drives and not self._agrees(asked, limit, has_room):
                 # The stored limit and the sender's disagree, and either may be the newer one. A
                 # worker has to decide.
                 return True
             if not has_room:
                 return False
-            self._dequeue(asked.holder)
+            self._unindex(self._line.remove(asked.holder, had_turn=True))
             self._grant(turn, asked, limit)
         return True
 
-    def _has_room(self, limit: Quota) -> bool:
-        taken = len(self._holders) - len(self._loans)
-        if limit.concurrency is not None and taken >= limit.concurrency:
-            return False
-        return limit.rate is None or len(self._unused) + len(self._cooling) < limit.rate
+    def _agrees(self, asked: Acquire, limit: Quota, has_room: bool) -> bool:
+        """Whether the limit that came with a request leads to the same decision as `limit`."""
+        own = asked.quota
+        same_shares = (own.label, own.each) == (limit.label, limit.each)
+        return same_shares and self._permits.has_room(own) == has_room
 
     def _lend(self, turn: Turn) -> None:
-        if not self._borrowers:
-            return
-        lent = set(self._loans.values())
-        lenders = [holder for holder in self._holders if holder not in lent]
-        for lender in lenders:
-            if borrowers := self._borrowers.get(self._holders[lender]):
-                asked = self._dequeue(next(iter(borrowers)))
-                self._loans[asked.holder] = lender
-                self._grant(turn, asked, _NO_LIMIT)
+        permits, borrowers = self._permits, self._borrowers
+        # Either of the two may be very large, so the search goes through the smaller.
+        few, many = sorted((borrowers.keys(), permits.holder_of_run.keys()), key=len)
+        runs = sorted(run for run in few if run in many)
+        for run in runs:
+            lender = permits.holder_of_run[run]
+            if not permits.has_lent(lender) and (asked := self._borrower_for(run, lender)):
+                self._withdraw(asked.holder)
+                self._grant(turn, asked, NO_QUOTA, lender)
                 # The borrower may itself be waiting for a run in this queue, and can lend the
                 # permit on.
-                lenders.append(asked.holder)
+                runs.append(permits.holders[asked.holder])
 
-    def _grant(self, turn: Turn, asked: Acquire, limit: Quota) -> None:
-        self._holders[asked.holder] = asked.reply_to.key if asked.reply_to else ""
-        if limit.rate is not None:
-            self._unused[asked.holder] = limit.period_seconds
+    def _borrower_for(self, run: str, lender: str) -> Acquire | None:
+        """A request of another share can borrow a place in the whole, but not one in its share."""
+        permits, limit = self._permits, self._arranged
+        for holder in self._borrowers.get(run, ()):
+            share = self._share_of(self._waiting[holder])
+            if share == permits.share_of(lender) or permits.share_has_room(limit, share):
+                return self._waiting[holder]
+        return None
+
+    def _grant(self, turn: Turn, asked: Acquire, limit: Quota, lender: str | None = None) -> None:
+        self._permits.grant(asked, limit, lender)
         turn.reply(asked.reply_to)
+        if self._awaiting and self.name.count("/") > 1:
+            # The holder of a key's permit goes on to the workflow's queue. The runs that wait for
+            # the key may hold all the permits of that one.
+            self._note_news("", tuple(self._awaiting))
 
-    def _release(self, holder: str) -> None:
+    def _note_news(self, holder: str, by: tuple[str, ...], hops: int = 0) -> None:
+        """Plan to tell the holders who waits for a request. With no `holder`, it is for any."""
+        if not by:
+            return
+        if earlier := self._news.get(holder):
+            by, hops = tuple(dict.fromkeys((*earlier.by, *by))), min(hops, earlier.hops)
+        self._news[holder] = Awaited(by, hops=hops)
+
+    def _tell_holders(self, turn: Turn) -> None:
+        if not self._waiting:
+            self._news.clear()
+        if not self._news:
+            self._news_due.clear()
+            return
+        permits = self._permits
+        delay = len(permits.holders) * _NEWS_SECONDS_PER_HOLDER
+        if turn.now < self._news_due.setdefault("", turn.now + delay):
+            return
+        # A request whose share is full waits for that share's holders, and any other for them all.
+        by_share: dict[str | None, dict[str, None]] = {}
+        for holder, news in self._news.items():
+            share = self._share_of(self._waiting[holder]) if holder else None
+            if share is not None and permits.share_has_room(self._arranged, share):
+                share = None
+            by_share.setdefault(share, {}).update(dict.fromkeys(news.by))
+        hops = min(news.hops for news in self._news.values())
+        for holder, run in permits.holders.items():
+            if by := by_share.get(None, {}) | by_share.get(permits.share_of(holder), {}):
+                turn.ask(run, Awaited(tuple(by), hops=hops))
+        self._news.clear()
+        self._news_due.clear()
+
+    def _share_of(self, asked: Acquire) -> str:
+        return asked.labels.get(self._arranged.label, "")
+
+    def _withdraw(self, holder: str) -> None:
         if holder in self._waiting:
-            self._dequeue(holder)
-        self._holders.pop(holder, None)
-        self._unused.pop(holder, None)
-        # A run that borrowed from this holder keeps the permit. It now owes it to this holder's
-        # lender, or holds it outright if there was none.
-        lender = self._loans.pop(holder, None)
-        for borrower in [each for each, its in self._loans.items() if its == holder]:
-            if lender is None:
-                del self._loans[borrower]
-            else:
-                self._loans[borrower] = lender
+            self._unindex(self._line.remove(holder))
 
-    def _enqueue(self, asked: Acquire) -> None:
-        self._waiting[asked.holder] = asked
-        self._index(asked)
-
-    def _dequeue(self, holder: str) -> Acquire:
-        asked = self._waiting.pop(holder)
-        self._unindex(asked)
-        return asked
+    def _amend(self, asked: Acquire, **changes: tuple[str, ...]) -> None:
+        """Change who waits for a request, which keeps its place in the line."""
+        self._unindex(asked, leaves=False)
+        amended = self._waiting[asked.holder] = replace(asked, **changes)
+        self._index(amended)
 
     def _index(self, asked: Acquire) -> None:
-        for run in asked.lenders:
-            self._borrowers.setdefault(run, {})[asked.holder] = None
+        for run in _lenders(asked):
+            self._borrowers.setdefault(run, OrderedDict())[asked.holder] = None
+        for run in asked.awaited_by:
+            self._awaiting[run] += 1
 
-    def _unindex(self, asked: Acquire) -> None:
-        for run in asked.lenders:
+    def _unindex(self, asked: Acquire, leaves: bool = True) -> None:
+        for run in _lenders(asked):
             del self._borrowers[run][asked.holder]
             if not self._borrowers[run]:
                 del self._borrowers[run]
+        for run in asked.awaited_by:
+            self._awaiting[run] -= 1
+            if not self._awaiting[run]:
+                del self._awaiting[run]
+        if leaves and asked.holder in self._news:
+            del self._news[asked.holder]
+
+
+def _lenders(asked: Acquire) -> dict[str, None]:
+    return dict.fromkeys((*asked.lenders, *asked.awaited_by))

@@ -118,7 +118,7 @@ def _dispatch_queue(
         deadline = step.deadline or attempts.deadline_of(call.retry or options.retry, turn.now)
         context.record(Attempted(number, step.attempt + 1, options.at_most_once, deadline=deadline))
         turn.effects.append(effect)
-        if options.quota is not None and options.quota.rate is not None:
+        if options.quota is not None and options.quota.has_rate:
             turn.ask(step.holds[0].prerequisite, Use(step.holds[0].holder))
     queue.extendleft(reversed(held_back))
     return lacks_room

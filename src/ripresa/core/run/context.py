@@ -20,7 +20,7 @@ from ripresa.protocol import journal
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.instances import Status, kind_of
 from ripresa.protocol.journal import Abandoned, Ended, Halted, Record, Released, Settled, Unlocked
-from ripresa.protocol.messages import Address, CancelRun, Recall, Release, Unwatch
+from ripresa.protocol.messages import Address, Awaited, CancelRun, Recall, Release, Unwatch
 from ripresa.protocol.policy import Budget, Policy, budget_of
 from ripresa.protocol.values import Json
 
@@ -36,6 +36,8 @@ class TurnContext(Struct):
     comparison: Comparison | None = None
     interface: str = ""
     routed_chars: int = 0  # How much this turn has sent to remote steps. See `routing.is_full`.
+    # These messages are passed on once the run has joined the queues that it has to.
+    awaited: tuple[Awaited, ...] = ()
 
     @property
     def stopped(self) -> bool:

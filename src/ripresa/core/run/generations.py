@@ -124,7 +124,7 @@ async def next_generation(context: TurnContext, operation: ContinueAsNew) -> lis
     ]
     records += unread
     records += state.stragglers.carried()
-    records += [journal.Watched(watcher) for watcher in state.watchers]
+    records += [journal.Watched(*each) for each in state.watchers.items()]
     for queue in state.queues:
         records += [journal.Queued(queue), journal.Admitted()]
     if state.tree and not (started.lineage and started.lineage.tree):

@@ -37,7 +37,10 @@ def receive(context: TurnContext, message: Message) -> bool:
         case messages.Answer():
             waits.receive_answer(context, message)
         case messages.Watch():
-            watch(context, message.reply_to)
+            watch(context, message.reply_to, message.awaited_by)
+            prerequisites.pass_on(context, messages.Awaited(message.awaited_by))
+        case messages.Awaited():
+            context.awaited += (message,)
         case messages.Unwatch():
             if state.ended is None and message.watcher in state.watchers:
                 context.record(journal.Unwatched(message.watcher))
@@ -50,12 +53,12 @@ def receive(context: TurnContext, message: Message) -> bool:
     return True
 
 
-def watch(context: TurnContext, watcher: Address | None) -> None:
+def watch(context: TurnContext, watcher: Address | None, awaited_by: tuple[str, ...] = ()) -> None:
     """Send the run's outcome to this address: now if it has ended, and otherwise when it does."""
     if context.state.ended is not None:
         context.tell_outcome(watcher)
     elif watcher is not None:
-        context.record(journal.Watched(watcher))
+        context.record(journal.Watched(watcher, awaited_by))
 
 
 def _cancel(context: TurnContext, cancel: messages.CancelRun) -> None:

@@ -79,6 +79,8 @@ class RunInstance:
         # A run queues in its first commit, so runs are admitted in the order of their starts.
         if not (context.stopped or self._admitted):
             self._admitted = not await prerequisites.waits_for_admission(context, self._kind)
+        for awaited in context.awaited:
+            prerequisites.pass_on(context, awaited)
         if not context.stopped and self._admitted and drives:
             await self._drive(context)
         if drives and self._check_at is not None and turn.now >= self._check_at:

@@ -112,14 +112,16 @@ def _spawn(context: TurnContext, step: PendingStep, spawn: ops.Spawn) -> None:
     state = context.state
     depth = state.started.lineage.depth if state.started.lineage else 0
     callers = () if spawn.detach else (*prerequisites.callers(state), state.key)
-    lineage = Lineage(state.run_id, state.tree, depth + 1, callers)
+    awaited_by = () if spawn.detach else prerequisites.holders_from(state)
+    lineage = Lineage(state.run_id, state.tree, depth + 1, callers, awaited_by)
     params = requests.text_of(spawn.params)
     key, start = _new_child(context, step, spawn.workflow, params, lineage, spawn.id, spawn.detach)
     context.turn.ask(key, start)
 
 
 def _join(context: TurnContext, step: PendingStep, join: ops.JoinRun) -> None:
-    context.turn.needs.append(_hand_to_run(context, step, join.id, Watch()))
+    watch = Watch(prerequisites.holders_from(context.state))
+    context.turn.needs.append(_hand_to_run(context, step, join.id, watch))
 
 
 def _cancel(context: TurnContext, step: PendingStep, cancel: ops.CancelOther) -> None:

@@ -9,6 +9,8 @@ A whole run waits in much the same way for its place under its workflow's limits
 
 from hashlib import blake2b
 
+from msgspec.structs import replace
+
 from ripresa.core.run.context import TurnContext
 from ripresa.core.run.kind import RunKind
 from ripresa.core.run.state import RunState
@@ -25,7 +27,17 @@ from ripresa.protocol.journal import (
     Unwatched,
     Watched,
 )
-from ripresa.protocol.messages import Acquire, Address, Draw, Join, Quota, Release, Reply
+from ripresa.protocol.messages import (
+    NO_QUOTA,
+    Acquire,
+    Address,
+    Awaited,
+    Draw,
+    Join,
+    Quota,
+    Release,
+    Reply,
+)
 
 
 def waits_for_tree(context: TurnContext, step: PendingStep, child: str = "") -> bool:
@@ -61,8 +73,26 @@ def waits_to_acquire(
     if key in step.met:
         return False
     context.record(Blocked(step.request.step, key, holder))
-    context.turn.ask(key, Acquire(holder, quota, reply_to=context.state.address(step)))
+    address = context.state.address(step)
+    if kind_of(key) == "queue":
+        context.turn.ask(key, _request(context, holder, quota, address))
+    else:
+        context.turn.ask(key, Acquire(holder, reply_to=address))
     return True
+
+
+def _request(context: TurnContext, holder: str, quota: Quota, reply_to: Address) -> Acquire:
+    """A request for a permit, with what decides its place in the queue."""
+    state, options = context.state, context.state.shown_options
+    group = options.group(context.turn.host.fair_by) or state.started.workflow
+    return Acquire(
+        holder,
+        quota,
+        priority=options.priority,
+        group=group,
+        labels=options.labels,
+        reply_to=reply_to,
+    )
 
 
 def unblock(context: TurnContext, step: PendingStep) -> None:
@@ -76,7 +106,10 @@ async def waits_for_admission(context: TurnContext, kind: RunKind) -> bool:
     if state.queued:
         # The runs that wait for this one have changed, and with them who may lend it a permit.
         if any(isinstance(record, Watched | Unwatched) for record in turn.records):
-            turn.ask(state.queues[-1], Acquire(state.incarnation, lenders=callers(state)))
+            update = Acquire(
+                state.incarnation, lenders=callers(state), awaited_by=_awaited_by(state)
+            )
+            turn.ask(state.queues[-1], update)
         return True
     admission = turn.host.admission(state.started.workflow)
     queues = {} if admission is None else _queues(state, admission)
@@ -89,7 +122,8 @@ async def waits_for_admission(context: TurnContext, kind: RunKind) -> bool:
         for key in missing:
             context.record(Queued(key))
             context.record(Admitted())
-            turn.ask(key, Acquire(state.incarnation, reply_to=Address(state.key, "")))
+            turn.ask(key, _request(context, state.incarnation, NO_QUOTA, Address(state.key, "")))
+        pass_on(context, Awaited((state.key,)))
         return False
     # All runs join the queues in the same order. If a deploy has changed the queues, the run gives
     # back the places that it has and starts again.
@@ -98,18 +132,17 @@ async def waits_for_admission(context: TurnContext, kind: RunKind) -> bool:
         turn.ask(key, Release(state.incarnation))
     key = next(iter(queues)) if afresh else missing[0]
     context.record(Queued(key, afresh))
-    acquire = Acquire(
-        state.incarnation,
-        Quota(queues[key]),
-        callers(state),
-        await kind.capabilities(state, turn.host),
-        reply_to=Address(state.key, state.incarnation),
+    acquire = replace(
+        _request(context, state.incarnation, queues[key], Address(state.key, state.incarnation)),
+        lenders=callers(state),
+        capabilities=await kind.capabilities(state, turn.host),
+        awaited_by=_awaited_by(state),
     )
     turn.ask(key, acquire)
     return True
 
 
-def _queues(state: RunState, admission: Admission) -> dict[str, int]:
+def _queues(state: RunState, admission: Admission) -> dict[str, Quota]:
     """The queues that the run has to pass, with their limits.
 
     The queue for its key comes first, so that runs which wait for a busy key do not use up the
@@ -121,9 +154,9 @@ def _queues(state: RunState, admission: Admission) -> dict[str, int]:
         value = params.get(admission.key) if isinstance(params, dict) else None
         text = values.canonical(values.encode(value)).decode()
         short = text if len(text) <= 100 else blake2b(text.encode(), digest_size=16).hexdigest()
-        queues[f"{workflow}/{admission.key}={short}"] = admission.per_key
-    if admission.concurrency is not None:
-        queues[workflow] = admission.concurrency
+        queues[f"{workflow}/{admission.key}={short}"] = Quota(admission.per_key)
+    if admission.quota is not None:
+        queues[workflow] = admission.quota
     return queues
 
 
@@ -132,6 +165,31 @@ def callers(state: RunState) -> tuple[str, ...]:
     lineage = state.started.lineage
     joiners = (each.key for each in state.watchers if kind_of(each.key) == "run")
     return tuple(dict.fromkeys((*(lineage.callers if lineage else ()), *joiners)))
+
+
+def _awaited_by(state: RunState) -> tuple[str, ...]:
+    """The keys of the runs that wait for this one while they hold a place under a limit."""
+    lineage = state.started.lineage
+    joiners = (run for runs in state.watchers.values() for run in runs)
+    return tuple(dict.fromkeys((*(lineage.awaited_by if lineage else ()), *joiners)))
+
+
+def holders_from(state: RunState) -> tuple[str, ...]:
+    """The holders of places that wait for another run, if this one waits for it."""
+    return (*_awaited_by(state), state.key) if state.queues else _awaited_by(state)
+
+
+def pass_on(context: TurnContext, awaited: Awaited) -> None:
+    """Tell whatever this run waits for which holders of places wait for it in turn."""
+    state, turn = context.state, context.turn
+    # Runs can join each other in a circle.
+    if not awaited.by or state.ended is not None or state.key in awaited.path:
+        return
+    if state.queued:
+        turn.ask(state.queues[-1], replace(awaited, holder=state.incarnation, path=()))
+    for step in state.pending.values():
+        if step.launch is not None and (step.launch.incarnation or step.request.op == "join"):
+            turn.ask(step.launch.peer, replace(awaited, path=(*awaited.path, state.key)))
 
 
 def receive_reply(context: TurnContext, reply: Reply) -> PendingStep | None:

@@ -69,7 +69,7 @@ def send(
 ) -> None:
     """Queue the step's next attempt for whichever worker offers its handler and has room."""
     state = context.state
-    has_rate = options.quota is not None and options.quota.rate is not None
+    has_rate = options.quota is not None and options.quota.has_rate
     permits = [held for held in step.holds if kind_of(held.prerequisite) == "queue" and has_rate]
     effect.run_id = state.run_id
     assign = Assign(

@@ -130,7 +130,8 @@ class RunState:
         self.stragglers = Stragglers()
 
         self.mailbox = Mailbox(carried)
-        self.watchers: dict[Address, None] = {}  # Who gets the outcome, as an ordered set.
+        # Who gets the outcome, each with the holders of permits that wait through it.
+        self.watchers: dict[Address, tuple[str, ...]] = {}
         self.children: list[str] = []
         # The children that were cancelled along with this run. If the cancellation is later
         # forced, theirs is forced too.
@@ -348,7 +349,7 @@ class RunState:
                 self.mailbox.answer(record.request, record.value)
                 self.journal_bytes += byte_size(record.value or "")
             case journal.Watched():
-                self.watchers[record.watcher] = None
+                self.watchers[record.watcher] = record.awaited_by
             case journal.Unwatched():
                 del self.watchers[record.watcher]
             case journal.JoinedTree():
