@@ -25,7 +25,7 @@ from ripresa.worker.scope import Scope
 from ripresa.worker.state import WorkerState
 
 # The worker claims up to this many turns ahead. An urgent run has to wait for those to be taken.
-_MOST_TURNS = 256
+_MOST_TURNS = 128
 # A worker that is short of room looks this often for work that must not wait for room.
 _LOOK_SECONDS = 0.025
 _LEAST_UNDER_WAY = 32
