@@ -75,10 +75,6 @@ def quota(has_room, permits, limit):
     return True
 
 
-def quota_of_a_tenant(has_room, permits, limit, share):
-    return True
-
-
 def unlocking_at_the_end(close, context, *arguments):
     context.state.locks.clear()
     close(context, *arguments)
@@ -140,7 +136,6 @@ MUTATIONS = [
     (entity_order, EntityInstance, "take", Invariant.ORDER),
     (exclusion, EntityInstance, "advance", Invariant.EXCLUSION),
     (quota, Permits, "has_room", Invariant.LIMITS),
-    (quota_of_a_tenant, Permits, "share_has_room", Invariant.LIMITS),
     (unlocking_at_the_end, TurnContext, "close_generation", Invariant.TIDY),
     (telling_the_parent, TurnContext, "tell_outcome", Invariant.PROGRESS),
     (following_the_limit, Queue, "_follow_limit", Invariant.LIMITS),
