@@ -41,7 +41,10 @@ class Heartbeat:
         self._threads = threads
         self._ticket = ticket
         self._deliver: Callable[[Progress], None] | None = deliver  # None once it has stopped.
-        self._began_at = self._beat_at = time.monotonic()
+        # Samples are timed by the loop's clock, which the simulator controls. Beats are not, since
+        # they come from any thread, and that clock may stand still while the loop is busy.
+        self._began_at = loop.time()
+        self._beat_at = time.monotonic()
         self._latest: Progress | None = None  # What the attempt reported last.
         self._streamed: Progress | None = None  # The chunk that was delivered last.
         self._sampled: Progress | None = None  # What the last sample was made from.
@@ -112,13 +115,13 @@ class Heartbeat:
             self._deliver(chunk)
             self._streamed, self._sampled = chunk, None
             # The run has most likely recorded the chunk, so a quick step needs no sample.
-            self._sample_at = self._sample_at or time.monotonic() + _SHORTEST_SECONDS
+            self._sample_at = self._sample_at or self._loop.time() + _SHORTEST_SECONDS
             self._plan_sample()
 
     def _plan_sample(self) -> None:
         if self._deliver is None or self._sample_timer is not None:
             return
-        delay = self._sample_at - time.monotonic()
+        delay = self._sample_at - self._loop.time()
         if delay > 0:
             self._sample_timer = self._loop.call_later(delay, self._on_sample_timer)
         else:
@@ -136,7 +139,7 @@ class Heartbeat:
             return
         # A sample must not overtake its own chunk, which may still be on its way from a thread.
         if latest.is_sample or latest is self._streamed:
-            self._sampled, now = latest, time.monotonic()
+            self._sampled, now = latest, self._loop.time()
             pause = min((now - self._began_at) * _SHARE_OF_AGE, _LONGEST_SECONDS)
             pause = max(pause, _SHORTEST_SECONDS, len(latest.value) / _CHARS_PER_SECOND)
             self._sample_at = now + pause
