@@ -5,14 +5,12 @@ rules, and lowers the program, which means turning it into code for its guest. T
 call sites, the manifest and the other views are written once, over the IR. Start at `pipeline.py`.
 """
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec.structs import astuple
 
+from ripresa.compiler.interpreter import collector_paused
 from ripresa.compiler.pipeline import Compilation
 from ripresa.compiler.sources import Folder, clean_text, too_large
 from ripresa.protocol.artifact import Artifact, Diagnostic, Language, Manifest, Source
@@ -35,22 +33,6 @@ __all__ = [
 _DEFAULT_NAMES = {"python": "program.py", "javascript": "program.js"}
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Pauses the garbage collector.
-
-    Nearly all that a compilation allocates stays alive to its end, so collecting would free little
-    and take most of the time.
-    """
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def source_from_text(
     text: str, language: Language, name: str = "", limits: Limits = DEFAULT_LIMITS
 ) -> Source:
@@ -61,7 +43,7 @@ def source_from_text(
     return Source(language, name, {name: clean_text(text, name, limits)})
 
 
-@_collector_paused()
+@collector_paused()
 def read_source(path: str | Path, limits: Limits = DEFAULT_LIMITS) -> Source:
     """Reads a file and all that it imports from its folder.
 
@@ -70,19 +52,19 @@ def read_source(path: str | Path, limits: Limits = DEFAULT_LIMITS) -> Source:
     return _open(path, limits).source
 
 
-@_collector_paused()
+@collector_paused()
 def compile_file(path: str | Path, limits: Limits = DEFAULT_LIMITS) -> Artifact:
     """The same as `compile_source(read_source(path))`, with one parse."""
     return _compile(Path(path), limits)[0]
 
 
-@_collector_paused()
+@collector_paused()
 def compile_source(source: Source, limits: Limits = DEFAULT_LIMITS) -> Artifact:
     """Compiles a program. Whatever is wrong with it is in the artifact's diagnostics."""
     return _compile(source, limits)[0]
 
 
-@_collector_paused()
+@collector_paused()
 def examine(program: Path | Source, limits: Limits = DEFAULT_LIMITS) -> tuple[Artifact, "Views"]:
     """Gives the artifact and its views, from one parse."""
     from ripresa.compiler.views import derive  # Running a program never needs this import.

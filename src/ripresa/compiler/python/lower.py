@@ -8,11 +8,11 @@ stay as they are: the guest finds a call's function and line from its frame.
 
 import ast
 import marshal
-import warnings
 from encodings import normalize_encoding
 from encodings.aliases import aliases
 from typing import Any, TypeVar
 
+from ripresa.compiler.interpreter import undisturbed
 from ripresa.compiler.plan import Plan
 from ripresa.protocol.python import ATTRIBUTE_TABLES, ATTRIBUTE_WRITERS, GUARD, MODULES, Lowered
 
@@ -42,8 +42,7 @@ def lower(plan: Plan[ast.Module]) -> bytes:
             elif isinstance(node, ast.stmt):
                 imported.update(_packages(node))
         _guard(nodes)
-        # The host's warning filters must not turn a warning into an error.
-        with warnings.catch_warnings(action="ignore"):
+        with undisturbed():
             code[path] = compile(file.tree, path, "exec", dont_inherit=True, optimize=0)
         old_fork_sites |= {(path, at[2], at[3]): site for at, site in file.old_fork_sites.items()}
     modules = sorted(name for name in MODULES if name.partition(".")[0] in imported)

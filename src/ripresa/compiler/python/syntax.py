@@ -1,8 +1,8 @@
 """Parses a Python file. All later passes share the tree."""
 
 import ast
-import warnings
 
+from ripresa.compiler.interpreter import undisturbed
 from ripresa.compiler.mapper import Unreadable, too_deep
 from ripresa.compiler.plan import FilePlan
 from ripresa.compiler.text import FILE_START, SourceFile
@@ -17,7 +17,7 @@ def parse(path: str, text: str) -> FilePlan[ast.Module]:
         message = "the source has a null character"
         raise Unreadable(file.diagnostic((null, null + 1), "syntax-error", message, "remove it"))
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with undisturbed():
             # With a real file's name, CPython would count an error's column in that file's text.
             return FilePlan(path, text, ast.parse(text, "<program>"))
     except SyntaxError as error:
