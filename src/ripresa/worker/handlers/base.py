@@ -51,7 +51,7 @@ def _pause_seconds(pause: Duration) -> float:
 
         with suppress(ValueError):
             return _pause_seconds(float(pause))
-        with suppress(ValueError):
+        with suppress(ValueError, OverflowError):
             moment = parsedate_to_datetime(pause)
             pause = moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.now(UTC)
     if isinstance(pause, timedelta):
