@@ -9,6 +9,8 @@ import pytest
 from support.runs import failure, outcomes, until
 
 from ripresa import App, Done, EntityContext, Limits, Refused, Retry, RetryAfter, StepContext
+from ripresa.client.run import Journal
+from ripresa.protocol.journal import Progressed
 
 
 def test_a_silent_attempt_times_out_and_the_next_one_resumes(rt, world, language):
@@ -25,7 +27,9 @@ def test_a_silent_attempt_times_out_and_the_next_one_resumes(rt, world, language
     assert run.result() == {"row": 19_999}
     first = run.report().history.steps[0].attempts[0]
     assert first.error.type == "TimeoutError" and "heartbeat_timeout" in first.error.message
-    assert len(first.progress) < 100
+    assert (first.progress, first.last_progress) == ([], {"row": 19_999})
+    entries = rt.send(Journal(), run.id).entries
+    assert sum(isinstance(each, Progressed) for entry in entries for each in entry.records) < 100
 
 
 def test_heartbeats_keep_an_attempt_alive_and_store_nothing(rt, world):
@@ -68,11 +72,11 @@ def test_a_heartbeat_survives_its_worker_and_hides_secrets(world):
 
     def progress(run):
         steps = run.report().history.steps
-        return [value for step in steps for each in step.attempts for value in each.progress]
+        return [e.last_progress for step in steps for e in step.attempts if e.last_progress]
 
     with world.open() as rt:
         run = rt.start(world.program("python", 'return ctx.call("scan")'), id="r")
-        until(lambda: len(progress(run)) == 2)
+        until(lambda: progress(run) == ["second [secret]"])
     with world.open() as rt:
         assert rt.get("r").result() == "second [secret]"
 
@@ -98,7 +102,7 @@ def test_retry_after_takes_what_a_header_holds():
     assert [RetryAfter(each).seconds for each in given] == [120] * 4 + [0, 0]
     copied = pickle.loads(pickle.dumps(RetryAfter(5, "slow down", type="Limited")))
     assert (copied.seconds, str(copied), copied.type) == (5, "slow down", "Limited")
-    for bad in ("soon", "nan", None):
+    for bad in ("soon", "nan", None, "21 Oct 99999999999 07:28:00 GMT"):
         with pytest.raises(Refused, match="duration"):
             RetryAfter(bad)
 

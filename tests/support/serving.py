@@ -96,6 +96,7 @@ def shop():
 
     @app.capability
     async def speak(words: list[str], step: StepContext) -> int:
+        step.heartbeat("a position, which no stream may carry")
         for word in words:
             step.progress(word)
         return len(words)

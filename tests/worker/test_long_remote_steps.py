@@ -45,7 +45,8 @@ def test_progress_is_handed_on_after_a_kill(tmp_path):
         return step.last_progress
 
     def has_progress(run):
-        return any(each.progress for step in run.report().history.steps for each in step.attempts)
+        steps = run.report().history.steps
+        return any(each.last_progress for step in steps for each in step.attempts)
 
     try:
         with world.near() as rt:

@@ -158,6 +158,8 @@ class _JournalReader:
         if isinstance(record, journal.Noted):
             return LogEvent(self._run, at, record.text) if record.op == "log" else None
         if isinstance(record, journal.Progressed):
+            if record.is_sample:  # A reader joins the chunks, and this is not the next of them.
+                return None
             own = int(self._path.split("/")[1]) if self._path else record.step
             return ProgressEvent(self._run, at, own, record.attempt, values.decode(record.value))
         self._history.add(journal.Entry(journal.JOURNAL_FORMAT, at, [record]))

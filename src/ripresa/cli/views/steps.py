@@ -119,8 +119,8 @@ def _note(step: "StepReport", now: float) -> Span:
         notes.append(f"{'retry' if attempts else 'due'} {when}")
     if step.retried:
         notes.append("retried")
-    if step.status == "running" and attempts and attempts[-1].progress:
-        notes.append(preview(attempts[-1].progress[-1], 40))
+    if step.status == "running" and attempts and attempts[-1].last_progress is not None:
+        notes.append(preview(attempts[-1].last_progress, 40))
     if error := step.error or (attempts[-1].error if attempts else None):
         notes.append(shortened(str(error), 60))
     return ", ".join(notes), "red" if step.error else "yellow"

@@ -87,7 +87,8 @@ class AttemptReport(Struct):
     # "cut" is the documented word for an attempt whose process died.
     outcome: Literal["running", "completed", "failed", "cut", "withdrawn", "abandoned"] = "running"
     error: ErrorInfo | None = None
-    progress: list[Any] = field(default_factory=list)
+    progress: list[Any] = field(default_factory=list)  # The chunks that it streamed.
+    last_progress: Any = None  # The latest chunk or heartbeat value that was saved.
 
 
 class Decision(Struct, frozen=True):
@@ -158,7 +159,10 @@ class History(Struct, dict=True):
                 step.status, step.due_at = "running", None
                 step.attempts.append(AttemptReport(record.attempt, record.began_at or at))
             case journal.Progressed():
-                self.steps[record.step].attempts[-1].progress.append(values.decode(record.value))
+                attempt = self.steps[record.step].attempts[-1]
+                attempt.last_progress = values.decode(record.value)
+                if not record.is_sample:
+                    attempt.progress.append(attempt.last_progress)
             case journal.Retrying():
                 step = self._end_attempt(record.step, at, "failed", record.error)
                 step.status, step.due_at = "waiting", record.due

@@ -101,9 +101,8 @@ class RunState:
         self.journal_bytes = byte_size(started.params)
         self.largest_value = self.journal_bytes  # Of its params, signals and results, in bytes.
         self.log_bytes = 0
-        self.stale_bytes = (
-            0  # What earlier generations have left in the journal, and is not needed.
-        )
+        # What earlier generations have left in the journal, and is not needed.
+        self.stale_bytes = 0
         # A run counts its own spending until it has a tree, which then counts for it.
         self.spent = dict(carried.spent) if carried else {}
         self.tree = lineage.tree if lineage else ""

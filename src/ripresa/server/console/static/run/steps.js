@@ -166,13 +166,13 @@ function details(step, tier, reveal) {
   ];
 }
 
-function attemptLine({ number, outcome, started_at, ended_at, error, progress }) {
+function attemptLine({ number, outcome, started_at, ended_at, error, progress, last_progress }) {
   return h(
     "li",
     `${number}. `,
     badge(outcome, outcome === "cut" ? "cut off" : outcome),
     muted(` ${clock(started_at)}`, ended_at && `, ${duration(ended_at - started_at)}`),
     error && ` ${error.type}: ${error.message}`,
-    progress.length > 0 && value(progress),
+    progress.length > 0 ? value(progress) : last_progress !== null && value(last_progress),
   );
 }
