@@ -12,6 +12,7 @@ from math import inf
 
 from ripresa.protocol.instances import FINISHED
 from ripresa.store.contract import Commit, News, fingerprint
+from ripresa.store.pace import Pace
 
 _CHANGES = b"c"  # these instances have changed
 _WORK = b"w"  # they have, and there may be something to claim or a message to read
@@ -35,17 +36,6 @@ _ALONE_SECONDS = 5.0
 _ENDED = frozenset({*FINISHED, "halted"})
 
 
-class _Pace:
-    """Allows a burst of events at once, and after that one for each gap."""
-
-    def __init__(self, gap_seconds: float) -> None:
-        self._gap_seconds = gap_seconds
-        self.next_at = -inf
-
-    def count(self, now: float) -> None:
-        self.next_at = max(self.next_at, now - _BURST * self._gap_seconds) + self._gap_seconds
-
-
 class NewsExchange:
     """All times in here are on the event loop's clock, unless they are said to be the store's."""
 
@@ -60,7 +50,7 @@ class NewsExchange:
 
         self._poll_seconds = QUICKEST_POLL_SECONDS
         self._look_at = inf
-        self._looks = _Pace(_LOOK_GAP_SECONDS)
+        self._looks = Pace(_LOOK_GAP_SECONDS, _BURST)
         self._stirred = asyncio.Event()
         self._heard: set[int] = set()
         self._has_missed_news = False
@@ -69,7 +59,7 @@ class NewsExchange:
         self._heartbeat_at = -inf
         self._untold: set[int] = set()
         self._untold_kind = _CHANGES
-        self._tells = _Pace(_TELL_GAP_SECONDS)
+        self._tells = Pace(_TELL_GAP_SECONDS, _BURST)
         self._tell_at = inf
         self._telling: asyncio.Handle | None = None
 

@@ -3,8 +3,12 @@
 import asyncio
 from contextlib import suppress
 
+from ripresa.store.pace import Pace
+
 # A worker looks again this soon after its own writes, and after each look at a busy process.
 POLL_SECONDS = 0.05
+# After a lull this many looks go without that pause, which is enough to follow a short run.
+BURST = 16
 _WATCH_SECONDS = 10.0
 
 
@@ -17,8 +21,9 @@ class News:
         self._count_before_author = 0
         self._written = asyncio.Event()
         self._rung = asyncio.Event()
-        self._rung_at = 0.0
+        self._rings = Pace(POLL_SECONDS, BURST)
         self._soon: asyncio.TimerHandle | None = None
+        self._soon_at = 0.0
         self._is_closed = False
 
     def wrote(self, client: str) -> None:
@@ -30,10 +35,12 @@ class News:
 
     def ring(self, at_once: bool) -> None:
         """End this process's `wait`: soon, or at once if it has been quiet."""
-        if self._soon is None:
-            now = self._loop.time()
-            at = max(now, self._rung_at + POLL_SECONDS) if at_once else now + POLL_SECONDS
-            self._soon = self._loop.call_at(at, self._ring)
+        now = self._loop.time()
+        at = max(now, self._rings.next_at) if at_once else now + POLL_SECONDS
+        if self._soon is None or at < self._soon_at:
+            if self._soon is not None:
+                self._soon.cancel()
+            self._soon, self._soon_at = self._loop.call_at(at, self._ring), at
 
     async def wait(self, seconds: float) -> None:
         with suppress(TimeoutError):
@@ -58,5 +65,6 @@ class News:
         return self._count_before_author if client == self._author else self._count
 
     def _ring(self) -> None:
-        self._soon, self._rung_at = None, self._loop.time()
+        self._soon = None
+        self._rings.count(self._loop.time())
         self._rung.set()

@@ -19,12 +19,13 @@ from ripresa.store.contract import (
     StoredInstance,
 )
 from ripresa.store.heads import decode_head
+from ripresa.store.pace import Pace
 from ripresa.store.restate import listing, migration, wire
 from ripresa.store.restate.dumping import dump
 from ripresa.store.restate.link import PATIENCE_SECONDS, Link
 from ripresa.store.restate.loading import Loader
 from ripresa.store.restate.location import parse
-from ripresa.store.restate.news import POLL_SECONDS
+from ripresa.store.restate.news import BURST, POLL_SECONDS
 from ripresa.store.restate.presence import Presence
 from ripresa.store.restate.shard.agenda import choose
 from ripresa.store.restate.wire import SHARDS, shard_of
@@ -234,16 +235,22 @@ class RestateStore:
     async def _watch(self, url: str) -> None:
         """Pass on the news from another process, for as long as it serves any shard."""
         link, seen = self._link, -1
+        asks, clock = Pace(POLL_SECONDS, BURST), asyncio.get_running_loop().time
         try:
             while url in link.deployment.servers:
                 before, seen = seen, await link.watch(link.deployment.servers.index(url), seen)
                 if seen == before:
                     await asyncio.sleep(5 * POLL_SECONDS)
                     continue
+                writes = seen - before if before >= 0 else 1
+                if writes < _LOOKS_UNASKED and asks.next_at <= clock():
+                    asks.count(clock())
+                    link.news.ring(at_once=True)
+                    continue
                 # A busy process has news at every look, and asking costs as much as a claim. So
                 # the more it has written, the more often this one looks without asking first.
-                writes = seen - before if before >= 0 else 1
                 for _ in range(min(max(writes, 1), _LOOKS_UNASKED)):
+                    asks.count(clock())
                     link.news.ring(at_once=True)
                     await asyncio.sleep(POLL_SECONDS)
         finally:
