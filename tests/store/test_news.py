@@ -15,6 +15,7 @@ from ripresa.store import news
 from ripresa.store.contract import ABSENT, Commit, fingerprint
 from ripresa.store.locations import open_store
 from ripresa.store.sqlite import notices
+from ripresa.worker.intake import Intake
 
 NEVER = 600
 PATIENCE = 60
@@ -183,6 +184,25 @@ def test_the_end_of_one_run_costs_no_read_of_the_others_that_are_awaited(url, mo
                 await finish(n)
             # To read all that are awaited at each end would take over a thousand reads.
             assert len(read) < 500
+
+    run(main())
+
+
+def test_a_worker_that_never_runs_out_of_work_still_sends_news(url, monkeypatch):
+    async def claim_again(intake):
+        await claim(intake)
+        return 0.005
+
+    claim = Intake.claim
+    monkeypatch.setattr(Intake, "claim", claim_again)
+
+    async def main():
+        async with Runtime(App(), url) as worker, Runtime(App(), url, serve=False) as web:
+            for n in range(5):
+                started = await web.start(WAITS)
+                result = asyncio.create_task(started.result())
+                await (await worker.get(started.id)).signal("go", n)
+                assert await result == n
 
     run(main())
 

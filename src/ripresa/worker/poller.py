@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 
 from msgspec import Struct
 
 from ripresa.protocol.errors import Fenced, StoreError, Unreachable
 from ripresa.protocol.messages import Reply, decode_message
-from ripresa.store.contract import ABSENT, LEASE_SECONDS, Commit, Store
+from ripresa.store.contract import ABSENT, LEASE_SECONDS, Commit, News, Store
 from ripresa.worker.clients import Clients
 from ripresa.worker.commits import GroupCommit
 from ripresa.worker.intake import Intake, ScopedIntake
@@ -23,6 +24,7 @@ log = logging.getLogger("ripresa")
 # The worker itself never stops trying.
 OUTAGE_SECONDS = 60.0
 _RENEW_SECONDS = LEASE_SECONDS / 6
+_NO_NEWS = News((), has_work=False)
 
 
 class Poller(Struct, frozen=True):
@@ -75,8 +77,7 @@ class Poller(Struct, frozen=True):
             if pause is None:
                 await self._wait_for_work(watching)
             else:
-                watching.take(None)
-                await asyncio.sleep(pause)
+                await self._pause(watching, pause)
 
     async def _wait_for_work(self, watching: Watching) -> None:
         """News that only concerns the watched instances does not cost a claim."""
@@ -85,6 +86,14 @@ class Poller(Struct, frozen=True):
             watching.take(news)
             if news is None or news.has_work:
                 return
+
+    async def _pause(self, watching: Watching, seconds: float) -> None:
+        """A worker with a backlog may never wait for work, and its callers still need the news."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while True:
+                    watching.take(await self.store.wait_for_news())
+        watching.take(_NO_NEWS)
 
     async def _visit(self) -> None:
         """Give a turn to each instance that is new in a scope, to learn what it waits for."""
