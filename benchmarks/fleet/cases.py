@@ -127,8 +127,9 @@ async def urgent(fleet: Fleet, sizes: Sizes):
     web, count = await fleet.open_web(), sizes.of(100_000, 2000)
     params = {"tag": "bulk", "seconds": 0.1}
     bulk = await fleet.start_many(count, SLOW, params, labels={"tenant": "big"})
+    bulk_ids = {each.id for each in bulk}
     await fleet.start_two_workers()
-    expect(await bulk[0].result(), "bulk")
+    await fleet.until_a_step_has_ended()
 
     for label, options in (
         ("an urgent run", {"priority": 1, "labels": {"tenant": "big"}}),
@@ -147,7 +148,10 @@ async def urgent(fleet: Fleet, sizes: Sizes):
             waits.append((began - min(ends, default=asked_at)) * 1e3)
         figure = f"{median(waits):.1f} ms (worst {max(waits):.1f})"
         yield f"{label} behind {count:,}, from room to its step", figure
-    expect((await bulk[-1].info()).status, "pending")
+    expect(len(fleet.steps()) < count, True)  # the backlog has lasted to the end
+    for info in await web.list(status="completed"):
+        if info.id in bulk_ids:
+            expect(await (await web.get(info.id)).result(), "bulk")
 
 
 async def join(fleet: Fleet, sizes: Sizes):
@@ -156,7 +160,7 @@ async def join(fleet: Fleet, sizes: Sizes):
     await fleet.open_web()
     runs = await fleet.start_many(sizes.of(1500, 150), SLOW, {"tag": "slow", "seconds": 0.5})
     fleet.launch_worker()
-    await runs[0].result()
+    await fleet.until_a_step_has_ended()
     launched_at, second = time.time(), fleet.launch_worker()
     expect(await asyncio.gather(*(each.result() for each in runs)), ["slow"] * len(runs))
     steps = fleet.steps()

@@ -62,6 +62,12 @@ class Fleet:
 
         await eventually(all_are_listed, pause=0.05)
 
+    async def until_a_step_has_ended(self) -> None:
+        async def steps():
+            return self.steps()
+
+        await eventually(steps)
+
     async def start_two_workers(self) -> None:
         self.launch_worker()
         self.launch_worker()
