@@ -201,6 +201,7 @@ class Progressed(_Record, frozen=True, tag="progressed"):
     attempt: int
     value: Json
     is_sample: bool = False  # See `Progress`.
+    serial: int = 0
 
 
 class Settled(_Record, frozen=True, tag="settled"):

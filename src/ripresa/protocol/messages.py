@@ -290,6 +290,9 @@ class Progress(Struct, frozen=True):
     value: Json
     # It is not a chunk, but the latest of the attempt's chunks and heartbeats, to resume from.
     is_sample: bool = False
+    # An attempt counts what it sends from 1. After a commit that applied but reported failure, the
+    # run is given the same progress again, and knows it by this.
+    serial: int = 0
 
 
 class Survived(Struct, frozen=True):

@@ -50,6 +50,7 @@ class Heartbeat:
         self._sampled: Progress | None = None  # What the last sample was made from.
         self._sample_at = 0.0  # The next sample is not sent before this time.
         self._wants_sample = False
+        self._sent = 0  # How many chunks and samples have been delivered.
         self._sample_timer: asyncio.TimerHandle | None = None
         self._watchdog: asyncio.TimerHandle | None = None
 
@@ -112,7 +113,8 @@ class Heartbeat:
 
     def _deliver_chunk(self, chunk: Progress) -> None:
         if self._deliver is not None:
-            self._deliver(chunk)
+            self._sent += 1
+            self._deliver(replace(chunk, serial=self._sent))
             self._streamed, self._sampled = chunk, None
             # The run has most likely recorded the chunk, so a quick step needs no sample.
             self._sample_at = self._sample_at or self._loop.time() + _SHORTEST_SECONDS
@@ -143,4 +145,5 @@ class Heartbeat:
             pause = min((now - self._began_at) * _SHARE_OF_AGE, _LONGEST_SECONDS)
             pause = max(pause, _SHORTEST_SECONDS, len(latest.value) / _CHARS_PER_SECOND)
             self._sample_at = now + pause
-            self._deliver(replace(latest, is_sample=True))
+            self._sent += 1
+            self._deliver(replace(latest, is_sample=True, serial=self._sent))

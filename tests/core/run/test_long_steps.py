@@ -87,6 +87,17 @@ def test_unlimited_attempts_last_until_the_deadline_in_a_small_journal():
     assert effect.ticket.attempt > 40 and run.now > 1000 + 26 * 86_400
 
 
+def test_progress_that_is_delivered_again_is_recorded_once():
+    run = calling()
+    (effect,) = run.start().effects
+    first, second = (Progress(effect.ticket, '"token"', serial=n) for n in (1, 2))
+    assert written(run.take(first)) == ["Progressed"]
+    assert written(run.take(first, second)) == ["Progressed"]
+    run.crash()
+    (effect,) = run.take().effects
+    assert written(run.take(Progress(effect.ticket, '"token"', serial=1))) == ["Progressed"]
+
+
 def test_a_sample_outlives_the_cap_on_chunks_and_a_crash():
     run = calling()
     run.host.limits = Limits(journal_bytes=2000)

@@ -238,14 +238,15 @@ def _next_attempt_at(
 def note_progress(context: TurnContext, progress: Progress) -> None:
     """A sample is recorded even if chunks no longer are, since the next attempt resumes from it."""
     step, value = _attempting(context, progress.ticket), progress.value
-    if step is None:
+    if step is None or 0 < progress.serial <= step.progress_serial:
         return
     if progress.is_sample:
         is_kept = value != step.last_progress
     else:
         is_kept = journal_room.takes_chunk(context, byte_size(value))
     if is_kept:
-        context.record(Progressed(step.request.step, step.attempt, value, progress.is_sample))
+        number = step.request.step
+        context.record(Progressed(number, step.attempt, value, progress.is_sample, progress.serial))
 
 
 def note_survival(context: TurnContext, survived: Survived) -> None:

@@ -325,6 +325,7 @@ class RunState:
                 self._reset(record.step)
             case journal.Progressed():
                 self.pending[record.step].last_progress = record.value
+                self.pending[record.step].progress_serial = record.serial
                 # Samples do not count towards the limit, since a step that is past it still needs
                 # them. Its worker bounds their rate.
                 if record.is_sample:

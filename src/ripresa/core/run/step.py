@@ -101,6 +101,7 @@ class PendingStep(Struct, eq=False, gc=False):
     error: Failure | None = None  # The error of its last attempt.
     deadline: float | None = None  # When it fails, whichever attempt it is at. It has a timer too.
     last_progress: Json = "null"
+    progress_serial: int = 0  # That of the latest progress that the current attempt has recorded.
 
     # If the run takes this step for a machine: where the result goes, and the call of the machine.
     asker: Address | None = None
@@ -144,6 +145,7 @@ class PendingStep(Struct, eq=False, gc=False):
         self.asks += 1
 
     def begin_attempt(self, record: journal.Attempted) -> None:
+        self.progress_serial = 0
         self.is_running, self.due = True, None
         self.attempt, self.at_most_once = record.attempt, record.at_most_once
 
