@@ -22,7 +22,7 @@ def passes(name: str, scenario: Callable[[Trial], None], options: argparse.Names
         try:
             scenario(trial)
             trial.settle()
-            violations = list(audit.violations(trial.witness))
+            violations = list(audit.violations(trial.witness, trial.has_partial_nodes))
         except Stuck as stuck:
             violations = [f"stuck: {stuck}", *audit.failures(trial.witness)]
     verdict = "FAILED" if violations else "clean"

@@ -4,16 +4,20 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from evidence.crashes.witness import Failed, Witness
-from evidence.outages.events import Acknowledged, Entered, Step, Stored
+from evidence.outages.events import Acknowledged, Entered, Leftover, Step, Stored
 
 
-def violations(witness: Witness) -> Iterator[str]:
+def violations(witness: Witness, has_partial_nodes: bool) -> Iterator[str]:
     runs = {each.run: each for each in witness.saw(Stored)}
     entered = Counter(name for each in witness.saw(Entered) for name in each.names)
     steps = witness.saw(Step)
     yield from _losses(witness.saw(Acknowledged), runs, entered)
     yield from _repeats(steps)
     yield from _misfits(steps, runs, entered)
+    if has_partial_nodes and not any(run.remote_attempts for run in runs.values()):
+        yield "no step was remote: the workers had different offers"
+    for leftover in witness.saw(Leftover):
+        yield f"a remote step outlived its run: {leftover.key}"
     yield from failures(witness)
 
 

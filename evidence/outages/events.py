@@ -46,6 +46,13 @@ class Stored(Struct, frozen=True, tag=True):
     status: str
     result: Any
     outcomes: list[list[str]]  # of each attempt at each step
+    remote_attempts: int
+
+
+class Leftover(Struct, frozen=True, tag=True):
+    """A remote step that is still in the store when every run has ended."""
+
+    key: str
 
 
 class Entered(Struct, frozen=True, tag=True):
@@ -55,4 +62,4 @@ class Entered(Struct, frozen=True, tag=True):
 
 
 def witness_in(folder: Path) -> Witness:
-    return Witness(folder, Step | Acknowledged | Resting | Stored | Entered | Failed)
+    return Witness(folder, Step | Acknowledged | Resting | Stored | Leftover | Entered | Failed)

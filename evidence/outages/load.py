@@ -9,22 +9,28 @@ from pathlib import Path
 from typing import Any
 
 from evidence.crashes.witness import Failed, Witness
-from evidence.outages.events import Acknowledged, Entered, Input, Step, Stored
+from evidence.outages.events import Acknowledged, Entered, Input, Leftover, Step, Stored
 from ripresa import AlreadyFinished, App, Run, Runtime, StepContext
 from ripresa.protocol.errors import RipresaError, Unreachable
+from ripresa.protocol.instances import key_of
+from ripresa.protocol.journal import Attempted, decode_entry
+from ripresa.runtime.listing import everything
 
 _PROGRAMS = sorted(Path(__file__).with_name("programs").glob("order.*"))
 _LEDGERS = 8
+_CAPABILITIES = ("step", "left", "right")
 
 
 def build_app(node: str, witness: Witness) -> App:
     app = App()
 
-    @app.capability("step")
-    async def _(step: StepContext, number: int, seconds: float) -> int:
+    async def attempt(step: StepContext, number: int, seconds: float) -> int:
         witness.note(Step(node, step.run_id, number, step.attempt, step.idempotency_key, seconds))
         await asyncio.sleep(seconds)
         return step.attempt
+
+    for name in _CAPABILITIES:
+        app.capability(name)(attempt)
 
     @app.entity
     @dataclass
@@ -72,12 +78,25 @@ class Load:
             report = await run.report()
             calls = [step for step in report.history.steps if step.op == "call"]
             outcomes = [[attempt.outcome for attempt in step.attempts] for step in calls]
-            self.witness.note(Stored(run.id, report.info.status, report.info.result, outcomes))
+            remote = await self._remote_attempts(run.id)
+            info = report.info
+            self.witness.note(Stored(run.id, info.status, info.result, outcomes, remote))
+        for each in await everything(self.rt.worker, "step"):
+            self.witness.note(Leftover(each.key))
         names = []
         for ledger in (self.rt.entity("Ledger", key) for key in range(_LEDGERS)):
             await ledger.call("enter", {"name": "last"})  # so all that was queued has run
             names += (await ledger.state())["names"]
         self.witness.note(Entered([name for name in names if name != "last"]))
+
+    async def _remote_attempts(self, run: str) -> int:
+        """A journal marks them, and a report does not."""
+        key, store, after, found = key_of("run", run), self.rt.worker.store, 0, 0
+        while rows := (await store.read(key, after)).rows:
+            records = [record for _, data in rows for record in decode_entry(data, key).records]
+            found += sum(isinstance(r, Attempted) and r.began_at is not None for r in records)
+            after = rows[-1][0]
+        return found
 
     async def _order(self, id: str, program: Path, params: dict[str, Any]) -> None:
         def acknowledge(input: Input, value: Any = None) -> None:

@@ -27,14 +27,16 @@ class Setting:
 
 
 class Node(subprocess.Popen[bytes]):
-    def __init__(self, name: str, store: str, setting: Setting, variables: dict[str, str]) -> None:
+    def __init__(
+        self, name: str, store: str, setting: Setting, variables: dict[str, str], only: list[str]
+    ) -> None:
         self.name = name
         disk = Path(setting.folder, name)
         disk.mkdir()
         own = dict.fromkeys(["HOME", "TMPDIR", "XDG_CACHE_HOME", "XDG_RUNTIME_DIR"], str(disk))
         with disk.with_suffix(".log").open("w") as log:
             super().__init__(
-                [sys.executable, "-m", __name__, name, store, msgspec.json.encode(setting)],
+                [sys.executable, "-m", __name__, name, store, msgspec.json.encode(setting), *only],
                 cwd=disk,
                 env={
                     **os.environ,
@@ -52,7 +54,7 @@ class Node(subprocess.Popen[bytes]):
         self.stdin.write(f"{word}\n".encode())
 
 
-async def _live(name: str, store: str, setting: Setting) -> None:
+async def _live(name: str, store: str, setting: Setting, only: list[str]) -> None:
     contract.LEASE_SECONDS = setting.lease_seconds  # before any other module copies it
     if store.startswith("s3://"):  # or it would see at once that the last holder's pid is gone
         socket.gethostname = lambda: name
@@ -63,7 +65,7 @@ async def _live(name: str, store: str, setting: Setting) -> None:
     orders = asyncio.StreamReader()
     protocol = asyncio.StreamReaderProtocol(orders)
     await asyncio.get_running_loop().connect_read_pipe(lambda: protocol, sys.stdin)
-    async with Runtime(build_app(name, witness), store, grace=0) as rt:
+    async with Runtime(build_app(name, witness), store, grace=0, only=only or None) as rt:
         load = Load(rt, name, witness)
         clients = [asyncio.create_task(load.client(number)) for number in range(setting.clients)]
         async for order in orders:
@@ -78,4 +80,4 @@ async def _live(name: str, store: str, setting: Setting) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(_live(*sys.argv[1:3], msgspec.json.decode(sys.argv[3], type=Setting)))
+    asyncio.run(_live(*sys.argv[1:3], msgspec.json.decode(sys.argv[3], type=Setting), sys.argv[4:]))

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
+from itertools import zip_longest
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,6 +13,9 @@ from evidence.outages.node import Node, Setting
 from services.base import Service
 
 S = TypeVar("S", bound=Service)
+
+# Every run calls both `left` and `right`, so neither of these nodes can take all of its steps.
+_PARTIAL_OFFERS = (["step", "left", "Ledger"], ["step", "right", "Ledger"])
 
 
 class Stuck(Exception):
@@ -28,6 +32,7 @@ class Trial(ExitStack):
         self.spell_seconds = spell_seconds
         self.nodes: list[Node] = []  # those that should be alive
         self.findings: list[str] = []
+        self.has_partial_nodes = False
         self._variables: dict[str, str] = {}
 
     def serve(self, kind: Callable[[Path], S]) -> S:
@@ -37,7 +42,13 @@ class Trial(ExitStack):
         return service
 
     def start(self, *names: str) -> list[Node]:
-        nodes = [Node(name, self.store, self.setting, self._variables) for name in names]
+        """Of nodes that start together, the first two each offer only a part of the app."""
+        offers = _PARTIAL_OFFERS if len(names) > 1 else ()
+        self.has_partial_nodes |= bool(offers)
+        nodes = [
+            Node(name, self.store, self.setting, self._variables, only or [])
+            for name, only in zip_longest(names, offers)
+        ]
         self.nodes += nodes
         for node in nodes:
             self.callback(_end, node)
@@ -96,7 +107,9 @@ class Trial(ExitStack):
         acknowledged = ", ".join(f"{count:,} {input}s" for input, count in counts.items())
         cut = sum(step.count("cut") for run in self.witness.saw(Stored) for step in run.outcomes)
         steps = len(self.witness.saw(Step))
-        return f"acknowledged {acknowledged}; {steps:,} attempts at steps, {cut:,} cut off"
+        remote = sum(run.remote_attempts for run in self.witness.saw(Stored))
+        attempts = f"{steps:,} attempts at steps, {remote:,} remote, {cut:,} cut off"
+        return f"acknowledged {acknowledged}; {attempts}"
 
     def _is_at_rest(self) -> bool:
         return {node.name for node in self.nodes} <= {e.node for e in self.witness.saw(Resting)}

@@ -1,5 +1,8 @@
+const CAPABILITIES = ["step", "left", "right"];
+
 function run(ctx) {
-  const step = (number) => ctx.call("step", { number, seconds: ctx.params.seconds });
+  const names = ["step", "left", "right", "step"];
+  const step = (number) => ctx.call(names[number], { number, seconds: ctx.params.seconds });
   const attempts = [step(0), step(1)];
   const item = ctx.wait_signal("item");
   ctx.call_entity("Ledger", ctx.params.ledger, "enter", { name: `by ${ctx.run_id}` });

@@ -1,6 +1,10 @@
+CAPABILITIES = ["step", "left", "right"]
+
+
 def run(ctx):
     def step(number):
-        return ctx.call("step", {"number": number, "seconds": ctx.params["seconds"]})
+        name = ["step", "left", "right", "step"][number]
+        return ctx.call(name, {"number": number, "seconds": ctx.params["seconds"]})
 
     attempts = [step(0), step(1)]
     item = ctx.wait_signal("item")
