@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from ripresa import CapabilityError, Done, EntityContext, Next, StepContext
+from ripresa import CapabilityError, Done, EntityContext, Next, RetryAfter, StepContext
 
 if TYPE_CHECKING:
     from evidence.simulation.process import Process
@@ -24,11 +24,14 @@ async def work(
     failures: int = 0,
     crashes: int = 0,
     stubborn: bool = False,
+    chunks: int = 0,
+    retry_after: float | None = None,
 ) -> list[Any]:
     """Kills its process the first `crashes` times, and raises the first `failures` times."""
     process = PROCESS.get()
     world = process.world
     earlier = world.audit.effect(process.name, tag, step, failures)
+    story = world.audit.calls.get(tag)
     if earlier < crashes and world.faults.active:
         world.faults.count("crash", process.name)
         process.exit()
@@ -37,7 +40,15 @@ async def work(
         with suppress(asyncio.CancelledError):
             await asyncio.sleep(seconds)
         step.progress(tag)
-    await asyncio.sleep(seconds)
+    for number in range(chunks):
+        step.progress([tag, number])
+        await asyncio.sleep(seconds / chunks)
+    if not chunks:
+        await asyncio.sleep(seconds)
+    if story is not None and not step.cancelled:
+        world.audit.ran_to_its_end(story, world.calm_since())
+    if earlier < failures and retry_after is not None:
+        raise RetryAfter(retry_after, message=tag, type="Flaky")
     if earlier < failures:
         raise CapabilityError(tag, type="Flaky")
     return [tag, version]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from evidence.simulation import programs
 from evidence.simulation.history import Invariant
-from evidence.simulation.scenario import Request, root_of
+from evidence.simulation.scenario import Request, labels_of, root_of
 from ripresa import OperationFailed, Refused, RipresaError, Run, RunError, Runtime, Signal
 from ripresa.protocol.instances import key_of
 
@@ -110,17 +110,14 @@ class Clients:
     async def _start(self, runtime: Runtime, request: Request) -> None:
         _, verb, id, tag, details, *_ = request
         program = details["workflow"], details["params"]
-        policy = self._world.scenario.policies[id]
+        scenario = self._world.scenario
+        options: dict[str, Any] = {"id": id, "policy": scenario.policies[id]}
+        options |= {"priority": scenario.priorities[id], "labels": labels_of(id)}
         if verb == "run":
-            await self._outcome(runtime.run(*program, id=id, policy=policy), request)
+            await self._outcome(runtime.run(*program, **options), request)
             return
         signal = Signal("a", {"tag": tag}, tag) if verb == "start_with_signal" else None
-        # These come from the id, so that a repeated start has the same.
-        number = sum(id.encode())
-        priority, labels = number % 3 - 1, {"tenant": "ab"[number % 2]}
-        await runtime.start(
-            *program, id=id, policy=policy, signal=signal, priority=priority, labels=labels
-        )
+        await runtime.start(*program, signal=signal, **options)
         self._stored(id in self._audit.runs, request)
         self._stored(signal is None or tag in self._audit.mail.received, request)
 

@@ -8,6 +8,7 @@ from random import Random
 from typing import Literal
 
 from evidence.simulation.history import History
+from evidence.simulation.loop import Timeline
 
 Fault = Literal[
     "crash",
@@ -40,9 +41,11 @@ _CHANCES: dict[Fault, float] = {
 
 
 class Faults:
-    def __init__(self, random: Random, history: History) -> None:
+    def __init__(self, random: Random, timeline: Timeline, history: History) -> None:
         self.active = False
+        self.last_at = 0.0
         self._random = random
+        self._timeline = timeline
         self._history = history
         self._chances = {
             fault: most * random.random() if random.random() < 0.6 else 0.0
@@ -57,5 +60,6 @@ class Faults:
         return True
 
     def count(self, fault: Fault, victim: str) -> None:
+        self.last_at = self._timeline.now
         self._history.faults[fault] += 1
         self._history.note(victim, "FAULT:", fault)

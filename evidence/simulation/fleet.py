@@ -7,7 +7,7 @@ from itertools import count
 from typing import TYPE_CHECKING
 
 from evidence.simulation.process import Process
-from evidence.simulation.releases import Release
+from evidence.simulation.releases import OFFERS, Release
 
 if TYPE_CHECKING:
     from evidence.simulation.world import World
@@ -19,6 +19,7 @@ class _Slot:
 
     release: Release
     serves: bool
+    only: tuple[str, ...] = ()
     process: Process | None = None
 
 
@@ -35,8 +36,11 @@ class Fleet:
     def start(self) -> None:
         # One that does not serve is like the command line: it drives only what it is given.
         others = self._world.random.choice([[], [True], [True], [False], [True, False]])
-        for serves in [True, *others]:
+        is_divided = self._world.scenario.is_divided
+        for serves in [True, *[True] * (is_divided and True not in others), *others]:
             self._slots.append(_Slot(self._deployed[0], serves))
+        if is_divided:
+            self._divide_offers()
         # So that there is a process to take each request, whatever the workers run.
         scenario = self._world.scenario
         if len(scenario.codes) > 1 or scenario.has_bulk:
@@ -73,7 +77,22 @@ class Fleet:
         for slot in kept:
             world.history.coverage["workers that keep their code to the end"] += 1
             self._roll(slot.release._replace(quotas=last.quotas), [slot])
+        # The first worker takes on whatever no worker with the last release would offer.
+        fitting = [slot for slot in self._slots if slot.serves and slot not in kept]
+        offered = {name for slot in fitting for name in slot.only or OFFERS}
+        self._slots[0].only += tuple(name for name in OFFERS if name not in offered)
         self._roll(last, [slot for slot in (*self._slots, *self._web) if slot not in kept])
+
+    def _divide_offers(self) -> None:
+        """Each process offers a part of the app. A part may lack a worker until the last deploy."""
+        random = self._world.random
+        self._world.history.coverage["schedules whose workers have different offers"] += 1
+        for slot in self._slots:
+            slot.only = tuple(random.sample(OFFERS, random.randint(1, 3)))
+        for name in OFFERS:
+            slot = random.choice([slot for slot in self._slots if slot.serves])
+            if name not in slot.only and random.random() < 0.9:
+                slot.only += (name,)
 
     def _roll(self, release: Release, slots: list[_Slot]) -> None:
         world = self._world
@@ -86,7 +105,7 @@ class Fleet:
     def _renew(self, slot: _Slot) -> None:
         """Either the new process starts first, and the two overlap, or the old one stops first."""
         old = slot.process
-        if old is None or old.release == slot.release:
+        if old is None or (old.release, old.only) == (slot.release, slot.only):
             return
         if self._world.random.random() < 0.5:
             self._boot(slot)
@@ -104,6 +123,6 @@ class Fleet:
         timeline.at(timeline.now + self._world.random.random(), make)
 
     def _boot(self, slot: _Slot) -> None:
-        slot.process = Process(self._world, next(self._names), slot.serves, slot.release)
+        slot.process = Process(self._world, next(self._names), slot.serves, slot.release, slot.only)
         self.processes.append(slot.process)
         self._world.audit.permits.boot(slot.process.name, slot.release.quotas, slot.serves)

@@ -3,18 +3,17 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
 from evidence.simulation.app import PROCESS
 from evidence.simulation.guests import Guests
 from evidence.simulation.loop import Loop
-from evidence.simulation.releases import Release
+from evidence.simulation.releases import Code, Release
 from evidence.simulation.store import FaultyStore, at_once
 from evidence.simulation.versions import app_of
 from ripresa import Runtime, StoreError
-from ripresa.core.turn import Peer
 from ripresa.store.contract import LEASE_SECONDS
 
 if TYPE_CHECKING:
@@ -22,14 +21,14 @@ if TYPE_CHECKING:
 
 
 class _SimulatedRuntime(Runtime):
-    _is_listed = False
-
     def __init__(self, process: "Process") -> None:
         world, random, release = process.world, process.world.random, process.release
+        has_fresh = "work" in process.only and release.code >= Code.WIDER
         super().__init__(
             app_of(release.code, release.quotas),
             limits=structs.replace(world.scenario.limits, value_bytes=release.value_bytes),
             serve=process.serves,
+            only=[*process.only, *["fresh"] * has_fresh] or None,
             grace=random.choice([0, 0.05, 0.3]),
             max_tasks=random.choice([1, 2, 100, 100]),
         )
@@ -37,20 +36,6 @@ class _SimulatedRuntime(Runtime):
         self._settings = replace(
             self._settings, clock=world.timeline.clock, entropy=random.randbytes
         )
-
-    async def __aenter__(self) -> Self:
-        await super().__aenter__()
-        self.worker.peers.get = self._peers  # type: ignore[method-assign]
-        return self
-
-    async def _peers(self, fresh: bool) -> list[Peer]:
-        """The other processes that serve, which would otherwise be read from the store."""
-        return [
-            Peer(each.worker_id, dict.fromkeys(it.handlers, it.max_tasks))
-            for each in self._process.world.processes
-            if each is not self._process and each.serves and each.runtime and not each.loop.dead
-            for it in [each.runtime._settings]
-        ]
 
     async def _open_store(self) -> Any:
         return FaultyStore(self._process)
@@ -60,11 +45,14 @@ class _SimulatedRuntime(Runtime):
 
 
 class Process:
-    def __init__(self, world: "World", name: str, serves: bool, release: Release) -> None:
+    def __init__(
+        self, world: "World", name: str, serves: bool, release: Release, only: tuple[str, ...]
+    ) -> None:
         self.world = world
         self.name = name
         self.serves = serves
         self.release = release
+        self.only = only  # what it offers, unless that is everything
         self.worker_id = ""
         self.runtime: Runtime | None = None  # while it takes requests
         self.guests = Guests(self)

@@ -23,6 +23,10 @@ class Code(IntEnum):
     TOLERANT = 4
 
 
+# What a worker may offer or leave to others. `fresh` goes with `work`, if the code has it.
+OFFERS = ("work", "guarded", "once", "scarce", "metered", "steps", "Book")
+
+
 class Quotas(NamedTuple):
     """The limits that an app sets. None is no limit."""
 

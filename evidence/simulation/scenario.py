@@ -18,6 +18,8 @@ Plan: TypeAlias = list[Step]
 
 BOOKS = ("x", "y", "z")
 _SIGNALS = ("a", "b")
+# A step this long is still running well after a cancellation should have reached it.
+_LONG_SECONDS = 25.0
 
 _SIMPLE = {
     "call": 10,
@@ -65,6 +67,10 @@ def root_of(tag: str) -> str:
     return tag.partition(".")[0]
 
 
+def labels_of(root: str) -> dict[str, str]:
+    return {"tenant": "ab"[sum(root.encode()) % 2]}
+
+
 class Scenario:
     def __init__(self, random: Random) -> None:
         self._random = random
@@ -97,10 +103,16 @@ class Scenario:
         elif Code.BREAKING in self.codes[1:]:  # so that stored state meets the other type
             self._weights |= {"call": 40, "call_entity": 10, "signal_entity": 10}
             self._capabilities |= {"steps": 15}
+        # In some the workers offer different parts of the app, so that many calls are remote.
+        self.is_divided = self._chance(0.5)
+        if self.is_divided:
+            self._weights |= {"call": 60, "race": 8, "parallel": 8}
         self._oddness = random.choice([0.01, 0.03, 0.25])
         self.requests: list[Request] = []
         self.workflows: dict[str, None] = {}  # those to publish
         self.policies: dict[str, Policy] = {}
+        self.priorities: dict[str, int] = {}
+        self.calls: dict[str, Step] = {}  # of capabilities, by tag
         self.code_of: dict[str, Code] = {}  # what each root's plan is written for
         roots = random.randint(3, 5) if self._is_crowded else random.randint(1, 3)
         self._runs = [f"r{number}" for number in range(roots)]
@@ -128,6 +140,7 @@ class Scenario:
             max_steps=random.randint(2, 10) if self._chance(0.15) else None,
             max_calls={"work": random.randint(0, 3)} if self._chance(0.1) else {},
         )
+        self.priorities[run] = random.choice([0, 0, -1, 5])
         details = {"workflow": self._workflow(), "params": self._params(run, 0)}
         verb = random.choice(["start", "start", "start_with_signal", "run"])
         at, bulky = random.random() * 0.3, BULK in str(details)
@@ -248,6 +261,12 @@ class Scenario:
             options["retry"] = {"attempts": random.randint(1, 3), "backoff": self._seconds()}
         rare: dict[str, Any] = {"stubborn": True, "crashes": random.choice([1, 3, 6, 6])}
         how |= {key: value for key, value in rare.items() if self._chance(self._oddness)}
+        if "stubborn" not in how:
+            how |= {"chunks": random.randint(1, 3)} if self._chance(0.3) else {}
+            how |= {"seconds": _LONG_SECONDS, "failures": 0} if self._chance(0.06) else {}
+        how |= {"retry_after": self._seconds()} if self._chance(0.2) else {}
+        options |= {"heartbeat_timeout": self._seconds() + 0.03} if self._chance(0.15) else {}
+        self.calls[step["tag"]] = step
         extra = {"extra": "long " * 420} if self._chance(self._oddness) else self._bulk("extra")
         step["args"] = {"how": how} | extra | self._added_args(code) | self._mistake(step["tag"])
 

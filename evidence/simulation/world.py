@@ -8,6 +8,7 @@ from math import inf
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 from unittest.mock import patch
 
 from evidence.simulation import programs
@@ -46,7 +47,7 @@ class World:
         self.scenario = Scenario(self.random)
         self.timeline = Timeline(self.random)
         self.history = History(self.timeline)
-        self.faults = Faults(self.random, self.history)
+        self.faults = Faults(self.random, self.timeline, self.history)
         self.audit = Audit(self.scenario, self.timeline, self.history)
         self.clients = Clients(self)
         self.fleet = Fleet(self)
@@ -67,6 +68,11 @@ class World:
             self.timeline.close()
             for process in self.processes:
                 at_once(process.guests.close())
+
+    def calm_since(self) -> float:
+        """When the latest fault struck, or the latest pause ends."""
+        thaws = [each.loop.frozen_until for each in self.processes if not each.loop.dead]
+        return max(self.faults.last_at, *thaws)
 
     async def _direct(self) -> None:
         self.fleet.start()
@@ -156,6 +162,9 @@ def _without_real_time() -> Iterator[None]:
     """No commit goes to a thread for being slow, and no program is compiled twice."""
     with ExitStack() as patches:
         patches.enter_context(patch("ripresa.store.sqlite.transactions._QUICK_COMMIT_SECONDS", inf))
+        # Heartbeats may come from threads, so they read the clock without asking the loop.
+        clock = SimpleNamespace(monotonic=lambda: asyncio.get_running_loop().time())
+        patches.enter_context(patch("ripresa.worker.heartbeat.time", clock))
         for module in ("ripresa.runtime.programs", "ripresa.worker.artifacts"):
             patches.enter_context(patch(f"{module}.compile_source", _compile_once))
         yield

@@ -34,6 +34,18 @@ def test_invariants_hold_through_every_fault_and_operation():
     wanted |= {"rolling deploy", "roll-back", "canary deploy", "client write again"}
     wanted |= {"runs under way that met a new limit", "permits that a waiting run may have lent"}
     wanted |= {"mistakes that reached their program", "workers that keep their code to the end"}
+    wanted |= {"remote attempts away from the sender", "attempts that timed out"}
+    wanted |= {"pauses that a step chose"}
+    of_remote_steps = [
+        "Abandoned",
+        "Crashed",
+        "Progressed",
+        "Retrying",
+        "Settled",
+        "Stranded",
+        "Withdrawn",
+    ]
+    wanted |= {f"record {name} of a remote step" for name in of_remote_steps}
     assert wanted - set(coverage) == set()
     waits = [name.split(" waits for a worker: ") for name in coverage if "for a worker" in name]
     assert {kind for kind, _ in waits} == {"run", "entity", "step"}

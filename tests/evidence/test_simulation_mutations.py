@@ -10,6 +10,7 @@ from evidence.simulation.world import simulate
 from ripresa.core.checkpoint.entity import EntityInstance
 from ripresa.core.checkpoint.permits import Permits
 from ripresa.core.checkpoint.queue import Queue
+from ripresa.core.checkpoint.remote_step import RemoteStep
 from ripresa.core.run import calls, requests, summary, waits
 from ripresa.core.run.context import TurnContext
 from ripresa.core.run.state import RunState
@@ -125,6 +126,27 @@ def operation_ids(receive, entity, turn, message):
     receive(entity, turn, message)
 
 
+def reporting_a_remote_crash(conclude, step, turn, report):
+    conclude(step, turn, structs.replace(report, began_at=None) if report.crashed else report)
+
+
+def remote_timeouts(start, step, turn, assign, effect, options):
+    return start(step, turn, assign, structs.replace(effect, timeout=None), options)
+
+
+def remote_cancellation(call_off, step, turn):
+    call_off(step, turn)
+    turn.cancels.clear()
+
+
+def remote_progress(announce, step, turn, intent, report):
+    announce(step, turn, intent, intent.report)
+
+
+def deleting_a_remote_step(describe, step):
+    return describe(step) or step.make_head("completed")
+
+
 MUTATIONS = [
     (conditional_commit, writes, "_move", Invariant.RECORDED),
     (attempt_count, RunState, "fold", Invariant.ATTEMPTS),
@@ -150,6 +172,11 @@ MUTATIONS = [
     (waiting_for_a_wider_limit, summary, "oversize", Invariant.FIT),
     (order_behind_a_misfit, EntityInstance, "_start_batch", Invariant.ORDER),
     (operation_ids, EntityInstance, "receive", Invariant.MESSAGES),
+    (reporting_a_remote_crash, RemoteStep, "_conclude", Invariant.ATTEMPTS),
+    (remote_timeouts, RemoteStep, "_start", Invariant.TIMEOUTS),
+    (remote_cancellation, RemoteStep, "_call_off", Invariant.CANCELLATION),
+    (remote_progress, RemoteStep, "_announce", Invariant.CHUNKS),
+    (deleting_a_remote_step, RemoteStep, "describe", Invariant.TIDY),
 ]
 
 

@@ -3,23 +3,24 @@
 from collections import Counter
 from collections.abc import Sequence
 
-import msgspec
-
 from evidence.simulation.audit.books import Books
 from evidence.simulation.audit.bounds import Bounds
 from evidence.simulation.audit.mail import Mail
 from evidence.simulation.audit.permits import Permits
+from evidence.simulation.audit.remote import RemoteSteps
 from evidence.simulation.audit.runs import RunStory, StepStory
 from evidence.simulation.history import History, Invariant
 from evidence.simulation.loop import Timeline
-from evidence.simulation.scenario import Scenario
+from evidence.simulation.scenario import Scenario, labels_of, root_of
 from ripresa import StepContext
 from ripresa.protocol import values
 from ripresa.protocol.instances import kind_of, name_of
-from ripresa.protocol.journal import Entry, Stored, decode_entry
+from ripresa.protocol.journal import decode_entry
 from ripresa.protocol.messages import Assign, Operate, decode_message
 from ripresa.store.contract import Commit
 
+# How long a cancellation may take to reach an attempt, once the faults have stopped.
+_CANCELLATION_SECONDS = 12.0
 _MISFITS = {
     "value_bytes": "a large value",
     "stored state": "state",
@@ -35,6 +36,9 @@ def _reason(detail: str) -> str:
 class Audit:
     def __init__(self, scenario: Scenario, timeline: Timeline, history: History) -> None:
         self.history = history
+        self.scenario = scenario
+        self.timeline = timeline
+        self.remote = RemoteSteps(self)
         self.runs: dict[str, RunStory] = {}
         self.calls: dict[str, StepStory] = {}  # by tag
         self.mail = Mail(history)
@@ -47,13 +51,13 @@ class Audit:
         self.logs: dict[str, list[bytes]] = {}
         self.unread: Counter[str] = Counter()
         self.last_write_at = 0.0
-        self._timeline = timeline
         self._executions: Counter[str] = Counter()
-        self._assigned: dict[str, dict[int, StepStory]] = {}  # by remote step, and then by number
         self._tags_by_key: dict[str, str] = {}
 
     def commit(self, process: str, commit: Commit, applied: bool) -> None:
         key, history = commit.key, self.history
+        if kind_of(key) == "worker" and key.endswith("/info"):
+            return  # A worker publishes its offers, which belong to no instance.
         history.coverage["commits" if applied else "commits that lost a race"] += 1
         if not applied:
             history.note(process, "loses the race for", key)
@@ -68,7 +72,7 @@ class Audit:
         for to, data in commit.sends:
             self.post(key, to, [data])
         if kind == "queue":
-            self.permits.commit(process, commit, entries[-1].at if entries else self._timeline.now)
+            self.permits.commit(process, commit, entries[-1].at if entries else self.timeline.now)
         for entry in entries:
             if kind == "run":
                 if (id := name_of(key)) not in self.runs:
@@ -77,17 +81,18 @@ class Audit:
             elif kind == "entity":
                 self.books.read(process, entry)
             elif kind == "step":
-                self._read_remote_step(process, key, entry)
+                self.remote.read(process, key, entry)
+        if kind == "step":
+            self.remote.check_head(key, commit.head)
         for to, data in commit.sends:
             if isinstance(assign := decode_message(data, to), Assign):
-                number = msgspec.msgpack.decode(assign.effect)["ticket"][0]
-                self._assigned.setdefault(to, {})[number] = self.runs[name_of(key)].steps[number]
+                self.remote.assign(process, key, to, assign)
         if kind == "run" and entries:
             self.bounds.check_shares()
             self.books.check_exclusion(self.runs.values())
 
     def post(self, sender: str, to: str, messages: Sequence[bytes]) -> None:
-        self.last_write_at = self._timeline.now
+        self.last_write_at = self.timeline.now
         self.unread[to] += len(messages)
         for data in messages:
             message = decode_message(data, to)
@@ -107,27 +112,25 @@ class Audit:
         self._executions[tag] += 1
         owner = self._tags_by_key.setdefault(context.idempotency_key, tag)
         history.require(owner == tag, Invariant.INTENT, f"{tag} has the idempotency key of {owner}")
+        is_labelled = context.labels == labels_of(root_of(tag))
+        history.require(is_labelled, Invariant.INTENT, f"{tag} has the labels {context.labels}")
         if tag in self.calls:
             self.calls[tag].execute(process, context, takes_effect=earlier >= failures)
         else:
             history.violate(Invariant.INTENT, f"{tag} ran, and was never requested")
         return earlier
 
-    def _read_remote_step(self, process: str, key: str, entry: Entry) -> None:
-        """A remote step commits the intent of its attempt itself, and its run hears of it later."""
-        cells = [c for record in entry.records if isinstance(record, Stored) for c in record.cells]
-        for cell in cells:
-            intent = cell.table == "intent" and cell.value and msgspec.msgpack.decode(cell.value)
-            if intent and not intent["announced"]:
-                number, attempt, _ = intent["ticket"]
-                step = self._assigned[key][number]
-                step.intents.append((process, attempt))
-                self.bounds.attempt(step)
-                self.history.coverage["attempts of remote steps"] += 1
+    def ran_to_its_end(self, step: StepStory, calm_since: float) -> None:
+        """An attempt was never told to stop. No fault has struck since `calm_since`."""
+        if step.given_up_at is not None:
+            unwanted = self.timeline.clock() - step.given_up_at
+            seconds = min(unwanted, self.timeline.now - calm_since)
+            is_late = seconds > _CANCELLATION_SECONDS
+            step.require(not is_late, Invariant.CANCELLATION, f"ran on for {seconds:.0f} s")
 
     def _keep(self, commit: Commit) -> None:
         key = commit.key
-        self.last_write_at = self._timeline.now
+        self.last_write_at = self.timeline.now
         self.unread[key] -= len(commit.consumed)
         self.history.require(self.unread[key] >= 0, Invariant.MESSAGES, f"{key} read one twice")
         if commit.head is None:

@@ -56,7 +56,9 @@ class Bounds:
         """Of what only so many may have at once, under the widest limit that was deployed."""
         live = [run for run in self._runs.values() if not run.ended]
         steps = [step for run in live for step in run.pending.values()]
-        scarce = [step.tag for step in steps if step.running and step.request.target == "scarce"]
+        scarce = [
+            step.tag for step in steps if step.is_under_way and step.request.target == "scarce"
+        ]
         most = self._permits.widest("capability/scarce")
         self._require(len(scarce) <= most, f"{scarce} are all running")
         singles = [

@@ -66,5 +66,6 @@ def check_store(audit: Audit, store: Store) -> None:
     for key, commit in audit.latest.items():
         head = commit.head
         assert head is not None
+        history.require(kind_of(key) != "step", Invariant.TIDY, f"{key} outlives its run")
         idle = not head.waiting_for if kind_of(key) == "entity" else head.status in FINISHED
         history.require(idle, Invariant.TIDY, f"{key} is {head.status}: {head.waiting_for}")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from evidence.simulation.app import PHASE_ATTEMPTS
+from evidence.simulation.audit.attempts import Conduct
 from evidence.simulation.history import History, Invariant
 from ripresa import StepContext
 from ripresa.protocol import journal, values
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from evidence.simulation.audit.audit import Audit
 
 _CRASHES_BEFORE_HALT = 5
+_ATTEMPTS_WITH_A_CHOSEN_PAUSE = 3
 # A large input is stored as a preview, with its quotes escaped.
 _TAG = re.compile(r'"tag\\?":\\?"([^"\\]+)')
 # Anything else is a fault of the runtime, or of the program that follows the plans.
@@ -41,6 +43,12 @@ class StepStory:
     # Each lets one process start one attempt. It may do so late, if it was paused.
     intents: list[tuple[str, int]] = field(default_factory=list)
     forerunner: "StepStory | None" = None  # the same call, before the run was retried
+    conduct: Conduct | None = None  # for a call of a capability
+    # The last progress that each intent hands to its attempt.
+    handed: dict[tuple[str, int], Any] = field(default_factory=dict)
+    is_remote: bool = False
+    unreported: int | None = None  # a remote attempt that has begun, unknown to its run
+    given_up_at: float | None = None
     running: bool = False
     succeeded: bool = False
     void: bool = False
@@ -55,19 +63,37 @@ class StepStory:
         if not holds:
             self.history.violate(invariant, f"{self.tag or self.request.key} {problem}")
 
-    def attempt(self, number: int, at: float) -> None:
-        self.attempts += 1
+    @property
+    def is_under_way(self) -> bool:
+        return self.running or self.unreported is not None
+
+    def clear_for(self, number: int, at: float) -> None:
+        """What must hold before an attempt starts here, or is sent to another worker."""
         self.require(not self.running, Invariant.RECORDED, "has two attempts under way")
-        self.require(number == self.attempts, Invariant.ATTEMPTS, f"has a second attempt {number}")
+        is_next = number == self.attempts + 1
+        self.require(is_next, Invariant.ATTEMPTS, f"has a second attempt {number}")
         self.require(self.crashes < _CRASHES_BEFORE_HALT, Invariant.ATTEMPTS, "goes on crashing")
         self.require(at >= self.not_before, Invariant.LIMITS, "cut its back-off short")
         self.require(
             self.approved or self.request.target != "guarded", Invariant.LIMITS, "is unapproved"
         )
-        self.running = True
+
+    def intend(self, process: str, number: int) -> None:
+        self.intents.append((process, number))
+        self.handed[process, number] = self.conduct and self.conduct.last_progress
+
+    def attempt(self, record: journal.Attempted, at: float) -> None:
+        self.clear_for(record.attempt, at)
+        expected = None if record.began_at is None else record.attempt
+        self.require(self.unreported == expected, Invariant.ATTEMPTS, "miscounts remote attempts")
+        self.attempts, self.running, self.unreported = self.attempts + 1, True, None
+        if self.conduct:
+            self.conduct.begin(record.began_at or at)
 
     def back_off(self, until: float) -> None:
-        allowed = values.decode(self.request.input).get("retry") or {"attempts": 1}
+        chooses = self.conduct and "retry_after" in self.conduct.how
+        default = {"attempts": _ATTEMPTS_WITH_A_CHOSEN_PAUSE if chooses else 1}
+        allowed = values.decode(self.request.input).get("retry") or default
         most = PHASE_ATTEMPTS if "#" in self.tag else allowed["attempts"]
         self.require(self.attempts < most, Invariant.ATTEMPTS, f"goes past its {most} attempts")
         self.not_before = until
@@ -80,6 +106,8 @@ class StepStory:
             self.require(False, Invariant.INTENT, f"ran attempt {context.attempt} on {process}")
         else:
             self.intents.remove(intent)
+            resumes = not self.conduct or context.last_progress == self.handed[intent]
+            self.require(resumes, Invariant.CHUNKS, f"resumes from {context.last_progress}")
             self.effects += takes_effect
             repeated = self.effects > 1 and self.request.target == "once"
             self.require(not repeated, Invariant.AT_MOST_ONCE, "happened twice")
@@ -107,6 +135,7 @@ class RunStory:
         self._history = audit.history
 
     def read(self, process: str, entry: Entry) -> None:
+        awaited = list(self.pending.values())
         for record in entry.records:
             self._history.coverage[f"record {type(record).__name__}"] += 1
             if isinstance(record, Requested):
@@ -117,6 +146,9 @@ class RunStory:
                 self._read_of_step(self.pending[number], record, process, entry.at)
             else:
                 self._history.violate(Invariant.RECORDED, f"{self.id} is past {record}")
+        for step in awaited:
+            if self.pending.get(step.request.step) is not step:
+                step.given_up_at = self._audit.timeline.clock()
         self._audit.mail.check_carried(self.id)
 
     def _request(self, request: Requested) -> None:
@@ -134,17 +166,25 @@ class RunStory:
             before = step.forerunner = audit.calls.get(tag)
             step.require(before is None or before.void, Invariant.RECORDED, "is requested again")
             audit.calls[tag] = step
+            if plan := audit.scenario.calls.get(tag):
+                step.conduct = Conduct(plan, self._history)
 
     def _read_of_step(self, step: StepStory, record: Record, process: str, at: float) -> None:
+        if step.is_remote:
+            self._history.coverage[f"record {type(record).__name__} of a remote step"] += 1
         match record:
             case journal.Attempted():
-                step.attempt(record.attempt, at)
+                step.attempt(record, at)
                 if record.began_at is None:
-                    step.intents.append((process, record.attempt))
+                    step.intend(process, record.attempt)
                     self._audit.bounds.attempt(step)
             case journal.Retrying():
                 step.running = False
                 step.back_off(record.due)
+                if step.conduct:
+                    step.conduct.fail(record.error.type, at, record.due)
+            case journal.Progressed() if step.conduct:
+                step.conduct.progress(values.decode(record.value), record.is_sample)
             case journal.Crashed():
                 step.running, step.crashes = False, step.crashes + 1
             case journal.Cleared():
@@ -166,12 +206,16 @@ class RunStory:
                     self._succeed(step, values.decode(record.value), at)
                 elif record.error.kind == "TimeoutError" and step.request.due is not None:
                     step.require(at >= step.request.due, Invariant.LIMITS, "timed out early")
+                elif step.conduct:
+                    step.conduct.fail(record.error.type, at)
 
     def _succeed(self, step: StepStory, value: Any, at: float) -> None:
         audit, request, step.succeeded = self._audit, step.request, True
         match request.op:
             case "call" if request.target != "steps":
                 step.require(step.effects, Invariant.REPLAY, "has a result, and never ran")
+                if step.conduct:
+                    step.conduct.succeed()
             case "sleep":
                 step.require(at >= (request.due or 0), Invariant.LIMITS, "woke early")
             case "wait_signal":
@@ -209,7 +253,7 @@ class RunStory:
                 for step in (self.steps[number] for number in record.steps):
                     step.void = True
                     self.pending.pop(step.request.step, None)
-                    idle = not (step.running or step.succeeded)
+                    idle = not (step.is_under_way or step.succeeded)
                     step.require(idle, Invariant.RECORDED, "is undone by an upgrade")
             case journal.Halted():
                 self.outcomes.append(("halted", None))
