@@ -31,7 +31,7 @@ class Mail:
         unread.pop(tag, None)
         self._taken[run].append(tag)
 
-    def continue_as_new(self, run: str, seen: list[str]) -> None:
+    def continue_as_new(self, run: str, seen: list[str], keeps_mailbox: bool) -> None:
         """A generation's last turn leaves no records, but the program says what it took."""
         unread, taken = self._unread[run], self._taken[run]
         for tag in seen[len(taken) :]:
@@ -40,7 +40,7 @@ class Mail:
             del unread[tag]
             taken.append(tag)
         self.check_seen(run, seen)
-        self._to_carry = list(unread)
+        self._to_carry = [] if keeps_mailbox else list(unread)
 
     def check_carried(self, run: str) -> None:
         self._require(not self._to_carry, f"{run} continues as new without {self._to_carry}")

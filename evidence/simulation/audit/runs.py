@@ -285,7 +285,8 @@ class RunStory:
         self.sources.add(started.source)
         if generation:
             self._history.coverage["ctx.continue_as_new"] += 1
-            audit.mail.continue_as_new(self.id, params["taken"])
+            keeps_mailbox = started.carried is not None and started.carried.keeps_mailbox
+            audit.mail.continue_as_new(self.id, params["taken"], keeps_mailbox)
         if not is_new:
             return
         # After an upgrade, the same call of a machine may have other arguments.
