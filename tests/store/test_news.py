@@ -4,6 +4,7 @@ Polling is turned off, so whatever arrives here was announced.
 """
 
 import asyncio
+import socket
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
@@ -135,6 +136,26 @@ def test_a_worker_that_does_not_read_its_notices_holds_up_no_others(tmp_path):
             for n in range(700):
                 store._notices._send(b"c%08x" % fingerprint(key := f"run/{n}"))
                 await until_changed(heard, [key])
+
+    run(main())
+
+
+def test_a_stranger_can_neither_forge_notices_nor_get_those_of_a_dead_worker(tmp_path):
+    async def main():
+        url = str(tmp_path / "store.db")
+        async with listening(url, "a") as (store, _), listening(url, "b") as (other, heard):
+            (tmp_path / "store.db-workers" / "dead").touch()
+            notices_of_b, got = other._notices, []
+            hear = notices_of_b.exchange.hear
+            notices_of_b.exchange.hear = lambda notice: got.append(notice) or hear(notice)
+            with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as stranger:
+                stranger.bind(store._notices._address("dead"))
+                stranger.sendto(b"c0badf00d", store._notices._address("b"))
+                await store.commit([creation("run/secret")])
+                await until_changed(heard, ["run/secret"])
+                assert got and b"c0badf00d" not in got
+                with pytest.raises(BlockingIOError):
+                    stranger.recv(100, socket.MSG_DONTWAIT)
 
     run(main())
 

@@ -18,7 +18,7 @@ _CHANGES = b"c"  # these instances have changed
 _WORK = b"w"  # they have, and there may be something to claim or a message to read
 _ANYTHING = b"a"  # the sender may have written anything without saying so
 _NOTICE = re.compile(rb"[cw](?:[0-9a-f]{8})*")
-_FINGERPRINTS_A_NOTICE = 250  # a datagram on macOS holds 2,048 bytes
+_FINGERPRINTS_A_NOTICE = 250  # a datagram on macOS holds 2,048 bytes, with room for a prefix
 
 # In a busy store a process sends a notice, and looks for work, only once in this long. The first
 # few after a lull go without waiting.

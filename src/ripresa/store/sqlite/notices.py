@@ -3,6 +3,10 @@
 Each worker listens on a socket that is named after the store's file and the worker's id. On Linux
 the name is an abstract one, which leaves no file behind. It does not reach into another network
 namespace, so processes in separate containers fall back on polling.
+
+Any user of the machine can see such a name, send to it, and take it over once it is free. So each
+notice begins with a password, which only those who can read the workers' ids can work out, and
+nothing is sent to the name of a worker that has gone.
 """
 
 import asyncio
@@ -63,21 +67,23 @@ class Notices:
         except OSError:
             self._is_deaf = True
         else:
-            self._loop.add_reader(listener, self._receive, listener)
+            self._loop.add_reader(listener, self._receive, listener, self._password(worker))
         # Until now this process has neither heard nor sent anything.
         self.exchange.missed()
         self.exchange.tell_anything()
 
-    def _receive(self, listener: socket.socket) -> None:
+    def _receive(self, listener: socket.socket, password: bytes) -> None:
         with suppress(BlockingIOError):
             for _ in range(_NOTICES_AT_ONCE):
-                self.exchange.hear(listener.recv(_NOTICE_BYTES))
+                if (data := listener.recv(_NOTICE_BYTES)).startswith(password):
+                    self.exchange.hear(data.removeprefix(password))
 
     def _send(self, notice: bytes) -> None:
         self._is_unheard = False
         with suppress(OSError):  # the store's next call reports what is wrong with its folder
             for worker in self._presence.others():
-                self._send_to(worker, notice)
+                if not self._presence.is_gone(worker):
+                    self._send_to(worker, self._password(worker) + notice)
 
     def _send_to(self, worker: str, notice: bytes) -> None:
         try:
@@ -91,11 +97,17 @@ class Notices:
             with suppress(OSError):
                 fresh.sendto(notice, self._address(worker))
         except OSError:
-            self._is_unheard |= not self._presence.is_gone(worker)
+            self._is_unheard = True
 
     def _address(self, worker: str) -> str:
-        name = "ripresa-" + hashlib.sha256(f"{self._store}:{worker}".encode()).hexdigest()[:24]
+        name = "ripresa-" + self._digest(worker)[:12].hex()
         return f"\0{name}" if _HAS_ABSTRACT_NAMES else os.path.join(tempfile.gettempdir(), name)
+
+    def _password(self, worker: str) -> bytes:
+        return self._digest(worker)[-16:]
+
+    def _digest(self, worker: str) -> bytes:
+        return hashlib.sha256(f"{self._store}:{worker}".encode()).digest()
 
 
 def _new_socket() -> socket.socket:
