@@ -174,19 +174,21 @@ class App(Registry):
         workflow: str,
         *,
         concurrency: int | None = None,
+        rate: Rate | None = None,
         key: str | None = None,
         per_key: int = 1,
         per: str | None = None,
         total_concurrency: int | None = None,
+        total_rate: Rate | None = None,
     ) -> None:
         """Limit a workflow's unfinished runs, in total and for each value of the param `key`.
 
-        With `per`, `concurrency` holds for each value of that label, and `total_concurrency`
-        limits all the values together. Further runs wait as `pending`. The limits hold across all
-        workers.
+        `rate`, as in `(100, "1m")`, limits how many runs are let in. With `per`, `concurrency` and
+        `rate` hold for each value of that label, and `total_concurrency` and `total_rate` limit
+        all the values together. Further runs wait as `pending`. The limits hold across all workers.
         """
         _at_least_one(per_key=per_key, total_concurrency=total_concurrency)
-        quota = _per_label(per, _quota(concurrency, None), _quota(total_concurrency, None))
+        quota = _per_label(per, _quota(concurrency, rate), _quota(total_concurrency, total_rate))
         self.admissions[workflow_name(workflow)] = Admission(quota, key, per_key)
 
     def repo(self, name: str, /, path: str | os.PathLike[str], **settings: Any) -> None:

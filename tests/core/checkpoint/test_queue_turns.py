@@ -48,6 +48,15 @@ class Limited(ByHand):
         return order
 
 
+def test_a_holder_that_asks_again_within_the_period_takes_no_allowance_for_good():
+    queue = Limited(per_tenant(rate=2, period_seconds=10.0))
+    for _ in range(2):
+        assert queue.grants(queue.request("again", "a")) == ["again"]
+        queue.take(Use("again"), Release("again"))
+    queue.now += 11
+    assert queue.grants(queue.request("x", "a"), queue.request("y", "a")) == ["x", "y"]
+
+
 @pytest.mark.parametrize("reload", [False, True])
 def test_priority_goes_first_and_equal_groups_take_turns(reload):
     queue = Limited(Quota(1))

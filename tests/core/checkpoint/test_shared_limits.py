@@ -120,3 +120,25 @@ def test_a_join_that_closes_a_circle_is_noticed(world):
         until(lambda: any(run.parent == "outer" for run in rt.list(waiting_for="queue")))
         holder.signal("go")
         assert results([holder, outer]) == [1, 1]
+
+
+def test_a_workflows_rate_holds_for_each_tenant_and_in_total(world):
+    world.app.limit("job", rate=(1, "1h"), per="tenant", total_rate=(2, "1h"))
+    with world.open() as rt:
+        rt.publish(world.program("python", "return 1"), "job")
+        for tenant, is_let_in in [("a", True), ("a", False), ("b", True), ("c", False)]:
+            run = rt.start("job", labels={"tenant": tenant})
+            results([run]) if is_let_in else waits_for(run, "queue")
+        assert len(rt.list(status="completed")) == 2
+
+
+@pytest.mark.parametrize("concurrency", [None, 1])
+def test_a_workflow_that_spawns_itself_keeps_to_its_rate(world, concurrency):
+    world.app.limit("job", concurrency=concurrency, rate=(1, 0.2))
+    body = 'n = ctx.params["n"]\nreturn 1 + (ctx.spawn("job", {"n": n - 1}) if n else 0)'
+    with world.open() as rt:
+        rt.publish(world.program("python", body), "job")
+        run = rt.start("job", {"n": 2})
+        assert results([run]) == [3]
+        # Two periods must pass, and load can only make that longer.
+        assert run.info().updated_at >= run.info().created_at + 0.39

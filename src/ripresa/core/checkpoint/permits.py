@@ -90,12 +90,20 @@ class Permits:
     def share_has_room(self, limit: Quota, share: str) -> bool:
         return limit.each is None or _fits(limit.each, self._held[share], self._recent[share])
 
+    def rates_allow(self, limit: Quota, share: str) -> bool:
+        each = limit.each or NO_QUOTA
+        return _fits(limit, 0, len(self._whole_window)) and _fits(each, 0, self._recent[share])
+
     def has_lent(self, holder: str) -> bool:
         return holder in self._borrower_from
 
     def grant(self, asked: Acquire, limit: Quota, lender: str | None = None) -> None:
         holder, run = asked.holder, asked.reply_to.key if asked.reply_to else ""
         self.release(holder)
+        # A run that is retried asks again under the same name, and only its latest use counts.
+        self._whole_window.cooling.pop(holder, None)
+        if self._share_window.cooling.pop(holder, None) is not None:
+            self._change(self._recent, holder, -1)
         self.holders[holder], self.holder_of_run[run] = run, holder
         if asked.labels:
             self._labels[holder] = asked.labels

@@ -1,8 +1,9 @@
 """A queue: the permits of one capability's or one workflow's limits.
 
-A run sends `Acquire` and waits for the reply. Under a rate limit it sends `Use` when the effect
-starts. It sends `Release` when it is done with the permit, or no longer wants it. `line.py` decides
-who is next, and `permits.py` counts what has been granted.
+A run sends `Acquire` and waits for the reply. Under a capability's rate it sends `Use` when the
+effect starts, while a workflow's permit is used as soon as it is granted. The run sends `Release`
+when it is done with the permit, or no longer wants it. `line.py` decides who is next, and
+`permits.py` counts what has been granted.
 
 A run that holds a permit lends it to the runs that it waits for, one at a time. Otherwise a
 workflow that spawns itself would wait for its own permit. Such a wait may also lead through other
@@ -211,22 +212,29 @@ class Queue(Checkpointed):
             lender = permits.holder_of_run[run]
             if not permits.has_lent(lender) and (asked := self._borrower_for(run, lender)):
                 self._withdraw(asked.holder)
-                self._grant(turn, asked, NO_QUOTA, lender)
+                self._grant(turn, asked, self._arranged, lender)
                 # The borrower may itself be waiting for a run in this queue, and can lend the
                 # permit on.
                 runs.append(permits.holders[asked.holder])
 
     def _borrower_for(self, run: str, lender: str) -> Acquire | None:
-        """A request of another share can borrow a place in the whole, but not one in its share."""
+        """A request of another share can borrow a place in the whole, but not one in its share.
+
+        Only a place is lent. The borrower still waits for the rates, which time alone frees.
+        """
         permits, limit = self._permits, self._arranged
         for holder in self._borrowers.get(run, ()):
             share = self._share_of(self._waiting[holder])
+            if not permits.rates_allow(limit, share):
+                continue
             if share == permits.share_of(lender) or permits.share_has_room(limit, share):
                 return self._waiting[holder]
         return None
 
     def _grant(self, turn: Turn, asked: Acquire, limit: Quota, lender: str | None = None) -> None:
         self._permits.grant(asked, limit, lender)
+        if self.name.startswith("workflow/"):
+            self._permits.use(asked.holder, turn.now)
         turn.reply(asked.reply_to)
         if self._awaiting and self.name.count("/") > 1:
             # The holder of a key's permit goes on to the workflow's queue. The runs that wait for
