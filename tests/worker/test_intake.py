@@ -172,3 +172,17 @@ def test_a_web_process_drives_a_locks_holder_only_while_its_own_run_waits(world,
         assert web.run(world.program("python", 'return ctx.call_entity("Tally", "k", "add")')) == 1
         holder.signal("more")
         assert (holder.info().status, world.names()) == ("pending", [])
+
+
+def test_a_borrowed_run_that_a_web_process_has_kept_still_gets_its_signals(world, tally):
+    long_enough_to_keep = '\n    for i in range(100):\n        ctx.call("work", {"name": "w"})'
+    with world.open() as rt:
+        parked(
+            rt.start(world.program("python", long_enough_to_keep + LOCKS), id="holder"), "signal"
+        )
+    with world.client() as web:
+        web.get("holder").signal("go")
+        assert web.run(world.program("python", 'return ctx.call_entity("Tally", "k", "add")')) == 1
+        with world.open() as rt:
+            rt.get("holder").signal("more")
+            until(lambda: "holder" in world.names())

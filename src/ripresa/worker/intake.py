@@ -170,6 +170,9 @@ class ScopedIntake:
         elif state.loop.time() >= self._check_asked_at:
             self._check_asked_at = state.loop.time() + _ASKED_SECONDS
             among.update(self._clients.asked)
+        # A borrowed run may leave the scope while it is still held here, and then no other worker
+        # can read its messages.
+        among.update(key for key, actor in registry.actors.items() if actor.held)
         if state.stopping or not among:
             return None
         before = len(registry.actors)
