@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+import sys
 import threading
 import time
 from contextlib import closing
@@ -12,6 +13,7 @@ from support.runs import until
 from ripresa import App, Runtime, StepContext
 from ripresa.store.locations import open_store
 from ripresa.store.sqlite.store import SqliteStore
+from ripresa.worker.app_loop import AppLoop, BlockedTime
 
 
 @pytest.fixture
@@ -88,6 +90,86 @@ def test_timers_and_blocking_steps_go_on_and_coroutines_stay_on_the_apps_loop(wo
         assert hogging.result() is True  # only the other run opens the gate
         assert other.wait().status == "completed"
     assert len(loops) == 3 and len(set(loops)) == 1
+
+
+def hogging_app(gate):
+    """An app whose `hog` blocks the loop until the gate opens, and an event for when it does."""
+    app, blocking = App(), threading.Event()
+
+    @app.capability
+    async def hog():
+        blocking.set()
+        return gate.wait(60)
+
+    return app, blocking
+
+
+def test_the_standby_finds_a_relative_store_after_a_change_of_folder(world, gate, monkeypatch):
+    world.require_sqlite()
+    app, blocking = hogging_app(gate)
+    app.capability("open")(lambda: gate.set())
+    (elsewhere := world.folder / "elsewhere").mkdir()
+    monkeypatch.chdir(world.folder)
+    with Runtime(app, world.store.name), Runtime(app, world.store, serve=False) as web:
+        monkeypatch.chdir(elsewhere)
+        hogging = web.start(call(world, "hog"))
+        assert blocking.wait(60)
+        web.start(call(world, "open"))
+        assert hogging.result() is True
+    assert not list(elsewhere.iterdir())
+
+
+def test_a_coroutine_from_the_standby_is_not_charged_for_the_block(world, gate):
+    if str(world.store).startswith("s3://"):
+        pytest.skip("an s3:// store takes one worker")
+    (app, blocking), calls = hogging_app(gate), []
+
+    async def paid():
+        return "paid"
+
+    @app.capability(timeout=3, at_most_once=True)
+    def pay():
+        calls.append(time.monotonic())
+        return paid()
+
+    with Runtime(app, world.store), Runtime(app, world.store, serve=False) as web:
+        web.start(call(world, "hog"))
+        assert blocking.wait(60)
+        paying = web.start(call(world, "pay"))
+        until(lambda: calls and time.monotonic() > calls[0] + 3.2)
+        gate.set()
+        assert (paying.result(), len(calls)) == ("paid", 1)
+
+
+def test_a_coroutine_on_the_apps_loop_cannot_end_it_and_is_waited_for_when_cancelled():
+    began, events = threading.Event(), []
+
+    async def exits():
+        sys.exit(3)
+
+    async def slow_to_stop():
+        try:
+            began.set()
+            await asyncio.Event().wait()
+        finally:
+            await asyncio.sleep(0.05)
+            events.append("cleaned up")
+
+    async def standby(app_loop):
+        with pytest.raises(SystemExit):
+            await app_loop.run(exits())
+        task = asyncio.create_task(app_loop.run(slow_to_stop()))
+        await asyncio.to_thread(began.wait, 60)
+        task.cancel()
+        await asyncio.wait([task])
+        events.append("returned")
+
+    async def main():
+        app_loop = AppLoop(asyncio.get_running_loop(), BlockedTime())
+        await asyncio.to_thread(asyncio.run, standby(app_loop))
+
+    asyncio.run(main())
+    assert events == ["cleaned up", "returned"]
 
 
 def test_a_step_that_never_awaits_is_stopped_by_its_timeout(world, gate):

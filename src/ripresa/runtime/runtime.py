@@ -31,6 +31,7 @@ from ripresa.store.contract import Store
 from ripresa.store.encryption import keyring_from_environment, with_keys
 from ripresa.store.locations import is_url, open_store
 from ripresa.telemetry.switch import open_observer
+from ripresa.worker.app_loop import AppLoop
 from ripresa.worker.deploys.offers import Offers
 from ripresa.worker.narrowing import narrowed
 from ripresa.worker.readiness import get_ready
@@ -216,18 +217,21 @@ class Runtime(Client):
         )
 
     def _new_standby(self, first: Worker) -> "Runtime":
+        # A relative path would lead to a new, empty store if the process has changed its folder.
+        location = getattr(first.store, "path", None) or self._location
         standby = Runtime(
             self.app,
-            self._location,
+            location,
             policy=self.policies,
             limits=self.limits,
             sandbox=self._sandbox,
+            only=self._only or None,
             grace=self.grace_seconds,
         )
         handlers = dict(self._settings.handlers)
         blocking = {name: each for name, each in handlers.items() if not each.is_async}
         standby._settings = dataclasses.replace(
-            self._settings, handlers=blocking, app_loop=first.loop
+            self._settings, handlers=blocking, app_loop=AppLoop(first.loop, first.executor.blocked)
         )
         return standby
 

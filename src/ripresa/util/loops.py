@@ -1,7 +1,7 @@
 """Running an event loop that is Ripresa's own, so that the app's tasks cannot stop or hold it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -37,15 +37,6 @@ def run_until(loop: asyncio.AbstractEventLoop, end: asyncio.Future[T]) -> T:
             loop.run_forever()
             has_stopped = True
     return end.result()
-
-
-async def await_on(loop: asyncio.AbstractEventLoop, work: Awaitable[T]) -> T:
-    """Await something on a loop that runs in another thread."""
-
-    async def wait() -> T:
-        return await work
-
-    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(wait(), loop))
 
 
 def close(loop: asyncio.AbstractEventLoop) -> None:

@@ -23,7 +23,8 @@ from ripresa.protocol.errors import Failure
 from ripresa.protocol.instances import name_of
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.messages import Finished, Message, Progress, Survived, Ticket
-from ripresa.util import forks, loops
+from ripresa.util import forks
+from ripresa.worker.app_loop import AppLoop, BlockedTime
 from ripresa.worker.failures import error_types, failure_of, pause_asked_by
 from ripresa.worker.handlers.base import Handler, Services, StepContext, WouldLoseFields
 from ripresa.worker.heartbeat import Heartbeat
@@ -34,12 +35,6 @@ log = logging.getLogger("ripresa")
 
 # The attempt that a task belongs to. The tasks that it starts inherit this.
 current_ticket: contextvars.ContextVar[Ticket] = contextvars.ContextVar("ripresa_ticket")
-
-
-class BlockedTime(Struct):
-    """How long the event loop has been blocked in all. The watchdog's thread adds to it."""
-
-    seconds: float = 0.0
 
 
 class Recipient(Protocol):
@@ -64,13 +59,14 @@ class Environment(Struct, frozen=True):
     blocked: BlockedTime
     # Called when an attempt's code has returned, with whether that result was reported.
     ended: Callable[[Effect, bool], None]
-    app_loop: asyncio.AbstractEventLoop | None = None  # where coroutines run, if not on `loop`
+    app_loop: AppLoop | None = None  # where coroutines run, if not on `loop`
 
 
 class Attempt:
     """To the handler that it runs, this is the `Caller`."""
 
     __slots__ = (
+        "_blocked",
         "_blocked_before",
         "_context",
         "_deadline",
@@ -98,6 +94,7 @@ class Attempt:
         self.wanted = True
         self._timed_out = False
         self._deadline: float | None = None  # of its timeout, on the monotonic clock
+        self._blocked = environment.blocked  # of the loop that the attempt depends on
         self._blocked_before = environment.blocked.seconds
         self.blocked_seconds = 0.0  # how long it has blocked the event loop itself
         # An error may be the first sign that the process is being stopped: see `stops.py`. This is
@@ -131,7 +128,7 @@ class Attempt:
     @property
     def excused_seconds(self) -> float:
         """How long other code has blocked the event loop since this attempt began."""
-        blocked = self._environment.blocked.seconds - self._blocked_before
+        blocked = self._blocked.seconds - self._blocked_before
         return max(blocked - self.blocked_seconds, 0.0)
 
     @property
@@ -294,8 +291,11 @@ class Attempt:
         if error is not None:
             self._conclude(self._raised(error))
         elif self.task is None and isawaitable(value):  # an async function in a plain wrapper
-            app_loop = self._environment.app_loop
-            self._await(lambda: value if app_loop is None else loops.await_on(app_loop, value))
+            if (app_loop := self._environment.app_loop) is None:
+                self._await(lambda: value)
+            else:
+                self._blocked, self._blocked_before = app_loop.blocked, app_loop.blocked.seconds
+                self._await(partial(app_loop.run, value))
             if not self.wanted:
                 self._cancel_task()
         else:

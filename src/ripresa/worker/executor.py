@@ -19,7 +19,8 @@ from ripresa.protocol.checkpoints import entity_handler
 from ripresa.protocol.instances import TASK, THREAD
 from ripresa.protocol.messages import Finished, Ticket
 from ripresa.util import forks
-from ripresa.worker.attempt import Attempt, BlockedTime, Environment, Recipient
+from ripresa.worker.app_loop import AppLoop, BlockedTime
+from ripresa.worker.attempt import Attempt, Environment, Recipient
 from ripresa.worker.capacity import Slots
 from ripresa.worker.handlers.base import Handler, Services
 from ripresa.worker.observer import Witness
@@ -38,7 +39,7 @@ class Executor:
         stop_signs: StopSigns,
         max_tasks: int,
         max_threads: int,
-        app_loop: asyncio.AbstractEventLoop | None = None,
+        app_loop: AppLoop | None = None,
     ) -> None:
         self.attempts: dict[str, Attempt] = {}  # those that are running, by idempotency key
         self._handlers = handlers

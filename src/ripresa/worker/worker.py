@@ -19,6 +19,7 @@ from ripresa.protocol.messages import Reply, StoredMessage
 from ripresa.protocol.policy import Policy
 from ripresa.store.contract import Store
 from ripresa.worker.actor import Actor
+from ripresa.worker.app_loop import AppLoop
 from ripresa.worker.artifacts import Artifacts
 from ripresa.worker.clients import Clients
 from ripresa.worker.commits import GroupCommit
@@ -67,7 +68,7 @@ class Settings:
     entropy: Callable[[int], bytes] = os.urandom
     observer: Observer | None = None
     # The loop that the app's coroutines must run on, if that is not the worker's own.
-    app_loop: asyncio.AbstractEventLoop | None = None
+    app_loop: AppLoop | None = None
 
 
 class Worker:
