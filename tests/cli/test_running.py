@@ -72,7 +72,9 @@ def test_a_killed_run_waits_for_its_app_and_no_other_run_is_driven(ripresa):
     waiting = ripresa("resume", "r", "--json")
     assert waiting.code == 3
     assert [(w["kind"], w["name"]) for w in waiting.json["waiting_for"]] == [("worker", "hold")]
-    assert "ripresa resume r --app APP" in ripresa("show", "r").out
+    shown = ripresa("show", "r").out
+    assert "a worker that offers hold" in shown
+    assert "ripresa worker --app APP" in shown and "ripresa resume r --app APP" in shown
     ripresa.write("released", "")
     assert ripresa("resume", "r", *APP).code == 0
 
@@ -99,6 +101,17 @@ def test_a_second_signal_stops_at_once(ripresa):
     process.send_signal(signal.SIGINT)
     stopped = Outcome(process)
     assert (stopped.code, stopped.json["error"]["type"]) == (130, "Interrupted")
+    assert "cut off" in stopped.json["error"]["message"]
+
+
+def test_a_second_signal_cuts_nothing_off_in_an_idle_worker(ripresa):
+    process = ripresa.spawn("worker", *APP)
+    assert process.stdout.readline()
+    # Both signals arrive while it is paused, so it cannot finish stopping between them.
+    for each in (signal.SIGSTOP, signal.SIGINT, signal.SIGTERM, signal.SIGCONT):
+        process.send_signal(each)
+    said = Outcome(process).err
+    assert "stopped at once" in said and "cut off" not in said
 
 
 @pytest.mark.parametrize("force", [[], ["--force"]])

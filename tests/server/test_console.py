@@ -201,7 +201,7 @@ def test_a_run_whose_capability_is_missing_is_stuck(console, tmp_path):
     with Runtime(other, tmp_path / "ripresa.db", serve=False) as runtime:
         runtime.start(console.file('def run(ctx):\n    ctx.call("elsewhere")\n'))
     console.open()
-    console.shows("an app that has elsewhere", ".stuck")
+    console.shows("a worker that can run elsewhere", ".stuck")
 
 
 def test_a_node_leads_to_its_line_and_its_steps(console):

@@ -69,8 +69,7 @@ class Stop:
             if self._runtime is not None:
                 self._runtime.drain()
             return
-        cut = "" if self._invocation.is_remote else "; running steps were cut off"
-        self._exit(number, f"stopped at once{cut}")
+        self._exit(number, "stopped at once")
 
     def _bound(self, runtime: "Runtime") -> None:
         """End the process if a stop outlasts its grace, as it would behind a blocked event loop."""
@@ -79,12 +78,14 @@ class Stop:
         deadline = time.monotonic() + _CLOSING_SECONDS
         while not self._ended.wait(TICK_SECONDS):
             if runtime.blocked_seconds > _BLOCKED_SECONDS:
-                self._exit(self.signal, "the event loop is blocked; running steps were cut off")
+                self._exit(self.signal, "the event loop is blocked")
             if time.monotonic() > deadline:
-                self._exit(self.signal, "could not stop in time; running steps were cut off")
+                self._exit(self.signal, "could not stop in time")
 
     def _exit(self, number: int, message: str) -> None:
         try:
+            if self._runtime is not None and self._runtime.has_running_steps:
+                message += "; running steps were cut off"
             self._invocation.complain("Interrupted", message, self.advice)
         finally:
             os._exit(exits.of_signal(number))

@@ -11,9 +11,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ripresa.core.turn import REOFFER_SECONDS, Host, Peer, Turn
-from ripresa.protocol.instances import key_of
-
-NO_WORKER = "no live worker offers it"
+from ripresa.protocol.instances import NO_WORKER, key_of
 
 
 class Placement(NamedTuple):

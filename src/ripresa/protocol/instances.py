@@ -89,6 +89,10 @@ def checked_name(name: object, what: str) -> str:
     )
 
 
+# The `detail` of a wait for a worker, if none has the handler in any version.
+NO_WORKER = "no live worker offers it"
+
+
 class Wait(Struct, frozen=True, omit_defaults=True, gc=False):
     """One thing that an unfinished instance waits for."""
 

@@ -168,6 +168,12 @@ class Runtime(Client):
         worker = self._opened
         return 0.0 if worker is None else worker.watchdog.silent_seconds
 
+    @property
+    def has_running_steps(self) -> bool:
+        """Whether it is attempting any step at this moment. Any thread may ask."""
+        worker = self._opened
+        return worker is not None and bool(worker.executor.attempts)
+
     def backup_bytes(self) -> AsyncGenerator[bytes, None]:
         """The bytes that `backup` would write, for sending them elsewhere."""
         return self._transport.backup()

@@ -7,7 +7,7 @@ from ripresa.cli.situation import Situation
 from ripresa.cli.suggestions import CommandLine
 from ripresa.cli.terminal import Line
 from ripresa.cli.views.layout import advice, duration, shortened
-from ripresa.protocol.instances import Wait
+from ripresa.protocol.instances import NO_WORKER, Wait
 
 if TYPE_CHECKING:
     from ripresa import RunInfo
@@ -26,6 +26,8 @@ def wait_text(wait: Wait, now: float) -> str:
     match wait.kind:
         case "timer":
             return f"a timer, due {due}"
+        case "worker" if wait.detail == NO_WORKER:
+            return f"a worker that offers {wait.name or 'it'} (none is live)"
         case "worker" if wait.name:
             return f"an app that has {wait.name} ({wait.detail})"
         case "worker":
@@ -62,7 +64,10 @@ def next_steps(situation: Situation, command_line: CommandLine, now: float) -> I
         yield advice("to go on from where it failed", command_line("retry", info.id))
     if command_line.is_remote:
         return
-    if any(wait.kind == "worker" and wait.name for _, wait in waits):
+    if any(wait.kind == "worker" and wait.detail == NO_WORKER for _, wait in waits):
+        yield advice("start one", command_line("worker", app="APP"))
+        yield advice("or drive only this run", command_line("resume", info.id, app="APP"))
+    elif any(wait.kind == "worker" and wait.name for _, wait in waits):
         yield advice("if no worker has that app", command_line("resume", info.id, app="APP"))
     elif any(_needs_driving(run, now) for run in (info, *situation.awaited)):
         yield undriven(info, command_line)

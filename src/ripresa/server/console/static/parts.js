@@ -99,7 +99,7 @@ export function waitText(wait) {
     case "timer":
       return ["a timer, due ", due];
     case "worker":
-      return name ? ["an app that has ", name] : ["a worker", detail];
+      return name ? ["a worker that can run ", name, detail] : ["a worker", detail];
     case "repair":
       return ["repair, after ", name];
     case "approval":
