@@ -45,7 +45,7 @@ def diagnose(
     found += _unknown_operations(artifact, app)
     found += _misfits(artifact, app)
     found += _unchecked_repos(artifact, app)
-    found += _role_problems(artifact, app, policies)
+    found += _role_problems(artifact, app, policies, elsewhere)
     found += _unmatched_rules(artifact, app, policies)
     for subject, name, reason in policy.excesses(policies, artifact.manifest):
         fix = "remove it from the program, or ask the operator to change the policy"
@@ -130,12 +130,15 @@ def _unchecked_repos(artifact: Artifact, app: App) -> Iterator[Diagnostic]:
 
 
 def _role_problems(
-    artifact: Artifact, app: App, policies: Sequence[Policy]
+    artifact: Artifact,
+    app: App,
+    policies: Sequence[Policy],
+    elsewhere: Container[tuple[Section, str]],
 ) -> Iterator[Diagnostic]:
     for name, role in roles_of(artifact.manifest, app, policies).items():
         uses: dict[Section, list[str]] = {"capabilities": role.tools, "knowledge": role.knowledge}
         for subject, used in ((s, each) for s, names in uses.items() for each in names):
-            if problem := _unknown(app, subject, used):
+            if (subject, used) not in elsewhere and (problem := _unknown(app, subject, used)):
                 # If the program does not name this role, it may never use it, so this is only a
                 # warning.
                 is_error = name in artifact.manifest.roles

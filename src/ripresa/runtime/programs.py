@@ -27,7 +27,9 @@ from ripresa.worker.worker import Worker
 _CACHED_CASES = 16_384
 # This is for the artifacts whose views are cached, and views are several times their size.
 _VIEWED_BYTES = 8 << 20
-_MAY_BE_ELSEWHERE = frozenset({"unknown-capability", "unknown-entity"})
+_MAY_BE_ELSEWHERE = frozenset(
+    {"unknown-capability", "unknown-entity", "unknown-role", "unknown-repo", "unknown-knowledge"}
+)
 _TRUST_PEERS_SECONDS = 5.0
 
 
@@ -156,6 +158,9 @@ async def _offered_by_peers(worker: Worker) -> set[tuple[Section, str]]:
         offers = each.offers
         found.update(("capabilities", name) for name in (*offers.capabilities, *offers.machines))
         found.update(("entities", name) for name in offers.entities)
+        found.update(("roles", name) for name in offers.roles)
+        found.update(("repos", name) for name in offers.repos)
+        found.update(("knowledge", name) for name in offers.knowledge)
     return found
 
 

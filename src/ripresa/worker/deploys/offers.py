@@ -53,6 +53,9 @@ class Offers:
         for section, offered in self.resources.items():
             wanted = getattr(manifest, section)
             names += [offer_name(section, name) for name in offered if policy.matches(name, wanted)]
+            # A start may name one that only another worker has. Listing it here makes the workers
+            # that lack it pass the step on, where they would otherwise fail it.
+            names += [offer_name(section, name) for name in wanted if "*" not in name]
         return {name: self.find(name) or Offer() for name in names}
 
     def find(self, name: str) -> Offer | None:
