@@ -2,14 +2,18 @@
 
 import json
 import os
+import signal
+import sqlite3
 import subprocess
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
-from support.runs import Host, World, until
+from support.runs import PATIENCE_SECONDS, Host, World, until
 
 from ripresa import Done, Next, Retry, Runtime, StepContext
+from ripresa.store.sqlite.wal_lock import WalLock
 
 SECRET = "hunter2-hunter2"
 
@@ -28,6 +32,17 @@ class FleetWorld(World):
         self._hosts.append(host)
         until(lambda: host.pid in [each.pid for each in rt.workers()])
         return host
+
+    def pause(self, host):
+        """Stop a process at a moment when it does not hold the store's write locks."""
+        self.require_sqlite()
+        lock = WalLock(self.store)
+        until(lock.try_acquire)
+        with closing(sqlite3.connect(self.store, timeout=PATIENCE_SECONDS)) as db:
+            db.execute("BEGIN IMMEDIATE")
+            host.send_signal(signal.SIGSTOP)
+            os.waitpid(host.pid, os.WUNTRACED)
+        lock.release()
 
     def _app(self):
         app = super()._app()

@@ -1,5 +1,6 @@
 """Steps that run on another worker than their run's. `--store` runs these on other back ends."""
 
+import asyncio
 import os
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from support.runs import failure, outcomes, until
 from support.versions import Versions, needs
 
 from ripresa import App, InvalidProgram, Runtime, restore
+from ripresa.runtime.workers import Announcer
 
 
 @pytest.fixture
@@ -158,6 +160,31 @@ def test_a_worker_that_joins_takes_part_of_a_fan_out(world):
     assert len({each.key for each in world.effects()}) == len(world.effects()) == 6
 
 
+def test_a_worker_that_is_slow_to_publish_its_offers_still_gets_a_share(world, monkeypatch):
+    world.require_sqlite()
+    monkeypatch.setattr("ripresa.runtime.fleet._CHECK_SECONDS", 0.01)
+    publish, looks = Announcer.__aenter__, []
+
+    async def late(announcer):
+        looks.clear()
+        await asyncio.to_thread(until, lambda: len(looks) > 5)
+        return await publish(announcer)
+
+    body = 'ctx.map(range(6), lambda n: ctx.call("work", {"name": "a", "gate": "g"}))'
+    first = world.open(max_threads=2)
+    with first as rt:
+        run = rt.start(world.program("python", body))
+        world.wait_for("a", 2)
+        store = first.worker.store
+        live = store.live_workers
+        monkeypatch.setattr(store, "live_workers", lambda now: looks.append(now) or live(now))
+        monkeypatch.setattr(Announcer, "__aenter__", late)
+        with world.open(max_threads=2):
+            world.wait_for("a", 4)
+            world.release("g")
+            run.result()
+
+
 def test_a_step_that_no_worker_offers_says_so_and_spends_nothing(world):
     with world.near() as rt:
         once = rt.start(call(world, "work.once", {"name": "a", "value": 1}))
@@ -171,6 +198,45 @@ def test_a_step_that_no_worker_offers_says_so_and_spends_nothing(world):
         assert [once.result(), timed.result()] == [1, 2]
         assert sorted(world.names()) == ["a", "b"]
         until(lambda: has_no_remote_steps(world))
+
+
+def test_queued_work_says_when_its_last_worker_has_gone(world, monkeypatch):
+    monkeypatch.setattr("ripresa.core.run.routing._FIRST_CHECK_SECONDS", 300)
+    with world.client() as web:
+        far = world.far(web)
+    world.pause(far)  # It still counts as live, and takes nothing.
+    with world.near() as rt:
+        run, tally = rt.start(call(world, "work", {"name": "a"})), rt.entity("Tally", "a")
+        tally.signal("add")
+        until(lambda: any(wait.remote for wait in run.info().waiting_for))
+        assert tally.info().status == "pending"
+        far.kill()
+        assert [needs(run), needs(tally)] == ["no live worker offers it"] * 2
+
+
+def test_an_entity_names_the_cause_with_no_worker_at_all(world):
+    with world.client() as web:
+        tally = web.entity("Tally", "a")
+        tally.signal("add")
+        assert [wait.detail for wait in tally.info().waiting_for] == ["no live worker offers it"]
+
+
+def test_a_start_may_name_a_role_and_a_source_that_only_another_worker_has(world):
+    versions = Versions(world)
+
+    def app(name):
+        return f"""
+            app.role({name!r}, command=["echo", {name!r}])
+            app.knowledge({name!r})(lambda query, limit: [{name!r}])
+        """
+
+    agent = 'ctx.agent(role="far", prompt="hi")["output"].strip()'
+    program = world.program("python", f'return [{agent}, ctx.knowledge(source="far", query="q")]')
+    with versions.web("") as bare, versions.web(app("near")) as other:
+        with pytest.raises(InvalidProgram, match="no role 'far'"):
+            bare.start(program)
+        with versions.worker(app("far")):
+            assert [bare.run(program), other.run(program)] == [["far", ["far"]]] * 2
 
 
 def test_the_death_of_a_steps_worker_is_a_crash(world):

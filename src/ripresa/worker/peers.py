@@ -21,10 +21,6 @@ class Peers:
         self._known_from = 0  # The number of the read that `_known` comes from.
         self._lock = asyncio.Lock()
 
-    def forget(self) -> None:
-        """Have the next `get` ask the store."""
-        self._expires_at = 0.0
-
     async def get(self, fresh: bool) -> Sequence[Peer]:
         """With `fresh`, the answer comes from a read that began after this call did."""
         state, asked_after = self._state, self._reads

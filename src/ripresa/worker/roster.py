@@ -6,6 +6,7 @@ worker is gone. Like any message, it is encrypted if the store is.
 """
 
 import asyncio
+from collections.abc import Iterable
 
 import msgspec
 
@@ -30,7 +31,12 @@ async def replacement(store: Store, worker: str, info: WorkerInfo | None) -> Com
 
 async def serving_workers(store: Store, now: float) -> list[WorkerInfo]:
     """The live workers that have published their info. One that does not serve publishes none."""
-    found = await asyncio.gather(*(_read(store, each) for each in await store.live_workers(now)))
+    return await published(store, await store.live_workers(now))
+
+
+async def published(store: Store, workers: Iterable[str]) -> list[WorkerInfo]:
+    """The info of those among these workers that have published any."""
+    found = await asyncio.gather(*(_read(store, each) for each in workers))
     return [info for info in found if info is not None]
 
 

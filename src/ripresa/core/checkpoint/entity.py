@@ -30,7 +30,7 @@ from ripresa.protocol.checkpoints import (
     entity_handler,
 )
 from ripresa.protocol.errors import Failure
-from ripresa.protocol.instances import Head, Status, Wait, entity_key, name_of
+from ripresa.protocol.instances import NO_WORKER, Head, Status, Wait, entity_key, name_of
 from ripresa.protocol.interfaces import offer_name
 from ripresa.protocol.journal import Entry
 from ripresa.protocol.messages import (
@@ -178,6 +178,11 @@ class EntityInstance(Checkpointed):
     async def place(self, turn: Turn) -> None:
         """If this worker cannot run the next batch, leave the queue as it is for one that can."""
         if self._obstacle is None:
+            if self._status == "pending" and not (turn.host.drives or turn.host.stopping):
+                # This process only stores operations, and no worker may come to name the cause.
+                peers = await turn.host.peers()
+                if not any(self._handler in peer.handlers for peer in peers):
+                    self._waits = [Wait("worker", detail=NO_WORKER)]
             return
         if self._obstacle:
             self._refused[turn.host.worker] = self._obstacle
