@@ -4,7 +4,7 @@ import signal
 from contextlib import suppress
 
 import pytest
-from support.command_line import Outcome
+from support.command_line import Outcome, eventually
 
 APP = ("--app", "app.py")
 
@@ -77,6 +77,14 @@ def test_a_killed_run_waits_for_its_app_and_no_other_run_is_driven(ripresa):
     assert "ripresa worker --app APP" in shown and "ripresa resume r --app APP" in shown
     ripresa.write("released", "")
     assert ripresa("resume", "r", *APP).code == 0
+
+
+def test_show_names_the_entity_that_no_worker_offers(ripresa):
+    flow = ripresa.program("ctx.call_entity('Counter', 'a/b', 'add', {'n': 1})")
+    assert ripresa("start", flow, "--id", "r", *APP).code == 0
+    ripresa.worker("--only", "double", *APP)
+    eventually(lambda: "a worker that offers Counter" in ripresa("show", "r").out)
+    assert "ripresa worker --app APP" in ripresa("show", "r").out
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])

@@ -50,8 +50,11 @@ def wait_text(wait: Wait, now: float) -> str:
 def next_steps(situation: Situation, command_line: CommandLine, now: float) -> Iterator[Line]:
     info = situation.info
     # A descendant's waits are listed only if the user has to act on them.
-    waits = [(info, wait) for wait in info.waiting_for] + [
-        (other, wait) for other in situation.awaited for wait in other.waiting_for if _is_due(wait)
+    waits = [(info, wait) for wait in _causes(situation, info)] + [
+        (run, wait)
+        for run in situation.awaited
+        for wait in _causes(situation, run)
+        if _is_due(wait)
     ]
     told = {(run.id, wait_text(wait, now)): wait for run, wait in waits}
     for (id, text), wait in list(told.items())[:_WAITS]:
@@ -75,6 +78,14 @@ def next_steps(situation: Situation, command_line: CommandLine, now: float) -> I
 
 def undriven(info: "RunInfo", command_line: CommandLine) -> Line:
     return advice("if no worker is up", command_line("resume", info.id))
+
+
+def _causes(situation: Situation, run: "RunInfo") -> Iterator[Wait]:
+    """A run's waits. One for an entity that no worker can serve is followed by the entity's own."""
+    for wait in run.waiting_for:
+        yield wait
+        if wait.kind == "entity" and wait.name in situation.unserved:
+            yield situation.unserved[wait.name]
 
 
 def _is_due(wait: Wait) -> bool:
