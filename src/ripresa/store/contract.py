@@ -191,8 +191,8 @@ class Store(Protocol):
           `needs` something is left alone unless that is in `offers`, or `offers` is None.
 
         The third part is chosen by priority, highest first. Among equal priorities the groups
-        (`group_of`) take turns, also from one claim of a worker to its next. Within a group the
-        backlog (`is_new`, and due) goes last, so that work under way never waits behind it.
+        (`group_of`) take turns, also from one claim of a worker to its next with the same offers.
+        Within a group the backlog (`is_new`, and due) goes last, behind all work under way.
         Otherwise the instance that has needed a turn for longest goes first. A message does not
         move an instance that is due already.
 

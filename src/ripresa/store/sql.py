@@ -10,7 +10,8 @@ claim reads only the rows that it takes.
 The table `labels` has a row for each label of each instance, in the order of a search.
 """
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from hashlib import blake2b
 from typing import get_args
 
@@ -75,14 +76,21 @@ class Turns:
     """Where this process's last claims stopped, so that the next one goes on from there."""
 
     def __init__(self) -> None:
-        self.last_groups: dict[int, str] = {}  # by priority
+        # Each set of offers has its own place in the round. With a shared one, claims that see only
+        # a few groups would keep pulling it back, and the groups further on would never be reached.
+        self._last_groups = defaultdict[frozenset[str] | None, dict[int, str]](dict)
         self.last_vacant = ""  # among the keys that have messages and no instance
 
-    def served(self, priority: int, group: str) -> None:
-        self.last_groups.pop(priority, None)
-        self.last_groups[priority] = group
-        if len(self.last_groups) > _REMEMBERED_PRIORITIES:
-            del self.last_groups[next(iter(self.last_groups))]
+    def last_groups(self, offers: Collection[str] | None) -> dict[int, str]:
+        """By priority, the group that had the last turn in a claim with these offers."""
+        return self._last_groups[None if offers is None else frozenset(offers)]
+
+    def served(self, offers: Collection[str] | None, priority: int, group: str) -> None:
+        last_groups = self.last_groups(offers)
+        last_groups.pop(priority, None)
+        last_groups[priority] = group
+        if len(last_groups) > _REMEMBERED_PRIORITIES:
+            del last_groups[next(iter(last_groups))]
 
 
 def waits_of(head: Head) -> str:

@@ -429,6 +429,19 @@ async def groups_take_turns_and_the_longest_waiting_goes_first(store: Store, _: 
 
 
 @_check
+async def claims_with_other_offers_do_not_cost_a_group_its_turn(store: Store, _: Backend) -> None:
+    for n in range(3):
+        await _due(store, f"a{n}", group="a", needs="start")
+        for group in "bcd":
+            await _due(store, f"{group}{n}", group=group, needs="thread")
+    taken = []
+    for _round in range(3):
+        await _claim(store, "a", limit=1, offers=["start"])
+        taken += await _claim(store, "a", limit=1, offers=["thread"])
+    assert sorted(key[:-1] for key in taken) == ["run/b", "run/c", "run/d"]
+
+
+@_check
 async def work_under_way_passes_the_backlog_and_mail_does_not(store: Store, _: Backend) -> None:
     for n in range(3):
         await _due(store, f"new{n}", 100 - n)

@@ -139,17 +139,18 @@ class PostgresStore:
     ) -> list[str]:
         in_doubt, sent = worker in self._claims_in_doubt, uptime()
         self._claims_in_doubt.add(worker)
-        turns, known = self._turns, len(self._turns.last_groups)
+        turns, last_groups = self._turns, self._turns.last_groups(offers)
+        known = len(last_groups)
         ((levels, groups, last_vacant, claimed, next_due, server_time),) = await self._write(
             "CALL claim($1, $2, $3, $4, $5, $6, $7, $8, $9, NULL, NULL, NULL)",
             *(worker.encode(), now, limit, None if among is None else wire.keys(among)),
             *(None if offers is None else wire.keys({"", *offers}), in_doubt),
-            *(wire.integers(turns.last_groups), wire.keys(turns.last_groups.values())),
+            *(wire.integers(last_groups), wire.keys(last_groups.values())),
             raw(turns.last_vacant),
         )
         turns.last_vacant = text(last_vacant)
         for index in reversed(range(len(levels) - known)):
-            turns.served(levels[index], text(groups[index]))
+            turns.served(offers, levels[index], text(groups[index]))
         self._claims_in_doubt.discard(worker)
         self._link.clock.observe(server_time, sent)
         if next_due is not None:

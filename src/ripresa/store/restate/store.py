@@ -66,7 +66,8 @@ class RestateStore:
         self._watched: set[str] = set()  # the URLs of the other processes that serve shards
         self._next_timer = inf
         self._worker_inboxes: list[str] = []
-        self._last_groups = defaultdict[str, dict[int, str]](dict)
+        # Each set of offers has its own place in the round, for the reason given in `sql.Turns`.
+        self._last_groups = defaultdict[tuple[str, frozenset[str]], dict[int, str]](dict)
         # By worker, the keys that a claim may have made it the holder of before that claim failed.
         self._unconfirmed: dict[str, list[str]] = {}
 
@@ -129,7 +130,7 @@ class RestateStore:
         among: Collection[str] | None = None,
         offers: Collection[str] | None = None,
     ) -> list[str]:
-        link, last_groups = self._link, self._last_groups[worker]
+        link, last_groups = self._link, self._last_groups[worker, frozenset(offers or ())]
         link.wants_share |= among is None
         wanted = dict.fromkeys(SHARDS) if among is None else _by_shard(among)
         offered = None if offers is None else list(offers)

@@ -103,7 +103,7 @@ class Claim:
             for group in groups:
                 fronts = [db.execute(_FRONT, (n, priority, group, share)).fetchall() for n in needs]
                 taken += self._hold(db, [row[-1] for row in islice(merge(*fronts), share)])
-            self._turns.served(priority, groups[-1])
+            self._turns.served(self._offers, priority, groups[-1])
         return taken
 
     def _needs(self, db: sqlite3.Connection) -> list[str]:
@@ -117,7 +117,7 @@ class Claim:
     ) -> list[str]:
         """The groups whose turns come next, in the order of their names and round again."""
         groups: dict[str, None] = {}
-        group = self._turns.last_groups.get(priority, "")
+        group = self._turns.last_groups(self._offers).get(priority, "")
         while len(groups) < most:
             group = min(
                 [found for n in needs for found in _column(db, _NEXT_GROUP, n, priority, group)]
