@@ -88,6 +88,7 @@ class Actor:
         self._wakeup: asyncio.Future[None] | None = None  # what the task awaits while it is idle
         self._retired = False
         self._lacks = ""  # if this is set, the instance is to be handed back for lack of it
+        self._had_slot = False  # whether it has run a step since it last woke or was taken
         self._kept_until: float | None = None  # how long it holds its instance while that is idle
         self.task: asyncio.Task[None] | None = None
         self.is_working = False  # whether it is taking a turn, or is about to
@@ -201,8 +202,12 @@ class Actor:
             return
         self._instance = None
         self._host.drop_guest()
+        # A run that has just had a slot goes to the back. One that woke for a timer, a retry or a
+        # message takes its place by age, ahead of the backlog that has built up since it began.
+        since = head.updated_at if self._had_slot else min(head.created_at, head.updated_at)
+        self._had_slot = False
         try:
-            await self._persistence.hand_back(head, lacks)
+            await self._persistence.hand_back(head, lacks, since)
         except (Overtaken, StoreError):
             self._wants_turn = True  # the next turn loads the instance, and finds who holds it
 
@@ -255,6 +260,7 @@ class Actor:
             records = written if written is turn.records else written + turn.records
             await self._witness.saw(turn.now, records, committed=persistence.version != version)
         self._dispatcher.turn_committed(turn, mail, decided_at, self._witness)
+        self._had_slot = bool(self._dispatcher.outstanding or (self._had_slot and instance.busy))
         self._notifier.turn_committed(self.key, instance, turn)
         return True
 

@@ -160,11 +160,11 @@ class Persistence:
         self.adopted |= not hold
         return True
 
-    async def hand_back(self, head: Head, needs: str) -> None:
-        """Stop holding the instance, and queue it for a worker that offers `needs`."""
+    async def hand_back(self, head: Head, needs: str, since: float) -> None:
+        """Let go, and queue the instance for a worker that offers `needs`, as due from `since`."""
         waiting_for = (Wait("worker", detail=f"its steps need {needs}"), *head.waiting_for)
         head = replace(head, status="pending", waiting_for=waiting_for, needs=needs)
-        commit = Commit(self._key, self.version, self.version + 1, head, wake_at=head.updated_at)
+        commit = Commit(self._key, self.version, self.version + 1, head, wake_at=since)
         if not await self._commits.submit(commit):
             raise Overtaken
         self.version, self.held, self.adopted = commit.version, False, True
