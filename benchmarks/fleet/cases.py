@@ -11,6 +11,7 @@ from statistics import median
 from benchmarks.fleet import app
 from benchmarks.fleet.fleet import Fleet, expect
 from benchmarks.systems.processes import eventually
+from ripresa import Runtime
 
 PROGRAMS = Path(__file__).parents[1] / "programs"
 CHAIN, SLOW = PROGRAMS / "chain.py", PROGRAMS / "slow.py"
@@ -124,6 +125,9 @@ async def remote(fleet: Fleet, sizes: Sizes):
 async def urgent(fleet: Fleet, sizes: Sizes):
     """Eight threads work through the backlog. There is room whenever one of their steps ends."""
     fleet.configure_workers('fair_by = "tenant"', "max_threads = 4")
+    # An earlier worker has recorded the setting, so the backlog is in its tenant's group at once.
+    async with Runtime(app.app, fleet.store, fair_by="tenant"):
+        pass
     web, count = await fleet.open_web(), sizes.of(100_000, 2000)
     params = {"tag": "bulk", "seconds": 0.1}
     bulk = await fleet.start_many(count, SLOW, params, labels={"tenant": "big"})

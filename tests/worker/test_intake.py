@@ -1,10 +1,16 @@
 """What a worker takes from a backlog, in which order, and what goes on while its pool is full."""
 
+from asyncio import run_coroutine_threadsafe
+
 import pytest
 from support.runs import until
 from support.waiting import parked
 
 from ripresa import Runtime
+from ripresa.protocol.instances import THREAD, key_of
+from ripresa.store.contract import Query
+from ripresa.worker import fairness, poller
+from ripresa.worker.intake import Intake
 
 CALL = 'ctx.call(ctx.params["kind"], {"name": ctx.params["name"], "gate": ctx.params["gate"]})'
 ROOM = {"work": "max_threads", "work.async": "max_tasks"}
@@ -25,6 +31,11 @@ def start(world):
 
 def handed_back(runs):
     return sum(info.status == "pending" and info.step_count > 0 for info in map(info_of, runs))
+
+
+def lacks_a_thread(run):
+    """A run that was just signalled is `pending` too, so the status does not tell."""
+    return any(wait.detail == f"its steps need {THREAD}" for wait in run.info().waiting_for)
 
 
 def info_of(run):
@@ -133,6 +144,71 @@ def test_a_process_with_no_fair_by_follows_the_store(world):
         with world.open(fair_by=setting):
             pass
         assert followed() == expected
+
+
+def test_a_web_process_hears_of_fair_by_without_waiting_to_renew_its_lease(world, monkeypatch):
+    monkeypatch.setattr(poller, "LEASE_SECONDS", 6000.0)
+    monkeypatch.setattr(poller, "_RENEW_SECONDS", 1000.0)
+    web = Runtime(store=world.store, serve=False)
+    with web, world.open(fair_by="tenant"):
+        assert until(lambda: web.fair_by) == "tenant"
+
+
+def test_a_backlog_from_before_fair_by_is_put_in_its_new_groups(world, start, monkeypatch):
+    async def take_nothing(self):
+        return None
+
+    async def groups():
+        found = await rt.worker.store.search(Query(kind="run"), 0)
+        return sorted(each.head.group for each in found)
+
+    monkeypatch.setattr(Intake, "claim", take_nothing)
+    monkeypatch.setattr(fairness, "_RUNS_AT_ONCE", 2)
+    with world.client() as web:
+        runs = [start(web, name, gate=None, labels={"tenant": name})[0].id for name in "aaaab"]
+    rt = Runtime(store=world.store, fair_by="tenant")
+    with rt:
+        expected = [*["tenant=a"] * 4, "tenant=b"]
+        until(lambda: run_coroutine_threadsafe(groups(), rt.worker.loop).result() == expected)
+    monkeypatch.undo()
+    with world.open() as worker:
+        assert [worker.get(id).wait().status for id in runs] == ["completed"] * 5
+
+
+def test_runs_that_wake_are_queued_ahead_of_a_backlog_that_has_been_tried(world, start):
+    body = """
+        ctx.wait_signal("go")
+        ctx.call("work", {"name": "woken"})
+    """
+    program, tenant = world.program("python", body), {"tenant": "a"}
+    rt = Runtime(world.app, world.store, max_threads=1, fair_by="tenant")
+    with rt, world.client() as web:
+        woken = [web.start(program, labels=tenant) for _ in range(5)]
+        for run in woken:
+            parked(run, "signal")
+        bulk = start(web, "bulk", 8, labels=tenant)
+        until(lambda: handed_back(bulk) == 5)
+        for run in woken:
+            run.signal("go")
+        until(lambda: (sum(map(lacks_a_thread, woken)), handed_back(bulk)) == (3, 7))
+        claim = rt.worker.store.claim("another", rt.worker.clock(), 3, None, [THREAD])
+        keys = run_coroutine_threadsafe(claim, rt.worker.loop).result()
+        world.release("shut")
+    assert len(keys) == 3
+    assert set(keys) < {key_of("run", run.id) for run in woken}
+
+
+def test_the_child_of_an_urgent_run_gets_the_next_free_slot(world, start):
+    with world.open(max_threads=1) as rt, world.client() as web:
+        rt.publish(world.program("python", 'ctx.call("work", {"name": "child"})'), "child")
+        start(web, "first", gate="first")
+        world.wait_for("first")
+        bulk = start(web, "bulk", 8)
+        until(lambda: handed_back(bulk) == 6)
+        web.start(world.program("python", 'ctx.spawn("child")'), priority=1)
+        until(lambda: any(each.step_count for each in rt.list(workflow="child")))
+        world.release("first")
+        assert until(lambda: world.names()[1:])[0] == "child"
 
 
 LOCKS = """

@@ -2,10 +2,15 @@
 
 from ripresa.core.turn import Restores
 from ripresa.protocol.errors import Fenced
-from ripresa.store.contract import Store
+from ripresa.store.contract import News, Store
 from ripresa.store.origin import read_origin
-from ripresa.worker.fairness import read_fair_by
+from ripresa.store.pace import Pace
+from ripresa.worker.fairness import may_change_fair_by, read_fair_by
 from ripresa.worker.state import WorkerState
+
+# Some stores always say that anything may have changed, so the reads that news causes are paced.
+_READ_GAP_SECONDS = 5.0
+_READS_AT_ONCE = 8
 
 
 class OriginWatch:
@@ -14,6 +19,16 @@ class OriginWatch:
         self._store = store
         self._state = state
         self._may_be_empty = True
+        self._reads = Pace(_READ_GAP_SECONDS, _READS_AT_ONCE)
+        self.is_stale = False  # whether news has come that calls for `follow_fair_by`
+
+    def take(self, news: News | None) -> None:
+        """A run that is started under an outdated `fair_by` waits behind other tenants' runs."""
+        if self._has_own_fair_by or self.is_stale or not may_change_fair_by(news):
+            return
+        if (now := self._state.loop.time()) >= self._reads.next_at:
+            self._reads.count(now)
+            self.is_stale = True
 
     async def refresh(self) -> None:
         """Raises `Fenced` if the store has been moved.
@@ -29,6 +44,10 @@ class OriginWatch:
             )
         if origin.restores > self._state.restores.times:
             self._state.restores = Restores(origin.restores, self._state.clock())
+        await self.follow_fair_by()
+
+    async def follow_fair_by(self) -> None:
+        self.is_stale = False
         if not self._has_own_fair_by:
             self._state.fair_by = await read_fair_by(self._store, self._state.clock())
 

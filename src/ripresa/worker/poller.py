@@ -61,6 +61,8 @@ class Poller(Struct, frozen=True):
                     await self.origin.refresh()
                     renew_at = clock() + _RENEW_SECONDS
                     await self.scopes.driven.forget_idle(store, clock(), self.registry.actors)
+                elif self.origin.is_stale:
+                    await self.origin.follow_fair_by()
                 await self._visit()
                 pause = await self.intake.claim()
                 await self._collect_replies()
@@ -82,9 +84,8 @@ class Poller(Struct, frozen=True):
     async def _wait_for_work(self, watching: Watching) -> None:
         """News that only concerns the watched instances does not cost a claim."""
         while True:
-            news = await self.store.wait_for_news()
-            watching.take(news)
-            if news is None or news.has_work:
+            news = await self._next_news(watching)
+            if news is None or news.has_work or self.origin.is_stale:
                 return
 
     async def _pause(self, watching: Watching, seconds: float) -> None:
@@ -92,8 +93,14 @@ class Poller(Struct, frozen=True):
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while True:
-                    watching.take(await self.store.wait_for_news())
+                    await self._next_news(watching)
         watching.take(_NO_NEWS)
+
+    async def _next_news(self, watching: Watching) -> News | None:
+        news = await self.store.wait_for_news()
+        watching.take(news)
+        self.origin.take(news)
+        return news
 
     async def _visit(self) -> None:
         """Give a turn to each instance that is new in a scope, to learn what it waits for."""

@@ -26,7 +26,7 @@ from ripresa.worker.commits import GroupCommit
 from ripresa.worker.deploys.interfaces import Interfaces
 from ripresa.worker.deploys.offers import Offers
 from ripresa.worker.executor import Executor
-from ripresa.worker.fairness import write_fair_by
+from ripresa.worker.fairness import regroup_backlog, write_fair_by
 from ripresa.worker.handlers.base import Handler
 from ripresa.worker.host import HostResources
 from ripresa.worker.idle import MOST_KEPT, KeptInstances
@@ -139,12 +139,14 @@ class Worker:
             self._intake,
         )
         self._polling: asyncio.Task[None] | None = None
+        self._regrouping: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
         await self.store.renew(self.id, self.clock())
         await self._origin.refresh()
-        if self.settings.serve and self.settings.fair_by is not None:
-            await write_fair_by(self.store, self.clock(), self.settings.fair_by)
+        label = self.settings.fair_by if self.settings.serve else None
+        if label is not None and await write_fair_by(self.store, self.clock(), label):
+            self._regrouping = self.spawn(regroup_backlog(self.store, self.clock, label))
         self.drive(self.settings.driven)
         self._polling = self.spawn(self._poll())
         if self.settings.clock is None:  # real time means nothing to a worker on a virtual clock
@@ -181,6 +183,8 @@ class Worker:
         tasks = [actor.task for actor in actors if actor.task is not None]
         if self._polling is not None and self._polling is not asyncio.current_task():
             tasks.append(self._polling)
+        if self._regrouping is not None:
+            tasks.append(self._regrouping)
         for actor in actors:
             actor.retire()
         for task in tasks:
