@@ -141,6 +141,29 @@ def test_a_coroutine_from_the_standby_is_not_charged_for_the_block(world, gate):
         assert (paying.result(), len(calls)) == ("paid", 1)
 
 
+def test_the_standby_repeats_no_step_that_either_worker_has_begun(world, gate):
+    app, blocking = hogging_app(gate)
+    world.app.handlers["hog"] = app.handlers["hog"]
+
+    def once(name, gate):
+        arguments = f'{{"name": "{name}", "gate": "{gate}"}}'
+        return world.program("python", f'return ctx.call("work.once", {arguments})')
+
+    with world.open(), world.client() as web:
+        before = web.start(once("before", "early"))
+        world.wait_for("before")
+        hogging = web.start(call(world, "hog"))
+        assert blocking.wait(60)
+        world.release("early")  # Its result cannot be committed until the loop is free.
+        during = web.start(once("during", "late"))
+        world.wait_for("during")
+        gate.set()
+        assert hogging.result() is True
+        world.release("late")
+        assert (before.result(), during.result()) == (None, None)
+    assert world.names() == ["before", "during"]
+
+
 def test_a_coroutine_on_the_apps_loop_cannot_end_it_and_is_waited_for_when_cancelled():
     began, events = threading.Event(), []
 

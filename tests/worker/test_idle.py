@@ -92,6 +92,26 @@ def test_a_kept_run_takes_input_from_elsewhere_and_is_let_go_at_a_stop(world, re
         assert not holders(world)
 
 
+@pytest.mark.parametrize("action", ["cancel", "force", "upgrade", "timer"])
+def test_a_kept_run_can_be_ended_and_pruned_from_elsewhere(world, monkeypatch, action):
+    monkeypatch.setattr("ripresa.worker.idle._SECONDS_PER_STEP", 300.0)
+    with world.client() as web, world.open():
+        run = web.start(world.program("python", PARKS + '\nctx.sleep(1.1)\nreturn "old"'))
+        waits_for(run, "signal")
+        assert run.drive().status == "waiting"
+        assert holders(world)
+        if action in ("cancel", "force"):
+            run.cancel(force=action == "force")
+            assert run.wait().status == "cancelled"
+        else:
+            if action == "upgrade":
+                run.upgrade(world.program("python", PARKS + '\nreturn "new"'))
+            run.signal("go")
+            assert run.result() == ("new" if action == "upgrade" else "old")
+        assert not holders(world)
+        assert until(lambda: web.prune(0)) == 1
+
+
 @pytest.mark.parametrize("knows_limit", [True, False])
 def test_a_long_queue_is_kept_only_by_a_worker_that_knows_its_limit(knows_limit):
     queue = ByHand("queue/capability/work")
