@@ -82,6 +82,36 @@ def test_what_was_open_at_a_fork_is_refused_in_the_child(script):
     assert (parent, after_closing) == ("1", "2")
 
 
+def test_a_child_can_neither_use_nor_close_its_parents_async_runtime(script):
+    refusal, closed, parent = script("""
+        import asyncio
+        wait = asyncio.new_event_loop().run_until_complete
+        rt = wait(ripresa.Runtime().__aenter__())
+        wait(rt.run(PROGRAM))
+        in_child(lambda: asyncio.run(rt.run(PROGRAM)))
+        in_child(lambda: asyncio.run(rt.__aexit__()))
+        print(os.listdir(".ripresa/ripresa.db-workers") == [rt.worker.id], wait(rt.run(PROGRAM, 1)))
+        wait(rt.__aexit__())
+    """)
+    assert "opened before this process forked" in refusal
+    assert (closed, parent) == ("None", "True 1")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux names sockets without a file")
+def test_a_child_does_not_keep_the_socket_for_its_parents_notices(script):
+    printed = script("""
+        import psutil
+        listening = lambda: sum(
+            each.laddr.startswith("@ripresa-") for each in psutil.Process().net_connections("unix")
+        )
+        with ripresa.Runtime():
+            while not listening():
+                time.sleep(0.01)
+            in_child(listening)
+    """)
+    assert printed == ["0"]
+
+
 def test_a_project_uses_the_app_that_its_host_has_imported(script, tmp_path):
     (tmp_path / "app.py").write_text("import ripresa\napp = ripresa.App()")
     (tmp_path / "ripresa.toml").write_text("app = 'app.py'\n[roles.r]\ncommand = ['true']")

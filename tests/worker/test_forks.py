@@ -19,8 +19,9 @@ app = App()
 
 @app.capability
 def fork():
+    worker = runtime.worker.id
     if not os.fork():
-        print(os.getpid(), runtime.worker.id, flush=True)
+        print(os.getpid(), worker, flush=True)
     time.sleep(120)
 
 runtime = Runtime(app, sys.argv[1])

@@ -11,6 +11,11 @@ from ripresa.util import loops
 
 T = TypeVar("T")
 
+FORKED = (
+    "the runtime was opened before this process forked, and did not come along:"
+    " make no call on it before the fork, or make those in a `with` block that ends"
+)
+
 
 class LoopThread:
     def __init__(self) -> None:
@@ -34,10 +39,7 @@ class LoopThread:
         if self._loop.is_closed():
             raise RipresaError("the runtime is closed")
         if self._process != os.getpid():
-            raise RipresaError(
-                "the runtime was opened before this process forked, and did not come along:"
-                " make no call on it before the fork, or make those in a `with` block that ends"
-            )
+            raise RipresaError(FORKED)
         if self.is_current:
             raise RipresaError("an async capability cannot make blocking calls to its own runtime")
         future = asyncio.run_coroutine_threadsafe(call(), self._loop)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Self
 from ripresa.app import App
 from ripresa.client.arguments import Policies, checked, policies_of, several
 from ripresa.client.client import Client
+from ripresa.client.loop_thread import FORKED
 from ripresa.guests.pool import GuestPool
 from ripresa.protocol.artifact import Language
 from ripresa.protocol.durations import Duration, seconds
@@ -31,6 +32,7 @@ from ripresa.store.contract import Store
 from ripresa.store.encryption import keyring_from_environment, with_keys
 from ripresa.store.locations import is_url, open_store
 from ripresa.telemetry.switch import open_observer
+from ripresa.util import forks
 from ripresa.worker.app_loop import AppLoop
 from ripresa.worker.deploys.offers import Offers
 from ripresa.worker.narrowing import narrowed
@@ -110,13 +112,15 @@ class Runtime(Client):
         self._programs = Programs(self.app, self.limits, self.policies, self._prewarm)
         self._unmatched = Reporter(self.app, self.policies)
         self._opened: Worker | None = None
+        self._fork_depth = forks.depth  # of the process that opened it
         self._closing = AsyncExitStack()
-        self._local = Local(self._programs, self._unmatched, lambda: self._opened)
+        self._local = Local(self._programs, self._unmatched, self._own_worker)
         super().__init__(LocalTransport(self._local))
 
     async def __aenter__(self) -> Self:
-        if self._opened is not None:
+        if self._own_worker() is not None:
             raise RipresaError("the runtime is open already")
+        self._fork_depth = forks.depth
         async with AsyncExitStack() as stack:
             observer = open_observer(self.metrics, self.app.redact, stack)
             store = await self._open_store()
@@ -141,6 +145,8 @@ class Runtime(Client):
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        if self._is_inherited:  # Closing would end the parent's lease and its guests.
+            return
         try:
             await self._closing.aclose()
         finally:
@@ -211,6 +217,15 @@ class Runtime(Client):
     def worker(self) -> Worker:
         """For the test kit and for tests. It is not a stable API."""
         return self._local.worker
+
+    @property
+    def _is_inherited(self) -> bool:
+        return self._opened is not None and self._fork_depth != forks.depth
+
+    def _own_worker(self) -> Worker | None:
+        if self._is_inherited:
+            raise RipresaError(FORKED)
+        return self._opened
 
     def _may_have_standby(self) -> bool:
         # An S3 store takes one writer, and a standby's threads would break a lowered limit.

@@ -22,6 +22,7 @@ from pathlib import Path
 from ripresa.store.contract import News
 from ripresa.store.news import QUICKEST_POLL_SECONDS, NewsExchange
 from ripresa.store.sqlite.presence import Presence
+from ripresa.util import forks
 
 _SLOWEST_POLL_SECONDS = 0.25
 _NOTICE_BYTES = 2048
@@ -29,12 +30,28 @@ _NOTICES_AT_ONCE = 1024
 _HAS_ABSTRACT_NAMES = sys.platform == "linux"
 
 
+class _Socket(socket.socket):
+    """No forked child keeps it. One that did would keep its name bound, and never read from it."""
+
+    def __init__(self) -> None:
+        super().__init__(socket.AF_UNIX, socket.SOCK_DGRAM)
+        self.setblocking(False)
+        forks.private_descriptors.add(self.fileno())
+
+    def close(self) -> None:
+        forks.private_descriptors.discard(self.fileno())
+        super().close()
+
+    # If it were collected unclosed, its number would stay private when another file gets it.
+    __del__ = close
+
+
 class Notices:
     def __init__(self, file: os.stat_result, presence: Presence, now: Callable[[], float]) -> None:
         self._store = f"{file.st_dev}:{file.st_ino}"  # each process may have another path
         self._presence = presence
         self._loop = asyncio.get_running_loop()
-        self._sender = _new_socket()
+        self._sender = _Socket()
         self._listeners: dict[str, socket.socket] = {}
         self._is_deaf = False  # whether a worker here has no socket
         self._is_unheard = False  # whether the last notice could not reach some live worker
@@ -61,7 +78,7 @@ class Notices:
         self._listeners.clear()
 
     def _listen(self, worker: str) -> None:
-        listener = self._listeners[worker] = _new_socket()
+        listener = self._listeners[worker] = _Socket()
         try:
             listener.bind(self._address(worker))
         except OSError:
@@ -91,7 +108,7 @@ class Notices:
         except BlockingIOError:
             # That worker is behind with its notices. Those that it has not read count against the
             # sender's buffer, so a new socket keeps it from blocking the notices to the others.
-            fresh = _new_socket()
+            fresh = _Socket()
             self._sender.close()
             self._sender = fresh
             with suppress(OSError):
@@ -108,9 +125,3 @@ class Notices:
 
     def _digest(self, worker: str) -> bytes:
         return hashlib.sha256(f"{self._store}:{worker}".encode()).digest()
-
-
-def _new_socket() -> socket.socket:
-    made = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
-    made.setblocking(False)
-    return made
