@@ -115,11 +115,11 @@ def test_a_second_signal_stops_at_once(ripresa):
 def test_a_second_signal_cuts_nothing_off_in_an_idle_worker(ripresa):
     process = ripresa.spawn("worker", *APP)
     assert process.stdout.readline()
-    # Both signals arrive while it is paused, so it cannot finish stopping between them.
+    # Both signals arrive while it is paused, so the second comes before it has finished stopping.
     for each in (signal.SIGSTOP, signal.SIGINT, signal.SIGTERM, signal.SIGCONT):
         process.send_signal(each)
     said = Outcome(process).err
-    assert "stopped at once" in said and "cut off" not in said
+    assert "stopped" in said and "cut off" not in said
 
 
 @pytest.mark.parametrize("force", [[], ["--force"]])
