@@ -9,7 +9,7 @@ from support.waiting import parked
 from ripresa import Runtime
 from ripresa.protocol.instances import THREAD, key_of
 from ripresa.store.contract import Query
-from ripresa.worker import fairness, poller
+from ripresa.worker import fairness, poller, reserve
 from ripresa.worker.intake import Intake
 
 CALL = 'ctx.call(ctx.params["kind"], {"name": ctx.params["name"], "gate": ctx.params["gate"]})'
@@ -67,6 +67,24 @@ def test_the_next_free_slot_goes_past_a_backlog(world, start, kind, why):
         until(lambda: rt.get(run.id).info().step_count)
         world.release("first")
         assert until(lambda: world.names()[1:]) == ["next"]
+
+
+def test_more_tenants_than_a_worker_keeps_all_get_turns(world, start, monkeypatch):
+    monkeypatch.setattr(reserve, "_MOST_GROUPS", 2)
+    monkeypatch.setattr(reserve, "_SECONDS", 0.01)
+
+    def settled():
+        return handed_back(runs) == len(runs) - len(world.names()) - 2
+
+    with world.open(fair_by="tenant", max_threads=1), world.client() as web:
+        runs = []
+        for tenant in "abc":
+            for gate in (f"{tenant}{n}" for n in range(8)):
+                runs += start(web, gate, gate=gate, labels={"tenant": tenant})
+        for count in range(1, 10):
+            until(lambda count=count: len(world.names()) == count and settled())
+            world.release(world.names()[-1])
+        assert {name[0] for name in world.names()} == set("abc")
 
 
 def test_an_urgent_fan_out_gets_every_slot_of_a_burst(world, start):

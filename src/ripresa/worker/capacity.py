@@ -7,6 +7,8 @@ from msgspec import Struct
 
 from ripresa.core.turn import Effect
 
+_REMEMBERED_GROUPS = 10_000
+
 
 class Applicant(Protocol):
     """An instance that asks for room. If it is refused, it is poked when it should ask again."""
@@ -39,12 +41,18 @@ class Slots:
         # Those who wait, by priority and then by group, with whoever is next at the front.
         self._lines: dict[int, OrderedDict[str, OrderedDict[Applicant, None]]] = {}
         self._last_group = ""
+        # For each group, the count of releases when it last got a slot that it had waited for.
+        self.served: OrderedDict[str, int] = OrderedDict()
 
     def take(self, applicant: Applicant, effect: Effect) -> bool:
         if applicant in self.kept:
             self.kept[applicant] -= 1
             if not self.kept[applicant]:
                 del self.kept[applicant]
+            self.served[effect.group] = self.releases
+            self.served.move_to_end(effect.group)
+            if len(self.served) > _REMEMBERED_GROUPS:
+                self.served.popitem(last=False)
         elif self.free:
             self.free -= 1
             self._last_group = effect.group

@@ -63,7 +63,10 @@ class Reserve:
             place = places[actor]
             ranks[actor] = -place.priority, ahead[place.priority, place.group]
             ahead[place.priority, place.group] += 1
-        in_order = sorted(ranks, key=ranks.__getitem__)
+        # Of more groups than can stay, those that have gone longest without a slot do. By seniority
+        # alone, the groups with the oldest backlogs would keep all the others out.
+        served = self.slots.served
+        in_order = sorted(ranks, key=lambda each: (ranks[each], served.get(places[each].group, 0)))
         groups = sum(ranks[each] == ranks[in_order[0]] for each in in_order[:_MOST_GROUPS])
         return in_order[max(self._size, groups) :]
 
