@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import random
 import time
 from pathlib import Path
 
@@ -30,9 +31,9 @@ async def pid() -> int:
 
 
 @app.capability("slow")
-def slow(tag: str, seconds: float) -> str:
+def slow(tag: str, seconds: float, spread: float = 0) -> str:
     began = time.time()
-    time.sleep(seconds)
+    time.sleep(seconds + random.uniform(-spread, spread))
     note(tag, began)
     return tag
 

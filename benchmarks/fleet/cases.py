@@ -129,7 +129,8 @@ async def urgent(fleet: Fleet, sizes: Sizes):
     async with Runtime(app.app, fleet.store, fair_by="tenant"):
         pass
     web, count = await fleet.open_web(), sizes.of(100_000, 2000)
-    params = {"tag": "bulk", "seconds": 0.1}
+    # Steps of one length would all end together, so a run that just missed them would measure that.
+    params = {"tag": "bulk", "seconds": 0.1, "spread": 0.05}
     bulk = await fleet.start_many(count, SLOW, params, labels={"tenant": "big"})
     bulk_ids = {each.id for each in bulk}
     await fleet.start_two_workers()
