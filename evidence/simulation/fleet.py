@@ -125,4 +125,6 @@ class Fleet:
     def _boot(self, slot: _Slot) -> None:
         slot.process = Process(self._world, next(self._names), slot.serves, slot.release, slot.only)
         self.processes.append(slot.process)
-        self._world.audit.permits.boot(slot.process.name, slot.release.quotas, slot.serves)
+        self._world.audit.permits.boot(
+            slot.process.name, slot.release.quotas, slot.serves, slot.only
+        )

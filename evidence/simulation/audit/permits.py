@@ -35,12 +35,14 @@ class Permits:
         self._history = history
         self._queues: dict[str, _Queue] = defaultdict(_Queue)
         self._workers: dict[str, Quotas] = {}
+        self._only: dict[str, tuple[str, ...]] = {}  # empty for one that offers everything
         self._deployed: set[Quotas] = set()
         self._waited_for: dict[str, set[str]] = defaultdict(set)  # by each run, at any time
         self._ancestors: dict[str, set[str]] = defaultdict(set)  # up to the first detached one
 
-    def boot(self, process: str, quotas: Quotas, serves: bool) -> None:
+    def boot(self, process: str, quotas: Quotas, serves: bool, only: tuple[str, ...]) -> None:
         self._deployed.add(quotas)
+        self._only[process] = only
         if serves:
             self._workers[process] = quotas
 
@@ -76,7 +78,7 @@ class Permits:
                 for run in reply.by:
                     self._waited_for[name_of(run)].add(name_of(to))
             elif reply.token:
-                self._grant(name, Address(to, reply.token), self._workers.get(process), at)
+                self._grant(name, Address(to, reply.token), self._quotas_of(process, name), at)
 
     def last_runs(self, runs: Collection[str]) -> list[str]:
         """Those among these that have waited for none of the others."""
@@ -95,6 +97,13 @@ class Permits:
             for run in queue.holders.values()
             if run not in live
         ]
+
+    def _quotas_of(self, process: str, queue: str) -> Quotas | None:
+        """A worker knows nothing of the limit of a capability that it does not offer."""
+        kind, name = queue.split("/", 1)
+        only = self._only[process]
+        is_left_out = kind == "capability" and bool(only) and name not in only
+        return None if is_left_out else self._workers.get(process)
 
     def _take(self, queue: _Queue, message: InboxMessage, at: float) -> None:
         match message:

@@ -48,6 +48,18 @@ class Limited(ByHand):
         return order
 
 
+def test_a_worker_without_the_capability_leaves_a_disputed_limit_to_one_that_has_it():
+    queue = Limited(Quota(5))
+    assert queue.grants(queue.request("a")) == ["a"]
+    queue.quota = Quota(1)
+    del queue.host.handlers["work"]
+    assert queue.grants(queue.request("b")) == []
+    assert (queue.instance.head.needs, queue.instance.wake_at) == ("work", queue.now)
+    queue.deploy(Quota(2))
+    assert queue.grants() == ["b"]
+    assert queue.instance.head.needs == ""
+
+
 def test_a_holder_that_asks_again_within_the_period_takes_no_allowance_for_good():
     queue = Limited(per_tenant(rate=2, period_seconds=10.0))
     for _ in range(2):

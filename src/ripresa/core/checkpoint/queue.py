@@ -58,6 +58,7 @@ class Queue(Checkpointed):
         self._news: Table[Awaited] = self.table("news", Awaited)
         self._news_due: Table[float] = self.table("news due", float)
         self.knows_limit = False  # Whether the app that took the last turn declares the limit.
+        self._needs = ""  # The capability that a worker must offer to take the next turn.
         self._permits = Permits(self)
         self._arranged = self._current_limit()  # The limit that the line and the counts follow.
         self._permits.count_by(self._arranged.label)
@@ -121,7 +122,7 @@ class Queue(Checkpointed):
                 Wait("queue", id=name_of(run))
                 for run in islice(self._permits.holders.values(), _LISTED_HOLDERS)
             ]
-        return self.make_head("waiting", waits)
+        return replace(self.make_head("waiting", waits), needs=self._needs)
 
     def _is_empty(self) -> bool:
         return not (self._waiting or self._permits)
@@ -178,7 +179,10 @@ class Queue(Checkpointed):
 
     def _admit(self, turn: Turn) -> bool:
         """Grant the permits that there is room for. Return whether another turn is needed now."""
-        permits = self._permits
+        permits, self._needs = self._permits, ""
+        kind, name = self.name.split("/", 1)
+        lacks_capability = turn.host.drives and kind == "capability" and not self.knows_limit
+        may_decide = turn.host.drives and not lacks_capability
         for _ in range(_GRANTS_PER_TURN):
             if not self._waiting:
                 return False
@@ -187,9 +191,10 @@ class Queue(Checkpointed):
             if asked is None:
                 return False
             has_room = permits.has_room(limit)
-            if not turn.host.drives and not self._agrees(asked, limit, has_room):
+            if not may_decide and not self._agrees(asked, limit, has_room):
                 # The stored limit and the sender's disagree, and either may be the newer one. A
-                # worker has to decide.
+                # worker that has the capability has to decide.
+                self._needs = name if lacks_capability else ""
                 return True
             if not has_room:
                 return False
