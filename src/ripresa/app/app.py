@@ -38,6 +38,13 @@ Rate: TypeAlias = tuple[int, Duration]
 class App(Registry):
     """All that the host offers to programs."""
 
+    def workflow(self, function: F, /) -> F:
+        """Offer a function as a workflow. It runs in the sandbox, with what it reaches."""
+        name = workflow_name(function.__name__)
+        self.workflows[name] = function
+        self.declare(function, "workflow", name)
+        return function
+
     @overload
     def capability(self, name: F, /) -> F: ...
 
@@ -94,6 +101,7 @@ class App(Registry):
         def register(function: F) -> F:
             known_as = capability_name(function.__name__ if name is None else name)
             self.add_handler(known_as, Capability(known_as, function, options))
+            self.declare(function, "capability", known_as)
             return function
 
         return register
@@ -139,6 +147,7 @@ class App(Registry):
             self.add_handler(
                 entity_handler(known_as), EntityClass(known_as, kind, options, self.handlers)
             )
+            self.declare(kind, "entity", known_as)
             return kind
 
         return register
@@ -165,6 +174,7 @@ class App(Registry):
         def register(kind: C) -> C:
             for known_as, handler in handlers_of(name, kind, phases, options).items():
                 self.add_handler(known_as, handler)
+            self.declare(kind, "machine", name)
             return kind
 
         return register

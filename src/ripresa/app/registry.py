@@ -25,6 +25,10 @@ class Registry:
         """Runs with different values of the label `fair_by` take turns. By default workflows do."""
         self.fair_by = checked_fair_by(fair_by)
         self.handlers: dict[str, Handler] = {}
+        self.workflows: dict[str, Callable[..., Any]] = {}
+        # The kind and name of each function or class that is registered, by its address. The object
+        # is kept too, so that the address stays its own.
+        self._declared: dict[int, tuple[object, str, str]] = {}
         self.admissions: dict[str, Admission] = {}
         self.repos: dict[str, Repo] = {}
         self.roles: dict[str, Role] = {}
@@ -52,6 +56,14 @@ class Registry:
         if isinstance(handler, EntityClass):
             return handler.signatures.get(operation or "")
         return handler.signature if isinstance(handler, Capability) else None
+
+    def declare(self, definition: object, kind: str, name: str) -> None:
+        self._declared.setdefault(id(definition), (definition, kind, name))
+
+    def declared(self, definition: object) -> tuple[str, str] | None:
+        """The kind and name under which a function or class is registered, if it is."""
+        found = self._declared.get(id(definition))
+        return found[1:] if found else None
 
     def protect(self, *paths: str | os.PathLike[str]) -> None:
         """Refuse any change to a repo that would touch these files of the host."""

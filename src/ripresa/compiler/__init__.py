@@ -99,7 +99,7 @@ def _compile(program: Path | Source, limits: Limits) -> tuple[Artifact, Compilat
         fix = "make it smaller, or raise the limit"
         problem = Diagnostic("too-large", too_large(limits), program.entry, 1, 1, fix=fix)
         return Artifact(program, program.digest(), Manifest(), (), (problem,), b""), None
-    compilation = Compilation(program.language, program.entry, program.files.get)
+    compilation = Compilation(program.language, program.entry, program.files.get, program.function)
     return compilation.artifact(program), compilation
 
 

@@ -54,8 +54,11 @@ class Scope:
 class Mapper(Generic[Tree]):
     """The base of each language's mapper, which turns one file's syntax tree into the IR."""
 
-    def __init__(self, file: FilePlan[Tree], bundle: Callable[[str], bool]) -> None:
+    def __init__(
+        self, file: FilePlan[Tree], bundle: Callable[[str], bool], entry_function: str = ""
+    ) -> None:
         """`bundle(path)` adds that file to the program, and says whether there is one."""
+        self.entry_function = entry_function  # as `Source.function`
         self.file = file
         self.bundle = bundle
         self.diagnostics: list[Diagnostic] = []

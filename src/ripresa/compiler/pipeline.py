@@ -31,10 +31,14 @@ class Compilation:
     """One compilation. The constructor parses the entry and all that it imports, each file once."""
 
     def __init__(
-        self, language: Language, entry: str, text_of: Callable[[str], str | None]
+        self,
+        language: Language,
+        entry: str,
+        text_of: Callable[[str], str | None],
+        function: str = "",
     ) -> None:
-        self.source = Source(language, entry, {})
-        self.plan: Plan[Any] = Plan(entry, {})
+        self.source = Source(language, entry, {}, function=function)
+        self.plan: Plan[Any] = Plan(entry, {}, function)
         self.modules: dict[str, ir.Module] = {}
         self.diagnostics: list[Diagnostic] = []
         # Set by `artifact`, and kept for the views.
@@ -64,7 +68,7 @@ class Compilation:
             )
             mapper: Mapper[Any] = getattr(
                 self._front_end("mapping"), _MAPPERS[self.source.language]
-            )(file, self._bundle)
+            )(file, self._bundle, self.source.function)
             module = self.modules[path] = mapper.module()
             file.old_fork_sites = old_fork_sites(module, is_entry=path == self.plan.entry)
             self.diagnostics += mapper.diagnostics

@@ -45,6 +45,7 @@ class FilePlan(SourceFile, Generic[Tree]):
 class Plan(Generic[Tree]):
     entry: str
     files: dict[str, FilePlan[Tree]]  # by path, the entry first
+    function: str = ""  # as in `Source`
 
 
 def python_position(node: Located) -> Position:

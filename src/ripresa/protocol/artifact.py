@@ -23,9 +23,15 @@ class Source(Struct, frozen=True):
     entry: str
     files: dict[str, str]  # by path from the entry's folder; LF line ends, no BOM
     format: int = ARTIFACT_FORMAT
+    # For a workflow that was taken from an app, the entry's function that is called in place of
+    # `run`. The paths then start at the folder from which the app imports its modules.
+    function: str = ""
 
     def digest(self) -> str:
-        return sha256(msgspec.json.encode(self, order="sorted")).hexdigest()
+        fields = msgspec.structs.asdict(self)
+        if not self.function:  # A program file keeps the hash that it had in format 1.
+            del fields["function"]
+        return sha256(msgspec.json.encode(fields, order="sorted")).hexdigest()
 
 
 class Manifest(Struct, frozen=True, cache_hash=True):

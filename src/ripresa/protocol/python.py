@@ -7,6 +7,9 @@ from typing import NamedTuple
 GUARD = "__run__"
 # The package that holds a program's files.
 PACKAGE = "__program__"
+# The decorator that stands in for the app's own in the source of a workflow, as in
+# `@__declared__("capability", "charge")`. It gives the kind and the name of what it decorates.
+DECLARED = "__declared__"
 
 
 class Lowered(NamedTuple):
@@ -18,6 +21,7 @@ class Lowered(NamedTuple):
     old_fork_sites: dict[tuple[str, int, int], str]
     modules: list[str]  # which of `MODULES` the guest must load
     codecs: list[str]  # the text codecs that the program's source names
+    function: str = ""  # as in `Source`
 
 
 def _names(text: str) -> frozenset[str]:
@@ -35,7 +39,7 @@ MODULES = _names("""
     enum fnmatch fractions functools graphlib hashlib heapq hmac html html.entities html.parser io
     ipaddress itertools json json.decoder json.encoder keyword logging math numbers operator pathlib
     pprint random re reprlib ripresa ripresa.program secrets shlex statistics string struct textwrap
-    time tomllib types typing unicodedata urllib urllib.parse uuid zlib zoneinfo
+    pydantic time tomllib types typing unicodedata urllib urllib.parse uuid zlib zoneinfo
 """)
 
 _CAPABILITY = "do this in a capability, and reach it with ctx.call"

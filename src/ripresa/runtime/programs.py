@@ -12,6 +12,7 @@ from ripresa.app import App
 from ripresa.client.errors import InvalidProgram
 from ripresa.client.request import Program
 from ripresa.compiler import compile_file, compile_source, views_of
+from ripresa.compiler.python.extract import extract
 from ripresa.protocol.artifact import Artifact, Diagnostic, Language, Profile, Source
 from ripresa.protocol.errors import NotFound, Refused
 from ripresa.protocol.limits import Limits
@@ -51,6 +52,7 @@ class Programs:
         self._admitted: Cache[tuple[str, Profile, bytes], None] = Cache(_CACHED_CASES)
         # Those that passed only because other workers offer names that this app lacks.
         self._admitted_until: Cache[tuple[str, Profile, bytes], float] = Cache(_CACHED_CASES)
+        self._sources: dict[Callable[..., object], Source] = {}
         self._compiling = asyncio.Lock()
         self._views: Cache[str, Views] = Cache(_VIEWED_BYTES)
         self._deriving = asyncio.Lock()
@@ -102,11 +104,21 @@ class Programs:
             return views
 
     async def load(self, worker: Worker | None, program: Program) -> Artifact:
+        if callable(program):
+            program = self._extracted(program)
         if not isinstance(program, str):
             return self._cached(program) or await self._compile(program)
         if worker is None:
             raise _unpublished(program)
         return (await published(worker, program))[0]
+
+    def _extracted(self, function: Callable[..., object]) -> Source:
+        if function not in self._sources:
+            source, problems = extract(function, self.app.declared)
+            if problems:
+                raise InvalidProgram(source, problems)
+            self._sources[function] = source
+        return self._sources[function]
 
     async def _compile(self, program: Path | Source | Artifact) -> Artifact:
         async with self._compiling:

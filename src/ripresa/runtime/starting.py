@@ -96,7 +96,7 @@ def machine_named(
 
 def default_name(artifact: Artifact) -> str:
     """The workflow that a program's runs are listed under: its file's name, with no suffix."""
-    return os.path.splitext(artifact.source.entry)[0]
+    return artifact.source.function or os.path.splitext(artifact.source.entry)[0]
 
 
 async def _message(

@@ -1,4 +1,4 @@
-"""Maps Python's imports to the IR, and adds the files of relative ones to the program."""
+"""Maps Python's imports to the IR, and adds the files that they name to the program."""
 
 import ast
 import posixpath
@@ -17,10 +17,12 @@ def imported(
     at = python_position(alias)
     if isinstance(statement, ast.Import):
         name = alias.name if alias.asname else alias.name.partition(".")[0]
-        return alias.asname or name, ir.Import(at, name)
+        is_own = mapper.entry_function and _find(mapper, alias.name)
+        return alias.asname or name, ir.Import(at, name, _find(mapper, name) if is_own else None)
     dotted = "." * statement.level + (statement.module or "")
     module = ir.Import(at, dotted)
-    if statement.level:
+    # A workflow's files import each other as they do in the app, which may be by absolute names.
+    if statement.level or (mapper.entry_function and _find(mapper, dotted)):
         module.path = _find(mapper, dotted)
         member = f"{dotted}.{alias.name}" if statement.module else dotted + alias.name
         if alias.name != "*" and (path := _find(mapper, member)):
@@ -41,6 +43,8 @@ def package_of(path: str) -> tuple[str, str] | None:
 
 def _stem(importer: str, dotted: str) -> str:
     names = dotted.lstrip(".")
+    if names == dotted:
+        return dotted.replace(".", "/")
     upward = [".."] * (len(dotted) - len(names) - 1)
     parts = [posixpath.dirname(importer), *upward, *names.split(".")]
     return posixpath.normpath(posixpath.join(*parts))

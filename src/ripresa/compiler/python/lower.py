@@ -47,7 +47,8 @@ def lower(plan: Plan[ast.Module]) -> bytes:
         old_fork_sites |= {(path, at[2], at[3]): site for at, site in file.old_fork_sites.items()}
     modules = sorted(name for name in MODULES if name.partition(".")[0] in imported)
     codecs = sorted({normalize_encoding(text.lower()) for text in texts} & _CODECS)
-    return marshal.dumps(tuple(Lowered(plan.entry, code, old_fork_sites, modules, codecs)))
+    lowered = Lowered(plan.entry, code, old_fork_sites, modules, codecs, plan.function)
+    return marshal.dumps(tuple(lowered))
 
 
 def _packages(node: ast.stmt) -> list[str]:

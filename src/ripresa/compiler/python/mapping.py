@@ -16,7 +16,8 @@ class PythonMapper(ExpressionMapper):
         self.resolve_names()
         names = self.top.variables
         package = package_of(self.file.path)
-        return ir.Module(self.file, body, names, names, names.get("run"), self.stars, package)
+        run = names.get(self.entry_function or "run")
+        return ir.Module(self.file, body, names, names, run, self.stars, package)
 
     def on_Expr(self, node: ast.Expr, at: Position) -> ir.Node:
         return self.map(node.value)

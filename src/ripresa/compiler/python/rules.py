@@ -82,11 +82,14 @@ class _FileRules:
         elif isinstance(node, ast.Import):
             for alias in node.names:
                 package = alias.name.partition(".")[0]
-                self._bind(alias.asname or package, alias.name if alias.asname else package)
+                meaning = alias.name if alias.asname else package
+                is_own = alias.name in self.file.imports
+                self._bind(alias.asname or package, None if is_own else meaning)
         elif isinstance(node, ast.ImportFrom):
             for alias in node.names:
-                meaning = None if node.level else f"{node.module}.{alias.name}"
-                self._bind(alias.asname or alias.name, meaning)
+                is_own = bool(node.level) or node.module in self.file.imports
+                meaning = f"{node.module}.{alias.name}"
+                self._bind(alias.asname or alias.name, None if is_own else meaning)
         elif isinstance(node, _DEFINITIONS + _CAPTURES) and node.name:
             self._bind(node.name, None)
 
@@ -112,7 +115,7 @@ class _FileRules:
         return sorted(found, key=lambda diagnostic: (diagnostic.line, diagnostic.column))
 
     def _module(self, node: ast.stmt | ast.alias, module: str) -> Iterator[Diagnostic]:
-        if module not in MODULES:
+        if module not in MODULES and module not in self.file.imports:
             yield self._refused(node, "refused-import", module, instead_of_module(module))
 
     def _member(self, node: ast.expr | ast.alias, module: str, name: str) -> Iterator[Diagnostic]:

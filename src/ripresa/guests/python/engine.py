@@ -126,7 +126,7 @@ class Execution:
         self._open = True
 
         def main() -> Any:
-            entry = self._namespace.load(engine.bundle.entry).run
+            entry = getattr(self._namespace.load(engine.bundle.entry), engine.bundle.function)
             code = getattr(entry, "__code__", None)
             run.root.place = f"{code.co_filename}:{code.co_firstlineno}" if code else engine.entry
             return entry(engine.context_class(run, begin))

@@ -59,6 +59,10 @@ def _load_codecs(names: list[str]) -> None:
 for _name in _ALWAYS_LATE:
     import_module(_name)
 _load_codecs(_COMMON_CODECS)
+_pydantic = import_module("pydantic")
+for _name in _pydantic.__all__:
+    getattr(_pydantic, _name)
+_pydantic.create_model("Warm", text=(str, ""))
 
 
 def _add_hidden_settings(settings: Settings, name: str, module: Any) -> None:

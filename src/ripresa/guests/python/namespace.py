@@ -7,6 +7,7 @@ from importlib.util import resolve_name
 from types import CodeType, ModuleType
 from typing import Any, NoReturn
 
+from ripresa.guests.python.declarations import declared
 from ripresa.guests.python.failures import TEXT_LENGTH, clipped
 from ripresa.guests.python.guard import Guard
 from ripresa.guests.python.library import Library
@@ -14,6 +15,7 @@ from ripresa.guests.python.run import GuestRun
 from ripresa.guests.python.settings import Setting
 from ripresa.guests.python.sharing import checked
 from ripresa.protocol.python import (
+    DECLARED,
     GUARD,
     PACKAGE,
     REFUSED_BUILTINS,
@@ -34,6 +36,7 @@ _BUILTINS = {
     **{name: value for name, value in vars(builtins).items() if not name.startswith("_")},
     **{name: _refusal(name) for name in REFUSED_BUILTINS},
     "__build_class__": builtins.__build_class__,
+    DECLARED: declared,
     "setattr": checked(setattr),
     "delattr": checked(delattr),
 }
@@ -44,12 +47,17 @@ class Bundle:
 
     def __init__(self, program: Lowered) -> None:
         self.entry = _module_name(program.entry)
+        self.function = program.function or "run"
+        self.has_absolute_imports = bool(program.function)
         self.code: dict[str, CodeType] = {}
         self.packages = {PACKAGE}
         for path, code in program.code.items():
             self.code[_module_name(path)] = code
             folders = path.split("/")[:-1]
             self.packages |= {".".join([PACKAGE, *folders[: n + 1]]) for n in range(len(folders))}
+
+    def has(self, name: str) -> bool:
+        return name in self.code or name in self.packages
 
 
 def _module_name(path: str) -> str:
@@ -145,21 +153,26 @@ class Namespace:
         self, name: str, scope: Any = None, _: Any = None, fromlist: Any = None, level: int = 0
     ) -> ModuleType:
         if level:
-            name = resolve_name("." * level + name, scope["__package__"])
-            module = self.load(name)
-            for item in fromlist or ():
-                child = f"{name}.{item}"
-                bundled = child in self._bundle.code or child in self._bundle.packages
-                if bundled and not hasattr(module, item):
-                    self.load(child)
-            return module
+            return self._load_with(resolve_name("." * level + name, scope["__package__"]), fromlist)
         # An import statement passes a tuple or None. A list comes from C code, such as `strptime`,
         # which ignores the result and takes the real module from `sys.modules`.
         if type(fromlist) is list:
             __import__(name)
             return ModuleType(name)
+        top = name.partition(".")[0]
+        if self._bundle.has_absolute_imports and self._bundle.has(f"{PACKAGE}.{top}"):
+            module = self._load_with(f"{PACKAGE}.{name}", fromlist)
+            return module if fromlist else self.load(f"{PACKAGE}.{top}")
         module = self._copy_of(name)
-        return module if fromlist else self._copy_of(name.partition(".")[0])
+        return module if fromlist else self._copy_of(top)
+
+    def _load_with(self, name: str, fromlist: Any) -> ModuleType:
+        """Load one of the program's modules, and those of its children that an import names."""
+        module = self.load(name)
+        for item in fromlist or ():
+            if self._bundle.has(f"{name}.{item}") and not hasattr(module, item):
+                self.load(f"{name}.{item}")
+        return module
 
     def print(
         self,
