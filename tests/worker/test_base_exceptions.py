@@ -69,11 +69,32 @@ def test_a_task_that_a_step_started_does_not_stop_the_workers_own_loop(world, ki
         assert run.wait().error.type == kind.__name__
 
 
+def test_an_error_in_a_busy_worker_is_never_taken_for_a_stop(world):
+    app, attempts = App(), []
+
+    @app.capability
+    async def fail(number: int):
+        attempts.append(number)
+        await asyncio.sleep(number % 7 / 1000)
+        raise ValueError
+
+    program = world.program("python", 'ctx.call("fail", {"number": ctx.params})')
+
+    async def main():
+        async with Runtime(app, world.store, max_tasks=4) as rt:
+            runs = await asyncio.gather(*(rt.start(program, n) for n in range(1000)))
+            return {(await run.wait()).error.type for run in runs}
+
+    assert asyncio.run(main()) == {"ValueError"}
+    assert sorted(attempts) == list(range(1000))
+
+
 INTERRUPTED = """
 import asyncio, signal, sys
 from pathlib import Path
 from ripresa import App, Runtime
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it as ignored
 app = App()
 
 @app.capability

@@ -140,6 +140,7 @@ class Worker:
         )
         self._polling: asyncio.Task[None] | None = None
         self._regrouping: asyncio.Task[None] | None = None
+        self._sentinel: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
         await self.store.renew(self.id, self.clock())
@@ -149,6 +150,7 @@ class Worker:
             self._regrouping = self.spawn(regroup_backlog(self.store, self.clock, label))
         self.drive(self.settings.driven)
         self._polling = self.spawn(self._poll())
+        self._sentinel = self.spawn(_wait_for_ever())
         if self.settings.clock is None:  # real time means nothing to a worker on a virtual clock
             self.watchdog.start()
 
@@ -183,8 +185,7 @@ class Worker:
         tasks = [actor.task for actor in actors if actor.task is not None]
         if self._polling is not None and self._polling is not asyncio.current_task():
             tasks.append(self._polling)
-        if self._regrouping is not None:
-            tasks.append(self._regrouping)
+        tasks += [task for task in (self._regrouping, self._sentinel) if task is not None]
         for actor in actors:
             actor.retire()
         for task in tasks:
@@ -284,8 +285,11 @@ class Worker:
             await self.abort()
 
     def _loop_is_shutting_down(self) -> bool:
-        """An event loop that shuts down cancels every task, and the poller's is always there."""
-        return self._polling is not None and self._polling.cancelling() > 0
+        """An event loop that shuts down cancels every task, so one is kept only to show that.
+
+        A task that does any work would not do, since each `asyncio.timeout` cancels it briefly.
+        """
+        return self._sentinel is not None and self._sentinel.cancelling() > 0
 
     async def _wait_until_quiet(self, seconds: float) -> None:
         deadline = self.loop.time() + seconds
@@ -295,3 +299,7 @@ class Worker:
     def _is_quiet(self) -> bool:
         actors = self.registry.actors.values()
         return not self.executor.has_wanted_attempts and all(actor.is_quiet for actor in actors)
+
+
+async def _wait_for_ever() -> None:
+    await asyncio.Event().wait()
