@@ -7,7 +7,8 @@ import pytest
 
 import ripresa
 
-STANDARD = {"_exit", "_replace"}  # These are public in `os` and in a named tuple.
+# These are the standard library's: of `os`, a named tuple and `atexit`.
+STANDARD = {"_exit", "_replace", "_run_exitfuncs"}
 
 
 @pytest.mark.parametrize("package", ["cli", "remote", "server"])

@@ -121,7 +121,8 @@ def test_a_step_that_always_kills_its_host_halts_and_spares_the_others(world, la
         with pytest.raises(RunHalted, match="died 5 times while it ran die"):
             killer.result()
         assert calm.wait().status == "completed"
-        assert outcomes(calm).count("cut") <= 2
+        # It is cut twice before it is a suspect, and once more in the trial that suspects share.
+        assert outcomes(calm).count("cut") <= 3
         killer.cancel()
         assert killer.wait().status == "cancelled"
         assert host.stop() == 0

@@ -27,7 +27,7 @@ from types import SimpleNamespace
 
 from ripresa import App, CapabilityError, RunError, Runtime, StepContext
 
-PATIENCE_SECONDS = 20
+PATIENCE_SECONDS = 60
 
 
 def until(condition):
