@@ -162,6 +162,8 @@ def _without_real_time() -> Iterator[None]:
     """No commit goes to a thread for being slow, and no program is compiled twice."""
     with ExitStack() as patches:
         patches.enter_context(patch("ripresa.store.sqlite.transactions._QUICK_COMMIT_SECONDS", inf))
+        patches.enter_context(patch("ripresa.worker.handlers.entity._BATCH_SECONDS", inf))
+        patches.enter_context(patch("ripresa.worker.stops.SUBPROCESS_SECONDS", 0.0))
         # Heartbeats may come from threads, so they read the clock without asking the loop.
         clock = SimpleNamespace(monotonic=lambda: asyncio.get_running_loop().time())
         patches.enter_context(patch("ripresa.worker.heartbeat.time", clock))
