@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NotRequired
 import pytest
 from pydantic import Field
 
-from ripresa.worker.handlers.adapter import Adapter
+from ripresa.protocol.values.adapter import Adapter
 
 
 class Colour(enum.StrEnum):

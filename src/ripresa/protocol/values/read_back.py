@@ -28,7 +28,7 @@ def model_form(model: Any) -> Any:
 
 def change_in(value: Any, form: Any) -> Difference | None:
     """What a step that takes this model's or dataclass's own class would silently get wrong."""
-    if (validator := _validator(value.__class__)) is None:
+    if (validator := validator_of(value.__class__)) is None:
         return None
     try:
         back = validator.validate_json(to_json(form), strict=True)
@@ -108,12 +108,17 @@ def _is_other_form(meant: Any, got: Any) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _validator(kind: Any) -> SchemaValidator | None:
-    """None for a class that cannot come from JSON, and that therefore no step takes."""
+def validator_of(kind: Any) -> SchemaValidator | None:
+    """None for a type that cannot come from JSON, and that therefore no step takes."""
     from pydantic import TypeAdapter
 
     try:
-        return schemas.validator(schemas.rewritten(TypeAdapter(kind).core_schema, schemas.reading))
+        adapter = TypeAdapter(kind)
+        schema = schemas.rewritten(adapter.core_schema, schemas.reading)
+        # Most models can read what they write, and building a second validator is slow.
+        if schema == adapter.core_schema and isinstance(adapter.validator, SchemaValidator):
+            return adapter.validator
+        return schemas.validator(schema)
     except Exception:
         return None
 

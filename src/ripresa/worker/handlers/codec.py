@@ -16,7 +16,7 @@ from ripresa.protocol.values import schemas
 from ripresa.protocol.values.comparison import zone_name
 from ripresa.protocol.values.schemas import Schema
 from ripresa.worker.handlers import marks
-from ripresa.worker.handlers.adapter import Adapter
+from ripresa.protocol.values.adapter import Adapter
 
 if TYPE_CHECKING:
     from pydantic_core import SchemaSerializer, SchemaValidator

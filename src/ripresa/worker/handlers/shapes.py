@@ -14,10 +14,10 @@ from ripresa.protocol import values
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.values.annotations import adds_to_classes, declares_keys
-from ripresa.worker.handlers.adapter import Adapter, explain
-from ripresa.worker.handlers.adapter import BadDefinition as BadDefinition
+from ripresa.protocol.values.adapter import Adapter, explain
+from ripresa.protocol.values.adapter import BadDefinition as BadDefinition
 from ripresa.worker.handlers.base import BadState, StepContext
-from ripresa.worker.handlers.reader import Reader
+from ripresa.protocol.values.reader import Reader
 
 # The modules for stored state are imported at their first use, since many runs need none.
 if TYPE_CHECKING:

@@ -86,6 +86,10 @@ class Adapter:
 
 
 def explain(name: str, root: str, error: Any, taken: Iterable[str]) -> str:
+    return f"{name}: {problems_in(root, error)} (it takes: {', '.join(taken) or 'nothing'})"
+
+
+def problems_in(root: str, error: Any) -> str:
     """pydantic's error as one line, with the path of each problem and none of the values."""
     problems = []
     for problem in error.errors(include_url=False, include_input=False)[:5]:
@@ -95,7 +99,7 @@ def explain(name: str, root: str, error: Any, taken: Iterable[str]) -> str:
             problem["type"], problem["msg"].replace("Input should", "should")
         )
         problems.append(f"{root}{path} {text}")
-    return f"{name}: {'; '.join(problems)} (it takes: {', '.join(taken) or 'nothing'})"
+    return "; ".join(problems)
 
 
 def _plain_field(hint: Any) -> dict[str, Any]:
