@@ -14,6 +14,7 @@ from importlib import import_module
 from types import FunctionType, ModuleType
 from typing import Any, NoReturn
 
+from ripresa.guests.python import conversion
 from ripresa.guests.python.guard import refuse_ambient
 from ripresa.guests.python.run import GuestRun
 from ripresa.guests.python.settings import CONTAINERS, Settings
@@ -63,6 +64,7 @@ _pydantic = import_module("pydantic")
 for _name in _pydantic.__all__:
     getattr(_pydantic, _name)
 _pydantic.create_model("Warm", text=(str, ""))
+conversion.preload()
 
 
 def _add_hidden_settings(settings: Settings, name: str, module: Any) -> None:

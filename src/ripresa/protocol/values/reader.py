@@ -5,8 +5,8 @@ from typing import Any
 
 from ripresa.protocol import values
 from ripresa.protocol.errors import BadValue
-from ripresa.protocol.values.annotations import declares_keys
 from ripresa.protocol.values.adapter import Adapter
+from ripresa.protocol.values.annotations import declares_keys
 
 
 class Reader:

@@ -13,10 +13,10 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from ripresa.protocol.values import schemas
+from ripresa.protocol.values.adapter import Adapter
 from ripresa.protocol.values.comparison import zone_name
 from ripresa.protocol.values.schemas import Schema
 from ripresa.worker.handlers import marks
-from ripresa.protocol.values.adapter import Adapter
 
 if TYPE_CHECKING:
     from pydantic_core import SchemaSerializer, SchemaValidator

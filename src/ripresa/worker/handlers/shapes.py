@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NotRequired, get_ori
 from ripresa.protocol import values
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.limits import Limits
-from ripresa.protocol.values.annotations import adds_to_classes, declares_keys
 from ripresa.protocol.values.adapter import Adapter, explain
 from ripresa.protocol.values.adapter import BadDefinition as BadDefinition
-from ripresa.worker.handlers.base import BadState, StepContext
+from ripresa.protocol.values.annotations import adds_to_classes, declares_keys
 from ripresa.protocol.values.reader import Reader
+from ripresa.worker.handlers.base import BadState, StepContext
 
 # The modules for stored state are imported at their first use, since many runs need none.
 if TYPE_CHECKING:

@@ -15,10 +15,10 @@ import msgspec
 from ripresa.protocol import values
 from ripresa.protocol.errors import BadValue
 from ripresa.protocol.limits import Limits
+from ripresa.protocol.values.adapter import explain
 from ripresa.protocol.values.annotations import Place
 from ripresa.protocol.values.comparison import Comparison, identical
 from ripresa.worker.handlers import marks
-from ripresa.protocol.values.adapter import explain
 from ripresa.worker.handlers.base import BadState, WouldLoseFields
 from ripresa.worker.handlers.codec import MIGRATES, Codec, Unknown, Writing
 from ripresa.worker.handlers.conversions import StateComparison
