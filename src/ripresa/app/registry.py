@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ripresa.app.names import note_name
 from ripresa.core.turn import Admission
 from ripresa.protocol.checkpoints import BUILT_IN_ENTITY, entity_handler
 from ripresa.protocol.errors import Refused
@@ -59,6 +60,8 @@ class Registry:
 
     def declare(self, definition: object, kind: str, name: str) -> None:
         self._declared.setdefault(id(definition), (definition, kind, name))
+        if kind != "capability":
+            note_name(definition, kind, name)
 
     def declared(self, definition: object) -> tuple[str, str] | None:
         """The kind and name under which a function or class is registered, if it is."""

@@ -8,6 +8,7 @@ request, transport     what a request and a transport are
 run, entity            the handles, with the requests that they send
 starting, checking,    the requests that `Client` itself sends
 workflows, listing
+typed                  from the app's functions and models to names and JSON, and back
 methods, client        `Client`
 blocking*, facade      the same methods for code that has no event loop
 """

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from ripresa.client.blocking_methods import BlockingEntity, BlockingMethods
 from ripresa.client.loop_thread import LoopThread
+from ripresa.client.typed import E
 from ripresa.protocol.errors import Refused, RipresaError
 
 T = TypeVar("T")
@@ -35,7 +36,7 @@ class BlockingClient(BlockingMethods):
             finally:
                 self._thread.end()
 
-    def entity(self, name: str, key: str | int) -> BlockingEntity:
+    def entity(self, name: str | type[E], key: str | int) -> BlockingEntity[E]:
         return BlockingEntity(self._target.entity(name, key), self._thread)
 
     def encrypt(self, report: Callable[[str], None] = lambda _: None) -> str:
@@ -61,7 +62,7 @@ class OnDemand(BlockingClient):
         if self._has_opened:
             super().close()
 
-    def entity(self, name: str, key: str | int) -> BlockingEntity:
+    def entity(self, name: str | type[E], key: str | int) -> BlockingEntity[E]:
         self._open()
         return super().entity(name, key)
 

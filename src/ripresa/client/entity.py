@@ -3,11 +3,13 @@
 Each request is carried out by its handler in `runtime/entities.py`.
 """
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, TypeVarTuple, overload
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from ripresa.app.names import registered_name
 from ripresa.client.errors import value_of
 from ripresa.client.request import (
     LONGEST_WAIT_SECONDS,
@@ -18,9 +20,16 @@ from ripresa.client.request import (
     Route,
     WaitSeconds,
 )
-from ripresa.client.transport import Transport
+from ripresa.client.transport import Sender
+from ripresa.client.typed import Async, E, Operation, operation_of, unchanged
 from ripresa.core.run.report import ErrorInfo
+from ripresa.protocol.errors import Refused
 from ripresa.protocol.instances import Wait, entity_key
+from ripresa.worker.handlers.entity import EntityContext
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 
 
 class EntityInfo(Struct, frozen=True):
@@ -82,10 +91,13 @@ class Operate(Request[Outcome], frozen=True):
     id: Name | None = None  # The same `op` and `id` again run nothing, and get the same result.
 
 
-class Entity:
+class Entity(Generic[E]):
     """A handle on one entity. Every key exists, and starts from the defaults of its class."""
 
-    def __init__(self, transport: Transport, name: str, key: str | int) -> None:
+    def __init__(self, transport: Sender, name: str | type[E], key: str | int) -> None:
+        self._kind: type | None = None
+        if isinstance(name, type):
+            self._kind, name = name, registered_name(name, "entity")
         entity_key(name, key)  # This refuses a bad name or key, which could name another route.
         self.name = name
         self.key = str(key)
@@ -94,22 +106,120 @@ class Entity:
     def __repr__(self) -> str:
         return f"<Entity {self.name} {self.key}>"
 
+    # A `ParamSpec` admits no further keyword. So a call gives the operation's arguments as it
+    # likes, or gives them by position and adds an `id`.
+    @overload
     async def call(
         self, op: str, args: Mapping[str, Any] | None = None, *, id: str | None = None
-    ) -> Any:
+    ) -> Any: ...
+
+    @overload
+    async def call(
+        self, op: Callable[[E, *Ts, EntityContext], Async[T]], /, *args: *Ts, id: str | None = None
+    ) -> T: ...
+
+    @overload
+    async def call(
+        self, op: Callable[[E, *Ts, EntityContext], T], /, *args: *Ts, id: str | None = None
+    ) -> T: ...
+
+    @overload
+    async def call(
+        self,
+        op: Callable[Concatenate[E, EntityContext, P], Async[T]],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> T: ...
+
+    @overload
+    async def call(
+        self,
+        op: Callable[Concatenate[E, EntityContext, P], T],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> T: ...
+
+    @overload
+    async def call(
+        self, op: Callable[[E, EntityContext, *Ts], Async[T]], /, *args: *Ts, id: str | None = None
+    ) -> T: ...
+
+    @overload
+    async def call(
+        self, op: Callable[[E, EntityContext, *Ts], T], /, *args: *Ts, id: str | None = None
+    ) -> T: ...
+
+    @overload
+    async def call(
+        self, op: Callable[Concatenate[E, P], Async[T]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T: ...
+
+    @overload
+    async def call(
+        self, op: Callable[Concatenate[E, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T: ...
+
+    @overload
+    async def call(
+        self, op: Callable[[E, *Ts], Async[T]], /, *args: *Ts, id: str | None = None
+    ) -> T: ...
+
+    @overload
+    async def call(self, op: Callable[[E, *Ts], T], /, *args: *Ts, id: str | None = None) -> T: ...
+
+    async def call(self, *args: Any, **kwargs: Any) -> Any:  # type: ignore[misc]
         """Run an operation and give its result. Raises `OperationFailed` if it raised.
 
-        The same `op` and `id` again run nothing, and get the first one's result.
+        Give the operation's name and a mapping, or its method and that method's arguments.
+        The same operation and `id` again run nothing, and get the first one's result.
         """
-        request = Operate(op, {} if args is None else args, False, LONGEST_WAIT_SECONDS, id)
-        return value_of(await self._transport.send(request, self.name, self.key))
+        request, operation = self._request(args, kwargs)
+        convert = unchanged if operation is None else operation.convert
+        outcome = await self._transport.send(
+            replace(request, wait=LONGEST_WAIT_SECONDS), self.name, self.key
+        )
+        return convert(value_of(outcome))
 
+    @overload
     async def signal(
         self, op: str, args: Mapping[str, Any] | None = None, *, id: str | None = None
-    ) -> None:
-        """Queue an operation, durably, and do not wait. The same `op` and `id` count once."""
-        request = Operate(op, {} if args is None else args, signal=True, id=id)
-        await self._transport.send(request, self.name, self.key)
+    ) -> None: ...
+
+    @overload
+    async def signal(
+        self, op: Callable[[E, *Ts, EntityContext], Any], /, *args: *Ts, id: str | None = None
+    ) -> None: ...
+
+    @overload
+    async def signal(
+        self,
+        op: Callable[Concatenate[E, EntityContext, P], Any],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> None: ...
+
+    @overload
+    async def signal(
+        self, op: Callable[[E, EntityContext, *Ts], Any], /, *args: *Ts, id: str | None = None
+    ) -> None: ...
+
+    @overload
+    async def signal(
+        self, op: Callable[Concatenate[E, P], Any], /, *args: P.args, **kwargs: P.kwargs
+    ) -> None: ...
+
+    @overload
+    async def signal(
+        self, op: Callable[[E, *Ts], Any], /, *args: *Ts, id: str | None = None
+    ) -> None: ...
+
+    async def signal(self, *args: Any, **kwargs: Any) -> None:  # type: ignore[misc]
+        """Like `call`, but only queue the operation, durably. The same `id` counts once."""
+        request, _ = self._request(args, kwargs)
+        await self._transport.send(replace(request, signal=True), self.name, self.key)
 
     async def state(self) -> dict[str, Any]:
         """The state as last committed. It waits for no lock, so another run may be changing it."""
@@ -118,3 +228,18 @@ class Entity:
     async def info(self) -> EntityInfo | None:
         """None if the entity has never been used."""
         return (await self._transport.send(GetEntity(state=False), self.name, self.key)).info
+
+    def _request(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Operate, Operation | None]:
+        if not (args and callable(args[0])):
+            return _by_name(*args, **kwargs), None
+        if self._kind is None:
+            raise Refused(f"to call a method, give `entity` the class in place of {self.name!r}")
+        operation = operation_of(self._kind, args[0])
+        named, id = operation.bind(args[1:], kwargs, self._transport.limits)
+        return Operate(operation.name, named, id=id), operation
+
+
+def _by_name(op: str, args: Mapping[str, Any] | None = None, *, id: str | None = None) -> Operate:
+    return Operate(op, {} if args is None else args, id=id)

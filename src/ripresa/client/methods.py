@@ -2,18 +2,21 @@
 
 import builtins
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, Unpack, overload
 
+from ripresa.app.names import registered_name
 from ripresa.client import checking, listing, workflows
 from ripresa.client.arguments import Policies, several
 from ripresa.client.entity import Entity, EntityInfo, ListEntities
 from ripresa.client.errors import result_of
-from ripresa.client.request import Program, Request
+from ripresa.client.keywords import RunKeywords, ScheduleKeywords, StartKeywords
+from ripresa.client.request import Program, Request, Untyped
 from ripresa.client.run import Run
 from ripresa.client.starting import SendSignal, Signal, StartRun
 from ripresa.client.transport import Transport
+from ripresa.client.typed import Async, E, result_converter, typed_start
 from ripresa.client.workflows import ScheduleInfo
 from ripresa.core.checkpoint.workflow import Publication, Version
 from ripresa.core.run.report import RunInfo
@@ -25,6 +28,7 @@ from ripresa.protocol.instances import Status, WaitKind, checked_name
 from ripresa.protocol.labels import checked_labels, checked_priority
 from ripresa.protocol.workers import WorkerInfo
 
+A = TypeVar("A")
 T = TypeVar("T")
 
 
@@ -58,9 +62,34 @@ class ClientMethods:
         """Like `check`, with the program's manifest, its views, and what its roles may use."""
         return await self.send(checking.CheckProgram(program, profile, policy, views))
 
+    @overload
+    async def run(
+        self, program: Untyped | type[Any], params: Any = None, **options: Unpack[RunKeywords]
+    ) -> Any: ...
+
+    @overload
+    async def run(
+        self, program: Callable[[Any, A], Async[T]], params: A, **options: Unpack[RunKeywords]
+    ) -> T: ...
+
+    @overload
+    async def run(
+        self, program: Callable[[Any, A], T], params: A, **options: Unpack[RunKeywords]
+    ) -> T: ...
+
+    @overload
+    async def run(
+        self, program: Callable[[Any], Async[T]], params: Any = None, **options: Unpack[RunKeywords]
+    ) -> T: ...
+
+    @overload
+    async def run(
+        self, program: Callable[[Any], T], params: Any = None, **options: Unpack[RunKeywords]
+    ) -> T: ...
+
     async def run(
         self,
-        program: Program,
+        program: Untyped | Callable[..., Any],
         params: Any = None,
         *,
         id: str | None = None,
@@ -73,9 +102,11 @@ class ClientMethods:
 
         `policy` narrows the runtime's own, for this run and all that descends from it. They
         also inherit `labels` and `priority`. Where runs wait for room, a higher one goes first.
+        Given a workflow's function, the result comes as the type that the function declares.
         """
+        target, params, convert = typed_start(program, params, self._transport.limits)
         request = StartRun(
-            program,
+            target,
             params,
             id,
             eager=True,
@@ -84,11 +115,39 @@ class ClientMethods:
             priority=checked_priority(priority),
             labels={} if labels is None else checked_labels(labels),
         )
-        return result_of(await self._transport.run(request))
+        return convert(result_of(await self._transport.run(request)))
+
+    @overload
+    async def start(
+        self, program: Untyped | type[Any], params: Any = None, **options: Unpack[StartKeywords]
+    ) -> Run[Any]: ...
+
+    @overload
+    async def start(
+        self, program: Callable[[Any, A], Async[T]], params: A, **options: Unpack[StartKeywords]
+    ) -> Run[T]: ...
+
+    @overload
+    async def start(
+        self, program: Callable[[Any, A], T], params: A, **options: Unpack[StartKeywords]
+    ) -> Run[T]: ...
+
+    @overload
+    async def start(
+        self,
+        program: Callable[[Any], Async[T]],
+        params: Any = None,
+        **options: Unpack[StartKeywords],
+    ) -> Run[T]: ...
+
+    @overload
+    async def start(
+        self, program: Callable[[Any], T], params: Any = None, **options: Unpack[StartKeywords]
+    ) -> Run[T]: ...
 
     async def start(
         self,
-        program: Program,
+        program: Untyped | Callable[..., Any],
         params: Any = None,
         *,
         id: str | None = None,
@@ -107,8 +166,9 @@ class ClientMethods:
         """
         if signal is not None and not isinstance(signal, tuple):
             raise Refused("`signal` is a Signal(name, payload, id), and needs a durable run")
+        target, params, convert = typed_start(program, params, self._transport.limits)
         request = StartRun(
-            program,
+            target,
             params,
             id,
             signal=None if signal is None else SendSignal(*signal),
@@ -119,21 +179,39 @@ class ClientMethods:
             priority=checked_priority(priority),
             labels={} if labels is None else checked_labels(labels),
         )
-        return await self.submit(request)
+        return Run(self._transport, await self._transport.start(request), convert)
 
     async def submit(self, request: StartRun) -> Run:
         """Like `start`, for a request that is already built."""
         return Run(self._transport, await self._transport.start(request))
 
-    async def get(self, id: str) -> Run:
-        """A handle on a stored run."""
-        run = Run(self._transport, id)
+    @overload
+    async def get(self, id: str, workflow: None = None) -> Run[Any]: ...
+
+    @overload
+    async def get(self, id: str, workflow: Callable[..., Async[T]]) -> Run[T]: ...
+
+    @overload
+    async def get(self, id: str, workflow: Callable[..., T]) -> Run[T]: ...
+
+    async def get(self, id: str, workflow: Callable[..., Any] | None = None) -> Run:
+        """A handle on a stored run. With its `workflow`, the result comes as the declared type."""
+        run = Run(self._transport, id, result_converter(workflow))
         await self._transport.find(id, drive=False)
         return run
 
-    async def resume(self, id: str) -> Run:
+    @overload
+    async def resume(self, id: str, workflow: None = None) -> Run[Any]: ...
+
+    @overload
+    async def resume(self, id: str, workflow: Callable[..., Async[T]]) -> Run[T]: ...
+
+    @overload
+    async def resume(self, id: str, workflow: Callable[..., T]) -> Run[T]: ...
+
+    async def resume(self, id: str, workflow: Callable[..., Any] | None = None) -> Run:
         """Like `get`, and drive the run here unless a live process is driving it."""
-        run = Run(self._transport, id)
+        run = Run(self._transport, id, result_converter(workflow))
         await self._transport.find(id, drive=True)
         return run
 
@@ -212,7 +290,7 @@ class ClientMethods:
         except NotFound:
             return []
 
-    def entity(self, name: str, key: str | int) -> Entity:
+    def entity(self, name: str | type[E], key: str | int) -> Entity[E]:
         return Entity(self._transport, name, key)
 
     async def entities(
@@ -222,10 +300,32 @@ class ClientMethods:
         last = None if after is None else f"{after.name}/{after.key}"
         return (await self.send(ListEntities(name, last, max(limit, 0)))).entities
 
+    @overload
     async def schedule(
         self,
         name: str,
-        workflow: str,
+        workflow: str | type[Any] | Callable[[Any], Any],
+        cron: str,
+        *,
+        params: Any = None,
+        **options: Unpack[ScheduleKeywords],
+    ) -> ScheduleInfo: ...
+
+    @overload
+    async def schedule(
+        self,
+        name: str,
+        workflow: Callable[[Any, A], Any],
+        cron: str,
+        *,
+        params: A,
+        **options: Unpack[ScheduleKeywords],
+    ) -> ScheduleInfo: ...
+
+    async def schedule(
+        self,
+        name: str,
+        workflow: str | Callable[..., Any],
         cron: str,
         *,
         params: Any = None,
@@ -238,7 +338,10 @@ class ClientMethods:
         Ticks that pass with no worker up start one run, or with `missed="skip"` none. A tick that
         finds the last run unfinished is skipped, unless `overlap="allow"`.
         """
-        request = workflows.SetSchedule(workflow, cron, params, timezone, missed, overlap)
+        target, params, _ = typed_start(workflow, params, self._transport.limits)
+        if callable(target):
+            target = registered_name(target, "workflow")
+        request = workflows.SetSchedule(target, cron, params, timezone, missed, overlap)
         return await self.send(request, checked_name(name, "schedule name"))
 
     async def unschedule(self, name: str) -> None:

@@ -29,7 +29,8 @@ LARGEST_PAGE = 1000
 LAST_MOMENT = 1e12
 
 # Text is the name of a published workflow, with or without "@version", or of a machine.
-Program: TypeAlias = Path | str | Source | Artifact
+Untyped: TypeAlias = Path | str | Source | Artifact
+Program: TypeAlias = Untyped
 
 # A request that stays in this process may hold any program. JSON carries only a name or source, so
 # that is what msgspec is told, and the remote transport turns the other kinds into source.

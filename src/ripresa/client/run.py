@@ -4,7 +4,7 @@ Each request is carried out by its handler in `runtime/runs.py`.
 """
 
 import asyncio
-from typing import Annotated, Any
+from typing import Annotated, Any, Generic
 
 from msgspec import Meta, Struct
 
@@ -25,6 +25,7 @@ from ripresa.client.request import (
 )
 from ripresa.client.starting import SendSignal
 from ripresa.client.transport import Transport, Until
+from ripresa.client.typed import Convert, Model, R, named_signal, unchanged
 from ripresa.core.run.report import ErrorInfo, History, RunInfo, RunReport
 from ripresa.protocol.artifact import Source
 from ripresa.protocol.instances import checked_name, key_of
@@ -157,13 +158,14 @@ class Upgrade(Request[None], frozen=True):
     program: ProgramField
 
 
-class Run:
+class Run(Generic[R]):
     """A handle on one run. It works wherever the run is being driven, or if nothing drives it."""
 
-    def __init__(self, transport: Transport, id: str) -> None:
+    def __init__(self, transport: Transport, id: str, convert: Convert = unchanged) -> None:
         self.id = checked_name(id, "run id")
         self.key = key_of("run", id)  # The run's key in the store.
         self._transport = transport
+        self._convert = convert
         self._history = History()
         # An id can be used again after a prune, so the creation time says whose history this is.
         self._created_at: float | None = None
@@ -172,9 +174,10 @@ class Run:
     def __repr__(self) -> str:
         return f"<Run {self.id}>"
 
-    async def result(self) -> Any:
+    async def result(self) -> R:
         """Wait for the program's return value. Raises a `RunError` if there is none."""
-        return result_of(await self.wait())
+        result: R = self._convert(result_of(await self.wait()))
+        return result
 
     async def wait(self) -> RunInfo:
         """Wait until the run has ended or halted."""
@@ -210,9 +213,14 @@ class Run:
         """The program that the run is on. A machine has none."""
         return await self._transport.send(RunSource(), self.id)
 
-    async def signal(self, name: str, payload: Any = None, *, id: str | None = None) -> None:
-        """Buffer a signal for `ctx.wait_signal`. The same `id` again is a no-op."""
-        await self._transport.send(SendSignal(name, payload, id), self.id)
+    async def signal(
+        self, name: str | Model, payload: Any = None, *, id: str | None = None
+    ) -> None:
+        """Buffer a signal for `ctx.wait_signal`. The same `id` again is a no-op.
+
+        A model or a dataclass that is given alone is the payload, and its class names the signal.
+        """
+        await self._transport.send(SendSignal(*named_signal(name, payload), id), self.id)
 
     async def ask(self, name: str, payload: Any = None, *, id: str | None = None) -> Any:
         """Send a request for `ctx.wait_request`, and wait for the program's `ctx.reply`.

@@ -7,6 +7,7 @@ from ripresa.client.request import Program, Request
 from ripresa.client.starting import StartRun
 from ripresa.core.run.report import RunInfo
 from ripresa.protocol.artifact import Artifact
+from ripresa.protocol.limits import Limits
 
 T = TypeVar("T")
 
@@ -15,16 +16,21 @@ T = TypeVar("T")
 Until: TypeAlias = Literal["stopped", "stuck"]
 
 
-class Transport(Protocol):
+class Sender(Protocol):
+    @property
+    def limits(self) -> Limits: ...
+
+    async def send(self, request: Request[T], *subject: str) -> T:
+        """`subject` names what the request acts on, such as a run, or an entity and its key."""
+
+
+class Transport(Sender, Protocol):
     """A new operation needs only `send`.
 
     The other methods are where the two transports really differ: a local runtime may drive a run
     itself and is told when it stops, while a remote client leaves the driving to the server and
     polls.
     """
-
-    async def send(self, request: Request[T], *subject: str) -> T:
-        """`subject` names what the request acts on, such as a run, or an entity and its key."""
 
     async def start(self, request: StartRun) -> str:
         """Give the run's id as soon as the run is stored."""

@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 from msgspec import Raw
 from msgspec.structs import fields, replace
 
+from ripresa.app.names import registered_name
 from ripresa.client.checking import CheckProgram
 from ripresa.client.client import Client
 from ripresa.client.entity import EntityPage, ListEntities
@@ -56,7 +57,7 @@ class RemoteClient(Client):
 
 class RemoteTransport:
     def __init__(self, limits: Limits) -> None:
-        self._limits = limits
+        self.limits = limits
         self.opened: Connection | None = None
 
     async def send(self, request: Request[T], *subject: str) -> T:
@@ -90,11 +91,11 @@ class RemoteTransport:
 
     async def compile(self, program: Program) -> Artifact:
         if isinstance(program, Path):
-            return compile_file(program, self._limits)
+            return compile_file(program, self.limits)
         source = self._portable(program)
         if isinstance(source, str):
             source = (await self.send(CheckProgram(source, views=False))).source
-        return compile_source(source, self._limits)
+        return compile_source(source, self.limits)
 
     def backup(self) -> AsyncGenerator[bytes, None]:
         return self._connection.download("/v1/backup")
@@ -182,15 +183,15 @@ class RemoteTransport:
                 changes[name] = self._for_json(value)
             elif field.type in (Any, Mapping[str, Any]):
                 given = value if field.type is Any or not isinstance(value, Mapping) else {**value}
-                changes[name] = Raw(
-                    values.encode(given, name, self._limits, check_dataclasses=True)
-                )
+                changes[name] = Raw(values.encode(given, name, self.limits, check_dataclasses=True))
         return replace(request, **changes)
 
     def _portable(self, program: Program) -> str | Source:
         """A file is sent with the files that it imports, and no others."""
+        if callable(program):
+            return registered_name(program, "workflow")
         if isinstance(program, Path):
-            return read_source(program, self._limits)
+            return read_source(program, self.limits)
         return program.source if isinstance(program, Artifact) else program
 
 

@@ -9,6 +9,7 @@ from ripresa.client.transport import Until
 from ripresa.core.run.report import RunInfo
 from ripresa.protocol.artifact import Artifact
 from ripresa.protocol.instances import FINISHED
+from ripresa.protocol.limits import Limits
 
 # Importing a module registers its handlers.
 from ripresa.runtime import entities, reviews, runs, starting, upkeep, waiting, workflows  # noqa: F401
@@ -20,6 +21,10 @@ T = TypeVar("T")
 class LocalTransport:
     def __init__(self, local: Local) -> None:
         self._local = local
+
+    @property
+    def limits(self) -> Limits:
+        return self._local.worker.limits
 
     async def send(self, request: Request[T], *subject: str) -> T:
         handler: Handler[T] = HANDLERS[type(request)]

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from ripresa.client.request import Program
 from ripresa.client.starting import StartRun
+from ripresa.client.typed import Convert
 from ripresa.core.run.report import ErrorInfo
 from ripresa.guests.pool import GuestPool
 from ripresa.protocol.artifact import Profile
@@ -71,6 +72,7 @@ class Plan:
     start: Start
     cues: Sequence[Cue]
     stop_after_seconds: float | None
+    convert: Convert
 
 
 class Harness(Runtime):
@@ -221,6 +223,7 @@ class Harness(Runtime):
             [str(cue) for cue in script.unsent.values()],
             report.history.steps,
             [line.text for line in report.history.logs],
+            plan.convert,
         )
 
     async def _cancel_leftovers(self) -> None:

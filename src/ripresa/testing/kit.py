@@ -7,11 +7,14 @@ from collections.abc import Callable, Coroutine, Mapping
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar, overload
 
 from ripresa.app import App, capability_name
+from ripresa.client.blocking_methods import BlockingEntity
+from ripresa.client.entity import Entity
 from ripresa.client.loop_thread import LoopThread
-from ripresa.client.request import Program
+from ripresa.client.request import Program, Request, Untyped
+from ripresa.client.typed import Async, E, Model, named_signal, typed_start
 from ripresa.protocol import values
 from ripresa.protocol.artifact import Profile
 from ripresa.protocol.durations import Duration, Moment, epoch_seconds, seconds
@@ -26,6 +29,7 @@ from ripresa.testing.recording import CrashPoint
 from ripresa.testing.results import Crash, CrashReport, Diverged, Outcome, differences
 from ripresa.testing.script import Cue
 
+A = TypeVar("A")
 T = TypeVar("T")
 
 
@@ -67,24 +71,26 @@ class Kit:
             self._thread.end()
             self._folder.cleanup()
 
-    def fake(self, name: str, *answers: object, takes: Duration = 0) -> Fake:
+    def fake(self, name: str | Callable[..., Any], *answers: object, takes: Duration = 0) -> Fake:
         """Stand in for a capability or a machine. An answer is a value, an error or a function.
 
         The answers are given in order, and the last one is repeated. Each takes `takes` on the
         test's clock.
         """
+        name = self._name_of(name)
         real = self._provisions.app.handlers.get(capability_name(name))
         fake = self._provisions.fakes[name] = Fake(name, answers, seconds(takes), real)
         return fake
 
-    def real(self, *names: str) -> None:
+    def real(self, *names: str | Callable[..., Any]) -> None:
         """Let the app's own capabilities run, where they have no fake. `*` stands for any text."""
-        self._provisions.real += names
+        self._provisions.real += map(self._name_of, names)
 
-    def signal(self, name: str, payload: Any = None, *, after: Duration = 0) -> None:
+    def signal(self, name: str | Model, payload: Any = None, *, after: Duration = 0) -> None:
         """Send a signal, this long after the run or one of its children first waits for it."""
-        message = Signal(name, values.encode(payload, "payload", self._setup.limits))
-        self._cues.append(Cue("signal", name, message, seconds(after)))
+        named, payload = named_signal(name, payload)
+        text = values.encode(payload, "payload", self._setup.limits, check_dataclasses=True)
+        self._cues.append(Cue("signal", named, Signal(named, text), seconds(after)))
 
     def request(self, name: str, payload: Any = None, *, after: Duration = 0) -> None:
         """Like `signal`, for `ctx.wait_request`. The answer is in `Outcome.replies`."""
@@ -110,18 +116,65 @@ class Kit:
         self, name: str, key: str | int, op: str, args: Mapping[str, Any] | None = None
     ) -> Any:
         """Run an entity's operation, for example to give it a state before a run."""
+        return self.entity(name, key).call(op, args)
 
-        async def call(harness: Harness) -> Any:
-            try:
-                return await harness.entity(name, key).call(op, args)
-            finally:
-                await harness.settle()
+    def entity(self, name: str | type[E], key: str | int) -> BlockingEntity[E]:
+        """A handle on an entity, as a blocking client gives."""
+        return _KitEntity(Entity(_Sender(self._harness, self._setup.limits), name, key), self)
 
-        return self._use(call)
+    @overload
+    def run(
+        self,
+        program: Untyped | type[Any],
+        params: Any = None,
+        *,
+        profile: Profile = ...,
+        stop_after: Duration | None = None,
+    ) -> Outcome[Any]: ...
+
+    @overload
+    def run(
+        self,
+        program: Callable[[Any, A], Async[T]],
+        params: A,
+        *,
+        profile: Profile = ...,
+        stop_after: Duration | None = None,
+    ) -> Outcome[T]: ...
+
+    @overload
+    def run(
+        self,
+        program: Callable[[Any, A], T],
+        params: A,
+        *,
+        profile: Profile = ...,
+        stop_after: Duration | None = None,
+    ) -> Outcome[T]: ...
+
+    @overload
+    def run(
+        self,
+        program: Callable[[Any], Async[T]],
+        params: Any = None,
+        *,
+        profile: Profile = ...,
+        stop_after: Duration | None = None,
+    ) -> Outcome[T]: ...
+
+    @overload
+    def run(
+        self,
+        program: Callable[[Any], T],
+        params: Any = None,
+        *,
+        profile: Profile = ...,
+        stop_after: Duration | None = None,
+    ) -> Outcome[T]: ...
 
     def run(
         self,
-        program: Program,
+        program: Untyped | Callable[..., Any],
         params: Any = None,
         *,
         profile: Profile = "durable",
@@ -131,9 +184,59 @@ class Kit:
         __tracebackhide__ = True
         return self._perform(self._plan(program, params, profile, stop_after))
 
+    @overload
     def crash_test(
         self,
-        program: Program,
+        program: Untyped | type[Any],
+        params: Any = None,
+        *,
+        stop_after: Duration | None = None,
+        reset: Callable[[], object] | None = None,
+    ) -> CrashReport[Any]: ...
+
+    @overload
+    def crash_test(
+        self,
+        program: Callable[[Any, A], Async[T]],
+        params: A,
+        *,
+        stop_after: Duration | None = None,
+        reset: Callable[[], object] | None = None,
+    ) -> CrashReport[T]: ...
+
+    @overload
+    def crash_test(
+        self,
+        program: Callable[[Any, A], T],
+        params: A,
+        *,
+        stop_after: Duration | None = None,
+        reset: Callable[[], object] | None = None,
+    ) -> CrashReport[T]: ...
+
+    @overload
+    def crash_test(
+        self,
+        program: Callable[[Any], Async[T]],
+        params: Any = None,
+        *,
+        stop_after: Duration | None = None,
+        reset: Callable[[], object] | None = None,
+    ) -> CrashReport[T]: ...
+
+    @overload
+    def crash_test(
+        self,
+        program: Callable[[Any], T],
+        params: Any = None,
+        *,
+        stop_after: Duration | None = None,
+        reset: Callable[[], object] | None = None,
+    ) -> CrashReport[T]: ...
+
+    def crash_test(
+        self,
+        program: Untyped | Callable[..., Any],
         params: Any = None,
         *,
         stop_after: Duration | None = None,
@@ -181,15 +284,32 @@ class Kit:
         return report
 
     def _plan(
-        self, program: Program, params: Any, profile: Profile, stop_after: Duration | None
+        self,
+        given: Untyped | Callable[..., Any],
+        params: Any,
+        profile: Profile,
+        stop_after: Duration | None,
     ) -> Plan:
+        program, params, convert = typed_start(given, params, self._setup.limits)
         id, cues, self._cues = next(self._ids), self._cues, []
         start = self._use(lambda harness: harness.start_message(program, params, id, profile))
-        return Plan(id, start, cues, None if stop_after is None else seconds(stop_after))
+        return Plan(id, start, cues, None if stop_after is None else seconds(stop_after), convert)
+
+    def _name_of(self, capability: str | Callable[..., Any]) -> str:
+        if not callable(capability):
+            return capability
+        match self._provisions.app.declared(capability):
+            case ("capability" | "machine", name):
+                return name
+        given = getattr(capability, "__qualname__", capability)
+        raise Refused(f"{given} is not a capability or a machine of the kit's app")
+
+    def _harness(self) -> Harness:
+        return Harness(self._setup, self._store, self._now)
 
     def _perform(self, plan: Plan) -> Outcome:
         __tracebackhide__ = True
-        harness = Harness(self._setup, self._store, self._now)
+        harness = self._harness()
         try:
             outcome = self._wait(harness.play(plan))
         finally:
@@ -203,7 +323,7 @@ class Kit:
 
     def _use(self, action: Callable[[Harness], Coroutine[Any, Any, T]]) -> T:
         async def use() -> T:
-            async with Harness(self._setup, self._store, self._now) as harness:
+            async with self._harness() as harness:
                 return await action(harness)
 
         return self._wait(use())
@@ -223,3 +343,27 @@ class Kit:
                 task.cancel()
             await asyncio.wait(left, timeout=5)
         await self._setup.guests.end()
+
+
+class _Sender:
+    """Carries out each request on a harness of its own, and lets its consequences settle."""
+
+    def __init__(self, open_harness: Callable[[], Harness], limits: Limits) -> None:
+        self._open_harness = open_harness
+        self.limits = limits
+
+    async def send(self, request: Request[T], *subject: str) -> T:
+        async with self._open_harness() as harness:
+            try:
+                return await harness.send(request, *subject)
+            finally:
+                await harness.settle()
+
+
+class _KitEntity(BlockingEntity[E]):
+    def __init__(self, entity: Entity[E], kit: Kit) -> None:
+        super().__init__(entity, kit._thread)
+        self._kit = kit
+
+    def _wait(self, call: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        return self._kit._wait(call())

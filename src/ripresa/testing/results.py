@@ -1,9 +1,10 @@
 """What a test gets back: outcomes, calls, crash reports, and the errors that the kit raises."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Generic, Literal
 
 from ripresa.client.errors import BY_STATUS
+from ripresa.client.typed import Convert, R, unchanged
 from ripresa.core.run.report import ErrorInfo, RunInfo, StepReport
 from ripresa.protocol.instances import Status
 
@@ -24,7 +25,7 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Outcome(Generic[R]):
     """How a run ended, and what it did on the way."""
 
     info: RunInfo
@@ -36,6 +37,7 @@ class Outcome:
     unsent: list[str]  # scripted input that nothing waited for
     steps: list[StepReport] = field(repr=False)
     logs: list[str] = field(repr=False)
+    convert: Convert = field(default=unchanged, repr=False, compare=False)
 
     @property
     def status(self) -> Status:
@@ -46,13 +48,14 @@ class Outcome:
         return self.info.error
 
     @property
-    def result(self) -> Any:
+    def result(self) -> R:
         """The program's return value. Raises if there is none."""
         if self.status in BY_STATUS:
             raise BY_STATUS[self.status](self.info)
         if self.status != "completed":
             raise Stuck(f"the run has no result: it is {self.status}")
-        return self.info.result
+        result: R = self.convert(self.info.result)
+        return result
 
 
 @dataclass(frozen=True)
@@ -78,8 +81,8 @@ class Crash:
 
 
 @dataclass(frozen=True)
-class CrashReport:
-    outcome: Outcome  # of the run without a crash
+class CrashReport(Generic[R]):
+    outcome: Outcome[R]  # of the run without a crash
     crashes: list[Crash] = field(repr=False)
 
     @property

@@ -31,8 +31,10 @@ def has_token(node: Node, token: str) -> bool:
 class ExpressionMapper(Mapper[Tree]):
     """Each `on_x` maps the nodes whose type in the grammar is `x`."""
 
-    def __init__(self, file: FilePlan[Tree], bundle: Callable[[str], bool]) -> None:
-        super().__init__(file, bundle)
+    def __init__(
+        self, file: FilePlan[Tree], bundle: Callable[[str], bool], entry_function: str = ""
+    ) -> None:
+        super().__init__(file, bundle, entry_function)
         self._awaited: set[Node] = set()
 
     def map(self, node: Node) -> ir.Node:

@@ -98,7 +98,7 @@ def problems_in(root: str, error: Any) -> str:
         text = _PLAINER_MESSAGES.get(
             problem["type"], problem["msg"].replace("Input should", "should")
         )
-        problems.append(f"{root}{path} {text}")
+        problems.append(f"{root}{path} {text}".removeprefix("."))
     return "; ".join(problems)
 
 

@@ -1,17 +1,42 @@
-"""Checking that an argument or a result survives the trip through JSON and its annotation."""
+"""A value's trip through JSON and its annotation, and the check that it survives the trip."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
+import msgspec
+
 from ripresa.protocol import values
 from ripresa.protocol.errors import BadValue
-from ripresa.protocol.values.adapter import Adapter
-from ripresa.protocol.values.annotations import declares_keys
+from ripresa.protocol.limits import Limits
+from ripresa.protocol.values.adapter import Adapter, problems_in
+from ripresa.protocol.values.annotations import adds_to_classes, declares_keys
 
 
 class Reader:
     def __init__(self, hint: Any) -> None:
         self._hint = hint
+        self._has_typed_keys = declares_keys(hint)
+        self._adds_to_classes = adds_to_classes(hint)
+
+    def encode(self, value: object, name: str, limits: Limits) -> values.Json:
+        """Encode a value as JSON, refusing one that the annotation would read back changed."""
+        text = values.encode(value, name, limits, self._has_typed_keys, check_dataclasses=True)
+        if self._adds_to_classes:
+            self.refuse_change(value, text, name)
+        return text
+
+    def converter(self, name: str) -> Callable[[Any], Any]:
+        """A function from a result's JSON value to the annotated type. It raises `BadValue`."""
+        validate = Adapter(name, {"result": self._hint}, open_ended=False).validate_json
+
+        def convert(value: Any) -> Any:
+            try:
+                return validate(msgspec.json.encode({"result": value}), strict=True)["result"]
+            except ValueError as error:
+                raise BadValue(f"{name} does not fit its type: {problems_in('', error)}") from None
+
+        return convert
 
     def refuse_change(self, value: object, text: values.Json, name: str) -> None:
         """Raise `BadValue` if `text`, the JSON of `value`, would be read back as another value."""

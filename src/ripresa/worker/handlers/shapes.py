@@ -81,14 +81,14 @@ class Signature:
 
     def encode_result(self, result: object, limits: Limits) -> values.Json:
         """Encode a result as JSON, refusing one that its annotation would read back changed."""
-        typed_keys = "return" in self._with_typed_keys
-        text = values.encode(result, self.result_name, limits, typed_keys, check_dataclasses=True)
-        if reader := self._readers.get("return"):
-            reader.refuse_change(result, text, self.result_name)
-        return text
+        return self._result_reader.encode(result, self.result_name, limits)
 
     def json_schema(self) -> dict[str, Any]:
         return self.adapter.json_schema()
+
+    @cached_property
+    def _result_reader(self) -> Reader:
+        return Reader(self.hints.get("return", Any))
 
     @cached_property
     def _with_typed_keys(self) -> set[str]:
