@@ -10,6 +10,7 @@ from msgspec.structs import asdict
 from ripresa.app.app import App
 from ripresa.app.host_files import files_of_app, imported_from
 from ripresa.app.loading import load_app
+from ripresa.app.packages import checked_packages
 from ripresa.app.tables import settings_of
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.labels import checked_fair_by
@@ -47,6 +48,10 @@ class WorkerSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         return {name: value for name, value in asdict(self).items() if value is not None}
 
 
+class ProgramSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    packages: list[str] = []  # what programs may import besides pydantic
+
+
 class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The file's keys. Its paths are relative to the folder that holds it."""
 
@@ -55,6 +60,7 @@ class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     sandbox: bool = True
     limits: Limits = DEFAULT_LIMITS
     policy: Policy = Policy()
+    programs: ProgramSettings = ProgramSettings()
     server: ServerSettings = ServerSettings()
     workers: WorkerSettings = WorkerSettings()
     # These are checked only when they are added to an app, so that a project without them does not
@@ -99,6 +105,12 @@ def store_location(location: str, folder: Path) -> str:
 def app_of(config: Config, file: Path | None, given: App | str | None, folder: Path) -> App | None:
     """The given or named app, with the config's tables added. None if there is nothing to offer."""
     app, app_file = load_app(given, folder) if isinstance(given, str) else (given, None)
+    if config.programs.packages:
+        app = app or App()
+        try:
+            app.packages.update(checked_packages(config.programs.packages))
+        except Refused as error:
+            raise Refused(f"{file or FILE_NAME}: programs.packages: {error}") from None
     has_tables = config.repos or config.roles or config.knowledge or config.mcp
     if not (has_tables or (app and app.repos)):
         return app

@@ -1,15 +1,17 @@
 """What an app has registered. The runtime reads it, and `App` and `wiring` add to it."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ripresa.app.names import note_name
+from ripresa.app.packages import checked_packages
 from ripresa.core.turn import Admission
 from ripresa.protocol.checkpoints import BUILT_IN_ENTITY, entity_handler
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.labels import checked_fair_by
+from ripresa.protocol.python import PYDANTIC
 from ripresa.worker.handlers.base import Handler
 from ripresa.worker.handlers.capability import Capability
 from ripresa.worker.handlers.entity import EntityClass
@@ -22,8 +24,12 @@ if TYPE_CHECKING:
 
 
 class Registry:
-    def __init__(self, *, fair_by: str | None = None) -> None:
-        """Runs with different values of the label `fair_by` take turns. By default workflows do."""
+    def __init__(self, *, fair_by: str | None = None, packages: Iterable[str] = ()) -> None:
+        """Runs with different values of the label `fair_by` take turns. By default workflows do.
+
+        Programs may import pydantic, and the installed `packages` with these import names.
+        """
+        self.packages = {PYDANTIC, *checked_packages(packages)}
         self.fair_by = checked_fair_by(fair_by)
         self.handlers: dict[str, Handler] = {}
         self.workflows: dict[str, Callable[..., Any]] = {}

@@ -23,6 +23,7 @@ from ripresa.protocol.artifact import (
     Site,
     Source,
 )
+from ripresa.protocol.versions import versions_here
 
 _MAPPERS = {"python": "PythonMapper", "javascript": "JavaScriptMapper"}
 
@@ -112,7 +113,16 @@ class Compilation:
             key=lambda each: (each.file != source.entry, each.file, each.line, each.column),
         )
         return Artifact(
-            source, source.digest(), manifest, tuple(sites.values()), tuple(found), code, calls
+            source,
+            source.digest(),
+            manifest,
+            tuple(sites.values()),
+            tuple(found),
+            code,
+            calls,
+            imports=tuple(self.plan.imports.values()),
+            packages=self.plan.packages,
+            versions=versions_here(source.language, self.plan.packages),
         )
 
     def _check_and_lower(self) -> bytes:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from ripresa.compiler.text import Position, SourceFile
+from ripresa.protocol.artifact import PackageImport
 
 if TYPE_CHECKING:
     import ast
@@ -46,6 +47,9 @@ class Plan(Generic[Tree]):
     entry: str
     files: dict[str, FilePlan[Tree]]  # by path, the entry first
     function: str = ""  # as in `Source`
+    # `check` finds the packages that the program imports, by name.
+    imports: dict[str, PackageImport] = field(default_factory=dict)
+    packages: tuple[str, ...] = ()  # `lower` sets this, as in `Artifact`
 
 
 def python_position(node: Located) -> Position:

@@ -26,6 +26,7 @@ class Engine(Protocol):
     """The class `Engine` in `ripresa.guests.<language>.engine`.
 
     Its module is imported once, in the parent that guests are forked from, and starts no thread.
+    If the language has packages, the module's `load_packages(names)` is called there too.
     """
 
     def __init__(self, code: bytes, limits: Limits, excuse_run: Callable[[], None]) -> None:

@@ -31,7 +31,7 @@ class Child(Protocol):
 
 
 class ForkServer:
-    def __init__(self, engine_module: str) -> None:
+    def __init__(self, engine_module: str, packages: tuple[str, ...] = ()) -> None:
         self.alive = True
         self._ready = False
         self._children: dict[int, Child] = {}
@@ -41,7 +41,11 @@ class ForkServer:
         self._reports = bytearray()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._ended = asyncio.Event()
-        self._process, self._socket = launch(engine_module)
+        self._process, self._socket = launch(engine_module, packages)
+
+    @property
+    def has_guests(self) -> bool:
+        return bool(self._children)
 
     def fork(self, child: Child, pipe: int, page: int) -> int:
         """Ask for a guest, and give the id that `kill` takes."""
@@ -74,7 +78,7 @@ class ForkServer:
                     await asyncio.wait_for(self._ended.wait(), _EXIT_SECONDS)
         finally:
             if self.alive:
-                self._shut_down()
+                self.shut_down()
 
     def _read(self) -> None:
         try:
@@ -82,7 +86,7 @@ class ForkServer:
         except ConnectionError:
             data = b""
         if not data:
-            self._shut_down()
+            self.shut_down()
             return
         self._reports += data
         whole = len(self._reports) - len(self._reports) % REPORT.size
@@ -99,7 +103,7 @@ class ForkServer:
             else:
                 self._children.pop(guest).lost(cannot_start(os.strerror(number)))
 
-    def _shut_down(self) -> None:
+    def shut_down(self) -> None:
         """End the server if it still runs, and tell each of its guests that it is gone."""
         self.alive = False
         if self._loop:

@@ -53,17 +53,19 @@ def head_start(language: Language) -> Iterator[None]:
             end(process)
 
 
-def launch(engine_module: str) -> Launched:
+def launch(engine_module: str, packages: tuple[str, ...] = ()) -> Launched:
+    if packages:
+        return _spawn(f"{engine_module}:{','.join(packages)}")
     return _early.pop(engine_module, None) or _spawn(engine_module)
 
 
-def _spawn(engine_module: str) -> Launched:
+def _spawn(engine: str) -> Launched:
     ours, theirs = socket.socketpair()
     ours.setblocking(True)
     with theirs:
         process = subprocess.Popen(
             # With -P and -S, its path holds only the standard library and the folders that we pass.
-            [sys.executable, "-P", "-S", _MAIN, str(os.getpid()), engine_module, *_path()],
+            [sys.executable, "-P", "-S", _MAIN, str(os.getpid()), engine, *import_path()],
             stdin=theirs.fileno(),
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
@@ -90,7 +92,7 @@ def describe_exit(code: int) -> str:
     return f"exit code {code}" if code >= 0 else f"signal {-code}, {signal.strsignal(-code)}"
 
 
-def _path() -> list[str]:
+def import_path() -> list[str]:
     """Return the host's import path without the current folder, unless Ripresa is installed there.
 
     A user's file there could otherwise be imported in place of a library, before confinement.

@@ -7,7 +7,7 @@ when they are next needed.
 
 import asyncio
 import os
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -25,6 +25,7 @@ from ripresa.protocol.artifact import Artifact, Language
 from ripresa.protocol.errors import SandboxError
 from ripresa.protocol.hostapi import HOST_API_VERSION, Begin, Feed, Reaction
 from ripresa.protocol.limits import Limits
+from ripresa.protocol.python import PYDANTIC, instead_of_package, unavailable
 
 __all__ = ["Capacity", "Conversation", "Evicted", "Exhausted", "GuestPool"]
 
@@ -41,6 +42,9 @@ HOT_PROCESSES = min(os.cpu_count() or 1, 4)
 
 # The part of the pool's processes that may be filled with idle runs.
 _IDLE_PART = 0.75
+
+# Each set of packages has a fork server. Past this many, those that have no guests are ended.
+_KEPT_SERVERS = 6
 
 Program: TypeAlias = tuple[str, str]  # an artifact's hash, and a tenant
 
@@ -115,12 +119,14 @@ class GuestPool:
         sandbox: bool = True,
         capacity: Capacity = Capacity(),
         engines: Mapping[Language, str] = ENGINES,
+        packages: Container[str] = (PYDANTIC,),
     ) -> None:
+        self._packages = packages
         self._limits = limits
         self._sandbox = sandbox
         self._capacity = capacity
         self._engines = engines
-        self._servers: dict[Language, ForkServer] = {}
+        self._servers: dict[tuple[Language, tuple[str, ...]], ForkServer] = {}
         self._guests: dict[Guest, None] = {}
         self._shared: dict[Program, list[Guest]] = {}
         # These runs wait for a free place, in order of arrival, each with its first feed.
@@ -148,7 +154,8 @@ class GuestPool:
         """Start a process for a program ahead of its runs, if it has none and a place is free."""
         run = self.open(artifact)
         if self._has_free_place and run.program not in self._shared and not self._closed:
-            with suppress(OSError):  # a run that meets the same trouble reports it
+            # A run that meets the same trouble reports it.
+            with suppress(OSError, SandboxError):
                 self._start_guest(run)
             self._watch()
 
@@ -173,11 +180,24 @@ class GuestPool:
             guest.stop()
         await asyncio.gather(*(server.close() for server in self._servers.values()))
 
-    def _server(self, language: Language) -> ForkServer:
-        server = self._servers.get(language)
+    def _server(self, language: Language, packages: tuple[str, ...] = ()) -> ForkServer:
+        server = self._servers.get((language, packages))
         if server is None or not server.alive:
-            server = self._servers[language] = ForkServer(self._engines[language])
+            # A server imports its packages before any confinement, so no caller is trusted here.
+            for name in packages:
+                if name not in self._packages:
+                    raise cannot_start(f"{unavailable(name)}; {instead_of_package(name)}")
+            self._end_spare_servers()
+            server = ForkServer(self._engines[language], packages)
+            self._servers[language, packages] = server
         return server
+
+    def _end_spare_servers(self) -> None:
+        for key, server in list(self._servers.items()):
+            if len(self._servers) >= _KEPT_SERVERS and not server.has_guests:
+                del self._servers[key]
+                if server.alive:
+                    server.shut_down()
 
     def _place(self, run: Conversation, feed: Feed, alone: bool) -> None:
         if self._closed:
@@ -195,8 +215,8 @@ class GuestPool:
                 return False
             try:
                 guest = self._start_guest(run)
-            except OSError as error:
-                run.fail(cannot_start(error))
+            except (OSError, SandboxError) as error:
+                run.fail(cannot_start(error) if isinstance(error, OSError) else error)
                 return True
         if guest is None:
             return False
@@ -223,7 +243,7 @@ class GuestPool:
     def _start_guest(self, run: Conversation) -> Guest:
         artifact = run.artifact
         guest = Guest(
-            self._server(artifact.source.language),
+            self._server(artifact.source.language, artifact.packages),
             Setup(HOST_API_VERSION, artifact.code, self._limits, self._sandbox),
             run.sharing_limit,
             partial(self._vacated, run.program),

@@ -111,6 +111,14 @@ class KnownCall(Struct, frozen=True):
     args: Known
 
 
+class PackageImport(Struct, frozen=True):
+    """The first place where a program imports a package. It is checked later against the app."""
+
+    package: str
+    file: str
+    at: Span
+
+
 class Artifact(Struct, frozen=True):
     source: Source
     hash: str  # `source.digest()`
@@ -119,6 +127,10 @@ class Artifact(Struct, frozen=True):
     diagnostics: tuple[Diagnostic, ...]
     code: bytes  # the lowered program; only its language's guest reads it
     calls: tuple[KnownCall, ...] = ()
+    imports: tuple[PackageImport, ...] = ()
+    # What its guest loads: the packages that it imports, and pydantic if it converts typed values.
+    packages: tuple[str, ...] = ()
+    versions: str = ""  # of the interpreter and those packages here; see `protocol/versions.py`
 
     def errors(self, profile: Profile) -> list[Diagnostic]:
         """The diagnostics that stop the program from running under this profile."""

@@ -9,11 +9,11 @@ from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta, Struct
 
-from ripresa.protocol.artifact import COMPUTED, Manifest
+from ripresa.protocol.artifact import COMPUTED, Artifact, Manifest, PackageImport
 from ripresa.protocol.operations import OPERATIONS, Section
 from ripresa.util.spelling import nearest
 
-Subject: TypeAlias = Section | Literal["operations"]
+Subject: TypeAlias = Section | Literal["operations", "packages"]
 Amount = Annotated[int, Meta(ge=0, le=2**53)]
 
 # The limit for each allowance. An allowance is named "max_steps" or "max_calls of PATTERN".
@@ -33,6 +33,7 @@ class Policy(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit
     approve_paths: list[str] = []
     require_review: bool = False
     # For submitted code: each run has a process to itself, and sees no run outside its own tree.
+    # It gets only the packages that `allow` lists.
     untrusted: bool = False
     # Budgets cover a run with all its children and generations.
     max_steps: Amount | None = None
@@ -51,6 +52,8 @@ class Policy(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit
         # Only steps have effects outside the run, so `allow` need not list other operations.
         if subject == "operations" and OPERATIONS[name].mode != "step":
             return False
+        if subject == "packages" and self.untrusted and subject not in self.allow:
+            return True
         return subject in self.allow and not any(matches(n, self.allow[subject]) for n in names)
 
 
@@ -87,6 +90,16 @@ def excesses(policies: Iterable[Policy], manifest: Manifest) -> Iterator[tuple[S
             covered = (refusal(policies, subject, each) for each in denied if matches(each, [name]))
             if reason := refusal(policies, subject, name) or next(covered, None):
                 yield subject, name, reason
+
+
+def refused_imports(
+    policies: Iterable[Policy], artifact: Artifact
+) -> Iterator[tuple[PackageImport, str]]:
+    """Each package that a program imports and policy forbids, with the reason."""
+    policies = tuple(policies)
+    for found in artifact.imports:
+        if reason := refusal(policies, "packages", found.package):
+            yield found, reason
 
 
 def joined(*groups: Iterable[Policy]) -> tuple[Policy, ...]:

@@ -1,5 +1,6 @@
 """What the Python compiler and the Python guest agree on: the library, and the lowered form."""
 
+import sys
 from types import CodeType
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ class Lowered(NamedTuple):
     modules: list[str]  # which of `MODULES` the guest must load
     codecs: list[str]  # the text codecs that the program's source names
     function: str = ""  # as in `Source`
+    packages: tuple[str, ...] = ()  # those that its source imports, as `package_of` names them
 
 
 def _names(text: str) -> frozenset[str]:
@@ -39,8 +41,12 @@ MODULES = _names("""
     enum fnmatch fractions functools graphlib hashlib heapq hmac html html.entities html.parser io
     ipaddress itertools json json.decoder json.encoder keyword logging math numbers operator pathlib
     pprint random re reprlib ripresa ripresa.program secrets shlex statistics string struct textwrap
-    pydantic time tomllib types typing unicodedata urllib urllib.parse uuid zlib zoneinfo
+    time tomllib types typing unicodedata urllib urllib.parse uuid zlib zoneinfo
 """)
+
+# Every app allows this package. These modules come with it, and count as parts of it.
+PYDANTIC = "pydantic"
+PYDANTIC_MODULES = _names("annotated_types pydantic pydantic_core typing_extensions")
 
 _CAPABILITY = "do this in a capability, and reach it with ctx.call"
 _BRANCHES = "use ctx.parallel or ctx.map"
@@ -155,6 +161,23 @@ DRAWS = _names("""
     lognormvariate normalvariate paretovariate randbytes randint random randrange sample shuffle
     triangular uniform vonmisesvariate weibullvariate
 """)
+
+
+def package_of(module: str) -> str | None:
+    """The package that must be allowed for this import. None for the library and for Ripresa."""
+    top = module.partition(".")[0]
+    if top in sys.stdlib_module_names or top in ("ripresa", "__main__", PACKAGE):
+        return None
+    return PYDANTIC if top in PYDANTIC_MODULES else top
+
+
+def instead_of_package(package: str) -> str:
+    """What to do about the import of a package that the app does not allow."""
+    return (
+        f'if it only computes, add "{package}" to `[programs] packages` in ripresa.toml or to'
+        f" `App(packages=...)`; import a file of your own with `from . import {package}`;"
+        f" else {_CAPABILITY}"
+    )
 
 
 def instead_of_module(module: str) -> str:

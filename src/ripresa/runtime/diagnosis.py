@@ -10,6 +10,7 @@ from ripresa.protocol import policy
 from ripresa.protocol.artifact import Artifact, Diagnostic, Manifest, Profile, Site
 from ripresa.protocol.operations import OPERATIONS, Section
 from ripresa.protocol.policy import Policy, Subject
+from ripresa.protocol.python import instead_of_package, unavailable
 from ripresa.runtime import unmatched
 from ripresa.runtime.literal_arguments import misfits
 from ripresa.util.spelling import closest, nearest
@@ -30,6 +31,7 @@ _OFFERS: dict[Section, tuple[str, str, str]] = {
         "add [knowledge.{}] to ripresa.toml, or use app.knowledge",
     ),
 }
+_AGAINST_POLICY = "remove it from the program, or ask the operator to change the policy"
 
 
 def diagnose(
@@ -42,14 +44,14 @@ def diagnose(
     """`elsewhere` has the names that other workers offer, which this app therefore need not."""
     found = [each for each in artifact.diagnostics if each.profile in (None, profile)]
     found += _unknown_names(artifact, app, elsewhere)
+    found += _refused_packages(artifact, app, policies)
     found += _unknown_operations(artifact, app)
     found += _misfits(artifact, app)
     found += _unchecked_repos(artifact, app)
     found += _role_problems(artifact, app, policies, elsewhere)
     found += _unmatched_rules(artifact, app, policies)
     for subject, name, reason in policy.excesses(policies, artifact.manifest):
-        fix = "remove it from the program, or ask the operator to change the policy"
-        found.append(_at(artifact, subject, name, "policy", reason, fix))
+        found.append(_at(artifact, subject, name, "policy", reason, _AGAINST_POLICY))
     if profile == "transient":
         for name in artifact.manifest.capabilities:
             if policy.needs_approval(policies, name):
@@ -88,6 +90,17 @@ def _unknown(app: App, subject: Section, name: str) -> tuple[str, str, str] | No
     close = closest(name, known)
     advice = f"did you mean {close!r}?" if close else fix.format(name)
     return f"unknown-{noun.split()[0]}", f"there is no {noun} {name!r}", advice
+
+
+def _refused_packages(
+    artifact: Artifact, app: App, policies: Sequence[Policy]
+) -> Iterator[Diagnostic]:
+    for each in artifact.imports:
+        if each.package not in app.packages:
+            message, fix = unavailable(each.package), instead_of_package(each.package)
+            yield Diagnostic("refused-import", message, each.file, *each.at, fix)
+    for each, reason in policy.refused_imports(policies, artifact):
+        yield Diagnostic("policy", reason, each.file, *each.at, _AGAINST_POLICY)
 
 
 def _unknown_operations(artifact: Artifact, app: App) -> Iterator[Diagnostic]:

@@ -271,7 +271,7 @@ class Runtime(Client):
         return await with_keys(back_end, keyring)
 
     def _open_guests(self) -> GuestPool:
-        return GuestPool(self.limits, sandbox=self._sandbox)
+        return GuestPool(self.limits, sandbox=self._sandbox, packages=self.app.packages)
 
     def _prewarm(self, language: Language) -> None:
         if self._opened is not None:

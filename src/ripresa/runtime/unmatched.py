@@ -130,6 +130,7 @@ def _offered(app: App) -> dict[Subject, Collection[str]]:
         "roles": app.roles,
         "repos": app.repos,
         "knowledge": app.knowledge_sources,
+        "packages": app.packages,
     }
 
 

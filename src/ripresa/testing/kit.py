@@ -51,7 +51,8 @@ class Kit:
     ) -> None:
         self._now = float(int(time.time())) if now is None else epoch_seconds(now)
         self._provisions = Provisions(app or App())
-        self._setup = Setup(self._provisions, policy, limits, SharedGuests(limits, sandbox=sandbox))
+        guests = SharedGuests(limits, sandbox=sandbox, packages=self._provisions.app.packages)
+        self._setup = Setup(self._provisions, policy, limits, guests)
         self._cues: list[Cue] = []
         self._ids = (f"test-{number}" for number in count(1))
         self._folder = TemporaryDirectory(prefix="ripresa-test-")

@@ -14,7 +14,14 @@ from typing import Any, TypeVar
 
 from ripresa.compiler.interpreter import undisturbed
 from ripresa.compiler.plan import Plan
-from ripresa.protocol.python import ATTRIBUTE_TABLES, ATTRIBUTE_WRITERS, GUARD, MODULES, Lowered
+from ripresa.protocol.python import (
+    ATTRIBUTE_TABLES,
+    ATTRIBUTE_WRITERS,
+    GUARD,
+    MODULES,
+    PYDANTIC,
+    Lowered,
+)
 
 _Node = TypeVar("_Node", bound=ast.AST)
 
@@ -47,8 +54,20 @@ def lower(plan: Plan[ast.Module]) -> bytes:
         old_fork_sites |= {(path, at[2], at[3]): site for at, site in file.old_fork_sites.items()}
     modules = sorted(name for name in MODULES if name.partition(".")[0] in imported)
     codecs = sorted({normalize_encoding(text.lower()) for text in texts} & _CODECS)
-    lowered = Lowered(plan.entry, code, old_fork_sites, modules, codecs, plan.function)
+    packages = tuple(sorted(plan.imports))
+    plan.packages = tuple(sorted({*packages, *([PYDANTIC] if _converts(plan) else [])}))
+    lowered = Lowered(plan.entry, code, old_fork_sites, modules, codecs, plan.function, packages)
     return marshal.dumps(tuple(lowered))
+
+
+def _converts(plan: Plan[ast.Module]) -> bool:
+    """Whether the guest may have to turn JSON into declared types, for which it needs pydantic."""
+    return bool(plan.function) or any(
+        isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+        and node.name == "run"
+        and len(node.args.posonlyargs + node.args.args) > 1
+        for node in plan.files[plan.entry].tree.body
+    )
 
 
 def _packages(node: ast.stmt) -> list[str]:

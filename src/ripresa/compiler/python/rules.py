@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from ripresa.compiler.plan import FilePlan, Plan, python_position
-from ripresa.protocol.artifact import Diagnostic
+from ripresa.protocol.artifact import Diagnostic, PackageImport
 from ripresa.protocol.python import (
     AMBIENT,
     DRAWS,
@@ -20,6 +20,7 @@ from ripresa.protocol.python import (
     instead_of_module,
     instead_of_name,
     not_replayable,
+    package_of,
     unavailable,
 )
 
@@ -38,6 +39,9 @@ _IMPORTS = {
 def check(plan: Plan[ast.Module]) -> list[Diagnostic]:
     files = [_FileRules(file) for file in plan.files.values()]
     seeded = any(file.seeds for file in files)
+    for file in files:
+        for found in file.package_imports():
+            plan.imports.setdefault(found.package, found)
     return [found for file in files for found in file.check(seeded)]
 
 
@@ -97,6 +101,19 @@ class _FileRules:
         if self.meanings.setdefault(name, meaning) != meaning:
             self.meanings[name] = None
 
+    def package_imports(self) -> Iterator[PackageImport]:
+        named: list[tuple[ast.stmt | ast.alias, str]] = []
+        for node in self.nodes:
+            if isinstance(node, ast.Import):
+                named += [(alias, alias.name) for alias in node.names]
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                named.append((node, node.module))
+        own = {module.partition(".")[0] for module in self.file.imports}
+        for place, module in sorted(named, key=lambda each: python_position(each[0])):
+            if (package := package_of(module)) and module.partition(".")[0] not in own:
+                at = self.file.diagnostic(python_position(place), "", "", "")
+                yield PackageImport(package, at.file, (at.line, at.column, at.length))
+
     def check(self, seeded: bool) -> list[Diagnostic]:
         found: list[Diagnostic] = []
         for node in self.nodes:
@@ -115,7 +132,7 @@ class _FileRules:
         return sorted(found, key=lambda diagnostic: (diagnostic.line, diagnostic.column))
 
     def _module(self, node: ast.stmt | ast.alias, module: str) -> Iterator[Diagnostic]:
-        if module not in MODULES and module not in self.file.imports:
+        if module not in MODULES and module not in self.file.imports and not package_of(module):
             yield self._refused(node, "refused-import", module, instead_of_module(module))
 
     def _member(self, node: ast.expr | ast.alias, module: str, name: str) -> Iterator[Diagnostic]:

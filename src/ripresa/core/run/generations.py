@@ -54,6 +54,8 @@ async def check_source(turn: Turn, source: str, policies: tuple[Policy, ...]) ->
         raise Refused(str(error))
     for _, _, reason in policy.excesses(policies, artifact.manifest):
         raise Refused(f"{artifact.source.entry}: {reason}")
+    for found, reason in policy.refused_imports(policies, artifact):
+        raise Refused(f"{found.file}: {reason}")
 
 
 def is_own_start(state: RunState, start: Start) -> bool:

@@ -1,10 +1,13 @@
-"""Start a fork server. Arguments: the host's pid, the engine's module, and the host's path."""
+"""Start a fork server. Arguments: the host's pid, the engine, and the host's path.
+
+The engine is the name of its module. A colon and a list of packages to load may follow it.
+"""
 
 import os
 import sys
 from types import ModuleType
 
-host_pid, engine_module, *host_path = sys.argv[1:]
+host_pid, engine, *host_path = sys.argv[1:]
 sys.path += [folder for folder in host_path if folder not in sys.path]
 os.environ.pop("LC_CTYPE", None)  # Python sets this when it starts with no locale.
 
@@ -15,4 +18,5 @@ package.__path__ = [os.path.dirname(os.path.dirname(os.path.dirname(__file__)))]
 
 from ripresa.guests.child.server import Server  # noqa: E402
 
-Server(int(host_pid), engine_module).serve()
+engine_module, _, packages = engine.partition(":")
+Server(int(host_pid), engine_module, packages.split(",") if packages else []).serve()

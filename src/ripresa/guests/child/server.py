@@ -20,9 +20,12 @@ from ripresa.guests.wire import REPORT, REQUEST, ReportKind
 
 
 class Server:
-    def __init__(self, host_pid: int, engine_module: str) -> None:
+    def __init__(self, host_pid: int, engine_module: str, packages: list[str]) -> None:
         self._host_pid = host_pid
-        self._engine: type[Engine] = import_module(engine_module).Engine
+        module = import_module(engine_module)
+        if packages:
+            module.load_packages(packages)
+        self._engine: type[Engine] = module.Engine
         # These are by guest id. A pid is removed when it is reaped, so we never kill one that has
         # been reused.
         self._pids: dict[int, int] = {}

@@ -40,6 +40,13 @@ if _IS_GUEST:
     unseen.catch()
 
 
+def load_packages(names: list[str]) -> None:
+    """Load these packages into the fork server, for all of its guests."""
+    from ripresa.guests.python import packages  # Other fork servers do not pay for this import.
+
+    packages.load(names)
+
+
 class Engine:
     def __init__(self, code: bytes, limits: Limits, excuse_run: object = None) -> None:
         program = Lowered(*marshal.loads(code))

@@ -14,7 +14,6 @@ from importlib import import_module
 from types import FunctionType, ModuleType
 from typing import Any, NoReturn
 
-from ripresa.guests.python import conversion
 from ripresa.guests.python.guard import refuse_ambient
 from ripresa.guests.python.run import GuestRun
 from ripresa.guests.python.settings import CONTAINERS, Settings
@@ -48,6 +47,8 @@ _COMMON_CODECS = [
 # `dataclasses` recognises these modules by identity when it reads annotations, so runs get the real
 # ones rather than copies.
 _NOT_COPIED = ("dataclasses", "typing")
+# The state of the packages that the fork server has loaded.
+PACKAGE_SETTINGS = Settings()
 
 
 def _load_codecs(names: list[str]) -> None:
@@ -60,11 +61,6 @@ def _load_codecs(names: list[str]) -> None:
 for _name in _ALWAYS_LATE:
     import_module(_name)
 _load_codecs(_COMMON_CODECS)
-_pydantic = import_module("pydantic")
-for _name in _pydantic.__all__:
-    getattr(_pydantic, _name)
-_pydantic.create_model("Warm", text=(str, ""))
-conversion.preload()
 
 
 def _add_hidden_settings(settings: Settings, name: str, module: Any) -> None:
@@ -136,7 +132,8 @@ def _unless_ambient(name: str, ambient: Ambient, real: Any, /, *args: Any, **key
 class Library:
     def __init__(self, program: Lowered) -> None:
         self.templates: dict[str, ModuleTemplate] = {}
-        self.settings = Settings()
+        self.packages = program.packages
+        self.settings = PACKAGE_SETTINGS.copy()
         self._searched: dict[int, object] = {}  # by address
         _load_codecs(program.codecs)
         for name in program.modules:

@@ -21,6 +21,7 @@ from ripresa.protocol.python import (
     REFUSED_BUILTINS,
     Lowered,
     instead_of_module,
+    package_of,
     unavailable,
 )
 
@@ -163,6 +164,9 @@ class Namespace:
         if self._bundle.has_absolute_imports and self._bundle.has(f"{PACKAGE}.{top}"):
             module = self._load_with(f"{PACKAGE}.{name}", fromlist)
             return module if fromlist else self.load(f"{PACKAGE}.{top}")
+        if package_of(name) in self._library.packages:
+            # Runs share a package's real modules, since its own code reads their globals.
+            return __import__(name, fromlist=fromlist or ())
         module = self._copy_of(name)
         return module if fromlist else self._copy_of(top)
 

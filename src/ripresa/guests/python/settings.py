@@ -31,6 +31,11 @@ class Settings:
         self._defaults: list[object] = []
         self.cache_clearers: list[Callable[[], None]] = []
 
+    def copy(self) -> "Settings":
+        other = Settings()
+        vars(other).update({name: table.copy() for name, table in vars(self).items()})
+        return other
+
     def add(self, get: Callable[[], Any], set: Callable[[Any], object]) -> None:
         self._hidden.append(Setting(get, set))
 
