@@ -7,7 +7,7 @@ from ripresa.compiler.python.rules import check
 @pytest.mark.parametrize(
     ("text", "column", "fix", "profile"),
     [
-        ("import json, requests", 14, "ctx.call", None),
+        ("import json, socket", 14, "ctx.call", None),
         ("from threading import Thread", 1, "ctx.parallel", None),
         ("from pathlib import Path", 21, "PurePosixPath", None),
         ("import asyncio as a; a.run", 22, "async def run", None),
