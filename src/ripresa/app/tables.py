@@ -1,6 +1,7 @@
 """Converts a table of settings, from TOML or from keyword arguments, to a checked struct."""
 
 from collections.abc import Mapping
+from datetime import timedelta
 from pathlib import PurePath
 from typing import Any, TypeVar, get_args, get_origin
 
@@ -27,6 +28,8 @@ def settings_of(shape: type[S], table: Mapping[str, Any], place: str = "") -> S:
 def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(each) for each in value]
+    if isinstance(value, timedelta):
+        return value.total_seconds()
     return str(value) if isinstance(value, PurePath) else value
 
 

@@ -16,13 +16,26 @@ Moment: TypeAlias = float | str
 
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _PART = re.compile(r"(\d{1,12}(?:\.\d{1,12})?) ?(ms|s|m|h|d|w) ?")
-_DURATION = re.compile(f"(?:{_PART.pattern}){{1,6}}")
+_DURATION = re.compile(f"-?(?:{_PART.pattern}){{1,6}}")
 LONGEST_SECONDS = 1000 * 365 * 86_400
 
 
 def seconds(duration: Duration) -> float:
+    length = _signed_seconds(duration)
+    if not 0 <= length <= LONGEST_SECONDS:
+        raise Refused(f"a duration must be between 0 and 1,000 years, and this is {length} s")
+    return float(length)
+
+
+def seconds_left(duration: Duration) -> float:
+    """For a timeout or a pause. It is often worked out from a moment, which may have passed."""
+    return seconds(max(_signed_seconds(duration), 0))
+
+
+def _signed_seconds(duration: Duration) -> float:
     if isinstance(duration, str) and _DURATION.fullmatch(duration):
-        duration = sum(float(n) * _UNIT_SECONDS[unit] for n, unit in _PART.findall(duration))
+        length = sum(float(n) * _UNIT_SECONDS[unit] for n, unit in _PART.findall(duration))
+        return -length if duration.startswith("-") else length
     if isinstance(duration, str):
         with suppress(msgspec.ValidationError):  # a timedelta travels as ISO 8601 text
             duration = msgspec.convert(duration, timedelta)
@@ -33,9 +46,7 @@ def seconds(duration: Duration) -> float:
             f'{duration!r:.60} is not a duration; give seconds, or text such as "90s" or "3d"'
             f" (units: {', '.join(_UNIT_SECONDS)})"
         )
-    if not 0 <= duration <= LONGEST_SECONDS:
-        raise Refused(f"a duration must be between 0 and 1,000 years, and this is {duration} s")
-    return float(duration)
+    return duration
 
 
 def positive_seconds(duration: Duration, option: str) -> float:

@@ -1,8 +1,9 @@
 """The bounds on what a program may use. A refusal names the field that it ran into."""
 
+from datetime import timedelta
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
 MIB = 1 << 20
 
@@ -24,6 +25,11 @@ class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     guest_memory_bytes: Count = 512 * MIB
     guest_cpu_seconds: Seconds = 10.0
     transient_seconds: Seconds = 300.0
+
+    def __post_init__(self) -> None:
+        for name in self.__struct_fields__:
+            if name.endswith("_seconds") and isinstance(given := getattr(self, name), timedelta):
+                structs.force_setattr(self, name, given.total_seconds())
 
 
 DEFAULT_LIMITS = Limits()

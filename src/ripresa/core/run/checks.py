@@ -12,8 +12,14 @@ from ripresa.protocol import operations as ops
 from ripresa.protocol import policy, values
 from ripresa.protocol.artifact import Manifest
 from ripresa.protocol.checkpoints import BUILT_IN_ENTITY, builtin_handler, entity_handler
-from ripresa.protocol.durations import Duration, Moment, epoch_seconds, positive_seconds, seconds
-from ripresa.protocol.errors import Refused
+from ripresa.protocol.durations import (
+    Duration,
+    Moment,
+    epoch_seconds,
+    positive_seconds,
+    seconds_left,
+)
+from ripresa.protocol.errors import Failure, Refused
 from ripresa.protocol.hostapi import Request
 from ripresa.protocol.instances import checked_name, entity_key
 from ripresa.protocol.interfaces import offer_name
@@ -34,10 +40,16 @@ class LimitExceeded(Refused):
     pass
 
 
-def error_type(refusal: Refused) -> str:
-    """The `type` of the error that the program sees."""
+class NoTimeLeft(Refused):
+    """A call's timeout is over before it starts, so no attempt is made."""
+
+
+def failure_of(refusal: Refused) -> Failure:
+    """The error that the program sees."""
+    if isinstance(refusal, NoTimeLeft):
+        return Failure("TimeoutError", "TimeoutError", str(refusal))
     own = isinstance(refusal, Denied | UnknownCapability | LimitExceeded)
-    return type(refusal).__name__ if own else "InvalidArguments"
+    return Failure("StepError", type(refusal).__name__ if own else "InvalidArguments", str(refusal))
 
 
 def check(
@@ -97,7 +109,7 @@ def _deadline(
         raise Refused("give a duration or `until`, not both")
     if until is not None:
         return epoch_seconds(until)
-    return None if duration is None else context.turn.now + seconds(duration)
+    return None if duration is None else context.turn.now + seconds_left(duration)
 
 
 def _check_call(context: TurnContext, manifest: Manifest, call: ops.CallCapability) -> float | None:
@@ -105,12 +117,12 @@ def _check_call(context: TurnContext, manifest: Manifest, call: ops.CallCapabili
     # Whether another worker has a name that this one lacks is found out at dispatch.
     if "#" in call.name or not call.name:
         raise UnknownCapability(f"there is no capability {call.name!r}")
-    if call.timeout is not None:
-        seconds(call.timeout)
     if call.retry is not None:
         call.retry.check()
     if call.heartbeat_timeout is not None:
         positive_seconds(call.heartbeat_timeout, "heartbeat_timeout")
+    if call.timeout is not None and seconds_left(call.timeout) == 0:
+        raise NoTimeLeft(f"{call.name} was not started, since its timeout had already passed")
     if options is None or options.machine is None:
         return None
     if reason := unfit_for_machine(call):

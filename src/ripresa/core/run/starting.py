@@ -72,7 +72,7 @@ def begin(
         draw = Draw(step.charges, context.budget, reply_to=Address(state.key, ""))
         context.turn.ask(state.tree, draw)
     if refusal is not None:
-        context.refuse(step, checks.error_type(refusal), str(refusal))
+        context.settle(step, error=checks.failure_of(refusal))
 
 
 def _within_limits(context: TurnContext, request: Request) -> bool:

@@ -12,7 +12,7 @@ from ripresa.guests import draws
 from ripresa.guests.javascript import prelude
 from ripresa.guests.javascript.stacks import Stacks
 from ripresa.guests.old_keys import OldKeys
-from ripresa.protocol.durations import JsonDuration, Moment, seconds
+from ripresa.protocol.durations import JsonDuration, Moment, seconds_left
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.operations import OPERATIONS
 from ripresa.protocol.step_keys import function_label
@@ -88,7 +88,7 @@ class Services:
             wait = msgspec.convert(given, _Timed)
             if wait.timeout is None or wait.until is not None:
                 return fields
-            deadline = since + seconds(wait.timeout)
+            deadline = since + seconds_left(wait.timeout)
         except (ValueError, Refused):
             return fields  # The host will refuse the step, and say what is wrong with it.
         return encode({**given, "timeout": None, "until": deadline})

@@ -25,7 +25,7 @@ from ripresa.guests.python.failures import clipped, failure_of, step_error
 from ripresa.guests.python.notes import Notes
 from ripresa.guests.python.sites import Sites
 from ripresa.program import Cancelled
-from ripresa.protocol.durations import seconds
+from ripresa.protocol.durations import seconds_left
 from ripresa.protocol.errors import Failure, Refused
 from ripresa.protocol.hostapi import Abandon, Begin, Command, Completion, Request
 from ripresa.protocol.limits import Limits
@@ -357,7 +357,7 @@ class ConsumingStep(IdleStep):
         fields = decode(self.input)
         if fields.get("timeout") is not None and fields.get("until") is None:
             with suppress(Refused):  # The host will refuse the step, and say what is wrong with it.
-                fields["until"] = self._since + seconds(fields["timeout"])
+                fields["until"] = self._since + seconds_left(fields["timeout"])
                 del fields["timeout"]
         self.input = encode(fields)
         self.begin(self.resume)

@@ -5,12 +5,12 @@ import threading
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 from ripresa.core.turn import CallOptions
-from ripresa.protocol.durations import Duration, seconds
+from ripresa.protocol.durations import Duration, seconds_left
 from ripresa.protocol.errors import Failure, Refused
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.policy import Policy
@@ -54,10 +54,7 @@ def _pause_seconds(pause: Duration) -> float:
         with suppress(ValueError, OverflowError):
             moment = parsedate_to_datetime(pause)
             pause = moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.now(UTC)
-    if isinstance(pause, timedelta):
-        pause = pause.total_seconds()
-    # A pause is often worked out from a moment, which may just have passed.
-    return seconds(max(pause, 0) if isinstance(pause, int | float) else pause)
+    return seconds_left(pause)
 
 
 class BadState(Refused):

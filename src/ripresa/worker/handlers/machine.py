@@ -12,7 +12,7 @@ from ripresa.core.machine.starts import FirstPhase
 from ripresa.core.turn import CallOptions
 from ripresa.protocol import values
 from ripresa.protocol.checkpoints import PhaseCall, Question, Transition, phase_handler
-from ripresa.protocol.durations import Duration, seconds
+from ripresa.protocol.durations import Duration, seconds_left
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.patches import diff
@@ -167,7 +167,7 @@ class Phase:
             transition.questions = [_question(step, limits) for step in following.steps]
             transition.in_order = following.in_order
         elif following.after is not None:
-            transition.after = seconds(following.after)
+            transition.after = seconds_left(following.after)
         return msgspec.json.encode(transition).decode()
 
 
