@@ -8,11 +8,12 @@ from msgspec.structs import FieldInfo
 
 from ripresa.compiler import ir
 from ripresa.compiler.flow.calls import Performed
-from ripresa.compiler.flow.cells import CONSTANT, CONTEXT, Cell, TooComplex, Where
+from ripresa.compiler.flow.cells import CONSTANT, CONTEXT, Cell, Constant, TooComplex, Value, Where
 from ripresa.compiler.flow.constants import Constants
 from ripresa.compiler.flow.library import Flow
-from ripresa.compiler.flow.values import Closure, Invocation, Object, Op
+from ripresa.compiler.flow.values import Class, ClassInstance, Closure, Invocation, Object, Op
 from ripresa.compiler.flow.walk import Walk
+from ripresa.protocol.declarations import Declaration
 from ripresa.protocol.operations import OPERATIONS
 
 # The work is kept in proportion to the size of the source. An analysis that uses up its budget of
@@ -37,6 +38,8 @@ class Use(Struct, frozen=True):
     certain: bool
     branches: list[ir.Function]  # the functions that it is known to run in new scopes
     performed: Performed
+    # What its target may be besides a text. It is empty if the target is known only at run time.
+    declarations: tuple[Declaration, ...]
 
 
 class Analysis(Struct, frozen=True):
@@ -100,17 +103,29 @@ class Prover:
     def __init__(self, flow: Flow) -> None:
         self._flow = flow
         self._constants = Constants(flow)
-        self._texts: dict[frozenset[str | int], Names] = {}
+        self._texts: dict[frozenset[Constant], Names] = {}
 
     def names(self, cell: Cell) -> Names:
         """All the texts that the cell can hold, or None if it may hold anything else."""
-        found = self._constants.of(cell)
+        return self._as_names(self._constants.of(cell))
+
+    def _as_names(self, found: frozenset[Constant] | None) -> Names:
         if found is None:
             return None
         if found not in self._texts:
-            texts = frozenset(each for each in found if isinstance(each, str))
-            self._texts[found] = texts if texts == found else None
+            names = [each.name if isinstance(each, Declaration) else each for each in found]
+            texts = [name for name in names if isinstance(name, str)]
+            self._texts[found] = frozenset(texts) if len(texts) == len(names) else None
         return self._texts[found]
+
+    def _targets(self, op: str, cell: Cell) -> frozenset[Constant] | None:
+        """Like the cell's constants, with what each of its functions and classes stands for."""
+        if cell.values == [CONSTANT]:
+            return self._constants.of(cell)
+        defined = [_stands_for(op, value) for value in cell.values if value is not CONSTANT]
+        if not defined or None in defined or (constants := self._constants.among(cell)) is None:
+            return None
+        return constants.union(filter(None, defined))
 
     def listed(self, cell: Cell) -> Names:
         """The texts in the list that the cell holds, or None if it is not a constant list."""
@@ -123,17 +138,47 @@ class Prover:
 
     def use(self, performed: Performed, call: Invocation) -> Use:
         required = {field.name for field in fields_of(performed.op) if field.required}
-        targets = {
-            field: self.names(cell)
+        found = {
+            field: self._targets(performed.op, cell)
             for field, cell in performed.targets.items()
             if cell.values or field in required
         }
+        targets = {field: self._as_names(constants) for field, constants in found.items()}
+        first = next(iter(found.values()), None) if self._flow.has_declarations else None
+        declarations = sorted((d for d in first or () if isinstance(d, Declaration)), key=repr)
         callees = call.callee.values if call.callee else []
         certain = len(callees) == 1 and isinstance(callees[0], Op)
         branches = performed.branches.values if performed.branches else []
         functions = [value.node for value in branches if isinstance(value, Closure)]
         direct = bool(call.callee)
-        return Use(performed.op, call.where, targets, direct, certain, functions, performed)
+        return Use(
+            performed.op,
+            call.where,
+            targets,
+            direct,
+            certain,
+            functions,
+            performed,
+            tuple(declarations),
+        )
+
+
+def _stands_for(op: str, value: Value) -> Constant | None:
+    """The target that a function, a class or an instance names, as the guest reads it."""
+    if not isinstance(value, Closure | Object):
+        return None
+    node = value.where.node
+    if isinstance(node, ir.Class) and op in ("signal", "wait_signal"):
+        # A signal is sent as an instance, and waited for by its class.
+        is_python = value.where.file.path.endswith(".py")
+        return (
+            node.name
+            if is_python and isinstance(value, ClassInstance) == (op == "signal")
+            else None
+        )
+    if isinstance(node, ir.Function | ir.Class) and isinstance(value, Class | Closure):
+        return node.declaration
+    return None
 
 
 @cache

@@ -12,6 +12,7 @@ from typing import Literal
 from msgspec import Struct
 
 from ripresa.compiler.text import Position, SourceFile
+from ripresa.protocol.declarations import Declaration
 
 CONSTRUCTOR = "__init__"  # the member that sets up a new instance, in any language
 
@@ -27,7 +28,7 @@ class Node(Struct, eq=False):
 
 
 class Const(Node):
-    value: object  # None for null and undefined
+    value: object  # None for null and undefined; a `Declaration` for what only the app can run
 
 
 class Name(Node):
@@ -155,6 +156,7 @@ class Function(Node):
     takes_self: bool = False
     this: Variable | None = None
     arguments: Variable | None = None  # a list of all its arguments
+    declaration: Declaration | None = None  # set for a workflow
 
 
 class Accessor(Node):
@@ -170,6 +172,7 @@ class Class(Node):
     members: list[Entry]
     fields: list[str] = []  # what a generated constructor takes, in order
     this: Variable | None = None  # the `this` in the initial values of its fields
+    declaration: Declaration | None = None  # set for an entity or a machine
 
 
 class Super(Node):

@@ -14,7 +14,7 @@ class Execution(Protocol):
         """Deliver one event, and run the program until it can go no further.
 
         The program's own errors come back as a `Raise` command. `MemoryError` escapes, even if the
-        program caught it, and ends the process. After `Return` or `Raise` no event follows.
+        program caught it, and ends the process. No event follows `Return`, `Raise` or `Halt`.
         `Evicted` says that the engine has lost the run's state, so the host must replay it.
         """
 

@@ -11,7 +11,7 @@ from enum import IntEnum
 import msgspec
 from msgspec import Struct
 
-from ripresa.protocol.hostapi import Command, Feed, Raise, Reaction, Return
+from ripresa.protocol.hostapi import Command, Feed, Halt, Raise, Reaction, Return
 from ripresa.protocol.limits import MIB, Limits
 
 LENGTH = struct.Struct(">Q")
@@ -30,7 +30,7 @@ REQUEST = struct.Struct("=q")
 # A report from a fork server is a `ReportKind`, a guest's id, and a number.
 REPORT = struct.Struct("=qqq")
 
-_ENDINGS = (Return, Raise)
+_ENDINGS = (Return, Raise, Halt)
 
 _encode_into = msgspec.msgpack.Encoder().encode_into
 

@@ -96,7 +96,14 @@ class Raise(_Message, tag="raise"):
     error: Failure
 
 
-Command: TypeAlias = Request | Abandon | Note | Unexpected | Return | Raise
+class Halt(_Message, tag="halt"):
+    """A step's result does not fit the type that the program declares, so it cannot go on."""
+
+    problem: str
+    place: str
+
+
+Command: TypeAlias = Request | Abandon | Note | Unexpected | Return | Raise | Halt
 
 
 class Feed(_Message):

@@ -167,6 +167,8 @@ def _without_code(schema: Any) -> Any:
             copy[key] = {name: _without_code(each) for name, each in value.items()}
         elif holds_schemas(key) and value is not None:
             copy[key] = _without_code(value)
+    if kind in ("model", "dataclass") and copy["schema"]["type"] == "any":
+        return {"type": "any", **reference}  # A validator of the class sees its input first.
     return _neutral(copy) | reference
 
 

@@ -2,7 +2,7 @@
 
 A rule reports only what is sure to be wrong. What it cannot see is left to the checks that the
 guest and the host make of every operation. Each module builds on those before it: `tree`,
-`literals`, `binding`, and then the rules in `entry`, `arguments`, `awaits` and `scopes`.
+`literals`, `typed`, `binding`, and then the rules in `entry`, `arguments`, `awaits` and `scopes`.
 """
 
 from collections.abc import Iterator

@@ -6,6 +6,7 @@ from msgspec import Raw, Struct
 
 from ripresa.compiler import ir
 from ripresa.compiler.analysis import Use, fields_of
+from ripresa.compiler.checks import typed
 from ripresa.compiler.checks.literals import Literals
 from ripresa.compiler.checks.tree import Tree
 from ripresa.compiler.text import SourceFile
@@ -46,13 +47,13 @@ def bind_all(tree: Tree) -> list[Binding]:
         module.file: Literals(tree, module.file) for module in tree.analysis.modules.values()
     }
     return [
-        _bind(use, call, readers[use.where.file])
+        _bind(tree, use, call, readers[use.where.file])
         for call, use in tree.operations.items()
         if isinstance(call, ir.CallExpr)
     ]
 
 
-def _bind(use: Use, call: ir.CallExpr, literals: Literals) -> Binding:
+def _bind(tree: Tree, use: Use, call: ir.CallExpr, literals: Literals) -> Binding:
     binding = Binding(use, use.where.file.place(call.at))
     given: list[Known] = []
     arguments = list(call.arguments)
@@ -63,16 +64,36 @@ def _bind(use: Use, call: ir.CallExpr, literals: Literals) -> Binding:
             binding.complete = False
             break
         given.append(literals.read(argument))
+    keywords = literals.record(call, call.keywords) if call.keywords else None
+    if tree.is_python and not _as_string_form(tree, binding, given, keywords):
+        return binding
     options = _take_options(binding, given) if binding.complete else None
     names = OPERATIONS[use.op].__struct_fields__[: OPERATIONS[use.op].positional]
     binding.fields = dict(zip(names, given, strict=False))
-    keywords = literals.record(call, call.keywords) if call.keywords else None
     for named in filter(None, (options, keywords)):
         _add_named(binding, named)
     missing = [f.name for f in fields_of(use.op) if f.required and f.name not in binding.fields]
     if missing and binding.complete:
         binding.refuse(binding.at, f"needs `{missing[0]}`")
     return binding
+
+
+def _as_string_form(
+    tree: Tree, binding: Binding, given: list[Known], keywords: Known | None
+) -> bool:
+    """Rewrites the arguments of a typed call in place. It is False if they cannot be known."""
+    use = binding.use
+    if use.op == "wait_signal" and len(given) > 1 and given[1].kind == "unknown":
+        del given[1]  # It is the payload's type, or else options that the source does not show.
+        binding.complete = False
+    if not tree.analysis.walk.flow.has_declarations:
+        return True
+    try:
+        return typed.rewrite(use, binding.at, given, keywords, binding.complete)
+    except TypeError as error:
+        message, _, fix = str(error).partition("; ")
+        binding.problems.append(binding.problem(binding.at, "bad-arguments", message, fix))
+        return False
 
 
 def _take_options(binding: Binding, given: list[Known]) -> Known | None:

@@ -8,6 +8,7 @@ from ripresa.compiler.checks.tree import Tree
 from ripresa.compiler.text import SourceFile
 from ripresa.protocol import values
 from ripresa.protocol.artifact import Known, KnownKind
+from ripresa.protocol.declarations import Declaration
 from ripresa.protocol.errors import BadValue
 
 # The IR has no constants for negative numbers or for JavaScript's fractions, so those are read from
@@ -15,6 +16,8 @@ from ripresa.protocol.errors import BadValue
 _NUMBER = re.compile(r"-?\d{1,15}(\.\d{1,15})?")
 # A variable's literal is read again at each use, so a longer one counts as unknown.
 _LONGEST_FOLLOWED = 2000
+
+KEYS_NOT_TEXT = "its keys must be text"
 
 
 class Literals:
@@ -29,6 +32,8 @@ class Literals:
         value = self._behind(node) if follow else node
         follow = follow and value is node
         match value:
+            case ir.Const(value=Declaration()):
+                pass
             case ir.Const() if not self.is_undefined(value):
                 return self._scalar(value, value.value)
             case ir.Inspect() if found := _NUMBER.fullmatch(self._file.excerpt(value.at)):
@@ -60,7 +65,7 @@ class Literals:
             elif not isinstance(entry.key, ir.Const) or entry.key.value == "__proto__":
                 _forget(known)
             elif self._tree.is_python and not isinstance(entry.key.value, str):
-                return self._known(entry.key, "invalid", "its keys must be text")
+                return self._known(entry.key, "invalid", KEYS_NOT_TEXT)
             else:
                 name = values.printable(str(entry.key.value))
                 known.parts.pop(name, None)

@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from ripresa.compiler import ir
 from ripresa.compiler.text import SourceFile
+from ripresa.protocol.declarations import Declaration
 
 
 class Where(NamedTuple):
@@ -34,7 +35,8 @@ CONTEXT = Marker("ctx")
 UNKNOWN = Marker("anything that the program did not make, or that has escaped")
 # One marker stands for all constants, which keeps cells small. Where it matters which constant a
 # cell holds, `constants.py` works that out afterwards by going back through `Cell.sources`.
-CONSTANT = Marker("a text or an integer that the source spells out")
+CONSTANT = Marker("a text, an integer or a declaration that the source spells out")
+Constant: TypeAlias = str | int | Declaration
 
 
 class Join(Struct):
@@ -59,7 +61,7 @@ class Cell(Struct, eq=False):
     """All the values that one variable, field or expression may ever have."""
 
     values: list[Value] = []
-    recipe: str | int | Join | Lookup | None = None  # its own constant, or how to compute that
+    recipe: Constant | Join | Lookup | None = None  # its own constant, or how to compute that
     changed: bool = False  # it is rebound or mutated, so it is no constant
     escaped: bool = False
     delivered: int = 0  # how many of the values have been passed to the targets and watchers

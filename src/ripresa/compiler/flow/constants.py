@@ -4,11 +4,12 @@ from itertools import product
 from math import prod
 from typing import TypeAlias
 
-from ripresa.compiler.flow.cells import CONSTANT, Cell, Join, Lookup
+from ripresa.compiler.flow.cells import CONSTANT, Cell, Constant, Join, Lookup
 from ripresa.compiler.flow.heap import Heap
+from ripresa.protocol.declarations import Declaration
 
 # All the constants that a cell can hold, or None if it may hold something else.
-Proven: TypeAlias = frozenset[str | int] | None
+Proven: TypeAlias = frozenset[Constant] | None
 
 # Past these bounds a name counts as computed. They keep the cost of each question constant.
 MOST_CONSTANTS = 1000
@@ -29,6 +30,10 @@ class Constants:
     def of(self, cell: Cell) -> Proven:
         return self._answer(cell) if cell.values == [CONSTANT] else None
 
+    def among(self, cell: Cell) -> Proven:
+        """Like `of`, but it passes over the cell's other values."""
+        return self._answer(cell) if CONSTANT in cell.values else frozenset()
+
     def _answer(self, cell: Cell) -> Proven:
         # Many questions lead along a plain chain to one cell, and share its answer.
         chain: set[Cell] = set()
@@ -47,12 +52,16 @@ class Constants:
         return self._known[cell]
 
     def _collect(self, start: Cell) -> Proven:
-        found: set[str | int] = set()
+        found: set[Constant] = set()
         pending, seen = [start], {start}
+        # Nothing can compute a declaration, so those stay proven in a variable that is rebound or
+        # in a list that grows, such as a saga's compensations.
+        changed = False
         while pending:
             cell = pending.pop()
             sources = cell.sources
-            if cell.changed:
+            changed = changed or cell.changed
+            if changed and not self._heap.has_declarations:
                 return None
             if len(sources) > _HUB_SOURCES and cell not in self._open and CONSTANT in cell.values:
                 if not (shared := self._answer(cell)):
@@ -74,6 +83,8 @@ class Constants:
                 if source not in seen:
                     seen.add(source)
                     pending.append(source)
+        if changed and not all(isinstance(each, Declaration) for each in found):
+            return None
         return frozenset(found) or None
 
     def _chosen(self, lookup: Lookup) -> list[Cell]:
@@ -84,8 +95,11 @@ class Constants:
         return entries
 
     def _join(self, join: Join) -> Proven:
-        choices = [self.of(part) or frozenset() for part in join.parts]
-        if prod(map(len, choices)) > MOST_CONSTANTS:
+        proven = [self.of(part) or frozenset() for part in join.parts]
+        if prod(map(len, proven)) > MOST_CONSTANTS:
+            return None
+        choices = [[each for each in part if isinstance(each, str | int)] for part in proven]
+        if prod(map(len, choices)) < prod(map(len, proven)):
             return None
         joined: set[str | int] = set()
         for parts in product(*choices):

@@ -8,6 +8,7 @@ from ripresa.compiler.flow.formats import formatted, interpolated, template
 from ripresa.compiler.flow.heap import key_of, literal
 from ripresa.compiler.flow.library import Flow, is_modelled
 from ripresa.compiler.flow.values import Arguments, Descriptor, Invocation, Kind, Object
+from ripresa.protocol.declarations import Declaration
 
 # Members that the language calls by itself, besides Python's `__names__` and JavaScript's symbols.
 _IMPLICIT = {"toString", "toJSON", "valueOf", "then"}
@@ -61,6 +62,9 @@ class DataWalk:
     def on_Const(self, node: ir.Const) -> Cell:
         if (value := literal(node)) is not None:
             return self.flow.constant(value)
+        if isinstance(node.value, Declaration):
+            self.flow.has_declarations = True
+            return self.flow.constant(node.value)
         return self.flow.nothing if node.value is None else self.flow.unknown
 
     def on_Name(self, node: ir.Name) -> Cell:

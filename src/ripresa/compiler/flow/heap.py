@@ -3,7 +3,16 @@
 from collections.abc import Callable
 
 from ripresa.compiler import ir
-from ripresa.compiler.flow.cells import CONSTANT, CONTEXT, UNKNOWN, Cell, Solver, Value, Where
+from ripresa.compiler.flow.cells import (
+    CONSTANT,
+    CONTEXT,
+    UNKNOWN,
+    Cell,
+    Constant,
+    Solver,
+    Value,
+    Where,
+)
 from ripresa.compiler.flow.values import (
     Arguments,
     Class,
@@ -39,6 +48,7 @@ class Heap(Solver):
     def __init__(self, capacity: int, budget: int) -> None:
         super().__init__(capacity, budget)
         self._operations = {name: Op(name) for name in OPERATIONS}
+        self.has_declarations = False
         self._libraries: dict[str, Cell] = {}
         self._reads: dict[tuple[object, ...], Cell] = {}
 
@@ -51,7 +61,7 @@ class Heap(Solver):
             self._libraries[name] = self.holding(Library(name))
         return self._libraries[name]
 
-    def constant(self, value: str | int) -> Cell:
+    def constant(self, value: Constant) -> Cell:
         return Cell([CONSTANT], value, delivered=1)
 
     # The parts of one object

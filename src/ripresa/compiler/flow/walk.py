@@ -62,6 +62,7 @@ class Walk(DataWalk):
 
     def on_Function(self, node: ir.Function) -> Cell:
         flow, where = self.flow, self.where(node)
+        flow.has_declarations |= node.declaration is not None
         closure = Closure(node, where, [], Cell(), None, [], None)
         if node.this and node.this.mentions:
             closure.this = self.variable(node.this)

@@ -7,8 +7,8 @@ from typing import Any, Literal
 from ripresa.compiler import ir
 from ripresa.compiler.mapper import MAX_DEPTH, Mapper, Scope, attribute
 from ripresa.compiler.plan import python_position
+from ripresa.compiler.python.declarations import declare, declared_by
 from ripresa.compiler.text import Position
-from ripresa.protocol.python import DECLARED
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef
 Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
@@ -205,8 +205,10 @@ class ExpressionMapper(Mapper[ast.Module]):
         if self.depth + len(node.decorator_list) > MAX_DEPTH:
             raise self.too_deep(at)
         for decorator in reversed(node.decorator_list):
-            if not _is_declaration(decorator):
+            if (marked := declared_by(decorator)) is None:
                 value = ir.CallExpr(at, self.map(decorator), [value])
+            else:
+                value = declare(*marked, node, value)
         return ir.Assign(at, self.bind(at, node.name), value)
 
     on_Tuple = on_Set = on_List
@@ -217,10 +219,3 @@ class ExpressionMapper(Mapper[ast.Module]):
 
 def symbol(operator: ast.operator) -> str:
     return _SYMBOLS.get(type(operator), type(operator).__name__)
-
-
-def _is_declaration(decorator: ast.expr) -> bool:
-    match decorator:
-        case ast.Call(func=ast.Name(id=name)):
-            return name == DECLARED
-    return False

@@ -12,9 +12,10 @@ from ripresa.core.run import (
 )
 from ripresa.core.run.context import TurnContext
 from ripresa.core.run.kind import Code, RunKind
-from ripresa.core.run.replay import Replay, feed_some
+from ripresa.core.run.replay import Replay, feed_some, result_misfit
 from ripresa.core.turn import Comparison
 from ripresa.protocol.errors import Failure, Refused
+from ripresa.protocol.hostapi import Halt
 from ripresa.protocol.journal import CancelDelivered, Record, Replayed
 from ripresa.protocol.operations import ContinueAsNew, Operation
 from ripresa.protocol.sizes import TURN_CHARS, message_chars
@@ -50,7 +51,7 @@ class Exchange:
 
     def __init__(self, replay: Replay | None) -> None:
         self._replay = replay  # What the code has to catch up on, if the run was loaded.
-        self._mismatch: Failure | None = None  # If the replay failed, the code cannot go on.
+        self._mismatch: Failure | None = None  # Why the code cannot go on from its journal.
         self._code: Code | None = None
         self._comparison: Comparison | None = None
         self._compared: tuple[str, ...] | None = None
@@ -87,6 +88,9 @@ class Exchange:
                 context.end("failed", error=outcome)
             else:
                 commands.obey(context, code, outcome)
+                if outcome and isinstance(outcome[-1], Halt) and not context.stopped:
+                    self._mismatch = result_misfit(outcome[-1])
+                    context.halt(self._mismatch)
 
         # Calls start last, so that none starts which the code abandons in this same turn.
         if state.pending and not context.stopped:

@@ -17,6 +17,7 @@ from ripresa.protocol.hostapi import (
     Command,
     Event,
     Feed,
+    Halt,
     OldStep,
     Raise,
     Reaction,
@@ -122,6 +123,8 @@ class Replay:
         """Check off a command that the journal has, and keep one that is new."""
         if isinstance(command, Request) and command.key in self._expected:
             return self._match(self._expected.pop(command.key), command)
+        if isinstance(command, Halt):
+            return result_misfit(command)
         if isinstance(command, Abandon) and command.key in self._let_go:
             self._let_go.remove(command.key)
         elif not isinstance(command, Unexpected):
@@ -161,6 +164,14 @@ class Replay:
             if isinstance(command, Raise):
                 return _mismatch(f"the program raised {command.error!s:.300}", recorded, None)
         return _mismatch("the program did not reach it", recorded, None)
+
+
+def result_misfit(halt: Halt) -> Failure:
+    """It is cut to size, since a guest is not trusted and this goes into the run's head."""
+    advice = "the step succeeded, so upgrade the run to a version whose types fit its result"
+    return Failure(
+        "Error", "ResultMisfit", f"{halt.problem:.2000}; {advice}", place=halt.place[-200:]
+    )
 
 
 def _described(request: Request) -> Requested:

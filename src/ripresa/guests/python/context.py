@@ -1,7 +1,9 @@
 """Builds the class of `ctx`, with one method for each row of the table of operations."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextvars import copy_context
+from functools import partial
 from typing import Any, TypeAlias
 
 from msgspec.structs import replace
@@ -13,6 +15,7 @@ from ripresa.guests.python.failures import clipped
 from ripresa.guests.python.forks import Fork, Race, require_function
 from ripresa.guests.python.locks import Section
 from ripresa.guests.python.run import SCOPE, ConsumingStep, GuestRun, GuestStep, IdleStep
+from ripresa.guests.python.typed_calls import TYPED, TypedValue, encode_annotated, entity_names
 from ripresa.protocol import operations
 from ripresa.protocol.errors import BadValue
 from ripresa.protocol.hostapi import Begin
@@ -55,12 +58,18 @@ def context_class(limits: Limits) -> type[Context]:
     return type("Context", (Context,), methods)
 
 
-def encode_value(value: object, name: str, limits: Limits) -> str:
+def encode_value(
+    run: GuestRun, value: object, name: str, limits: Limits, annotated: Sequence[TypedValue] = ()
+) -> str:
     """Encode `value` as JSON, or raise `TypeError`, which is what programs expect to catch."""
     try:
-        return encode(value, name, limits)
+        if annotated:
+            text = encode_annotated(value, name, limits, annotated)
+        else:
+            text = encode(value, name, limits)
     except BadValue as error:
         raise TypeError(str(error).replace(f"{_INPUT}.", "", 1)) from None
+    return run.unknown_fields.restore(value, text) if run.unknown_fields else text
 
 
 def _step(operation: type[Operation], limits: Limits) -> Method:
@@ -68,6 +77,7 @@ def _step(operation: type[Operation], limits: Limits) -> Method:
     bind = binder(operation)
     idles = operation in (operations.Sleep, operations.JoinRun, operations.Spawn)
     kind = ConsumingStep if operation.consumes else IdleStep if idles else GuestStep
+    as_typed = TYPED.get(op)
     spawns = operation is operations.Spawn
     target = next(iter(operation.targets), "")
     # Only a `key` option names the step. A positional `key`, as in an entity's address, does not.
@@ -75,8 +85,9 @@ def _step(operation: type[Operation], limits: Limits) -> Method:
 
     def method(self: Context, /, *args: Any, **keywords: Any) -> Any:
         run = self._run
-        fields = bind(args, keywords)
-        text = encode_value(fields, _INPUT, limits)
+        typed = as_typed and as_typed(run, args, keywords)
+        fields, annotated, read = typed or (bind(args, keywords), (), None)
+        text = encode_value(run, fields, _INPUT, limits, annotated)
         scope = SCOPE.get(run.root)
         function, place, _ = run.sites.of_call(sys._getframe(1))
         if keyed and isinstance(own := fields.get("key"), str):
@@ -88,6 +99,8 @@ def _step(operation: type[Operation], limits: Limits) -> Method:
         detached = spawns and fields.get("detach")
         step = (GuestStep if detached else kind)(run, scope, key, op, place or scope.place)
         step.input = text
+        # Validators see the caller's context variables, such as the precision of `Decimal`.
+        step.read = read and partial(copy_context().run, read)
         return run.style.perform(step)
 
     return method
@@ -100,7 +113,9 @@ def _lock(limits: Limits) -> Method:
         run = self._run
         fields = bind(args, keywords)
         fn = fields.pop("fn", None)
-        text = encode_value(fields, _INPUT, limits)
+        if "entities" in fields:
+            fields["entities"] = entity_names(fields["entities"])
+        text = encode_value(run, fields, _INPUT, limits)
         function, place, _ = run.sites.of_call(sys._getframe(1))
         place = place or SCOPE.get(run.root).place
         if fn is not None:
@@ -143,7 +158,7 @@ def _note(operation: type[Operation], limits: Limits) -> Method:
     def method(self: Context, /, *args: Any, **keywords: Any) -> None:
         value = getattr(validated(operation, bind(args, keywords)), field)
         if operation is operations.SetStatus:
-            self._run.note(operation.op, encode_value(value, "status", limits))
+            self._run.note(operation.op, encode_value(self._run, value, "status", limits))
         else:
             self._run.note(operation.op, clipped(str(value)))
 

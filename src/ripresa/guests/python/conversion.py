@@ -1,17 +1,77 @@
-"""Turns JSON into the types that a program's annotations declare.
+"""Turns JSON into the types that a program's annotations declare, and back.
 
-The rules are those of a capability's values, from `protocol/values`. pydantic is imported only
-when a conversion needs it. The compiler sees to it that such a program's guest has it loaded.
+The rules are those of a capability's values, from `protocol/values`. JSON's own types need only
+pydantic-core, and the others pydantic. The compiler tells the guest which of the two to load.
 """
 
-from typing import Any
+from collections.abc import Hashable
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any
 
-from ripresa.protocol.values import Json, encode
-from ripresa.protocol.values.adapter import problems_in
+from ripresa.protocol.values import Json, decode, encode, schemas
+from ripresa.protocol.values.adapter import plain_schema, problems_in
+from ripresa.protocol.values.annotations import adds_to_classes, declares_keys
+from ripresa.protocol.values.reader import Reader
+
+if TYPE_CHECKING:
+    from pydantic_core import SchemaValidator
+
+# An entry keeps its classes alive, which may be those of a run that has ended.
+_CACHED_ANNOTATIONS = 256
 
 
 class Misfit(ValueError):
     """A value does not fit its annotation. The message names the field, and never the value."""
+
+
+class Conversion:
+    """What is worked out once for an annotation. Get it with `conversion_of`."""
+
+    def __init__(self, annotation: Any) -> None:
+        self.annotation = annotation
+        self._plain_schema = plain_schema(annotation)
+        self.is_plain = self._plain_schema is not None
+
+    def read(self, text: Json, name: str) -> Any:
+        """Raises `Misfit` with the path from `name` to what does not fit."""
+        if self.annotation is Any:
+            return decode(text)
+        if self.validator is None:
+            raise Misfit(f"{name} cannot be read: {self.annotation!r:.100} cannot come from JSON")
+        from pydantic_core import ValidationError
+
+        try:
+            return self.validator.validate_json(text, strict=True)
+        except ValidationError as error:
+            raise Misfit(problems_in(name, error)) from None
+
+    @cached_property
+    def validator(self) -> "SchemaValidator | None":
+        """None if the type cannot come from JSON."""
+        if self._plain_schema is not None:
+            return schemas.validator(self._plain_schema)
+        from ripresa.protocol.values.read_back import validator_of
+
+        return validator_of.__wrapped__(self.annotation)  # Its cache takes only what can be hashed.
+
+    @cached_property
+    def has_typed_keys(self) -> bool:
+        return declares_keys(self.annotation)
+
+    @cached_property
+    def reader(self) -> Reader | None:
+        """None if encoding a value checks all that reading it through the annotation would."""
+        return Reader(self.annotation) if adds_to_classes(self.annotation) else None
+
+
+_cached = lru_cache(maxsize=_CACHED_ANNOTATIONS)(Conversion)
+
+
+def conversion_of(annotation: Hashable) -> Conversion:
+    try:
+        return _cached(annotation)
+    except TypeError:  # `Annotated` may hold metadata that cannot be hashed.
+        return Conversion(annotation)
 
 
 def to_type(annotation: Any, json_value: Any, name: str = "value") -> Any:
@@ -21,21 +81,17 @@ def to_type(annotation: Any, json_value: Any, name: str = "value") -> Any:
 
 def from_json(annotation: Any, text: Json, name: str) -> Any:
     """Like `to_type`, for JSON text."""
-    from pydantic_core import ValidationError
+    return conversion_of(annotation).read(text, name)
 
-    from ripresa.protocol.values.read_back import validator_of
 
-    if (validator := validator_of(annotation)) is None:
-        raise Misfit(f"{name} cannot be read, since {annotation!r:.100} cannot come from JSON")
-    try:
-        return validator.validate_json(text, strict=True)
-    except ValidationError as error:
-        raise Misfit(problems_in(name, error)) from None
+def preload_core() -> None:
+    """Import what converting JSON's own types needs, which a confined process no longer can."""
+    from ripresa.protocol.values import read_back  # noqa: F401
 
 
 def preload() -> None:
-    """Import what conversions and models need, which a confined process no longer can."""
+    """Import what converting any other type needs."""
     from pydantic import TypeAdapter  # noqa: F401
     from typing_extensions import TypedDict  # noqa: F401
 
-    from ripresa.protocol.values import read_back  # noqa: F401
+    preload_core()

@@ -15,10 +15,12 @@ from greenlet import greenlet
 from ripresa.guests.python import addresses, classes, collector, failures, sharing, unseen
 from ripresa.guests.python.blocking import Blocking
 from ripresa.guests.python.context import context_class, encode_value
+from ripresa.guests.python.declarations import declaration_of
 from ripresa.guests.python.library import Library
 from ripresa.guests.python.namespace import Bundle, Namespace
 from ripresa.guests.python.run import GuestRun, Lazy
 from ripresa.guests.python.sites import Sites
+from ripresa.guests.python.typed_calls import result_of
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.hostapi import Begin, Command, Completion, Event, Raise, Return, Unexpected
 from ripresa.protocol.limits import Limits
@@ -104,8 +106,8 @@ class Execution:
             raise MemoryError
         commands, run.commands = run.commands, []
         run.notes.end_event(commands)
-        if self._ending is not None:
-            commands.append(self._ending)
+        if ending := run.halted or self._ending:
+            commands.append(ending)
         return commands
 
     def close(self) -> None:
@@ -123,6 +125,7 @@ class Execution:
         self._run.ready.clear()
         self._run.pending.clear()
         self._run.unused.clear()
+        self._run.unknown_fields.clear()
         self._run.serials.clear()
 
     def _begin(self, begin: Begin) -> GuestRun:
@@ -134,6 +137,7 @@ class Execution:
 
         def main() -> Any:
             entry = getattr(self._namespace.load(engine.bundle.entry), engine.bundle.function)
+            run.workflow = declaration_of(entry)
             code = getattr(entry, "__code__", None)
             run.root.place = f"{code.co_filename}:{code.co_firstlineno}" if code else engine.entry
             return entry(engine.context_class(run, begin))
@@ -145,7 +149,7 @@ class Execution:
         if self._loop is None:
             run.drain()
         if self._loop is not None:
-            run.active = self._ending is None and not run.out_of_memory
+            run.active = self._ending is None and not (run.out_of_memory or run.halted)
             try:
                 self._loop.drain()
                 if self._shutdown is not None and run.active:
@@ -208,9 +212,10 @@ class Execution:
         if self._loop is not None:
             for operation, problem in _never_started(self._loop.excused):
                 self._run.log(f"WARNING: {operation.place}: {problem}")
-        if self._run.lost is not None:
-            return Raise(self._run.lost)
-        return Return(encode_value(value, "result", self._run.limits))
+        run = self._run
+        if run.lost is not None:
+            return Raise(run.lost)
+        return Return(encode_value(run, value, "result", run.limits, result_of(run, value)))
 
 
 def _never_started(operations: dict[Lazy, Any]) -> Iterator[tuple[Lazy, str]]:

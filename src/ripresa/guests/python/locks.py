@@ -85,7 +85,7 @@ class Section:
         run.unused.pop(self, None)
         scope = SCOPE.get(run.root)
         step = GuestStep(run, scope, scope.next_key(self._stem), self.op, self.place)
-        step.input = self._input
+        step.input, step.read = self._input, None
         return step
 
     def _hold(self, step: GuestStep) -> None:

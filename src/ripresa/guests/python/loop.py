@@ -303,7 +303,7 @@ class Loop(_LoopBase):  # type: ignore[misc]
         scope = SCOPE.get(run.root)
         place = run.sites.place(sys._getframe()) or scope.place
         step = kind(run, scope, scope.next_key(_TIMER_STEM), Sleep.op, place)
-        step.input = encode({"duration": float(delay)})
+        step.input, step.read = encode({"duration": float(delay)}), None
         return step
 
     def time(self) -> float:

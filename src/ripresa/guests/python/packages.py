@@ -21,6 +21,7 @@ _UNWANTED_LIBRARY = ("antigravity", "doctest", "idlelib", "pdb", "pydoc", "this"
 
 
 def load(names: list[str]) -> None:
+    sharing.SHARED.clear()  # An import may still change the library, since no run exists yet.
     if PYDANTIC in names:
         for name in sorted(PYDANTIC_MODULES):
             _import_whole(import_module(name))

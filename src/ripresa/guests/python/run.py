@@ -15,19 +15,23 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from contextvars import Context, ContextVar
+from contextvars import Context, ContextVar, copy_context
+from functools import partial
 from typing import Any, Protocol, TypeAlias
 
 from ripresa.guests.old_keys import OldKeys
 from ripresa.guests.python.addresses import BY_ADDRESS, Serials
 from ripresa.guests.python.classes import Classes
+from ripresa.guests.python.conversion import Misfit
+from ripresa.guests.python.declarations import Declared
 from ripresa.guests.python.failures import clipped, failure_of, step_error
 from ripresa.guests.python.notes import Notes
 from ripresa.guests.python.sites import Sites
+from ripresa.guests.python.unknown_fields import UnknownFields
 from ripresa.program import Cancelled
 from ripresa.protocol.durations import seconds_left
 from ripresa.protocol.errors import Failure, Refused
-from ripresa.protocol.hostapi import Abandon, Begin, Command, Completion, Request
+from ripresa.protocol.hostapi import Abandon, Begin, Command, Completion, Halt, Request
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.values import decode, encode
 
@@ -105,6 +109,9 @@ class GuestRun:
         # result.
         self.lost: Failure | None = None
         self.cancelled_a_task = False
+        self.workflow: Declared | None = None  # This is None in a program file.
+        self.unknown_fields = UnknownFields()
+        self.halted: Halt | None = None
 
     def drain(self) -> None:
         """Run ready jobs until there are none, which means that the program is waiting."""
@@ -291,9 +298,10 @@ class Wait:
 class GuestStep(Wait):
     """A wait that is requested from the host, and that ends with the host's `Completion`."""
 
-    __slots__ = ("input",)
+    __slots__ = ("input", "read")
 
     input: str
+    read: Callable[[str], Any] | None  # A typed call has this, to make its result from JSON.
 
     def start(self) -> None:
         run = self.run
@@ -313,10 +321,29 @@ class GuestStep(Wait):
 
     def complete(self, completion: Completion) -> None:
         del self.run.pending[self.key], self.scope.waits[self]
-        if completion.error is None:
-            self.resume(decode(completion.value), None)
-        else:
+        if completion.error is not None:
             self.resume(None, step_error(completion.error, self.key, self.place))
+        elif self.read is None:
+            self.resume(decode(completion.value), None)
+        else:  # Validators are the program's own code, which may only execute in an active run.
+            self.run.ready.append(partial(self._convert, self.read, completion.value))
+
+    def _convert(self, read: Callable[[str], Any], text: str) -> None:
+        try:
+            value = read(text)
+        except MemoryError:
+            self.run.exhaust()
+        except Misfit as misfit:
+            self._refuse(str(misfit))
+        except BaseException as error:
+            self._refuse(f"a validator raised {failure_of(error, self.run.sites, self.place)}")
+        else:
+            self.resume(value, None)
+
+    def _refuse(self, problem: str) -> None:
+        """The step has succeeded. If the program saw an error, it might compensate or try again."""
+        self.run.halted = Halt(clipped(problem), self.place)
+        self.run.active = False
 
     def cancel(self, reason: str, loss: LostRace | None = None) -> None:
         if loss is not None:
@@ -348,8 +375,14 @@ class ConsumingStep(IdleStep):
         self._stem = key.removeprefix(scope.path).rpartition("#")[0]
 
     def start(self) -> None:
-        self._since = self.run.now
+        self._since, self._context = self.run.now, copy_context()
         super().start()
+
+    def _refuse(self, problem: str) -> None:
+        """Anyone who may signal the run could send this, so it must neither halt nor fail it."""
+        name = decode(self.input)["name"]
+        self.run.log(f"WARNING: {self.place}: the signal {name!r} was ignored: {problem}")
+        self._context.run(self.renew)  # The request names the lock that its caller holds.
 
     def renew(self) -> None:
         """Request it again as the next occurrence of its kind, with the same deadline."""

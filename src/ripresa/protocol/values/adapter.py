@@ -102,6 +102,14 @@ def problems_in(root: str, error: Any) -> str:
     return "; ".join(problems)
 
 
+def plain_schema(hint: Any) -> dict[str, Any] | None:
+    """The schema of one of JSON's own types, and None for any other."""
+    try:
+        return _plain(hint)
+    except _NotPlain:
+        return None
+
+
 def _plain_field(hint: Any) -> dict[str, Any]:
     required = get_origin(hint) is not NotRequired
     schema = _plain(hint if required else get_args(hint)[0])

@@ -1,0 +1,211 @@
+"""Turns a call that names a declaration or a class into the fields of its string form."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+from ripresa.guests.python.arguments import Fields, binder
+from ripresa.guests.python.conversion import Conversion, conversion_of
+from ripresa.guests.python.declarations import Declared, declaration_of
+from ripresa.guests.python.run import GuestRun
+from ripresa.protocol import operations
+from ripresa.protocol.limits import Limits
+from ripresa.protocol.values import Json, encode
+from ripresa.protocol.values.annotations import generic_of, has_fields
+
+Arguments: TypeAlias = tuple[Any, ...]
+
+
+class TypedValue(NamedTuple):
+    """A value that a program passes on, with the annotation that will read it."""
+
+    name: str
+    value: object
+    conversion: Conversion
+
+
+class TypedCall(NamedTuple):
+    fields: Fields
+    annotated: Sequence[TypedValue] = ()
+    # This makes the step's result from its JSON. It raises if that does not fit.
+    read: Callable[[Json], Any] | None = None
+
+
+class ChildId(str):
+    """The id of a detached child, which also tells `ctx.join` the type of its result."""
+
+    workflow: Declared
+
+
+def encode_annotated(
+    value: object, name: str, limits: Limits, annotated: Sequence[TypedValue]
+) -> Json:
+    """Encode a value, refusing one whose `annotated` parts would be read as something else."""
+    typed_keys = any(each.conversion.has_typed_keys for each in annotated)
+    takes_classes = not all(each.conversion.is_plain for each in annotated)
+    text = encode(value, name, limits, typed_keys, check_dataclasses=takes_classes)
+    for path, part, conversion in annotated:
+        if conversion.reader is not None:
+            conversion.reader.refuse_change(part, encode(part, path, limits, typed_keys), path)
+    return text
+
+
+def result_of(run: GuestRun, value: object) -> list[TypedValue]:
+    """What a workflow returns is held to its return annotation."""
+    if run.workflow is None:
+        return []
+    return [TypedValue("result", value, conversion_of(run.workflow.hint("return")))]
+
+
+def entity_names(entities: Any) -> Any:
+    """The list of `ctx.lock`, with each entity's name in place of its class."""
+    if not isinstance(entities, list | tuple):
+        return entities  # The host says what is wrong with it.
+    return [_named(pair) if isinstance(pair, list | tuple) and pair else pair for pair in entities]
+
+
+def _named(pair: Sequence[Any]) -> Sequence[Any]:
+    entity = _target("lock", pair)
+    return pair if entity is None else [entity.name, *pair[1:]]
+
+
+def _target(op: str, args: Sequence[Any]) -> Declared | None:
+    if not args or type(args[0]) is str or (target := declaration_of(args[0])) is None:
+        return None
+    target.require_taken_by(op)
+    return target
+
+
+def _call(run: GuestRun, args: Arguments, keywords: Fields) -> TypedCall | None:
+    if (target := _target("call", args)) is None:
+        return None
+    arguments, options = target.bind("call", args[1:], keywords)
+    fields = {"name": target.name, "args": arguments, **options}
+    return TypedCall(fields, _annotated(target, arguments), _result_reader(run, target))
+
+
+def _entity(op: str, run: GuestRun, args: Arguments, keywords: Fields) -> TypedCall | None:
+    if (target := _target(op, args)) is None:
+        return None
+    if len(args) < 2:
+        raise TypeError(f"ctx.{op} needs the entity's key after {target}")
+    arguments, _ = target.bind(op, args[2:], keywords)
+    fields = {"name": target.name, "key": args[1], "operation": target.operation, "args": arguments}
+    read = _result_reader(run, target) if op == "call_entity" else None
+    return TypedCall(fields, _annotated(target, arguments), read)
+
+
+def _annotated(target: Declared, arguments: Fields) -> list[TypedValue]:
+    return [
+        TypedValue(f"args.{name}", value, conversion_of(target.hint(name)))
+        for name, value in arguments.items()
+    ]
+
+
+_bind_spawn = binder(operations.Spawn)
+
+
+def _spawn(run: GuestRun, args: Arguments, keywords: Fields) -> TypedCall | None:
+    if (target := _target("spawn", args)) is None:
+        return None
+    fields = _bind_spawn((target.name, *args[1:]), keywords)
+    read = partial(_child_id, target) if fields.get("detach") else _result_reader(run, target)
+    return TypedCall(fields, _params(run, target, fields), read)
+
+
+def _child_id(workflow: Declared, text: Json) -> ChildId:
+    child = ChildId(conversion_of(Any).read(text, "id"))
+    child.workflow = workflow
+    return child
+
+
+_bind_continue = binder(operations.ContinueAsNew)
+
+
+def _continue_as_new(run: GuestRun, args: Arguments, keywords: Fields) -> TypedCall | None:
+    if run.workflow is None:
+        return None
+    fields = _bind_continue(args, keywords)
+    return TypedCall(fields, _params(run, run.workflow, fields))
+
+
+def _params(run: GuestRun, workflow: Declared, fields: Fields) -> list[TypedValue]:
+    # The running workflow is whole, while the declaration of another has no `ctx`.
+    names = workflow.parameters.positional[workflow is run.workflow :]
+    if not names or "params" not in fields:
+        return []
+    return [TypedValue("params", fields["params"], conversion_of(workflow.hint(names[0])))]
+
+
+_bind_join = binder(operations.JoinRun)
+
+
+def _join(run: GuestRun, args: Arguments, keywords: Fields) -> TypedCall | None:
+    child = args[0] if args else keywords.get("id")
+    if type(child) is not ChildId:
+        return None
+    return TypedCall(_bind_join(args, keywords), read=_result_reader(run, child.workflow))
+
+
+_bind_wait = binder(operations.WaitSignal)
+
+
+def _wait_signal(run: GuestRun, args: Arguments, keywords: Fields) -> TypedCall | None:
+    match args:
+        case (str() as name, annotation, *rest) if not isinstance(annotation, dict):
+            pass
+        case (type() as annotation, *rest):
+            name = _signal_name(annotation)
+        case _:
+            return None
+    conversion = conversion_of(annotation)
+    if annotation is not Any and conversion.validator is None:
+        raise TypeError(
+            f"ctx.wait_signal takes a type that can come from JSON, not {annotation!r:.60}"
+        )
+    fields = _bind_wait((name, *rest), keywords)
+    return TypedCall(fields, read=partial(conversion.read, name="payload"))
+
+
+_bind_signal = binder(operations.SendSignal)
+
+
+def _signal(run: GuestRun, args: Arguments, keywords: Fields) -> TypedCall | None:
+    if len(args) != 2 or isinstance(args[1], str) or not has_fields(type(args[1])):
+        return None
+    run_id, value = args
+    return TypedCall(_bind_signal((run_id, _signal_name(type(value)), value), keywords))
+
+
+def _signal_name(kind: type) -> str:
+    name: str = generic_of(kind).__name__
+    return name
+
+
+def _result_reader(run: GuestRun, target: Declared) -> Callable[[Json], Any] | None:
+    """None if the annotation says nothing that the program could rely on."""
+    hint = target.hint("return")
+    if hint in (Any, None, type(None)) or (conversion := conversion_of(hint)).validator is None:
+        return None
+    name = f"the result of {target}: result"
+
+    def read(text: Json) -> Any:
+        value = conversion.read(text, name)
+        if not conversion.is_plain:
+            run.unknown_fields.keep(value, text, name)
+        return value
+
+    return read
+
+
+# For each operation that has a typed form. It gives None for a call in the string form.
+TYPED: dict[str, Callable[[GuestRun, Arguments, Fields], TypedCall | None]] = {
+    "call": _call,
+    "call_entity": partial(_entity, "call_entity"),
+    "signal_entity": partial(_entity, "signal_entity"),
+    "spawn": _spawn,
+    "join": _join,
+    "continue_as_new": _continue_as_new,
+    "wait_signal": _wait_signal,
+    "signal": _signal,
+}
