@@ -17,7 +17,7 @@ def test_what_it_says_to_run_next_works(ripresa, options):
 
     folder = ripresa.folder / "my shop"
     tested = subprocess.run(
-        [sys.executable, "-Pm", "pytest", "--import-mode=importlib"],
+        [sys.executable, "-Pm", "pytest", *(["--import-mode=importlib"] if options else [])],
         cwd=folder,
         capture_output=True,
     )
@@ -36,5 +36,5 @@ def test_a_file_in_the_way_stops_everything(ripresa):
 def test_a_gitignore_is_left_alone(ripresa):
     ripresa.write("shop/.gitignore", "mine")
     made = ripresa("init", "--json", cwd="shop").json
-    assert made["files"] == ["ripresa.toml", "app.py", "order.py", "test_order.py"]
+    assert made["files"] == ["ripresa.toml", "app.py", "test_app.py"]
     assert (ripresa.folder / "shop/.gitignore").read_text() == "mine"

@@ -9,13 +9,14 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar, overload
+from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
 import msgspec
 
 from ripresa.app.host_files import files_of_app
 from ripresa.app.names import capability_name, workflow_name
 from ripresa.app.registry import Registry
+from ripresa.app.workflows import place_of, stand_in_for
 from ripresa.core.turn import Admission, CallOptions
 from ripresa.protocol.checkpoints import BUILT_IN_ENTITY, entity_handler
 from ripresa.protocol.durations import Duration, positive_seconds, seconds
@@ -24,6 +25,7 @@ from ripresa.protocol.instances import checked_name
 from ripresa.protocol.labels import checked_label_name
 from ripresa.protocol.messages import Quota
 from ripresa.protocol.operations import Retry
+from ripresa.protocol.policy import Policy
 from ripresa.worker.handlers.capability import Capability
 from ripresa.worker.handlers.entity import EntityClass
 from ripresa.worker.handlers.machine import handlers_of
@@ -35,15 +37,65 @@ RetryPolicy: TypeAlias = Retry | Mapping[str, Any]
 Rate: TypeAlias = tuple[int, Duration]
 
 
+class RunLimits(TypedDict, total=False):
+    """The options of `App.limit`."""
+
+    concurrency: int | None
+    rate: Rate | None
+    key: str | None
+    per_key: int
+    per: str | None
+    total_concurrency: int | None
+    total_rate: Rate | None
+
+
 class App(Registry):
     """All that the host offers to programs."""
 
-    def workflow(self, function: F, /) -> F:
-        """Offer a function as a workflow. It runs in the sandbox, with what it reaches."""
-        name = workflow_name(function.__name__)
-        self.workflows[name] = function
-        self.declare(function, "workflow", name)
-        return function
+    @overload
+    def workflow(self, name: F) -> F: ...
+
+    @overload
+    def workflow(
+        self, name: str | None = None, *, policy: Policy | None = None, **limits: Unpack[RunLimits]
+    ) -> Callable[[F], F]: ...
+
+    def workflow(
+        self,
+        name: str | F | None = None,
+        *,
+        policy: Policy | None = None,
+        **limits: Unpack[RunLimits],
+    ) -> F | Callable[[F], F]:
+        """Offer a function of `ctx` as a workflow. It runs in the sandbox, with what it reaches.
+
+        Its name is the function's by default. `policy` binds every run of it, whoever starts
+        that. The other options are those of `limit`.
+        """
+        if callable(name):
+            return self.workflow(policy=policy, **limits)(name)
+        if not isinstance(policy, Policy | None):
+            raise Refused(f"a workflow's policy is a Policy, not {policy!r:.80}")
+
+        def register(function: F) -> F:
+            stand_in = stand_in_for(function)
+            known_as = workflow_name(function.__name__ if name is None else name)
+            if other := self.workflows.get(known_as):
+                raise Refused(
+                    f"the workflow {known_as!r} is registered twice, at {place_of(other)} and at"
+                    f" {place_of(function)}; give one another `name=`"
+                )
+            if self.is_machine(known_as):
+                raise Refused(f"{known_as!r} is the name of a machine; give the workflow a `name=`")
+            if limits:
+                self.limit(known_as, **limits)
+            self.workflows[known_as] = function
+            self.workflow_policies[known_as] = () if policy is None else (policy,)
+            self.declare(function, "workflow", known_as)
+            self.declare(stand_in, "workflow", known_as)
+            return stand_in
+
+        return register
 
     @overload
     def capability(self, name: F, /) -> F: ...
@@ -172,6 +224,8 @@ class App(Registry):
         workflow_name(capability_name(name))
 
         def register(kind: C) -> C:
+            if name in self.workflows:
+                raise Refused(f"{name!r} is the name of a workflow; give the machine another")
             for known_as, handler in handlers_of(name, kind, phases, options).items():
                 self.add_handler(known_as, handler)
             self.declare(kind, "machine", name)

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 from ripresa.app.names import note_name
 from ripresa.app.packages import checked_packages
 from ripresa.core.turn import Admission
+from ripresa.protocol.artifact import Diagnostic, Source
 from ripresa.protocol.checkpoints import BUILT_IN_ENTITY, entity_handler
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.labels import checked_fair_by
+from ripresa.protocol.policy import Policy
 from ripresa.protocol.python import PYDANTIC
 from ripresa.worker.handlers.base import Handler
 from ripresa.worker.handlers.capability import Capability
@@ -33,6 +35,9 @@ class Registry:
         self.fair_by = checked_fair_by(fair_by)
         self.handlers: dict[str, Handler] = {}
         self.workflows: dict[str, Callable[..., Any]] = {}
+        self.workflow_policies: dict[str, tuple[Policy, ...]] = {}
+        # A workflow is extracted once, since its files may change while the process runs.
+        self.workflow_sources: dict[str, tuple[Source, list[Diagnostic]]] = {}
         # The kind and name of each function or class that is registered, by its address. The object
         # is kept too, so that the address stays its own.
         self._declared: dict[int, tuple[object, str, str]] = {}
@@ -63,6 +68,10 @@ class Registry:
         if isinstance(handler, EntityClass):
             return handler.signatures.get(operation or "")
         return handler.signature if isinstance(handler, Capability) else None
+
+    def is_machine(self, name: str) -> bool:
+        handler = self.handlers.get(name)
+        return bool(handler and handler.options.machine)
 
     def declare(self, definition: object, kind: str, name: str) -> None:
         self._declared.setdefault(id(definition), (definition, kind, name))

@@ -64,12 +64,14 @@ async def can_drive(client: "Client", run: "Run") -> bool:
     if source is None:
         return (await run.info()).workflow in app.capabilities
     manifest = (await client.compile(source)).manifest
-    if not app.handlers and (manifest.capabilities or manifest.entities or manifest.workflows):
+    if not (app.handlers or app.workflows) and (
+        manifest.capabilities or manifest.entities or manifest.workflows
+    ):
         return False  # Workflows count too, since a child may call what its parent does not.
     hosted = (op for op in manifest.operations if OPERATIONS[op].hosted)
     if any(builtin_handler(op) not in app.handlers for op in hosted):
         return False
-    found = await client.check(source) if app.handlers else ()
+    found = await client.check(source) if app.handlers or app.workflows else ()
     return not any(each.code in UNKNOWN_CODES and each.severity == "error" for each in found)
 
 

@@ -24,8 +24,9 @@ ProgramFile: TypeAlias = Annotated[
 ]
 ProgramOrName: TypeAlias = Annotated[
     str,
-    Argument("PROGRAM", "A file, a published NAME[@version], or a machine."),
+    Argument("PROGRAM", "A workflow's NAME[@version], a file, or a machine."),
 ]
+FileOrName: TypeAlias = Annotated[str, Argument("PROGRAM", "A workflow of the app, or a file.")]
 PageSize: TypeAlias = Annotated[int, Option("N", "List at most this many.", bounds=(1, 1_000_000))]
 RunId: TypeAlias = Annotated[str, Argument("ID", "The run's id.")]
 NewId: TypeAlias = Annotated[

@@ -88,6 +88,11 @@ class Invocation:
     def lacks_app(self) -> bool:
         return not self.is_remote and self.app is None
 
+    @property
+    def workflows(self) -> list[str]:
+        """The names of the app's own workflows."""
+        return [] if self.app is None else list(self.app.workflows)
+
     def app_if_it_loads(self) -> "App | None":
         """For a command that has done its job already, and could do more with the app."""
         try:
@@ -152,7 +157,7 @@ class Invocation:
         config = self.config
         # What the imports made lives until the end, so the collection at exit need not scan it.
         gc.freeze()
-        return Runtime(
+        runtime = Runtime(
             app,
             self.store,
             policy=config.policy,
@@ -161,6 +166,9 @@ class Invocation:
             serve=serve,
             **config.workers.given() | options,
         )
+        if not serve:
+            runtime.load_workflows_on_use()
+        return runtime
 
     @property
     def command_line(self) -> CommandLine:

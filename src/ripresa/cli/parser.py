@@ -96,6 +96,8 @@ def _command(words: str, invocation: Invocation) -> click.Command:
         invocation.check_options(words, can_be_remote=words.split()[0] not in _LOCAL_ONLY)
         try:
             return command(invocation, **given)
+        except RipresaError as error:
+            return _show_diagnostics(invocation, error)
         except KeyboardInterrupt:  # It is caught before Click, which would write a line of its own.
             return _interrupted(invocation)
 
@@ -103,6 +105,16 @@ def _command(words: str, invocation: Invocation) -> click.Command:
     text = command.__doc__ or ""
     summary = text.partition("\n")[0]  # Left to itself, Click would truncate the summary.
     return click.Command(words, callback=call, params=parameters, help=text, short_help=summary)
+
+
+def _show_diagnostics(invocation: Invocation, error: RipresaError) -> int:
+    """Any command that opens a runtime may find a workflow of the app broken."""
+    from ripresa.cli.commands.programs import refuse
+    from ripresa.client.errors import InvalidProgram
+
+    if not (isinstance(error, InvalidProgram) and error.source.function):
+        raise error
+    return refuse(invocation, error.source.function, error)
 
 
 def _interrupted(invocation: Invocation) -> int:

@@ -4,6 +4,7 @@ The struct is also the body of the HTTP request, or its query for a GET. The bou
 checked only when a server decodes it, so a handler checks what a local caller could get wrong.
 """
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import (
     TYPE_CHECKING,
@@ -28,9 +29,9 @@ LONGEST_WAIT_SECONDS = 86_400
 LARGEST_PAGE = 1000
 LAST_MOMENT = 1e12
 
-# Text is the name of a published workflow, with or without "@version", or of a machine.
+# Text is the name of a workflow, with or without "@version", or of a machine.
 Untyped: TypeAlias = Path | str | Source | Artifact
-Program: TypeAlias = Untyped
+Program: TypeAlias = Untyped | Callable[..., Any]  # A function is a workflow of an app.
 
 # A request that stays in this process may hold any program. JSON carries only a name or source, so
 # that is what msgspec is told, and the remote transport turns the other kinds into source.

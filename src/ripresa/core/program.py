@@ -25,7 +25,9 @@ class ProgramKind(RunKind):
             interfaces = (await generations.own_interface(turn, start.source),)
             return generations.first_record(start, start.source, start.policies, interfaces)
         # A parent or a schedule sends only a workflow's name, since a turn cannot read another's.
-        found = await generations.published(turn, start.workflow, start.policies)
+        found = await generations.published(
+            turn, start.workflow, start.policies, start.parent_source
+        )
         return generations.first_record(start, *found)
 
     def has_same_code(self, state: RunState, start: Start) -> bool:

@@ -224,8 +224,8 @@ class Host(Protocol):
     async def journal(self) -> list[Entry]:
         """The instance's own log, as last committed."""
 
-    async def resolve(self, workflow: str) -> Published | None:
-        """Look up "name" or "name@version"."""
+    async def resolve(self, workflow: str, parent: str) -> Published | None:
+        """Look up "name" or "name@version". For a child, `parent` is the hash of its parent."""
 
     async def artifact(self, source: str) -> Artifact: ...
 

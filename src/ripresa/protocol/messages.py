@@ -91,6 +91,7 @@ class Start(InboxMessage, frozen=True, tag="start"):
     other_options: RunOptions = DEFAULT_OPTIONS
     restores: int = 0  # See `core/run/restores.py`.
     file: str = ""  # The path of the program's file within its project, if the caller gave a file.
+    parent_source: str = ""  # It decides which build of an app's workflow a child gets.
 
     @property
     def options(self) -> RunOptions:
@@ -245,6 +246,20 @@ class Publish(InboxMessage, frozen=True, tag="publish"):
     interface: str = ""  # The digest of the interface of the publisher's app.
 
 
+class Deploy(InboxMessage, frozen=True, tag="deploy"):
+    """An app has this build of the workflow. The reply names a publisher that it displaces."""
+
+    source: str
+    manifest: Manifest
+    policies: tuple[Policy, ...]
+    interface: str
+    # The sources of workflows in the same app that may spawn it. If there are any, the message only
+    # records them, and leaves the latest version as it is.
+    parents: tuple[str, ...]
+    live: tuple[str, ...]  # The ids of the builds that other serving workers have.
+    serves: bool  # The sender is a serving worker.
+
+
 class Timetable(Struct, frozen=True):
     workflow: str
     cron: str
@@ -369,6 +384,7 @@ StoredMessage: TypeAlias = (
     | Join
     | Draw
     | Publish
+    | Deploy
     | SetSchedule
     | Assign
     | Recall

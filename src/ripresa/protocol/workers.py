@@ -38,3 +38,4 @@ class WorkerInfo(Struct, frozen=True):
     load: WorkerLoad
     # For routing: each of its handlers, by internal name, with its most attempts at once.
     handlers: dict[str, int] = {}
+    builds: dict[str, str] = {}  # The id of its build of each of the app's workflows, by name.

@@ -187,7 +187,9 @@ class RemoteTransport:
         return replace(request, **changes)
 
     def _portable(self, program: Program) -> str | Source:
-        """A file is sent with the files that it imports, and no others."""
+        """A file is sent with the files that it imports, and no others. A workflow goes by name."""
+        if callable(program):
+            return registered_name(program, "workflow")
         if callable(program):
             return registered_name(program, "workflow")
         if isinstance(program, Path):

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from ripresa.client.request import Request
 from ripresa.protocol.errors import RipresaError
+from ripresa.runtime.deploying import Deployer
 from ripresa.runtime.programs import Programs
 from ripresa.runtime.unmatched import Reporter
 from ripresa.worker.worker import Worker
@@ -29,6 +30,8 @@ def handles(kind: type[Request[T]]) -> Callable[[Handler[T]], Handler[T]]:
 
 class Local:
     """The parts of one runtime. A program can be checked while it is closed, with no worker."""
+
+    deployer: Deployer  # Each opening of the runtime sets it.
 
     def __init__(
         self, programs: Programs, unmatched: Reporter, opened: Callable[[], Worker | None]

@@ -9,10 +9,11 @@ from pathlib import Path
 import msgspec
 
 from ripresa.app import App
+from ripresa.app.names import registered_name
+from ripresa.app.workflows import extracted, with_problems
 from ripresa.client.errors import InvalidProgram
 from ripresa.client.request import Program
 from ripresa.compiler import compile_file, compile_source, views_of
-from ripresa.compiler.python.extract import extract
 from ripresa.protocol.artifact import Artifact, Diagnostic, Language, Profile, Source
 from ripresa.protocol.errors import NotFound, Refused
 from ripresa.protocol.limits import Limits
@@ -52,7 +53,7 @@ class Programs:
         self._admitted: Cache[tuple[str, Profile, bytes], None] = Cache(_CACHED_CASES)
         # Those that passed only because other workers offer names that this app lacks.
         self._admitted_until: Cache[tuple[str, Profile, bytes], float] = Cache(_CACHED_CASES)
-        self._sources: dict[Callable[..., object], Source] = {}
+        self._workflows: dict[str, Artifact] = {}  # The app's own, by name.
         self._compiling = asyncio.Lock()
         self._views: Cache[str, Views] = Cache(_VIEWED_BYTES)
         self._deriving = asyncio.Lock()
@@ -84,7 +85,7 @@ class Programs:
             self._admitted.put(case, None)
         return artifact
 
-    async def sound(self, worker: Worker, program: Program) -> Artifact:
+    async def sound(self, worker: Worker | None, program: Program) -> Artifact:
         """An artifact that compiles, whether or not this app and policy would let it run."""
         artifact = await self.load(worker, program)
         _refuse_errors(artifact, artifact.errors("durable"))
@@ -104,21 +105,38 @@ class Programs:
             return views
 
     async def load(self, worker: Worker | None, program: Program) -> Artifact:
-        if callable(program):
-            program = self._extracted(program)
+        return (await self.bound(worker, program))[0]
+
+    def named(self, program: Program) -> Program:
+        """The program as it is given, except that a workflow's function becomes its name."""
+        if not callable(program):
+            return program
+        kind, name = self.app.declared(program) or ("", "")
+        if kind == "workflow":
+            return name
+        name = registered_name(program, "workflow")
+        if name in self.app.workflows:
+            raise Refused(f"this runtime's app has another function as its workflow {name!r}")
+        return name
+
+    async def bound(
+        self, worker: Worker | None, program: Program
+    ) -> tuple[Artifact, tuple[Policy, ...]]:
+        """The artifact, and the policies that come with it. This app's code precedes the store's."""
+        program = self.named(program)
         if not isinstance(program, str):
-            return self._cached(program) or await self._compile(program)
+            return self._cached(program) or await self._compile(program), ()
+        if program in self.app.workflows:
+            return await self._own(program), self.app.workflow_policies[program]
         if worker is None:
             raise _unpublished(program)
-        return (await published(worker, program))[0]
+        return await published(worker, program)
 
-    def _extracted(self, function: Callable[..., object]) -> Source:
-        if function not in self._sources:
-            source, problems = extract(function, self.app.declared)
-            if problems:
-                raise InvalidProgram(source, problems)
-            self._sources[function] = source
-        return self._sources[function]
+    async def _own(self, name: str) -> Artifact:
+        if name not in self._workflows:
+            source, problems = await asyncio.to_thread(extracted, self.app, name)
+            self._workflows[name] = with_problems(await self._compile(source), problems)
+        return self._workflows[name]
 
     async def _compile(self, program: Path | Source | Artifact) -> Artifact:
         async with self._compiling:

@@ -19,10 +19,8 @@ from ripresa.protocol.artifact import Artifact, Source
 from ripresa.protocol.errors import Failure, NotFound, Refused
 from ripresa.protocol.hostapi import Feed, Reaction
 from ripresa.protocol.journal import Entry, Started, decode_entry
-from ripresa.protocol.policy import Policy
 from ripresa.runtime.asking import ask
 from ripresa.runtime.local import Local, handles
-from ripresa.runtime.programs import published
 from ripresa.runtime.waiting import head_of, info_of, run_key
 from ripresa.worker import logs
 from ripresa.worker.worker import Worker
@@ -120,12 +118,12 @@ async def try_replay(local: Local, request: requests.Replay, id: str) -> request
 
 @handles(requests.Upgrade)
 async def upgrade(local: Local, request: requests.Upgrade, id: str) -> None:
-    worker, program = local.worker, request.program
-    policies: tuple[Policy, ...] = ()
-    if isinstance(program, str):
-        program, policies = await published(worker, program)
-    artifact = await local.programs.runnable(worker, program, "durable")
+    worker, programs = local.worker, local.programs
+    program = programs.named(request.program)
+    artifact, policies = await programs.bound(worker, program)
+    await programs.admitted(worker, artifact, "durable", ())
     await worker.artifacts.keep(artifact)
+    await local.deployer.provide_for(artifact, program)
     interface = await worker.interfaces.keep(artifact.manifest)
     await ask(worker, run_key(id), messages.Upgrade(artifact.hash, policies, interface))
 

@@ -20,6 +20,7 @@ from ripresa.protocol.labels import checked_fair_by
 from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
 from ripresa.protocol.policy import Subject
 from ripresa.runtime.backlogs import visit_backlogs
+from ripresa.runtime.deploying import Deployer
 from ripresa.runtime.fleet import follow_fleet
 from ripresa.runtime.local import Local
 from ripresa.runtime.programs import Programs
@@ -111,6 +112,7 @@ class Runtime(Client):
         )
         self._programs = Programs(self.app, self.limits, self.policies, self._prewarm)
         self._unmatched = Reporter(self.app, self.policies)
+        self._loads_workflows = True
         self._opened: Worker | None = None
         self._fork_depth = forks.depth  # of the process that opened it
         self._closing = AsyncExitStack()
@@ -121,6 +123,10 @@ class Runtime(Client):
         if self._own_worker() is not None:
             raise RipresaError("the runtime is open already")
         self._fork_depth = forks.depth
+        if self._loads_workflows:
+            # This comes first, so that a worker with a broken workflow never takes any work.
+            for name in list(self.app.workflows):
+                await self._programs.sound(None, name)
         async with AsyncExitStack() as stack:
             observer = open_observer(self.metrics, self.app.redact, stack)
             store = await self._open_store()
@@ -134,8 +140,13 @@ class Runtime(Client):
                 worker.watchdog.on_block = standby.step_in
                 stack.push_async_callback(standby.wait_closed)
             stack.push_async_callback(worker.stop, self.grace_seconds)
-            if self._settings.serve and self._is_listed:
-                await stack.enter_async_context(Announcer(worker, self._only))
+            serves = self._settings.serve and self._is_listed
+            deployer = self._local.deployer = Deployer(worker, self._programs, serves=serves)
+            if serves:
+                await deployer.load_all()
+                await stack.enter_async_context(Announcer(worker, self._only, deployer.builds))
+                await deployer.deploy_all()
+                stack.callback(worker.spawn(deployer.keep_up()).cancel)
             if self._settings.serve:
                 await self._unmatched.examine(worker)
                 stack.callback(worker.spawn(get_ready(worker)).cancel)
@@ -157,6 +168,10 @@ class Runtime(Client):
         """Before opening: run this entity's operations here, even with `serve=False`."""
         driven = (*self._settings.driven, entity_key(name, key))
         self._settings = dataclasses.replace(self._settings, driven=driven)
+
+    def load_workflows_on_use(self) -> None:
+        """Before opening with `serve=False`: compile only those workflows that come to be used."""
+        self._loads_workflows = False
 
     def raise_if_fenced(self) -> None:
         """Raise `Fenced` if the store has been moved, or taken over by another process."""

@@ -18,7 +18,6 @@ from ripresa.protocol.run_options import RunOptions, stored
 from ripresa.runtime.asking import ask, require_own_loop
 from ripresa.runtime.local import Local, handles
 from ripresa.runtime.paths import path_in_project
-from ripresa.runtime.programs import published
 from ripresa.runtime.runs import signal_message
 from ripresa.runtime.waiting import describe, has_stopped, info_of
 from ripresa.worker.handlers.machine import Phase
@@ -102,8 +101,8 @@ def default_name(artifact: Artifact) -> str:
 async def _message(
     local: Local, request: StartRun, params: values.Json, seed: str, options: RunOptions
 ) -> Start:
-    worker, programs, program = local.worker, local.programs, request.program
-    policies = options.policies
+    worker, programs = local.worker, local.programs
+    program, policies = programs.named(request.program), options.policies
     if isinstance(program, str):
         if machine := machine_named(local, program, params, options):
             interface = await worker.interfaces.keep(Manifest(capabilities=(program,)))
@@ -117,7 +116,7 @@ async def _message(
                 **stored(replace(options, policies=())),
             )
             return machine.start(message)
-        artifact, published_under = await published(worker, program)
+        artifact, published_under = await programs.bound(worker, program)
         policies = joined(policies, published_under)
         workflow, any_version = program.partition("@")[0], "@" not in program
     else:
@@ -125,6 +124,7 @@ async def _message(
         workflow, any_version = default_name(artifact), False
     await programs.admitted(worker, artifact, options.profile, policies)
     await worker.artifacts.keep(artifact)
+    await local.deployer.provide_for(artifact, program)
     return Start(
         workflow,
         params,

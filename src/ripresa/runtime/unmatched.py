@@ -102,7 +102,7 @@ class Reporter:
         with suppress(StoreError):  # A start must not fail for the sake of a warning.
             query = Query(kind="workflow")
             known = {name_of(each.key) async for page in pages(worker, query) for each in page}
-            known.update(name for name, _ in self._examined if name)
+            known.update(app.workflows, (name for name, _ in self._examined if name))
             self._say(_in_workflow_names(named, known, app))
 
     async def examine_start(self, worker: Worker, start: Start) -> None:

@@ -96,15 +96,18 @@ async def _erase_conversations(worker: Worker, before: float) -> None:
 
 
 async def _erase_sources(worker: Worker) -> None:
-    """Delete the sources that no run is on and no version names.
+    """Delete the sources that no run is on and no version or build names.
 
     A start stamps its source, which changes the version, so a source that is used meanwhile stays.
     """
     query = Query(kind="source", updated_before=worker.clock() - SPARED_SECONDS)
     unused = {name_of(each.key): each async for page in pages(worker, query) for each in page}
     for workflow in await everything(worker, "workflow"):
-        for version in await workflows.versions(worker.store, name_of(workflow.key)):
+        stored = await workflows.load(worker.store, name_of(workflow.key))
+        for version in stored.versions.values():
             unused.pop(version.source, None)
+        for build in stored.builds.values():
+            unused.pop(build.source, None)
     async for page in pages(worker, Query(kind="run")):
         for run in page:
             unused.pop(run.head.source, None)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from typing import Self
@@ -49,8 +50,9 @@ async def list_workers(local: Local, request: ListWorkers) -> list[WorkerInfo]:
 class Announcer:
     """While it is entered, the worker's info is in the store."""
 
-    def __init__(self, worker: Worker, only: tuple[str, ...]) -> None:
+    def __init__(self, worker: Worker, only: tuple[str, ...], builds: Mapping[str, str]) -> None:
         self._worker = worker
+        self._builds = builds
         self._info = WorkerInfo(
             id=worker.id,
             host=os.uname().nodename,
@@ -62,6 +64,7 @@ class Announcer:
             offers=_offers(worker),
             load=_load(worker),
             handlers=_handlers(worker),
+            builds=dict(builds),
         )
         self._app_size: int | None = None  # As it was when the app's version was worked out.
         self._rewrite_at = 0.0
@@ -82,7 +85,8 @@ class Announcer:
         worker = self._worker
         await asyncio.sleep(_VERSIONS_AFTER_SECONDS)
         while not worker.stopping:
-            info, app = replace(self._info, load=_load(worker)), worker.settings.offers
+            info = replace(self._info, load=_load(worker), builds=dict(self._builds))
+            app = worker.settings.offers
             if app.size != self._app_size:
                 self._app_size, app_version = app.size, digest(app.interface(_WHOLE_APP))[:8]
                 info = replace(

@@ -28,8 +28,8 @@ from ripresa.worker.handlers.machine import Phase
 @handles(CheckProgram)
 async def check(local: Local, request: CheckProgram) -> Checked:
     programs = local.programs
-    artifact = await programs.load(local.opened(), request.program)
-    policies = policies_of(request.policy)
+    artifact, own_policies = await programs.bound(local.opened(), request.program)
+    policies = joined(policies_of(request.policy), own_policies)
     return Checked(
         artifact.source,
         artifact.hash,
@@ -48,16 +48,21 @@ async def workflow_program(local: Local, request: WorkflowProgram, name: str) ->
 
 @handles(requests.PublishProgram)
 async def publish(local: Local, request: requests.PublishProgram) -> Publication:
-    worker, program = local.worker, request.program
-    policies = given = policies_of(request.policy)
-    if isinstance(program, str):
-        program, published_under = await published(worker, program)
-        policies = joined(given, published_under)
-    artifact = await local.programs.runnable(worker, program, "durable", policies)
+    worker, programs, given = local.worker, local.programs, policies_of(request.policy)
+    program = programs.named(request.program)
+    artifact, own_policies = await programs.bound(worker, program)
+    policies = joined(given, own_policies) if isinstance(program, str) else given
+    await programs.admitted(worker, artifact, "durable", policies)
     name = workflow_name(default_name(artifact) if request.name is None else request.name)
+    if await local.deployer.is_of_an_app(name):
+        raise Refused(
+            f"{name!r} is a workflow of the app, which needs no publishing;"
+            " publish another program under another name"
+        )
     if isinstance(local.app.handlers.get(name), Phase):
         raise Refused(f"{name!r} is the name of a machine; publish under another")
     await worker.artifacts.keep(artifact)
+    await local.deployer.provide_for(artifact, program)
     interface = await worker.interfaces.keep(artifact.manifest)
     message = messages.Publish(
         artifact.hash, artifact.manifest, policies, request.publisher, interface
@@ -102,7 +107,8 @@ async def set_schedule(local: Local, request: requests.SetSchedule, name: str) -
     if machine := machine_named(local, workflow, text, DEFAULT_OPTIONS):
         timetable = machine.schedule(timetable)
     else:
-        await local.programs.runnable(worker, workflow, "durable")
+        artifact = await local.programs.runnable(worker, workflow, "durable")
+        await local.deployer.provide_for(artifact, workflow)
     message = messages.SetSchedule(checked(timetable, messages.Timetable), worker.entropy(16).hex())
     return _schedule_info(name, await ask(worker, key, message))
 

@@ -24,6 +24,8 @@ def program_of(call: HttpCall, given: Program) -> str | Source:
         return given
     if given.format != ARTIFACT_FORMAT:
         raise Refused(f"this server takes source of format {ARTIFACT_FORMAT}")
+    if given.function:
+        raise Refused("submitted source cannot have `function`; give an app's workflow by its name")
     if len(given.files) > _FILES:
         raise Refused(f"a submitted program may have at most {_FILES:,} files")
     for path in given.files:
@@ -69,8 +71,7 @@ async def require_own_name(call: HttpCall, name: str) -> None:
 
 def is_machine(call: HttpCall, name: str) -> bool:
     """A workflow may share its name with a capability, though not with a machine."""
-    handler = call.runtime.app.handlers.get(name)
-    return bool(handler and handler.options.machine)
+    return call.runtime.app.is_machine(name)
 
 
 def policies_for(call: HttpCall, narrower: Policies, *, submitted: bool) -> tuple[Policy, ...]:

@@ -86,6 +86,7 @@ class Harness(Runtime):
             n: fake.declared for n, fake in setup.provisions.fakes.items()
         }
         super().__init__(app, store, policy=setup.policy, limits=setup.limits, grace=0)
+        self.load_workflows_on_use()
         self.now = self._began = now
         self.observed = Observed(crash_at)
         self.effects = Effects(setup.provisions, self.observed, lambda: self.now - self._began)

@@ -14,14 +14,13 @@ from ripresa.protocol.journal import Entry
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.messages import Ticket
 from ripresa.protocol.policy import Policy
-from ripresa.store.contract import Store
-from ripresa.worker import workflows
 from ripresa.worker.artifacts import Artifacts
 from ripresa.worker.dispatcher import Dispatcher
 from ripresa.worker.handlers.base import Handler
 from ripresa.worker.peers import Peers
 from ripresa.worker.persistence import Persistence
 from ripresa.worker.state import WorkerState
+from ripresa.worker.workflows import Resolver
 
 
 class HostResources(Struct, frozen=True, kw_only=True):
@@ -34,7 +33,7 @@ class HostResources(Struct, frozen=True, kw_only=True):
     redact: Callable[[str], str]
     drives: Callable[[str], bool]
     deploys: Deploys
-    store: Store
+    workflows: Resolver
     artifacts: Artifacts
     guests: GuestPool
     peers: Peers
@@ -108,11 +107,8 @@ class ActorHost:
     async def journal(self) -> list[Entry]:
         return await self._persistence.committed_log()
 
-    async def resolve(self, workflow: str) -> Published | None:
-        version = await workflows.find(self._resources.store, workflow, self._state.clock())
-        if version is None:
-            return None
-        return Published(version.source, version.policies, version.interface)
+    async def resolve(self, workflow: str, parent: str) -> Published | None:
+        return await self._resources.workflows.resolve(workflow, parent, self._state.clock())
 
     async def artifact(self, source: str) -> Artifact:
         if self._artifact is None or self._artifact.hash != source:

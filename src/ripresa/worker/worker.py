@@ -43,6 +43,7 @@ from ripresa.worker.services import WorkerServices
 from ripresa.worker.state import WorkerState
 from ripresa.worker.stops import StopSigns
 from ripresa.worker.watchdog import Watchdog
+from ripresa.worker.workflows import Resolver
 
 # How long a stopping worker waits to commit that it has interrupted its attempts.
 _LAST_COMMITS_SECONDS = 5.0
@@ -116,7 +117,7 @@ class Worker:
             redact=settings.redact,
             drives=self._scopes.drives,
             deploys=self.interfaces,
-            store=store,
+            workflows=Resolver(store),
             artifacts=self.artifacts,
             guests=guests,
             peers=self.peers,

@@ -3,7 +3,6 @@
 import os
 import shlex
 from pathlib import Path
-from string import Template
 from typing import Annotated
 
 from ripresa.cli import exits
@@ -15,11 +14,18 @@ from ripresa.protocol.errors import Refused
 _TEMPLATES = Path(__file__).parent.parent / "templates"
 
 _PURPOSES = {
+    "python": {
+        "app.py": "a workflow, and the capabilities that it calls",
+        "test_app.py": "its tests, for pytest",
+    },
+    "javascript": {
+        "app.py": "the capabilities: what programs may call",
+        "order.js": "a program",
+        "test_order.py": "its tests, for pytest",
+    },
+}
+_COMMON_PURPOSES = {
     "ripresa.toml": "the settings",
-    "app.py": "the capabilities: what programs may call",
-    "order.py": "a program",
-    "order.js": "a program",
-    "test_order.py": "its tests, for pytest",
     "ripresa.d.ts": "the types of ctx, for your editor",
     ".gitignore": "keeps the store out of git",
 }
@@ -31,9 +37,10 @@ def init(
     folder: Annotated[str, Argument("FOLDER", "Where. Default: the current folder.")] = ".",
     javascript: Annotated[bool, Option(help=_JS_HELP, flags=("--javascript", "--js"))] = False,
 ) -> int:
-    """Write a working project: settings, an app, a program and its tests."""
-    home, program = Path(folder), "order.js" if javascript else "order.py"
-    files = _files(home, program)
+    """Write a working project: settings, an app with a workflow, and its tests."""
+    language, program = ("javascript", "order.js") if javascript else ("python", "checkout")
+    home, purposes = Path(folder), _PURPOSES[language] | _COMMON_PURPOSES
+    files = _files(home, language)
     _write(home, files)
 
     steps = [] if home.samefile(".") else [shlex.join(["cd", os.path.join(".", home)])]
@@ -43,7 +50,7 @@ def init(
         "ripresa resume first",
         "pytest",
     ]
-    lines: list[Line] = [[f"wrote {name:<14} ", (_PURPOSES[name], "dim")] for name in files]
+    lines: list[Line] = [[f"wrote {name:<14} ", (purposes[name], "dim")] for name in files]
     if ".gitignore" not in files:
         lines.append(["your .gitignore is as it was; it should list .ripresa/"])
     lines += [[], ["next:"]]
@@ -52,12 +59,11 @@ def init(
     return exits.DONE
 
 
-def _files(home: Path, program: str) -> dict[str, str]:
-    files = {
-        name: Template((_TEMPLATES / f"{name}.txt").read_text()).safe_substitute(program=program)
-        for name in ("ripresa.toml", "app.py", program, "test_order.py")
-    }
-    if program.endswith(".js"):
+def _files(home: Path, language: str) -> dict[str, str]:
+    files = {"ripresa.toml": (_TEMPLATES / "ripresa.toml.txt").read_text()}
+    for name in _PURPOSES[language]:
+        files[name] = (_TEMPLATES / language / f"{name}.txt").read_text()
+    if language == "javascript":
         from ripresa.typegen.typescript import declarations
 
         files["ripresa.d.ts"] = declarations()

@@ -30,18 +30,25 @@ def workflows(
     invocation: Invocation,
     name: Annotated[str | None, Argument("NAME", "List this one's versions instead.")] = None,
 ) -> int:
-    """List published workflows."""
+    """List the workflows that are published or deployed."""
     found = invocation.stored(lambda client: client.workflows(name))
-    if name is not None and not found:
+    app, stored = invocation.app_if_it_loads(), {each.name for each in found}
+    own = [each for each in (app.workflows if app else ()) if name in (None, each)]
+    if name is not None and not (found or own):
         raise NotFound(f"no workflow {name!r:.80} is published")
-    invocation.print_list(found, catalog.versions, "workflows")
+    if found or invocation.json or not own:
+        invocation.print_list(found, catalog.versions, "workflows")
+    if waiting := [each for each in own if each not in stored]:
+        invocation.remark(
+            f"in the app, with no version until a run or a worker: {', '.join(waiting)}"
+        )
     return exits.DONE
 
 
 def set_schedule(
     invocation: Invocation,
     name: ScheduleName,
-    workflow: Annotated[str, Argument("WORKFLOW", "A published workflow.")],
+    workflow: Annotated[str, Argument("WORKFLOW", "A workflow or a machine.")],
     cron: Annotated[str, Argument("CRON", 'As in "30 2 * * MON".')],
     params: Params = "{}",
     timezone: Annotated[str, Option("ZONE", "As in Europe/Rome.")] = "UTC",

@@ -43,12 +43,12 @@ def _excerpt(line: str, at: int, length: int) -> tuple[str, str, str]:
     return before, line[at:past], line[past:end] + ("…" if end < len(line) else "")
 
 
-def verdict(file: Path, found: Sequence[Diagnostic]) -> Line:
+def verdict(program: Path | str, found: Sequence[Diagnostic]) -> Line:
     errors = sum(each.severity == "error" for each in found)
     tally = {"error": errors, "warning": len(found) - errors}
     summary = ", ".join(count(number, noun) for noun, number in tally.items() if number)
     status = "failed" if errors else "completed"
-    return [mark(status), " ", (str(file), "bold"), f": {summary or 'no problems'}"]
+    return [mark(status), " ", (str(program), "bold"), f": {summary or 'no problems'}"]
 
 
 def manifest(granted: Manifest) -> list[Line]:

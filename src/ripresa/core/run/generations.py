@@ -150,14 +150,14 @@ def _is_mostly_backlog(state: RunState) -> bool:
 
 
 async def published(
-    turn: Turn, workflow: str, policies: tuple[Policy, ...]
+    turn: Turn, workflow: str, policies: tuple[Policy, ...], parent: str = ""
 ) -> tuple[str, tuple[Policy, ...], tuple[str, ...]]:
     """A published workflow's source, and the policies and interfaces of a run of it.
 
     Any worker may be the one to start such a run, so the interfaces include that of the app that
     the workflow was published with, as well as this worker's.
     """
-    found = await turn.host.resolve(workflow)
+    found = await turn.host.resolve(workflow, parent)
     if found is None:
         raise NotFound(f"no workflow {workflow!r} is published")
     policies = policy.joined(policies, turn.host.policies, found.policies)

@@ -116,7 +116,7 @@ def _spawn(context: TurnContext, step: PendingStep, spawn: ops.Spawn) -> None:
     lineage = Lineage(state.run_id, state.tree, depth + 1, callers, awaited_by)
     params = requests.text_of(spawn.params)
     key, start = _new_child(context, step, spawn.workflow, params, lineage, spawn.id, spawn.detach)
-    context.turn.ask(key, start)
+    context.turn.ask(key, replace(start, parent_source=state.source))
 
 
 def _join(context: TurnContext, step: PendingStep, join: ops.JoinRun) -> None:

@@ -59,8 +59,9 @@ class Tools:
     async def answer(self, request: requests.Request) -> dict[str, Any]:
         match request:
             case requests.DiscoverTool():
-                published = [each.name for each in await self._runtime.workflows()]
-                return self._exposure.describe(request.match, published)
+                published = {each.name for each in await self._runtime.workflows()}
+                own = self._runtime.app.workflows
+                return self._exposure.describe(request.match, published | own.keys())
             case requests.CheckTool():
                 return (await self._check(request))[1]
             case requests.RunTool():
