@@ -73,8 +73,8 @@ class Deployer:
     async def keep_up(self) -> None:
         """Make this app's builds the latest again whenever they are due to be, until cancelled.
 
-        That is when the last worker with a newer build has gone, as in a rollback, and when an older
-        build has taken the place while this worker was starting.
+        That is when the last worker with a newer build has gone, as in a rollback, and when an
+        older build has taken the place while this worker was starting.
         """
         worker = self._worker
         before: object = None

@@ -12,7 +12,7 @@ from ripresa.app import App
 from ripresa.app.names import registered_name
 from ripresa.app.workflows import extracted, with_problems
 from ripresa.client.errors import InvalidProgram
-from ripresa.client.request import Program
+from ripresa.client.request import Program, Untyped
 from ripresa.compiler import compile_file, compile_source, views_of
 from ripresa.protocol.artifact import Artifact, Diagnostic, Language, Profile, Source
 from ripresa.protocol.errors import NotFound, Refused
@@ -107,7 +107,7 @@ class Programs:
     async def load(self, worker: Worker | None, program: Program) -> Artifact:
         return (await self.bound(worker, program))[0]
 
-    def named(self, program: Program) -> Program:
+    def named(self, program: Program) -> Untyped:
         """The program as it is given, except that a workflow's function becomes its name."""
         if not callable(program):
             return program
@@ -122,7 +122,7 @@ class Programs:
     async def bound(
         self, worker: Worker | None, program: Program
     ) -> tuple[Artifact, tuple[Policy, ...]]:
-        """The artifact, and the policies that come with it. This app's code precedes the store's."""
+        """The artifact, and the policies that come with it. The app's own code goes first."""
         program = self.named(program)
         if not isinstance(program, str):
             return self._cached(program) or await self._compile(program), ()

@@ -49,7 +49,7 @@ class Resolver:
         if parent and "@" not in reference:
             return await self._child(reference, parent, now)
         version = await find(self._store, reference, now)
-        return version and Published(version.source, version.policies, version.interface)
+        return None if version is None else version.published
 
     async def _child(self, name: str, parent: str, now: float) -> Published | None:
         found = await self._store.get([key_of("workflow", name)], now)

@@ -36,6 +36,10 @@ class Version(Struct, frozen=True):
     publisher: str = ""  # This is empty for the operator.
     interface: str = ""  # The digest of what the app offered the program when it was published.
 
+    @property
+    def published(self) -> Published:
+        return Published(self.source, self.policies, self.interface)
+
 
 class Publication(Struct, frozen=True):
     """The outcome of publishing, with the difference from the manifest of the version before."""
@@ -70,7 +74,7 @@ class Workflow(Checkpointed):
         fitting = self._built_with.get(parent)
         for version in reversed(list(self.versions.values())):
             if fitting is None or build_id(version.source, version.policies) in fitting:
-                return Published(version.source, version.policies, version.interface)
+                return version.published
         return self.builds[fitting[-1]] if fitting else None
 
     def receive(self, turn: Turn, message: Message) -> None:
