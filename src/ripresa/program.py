@@ -5,7 +5,7 @@ only names here, and cost a guest nothing.
 """
 
 import builtins
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 __all__ = [
     "AgentResult",
@@ -13,6 +13,7 @@ __all__ = [
     "AsyncContext",
     "Cancelled",
     "CheckResult",
+    "Child",
     "Context",
     "Error",
     "Integration",
@@ -27,6 +28,8 @@ __all__ = [
     "Usage",
 ]
 
+R = TypeVar("R")
+
 
 class Context:
     """The argument of `run`. Its methods are the operations in `ripresa.protocol.operations`."""
@@ -40,6 +43,10 @@ AsyncContext = Context
 # To a type checker, each is a TypedDict.
 AgentResult = Approval = CheckResult = Integration = Question = ReviewResult = Usage = dict
 Retry = TakenRequest = dict
+
+
+class Child(str, Generic[R]):
+    """The id of a detached child, whose result `ctx.join` gives as an `R`."""
 
 
 class Error(Exception):

@@ -3,9 +3,13 @@
 # fmt: off
 
 import builtins
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
-from typing import Any, Literal, NoReturn, NotRequired, TypedDict, TypeVar, overload
+from types import UnionType
+from typing import Any, ClassVar, Concatenate, Generic, Literal, NoReturn, NotRequired, ParamSpec
+from typing import Protocol, TypeAlias, TypedDict, TypeVar, TypeVarTuple, overload
+
+from ripresa import EntityContext, StepContext
 
 __all__ = [
     "AgentResult",
@@ -13,6 +17,7 @@ __all__ = [
     "AsyncContext",
     "Cancelled",
     "CheckResult",
+    "Child",
     "Context",
     "Error",
     "Integration",
@@ -51,6 +56,37 @@ class OutcomeUnknown(Error):
 
 class Cancelled(Error):
     """The run was cancelled, or this branch lost a race."""
+
+A = TypeVar("A")
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
+Ts = TypeVarTuple("Ts")
+
+_Async: TypeAlias = Coroutine[Any, Any, T]
+
+class _WithStep(Protocol[*Ts, R]):
+    def __call__(self, *args: *Ts, step: StepContext) -> R: ...
+
+class _Class(Protocol[P]):
+    def mro(self) -> list[type]: ...
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> object: ...
+
+class _ClassByPosition(Protocol[*Ts]):
+    def mro(self) -> list[type]: ...
+    def __call__(self, *args: *Ts) -> object: ...
+
+class _PlainClass(Protocol):
+    def mro(self) -> list[type]: ...
+    def __call__(self) -> object: ...
+
+class _PydanticModel(Protocol):
+    def model_dump(self) -> Any: ...
+
+class _Dataclass(Protocol):
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+class Child(str, Generic[R]):
+    """The id of a detached child, whose result `ctx.join` gives as an `R`."""
 
 class Retry(TypedDict):
     """`attempts` counts the first one. The pause starts at `backoff` and doubles each time.
@@ -241,6 +277,70 @@ class Context:
     """The run's id."""
 
     @overload
+    def call(self, machine: _Class[P], /, *args: P.args, **kwargs: P.kwargs) -> Any:
+        """Call a capability."""
+
+    @overload
+    def call(self, machine: _ClassByPosition[*Ts], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> Any:
+        """Call a capability."""
+
+    @overload
+    def call(self, machine: _PlainClass, /, *args: Any, **params: Any) -> Any:
+        """Call a capability."""
+
+    @overload
+    def call(self, capability: Callable[[*Ts, StepContext], _Async[T]], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> T:
+        """Call a capability."""
+
+    @overload
+    def call(self, capability: Callable[[*Ts, StepContext], T], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> T:
+        """Call a capability."""
+
+    @overload
+    def call(self, capability: _WithStep[*Ts, _Async[T]], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> T:
+        """Call a capability."""
+
+    @overload
+    def call(self, capability: _WithStep[*Ts, T], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> T:
+        """Call a capability."""
+
+    @overload
+    def call(self, capability: Callable[Concatenate[StepContext, P], _Async[T]], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call a capability."""
+
+    @overload
+    def call(self, capability: Callable[Concatenate[StepContext, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call a capability."""
+
+    @overload
+    def call(self, capability: Callable[[StepContext, *Ts], _Async[T]], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> T:
+        """Call a capability."""
+
+    @overload
+    def call(self, capability: Callable[[StepContext, *Ts], T], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> T:
+        """Call a capability."""
+
+    @overload
+    def call(self, capability: Callable[P, _Async[T]], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call a capability."""
+
+    @overload
+    def call(self, capability: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call a capability."""
+
+    @overload
+    def call(self, capability: Callable[[*Ts], _Async[T]], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> T:
+        """Call a capability."""
+
+    @overload
+    def call(self, capability: Callable[[*Ts], T], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> T:
+        """Call a capability."""
+
+    @overload
+    def call(self, capability: _WithStep[*Ts, Any], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> Any:
+        """Call a capability."""
+
+    @overload
     def call(self, name: str, args: Any = ..., *, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> Any:
         """Call a capability."""
 
@@ -302,6 +402,18 @@ class Context:
         """Give the result of the first branch to end, and cancel the rest."""
 
     @overload
+    def wait_signal(self, kind: type[T], /, *, timeout: float | str | None = ..., until: float | str | None = ...) -> T:
+        """Take the oldest signal of this name, waiting for one if need be. Gives its payload."""
+
+    @overload
+    def wait_signal(self, name: str, kind: type[T], /, *, timeout: float | str | None = ..., until: float | str | None = ...) -> T:
+        """Take the oldest signal of this name, waiting for one if need be. Gives its payload."""
+
+    @overload
+    def wait_signal(self, name: str, kind: UnionType, /, *, timeout: float | str | None = ..., until: float | str | None = ...) -> Any:
+        """Take the oldest signal of this name, waiting for one if need be. Gives its payload."""
+
+    @overload
     def wait_signal(self, name: str, *, timeout: float | str | None = ..., until: float | str | None = ...) -> Any:
         """Take the oldest signal of this name, waiting for one if need be. Gives its payload."""
 
@@ -309,6 +421,11 @@ class Context:
     def wait_signal(self, name: str, options: _WaitSignalOptions, /) -> Any:
         """Take the oldest signal of this name, waiting for one if need be. Gives its payload."""
 
+    @overload
+    def signal(self, run_id: str, value: _PydanticModel | _Dataclass, /) -> None:
+        """Send a signal to a run."""
+
+    @overload
     def signal(self, run_id: str, name: str, value: Any = ...) -> None:
         """Send a signal to a run."""
 
@@ -332,12 +449,48 @@ class Context:
         """Wait for a person to decide. Gives `{approved, by, note}`; a rejection raises `Rejected`."""
 
     @overload
+    def spawn(self, workflow: Callable[[Any, A], _Async[T]], params: A, *, id: str | None = ..., detach: Literal[False] = ...) -> T:
+        """Run a published workflow as a child. Gives its result, or its id if it is detached."""
+
+    @overload
+    def spawn(self, workflow: Callable[[Any, A], T], params: A, *, id: str | None = ..., detach: Literal[False] = ...) -> T:
+        """Run a published workflow as a child. Gives its result, or its id if it is detached."""
+
+    @overload
+    def spawn(self, workflow: Callable[[Any, A], _Async[T]], params: A, *, id: str | None = ..., detach: Literal[True]) -> Child[T]:
+        """Run a published workflow as a child. Gives its result, or its id if it is detached."""
+
+    @overload
+    def spawn(self, workflow: Callable[[Any, A], T], params: A, *, id: str | None = ..., detach: Literal[True]) -> Child[T]:
+        """Run a published workflow as a child. Gives its result, or its id if it is detached."""
+
+    @overload
+    def spawn(self, workflow: Callable[[Any], _Async[T]], params: Any = ..., *, id: str | None = ..., detach: Literal[False] = ...) -> T:
+        """Run a published workflow as a child. Gives its result, or its id if it is detached."""
+
+    @overload
+    def spawn(self, workflow: Callable[[Any], T], params: Any = ..., *, id: str | None = ..., detach: Literal[False] = ...) -> T:
+        """Run a published workflow as a child. Gives its result, or its id if it is detached."""
+
+    @overload
+    def spawn(self, workflow: Callable[[Any], _Async[T]], params: Any = ..., *, id: str | None = ..., detach: Literal[True]) -> Child[T]:
+        """Run a published workflow as a child. Gives its result, or its id if it is detached."""
+
+    @overload
+    def spawn(self, workflow: Callable[[Any], T], params: Any = ..., *, id: str | None = ..., detach: Literal[True]) -> Child[T]:
+        """Run a published workflow as a child. Gives its result, or its id if it is detached."""
+
+    @overload
     def spawn(self, workflow: str, params: Any = ..., *, id: str | None = ..., detach: bool = ...) -> Any:
         """Run a published workflow as a child. Gives its result, or its id if it is detached."""
 
     @overload
     def spawn(self, workflow: str, params: Any, options: _SpawnOptions, /) -> Any:
         """Run a published workflow as a child. Gives its result, or its id if it is detached."""
+
+    @overload
+    def join(self, id: Child[T], *, timeout: float | str | None = ..., until: float | str | None = ...) -> T:
+        """Wait for a run to end. Gives its result, or raises its error."""
 
     @overload
     def join(self, id: str, *, timeout: float | str | None = ..., until: float | str | None = ...) -> Any:
@@ -363,14 +516,52 @@ class Context:
     def continue_as_new(self, params: Any, options: _ContinueAsNewOptions, /) -> NoReturn:
         """Start this run again from the top, with new params and an empty journal. Never returns."""
 
+    @overload
+    def call_entity(self, operation: Callable[[Any, *Ts, EntityContext], _Async[T]], key: str | int, /, *args: *Ts) -> T:
+        """Run an operation of an entity. Gives its result."""
+
+    @overload
+    def call_entity(self, operation: Callable[[Any, *Ts, EntityContext], T], key: str | int, /, *args: *Ts) -> T:
+        """Run an operation of an entity. Gives its result."""
+
+    @overload
+    def call_entity(self, operation: Callable[Concatenate[Any, EntityContext, P], _Async[T]], key: str | int, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run an operation of an entity. Gives its result."""
+
+    @overload
+    def call_entity(self, operation: Callable[Concatenate[Any, EntityContext, P], T], key: str | int, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run an operation of an entity. Gives its result."""
+
+    @overload
+    def call_entity(self, operation: Callable[Concatenate[Any, P], _Async[T]], key: str | int, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run an operation of an entity. Gives its result."""
+
+    @overload
+    def call_entity(self, operation: Callable[Concatenate[Any, P], T], key: str | int, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run an operation of an entity. Gives its result."""
+
+    @overload
     def call_entity(self, name: str, key: str | int, operation: str, args: Any = ...) -> Any:
         """Run an operation of an entity. Gives its result."""
 
+    @overload
+    def signal_entity(self, operation: Callable[[Any, *Ts, EntityContext], Any], key: str | int, /, *args: *Ts) -> None:
+        """Queue an operation of an entity, without waiting for it to run."""
+
+    @overload
+    def signal_entity(self, operation: Callable[Concatenate[Any, EntityContext, P], Any], key: str | int, /, *args: P.args, **kwargs: P.kwargs) -> None:
+        """Queue an operation of an entity, without waiting for it to run."""
+
+    @overload
+    def signal_entity(self, operation: Callable[Concatenate[Any, P], Any], key: str | int, /, *args: P.args, **kwargs: P.kwargs) -> None:
+        """Queue an operation of an entity, without waiting for it to run."""
+
+    @overload
     def signal_entity(self, name: str, key: str | int, operation: str, args: Any = ...) -> None:
         """Queue an operation of an entity, without waiting for it to run."""
 
     @overload
-    def lock(self, entities: Sequence[Sequence[str | int]], fn: Callable[[], Any], *, timeout: float | str | None = ..., until: float | str | None = ...) -> Any:
+    def lock(self, entities: Sequence[Sequence[str | int | type]], fn: Callable[[], Any], *, timeout: float | str | None = ..., until: float | str | None = ...) -> Any:
         """Run `fn` while holding these entities. In Python, without `fn`, a context manager.
 
         The guest keeps `fn` to itself. It requests the step, runs the section in a new scope whose
@@ -378,7 +569,7 @@ class Context:
         """
 
     @overload
-    def lock(self, entities: Sequence[Sequence[str | int]], fn: Callable[[], Any], options: _LockOptions, /) -> Any:
+    def lock(self, entities: Sequence[Sequence[str | int | type]], fn: Callable[[], Any], options: _LockOptions, /) -> Any:
         """Run `fn` while holding these entities. In Python, without `fn`, a context manager.
 
         The guest keeps `fn` to itself. It requests the step, runs the section in a new scope whose
@@ -386,7 +577,7 @@ class Context:
         """
 
     @overload
-    def lock(self, entities: Sequence[Sequence[str | int]], *, timeout: float | str | None = ..., until: float | str | None = ...) -> AbstractContextManager[None]:
+    def lock(self, entities: Sequence[Sequence[str | int | type]], *, timeout: float | str | None = ..., until: float | str | None = ...) -> AbstractContextManager[None]:
         """Run `fn` while holding these entities. In Python, without `fn`, a context manager.
 
         The guest keeps `fn` to itself. It requests the step, runs the section in a new scope whose
@@ -394,7 +585,7 @@ class Context:
         """
 
     @overload
-    def lock(self, entities: Sequence[Sequence[str | int]], options: _LockOptions, /) -> AbstractContextManager[None]:
+    def lock(self, entities: Sequence[Sequence[str | int | type]], options: _LockOptions, /) -> AbstractContextManager[None]:
         """Run `fn` while holding these entities. In Python, without `fn`, a context manager.
 
         The guest keeps `fn` to itself. It requests the step, runs the section in a new scope whose
@@ -449,6 +640,70 @@ class AsyncContext:
 
     run_id: str
     """The run's id."""
+
+    @overload
+    async def call(self, machine: _Class[P], /, *args: P.args, **kwargs: P.kwargs) -> Any:
+        """Call a capability."""
+
+    @overload
+    async def call(self, machine: _ClassByPosition[*Ts], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> Any:
+        """Call a capability."""
+
+    @overload
+    async def call(self, machine: _PlainClass, /, *args: Any, **params: Any) -> Any:
+        """Call a capability."""
+
+    @overload
+    async def call(self, capability: Callable[[*Ts, StepContext], _Async[T]], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> T:
+        """Call a capability."""
+
+    @overload
+    async def call(self, capability: Callable[[*Ts, StepContext], T], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> T:
+        """Call a capability."""
+
+    @overload
+    async def call(self, capability: _WithStep[*Ts, _Async[T]], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> T:
+        """Call a capability."""
+
+    @overload
+    async def call(self, capability: _WithStep[*Ts, T], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> T:
+        """Call a capability."""
+
+    @overload
+    async def call(self, capability: Callable[Concatenate[StepContext, P], _Async[T]], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call a capability."""
+
+    @overload
+    async def call(self, capability: Callable[Concatenate[StepContext, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call a capability."""
+
+    @overload
+    async def call(self, capability: Callable[[StepContext, *Ts], _Async[T]], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> T:
+        """Call a capability."""
+
+    @overload
+    async def call(self, capability: Callable[[StepContext, *Ts], T], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> T:
+        """Call a capability."""
+
+    @overload
+    async def call(self, capability: Callable[P, _Async[T]], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call a capability."""
+
+    @overload
+    async def call(self, capability: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call a capability."""
+
+    @overload
+    async def call(self, capability: Callable[[*Ts], _Async[T]], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> T:
+        """Call a capability."""
+
+    @overload
+    async def call(self, capability: Callable[[*Ts], T], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> T:
+        """Call a capability."""
+
+    @overload
+    async def call(self, capability: _WithStep[*Ts, Any], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> Any:
+        """Call a capability."""
 
     @overload
     async def call(self, name: str, args: Any = ..., *, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> Any:
@@ -512,6 +767,18 @@ class AsyncContext:
         """Give the result of the first branch to end, and cancel the rest."""
 
     @overload
+    async def wait_signal(self, kind: type[T], /, *, timeout: float | str | None = ..., until: float | str | None = ...) -> T:
+        """Take the oldest signal of this name, waiting for one if need be. Gives its payload."""
+
+    @overload
+    async def wait_signal(self, name: str, kind: type[T], /, *, timeout: float | str | None = ..., until: float | str | None = ...) -> T:
+        """Take the oldest signal of this name, waiting for one if need be. Gives its payload."""
+
+    @overload
+    async def wait_signal(self, name: str, kind: UnionType, /, *, timeout: float | str | None = ..., until: float | str | None = ...) -> Any:
+        """Take the oldest signal of this name, waiting for one if need be. Gives its payload."""
+
+    @overload
     async def wait_signal(self, name: str, *, timeout: float | str | None = ..., until: float | str | None = ...) -> Any:
         """Take the oldest signal of this name, waiting for one if need be. Gives its payload."""
 
@@ -519,6 +786,11 @@ class AsyncContext:
     async def wait_signal(self, name: str, options: _WaitSignalOptions, /) -> Any:
         """Take the oldest signal of this name, waiting for one if need be. Gives its payload."""
 
+    @overload
+    async def signal(self, run_id: str, value: _PydanticModel | _Dataclass, /) -> None:
+        """Send a signal to a run."""
+
+    @overload
     async def signal(self, run_id: str, name: str, value: Any = ...) -> None:
         """Send a signal to a run."""
 
@@ -542,12 +814,48 @@ class AsyncContext:
         """Wait for a person to decide. Gives `{approved, by, note}`; a rejection raises `Rejected`."""
 
     @overload
+    async def spawn(self, workflow: Callable[[Any, A], _Async[T]], params: A, *, id: str | None = ..., detach: Literal[False] = ...) -> T:
+        """Run a published workflow as a child. Gives its result, or its id if it is detached."""
+
+    @overload
+    async def spawn(self, workflow: Callable[[Any, A], T], params: A, *, id: str | None = ..., detach: Literal[False] = ...) -> T:
+        """Run a published workflow as a child. Gives its result, or its id if it is detached."""
+
+    @overload
+    async def spawn(self, workflow: Callable[[Any, A], _Async[T]], params: A, *, id: str | None = ..., detach: Literal[True]) -> Child[T]:
+        """Run a published workflow as a child. Gives its result, or its id if it is detached."""
+
+    @overload
+    async def spawn(self, workflow: Callable[[Any, A], T], params: A, *, id: str | None = ..., detach: Literal[True]) -> Child[T]:
+        """Run a published workflow as a child. Gives its result, or its id if it is detached."""
+
+    @overload
+    async def spawn(self, workflow: Callable[[Any], _Async[T]], params: Any = ..., *, id: str | None = ..., detach: Literal[False] = ...) -> T:
+        """Run a published workflow as a child. Gives its result, or its id if it is detached."""
+
+    @overload
+    async def spawn(self, workflow: Callable[[Any], T], params: Any = ..., *, id: str | None = ..., detach: Literal[False] = ...) -> T:
+        """Run a published workflow as a child. Gives its result, or its id if it is detached."""
+
+    @overload
+    async def spawn(self, workflow: Callable[[Any], _Async[T]], params: Any = ..., *, id: str | None = ..., detach: Literal[True]) -> Child[T]:
+        """Run a published workflow as a child. Gives its result, or its id if it is detached."""
+
+    @overload
+    async def spawn(self, workflow: Callable[[Any], T], params: Any = ..., *, id: str | None = ..., detach: Literal[True]) -> Child[T]:
+        """Run a published workflow as a child. Gives its result, or its id if it is detached."""
+
+    @overload
     async def spawn(self, workflow: str, params: Any = ..., *, id: str | None = ..., detach: bool = ...) -> Any:
         """Run a published workflow as a child. Gives its result, or its id if it is detached."""
 
     @overload
     async def spawn(self, workflow: str, params: Any, options: _SpawnOptions, /) -> Any:
         """Run a published workflow as a child. Gives its result, or its id if it is detached."""
+
+    @overload
+    async def join(self, id: Child[T], *, timeout: float | str | None = ..., until: float | str | None = ...) -> T:
+        """Wait for a run to end. Gives its result, or raises its error."""
 
     @overload
     async def join(self, id: str, *, timeout: float | str | None = ..., until: float | str | None = ...) -> Any:
@@ -573,14 +881,52 @@ class AsyncContext:
     async def continue_as_new(self, params: Any, options: _ContinueAsNewOptions, /) -> NoReturn:
         """Start this run again from the top, with new params and an empty journal. Never returns."""
 
+    @overload
+    async def call_entity(self, operation: Callable[[Any, *Ts, EntityContext], _Async[T]], key: str | int, /, *args: *Ts) -> T:
+        """Run an operation of an entity. Gives its result."""
+
+    @overload
+    async def call_entity(self, operation: Callable[[Any, *Ts, EntityContext], T], key: str | int, /, *args: *Ts) -> T:
+        """Run an operation of an entity. Gives its result."""
+
+    @overload
+    async def call_entity(self, operation: Callable[Concatenate[Any, EntityContext, P], _Async[T]], key: str | int, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run an operation of an entity. Gives its result."""
+
+    @overload
+    async def call_entity(self, operation: Callable[Concatenate[Any, EntityContext, P], T], key: str | int, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run an operation of an entity. Gives its result."""
+
+    @overload
+    async def call_entity(self, operation: Callable[Concatenate[Any, P], _Async[T]], key: str | int, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run an operation of an entity. Gives its result."""
+
+    @overload
+    async def call_entity(self, operation: Callable[Concatenate[Any, P], T], key: str | int, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run an operation of an entity. Gives its result."""
+
+    @overload
     async def call_entity(self, name: str, key: str | int, operation: str, args: Any = ...) -> Any:
         """Run an operation of an entity. Gives its result."""
 
+    @overload
+    async def signal_entity(self, operation: Callable[[Any, *Ts, EntityContext], Any], key: str | int, /, *args: *Ts) -> None:
+        """Queue an operation of an entity, without waiting for it to run."""
+
+    @overload
+    async def signal_entity(self, operation: Callable[Concatenate[Any, EntityContext, P], Any], key: str | int, /, *args: P.args, **kwargs: P.kwargs) -> None:
+        """Queue an operation of an entity, without waiting for it to run."""
+
+    @overload
+    async def signal_entity(self, operation: Callable[Concatenate[Any, P], Any], key: str | int, /, *args: P.args, **kwargs: P.kwargs) -> None:
+        """Queue an operation of an entity, without waiting for it to run."""
+
+    @overload
     async def signal_entity(self, name: str, key: str | int, operation: str, args: Any = ...) -> None:
         """Queue an operation of an entity, without waiting for it to run."""
 
     @overload
-    async def lock(self, entities: Sequence[Sequence[str | int]], fn: Callable[[], Any], *, timeout: float | str | None = ..., until: float | str | None = ...) -> Any:
+    async def lock(self, entities: Sequence[Sequence[str | int | type]], fn: Callable[[], Any], *, timeout: float | str | None = ..., until: float | str | None = ...) -> Any:
         """Run `fn` while holding these entities. In Python, without `fn`, a context manager.
 
         The guest keeps `fn` to itself. It requests the step, runs the section in a new scope whose
@@ -588,7 +934,7 @@ class AsyncContext:
         """
 
     @overload
-    async def lock(self, entities: Sequence[Sequence[str | int]], fn: Callable[[], Any], options: _LockOptions, /) -> Any:
+    async def lock(self, entities: Sequence[Sequence[str | int | type]], fn: Callable[[], Any], options: _LockOptions, /) -> Any:
         """Run `fn` while holding these entities. In Python, without `fn`, a context manager.
 
         The guest keeps `fn` to itself. It requests the step, runs the section in a new scope whose
@@ -596,7 +942,7 @@ class AsyncContext:
         """
 
     @overload
-    def lock(self, entities: Sequence[Sequence[str | int]], *, timeout: float | str | None = ..., until: float | str | None = ...) -> AbstractAsyncContextManager[None]:
+    def lock(self, entities: Sequence[Sequence[str | int | type]], *, timeout: float | str | None = ..., until: float | str | None = ...) -> AbstractAsyncContextManager[None]:
         """Run `fn` while holding these entities. In Python, without `fn`, a context manager.
 
         The guest keeps `fn` to itself. It requests the step, runs the section in a new scope whose
@@ -604,7 +950,7 @@ class AsyncContext:
         """
 
     @overload
-    def lock(self, entities: Sequence[Sequence[str | int]], options: _LockOptions, /) -> AbstractAsyncContextManager[None]:
+    def lock(self, entities: Sequence[Sequence[str | int | type]], options: _LockOptions, /) -> AbstractAsyncContextManager[None]:
         """Run `fn` while holding these entities. In Python, without `fn`, a context manager.
 
         The guest keeps `fn` to itself. It requests the step, runs the section in a new scope whose

@@ -6,7 +6,6 @@ string form does, and needs no `App` on the caller's side of a server.
 
 import inspect
 from collections.abc import Callable, Coroutine, Mapping
-from dataclasses import is_dataclass
 from functools import cached_property, lru_cache
 from types import SimpleNamespace
 from typing import (
@@ -25,6 +24,7 @@ from ripresa.protocol import values
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.values.adapter import BadDefinition
+from ripresa.protocol.values.annotations import generic_of, has_fields
 from ripresa.protocol.values.reader import Reader
 from ripresa.worker.handlers.entity import EntityContext
 from ripresa.worker.handlers.shapes import InvalidArguments, Signature
@@ -69,11 +69,11 @@ def unchanged(value: Any) -> Any:
 def named_signal(name: str | Model, payload: Any) -> tuple[Any, Any]:
     """The name and payload of a signal. A model that is given alone is named after its class."""
     kind = type(name)
-    if not (is_dataclass(kind) or hasattr(kind, "__pydantic_fields__")):
+    if not has_fields(kind):
         return name, payload
     if payload is not None:
         raise Refused(f"a {kind.__name__} is a signal's payload: give it alone, or after a name")
-    return kind.__name__, name
+    return generic_of(kind).__name__, name
 
 
 def typed_start(program: Any, params: Any, limits: Limits) -> tuple[Any, Any, Convert]:

@@ -6,7 +6,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
 from ripresa import program
-from ripresa.typegen import surface
+from ripresa.typegen import surface, typed_forms
 from ripresa.typegen.surface import Field, Method, Shape
 
 _HEAD = '''\
@@ -15,9 +15,13 @@ _HEAD = '''\
 # fmt: off
 
 import builtins
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
-from typing import Any, Literal, NoReturn, NotRequired, TypedDict, TypeVar, overload
+from types import UnionType
+from typing import Any, ClassVar, Concatenate, Generic, Literal, NoReturn, NotRequired, ParamSpec
+from typing import Protocol, TypeAlias, TypedDict, TypeVar, TypeVarTuple, overload
+
+from ripresa import EntityContext, StepContext
 
 __all__ = {names}
 
@@ -43,6 +47,7 @@ def stub() -> str:
         [
             _HEAD.format(names=names, error=surface.doc_of(program.Error)),
             *(_class(f"{e.__name__}(Error)", surface.doc_of(e), []) for e in surface.errors()),
+            typed_forms.DEFINITIONS,
             *(_shape(shape, "") for shape in surface.shapes()),
             *(_shape(shape, "_") for shape in options.values()),
             _context("Context", surface.CONTEXT_DOC, is_async=False),
@@ -61,54 +66,67 @@ def _doc(text: str) -> str:
 
 def _shape(shape: Shape, prefix: str) -> str:
     fields = (
-        f"{name}: {_spell(hint) if required else f'NotRequired[{_spell(hint)}]'}\n"
+        f"{name}: {spell(hint) if required else f'NotRequired[{spell(hint)}]'}\n"
         for name, hint, required in shape.fields
     )
     return _class(f"{prefix}{shape.name}(TypedDict)", shape.doc, ["".join(fields)])
 
 
 def _context(name: str, doc: str, is_async: bool) -> str:
-    members = [f"{key}: {_spell(hint)}\n{_doc(d)}" for key, (hint, d) in surface.PROPERTIES.items()]
+    members = [f"{key}: {spell(hint)}\n{_doc(d)}" for key, (hint, d) in surface.PROPERTIES.items()]
     for forms in surface.methods():
-        written = [text for method in forms for text in _definitions(method, is_async)]
+        # A `Child` is a `str`, so the typed forms come first.
+        heads = [*_typed_definitions(forms[0], is_async)]
+        heads += [head for method in forms for head in definitions(method, is_async)]
+        written = [f"{head}\n{indent(_doc(forms[0].doc), '    ')}" for head in heads]
         members += [f"@overload\n{text}" for text in written] if written[1:] else written
     return _class(name, doc, members)
 
 
-def _definitions(method: Method, is_async: bool) -> Iterator[str]:
-    """The overloads of a method. Its options can be given as keywords, or as a final dict."""
+def _typed_definitions(method: Method, is_async: bool) -> Iterator[str]:
+    options = ", ".join(map(_parameter, method.options.fields)) if method.options else ""
+    for parameters, gives in typed_forms.FORMS.get(method.name, ()):
+        yield _head(method, is_async, [parameters.replace(typed_forms.OPTIONS, options)], gives)
+
+
+def definitions(method: Method, is_async: bool) -> Iterator[str]:
+    """The heads of a method's overloads. Its options can be keywords, or a final dict."""
     lists = [list(map(_parameter, method.positional))]
     if method.options:
         lists[0] += ["*", *map(_parameter, method.options.fields)]
         lists.append(
             [*map(_parameter, method.before_options), f"options: _{method.options.name}", "/"]
         )
-    keyword, gives = "def", _spell(method.gives)
+    return (_head(method, is_async, parameters, spell(method.gives)) for parameters in lists)
+
+
+def _head(method: Method, is_async: bool, parameters: list[str], gives: str) -> str:
+    keyword = "def"
     if is_async and method.opens_block:
         gives = gives.replace("Abstract", "AbstractAsync")
     elif is_async and method.waits:
         keyword = "async def"
-    for parameters in lists:
-        head = f"{keyword} {method.name}({', '.join(['self', *parameters])}) -> {gives}:\n"
-        yield head + indent(_doc(method.doc), "    ")
+    return f"{keyword} {method.name}({', '.join(['self', *parameters])}) -> {gives}:"
 
 
 def _parameter(field: Field) -> str:
-    return f"{field.name}: {_spell(field.type)}{'' if field.required else ' = ...'}"
+    if field.name == "entities":  # In Python an entity may be named by its class.
+        return "entities: Sequence[Sequence[str | int | type]]"
+    return f"{field.name}: {spell(field.type)}{'' if field.required else ' = ...'}"
 
 
-def _spell(hint: Any) -> str:
+def spell(hint: Any) -> str:
     """Write a type as Python source."""
     hint = surface.bare(hint)
     origin, parts = get_origin(hint), get_args(hint)
     if hint in (None, NoneType):
         return "None"
     if origin in (Union, UnionType):
-        return " | ".join(map(_spell, parts))
+        return " | ".join(map(spell, parts))
     if origin is Literal:
         return f"Literal[{', '.join(map(repr, parts))}]"
     if origin is Callable:
-        return f"Callable[[{', '.join(map(_spell, parts[0]))}], {_spell(parts[1])}]"
+        return f"Callable[[{', '.join(map(spell, parts[0]))}], {spell(parts[1])}]"
     if origin is tuple:
-        return f"Sequence[{_spell(parts[0])}]"
-    return f"{origin.__name__}[{', '.join(map(_spell, parts))}]" if origin else str(hint.__name__)
+        return f"Sequence[{spell(parts[0])}]"
+    return f"{origin.__name__}[{', '.join(map(spell, parts))}]" if origin else str(hint.__name__)

@@ -70,7 +70,7 @@ class Method(NamedTuple):
 
         This leaves out the duration of `sleep`, which takes either a duration or options.
         """
-        return [f._replace(required=True) for f in self.positional if f.required or f.type is Any]
+        return [f._replace(required=True) for f in self.positional if f.name != "duration"]
 
 
 def methods() -> list[list[Method]]:

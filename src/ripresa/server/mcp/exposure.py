@@ -1,19 +1,14 @@
 """What an agent's programs may use, and how to write one."""
 
-import inspect
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from typing import Any
 
 import msgspec
-from pydantic import PydanticUserError, TypeAdapter
 
 from ripresa.app import App
+from ripresa.app.descriptions import describe_capability, describe_entity
 from ripresa.protocol.operations import OPERATIONS
 from ripresa.protocol.policy import Policy, Subject, budget_of, matches, needs_approval, refusal
-from ripresa.worker.handlers.capability import Capability
-from ripresa.worker.handlers.machine import Phase
-from ripresa.worker.handlers.shapes import Signature
 
 _DETAIL_CHARS = 40_000
 
@@ -89,7 +84,7 @@ class Exposure:
         entities = exposed("entities", app.entities)
         found: dict[str, Any] = {
             "capabilities": [self._capability(name) for name in capabilities],
-            "entities": [self._entity(name) for name in entities],
+            "entities": [describe_entity(app, name) for name in entities],
         }
         if len(capabilities + entities) > 1 and len(msgspec.json.encode(found)) > _DETAIL_CHARS:
             note = "there are too many schemas to list; ask for some with `match`"
@@ -118,40 +113,5 @@ class Exposure:
         return (*capabilities, *self.exposed("entities", self._app.entities))
 
     def _capability(self, name: str) -> dict[str, Any]:
-        handler = self._app.handlers[name]
-        described: object
-        returns: dict[str, Any] = {}
-        if isinstance(handler, Phase):
-            described = handler.machine.kind
-            schema = handler.machine.shape.adapter.json_schema() | {"additionalProperties": False}
-        else:
-            assert isinstance(handler, Capability)
-            described, schema = handler.function, handler.signature.json_schema()
-            returns = _returns(handler.signature)
-        found = {"name": name, "description": _doc(described), "args": schema, **returns}
+        found = describe_capability(self._app, name)
         return found | ({"needs_approval": True} if needs_approval(self._policies, name) else {})
-
-    def _entity(self, name: str) -> dict[str, Any]:
-        entity = self._app.entities[name]
-        operations = [
-            {"name": op, "description": _doc(entity.methods[op]), "args": signature.json_schema()}
-            | _returns(signature)
-            for op, signature in entity.signatures.items()
-        ]
-        return {"name": name, "description": _doc(entity.kind), "operations": operations}
-
-
-def _returns(signature: Signature) -> dict[str, Any]:
-    """Nothing checks a result against its annotation, so that may be one that has no schema."""
-    hint = signature.hints.get("return", Any)
-    if hint is not Any:
-        # msgspec knows no pydantic model, and pydantic knows no Struct, so both are tried.
-        with suppress(TypeError):
-            return {"returns": msgspec.json.schema(hint)}
-        with suppress(PydanticUserError):
-            return {"returns": TypeAdapter(hint).json_schema(by_alias=False, mode="serialization")}
-    return {}
-
-
-def _doc(described: object) -> str:
-    return inspect.cleandoc(getattr(described, "func", described).__doc__ or "")
