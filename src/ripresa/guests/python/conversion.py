@@ -4,17 +4,14 @@ The rules are those of a capability's values, from `protocol/values`. JSON's own
 pydantic-core, and the others pydantic. The compiler tells the guest which of the two to load.
 """
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ripresa.protocol.values import Json, decode, encode, schemas
 from ripresa.protocol.values.adapter import plain_schema, problems_in
 from ripresa.protocol.values.annotations import adds_to_classes, declares_keys
 from ripresa.protocol.values.reader import Reader
-
-if TYPE_CHECKING:
-    from pydantic_core import SchemaValidator
 
 # An entry keeps its classes alive, which may be those of a run that has ended.
 _CACHED_ANNOTATIONS = 256
@@ -41,18 +38,20 @@ class Conversion:
         from pydantic_core import ValidationError
 
         try:
-            return self.validator.validate_json(text, strict=True)
+            return self.validator(text, strict=True)
         except ValidationError as error:
             raise Misfit(problems_in(name, error)) from None
 
     @cached_property
-    def validator(self) -> "SchemaValidator | None":
+    def validator(self) -> Callable[..., Any] | None:
         """None if the type cannot come from JSON."""
         if self._plain_schema is not None:
-            return schemas.validator(self._plain_schema)
+            return schemas.validator(self._plain_schema).validate_json
         from ripresa.protocol.values.read_back import validator_of
 
-        return validator_of.__wrapped__(self.annotation)  # Its cache takes only what can be hashed.
+        # Encoding asks for a class's validator too. Other annotations may not be hashable.
+        is_class = isinstance(self.annotation, type)
+        return (validator_of if is_class else validator_of.__wrapped__)(self.annotation)
 
     @cached_property
     def has_typed_keys(self) -> bool:

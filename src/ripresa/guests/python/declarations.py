@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 from inspect import CO_VARKEYWORDS, unwrap
-from types import FunctionType, SimpleNamespace
+from types import FunctionType, NoneType, SimpleNamespace
 from typing import Any, NoReturn, get_type_hints
 
 from ripresa.protocol.declarations import Declaration, Parameters
@@ -31,7 +31,7 @@ class Declared(Declaration):
         """The annotation of a parameter, or of "return". It is `Any` if there is none."""
         hint = self._annotations.get(name, Any)
         if hint is None or isinstance(hint, type):
-            return hint
+            return hint or NoneType
         holder = SimpleNamespace(__annotations__={name: hint})
         return get_type_hints(holder, self._globals, include_extras=True)[name]
 

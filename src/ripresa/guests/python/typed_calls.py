@@ -185,7 +185,7 @@ def _signal_name(kind: type) -> str:
 def _result_reader(run: GuestRun, target: Declared) -> Callable[[Json], Any] | None:
     """None if the annotation says nothing that the program could rely on."""
     hint = target.hint("return")
-    if hint in (Any, None, type(None)) or (conversion := conversion_of(hint)).validator is None:
+    if hint in (Any, type(None)) or (conversion := conversion_of(hint)).validator is None:
         return None
     name = f"the result of {target}: result"
 

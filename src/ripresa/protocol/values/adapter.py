@@ -48,7 +48,7 @@ class Adapter:
             self.declared_schema = self._derived.core_schema
             self.core_schema = schemas.rewritten(self.declared_schema, schemas.reading)
         self.validate_json: Callable[..., dict[str, Any]]
-        self.validate_json = schemas.validator(self.core_schema).validate_json
+        self.validate_json = schemas.json_reader(self.core_schema, schemas.validator(self.core_schema))
 
     def json_schema(self) -> dict[str, Any]:
         return self._derived.json_schema()

@@ -1,7 +1,7 @@
 """Reads a result or an argument as the next step would, to see whether that changes it."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime, time
 from enum import Enum
 from functools import lru_cache
@@ -28,10 +28,10 @@ def model_form(model: Any) -> Any:
 
 def change_in(value: Any, form: Any) -> Difference | None:
     """What a step that takes this model's or dataclass's own class would silently get wrong."""
-    if (validator := validator_of(value.__class__)) is None:
+    if (validate := validator_of(value.__class__)) is None:
         return None
     try:
-        back = validator.validate_json(to_json(form), strict=True)
+        back = validate(to_json(form), strict=True)
     except Exception:  # a form that is for output only, which such a step would refuse
         return None
     return change_through(type(value), value, back)
@@ -108,8 +108,8 @@ def _is_other_form(meant: Any, got: Any) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def validator_of(kind: Any) -> SchemaValidator | None:
-    """None for a type that cannot come from JSON, and that therefore no step takes."""
+def validator_of(kind: Any) -> Callable[..., Any] | None:
+    """Its `validate_json`. None for a type that cannot come from JSON, and that no step takes."""
     from pydantic import TypeAdapter
 
     try:
@@ -117,8 +117,10 @@ def validator_of(kind: Any) -> SchemaValidator | None:
         schema = schemas.rewritten(adapter.core_schema, schemas.reading)
         # Most models can read what they write, and building a second validator is slow.
         if schema == adapter.core_schema and isinstance(adapter.validator, SchemaValidator):
-            return adapter.validator
-        return schemas.validator(schema)
+            return schemas.json_reader(schema, adapter.validator)
+        return schemas.json_reader(schema, schemas.validator(schema))
+    except MemoryError:
+        raise
     except Exception:
         return None
 

@@ -24,6 +24,11 @@ _HIDDEN = "\0"
 FIELD_LISTS = ("model-fields", "dataclass-args", "typed-dict")
 _CLASSES = ("model", "dataclass", "typed-dict")
 _SUBSCHEMAS = ("schema", "definitions", "fields", "choices", "steps")
+# The errors with which strict mode refuses a type's JSON form, once that has been decoded.
+_REFUSES_JSON_FORM = {
+    *("date_type", "datetime_type", "time_type", "time_delta_type", "bytes_type"),
+    *("tuple_type", "set_type", "frozen_set_type", "dataclass_exact_type"),
+}
 
 
 def holds_schemas(key: object) -> bool:
@@ -64,6 +69,44 @@ def validator(schema: Schema) -> "SchemaValidator":
     return SchemaValidator(schema, None, _use_prebuilt=False)
 
 
+def json_reader(schema: Schema, built: "SchemaValidator") -> Callable[..., Any]:
+    """The `validate_json` of a schema's validator, mended for validators that see their input first.
+
+    pydantic hands those the decoded JSON, and strict mode then no longer takes text for a date or
+    a list for a tuple. A value that is refused for nothing else is read again without it.
+    """
+    from pydantic_core import ValidationError
+
+    def validate_json(text: str | bytes, *, strict: bool) -> Any:
+        try:
+            return built.validate_json(text, strict=strict)
+        except ValidationError as error:
+            problems = error.errors(include_url=False, include_context=False)
+            if not (all(map(_is_json_form, problems)) and _sees_input_first(schema)):
+                raise
+        return built.validate_json(text, strict=False)
+
+    return validate_json
+
+
+def _is_json_form(problem: Any) -> bool:
+    if problem["type"] == "is_instance_of":  # An enumeration's member, a `Decimal` or a `UUID`.
+        return True
+    is_key = problem["loc"][-1:] == ("[key]",)
+    return (is_key or problem["type"] in _REFUSES_JSON_FORM) and type(problem["input"]) in (str, list, dict)
+
+
+def _sees_input_first(schema: Schema) -> bool:
+    kinds: set[str] = set()
+
+    def note(part: Schema, enclosing: Schema) -> Schema:
+        kinds.add(part["type"])
+        return part
+
+    rewritten(schema, note)
+    return not kinds.isdisjoint(("function-before", "function-wrap"))
+
+
 def serializer(schema: Schema, config: Any = None) -> "SchemaSerializer":
     from pydantic_core import SchemaSerializer
 
@@ -80,7 +123,10 @@ def reading(schema: Schema, enclosing: Schema, *, stored: bool = False) -> Schem
     if schema["type"] == "dataclass-field" and schema["schema"]["type"] == "default":
         return schema | {"init": True}  # it is written, whether or not `__init__` takes it
     if schema["type"] in FIELD_LISTS:
-        return _without_outputs(_with_all_keys(schema, enclosing.get("config", {}), stored))
+        config = enclosing.get("config", {})
+        forbids = schema["type"] == "dataclass-args" and config.get("extra_fields_behavior") == "forbid"
+        of_subclasses = _fields_below(enclosing["cls"]) if forbids and not stored else set()
+        return _without_outputs(_with_all_keys(schema, config, stored), of_subclasses)
     if schema.get("custom_init") and not schema.get("root_model"):
         function = {"type": "no-info", "function": partial(_by_alias, enclosing)}
         return {"type": "function-before", "function": function, "schema": schema}
@@ -157,15 +203,24 @@ def _with_all_keys(schema: Schema, config: Schema, stored: bool) -> Schema:
     return _with_fields(schema, changed)
 
 
-def _without_outputs(schema: Schema) -> Schema:
-    """Accepts and drops the computed fields, which the class writes but works out for itself."""
+def _fields_below(dataclass: type) -> set[str]:
+    """The fields of a dataclass's subclasses, which a result of its type may have."""
+    return {
+        name
+        for subclass in dataclass.__subclasses__()
+        for name in (*getattr(subclass, "__dataclass_fields__", ()), *_fields_below(subclass))
+    }
+
+
+def _without_outputs(schema: Schema, others: set[str]) -> Schema:
+    """Accepts and drops `others` and the computed fields, which the class works out for itself."""
     fields = fields_of(schema)
     outputs = {
         each[key]
         for each in schema.get("computed_fields", ())
         for key in ("property_name", "alias")
         if each.get(key) and each[key] not in fields
-    }
+    } | (others - fields.keys())
     if not outputs or schema["type"] == "typed-dict":
         return schema
     kept = dict(fields)
