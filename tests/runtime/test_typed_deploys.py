@@ -98,6 +98,7 @@ def test_a_result_that_does_not_fit_halts_the_run_until_it_is_upgraded(
         assert shop.seen == ["charge"]
 
         run.upgrade(shop.checkout)
+        run.retry()
         receipt = run.result()
     assert shop.seen == ["charge", receipt]
 

@@ -61,8 +61,10 @@ class Control(Builder):
         if node is None or isinstance(node, _LEAVES):
             return
         kind = type(node)
-        # In the async style, an expression with no effect of its own may still await one.
-        if kind in _STATEMENTS or self.graph.is_async or self.graph.has_effects(self.file, node):
+        # In the async style, an expression with no effect of its own may still await one. The
+        # position of a dict's entry covers only its key.
+        may_act = kind in _STATEMENTS or kind is ir.Entry or self.graph.is_async
+        if may_act or self.graph.has_effects(self.file, node):
             self._handlers.get(kind, self._run_parts)(node)
 
     def run_all(self, nodes: Iterable[ir.Node | None]) -> None:

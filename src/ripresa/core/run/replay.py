@@ -168,7 +168,7 @@ class Replay:
 
 def result_misfit(halt: Halt) -> Failure:
     """It is cut to size, since a guest is not trusted and this goes into the run's head."""
-    advice = "the step succeeded, so upgrade the run to a version whose types fit its result"
+    advice = "the step succeeded, so upgrade the run to a version that it fits, and retry it"
     return Failure(
         "Error", "ResultMisfit", f"{halt.problem:.2000}; {advice}", place=halt.place[-200:]
     )
