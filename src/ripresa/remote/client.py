@@ -190,8 +190,6 @@ class RemoteTransport:
         """A file is sent with the files that it imports, and no others. A workflow goes by name."""
         if callable(program):
             return registered_name(program, "workflow")
-        if callable(program):
-            return registered_name(program, "workflow")
         if isinstance(program, Path):
             return read_source(program, self.limits)
         return program.source if isinstance(program, Artifact) else program
