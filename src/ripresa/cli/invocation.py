@@ -41,6 +41,11 @@ class Invocation:
         self._log.addHandler(_LogLines(self.err))
         self._log.setLevel(logging.WARNING)
         self._log.propagate = False
+        # Most commands print a run's outcome themselves, and the stderr of `mcp` is its client's.
+        self._log.getChild("attempts").setLevel(logging.ERROR)
+
+    def log_failed_attempts(self) -> None:
+        self._log.getChild("attempts").setLevel(logging.NOTSET)
 
     def take_options(self, given: dict[str, str | None], json: bool, verbose: bool) -> None:
         """It is called twice: with the options before the command's name, then with those after."""
@@ -48,6 +53,7 @@ class Invocation:
         self.json |= json
         if verbose:
             self._log.setLevel(logging.INFO)
+            self.log_failed_attempts()
 
     @property
     def is_remote(self) -> bool:

@@ -21,6 +21,7 @@ _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_mess
 
 def use_log_format(invocation: Invocation, log_format: LogFormat) -> None:
     """Call it before the app is loaded, which may log."""
+    invocation.log_failed_attempts()
     if log_format == "text":
         return
     handler = _JsonLines(sys.stderr)

@@ -55,9 +55,10 @@ def _draw(ticket: Ticket) -> float:
 
 def past_deadline(name: str, last_error: Failure | None) -> Failure:
     message = f"{name} did not succeed before the deadline of its retry policy"
-    if last_error is not None:
-        message += f"; its last error was {last_error!s:.300}"
-    return Failure("TimeoutError", "TimeoutError", message)
+    if last_error is None:
+        return Failure("TimeoutError", "TimeoutError", message)
+    message += f"; its last error was {last_error!s:.300}"
+    return Failure("TimeoutError", "TimeoutError", message, traceback=last_error.traceback)
 
 
 def outcome_unknown(name: str, why: str) -> Failure:

@@ -59,7 +59,7 @@ class ProgramKind(RunKind):
 
     def error_for_watchers(self, error: Failure) -> Failure:
         """A child's timeout or rejection must not look like the watcher's own."""
-        return Failure("StepError", error.type, error.message, error.data)
+        return error.passed_on("StepError")
 
 
 class _ProgramCode(Code):

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ripresa.util.extras import how_to_install
 
@@ -25,6 +26,18 @@ class Failure(Struct, frozen=True, array_like=True):
     place: str = ""  # "file:line" in the author's source
     trace: tuple[str, ...] = ()  # the author's frames as "file:line in name", outermost first
     step: str = ""  # key of the step whose error ended the run, if one did
+    # These two let a workflow catch the error by its class: see `error_classes.py`.
+    classes: tuple[str, ...] = ()
+    attributes: str = "{}"  # JSON text
+    traceback: str = ""  # the whole chain, which only operators may see
+
+    def passed_on(self, kind: FailureKind) -> "Failure":
+        """The error for another run, to which this run's places and steps mean nothing."""
+        return replace(self, kind=kind, place="", trace=(), step="")
+
+    def without_details(self) -> "Failure":
+        """What anyone may see who may see the error at all."""
+        return replace(self, classes=(), attributes="{}", traceback="")
 
     def __str__(self) -> str:
         text = f"{self.type}: {self.message}" if self.message else self.type

@@ -91,7 +91,7 @@ _ONLY = {
         _names("PurePath PurePosixPath PureWindowsPath"),
         f"use PurePosixPath for names; for files, {_CAPABILITY}",
     ),
-    "ripresa": (_names("program"), "import from ripresa.program"),
+    "ripresa": (_names("CapabilityError program"), "import from ripresa.program"),
 }
 
 # Names that are unavailable although their module is allowed, each with advice.

@@ -8,7 +8,6 @@ from functools import partial
 from msgspec.structs import replace
 
 from ripresa.core.run.report import RunInfo
-from ripresa.protocol import values
 from ripresa.protocol.errors import NotFound
 from ripresa.protocol.instances import FINISHED, Head, Wait, checked_name, key_of
 from ripresa.protocol.journal import Ended, Record, Stopped, decode_entry
@@ -64,8 +63,15 @@ async def info_of(worker: Worker, id: str) -> RunInfo:
 
 async def describe(worker: Worker, id: str, head: Head, last: Record | None) -> RunInfo:
     """`last` is the run's last record, if it is at hand. That saves reading the result."""
-    result = await _returned(worker, id, last) if head.status == "completed" else "null"
-    return RunInfo.of(id, head, result)
+    if head.status == "completed":
+        ended = await _end_of(worker, id, last)
+        if ended is None:
+            raise NotFound(f"there is no run {id} any more")
+        return RunInfo.of(id, head, ended.value)
+    # The head lacks the traceback. There is no end to read it from if a retry has just begun.
+    if head.status == "failed" and (ended := await _end_of(worker, id, last)) and ended.error:
+        head = replace(head, error=ended.error)
+    return RunInfo.of(id, head)
 
 
 async def until_stopped(worker: Worker, id: str) -> Sighting:
@@ -124,7 +130,7 @@ async def drive(worker: Worker, id: str) -> RunInfo:
     return await through_outages(lambda: info_of(worker, id))
 
 
-async def _returned(worker: Worker, id: str, last: Record | None) -> values.Json:
+async def _end_of(worker: Worker, id: str, last: Record | None) -> Ended | None:
     key = key_of("run", id)
     if not isinstance(last, Ended):
         data = await through_outages(lambda: worker.store.last_entry(key))
@@ -133,6 +139,4 @@ async def _returned(worker: Worker, id: str, last: Record | None) -> values.Json
         log = await through_outages(lambda: logs.whole(worker.store, key))
         ends = [each for entry in log for each in entry.records if isinstance(each, Ended)]
         last = ends[-1] if ends else None
-    if not isinstance(last, Ended):
-        raise NotFound(f"there is no run {id} any more")
-    return last.value
+    return last if isinstance(last, Ended) else None

@@ -91,6 +91,14 @@ def may_act_on_any_run(token: Token) -> bool:
     return "others" in token.scopes or "admin" in token.scopes
 
 
+def may_see_tracebacks(token: Token) -> bool:
+    """They show the host's code, so they are not for a token that submits work of its own."""
+    if "admin" in token.scopes:
+        return True
+    submits = "run" in token.scopes or "publish" in token.scopes
+    return "read" in token.scopes and not submits
+
+
 def require_own_turn(token: Token, priority: int, labels: Collection[str], fair_by: str) -> None:
     """Keep a narrow token from holding up the runs of others.
 

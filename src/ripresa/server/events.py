@@ -20,6 +20,7 @@ from ripresa.server import journals
 from ripresa.server.history_models import Event, LogEvent, ProgressEvent, StatusEvent, StepEvent
 from ripresa.server.problems import BadRequest
 from ripresa.server.responses import encode
+from ripresa.server.operator_only import visible_to
 from ripresa.server.routing import HttpCall
 
 # The key is the path of step numbers that leads to a journal, which is "" for the run itself. The
@@ -75,10 +76,11 @@ async def stream(call: HttpCall, run: Run, marks: Marks | None) -> AsyncGenerato
                 # The status is read before the journal, so no record before the end is missed.
                 info = await run.info()
                 async for event in reader.events():
-                    yield _frame(event, reader.marks)
+                    yield _frame(visible_to(call.token, event), reader.marks)
                 if info != told:
                     told = info
-                    yield _frame(StatusEvent(run.id, info.updated_at, info), reader.marks)
+                    status = StatusEvent(run.id, info.updated_at, info)
+                    yield _frame(visible_to(call.token, status), reader.marks)
                 if info.status in FINISHED or info.status == "halted":
                     return
                 if reader.followed() == followed:

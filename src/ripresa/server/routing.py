@@ -26,6 +26,7 @@ from ripresa.protocol.errors import StoreError
 from ripresa.protocol.policy import Subject
 from ripresa.server import owners, responses
 from ripresa.server.access import require_exposed, require_scopes
+from ripresa.server.operator_only import visible_to
 from ripresa.server.problems import BadRequest, TooLarge, Unauthorized, problem_of
 from ripresa.server.service import Service
 
@@ -100,9 +101,10 @@ class Endpoint:
             pass
         except Exception as error:
             may_read = token is not None and "read" in token.scopes
-            await responses.refuse(send, *problem_of(error, may_read=may_read))
+            status, problem = problem_of(error, may_read=may_read)
+            await responses.refuse(send, status, visible_to(token, problem))
         else:
-            await responses.answer(send, value, self.status)
+            await responses.answer(send, visible_to(token, value), self.status)
 
     async def _arguments(self, request: HttpRequest, most: int) -> dict[str, Any]:
         arguments = dict(request.path_params)

@@ -9,7 +9,6 @@ import asyncio
 import contextvars
 import logging
 import time
-import traceback
 from collections.abc import Awaitable, Callable
 from functools import partial
 from inspect import isawaitable
@@ -20,18 +19,18 @@ from msgspec import Struct
 from ripresa.core.turn import Effect
 from ripresa.protocol import values
 from ripresa.protocol.errors import Failure
-from ripresa.protocol.instances import name_of
+from ripresa.protocol.instances import key_of, name_of
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.messages import Finished, Message, Progress, Survived, Ticket
 from ripresa.util import forks
 from ripresa.worker.app_loop import AppLoop, BlockedTime
 from ripresa.worker.failures import error_types, failure_of, pause_asked_by
-from ripresa.worker.handlers.base import Handler, Services, StepContext, WouldLoseFields
+from ripresa.worker.handlers.base import Handler, RetryAfter, Services, StepContext, WouldLoseFields
 from ripresa.worker.heartbeat import Heartbeat
 from ripresa.worker.stops import StopSigns, is_ctrl_c
 from ripresa.worker.threads import Threads
 
-log = logging.getLogger("ripresa")
+log = logging.getLogger("ripresa.attempts")
 
 # The attempt that a task belongs to. The tasks that it starts inherit this.
 current_ticket: contextvars.ContextVar[Ticket] = contextvars.ContextVar("ripresa_ticket")
@@ -160,10 +159,19 @@ class Attempt:
         self._exit_if_forked(error)
         seconds = self._environment.stop_signs.seconds_to_withhold(error)
         self._withhold_seconds = max(seconds, self._withhold_seconds or 0.0)
-        if self.wanted and log.isEnabledFor(logging.INFO):
-            trace = self.services.redact("".join(traceback.format_exception(error)))
-            log.info("%s failed for %s:\n%s", self.effect.name, self.recipient.key, trace)
-        return failure_of(error, self.services)
+        return self._logged(error)
+
+    def _logged(self, error: BaseException) -> Failure:
+        failure = failure_of(error, self.services)
+        # Code that asks to be tried again may only be polling, which is no cause for a warning.
+        self._log(failure, logging.INFO if isinstance(error, RetryAfter) else logging.WARNING)
+        return failure
+
+    def _log(self, failure: Failure, level: int) -> None:
+        if self.wanted:
+            effect, text = self.effect, failure.traceback or failure
+            owner = key_of("run", effect.run_id) if effect.run_id else self.recipient.key
+            log.log(level, "%s failed for %s:\n%s", effect.name, owner, text)
 
     async def in_thread(self, call: Callable[[], Any]) -> Any:
         environment = self._environment
@@ -187,7 +195,7 @@ class Attempt:
         except BaseException as error:  # a validator in the app may raise anything
             if is_ctrl_c(error):
                 raise
-            self._end(Finished(effect.ticket, error=failure_of(error, self.services)))
+            self._end(Finished(effect.ticket, error=self._logged(error)))
             return
         if effect.timeout is not None:
             self._deadline = time.monotonic() + effect.timeout
@@ -215,6 +223,7 @@ class Attempt:
     def time_out(self, why: str = "") -> None:
         why = why or f"took longer than its timeout of {self.effect.timeout:g} s"
         error = Failure("TimeoutError", "TimeoutError", f"{self.effect.name} {why}")
+        self._log(error, logging.WARNING)
         ticket, self._timed_out = self.effect.ticket, True
         if self.result_on_timeout is None:
             self.give_up(Finished(ticket, "null", error, (error.type,), timed_out=True))
@@ -306,12 +315,12 @@ class Attempt:
             except BaseException as problem:
                 if is_ctrl_c(problem):
                     raise
-                finished = Finished(ticket, error=failure_of(problem, self.services))
+                finished = Finished(ticket, error=self._logged(problem))
             self._conclude(finished)
 
     def _raised(self, error: BaseException) -> Finished:
         failure = self.explain(error)
-        types, pause = error_types(error, failure), pause_asked_by(error)
+        types, pause = error_types(error), pause_asked_by(error)
         return Finished(self.effect.ticket, error=failure, error_types=types, retry_after=pause)
 
     def _conclude(self, finished: Finished) -> None:

@@ -1,22 +1,26 @@
-"""Turning an exception from the app's code into the `Failure` that is stored and programs see."""
+"""Turning an exception from the app's code into the `Failure` that is stored."""
 
+import sys
+import traceback
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
+from itertools import dropwhile
+from pathlib import Path
 
-from ripresa.protocol import values
+from ripresa.protocol import error_classes, values
 from ripresa.protocol.errors import BadValue, Failure
+from ripresa.protocol.tracebacks import format_chain
 from ripresa.worker.handlers.base import CapabilityError, RetryAfter, Services
 
 _MESSAGE_CHARS = 4096
+_WORKER_FOLDER = str(Path(__file__).parent)
 
 
 def failure_of(error: BaseException, services: Services) -> Failure:
-    """The error's type, message and data, without its traceback or the app's secrets."""
-    redact, kind, data = services.redact, type(error).__name__, "null"
-    message = kind
-    with suppress(Exception):  # even `__str__` is the app's code, and may raise
-        message = str(error)
+    """The error as it is stored, without the app's secrets."""
+    redact, message, data = services.redact, _message(error), "null"
     if isinstance(error, CapabilityError):
-        kind = error.type or kind
         try:
             data = values.encode(error.data, "data", services.limits)
             data = values.map_text(data, redact)
@@ -24,13 +28,83 @@ def failure_of(error: BaseException, services: Services) -> Failure:
             message += f" ({problem})"
     # It is shortened only after redaction, which would not recognise half of a secret.
     message = values.printable(redact(message)[:_MESSAGE_CHARS])
-    return Failure("StepError", values.printable(str(kind)), message, data)
+    classes, attributes = error_classes.classes_of(error, _class_name), "{}"
+    if classes:
+        redact_json = partial(values.map_text, change=redact)
+        attributes = error_classes.attributes_of(error, _class_name, redact_json)
+    return Failure(
+        "StepError",
+        _type(error),
+        message,
+        data,
+        classes=classes,
+        attributes=attributes,
+        traceback=format_chain(error, partial(_frames, redact), partial(_headline, redact)),
+    )
 
 
-def error_types(error: BaseException, failure: Failure) -> tuple[str, ...]:
-    """A retry policy may name the error's own type, or any of its base classes."""
-    return (failure.type, *(kind.__name__ for kind in type(error).__mro__))
+def error_types(error: BaseException) -> tuple[str, ...]:
+    """A retry policy may name the type or any base class of the error, a cause or a member."""
+    names = (
+        name
+        for each in _related(error, causes=True)
+        for name in (_type(each), *(kind.__name__ for kind in type(each).__mro__))
+    )
+    return tuple(dict.fromkeys(names))
 
 
 def pause_asked_by(error: BaseException) -> float | None:
-    return error.seconds if isinstance(error, RetryAfter) else None
+    """The longest pause that a group's members ask for. A cause has been handled, so has no say."""
+    asking = (each for each in _related(error, causes=False) if isinstance(each, RetryAfter))
+    return max((each.seconds for each in asking), default=None)
+
+
+def _related(error: BaseException, *, causes: bool) -> Iterator[BaseException]:
+    """The error, the members of groups at any depth, and if asked the causes of them all."""
+    found, seen = [error], set()
+    for each in found:
+        if id(each) not in seen:
+            seen.add(id(each))
+            yield each
+            if isinstance(each, BaseExceptionGroup):
+                found += each.exceptions
+            if causes and each.__cause__ is not None:
+                found.append(each.__cause__)
+
+
+def _type(error: BaseException) -> str:
+    chosen = error.type if isinstance(error, CapabilityError) else None
+    return values.printable(str(chosen or type(error).__name__))
+
+
+def _message(error: BaseException) -> str:
+    with suppress(Exception):  # even `__str__` is the app's code, and may raise
+        return str(error)
+    return type(error).__name__
+
+
+def _frames(redact: Callable[[str], str], error: BaseException) -> str:
+    """The frames from where the app's code begins."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = dropwhile(lambda frame: frame.filename.startswith(_WORKER_FOLDER), frames)
+    return redact("".join(traceback.format_list(list(own))))
+
+
+def _headline(redact: Callable[[str], str], error: BaseException) -> str:
+    name, message = type(error).__qualname__, _message(error)
+    notes = vars(error).get("__notes__")
+    lines = [f"{name}: {message}" if message else name, *(notes if type(notes) is list else ())]
+    return redact("\n".join(line for line in lines if isinstance(line, str)))
+
+
+def _class_name(kind: type) -> str | None:
+    """None for a class of Python's or Ripresa's own, which no workflow has a copy of."""
+    name = str(kind.__module__)
+    module = sys.modules.get(name)
+    # A script is imported as `__main__`, and an app file whose name is taken under another name.
+    if file := getattr(module, "__file__", None):
+        package, stem = getattr(module, "__package__", None), Path(file).name.partition(".")[0]
+        name = ".".join(part for part in (package, stem) if part and part != "__init__")
+    if (top := name.partition(".")[0]) == "ripresa" or top in sys.stdlib_module_names:
+        return None
+    return values.printable(f"{name}:{kind.__qualname__}")

@@ -141,6 +141,7 @@ def details(
 
     yield from _section("Steps", history.steps, shown, steps.table(history.steps[shown], now))
     yield from _section("Attempts", (), shown, steps.attempts(history.steps[shown], now))
+    yield from _section("Tracebacks", (), shown, steps.tracebacks(info, history.steps, everything))
     yield from _section("Usage", (), shown, steps.usage(history.steps, streamed_usage))
     decided = [step for step in history.steps if step.decision]
     yield from _section("Approvals", decided, shown, steps.decisions(decided[shown]))

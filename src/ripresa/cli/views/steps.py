@@ -5,16 +5,26 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from ripresa.cli.terminal import Line, Span
-from ripresa.cli.views.layout import columns, count, duration, mark, moment, preview, shortened
+from ripresa.cli.views.layout import (
+    columns,
+    count,
+    duration,
+    mark,
+    moment,
+    paragraph,
+    preview,
+    shortened,
+)
 from ripresa.protocol.operations import OPERATIONS
 
 if TYPE_CHECKING:
-    from ripresa.core.run.report import StepReport
+    from ripresa.core.run.report import RunInfo, StepReport
 
 MODEL_OPS = ("agent", "review")
 
 _ARGUMENT_CHARS = 28
 _ATTEMPTS = 10
+_TRACEBACKS = 3
 
 
 def table(steps: Sequence["StepReport"], now: float) -> list[Line]:
@@ -35,6 +45,24 @@ def attempts(steps: Sequence["StepReport"], now: float) -> list[Line]:
         for each in step.attempts[-_ATTEMPTS:]
     ]
     return columns(rows, "  ")
+
+
+def tracebacks(info: "RunInfo", steps: Sequence["StepReport"], everything: bool) -> list[Line]:
+    """Each different traceback once, under the last attempt that had it. The run's own is last."""
+    errors = [
+        (f"{_name(step)} #{each.number}", each.error) for step in steps for each in step.attempts
+    ]
+    errors += [(_name(step), step.error) for step in steps if not step.attempts]
+    titles = {error.traceback: title for title, error in errors if error and error.traceback}
+    if info.error and (own := info.error.traceback):
+        titles[own] = titles.pop(own, "the run")
+    shown = list(titles.items())[None if everything else -_TRACEBACKS :]
+    lines: list[Line] = []
+    if left_out := len(titles) - len(shown):
+        lines.append([(f"  … {left_out:,} earlier; --all shows them", "dim")])
+    for text, title in shown:
+        lines += [[(f"  {title}", "red")], *paragraph("    ", text)]
+    return lines
 
 
 def decisions(steps: Sequence["StepReport"]) -> list[Line]:

@@ -43,9 +43,11 @@ from ripresa.protocol.messages import (
     Survived,
     Ticket,
 )
+from ripresa.protocol.tracebacks import shortened
 from ripresa.protocol.values import Json, byte_size
 
 _BATCH_CALLS = 256
+_HEAD_TRACEBACK_CHARS = 2000
 _BATCH_CHARS = 1 << 20
 _decode_outcome = msgspec.json.Decoder(BatchOutcome).decode
 
@@ -351,7 +353,10 @@ class EntityInstance(Checkpointed):
         if operate.answer:
             turn.reply(operate.reply_to, outcome.value, outcome.error)
         elif outcome.error is not None:
-            self._signal_error[""] = replace(outcome.error, data="null")
+            # It goes into the head, which is written on every turn.
+            trace = shortened(outcome.error.traceback, _HEAD_TRACEBACK_CHARS)
+            error = outcome.error.without_details()
+            self._signal_error[""] = replace(error, data="null", traceback=trace)
         for number, signal in enumerate(outcome.signals):
             self._signals.append((attempts.derive(id, number), signal))
 

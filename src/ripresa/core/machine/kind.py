@@ -46,8 +46,7 @@ class MachineKind(RunKind):
 
     def error_for_watchers(self, error: Failure) -> Failure:
         # A machine has its caller ask for approvals, so a rejection is the caller's own.
-        kind = error.kind if error.kind == "Rejected" else "StepError"
-        return Failure(kind, error.type, error.message, error.data)
+        return error.passed_on("Rejected" if error.kind == "Rejected" else "StepError")
 
 
 class _MachineCode(Code):

@@ -6,9 +6,12 @@ from ripresa.core.run import starting
 from ripresa.core.run.context import TurnContext
 from ripresa.core.run.kind import Code
 from ripresa.protocol import values
+from ripresa.protocol.error_classes import ATTRIBUTE_CHARS, MOST_CLASSES
 from ripresa.protocol.errors import BadValue, Failure
 from ripresa.protocol.hostapi import Abandon, Command, Note, Raise, Request, Return
 from ripresa.protocol.journal import Noted
+from ripresa.protocol.limits import DEFAULT_LIMITS
+from ripresa.protocol.tracebacks import TRACEBACK_CHARS, shortened
 
 # These go into the head, which is written on every turn and read by every listing.
 _STATUS_CHARS = 16_384
@@ -61,10 +64,14 @@ def _note(context: TurnContext, note: Note) -> None:
 
 
 def _bounded(context: TurnContext, error: Failure) -> Failure:
-    """The code's error with the app's secrets removed, and small enough for the head."""
+    """The code's error with the app's secrets removed, and of a bounded size."""
     host = context.turn.host
     data = error.data if len(error.data) <= _STATUS_CHARS else "null"
     values.verify(data, "the error's data", host.limits)
+    # The code was given no traceback with a step's error, and maybe no classes.
+    origin = context.state.step_errors.get(error.step, error)
+    attributes = origin.attributes if len(origin.attributes) <= ATTRIBUTE_CHARS else "{}"
+    values.verify(attributes, "the error's attributes", DEFAULT_LIMITS)
     return Failure(
         error.kind,
         error.type[:_NAME_CHARS],
@@ -73,4 +80,7 @@ def _bounded(context: TurnContext, error: Failure) -> Failure:
         error.place[-_NAME_CHARS:],
         tuple(frame[-_NAME_CHARS:] for frame in error.trace[-_FRAMES:]),
         error.step[:_MESSAGE_CHARS],
+        tuple(name[-_NAME_CHARS:] for name in origin.classes[:MOST_CLASSES]),
+        values.map_text(attributes, host.redact),
+        shortened(host.redact(origin.traceback), TRACEBACK_CHARS),
     )

@@ -22,9 +22,13 @@ from ripresa.protocol.instances import Status, kind_of
 from ripresa.protocol.journal import Abandoned, Ended, Halted, Record, Released, Settled, Unlocked
 from ripresa.protocol.messages import Address, Awaited, CancelRun, Recall, Release, Unwatch
 from ripresa.protocol.policy import Budget, Policy, budget_of
+from ripresa.protocol.tracebacks import shortened
 from ripresa.protocol.values import Json
 
 CANCELLED = Failure("Cancelled", "Cancelled", "the run was cancelled")
+
+_WHOLE_TRACEBACKS_CHARS = 4 << 20
+_SHORT_TRACEBACK_CHARS = 500
 
 
 class TurnContext(Struct):
@@ -66,11 +70,17 @@ class TurnContext(Struct):
         """End a step with a result or an error."""
         if step.holds:
             self.release(step)
-        self.record(Settled(step.request.step, value, error))
+        self.record(Settled(step.request.step, value, error and self.within_allowance(error)))
         if step.asker is not None:
             self.turn.reply(step.asker, value, error)
         elif step.delegated:
             self._abandon_delegated(step)
+
+    def within_allowance(self, error: Failure) -> Failure:
+        """Shorten the traceback if the run has stored many, so that they never fill its journal."""
+        if self.state.traceback_chars < _WHOLE_TRACEBACKS_CHARS:
+            return error
+        return replace(error, traceback=shortened(error.traceback, _SHORT_TRACEBACK_CHARS))
 
     def refuse(self, step: PendingStep, type: str, message: str) -> None:
         self.settle(step, error=Failure("StepError", type, message))

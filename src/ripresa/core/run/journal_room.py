@@ -30,8 +30,8 @@ def error_to_keep(context: TurnContext, step: PendingStep, retry: Retry, error: 
     """What to record of an error that is retried. The step's final error is always kept whole."""
     is_one_of_many = retry.most_attempts is None and step.attempt > _WHOLE_ERRORS
     if takes_chunk(context, len(error.message) + len(error.data)) and not is_one_of_many:
-        return error
-    return replace(error, message=error.message[:_SHORT_ERROR_CHARS], data="null")
+        return context.within_allowance(error)
+    return replace(error.without_details(), message=error.message[:_SHORT_ERROR_CHARS], data="null")
 
 
 def shortest_pause(context: TurnContext, step: PendingStep, retry: Retry) -> float:

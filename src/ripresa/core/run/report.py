@@ -23,13 +23,16 @@ class ErrorInfo(Struct, frozen=True):
     place: str
     trace: tuple[str, ...]
     step: str
+    # The whole chain, for operators. A listing leaves it out.
+    traceback: str = ""
 
     @classmethod
     def of(cls, failure: Failure | None) -> "ErrorInfo | None":
         if failure is None:
             return None
         data = values.decode(failure.data)
-        return cls(failure.type, failure.message, data, failure.place, failure.trace, failure.step)
+        place, trace, step = failure.place, failure.trace, failure.step
+        return cls(failure.type, failure.message, data, place, trace, step, failure.traceback)
 
     def __str__(self) -> str:
         return str(Failure("Error", self.type, self.message, place=self.place))

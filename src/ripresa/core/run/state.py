@@ -152,6 +152,10 @@ class RunState:
         self.cancelling = False
         self.cleanup: Cleanup | None = None
         self.halted: Failure | None = None
+        # The errors of the failed steps, by key. The code sees only a part of each, so the rest is
+        # taken from here if one ends the run.
+        self.step_errors: dict[str, Failure] = {}
+        self.traceback_chars = 0  # They have an allowance of their own, beside `journal_bytes`.
         self.ending: journal.Ending | None = None
         self.ended: Ended | None = None
         self.is_over = False  # Its code has ended, even if the run still waits for stragglers.
@@ -248,11 +252,16 @@ class RunState:
         elif type(record) is journal.Settled:
             step = self._drop(record.step)
             size = byte_size(record.value)
-            self.journal_bytes += size + _size(record.error)
+            self.journal_bytes += size
+            if (error := record.error) is not None:
+                self._count(error)
+                if error.traceback or error.classes:
+                    self.step_errors[step.request.key] = replace(error, message="", data="null")
+                    error = replace(error, traceback="")
             if size > self.largest_value and step.request.op in _GIVE_VALUES:
                 self.largest_value = size
             if step.asker is None:
-                self.events.append(Completion(step.request.key, at, record.value, record.error))
+                self.events.append(Completion(step.request.key, at, record.value, error))
             if step.request.op == "lock" and record.error is None:
                 self.locks[step.request.key] = step
         elif type(record) is journal.Backlog:
@@ -309,7 +318,7 @@ class RunState:
             case journal.Retrying():
                 step = self._reset(record.step)
                 step.error = record.error
-                self.journal_bytes += _size(record.error)
+                self._count(record.error)
                 self.timers.set(step, record.due)
                 if record.charges:
                     self._charge(step, record.charges)
@@ -489,6 +498,8 @@ class RunState:
         else:
             self.custom_status = note.text
 
-
-def _size(error: Failure | None) -> int:
-    return 0 if error is None else byte_size(error.message) + byte_size(error.data)
+    def _count(self, error: Failure) -> None:
+        self.journal_bytes += byte_size(error.message) + byte_size(error.data)
+        if error.classes:
+            self.journal_bytes += byte_size(error.attributes)
+        self.traceback_chars += len(error.traceback)

@@ -48,7 +48,7 @@ def summarize(state: RunState, kind: RunKind, host: Host) -> Head:
         state.at,
         state.requested,
         waiting_for,
-        error,
+        error and error.without_details(),  # Every listing reads the head, so it is kept small.
         state.custom_status,
         state.phase,
         started.lineage.parent if started.lineage else "",

@@ -199,7 +199,9 @@ class Execution:
             except Exception as bad_value:
                 error = bad_value
         if error is not None:
-            self._ending = Raise(failures.failure_of(error, run.sites, run.root.place))
+            self._ending = Raise(
+                failures.failure_of(error, run.sites, run.root.place, run.find_class)
+            )
         run.active = False
 
     def _result(self, value: Any) -> Return | Raise:

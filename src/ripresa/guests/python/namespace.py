@@ -8,7 +8,7 @@ from types import CodeType, ModuleType
 from typing import Any, NoReturn
 
 from ripresa.guests.python.declarations import declared
-from ripresa.guests.python.failures import TEXT_LENGTH, clipped
+from ripresa.guests.python.failures import TEXT_LENGTH, clipped, no_class
 from ripresa.guests.python.guard import Guard
 from ripresa.guests.python.library import Library
 from ripresa.guests.python.run import GuestRun
@@ -85,6 +85,8 @@ class Namespace:
         own["print"] = self.print
         own["getattr"] = self._getattr
         own["vars"] = self._vars
+        if bundle.has_absolute_imports:  # Only a workflow of the app has the app's modules.
+            run.find_class = self._find_class
 
     def enter(self) -> None:
         """Install this run's state in the process, before one of its events."""
@@ -112,6 +114,7 @@ class Namespace:
         # They refer back to this object, and that cycle would have to wait for the garbage
         # collector.
         self._builtins = {}
+        self._run.find_class = no_class
 
     def load(self, name: str) -> ModuleType:
         """Return one of the program's own modules, executing it at its first import."""
@@ -138,6 +141,14 @@ class Namespace:
         if package is not None:
             setattr(package, child, module)
         return module
+
+    def _find_class(self, name: str) -> type | None:
+        """The program's copy of the class "module:qualified name", if the run has defined it."""
+        module, _, path = name.partition(":")
+        found: Any = self._own.get(f"{PACKAGE}.{module}")
+        for part in path.split("."):
+            found = getattr(found, "__dict__", {}).get(part)
+        return found if isinstance(found, type) else None
 
     def _copy_of(self, name: str) -> ModuleType:
         """Return this run's copy of a library module."""

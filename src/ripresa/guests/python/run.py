@@ -24,12 +24,13 @@ from ripresa.guests.python.addresses import BY_ADDRESS, Serials
 from ripresa.guests.python.classes import Classes
 from ripresa.guests.python.conversion import Misfit
 from ripresa.guests.python.declarations import Declared
-from ripresa.guests.python.failures import clipped, failure_of, step_error
+from ripresa.guests.python.failures import clipped, failure_of, no_class, step_error
 from ripresa.guests.python.notes import Notes
 from ripresa.guests.python.sites import Sites
 from ripresa.guests.python.unknown_fields import UnknownFields
 from ripresa.program import Cancelled
 from ripresa.protocol.durations import seconds_left
+from ripresa.protocol.error_classes import Finder
 from ripresa.protocol.errors import Failure, Refused
 from ripresa.protocol.hostapi import Abandon, Begin, Command, Completion, Halt, Request
 from ripresa.protocol.limits import Limits
@@ -112,6 +113,7 @@ class GuestRun:
         self.workflow: Declared | None = None  # This is None in a program file.
         self.unknown_fields = UnknownFields()
         self.halted: Halt | None = None
+        self.find_class: Finder = no_class
 
     def drain(self) -> None:
         """Run ready jobs until there are none, which means that the program is waiting."""
@@ -142,7 +144,7 @@ class GuestRun:
         """Record an error that the program can no longer catch. It fails the run at its end."""
         self.log(f"WARNING: {source} raised {error!r}, which nothing handled")
         if self.lost is None and not isinstance(error, Cancelled):
-            self.lost = failure_of(error, self.sites, self.root.place)
+            self.lost = failure_of(error, self.sites, self.root.place, self.find_class)
 
     def exhaust(self) -> None:
         """Stop the run for lack of memory, even if the program goes on to catch the error."""
@@ -322,7 +324,8 @@ class GuestStep(Wait):
     def complete(self, completion: Completion) -> None:
         del self.run.pending[self.key], self.scope.waits[self]
         if completion.error is not None:
-            self.resume(None, step_error(completion.error, self.key, self.place))
+            error = step_error(completion.error, self.key, self.place, self.run.find_class)
+            self.resume(None, error)
         elif self.read is None:
             self.resume(decode(completion.value), None)
         else:  # Validators are the program's own code, which may only execute in an active run.

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 from ripresa.guests.python import addresses, loggers
 from ripresa.guests.python.guard import refuse_ambient
 from ripresa.guests.python.run import GuestRun
+from ripresa.program import StepError
 from ripresa.protocol.python import DRAWS, SEED_IT
 
 Names: TypeAlias = dict[str, Any]
@@ -178,6 +179,8 @@ FOR_THE_PROCESS: dict[str, Callable[[], Names]] = {
     "hmac": _hashlib,
     "logging": lambda: {"Logger": loggers.Logger},
     "random": lambda: {"Random": _durable_random()},
+    # The app's exception classes may derive from it, and a workflow has copies of those.
+    "ripresa": lambda: {"CapabilityError": StepError},
     "zoneinfo": _zoneinfo,
 }
 

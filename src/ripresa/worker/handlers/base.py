@@ -21,6 +21,10 @@ from ripresa.worker.heartbeat import Heartbeat
 class CapabilityError(Exception):
     """Raise this from the host's code to choose the `type` and `data` that the program sees."""
 
+    # These serve a subclass that does not call `__init__`, as a dataclass does not.
+    type: str | None = None
+    data: object = None
+
     def __init__(self, message: str, *, type: str | None = None, data: object = None) -> None:
         super().__init__(message)
         self.type = type
@@ -137,7 +141,7 @@ class Caller(Protocol):
     def context(self) -> StepContext: ...
 
     def explain(self, error: BaseException) -> Failure:
-        """Log an error of the app's code, and return the part of it that a program may see."""
+        """Log an error of the app's code, and return it as it is stored."""
 
     def is_own(self, error: BaseException) -> bool:
         """Whether the app's async code raised this error. If not, it must be raised again."""

@@ -215,4 +215,4 @@ class _BatchRunner:
         outcome.retry_after = pause_asked_by(error)
         has_policy = self._entity.options.retry is not None
         if self._in_operation and (has_policy or outcome.retry_after is not None):
-            outcome.error_types = error_types(error, failure)
+            outcome.error_types = error_types(error)

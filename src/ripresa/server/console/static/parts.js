@@ -86,8 +86,13 @@ export function failure(error) {
     h("p", h("strong", error.type), " ", error.place && muted(`at ${error.place}`)),
     longText([error.message, ...error.trace].join("\n")),
     error.data != null && value(error.data),
+    traceback(error),
   );
 }
+
+/** The server leaves it empty for a token that may not see it. */
+export const traceback = (error) =>
+  error.traceback ? labelled("Traceback", longText(error.traceback)) : null;
 
 /** What a run or an entity waits for, in words. */
 export function waitText(wait) {

@@ -14,6 +14,7 @@ import {
   muted,
   runLink,
   select,
+  traceback,
   value,
 } from "../parts.js";
 import { Pager } from "./pager.js";
@@ -161,18 +162,20 @@ function details(step, tier, reveal) {
     attempts.length > 0 &&
       labelled(
         count(attempts.length, "attempt"),
-        h("ul", attempts.slice(-SHOWN_ATTEMPTS).map(attemptLine)),
+        h("ul", attempts.slice(-SHOWN_ATTEMPTS).map((each) => attemptLine(each, step.error))),
       ),
   ];
 }
 
-function attemptLine({ number, outcome, started_at, ended_at, error, progress, last_progress }) {
+function attemptLine(attempt, shownAbove) {
+  const { number, outcome, started_at, ended_at, error, progress, last_progress } = attempt;
   return h(
     "li",
     `${number}. `,
     badge(outcome, outcome === "cut" ? "cut off" : outcome),
     muted(` ${clock(started_at)}`, ended_at && `, ${duration(ended_at - started_at)}`),
     error && ` ${error.type}: ${error.message}`,
+    error && error.traceback !== shownAbove?.traceback && traceback(error),
     progress.length > 0 ? value(progress) : last_progress !== null && value(last_progress),
   );
 }
