@@ -151,8 +151,13 @@ class App(Registry):
         )
 
         def register(function: F) -> F:
+            if name is None and not hasattr(function, "__name__"):
+                kind = type(function).__name__
+                raise Refused(f'a {kind} has no name, so give one: app.capability("name")(...)')
             known_as = capability_name(function.__name__ if name is None else name)
-            self.add_handler(known_as, Capability(known_as, function, options))
+            handler = Capability(known_as, function, options)
+            self.add_handler(known_as, handler)
+            self._verifiers.append(handler.signature.verify)
             self.declare(function, "capability", known_as)
             return function
 
@@ -196,9 +201,9 @@ class App(Registry):
             known_as = checked_name(kind.__name__ if name is None else name, "entity name")
             if known_as.startswith(BUILT_IN_ENTITY):
                 raise Refused(f"entity names that start with {BUILT_IN_ENTITY!r} are Ripresa's own")
-            self.add_handler(
-                entity_handler(known_as), EntityClass(known_as, kind, options, self.handlers)
-            )
+            handler = EntityClass(known_as, kind, options, self.handlers)
+            self.add_handler(entity_handler(known_as), handler)
+            self._verifiers.append(handler.verify)
             self.declare(kind, "entity", known_as)
             return kind
 
@@ -228,6 +233,7 @@ class App(Registry):
                 raise Refused(f"{name!r} is the name of a workflow; give the machine another")
             for known_as, handler in handlers_of(name, kind, phases, options).items():
                 self.add_handler(known_as, handler)
+                self._verifiers.append(handler.verify)
             self.declare(kind, "machine", name)
             return kind
 

@@ -36,7 +36,12 @@ def load_app(reference: str, folder: Path) -> tuple[App, Path | None]:
     except (Exception, SystemExit) as error:
         log.info("loading the app %s failed:", where, exc_info=error)
         raise Refused(f"cannot load the app {where}: {_explain(error, home)}") from None
-    return _app_in(module, where, name), Path(module.__file__) if module.__file__ else None
+    app = _app_in(module, where, name)
+    try:
+        app.verify()
+    except Refused as error:
+        raise Refused(f"cannot load the app {where}: {error}") from None
+    return app, Path(module.__file__) if module.__file__ else None
 
 
 def _import_file(file: Path) -> ModuleType:

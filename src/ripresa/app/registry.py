@@ -48,6 +48,7 @@ class Registry:
         self.protected: list[Path] = []
         self.connections: dict[str, Connection] = {}
         self.configs: set[Path] = set()  # the config files whose tables have been added already
+        self._verifiers: list[Callable[[], None]] = []
         self._secrets: list[str] = []
 
     @property
@@ -72,6 +73,14 @@ class Registry:
     def is_machine(self, name: str) -> bool:
         handler = self.handlers.get(name)
         return bool(handler and handler.options.machine)
+
+    def verify(self) -> None:
+        """Refuse a definition that could never be called.
+
+        This waits until the app is whole, since an annotation may name a class that comes later.
+        """
+        for verify in self._verifiers:
+            verify()
 
     def declare(self, definition: object, kind: str, name: str) -> None:
         self._declared.setdefault(id(definition), (definition, kind, name))

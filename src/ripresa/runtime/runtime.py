@@ -122,6 +122,7 @@ class Runtime(Client):
     async def __aenter__(self) -> Self:
         if self._own_worker() is not None:
             raise RipresaError("the runtime is open already")
+        self.app.verify()
         self._fork_depth = forks.depth
         if self._loads_workflows:
             # This comes first, so that a worker with a broken workflow never takes any work.

@@ -9,12 +9,12 @@ from itertools import dropwhile
 from pathlib import Path
 
 from ripresa.protocol import error_classes, values
-from ripresa.protocol.errors import BadValue, Failure
+from ripresa.protocol.errors import BadValue, Failure, RipresaError
 from ripresa.protocol.tracebacks import format_chain
 from ripresa.worker.handlers.base import CapabilityError, RetryAfter, Services
 
 _MESSAGE_CHARS = 4096
-_WORKER_FOLDER = str(Path(__file__).parent)
+_OWN_FOLDER = f"{Path(__file__).parents[1]}/"
 
 
 def failure_of(error: BaseException, services: Services) -> Failure:
@@ -39,7 +39,7 @@ def failure_of(error: BaseException, services: Services) -> Failure:
         data,
         classes=classes,
         attributes=attributes,
-        traceback=format_chain(error, partial(_frames, redact), partial(_headline, redact)),
+        traceback=_traceback(error, redact),
     )
 
 
@@ -83,10 +83,17 @@ def _message(error: BaseException) -> str:
     return type(error).__name__
 
 
+def _traceback(error: BaseException, redact: Callable[[str], str]) -> str:
+    """It is empty if none of the app's code had a part, as when Ripresa refuses an argument."""
+    if error.__cause__ is None and isinstance(error, RipresaError) and not _frames(redact, error):
+        return ""
+    return format_chain(error, partial(_frames, redact), partial(_headline, redact))
+
+
 def _frames(redact: Callable[[str], str], error: BaseException) -> str:
     """The frames from where the app's code begins."""
     frames = traceback.extract_tb(error.__traceback__)
-    own = dropwhile(lambda frame: frame.filename.startswith(_WORKER_FOLDER), frames)
+    own = dropwhile(lambda frame: frame.filename.startswith(_OWN_FOLDER), frames)
     return redact("".join(traceback.format_list(list(own))))
 
 

@@ -1,16 +1,21 @@
 """The handler of a capability: a function of the app's that programs may call."""
 
+import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from ripresa.core.turn import CallOptions
 from ripresa.worker.handlers.base import Bound, Caller, is_async
-from ripresa.worker.handlers.shapes import Signature
+from ripresa.worker.handlers.shapes import BadDefinition, Signature
 
 
 class Capability:
     def __init__(self, name: str, function: Callable[..., Any], options: CallOptions) -> None:
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise BadDefinition(
+                f"{name} is a generator, which has no result: return a list, or use step.progress"
+            )
         self.function = function
         self.options = options
         self.signature = Signature(name, function)

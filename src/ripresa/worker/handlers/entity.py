@@ -31,6 +31,7 @@ from ripresa.protocol.limits import Limits
 from ripresa.util.spelling import closest
 from ripresa.worker.failures import error_types, pause_asked_by
 from ripresa.worker.handlers.base import Bound, Caller, Handler, WouldLoseFields, is_async
+from ripresa.worker.handlers.hints import layers
 from ripresa.worker.handlers.shapes import BadDefinition, Signature, StateShape
 from ripresa.worker.heartbeat import Heartbeat
 
@@ -91,7 +92,7 @@ class EntityClass:
         methods = inspect.getmembers_static(kind, inspect.isfunction)
         self.methods = {op: method for op, method in methods if not op.startswith("_")}
         self.signatures = {
-            op: Signature(f"{name}.{op}", method, EntityContext, is_method=True)
+            op: Signature(f"{name}.{op}", method, EntityContext, is_method=True, owner=kind)
             for op, method in self.methods.items()
         }
         if not self.methods:
@@ -104,7 +105,13 @@ class EntityClass:
         operations = frozenset(self.methods)
         self.options = dataclasses.replace(options or CallOptions(), operations=operations)
         self.coroutines = {op for op, method in self.methods.items() if is_async(method)}
-        self.is_async = bool(self.coroutines)
+        # A plain wrapper around a coroutine function gives a coroutine too.
+        self.is_async = any(is_async(each) for op in self.methods.values() for each in layers(op))
+
+    def verify(self) -> None:
+        self.shape.verify()
+        for signature in self.signatures.values():
+            signature.verify()
 
     def signature(self, op: str) -> Signature:
         if op not in self.signatures:
@@ -158,7 +165,8 @@ class _BatchRunner:
             try:
                 operation, keep = self._prepare(call)
                 awaits = call.op in self._entity.coroutines
-                keep(await (operation() if awaits else in_thread(operation)))
+                result = operation() if awaits else await in_thread(operation)
+                keep(await result if inspect.isawaitable(result) else result)
             except WouldLoseFields:
                 break
             except BaseException as error:

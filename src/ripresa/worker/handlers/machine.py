@@ -18,7 +18,7 @@ from ripresa.protocol.limits import Limits
 from ripresa.protocol.patches import diff
 from ripresa.worker.handlers.base import Bound, Caller, is_async
 from ripresa.worker.handlers.builtin import BuiltInMachine
-from ripresa.worker.handlers.shapes import BadDefinition, Signature, StateShape
+from ripresa.worker.handlers.shapes import BadDefinition, InvalidArguments, Signature, StateShape
 
 _decode_call = msgspec.json.Decoder(PhaseCall).decode
 
@@ -120,8 +120,15 @@ class Phase:
         self.options = options
         self._name = f"{machine.name}.{phase}"
         self._method = getattr(machine.kind, phase)
-        self._signature = Signature(self._name, self._method, is_method=True)
+        self._signature = Signature(self._name, self._method, is_method=True, owner=machine.kind)
         self.is_async = is_async(self._method)
+
+    def verify(self) -> None:
+        self.machine.shape.verify()
+        try:
+            self._signature.parse("{}")
+        except InvalidArguments as error:
+            raise BadDefinition(f"a phase gets no arguments but a StepContext: {error}") from None
 
     def bind(self, args: bytes, caller: Caller) -> Bound:
         call, shape = _decode_call(args), self.machine.shape

@@ -5,19 +5,21 @@ import inspect
 import sys
 import weakref
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from contextlib import suppress
 from copy import deepcopy
-from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NotRequired, get_origin, get_type_hints
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NotRequired, get_origin
 
 from ripresa.protocol import values
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.values.adapter import Adapter, explain
 from ripresa.protocol.values.adapter import BadDefinition as BadDefinition
-from ripresa.protocol.values.annotations import adds_to_classes, declares_keys
+from ripresa.protocol.values.annotations import Place, adds_to_classes, declares_keys
 from ripresa.protocol.values.reader import Reader
 from ripresa.worker.handlers.base import BadState, StepContext
+from ripresa.worker.handlers.hints import ClassHints, Scope, layers, signature_of
 
 # The modules for stored state are imported at their first use, since many runs need none.
 if TYPE_CHECKING:
@@ -35,7 +37,7 @@ class Signature:
     """A function's parameters, as a schema for JSON arguments.
 
     A parameter that is annotated with the `context` type is not an argument: the handler fills it
-    in.
+    in. The annotations of a method may name what its class, `owner`, defines.
     """
 
     def __init__(
@@ -45,28 +47,46 @@ class Signature:
         context: type = StepContext,
         *,
         is_method: bool = False,
+        owner: type | None = None,
     ) -> None:
         self._name = name
         self.result_name = f"the result of {name}: result"
-        self._function = function
         self._context = context
-        self._parameters = list(inspect.signature(function).parameters.values())[is_method:]
+        self._owner = owner
+        signature, inside = signature_of(function), list(layers(function))
+        self._scope = Scope(inside[-1])
+        self._returns = signature.return_annotation
+        # What a partial has bound is the host's choice, which no program may replace.
+        self._bound = {key for each in inside if isinstance(each, partial) for key in each.keywords}
+        parameters = list(signature.parameters.values())[is_method:]
+        self._parameters = [each for each in parameters if each.name not in self._bound]
         for parameter in self._parameters:
             if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
+                advice = "; a decorator's wrapper needs functools.wraps"
                 raise BadDefinition(
                     f"{name}: arguments come by keyword, so `{parameter}` cannot be given"
+                    + (advice if parameter.kind is parameter.VAR_POSITIONAL else "")
                 )
+
+    def verify(self) -> None:
+        """Raise `BadDefinition` now, if every call would."""
+        _ = self.adapter
 
     @cached_property
     def context_parameter(self) -> str | None:
-        return next((name for name, hint in self.hints.items() if hint is self._context), None)
+        """Its annotation may be optional, `Annotated` or an alias."""
+        hints = ((name, hint) for name, hint in self.hints.items() if name != "return")
+        return next((name for name, hint in hints if Place(hint).declares(self._context)), None)
 
     def parse(self, arguments: bytes | str) -> dict[str, Any]:
         try:
-            return self.adapter.validate_json(arguments, strict=True)
+            parsed = self.adapter.validate_json(arguments, strict=True)
         except ValueError as error:
             taken = [p.name for p in self._parameters if p.name != self.context_parameter]
             raise InvalidArguments(explain(self._name, "args", error, taken)) from None
+        if self._bound and (again := self._bound.intersection(parsed)):  # through `**kwargs`
+            raise InvalidArguments(f"{self._name}: args.{min(again)} is not expected")
+        return parsed
 
     def encode_arguments(self, arguments: object, limits: Limits) -> values.Json:
         """Encode arguments as JSON, refusing any that the function would receive changed."""
@@ -100,10 +120,17 @@ class Signature:
 
     @cached_property
     def hints(self) -> dict[str, Any]:
-        target = inspect.unwrap(self._function)
-        while hasattr(target, "func"):  # a partial
-            target = target.func
-        return _hints_of(self._name, target if inspect.isroutine(target) else type(target).__call__)
+        evaluate = partial(self._scope.evaluate, owner=self._owner)
+        hints = {
+            each.name: evaluate(each.annotation, f"{self._name}({each.name})")
+            for each in self._parameters
+            if each.annotation is not each.empty
+        }
+        # A result can be carried without its annotation, which may be for type checkers only.
+        if self._returns is not inspect.Signature.empty:
+            with suppress(BadDefinition):
+                hints["return"] = evaluate(self._returns, self._name)
+        return hints
 
     @cached_property
     def adapter(self) -> Adapter:
@@ -114,10 +141,25 @@ class Signature:
                 open_ended = True
             elif _is_pydantic_field(parameter.default):
                 fields[parameter.name] = Annotated[hint, parameter.default]
-            elif hint is not self._context:
+            elif parameter.name != self.context_parameter:
                 optional = parameter.default is not parameter.empty
                 fields[parameter.name] = NotRequired[hint] if optional else hint
-        return Adapter(self._name, fields, open_ended)
+        try:
+            return Adapter(self._name, fields, open_ended)
+        except BadDefinition:
+            return Adapter(self._name, dict(self._that_json_can_give(fields)), open_ended)
+
+    def _that_json_can_give(self, fields: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+        """Leave out a parameter such as `client: Client = shared`, which keeps its default."""
+        for name, hint in fields.items():
+            try:
+                Adapter(f"{self._name}({name})", {name: hint}, open_ended=False)
+            except BadDefinition as error:
+                if get_origin(hint) is not NotRequired:
+                    advice = "give it a default, or bind it with functools.partial"
+                    raise BadDefinition(f"{error}; {advice}") from None
+            else:
+                yield name, hint
 
 
 class StateShape:
@@ -126,10 +168,15 @@ class StateShape:
     def __init__(self, name: str, kind: type) -> None:
         self._name = name
         self._kind = kind
+        self._hints = ClassHints(name, kind)
         # Stored fields that this code's classes lack, which must be written back with the state.
         self._kept: dict[int, Kept] = {}  # by the id of an instance, for as long as that lives
         if hasattr(kind, "__pydantic_fields__") or "__slots__" in vars(kind):
             raise BadDefinition(f"{name} must be a plain class or a dataclass, without slots")
+
+    def verify(self) -> None:
+        """Raise `BadDefinition` now, if every use of the state would."""
+        _ = self.adapter
 
     @cached_property
     def required(self) -> list[str]:
@@ -237,7 +284,7 @@ class StateShape:
 
     @cached_property
     def _fields(self) -> dict[str, Any]:
-        hints = _hints_of(self._name, self._kind).items()
+        hints = self._hints.evaluate().items()
         return {name: hint for name, hint in hints if ClassVar not in (hint, get_origin(hint))}
 
     @cached_property
@@ -270,13 +317,6 @@ def _has_migration(kind: type) -> bool:
 
 def _copier(default: Any) -> Callable[[], Any]:
     return lambda: deepcopy(default)
-
-
-def _hints_of(name: str, target: Any) -> dict[str, Any]:
-    try:
-        return get_type_hints(target, include_extras=True)
-    except NameError as error:
-        raise BadDefinition(f"{name}: cannot read its annotations: {error}") from None
 
 
 def _is_pydantic_field(default: object) -> bool:
