@@ -1,8 +1,10 @@
 """What the Python compiler and the Python guest agree on: the library, and the lowered form."""
 
+import os.path
 import sys
+from collections.abc import Mapping
 from types import CodeType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 # The global name under which lowered code finds its run's guard.
 GUARD = "__run__"
@@ -202,3 +204,11 @@ def unavailable(name: str) -> str:
 
 def not_replayable(name: str) -> str:
     return f"{name} would give another value when a durable run is replayed"
+
+
+def stored_module_name(values: Mapping[str, Any]) -> str:
+    """The name under which a module with these globals is stored. A script's is its file's."""
+    if spec := values.get("__spec__"):
+        return str(spec.name)
+    file = os.path.basename(values.get("__file__") or "program")
+    return os.path.splitext(file)[0].replace(".", "_")

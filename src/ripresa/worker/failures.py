@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ripresa.protocol import error_classes, values
 from ripresa.protocol.errors import BadValue, Failure, RipresaError
+from ripresa.protocol.python import stored_module_name
 from ripresa.protocol.tracebacks import format_chain
 from ripresa.worker.handlers.base import CapabilityError, RetryAfter, Services
 
@@ -107,11 +108,8 @@ def _headline(redact: Callable[[str], str], error: BaseException) -> str:
 def _class_name(kind: type) -> str | None:
     """None for a class of Python's or Ripresa's own, which no workflow has a copy of."""
     name = str(kind.__module__)
-    module = sys.modules.get(name)
-    # A script is imported as `__main__`, and an app file whose name is taken under another name.
-    if file := getattr(module, "__file__", None):
-        package, stem = getattr(module, "__package__", None), Path(file).name.partition(".")[0]
-        name = ".".join(part for part in (package, stem) if part and part != "__init__")
+    if name == "__main__":
+        name = stored_module_name(vars(sys.modules[name]))
     if (top := name.partition(".")[0]) == "ripresa" or top in sys.stdlib_module_names:
         return None
     return values.printable(f"{name}:{kind.__qualname__}")
