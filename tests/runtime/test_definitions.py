@@ -19,7 +19,7 @@ from ripresa.app.loading import load_app
 if TYPE_CHECKING:
     import decimal
     from collections.abc import Sequence
-    from datetime import date as Day  # noqa: N812
+    from datetime import date as Day
 
     from _typeshed import StrPath
 

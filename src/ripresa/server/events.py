@@ -18,9 +18,9 @@ from ripresa.protocol.errors import RipresaError
 from ripresa.protocol.instances import FINISHED, kind_of, name_of
 from ripresa.server import journals
 from ripresa.server.history_models import Event, LogEvent, ProgressEvent, StatusEvent, StepEvent
+from ripresa.server.operator_only import visible_to
 from ripresa.server.problems import BadRequest
 from ripresa.server.responses import encode
-from ripresa.server.operator_only import visible_to
 from ripresa.server.routing import HttpCall
 
 # The key is the path of step numbers that leads to a journal, which is "" for the run itself. The
