@@ -75,7 +75,7 @@ class FakeHost:
         return list(self.log)
 
     async def artifact(self, source):
-        return SimpleNamespace(manifest=_MANIFEST)
+        return SimpleNamespace(manifest=_MANIFEST, versions="", imports=())
 
     async def feed(self, artifact, feed, tenant, isolated):
         said = [command for event in feed.events for command in self.program(event)]

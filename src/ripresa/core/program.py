@@ -22,7 +22,7 @@ class ProgramKind(RunKind):
 
     async def first_record(self, turn: Turn, start: Start) -> Started:
         if start.source:
-            interfaces = (await generations.own_interface(turn, start.source),)
+            interfaces: tuple[str, ...] = (await generations.own_interface(turn, start.source),)
             return generations.first_record(start, start.source, start.policies, interfaces)
         # A parent or a schedule sends only a workflow's name, since a turn cannot read another's.
         found = await generations.published(
@@ -69,6 +69,7 @@ class _ProgramCode(Code):
         self._host = host
         self._artifact = artifact
         self.manifest = artifact.manifest
+        self.versions = artifact.versions
         # Untrusted code gets a process of its own. So does a transient program that cannot be
         # replayed, since it would be lost if a neighbour brought a shared process down.
         self._isolated = state.is_untrusted(host.policies) or (

@@ -71,6 +71,7 @@ class Started(_Record, frozen=True, tag="started"):
     other_options: RunOptions = DEFAULT_OPTIONS
     restores: int = 0  # See `core/run/restores.py`.
     file: str = ""  # The path of its program's file within the project, if it was started by one.
+    versions: str = ""  # Of its interpreter and packages, as in `protocol/versions.py`.
 
     @property
     def options(self) -> RunOptions:

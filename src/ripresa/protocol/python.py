@@ -15,6 +15,15 @@ PACKAGE = "__program__"
 DECLARED = "__declared__"
 
 
+class Definition(NamedTuple):
+    """A top-level statement that a guest may execute once for all of its runs."""
+
+    name: str  # the name that it binds
+    code: CodeType
+    reads: tuple[tuple[str, ...], ...]  # dotted names
+    calls: tuple[tuple[str, ...], ...]  # those among them that it calls
+
+
 class Lowered(NamedTuple):
     """`Artifact.code` is this, marshalled as a plain tuple."""
 
@@ -26,6 +35,7 @@ class Lowered(NamedTuple):
     codecs: list[str]  # the text codecs that the program's source names
     function: str = ""  # as in `Source`
     packages: tuple[str, ...] = ()  # those that its source imports, as `package_of` names them
+    definitions: tuple[tuple[Any, ...], ...] = ()  # each is a `Definition`
 
 
 def _names(text: str) -> frozenset[str]:
@@ -156,6 +166,13 @@ AMBIENT = {
     "random.SystemRandom": Ambient(SEED_IT),
     **{f"secrets.{name}": Ambient(f"use ctx.uuid(), or {_CAPABILITY}") for name in _SECRETS},
 }
+
+# In a guest with packages, these follow the run's clock and seed. A model that is shared with the
+# app cannot use `ctx`, so it may name them in a `default_factory`.
+FOR_DEFAULTS = _names("""
+    datetime.date.today datetime.datetime.now datetime.datetime.today datetime.datetime.utcnow
+    time.time uuid.uuid4
+""")
 
 # The functions of `random` that cannot be replayed unless their generator is seeded.
 DRAWS = _names("""

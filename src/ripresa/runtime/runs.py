@@ -165,7 +165,10 @@ async def _replay(
     try:
         while True:
             try:
-                return await repair.plan_upgrade(state, log, guest)
+                outcome = await repair.plan_upgrade(state, log, guest)
+                if isinstance(outcome, Failure):
+                    return replay.explained(outcome, state, artifact.versions)
+                return outcome
             except Evicted:
                 if worker.stopping:
                     raise Refused("the runtime is closed") from None

@@ -10,16 +10,19 @@ import ast
 import marshal
 from encodings import normalize_encoding
 from encodings.aliases import aliases
+from types import CodeType
 from typing import Any, TypeVar
 
 from ripresa.compiler.interpreter import undisturbed
 from ripresa.compiler.plan import Plan
+from ripresa.compiler.python.definitions import Inputs, changed_names, inputs_of
 from ripresa.protocol.python import (
     ATTRIBUTE_TABLES,
     ATTRIBUTE_WRITERS,
     GUARD,
     MODULES,
     PYDANTIC,
+    Definition,
     Lowered,
 )
 
@@ -40,6 +43,8 @@ def lower(plan: Plan[ast.Module]) -> bytes:
     old_fork_sites: dict[tuple[str, int, int], str] = {}
     imported: set[str] = set()
     texts: set[str] = set()
+    definitions: list[Definition] = []
+    offered = _offered_definitions(plan)
     for path, file in plan.files.items():
         nodes = list(ast.walk(file.tree))
         for node in nodes:
@@ -49,14 +54,23 @@ def lower(plan: Plan[ast.Module]) -> bytes:
             elif isinstance(node, ast.stmt):
                 imported.update(_packages(node))
         _guard(nodes)
-        with undisturbed():
-            code[path] = compile(file.tree, path, "exec", dont_inherit=True, optimize=0)
+        _offer(file.tree, path, offered, definitions)
+        code[path] = _compiled(file.tree, path)
         old_fork_sites |= {(path, at[2], at[3]): site for at, site in file.old_fork_sites.items()}
     modules = sorted(name for name in MODULES if name.partition(".")[0] in imported)
     codecs = sorted({normalize_encoding(text.lower()) for text in texts} & _CODECS)
     packages = tuple(sorted(plan.imports))
     plan.packages = tuple(sorted({*packages, *([PYDANTIC] if _converts(plan) else [])}))
-    lowered = Lowered(plan.entry, code, old_fork_sites, modules, codecs, plan.function, packages)
+    lowered = Lowered(
+        plan.entry,
+        code,
+        old_fork_sites,
+        modules,
+        codecs,
+        plan.function,
+        packages,
+        tuple(map(tuple, definitions)),
+    )
     return marshal.dumps(tuple(lowered))
 
 
@@ -68,6 +82,39 @@ def _converts(plan: Plan[ast.Module]) -> bool:
         and len(node.args.posonlyargs + node.args.args) > 1
         for node in plan.files[plan.entry].tree.body
     )
+
+
+def _compiled(tree: ast.Module, path: str) -> CodeType:
+    with undisturbed():
+        return compile(tree, path, "exec", dont_inherit=True, optimize=0)
+
+
+def _offered_definitions(plan: Plan[ast.Module]) -> dict[ast.stmt, Inputs]:
+    """Only pydantic's classes take long enough to build for sharing to pay."""
+    if PYDANTIC not in plan.imports:
+        return {}
+    trees = [file.tree for file in plan.files.values()]
+    changed = changed_names(node for tree in trees for node in ast.walk(tree))
+    return {
+        node: found for tree in trees for node in tree.body if (found := inputs_of(node, changed))
+    }
+
+
+def _offer(
+    tree: ast.Module, path: str, offered: dict[ast.stmt, Inputs], definitions: list[Definition]
+) -> None:
+    """Compile each offered statement apart too, and execute it only if the guest has not."""
+    futures: list[ast.stmt] = [
+        node
+        for node in tree.body
+        if isinstance(node, ast.ImportFrom) and node.module == "__future__"
+    ]
+    for index, node in enumerate(tree.body):
+        if inputs := offered.get(node):
+            reused = _call(node, "reuse", _at(node, ast.Constant, len(definitions)))
+            tree.body[index] = _at(node, ast.If, reused, [_at(node, ast.Pass)], [node])
+            code = _compiled(ast.Module([*futures, node], []), path)
+            definitions.append(Definition(inputs.name, code, (*inputs.reads,), (*inputs.calls,)))
 
 
 def _packages(node: ast.stmt) -> list[str]:

@@ -13,8 +13,10 @@ from ripresa.protocol.artifact import Diagnostic, PackageImport
 from ripresa.protocol.python import (
     AMBIENT,
     DRAWS,
+    FOR_DEFAULTS,
     GUARD,
     MODULES,
+    PYDANTIC,
     REFUSED_BUILTINS,
     SEED_IT,
     instead_of_module,
@@ -42,6 +44,9 @@ def check(plan: Plan[ast.Module]) -> list[Diagnostic]:
     for file in files:
         for found in file.package_imports():
             plan.imports.setdefault(found.package, found)
+    if PYDANTIC in plan.imports:
+        for file in files:
+            file.allow_default_factories()
     return [found for file in files for found in file.check(seeded)]
 
 
@@ -70,6 +75,7 @@ class _FileRules:
         self.meanings: dict[str, str | None] = {}  # a library name, or None for the author's own
         self.calls: dict[ast.expr, ast.Call] = {}  # by the expression that they call
         self.seeds = False
+        self.in_factories: set[ast.AST] = set()
         for node in self.nodes:
             self._learn(node)
 
@@ -100,6 +106,11 @@ class _FileRules:
     def _bind(self, name: str, meaning: str | None) -> None:
         if self.meanings.setdefault(name, meaning) != meaning:
             self.meanings[name] = None
+
+    def allow_default_factories(self) -> None:
+        for node in self.nodes:
+            if isinstance(node, ast.keyword) and node.arg == "default_factory":
+                self.in_factories.update(ast.walk(node.value))
 
     def package_imports(self) -> Iterator[PackageImport]:
         named: list[tuple[ast.stmt | ast.alias, str]] = []
@@ -154,7 +165,7 @@ class _FileRules:
         module, _, member = name.rpartition(".")
         if isinstance(node, ast.Attribute):
             yield from self._member(node, module, member)
-        ambient = AMBIENT.get(name)
+        ambient = None if name in FOR_DEFAULTS and node in self.in_factories else AMBIENT.get(name)
         if ambient and (ambient.pure_with is None or self._given_fewer(node, ambient.pure_with)):
             yield self._unsafe(node, not_replayable(name), ambient.fix)
         draws = member in DRAWS or (member == "Random" and self._given_fewer(node, 1))

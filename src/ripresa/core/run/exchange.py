@@ -12,7 +12,7 @@ from ripresa.core.run import (
 )
 from ripresa.core.run.context import TurnContext
 from ripresa.core.run.kind import Code, RunKind
-from ripresa.core.run.replay import Replay, feed_some, result_misfit
+from ripresa.core.run.replay import Replay, explained, feed_some, result_misfit
 from ripresa.core.turn import Comparison
 from ripresa.protocol.errors import Failure, Refused
 from ripresa.protocol.hostapi import Halt
@@ -103,7 +103,7 @@ class Exchange:
         self._replay = None
         fresh = await replay.run(code.feed)
         if isinstance(fresh, Failure):
-            self._mismatch = fresh
+            self._mismatch = explained(fresh, context.state, code.versions)
             return
         if context.state.repaired:
             context.record(Replayed())

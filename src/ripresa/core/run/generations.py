@@ -28,7 +28,11 @@ _SMALL_BACKLOG_BYTES = 16 << 10
 
 
 def first_record(
-    start: Start, source: str, policies: tuple[Policy, ...], interfaces: tuple[str, ...]
+    start: Start,
+    source: str,
+    policies: tuple[Policy, ...],
+    interfaces: tuple[str, ...],
+    versions: str = "",
 ) -> Started:
     workflow = start.workflow if start.source else start.workflow.partition("@")[0]
     return Started(
@@ -43,6 +47,7 @@ def first_record(
         attached=start.lineage is not None and start.watcher is not None,
         restores=start.restores,
         file=start.file,
+        versions=versions,
         **run_options.stored(replace(start.options, policies=policies)),
     )
 
@@ -122,6 +127,7 @@ async def next_generation(context: TurnContext, operation: ContinueAsNew) -> lis
             carried=carried,
             interfaces=interfaces,
             restores=state.restores,
+            versions=(await context.turn.host.artifact(source)).versions,
         )
     ]
     records += unread

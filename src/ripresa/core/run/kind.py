@@ -24,6 +24,7 @@ class Code(Protocol):
     """One execution of a run's code from the top, and the rules for the steps that it asks for."""
 
     manifest: Manifest | None  # A machine has none.
+    versions: str = ""  # Of the interpreter and the packages that it runs on.
 
     async def feed(self, feed: Feed) -> Reaction | Failure:
         """Give the code events, and get its commands. A failure means that it cannot go on."""

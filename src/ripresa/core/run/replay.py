@@ -6,6 +6,8 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import TypeAlias
 
+from msgspec.structs import replace
+
 from ripresa.core.run import requests
 from ripresa.core.run.state import RunState
 from ripresa.core.run.voided import Generation, generations_in, without_void
@@ -27,6 +29,7 @@ from ripresa.protocol.hostapi import (
 )
 from ripresa.protocol.journal import Abandoned, Delegated, Entry, Record, Requested, Taken, Unlocked
 from ripresa.protocol.step_keys import OLD_KEY_FORMAT
+from ripresa.protocol.versions import changes
 
 Guest: TypeAlias = Callable[[Feed], Awaitable[Reaction | Failure]]
 
@@ -179,6 +182,15 @@ def _described(request: Request) -> Requested:
         return requests.describe(0, request, requests.parse(request.op, request.input))
     except Refused:
         return requests.describe(0, request, None)
+
+
+def explained(failure: Failure, state: RunState, versions: str) -> Failure:
+    """Add to the failure of a replay which versions have changed since the run began."""
+    changed = changes(state.started.versions, versions)
+    if not changed:
+        return failure
+    note = f"\n  changed since the run began: {changed}"
+    return replace(failure, message=failure.message + note)
 
 
 def _diverged(key: str, why: str) -> Failure:

@@ -16,6 +16,9 @@ _native_subclasses = type.__subclasses__
 _native_init_subclass = vars(object)["__init_subclass__"]
 _native_register = ABCMeta.register
 
+# The addresses of the program's classes that runs share. A run sees one once it has defined it.
+BUILT_ONCE: set[int] = set()
+
 
 class Classes:
     """The classes that one run has defined."""
@@ -29,6 +32,7 @@ class Classes:
         self.extended: dict[int, Any] = {}
 
     def add(self, cls: type) -> None:
+        self._made.pop(id(cls), None)  # A dead class may have had this address.
         self._made[id(cls)] = ref(cls)
         if isinstance(cls, ABCMeta):
             for base in cls.__mro__:
@@ -41,11 +45,16 @@ class Classes:
         for base in self.extended.values():
             base._abc_caches_clear()
 
-    def sees(self, cls: type) -> bool:
-        if id(cls) in SHARED or not cls.__flags__ & HEAP_TYPE:
-            return True
-        made = self._made.get(id(cls))
-        return made is not None and made() is cls
+    def visible(self, among: list[type]) -> list[type]:
+        """The library's classes, and then this run's in the order that it defined them."""
+        of_library = [
+            cls
+            for cls in among
+            if (id(cls) in SHARED and id(cls) not in BUILT_ONCE) or not cls.__flags__ & HEAP_TYPE
+        ]
+        others = set(map(id, among)).difference(map(id, of_library))
+        made = [each() for address, each in list(self._made.items()) if address in others]
+        return of_library + [cls for cls in made if cls is not None]
 
 
 # This belongs to the run that is being fed. It is None while the library loads.
@@ -68,7 +77,7 @@ def _subclasses(cls: type) -> list[type]:
     subclasses: list[type] = _native_subclasses(cls)
     if current is None or (id(cls) not in SHARED and cls.__flags__ & HEAP_TYPE):
         return subclasses
-    return list(filter(current.sees, subclasses))
+    return current.visible(subclasses)
 
 
 def _register(cls: Any, subclass: Any) -> Any:

@@ -165,7 +165,7 @@ def _note(operation: type[Operation], limits: Limits) -> Method:
     return method
 
 
-def _next_draw(run: GuestRun) -> tuple[str, str, int]:
+def next_draw(run: GuestRun) -> tuple[str, str, int]:
     scope = SCOPE.get(run.root)
     scope.draws += 1
     return run.seed, scope.path, scope.draws
@@ -176,11 +176,11 @@ def now(self: Context) -> float:
 
 
 def uuid(self: Context) -> str:
-    return draws.uuid(*_next_draw(self._run))
+    return draws.uuid(*next_draw(self._run))
 
 
 def random(self: Context) -> float:
-    return draws.random(*_next_draw(self._run))
+    return draws.random(*next_draw(self._run))
 
 
 _LOCAL: dict[str, Method] = {"now": now, "uuid": uuid, "random": random}

@@ -60,6 +60,10 @@ class Engine:
         self.context_class = context_class(limits)
         self.spare_fibers: list[greenlet] = []
         if _IS_GUEST:
+            if program.definitions:
+                from ripresa.guests.python.definitions import Definitions
+
+                self.library.definitions = Definitions(program.definitions, self.library.settings)
             sharing.share_all()
 
     def open(self) -> Execution:

@@ -4,17 +4,21 @@ They protect honest programs from mistakes, and are not a security boundary. A h
 confined by the kernel.
 """
 
+import sys
 from collections.abc import Callable
 from datetime import date
 from functools import partial
 from types import BuiltinMethodType, MethodType, SimpleNamespace, WrapperDescriptorType
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from ripresa.guests.python.addresses import Sentinel
 from ripresa.guests.python.run import GuestRun
 from ripresa.guests.python.settings import Settings
 from ripresa.guests.python.sharing import SHARED, checked, writable
 from ripresa.protocol.python import AMBIENT, ATTRIBUTE_TABLES, ATTRIBUTE_WRITERS, not_replayable
+
+if TYPE_CHECKING:
+    from ripresa.guests.python.definitions import Definitions
 
 
 def refuse_ambient(name: str, fix: str) -> NoReturn:
@@ -45,7 +49,10 @@ class _Manager:
 class Guard:
     """One run's hooks. The compiler inserts the calls to them."""
 
-    def __init__(self, run: GuestRun, settings: Settings) -> None:
+    def __init__(
+        self, run: GuestRun, settings: Settings, definitions: "Definitions | None"
+    ) -> None:
+        self._definitions = definitions
         self._run = run
         self._settings = settings
         # The compiler adds this as the last decorator of each class.
@@ -118,6 +125,11 @@ class Guard:
         ):
             return partial(_seeded_samples, target)
         return None
+
+    def reuse(self, number: int) -> bool:
+        """Bind a top-level definition that runs share, or say that this run must execute it."""
+        definitions = self._definitions
+        return definitions is not None and definitions.reuse(number, sys._getframe(1).f_globals)
 
     def sentinel(self, cls: Any) -> Any:
         """Replace `object()`, so that the result is numbered like the program's own objects."""

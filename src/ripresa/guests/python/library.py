@@ -12,13 +12,18 @@ from enum import EnumType
 from functools import _lru_cache_wrapper, partial
 from importlib import import_module
 from types import FunctionType, ModuleType
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from ripresa.guests.python.guard import refuse_ambient
 from ripresa.guests.python.run import GuestRun
 from ripresa.guests.python.settings import CONTAINERS, Settings
 from ripresa.guests.python.standins import FOR_EACH_RUN, FOR_THE_PROCESS
 from ripresa.protocol.python import AMBIENT, Ambient, Lowered, instead_of_name, unavailable
+
+if TYPE_CHECKING:
+    from random import Random
+
+    from ripresa.guests.python.definitions import Definitions
 
 # The interpreter and some modules import these only in the middle of a call, which would be too
 # late.
@@ -47,8 +52,11 @@ _COMMON_CODECS = [
 # `dataclasses` recognises these modules by identity when it reads annotations, so runs get the real
 # ones rather than copies.
 _NOT_COPIED = ("dataclasses", "typing")
-# The state of the packages that the fork server has loaded.
+# `packages` fills these in a fork server: the packages' state, the generators of random numbers
+# that they share, and the names in `AMBIENT` that follow the run there.
 PACKAGE_SETTINGS = Settings()
+GENERATORS: "list[Random]" = []
+REPLAYABLE: set[str] = set()
 
 
 def _load_codecs(names: list[str]) -> None:
@@ -103,7 +111,7 @@ class ModuleTemplate:
         self._durable = self._transient | {
             key: partial(_unless_ambient, f"{name}.{key}", AMBIENT[f"{name}.{key}"], value)
             for key, value in self.names.items()
-            if f"{name}.{key}" in AMBIENT
+            if f"{name}.{key}" in AMBIENT and f"{name}.{key}" not in REPLAYABLE
         }
 
     def copy_for(self, run: GuestRun, print: Callable[..., None]) -> ModuleType:
@@ -138,7 +146,14 @@ class Library:
         _load_codecs(program.codecs)
         for name in program.modules:
             self._load(name, program.modules)
+        if program.packages and "typing" not in program.modules:
+            _add_hidden_settings(self.settings, "typing", sys.modules["typing"])
         self.settings.reset()  # The first run must find the caches as empty as later runs do.
+        self.definitions: Definitions | None = None
+
+    def seed_generators(self, run: GuestRun) -> None:
+        for number, generator in enumerate(GENERATORS):
+            generator.seed(f"{run.seed} {number}")
 
     def _load(self, name: str, modules: list[str]) -> None:
         module = import_module(name)

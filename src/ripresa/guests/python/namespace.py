@@ -77,7 +77,8 @@ class Namespace:
         # The start of the line that `print` is collecting, and the length of all of it.
         self._line: list[str] = []
         self._line_length = 0
-        self._guard = guard = Guard(run, library.settings)
+        self._guard = guard = Guard(run, library.settings, library.definitions)
+        library.seed_generators(run)
         self._builtins = own = _BUILTINS.copy()
         own[GUARD] = guard
         own["id"] = run.serials.number
@@ -92,6 +93,8 @@ class Namespace:
         """Install this run's state in the process, before one of its events."""
         # `dataclasses` and `typing` look there to resolve annotations.
         sys.modules.update(self._own)
+        if self._library.definitions is not None:
+            self._library.definitions.modules = self._own
         if self._run.classes.extended:
             self._run.classes.clear_caches()
         if self._changed:

@@ -4,12 +4,14 @@ An example is the first weekday of `calendar`. After each event, whatever the ru
 saved and reset to its default. The saved values are put back before that run's next event.
 """
 
+import gc
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from typing import Any
 
 from ripresa.guests.python.addresses import BY_ADDRESS
 
-CONTAINERS = (list, dict, set)
+CONTAINERS = (list, OrderedDict, dict, set, deque, bytearray)
 
 
 class Setting:
@@ -46,8 +48,11 @@ class Settings:
 
         def refill(contents: Any) -> None:
             container.clear()
-            (container.extend if isinstance(container, list) else container.update)(contents)
+            (container.update if isinstance(container, dict | set) else container.extend)(contents)
 
+        self._add_contents(container, refill)
+
+    def _add_contents(self, container: Any, refill: Callable[[Any], None]) -> None:
         setting = self._contents[id(container)] = Setting(lambda: container, refill)
         self._containers.append(container)
         self._defaults.append(setting.default)
@@ -57,19 +62,23 @@ class Settings:
 
         def refill(attributes: dict[str, Any]) -> None:
             for name in vars(cls).keys() - attributes.keys():
-                delattr(cls, name)
+                type.__delattr__(cls, name)
             for name, value in attributes.items():
                 if name not in vars(cls) or vars(cls)[name] is not value:
-                    setattr(cls, name, value)
+                    type.__setattr__(cls, name, value)
 
-        self.add(vars(cls).copy, refill)
+        (attributes,) = gc.get_referents(vars(cls))  # This is the dict behind the proxy.
+        self._add_contents(attributes, refill)
+
+    def containers_have_changed(self) -> bool:
+        return self._containers != self._defaults
 
     def reset(self) -> dict[Setting, Any]:
         """Restore every setting to its default, and return the values that had been changed."""
         for clear in self.cache_clearers:
             clear()
         suspects = self._hidden
-        if self._containers != self._defaults:
+        if self.containers_have_changed():
             suspects = [*suspects, *self._contents.values()]
         changed = {}
         for setting in suspects:
@@ -80,4 +89,5 @@ class Settings:
 
 
 def _snapshot(value: Any) -> Any:
-    return value.copy() if isinstance(value, CONTAINERS) else value
+    """Copy a container. A subclass may have a constructor of its own, so the copy is plain."""
+    return next((kind(value) for kind in CONTAINERS if isinstance(value, kind)), value)

@@ -65,7 +65,10 @@ def share_all() -> None:
     In a guest this only visits the objects made since the fork, because the fork server has called
     `gc.freeze`. So it is called once in each of the two.
     """
-    things = gc.get_objects()
+    share(gc.get_objects())
+
+
+def share(things: list[Any]) -> None:
     with_attributes = {cls for cls in set(map(type, things)) if _has_attributes(cls)}
     for thing in things:
         if type(thing) in with_attributes:
