@@ -42,11 +42,11 @@ def engine(text, siblings=None, **limits):
 
 
 @contextmanager
-def guests():
+def guests(packages=()):
     """Gives a function like `engine`, each of whose results has a new guest process."""
 
     async def open_pool():
-        return GuestPool(Limits(guest_cpu_seconds=60), sandbox=True)
+        return GuestPool(Limits(guest_cpu_seconds=60), sandbox=True, packages={"pydantic", *packages})
 
     with asyncio.Runner() as runner:
         pool = runner.run(open_pool())

@@ -22,13 +22,15 @@ class ProgramKind(RunKind):
 
     async def first_record(self, turn: Turn, start: Start) -> Started:
         if start.source:
-            interfaces: tuple[str, ...] = (await generations.own_interface(turn, start.source),)
-            return generations.first_record(start, start.source, start.policies, interfaces)
-        # A parent or a schedule sends only a workflow's name, since a turn cannot read another's.
-        found = await generations.published(
-            turn, start.workflow, start.policies, start.parent_source
-        )
-        return generations.first_record(start, *found)
+            source, policies = start.source, start.policies
+            interfaces: tuple[str, ...] = (await generations.own_interface(turn, source),)
+        else:
+            # A parent or a schedule sends only a name, since a turn cannot read another instance.
+            source, policies, interfaces = await generations.published(
+                turn, start.workflow, start.policies, start.parent_source
+            )
+        versions = (await turn.host.artifact(source)).versions
+        return generations.first_record(start, source, policies, interfaces, versions)
 
     def has_same_code(self, state: RunState, start: Start) -> bool:
         started, carried = state.started, state.started.carried

@@ -4,6 +4,7 @@ import builtins
 import errno
 import io
 import os
+from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import IO, Any
@@ -20,6 +21,7 @@ _stats: dict[str, os.stat_result] = {}
 
 def keep(packages: list[ModuleType]) -> None:
     """Read the files of these packages. From then on, they are the only files that a run finds."""
+    import_module("importlib.readers")  # `importlib.resources` imports this at its first use.
     size = 0
     for folder in (
         Path(each) for package in packages for each in vars(package).get("__path__", [])
