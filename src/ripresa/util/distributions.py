@@ -27,7 +27,8 @@ def required_by(packages: Iterable[str]) -> dict[str, Distribution]:
     for name in names:  # Each distribution adds its requirements to this list.
         with suppress(PackageNotFoundError):  # It is required only on another platform.
             each = distribution(name)
-            if found.setdefault(each.name, each) is each:
+            # A guest has its own part of Ripresa, and must not load the host's libraries.
+            if each.name != "ripresa" and found.setdefault(each.name, each) is each:
                 lines = [line for line in each.requires or () if not _FOR_AN_EXTRA.search(line)]
                 names += [match[0] for line in lines if (match := _NAME.match(line))]
     return found

@@ -3,7 +3,6 @@
 from textwrap import dedent
 
 import pytest
-
 from support.python_guest import Run, guests
 
 STATEFUL = {
@@ -66,7 +65,7 @@ STATEFUL = {
         def late():
             import colorsys
             from .parts import deep
-            return [colorsys.ONE_THIRD > 0, deep.NAME, (Path(__file__).parent / "a.txt").read_text()]
+            return [colorsys.ONE_THIRD > 0, deep.NAME, read(Path(__file__).parent / "a.txt")]
 
         def read(path):
             return Path(path).read_text()
@@ -151,7 +150,7 @@ def test_a_program_that_imports_no_package_has_none_loaded(guest):
         import typing
 
         def run(ctx):
-            return [name for name in typing.sys.modules if name.startswith(("pydantic", "dateutil"))]
+            return sorted({"pydantic", "pydantic_core", "dateutil"} & typing.sys.modules.keys())
     """)
     assert Run(program).result == []
 
@@ -297,7 +296,8 @@ def test_runs_see_nothing_of_each_other_through_models(guest):
 
         def run(ctx):
             before, name = look(), ctx.params
-            kept = RootModel[int], Page[int], type(BaseModel)(name, (BaseModel,), {"__module__": "__"})
+            own = pydantic.create_model(name, __module__=__name__)
+            kept = RootModel[int], Page[int], own
             mark(name, *kept)
             Counted.made.append(name)
             for each in (BaseModel, Line):

@@ -5,6 +5,7 @@ hold, and decides whether to build a definition once (`guests/python/definitions
 """
 
 import ast
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -12,11 +13,10 @@ Path = tuple[str, ...]  # a dotted name
 
 # Other methods with such names may be hooks, which run as a class or a subclass is defined.
 _HOOK_PREFIXES = ("_", "model_")
-_NOT_HOOKS = frozenset(
-    f"__{name}__"
-    for name in """add bool call contains eq format ge getitem gt hash iter le len lt mul ne neg repr
-    str sub""".split()
-) | {"model_post_init"}
+_NOT_HOOKS = re.compile(
+    "model_post_init"
+    "|__(add|bool|call|contains|eq|format|[gl][et]|getitem|hash|iter|len|mul|neg?|repr|str|sub)__"
+)
 _PLAIN = (ast.Constant, ast.Tuple, ast.List, ast.Set, ast.Dict, ast.BinOp, ast.UnaryOp)
 
 
@@ -150,7 +150,7 @@ def _called(function: ast.expr) -> ast.Call:
 
 def _may_be_hook(name: str) -> bool:
     is_private = name.startswith("_") and not name.endswith("_")
-    return name.startswith(_HOOK_PREFIXES) and not is_private and name not in _NOT_HOOKS
+    return name.startswith(_HOOK_PREFIXES) and not is_private and not _NOT_HOOKS.fullmatch(name)
 
 
 def _is_plain_factory(keyword: ast.keyword) -> bool:

@@ -1,7 +1,7 @@
 """Gives packages the run's clock and randomness in place of the real ones.
 
-A program is told to use `ctx` for these, but a package cannot be. So in a fork server with packages,
-the real functions are replaced by ones that follow the run that is being fed.
+A program is told to use `ctx` for these, but a package cannot be. So in a fork server with
+packages, the real functions are replaced by ones that follow the run that is being fed.
 """
 
 import os
