@@ -295,4 +295,6 @@ def test_a_signal_that_does_not_fit_is_logged_and_the_wait_goes_on(rt, workflow)
     for payload in ({"cents": "5"}, None, {"cents": 7, "note": "thanks"}):
         run.signal("paid", payload)
     assert run.result() == Payment(cents=7)
-    assert "'paid' was ignored: payload.cents should be a valid integer" in str(run.report().history)
+    assert "'paid' was ignored: payload.cents should be a valid integer" in str(
+        run.report().history
+    )

@@ -181,6 +181,19 @@ def _stands_for(op: str, value: Value) -> Constant | None:
     return None
 
 
+def may_take_type(use: Use) -> bool:
+    """Whether it may be a `wait_signal` with a class, or with a type after the name."""
+    if use.op != "wait_signal" or use.performed.call is None:
+        return False
+    given = use.performed.call.given
+    second = [value for cell in given.positional[1:2] for value in cell.values]
+    return (
+        given.spread is not None
+        or any(isinstance(value, Class) for value in use.performed.targets["name"].values)
+        or not all(isinstance(value, Object) and value.kind == "dict" for value in second)
+    )
+
+
 @cache
 def fields_of(op: str) -> tuple[FieldInfo, ...]:
     return structs.fields(OPERATIONS[op])

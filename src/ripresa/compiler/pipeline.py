@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import Any
 
 from ripresa.compiler import ir
-from ripresa.compiler.analysis import Analysis, analyse
+from ripresa.compiler.analysis import Analysis, analyse, may_take_type
 from ripresa.compiler.checks import check_program
 from ripresa.compiler.flow.cells import TooComplex
 from ripresa.compiler.manifest import build_manifest, check_manifest
@@ -101,6 +101,7 @@ class Compilation:
                 for use in analysis.uses:
                     if use.certain:
                         self.plan.files[use.where.file.path].certain.add(use.where.node.at)
+                self.plan.has_typed_signals = any(map(may_take_type, analysis.uses))
                 problems, calls = check_program(analysis, source.language)
                 self.diagnostics += problems
                 self.diagnostics += check_manifest(analysis)

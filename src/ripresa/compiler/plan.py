@@ -47,6 +47,7 @@ class Plan(Generic[Tree]):
     entry: str
     files: dict[str, FilePlan[Tree]]  # by path, the entry first
     function: str = ""  # as in `Source`
+    has_typed_signals: bool = False  # whether a `wait_signal` may be given a type
     # `check` finds the packages that the program imports, by name.
     imports: dict[str, PackageImport] = field(default_factory=dict)
     packages: tuple[str, ...] = ()  # `lower` sets this, as in `Artifact`

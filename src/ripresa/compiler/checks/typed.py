@@ -25,7 +25,7 @@ def rewrite(use: Use, at: Span, given: list[Known], keywords: Known | None, whol
         for each in use.declarations:
             each.require_taken_by(use.op)
     elif use.declarations:
-        is_sure = names == {each.name for each in use.declarations}
+        is_sure = names == frozenset(each.name for each in use.declarations)
         forms, errors = [], []
         for each in use.declarations:
             try:

@@ -1,10 +1,14 @@
 """Reads the declarations in a workflow's source, which stand for what the app has registered."""
 
 import ast
+from collections.abc import Iterator
 
 from ripresa.compiler import ir
+from ripresa.compiler.plan import Plan
 from ripresa.protocol.declarations import TAKEN_BY, Declaration, Parameters
 from ripresa.protocol.python import DECLARED
+
+_JSON_TYPES = ("str", "int", "float", "bool", "list", "dict", "Any")
 
 
 def declared_by(decorator: ast.expr) -> tuple[str, str] | None:
@@ -48,3 +52,36 @@ def _parameters(parameters: list[ir.Parameter]) -> Parameters:
         tuple(name for name, each in named if each.default),
         any(each.kind == "keywords" for each in parameters),
     )
+
+
+def annotations_in(plan: Plan[ast.Module]) -> Iterator[ast.expr]:
+    """The annotations of the declarations, by which a guest converts and checks values."""
+    for path, file in plan.files.items() if plan.function else ():
+        for node in ast.walk(file.tree):
+            if any(map(declared_by, getattr(node, "decorator_list", ()))):
+                is_entry = path == plan.entry and getattr(node, "name", "") == plan.function
+                yield from filter(None, _annotations_of(node, takes_context=is_entry))
+
+
+def _annotations_of(node: ast.AST, takes_context: bool) -> Iterator[ast.expr | None]:
+    if isinstance(node, ast.ClassDef):
+        for member in node.body:
+            yield from _annotations_of(member, takes_context=False)
+    elif isinstance(node, ast.AnnAssign):
+        yield node.annotation
+    elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+        parameters = [*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs]
+        yield from (each.annotation for each in parameters[takes_context:])
+        yield node.returns
+
+
+def is_json_type(annotation: ast.expr) -> bool:
+    """Whether it surely names only JSON's own types, which can be checked without pydantic."""
+    match annotation:
+        case ast.Name(id=name):
+            return name in _JSON_TYPES
+        case ast.Subscript(value=one, slice=other) | ast.BinOp(left=one, right=other):
+            return is_json_type(one) and is_json_type(other)
+        case ast.Tuple(elts=parts):
+            return all(map(is_json_type, parts))
+    return isinstance(annotation, ast.Constant) and annotation.value is None

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable, Sequence
 from contextvars import copy_context
-from functools import partial
 from typing import Any, TypeAlias
 
 from msgspec.structs import replace
@@ -99,11 +98,16 @@ def _step(operation: type[Operation], limits: Limits) -> Method:
         detached = spawns and fields.get("detach")
         step = (GuestStep if detached else kind)(run, scope, key, op, place or scope.place)
         step.input = text
-        # Validators see the caller's context variables, such as the precision of `Decimal`.
-        step.read = read and partial(copy_context().run, read)
+        step.read = None if read is None else _in_this_context(read)
         return run.style.perform(step)
 
     return method
+
+
+def _in_this_context(read: Callable[[str], Any]) -> Callable[[str], Any]:
+    """Let validators see the caller's context variables, such as the precision of `Decimal`."""
+    context = copy_context()
+    return lambda text: context.run(read, text)
 
 
 def _lock(limits: Limits) -> Method:

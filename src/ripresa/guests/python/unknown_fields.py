@@ -25,7 +25,7 @@ class UnknownFields(dict[int, tuple[object, dict[str, Any]]]):
     def keep(self, value: object, text: Json, name: str) -> None:
         """Remember what reading `text` as `value` dropped. Raises `Misfit` for a renamed field."""
         for obj, form, path in _objects(value, decode(text), ()):
-            taken = _known_keys(type(obj)).union(getattr(obj, "__pydantic_extra__", None) or ())
+            taken = _known_keys(obj.__class__).union(getattr(obj, "__pydantic_extra__", None) or ())
             if unknown := {key: item for key, item in form.items() if key not in taken}:
                 if lacking := _left_at_default(obj, form):
                     raise Misfit(
@@ -50,7 +50,7 @@ def _objects(value: Any, form: Any, path: Path) -> Iterator[tuple[Any, dict[str,
         yield from _objects(value.root, form, path)
     elif type(form) is dict and has_fields(type(value)):
         yield value, form, path
-        keys = _keys(type(value))
+        keys = _keys(value.__class__)
         parts = [(key, getattr(value, n, None)) for n in keys for key in keys[n] if key in form]
     elif type(form) is dict and isinstance(value, Mapping):
         is_in_order = len(value) == len(form) and not all(key in form for key in value)
@@ -67,7 +67,7 @@ def _left_at_default(obj: Any, form: dict[str, Any]) -> str | None:
     """The first field that the class would have written, and that the JSON did not fill."""
     given = getattr(obj, "__pydantic_fields_set__", ())
     described = getattr(type(obj), "__pydantic_fields__", {})
-    for name, keys in _keys(type(obj)).items():
+    for name, keys in _keys(obj.__class__).items():
         is_written = not getattr(described.get(name), "exclude", False)
         if is_written and name not in given and not any(key in form for key in keys):
             return name

@@ -48,7 +48,9 @@ class Adapter:
             self.declared_schema = self._derived.core_schema
             self.core_schema = schemas.rewritten(self.declared_schema, schemas.reading)
         self.validate_json: Callable[..., dict[str, Any]]
-        self.validate_json = schemas.json_reader(self.core_schema, schemas.validator(self.core_schema))
+        self.validate_json = schemas.json_reader(
+            self.core_schema, schemas.validator(self.core_schema)
+        )
 
     def json_schema(self) -> dict[str, Any]:
         return self._derived.json_schema()
@@ -117,6 +119,7 @@ def _plain_field(hint: Any) -> dict[str, Any]:
 
 
 def _plain(hint: Any) -> dict[str, Any]:
+    hint = NoneType if hint is None else hint
     kind, parts = get_origin(hint) or hint, get_args(hint)
     if isinstance(hint, type) and hint in _LEAVES:
         return {"type": _LEAVES[hint]}

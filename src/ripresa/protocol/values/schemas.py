@@ -70,7 +70,7 @@ def validator(schema: Schema) -> "SchemaValidator":
 
 
 def json_reader(schema: Schema, built: "SchemaValidator") -> Callable[..., Any]:
-    """The `validate_json` of a schema's validator, mended for validators that see their input first.
+    """A schema's `validate_json`, mended for validators that see their input first.
 
     pydantic hands those the decoded JSON, and strict mode then no longer takes text for a date or
     a list for a tuple. A value that is refused for nothing else is read again without it.
@@ -93,7 +93,11 @@ def _is_json_form(problem: Any) -> bool:
     if problem["type"] == "is_instance_of":  # An enumeration's member, a `Decimal` or a `UUID`.
         return True
     is_key = problem["loc"][-1:] == ("[key]",)
-    return (is_key or problem["type"] in _REFUSES_JSON_FORM) and type(problem["input"]) in (str, list, dict)
+    return (is_key or problem["type"] in _REFUSES_JSON_FORM) and type(problem["input"]) in (
+        str,
+        list,
+        dict,
+    )
 
 
 def _sees_input_first(schema: Schema) -> bool:
@@ -124,7 +128,9 @@ def reading(schema: Schema, enclosing: Schema, *, stored: bool = False) -> Schem
         return schema | {"init": True}  # it is written, whether or not `__init__` takes it
     if schema["type"] in FIELD_LISTS:
         config = enclosing.get("config", {})
-        forbids = schema["type"] == "dataclass-args" and config.get("extra_fields_behavior") == "forbid"
+        forbids = (
+            schema["type"] == "dataclass-args" and config.get("extra_fields_behavior") == "forbid"
+        )
         of_subclasses = _fields_below(enclosing["cls"]) if forbids and not stored else set()
         return _without_outputs(_with_all_keys(schema, config, stored), of_subclasses)
     if schema.get("custom_init") and not schema.get("root_model"):
@@ -203,7 +209,7 @@ def _with_all_keys(schema: Schema, config: Schema, stored: bool) -> Schema:
     return _with_fields(schema, changed)
 
 
-def _fields_below(dataclass: type) -> set[str]:
+def _fields_below(dataclass: Any) -> set[str]:
     """The fields of a dataclass's subclasses, which a result of its type may have."""
     return {
         name
