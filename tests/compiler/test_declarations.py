@@ -112,3 +112,18 @@ def test_a_call_that_cannot_fit_is_reported(body, message):
     (error,) = compile_source(source(body)).errors("durable")
     assert error.message.startswith(message)
     assert (error.file, error.line) == ("main.py", 5)
+
+
+@pytest.mark.parametrize(
+    ("text", "packages"),
+    [
+        ("def main(ctx: Context) -> dict[str, int | None]: ctx.wait_signal('a', {})", ()),
+        ("def main(ctx) -> Line: ...", ("pydantic",)),
+        ("def main(ctx): ctx.wait_signal(Line)", ("pydantic",)),
+        ("def main(ctx): ctx.wait_signal('a', list[Line])", ("pydantic",)),
+    ],
+)
+def test_only_a_type_beyond_those_of_json_needs_pydantic(text, packages):
+    text = f"class Line: ...\n@__declared__('workflow', 'main')\n{text}\n"
+    program = Source("python", "main.py", {"main.py": text}, function="main")
+    assert compile_source(program).packages == packages

@@ -298,3 +298,33 @@ def test_a_signal_that_does_not_fit_is_logged_and_the_wait_goes_on(rt, workflow)
     assert "'paid' was ignored: payload.cents should be a valid integer" in str(
         run.report().history
     )
+
+
+@app.workflow
+def waits_briefly(ctx: Context) -> float:
+    ctx.signal(ctx.run_id, "Payment", "rubbish")
+    since = ctx.now()
+    try:
+        ctx.wait_signal(Payment, timeout=0.05)
+    except TimeoutError:
+        return ctx.now() - since
+    return -1
+
+
+def test_a_wait_that_has_dropped_a_signal_still_times_out(rt):
+    assert rt.run(waits_briefly) >= 0.04
+
+
+@app.capability
+def lengths(words: list[str]) -> dict[int, str]:
+    return {len(word): word for word in words}
+
+
+@app.workflow
+def without_pydantic(ctx: Context) -> dict[int, str]:
+    return {length + 1: word for length, word in ctx.call(lengths, ["ab"]).items()}
+
+
+def test_the_types_of_json_are_converted_without_pydantic(rt):
+    assert rt.compile(without_pydantic).packages == ()
+    assert rt.run(without_pydantic) == {3: "ab"}

@@ -36,6 +36,7 @@ class Lowered(NamedTuple):
     function: str = ""  # as in `Source`
     packages: tuple[str, ...] = ()  # those that its source imports, as `package_of` names them
     definitions: tuple[tuple[Any, ...], ...] = ()  # each is a `Definition`
+    is_annotated: bool = False  # whether any declaration has a type for a value
 
 
 def _names(text: str) -> frozenset[str]:

@@ -15,7 +15,11 @@ from typing import Any, TypeVar
 
 from ripresa.compiler.interpreter import undisturbed
 from ripresa.compiler.plan import Plan
+<<<<<<< HEAD
 from ripresa.compiler.python.definitions import Inputs, changed_names, inputs_of
+=======
+from ripresa.compiler.python.declarations import annotations_in, is_json_type
+>>>>>>> 470d8ce (Load pydantic for a workflow only if its annotations need it)
 from ripresa.protocol.python import (
     ATTRIBUTE_TABLES,
     ATTRIBUTE_WRITERS,
@@ -61,6 +65,7 @@ def lower(plan: Plan[ast.Module]) -> bytes:
     codecs = sorted({normalize_encoding(text.lower()) for text in texts} & _CODECS)
     packages = tuple(sorted(plan.imports))
     plan.packages = tuple(sorted({*packages, *([PYDANTIC] if _converts(plan) else [])}))
+<<<<<<< HEAD
     lowered = Lowered(
         plan.entry,
         code,
@@ -72,11 +77,17 @@ def lower(plan: Plan[ast.Module]) -> bytes:
         tuple(map(tuple, definitions)),
     )
     return marshal.dumps(tuple(lowered))
+=======
+    lowered = Lowered(plan.entry, code, old_fork_sites, modules, codecs, plan.function, packages)
+    return marshal.dumps(tuple(lowered._replace(is_annotated=any(annotations_in(plan)))))
+>>>>>>> 470d8ce (Load pydantic for a workflow only if its annotations need it)
 
 
 def _converts(plan: Plan[ast.Module]) -> bool:
     """Whether the guest may have to turn JSON into declared types, for which it needs pydantic."""
-    return bool(plan.function) or any(
+    if plan.has_typed_signals or not all(map(is_json_type, annotations_in(plan))):
+        return True
+    return any(
         isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
         and node.name == "run"
         and len(node.args.posonlyargs + node.args.args) > 1

@@ -12,7 +12,15 @@ from typing import TYPE_CHECKING, Any
 
 from greenlet import greenlet
 
-from ripresa.guests.python import addresses, classes, collector, failures, sharing, unseen
+from ripresa.guests.python import (
+    addresses,
+    classes,
+    collector,
+    conversion,
+    failures,
+    sharing,
+    unseen,
+)
 from ripresa.guests.python.blocking import Blocking
 from ripresa.guests.python.context import context_class, encode_value
 from ripresa.guests.python.declarations import declaration_of
@@ -57,6 +65,8 @@ class Engine:
         self.sites = Sites(program)
         self.bundle = Bundle(program)
         self.library = Library(program)
+        if program.is_annotated:
+            conversion.preload_core()
         self.context_class = context_class(limits)
         self.spare_fibers: list[greenlet] = []
         if _IS_GUEST:
