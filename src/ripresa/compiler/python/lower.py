@@ -15,11 +15,8 @@ from typing import Any, TypeVar
 
 from ripresa.compiler.interpreter import undisturbed
 from ripresa.compiler.plan import Plan
-<<<<<<< HEAD
-from ripresa.compiler.python.definitions import Inputs, changed_names, inputs_of
-=======
 from ripresa.compiler.python.declarations import annotations_in, is_json_type
->>>>>>> 470d8ce (Load pydantic for a workflow only if its annotations need it)
+from ripresa.compiler.python.definitions import Inputs, changed_names, inputs_of
 from ripresa.protocol.python import (
     ATTRIBUTE_TABLES,
     ATTRIBUTE_WRITERS,
@@ -65,7 +62,6 @@ def lower(plan: Plan[ast.Module]) -> bytes:
     codecs = sorted({normalize_encoding(text.lower()) for text in texts} & _CODECS)
     packages = tuple(sorted(plan.imports))
     plan.packages = tuple(sorted({*packages, *([PYDANTIC] if _converts(plan) else [])}))
-<<<<<<< HEAD
     lowered = Lowered(
         plan.entry,
         code,
@@ -75,12 +71,9 @@ def lower(plan: Plan[ast.Module]) -> bytes:
         plan.function,
         packages,
         tuple(map(tuple, definitions)),
+        any(annotations_in(plan)),
     )
     return marshal.dumps(tuple(lowered))
-=======
-    lowered = Lowered(plan.entry, code, old_fork_sites, modules, codecs, plan.function, packages)
-    return marshal.dumps(tuple(lowered._replace(is_annotated=any(annotations_in(plan)))))
->>>>>>> 470d8ce (Load pydantic for a workflow only if its annotations need it)
 
 
 def _converts(plan: Plan[ast.Module]) -> bool:
