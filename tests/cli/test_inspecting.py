@@ -3,8 +3,9 @@ from pathlib import Path
 import pytest
 
 from ripresa import Diagnostic, Runtime, source_from_text
-from ripresa.cli.terminal import text_of, visible
+from ripresa.cli.terminal import text_of
 from ripresa.cli.views.programs import diagnostics
+from ripresa.util.escaping import visible
 
 
 def test_reading_creates_no_store_and_loads_no_app(ripresa):

@@ -34,6 +34,7 @@ class Invocation:
 
     def __init__(self, *, json: bool) -> None:
         self.json = json
+        self.debug = False  # Its runtimes stop at `breakpoint()`.
         self.out = Stream(sys.stdout)
         self.err = Stream(sys.stderr)
         self._flags: dict[str, str] = {}
@@ -170,6 +171,7 @@ class Invocation:
             limits=config.limits,
             sandbox=config.sandbox,
             serve=serve,
+            debug=self.debug,
             **config.workers.given() | options,
         )
         if not serve:

@@ -21,7 +21,10 @@ _TOKEN_HELP = "A file that holds the server's token. Default: the token in $RIPR
 _VERBOSE_HELP = "Show the tracebacks of capabilities."
 
 # The first words of the commands that need the store itself.
-_LOCAL_ONLY = ("worker", "serve", "mcp", "token", "preflight", "restore", "reopen", "encrypt")
+_LOCAL_ONLY = (
+    *("worker", "serve", "mcp", "token", "debug"),
+    *("preflight", "restore", "reopen", "encrypt"),
+)
 
 
 def execute(arguments: list[str]) -> int:

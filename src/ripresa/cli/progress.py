@@ -25,7 +25,8 @@ def progress_for(invocation: Invocation, since: float) -> "Progress":
     if invocation.json:
         return Progress()
     stream = invocation.err
-    live = stream.is_terminal and stream.console.is_interactive
+    # A display that redraws itself would overwrite the debugger's prompt.
+    live = stream.is_terminal and stream.console.is_interactive and not invocation.debug
     return _LiveSteps(stream, since) if live else _PlainLines(stream, since)
 
 

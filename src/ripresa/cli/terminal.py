@@ -1,7 +1,6 @@
 """Writing lines and JSON. Programs choose much of what is shown, so all of it is escaped here."""
 
 import os
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -9,21 +8,14 @@ from typing import TYPE_CHECKING, TextIO, TypeAlias
 
 import msgspec
 
+from ripresa.util.escaping import visible, visible_json
+
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.text import Text
 
 Span: TypeAlias = str | tuple[str, str]  # text, or text and its Rich style
 Line: TypeAlias = Sequence[Span]
-
-# These are control codes, characters that reorder or break a line, and lone surrogates.
-_BEYOND_JSON = r"\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
-_UNSAFE = re.compile(rf"[\x00-\x1f{_BEYOND_JSON}]")
-_UNSAFE_IN_JSON = re.compile(f"[{_BEYOND_JSON}]")
-
-
-def visible(text: str) -> str:
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\t", "    "))
 
 
 def text_of(span: Span) -> str:
@@ -70,7 +62,7 @@ class Stream:
         text = msgspec.json.encode(value).decode()
         if self.is_terminal:
             text = msgspec.json.format(text, indent=2)
-        self._send(_UNSAFE_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text) + "\n")
+        self._send(visible_json(text) + "\n")
 
     def _send(self, text: str) -> None:
         try:

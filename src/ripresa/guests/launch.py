@@ -23,7 +23,7 @@ ENGINES: Mapping[Language, str] = {
 
 # A guest inherits none of the host's variables, which may hold secrets. These three make hashing,
 # local time and text encoding the same in every process, as replay needs.
-_ENVIRONMENT = {"PYTHONHASHSEED": "0", "TZ": "UTC", "PYTHONUTF8": "1"}
+ENVIRONMENT = {"PYTHONHASHSEED": "0", "TZ": "UTC", "PYTHONUTF8": "1"}
 _MAIN = Path(__file__).absolute().parent / "child" / "__main__.py"
 _INSTALL_FOLDER = _MAIN.parents[3]
 
@@ -69,7 +69,7 @@ def _spawn(engine: str) -> Launched:
             stdin=theirs.fileno(),
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
-            env=_ENVIRONMENT,
+            env=ENVIRONMENT,
             cwd="/",
             start_new_session=True,  # This keeps the terminal's Ctrl-C from killing it.
         )

@@ -7,7 +7,7 @@ when they are next needed.
 
 import asyncio
 import os
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -242,16 +242,21 @@ class GuestPool:
 
     def _start_guest(self, run: Conversation) -> Guest:
         artifact = run.artifact
-        guest = Guest(
+        guest = self._new_guest(
+            run,
             self._server(artifact.source.language, artifact.packages),
             Setup(HOST_API_VERSION, artifact.code, self._limits, self._sandbox),
-            run.sharing_limit,
             partial(self._vacated, run.program),
         )
         self._guests[guest] = None
         if guest.max_runs > 1:
             self._shared.setdefault(run.program, []).append(guest)
         return guest
+
+    def _new_guest(
+        self, run: Conversation, server: ForkServer, setup: Setup, vacated: Callable[[Guest], None]
+    ) -> Guest:
+        return Guest(server, setup, run.sharing_limit, vacated)
 
     @property
     def _has_free_place(self) -> bool:

@@ -49,6 +49,23 @@ class ReportKind(IntEnum):
     EXITED = 3  # The number is the exit code, or minus the signal.
 
 
+class Debug(Struct, array_like=True):
+    """Asks a Python guest to run its program under pdb."""
+
+    files: dict[str, str]  # This is the text that pdb lists, by path.
+    breaks: list[tuple[str, int]] = []
+    # For a stored run, this is the number of its events. It stops at its failure, or else after the
+    # last of these. For a live run it is 0.
+    events: int = 0
+    stops_at_calls: bool = True  # This says whether `breakpoint()` does anything.
+
+
+# A debugger's message is a `Reply` for this run, with one `Note`, and the host answers each with a
+# string. "stop" asks for the terminal, and is refused with "". "prompt" shows a text and asks for a
+# line. "resume" and "quit" show a text, and give the terminal back.
+DEBUGGER = 0
+
+
 class Setup(Struct, array_like=True):
     """The first message to a guest: the program that it will run, and under which limits."""
 
@@ -56,6 +73,7 @@ class Setup(Struct, array_like=True):
     code: bytes
     limits: Limits
     sandbox: bool
+    debug: Debug | None = None
 
 
 class Order(Struct, array_like=True, gc=False):

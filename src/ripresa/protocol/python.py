@@ -133,7 +133,6 @@ REFUSED_BUILTINS = {
     "exec": "write the code out",
     "compile": "write the code out",
     "__import__": "use an import statement",
-    "breakpoint": "use ctx.log",
     "help": "use ctx.log",
     "exit": "end with return or raise",
     "quit": "end with return or raise",

@@ -41,6 +41,7 @@ from ripresa.worker.readiness import get_ready
 from ripresa.worker.worker import Settings, Worker
 
 if TYPE_CHECKING:
+    from ripresa.guests.debugging.recording import Recording
     from ripresa.runtime.tokens import Tokens
     from ripresa.telemetry.metrics import Metrics
 
@@ -58,6 +59,8 @@ class Runtime(Client):
 
     `only` narrows the capabilities, entities and machines that it offers to those that match a
     pattern, such as "mail.*". The others are left to other workers.
+
+    With `debug`, `breakpoint()` in a program stops in pdb, at this process's terminal.
     """
 
     # A subclass that needs the same commits in every run leaves itself out of `workers()`, because
@@ -79,12 +82,14 @@ class Runtime(Client):
         max_tasks: int = Settings.max_tasks,
         fair_by: str | None = None,
         metrics: "Metrics | None" = None,
+        debug: bool = False,
     ) -> None:
         self.app = app or App()
         self._location = os.fspath(store)
         self.limits = checked(limits, Limits)
         self.policies = policies_of(policy)
         self._sandbox = sandbox
+        self._debug = debug
         self.metrics = metrics
         self.grace_seconds = seconds(grace)
         if min(max_threads, max_tasks) < 1:
@@ -217,6 +222,12 @@ class Runtime(Client):
 
         return await encrypt_store(self.worker, report)
 
+    async def recording(self, id: str) -> "Recording":
+        """For `ripresa debug`: all that a replay of this run needs. It is not a stable API."""
+        from ripresa.runtime.recordings import recording_of
+
+        return await recording_of(self.worker, id)
+
     @property
     def fair_by(self) -> str:
         """The label whose values take turns. If this is empty, workflows do."""
@@ -287,7 +298,12 @@ class Runtime(Client):
         return await with_keys(back_end, keyring)
 
     def _open_guests(self) -> GuestPool:
-        return GuestPool(self.limits, sandbox=self._sandbox, packages=self.app.packages)
+        pool = GuestPool
+        if self._debug:
+            from ripresa.guests.debugging.pool import DebugPool
+
+            pool = DebugPool
+        return pool(self.limits, sandbox=self._sandbox, packages=self.app.packages)
 
     def _prewarm(self, language: Language) -> None:
         if self._opened is not None:

@@ -15,6 +15,7 @@ from ripresa.client.request import Program
 from ripresa.client.starting import StartRun
 from ripresa.client.typed import Convert
 from ripresa.core.run.report import ErrorInfo
+from ripresa.guests.debugging.pool import DebugPool
 from ripresa.guests.pool import GuestPool
 from ripresa.protocol.artifact import Profile
 from ripresa.protocol.errors import Refused
@@ -42,7 +43,7 @@ _POLL_SECONDS = 0.0005
 _REMEDIES = {"signal": "kit.signal", "request": "kit.request", "approval": "kit.approve"}
 
 
-class SharedGuests(GuestPool):
+class SharedGuests(DebugPool):
     """A pool that outlives its runtimes, since starting guests takes longer than most tests."""
 
     async def close(self) -> None:
@@ -184,6 +185,8 @@ class Harness(Runtime):
                 if self.effects.mistake:
                     raise self.effects.mistake
                 raise_if_stuck()
+                if self._guests.terminal.is_taken:  # Time at a breakpoint does not count.
+                    deadline = time.monotonic() + _PATIENCE_SECONDS
                 if not controls.is_taking_turns and not await self._wake_instances():
                     asleep = self.effects.asleep
                     if all(each.wanted and each in asleep for each in controls.attempts):

@@ -15,6 +15,7 @@ from ripresa.client.entity import Entity
 from ripresa.client.loop_thread import LoopThread
 from ripresa.client.request import Program, Request, Untyped
 from ripresa.client.typed import Async, E, Model, named_signal, typed_start
+from ripresa.guests.debugging.terminal import Terminal
 from ripresa.protocol import values
 from ripresa.protocol.artifact import Profile
 from ripresa.protocol.durations import Duration, Moment, epoch_seconds, seconds
@@ -22,6 +23,7 @@ from ripresa.protocol.errors import Refused, RipresaError
 from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
 from ripresa.protocol.messages import Answer, CancelRun, Signal
 from ripresa.protocol.policy import Policy
+from ripresa.testing.capture import uncaptured
 from ripresa.testing.effects import Provisions
 from ripresa.testing.fakes import Fake
 from ripresa.testing.harness import Harness, Plan, Setup, SharedGuests
@@ -51,7 +53,12 @@ class Kit:
     ) -> None:
         self._now = float(int(time.time())) if now is None else epoch_seconds(now)
         self._provisions = Provisions(app or App())
-        guests = SharedGuests(limits, sandbox=sandbox, packages=self._provisions.app.packages)
+        guests = SharedGuests(
+            limits,
+            sandbox=sandbox,
+            packages=self._provisions.app.packages,
+            terminal=Terminal(uncaptured),
+        )
         self._setup = Setup(self._provisions, policy, limits, guests)
         self._cues: list[Cue] = []
         self._ids = (f"test-{number}" for number in count(1))
@@ -264,7 +271,8 @@ class Kit:
                 harness = Harness(
                     setup, Path(trial, self._store.name), now, CrashPoint(when, commit)
                 )
-                outcome = self._wait(harness.play(plan))
+                with setup.guests.without_stops():
+                    outcome = self._wait(harness.play(plan))
             if (what := harness.observed.crashed_in) is None:
                 return None
             changes = differences(outcome, expected) + (

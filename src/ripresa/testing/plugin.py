@@ -5,9 +5,17 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from ripresa.testing import capture
+
 if TYPE_CHECKING:
     from ripresa.app import App
     from ripresa.testing.kit import Kit
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if manager := config.pluginmanager.getplugin("capturemanager"):
+        capture.managers.append(manager)
+        config.add_cleanup(capture.managers.pop)
 
 
 @pytest.fixture

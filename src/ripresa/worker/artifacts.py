@@ -89,6 +89,9 @@ class Artifacts:
                 return source
         raise StoreError(f"{key} is missing from the store, or was altered")
 
+    async def compile(self, source: Source) -> Artifact:
+        return await asyncio.to_thread(compile_source, source, self._limits)
+
     async def _stamp(self, artifact: Artifact, now: float) -> float:
         """Store or stamp the source, and return its stamp, or -inf if a race was lost."""
         key, source = key_of("source", artifact.hash), artifact.source
@@ -106,7 +109,7 @@ class Artifacts:
     async def _load(self, hash: str) -> Artifact:
         source = await self.source(hash)
         self._prewarm(source.language)  # a guest starts up while the source compiles
-        return await asyncio.to_thread(compile_source, source, self._limits)
+        return await self.compile(source)
 
     def _remember(self, artifact: Artifact) -> _Known:
         return self._known.put(artifact.hash, _Known(artifact), cached_size(artifact))

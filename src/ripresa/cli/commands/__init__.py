@@ -34,6 +34,7 @@ _LISTED = {
     "cancel": "runs.cancel",
     "entity": "entities.entity",
     "retry": "runs.retry",
+    "debug": "debug.debug",
     "replay": "repair.replay",
     "upgrade": "repair.upgrade",
     "preflight": "preflight.preflight",

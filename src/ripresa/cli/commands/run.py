@@ -2,7 +2,7 @@
 
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 from ripresa.cli.inputs import (
     Labels,
@@ -17,6 +17,7 @@ from ripresa.cli.inputs import (
     program_of,
 )
 from ripresa.cli.invocation import Invocation
+from ripresa.cli.parameters import Option
 from ripresa.guests.launch import head_start
 from ripresa.protocol.artifact import Profile
 
@@ -32,8 +33,12 @@ def run(
     transient: Transient = False,
     priority: Priority = 0,
     label: Labels = None,
+    debug: Annotated[bool, Option(help="Stop in pdb at each breakpoint().")] = False,
 ) -> int:
     """Run a program, and print its result."""
+    if debug:
+        invocation.check_options("run --debug", can_be_remote=False)
+        invocation.debug = True
     check_new_id(id)
     labels = labels_of(label)
     chosen = program_of(program)

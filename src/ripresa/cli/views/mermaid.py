@@ -5,9 +5,9 @@ from collections import defaultdict
 from itertools import count
 from typing import NamedTuple, TypeAlias
 
-from ripresa.cli.terminal import visible
 from ripresa.cli.views.graph import fork_waits, is_step, loop_title, targets
 from ripresa.protocol import views
+from ripresa.util.escaping import visible
 
 # Mermaid reads markup, icons and formulas in a label, so all but plain words become entities.
 _SPECIAL = re.compile(r"[^\w ,.()|]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.|\.(?!\w)|(?<=\d)\)")

@@ -104,6 +104,11 @@ class Replay:
             elif type(record) is Taken:
                 self._took.add(keys[record.step])
 
+    @property
+    def remaining(self) -> int:
+        """How many events are still to be fed."""
+        return len(self._events)
+
     async def run(self, guest: Guest) -> list[Command] | Failure:
         """Give the commands that go beyond the journal, or why the code no longer matches it."""
         while self._events and not self._ending():

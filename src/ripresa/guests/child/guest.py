@@ -41,6 +41,7 @@ SLICE_SECONDS = 0.05
 SPIN_SECONDS = 0.0004
 
 _decode_setup = Decoder(tuple[Setup]).decode
+_decode_answer = Decoder(tuple[str]).decode
 _decode_orders = Decoder(list[Order]).decode
 
 
@@ -86,6 +87,10 @@ class _Guest:
         if setup.version != HOST_API_VERSION:
             raise SandboxError(f"it has host API {HOST_API_VERSION}, and the host {setup.version}")
         self._engine = engine(setup.code, setup.limits, self._excuse_run)
+        if setup.debug is not None:
+            from ripresa.guests.python.prompt import under_pdb
+
+            self._engine = under_pdb(self._engine, setup.debug, self._converse)
         confine(pipe, setup.limits, sandbox=setup.sandbox)
         self._replies.add(HOST_API_VERSION)
         self._flush()
@@ -154,6 +159,12 @@ class _Guest:
     def _excuse_run(self) -> None:
         self._cells[DOING] = wire.CLOSING
 
+    def _converse(self, op: str, text: str) -> str:
+        """Send a debugger's message, and wait for the host's answer."""
+        self._replies.add(Reply(wire.DEBUGGER, Reaction([Note(op, text)], 0)))
+        self._send_replies()
+        return _decode_answer(self._read_frame())[0]
+
     def _end(self, run: int) -> None:
         if run in self._runs:
             self._ended.append(self._runs.pop(run))
@@ -163,12 +174,15 @@ class _Guest:
         (length,) = wire.LENGTH.unpack(self._reader.read(wire.LENGTH.size))
         return self._reader.read(length)
 
-    def _flush(self) -> None:
-        """Send the replies, and only then close ended runs, since a close is slow and may hang."""
+    def _send_replies(self) -> None:
         if self._replies.size:
             unsent = memoryview(self._replies.take_frame())
             while unsent:
                 unsent = unsent[os.write(self._pipe, unsent) :]
+
+    def _flush(self) -> None:
+        """Send the replies, and only then close ended runs, since a close is slow and may hang."""
+        self._send_replies()
         while self._ended:
             self._start_task(wire.CLOSING)
             self._ended.pop().close()

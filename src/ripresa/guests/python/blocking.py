@@ -32,12 +32,12 @@ class Blocking:
         self._run = run
         # All runs share the idle fibers, because a new greenlet costs two system calls.
         self._spare = spare
-        self._fibers: dict[greenlet, None] = {}
+        self.fibers: dict[greenlet, None] = {}
 
     def perform(self, wait: Wait) -> Any:
         fiber = getcurrent()
         # The caller is a finalizer, which has no fiber that could wait.
-        if fiber not in self._fibers or self._run.collecting:
+        if fiber not in self.fibers or self._run.collecting:
             raise GreenletExit
         ready = self._run.ready
         wait.begin(lambda value, error: ready.append(partial(fiber.switch, value, error)))
@@ -62,7 +62,7 @@ class Blocking:
             fiber = greenlet(_serve)
             fiber.switch()
         fiber.gr_context = context
-        self._fibers[fiber] = None
+        self.fibers[fiber] = None
         fiber.switch(self, scope, fn, done)
 
     def work(self, scope: Scope, fn: Callable[[], Any], done: Resume) -> bool:
@@ -76,7 +76,7 @@ class Blocking:
         except BaseException as raised:
             error = raised
         fiber = getcurrent()
-        del self._fibers[fiber]
+        del self.fibers[fiber]
         if self._run.active:
             done(value, error)
         if len(self._spare) >= _SPARE_FIBERS:
@@ -86,16 +86,16 @@ class Blocking:
         return True
 
     def crowded(self) -> bool:
-        return len(self._fibers) >= _MOST_FIBERS
+        return len(self.fibers) >= _MOST_FIBERS
 
     def interrupt(self, scope: Scope, always: bool = False) -> None:
         """Do nothing, since a fiber can only wait for an operation, which is cancelled directly."""
 
     def close(self) -> None:
-        for fiber in list(self._fibers):
+        for fiber in list(self.fibers):
             for _ in range(_THROWS_TO_DROP):
                 fiber.throw()
-                if fiber not in self._fibers:
+                if fiber not in self.fibers:
                     break
             else:
                 _undying.append(fiber)

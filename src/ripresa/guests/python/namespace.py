@@ -38,6 +38,7 @@ _BUILTINS = {
     **{name: _refusal(name) for name in REFUSED_BUILTINS},
     "__build_class__": builtins.__build_class__,
     DECLARED: declared,
+    "breakpoint": lambda *_, **__: None,  # A debugger puts its own in the place of this one.
     "setattr": checked(setattr),
     "delattr": checked(delattr),
 }
@@ -88,6 +89,9 @@ class Namespace:
         own["vars"] = self._vars
         if bundle.has_absolute_imports:  # Only a workflow of the app has the app's modules.
             run.find_class = self._find_class
+
+    def set_builtin(self, name: str, value: object) -> None:
+        self._builtins[name] = value
 
     def enter(self) -> None:
         """Install this run's state in the process, before one of its events."""
