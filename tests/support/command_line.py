@@ -81,10 +81,10 @@ class Project:
     def program(self, *body):
         return self.write("flow.py", "def run(ctx):\n" + "".join(f"    {s}\n" for s in body))
 
-    def spawn(self, *arguments, cwd=".", env=None, **streams):
+    def spawn(self, *arguments, cwd=".", env=None, module="ripresa", **streams):
         inherited = {k: v for k, v in os.environ.items() if not re.match("RIPRESA_(?!RESTATE)", k)}
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "ripresa", *arguments],
+            [sys.executable, "-P", "-m", module, *arguments],
             cwd=self.folder / cwd,
             env=inherited | (env or {}),
             encoding="utf-8",

@@ -52,6 +52,11 @@ def _converse(op: str, text: str) -> str:
     return read_line() if op == "prompt" else "granted"
 
 
+def _stop_in_editor(*_: object, **__: object) -> None:
+    """The hook that debugpy installs for `breakpoint` does not stop in a subprocess."""
+    sys.modules["pydevd"].settrace(trace_only_current_thread=True, stop_at_frame=sys._getframe(1))
+
+
 def _main() -> None:
     with open(int(sys.argv[1]), "rb") as pipe:
         recording, debug = pickle.load(pipe)
@@ -65,7 +70,8 @@ def _main() -> None:
         load_packages(list(packages))
     engine = Engine(recording.artifact.code, recording.limits)
     stops = LastStop() if has_editor() else Prompt(debug, _converse)
-    execution = DebuggedEngine(engine, debug, stops, breakpoint).open()
+    hook = breakpoint if os.environ.get("PYTHONBREAKPOINT") else _stop_in_editor
+    execution = DebuggedEngine(engine, debug, stops, hook).open()
 
     async def guest(feed: Feed) -> Reaction:
         return Reaction(execution.feed(feed.events[0]), 1)
