@@ -41,6 +41,8 @@ NOT_RUN = {
         "deploys.md",
         "ripresa preflight",
     ): "a sample of output; tests/worker/deploys runs the command",
+    ("debugging.md", "ripresa debug order-7"): "it needs a person; tests/cli runs the command",
+    ("debugging.md", '"debugpy"'): "it configures an editor",
     ("host.md", "close_old_connections"): "it needs a Django project",
     ("host.md", "django.setup()"): "it needs a Django project",
     ("knowledge.md", "[mcp.wiki]"): "it needs two MCP servers",
