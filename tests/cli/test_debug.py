@@ -82,7 +82,12 @@ def test_steps_stay_in_the_authors_lines(ripresa, flow):
 def test_breakpoints_by_line_by_function_and_at_the_prompt(ripresa):
     stored(ripresa)
     session = debug(ripresa, "break flow.py:9; c; c; c; c", "-b", "helper", "--break", "flow.py:8")
-    assert stops(session) == ["flow.py(3)helper", "flow.py(8)run", "flow.py(9)run", "flow.py(10)run"]
+    assert stops(session) == [
+        "flow.py(3)helper",
+        "flow.py(8)run",
+        "flow.py(9)run",
+        "flow.py(10)run",
+    ]
 
 
 @pytest.mark.parametrize(
