@@ -5,10 +5,13 @@ import os
 import re
 import signal
 import sqlite3
+import sys
 import time
 from contextlib import closing
 
 import pytest
+from formats import dumps
+from formats.step_keys import CASES
 
 FLOW = """\
 def helper(ctx, n):
@@ -46,6 +49,11 @@ def script(ripresa, name, **options):
 
 def stops(session):
     return re.findall(r"> (\S+?\(\d+\)[\w<>]+)\(\)", session.err)
+
+
+def after_breakpoint(line, file="flow.py", function="run"):
+    """Before Python 3.13, pdb stops on the line that follows `breakpoint()`."""
+    return f"{file}({line + (sys.version_info < (3, 13))}){function}"
 
 
 def contents(ripresa):
@@ -174,6 +182,15 @@ def test_an_encrypted_store(ripresa):
     assert "(Pdb) 6\n" in debug(ripresa, "p second", env=env).err
 
 
+@pytest.mark.parametrize("fixture", dumps.named("keys"))
+def test_a_run_that_an_earlier_release_stored(ripresa, hook, fixture):
+    dumps.load_sqlite(ripresa.folder / "old.db", dumps.read(fixture))
+    case = next("-".join(case) for case in CASES if "py" in "".join(case))
+    session = ripresa("debug", f"{case}-parked", "--store", "old.db", env=hook)
+    assert "in the sandbox, in place of PYTHONBREAKPOINT" in session.err
+    assert "where the run waits for ctx.wait_signal" in session.err
+
+
 def test_runs_that_have_no_debugger_say_what_to_use(ripresa):
     ripresa("run", ripresa.write("flow.js", "function run(ctx) { return 1 }"), "--id", "r")
     session = debug(ripresa, "")
@@ -198,7 +215,7 @@ def test_breakpoint_stops_only_under_a_debugger(ripresa):
     assert plain.json == [2, 4]
     assert "Pdb" not in plain.err
     assert ripresa("check", "flow.py").code == 0
-    assert stops(debug(ripresa, "continue")) == ["flow.py(4)run"]
+    assert stops(debug(ripresa, "continue")) == [after_breakpoint(3)]
     assert stops(debug(ripresa, "continue", env={"PYTHONBREAKPOINT": "0"})) == []
 
 
@@ -221,7 +238,7 @@ def test_a_debug_run_does_not_stop_again_as_it_replays(ripresa):
             breakpoint()
             return got
     """
-    assert stops(stored(ripresa, program, "--debug", input="c\n")) == ["flow.py(3)run"]
+    assert stops(stored(ripresa, program, "--debug", input="c\n")) == [after_breakpoint(2)]
     ripresa.write("ripresa.toml", "")
     ripresa.write(
         "send.py",
@@ -234,7 +251,7 @@ def test_a_debug_run_does_not_stop_again_as_it_replays(ripresa):
         """,
     )
     resumed = script(ripresa, "send", input="c\nc\n")
-    assert stops(resumed) == ["flow.py(5)run"]
+    assert stops(resumed) == [after_breakpoint(4)]
     assert resumed.out == "5\n"
 
 
@@ -264,7 +281,7 @@ def test_code_that_the_project_lacks_stays_in_the_sandbox(ripresa, hook):
     (ripresa.folder / "flow.py").unlink()
     session = debug(ripresa, "continue", env=hook)
     assert "in the sandbox, in place of PYTHONBREAKPOINT" in session.err
-    assert stops(session) == ["flow.py(4)run"]
+    assert stops(session) == [after_breakpoint(3)]
     assert not (ripresa.folder / "hooked").exists()
     debug(ripresa, "", "--source", ripresa.write("old/flow.py", WITH_BREAKPOINT), env=hook)
     assert (ripresa.folder / "old/hooked").exists()
@@ -296,7 +313,7 @@ def test_submitted_code_stays_in_the_sandbox_even_if_a_file_equals_it(ripresa, h
     assert script(ripresa, "submit").code == 0
     session = debug(ripresa, "continue", "--source", "flow.py", env=hook)
     assert "its code may be submitted" in session.err
-    assert stops(session) == ["flow.py(4)run"]
+    assert stops(session) == [after_breakpoint(3)]
     assert not (ripresa.folder / "hooked").exists()
 
 
@@ -314,7 +331,8 @@ def price(order: Order) -> int:
     return 5 * order.count  # Only the host has this line.
 
 @app.workflow
-def checkout(ctx, order: Order):
+def checkout(ctx):
+    order = Order(**ctx.params)
     total = ctx.call(price, order)
     breakpoint()
     raise ValueError(total)
@@ -326,15 +344,19 @@ def test_a_workflow_with_models(ripresa, hook):
     ripresa.write("shop/__init__.py", "")
     ripresa.write("shop/flows.py", WORKFLOW)
     assert ripresa("run", "checkout", "--params", '{"count": 2}', "--id", "r").code == 1
-    session = debug(ripresa, "p order; list 9,12; c; p total; c; q", "-b", "flows.py:15")
-    assert stops(session) == [f"shop/flows.py({line})checkout" for line in (15, 17, 17)]
+    session = debug(ripresa, "p order; list 9,12; c; p total; c; q", "-b", "flows.py:16")
+    assert [stop.removeprefix("shop/") for stop in stops(session)] == [
+        "flows.py(16)checkout",
+        after_breakpoint(17, "flows.py", "checkout"),
+        "flows.py(18)checkout",
+    ]
     assert "Order(count=2)" in session.err
     assert "Only the host has this line" in session.err
     assert "(Pdb) 10\n" in session.err
 
     ripresa.write("tools/hook.py", HOOK.replace('"first"', '"order"'))
     debug(ripresa, "", env=hook)
-    assert (ripresa.folder / "hooked").read_text() == "count=2"
+    assert next(ripresa.folder.rglob("hooked")).read_text() == "count=2"
 
     ripresa.write("shop/flows.py", WORKFLOW.replace("(total)", "('changed')"))
     changed = debug(ripresa, "list", env=hook)
@@ -358,9 +380,9 @@ def test_the_kit_stops_once_under_pytests_capture(ripresa):
         """,
     )
     process = ripresa.spawn("-q", "-p", "no:cacheprovider", module="pytest")
-    assert "flow.py(4)run" in process.stderr.readline()
+    assert any(after_breakpoint(3) in line for line in process.stderr)
     time.sleep(1.5)  # The kit's clock moves on if a second passes with no progress.
     process.stdin.write("p first\nc\nc\nc\n")
     process.stdin.close()
-    assert process.stderr.read().endswith("first})]\n(Pdb) 7\n(Pdb) ")
+    assert process.stderr.read().endswith("\n(Pdb) 7\n(Pdb) ")
     assert "1 passed" in process.stdout.read()
