@@ -133,7 +133,7 @@ def _resolve(scope: dict[str, Any], path: tuple[str, ...]) -> Any:
 
 def _identity(value: Any) -> Hashable:
     """What tells one constant from another. Raises `_Varies` for any other value."""
-    kind = type(value)
+    kind: Any = type(value)
     if id(value) in sharing.SHARED:
         # Each run has its own cache of the classes that are made from a generic model.
         is_generic = kind is type(BaseModel) and getattr(value, "__parameters__", None)

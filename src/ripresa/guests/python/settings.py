@@ -11,7 +11,7 @@ from typing import Any
 
 from ripresa.guests.python.addresses import BY_ADDRESS
 
-CONTAINERS = (list, OrderedDict, dict, set, deque, bytearray)
+CONTAINERS: tuple[type[Any], ...] = (list, OrderedDict, dict, set, deque, bytearray)
 
 
 class Setting:

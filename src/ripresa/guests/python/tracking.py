@@ -131,5 +131,5 @@ def _track_count(settings: Settings, counter: "count[int]") -> None:
     """`itertools.count` cannot be set. Its next number is the word after the object's header."""
     word = ctypes.c_ssize_t.from_address(id(counter) + object.__basicsize__)
     if repr(counter) == f"count({word.value})":  # With a step, it keeps the number elsewhere.
-        # The getter holds the counter, so that the address stays valid.
-        settings.add(lambda _=counter: word.value, lambda value: setattr(word, "value", value))
+        vars(word)["counter"] = counter  # This keeps the address valid.
+        settings.add(lambda: word.value, lambda value: setattr(word, "value", value))

@@ -13,8 +13,9 @@ from ripresa.protocol.policy import Policy, Subject, budget_of, matches, needs_a
 _DETAIL_CHARS = 40_000
 
 GUIDE = """\
-A program is one Python or JavaScript file that defines run(ctx), and returns JSON. It has no files,
-network or packages: it reaches the world only through ctx. Python has the pure standard library.
+A program is one Python or JavaScript file that defines run(ctx), and returns JSON. It has no files
+or network: it reaches the world only through ctx. Python has the pure standard library, and the
+`packages` that are listed here, if any.
 
     def run(ctx):
         orders = ctx.map(ctx.params["ids"], lambda id: ctx.call("orders.get", {"id": id}), limit=8)
@@ -93,6 +94,7 @@ class Exposure:
             found["note"] = "none is exposed; the operator lists them in [server.expose]"
         others = {
             "workflows": exposed("workflows", workflows),
+            "packages": exposed("packages", app.packages),
             "roles": exposed("roles", app.roles),
             "repos": exposed("repos", app.repos),
             "knowledge": exposed("knowledge", app.knowledge_sources),
