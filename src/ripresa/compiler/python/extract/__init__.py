@@ -1,0 +1,91 @@
+"""Takes a workflow, and the definitions that it reaches, out of the app's modules.
+
+`entry` finds the function, `reach` follows its names, `cutting` writes what they lead to, and
+`comparing` checks that this gives the values that the host has.
+"""
+
+import ast
+from collections.abc import Callable, Collection
+from inspect import unwrap
+from types import FunctionType
+from typing import Any
+
+from ripresa.compiler.interpreter import collector_paused
+from ripresa.compiler.python.extract.changes import Changes
+from ripresa.compiler.python.extract.comparing import compare
+from ripresa.compiler.python.extract.cutting import Cutter
+from ripresa.compiler.python.extract.entry import Entry, find_entry
+from ripresa.compiler.python.extract.modules import NoSource, Project, name_of
+from ripresa.compiler.python.extract.reach import Declared, Part, Reach
+from ripresa.compiler.python.extract.signatures import Declaration
+from ripresa.protocol.artifact import Diagnostic, Source
+from ripresa.protocol.python import PYDANTIC
+
+__all__ = ["Declared", "Extractor", "extract"]
+
+
+class Extractor:
+    """Extracts the workflows of one app, once it has loaded. Each module is parsed only once."""
+
+    def __init__(self, declared: Declared, packages: Collection[str] = ()) -> None:
+        """`packages` are those that programs may import besides the standard library."""
+        self._declared = declared
+        self._packages = {PYDANTIC, *packages}
+        self._projects: dict[str, tuple[Project, Changes]] = {}
+
+    @collector_paused()
+    def extract(self, function: Callable[..., Any]) -> tuple[Source, list[Diagnostic]]:
+        """The workflow's source, with what keeps it out of the sandbox."""
+        inner = unwrap(function)
+        if not isinstance(inner, FunctionType):
+            return _without_source(function, "it is not a plain function")
+        if not inner.__globals__.get("__file__"):
+            return _without_source(function, "it is not defined in a file")
+        name = name_of(inner.__globals__)
+        project, changes = self._project_of(name.partition(".")[0])
+        reach = Reach(project, changes, self._declared, self._packages)
+        try:
+            module = project.module(name, inner.__globals__)
+            entry = find_entry(function, module)
+            reach.start(entry)
+        except NoSource as error:
+            return _without_source(function, str(error))
+        files = _files(reach, entry, reach.declaration_of(function))
+        if not reach.problems:
+            compare(reach, entry, files, project)
+        source = Source("python", module.file.path, files, function=entry.node.name)
+        return source, list(reach.problems.values())
+
+    def _project_of(self, home: str) -> tuple[Project, Changes]:
+        if home not in self._projects:
+            project = Project(home, self._packages)
+            self._projects[home] = project, Changes(project)
+        return self._projects[home]
+
+
+def extract(
+    function: Callable[..., Any], declared: Declared, packages: Collection[str] = ()
+) -> tuple[Source, list[Diagnostic]]:
+    """Extract a single workflow."""
+    return Extractor(declared, packages).extract(function)
+
+
+def _files(reach: Reach, entry: Entry, workflow: Declaration | None) -> dict[str, str]:
+    kept: dict[ast.stmt, list[Part]] = {}
+    for statement, part in reach.kept:
+        kept.setdefault(statement.node, []).append(part)
+    files = {each.file.path: Cutter(each, kept, entry, workflow).text() for each in reach.modules}
+    for path in list(files):
+        while path := path.rpartition("/")[0]:
+            files.setdefault(f"{path}/__init__.py", "")
+    return files
+
+
+def _without_source(function: Callable[..., Any], reason: str) -> tuple[Source, list[Diagnostic]]:
+    name = getattr(function, "__name__", type(function).__name__)
+    code = getattr(unwrap(function), "__code__", None)
+    path, line = (code.co_filename, code.co_firstlineno) if code else (name, 1)
+    message = f"the source of {name} cannot be taken: {reason}"
+    fix = "write it with `def` in a .py file, and restart the app after an edit"
+    problem = Diagnostic("no-source", message, path, line, 1, fix=fix)
+    return Source("python", path, {path: ""}, function=name), [problem]
