@@ -8,7 +8,7 @@ from textwrap import dedent
 import pytest
 from support.projects import Project
 
-from ripresa import SyncRuntime
+from ripresa import Runtime
 from ripresa.compiler.python.extract import Extractor, extract
 
 
@@ -27,7 +27,7 @@ def flows(top, result):
 def result_of(project):
     source = project.source()
     assert "SECRET" not in "".join(source.files.values())
-    with SyncRuntime(":memory:", app=project.app) as runtime:
+    with Runtime(project.app, project.root / "runs.db") as runtime:
         return runtime.run(source)
 
 
@@ -355,6 +355,30 @@ def test_what_the_host_runs_is_only_declared(project):
     }
 
 
+def test_a_machine_is_declared_with_its_fields(project):
+    top = """
+        from dataclasses import dataclass, field
+        from typing import ClassVar
+        from host import app
+        @dataclass
+        class Base:
+            size: int
+        @app.machine('count', phases=['go'])
+        @dataclass
+        class Count(Base):
+            key: ClassVar[str] = 'SECRET'
+            seen: list[int] = field(default_factory=list)
+            def go(self): ...
+    """
+    text = project.load({"flows.py": flows(top, "Count")}).source().files["flows.py"]
+    assert text.splitlines()[6:10] == [
+        '@__declared__("machine", "count")',
+        "",
+        "class Count: size: object; seen: list[int] = ...",
+        "",
+    ]
+
+
 @pytest.mark.parametrize(
     ("call", "fix"),
     [
@@ -539,8 +563,8 @@ def test_a_workflow_in_the_main_module(project, command):
     top = "from shop import price\nclass Size: ...\nSIZES = list[Size]"
     script = flows(top, "SIZES and price(2)") + dedent("""
         if __name__ == '__main__':
-            from ripresa import SyncRuntime
-            with SyncRuntime(':memory:', app=app) as rt:
+            from ripresa import Runtime
+            with Runtime(app, 'runs.db') as rt:
                 print(rt.run(checkout))
     """)
     host = "from ripresa import App\napp = App()"

@@ -53,7 +53,7 @@ class Project:
 
     def source(self):
         source, problems = self.extract()
-        assert problems == []
+        assert problems == [], problems
         return source
 
     def problem(self):

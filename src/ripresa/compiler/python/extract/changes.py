@@ -56,6 +56,8 @@ class Changes:
         if use.effect == "call" and len(use.path) > 1:
             if use.path[-1] in _SETUP_METHODS or any(map(_sets_its_object, functions)):
                 yield id(scope.values_along(use.path)[-2])
+        elif use.effect == "derive" and any(map(_sets_its_object, functions)):
+            yield from map(id, scope.values_along(use.path)[-1].__mro__)
         seen = set(functions)
         for function in functions:
             keys, callees = self._body_of(function)
@@ -65,14 +67,18 @@ class Changes:
 
     def _called(self, scope: Scope, use: Use) -> Iterator[FunctionType]:
         """The project's own functions that a use calls."""
-        if use.effect != "call" or use.imported:
+        if use.effect not in ("call", "derive") or use.imported:
             return
         callee = scope.values_along(use.path)[-1]
         callees = [callee]
         if issubclass(type(callee), type):
-            hooks = ("__init_subclass__", "__new__", "__init__")
-            kinds = (*callee.__mro__, type(callee))
-            callees = [vars(kind).get(hook) for kind in kinds for hook in hooks]
+            kinds, hooks = callee.__mro__, ["__new__", "__init__"]
+            if use.effect == "derive":
+                callees = [vars(kind).get("__init_subclass__") for kind in kinds]
+                kinds = type(callee).__mro__
+            callees += (vars(kind).get(hook) for kind in kinds for hook in hooks)
+        elif use.effect == "derive":
+            return
         for each in callees:
             function = each.__func__ if type(each) in (classmethod, staticmethod) else each
             if type(function) is FunctionType and self._project.is_own(name_of(function.__globals__)):

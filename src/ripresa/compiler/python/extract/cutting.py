@@ -13,7 +13,7 @@ from ripresa.compiler.python.extract.modules import (
     pairs_of,
 )
 from ripresa.compiler.python.extract.reach import WHOLE, Part
-from ripresa.compiler.python.extract.signatures import Declaration, Signature
+from ripresa.compiler.python.extract.signatures import Declaration, Field, Signature
 from ripresa.compiler.python.extract.uses import Definition
 
 
@@ -112,7 +112,9 @@ class Cutter:
         if not isinstance(node, ast.ClassDef):
             self._put_apart(node.lineno, indent, signatures[0].text(parts))
             return
-        self._put_apart(node.lineno, indent, f"class {node.name}:{'' if signatures else ' ...'}")
+        fields = "; ".join(each.text(parts) for each in parts if isinstance(each, Field))
+        body = "" if signatures else f" {fields or '...'}"
+        self._put_apart(node.lineno, indent, f"class {node.name}:{body}")
         # An inherited operation has no line in this class, and takes the first that is free.
         lines = {each: each.node.lineno if each.node in node.body else 0 for each in signatures}
         for each in sorted(signatures, key=lambda each: (lines[each], each.node.name)):

@@ -23,7 +23,7 @@ from ripresa.compiler.python.extract.modules import (
     name_of,
     pairs_of,
 )
-from ripresa.compiler.python.extract.signatures import Declaration, signature_of
+from ripresa.compiler.python.extract.signatures import Declaration, fields_of, signature_of
 from ripresa.compiler.python.extract.uses import (
     Definition,
     Function,
@@ -42,7 +42,7 @@ Declared = Callable[[object], tuple[str, str] | None]
 Chain = tuple[str, ...]
 
 # What is kept of a statement. It is `WHOLE`, the number of a pair, the text of an import or of an
-# alias, or a `Declaration` with its `Signature`s and their annotations.
+# alias, or a `Declaration` with its `Signature`s or `Field`s and their annotations.
 Part = object
 WHOLE = object()
 
@@ -296,6 +296,9 @@ class Reach:
         if isinstance(node, Function):
             self._keep_signature(statement, node, found, chain)
         elif isinstance(node, ast.ClassDef):
+            for field in fields_of(node, value) if found.kind == "machine" else ():
+                self.kept[statement, field] = None
+                self._keep_if_possible(statement, field.annotation, chain)
             if path[1:] and not path[1].startswith("__"):
                 self._keep_operation(lead, statement, value, path[1], found)
         # What is left is an assignment, such as `pay = app.capability("pay")(charge)`.
@@ -325,19 +328,17 @@ class Reach:
     def _keep_signature(
         self, statement: Statement, node: Function, found: Declaration, chain: Chain
     ) -> None:
-        scope = statement.scope
-        signature = signature_of(node, scope, found.kind)
+        signature = signature_of(node, statement.scope, found.kind)
         self.kept[statement, signature] = None
-
-        def leads(annotation: ast.expr) -> list[_Lead]:
-            uses = uses_in_annotation(annotation, "value")
-            if not (statement.node.lineno <= node.lineno <= (statement.node.end_lineno or 0)):
-                uses = [use._replace(node=statement.node) for use in uses]
-            return [_Lead(use, scope, chain) for use in uses]
-
         # The host checks the arguments, but only the program can turn the result into an object.
-        self._optional += ((leads(each), (statement, each)) for each in signature.annotations())
-        self._leads += leads(node.returns) if node.returns else ()
+        for annotation in signature.annotations():
+            self._keep_if_possible(statement, annotation, chain)
+        self._leads += _leads_of(node.returns, statement, chain)
+
+    def _keep_if_possible(
+        self, statement: Statement, annotation: ast.expr | None, chain: Chain
+    ) -> None:
+        self._optional.append((_leads_of(annotation, statement, chain), (statement, annotation)))
 
     def _watched(self) -> dict[Key, tuple[Scope, str]]:
         """The definitions that are carried, by each key under which they can be changed."""
@@ -395,6 +396,13 @@ class Reach:
         problem = lead.scope.module.diagnostic(lead.use.node, code, message, fix)
         # A class with many fields of one library needs only one message.
         self.problems.setdefault((lead.chain, reason, code == "direct-call" and problem), problem)
+
+
+def _leads_of(annotation: ast.expr | None, statement: Statement, chain: Chain) -> list[_Lead]:
+    uses = uses_in_annotation(annotation, "value") if annotation else []
+    if isinstance(statement.node, ast.ClassDef):  # An inherited operation may be in another file.
+        uses = [use._replace(node=statement.node) for use in uses]
+    return [_Lead(use, statement.scope, chain) for use in uses]
 
 
 def _differ(factory: Scope, name: str) -> bool:

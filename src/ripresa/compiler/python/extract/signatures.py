@@ -1,7 +1,9 @@
 """Writes the declarations that stand for capabilities, machines, entities and workflows."""
 
 import ast
+import dataclasses
 from collections.abc import Container
+from inspect import get_annotations
 from typing import NamedTuple
 
 from ripresa.compiler.python.extract.modules import Scope
@@ -49,6 +51,31 @@ class Signature(NamedTuple):
             parts.append(f"**{written(arguments.kwarg)}")
         result = f" -> {ast.unparse(self.node.returns)}" if self.node.returns else ""
         return f"def {self.node.name}({', '.join(parts)}){result}: ..."
+
+
+class Field(NamedTuple):
+    """A field of a machine, which is also one of its parameters."""
+
+    name: str
+    annotation: ast.expr | None  # An inherited field has none in this class.
+    is_optional: bool
+
+    def text(self, carried: Container[object]) -> str:
+        annotation = self.annotation if self.annotation in carried else None
+        default = " = ..." if self.is_optional else ""
+        return f"{self.name}: {ast.unparse(annotation) if annotation else 'object'}{default}"
+
+
+def fields_of(node: ast.ClassDef, machine: type) -> list[Field]:
+    lines = (each for each in node.body if isinstance(each, ast.AnnAssign))
+    written = {ast.unparse(each.target): each.annotation for each in lines}
+    hints = {k: v for kind in reversed(machine.__mro__) for k, v in get_annotations(kind).items()}
+    optional = set(dir(machine))
+    for name, each in getattr(machine, "__dataclass_fields__", {}).items():
+        if each.default_factory is not dataclasses.MISSING:
+            optional.add(name)
+    names = (name for name, hint in hints.items() if "ClassVar" not in str(hint))
+    return [Field(name, written.get(name), name in optional) for name in names]
 
 
 def signature_of(node: Function, scope: Scope, kind: str) -> Signature:

@@ -14,7 +14,7 @@ Import = ast.Import | ast.ImportFrom
 _Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
 
 # "store" gives the last name of a path a new value, and "change" alters the value that it has.
-Effect = Literal["read", "call", "store", "change", "import"]
+Effect = Literal["read", "call", "derive", "store", "change", "import"]
 # Python does not evaluate an annotation that is text. Libraries read a "field", and seldom a "hint".
 Need = Literal["value", "field", "hint"]
 
@@ -238,7 +238,7 @@ class _Finder:
 
     def _class(self, node: ast.ClassDef, where: _Where) -> Iterator[_Visit]:
         for base in [*node.bases, *(each.value for each in node.keywords)]:
-            self._effects[base] = "call"  # Deriving a class runs code of its base and metaclass.
+            self._effects[base] = "derive"
             yield base, where
         for base in node.bases:
             yield from ((part, where.needing("field")) for part in _quoted(base))
