@@ -2,8 +2,8 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-# Words that look like codes: pydantic's kinds of schema, encodings, and the names of threads.
-OTHER_WORDS = ("function-", "tagged-", "utf-", "ripresa-")
+# Words that look like codes: pydantic's kinds of schema, encodings, threads and folders.
+OTHER_WORDS = ("function-", "tagged-", "utf-", "ripresa-", "site-", "dist-")
 
 
 def test_the_manual_lists_every_code():

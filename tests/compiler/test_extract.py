@@ -65,7 +65,7 @@ CARRIED = {
             import shop.db
             return deep.DEPTH + shop.db.TABLES
         """,
-        "[shop.prices.price(1), rates.RATE, cost(2), RATE, space.inner.deep.DEPTH, late(), floor(e)]",
+        "[shop.prices.price(1), rates.RATE, cost(2), RATE, space.inner.deep.DEPTH, late(), e // 1]",
         [2, 2, 4, 2, 3, 6, 2],
     ),
     "a module that another import has loaded": (
@@ -167,7 +167,8 @@ CARRIED = {
     "models": (
         """
         from typing import Annotated, Optional
-        from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, computed_field, field_validator
+        from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+        from pydantic import computed_field, field_validator
         MOST = 5
         Lines = list['Line']
         class Order(BaseModel):
@@ -441,12 +442,15 @@ def test_what_a_run_could_not_have_is_refused(project, top, code, message):
         "flows.CONFIG.size = 2",
         "flows.LINE.n = 2",
         "flows.QUEUE.append(1)",
+        "flows.TEXT.template = '$b'",
     ],
 )
 def test_a_change_by_a_module_that_is_not_reached_is_refused(project, change):
     top = """
         from collections import deque
+        from string import Template
         from pydantic import BaseModel
+        TEXT = Template('$a')
         RATES, LIMIT, QUEUE = {'a': [1]}, 1, deque()
         def helper(): ...
         def other(): ...
@@ -456,7 +460,9 @@ def test_a_change_by_a_module_that_is_not_reached_is_refused(project, change):
             n: int
         CONFIG, LINE = Config(), Line(n=1)
     """
-    project.load({"flows.py": flows(top, "RATES, LIMIT, helper, CONFIG, LINE, QUEUE")}).source()
+    project.load(
+        {"flows.py": flows(top, "RATES, LIMIT, helper, CONFIG, LINE, QUEUE, TEXT")}
+    ).source()
     exec(change, {"flows": project.module})
     problem = project.problem()
     assert problem.code == "changed-value"
@@ -549,7 +555,9 @@ def test_an_installed_app_has_the_packages_of_its_distribution(tmp_path):
     files = {
         **SHOP,
         "theirs.py": "N = 1",
-        "shop/flows.py": flows("from space.inner.deep import DEPTH\nimport theirs", "DEPTH, theirs.N"),
+        "shop/flows.py": flows(
+            "from space.inner.deep import DEPTH\nimport theirs", "DEPTH, theirs.N"
+        ),
         "shop-1.dist-info/METADATA": "Name: shop\nVersion: 1",
         "shop-1.dist-info/top_level.txt": "shop\nspace",
     }

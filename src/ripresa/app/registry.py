@@ -22,6 +22,7 @@ from ripresa.worker.handlers.shapes import Signature
 if TYPE_CHECKING:
     from ripresa.agents.mcp_client import Connection
     from ripresa.agents.settings import Role
+    from ripresa.compiler.python.extract import Extractor
     from ripresa.repos.settings import Repo
 
 
@@ -38,6 +39,7 @@ class Registry:
         self.workflow_policies: dict[str, tuple[Policy, ...]] = {}
         # A workflow is extracted once, since its files may change while the process runs.
         self.workflow_sources: dict[str, tuple[Source, list[Diagnostic]]] = {}
+        self.extractor: Extractor | None = None
         # The kind and name of each function or class that is registered, by its address. The object
         # is kept too, so that the address stays its own.
         self._declared: dict[int, tuple[object, str, str]] = {}

@@ -33,10 +33,13 @@ def stand_in_for(function: F) -> F:
 
 def extracted(app: Registry, name: str) -> tuple[Source, list[Diagnostic]]:
     """The workflow's source, with the problems that were found in taking it out of the app."""
-    from ripresa.compiler.python.extract import extract  # Most commands need no workflow.
+    from ripresa.compiler.python.extract import Extractor  # Few commands need it.
 
     if name not in app.workflow_sources:
-        app.workflow_sources[name] = extract(app.workflows[name], app.declared)
+        extractor = app.extractor or Extractor(app.declared, app.packages)
+        app.workflow_sources[name] = extractor.extract(app.workflows[name])
+        # It holds the parsed modules, which only further workflows need.
+        app.extractor = extractor if len(app.workflow_sources) < len(app.workflows) else None
     return app.workflow_sources[name]
 
 

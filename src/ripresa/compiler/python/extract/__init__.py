@@ -5,6 +5,7 @@
 """
 
 import ast
+import threading
 from collections.abc import Callable, Collection
 from inspect import unwrap
 from types import FunctionType
@@ -32,10 +33,14 @@ class Extractor:
         self._declared = declared
         self._packages = {PYDANTIC, *packages}
         self._projects: dict[str, tuple[Project, Changes]] = {}
+        self._lock = threading.Lock()
 
-    @collector_paused()
     def extract(self, function: Callable[..., Any]) -> tuple[Source, list[Diagnostic]]:
         """The workflow's source, with what keeps it out of the sandbox."""
+        with self._lock, collector_paused():
+            return self._extract(function)
+
+    def _extract(self, function: Callable[..., Any]) -> tuple[Source, list[Diagnostic]]:
         inner = unwrap(function)
         if not isinstance(inner, FunctionType):
             return _without_source(function, "it is not a plain function")

@@ -81,7 +81,9 @@ class Changes:
             return
         for each in callees:
             function = each.__func__ if type(each) in (classmethod, staticmethod) else each
-            if type(function) is FunctionType and self._project.is_own(name_of(function.__globals__)):
+            if type(function) is FunctionType and self._project.is_own(
+                name_of(function.__globals__)
+            ):
                 yield function
 
     def _body_of(self, function: FunctionType) -> tuple[list[Key], list[FunctionType]]:

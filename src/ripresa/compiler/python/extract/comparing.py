@@ -31,7 +31,7 @@ _SCALARS = (type(None), bool, int, str, bytes)
 _INCIDENTAL = re.compile(r" at 0x\w+|__copy\d+__\.|\w+\.<locals>\.")
 # Libraries keep their own books in a class under these names.
 _BOOKKEEPING = re.compile(r"_abc_impl|_is_protocol|_\w+_|model_(computed_)?fields")
-_DECLARED_IN_CLASSES = ("__annotations__", "__pydantic_fields__")
+_DECLARED_IN_CLASSES = ("__annotations__", "__pydantic_fields__", "_member_map_")
 
 
 def compare(reach: Reach, entry: Entry, files: Mapping[str, str], project: Project) -> None:
@@ -191,6 +191,8 @@ class _States:
             return type(value), value
         if id(value) in self._open:
             return "itself"
+        if self._is_own_function(value):
+            self.codes.append(value.__code__)
         self._open.add(id(value))
         try:
             return self._declaration(value) or (type(value).__name__, self._contents(value))
@@ -222,14 +224,15 @@ class _States:
         if issubclass(kind, list | tuple):
             return attributes, tuple(map(self.of, value))
         if is_own:
-            library = next(each for each in kind.__mro__ if not self._is_own_class(each))
+            library: Any = next(each for each in kind.__mro__ if not self._is_own_class(each))
             is_value = library.__module__ in ("builtins", "datetime", "decimal")
             return attributes, self._text(library.__repr__(value)) if is_value else None
+        if kind.__repr__ is object.__repr__ and kind.__dictoffset__:
+            return self._attributes(value)
         return self._text(repr(value))
 
     def _function(self, function: FunctionType) -> object:
         code = function.__code__
-        self.codes.append(code)
         closure = {}
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # The cell is empty.

@@ -53,7 +53,7 @@ class Statement:
             return []
         if isinstance(node, ast.If):
             return self.scope.module.uses_in(node.test)
-        if isinstance(node, Branching):
+        if isinstance(node, ast.Try | ast.TryStar):
             return self.scope.module.uses_in(*(each.type for each in node.handlers if each.type))
         return self.scope.module.uses_in(node)
 
@@ -198,7 +198,9 @@ class Module:
                 scope.add([node for node in block if node not in frames])
         return scope
 
-    def diagnostic(self, node: ast.expr | ast.stmt, code: str, message: str, fix: str) -> Diagnostic:
+    def diagnostic(
+        self, node: ast.expr | ast.stmt, code: str, message: str, fix: str
+    ) -> Diagnostic:
         return self.file.diagnostic(python_position(node), code, message, fix)
 
 

@@ -35,7 +35,13 @@ from ripresa.compiler.python.extract.uses import (
     uses_in_annotation,
 )
 from ripresa.protocol.artifact import Diagnostic
-from ripresa.protocol.python import MODULES, REFUSED_BUILTINS, instead_of_name, package_of, unavailable
+from ripresa.protocol.python import (
+    MODULES,
+    REFUSED_BUILTINS,
+    instead_of_name,
+    package_of,
+    unavailable,
+)
 
 # Gives the kind and the name under which the app has registered an object, if it has.
 Declared = Callable[[object], tuple[str, str] | None]
@@ -230,9 +236,9 @@ class Reach:
         if isinstance(node, ast.Import) and not alias.asname:
             self.kept[statement, f"import {deepest}"] = None
             return
-        single = ast.Import([alias])
-        is_from = isinstance(node, ast.ImportFrom)
-        text = ast.unparse(ast.ImportFrom(node.module, [alias], node.level) if is_from else single)
+        text = f"import {ast.unparse(alias)}"
+        if isinstance(node, ast.ImportFrom):
+            text = f"from {'.' * node.level}{node.module or ''} {text}"
         self.kept[statement, text] = None
         if deepest.count(".") > target.count(".") + len(path):
             # On the host, some other import has made this module an attribute of its package.

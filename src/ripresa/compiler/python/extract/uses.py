@@ -15,14 +15,15 @@ _Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
 
 # "store" gives the last name of a path a new value, and "change" alters the value that it has.
 Effect = Literal["read", "call", "derive", "store", "change", "import"]
-# Python does not evaluate an annotation that is text. Libraries read a "field", and seldom a "hint".
+# Python evaluates no annotation that is text. Libraries read a "field", and seldom a "hint".
 Need = Literal["value", "field", "hint"]
 
-MUTATORS = frozenset(
-    """add append appendleft clear difference_update discard extend extendleft insert
-    intersection_update move_to_end pop popitem popleft remove reverse rotate setdefault sort
-    subtract symmetric_difference_update update""".split()
-)
+MUTATORS = {
+    *("append", "appendleft", "extend", "extendleft", "insert", "reverse", "rotate", "sort"),
+    *("add", "discard", "difference_update", "intersection_update", "symmetric_difference_update"),
+    *("clear", "pop", "popitem", "popleft", "remove"),
+    *("move_to_end", "setdefault", "subtract", "update"),
+}
 
 
 class Imported(NamedTuple):
@@ -206,7 +207,9 @@ class _Finder:
                 return
             if path[0] not in (where.members or ()):
                 for imported in where.local.get(path[0], [None]):
-                    self._found.append(Use(path, node, effect, where.need, where.function, imported))
+                    self._found.append(
+                        Use(path, node, effect, where.need, where.function, imported)
+                    )
         elif not isinstance(node, ast.Name):
             is_mutator = effect == "call" and getattr(node, "attr", "") in MUTATORS
             if is_mutator or effect in ("store", "change"):
@@ -225,11 +228,16 @@ class _Finder:
             return
         parameters = parameters_of(node.args)
         yield from ((each, where) for each in (*node.args.defaults, *node.args.kw_defaults) if each)
-        for annotation in [*(each.annotation for each in parameters), getattr(node, "returns", None)]:
+        for annotation in [
+            *(each.annotation for each in parameters),
+            getattr(node, "returns", None),
+        ]:
             if annotation:
                 yield from self._annotation(annotation, where, "hint")
         body = node.body if isinstance(node.body, list) else [node.body]
-        names = {each.arg: [] for each in parameters} | bound_by(body)
+        names = bound_by(body)
+        for each in parameters:
+            names.setdefault(each.arg, [])
         inner = where.inside(names, getattr(node, "name", "lambda"))
         for statement in body:
             for name in statement.names if isinstance(statement, ast.Global) else ():
@@ -248,9 +256,7 @@ class _Finder:
             if hasattr(statement, "body") and not isinstance(statement, Definition):
                 members = members.union(bound)  # A loop or a branch reads what it binds itself.
             yield statement, _Where(where.local, members, where.function)
-            if not isinstance(statement, ast.AnnAssign):
-                members = members.union(bound)
-            elif statement.value and not self._lazy:
+            if not isinstance(statement, ast.AnnAssign) or (statement.value and not self._lazy):
                 members = members.union(bound)
 
     def _annotation(self, node: ast.expr, where: _Where, need: Need) -> Iterator[_Visit]:
