@@ -5,6 +5,7 @@
 import builtins
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from datetime import datetime, timedelta
 from types import UnionType
 from typing import Any, ClassVar, Concatenate, Generic, Literal, NoReturn, NotRequired, ParamSpec
 from typing import Protocol, TypeAlias, TypedDict, TypeVar, TypeVarTuple, overload
@@ -99,12 +100,12 @@ class Retry(TypedDict):
     """
 
     attempts: NotRequired[int | None]
-    backoff: NotRequired[float | str]
+    backoff: NotRequired[timedelta | float | str]
     on: NotRequired[Sequence[str] | None]
     never: NotRequired[Sequence[str]]
-    max_backoff: NotRequired[float | str | None]
+    max_backoff: NotRequired[timedelta | float | str | None]
     jitter: NotRequired[float]
-    deadline: NotRequired[float | str | None]
+    deadline: NotRequired[timedelta | float | str | None]
 
 class TakenRequest(TypedDict):
     id: str
@@ -161,14 +162,14 @@ class _CallOptions(TypedDict):
     """The options of `ctx.call`."""
 
     retry: NotRequired[Retry | None]
-    timeout: NotRequired[float | str | None]
+    timeout: NotRequired[timedelta | float | str | None]
     key: NotRequired[str | None]
-    heartbeat_timeout: NotRequired[float | str | None]
+    heartbeat_timeout: NotRequired[timedelta | float | str | None]
 
 class _SleepOptions(TypedDict):
     """The options of `ctx.sleep`."""
 
-    until: NotRequired[float | str | None]
+    until: NotRequired[datetime | float | str | None]
 
 class _ParallelOptions(TypedDict):
     """The options of `ctx.parallel`."""
@@ -185,21 +186,21 @@ class _MapOptions(TypedDict):
 class _WaitSignalOptions(TypedDict):
     """The options of `ctx.wait_signal`."""
 
-    timeout: NotRequired[float | str | None]
-    until: NotRequired[float | str | None]
+    timeout: NotRequired[timedelta | float | str | None]
+    until: NotRequired[datetime | float | str | None]
 
 class _WaitRequestOptions(TypedDict):
     """The options of `ctx.wait_request`."""
 
-    timeout: NotRequired[float | str | None]
-    until: NotRequired[float | str | None]
+    timeout: NotRequired[timedelta | float | str | None]
+    until: NotRequired[datetime | float | str | None]
 
 class _WaitApprovalOptions(TypedDict):
     """The options of `ctx.wait_approval`."""
 
     reason: NotRequired[str]
-    timeout: NotRequired[float | str | None]
-    until: NotRequired[float | str | None]
+    timeout: NotRequired[timedelta | float | str | None]
+    until: NotRequired[datetime | float | str | None]
 
 class _SpawnOptions(TypedDict):
     """The options of `ctx.spawn`."""
@@ -210,8 +211,8 @@ class _SpawnOptions(TypedDict):
 class _JoinOptions(TypedDict):
     """The options of `ctx.join`."""
 
-    timeout: NotRequired[float | str | None]
-    until: NotRequired[float | str | None]
+    timeout: NotRequired[timedelta | float | str | None]
+    until: NotRequired[datetime | float | str | None]
 
 class _CancelOptions(TypedDict):
     """The options of `ctx.cancel`."""
@@ -226,8 +227,8 @@ class _ContinueAsNewOptions(TypedDict):
 class _LockOptions(TypedDict):
     """The options of `ctx.lock`."""
 
-    timeout: NotRequired[float | str | None]
-    until: NotRequired[float | str | None]
+    timeout: NotRequired[timedelta | float | str | None]
+    until: NotRequired[datetime | float | str | None]
 
 class _AgentOptions(TypedDict):
     """The options of `ctx.agent`."""
@@ -281,7 +282,7 @@ class Context:
         """Call a capability."""
 
     @overload
-    def call(self, machine: _ClassByPosition[*Ts], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> Any:
+    def call(self, machine: _ClassByPosition[*Ts], /, *args: *Ts, retry: Retry | None = ..., timeout: timedelta | float | str | None = ..., key: str | None = ..., heartbeat_timeout: timedelta | float | str | None = ...) -> Any:
         """Call a capability."""
 
     @overload
@@ -289,19 +290,19 @@ class Context:
         """Call a capability."""
 
     @overload
-    def call(self, capability: Callable[[*Ts, StepContext], _Async[T]], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> T:
+    def call(self, capability: Callable[[*Ts, StepContext], _Async[T]], /, *args: *Ts, retry: Retry | None = ..., timeout: timedelta | float | str | None = ..., key: str | None = ..., heartbeat_timeout: timedelta | float | str | None = ...) -> T:
         """Call a capability."""
 
     @overload
-    def call(self, capability: Callable[[*Ts, StepContext], T], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> T:
+    def call(self, capability: Callable[[*Ts, StepContext], T], /, *args: *Ts, retry: Retry | None = ..., timeout: timedelta | float | str | None = ..., key: str | None = ..., heartbeat_timeout: timedelta | float | str | None = ...) -> T:
         """Call a capability."""
 
     @overload
-    def call(self, capability: _WithStep[*Ts, _Async[T]], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> T:
+    def call(self, capability: _WithStep[*Ts, _Async[T]], /, *args: *Ts, retry: Retry | None = ..., timeout: timedelta | float | str | None = ..., key: str | None = ..., heartbeat_timeout: timedelta | float | str | None = ...) -> T:
         """Call a capability."""
 
     @overload
-    def call(self, capability: _WithStep[*Ts, T], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> T:
+    def call(self, capability: _WithStep[*Ts, T], /, *args: *Ts, retry: Retry | None = ..., timeout: timedelta | float | str | None = ..., key: str | None = ..., heartbeat_timeout: timedelta | float | str | None = ...) -> T:
         """Call a capability."""
 
     @overload
@@ -313,11 +314,11 @@ class Context:
         """Call a capability."""
 
     @overload
-    def call(self, capability: Callable[[StepContext, *Ts], _Async[T]], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> T:
+    def call(self, capability: Callable[[StepContext, *Ts], _Async[T]], /, *args: *Ts, retry: Retry | None = ..., timeout: timedelta | float | str | None = ..., key: str | None = ..., heartbeat_timeout: timedelta | float | str | None = ...) -> T:
         """Call a capability."""
 
     @overload
-    def call(self, capability: Callable[[StepContext, *Ts], T], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> T:
+    def call(self, capability: Callable[[StepContext, *Ts], T], /, *args: *Ts, retry: Retry | None = ..., timeout: timedelta | float | str | None = ..., key: str | None = ..., heartbeat_timeout: timedelta | float | str | None = ...) -> T:
         """Call a capability."""
 
     @overload
@@ -329,19 +330,19 @@ class Context:
         """Call a capability."""
 
     @overload
-    def call(self, capability: Callable[[*Ts], _Async[T]], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> T:
+    def call(self, capability: Callable[[*Ts], _Async[T]], /, *args: *Ts, retry: Retry | None = ..., timeout: timedelta | float | str | None = ..., key: str | None = ..., heartbeat_timeout: timedelta | float | str | None = ...) -> T:
         """Call a capability."""
 
     @overload
-    def call(self, capability: Callable[[*Ts], T], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> T:
+    def call(self, capability: Callable[[*Ts], T], /, *args: *Ts, retry: Retry | None = ..., timeout: timedelta | float | str | None = ..., key: str | None = ..., heartbeat_timeout: timedelta | float | str | None = ...) -> T:
         """Call a capability."""
 
     @overload
-    def call(self, capability: _WithStep[*Ts, Any], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> Any:
+    def call(self, capability: _WithStep[*Ts, Any], /, *args: *Ts, retry: Retry | None = ..., timeout: timedelta | float | str | None = ..., key: str | None = ..., heartbeat_timeout: timedelta | float | str | None = ...) -> Any:
         """Call a capability."""
 
     @overload
-    def call(self, name: str, args: Any = ..., *, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> Any:
+    def call(self, name: str, args: Any = ..., *, retry: Retry | None = ..., timeout: timedelta | float | str | None = ..., key: str | None = ..., heartbeat_timeout: timedelta | float | str | None = ...) -> Any:
         """Call a capability."""
 
     @overload
@@ -349,7 +350,7 @@ class Context:
         """Call a capability."""
 
     @overload
-    def sleep(self, duration: float | str | None = ..., *, until: float | str | None = ...) -> None:
+    def sleep(self, duration: timedelta | float | str | None = ..., *, until: datetime | float | str | None = ...) -> None:
         """Wait for a duration, or until a moment."""
 
     @overload
@@ -402,19 +403,19 @@ class Context:
         """Give the result of the first branch to end, and cancel the rest."""
 
     @overload
-    def wait_signal(self, kind: type[T], /, *, timeout: float | str | None = ..., until: float | str | None = ...) -> T:
+    def wait_signal(self, kind: type[T], /, *, timeout: timedelta | float | str | None = ..., until: datetime | float | str | None = ...) -> T:
         """Take the oldest signal of this name, waiting for one if need be. Gives its payload."""
 
     @overload
-    def wait_signal(self, name: str, kind: type[T], /, *, timeout: float | str | None = ..., until: float | str | None = ...) -> T:
+    def wait_signal(self, name: str, kind: type[T], /, *, timeout: timedelta | float | str | None = ..., until: datetime | float | str | None = ...) -> T:
         """Take the oldest signal of this name, waiting for one if need be. Gives its payload."""
 
     @overload
-    def wait_signal(self, name: str, kind: UnionType, /, *, timeout: float | str | None = ..., until: float | str | None = ...) -> Any:
+    def wait_signal(self, name: str, kind: UnionType, /, *, timeout: timedelta | float | str | None = ..., until: datetime | float | str | None = ...) -> Any:
         """Take the oldest signal of this name, waiting for one if need be. Gives its payload."""
 
     @overload
-    def wait_signal(self, name: str, *, timeout: float | str | None = ..., until: float | str | None = ...) -> Any:
+    def wait_signal(self, name: str, *, timeout: timedelta | float | str | None = ..., until: datetime | float | str | None = ...) -> Any:
         """Take the oldest signal of this name, waiting for one if need be. Gives its payload."""
 
     @overload
@@ -430,7 +431,7 @@ class Context:
         """Send a signal to a run."""
 
     @overload
-    def wait_request(self, name: str, *, timeout: float | str | None = ..., until: float | str | None = ...) -> Question:
+    def wait_request(self, name: str, *, timeout: timedelta | float | str | None = ..., until: datetime | float | str | None = ...) -> Question:
         """Take the oldest request of this name. Gives `{id, payload}`; answer it with `reply`."""
 
     @overload
@@ -441,7 +442,7 @@ class Context:
         """Answer a request that `wait_request` gave."""
 
     @overload
-    def wait_approval(self, *, reason: str = ..., timeout: float | str | None = ..., until: float | str | None = ...) -> Approval:
+    def wait_approval(self, *, reason: str = ..., timeout: timedelta | float | str | None = ..., until: datetime | float | str | None = ...) -> Approval:
         """Wait for a person to decide. Gives `{approved, by, note}`; a rejection raises `Rejected`."""
 
     @overload
@@ -489,11 +490,11 @@ class Context:
         """Run a published workflow as a child. Gives its result, or its id if it is detached."""
 
     @overload
-    def join(self, id: Child[T], *, timeout: float | str | None = ..., until: float | str | None = ...) -> T:
+    def join(self, id: Child[T], *, timeout: timedelta | float | str | None = ..., until: datetime | float | str | None = ...) -> T:
         """Wait for a run to end. Gives its result, or raises its error."""
 
     @overload
-    def join(self, id: str, *, timeout: float | str | None = ..., until: float | str | None = ...) -> Any:
+    def join(self, id: str, *, timeout: timedelta | float | str | None = ..., until: datetime | float | str | None = ...) -> Any:
         """Wait for a run to end. Gives its result, or raises its error."""
 
     @overload
@@ -561,7 +562,7 @@ class Context:
         """Queue an operation of an entity, without waiting for it to run."""
 
     @overload
-    def lock(self, entities: Sequence[Sequence[str | int | type]], fn: Callable[[], Any], *, timeout: float | str | None = ..., until: float | str | None = ...) -> Any:
+    def lock(self, entities: Sequence[Sequence[str | int | type]], fn: Callable[[], Any], *, timeout: timedelta | float | str | None = ..., until: datetime | float | str | None = ...) -> Any:
         """Run `fn` while holding these entities. In Python, without `fn`, a context manager.
 
         The guest keeps `fn` to itself. It requests the step, runs the section in a new scope whose
@@ -577,7 +578,7 @@ class Context:
         """
 
     @overload
-    def lock(self, entities: Sequence[Sequence[str | int | type]], *, timeout: float | str | None = ..., until: float | str | None = ...) -> AbstractContextManager[None]:
+    def lock(self, entities: Sequence[Sequence[str | int | type]], *, timeout: timedelta | float | str | None = ..., until: datetime | float | str | None = ...) -> AbstractContextManager[None]:
         """Run `fn` while holding these entities. In Python, without `fn`, a context manager.
 
         The guest keeps `fn` to itself. It requests the step, runs the section in a new scope whose
@@ -646,7 +647,7 @@ class AsyncContext:
         """Call a capability."""
 
     @overload
-    async def call(self, machine: _ClassByPosition[*Ts], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> Any:
+    async def call(self, machine: _ClassByPosition[*Ts], /, *args: *Ts, retry: Retry | None = ..., timeout: timedelta | float | str | None = ..., key: str | None = ..., heartbeat_timeout: timedelta | float | str | None = ...) -> Any:
         """Call a capability."""
 
     @overload
@@ -654,19 +655,19 @@ class AsyncContext:
         """Call a capability."""
 
     @overload
-    async def call(self, capability: Callable[[*Ts, StepContext], _Async[T]], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> T:
+    async def call(self, capability: Callable[[*Ts, StepContext], _Async[T]], /, *args: *Ts, retry: Retry | None = ..., timeout: timedelta | float | str | None = ..., key: str | None = ..., heartbeat_timeout: timedelta | float | str | None = ...) -> T:
         """Call a capability."""
 
     @overload
-    async def call(self, capability: Callable[[*Ts, StepContext], T], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> T:
+    async def call(self, capability: Callable[[*Ts, StepContext], T], /, *args: *Ts, retry: Retry | None = ..., timeout: timedelta | float | str | None = ..., key: str | None = ..., heartbeat_timeout: timedelta | float | str | None = ...) -> T:
         """Call a capability."""
 
     @overload
-    async def call(self, capability: _WithStep[*Ts, _Async[T]], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> T:
+    async def call(self, capability: _WithStep[*Ts, _Async[T]], /, *args: *Ts, retry: Retry | None = ..., timeout: timedelta | float | str | None = ..., key: str | None = ..., heartbeat_timeout: timedelta | float | str | None = ...) -> T:
         """Call a capability."""
 
     @overload
-    async def call(self, capability: _WithStep[*Ts, T], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> T:
+    async def call(self, capability: _WithStep[*Ts, T], /, *args: *Ts, retry: Retry | None = ..., timeout: timedelta | float | str | None = ..., key: str | None = ..., heartbeat_timeout: timedelta | float | str | None = ...) -> T:
         """Call a capability."""
 
     @overload
@@ -678,11 +679,11 @@ class AsyncContext:
         """Call a capability."""
 
     @overload
-    async def call(self, capability: Callable[[StepContext, *Ts], _Async[T]], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> T:
+    async def call(self, capability: Callable[[StepContext, *Ts], _Async[T]], /, *args: *Ts, retry: Retry | None = ..., timeout: timedelta | float | str | None = ..., key: str | None = ..., heartbeat_timeout: timedelta | float | str | None = ...) -> T:
         """Call a capability."""
 
     @overload
-    async def call(self, capability: Callable[[StepContext, *Ts], T], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> T:
+    async def call(self, capability: Callable[[StepContext, *Ts], T], /, *args: *Ts, retry: Retry | None = ..., timeout: timedelta | float | str | None = ..., key: str | None = ..., heartbeat_timeout: timedelta | float | str | None = ...) -> T:
         """Call a capability."""
 
     @overload
@@ -694,19 +695,19 @@ class AsyncContext:
         """Call a capability."""
 
     @overload
-    async def call(self, capability: Callable[[*Ts], _Async[T]], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> T:
+    async def call(self, capability: Callable[[*Ts], _Async[T]], /, *args: *Ts, retry: Retry | None = ..., timeout: timedelta | float | str | None = ..., key: str | None = ..., heartbeat_timeout: timedelta | float | str | None = ...) -> T:
         """Call a capability."""
 
     @overload
-    async def call(self, capability: Callable[[*Ts], T], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> T:
+    async def call(self, capability: Callable[[*Ts], T], /, *args: *Ts, retry: Retry | None = ..., timeout: timedelta | float | str | None = ..., key: str | None = ..., heartbeat_timeout: timedelta | float | str | None = ...) -> T:
         """Call a capability."""
 
     @overload
-    async def call(self, capability: _WithStep[*Ts, Any], /, *args: *Ts, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> Any:
+    async def call(self, capability: _WithStep[*Ts, Any], /, *args: *Ts, retry: Retry | None = ..., timeout: timedelta | float | str | None = ..., key: str | None = ..., heartbeat_timeout: timedelta | float | str | None = ...) -> Any:
         """Call a capability."""
 
     @overload
-    async def call(self, name: str, args: Any = ..., *, retry: Retry | None = ..., timeout: float | str | None = ..., key: str | None = ..., heartbeat_timeout: float | str | None = ...) -> Any:
+    async def call(self, name: str, args: Any = ..., *, retry: Retry | None = ..., timeout: timedelta | float | str | None = ..., key: str | None = ..., heartbeat_timeout: timedelta | float | str | None = ...) -> Any:
         """Call a capability."""
 
     @overload
@@ -714,7 +715,7 @@ class AsyncContext:
         """Call a capability."""
 
     @overload
-    async def sleep(self, duration: float | str | None = ..., *, until: float | str | None = ...) -> None:
+    async def sleep(self, duration: timedelta | float | str | None = ..., *, until: datetime | float | str | None = ...) -> None:
         """Wait for a duration, or until a moment."""
 
     @overload
@@ -767,19 +768,19 @@ class AsyncContext:
         """Give the result of the first branch to end, and cancel the rest."""
 
     @overload
-    async def wait_signal(self, kind: type[T], /, *, timeout: float | str | None = ..., until: float | str | None = ...) -> T:
+    async def wait_signal(self, kind: type[T], /, *, timeout: timedelta | float | str | None = ..., until: datetime | float | str | None = ...) -> T:
         """Take the oldest signal of this name, waiting for one if need be. Gives its payload."""
 
     @overload
-    async def wait_signal(self, name: str, kind: type[T], /, *, timeout: float | str | None = ..., until: float | str | None = ...) -> T:
+    async def wait_signal(self, name: str, kind: type[T], /, *, timeout: timedelta | float | str | None = ..., until: datetime | float | str | None = ...) -> T:
         """Take the oldest signal of this name, waiting for one if need be. Gives its payload."""
 
     @overload
-    async def wait_signal(self, name: str, kind: UnionType, /, *, timeout: float | str | None = ..., until: float | str | None = ...) -> Any:
+    async def wait_signal(self, name: str, kind: UnionType, /, *, timeout: timedelta | float | str | None = ..., until: datetime | float | str | None = ...) -> Any:
         """Take the oldest signal of this name, waiting for one if need be. Gives its payload."""
 
     @overload
-    async def wait_signal(self, name: str, *, timeout: float | str | None = ..., until: float | str | None = ...) -> Any:
+    async def wait_signal(self, name: str, *, timeout: timedelta | float | str | None = ..., until: datetime | float | str | None = ...) -> Any:
         """Take the oldest signal of this name, waiting for one if need be. Gives its payload."""
 
     @overload
@@ -795,7 +796,7 @@ class AsyncContext:
         """Send a signal to a run."""
 
     @overload
-    async def wait_request(self, name: str, *, timeout: float | str | None = ..., until: float | str | None = ...) -> Question:
+    async def wait_request(self, name: str, *, timeout: timedelta | float | str | None = ..., until: datetime | float | str | None = ...) -> Question:
         """Take the oldest request of this name. Gives `{id, payload}`; answer it with `reply`."""
 
     @overload
@@ -806,7 +807,7 @@ class AsyncContext:
         """Answer a request that `wait_request` gave."""
 
     @overload
-    async def wait_approval(self, *, reason: str = ..., timeout: float | str | None = ..., until: float | str | None = ...) -> Approval:
+    async def wait_approval(self, *, reason: str = ..., timeout: timedelta | float | str | None = ..., until: datetime | float | str | None = ...) -> Approval:
         """Wait for a person to decide. Gives `{approved, by, note}`; a rejection raises `Rejected`."""
 
     @overload
@@ -854,11 +855,11 @@ class AsyncContext:
         """Run a published workflow as a child. Gives its result, or its id if it is detached."""
 
     @overload
-    async def join(self, id: Child[T], *, timeout: float | str | None = ..., until: float | str | None = ...) -> T:
+    async def join(self, id: Child[T], *, timeout: timedelta | float | str | None = ..., until: datetime | float | str | None = ...) -> T:
         """Wait for a run to end. Gives its result, or raises its error."""
 
     @overload
-    async def join(self, id: str, *, timeout: float | str | None = ..., until: float | str | None = ...) -> Any:
+    async def join(self, id: str, *, timeout: timedelta | float | str | None = ..., until: datetime | float | str | None = ...) -> Any:
         """Wait for a run to end. Gives its result, or raises its error."""
 
     @overload
@@ -926,7 +927,7 @@ class AsyncContext:
         """Queue an operation of an entity, without waiting for it to run."""
 
     @overload
-    async def lock(self, entities: Sequence[Sequence[str | int | type]], fn: Callable[[], Any], *, timeout: float | str | None = ..., until: float | str | None = ...) -> Any:
+    async def lock(self, entities: Sequence[Sequence[str | int | type]], fn: Callable[[], Any], *, timeout: timedelta | float | str | None = ..., until: datetime | float | str | None = ...) -> Any:
         """Run `fn` while holding these entities. In Python, without `fn`, a context manager.
 
         The guest keeps `fn` to itself. It requests the step, runs the section in a new scope whose
@@ -942,7 +943,7 @@ class AsyncContext:
         """
 
     @overload
-    def lock(self, entities: Sequence[Sequence[str | int | type]], *, timeout: float | str | None = ..., until: float | str | None = ...) -> AbstractAsyncContextManager[None]:
+    def lock(self, entities: Sequence[Sequence[str | int | type]], *, timeout: timedelta | float | str | None = ..., until: datetime | float | str | None = ...) -> AbstractAsyncContextManager[None]:
         """Run `fn` while holding these entities. In Python, without `fn`, a context manager.
 
         The guest keeps `fn` to itself. It requests the step, runs the section in a new scope whose

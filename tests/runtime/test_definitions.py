@@ -7,6 +7,8 @@ import sys
 import typing
 from dataclasses import dataclass
 from functools import partial
+from ipaddress import IPv4Address
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Annotated, ClassVar, Optional
 
 import pytest
@@ -190,3 +192,27 @@ def test_an_app_that_is_given_as_an_object_is_refused_as_its_runtime_opens(tmp_p
         Runtime(app, tmp_path / "s.db"),
     ):
         pass
+
+
+@pytest.mark.parametrize(
+    ("hint", "value"),
+    [
+        (set[str], {"a", "b"}),
+        (dict[int, frozenset[int]], {1: frozenset([2])}),
+        (list[PurePosixPath], [PurePosixPath("a/b")]),
+        (IPv4Address, IPv4Address("127.0.0.1")),
+    ],
+)
+def test_a_result_that_only_its_annotation_can_read_reaches_the_next_step(world, hint, value):
+    def give():
+        return value
+
+    def is_same(given):
+        return given == value and type(given) is type(value)
+
+    give.__annotations__, is_same.__annotations__ = {"return": hint}, {"given": hint}
+    world.app.capability(give)
+    world.app.capability(is_same)
+    body = 'return ctx.call("is_same", {"given": ctx.call("give")})'
+    with world.open() as rt:
+        assert rt.run(world.program("python", body)) is True

@@ -7,7 +7,6 @@ the first `positional` of them are passed in order, and the rest in a last objec
 from typing import Annotated, Any, ClassVar, Literal, NoReturn
 
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType
-from msgspec.structs import FieldInfo
 
 from ripresa.protocol import results
 from ripresa.protocol.durations import JsonDuration, Moment, positive_seconds, seconds
@@ -65,11 +64,11 @@ class Operation(Struct, frozen=True, forbid_unknown_fields=True):
             OPERATIONS[cls.op] = cls
 
 
-def time_kind(field: FieldInfo) -> Literal["duration", "moment"] | None:
+def time_kind(name: str, hint: Any) -> Literal["duration", "moment"] | None:
     """Whether a field is a duration or a moment. The types are the same, so the name decides."""
-    if field.type not in (JsonDuration, JsonDuration | None):
+    if hint not in (JsonDuration, JsonDuration | None):
         return None
-    return "moment" if field.name == "until" else "duration"
+    return "moment" if name == "until" else "duration"
 
 
 class Retry(Struct, frozen=True, forbid_unknown_fields=True):

@@ -6,6 +6,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
 from ripresa import program
+from ripresa.protocol.operations import time_kind
 from ripresa.typegen import surface, typed_forms
 from ripresa.typegen.surface import Field, Method, Shape
 
@@ -17,6 +18,7 @@ _HEAD = '''\
 import builtins
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from datetime import datetime, timedelta
 from types import UnionType
 from typing import Any, ClassVar, Concatenate, Generic, Literal, NoReturn, NotRequired, ParamSpec
 from typing import Protocol, TypeAlias, TypedDict, TypeVar, TypeVarTuple, overload
@@ -66,8 +68,8 @@ def _doc(text: str) -> str:
 
 def _shape(shape: Shape, prefix: str) -> str:
     fields = (
-        f"{name}: {spell(hint) if required else f'NotRequired[{spell(hint)}]'}\n"
-        for name, hint, required in shape.fields
+        f"{f.name}: {_type_of(f) if f.required else f'NotRequired[{_type_of(f)}]'}\n"
+        for f in shape.fields
     )
     return _class(f"{prefix}{shape.name}(TypedDict)", shape.doc, ["".join(fields)])
 
@@ -112,7 +114,15 @@ def _head(method: Method, is_async: bool, parameters: list[str], gives: str) -> 
 def _parameter(field: Field) -> str:
     if field.name == "entities":  # In Python an entity may be named by its class.
         return "entities: Sequence[Sequence[str | int | type]]"
-    return f"{field.name}: {spell(field.type)}{'' if field.required else ' = ...'}"
+    return f"{field.name}: {_type_of(field)}{'' if field.required else ' = ...'}"
+
+
+def _type_of(field: Field) -> str:
+    """Python has types of its own for times, which travel as text."""
+    own = {"duration": "timedelta | ", "moment": "datetime | ", None: ""}[
+        time_kind(field.name, field.type)
+    ]
+    return own + spell(field.type)
 
 
 def spell(hint: Any) -> str:

@@ -89,7 +89,7 @@ def _check_type(binding: Binding, field: FieldInfo, known: Known, fix: str) -> I
         )
         yield binding.problem(known.at, "bad-option", message, fix)
         return
-    if value is not None and (kind := time_kind(field)):
+    if value is not None and (kind := time_kind(field.name, field.type)):
         read, code, fix = _TIMES[kind]
         try:
             read(value)

@@ -55,6 +55,9 @@ class Adapter:
     def json_schema(self) -> dict[str, Any]:
         return self._derived.json_schema()
 
+    def json_form(self, fields: dict[str, Any]) -> Any:
+        return self._derived.dump_python(fields, mode="json", warnings="error")
+
     def _plain_schema(self) -> Any:
         return {
             "type": "typed-dict",

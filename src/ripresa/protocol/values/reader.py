@@ -1,6 +1,7 @@
 """A value's trip through JSON and its annotation, and the check that it survives the trip."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -25,6 +26,21 @@ class Reader:
         if self._adds_to_classes:
             self.refuse_change(value, text, name)
         return text
+
+    def encode_as_declared(self, value: object, name: str, limits: Limits) -> values.Json:
+        """Like `encode`, but also for what only its annotation can read, as a set or a path."""
+        try:
+            return self.encode(value, name, limits)
+        except BadValue:
+            if (adapter := self._adapter) is not None and not adapter.is_plain:
+                with suppress(Exception):  # The first error is the one that names the place.
+                    text = values.encode(adapter.json_form({"value": value})["value"], name, limits)
+                    back = adapter.validate_json(f'{{"value":{text}}}', strict=True)["value"]
+                    from ripresa.protocol.values import read_back  # it loads pydantic-core
+
+                    if back == value and not read_back.change_through(self._hint, value, back):
+                        return text
+            raise
 
     def converter(self, name: str) -> Callable[[Any], Any]:
         """A function from a result's JSON value to the annotated type. It raises `BadValue`."""

@@ -101,7 +101,7 @@ class Signature:
 
     def encode_result(self, result: object, limits: Limits) -> values.Json:
         """Encode a result as JSON, refusing one that its annotation would read back changed."""
-        return self._result_reader.encode(result, self.result_name, limits)
+        return self._result_reader.encode_as_declared(result, self.result_name, limits)
 
     def json_schema(self) -> dict[str, Any]:
         return self.adapter.json_schema()
