@@ -8,6 +8,7 @@ import os
 import random
 import sys
 import time
+from _thread import get_ident
 from collections.abc import Callable
 from datetime import UTC, date, datetime
 from hashlib import shake_256
@@ -22,6 +23,7 @@ from ripresa.guests.python.run import GuestRun
 # The generators that were made without a seed as packages loaded. Each run seeds them for itself.
 UNSEEDED: list[random.Random] = [vars(random)["_inst"]]
 
+_OUR_THREAD = get_ident()
 _real_urandom, _real_seed = os.urandom, random.Random.seed
 
 
@@ -42,7 +44,8 @@ def follow_the_run() -> None:
 
 def _durable_run() -> GuestRun | None:
     run = collector.current
-    return None if run is None or run.transient else run
+    # An editor's debugger has threads of its own, which need the real clock.
+    return None if run is None or run.transient or get_ident() != _OUR_THREAD else run
 
 
 def _replace(module: object, name: str, of_run: Callable[[GuestRun], object]) -> None:

@@ -4,12 +4,12 @@ import builtins
 import errno
 import io
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import IO, Any
-
-from ripresa.guests.python import collector
 
 _CODE = (".py", ".pyc", ".pyi", ".so")
 _MOST_BYTES = 128 << 20
@@ -20,7 +20,7 @@ _stats: dict[str, os.stat_result] = {}
 
 
 def keep(packages: list[ModuleType]) -> None:
-    """Read the files of these packages. From then on, they are the only files that a run finds."""
+    """Read the files of these packages. From then on, `open` and `stat` find them in memory."""
     import_module("importlib.readers")  # `importlib.resources` imports this at its first use.
     size = 0
     for folder in (
@@ -41,24 +41,29 @@ def keep(packages: list[ModuleType]) -> None:
 
 
 def _open(file: Any, mode: str = "r", *args: Any, **options: Any) -> IO[Any]:
-    if collector.current is None:
-        return _real_open(file, mode, *args, **options)
-    if set(mode) - set("rbt"):
-        raise PermissionError(errno.EPERM, "a program cannot write files", str(file))
-    stream = io.BytesIO(_find(_contents, file))
+    data = _contents.get(_name(file))
+    if data is None or set(mode) - set("rbt"):
+        with _absent_if_refused(file):
+            return _real_open(file, mode, *args, **options)
     options.pop("buffering", None)
+    stream = io.BytesIO(data)
     return stream if "b" in mode else io.TextIOWrapper(stream, *args[1:4], **options)
 
 
 def _stat(path: Any, **options: Any) -> os.stat_result:
-    found: os.stat_result = (
-        _real_stat(path, **options) if collector.current is None else _find(_stats, path)
-    )
-    return found
+    with _absent_if_refused(path):
+        return _stats.get(_name(path)) or _real_stat(path, **options)
 
 
-def _find(table: dict[str, Any], path: Any) -> Any:
-    name = os.path.normpath(os.fsdecode(path))
-    if name not in table:
-        raise FileNotFoundError(errno.ENOENT, "a program has only its packages' data files", name)
-    return table[name]
+def _name(file: Any) -> str:
+    return "" if isinstance(file, int) else os.path.normpath(os.fsdecode(file))
+
+
+@contextmanager
+def _absent_if_refused(file: Any) -> Iterator[None]:
+    """A package that looks in several places expects a missing file, and not a refusal."""
+    try:
+        yield
+    except PermissionError:
+        problem = "a program has only its packages' data files"
+        raise FileNotFoundError(errno.ENOENT, problem, _name(file)) from None
