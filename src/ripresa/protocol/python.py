@@ -22,6 +22,7 @@ class Definition(NamedTuple):
     code: CodeType
     reads: tuple[tuple[str, ...], ...]  # dotted names
     calls: tuple[tuple[str, ...], ...]  # those among them that it calls
+    is_adjacent: bool  # no statement comes between the previous definition and this one
 
 
 class Lowered(NamedTuple):

@@ -244,6 +244,10 @@ MODELS = """
         lines: list["Line"] = Field(default_factory=lambda: [Line(count=len(seen))])
         parent: Optional["Order"] = None
 
+    class Basket(Order):
+        first: Order
+        last: Order | None = None
+
     class Page(BaseModel, Generic[T]):
         items: list[T]
 
@@ -270,11 +274,11 @@ def test_constant_models_are_built_once_and_refuse_changes(guest):
             return False
 
         def run(ctx):
-            classes = Size, Line, Order, Counted, Page, Patched
+            classes = Size, Line, Order, Basket, Counted, Page, Patched
             return [each.__name__ for each in classes if is_shared(each)]
         """,
     )
-    assert [Run(program).result for _ in range(2)] == [["Size", "Line", "Order"]] * 2
+    assert [Run(program).result for _ in range(2)] == [["Size", "Line", "Order", "Basket"]] * 2
 
 
 def test_runs_see_nothing_of_each_other_through_models(guest):

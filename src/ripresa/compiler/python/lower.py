@@ -113,12 +113,15 @@ def _offer(
         for node in tree.body
         if isinstance(node, ast.ImportFrom) and node.module == "__future__"
     ]
-    for index, node in enumerate(tree.body):
+    statements = list(tree.body)
+    for index, node in enumerate(statements):
         if inputs := offered.get(node):
             reused = _call(node, "reuse", _at(node, ast.Constant, len(definitions)))
             tree.body[index] = _at(node, ast.If, reused, [_at(node, ast.Pass)], [node])
             code = _compiled(ast.Module([*futures, node], []), path)
-            definitions.append(Definition(inputs.name, code, (*inputs.reads,), (*inputs.calls,)))
+            is_adjacent = index > 0 and statements[index - 1] in offered
+            reads, calls = tuple(inputs.reads), tuple(inputs.calls)
+            definitions.append(Definition(inputs.name, code, reads, calls, is_adjacent))
 
 
 def _packages(node: ast.stmt) -> list[str]:

@@ -56,14 +56,17 @@ class Definitions:
         self.modules: dict[str, ModuleType] = {}  # These belong to the run that is being fed.
         self._offered = [Definition(*each) for each in offered]
         self._settings = settings
+        self._reused_last = False
         # For each definition, what was built from each set of constants. None is not shared.
         self._built: list[dict[Hashable, object]] = [{} for _ in offered]
 
     def reuse(self, number: int, scope: dict[str, Any]) -> bool:
         """Bind a definition's name in a run's module, or say that the run must execute it."""
         definition, built = self._offered[number], self._built[number]
+        nothing_ran = definition.is_adjacent and self._reused_last
+        self._reused_last = False
         # A run that has changed something, such as `BaseModel.model_config`, may get another class.
-        if self._settings.containers_have_changed():
+        if not nothing_ran and self._settings.containers_have_changed():
             return False
         try:
             key = tuple(_identity(_resolve(scope, path)) for path in definition.reads)
@@ -74,7 +77,7 @@ class Definitions:
             return False
         if (value := built.get(key)) is None:
             return False
-        scope[definition.name] = value
+        scope[definition.name], self._reused_last = value, True
         if isinstance(value, type) and classes.current is not None:
             classes.current.add(value)
         return True

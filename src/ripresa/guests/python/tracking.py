@@ -21,6 +21,8 @@ _NOT_STATE = frozenset(
     | {"_abc_impl", "__pydantic_setattr_handlers__"}
 )
 _STORE_DEREF = dis.opmap["STORE_DEREF"]
+# A class is tracked in another way, and a shared function refuses changes to its attributes.
+_WITHOUT_OWN_STATE = (type, FunctionType, classmethod, staticmethod)
 _UNSET = object()
 
 
@@ -57,10 +59,17 @@ def _held_by(thing: Any, skipping: str | tuple[()]) -> Iterator[object]:
     elif type(thing) is _lru_cache_wrapper:
         yield thing.__wrapped__
     else:
-        # An instance may have no dict until it is asked for one.
-        with suppress(AttributeError):
-            yield object.__getattribute__(thing, "__dict__")
-        yield from gc.get_referents(thing)
+        attributes = _attributes_of(thing) or {}
+        yield from (value for name, value in attributes.items() if name not in _NOT_STATE)
+        yield from (part for part in gc.get_referents(thing) if part is not _attributes_of(thing))
+
+
+def _attributes_of(thing: object) -> dict[str, Any] | None:
+    try:
+        attributes = object.__getattribute__(thing, "__dict__")
+    except AttributeError:
+        return None
+    return attributes if type(attributes) is dict else None
 
 
 def track_containers(settings: Settings, parts: list[Any]) -> None:
@@ -74,9 +83,10 @@ def track_everything(settings: Settings, parts: list[Any]) -> None:
     track_containers(settings, parts)
     for part in parts:
         kind = type(part)
-        if issubclass(kind, ModuleType):
-            settings.add_container(vars(part))
-        elif issubclass(kind, type):
+        attributes = None if issubclass(kind, _WITHOUT_OWN_STATE) else _attributes_of(part)
+        if attributes is not None:
+            settings.add_container(attributes)
+        if issubclass(kind, type):
             settings.add_class(part)
         elif kind is FunctionType:
             for name, cell in zip(part.__code__.co_freevars, part.__closure__ or (), strict=True):
