@@ -6,7 +6,7 @@ this one:
 
     export PYTHONPATH=$RELEASE:$RELEASE/tests:tests
     make="services/only-loopback $RELEASE/.venv/bin/python tests/formats/make.py"
-    $make postgres restate agents state keys derived
+    $make postgres restate agents state keys derived defaults
     faketime '2020-09-13 12:26:40 UTC' $make s3
 
 SlateDB dates each write by the system's clock, and refuses a machine whose clock is behind that
@@ -27,7 +27,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
-from formats import agent_work, derived_values, dumps, step_keys, tiers, typed_state
+from formats import agent_work, derived_values, dumps, own_defaults, step_keys, tiers, typed_state
 from formats.moment import LONG_AGO, clock_of_long_ago, tokens_of
 from support.models import ModelServer
 
@@ -77,6 +77,10 @@ async def derived(folder):
     app = derived_values.build_app(effects, fails=True)
     files = await on_sqlite(folder, "derived", derived_values.fill, app)
     return files | noted("derived", (each for each in effects if each[1] == "flaky"))
+
+
+async def defaults(folder):
+    return await on_sqlite(folder, "defaults", own_defaults.fill)
 
 
 def noted(kind, effects):
@@ -170,7 +174,8 @@ def require_portable(name, data, folder):
 
 def main(names):
     makers = {
-        each.__name__: each for each in (store, state, keys, derived, agents, postgres, restate, s3)
+        each.__name__: each
+        for each in (store, state, keys, derived, defaults, agents, postgres, restate, s3)
     }
     if not names or not makers.keys() >= set(names):
         sys.exit(f"name some of: {' '.join(makers)}")

@@ -8,7 +8,7 @@ import msgspec
 
 from ripresa.core.kinds import load_instance
 from ripresa.core.turn import CallOptions, Restores, Turn
-from ripresa.protocol.artifact import Manifest
+from ripresa.protocol.artifact import Manifest, ParamsUse
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.hostapi import Begin, Completion, Raise, Reaction, Request, Return
 from ripresa.protocol.journal import JOURNAL_FORMAT, Entry, decode_entry, encode_entry
@@ -75,7 +75,7 @@ class FakeHost:
         return list(self.log)
 
     async def artifact(self, source):
-        return SimpleNamespace(manifest=_MANIFEST, versions="", imports=())
+        return SimpleNamespace(manifest=_MANIFEST, versions="", imports=(), params=ParamsUse())
 
     async def feed(self, artifact, feed, tenant, isolated):
         said = [command for event in feed.events for command in self.program(event)]

@@ -1,5 +1,7 @@
 """The requests that tell about a program without running it. See `runtime/workflows.py`."""
 
+from typing import Any
+
 from msgspec import Struct
 
 from ripresa.client.arguments import Policies
@@ -36,6 +38,7 @@ class Checked(Struct, frozen=True):
     diagnostics: list[Diagnostic]
     roles: dict[str, RoleAccess]
     views: Views | None
+    params: dict[str, Any] | None = None  # Their JSON schema, if they have a type.
 
 
 class ProgramViews(Struct, frozen=True):

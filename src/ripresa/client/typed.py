@@ -7,7 +7,6 @@ string form does, and needs no `App` on the caller's side of a server.
 import inspect
 from collections.abc import Callable, Coroutine, Mapping
 from functools import cached_property, lru_cache
-from types import SimpleNamespace
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -16,7 +15,6 @@ from typing import (
     NoReturn,
     Protocol,
     TypeAlias,
-    get_type_hints,
 )
 
 from ripresa.app.names import registered_name
@@ -24,7 +22,7 @@ from ripresa.protocol import values
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.values.adapter import BadDefinition
-from ripresa.protocol.values.annotations import generic_of, has_fields
+from ripresa.protocol.values.annotations import generic_of, has_fields, resolved
 from ripresa.protocol.values.reader import Reader
 from ripresa.worker.handlers.entity import EntityContext
 from ripresa.worker.handlers.shapes import InvalidArguments, Signature
@@ -101,11 +99,9 @@ class _Workflow:
         self.convert = _converter(self._name, self._hint("return"))
 
     def _hint(self, name: str) -> Any:
-        """Each is resolved alone, since that of `ctx` may be imported only for type checkers."""
         function = inspect.unwrap(self._function)
-        holder = SimpleNamespace(__annotations__={name: function.__annotations__.get(name, Any)})
         try:
-            return get_type_hints(holder, function.__globals__, include_extras=True)[name]
+            return resolved(function.__annotations__.get(name, Any), function.__globals__)
         except NameError as error:
             raise BadDefinition(f"{self._name}: cannot read its annotations: {error}") from None
 

@@ -8,6 +8,7 @@ call sites, the manifest and the other views are written once, over the IR. Star
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec import UNSET
 from msgspec.structs import astuple
 
 from ripresa.compiler.interpreter import collector_paused
@@ -82,12 +83,16 @@ def views_of(program: Path | Source, limits: Limits = DEFAULT_LIMITS) -> "Views"
 
 
 def verify_view(view: "View", source: Source, limits: Limits = DEFAULT_LIMITS) -> None:
-    """Raises `UntrustedView` unless the view is just what this source gives."""
-    from ripresa.protocol.views import UntrustedView, check_pin
+    """Raises `UntrustedView` unless the view is just what this source gives.
+
+    It runs no code, so only the hash vouches for the schema of the params.
+    """
+    from ripresa.protocol.views import UntrustedView, check_pin, with_params
 
     check_pin(view, source.digest())
     # The hash is not enough, since whoever alters a view can also hash it again.
-    if view not in astuple(views_of(source, limits)):
+    views = with_params(views_of(source, limits), getattr(view, "params", UNSET))
+    if view not in astuple(views):
         raise UntrustedView("altered", "it is not what this source gives")
 
 

@@ -144,6 +144,7 @@ class Parameter(Node):
     kind: Literal["positional", "keyword", "rest", "keywords"] = "positional"
     keyword: str | None = None  # the name by which a caller can pass it
     default: Node | None = None
+    is_annotated: bool = False
 
 
 class Function(Node):

@@ -11,6 +11,7 @@ from ripresa.compiler.flow.cells import TooComplex
 from ripresa.compiler.manifest import build_manifest, check_manifest
 from ripresa.compiler.mapper import Mapper, Unreadable, too_deep
 from ripresa.compiler.old_sites import old_fork_sites
+from ripresa.compiler.params import check_params, params_use
 from ripresa.compiler.plan import Plan
 from ripresa.compiler.sites import find_sites
 from ripresa.compiler.text import FILE_START
@@ -102,6 +103,8 @@ class Compilation:
                     if use.certain:
                         self.plan.files[use.where.file.path].certain.add(use.where.node.at)
                 self.plan.has_typed_signals = any(map(may_take_type, analysis.uses))
+                self.plan.params = params_use(analysis, is_workflow=bool(source.function))
+                self.diagnostics += check_params(analysis, self.plan.params)
                 problems, calls = check_program(analysis, source.language)
                 self.diagnostics += problems
                 self.diagnostics += check_manifest(analysis)
@@ -124,6 +127,7 @@ class Compilation:
             imports=tuple(self.plan.imports.values()),
             packages=self.plan.packages,
             versions=versions_here(source.language, self.plan.packages),
+            params=self.plan.params,
         )
 
     def _check_and_lower(self) -> bytes:

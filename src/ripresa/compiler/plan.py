@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from ripresa.compiler.text import Position, SourceFile
-from ripresa.protocol.artifact import PackageImport
+from ripresa.protocol.artifact import PackageImport, ParamsUse
 
 if TYPE_CHECKING:
     import ast
@@ -51,6 +51,7 @@ class Plan(Generic[Tree]):
     # `check` finds the packages that the program imports, by name.
     imports: dict[str, PackageImport] = field(default_factory=dict)
     packages: tuple[str, ...] = ()  # `lower` sets this, as in `Artifact`
+    params: ParamsUse = field(default_factory=ParamsUse)
 
 
 def python_position(node: Located) -> Position:

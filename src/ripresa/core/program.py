@@ -30,7 +30,10 @@ class ProgramKind(RunKind):
                 turn, start.workflow, start.policies, start.parent_source
             )
         versions = (await turn.host.artifact(source)).versions
-        return generations.first_record(start, source, policies, interfaces, versions)
+        started = generations.first_record(start, source, policies, interfaces, versions)
+        if not start.has_checked_params:
+            await generations.check_params(turn, started)
+        return started
 
     def has_same_code(self, state: RunState, start: Start) -> bool:
         started, carried = state.started, state.started.carried

@@ -229,6 +229,9 @@ class Host(Protocol):
 
     async def artifact(self, source: str) -> Artifact: ...
 
+    async def check_params(self, artifact: Artifact, params: Json, isolated: bool) -> None:
+        """Raise `Refused` if the params do not fit the type that the program declares."""
+
     async def feed(
         self, artifact: Artifact, feed: Feed, tenant: str, isolated: bool
     ) -> Reaction | Failure:

@@ -10,6 +10,7 @@ ARTIFACT_FORMAT = 1
 
 Language = Literal["python", "javascript"]
 Profile = Literal["durable", "transient"]
+SecondParameter = Literal["", "required", "optional"]
 
 # In a manifest, this stands for a target that the program computes at run time. Among capabilities
 # it is an ordinary glob pattern instead.
@@ -119,6 +120,13 @@ class PackageImport(Struct, frozen=True):
     at: Span
 
 
+class ParamsUse(Struct, frozen=True):
+    """How the entry function takes the params, besides through `ctx.params`."""
+
+    parameter: SecondParameter = ""
+    is_typed: bool = False
+
+
 class Artifact(Struct, frozen=True):
     source: Source
     hash: str  # `source.digest()`
@@ -131,6 +139,7 @@ class Artifact(Struct, frozen=True):
     # What its guest loads: the packages that it imports, and pydantic if it converts typed values.
     packages: tuple[str, ...] = ()
     versions: str = ""  # of the interpreter and those packages here; see `protocol/versions.py`
+    params: ParamsUse = ParamsUse()
 
     def errors(self, profile: Profile) -> list[Diagnostic]:
         """The diagnostics that stop the program from running under this profile."""

@@ -5,14 +5,17 @@ no further, and answers with the *commands* that it gave on the way. Given the s
 same order, a guest gives the same commands: that is all there is to replay.
 """
 
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+from ripresa.protocol.artifact import SecondParameter
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.values import Json
 
 HOST_API_VERSION = 1
+
+Inquiry: TypeAlias = Literal["params", "schema"]
 
 
 class _Message(Struct, array_like=True, gc=False):
@@ -37,6 +40,17 @@ class Begin(_Message, tag="begin"):
     at: float
     transient: bool
     old_steps: tuple[OldStep, ...] = ()  # in journal order; the guest gives them these keys again
+    # The run was started by release 0.1.0, which left an optional second parameter at its default.
+    keeps_default: bool = False
+    # In place of running a program with typed params, only check them, or return their schema.
+    inquiry: Inquiry | None = None
+
+
+def takes_params(parameter: SecondParameter, params: Json, keeps_default: bool = False) -> bool:
+    """Whether the entry function is given these params. `{}` stands for none."""
+    if parameter == "optional":
+        return params != "{}" and not keeps_default
+    return parameter == "required"
 
 
 class Completion(_Message, tag="completion"):

@@ -72,6 +72,7 @@ class Started(_Record, frozen=True, tag="started"):
     restores: int = 0  # See `core/run/restores.py`.
     file: str = ""  # The path of its program's file within the project, if it was started by one.
     versions: str = ""  # Of its interpreter and packages, as in `protocol/versions.py`.
+    passes_params: bool = False  # To an optional second parameter, which release 0.1.0 did not.
 
     @property
     def options(self) -> RunOptions:

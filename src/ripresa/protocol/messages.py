@@ -92,6 +92,7 @@ class Start(InboxMessage, frozen=True, tag="start"):
     restores: int = 0  # See `core/run/restores.py`.
     file: str = ""  # The path of the program's file within its project, if the caller gave a file.
     parent_source: str = ""  # It decides which build of an app's workflow a child gets.
+    has_checked_params: bool = False  # The sender has found that they fit `source`.
 
     @property
     def options(self) -> RunOptions:

@@ -139,3 +139,8 @@ def overspent(budget: Budget, spent: Mapping[str, int], charges: Iterable[str]) 
         if name in budget and spent.get(name, 0) >= budget[name]:
             return f"the run and its tree have used up the policy's {name} ({budget[name]:,})"
     return None
+
+
+def sets_apart(policies: tuple[Policy, ...], operators: tuple[Policy, ...]) -> bool:
+    """Whether code under these policies must stay out of the guests of the operator's own runs."""
+    return any(each.untrusted or each not in operators for each in (*policies, *operators))

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from types import CodeType
 from typing import Any, NamedTuple
 
+from ripresa.protocol.artifact import SecondParameter
+
 # The global name under which lowered code finds its run's guard.
 GUARD = "__run__"
 # The package that holds a program's files.
@@ -38,6 +40,8 @@ class Lowered(NamedTuple):
     packages: tuple[str, ...] = ()  # those that its source imports, as `package_of` names them
     definitions: tuple[tuple[Any, ...], ...] = ()  # each is a `Definition`
     is_annotated: bool = False  # whether any declaration has a type for a value
+    second_parameter: SecondParameter = ""  # these two are as in `ParamsUse`
+    has_typed_params: bool = False
 
 
 def _names(text: str) -> frozenset[str]:

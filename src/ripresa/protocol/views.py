@@ -11,10 +11,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from hashlib import sha256
-from typing import Literal, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
 from ripresa.protocol.artifact import Manifest, Site
@@ -180,6 +180,8 @@ class Pin(Struct, frozen=True):
 
 class PinnedManifest(Manifest, frozen=True):
     pin: Pin = Pin()
+    # The JSON schema of typed params. A runtime adds it, since only the program's code can tell it.
+    params: dict[str, Any] | UnsetType = UNSET
 
 
 class Topology(Struct, frozen=True):
@@ -218,6 +220,11 @@ class UntrustedView(Refused):
 def pinned(view: V, source_hash: str) -> V:
     data = msgspec.json.encode(replace(view, pin=Pin(source=source_hash)))
     return replace(view, pin=Pin(source=source_hash, hash=sha256(data).hexdigest()))
+
+
+def with_params(views: Views, schema: dict[str, Any] | UnsetType) -> Views:
+    manifest = replace(views.manifest, params=schema)
+    return replace(views, manifest=pinned(manifest, manifest.pin.source))
 
 
 def check_pin(view: View, source_hash: str) -> None:

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias, TypeVar
 from ripresa.client.request import Request
 from ripresa.protocol.errors import RipresaError
 from ripresa.runtime.deploying import Deployer
+from ripresa.runtime.params import Params
 from ripresa.runtime.programs import Programs
 from ripresa.runtime.unmatched import Reporter
 from ripresa.worker.worker import Worker
@@ -34,10 +35,15 @@ class Local:
     deployer: Deployer  # Each opening of the runtime sets it.
 
     def __init__(
-        self, programs: Programs, unmatched: Reporter, opened: Callable[[], Worker | None]
+        self,
+        programs: Programs,
+        params: Params,
+        unmatched: Reporter,
+        opened: Callable[[], Worker | None],
     ) -> None:
         self.app = programs.app
         self.programs = programs
+        self.params = params
         self.unmatched = unmatched
         self.opened = opened
 

@@ -138,6 +138,12 @@ class Programs:
             self._workflows[name] = with_problems(await self._compile(source), problems)
         return self._workflows[name]
 
+    def function_of(self, artifact: Artifact) -> Callable[..., object] | None:
+        """The app's workflow, if this is the very version that the app has."""
+        name = artifact.source.function
+        own = self._workflows.get(name)
+        return self.app.workflows[name] if own and own.hash == artifact.hash else None
+
     async def _compile(self, program: Path | Source | Artifact) -> Artifact:
         async with self._compiling:
             if artifact := self._cached(program):
@@ -172,6 +178,11 @@ class Programs:
         self._by_hash.put(artifact.hash, artifact, cached_size(artifact))
         if isinstance(program, Path):
             self._by_path.put(program, artifact.hash)
+
+
+def default_name(artifact: Artifact) -> str:
+    """The workflow that a program's runs are listed under: its file's name, with no suffix."""
+    return artifact.source.function or os.path.splitext(artifact.source.entry)[0]
 
 
 async def published(worker: Worker, reference: str) -> tuple[Artifact, tuple[Policy, ...]]:

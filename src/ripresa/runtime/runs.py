@@ -58,7 +58,8 @@ async def program(local: Local, request: requests.RunProgram, id: str) -> Progra
     artifact = await _artifact_of(local.worker, id)
     if artifact is None:
         return ProgramViews(None, None, ())
-    return ProgramViews(artifact.source, await local.programs.views(artifact), artifact.sites)
+    views = await local.params.views(local.worker.guests, artifact)
+    return ProgramViews(artifact.source, views, artifact.sites)
 
 
 @handles(SendSignal)

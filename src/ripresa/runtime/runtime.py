@@ -23,6 +23,7 @@ from ripresa.runtime.backlogs import visit_backlogs
 from ripresa.runtime.deploying import Deployer
 from ripresa.runtime.fleet import follow_fleet
 from ripresa.runtime.local import Local
+from ripresa.runtime.params import Params
 from ripresa.runtime.programs import Programs
 from ripresa.runtime.standby import Standby
 from ripresa.runtime.transport import LocalTransport
@@ -96,6 +97,8 @@ class Runtime(Client):
             raise Refused("max_threads and max_tasks must be at least 1")
         fair_by = self.app.fair_by if fair_by is None else checked_fair_by(fair_by)
         self._only = () if only is None else several(only)
+        self._programs = Programs(self.app, self.limits, self.policies, self._prewarm)
+        params = Params(self._programs, self.limits, self._open_guests)
         self._settings = Settings(
             handlers=narrowed(self.app.handlers, self._only),
             offers=Offers(
@@ -109,19 +112,19 @@ class Runtime(Client):
             admissions=self.app.admissions,
             policies=self.policies,
             redact=self.app.redact,
+            check_params=params.check,
             limits=self.limits,
             serve=serve,
             max_threads=max_threads,
             max_tasks=max_tasks,
             fair_by=fair_by,
         )
-        self._programs = Programs(self.app, self.limits, self.policies, self._prewarm)
         self._unmatched = Reporter(self.app, self.policies)
         self._loads_workflows = True
         self._opened: Worker | None = None
         self._fork_depth = forks.depth  # of the process that opened it
         self._closing = AsyncExitStack()
-        self._local = Local(self._programs, self._unmatched, self._own_worker)
+        self._local = Local(self._programs, params, self._unmatched, self._own_worker)
         super().__init__(LocalTransport(self._local))
 
     async def __aenter__(self) -> Self:

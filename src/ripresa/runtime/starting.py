@@ -1,6 +1,5 @@
 """From a request to start a run to the `Start` message, and on to the store."""
 
-import os
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -13,11 +12,12 @@ from ripresa.protocol.artifact import Artifact, Manifest
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.instances import checked_name, key_of
 from ripresa.protocol.messages import Start
-from ripresa.protocol.policy import joined, refusal
+from ripresa.protocol.policy import Policy, joined, refusal, sets_apart
 from ripresa.protocol.run_options import RunOptions, stored
 from ripresa.runtime.asking import ask, require_own_loop
 from ripresa.runtime.local import Local, handles
 from ripresa.runtime.paths import path_in_project
+from ripresa.runtime.programs import default_name
 from ripresa.runtime.runs import signal_message
 from ripresa.runtime.waiting import describe, has_stopped, info_of
 from ripresa.worker.handlers.machine import Phase
@@ -93,11 +93,6 @@ def machine_named(
     return entry.options.machine
 
 
-def default_name(artifact: Artifact) -> str:
-    """The workflow that a program's runs are listed under: its file's name, with no suffix."""
-    return artifact.source.function or os.path.splitext(artifact.source.entry)[0]
-
-
 async def _message(
     local: Local, request: StartRun, params: values.Json, seed: str, options: RunOptions
 ) -> Start:
@@ -123,6 +118,7 @@ async def _message(
         artifact = await programs.load(worker, program)
         workflow, any_version = default_name(artifact), False
     await programs.admitted(worker, artifact, options.profile, policies)
+    is_checked = await _check_params(local, request, artifact, params, policies)
     await worker.artifacts.keep(artifact)
     await local.deployer.provide_for(artifact, program)
     return Start(
@@ -134,8 +130,30 @@ async def _message(
         eager=request.eager,
         published=isinstance(program, str),
         file=path_in_project(program) if isinstance(program, Path) and request.id else "",
+        has_checked_params=is_checked,
         **stored(replace(options, policies=programs.policies + policies)),
     )
+
+
+async def _check_params(
+    local: Local,
+    request: StartRun,
+    artifact: Artifact,
+    params: values.Json,
+    policies: tuple[Policy, ...],
+) -> bool:
+    """Raise `Refused` if they do not fit, or say whether that has been ruled out."""
+    if not artifact.params.is_typed:
+        return True
+    worker, isolated = local.worker, sets_apart(policies, local.programs.policies)
+    try:
+        await local.params.check(worker.guests, artifact, params, isolated)
+    except Refused:
+        # The run that has this id may have taken these params under an earlier version. It decides.
+        if request.id and await worker.store.get([key_of("run", request.id)], worker.clock()):
+            return False
+        raise
+    return True
 
 
 async def _submit(worker: Worker, key: str, message: Start, *, new: bool, drive: bool) -> None:

@@ -1,6 +1,9 @@
 """The handlers of the requests that check and publish programs, and schedule workflows."""
 
+from typing import Any
+
 import msgspec
+from msgspec import UNSET, UnsetType
 
 from ripresa.app import App, workflow_name
 from ripresa.client import workflows as requests
@@ -10,17 +13,18 @@ from ripresa.client.workflows import ScheduleInfo, VersionChange
 from ripresa.core.checkpoint.schedule import ScheduleState
 from ripresa.core.checkpoint.workflow import Publication, Version, beyond
 from ripresa.protocol import messages, values
-from ripresa.protocol.artifact import Manifest
+from ripresa.protocol.artifact import Diagnostic, Manifest
 from ripresa.protocol.errors import NotFound, Refused
 from ripresa.protocol.instances import checked_name, key_of, name_of
 from ripresa.protocol.policy import Policy, joined, needs_approval, refusal
 from ripresa.protocol.run_options import DEFAULT_OPTIONS
+from ripresa.protocol.views import with_params
 from ripresa.runtime.asking import ask
 from ripresa.runtime.diagnosis import roles_of
 from ripresa.runtime.listing import everything
 from ripresa.runtime.local import Local, handles
-from ripresa.runtime.programs import published
-from ripresa.runtime.starting import default_name, machine_named
+from ripresa.runtime.programs import default_name, published
+from ripresa.runtime.starting import machine_named
 from ripresa.worker import workflows
 from ripresa.worker.handlers.machine import Phase
 
@@ -30,20 +34,33 @@ async def check(local: Local, request: CheckProgram) -> Checked:
     programs = local.programs
     artifact, own_policies = await programs.bound(local.opened(), request.program)
     policies = joined(policies_of(request.policy), own_policies)
+    found = programs.diagnose(artifact, request.profile, policies)
+    schema: dict[str, Any] | UnsetType = UNSET
+    # To tell the schema is to load the program, which policy must allow.
+    if not any(each.code in ("policy", "refused-import") for each in found):
+        worker = local.opened()
+        try:
+            schema = await local.params.schema(worker.guests if worker else None, artifact)
+        except Refused as error:
+            fix = "declare a model, a dataclass, a TypedDict or one of JSON's own types"
+            entry = artifact.source.entry
+            found.append(Diagnostic("bad-params", str(error), entry, 1, 1, 1, fix, "warning"))
     return Checked(
         artifact.source,
         artifact.hash,
         artifact.manifest,
-        programs.diagnose(artifact, request.profile, policies),
+        found,
         _role_access(artifact.manifest, local.app, programs.policies + policies),
-        await programs.views(artifact) if request.views else None,
+        with_params(await programs.views(artifact), schema) if request.views else None,
+        None if schema is UNSET else schema,
     )
 
 
 @handles(WorkflowProgram)
 async def workflow_program(local: Local, request: WorkflowProgram, name: str) -> ProgramViews:
     artifact, _ = await published(local.worker, name)
-    return ProgramViews(artifact.source, await local.programs.views(artifact), artifact.sites)
+    views = await local.params.views(local.worker.guests, artifact)
+    return ProgramViews(artifact.source, views, artifact.sites)
 
 
 @handles(requests.PublishProgram)
@@ -108,6 +125,7 @@ async def set_schedule(local: Local, request: requests.SetSchedule, name: str) -
         timetable = machine.schedule(timetable)
     else:
         artifact = await local.programs.runnable(worker, workflow, "durable")
+        await local.params.check(worker.guests, artifact, text, isolated=True)
         await local.deployer.provide_for(artifact, workflow)
     message = messages.SetSchedule(checked(timetable, messages.Timetable), worker.entropy(16).hex())
     return _schedule_info(name, await ask(worker, key, message))

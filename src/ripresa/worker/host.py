@@ -1,6 +1,7 @@
 """The `Host` that the core is given: everything that one instance's turns may ask of the worker."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import TypeAlias
 
 from msgspec import Struct
 
@@ -14,6 +15,7 @@ from ripresa.protocol.journal import Entry
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.messages import Ticket
 from ripresa.protocol.policy import Policy
+from ripresa.protocol.values import Json
 from ripresa.worker.artifacts import Artifacts
 from ripresa.worker.dispatcher import Dispatcher
 from ripresa.worker.handlers.base import Handler
@@ -21,6 +23,9 @@ from ripresa.worker.peers import Peers
 from ripresa.worker.persistence import Persistence
 from ripresa.worker.state import WorkerState
 from ripresa.worker.workflows import Resolver
+
+# `Host.check_params`, given the pool whose guests may run the program's validators.
+CheckParams: TypeAlias = Callable[[GuestPool, Artifact, Json, bool], Awaitable[None]]
 
 
 class HostResources(Struct, frozen=True, kw_only=True):
@@ -37,6 +42,7 @@ class HostResources(Struct, frozen=True, kw_only=True):
     artifacts: Artifacts
     guests: GuestPool
     peers: Peers
+    check_params: CheckParams | None
 
 
 class ActorHost:
@@ -114,6 +120,10 @@ class ActorHost:
         if self._artifact is None or self._artifact.hash != source:
             self._artifact = await self._resources.artifacts.get(source)
         return self._artifact
+
+    async def check_params(self, artifact: Artifact, params: Json, isolated: bool) -> None:
+        if check := self._resources.check_params:
+            await check(self._resources.guests, artifact, params, isolated)
 
     async def feed(
         self, artifact: Artifact, feed: Feed, tenant: str, isolated: bool

@@ -28,7 +28,7 @@ from ripresa.worker.deploys.offers import Offers
 from ripresa.worker.executor import Executor
 from ripresa.worker.fairness import regroup_backlog, write_fair_by
 from ripresa.worker.handlers.base import Handler
-from ripresa.worker.host import HostResources
+from ripresa.worker.host import CheckParams, HostResources
 from ripresa.worker.idle import MOST_KEPT, KeptInstances
 from ripresa.worker.intake import Intake, ScopedIntake
 from ripresa.worker.notifier import Notifier
@@ -58,6 +58,7 @@ class Settings:
     admissions: Mapping[str, Admission] = field(default_factory=dict)
     policies: tuple[Policy, ...] = ()
     redact: Callable[[str], str] = str
+    check_params: CheckParams | None = None
     limits: Limits = DEFAULT_LIMITS
     # Drive every instance in the store, rather than only those that `drive` names.
     serve: bool = True
@@ -121,6 +122,7 @@ class Worker:
             artifacts=self.artifacts,
             guests=guests,
             peers=self.peers,
+            check_params=settings.check_params,
         )
         self._intake = (
             Intake(state, store, self.registry, self.executor)

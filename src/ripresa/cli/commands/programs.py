@@ -110,7 +110,9 @@ def _show(invocation: Invocation, program: Path | str, checked: "Checked") -> No
     )
     invocation.out.write([programs.verdict(program, found)])
     if _is_sound(checked):
-        invocation.out.write([*programs.manifest(checked.manifest), *programs.roles(checked.roles)])
+        invocation.out.write(
+            [*programs.manifest(checked.manifest, checked.params), *programs.roles(checked.roles)]
+        )
 
 
 def _blame_missing_app(

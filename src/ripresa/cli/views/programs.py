@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import asdict
 
 from ripresa.cli.terminal import Line, width
-from ripresa.cli.views.layout import count, facts, mark, paragraph
+from ripresa.cli.views.layout import count, facts, mark, paragraph, preview
 from ripresa.protocol.artifact import Diagnostic, Manifest, Source
 
 if TYPE_CHECKING:
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _STYLES = {"error": "bold red", "warning": "bold yellow"}
 # A longer line, such as minified code, is shortened to the part around the caret.
 _EXCERPT_CHARS = 100
+_SCHEMA_CHARS = 2000
 
 
 def diagnostics(found: Sequence[Diagnostic], source: Source, folder: Path) -> Iterator[Line]:
@@ -51,8 +52,11 @@ def verdict(program: Path | str, found: Sequence[Diagnostic]) -> Line:
     return [mark(status), " ", (str(program), "bold"), f": {summary or 'no problems'}"]
 
 
-def manifest(granted: Manifest) -> list[Line]:
-    return facts({name: ", ".join(each) for name, each in asdict(granted).items()})
+def manifest(granted: Manifest, params_schema: object = None) -> list[Line]:
+    sections = {name: ", ".join(each) for name, each in asdict(granted).items()}
+    return facts(
+        sections | {"params": preview(params_schema, _SCHEMA_CHARS) if params_schema else ""}
+    )
 
 
 def roles(found: Mapping[str, "RoleAccess"]) -> Iterator[Line]:

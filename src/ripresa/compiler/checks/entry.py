@@ -10,6 +10,10 @@ from ripresa.compiler.text import FILE_START
 from ripresa.protocol.artifact import Diagnostic, Language
 
 _RUN = {"python": "def run(ctx):", "javascript": "function run(ctx) { ... }"}
+_GATHER = {
+    "python": "take one parameter after ctx, such as a model or a dataclass with these as fields",
+    "javascript": "take one object after ctx, as in `function run(ctx, { a, b })`",
+}
 _NAME_OR_PATTERN = re.compile(r"[\w*?\[][\w.:/*?\[\]!-]*")
 
 
@@ -22,15 +26,19 @@ def check_run(analysis: Analysis, language: Language) -> Iterator[Diagnostic]:
         kinds = [parameter.kind for parameter in function.parameters]
         needed = [
             parameter
-            for parameter in function.parameters[1:]
-            if parameter.kind in ("positional", "keyword") and not parameter.default
+            for index, parameter in enumerate(function.parameters)
+            if (parameter.kind == "keyword" or (parameter.kind == "positional" and index > 1))
+            and not parameter.default
         ]
+        name = function.name or "run"
         if function.is_generator:
-            message = "`run` is a generator, so calling it would do nothing"
+            message = f"`{name}` is a generator, so calling it would do nothing"
         elif "positional" not in kinds and "rest" not in kinds:
-            message = "`run` has no parameter for ctx"
+            message = f"`{name}` has no parameter for ctx"
         elif needed:
-            message = "`run` is given only ctx; its input is ctx.params"
+            message = f"`{name}` is given only ctx and the params, both by position"
+            yield file.diagnostic(needed[0].at, "bad-run", message, _GATHER[language])
+            continue
         else:
             continue
         yield file.diagnostic(function.at, "bad-run", message, fix)

@@ -47,6 +47,7 @@ class Heap(Solver):
 
     def __init__(self, capacity: int, budget: int) -> None:
         super().__init__(capacity, budget)
+        self.reads_params = False  # whether the program may read `ctx.params`
         self._operations = {name: Op(name) for name in OPERATIONS}
         self.has_declarations = False
         self._libraries: dict[str, Cell] = {}
@@ -216,6 +217,7 @@ class Heap(Solver):
         if obj is CONTEXT and key is not None:
             if key in self._operations:
                 return self.holding(self._operations[key])
+            self.reads_params |= key == "params"
             return self.unknown if key in PROPERTIES else self.nothing
         if isinstance(obj, Library):
             if item and is_inert(obj):  # Generic[T]

@@ -5,6 +5,7 @@ import posixpath
 from ripresa.compiler import ir
 from ripresa.compiler.flow.cells import CONTEXT, UNKNOWN, Cell, Value, Where
 from ripresa.compiler.flow.data import DataWalk
+from ripresa.compiler.flow.entry import Second, has_telling_default, second_parameter
 from ripresa.compiler.flow.heap import is_inert
 from ripresa.compiler.flow.library import Flow
 from ripresa.compiler.flow.values import Class, Closure, Kind, Object
@@ -17,6 +18,9 @@ class Walk(DataWalk):
         self._namespaces: dict[str, Object] = {}
         self._returned, self._yielded, self._bases = Cell(), Cell(), flow.nothing
         self._collecting: list[Object] = []
+        self._second_cells: dict[ir.Parameter, Cell] = {}
+        # Set by `program`. It is the one that may receive the params.
+        self.second_parameter: Second | None = None
         flow.origin = self.where(ir.Const(FILE_START, None))
 
     def program(self) -> Cell:
@@ -32,6 +36,11 @@ class Walk(DataWalk):
         run = self.variable(entry.run) if entry.run else self._starred(entry, "run", set())
         flow.call_back(run or flow.nothing, [flow.holding(CONTEXT)], flow.origin, role="branch")
         flow.solve()
+        functions = [each.node for each in (run.values if run else ()) if isinstance(each, Closure)]
+        self.second_parameter = second_parameter(entry, functions)
+        if self.second_parameter and not has_telling_default(self.second_parameter.parameter):
+            flow.link(flow.unknown, self._second_cells[self.second_parameter.parameter])
+            flow.solve()
         return run or flow.nothing
 
     def _export(self, module: ir.Module, namespace: Object) -> None:
@@ -82,6 +91,8 @@ class Walk(DataWalk):
             elif parameter.kind == "keywords":
                 closure.extra_keywords = self._collector("dict", where, cell)
             closure.parameters.append(cell)
+            if index == 1:
+                self._second_cells[parameter] = cell
             self.bind(parameter.target, cell)
         self.enclosing = node
         self.all(node.body)

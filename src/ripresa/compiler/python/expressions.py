@@ -176,6 +176,7 @@ class ExpressionMapper(Mapper[ast.Module]):
                     target = self.bind(python_position(arg), arg.arg)
                     name = arg.arg if by_name else None
                     parameter = ir.Parameter(target.at, target, kind, name, defaults.get(arg))
+                    parameter.is_annotated = arg.annotation is not None
                     function.parameters.append(parameter)
             if isinstance(node, ast.Lambda):
                 function.body = [ir.Return(at, self.map(node.body))]

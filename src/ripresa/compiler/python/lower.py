@@ -72,6 +72,8 @@ def lower(plan: Plan[ast.Module]) -> bytes:
         packages,
         tuple(map(tuple, definitions)),
         any(annotations_in(plan)),
+        plan.params.parameter,
+        plan.params.is_typed,
     )
     return marshal.dumps(tuple(lowered))
 
@@ -80,12 +82,7 @@ def _converts(plan: Plan[ast.Module]) -> bool:
     """Whether the guest may have to turn JSON into declared types, for which it needs pydantic."""
     if plan.has_typed_signals or not all(map(is_json_type, annotations_in(plan))):
         return True
-    return any(
-        isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
-        and node.name == "run"
-        and len(node.args.posonlyargs + node.args.args) > 1
-        for node in plan.files[plan.entry].tree.body
-    )
+    return plan.params.is_typed and not plan.function  # A workflow's is among those annotations.
 
 
 def _compiled(tree: ast.Module, path: str) -> CodeType:

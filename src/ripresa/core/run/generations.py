@@ -18,6 +18,7 @@ from ripresa.core.run.state import RunState, incarnation_of
 from ripresa.core.turn import Turn
 from ripresa.protocol import journal, policy, run_options, values
 from ripresa.protocol.errors import NotFound, Refused
+from ripresa.protocol.hostapi import takes_params
 from ripresa.protocol.journal import Carried, Record, Signalled, Started
 from ripresa.protocol.messages import Start
 from ripresa.protocol.operations import ContinueAsNew
@@ -48,8 +49,17 @@ def first_record(
         restores=start.restores,
         file=start.file,
         versions=versions,
+        passes_params=bool(source),
         **run_options.stored(replace(start.options, policies=policies)),
     )
+
+
+async def check_params(turn: Turn, started: Started) -> None:
+    """Raise `Refused` if the params do not fit the program's second parameter."""
+    artifact = await turn.host.artifact(started.source)
+    if takes_params(artifact.params.parameter, started.params, not started.passes_params):
+        isolated = policy.sets_apart(started.policies, turn.host.policies)
+        await turn.host.check_params(artifact, started.params, isolated)
 
 
 async def check_source(turn: Turn, source: str, policies: tuple[Policy, ...]) -> None:
@@ -88,7 +98,8 @@ async def next_generation(context: TurnContext, operation: ContinueAsNew) -> lis
     """Close this generation, and give the records that open the next.
 
     Whatever outlives a generation is written again here, except perhaps its mailbox.
-    This raises `Refused` if the latest version is asked for and cannot run.
+    This raises `Refused` if the params do not fit, or the latest version is asked for and cannot
+    run.
     """
     state, started, source = context.state, context.state.started, context.state.source
     policies, interfaces = started.policies, state.interfaces
@@ -98,6 +109,19 @@ async def next_generation(context: TurnContext, operation: ContinueAsNew) -> lis
         if not started.published and state.is_untrusted(context.turn.host.policies):
             raise Refused(f"run {state.run_id} was not started from a published workflow")
         source, policies, interfaces = await published(context.turn, started.workflow, policies)
+    following = replace(
+        started,
+        source=source,
+        params=requests.text_of(operation.params),
+        seed=derive(started.seed, "next"),
+        policies=policies,
+        interfaces=interfaces,
+        restores=state.restores,
+        versions=(await context.turn.host.artifact(source)).versions,
+        passes_params=started.passes_params or source != started.source,
+    )
+    if source:  # A machine has none.
+        await check_params(context.turn, following)
     context.close_generation()
     before = started.carried
     # Some readers take a run's source and policies from the journal's first record.
@@ -116,20 +140,7 @@ async def next_generation(context: TurnContext, operation: ContinueAsNew) -> lis
         keeps_mailbox,
         sum(type(record) is Signalled for record in unread),
     )
-    params, seed = requests.text_of(operation.params), derive(started.seed, "next")
-    records: list[Record] = [
-        replace(
-            started,
-            source=source,
-            params=params,
-            seed=seed,
-            policies=policies,
-            carried=carried,
-            interfaces=interfaces,
-            restores=state.restores,
-            versions=(await context.turn.host.artifact(source)).versions,
-        )
-    ]
+    records: list[Record] = [replace(following, carried=carried)]
     records += unread
     records += state.stragglers.carried()
     records += [journal.Watched(*each) for each in state.watchers.items()]

@@ -140,9 +140,9 @@ class RunState:
         self.queued = False
 
         # The events that the code has yet to be given, and their count as last recorded.
-        self.events: deque[Event] = deque(
-            [Begin(run_id, started.params, started.seed, at, self.transient)]
-        )
+        begin = Begin(run_id, started.params, started.seed, at, self.transient)
+        begin.keeps_default = not started.passes_params
+        self.events: deque[Event] = deque([begin])
         self.backlog = 0
         # These two hold from a repair, or from the retry of a failed run, until the next replay.
         self.repaired = False

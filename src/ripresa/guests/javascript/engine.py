@@ -20,8 +20,9 @@ from ripresa.guests.javascript import prelude
 from ripresa.guests.javascript.realm import Realm, new_context
 from ripresa.guests.javascript.stacks import Stacks
 from ripresa.guests.old_keys import OldKeys
+from ripresa.protocol.artifact import SecondParameter
 from ripresa.protocol.errors import Failure
-from ripresa.protocol.hostapi import Begin, Command, Completion, Event, Raise
+from ripresa.protocol.hostapi import Begin, Command, Completion, Event, Raise, takes_params
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.values import Json
 
@@ -50,6 +51,7 @@ class Program(msgspec.Struct):
     style: prelude.Style
     scripts: list[tuple[str, str]]  # Each is a path and its text, in the order of evaluation.
     old_fork_sites: list[str]
+    second_parameter: SecondParameter = ""
 
 
 class Engine:
@@ -162,7 +164,9 @@ class Execution:
         elif isinstance(event, Begin):
             params = (event.params, _has_long_integer(event.params))
             begin = self._entry("begin")
-            flags = (event.transient, bool(event.old_steps))
+            parameter = self._engine.program.second_parameter
+            passes = takes_params(parameter, event.params, event.keeps_default)
+            flags = (event.transient, bool(event.old_steps), passes)
             begin(event.run_id, *params, event.seed, event.at, *flags, len(scripts))
         else:
             self._entry("cancel")(event.at)

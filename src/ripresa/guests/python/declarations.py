@@ -3,10 +3,11 @@
 import sys
 from collections.abc import Callable
 from inspect import CO_VARKEYWORDS, unwrap
-from types import FunctionType, NoneType, SimpleNamespace
-from typing import Any, NoReturn, get_type_hints
+from types import FunctionType
+from typing import Any, NoReturn
 
 from ripresa.protocol.declarations import Declaration, Parameters
+from ripresa.protocol.values.annotations import resolved
 
 _ATTRIBUTE = "__declared__"
 
@@ -29,11 +30,7 @@ class Declared(Declaration):
 
     def hint(self, name: str) -> Any:
         """The annotation of a parameter, or of "return". It is `Any` if there is none."""
-        hint = self._annotations.get(name, Any)
-        if hint is None or isinstance(hint, type):
-            return hint or NoneType
-        holder = SimpleNamespace(__annotations__={name: hint})
-        return get_type_hints(holder, self._globals, include_extras=True)[name]
+        return resolved(self._annotations.get(name, Any), self._globals)
 
 
 def declared(kind: str, name: str) -> Callable[[Any], Any]:

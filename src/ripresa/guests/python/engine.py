@@ -18,6 +18,7 @@ from ripresa.guests.python import (
     collector,
     conversion,
     failures,
+    params,
     sharing,
     unseen,
 )
@@ -30,7 +31,16 @@ from ripresa.guests.python.run import GuestRun, Lazy
 from ripresa.guests.python.sites import Sites
 from ripresa.guests.python.typed_calls import result_of
 from ripresa.protocol.errors import Failure
-from ripresa.protocol.hostapi import Begin, Command, Completion, Event, Raise, Return, Unexpected
+from ripresa.protocol.hostapi import (
+    Begin,
+    Command,
+    Completion,
+    Event,
+    Raise,
+    Return,
+    Unexpected,
+    takes_params,
+)
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.python import Lowered
 
@@ -62,6 +72,8 @@ class Engine:
         program = Lowered(*marshal.loads(code))
         self.limits = limits
         self.entry = program.entry
+        self.second_parameter = program.second_parameter
+        self.has_typed_params = program.has_typed_params
         self.sites = Sites(program)
         self.bundle = Bundle(program)
         self.library = Library(program)
@@ -154,7 +166,12 @@ class Execution:
             run.workflow = declaration_of(entry)
             code = getattr(entry, "__code__", None)
             run.root.place = f"{code.co_filename}:{code.co_firstlineno}" if code else engine.entry
-            return entry(engine.context_class(run, begin))
+            if begin.inquiry:
+                return params.answer(entry, begin)
+            context = engine.context_class(run, begin)
+            if takes_params(engine.second_parameter, begin.params, begin.keeps_default):
+                return entry(context, params.argument(entry, begin.params, engine.has_typed_params))
+            return entry(context)
 
         run.ready.append(lambda: blocking.start(run.root, main, Context(), self._returned))
         return run

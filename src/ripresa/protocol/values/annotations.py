@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import MISSING, is_dataclass
 from functools import lru_cache
-from types import NoneType, UnionType
+from types import NoneType, SimpleNamespace, UnionType
 from typing import (
     Annotated,
     Any,
@@ -72,6 +72,14 @@ class Place:
             variables = _variables(self._container, around)
             return list(_alternatives(_substituted(fields[self._name], variables)))
         return [each for hint in around for each in _alternatives(_part_of(hint, self._name))]
+
+
+def resolved(hint: Any, names: dict[str, Any]) -> Any:
+    """One annotation as a type. A function's others may be known only to a type checker."""
+    if isinstance(hint, type):
+        return hint
+    holder = SimpleNamespace(__annotations__={"hint": hint})
+    return get_type_hints(holder, names, include_extras=True)["hint"]
 
 
 def has_fields(kind: type) -> bool:

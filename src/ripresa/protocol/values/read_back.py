@@ -2,10 +2,20 @@
 
 from collections import deque
 from collections.abc import Callable, Mapping
+from dataclasses import is_dataclass
 from datetime import datetime, time
 from enum import Enum
 from functools import lru_cache
-from typing import Any
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    NotRequired,
+    Required,
+    get_args,
+    get_origin,
+    get_type_hints,
+    is_typeddict,
+)
 
 from pydantic_core import SchemaSerializer, SchemaValidator, to_json, to_jsonable_python
 
@@ -13,6 +23,9 @@ from ripresa.protocol.values import schemas
 from ripresa.protocol.values.annotations import KEYS, Place, has_fields
 from ripresa.protocol.values.comparison import MASKED, Comparison, Difference
 from ripresa.protocol.values.scalars import scalar_form
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
 
 _JSON_SCALARS = (str, int, float, bool)
 _SEQUENCES = (list, tuple, deque)
@@ -107,13 +120,43 @@ def _is_other_form(meant: Any, got: Any) -> bool:
         return False
 
 
+def type_adapter(hint: Any) -> "TypeAdapter[Any]":
+    """pydantic's, which before Python 3.12 takes no `typing.TypedDict` by itself."""
+    from pydantic import PydanticUserError, TypeAdapter
+
+    try:
+        return TypeAdapter(hint)
+    except PydanticUserError as error:
+        if error.code != "typed-dict-version":
+            raise
+    _describe_typed_dicts(hint, set())
+    return TypeAdapter(hint)
+
+
+def _describe_typed_dicts(hint: Any, seen: set[type]) -> None:
+    """Have pydantic read each `typing.TypedDict` in an annotation as one of `typing_extensions`."""
+    from typing_extensions import TypedDict
+
+    parts = get_args(hint)
+    if (is_typeddict(hint) or is_dataclass(hint)) and hint not in seen:
+        seen.add(hint)
+        fields = get_type_hints(hint, include_extras=True)
+        parts = tuple(fields.values())
+        if is_typeddict(hint):
+            for name in hint.__optional_keys__:
+                if get_origin(fields[name]) not in (Required, NotRequired):
+                    fields[name] = NotRequired[fields[name]]
+            twin = TypedDict(hint.__name__, fields)  # type: ignore[misc]
+            hint.__get_pydantic_core_schema__ = lambda _, handler: handler.generate_schema(twin)
+    for part in parts:
+        _describe_typed_dicts(part, seen)
+
+
 @lru_cache(maxsize=1024)
 def validator_of(kind: Any) -> Callable[..., Any] | None:
     """Its `validate_json`. None for a type that cannot come from JSON, and that no step takes."""
-    from pydantic import TypeAdapter
-
     try:
-        adapter = TypeAdapter(kind)
+        adapter = type_adapter(kind)
         schema = schemas.rewritten(adapter.core_schema, schemas.reading)
         # Most models can read what they write, and building a second validator is slow.
         if schema == adapter.core_schema and isinstance(adapter.validator, SchemaValidator):

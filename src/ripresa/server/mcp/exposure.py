@@ -11,6 +11,7 @@ from ripresa.protocol.operations import OPERATIONS
 from ripresa.protocol.policy import Policy, Subject, budget_of, matches, needs_approval, refusal
 
 _DETAIL_CHARS = 40_000
+_TOO_MANY = "there are too many schemas to list; ask for some with `match`"
 
 GUIDE = """\
 A program is one Python or JavaScript file that defines run(ctx), and returns JSON. It has no files
@@ -50,7 +51,7 @@ randomness from ctx. Only it can use these, or call a capability that needs appr
 
     ctx.wait_signal(name, {timeout})    gives what the tool `signal` sends; see `signals` for names
     ctx.wait_approval({reason})         only a person can answer; a rejection raises Rejected
-    ctx.spawn(workflow, params)         runs a published workflow, and gives its result
+    ctx.spawn(workflow, params)         gives a workflow's result; see `workflow_params`
     ctx.lock([[name, key]], fn)         holds entities while fn runs
 """
 # The guide goes on with these, where such a name is exposed.
@@ -88,8 +89,7 @@ class Exposure:
             "entities": [describe_entity(app, name) for name in entities],
         }
         if len(capabilities + entities) > 1 and len(msgspec.json.encode(found)) > _DETAIL_CHARS:
-            note = "there are too many schemas to list; ask for some with `match`"
-            found = {"capabilities": capabilities, "entities": entities, "note": note}
+            found = {"capabilities": capabilities, "entities": entities, "note": _TOO_MANY}
         elif not (capabilities or entities or pattern):
             found["note"] = "none is exposed; the operator lists them in [server.expose]"
         others = {
@@ -105,6 +105,11 @@ class Exposure:
         text = GUIDE + "".join(more for subject, more in _MORE_GUIDE.items() if others[subject])
         guide = {} if pattern else {"guide": text, "signals": self.exposed("signals", signals)}
         return guide | found | {name: each for name, each in others.items() if each}
+
+    def workflow_params(self, schemas: dict[str, Any]) -> dict[str, Any]:
+        if len(schemas) > 1 and len(msgspec.json.encode(schemas)) > _DETAIL_CHARS:
+            return {"note": _TOO_MANY}
+        return {"workflow_params": schemas} if schemas else {}
 
     def exposed(self, subject: Subject, names: Iterable[str]) -> list[str]:
         return sorted(name for name in names if not refusal(self._policies, subject, name))

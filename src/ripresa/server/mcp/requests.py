@@ -52,7 +52,7 @@ class CheckTool(_Program, frozen=True, kw_only=True):
 class RunTool(_Program, frozen=True, kw_only=True):
     """Check a program and run it in a sandbox. Gives its result, or what it waits for."""
 
-    params: Annotated[dict[str, Any], Meta(description="The program reads it as ctx.params.")] = {}
+    params: Annotated[Any, Meta(description="It is ctx.params, and run's second parameter.")] = {}
     id: Annotated[
         str,
         Meta(

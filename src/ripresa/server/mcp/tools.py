@@ -59,9 +59,7 @@ class Tools:
     async def answer(self, request: requests.Request) -> dict[str, Any]:
         match request:
             case requests.DiscoverTool():
-                published = {each.name for each in await self._runtime.workflows()}
-                own = self._runtime.app.workflows
-                return self._exposure.describe(request.match, published | own.keys())
+                return await self._discover(request.match)
             case requests.CheckTool():
                 return (await self._check(request))[1]
             case requests.RunTool():
@@ -74,6 +72,16 @@ class Tools:
                 run = await self._own(request.id)
                 await run.cancel()
                 return await self._follow_for(run, request.wait_seconds)
+
+    async def _discover(self, match: str) -> dict[str, Any]:
+        runtime = self._runtime
+        published = {each.name for each in await runtime.workflows()}
+        found = self._exposure.describe(match, published | runtime.app.workflows.keys())
+        schemas = {}
+        for name in found.get("workflows", ()):
+            if schema := (await runtime.examine(name, views=False)).params:
+                schemas[name] = schema
+        return found | self._exposure.workflow_params(schemas)
 
     async def _check(
         self, request: requests.CheckTool | requests.RunTool

@@ -24,4 +24,5 @@ def lower(plan: Plan[Tree]) -> bytes:
     ]
     style = "async" if may_block is None else "blocking"
     old_sites = [site for file in plan.files.values() for site in file.old_fork_sites.values()]
-    return msgspec.json.encode({"style": style, "scripts": scripts, "old_fork_sites": old_sites})
+    program = {"style": style, "scripts": scripts, "old_fork_sites": old_sites}
+    return msgspec.json.encode(program | {"second_parameter": plan.params.parameter})

@@ -81,12 +81,13 @@ function evaluate(fileCount) {
   return main;
 }
 
-function begin(runId, params, exact, seed, now, transient, hasOldKeys, fileCount) {
+function begin(runId, params, exact, seed, now, transient, hasOldKeys, passesParams, fileCount) {
   run.hasOldKeys = hasOldKeys;
   run.now = now;
   if (!transient) makeDurable();
   const ctx = makeContext(runId, decode(params, exact), seed, style.method);
-  style.launch(evaluate(fileCount), [ctx], guarded(returned), fail);
+  const args = passesParams ? [ctx, decode(params, exact)] : [ctx];
+  style.launch(evaluate(fileCount), args, guarded(returned), fail);
 }
 
 function returned(value) {
