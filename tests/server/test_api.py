@@ -34,6 +34,20 @@ def test_starting_is_idempotent_by_id(api):
     assert refusal(late) == (409, "AlreadyFinished")
 
 
+def test_typed_params_are_checked_and_have_a_schema(api):
+    typed = program() | {"files": {"job.py": "def run(ctx, n: int): return n"}}
+    refused = api.post("/v1/runs", json={"program": typed, "id": "typed", "params": "1"})
+    assert refusal(refused) == (422, "Refused")
+    assert "params should be a valid integer" in refused.text
+    assert refusal(api.get("/v1/runs/typed")) == (404, "NotFound")
+    ok(api.post("/v1/runs", json={"program": typed, "id": "typed", "params": 1}))
+    for answer in (
+        api.post("/v1/check", json={"program": typed}),
+        api.get("/v1/runs/typed/program"),
+    ):
+        assert ok(answer)["views"]["manifest"]["params"] == {"type": "integer"}
+
+
 def test_a_transient_run_gives_its_result(api):
     run = start(api, f"return {ECHO}", params=4, profile="transient")
     assert (run["tier"], run["result"]) == ("none", 4)

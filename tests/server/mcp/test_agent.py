@@ -107,6 +107,21 @@ def as_a_person(project, command):
     assert project(*shlex.split(command)[1:], cwd="/").code == 0
 
 
+def test_typed_params_are_listed_and_checked(project):
+    source = "def run(ctx, numbers: list[int]):\n    return sum(numbers)\n"
+    assert project("publish", project.write("gate.py", source)).code == 0
+
+    async def scenario():
+        async with connected(project) as agent:
+            schemas = (await agent("discover", match="gate"))["workflow_params"]
+            assert schemas == {"gate": {"type": "array", "items": {"type": "integer"}}}
+            given = {"source": source, "language": "python"}
+            assert (await agent("run", **given, params=[1, 2]))["result"] == 3
+            assert "params[1] should be" in await agent.refusal("run", **given, params=[1, "2"])
+
+    asyncio.run(scenario())
+
+
 def test_discovery(project):
     async def scenario():
         async with connected(project) as agent:

@@ -54,6 +54,13 @@ def _parameters(parameters: list[ir.Parameter]) -> Parameters:
     )
 
 
+def converts(plan: Plan[ast.Module]) -> bool:
+    """Whether the guest may have to turn JSON into declared types, for which it needs pydantic."""
+    if plan.has_typed_signals or not all(map(is_json_type, annotations_in(plan))):
+        return True
+    return plan.params.is_typed and not plan.function  # A workflow's is among those annotations.
+
+
 def annotations_in(plan: Plan[ast.Module]) -> Iterator[ast.expr]:
     """The annotations of the declarations, by which a guest converts and checks values."""
     for path, file in plan.files.items() if plan.function else ():

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 from ripresa.compiler.interpreter import undisturbed
 from ripresa.compiler.plan import Plan
-from ripresa.compiler.python.declarations import annotations_in, is_json_type
+from ripresa.compiler.python.declarations import annotations_in, converts
 from ripresa.compiler.python.definitions import Inputs, changed_names, inputs_of
 from ripresa.protocol.python import (
     ATTRIBUTE_TABLES,
@@ -61,7 +61,7 @@ def lower(plan: Plan[ast.Module]) -> bytes:
     modules = sorted(name for name in MODULES if name.partition(".")[0] in imported)
     codecs = sorted({normalize_encoding(text.lower()) for text in texts} & _CODECS)
     packages = tuple(sorted(plan.imports))
-    plan.packages = tuple(sorted({*packages, *([PYDANTIC] if _converts(plan) else [])}))
+    plan.packages = tuple(sorted({*packages, *([PYDANTIC] if converts(plan) else [])}))
     lowered = Lowered(
         plan.entry,
         code,
@@ -76,13 +76,6 @@ def lower(plan: Plan[ast.Module]) -> bytes:
         plan.params.is_typed,
     )
     return marshal.dumps(tuple(lowered))
-
-
-def _converts(plan: Plan[ast.Module]) -> bool:
-    """Whether the guest may have to turn JSON into declared types, for which it needs pydantic."""
-    if plan.has_typed_signals or not all(map(is_json_type, annotations_in(plan))):
-        return True
-    return plan.params.is_typed and not plan.function  # A workflow's is among those annotations.
 
 
 def _compiled(tree: ast.Module, path: str) -> CodeType:

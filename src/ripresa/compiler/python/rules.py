@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from ripresa.compiler.plan import FilePlan, Plan, python_position
+from ripresa.compiler.python.declarations import converts
 from ripresa.protocol.artifact import Diagnostic, PackageImport
 from ripresa.protocol.python import (
     AMBIENT,
@@ -44,7 +45,7 @@ def check(plan: Plan[ast.Module]) -> list[Diagnostic]:
     for file in files:
         for found in file.package_imports():
             plan.imports.setdefault(found.package, found)
-    if PYDANTIC in plan.imports:
+    if PYDANTIC in plan.imports or converts(plan):
         for file in files:
             file.allow_default_factories()
     return [found for file in files for found in file.check(seeded)]

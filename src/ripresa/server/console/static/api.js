@@ -81,7 +81,6 @@ export const runProgram = (id) => get(at("runs", id, "program"));
 export const approval = (id, approval) => get(at("runs", id, "approvals", approval));
 export const workflows = () => get("workflows");
 export const versions = (name) => get(at("workflows", name));
-export const latestProgram = (name) => get(at("workflows", name, "program"));
 export const workflowProgram = (name, version) =>
   get(at("workflows", `${name}@${version}`, "program"));
 export const entities = (query) => get("entities", query);

@@ -2,7 +2,7 @@
 
 import * as api from "./api.js";
 import { askOnce } from "./dialog.js";
-import { fill, h } from "./dom.js";
+import { h } from "./dom.js";
 import { parseTyped } from "./json.js";
 import { button, field, href } from "./parts.js";
 
@@ -16,15 +16,6 @@ function askToStart(workflow) {
     .workflows()
     .then((all) => names.append(...all.map(({ name }) => h("option", { value: name }))))
     .catch(() => {}); // the names are only suggestions
-  const schema = h("div");
-  const showSchema = async (name) => {
-    const program = await api.latestProgram(name).catch(() => null); // a machine has none
-    const params = program?.views?.manifest.params;
-    const text = params && h("pre", JSON.stringify(params, null, 2));
-    fill(schema, text && h("details", h("summary", "Schema of the params"), text));
-  };
-  const onchange = ({ target }) => showSchema(target.value.trim());
-  if (workflow) showSchema(workflow);
   askOnce({
     name: `start ${workflow}`,
     title: "Start a run",
@@ -32,14 +23,13 @@ function askToStart(workflow) {
     body: [
       field(
         "Workflow",
-        h("input", { name: "workflow", value: workflow, list: names.id, required: true, onchange }),
+        h("input", { name: "workflow", value: workflow, list: names.id, required: true }),
       ),
       names,
       field(
         "Params, as JSON",
         h("textarea", { name: "params", rows: 5, spellcheck: "false" }, "{}"),
       ),
-      schema,
       field("Run id (optional)", h("input", { name: "id" })),
     ],
     read: ({ workflow, params, id }) => ({

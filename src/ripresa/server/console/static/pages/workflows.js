@@ -46,8 +46,11 @@ function version({ version: { name, version, source, manifest, published_at }, a
   const ontoggle = async () => {
     if (program.hasChildNodes()) return;
     try {
-      const view = programView(await api.workflowProgram(name, version));
-      fill(program, h(".split", view.topology, view.source));
+      const stored = await api.workflowProgram(name, version);
+      const view = programView(stored);
+      const schema = stored.views?.manifest.params;
+      const params = schema && [h("h3", "Params"), h("pre", JSON.stringify(schema, null, 2))];
+      fill(program, h(".split", view.topology, view.source), params);
     } catch (error) {
       fill(program, h("p.problem", error.message));
     }
