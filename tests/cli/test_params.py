@@ -15,6 +15,6 @@ def run(ctx, order: Order):
 def test_check_shows_their_schema_and_run_checks_them(ripresa):
     file = ripresa.write("order.py", PROGRAM)
     assert '"required": ["cents"]' in ripresa("check", file).out
-    assert ripresa("check", file, "--json").json()["manifest"]["params"]["title"] == "Order"
+    assert ripresa("check", file, "--json").json["manifest"]["params"]["title"] == "Order"
     refused = ripresa("run", file)
     assert refused.code == 2 and "order: params.cents is missing" in refused.err
