@@ -84,8 +84,7 @@ CARRIED = {
             import nowhere as json
         except ImportError:
             import json
-        MODE = 2
-        if MODE == 1: A = 1
+        if (MODE := 2) == 1: A = 1
         elif MODE == 2:  # SECRET
             KEY = 'SECRET'
             A = 2
@@ -130,6 +129,7 @@ CARRIED = {
         from functools import cached_property, lru_cache, partial
         from typing import TYPE_CHECKING, Generic, Literal, NamedTuple, Protocol, TypedDict, TypeVar
         if TYPE_CHECKING:
+            from datetime import datetime
             from django.db.models import Model
         log = logging.getLogger(__name__)
         log.addHandler(logging.NullHandler())
@@ -141,7 +141,8 @@ CARRIED = {
             S = 1
             L = 2
         class Named(Protocol):
-            name: str
+            name: str = 'a'
+            title = name.title()
         class Row(TypedDict):
             kind: Literal['key']
         class Point(NamedTuple):
@@ -156,7 +157,7 @@ CARRIED = {
         LINE = Line(Decimal('1.5'))
         assert LINE.double and Size.S | Size.L and not isinstance(1, Line)
         @lru_cache
-        def helper(a: Model, b: sqlite3.Connection, c: Named = None) -> Row:
+        def helper(a: Model, b: sqlite3.Connection, c: Named | datetime = None) -> Row:
             log.info('helping')
             return Row(kind='key')
         bound = partial(helper, 1, 2)

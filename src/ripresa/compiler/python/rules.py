@@ -48,7 +48,9 @@ def check(plan: Plan[ast.Module]) -> list[Diagnostic]:
     if PYDANTIC in plan.imports or converts(plan):
         for file in files:
             file.allow_default_factories()
-    return [found for file in files for found in file.check(seeded)]
+    problems = (found for file in files for found in file.check(seeded))
+    # Extraction has checked a workflow's names, and left out imports that only annotations need.
+    return [found for found in problems if not (plan.function and found.code == "unknown-name")]
 
 
 def _walk(tree: ast.Module) -> Iterator[ast.AST]:

@@ -85,8 +85,7 @@ class Scope:
                 )
                 for block in blocks_of(node)[is_skipped:]:
                     self.add(block, statement)
-            else:
-                self._bind(statement)
+            self._bind(statement)
 
     def _bind(self, statement: Statement) -> None:
         node = statement.node
@@ -99,8 +98,8 @@ class Scope:
             for number, (target, _) in enumerate(pairs):
                 for name in bound_by([target]):
                     self.bindings.setdefault(name, []).append(Binding(statement, pair=number))
-        else:
-            for name in bound_by([node]):
+        elif not isinstance(node, ast.Try | ast.TryStar):
+            for name in bound_by([node.test if isinstance(node, ast.If) else node]):
                 self.bindings.setdefault(name, []).append(Binding(statement))
 
     def owner(self, name: str) -> "Scope":

@@ -256,12 +256,14 @@ class _Finder:
             if hasattr(statement, "body") and not isinstance(statement, Definition):
                 members = members.union(bound)  # A loop or a branch reads what it binds itself.
             yield statement, _Where(where.local, members, where.function)
-            if not isinstance(statement, ast.AnnAssign) or (statement.value and not self._lazy):
+            if not isinstance(statement, ast.AnnAssign) or statement.value:
                 members = members.union(bound)
 
     def _annotation(self, node: ast.expr, where: _Where, need: Need) -> Iterator[_Visit]:
-        yield node, where.needing(need) if self._lazy else where
-        yield from ((part, where.needing(need)) for part in _quoted(node))
+        # Whoever reads it later finds the module's `date`, even if the class has such a field.
+        later = _Where(where.local, None, where.function, need)
+        yield node, later if self._lazy else where
+        yield from ((part, later) for part in _quoted(node))
 
 
 def is_for_type_checkers(node: ast.If) -> bool:
