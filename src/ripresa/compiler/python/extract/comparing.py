@@ -248,7 +248,8 @@ class _States:
             (name, self.of(each))
             for part in parts
             for name, each in (part or {}).items()
-            if not isinstance(getattr_static(type(value), name, None), cached_property)
+            if name not in ("__module__", "__qualname__")  # A wrapper copies these.
+            and not isinstance(getattr_static(type(value), name, None), cached_property)
         )
 
     def _text(self, text: str) -> str:
