@@ -107,6 +107,11 @@ def by_number(lines: dict[int, Line]) -> dict[int, Line | None]:
 
 
 @app.capability
+def tag(tags: set[str]) -> set[str]:
+    return tags | {"new"}
+
+
+@app.capability
 def log_in(login: Login) -> None:
     raise AssertionError("it must not be called")
 
@@ -158,12 +163,13 @@ def round_trips(ctx: Context) -> list[bool]:
         ctx.call(echo, order) == order,
         ctx.call(by_number, lines) == {**lines, 0: None},
         ctx.call(by_number, lines={}) == {0: None},
+        ctx.call(tag, {"old"}) == {"old", "new"},
         ctx.call(weigh, ctx.call(pack)) == 5,
     ]
 
 
 def test_values_come_back_as_their_declared_types(rt):
-    assert rt.run(round_trips) == [True] * 4
+    assert rt.run(round_trips) == [True] * 5
 
 
 @app.workflow

@@ -18,6 +18,7 @@ _NUMBER = re.compile(r"-?\d{1,15}(\.\d{1,15})?")
 _LONGEST_FOLLOWED = 2000
 
 KEYS_NOT_TEXT = "its keys must be text"
+NO_SET = "JSON has no set; use sorted(...)"
 
 
 class Literals:
@@ -47,7 +48,7 @@ class Literals:
             case ir.Comprehension(kind="generator"):
                 return self._known(value, "invalid", "JSON has no generator; use a list")
             case ir.Items() | ir.Comprehension(kind="list") if self._is_set(value):
-                return self._known(value, "invalid", "JSON has no set; use sorted(...)")
+                return self._known(value, "invalid", NO_SET)
             case ir.Items():
                 return self._list(value, follow)
             case ir.Record():

@@ -1,7 +1,7 @@
 """Rewrites the arguments of a typed call as those of its string form, as the guest does."""
 
 from ripresa.compiler.analysis import Use
-from ripresa.compiler.checks.literals import KEYS_NOT_TEXT
+from ripresa.compiler.checks.literals import KEYS_NOT_TEXT, NO_SET
 from ripresa.protocol import values
 from ripresa.protocol.artifact import Known, Span
 from ripresa.protocol.declarations import Declaration
@@ -20,7 +20,7 @@ def rewrite(use: Use, at: Span, given: list[Known], keywords: Known | None, whol
         # A target that is known only at run time may be a declaration.
         return payload not in ("args", "params") or names is not None or _is_text(given)
     for known in (*given, *(keywords.parts.values() if keywords else ())):
-        _allow_typed_keys(known)
+        _leave_to_annotations(known)
     if use.op == "lock":
         for each in use.declarations:
             each.require_taken_by(use.op)
@@ -65,9 +65,9 @@ def _string_form(
     return [*leading, Known("object", at, parts=arguments, complete=complete)], options
 
 
-def _allow_typed_keys(known: Known) -> None:
-    """Whether keys may be of another type than text depends on an annotation."""
-    if known.kind == "invalid" and known.text == KEYS_NOT_TEXT:
+def _leave_to_annotations(known: Known) -> None:
+    """Whether a set, or a key that is not text, can be carried depends on an annotation."""
+    if known.kind == "invalid" and known.text in (KEYS_NOT_TEXT, NO_SET):
         known.kind, known.text = "unknown", ""
     for part in known.parts.values():
-        _allow_typed_keys(part)
+        _leave_to_annotations(part)

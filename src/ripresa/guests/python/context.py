@@ -1,7 +1,7 @@
 """Builds the class of `ctx`, with one method for each row of the table of operations."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextvars import copy_context
 from typing import Any, TypeAlias
 
@@ -14,7 +14,7 @@ from ripresa.guests.python.failures import clipped
 from ripresa.guests.python.forks import Fork, Race, require_function
 from ripresa.guests.python.locks import Section
 from ripresa.guests.python.run import SCOPE, ConsumingStep, GuestRun, GuestStep, IdleStep
-from ripresa.guests.python.typed_calls import TYPED, TypedValue, encode_annotated, entity_names
+from ripresa.guests.python.typed_calls import TYPED, entity_names
 from ripresa.protocol import operations
 from ripresa.protocol.errors import BadValue
 from ripresa.protocol.hostapi import Begin
@@ -57,18 +57,13 @@ def context_class(limits: Limits) -> type[Context]:
     return type("Context", (Context,), methods)
 
 
-def encode_value(
-    run: GuestRun, value: object, name: str, limits: Limits, annotated: Sequence[TypedValue] = ()
-) -> str:
+def encode_value(run: GuestRun, value: object, name: str, limits: Limits) -> str:
     """Encode `value` as JSON, or raise `TypeError`, which is what programs expect to catch."""
     try:
-        if annotated:
-            text = encode_annotated(value, name, limits, annotated)
-        else:
-            text = encode(value, name, limits)
+        text = encode(value, name, limits)
     except BadValue as error:
         raise TypeError(str(error).replace(f"{_INPUT}.", "", 1)) from None
-    return run.unknown_fields.restore(value, text) if run.unknown_fields else text
+    return run.unknown_fields.restore(value, text)
 
 
 def _step(operation: type[Operation], limits: Limits) -> Method:
@@ -85,8 +80,8 @@ def _step(operation: type[Operation], limits: Limits) -> Method:
     def method(self: Context, /, *args: Any, **keywords: Any) -> Any:
         run = self._run
         typed = as_typed and as_typed(run, args, keywords)
-        fields, annotated, read = typed or (bind(args, keywords), (), None)
-        text = encode_value(run, fields, _INPUT, limits, annotated)
+        fields, read = typed or (bind(args, keywords), None)
+        text = encode_value(run, fields, _INPUT, limits)
         scope = SCOPE.get(run.root)
         function, place, _ = run.sites.of_call(sys._getframe(1))
         if keyed and isinstance(own := fields.get("key"), str):

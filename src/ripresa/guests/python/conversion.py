@@ -10,7 +10,6 @@ from typing import Any
 
 from ripresa.protocol.values import Json, decode, encode, schemas
 from ripresa.protocol.values.adapter import plain_schema, problems_in
-from ripresa.protocol.values.annotations import adds_to_classes, declares_keys
 from ripresa.protocol.values.reader import Reader
 
 # An entry keeps its classes alive, which may be those of a run that has ended.
@@ -54,13 +53,9 @@ class Conversion:
         return (validator_of if is_class else validator_of.__wrapped__)(self.annotation)
 
     @cached_property
-    def has_typed_keys(self) -> bool:
-        return declares_keys(self.annotation)
-
-    @cached_property
-    def reader(self) -> Reader | None:
-        """None if encoding a value checks all that reading it through the annotation would."""
-        return Reader(self.annotation) if adds_to_classes(self.annotation) else None
+    def reader(self) -> Reader:
+        # Checking a dataclass takes pydantic, and no step reads one through a plain annotation.
+        return Reader(self.annotation, check_dataclasses=not self.is_plain)
 
 
 _cached = lru_cache(maxsize=_CACHED_ANNOTATIONS)(Conversion)

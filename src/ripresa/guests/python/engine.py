@@ -23,13 +23,13 @@ from ripresa.guests.python import (
     unseen,
 )
 from ripresa.guests.python.blocking import Blocking
-from ripresa.guests.python.context import context_class, encode_value
+from ripresa.guests.python.context import context_class
 from ripresa.guests.python.declarations import declaration_of
 from ripresa.guests.python.library import Library
 from ripresa.guests.python.namespace import Bundle, Namespace
 from ripresa.guests.python.run import GuestRun, Lazy
 from ripresa.guests.python.sites import Sites
-from ripresa.guests.python.typed_calls import result_of
+from ripresa.guests.python.typed_calls import encode_as
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.hostapi import (
     Begin,
@@ -248,7 +248,8 @@ class Execution:
         run = self._run
         if run.lost is not None:
             return Raise(run.lost)
-        return Return(encode_value(run, value, "result", run.limits, result_of(run, value)))
+        hint = run.workflow.hint("return") if run.workflow else Any
+        return Return(encode_as(run, hint, value, "result"))
 
 
 def _never_started(operations: dict[Lazy, Any]) -> Iterator[tuple[Lazy, str]]:

@@ -5,56 +5,40 @@ from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from ripresa.guests.python.arguments import Fields, binder
-from ripresa.guests.python.conversion import Conversion, conversion_of
+from ripresa.guests.python.conversion import conversion_of
 from ripresa.guests.python.declarations import Declared, declaration_of
 from ripresa.guests.python.run import GuestRun
+from ripresa.program import Child
 from ripresa.protocol import operations
-from ripresa.protocol.limits import Limits
-from ripresa.protocol.values import Json, encode
+from ripresa.protocol.errors import BadValue
+from ripresa.protocol.values import Json, decode, encode
 from ripresa.protocol.values.annotations import generic_of, has_fields
 
 Arguments: TypeAlias = tuple[Any, ...]
 
 
-class TypedValue(NamedTuple):
-    """A value that a program passes on, with the annotation that will read it."""
-
-    name: str
-    value: object
-    conversion: Conversion
-
-
 class TypedCall(NamedTuple):
     fields: Fields
-    annotated: Sequence[TypedValue] = ()
     # This makes the step's result from its JSON. It raises if that does not fit.
     read: Callable[[Json], Any] | None = None
 
 
-class ChildId(str):
+class ChildId(Child[Any]):
     """The id of a detached child, which also tells `ctx.join` the type of its result."""
 
     workflow: Declared
 
 
-def encode_annotated(
-    value: object, name: str, limits: Limits, annotated: Sequence[TypedValue]
-) -> Json:
-    """Encode a value, refusing one whose `annotated` parts would be read as something else."""
-    typed_keys = any(each.conversion.has_typed_keys for each in annotated)
-    takes_classes = not all(each.conversion.is_plain for each in annotated)
-    text = encode(value, name, limits, typed_keys, check_dataclasses=takes_classes)
-    for path, part, conversion in annotated:
-        if conversion.reader is not None:
-            conversion.reader.refuse_change(part, encode(part, path, limits, typed_keys), path)
-    return text
-
-
-def result_of(run: GuestRun, value: object) -> list[TypedValue]:
-    """What a workflow returns is held to its return annotation."""
-    if run.workflow is None:
-        return []
-    return [TypedValue("result", value, conversion_of(run.workflow.hint("return")))]
+def encode_as(run: GuestRun, hint: Any, value: object, name: str) -> Json:
+    """Encode a value, or raise `TypeError` if the annotation would read it as another."""
+    try:
+        if hint is Any:
+            text = encode(value, name, run.limits)
+        else:
+            text = conversion_of(hint).reader.encode_as_declared(value, name, run.limits)
+    except BadValue as error:
+        raise TypeError(str(error)) from None
+    return run.unknown_fields.restore(value, text)
 
 
 def entity_names(entities: Any) -> Any:
@@ -80,8 +64,8 @@ def _call(run: GuestRun, args: Arguments, keywords: Fields) -> TypedCall | None:
     if (target := _target("call", args)) is None:
         return None
     arguments, options = target.bind("call", args[1:], keywords)
-    fields = {"name": target.name, "args": arguments, **options}
-    return TypedCall(fields, _annotated(target, arguments), _result_reader(run, target))
+    fields = {"name": target.name, "args": _json_forms(run, target, arguments), **options}
+    return TypedCall(fields, _result_reader(run, target))
 
 
 def _entity(op: str, run: GuestRun, args: Arguments, keywords: Fields) -> TypedCall | None:
@@ -90,16 +74,21 @@ def _entity(op: str, run: GuestRun, args: Arguments, keywords: Fields) -> TypedC
     if len(args) < 2:
         raise TypeError(f"ctx.{op} needs the entity's key after {target}")
     arguments, _ = target.bind(op, args[2:], keywords)
-    fields = {"name": target.name, "key": args[1], "operation": target.operation, "args": arguments}
+    fields = {
+        "name": target.name,
+        "key": args[1],
+        "operation": target.operation,
+        "args": _json_forms(run, target, arguments),
+    }
     read = _result_reader(run, target) if op == "call_entity" else None
-    return TypedCall(fields, _annotated(target, arguments), read)
+    return TypedCall(fields, read)
 
 
-def _annotated(target: Declared, arguments: Fields) -> list[TypedValue]:
-    return [
-        TypedValue(f"args.{name}", value, conversion_of(target.hint(name)))
+def _json_forms(run: GuestRun, target: Declared, arguments: Fields) -> Fields:
+    return {
+        name: decode(encode_as(run, target.hint(name), value, f"args.{name}"))
         for name, value in arguments.items()
-    ]
+    }
 
 
 _bind_spawn = binder(operations.Spawn)
@@ -110,7 +99,7 @@ def _spawn(run: GuestRun, args: Arguments, keywords: Fields) -> TypedCall | None
         return None
     fields = _bind_spawn((target.name, *args[1:]), keywords)
     read = partial(_child_id, target) if fields.get("detach") else _result_reader(run, target)
-    return TypedCall(fields, _params(run, target, fields), read)
+    return TypedCall(_with_json_params(run, target, fields), read)
 
 
 def _child_id(workflow: Declared, text: Json) -> ChildId:
@@ -126,15 +115,16 @@ def _continue_as_new(run: GuestRun, args: Arguments, keywords: Fields) -> TypedC
     if run.workflow is None:
         return None
     fields = _bind_continue(args, keywords)
-    return TypedCall(fields, _params(run, run.workflow, fields))
+    return TypedCall(_with_json_params(run, run.workflow, fields))
 
 
-def _params(run: GuestRun, workflow: Declared, fields: Fields) -> list[TypedValue]:
+def _with_json_params(run: GuestRun, workflow: Declared, fields: Fields) -> Fields:
     # The running workflow is whole, while the declaration of another has no `ctx`.
     names = workflow.parameters.positional[workflow is run.workflow :]
     if not names or "params" not in fields:
-        return []
-    return [TypedValue("params", fields["params"], conversion_of(workflow.hint(names[0])))]
+        return fields
+    text = encode_as(run, workflow.hint(names[0]), fields["params"], "params")
+    return fields | {"params": decode(text)}
 
 
 _bind_join = binder(operations.JoinRun)

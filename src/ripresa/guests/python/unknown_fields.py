@@ -36,6 +36,8 @@ class UnknownFields(dict[int, tuple[object, dict[str, Any]]]):
 
     def restore(self, value: object, text: Json) -> Json:
         """Add to `text`, the JSON of `value`, what its objects were read without."""
+        if not self:
+            return text
         whole = decode(text)
         for obj, form, _ in list(_objects(value, whole, ())):
             if id(obj) in self:

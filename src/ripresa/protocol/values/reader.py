@@ -15,14 +15,17 @@ from ripresa.protocol.values.annotations import adds_to_classes, declares_keys
 
 
 class Reader:
-    def __init__(self, hint: Any) -> None:
+    def __init__(self, hint: Any, *, check_dataclasses: bool = True) -> None:
         self._hint = hint
+        self._check_dataclasses = check_dataclasses
         self._has_typed_keys = declares_keys(hint)
         self._adds_to_classes = adds_to_classes(hint)
 
     def encode(self, value: object, name: str, limits: Limits) -> values.Json:
         """Encode a value as JSON, refusing one that the annotation would read back changed."""
-        text = values.encode(value, name, limits, self._has_typed_keys, check_dataclasses=True)
+        text = values.encode(
+            value, name, limits, self._has_typed_keys, check_dataclasses=self._check_dataclasses
+        )
         if self._adds_to_classes:
             self.refuse_change(value, text, name)
         return text
