@@ -276,6 +276,13 @@ def test_another_debugger_gets_the_projects_own_code(ripresa, hook):
     assert (ripresa.folder / "hooked").read_text() == "2"
 
 
+def test_another_debugger_can_use_files_beside_an_allowed_package(ripresa, hook):
+    ripresa.write("ripresa.toml", 'app = "app.py"\n[programs]\npackages = ["dateutil"]')
+    stored(ripresa, "import dateutil\n" + WITH_BREAKPOINT)
+    assert debug(ripresa, "", env=hook).code == 0
+    assert (ripresa.folder / "hooked").read_text() == "2"
+
+
 def test_code_that_the_project_lacks_stays_in_the_sandbox(ripresa, hook):
     stored(ripresa, WITH_BREAKPOINT)
     (ripresa.folder / "flow.py").unlink()

@@ -42,6 +42,8 @@ class Recording:
         # These events were recorded while no worker drove the run.
         while state.events and not isinstance(outcome, Failure) and not ends_run(outcome):
             outcome = await replay.feed_some(guest, state.events, quiet=True)
+        if isinstance(outcome, Failure):
+            return replay.explained(outcome, state, self.artifact.versions)
         return outcome
 
     async def play_confined(self, debug: Debug, **options: Any) -> list[Command] | Failure | None:

@@ -62,12 +62,14 @@ def _main() -> None:
         recording, debug = pickle.load(pipe)
     # The engine sets the interpreter up as a guest's only if this module is loaded before it.
     import ripresa.guests.child.server  # noqa: F401
+    from ripresa.guests.python import data_files
     from ripresa.guests.python.debugged import DebuggedEngine, LastStop
     from ripresa.guests.python.engine import Engine, load_packages
     from ripresa.guests.python.prompt import Prompt
 
     if packages := recording.artifact.packages:
         load_packages(list(packages))
+        data_files.use_real_files()
     engine = Engine(recording.artifact.code, recording.limits)
     stops = LastStop() if has_editor() else Prompt(debug, _converse)
     hook = breakpoint if os.environ.get("PYTHONBREAKPOINT") else _stop_in_editor

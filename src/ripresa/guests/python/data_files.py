@@ -40,6 +40,12 @@ def keep(packages: list[ModuleType]) -> None:
     vars(os)["stat"] = _stat
 
 
+def use_real_files() -> None:
+    """Undo `keep`, in a process that is not confined and has a debugger that reads files."""
+    vars(builtins)["open"] = vars(io)["open"] = _real_open
+    vars(os)["stat"] = _real_stat
+
+
 def _open(file: Any, mode: str = "r", *args: Any, **options: Any) -> IO[Any]:
     data = _contents.get(_name(file))
     if data is None or set(mode) - set("rbt"):

@@ -74,7 +74,8 @@ class _DebuggedExecution(Execution):
     def feed(self, event: Event) -> list[Command]:
         self._events_fed += 1
         commands = super().feed(event)
-        if self._events_fed == self._debug.events and self._ending is None:
+        events = self._debug.events
+        if events and self._ending is None and (self._events_fed == events or self._run.halted):
             self._namespace.enter()
             self._run.active = True
             try:
@@ -110,6 +111,8 @@ class _DebuggedExecution(Execution):
         if traceback is not None:
             steps = ", ".join(f"ctx.{step.op} at {step.place}" for step in self._pending())
             reason = f"the journal ends here, where the run waits for {steps or 'no operation'}"
+            if halt := self._run.halted:
+                reason = f"the run halts at {halt.place}: {halt.problem}"
             self._debugged.stops.post_mortem(reason, Waiting(reason).with_traceback(traceback))
 
     def _pending(self) -> list[Any]:
