@@ -352,10 +352,10 @@ def test_a_workflow_with_models(ripresa, hook):
     ripresa.write("shop/flows.py", WORKFLOW)
     assert ripresa("run", "checkout", "--params", '{"count": 2}', "--id", "r").code == 1
     session = debug(ripresa, "p order; list 9,12; c; p total; c; q", "-b", "flows.py:16")
-    assert [stop.removeprefix("shop/") for stop in stops(session)] == [
-        "flows.py(16)checkout",
-        after_breakpoint(17, "flows.py", "checkout"),
-        "flows.py(18)checkout",
+    assert stops(session) == [
+        "shop/flows.py(16)checkout",
+        after_breakpoint(17, "shop/flows.py", "checkout"),
+        "shop/flows.py(18)checkout",
     ]
     assert "Order(count=2)" in session.err
     assert "Only the host has this line" in session.err
@@ -363,12 +363,39 @@ def test_a_workflow_with_models(ripresa, hook):
 
     ripresa.write("tools/hook.py", HOOK.replace('"first"', '"order"'))
     debug(ripresa, "", env=hook)
-    assert next(ripresa.folder.rglob("hooked")).read_text() == "count=2"
+    assert (ripresa.folder / "hooked").read_text() == "count=2"
 
     ripresa.write("shop/flows.py", WORKFLOW.replace("(total)", "('changed')"))
     changed = debug(ripresa, "list", env=hook)
     assert "differs from what is in the app now" in changed.err
     assert "raise ValueError(total)" in changed.err
+
+
+def test_a_result_that_does_not_fit_stops_at_its_call(ripresa):
+    app = """\
+        from pydantic import BaseModel
+        from ripresa import App
+
+        app = App()
+
+        class Order(BaseModel):
+            def model_post_init(self, context):
+                assert __name__ == "app", "only the host can read it"
+
+        @app.capability
+        def fetch() -> Order:
+            return Order()
+
+        @app.workflow
+        def checkout(ctx):
+            ctx.call(fetch)
+    """
+    ripresa.write("app.py", app)
+    assert ripresa("run", "checkout", "--id", "r").code == 4
+    session = debug(ripresa, "continue")
+    assert "the run halts at app.py:16" in session.err
+    assert stops(session) == ["app.py(16)checkout"]
+    assert session.code == 1
 
 
 def test_the_kit_stops_once_under_pytests_capture(ripresa):
