@@ -70,3 +70,10 @@ def test_the_caret_is_under_the_culprit(before, columns):
     lines = [visible("".join(map(text_of, line))) for line in diagnostics([found], source, Path())]
     assert lines[2].endswith("bad()")
     assert lines[3] == "  │ " + " " * columns + "^^^"
+
+
+def test_show_gives_the_place_in_the_capability_that_failed(ripresa, with_app):
+    ripresa("run", ripresa.program('ctx.call("explode")'), "--id", "r")
+    section = ripresa("show", "r").out.partition("Tracebacks")[2]
+    assert "explode #1" in section and "in explode" in section
+    assert section.count("ValueError: boom") == 1
