@@ -16,11 +16,11 @@ from ripresa.compiler.python.extract.changes import Changes
 from ripresa.compiler.python.extract.comparing import compare
 from ripresa.compiler.python.extract.cutting import Cutter
 from ripresa.compiler.python.extract.entry import Entry, find_entry
-from ripresa.compiler.python.extract.modules import NoSource, Project, name_of
+from ripresa.compiler.python.extract.modules import NoSource, Project
 from ripresa.compiler.python.extract.reach import Declared, Part, Reach
 from ripresa.compiler.python.extract.signatures import Declaration
 from ripresa.protocol.artifact import Diagnostic, Source
-from ripresa.protocol.python import PYDANTIC
+from ripresa.protocol.python import PYDANTIC, stored_module_name
 
 __all__ = ["Declared", "Extractor", "extract"]
 
@@ -46,7 +46,7 @@ class Extractor:
             return _without_source(function, "it is not a plain function")
         if not inner.__globals__.get("__file__"):
             return _without_source(function, "it is not defined in a file")
-        name = name_of(inner.__globals__)
+        name = stored_module_name(inner.__globals__)
         project, changes = self._project_of(name.partition(".")[0])
         reach = Reach(project, changes, self._declared, self._packages)
         try:

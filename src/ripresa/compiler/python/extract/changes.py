@@ -15,9 +15,9 @@ from ripresa.compiler.python.extract.modules import (
     Project,
     Scope,
     Statement,
-    name_of,
 )
 from ripresa.compiler.python.extract.uses import MUTATORS, Use
+from ripresa.protocol.python import stored_module_name
 
 # An object's address, or the address of a scope's values together with one of its names.
 Key = int | tuple[int, str]
@@ -82,7 +82,7 @@ class Changes:
         for each in callees:
             function = each.__func__ if type(each) in (classmethod, staticmethod) else each
             if type(function) is FunctionType and self._project.is_own(
-                name_of(function.__globals__)
+                stored_module_name(function.__globals__)
             ):
                 yield function
 
@@ -90,7 +90,9 @@ class Changes:
         """What a function changes itself, and the functions that it calls."""
         if function not in self._by_function:
             try:
-                module = self._project.module(name_of(function.__globals__), function.__globals__)
+                module = self._project.module(
+                    stored_module_name(function.__globals__), function.__globals__
+                )
             except NoSource:
                 return [], []
             uses = module.uses_in(*module.nodes_around(function.__code__)[-1:])

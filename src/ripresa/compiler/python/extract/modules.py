@@ -257,13 +257,6 @@ class Project:
         return self.module(child) if is_module else None
 
 
-def name_of(values: Mapping[str, Any]) -> str:
-    """The name under which a module is stored. A script's is that of its file."""
-    if spec := values.get("__spec__"):
-        return str(spec.name)
-    return Path(values.get("__file__") or "program").stem.replace(".", "_")
-
-
 def blocks_of(node: ast.stmt) -> list[list[ast.stmt]]:
     clauses = [*getattr(node, "handlers", ()), *getattr(node, "cases", ())]
     last = [getattr(node, name, []) for name in ("orelse", "finalbody")]

@@ -20,7 +20,6 @@ from ripresa.compiler.python.extract.modules import (
     Project,
     Scope,
     Statement,
-    name_of,
     pairs_of,
 )
 from ripresa.compiler.python.extract.signatures import Declaration, fields_of, signature_of
@@ -40,6 +39,7 @@ from ripresa.protocol.python import (
     REFUSED_BUILTINS,
     instead_of_name,
     package_of,
+    stored_module_name,
     unavailable,
 )
 
@@ -323,7 +323,9 @@ class Reach:
         nodes = []
         if found.kind == "entity" and type(method) is FunctionType and not name.startswith("_"):
             method = unwrap(method)  # It may be inherited, even from another module.
-            module = self._project.module(name_of(method.__globals__), method.__globals__)
+            module = self._project.module(
+                stored_module_name(method.__globals__), method.__globals__
+            )
             nodes = module.nodes_around(method.__code__)
         if nodes and isinstance(node := nodes[-1], Function) and node.name == name:
             self._keep_signature(statement, node, found, (*lead.chain, label))
