@@ -21,7 +21,7 @@ from ripresa import (
     source_from_text,
 )
 from ripresa.app.workflows import extracted
-from ripresa.runtime import deploying
+from ripresa.runtime import deploying, upkeep
 from ripresa.testing import Kit
 
 pytestmark = pytest.mark.anyio
@@ -184,6 +184,44 @@ async def test_a_run_keeps_its_code_and_the_child_that_it_was_built_with(shop, s
         assert await run.result() == ["checkout 1", "ship 1"]
         assert [each.version for each in await rt.workflows("checkout")] == [1, 2]
         assert await rt.run("checkout@1") == ["checkout 1", "ship 1"]
+
+
+TYPED = """
+from pydantic import BaseModel
+
+class Parcel(BaseModel):
+    {field}: int
+
+@app.workflow
+def weigh(ctx, parcel: Parcel) -> Parcel:
+    return Parcel({field}=parcel.{field} + 1)
+
+@app.workflow
+def send(ctx) -> int:
+    ctx.wait_signal("go")
+    return ctx.spawn(weigh, Parcel({field}=1)).{field}
+"""
+
+
+async def test_a_child_fits_the_models_of_its_parent(shop, store):
+    one, two = shop(more=TYPED.format(field="grams")), shop(more=TYPED.format(field="ounces"))
+    async with Runtime(one.app, store) as rt:
+        await rt.start(one.send, id="old")
+    async with Runtime(two.app, store) as rt:
+        for run in await rt.get("old"), await rt.start(two.send):
+            await run.signal("go")
+            assert await run.result() == 2
+
+
+async def test_pruning_keeps_a_child_that_never_was_a_version(shop, store, monkeypatch):
+    monkeypatch.setattr(upkeep, "SPARED_SECONDS", -60)
+    one, two = shop(), shop(checkout=2, ship=2)
+    async with Runtime(one.app, store) as worker:
+        async with Runtime(two.app, store, serve=False) as web:
+            run = await worker.get((await web.start(two.checkout, {"wait": True})).id)
+        await worker.prune(0)
+        await run.signal("go")
+        assert await run.result() == ["checkout 2", "ship 2"]
 
 
 async def test_an_unchanged_parent_gets_the_newer_child(shop, store):

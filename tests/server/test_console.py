@@ -224,6 +224,19 @@ def run(ctx):
         console.shows(text, ".detail")
 
 
+def tally(ctx):
+    return ctx.call("echo", {"value": "mine"})
+
+
+def test_a_workflow_of_the_app_shows_its_own_lines_and_folds_the_rest(app, console):
+    app.workflow(tally)
+    console.runtime.run("tally", id="r")
+    page = console.open("runs/r")
+    page.get_by_title(f"test_console.py:{tally.__code__.co_firstlineno + 1}").press("Enter")
+    console.shows('"mine"', ".source .marked")
+    assert page.locator(".source").evaluate("it => it.scrollHeight") < 200
+
+
 def test_the_timeline_of_a_long_run_is_a_window(console):
     text = """\
 import asyncio

@@ -179,7 +179,7 @@ class Runtime(Client):
         self._settings = dataclasses.replace(self._settings, driven=driven)
 
     def load_workflows_on_use(self) -> None:
-        """Before opening with `serve=False`: compile only those workflows that come to be used."""
+        """Before opening: compile a workflow only once it is started, or served to others."""
         self._loads_workflows = False
 
     def raise_if_fenced(self) -> None:
@@ -279,6 +279,7 @@ class Runtime(Client):
             only=self._only or None,
             grace=self.grace_seconds,
         )
+        standby.load_workflows_on_use()
         handlers = dict(self._settings.handlers)
         blocking = {name: each for name, each in handlers.items() if not each.is_async}
         standby._settings = dataclasses.replace(

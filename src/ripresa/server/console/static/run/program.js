@@ -33,7 +33,7 @@ export function programView({ source, views }, onPick) {
   };
 }
 
-function sourceView({ entry, files }) {
+function sourceView({ entry, files, function: workflow }) {
   const lines = h("pre.source", { tabindex: 0, "aria-label": "Source" });
   const names = Object.keys(files);
   const chooser = select(
@@ -45,12 +45,12 @@ function sourceView({ entry, files }) {
 
   function open(file) {
     chooser.value = file;
+    const texts = files[file].replace(/\n$/, "").split("\n");
+    // A workflow's source is blank where the rest of its module was, so each gap shows as one line.
+    const isFolded = (index) => workflow && !texts[index].trim() && !texts[index - 1]?.trim();
     fill(
       lines,
-      files[file]
-        .replace(/\n$/, "")
-        .split("\n")
-        .map((line) => h("span", line)),
+      texts.map((line, index) => h(isFolded(index) ? "span.folded" : "span", line)),
     );
   }
 
