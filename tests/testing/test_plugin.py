@@ -12,6 +12,7 @@ def test_the_plugin_loads_nothing_else_until_its_fixture_is_used(tmp_path):
         "import sys\n"
         "def test_light():\n"
         "    loaded = {name for name in sys.modules if name.startswith('ripresa')}\n"
-        "    assert loaded == {'ripresa', 'ripresa.testing', 'ripresa.testing.plugin'}\n"
+        "    plugin = {'ripresa.testing.plugin', 'ripresa.testing.capture'}\n"
+        "    assert loaded == {'ripresa', 'ripresa.testing', *plugin}\n"
     )
     assert "1 passed" in pytest_in(tmp_path)
