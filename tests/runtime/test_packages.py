@@ -122,4 +122,4 @@ def test_the_interpreter_is_among_the_versions():
     assert f"pydantic {version('pydantic')}" in here
     assert changes("CPython 3.1.4, gone 1", here) == f"CPython from 3.1.4 to {python}"
     assert changes(here, here) == changes("", here) == ""
-    assert changes("quickjs-ng 0.1", versions_here("javascript", ())).startswith("quickjs-ng from")
+    assert versions_here("javascript", ()) == f"quickjs-ng {version('quickjs-ng')}"

@@ -102,6 +102,7 @@ def test_a_secret_is_not_stored_and_revoking_ends_even_a_stream(tmp_path):
         'ctx.call("story")',
         'ctx.call_entity("Counter", "k", "add", {"amount": 1})',
         'ctx.spawn("other")',
+        "import pydantic",
     ],
 )
 def test_nothing_is_exposed_by_default(tmp_path, line):

@@ -46,7 +46,9 @@ def guests(packages=()):
     """Gives a function like `engine`, each of whose results has a new guest process."""
 
     async def open_pool():
-        return GuestPool(Limits(guest_cpu_seconds=60), sandbox=True, packages={"pydantic", *packages})
+        return GuestPool(
+            Limits(guest_cpu_seconds=60), sandbox=True, packages={"pydantic", *packages}
+        )
 
     with asyncio.Runner() as runner:
         pool = runner.run(open_pool())

@@ -6,6 +6,7 @@ replay that fails although the program is the same.
 
 import sys
 from functools import lru_cache
+from pathlib import Path
 
 from ripresa.protocol.artifact import Language
 
@@ -13,9 +14,12 @@ from ripresa.protocol.artifact import Language
 @lru_cache(maxsize=256)
 def versions_here(language: Language, packages: tuple[str, ...]) -> str:
     if language == "javascript":
-        from importlib.metadata import version
-
-        return f"quickjs-ng {version('quickjs-ng')}"
+        # The version is in the name of this folder. Importing `importlib.metadata` to read it
+        # would slow the start of every command.
+        folders = (
+            each for entry in sys.path for each in Path(entry).glob("quickjs_ng-*.dist-info")
+        )
+        return next((f"quickjs-ng {each.stem.partition('-')[2]}" for each in folders), "")
     found = [f"CPython {sys.version.split()[0]}"]
     if packages:
         from ripresa.util.distributions import required_by  # It is slow to import.
