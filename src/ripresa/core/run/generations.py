@@ -117,7 +117,7 @@ async def next_generation(context: TurnContext, operation: ContinueAsNew) -> lis
         policies=policies,
         interfaces=interfaces,
         restores=state.restores,
-        versions=(await context.turn.host.artifact(source)).versions,
+        versions=(await context.turn.host.artifact(source)).versions if source else "",
         passes_params=started.passes_params or source != started.source,
     )
     if source:  # A machine has none.
