@@ -80,6 +80,12 @@ def tomorrow(ctx) -> date:
     return ctx.call("days.next")
 
 
+@app.workflow
+def total(ctx, payments: dict[int, Payment]) -> Payment:
+    latest = payments[max(payments)]
+    return Payment(cents=sum(each.cents for each in payments.values()), day=latest.day)
+
+
 @pytest.fixture(scope="module", params=["local", "remote"])
 def client(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("typed")
@@ -103,6 +109,10 @@ def test_a_result_comes_as_the_declared_type(client):
     assert client.get("day").result() == {"1": "2030-01-02"}
     with pytest.raises(BadValue, match="the result of tomorrow does not fit its type: result "):
         client.get("day", tomorrow).result()
+
+
+def test_params_travel_by_their_annotation(client):
+    assert client.run(total, {1: PAYMENT, 2: PAYMENT}) == Payment(cents=10, day=PAYMENT.day)
 
 
 def test_a_machine_is_started_by_its_class(client):
