@@ -25,6 +25,7 @@ _HEAD = """\
 # pyright: reportArgumentType=false
 
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from typing import Any, Literal, NoReturn, overload
 
 from typing_extensions import NotRequired, ReadOnly, TypedDict
