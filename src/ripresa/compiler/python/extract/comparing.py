@@ -227,7 +227,7 @@ class _States:
             library: Any = next(each for each in kind.__mro__ if not self._is_own_class(each))
             is_value = library.__module__ in ("builtins", "datetime", "decimal")
             return attributes, self._text(library.__repr__(value)) if is_value else None
-        if kind.__repr__ is object.__repr__ and kind.__dictoffset__:
+        if getattr_static(kind, "__repr__") is object.__repr__ and kind.__dictoffset__:
             return self._attributes(value)
         return self._text(repr(value))
 
