@@ -6,7 +6,7 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
+from importlib import resources
 from pathlib import Path
 from types import ModuleType
 from typing import IO, Any
@@ -21,7 +21,7 @@ _stats: dict[str, os.stat_result] = {}
 
 def keep(packages: list[ModuleType]) -> None:
     """Read the files of these packages. From then on, `open` and `stat` find them in memory."""
-    import_module("importlib.readers")  # `importlib.resources` imports this at its first use.
+    resources.files("json")  # It imports parts of itself at its first use.
     size = 0
     for folder in (
         Path(each) for package in packages for each in vars(package).get("__path__", [])
