@@ -73,16 +73,18 @@ async def chain(system: System) -> Measured:
     return Measured(1000 / await seconds_for(system.chain, 1000), 1000)
 
 
-async def many(system: System, at_once: int = 100) -> Measured:
-    runs, seconds = await repeat(lambda _: seconds_for(system.chain, 3), 10 * at_once, at_once)
+async def many(system: System, at_once: int = 100, models: bool = False) -> Measured:
+    workflow = system.checkout if models else system.chain
+    runs, seconds = await repeat(lambda _: seconds_for(workflow, 3), 10 * at_once, at_once)
     return Measured(runs / seconds, 3 * runs)
 
 
-async def latency(system: System) -> Measured:
+async def latency(system: System, models: bool = False) -> Measured:
+    workflow = system.checkout if models else system.chain
     times: list[float] = []
 
     async def run(_: int) -> None:
-        times.append(await seconds_for(system.chain, 3))
+        times.append(await seconds_for(workflow, 3))
 
     await repeat(run, 200, 1)
     return Measured(1000 * median(times), 3 * len(times))
@@ -95,6 +97,13 @@ async def fanout(system: System) -> Measured:
 async def warm_up_threads(system: System) -> None:
     system.use_threads()
     await warm_up(system)
+
+
+async def warm_up_models(system: System) -> None:
+    system.use_models()
+    await system.open()
+    for at_once in (10, 1):
+        await repeat(lambda _: seconds_for(system.checkout, 3), 100, at_once, patience=1)
 
 
 async def warm_up_helpers(system: System) -> None:
@@ -189,6 +198,10 @@ WORKLOADS = {
     "entity-100": Workload(partial(entity, 100), "ops/s", warm_up_entities),
     "wake": Workload(wake, "ms", restart, lower_is_better=True),
     "wake-warm": Workload(wake, "ms", restart_and_warm_up, lower_is_better=True),
+    "many-models": Workload(partial(many, models=True), "runs/s", warm_up_models),
+    "latency-models": Workload(
+        partial(latency, models=True), "ms", warm_up_models, lower_is_better=True
+    ),
     "parked": Workload(parked, "KB/run", warm_up, lower_is_better=True),
     "cold": Workload(cold, "ms", nothing, lower_is_better=True),
 }

@@ -52,6 +52,14 @@ class System:
         """Make the step a blocking function, which runs in a thread. Call this before `open`."""
         raise Unsupported
 
+    def use_models(self) -> None:
+        """Make `checkout` available. Call this before `open`."""
+        raise Unsupported
+
+    async def checkout(self, items: int) -> int:
+        """Pass the models of `orders.py` through three steps, and give the receipt's total."""
+        raise NotImplementedError
+
     def check_seconds(self) -> float:
         """How long it takes to compile and check a program of about 4,000 lines."""
         raise Unsupported

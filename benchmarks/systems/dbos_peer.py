@@ -9,7 +9,8 @@ from time import perf_counter
 
 from dbos import DBOS, SetWorkflowID
 
-from benchmarks.systems import System, Unsupported, dbos_app
+from benchmarks.systems import System, Unsupported, dbos_app, dbos_typed_app
+from benchmarks.systems.orders import order_of
 from benchmarks.systems.processes import eventually, module, timed_output
 from services.postgres import Postgres
 
@@ -25,6 +26,13 @@ class Driver(System):
 
     async def fanout(self, n):
         return await dbos_app.all_at_once(n)
+
+    def use_models(self):
+        """Importing the workflow has registered it."""
+
+    async def checkout(self, items):
+        running = self._threads.submit(dbos_typed_app.checkout, order_of(items))
+        return (await asyncio.wrap_future(running)).payment.cents
 
     async def park(self, id, n):
         assert n == 0

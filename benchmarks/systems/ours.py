@@ -5,7 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.systems import System, Unsupported, ours_app
+from benchmarks.systems import System, Unsupported, ours_app, ours_typed_app
+from benchmarks.systems.orders import order_of
 from benchmarks.systems.processes import eventually, timed_output
 from ripresa import Runtime
 
@@ -37,6 +38,15 @@ class Driver(System):
 
     def use_threads(self):
         self._app = ours_app.threaded_app
+
+    def use_models(self):
+        if self.variant in (".js", "_async.js", "_async.py"):
+            raise Unsupported
+        self._app = ours_typed_app.app
+
+    async def checkout(self, items):
+        receipt = await self.runtime.run(ours_typed_app.checkout, order_of(items))
+        return receipt.payment.cents
 
     def check_seconds(self):
         from benchmarks import check  # At the top, this would load the compiler for every sample.
