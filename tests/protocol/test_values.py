@@ -1,13 +1,14 @@
 import json
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
+from typing import Annotated
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import BaseModel
+from pydantic import BaseModel, PlainSerializer, create_model
 
 from ripresa import BadValue, Limits
 from ripresa.protocol import values
@@ -108,6 +109,27 @@ def test_typed_keys_that_have_one_text_are_refused():
     assert values.encode({7: 1, Size.LARGE: 2}, typed_keys=True) == '{"7":1,"L":2}'
     with pytest.raises(BadValue, match=r"value\[7\] cannot be carried: another key"):
         values.encode({7: 1, "7": 2}, typed_keys=True)
+
+
+NOON_IN_ROME = datetime(2030, 1, 1, 12, tzinfo=timezone(timedelta(hours=1)))
+
+
+@pytest.mark.parametrize(
+    ("value", "write"),
+    [
+        (7, lambda _: 8),
+        (-0.0, abs),
+        (NOON_IN_ROME, lambda at: at.astimezone(UTC)),
+        (Decimal("1.5"), lambda _: "2"),
+        ([1, 2], lambda items: items[:1]),
+        ({"a": 1}, lambda _: {"a": 2}),
+    ],
+)
+def test_a_model_that_comes_back_with_a_small_change_deep_inside_is_refused(value, write):
+    inner = create_model("Inner", x=Annotated[type(value), PlainSerializer(write)])
+    outer = create_model("Outer", rows=list[inner])
+    with pytest.raises(BadValue, match=r"^value\.rows\[0\]\.x.* cannot be carried"):
+        values.encode(outer(rows=[inner(x=value)]))
 
 
 LOOP = []

@@ -27,6 +27,7 @@ _TOO_MANY_DIGITS = b"0" * (_INTEGER_DIGITS + 1)
 _ZEROED = bytes.maketrans(b"123456789", b"0" * 9)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"')
+_FOR_NON_FINITE = re.compile("None|NaN|Infinity")
 _NOT_A_BRACKET = bytes(set(range(256)) - set(b"[]{}"))
 _CONTAINERS = (dict, list, tuple)
 _KEY_TYPES = (int, float, Enum, date, time, timedelta, Decimal, UUID)
@@ -144,6 +145,8 @@ def _plain(value: Any, depth: int, typed_keys: bool = False, check: bool = False
             return value
         raise _Unfit(f"JSON has no {value}")
     if not isinstance(value, _CONTAINERS):
+        if hasattr(kind, "__pydantic_serializer__") and hasattr(value, "model_dump"):
+            return _model_form(value, depth)
         typed_keys = typed_keys or (is_dataclass(kind) and _class_declares_keys(kind))
         form = _plain(_simplified(value), depth, typed_keys, check)
         if check and is_dataclass(kind):
@@ -197,23 +200,22 @@ def _simplified(value: Any) -> Any:
         return {field.name: getattr(value, field.name) for field in fields(value)}
     if isinstance(value, msgspec.Struct):
         return msgspec.structs.asdict(value)
-    if hasattr(type(value), "__pydantic_serializer__") and hasattr(value, "model_dump"):
-        return _model_form(value)
     hint = "; use sorted(...)" if isinstance(value, set | frozenset) else ""
     if isinstance(value, BaseException):
         hint = "; use str(...)"
     raise _Unfit(f"JSON has no {type(value).__name__}{hint}")
 
 
-def _model_form(model: Any) -> Any:
+def _model_form(model: Any, depth: int) -> Any:
     from ripresa.protocol.values import read_back  # it loads pydantic-core
 
     try:
-        form = read_back.model_form(model)
+        form = _plain(read_back.model_form(model), depth)
     except ValueError as error:
         raise _Unfit(str(error)) from None
-    # Its JSON mode turns NaN into null without a word, so look at the plain fields too.
-    _refuse_non_finite(model.model_dump())
+    # Its JSON mode silently turns NaN into null or text, so then look at the plain fields too.
+    if _FOR_NON_FINITE.search(repr(form)):
+        _refuse_non_finite(model.model_dump())
     _refuse_change(model, form)
     return form
 

@@ -3,7 +3,8 @@
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import is_dataclass
-from datetime import datetime, time
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from enum import Enum
 from functools import lru_cache
 from typing import (
@@ -16,18 +17,22 @@ from typing import (
     get_type_hints,
     is_typeddict,
 )
+from uuid import UUID
 
 from pydantic_core import SchemaSerializer, SchemaValidator, to_json, to_jsonable_python
 
 from ripresa.protocol.values import schemas
 from ripresa.protocol.values.annotations import KEYS, Place, has_fields
-from ripresa.protocol.values.comparison import MASKED, Comparison, Difference
+from ripresa.protocol.values.comparison import MASKED, Comparison, Difference, identical
 from ripresa.protocol.values.scalars import scalar_form
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
 _JSON_SCALARS = (str, int, float, bool)
+_BY_EQUALITY = (str, int, bool, type(None), date, timedelta, UUID)
+# Equality misses the sign of a zero and the offset of a time.
+_BY_TEXT = (float, Decimal, datetime)
 _SEQUENCES = (list, tuple, deque)
 _COLLECTIONS = (*_SEQUENCES, set, frozenset)
 
@@ -47,7 +52,24 @@ def change_in(value: Any, form: Any) -> Difference | None:
         back = validate(to_json(form), strict=True)
     except Exception:  # a form that is for output only, which such a step would refuse
         return None
-    return change_through(type(value), value, back)
+    return None if _is_copy(value, back) else change_through(type(value), value, back)
+
+
+def _is_copy(meant: Any, got: Any) -> bool:
+    """A quick test for models of the most common types. If it fails, a comparison must decide."""
+    kind = type(meant)
+    if kind is not type(got):
+        return False
+    if kind in _BY_EQUALITY:
+        return bool(meant == got)
+    if kind is list:
+        return len(meant) == len(got) and all(map(_is_copy, meant, got))
+    if kind in _BY_TEXT:
+        return str(meant) == str(got)
+    if not hasattr(kind, "__pydantic_root_model__") or meant.__pydantic_extra__:
+        return meant is got or identical(meant, got)
+    before, after = meant.__dict__, got.__dict__
+    return list(before) == list(after) and all(map(_is_copy, before.values(), after.values()))
 
 
 def change_through(hint: Any, value: Any, back: Any) -> Difference | None:
