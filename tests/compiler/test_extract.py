@@ -1,6 +1,7 @@
 """What is taken from an app's modules for a workflow, and what is refused."""
 
 import ast
+import decimal
 import subprocess
 import sys
 from textwrap import dedent
@@ -8,7 +9,7 @@ from textwrap import dedent
 import pytest
 from support.projects import Project
 
-from ripresa import Runtime
+from ripresa import RunFailed, Runtime
 from ripresa.compiler.python.extract import Extractor, extract
 
 
@@ -41,6 +42,13 @@ SHOP = {
     """,
     "shop/db.py": "import sqlite3\nPASSWORD = 'SECRET'\nTABLES = 3",
     "shop/rates.py": "__all__ = ['RATE', 'KEY']\nRATE, KEY = 2, 'SECRET'  # SECRET",
+    "shop/ids.py": """
+        import uuid
+        def digits():
+            return uuid.uuid4().hex
+        def new_id():
+            return 'o-' + digits()
+    """,
     "shop/prices.py": """
         from . import rates, db
         def price(n):
@@ -197,6 +205,135 @@ CARRIED = {
         "ORDERS.validate_python([{'lines': [{'n': 9}, ONE], 'gift': {'to': 'é'}}])[0].model_dump()",
         {"lines": [{"n": 5}, {"n": 1}], "gift": {"to": "é"}, "tags": ["new"], "count": 2},
     ),
+    "members that no code names stay on the host": (
+        """
+        import abc, hmac, os, sqlite3
+        from datetime import datetime
+        from pydantic import BaseModel
+        KEY = b'SECRET'
+        class Config:
+            TAX = 2
+            DOUBLE = TAX * 2
+            TOKEN = 'SECRET'
+            HOME: str = os.environ.get(
+                'SECRET')
+            saved = []
+        Config.TOKEN = os.getenv('SECRET')
+        class Stored(abc.ABC):
+            @abc.abstractmethod
+            def save(self, db: sqlite3.Connection): ...
+        class Order(BaseModel, Stored):
+            'Call order.save() to store it.'
+            n: int
+            def save(self, db: sqlite3.Connection):
+                Config.saved.append(hmac.new(KEY, b'', 'md5'))
+            @classmethod
+            async def from_orm(cls, row):
+                import django
+            @property
+            def age(self):
+                return datetime.now()
+            def total(self):
+                return self._taxed()
+            def _taxed(self):
+                return self.n * Config.DOUBLE
+        """,
+        "Order(n=3).total()",
+        12,
+    ),
+    "members that a library or a text names": (
+        """
+        import json
+        from dataclasses import dataclass
+        from pydantic import BaseModel
+        class Mixin:
+            size: int = 1
+            def model_post_init(self, _):
+                self.size += 1
+        class Box(Mixin, BaseModel): ...
+        class Row:
+            size = 5
+            @property
+            def label(self): return 'row'
+            @property
+            def width(self): return 3
+            def keys(self): return ['a']
+            def __getitem__(self, key): return 1
+        class Encoder(json.JSONEncoder):
+            def default(self, value): return dict(value)
+        @dataclass
+        class Line:
+            n: int = 7
+        def width_of(row):
+            match row:
+                case Row(width=found): return found
+        """,
+        "[Box.model_validate(Row(), from_attributes=True).model_dump(), '{0.label}'.format(Row()),"
+        " json.dumps(Row(), cls=Encoder), repr(Line()), width_of(Row())]",
+        [{"size": 6}, "row", '{"a": 1}', "Line(n=7)", 3],
+    ),
+    "members whose names are computed": (
+        "class Rates:\n    EU = 1\n    def on_eu(self): return 2",
+        "[getattr(Rates, 'eu'.upper()), getattr(Rates(), 'on_' + 'eu')()]",
+        [1, 2],
+    ),
+    "a member that registers itself": (
+        """
+        ALL = []
+        def known(name):
+            ALL.append(name)
+            return name
+        class Kinds:
+            A = known('a')
+            B = known('b')
+        """,
+        "[Kinds.A, ALL]",
+        ["a", ["a", "b"]],
+    ),
+    "a logger from a helper": (
+        """
+        import logging, sys
+        def logger_for(name):
+            logger = logging.getLogger(name)
+            logger.handlers = [logging.StreamHandler(sys.stderr)]
+            return logger
+        log = logger_for('extracted.SECRET')
+        """,
+        "log.info('hello')",
+        None,
+    ),
+    "loops with one variable": (
+        """
+        import os
+        SIZES, SETTINGS = {}, {}
+        for name in 'ab':
+            SIZES[name] = 1
+        for name in ['SECRET']:
+            SETTINGS[name] = os.getenv(name)
+        """,
+        "SIZES",
+        {"a": 1, "b": 1},
+    ),
+    "objects that hide their state": (
+        """
+        import contextvars, random
+        SHUFFLE, MODE = random.Random(1), contextvars.ContextVar('mode', default=1)
+        SHUFFLE.random()
+        MODE.set(2)
+        """,
+        "[round(SHUFFLE.random(), 3), MODE.get()]",
+        [0.847, 2],
+    ),
+    "default factories of one's own": (
+        """
+        from pydantic import BaseModel, Field
+        from shop.ids import new_id as make
+        class Order(BaseModel):
+            id: str = Field(default_factory=make)
+        """,
+        "len(Order().id)",
+        34,
+    ),
     "changes as the module loads": (
         """
         from functools import singledispatch
@@ -248,6 +385,37 @@ CARRIED = {
 @pytest.mark.parametrize(("top", "result", "expected"), CARRIED.values(), ids=CARRIED)
 def test_a_run_gets_what_the_workflow_reaches_and_no_more(project, top, result, expected):
     assert result_of(project.load({**SHOP, "flows.py": flows(top, result)})) == expected
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "decimal.getcontext().rounding = decimal.ROUND_HALF_UP",
+        "context = decimal.getcontext()\ncontext.rounding = decimal.ROUND_HALF_UP",
+        "decimal.setcontext(decimal.Context(rounding=decimal.ROUND_HALF_UP))",
+    ],
+)
+def test_the_apps_rounding_is_carried_or_refused(project, setting):
+    top, result = f"import decimal\n{setting}", "str(round(decimal.Decimal('2.665'), 2))"
+    with decimal.localcontext():
+        assert result_of(project.load({"flows.py": flows(top, result)})) == "2.67"
+    with decimal.localcontext():
+        project.load({"setup.py": top, "flows.py": flows("import decimal, setup", result)})
+        assert "the host computes with 28 digits and ROUND_HALF_UP" in project.problem().message
+
+
+def test_a_class_keeps_its_lines_when_members_stay_on_the_host(project):
+    top = """
+        class Order:
+            def save(
+                self,
+            ):
+                open('a')
+            def total(self):
+                return 1 / 0
+    """
+    with pytest.raises(RunFailed, match=r"flows.py:7: ZeroDivisionError"):
+        result_of(project.load({"flows.py": flows(top, "Order().total()")}))
 
 
 def test_models_that_name_each_other_across_modules(project):
@@ -412,7 +580,19 @@ REFUSED = [
     ("import urllib.request\nX = urllib.request.urlopen", "cannot-enter", "urllib.request.urlopen"),
     ("from django.conf import settings as X", "cannot-enter", "checkout → django.conf.settings: "),
     ("def X():\n    import httpx", "cannot-enter", "X → httpx: "),
-    ("class X:\n    def save(self):\n        open('a')", "cannot-enter", "X.save → open: "),
+    ("class X:\n    def __len__(self):\n        open('a')", "cannot-enter", "X.__len__ → open: "),
+    (
+        "class A:\n    def save(self):\n        open('a')\nX = A.save",
+        "cannot-enter",
+        "A.save → open",
+    ),
+    ("X = __file__", "cannot-enter", "X → __file__: a program cannot read the app's files"),
+    ("'Text.'\nX = __doc__", "cannot-enter", "X → __doc__: "),
+    (
+        "X = []\nclass A:\n    def note(self):\n        X.append(1)\nX += [A]",
+        "changed-value",
+        "note",
+    ),
     ("from host import app as X", "cannot-enter", "checkout → app → ripresa.App: "),
     ("import shop.db as X", "cannot-enter", "checkout → shop.db: a program has only those names"),
     ("def X():\n    return globals()", "cannot-enter", "X → globals: "),
@@ -423,7 +603,7 @@ REFUSED = [
     ("X = []\ndef note():\n    X.append(1)", "changed-value", "X: note (flows.py:3) "),
     ("X = {}\ndef fill(d):\n    d[1] = 1\nfill(X)", "changed-value", "X: its value on the host"),
     ("import time\nX = time.time_ns()", "changed-value", "X: its value on the host"),
-    ("class X:\n    n = 1\nsetattr(X, 'n', True)", "changed-value", "X: its value on the host"),
+    ("class X:\n    n = m = 1\nsetattr(X, 'n', True)", "changed-value", "X: its value on the host"),
 ]
 
 
@@ -462,7 +642,7 @@ def test_a_change_by_a_module_that_is_not_reached_is_refused(project, change):
         CONFIG, LINE = Config(), Line(n=1)
     """
     project.load(
-        {"flows.py": flows(top, "RATES, LIMIT, helper, CONFIG, LINE, QUEUE, TEXT")}
+        {"flows.py": flows(top, "RATES, LIMIT, helper, CONFIG.size, LINE, QUEUE, TEXT")}
     ).source()
     exec(change, {"flows": project.module})
     problem = project.problem()

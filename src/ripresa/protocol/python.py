@@ -67,6 +67,9 @@ PYDANTIC = "pydantic"
 PYDANTIC_MODULES = _names("annotated_types pydantic pydantic_core typing_extensions")
 
 _CAPABILITY = "do this in a capability, and reach it with ctx.call"
+_SIBLINGS = (
+    f"programs get the pure standard library and `from . import sibling`; else {_CAPABILITY}"
+)
 _BRANCHES = "use ctx.parallel or ctx.map"
 
 _INSTEAD_OF_MODULE = {
@@ -204,12 +207,9 @@ def instead_of_package(package: str) -> str:
     )
 
 
-def instead_of_module(module: str) -> str:
+def instead_of_module(module: str, otherwise: str = _SIBLINGS) -> str:
     """What to do in place of importing a module that is not in `MODULES`."""
-    return _INSTEAD_OF_MODULE.get(
-        module.partition(".")[0],
-        f"programs get the pure standard library and `from . import sibling`; else {_CAPABILITY}",
-    )
+    return _INSTEAD_OF_MODULE.get(module.partition(".")[0], otherwise)
 
 
 def instead_of_name(module: str, name: str) -> str | None:

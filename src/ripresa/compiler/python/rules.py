@@ -46,11 +46,32 @@ def check(plan: Plan[ast.Module]) -> list[Diagnostic]:
         for found in file.package_imports():
             plan.imports.setdefault(found.package, found)
     if PYDANTIC in plan.imports or converts(plan):
-        for file in files:
-            file.allow_default_factories()
+        _allow_default_factories(files)
     problems = (found for file in files for found in file.check(seeded))
     # Extraction has checked a workflow's names, and left out imports that only annotations need.
     return [found for found in problems if not (plan.function and found.code == "unknown-name")]
+
+
+def _allow_default_factories(files: list["_FileRules"]) -> None:
+    """Mark the code of each `default_factory`, and of the top-level functions that it leads to."""
+    functions: dict[str | None, list[ast.AST]] = {}
+    found: list[ast.AST] = []
+    for file in files:
+        for node in file.file.tree.body:
+            if isinstance(node, ast.FunctionDef):
+                functions.setdefault(node.name, []).append(node)
+        for each in file.nodes:
+            if isinstance(each, ast.keyword) and each.arg == "default_factory":
+                found.append(each.value)
+            elif isinstance(each, ast.alias) and each.asname:
+                functions.setdefault(each.asname, []).append(ast.Name(each.name))
+    marked: set[ast.AST] = set()
+    for code in found:  # The list grows on the way.
+        for inner in ast.walk(code):
+            marked.add(inner)
+            found += functions.pop(_last_name(inner), ())
+    for file in files:
+        file.in_factories = marked
 
 
 def _walk(tree: ast.Module) -> Iterator[ast.AST]:
@@ -65,7 +86,7 @@ def _walk(tree: ast.Module) -> Iterator[ast.AST]:
             stack += ast.iter_child_nodes(node)
 
 
-def _last_name(node: ast.expr) -> str | None:
+def _last_name(node: ast.AST) -> str | None:
     if isinstance(node, ast.Attribute):
         return node.attr
     return node.id if isinstance(node, ast.Name) else None
@@ -109,11 +130,6 @@ class _FileRules:
     def _bind(self, name: str, meaning: str | None) -> None:
         if self.meanings.setdefault(name, meaning) != meaning:
             self.meanings[name] = None
-
-    def allow_default_factories(self) -> None:
-        for node in self.nodes:
-            if isinstance(node, ast.keyword) and node.arg == "default_factory":
-                self.in_factories.update(ast.walk(node.value))
 
     def package_imports(self) -> Iterator[PackageImport]:
         named: list[tuple[ast.stmt | ast.alias, str]] = []

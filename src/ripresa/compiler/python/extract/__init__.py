@@ -79,7 +79,11 @@ def _files(reach: Reach, entry: Entry, workflow: Declaration | None) -> dict[str
     kept: dict[ast.stmt, list[Part]] = {}
     for statement, part in reach.kept:
         kept.setdefault(statement.node, []).append(part)
-    files = {each.file.path: Cutter(each, kept, entry, workflow).text() for each in reach.modules}
+    left_out = reach.left_out()
+    files = {
+        each.file.path: Cutter(each, kept, left_out, entry, workflow).text()
+        for each in reach.modules
+    }
     for path in list(files):
         while path := path.rpartition("/")[0]:
             files.setdefault(f"{path}/__init__.py", "")

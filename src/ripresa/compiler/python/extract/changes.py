@@ -5,8 +5,10 @@ This only has to see the usual ways. What it misses gives a value that differs f
 """
 
 from collections.abc import Iterator, MutableMapping, MutableSequence, MutableSet
+from contextvars import ContextVar
 from dis import get_instructions
-from types import CodeType, FunctionType, ModuleType
+from random import Random
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from ripresa.compiler.python.extract.modules import (
@@ -25,6 +27,15 @@ Key = int | tuple[int, str]
 _COLLECTIONS = (MutableMapping, MutableSequence, MutableSet)
 # These are pydantic's, and that of `singledispatch` and of abstract classes.
 _SETUP_METHODS = ("model_rebuild", "register")
+# Any method of these may change them, and their `repr` does not show it.
+_OPAQUE = (Random, ContextVar)
+# The functions through which an app changes how a library behaves, with that library.
+_SETTERS = {
+    ("decimal", "getcontext"): "decimal",
+    ("decimal", "setcontext"): "decimal",
+    ("calendar", "setfirstweekday"): "calendar",
+    ("_csv", "register_dialect"): "csv",
+}
 
 
 class Change(NamedTuple):
@@ -54,8 +65,10 @@ class Changes:
         yield from _changed(scope, use)
         functions = list(self._called(scope, use))
         if use.effect == "call" and len(use.path) > 1:
-            if use.path[-1] in _SETUP_METHODS or any(map(_sets_its_object, functions)):
-                yield id(scope.values_along(use.path)[-2])
+            owner = scope.values_along(use.path)[-2]
+            is_setup = use.path[-1] in _SETUP_METHODS or issubclass(type(owner), _OPAQUE)
+            if is_setup or any(map(_sets_its_object, functions)):
+                yield id(owner)
         elif use.effect == "derive" and any(map(_sets_its_object, functions)):
             yield from map(id, scope.values_along(use.path)[-1].__mro__)
         seen = set(functions)
@@ -102,6 +115,15 @@ class Changes:
                 [each for use in uses for each in self._called(module.top, use)],
             )
         return self._by_function[function]
+
+
+def library_set_up_by(scope: Scope, use: Use) -> str:
+    """The library whose settings a use may change as its module loads, if there is one."""
+    if use.effect == "call" and not use.function:
+        called = scope.values_along(use.path)[-1]
+        if type(called) in (FunctionType, BuiltinFunctionType):
+            return _SETTERS.get((called.__module__, called.__name__), "")
+    return ""
 
 
 def _sets_its_object(method: FunctionType) -> bool:

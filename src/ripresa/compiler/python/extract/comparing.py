@@ -5,6 +5,8 @@ what a program may. The workflow itself is not called.
 """
 
 import builtins
+import contextvars
+import decimal
 import re
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -32,10 +34,33 @@ _INCIDENTAL = re.compile(r" at 0x\w+|__copy\d+__\.|\w+\.<locals>\.")
 # Libraries keep their own books in a class under these names.
 _BOOKKEEPING = re.compile(r"_abc_impl|_is_protocol|_\w+_|model_(computed_)?fields")
 _DECLARED_IN_CLASSES = ("__annotations__", "__pydantic_fields__", "_member_map_")
+_STOCK_ARITHMETIC = 28, decimal.ROUND_HALF_EVEN
 
 
 def compare(reach: Reach, entry: Entry, files: Mapping[str, str], project: Project) -> None:
     """Add a problem for each definition that differs, or for a module that fails to load."""
+    # The copies start with a context of their own, as a run does, and leave the host's alone.
+    context = contextvars.Context()
+    context.run(decimal.setcontext, decimal.Context(*_STOCK_ARITHMETIC))
+    own, chain = _arithmetic(decimal.getcontext()), reach.libraries.get("decimal")
+    context.run(_compare_modules, reach, entry, files, project)
+    if chain and own not in (_STOCK_ARITHMETIC, _arithmetic(context.run(decimal.getcontext))):
+        module = entry.statement.scope.module
+        message = (
+            f"{' → '.join(chain)} → decimal: the host computes with {own[0]} digits and {own[1]},"
+            " which no statement that a program would run sets"
+        )
+        fix = f"set `decimal.getcontext().prec` and `.rounding` at the top of {module.file.path}"
+        reach.problems["decimal"] = module.diagnostic(entry.node, "changed-value", message, fix)
+
+
+def _arithmetic(context: decimal.Context) -> tuple[int, str]:
+    return context.prec, context.rounding
+
+
+def _compare_modules(
+    reach: Reach, entry: Entry, files: Mapping[str, str], project: Project
+) -> None:
     scope = entry.statement.scope
     copies = _Copies(files)
     hoisted = scope.bindings if scope.outer else ()
@@ -169,6 +194,7 @@ class _States:
         self._prefix = prefix
         self._entry = entry
         self._hoisted = hoisted  # A factory's variables are in closures only on the host.
+        self._left_out = {each.name for each in reach.left_out()}
         self._open: set[int] = set()
         self.codes: list[CodeType] = []  # of the project's functions that have been described
 
@@ -181,9 +207,12 @@ class _States:
         members = {
             name: self.of_definition(each) if _is_nested(each, value) else self.of(each)
             for name, each in list(vars(value).items())
-            if not _BOOKKEEPING.fullmatch(name) or self._is_own_function(each)
+            if name not in self._left_out
+            and (not _BOOKKEEPING.fullmatch(name) or self._is_own_function(each))
         }
-        members |= {name: self.of(vars(value).get(name) or {}) for name in _DECLARED_IN_CLASSES}
+        for table in _DECLARED_IN_CLASSES:
+            found = vars(value).get(table) or {}
+            members[table] = self.of({k: found[k] for k in found if k not in self._left_out})
         return self.of(value), self.of(value.__bases__), members
 
     def of(self, value: Any) -> object:
@@ -205,6 +234,8 @@ class _States:
             return value is MISSING
         if issubclass(kind, type):
             return value.__name__
+        if kind is decimal.Context:  # Its flags tell what has been computed so far.
+            return _arithmetic(value)
         if issubclass(kind, Enum):
             return value.name, self.of(value.value)
         if self._is_own_function(value):

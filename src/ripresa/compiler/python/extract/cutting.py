@@ -1,10 +1,11 @@
 """Writes what is kept of a module, with each statement on the line where its author put it."""
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from ripresa.compiler.plan import python_position
 from ripresa.compiler.python.extract.entry import Entry
+from ripresa.compiler.python.extract.members import Member
 from ripresa.compiler.python.extract.modules import (
     Branching,
     Module,
@@ -22,14 +23,15 @@ class Cutter:
         self,
         module: Module,
         kept: Mapping[ast.stmt, list[Part]],
+        left_out: Iterable[Member],
         entry: Entry,
         workflow: Declaration | None,
     ) -> None:
         self._module = module
         self._kept = kept
+        self._left_out = {each.node: each for each in left_out}
         self._entry = entry
         self._workflow = workflow
-        self._original = module.file.text.split("\n")
         self._lines: list[str] = []
 
     def text(self) -> str:
@@ -122,13 +124,22 @@ class Cutter:
 
     def _text_of(self, node: ast.stmt) -> str:
         text = self._module.file.excerpt(python_position(node))
-        above = self._original[first_line(node) - 1 : node.lineno - 1]
+        members = node.body if isinstance(node, ast.ClassDef) else []
+        if left_out := [self._left_out[each] for each in members if each in self._left_out]:
+            lines = text.split("\n")
+            for member in left_out:
+                start, end = member.node.lineno, member.node.end_lineno or 0
+                blank = [""] * (end - start)
+                placeholder = self._indent_of(start) + member.placeholder()
+                lines[start - node.lineno : end - node.lineno + 1] = [placeholder, *blank]
+            text = "\n".join(lines)
+        above = self._module.lines[first_line(node) - 1 : node.lineno - 1]
         if above:  # These are its decorators.
             text = "\n".join([*above, self._indent_of(node.lineno) + text]).lstrip()
         return text
 
     def _indent_of(self, line: int) -> str:
-        text = self._original[line - 1]
+        text = self._module.lines[line - 1]
         return text[: len(text) - len(text.lstrip())]
 
     def _put(self, line: int, indent: str, text: str) -> None:

@@ -46,16 +46,26 @@ class Statement:
     scope: "Scope"
     parent: "Statement | None"  # the `if` or `try` around it
 
+    @property
+    def code(self) -> list[ast.AST]:
+        """Its nodes, without the statements that count on their own."""
+        node = self.node
+        if isinstance(node, ast.Try | ast.TryStar):
+            return [each.type for each in node.handlers if each.type]
+        return [node.test if isinstance(node, ast.If) else node]
+
     @cached_property
     def uses(self) -> list[Use]:
         node = self.node
-        if isinstance(node, Import):
-            return []
-        if isinstance(node, ast.If):
-            return self.scope.module.uses_in(node.test)
-        if isinstance(node, ast.Try | ast.TryStar):
-            return self.scope.module.uses_in(*(each.type for each in node.handlers if each.type))
-        return self.scope.module.uses_in(node)
+        uses = [] if isinstance(node, Import) else self.scope.module.uses_in(*self.code)
+        if isinstance(node, ast.For):  # Other loops may have a variable of the same name.
+            own, start = bound_by([node.target]), python_position(node.body[0])
+            return [
+                use
+                for use in uses
+                if use.function or use.path[0] not in own or python_position(use.node) < start
+            ]
+        return uses
 
 
 class Binding(NamedTuple):
@@ -134,6 +144,7 @@ class Module:
         except (OSError, SyntaxError, ValueError) as error:
             raise NoSource(f"the source of {name} cannot be read: {error}") from None
         self.file = SourceFile(path, text)
+        self.lines = text.split("\n")
         self.top = Scope(self, values)
         self.top.add(self.tree.body)
         futures = self.top.bindings.get("annotations", ())

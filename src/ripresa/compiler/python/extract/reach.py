@@ -10,8 +10,9 @@ from logging import Logger
 from types import FunctionType, GenericAlias
 from typing import Any, ForwardRef, NamedTuple, TypeVar, get_args
 
-from ripresa.compiler.python.extract.changes import Changes, Key
+from ripresa.compiler.python.extract.changes import Changes, Key, library_set_up_by
 from ripresa.compiler.python.extract.entry import Entry
+from ripresa.compiler.python.extract.members import ANY_NAME, Member, names_in, separable_members
 from ripresa.compiler.python.extract.modules import (
     MISSING,
     Binding,
@@ -29,6 +30,8 @@ from ripresa.compiler.python.extract.uses import (
     Import,
     Imported,
     Use,
+    bound_by,
+    dotted,
     parameters_of,
     parsed_annotation,
     uses_in_annotation,
@@ -37,6 +40,7 @@ from ripresa.protocol.artifact import Diagnostic
 from ripresa.protocol.python import (
     MODULES,
     REFUSED_BUILTINS,
+    instead_of_module,
     instead_of_name,
     package_of,
     stored_module_name,
@@ -87,7 +91,11 @@ class Reach:
         self.modules: dict[Module, None] = {}
         self.definitions: dict[tuple[Scope, str], Chain] = {}
         self.problems: dict[object, Diagnostic] = {}
+        self.libraries: dict[str, Chain] = {}
         self._followed: dict[object, None] = {}
+        # A member is carried once some carried code has its name.
+        self._members: dict[Member, tuple[Statement, Chain]] = {}
+        self._named: dict[str, None] = {}
         self._leads: deque[_Lead] = deque()
         # Uses that are carried only if all of them can be, with the part that is then kept.
         self._optional: list[tuple[list[_Lead], tuple[Statement, Part] | None]] = []
@@ -100,6 +108,7 @@ class Reach:
         self._add_module(scope.module)
         self.kept[statement, WHOLE] = None
         self._keep(statement.parent, chain)
+        self._named |= dict.fromkeys(names_in([node]))
         dropped = {n for d in node.decorator_list if d not in entry.decorators for n in ast.walk(d)}
         uses = [use for use in statement.uses if use.node not in dropped]
         # Params and result are converted by their annotations, so those have to be there.
@@ -108,11 +117,12 @@ class Reach:
         if "CAPABILITIES" in scope.module.top.bindings:
             uses.append(Use(("CAPABILITIES",), node))
         self._lead(uses, scope, chain)
-        while self._leads or self._optional:
+        while self._leads or self._optional or self._keep_named_members():
             self._drain()
             while self._optional:
                 self._attempt(*self._optional.pop())
             self._keep_changes()
+            self._keep_library_settings()
         self._refuse_changes_by_the_host()
         for (owner, name), way in self.definitions.items():
             if owner.outer and (owner.outer, name) in self.definitions and _differ(owner, name):
@@ -126,6 +136,12 @@ class Reach:
             found = self._declared(value)
         return Declaration(*found) if found else None
 
+    def left_out(self) -> list[Member]:
+        """The members of carried classes that stay on the host."""
+        return [
+            each for each, (owner, _) in self._members.items() if (owner, each) not in self.kept
+        ]
+
     def _lead(self, uses: Iterable[Use], scope: Scope, chain: Chain) -> None:
         for use in uses:
             if use.need == "hint":
@@ -134,7 +150,7 @@ class Reach:
                 self._leads.append(_Lead(use, scope, chain))
 
     def _drain(self) -> None:
-        while self._leads:
+        while self._leads or self._keep_named_members():
             lead = self._leads.popleft()
             use = lead.use
             try:
@@ -154,7 +170,7 @@ class Reach:
         if key in self._impossible:
             return
         tables: list[Any] = [self.kept, self.modules, self.definitions, self._followed]
-        tables.append(self.problems)
+        tables += [self.libraries, self._members, self._named, self.problems]
         sizes, optional = [len(table) for table in tables], len(self._optional)
         self._leads += leads
         self._drain()
@@ -184,6 +200,11 @@ class Reach:
                 return
         for binding in bindings:
             statement = binding.statement
+            if _is_logger_from_a_helper(value, statement):
+                # The helper sets up handlers, and a program's loggers write to the run's log.
+                text = f"import logging as _logging; {name} = _logging.getLogger(__name__)"
+                self.kept[statement, text] = None
+                continue
             self._keep(statement.parent, (*lead.chain, name))
             if binding.imported:
                 self._keep_import(lead, statement, binding.imported, path[1:])
@@ -200,8 +221,10 @@ class Reach:
             self._refuse(lead, name, reason, f"make it a constant, or {PASS_IT}")
         elif name in REFUSED_BUILTINS and name != "breakpoint":
             self._refuse(lead, name, unavailable(name), REFUSED_BUILTINS[name])
-        elif name in _IMPLICIT or name in ("__name__", "__doc__"):
+        elif name in _IMPLICIT or name == "__name__":
             pass
+        elif name == "__file__":
+            self._refuse(lead, name, "a program cannot read the app's files", PASS_IT)
         elif name in scope.values:
             reason = f"no statement that a program would run in {scope.module.file.path} sets it"
             self._refuse(lead, name, reason, f"define it at the top level, or {PASS_IT}")
@@ -217,7 +240,10 @@ class Reach:
         self.kept[statement, part] = None
         node, scope = statement.node, statement.scope
         uses = statement.uses if pair is None else scope.module.uses_in(*pairs_of(node)[pair])
-        self._lead(uses, scope, chain)
+        members = list(separable_members(statement, self._project))
+        self._members |= dict.fromkeys(members, (statement, chain))
+        self._named |= dict.fromkeys(names_in(statement.code, without=members))
+        self._lead((use for use in uses if not any(m.holds(use) for m in members)), scope, chain)
         self._keep(statement.parent, chain)
         # Which clauses of a `try` run depends on each statement in it that can fail.
         for inner in node.body if isinstance(node, ast.Try | ast.TryStar) else ():
@@ -225,6 +251,16 @@ class Reach:
                 self._lead(scope.module.uses_in(inner), scope, chain)
             if not isinstance(inner, Definition) and not _is_constant(inner):
                 self._keep(scope.statements[inner], chain)
+
+    def _keep_named_members(self) -> bool:
+        """Carry the members that now have a use. Says whether there are leads to follow."""
+        while named := [m for m in self.left_out() if {m.name, ANY_NAME} & self._named.keys()]:
+            for member in named:
+                statement, chain = self._members[member]
+                self.kept[statement, member] = None
+                self._named |= dict.fromkeys(names_in([member.node]))
+                self._lead(filter(member.holds, statement.uses), statement.scope, chain)
+        return bool(self._leads)
 
     def _keep_import(
         self, lead: _Lead, statement: Statement, imported: Imported, rest: Chain
@@ -267,12 +303,14 @@ class Reach:
         while path and f"{name}.{path[0]}" in sys.modules:
             name, path = f"{name}.{path[0]}", path[1:]
         member = ".".join([name, *path[:1]])
+        self.libraries.setdefault(name, lead.chain)
         if package := package_of(name):
             if package not in self._packages:
                 fix = f'{_IN_A_CAPABILITY}; if it only computes, add "{package}" to {_PACKAGES}'
                 self._refuse(lead, member, unavailable(package), fix)
         elif name not in MODULES:
-            fix = PASS_IT if member in ("os.environ", "os.getenv") else _IN_A_CAPABILITY
+            is_setting = member in ("os.environ", "os.getenv")
+            fix = PASS_IT if is_setting else instead_of_module(name, _IN_A_CAPABILITY)
             self._refuse(lead, member, unavailable(name), fix)
         elif path and (instead := instead_of_name(name, path[0])):
             fix = _IN_A_CAPABILITY if name == "ripresa" else instead
@@ -361,18 +399,27 @@ class Reach:
                 watched.setdefault(id(value), (scope, name))
         return watched
 
+    def _scopes(self) -> Collection[Scope]:
+        return dict.fromkeys([self._entry.statement.scope, *(each.top for each in self.modules)])
+
     def _changes_of_definitions(self) -> Iterator[tuple[Statement, Use, Scope, str]]:
-        watched = self._watched()
-        scopes = dict.fromkeys([self._entry.statement.scope, *(each.top for each in self.modules)])
-        for scope in scopes:
+        watched, left_out = self._watched(), {each.name for each in self.left_out()}
+        for scope in self._scopes():
             for key, statement, use in self._changes.within(scope):
-                if key in watched and statement.node not in self._entry.frames:
-                    yield statement, use, *watched[key]
+                if key not in watched or statement.node in self._entry.frames:
+                    continue
+                owner, name = watched[key]
+                changed = use.path[1:-1] if use.effect == "call" else use.path[1:]
+                is_class = issubclass(type(owner.values.get(name)), type)
+                if not is_class or left_out.isdisjoint(changed):
+                    yield statement, use, owner, name
 
     def _keep_changes(self) -> None:
         for statement, use, scope, name in list(self._changes_of_definitions()):
             node = statement.node
             value = statement.scope.values.get(node.name) if isinstance(node, Definition) else None
+            if not use.function and (member := self._left_out_with(statement, use)):
+                self._named[member.name] = None
             if use.function or (statement, WHOLE) in self.kept or self.declaration_of(value):
                 continue
             chain = self.definitions[scope, name]
@@ -382,9 +429,27 @@ class Reach:
                 fields = [u._replace(node=node) for u in uses if u.need == "field"]
                 self._lead(fields, statement.scope, chain)
 
+    def _keep_library_settings(self) -> None:
+        """Carry statements such as `getcontext().rounding = ROUND_HALF_UP`."""
+        for scope in self._scopes():
+            for node, statement in scope.statements.items():
+                if not isinstance(node, ast.Expr | ast.Assign | ast.AugAssign):
+                    continue
+                for use in statement.uses:
+                    if chain := self.libraries.get(library_set_up_by(scope, use)):
+                        if (statement, WHOLE) not in self.kept:
+                            names = (Use((name,), node) for name in bound_by([node]))
+                            self._lead(names, scope, chain)
+                        self._keep(statement, chain)
+
+    def _left_out_with(self, statement: Statement, use: Use) -> Member | None:
+        members = (each for each in self.left_out() if self._members[each][0] is statement)
+        return next((each for each in members if each.holds(use)), None)
+
     def _refuse_changes_by_the_host(self) -> None:
         for statement, use, scope, name in self._changes_of_definitions():
-            if use.function and (statement, WHOLE) not in self.kept:
+            is_carried = (statement, WHOLE) in self.kept and not self._left_out_with(statement, use)
+            if use.function and not is_carried:
                 place = f"{statement.scope.module.file.path}:{use.node.lineno}"
                 reason = f"{use.function} ({place}) changes it on the host, which no run would see"
                 self.refuse_definition(scope, name, reason, PASS_IT)
@@ -419,6 +484,13 @@ def _differ(factory: Scope, name: str) -> bool:
     bindings = [*factory.bindings_of(name), *module.top.bindings_of(name)]
     targets = {each.imported and module.target_of(each.imported) for each in bindings}
     return len(targets) > 1 or None in targets
+
+
+def _is_logger_from_a_helper(value: object, statement: Statement) -> bool:
+    match statement.node:
+        case ast.Assign([ast.Name()], ast.Call(called)) | ast.AnnAssign(value=ast.Call(called)):
+            return issubclass(type(value), Logger) and dotted(called)[-1:] != ("getLogger",)
+    return False
 
 
 def _is_constant(node: ast.stmt) -> bool:
