@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from support.runs import until
 
 from ripresa import App, Done, NotFound, Policy, Refused, Runtime
-from ripresa.core.checkpoint.schedule import Schedule
+from ripresa.core.checkpoint.schedule import Schedule, next_tick
 from ripresa.core.turn import Restores, Turn
 from ripresa.protocol.journal import JOURNAL_FORMAT, Entry
 from ripresa.protocol.messages import Reply, SetSchedule, Timetable
@@ -43,6 +43,39 @@ class Clockwork:
 
 def seconds_at(text):
     return datetime.fromisoformat(text).replace(tzinfo=UTC).timestamp()
+
+
+@pytest.mark.parametrize(
+    ("cron", "first"),
+    [
+        ("@hourly", "2026-03-04 11:00"),
+        (" @Daily\n", "2026-03-05 00:00"),
+        ("@midnight", "2026-03-05 00:00"),
+        ("@weekly", "2026-03-08 00:00"),
+        ("@monthly", "2026-04-01 00:00"),
+        ("@yearly", "2027-01-01 00:00"),
+        ("@annually", "2027-01-01 00:00"),
+        ("0 9 ? * mon", "2026-03-09 09:00"),
+        ("0 9 20 * ?", "2026-03-20 09:00"),
+        ("0 9 20 * 7", "2026-03-08 09:00"),
+        ("5/20 * * * *", "2026-03-04 10:45"),
+        ("0 9 L * *", "2026-03-31 09:00"),
+        ("0 9 LW MAY *", "2026-05-29 09:00"),
+        ("0 9 * * 5L", "2026-03-27 09:00"),
+        ("0 9 * * MON#2", "2026-03-09 09:00"),
+    ],
+)
+def test_the_forms_of_a_cron_line(cron, first):
+    assert Clockwork("2026-03-04 10:30", cron).wake_at == f"{first}:00"
+
+
+@pytest.mark.parametrize(
+    ("cron", "advice"),
+    [("@every 5m", "@hourly"), ("@reboot", "@hourly"), ("0 0 9 ? * 2", "weekday"), ("", "weekday")],
+)
+def test_other_dialects_are_refused(cron, advice):
+    with pytest.raises(Refused, match=advice):
+        next_tick(Timetable("job", cron, "UTC", "{}", "once", "skip"), 1e9)
 
 
 @pytest.mark.parametrize("cron", ["30 2 * * *", "15 30 2 * * *"])

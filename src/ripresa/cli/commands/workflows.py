@@ -49,7 +49,7 @@ def set_schedule(
     invocation: Invocation,
     name: ScheduleName,
     workflow: Annotated[str, Argument("WORKFLOW", "A workflow or a machine.")],
-    cron: Annotated[str, Argument("CRON", 'As in "30 2 * * MON".')],
+    cron: Annotated[str, Argument("CRON", 'As in "30 2 * * MON" or "@daily".')],
     params: Params = "{}",
     timezone: Annotated[str, Option("ZONE", "As in Europe/Rome.")] = "UTC",
     missed: Annotated[

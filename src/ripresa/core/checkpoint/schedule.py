@@ -20,6 +20,16 @@ from ripresa.protocol.policy import refusal
 # A tick that no worker took up for this long was missed.
 MISSED_AFTER_SECONDS = 60.0
 
+_SHORTHANDS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * SUN",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+
 
 class ScheduleState(Struct, frozen=True):
     """A timetable, and how far the schedule has got with it."""
@@ -30,6 +40,21 @@ class ScheduleState(Struct, frozen=True):
     running: bool = False
     skipped: int = 0
     error: str = ""
+
+
+def _fields_of(cron: str) -> list[str]:
+    """The fields of a cron line, with what cronsim does not read written out."""
+    fields = _SHORTHANDS.get(cron.strip().lower(), cron).split()
+    if fields and fields[0].startswith("@"):
+        raise Refused(
+            f"{cron!r:.80} is not a cron line: write one of {', '.join(_SHORTHANDS)},"
+            ' or five fields, as in "*/15 * * * *" for every 15 minutes'
+        )
+    # Six fields with a `?` may be Quartz's, which numbers weekdays otherwise. They stay refused.
+    if len(fields) == 5:
+        for day in (2, 4):
+            fields[day] = "*" if fields[day] == "?" else fields[day]
+    return fields
 
 
 def next_tick(timetable: Timetable, after: float) -> float | None:
@@ -46,11 +71,12 @@ def next_tick(timetable: Timetable, after: float) -> float | None:
             f'{timetable.timezone!r:.60} is not a time zone; use a name such as "Europe/Rome"'
         ) from None
     start = datetime.fromtimestamp(after - 60, zone)
+    fields = _fields_of(timetable.cron)
     try:
         # cronsim runs a fixed time once on a day when the clock changes, but only for a line of
         # five fields. So it finds the minutes, and a leading field of seconds is added here.
-        seconds = sorted(CronSim(timetable.cron, start).seconds)
-        for minute in CronSim(" ".join(timetable.cron.split()[-5:]), start):
+        seconds = sorted(CronSim(" ".join(fields), start).seconds)
+        for minute in CronSim(" ".join(fields[-5:]), start):
             for second in seconds:
                 # In an hour that the clock repeats, the first pass of a time may be behind us.
                 if (tick := minute.timestamp() + second) > after:
