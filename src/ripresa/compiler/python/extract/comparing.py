@@ -267,7 +267,8 @@ class _States:
         closure = {}
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # The cell is empty.
-                if name not in self._hoisted:
+                # From Python 3.14 on, a class's annotations are a function that holds its body.
+                if name not in self._hoisted and name != "__classdict__":
                     closure[name] = cell.cell_contents
         held = (function.__defaults__, function.__kwdefaults__, closure, vars(function))
         return code.co_name, code.co_firstlineno, self.of(held)
