@@ -5,6 +5,7 @@ import sys
 from importlib.metadata import version
 
 import pytest
+from support.runs import until
 
 from ripresa import App, InvalidProgram, Policy, Refused, RunHalted, Runtime
 from ripresa.app.config import app_of, read_config
@@ -86,6 +87,34 @@ def test_a_worker_never_loads_a_package_that_its_app_does_not_allow(world):
         run.drive()
         with pytest.raises(SandboxError, match="dateutil is not available"):
             run.replay(world.program("python", EASTER, top=IMPORT))
+
+
+def lacks_dateutil(run):
+    return [wait.name for wait in run.info().waiting_for] == ["the package dateutil"]
+
+
+def test_a_worker_without_the_package_leaves_the_run_to_one_that_has_it(world):
+    program = world.program("python", f'ctx.wait_signal("go")\n{EASTER}', top=IMPORT)
+    newer = App(packages=["dateutil"])
+    with world.open() as rt:
+        with Runtime(newer, world.store, serve=False) as client:
+            client.publish(program, "easter")
+            client.start("easter", id="direct")
+        parent = rt.start(world.program("python", 'return ctx.spawn("easter", id="child")'))
+        until(lambda: len(rt.list()) == 3)
+        runs = [rt.get("direct"), rt.get("child")]
+        for run in runs:
+            until(lambda run=run: lacks_dateutil(run))
+            run.signal("go")
+        with Runtime(newer, world.store):
+            assert [run.result() for run in (*runs, parent)] == ["2024-03-31"] * 3
+
+
+def test_a_retry_without_the_package_is_refused(world):
+    with Runtime(App(packages=["dateutil"]), world.store) as rt:
+        rt.start(world.program("python", "return 1 / 0", top=IMPORT), id="r").wait()
+    with world.open() as rt, pytest.raises(Refused, match="imports dateutil, which this app"):
+        rt.get("r").retry()
 
 
 def test_a_mismatch_names_the_package_that_changed(world, tmp_path, monkeypatch, request):

@@ -7,7 +7,7 @@ from ripresa.core.run.state import RunState
 from ripresa.core.run.step import PendingStep
 from ripresa.core.turn import Host, Turn
 from ripresa.protocol.artifact import Artifact
-from ripresa.protocol.errors import Failure
+from ripresa.protocol.errors import Failure, Refused
 from ripresa.protocol.hostapi import Feed, Reaction, Request
 from ripresa.protocol.instances import Tier
 from ripresa.protocol.interfaces import offer_name
@@ -45,7 +45,12 @@ class ProgramKind(RunKind):
             return True
         return start.source in (started.source, state.source, carried and carried.first_source)
 
+    async def lacked_package(self, host: Host, source: str) -> str:
+        return generations.lacked_package(host, await host.artifact(source))
+
     async def open(self, state: RunState, host: Host, source: str) -> Code:
+        if lacked := await self.lacked_package(host, source):
+            raise Refused(f"run {state.run_id} imports {lacked}, which this app does not allow")
         return _ProgramCode(state, host, await host.artifact(source))
 
     def tier(self, state: RunState) -> Tier:

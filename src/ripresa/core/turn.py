@@ -5,7 +5,7 @@ records, messages and effects, and may ask the worker for facts through `Host`. 
 the turn, and only then sends its messages and starts its effects.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -175,6 +175,10 @@ class Host(Protocol):
     @property
     def policies(self) -> tuple[Policy, ...]:
         """What the operator allows now."""
+
+    @property
+    def packages(self) -> Collection[str]:
+        """Those that this worker's app lets programs import."""
 
     @property
     def deploys(self) -> Deploys: ...

@@ -66,6 +66,11 @@ def entity_key(entity: str, key: str | int) -> str:
     return key_of("entity", f"{checked_name(entity, 'entity name')}/{text}")
 
 
+def package_offer(package: str) -> str:
+    """The `Head.needs` of a run that only a worker with this package can drive."""
+    return f"the package {package}"
+
+
 def kind_of(key: str) -> str:
     return key.partition("/")[0]
 

@@ -109,6 +109,7 @@ class Runtime(Client):
                     "knowledge": self.app.knowledge_sources,
                 },
             ),
+            packages=self.app.packages,
             admissions=self.app.admissions,
             policies=self.policies,
             redact=self.app.redact,

@@ -1,6 +1,6 @@
 """The `Host` that the core is given: everything that one instance's turns may ask of the worker."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import TypeAlias
 
 from msgspec import Struct
@@ -34,6 +34,7 @@ class HostResources(Struct, frozen=True, kw_only=True):
     limits: Limits
     policies: tuple[Policy, ...]
     handlers: Mapping[str, Handler]
+    packages: Collection[str]
     admissions: Mapping[str, Admission]
     redact: Callable[[str], str]
     drives: Callable[[str], bool]
@@ -59,6 +60,7 @@ class ActorHost:
         self.worker = state.id
         self.limits = resources.limits
         self.policies = resources.policies
+        self.packages = resources.packages
         self.deploys = resources.deploys
         self._key = key
         self._resources = resources

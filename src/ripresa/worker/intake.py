@@ -39,12 +39,18 @@ _ASKED_SECONDS = 1.0
 
 class Intake:
     def __init__(
-        self, state: WorkerState, store: Store, registry: Registry, executor: Executor
+        self,
+        state: WorkerState,
+        store: Store,
+        registry: Registry,
+        executor: Executor,
+        packages: list[str],
     ) -> None:
         self._state = state
         self._store = store
         self._registry = registry
         self._executor = executor
+        self._always_offered = [key_of("worker", state.id), *packages]
         self._reserves = [Reserve(slots) for slots in executor.step_slots]
         self._look_at = -inf
         self._tried: list[Actor] = []
@@ -90,7 +96,7 @@ class Intake:
         """What runs and remote steps that use these pools need, and what entities need."""
         pools = [each.slots for each in reserves]
         handlers = self._executor.handlers_using(pools)
-        return [*(pool.name for pool in pools), *handlers, key_of("worker", self._state.id)]
+        return [*(pool.name for pool in pools), *handlers, *self._always_offered]
 
     async def _take(self, limit: int, offers: Collection[str]) -> list[Actor]:
         """Claim, and return the actors that are new. Those that have mail get a turn too."""
@@ -150,6 +156,7 @@ class ScopedIntake:
         clients: Clients,
         scope: Scope,
         handlers: Collection[str],
+        packages: list[str],
     ) -> None:
         self._state = state
         self._store = store
@@ -157,6 +164,7 @@ class ScopedIntake:
         self._clients = clients
         self._scope = scope
         self._handlers = handlers
+        self._packages = packages
         self._check_asked_at = -inf
 
     async def claim(self) -> float | None:
@@ -177,7 +185,7 @@ class ScopedIntake:
             return None
         before = len(registry.actors)
         limit = 0 if registry.is_full else _MOST_TURNS
-        offers = [START, THREAD, TASK, *self._handlers, self._clients.key]
+        offers = [START, THREAD, TASK, *self._handlers, *self._packages, self._clients.key]
         for key in await self._store.claim(state.id, state.clock(), limit, among, offers):
             registry.actor(key).check_inbox()
         return None if len(registry.actors) - before < _MOST_TURNS else _AGAIN_SECONDS

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Coroutine, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,11 +12,12 @@ from msgspec.structs import replace
 from ripresa.core.turn import Admission
 from ripresa.guests.pool import GuestPool
 from ripresa.protocol.errors import Fenced, RipresaError, Unreachable
-from ripresa.protocol.instances import key_of
+from ripresa.protocol.instances import key_of, package_offer
 from ripresa.protocol.journal import Entry
 from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
 from ripresa.protocol.messages import Reply, StoredMessage
 from ripresa.protocol.policy import Policy
+from ripresa.protocol.python import PYDANTIC
 from ripresa.store.contract import Store
 from ripresa.worker.actor import Actor
 from ripresa.worker.app_loop import AppLoop
@@ -55,6 +56,7 @@ _SPARE_INSTANCES = 10_000
 class Settings:
     handlers: Mapping[str, Handler] = field(default_factory=dict)
     offers: Offers = field(default_factory=Offers)
+    packages: Collection[str] = (PYDANTIC,)
     admissions: Mapping[str, Admission] = field(default_factory=dict)
     policies: tuple[Policy, ...] = ()
     redact: Callable[[str], str] = str
@@ -114,6 +116,7 @@ class Worker:
             limits=limits,
             policies=settings.policies,
             handlers=settings.handlers,
+            packages=settings.packages,
             admissions=settings.admissions,
             redact=settings.redact,
             drives=self._scopes.drives,
@@ -124,11 +127,19 @@ class Worker:
             peers=self.peers,
             check_params=settings.check_params,
         )
+        # No run waits for pydantic, which every worker has, and each offer adds to a claim's work.
+        packages = [package_offer(each) for each in settings.packages if each != PYDANTIC]
         self._intake = (
-            Intake(state, store, self.registry, self.executor)
+            Intake(state, store, self.registry, self.executor, packages)
             if settings.serve
             else ScopedIntake(
-                state, store, self.registry, self.clients, self._scopes.driven, settings.handlers
+                state,
+                store,
+                self.registry,
+                self.clients,
+                self._scopes.driven,
+                settings.handlers,
+                packages,
             )
         )
         self._poller = Poller(

@@ -15,8 +15,9 @@ from ripresa.core.attempts import derive
 from ripresa.core.run import requests
 from ripresa.core.run.context import TurnContext
 from ripresa.core.run.state import RunState, incarnation_of
-from ripresa.core.turn import Turn
+from ripresa.core.turn import Host, Turn
 from ripresa.protocol import journal, policy, run_options, values
+from ripresa.protocol.artifact import Artifact
 from ripresa.protocol.errors import NotFound, Refused
 from ripresa.protocol.hostapi import takes_params
 from ripresa.protocol.journal import Carried, Record, Signalled, Started
@@ -54,9 +55,15 @@ def first_record(
     )
 
 
+def lacked_package(host: Host, artifact: Artifact) -> str:
+    return next((each for each in artifact.packages if each not in host.packages), "")
+
+
 async def check_params(turn: Turn, started: Started) -> None:
     """Raise `Refused` if the params do not fit the program's second parameter."""
     artifact = await turn.host.artifact(started.source)
+    if lacked_package(turn.host, artifact):
+        return  # The worker that drives the run fails it at its first event if they do not fit.
     if takes_params(artifact.params.parameter, started.params, not started.passes_params):
         isolated = policy.sets_apart(started.policies, turn.host.policies)
         await turn.host.check_params(artifact, started.params, isolated)

@@ -27,6 +27,9 @@ from ripresa.protocol.instances import Head, name_of
 from ripresa.protocol.journal import Entry, Record, Started
 from ripresa.protocol.messages import InboxMessage, Message, Start
 
+# Two workers that each lack one of a run's packages must not pass it to and fro without a pause.
+_PASS_ON_SECONDS = 0.5
+
 
 class RunInstance:
     _kind: RunKind  # This is set together with `_state`.
@@ -42,6 +45,7 @@ class RunInstance:
         self._admitted = False  # It is known to have its place under its workflow's limits.
         # When to see whether the queued remote steps still have a worker. See `routing.py`.
         self._check_at = 0.0 if log else None
+        self._lacked_package = ""  # In this turn it kept the worker from running the code.
         self.head: Head | None = None
         self.wake_at: float | None = None
         self.busy = False
@@ -50,7 +54,7 @@ class RunInstance:
             self._load(log)
 
     async def take(self, turn: Turn, mail: Sequence[Message]) -> None:
-        drives = turn.host.drives
+        drives, self._lacked_package = turn.host.drives, ""
         if self._state is None:
             mail = await self._create(turn, mail)
             if self._state is None:
@@ -134,7 +138,8 @@ class RunInstance:
         state, turn = context.state, context.turn
         if not (state.events or summary.has_work(state)):
             return
-        if summary.too_large(state, self._kind, turn.host):
+        self._lacked_package = await self._kind.lacked_package(turn.host, state.source)
+        if self._lacked_package or summary.too_large(state, self._kind, turn.host):
             return
         if opening := await self._exchange.advance(context, self._kind):
             # The run continues as new.
@@ -162,6 +167,9 @@ class RunInstance:
         self.wake_at = deadlines.next_turn(context, self._kind, head.status, self.busy)
         if state.routed:
             self._wait_for_remote_steps(context)
+        if self._lacked_package:
+            self.head = summary.lacking(head, self._lacked_package)
+            self.busy, self.wake_at = not self.durable, context.turn.now + _PASS_ON_SECONDS
         if state.stragglers.work:
             # Only the process that an attempt executes in can tell when it has stopped.
             self.busy |= state.stragglers.has_attempts()

@@ -57,6 +57,10 @@ class RunKind(Protocol):
     def has_same_code(self, state: RunState, start: Start) -> bool:
         """Whether a `Start` of this kind names the code that the run was started with."""
 
+    async def lacked_package(self, host: Host, source: str) -> str:
+        """A package that the code imports and this worker does not allow, if there is one."""
+        return ""
+
     async def open(self, state: RunState, host: Host, source: str) -> Code:
         """The run's code, before its first event. `source` is the run's own, or an upgrade's."""
 

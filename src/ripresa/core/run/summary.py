@@ -2,12 +2,23 @@
 
 from itertools import chain, islice
 
+from msgspec.structs import replace
+
 from ripresa.core.run import requests, routing, waits
 from ripresa.core.run.kind import RunKind
 from ripresa.core.run.state import RunState
 from ripresa.core.run.step import PendingStep
 from ripresa.core.turn import Host, oversize
-from ripresa.protocol.instances import START, Head, Status, Wait, WaitKind, kind_of, name_of
+from ripresa.protocol.instances import (
+    START,
+    Head,
+    Status,
+    Wait,
+    WaitKind,
+    kind_of,
+    name_of,
+    package_offer,
+)
 from ripresa.protocol.operations import WaitApproval
 
 LISTED_WAITS = 20
@@ -61,6 +72,13 @@ def summarize(state: RunState, kind: RunKind, host: Host) -> Head:
         START if status == "pending" and _is_backlog(state) else "",
         options.labels,
     )
+
+
+def lacking(head: Head, package: str) -> Head:
+    """The head of a run that this worker leaves to one that allows the package."""
+    needs = package_offer(package)
+    wait = Wait("worker", needs, detail="the worker that took the run does not allow it")
+    return replace(head, status="waiting", waiting_for=(wait,), needs=needs)
 
 
 def has_work(state: RunState) -> bool:
