@@ -46,7 +46,7 @@ def extracted(app: Registry, name: str) -> tuple[Source, list[Diagnostic]]:
 def with_problems(artifact: Artifact, problems: list[Diagnostic]) -> Artifact:
     """After an error in extraction the source is incomplete, so the compiler's would mislead."""
     if any(each.severity == "error" for each in problems):
-        return replace(artifact, diagnostics=tuple(problems), code=b"", calls=())
+        return replace(artifact, diagnostics=tuple(problems), code=b"", calls=(), imports=())
     return replace(artifact, diagnostics=(*problems, *artifact.diagnostics))
 
 

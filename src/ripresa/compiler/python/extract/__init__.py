@@ -1,7 +1,7 @@
 """Takes a workflow, and the definitions that it reaches, out of the app's modules.
 
-`entry` finds the function, `reach` follows its names, `cutting` writes what they lead to, and
-`comparing` checks that this gives the values that the host has.
+`entry` finds the function, `reach` follows its names, `setup` adds the statements that fill their
+values, `cutting` writes all that, and `comparing` checks that it gives the values of the host.
 """
 
 import ast
@@ -18,6 +18,7 @@ from ripresa.compiler.python.extract.cutting import Cutter
 from ripresa.compiler.python.extract.entry import Entry, find_entry
 from ripresa.compiler.python.extract.modules import NoSource, Project
 from ripresa.compiler.python.extract.reach import Declared, Part, Reach
+from ripresa.compiler.python.extract.setup import Setup
 from ripresa.compiler.python.extract.signatures import Declaration
 from ripresa.protocol.artifact import Diagnostic, Source
 from ripresa.protocol.python import PYDANTIC, stored_module_name
@@ -48,11 +49,11 @@ class Extractor:
             return _without_source(function, "it is not defined in a file")
         name = stored_module_name(inner.__globals__)
         project, changes = self._project_of(name.partition(".")[0])
-        reach = Reach(project, changes, self._declared, self._packages)
+        reach = Reach(project, self._declared, self._packages)
         try:
             module = project.module(name, inner.__globals__)
             entry = find_entry(function, module)
-            reach.start(entry)
+            _gather(reach, entry, changes)
         except NoSource as error:
             return _without_source(function, str(error))
         files = _files(reach, entry, reach.declaration_of(function))
@@ -73,6 +74,16 @@ def extract(
 ) -> tuple[Source, list[Diagnostic]]:
     """Extract a single workflow."""
     return Extractor(declared, packages).extract(function)
+
+
+def _gather(reach: Reach, entry: Entry, changes: Changes) -> None:
+    setup = Setup(reach, changes, entry)
+    reach.start(entry)
+    while reach.follow():  # A statement that fills a value may reach further definitions.
+        setup.keep_changes()
+        setup.keep_library_settings()
+    setup.refuse_changes_by_the_host()
+    reach.refuse_shadowed_names()
 
 
 def _files(reach: Reach, entry: Entry, workflow: Declaration | None) -> dict[str, str]:

@@ -7,6 +7,7 @@ beside its rates. Neither should be stored, nor keep a workflow out of the sandb
 import ast
 import re
 from collections.abc import Iterable, Iterator
+from types import ModuleType
 from typing import NamedTuple
 
 from ripresa.compiler.python.extract.modules import Project, Statement, first_line
@@ -79,8 +80,11 @@ def separable_members(statement: Statement, project: Project) -> Iterator[Member
             yield Member(name, member)
 
 
-def names_in(nodes: Iterable[ast.AST], without: Iterable[Member] = ()) -> Iterator[str]:
-    """The names by which this code may get at a member of some class."""
+def names_in(
+    nodes: Iterable[ast.AST], statement: Statement, without: Iterable[Member] = ()
+) -> Iterator[str]:
+    """The names by which this code, a part of the statement, may get at a member of a class."""
+    of_modules = set(_attributes_of_modules(statement))
     stack, skipped = list(nodes), {each.node for each in without}
     while stack:
         node = stack.pop()
@@ -89,13 +93,15 @@ def names_in(nodes: Iterable[ast.AST], without: Iterable[Member] = ()) -> Iterat
         match node:
             case ast.Expr(ast.Constant()):  # It is a docstring.
                 continue
-            case ast.Call(ast.Name("getattr" | "hasattr"), [_, ast.Constant(), *_]):
-                stack += node.args
+            case ast.Call() if _is_given_a_literal_name(node):
+                stack += [*node.args, *node.keywords]
                 continue
             case ast.Name(name) | ast.Attribute(attr=name) | ast.alias(name) if name in _LISTINGS:
                 yield ANY_NAME
             case ast.Name(name) | ast.Attribute(attr=name) if name in _BY_TEXT:
                 yield ANY_NAME
+            case ast.Attribute() if node in of_modules:
+                pass  # `steps.save` says nothing of a method `save`.
             case ast.Attribute(attr=name) | ast.AnnAssign(ast.Name(name)):
                 yield name  # A field may be filled from the attribute that has its name.
             case ast.MatchClass():
@@ -103,6 +109,29 @@ def names_in(nodes: Iterable[ast.AST], without: Iterable[Member] = ()) -> Iterat
             case ast.Constant(str(text)):
                 yield from _NAME_IN_TEXT.findall(text)
         stack += ast.iter_child_nodes(node)
+
+
+def _is_given_a_literal_name(call: ast.Call) -> bool:
+    match dotted(call.func)[-1:]:
+        case ("getattr" | "hasattr",):
+            names = call.args[1:2]
+        case ("attrgetter",):
+            names = call.args
+        case ("methodcaller",):
+            names = call.args[:1]
+        case _:
+            names = []
+    return bool(names) and all(isinstance(each, ast.Constant) for each in names)
+
+
+def _attributes_of_modules(statement: Statement) -> Iterator[ast.AST]:
+    for use in statement.uses:
+        node: ast.AST = use.node
+        for owner in reversed([] if use.imported else statement.scope.values_along(use.path)[:-1]):
+            if isinstance(node, ast.Attribute):
+                if type(owner) is ModuleType:
+                    yield node
+                node = node.value
 
 
 def _hooks_of(base: type) -> Iterator[str]:

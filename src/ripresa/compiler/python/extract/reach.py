@@ -10,7 +10,6 @@ from logging import Logger
 from types import FunctionType, GenericAlias
 from typing import Any, ForwardRef, NamedTuple, TypeVar, get_args
 
-from ripresa.compiler.python.extract.changes import Changes, Key, library_set_up_by
 from ripresa.compiler.python.extract.entry import Entry
 from ripresa.compiler.python.extract.members import ANY_NAME, Member, names_in, separable_members
 from ripresa.compiler.python.extract.modules import (
@@ -30,7 +29,6 @@ from ripresa.compiler.python.extract.uses import (
     Import,
     Imported,
     Use,
-    bound_by,
     dotted,
     parameters_of,
     parsed_annotation,
@@ -79,11 +77,8 @@ class _Lead(NamedTuple):
 
 
 class Reach:
-    def __init__(
-        self, project: Project, changes: Changes, declared: Declared, packages: Collection[str]
-    ) -> None:
+    def __init__(self, project: Project, declared: Declared, packages: Collection[str]) -> None:
         self._project = project
-        self._changes = changes
         self._declared = declared
         self._packages = packages
         # These tables only grow, so that `_attempt` can undo its additions by their lengths.
@@ -95,7 +90,7 @@ class Reach:
         self._followed: dict[object, None] = {}
         # A member is carried once some carried code has its name.
         self._members: dict[Member, tuple[Statement, Chain]] = {}
-        self._named: dict[str, None] = {}
+        self.named: dict[str, None] = {}
         self._leads: deque[_Lead] = deque()
         # Uses that are carried only if all of them can be, with the part that is then kept.
         self._optional: list[tuple[list[_Lead], tuple[Statement, Part] | None]] = []
@@ -107,8 +102,8 @@ class Reach:
         scope, chain = statement.scope, (node.name,)
         self._add_module(scope.module)
         self.kept[statement, WHOLE] = None
-        self._keep(statement.parent, chain)
-        self._named |= dict.fromkeys(names_in([node]))
+        self.keep(statement.parent, chain)
+        self.named |= dict.fromkeys(names_in([node], statement))
         dropped = {n for d in node.decorator_list if d not in entry.decorators for n in ast.walk(d)}
         uses = [use for use in statement.uses if use.node not in dropped]
         # Params and result are converted by their annotations, so those have to be there.
@@ -116,14 +111,18 @@ class Reach:
             uses += uses_in_annotation(each, "value") if each else ()
         if "CAPABILITIES" in scope.module.top.bindings:
             uses.append(Use(("CAPABILITIES",), node))
-        self._lead(uses, scope, chain)
-        while self._leads or self._optional or self._keep_named_members():
-            self._drain()
-            while self._optional:
-                self._attempt(*self._optional.pop())
-            self._keep_changes()
-            self._keep_library_settings()
-        self._refuse_changes_by_the_host()
+        self.lead(uses, scope, chain)
+
+    def follow(self) -> bool:
+        """Follow every use that is still open. Says whether there was any."""
+        if not (self._leads or self._optional or self._keep_named_members()):
+            return False
+        self._drain()
+        while self._optional:
+            self._attempt(*self._optional.pop())
+        return True
+
+    def refuse_shadowed_names(self) -> None:
         for (owner, name), way in self.definitions.items():
             if owner.outer and (owner.outer, name) in self.definitions and _differ(owner, name):
                 reason = "both the module and the function around the workflow define it"
@@ -142,7 +141,11 @@ class Reach:
             each for each, (owner, _) in self._members.items() if (owner, each) not in self.kept
         ]
 
-    def _lead(self, uses: Iterable[Use], scope: Scope, chain: Chain) -> None:
+    def left_out_with(self, statement: Statement, use: Use) -> Member | None:
+        members = (each for each in self.left_out() if self._members[each][0] is statement)
+        return next((each for each in members if each.holds(use)), None)
+
+    def lead(self, uses: Iterable[Use], scope: Scope, chain: Chain) -> None:
         for use in uses:
             if use.need == "hint":
                 self._optional.append(([_Lead(use._replace(need="field"), scope, chain)], None))
@@ -170,7 +173,7 @@ class Reach:
         if key in self._impossible:
             return
         tables: list[Any] = [self.kept, self.modules, self.definitions, self._followed]
-        tables += [self.libraries, self._members, self._named, self.problems]
+        tables += [self.libraries, self._members, self.named, self.problems]
         sizes, optional = [len(table) for table in tables], len(self._optional)
         self._leads += leads
         self._drain()
@@ -205,14 +208,14 @@ class Reach:
                 text = f"import logging as _logging; {name} = _logging.getLogger(__name__)"
                 self.kept[statement, text] = None
                 continue
-            self._keep(statement.parent, (*lead.chain, name))
+            self.keep(statement.parent, (*lead.chain, name))
             if binding.imported:
                 self._keep_import(lead, statement, binding.imported, path[1:])
             elif declaration := self.declaration_of(value):
                 self._declare(lead, binding, path, declaration)
             else:
-                self._keep(statement, (*lead.chain, name), binding.pair)
-                self._lead(_forward_references(value, statement), scope, (*lead.chain, name))
+                self.keep(statement, (*lead.chain, name), binding.pair)
+                self.lead(_forward_references(value, statement), scope, (*lead.chain, name))
             self.definitions.setdefault((scope, name), (*lead.chain, name))
 
     def _follow_unbound(self, lead: _Lead, scope: Scope, name: str) -> None:
@@ -233,7 +236,7 @@ class Reach:
             fix = "define or import it, outside `if TYPE_CHECKING:`"
             self._refuse(lead, name, reason, fix, "unknown-name")
 
-    def _keep(self, statement: Statement | None, chain: Chain, pair: int | None = None) -> None:
+    def keep(self, statement: Statement | None, chain: Chain, pair: int | None = None) -> None:
         part = WHOLE if pair is None else pair
         if statement is None or (statement, part) in self.kept:
             return
@@ -242,24 +245,24 @@ class Reach:
         uses = statement.uses if pair is None else scope.module.uses_in(*pairs_of(node)[pair])
         members = list(separable_members(statement, self._project))
         self._members |= dict.fromkeys(members, (statement, chain))
-        self._named |= dict.fromkeys(names_in(statement.code, without=members))
-        self._lead((use for use in uses if not any(m.holds(use) for m in members)), scope, chain)
-        self._keep(statement.parent, chain)
+        self.named |= dict.fromkeys(names_in(statement.code, statement, without=members))
+        self.lead((use for use in uses if not any(m.holds(use) for m in members)), scope, chain)
+        self.keep(statement.parent, chain)
         # Which clauses of a `try` run depends on each statement in it that can fail.
         for inner in node.body if isinstance(node, ast.Try | ast.TryStar) else ():
             if isinstance(inner, Import):
-                self._lead(scope.module.uses_in(inner), scope, chain)
+                self.lead(scope.module.uses_in(inner), scope, chain)
             if not isinstance(inner, Definition) and not _is_constant(inner):
-                self._keep(scope.statements[inner], chain)
+                self.keep(scope.statements[inner], chain)
 
     def _keep_named_members(self) -> bool:
         """Carry the members that now have a use. Says whether there are leads to follow."""
-        while named := [m for m in self.left_out() if {m.name, ANY_NAME} & self._named.keys()]:
+        while named := [m for m in self.left_out() if {m.name, ANY_NAME} & self.named.keys()]:
             for member in named:
                 statement, chain = self._members[member]
                 self.kept[statement, member] = None
-                self._named |= dict.fromkeys(names_in([member.node]))
-                self._lead(filter(member.holds, statement.uses), statement.scope, chain)
+                self.named |= dict.fromkeys(names_in([member.node], statement))
+                self.lead(filter(member.holds, statement.uses), statement.scope, chain)
         return bool(self._leads)
 
     def _keep_import(
@@ -349,7 +352,7 @@ class Reach:
         elif same := [use for use in statement.uses if scope.values_along(use.path)[-1] is value]:
             self.kept[statement, f"{name} = {'.'.join(same[0].path)}"] = None
             original = same[0]._replace(path=same[0].path + path[1:], effect="read")
-            self._lead([original], scope, chain)
+            self.lead([original], scope, chain)
         else:
             reason = f"this {found.kind} has no `def` from which to take its signature"
             self._refuse(lead, name, reason, f'give its name instead: "{found.name}"')
@@ -385,74 +388,6 @@ class Reach:
         self, statement: Statement, annotation: ast.expr | None, chain: Chain
     ) -> None:
         self._optional.append((_leads_of(annotation, statement, chain), (statement, annotation)))
-
-    def _watched(self) -> dict[Key, tuple[Scope, str]]:
-        """The definitions that are carried, by each key under which they can be changed."""
-        watched: dict[Key, tuple[Scope, str]] = {}
-        for scope, name in self.definitions:
-            value = scope.values.get(name, MISSING)
-            watched[id(scope.values), name] = scope, name
-            is_imported = all(each.imported for each in scope.bindings_of(name))
-            # A program's loggers write to the run's log, however the host has set up its own.
-            is_apart = issubclass(type(value), Logger) or self.declaration_of(value)
-            if value is not MISSING and not is_imported and not is_apart:
-                watched.setdefault(id(value), (scope, name))
-        return watched
-
-    def _scopes(self) -> Collection[Scope]:
-        return dict.fromkeys([self._entry.statement.scope, *(each.top for each in self.modules)])
-
-    def _changes_of_definitions(self) -> Iterator[tuple[Statement, Use, Scope, str]]:
-        watched, left_out = self._watched(), {each.name for each in self.left_out()}
-        for scope in self._scopes():
-            for key, statement, use in self._changes.within(scope):
-                if key not in watched or statement.node in self._entry.frames:
-                    continue
-                owner, name = watched[key]
-                changed = use.path[1:-1] if use.effect == "call" else use.path[1:]
-                is_class = issubclass(type(owner.values.get(name)), type)
-                if not is_class or left_out.isdisjoint(changed):
-                    yield statement, use, owner, name
-
-    def _keep_changes(self) -> None:
-        for statement, use, scope, name in list(self._changes_of_definitions()):
-            node = statement.node
-            value = statement.scope.values.get(node.name) if isinstance(node, Definition) else None
-            if not use.function and (member := self._left_out_with(statement, use)):
-                self._named[member.name] = None
-            if use.function or (statement, WHOLE) in self.kept or self.declaration_of(value):
-                continue
-            chain = self.definitions[scope, name]
-            self._keep(statement, chain)
-            if use.path[-1] == "model_rebuild":  # It finds the fields' types in its caller's scope.
-                uses = [u for each in scope.bindings_of(name) for u in each.statement.uses]
-                fields = [u._replace(node=node) for u in uses if u.need == "field"]
-                self._lead(fields, statement.scope, chain)
-
-    def _keep_library_settings(self) -> None:
-        """Carry statements such as `getcontext().rounding = ROUND_HALF_UP`."""
-        for scope in self._scopes():
-            for node, statement in scope.statements.items():
-                if not isinstance(node, ast.Expr | ast.Assign | ast.AugAssign):
-                    continue
-                for use in statement.uses:
-                    if chain := self.libraries.get(library_set_up_by(scope, use)):
-                        if (statement, WHOLE) not in self.kept:
-                            names = (Use((name,), node) for name in bound_by([node]))
-                            self._lead(names, scope, chain)
-                        self._keep(statement, chain)
-
-    def _left_out_with(self, statement: Statement, use: Use) -> Member | None:
-        members = (each for each in self.left_out() if self._members[each][0] is statement)
-        return next((each for each in members if each.holds(use)), None)
-
-    def _refuse_changes_by_the_host(self) -> None:
-        for statement, use, scope, name in self._changes_of_definitions():
-            is_carried = (statement, WHOLE) in self.kept and not self._left_out_with(statement, use)
-            if use.function and not is_carried:
-                place = f"{statement.scope.module.file.path}:{use.node.lineno}"
-                reason = f"{use.function} ({place}) changes it on the host, which no run would see"
-                self.refuse_definition(scope, name, reason, PASS_IT)
 
     def refuse_definition(self, scope: Scope, name: str, reason: str, fix: str) -> None:
         node = scope.bindings_of(name)[0].statement.node
