@@ -191,6 +191,22 @@ def test_a_request_gets_its_reply_or_hears_that_none_will_come(rt, world, langua
         run.ask("double", 1)
 
 
+def test_a_request_that_a_run_ends_without_taking_hears_that_it_has_finished(world):
+    program = world.program("python", 'ctx.wait_signal("end")')
+
+    async def main():
+        async with world.client() as rt:
+            run = await rt.start(program)
+            answer = asyncio.ensure_future(run.ask("q"))
+            await asyncio.sleep(0)  # The request is now ahead of the signal.
+            await run.signal("end")
+            world.host()
+            with pytest.raises(AlreadyFinished):
+                await answer
+
+    asyncio.run(main())
+
+
 def test_a_request_waits_for_a_worker_in_another_process(world):
     program = world.program("python", 'ctx.reply(ctx.wait_request("q"), 1)\nctx.wait_signal("end")')
 

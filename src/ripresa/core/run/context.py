@@ -216,7 +216,8 @@ class TurnContext(Struct):
             turn.ask(child.peer, CancelRun(True, child.incarnation))
         self.record(Ended(status, value, error))
         for asker in state.mailbox.askers(taken=False):
-            turn.refuse(asker, f"run {state.run_id} {status} before it took the request")
+            reason = f"run {state.run_id} {status} before it took the request"
+            turn.refuse(asker, reason, "Finished")
         if state.tree:
             turn.ask(state.tree, Release(state.incarnation))
         for watcher in state.watchers:
