@@ -96,3 +96,45 @@ def test_transfers_conserve_the_total(ripresa):
     assert [Outcome(each).code for each in at_once] == [0] * 4
     balances = [ripresa("entity", "Account", key).json["cents"] for key in ("ada", "bo")]
     assert balances == [6280, 3720]
+
+
+def test_widgets_are_dispatched_once_paid_for(ripresa):
+    _, payment_id, _, paid, _, order, stock = readme(ripresa)
+    assert (payment_id.json, paid.json) == ("ada", "paid")
+    assert order.json == {"status": "dispatched", "percent": 100}
+    assert stock.json == {"left": 99}
+
+
+WIDGET_TESTS = """
+import pytest
+from app import app, checkout
+from fastapi.testclient import TestClient
+from ripresa.testing import Kit
+from web import api
+
+@pytest.mark.parametrize(("asks", "minutes"), [(False, 5), (True, 15)])
+def test_a_buyer_who_walks_away_keeps_no_widget(asks, minutes):
+    with Kit(app) as kit:
+        if asks:
+            kit.request("payment_id", None)
+        outcome = kit.run(checkout)
+    assert (outcome.result, outcome.elapsed) == ("cancelled", minutes * 60)
+    assert outcome.entities["Stock/widget"] == {"left": 100}
+
+def test_the_last_widget_goes_to_one_buyer_at_a_time():
+    with TestClient(api) as shop:
+        assert [shop.post("/orders/ada").json() for _ in range(2)] == ["ada", "ada"]
+        assert shop.post("/orders/bo").status_code == 409
+        for _ in range(2):
+            assert shop.post("/payments/ada", json={"accepted": False}).json() == "cancelled"
+        assert shop.post("/orders/cy").json() == "cy"
+        assert shop.post("/orders/di").status_code == 409
+        assert shop.post("/payments/cy", json={"accepted": True}).json() == "paid"
+        assert shop.get("/orders/bo").json()["status"] == "cancelled"
+"""
+
+
+def test_widgets_that_are_not_paid_for_go_back_into_stock(ripresa):
+    assert ripresa("entity", "Stock", "widget", "recount", '{"left": 1}').code == 0
+    outcome = ripresa(ripresa.write("test_shop.py", WIDGET_TESTS), module="pytest")
+    assert outcome.code == 0, outcome.out
