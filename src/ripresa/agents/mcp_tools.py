@@ -31,14 +31,14 @@ _MORE_KEYS = {
 class ToolSignature(Signature):
     """A signature that is given as a JSON Schema."""
 
-    def __init__(self, name: str, schema: dict[str, Any]) -> None:
-        kind = validator_for(schema, Draft202012Validator)
-        try:
-            kind.check_schema(schema)
-        except SchemaError as error:
-            raise BadDefinition(f"its schema is not valid: {error.message:.200}") from None
+    def __init__(self, name: str, schema: dict[str, Any], result: dict[str, Any] | None) -> None:
+        kind = _validator_for(schema, "its schema")
+        if result is not None:
+            # The SDK would refuse every result, and only once the tool had acted.
+            _validator_for(result, "the schema of its result")
         super().__init__(name, lambda **arguments: None)
         self._schema = schema
+        self.result_schema = result
         # An empty registry stops it from fetching a schema that a `$ref` names.
         self._validator = kind(schema, registry=Registry())
 
@@ -90,17 +90,28 @@ class ToolSignature(Signature):
 
 
 class McpTool(Capability):
+    is_mcp_tool = True
+
     def __init__(self, name: str, tool: Tool, connection: Connection, options: CallOptions) -> None:
         async def call(arguments: dict[str, Any], step: StepContext) -> Any:
             return _value_of(await connection.call(tool.name, arguments, step))
 
         call.__doc__ = tool.description
         super().__init__(name, call, options)
-        self.signature = ToolSignature(name, tool.input_schema)
+        self.signature = ToolSignature(name, tool.input_schema, tool.output_schema)
 
     def bind(self, args: bytes, caller: Caller) -> Bound:
         call = partial(self.function, self.signature.parse(args), caller.context())
         return call, partial(values.encode, name=self._result_name, limits=caller.limits)
+
+
+def _validator_for(schema: dict[str, Any], what: str) -> Any:
+    kind = validator_for(schema, Draft202012Validator)
+    try:
+        kind.check_schema(schema)
+    except SchemaError as error:
+        raise BadDefinition(f"{what} is not valid: {error.message:.200}") from None
+    return kind
 
 
 def _explain(error: ValidationError) -> str:

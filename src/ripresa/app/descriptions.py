@@ -6,11 +6,12 @@ from typing import Any
 
 import msgspec
 from pydantic import PydanticUserError, TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema
 
 from ripresa.app.registry import Registry
 from ripresa.worker.handlers.capability import Capability
 from ripresa.worker.handlers.machine import Phase
-from ripresa.worker.handlers.shapes import Signature
+from ripresa.worker.handlers.shapes import BadDefinition, Signature
 
 
 def describe_capability(app: Registry, name: str) -> dict[str, Any]:
@@ -23,7 +24,7 @@ def describe_capability(app: Registry, name: str) -> dict[str, Any]:
     else:
         assert isinstance(handler, Capability)
         described, schema = handler.function, handler.signature.json_schema()
-        returns = _returns(handler.signature)
+        returns = _returns(handler.signature) | ({"mcp_tool": True} if handler.is_mcp_tool else {})
     return {"name": name, "description": _doc(described), "args": schema, **returns}
 
 
@@ -37,16 +38,47 @@ def describe_entity(app: Registry, name: str) -> dict[str, Any]:
     return {"name": name, "description": _doc(entity.kind), "operations": operations}
 
 
+def describe_workflow(app: Registry, name: str) -> dict[str, Any]:
+    """Only a workflow of the app has a function, whose docstring and annotation can be read."""
+    found: dict[str, Any] = {"name": name, "description": ""}
+    if function := app.workflows.get(name):
+        found["description"] = _doc(function)
+        with suppress(BadDefinition):  # A workflow's parameters need not suit a capability.
+            found |= _returns(Signature(name, function))
+    return found
+
+
 def _returns(signature: Signature) -> dict[str, Any]:
     """Nothing checks a result against its annotation, so that may be one that has no schema."""
+    if signature.result_schema is not None:
+        return {"returns": signature.result_schema}
     hint = signature.hints.get("return", Any)
     if hint is not Any:
         # msgspec knows no pydantic model, and pydantic knows no Struct, so both are tried.
         with suppress(TypeError):
-            return {"returns": msgspec.json.schema(hint)}
+            return {"returns": _with_defaults_required(msgspec.json.schema(hint))}
         with suppress(PydanticUserError):
-            return {"returns": TypeAdapter(hint).json_schema(by_alias=False, mode="serialization")}
+            schema = TypeAdapter(hint).json_schema(
+                by_alias=False, mode="serialization", schema_generator=_ResultSchema
+            )
+            return {"returns": schema}
     return {}
+
+
+def _with_defaults_required(schema: dict[str, Any]) -> dict[str, Any]:
+    """A result has even the fields that have defaults. Only a `TypedDict` leaves keys out."""
+    for each in schema.get("$defs", {}).values():
+        fields = each.get("properties", {}).items()
+        if defaulted := [key for key, field in fields if "default" in field]:
+            each["required"] = [*each.get("required", ()), *defaulted]
+    return schema
+
+
+class _ResultSchema(GenerateJsonSchema):
+    """Does for pydantic what `_with_defaults_required` does for msgspec."""
+
+    def field_is_required(self, field: Any, total: bool) -> bool:
+        return field["type"] != "typed-dict-field" or super().field_is_required(field, total)
 
 
 def _doc(described: object) -> str:

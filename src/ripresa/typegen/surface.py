@@ -42,6 +42,7 @@ class Field(NamedTuple):
     name: str
     type: Any
     required: bool
+    doc: str = ""
 
 
 class Shape(NamedTuple):
@@ -50,6 +51,7 @@ class Shape(NamedTuple):
     name: str
     doc: str
     fields: list[Field]
+    is_open: bool = False  # It may have other keys too.
 
 
 class Method(NamedTuple):

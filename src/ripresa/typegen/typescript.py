@@ -71,7 +71,7 @@ def _shape(shape: Shape) -> str:
 
 def _context(name: str, doc: str, is_async: bool) -> str:
     members = [
-        f"{_doc(text)}readonly {key}: {_spell(hint)};\n"
+        f"{_doc(text)}readonly {key}: {spell(hint)};\n"
         for key, (hint, text) in surface.PROPERTIES.items()
     ]
     for forms in surface.methods():
@@ -87,7 +87,7 @@ def _signatures(method: Method, is_async: bool) -> Iterator[str]:
             lists.append([*map(_field, method.before_options), f"options: {options.name}"])
         else:
             lists[0].append(f"options{'' if required else '?'}: {options.name}")
-    gives = _spell(method.gives)
+    gives = spell(method.gives)
     gives = f"Promise<{gives}>" if is_async and method.waits else gives
     generic = "<T>" if any(surface.T in get_args(f.type) for f in method.positional) else ""
     for parameters in lists:
@@ -95,19 +95,26 @@ def _signatures(method: Method, is_async: bool) -> Iterator[str]:
 
 
 def _field(field: Field) -> str:
-    return f"{field.name}{'' if field.required else '?'}: {_spell(field.type)}"
+    return f"{field.name}{'' if field.required else '?'}: {spell(field.type)}"
 
 
-def _spell(hint: Any) -> str:
+def spell(hint: Any) -> str:
     """Write a Python type as TypeScript."""
     hint = surface.bare(hint)
     origin, parts = get_origin(hint), get_args(hint)
     if origin in (Union, UnionType):
-        return " | ".join(map(_spell, parts))
+        return " | ".join(map(spell, parts))
     if origin is Literal:
         return " | ".join(map(json.dumps, parts))
     if origin is Callable:
-        return f"({', '.join(f'item: {_spell(part)}' for part in parts[0])}) => {_spell(parts[1])}"
+        return f"({', '.join(f'item: {spell(part)}' for part in parts[0])}) => {spell(parts[1])}"
+    if origin is list and _is_choice(parts[0]):
+        return f"({spell(parts[0])})[]"
     if origin:
-        return _GENERIC[origin].format(*(_spell(part) for part in parts if part is not ...))
+        return _GENERIC[origin].format(*(spell(part) for part in parts if part is not ...))
     return _PLAIN.get(hint) or str(hint.__name__)
+
+
+def _is_choice(hint: Any) -> bool:
+    hint = surface.bare(hint)
+    return get_origin(hint) in (Union, UnionType, Literal) and len(get_args(hint)) > 1

@@ -11,6 +11,8 @@ from ripresa.worker.handlers.shapes import BadDefinition, Signature
 
 
 class Capability:
+    is_mcp_tool = False
+
     def __init__(self, name: str, function: Callable[..., Any], options: CallOptions) -> None:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise BadDefinition(

@@ -40,6 +40,9 @@ class Signature:
     in. The annotations of a method may name what its class, `owner`, defines.
     """
 
+    # The JSON Schema of the result, where one is given in place of an annotation.
+    result_schema: dict[str, Any] | None = None
+
     def __init__(
         self,
         name: str,
