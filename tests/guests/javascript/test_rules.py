@@ -35,7 +35,7 @@ def diagnostics(body):
         ('"a".localeCompare("b")', "no-locale", "(a > b)"),
         ("await (ctx.params).x", "stray-await", "async"),
         ("await [1].at(0)", "stray-await", "async"),
-        ("const f = () => {}\n[1].map(f)", "unsupported-syntax", "semicolon"),
+        ("const f = () => {}(1)", "syntax-error", "parentheses"),
         ("(ctx.params?.f)()", "unsupported-syntax", "parentheses"),
         ("let a; let a", "syntax-error", "rename"),
         ("let ctx", "syntax-error", "rename"),

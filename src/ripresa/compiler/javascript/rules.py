@@ -188,10 +188,9 @@ def _syntax(file: File) -> Iterator[Diagnostic]:
             fix = "declare the function async, or drop the await"
             yield part.diagnostic("stray-await", "await is allowed only in an async function", fix)
     for arrow in file.of_type("arrow_function"):
-        # The grammar continues this into the next line, but an engine would end the statement.
         if arrow.is_continued():
-            message = "the next line starts with a bracket, and seems to continue this function"
-            yield arrow.diagnostic("unsupported-syntax", message, "end it with a semicolon")
+            message = "an arrow function cannot be called or indexed as it stands"
+            yield arrow.diagnostic("syntax-error", message, "put it in parentheses")
     for part in file.of_type("meta_property"):
         if part.text.startswith("import"):
             yield part.diagnostic(

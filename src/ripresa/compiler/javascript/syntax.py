@@ -4,14 +4,13 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-import tree_sitter_javascript
-from tree_sitter import Language, Node, Parser, Tree
+from tree_sitter import Node, Tree
 
+from ripresa.compiler.javascript.grammar import parse_tree
 from ripresa.compiler.mapper import Unreadable
 from ripresa.compiler.plan import FilePlan
 from ripresa.protocol.artifact import Diagnostic
 
-_LANGUAGE = Language(tree_sitter_javascript.language())
 _MOST_ERRORS = 10  # Later errors are mostly caused by the first.
 
 _ANNOTATION = re.compile(r"[\w$]*\??:")
@@ -20,7 +19,7 @@ _ESCAPED = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f", "v": "\v", "0
 
 
 def parse(path: str, text: str) -> FilePlan[Tree]:
-    file = FilePlan(path, text, Parser(_LANGUAGE).parse(text.encode()))
+    file = FilePlan(path, text, parse_tree(text.encode()))
     if file.tree.root_node.has_error:
         errors = islice(_errors(file.tree.root_node), _MOST_ERRORS)
         raise Unreadable(*(_describe(file, node) for node in errors))

@@ -153,5 +153,5 @@ def _top_level(file: File, variable: str) -> Iterator[Part]:
 def _specified(specifier: Part) -> tuple[str, str]:
     """The name and its alias. `default` is a keyword there, and so not a child."""
     nodes = (specifier.node.child_by_field_name(role) for role in ("name", "alias"))
-    names = [node.text.decode().strip("'\"") for node in nodes if node and node.text]
+    names = [specifier.file.plan.excerpt(node.byte_range).strip("'\"") for node in nodes if node]
     return names[0], names[-1]

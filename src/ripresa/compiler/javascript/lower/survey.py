@@ -63,7 +63,7 @@ class Part:
 
     @property
     def line(self) -> int:
-        return self.node.start_point[0] + 1
+        return self.file.plan.place((self.start, self.start)).line
 
     def get(self, role: str) -> Part | None:
         for child in self.children:
