@@ -83,8 +83,16 @@ def _must_end(token: Node, data: bytes) -> bool:
     return (
         bool(_ENDS_AT_LINE_BREAK.search(data, start, token.end_byte))
         or _lacks_semicolon(token)
-        or (parent.is_error and parent.child_count == 1 and _type(parent.parent) in _LISTS_OF_NAMES)
+        or _has_no_value(token, parent)
     )
+
+
+def _has_no_value(name: Node, parent: Node) -> bool:
+    """Whether this is a field or variable with no value, which the parser may have skipped."""
+    if parent.type == "field_definition":
+        return name == parent.child_by_field_name("property")
+    is_first = parent.is_error and parent.start_byte == name.start_byte
+    return is_first and name.type.endswith("identifier") and _type(parent.parent) in _LISTS_OF_NAMES
 
 
 def _closes_for_good(body: Node) -> bool:
