@@ -18,7 +18,7 @@ from ripresa.compiler.plan import Plan
 def lower(plan: Plan[Tree]) -> bytes:
     files = survey(plan)
     modules = Modules(files, plan.entry)
-    may_block = None if modules.is_async() else MayBlock(files, modules.exported_names())
+    may_block = None if modules.is_async() else MayBlock(files, modules)
     scripts = [
         (file.path, Rewriter(file, modules, may_block).script()) for file in modules.in_order()
     ]

@@ -23,7 +23,10 @@ from ripresa.compiler.javascript.lower.survey import (
 )
 from ripresa.compiler.javascript.lower.writer import Piece, in_place_of, inside, within
 
-_MARK = f"/*{RUNTIME}*/}}"  # The guest recognises a lowered function by this end of its text.
+# The guest recognises a lowered function by the end of its text. The second mark says that the
+# generator function takes nothing from the outer one, so the guest may call it directly.
+_MARK = f"/*{RUNTIME}*/}}"
+_MARK_OF_DIRECT = f"/*{RUNTIME}!*/}}"
 
 _HANDED_DOWN = {
     "arguments": f"const {RUNTIME}Arguments=arguments;",
@@ -87,7 +90,9 @@ class Functions:
         else:
             head = [*within(function, end=parameters.start), f"({','.join(names)})"]
             given = "this,arguments"
-        pieces: list[Piece] = [*head, *opening, f",{given}){_MARK}"]
+        keeps_this = function.type == "arrow_function" and "this" in needs
+        mark = _MARK if handed_down or keeps_this else _MARK_OF_DIRECT
+        pieces: list[Piece] = [*head, *opening, f",{given}){mark}"]
         # The parentheses keep the mark from also ending the text of an arrow around this one.
         return ["(", *pieces, ")"] if function.type in FUNCTION_VALUES else pieces
 

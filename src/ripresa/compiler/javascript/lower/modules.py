@@ -10,6 +10,7 @@ from ripresa.compiler.javascript.lower.survey import (
     RUNTIME,
     File,
     Part,
+    name_of,
     names_in,
     string_value,
 )
@@ -126,12 +127,34 @@ class Modules:
             return self.resolve(exports["default"])
         return None
 
-    def is_async(self) -> bool:
-        """Whether `run` is async. If `run` is computed, whether any function in the program is."""
+    def reached_through_namespaces(self) -> set[Link]:
+        """The exports that the program can also read as properties, after `import * as`."""
+        modules = self.by_path.values()
+        links = (
+            link for each in modules for link in (*each.imports.values(), *each.forwarded.values())
+        )
+        paths = {link.path for link in links if link.name is None}
+        exports = (link for path in paths for link in self.exports(path).values())
+        return set(filter(None, map(self.resolve, exports)))
+
+    def run_function(self) -> Part | None:
+        """The function that the guest calls, if `run` is declared as one and has no other value."""
+        file, variable = self._run_variable()
+        values = list(_top_level(file, variable))
+        if len(values) != 1 or values[0].type not in FUNCTIONS:
+            return None
+        names = (variable, name_of(values[0]))
+        is_fixed = all(file.variables.get(name, values) == values for name in names)
+        return values[0] if is_fixed else None
+
+    def _run_variable(self) -> tuple[File, str]:
         link = self.main()
         module = self.by_path[link.path] if link else self.entry
-        variable = module.own[link.name] if link and link.name else "run"
-        for value in _top_level(module.file, variable):
+        return module.file, module.own[link.name] if link and link.name else "run"
+
+    def is_async(self) -> bool:
+        """Whether `run` is async. If `run` is computed, whether any function in the program is."""
+        for value in _top_level(*self._run_variable()):
             if value.type in FUNCTIONS:
                 return value.has("async")
         files = (each.file for each in self.by_path.values())

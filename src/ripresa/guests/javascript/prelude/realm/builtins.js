@@ -44,11 +44,12 @@ const isObject = (value) =>
 const NATIVE = "[native code]\n}";
 const sourceOf = unbound(Function.prototype.toString);
 const slice = unbound(String.prototype.slice);
-const isNative = (fn) => slice(sourceOf(fn), -NATIVE.length) === NATIVE;
+const endsWith = (text, end) => slice(text, -end.length) === end;
+const isNative = (fn) => endsWith(sourceOf(fn), NATIVE);
 
 provide({
   Table, WeakTable, put, isPlain, unbound, defineProperty, getPrototypeOf, objectPrototype,
-  getOwnPropertyDescriptor, isNative, isObject, slice, sourceOf,
+  endsWith, getOwnPropertyDescriptor, isNative, isObject, slice, sourceOf,
   Array, BigInt, Date, Error, Map, Promise, Proxy, RegExp, Set, String, TypeError,
   apply: Reflect.apply,
   enqueue: queueMicrotask,

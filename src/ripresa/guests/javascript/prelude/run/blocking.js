@@ -7,34 +7,41 @@
 
 const { Promise, Proxy, Table, TypeError, WeakTable, apply, enqueue, fail } = shared;
 const { bindTo, isNative, operationNamed, resume, resumeWithError, sourceOf } = shared;
-const { inspectCaught, iterator, load, push, run, slice, start, surface, then } = shared;
+const { endsWith, inspectCaught, iterator, load, push, run, start, surface, then } = shared;
 
 const MARK = "/*$ripresa*/}";
+// A function with this mark gives its generator nothing but `this` and the arguments.
+const MARK_OF_DIRECT = "/*$ripresa!*/}";
 const PLAIN = 0;
 const LOWERED = 1;
 
-// This records how to call each function: PLAIN, LOWERED, or through a stand-in, which is `(self,
-// args) => generator`.
+// This records how to call each function: PLAIN, LOWERED, or through another function, which takes
+// the same `this` and arguments and gives a generator.
 const ways = new WeakTable();
-// `call` sets this to ask a lowered function for its generator rather than its result.
-let generatorWanted = false;
+
+// These are what a caller may want of a lowered function.
+const RESULT = 0;
+const GENERATOR = 1;
+const GENERATOR_FUNCTION = 2;
+let wanted = RESULT;
+
 let running = null; // This is the fiber whose code is running.
 // This counts the lowered functions on the stack whose callers cannot wait for them.
 let unblockable = 0;
 
-function wayOf(fn) {
-  let way = ways.get(fn);
-  if (way === undefined) {
-    if (typeof fn !== "function") return PLAIN;
-    way = slice(sourceOf(fn), -MARK.length) === MARK ? LOWERED : PLAIN;
-    if (way === PLAIN && isNative(fn)) way = load("callbacks").standInFor(fn) ?? PLAIN;
-    ways.set(fn, way);
-  }
+function learnWayOf(fn) {
+  if (typeof fn !== "function") return PLAIN;
+  const source = sourceOf(fn);
+  let way = PLAIN;
+  if (endsWith(source, MARK_OF_DIRECT)) way = askFor(GENERATOR_FUNCTION, fn, undefined, []);
+  else if (endsWith(source, MARK)) way = LOWERED;
+  else if (isNative(fn)) way = load("callbacks").standInFor(fn) ?? PLAIN;
+  ways.set(fn, way);
   return way;
 }
 
 function mayBlock(fn) {
-  return wayOf(fn) !== PLAIN;
+  return (ways.get(fn) ?? learnWayOf(fn)) !== PLAIN;
 }
 
 // This stands in for a generator that returns at once, so a plain call allocates none. One object
@@ -42,15 +49,9 @@ function mayBlock(fn) {
 const finished = { done: true, value: undefined, next: () => finished, [iterator]: () => finished };
 
 function call(self, fn, args) {
-  const way = wayOf(fn);
+  const way = ways.get(fn) ?? learnWayOf(fn);
   if (way === PLAIN) return callPlain(self, fn, args);
-  if (way !== LOWERED) return way(self, args);
-  generatorWanted = true;
-  try {
-    return apply(fn, self, args);
-  } finally {
-    generatorWanted = false;
-  }
+  return way === LOWERED ? askFor(GENERATOR, fn, self, args) : apply(way, self, args);
 }
 
 function callPlain(self, fn, args) {
@@ -58,15 +59,25 @@ function callPlain(self, fn, args) {
   return finished;
 }
 
+function askFor(what, fn, self, args) {
+  wanted = what;
+  try {
+    return apply(fn, self, args);
+  } finally {
+    wanted = RESULT;
+  }
+}
+
 /**
  * Runs the body of a lowered function. An arrow function has no `arguments`, so it passes its named
  * parameters in `args` and the others in `rest`.
  */
 function body(generator, self, args, rest) {
-  const wanted = generatorWanted;
-  generatorWanted = false;
+  const what = wanted;
+  wanted = RESULT;
+  if (what === GENERATOR_FUNCTION) return generator;
   const steps = apply(generator, self, rest?.length ? joined(args, rest, 0) : args);
-  return wanted ? steps : runUnblockable(steps);
+  return what === GENERATOR ? steps : runUnblockable(steps);
 }
 
 function runUnblockable(steps) {
@@ -105,7 +116,7 @@ function* block(name, args) {
 /** Makes a method of `ctx`. Its text ends in MARK, so that `call` treats it as lowered. */
 function method(name) {
   return (...args) => {
-    return generatorWanted ? block(name, args) : refuse(name); /*$ripresa*/};
+    return wanted === GENERATOR ? block(name, args) : refuse(name); /*$ripresa*/};
 }
 
 function* lazily(fn, args) {
@@ -156,7 +167,7 @@ function joined(head, tail, from) {
 
 /** Records that `made` is the result of `fn.bind(...args)`, so that it can block if `fn` can. */
 function bound(made, fn, args) {
-  if (mayBlock(fn)) ways.set(made, (_, rest) => call(args[0], fn, joined(args, rest, 1)));
+  if (mayBlock(fn)) ways.set(made, (...rest) => call(args[0], fn, joined(args, rest, 1)));
   return made;
 }
 

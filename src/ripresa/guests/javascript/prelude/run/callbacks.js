@@ -240,12 +240,18 @@ function forEachEntry({ entries }) {
 
 const standIns = new Table();
 
+function replace(native, standIn) {
+  standIns.set(native, function (...args) {
+    return standIn(this, args);
+  });
+}
+
 /**
  * Registers `generator` as the stand-in for `native`, for use when the argument at `callbackAt` may
  * block. It is called with `prepare(this)`, followed by the original arguments.
  */
 function standIn(native, generator, callbackAt, prepare = (self) => self) {
-  standIns.set(native, (self, args) =>
+  replace(native, (self, args) =>
     mayBlock(args[callbackAt])
       ? apply(generator, undefined, joined([prepare(self)], args, 0))
       : callPlain(self, native, args),
@@ -265,10 +271,8 @@ standIn(Object.groupBy, groupIntoObject, 1);
 standIn(Map.groupBy, groupIntoMap, 1);
 standIn(Map.prototype.forEach, forEachEntry(Map.prototype), 0);
 standIn(Set.prototype.forEach, forEachEntry(Set.prototype), 0);
-standIns.set(Function.prototype.call, (fn, args) => call(args[0], fn, joined(args, [], 1)));
-standIns.set(Function.prototype.apply, (fn, args) =>
-  call(args[0], fn, argumentsFrom(args[1] ?? [])),
-);
-standIns.set(apply, (_, args) => call(args[1], args[0], argumentsFrom(args[2])));
+replace(Function.prototype.call, (fn, args) => call(args[0], fn, joined(args, [], 1)));
+replace(Function.prototype.apply, (fn, args) => call(args[0], fn, argumentsFrom(args[1] ?? [])));
+replace(apply, (_, args) => call(args[1], args[0], argumentsFrom(args[2])));
 
 provide({ standInFor: (native) => standIns.get(native) });
