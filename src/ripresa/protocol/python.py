@@ -54,12 +54,21 @@ ATTRIBUTE_WRITERS = _names("__setattr__ __delattr__")
 
 # The modules that a program may import.
 MODULES = _names("""
-    __future__ abc array asyncio base64 binascii bisect calendar cmath codecs collections
-    collections.abc colorsys contextlib contextvars copy csv dataclasses datetime decimal difflib
-    enum fnmatch fractions functools graphlib hashlib heapq hmac html html.entities html.parser io
-    ipaddress itertools json json.decoder json.encoder keyword logging math numbers operator pathlib
-    pprint random re reprlib ripresa ripresa.program secrets shlex statistics string struct textwrap
-    time tomllib types typing unicodedata urllib urllib.parse uuid zlib zoneinfo
+    __future__ abc array ast asyncio base64 binascii bisect builtins bz2 calendar cmath codecs
+    collections collections.abc colorsys configparser contextlib contextvars copy csv dataclasses
+    datetime decimal difflib email email.base64mime email.charset email.contentmanager
+    email.encoders email.errors email.feedparser email.generator email.header email.headerregistry
+    email.iterators email.message email.mime email.mime.application email.mime.audio email.mime.base
+    email.mime.image email.mime.message email.mime.multipart email.mime.nonmultipart email.mime.text
+    email.parser email.policy email.quoprimime email.utils enum errno fnmatch fractions functools
+    graphlib gzip hashlib heapq hmac html html.entities html.parser http http.cookies importlib
+    importlib.metadata inspect io ipaddress itertools json json.decoder json.encoder keyword logging
+    lzma math mimetypes ntpath numbers operator os os.path pathlib plistlib posixpath pprint queue
+    quopri random re reprlib ripresa ripresa.program secrets shlex stat statistics string stringprep
+    struct sys tarfile textwrap threading time token tokenize tomllib traceback types typing
+    unicodedata urllib urllib.parse uuid warnings wave weakref xml xml.dom xml.dom.minidom
+    xml.dom.pulldom xml.etree xml.etree.ElementTree xml.parsers xml.parsers.expat xml.sax
+    xml.sax.handler xml.sax.saxutils xml.sax.xmlreader zipfile zlib zoneinfo
 """)
 
 # Every app allows this package. These modules come with it, and count as parts of it.
@@ -72,21 +81,34 @@ _SIBLINGS = (
 )
 _BRANCHES = "use ctx.parallel or ctx.map"
 
+_PARAMS = "take input from ctx.params"
+_SETTINGS = "pass the value in the params, or return it from a capability"
+_IMPORT = "use an import statement; import a file of your own with `from . import sibling`"
+_MAIN_GUARD = 'put it under `if __name__ == "__main__":`, which a run skips'
+_FILES = f"for files, {_CAPABILITY}"
+# The advice for a function of the library that is given a file's name.
+INSTEAD_OF_FILE = f"pass an io.BytesIO or io.StringIO, or the text itself; {_FILES}"
+
 _INSTEAD_OF_MODULE = {
-    "concurrent": _BRANCHES,
-    "multiprocessing": _BRANCHES,
-    "threading": _BRANCHES,
-    "queue": "use collections.deque or asyncio.Queue",
+    **dict.fromkeys(("_thread", "concurrent", "multiprocessing"), _BRANCHES),
+    **dict.fromkeys(("argparse", "fileinput", "getopt", "getpass", "optparse"), _PARAMS),
+    **dict.fromkeys(("copyreg", "marshal", "pickle"), "use json, or copy.deepcopy"),
+    **dict.fromkeys(("cProfile", "doctest", "profile", "timeit", "unittest"), _MAIN_GUARD),
+    **dict.fromkeys(("importlib", "pkgutil", "runpy"), _IMPORT),
+    **dict.fromkeys(("gettext", "locale", "platform", "sysconfig"), _SETTINGS),
+    "atexit": "use `with`, or try/finally",
+    "gc": "leave it out, since collections are not the program's to see",
+    "pdb": "use breakpoint()",
     "sched": "use ctx.sleep",
-    "argparse": "take input from ctx.params",
-    "sys": "take input from ctx.params, and end with return or raise",
-    "os": f"take settings from ctx.params; for files and processes, {_CAPABILITY}",
-    "pickle": "use json, or copy.deepcopy",
-    "importlib": "use an import statement",
-    "traceback": "use str(error); an uncaught error is recorded with its trace",
-    "warnings": "use ctx.log",
-    "weakref": "use ordinary references",
+    "signal": "use ctx.wait_signal, or catch Cancelled",
+    "tempfile": f"use io.BytesIO or io.StringIO; {_FILES}",
 }
+
+_PATH_TEXT = _names("""
+    altsep basename commonpath commonprefix curdir dirname extsep isabs join normcase normpath
+    pardir pathsep sep split splitdrive splitext splitroot
+""")
+_PATH_ADVICE = f"use the functions that only work on text, such as join and normpath; {_FILES}"
 
 # Modules that are only partly available: the names that are, and advice for any other name.
 _ONLY = {
@@ -101,6 +123,23 @@ _ONLY = {
         """),
         f"write `async def run(ctx)`, which runs in a loop; for I/O and threads, {_CAPABILITY}",
     ),
+    "http": (_names("HTTPMethod HTTPStatus cookies"), _CAPABILITY),
+    "importlib": (_names("metadata"), _IMPORT),
+    "importlib.metadata": (_names("PackageNotFoundError version"), _CAPABILITY),
+    "inspect": (
+        _names("""
+            BoundArguments CORO_CLOSED CORO_CREATED CORO_RUNNING CORO_SUSPENDED CO_ASYNC_GENERATOR
+            CO_COROUTINE CO_GENERATOR CO_VARARGS CO_VARKEYWORDS FullArgSpec GEN_CLOSED GEN_CREATED
+            GEN_RUNNING GEN_SUSPENDED Parameter Signature cleandoc get_annotations getattr_static
+            getcallargs getcoroutinestate getdoc getfullargspec getgeneratorstate getmembers
+            getmembers_static getmro isabstract isasyncgen isasyncgenfunction isawaitable isbuiltin
+            isclass iscode iscoroutine iscoroutinefunction isdatadescriptor isframe isfunction
+            isgenerator isgeneratorfunction isgetsetdescriptor ismemberdescriptor ismethod
+            ismethoddescriptor ismethodwrapper ismodule isroutine istraceback markcoroutinefunction
+            signature unwrap
+        """),
+        "use inspect.signature for a function, or traceback.extract_stack for its callers",
+    ),
     "logging": (
         _names("""
             CRITICAL DEBUG ERROR INFO Logger NOTSET WARNING basicConfig critical debug error
@@ -108,15 +147,62 @@ _ONLY = {
         """),
         "loggers write to the run's log, and need no handler or formatter",
     ),
+    "ntpath": (_PATH_TEXT, _PATH_ADVICE),
+    "os": (
+        _names("""
+            PathLike SEEK_CUR SEEK_END SEEK_SET altsep curdir error extsep fsdecode fsencode fspath
+            linesep name pardir path pathsep sep
+        """),
+        f"for files and processes, {_CAPABILITY}",
+    ),
+    **dict.fromkeys(("os.path", "posixpath"), (_PATH_TEXT | {"relpath"}, _PATH_ADVICE)),
     "pathlib": (
         _names("PurePath PurePosixPath PureWindowsPath"),
-        f"use PurePosixPath for names; for files, {_CAPABILITY}",
+        f"use PurePosixPath for names; {_FILES}",
     ),
     "ripresa": (_names("CapabilityError program"), "import from ripresa.program"),
+    "sys": (
+        _names("""
+            byteorder exc_info exception exit float_info float_repr_style get_int_max_str_digits
+            getdefaultencoding getrecursionlimit hash_info hexversion int_info intern maxsize
+            maxunicode platform set_int_max_str_digits setrecursionlimit stderr stdout version
+            version_info
+        """),
+        f"it tells of the process, which differs on replay; {_SETTINGS}",
+    ),
+    "threading": (_names("Lock RLock get_ident local"), _BRANCHES),
+    "traceback": (
+        _names("""
+            FrameSummary StackSummary extract_stack extract_tb format_exc format_exception
+            format_exception_only format_list format_stack format_tb print_exc print_exception
+            print_stack print_tb
+        """),
+        "use traceback.format_exception or traceback.extract_tb",
+    ),
+    "urllib": (_names("parse"), _CAPABILITY),
+    "warnings": (
+        _names("""
+            WarningMessage catch_warnings deprecated filterwarnings resetwarnings simplefilter warn
+        """),
+        "use warnings.warn, which writes to the run's log, or catch_warnings(record=True)",
+    ),
+    "weakref": (
+        _names("""
+            ReferenceType WeakKeyDictionary WeakMethod WeakSet WeakValueDictionary proxy ref
+        """),
+        "objects die at moments that differ on replay, so use `with` or try/finally",
+    ),
+    "xml.etree": (_names("ElementTree"), "use xml.etree.ElementTree"),
 }
 
-# Names that are unavailable although their module is allowed, each with advice.
+# Names that are unavailable although their module is allowed, each with advice of its own.
 _WITHHELD = {
+    **{f"{module}.main": _PARAMS for module in ("ast", "gzip", "quopri", "tarfile", "tokenize")},
+    **{f"mimetypes.{name}": "use mimetypes.add_type" for name in ("init", "read_mime_types")},
+    **{f"os.{name}": _SETTINGS for name in ("environ", "environb", "getenv")},
+    **{f"sys.{name}": _PARAMS for name in ("argv", "stdin")},
+    **{f"sys.{name}": _IMPORT for name in ("modules", "path")},
+    **{f"xml.parsers.expat.{name}": "read ExpatError.code" for name in ("errors", "model")},
     "codecs.open": _CAPABILITY,
     "codecs.register": "call your own function",
     "codecs.register_error": "catch UnicodeError",
@@ -128,15 +214,30 @@ _WITHHELD = {
     "io.FileIO": _CAPABILITY,
     "io.open": _CAPABILITY,
     "io.open_code": _CAPABILITY,
+    "os.urandom": f"use ctx.uuid(), or {_CAPABILITY}",
     "time.sleep": "use ctx.sleep",
+    "tokenize.open": _CAPABILITY,
     "uuid.getnode": _CAPABILITY,
     "uuid.uuid1": "use ctx.uuid()",
+    "xml.dom.registerDOMImplementation": "use xml.dom.minidom",
+    "xml.etree.ElementTree.dump": 'use print(tostring(element, encoding="unicode"))',
+    "zipfile.main": _PARAMS,
     "zoneinfo.reset_tzpath": "every zone is already there",
 }
 
+# These take either a stream or the name of a file. A program can only give them a stream.
+TAKE_STREAMS = _names("""
+    bz2.BZ2File bz2.open gzip.GzipFile gzip.open lzma.LZMAFile lzma.open tarfile.TarFile
+    tarfile.open wave.open xml.dom.minidom.parse xml.dom.pulldom.parse
+    xml.etree.ElementTree.iterparse xml.etree.ElementTree.parse xml.sax.parse zipfile.ZipFile
+""")
+
+# What `sys.platform` is in every run, since one may be replayed on another system.
+PLATFORM = "linux"
+
 REFUSED_BUILTINS = {
     "open": _CAPABILITY,
-    "input": "take input from ctx.params",
+    "input": _PARAMS,
     "eval": "write the code out, or read data with json.loads",
     "exec": "write the code out",
     "compile": "write the code out",
@@ -214,10 +315,10 @@ def instead_of_module(module: str, otherwise: str = _SIBLINGS) -> str:
 
 def instead_of_name(module: str, name: str) -> str | None:
     """What to do in place of using this name of an allowed module; None if programs may use it."""
-    if module in _ONLY:
-        names, fix = _ONLY[module]
-        return None if name in names else fix
-    return _WITHHELD.get(f"{module}.{name}")
+    if module == "builtins":
+        return REFUSED_BUILTINS.get(name)
+    names, fix = _ONLY.get(module, ((), None))
+    return None if name in names else _WITHHELD.get(f"{module}.{name}", fix)
 
 
 def unavailable(name: str) -> str:

@@ -85,7 +85,8 @@ def test_a_transient_run_reads_the_true_clock():
 
 
 @pytest.mark.parametrize(
-    "line", ["import os", "open('x')", "eval('1')", "import io; io.open", "import time; time.sleep"]
+    "line",
+    ["import socket", "import os; os.environ", "open('x')", "eval('1')", "import time; time.sleep"],
 )
 def test_refusals_hold_at_run_time(line):
     assert "is not available to a program; " in Run(f"def run(ctx):\n    {line}").error.message

@@ -8,7 +8,7 @@ from ripresa.compiler.python.rules import check
     ("text", "column", "fix", "profile"),
     [
         ("import json, socket", 14, "ctx.call", None),
-        ("from threading import Thread", 1, "ctx.parallel", None),
+        ("from threading import Thread", 23, "ctx.parallel", None),
         ("from pathlib import Path", 21, "PurePosixPath", None),
         ("import asyncio as a; a.run", 22, "async def run", None),
         ("é = open('x')", 5, "ctx.call", None),

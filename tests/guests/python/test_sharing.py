@@ -31,6 +31,19 @@ def imports(*texts):
         ("urllib.parse.uses_netloc.append('s3')", "'s3' in urllib.parse.uses_netloc"),
         ("random.seed(1)", "random.getstate()[1][1]"),
         (TABLE, TABLE),
+        ("sys.setrecursionlimit(2000)", "sys.getrecursionlimit()"),
+        ("sys.set_int_max_str_digits(0)", "sys.get_int_max_str_digits()"),
+        ("builtins.extra = 1", "hasattr(builtins, 'extra') and builtins.extra"),
+        ("mimetypes.add_type('text/html', '.x')", "mimetypes.guess_all_extensions('text/html')"),
+        ("email.charset.add_alias('x', 'utf-8')", "str(email.charset.Charset('x'))"),
+        (
+            "email.policy.default.header_factory.map_to_type('x', email.headerregistry.DateHeader)",
+            "email.policy.default.header_factory['x'].__name__",
+        ),
+        (
+            "xml.etree.ElementTree.register_namespace('n', 'u')",
+            "xml.etree.ElementTree.tostring(xml.etree.ElementTree.Element('{u}a')).decode()",
+        ),
         ("calendar.HTMLCalendar().cssclasses += ['x']", "calendar.HTMLCalendar.cssclasses"),
         (
             "class P: pass\npprint.PrettyPrinter._dispatch[P] = None",

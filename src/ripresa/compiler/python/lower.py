@@ -58,7 +58,7 @@ def lower(plan: Plan[ast.Module]) -> bytes:
         _offer(file.tree, path, offered, definitions)
         code[path] = _compiled(file.tree, path)
         old_fork_sites |= {(path, at[2], at[3]): site for at, site in file.old_fork_sites.items()}
-    modules = sorted(name for name in MODULES if name.partition(".")[0] in imported)
+    modules = sorted(name for name in MODULES if _family(name) in imported)
     codecs = sorted({normalize_encoding(text.lower()) for text in texts} & _CODECS)
     packages = tuple(sorted(plan.imports))
     plan.packages = tuple(sorted({*packages, *([PYDANTIC] if converts(plan) else [])}))
@@ -115,12 +115,20 @@ def _offer(
 
 
 def _packages(node: ast.stmt) -> list[str]:
-    """The top-level library packages that a statement needs."""
+    """The families of library modules that a statement needs."""
     if isinstance(node, ast.Import):
-        return [alias.name.partition(".")[0] for alias in node.names]
-    if isinstance(node, ast.ImportFrom) and node.module and not node.level:
-        return [node.module.partition(".")[0]]
-    return ["asyncio"] if isinstance(node, ast.AsyncFunctionDef) else []
+        names = [alias.name for alias in node.names]
+    elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+        names = [f"{node.module}.{alias.name}" for alias in node.names]
+    else:
+        return ["asyncio"] if isinstance(node, ast.AsyncFunctionDef) else []
+    return [each for name in names for each in (name.partition(".")[0], _family(name))]
+
+
+def _family(module: str) -> str:
+    """A package's modules are loaded together, but the parts of `xml` are large and unrelated."""
+    parts = module.split(".")
+    return ".".join(parts[: 2 if parts[0] == "xml" else 1])
 
 
 def _guard(nodes: list[ast.AST]) -> None:

@@ -31,7 +31,7 @@ _NONE_HASH = 0xFCA86420  # This is what CPython itself uses from 3.12 on.
 _FEWEST_TO_SWEEP = 16
 _Free: TypeAlias = Callable[[list[object]], None]  # It empties a list of unused objects.
 _Header = ctypes.c_size_t * 2  # An object's header is its reference count and its type.
-_ADDRESS = re.compile(r" (?:at|@) 0x[0-9a-f]+")
+_ADDRESS = re.compile(r" (?:at|@) 0x[0-9a-f]+| 0x[0-9a-f]+(?=>$)")
 _SHOW_AN_ADDRESS = (
     *(memoryview, ContextVar, Token, types.CellType, types.CodeType, types.FrameType),
     *(types.FunctionType, types.BuiltinMethodType, types.MethodWrapperType),

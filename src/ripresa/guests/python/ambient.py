@@ -1,7 +1,8 @@
 """Gives packages the run's clock and randomness in place of the real ones.
 
 A program is told to use `ctx` for these, but a package cannot be. So in a fork server with
-packages, the real functions are replaced by ones that follow the run that is being fed.
+packages, the real functions are replaced by ones that follow the run that is being fed. So they are
+in a guest whose program imports a module that stamps the time on its output, such as `gzip`.
 """
 
 import os
@@ -11,6 +12,7 @@ import time
 from _thread import get_ident
 from collections.abc import Callable
 from datetime import UTC, date, datetime
+from functools import cache
 from hashlib import shake_256
 from typing import Any
 
@@ -27,6 +29,7 @@ _OUR_THREAD = get_ident()
 _real_urandom, _real_seed = os.urandom, random.Random.seed
 
 
+@cache
 def follow_the_run() -> None:
     for name in ("time", "monotonic", "perf_counter", "process_time"):
         _replace(time, name, lambda run: run.now)

@@ -40,6 +40,10 @@ def keep(packages: list[ModuleType]) -> None:
     vars(os)["stat"] = _stat
 
 
+def is_kept(file: Any) -> bool:
+    return _name(file) in _contents
+
+
 def use_real_files() -> None:
     """Undo `keep`, in a process that is not confined and has a debugger that reads files."""
     vars(builtins)["open"] = vars(io)["open"] = _real_open

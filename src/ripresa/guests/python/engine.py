@@ -19,6 +19,7 @@ from ripresa.guests.python import (
     conversion,
     failures,
     params,
+    patches,
     sharing,
     unseen,
 )
@@ -82,6 +83,7 @@ class Engine:
         self.context_class = context_class(limits)
         self.spare_fibers: list[greenlet] = []
         if _IS_GUEST:
+            patches.apply(program.modules, self.library.settings)
             if program.definitions:
                 from ripresa.guests.python.definitions import Definitions
 

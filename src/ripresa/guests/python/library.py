@@ -6,8 +6,9 @@ here, beforehand.
 
 import codecs
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
+from encodings.aliases import aliases
 from enum import EnumType
 from functools import _lru_cache_wrapper, partial
 from importlib import import_module
@@ -15,6 +16,7 @@ from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ripresa.guests.python.guard import refuse_ambient
+from ripresa.guests.python.output import Output
 from ripresa.guests.python.run import GuestRun
 from ripresa.guests.python.settings import CONTAINERS, Settings
 from ripresa.guests.python.standins import FOR_EACH_RUN, FOR_THE_PROCESS
@@ -32,13 +34,23 @@ _ALWAYS_LATE = ["copy", "copyreg", "heapq", "unicodedata", "warnings"] + ["_pylo
 )
 _LATE = {
     "datetime": ["_strptime"],
+    "email": ["calendar"],
     "functools": ["typing", "weakref"],
     "io": ["locale"],
+    "tarfile": ["gzip"],
     "time": ["_strptime"],
     "typing": ["inspect"],
     "urllib.parse": ["ipaddress"],
     "uuid": ["hashlib"],
+    "wave": ["uuid"],
+    "xml.dom": ["xml.dom.expatbuilder"],
+    "xml.sax": ["xml.sax.expatreader"],
+    "zipfile": ["encodings.cp437"],
 }
+# The same, for those that some versions and builds of Python lack.
+_LATE_IF_PRESENT = {"tarfile": ["bz2", "lzma"], "traceback": ["_suggestions"]}
+# The data that these modules read names its own encoding, which can be any.
+_NEED_EVERY_CODEC = ("email", "xml")
 _COMMON_CODECS = [
     "ascii",
     "latin-1",
@@ -80,6 +92,11 @@ def _add_hidden_settings(settings: Settings, name: str, module: Any) -> None:
         settings.add(module.field_size_limit, module.field_size_limit)
     elif name == "difflib":  # It keeps a counter for the anchors in its tables.
         settings.add_class(module.HtmlDiff)
+    elif name == "sys":
+        settings.add(module.getrecursionlimit, module.setrecursionlimit)
+        settings.add(module.get_int_max_str_digits, module.set_int_max_str_digits)
+    elif name == "xml.etree.ElementTree":
+        settings.add_container(module._namespace_map)
     elif name == "typing":
         settings.add_container(module._overload_registry)
         # A cached `Optional["Node"]` remembers which class it meant, and that class belongs to one
@@ -107,20 +124,21 @@ class ModuleTemplate:
         special = {"__getattr__": self._missing}
         self._transient = self.names | special
         if hasattr(module, "__all__"):
-            self._transient["__all__"] = tuple(key for key in module.__all__ if key in self.names)
+            public = {*self.names, *children}
+            self._transient["__all__"] = tuple(key for key in module.__all__ if key in public)
         self._durable = self._transient | {
             key: partial(_unless_ambient, f"{name}.{key}", AMBIENT[f"{name}.{key}"], value)
             for key, value in self.names.items()
             if f"{name}.{key}" in AMBIENT and f"{name}.{key}" not in REPLAYABLE
         }
 
-    def copy_for(self, run: GuestRun, print: Callable[..., None]) -> ModuleType:
+    def copy_for(self, run: GuestRun, output: Output) -> ModuleType:
         if self._real is not None:
             return self._real
         module = ModuleType(self.name)
         vars(module).update(self._transient if run.transient else self._durable)
         if self._for_each_run is not None:
-            vars(module).update(self._for_each_run(run, print))
+            vars(module).update(self._for_each_run(run, output))
         return module
 
     def _missing(self, key: str) -> NoReturn:
@@ -159,7 +177,13 @@ class Library:
         module = import_module(name)
         for late in _LATE.get(name, ()):
             import_module(late)
-        children = [child.rpartition(".")[2] for child in modules if child.startswith(f"{name}.")]
+        for late in _LATE_IF_PRESENT.get(name, ()):
+            with suppress(ImportError):
+                import_module(late)
+        if name in _NEED_EVERY_CODEC:
+            _load_codecs(sorted(set(aliases.values())))
+        paths = (each.rpartition(".") for each in modules)
+        children = [child for parent, _, child in paths if parent == name]
         template = self.templates[name] = ModuleTemplate(name, module, children)
         _add_hidden_settings(self.settings, name, module)
         for value in template.names.values():

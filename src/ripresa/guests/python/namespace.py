@@ -8,9 +8,10 @@ from types import CodeType, ModuleType
 from typing import Any, NoReturn
 
 from ripresa.guests.python.declarations import declared
-from ripresa.guests.python.failures import TEXT_LENGTH, clipped, no_class
+from ripresa.guests.python.failures import no_class
 from ripresa.guests.python.guard import Guard
 from ripresa.guests.python.library import Library
+from ripresa.guests.python.output import Output
 from ripresa.guests.python.run import GuestRun
 from ripresa.guests.python.settings import Setting
 from ripresa.guests.python.sharing import checked
@@ -75,16 +76,18 @@ class Namespace:
         self._own: dict[str, ModuleType] = {}
         self._copies: dict[str, ModuleType] = {}
         self._changed: dict[Setting, Any] = {}
-        # The start of the line that `print` is collecting, and the length of all of it.
-        self._line: list[str] = []
-        self._line_length = 0
+        self._output = Output(run, self._copies)
         self._guard = guard = Guard(run, library.settings, library.definitions)
         library.seed_generators(run)
         self._builtins = own = _BUILTINS.copy()
+        if "builtins" in library.templates:
+            self._copies["builtins"] = module = ModuleType("builtins")
+            vars(module).update(own)
+            self._builtins = own = vars(module)
         own[GUARD] = guard
         own["id"] = run.serials.number
         own["__import__"] = self._import
-        own["print"] = self.print
+        own["print"] = self._output.print
         own["getattr"] = self._getattr
         own["vars"] = self._vars
         if bundle.has_absolute_imports:  # Only a workflow of the app has the app's modules.
@@ -107,8 +110,8 @@ class Namespace:
 
     def leave(self) -> None:
         """Take this run's state out of the process again, after the event."""
-        if self._line:
-            self._flush()
+        if self._output.line:
+            self._output.flush()
         if self._run.classes.extended:
             self._run.classes.clear_caches()
         self._changed = self._library.settings.reset()
@@ -121,6 +124,7 @@ class Namespace:
         # They refer back to this object, and that cycle would have to wait for the garbage
         # collector.
         self._builtins = {}
+        self._copies.clear()
         self._run.find_class = no_class
 
     def load(self, name: str) -> ModuleType:
@@ -163,7 +167,7 @@ class Namespace:
             template = self._library.templates.get(name)
             if template is None:
                 raise ModuleNotFoundError(f"{unavailable(name)}; {instead_of_module(name)}")
-            module = self._copies[name] = template.copy_for(self._run, self.print)
+            module = self._copies[name] = template.copy_for(self._run, self._output)
             for child in template.children:
                 setattr(module, child, self._copy_of(f"{name}.{child}"))
         return self._copies[name]
@@ -195,34 +199,6 @@ class Namespace:
             if self._bundle.has(f"{name}.{item}") and not hasattr(module, item):
                 self.load(f"{name}.{item}")
         return module
-
-    def print(
-        self,
-        *values: object,
-        sep: str | None = None,
-        end: str | None = None,
-        file: Any = None,
-        flush: bool = False,
-    ) -> None:
-        if file is not None:
-            print(*values, sep=sep, end=end, file=file, flush=flush)
-        else:
-            text = (" " if sep is None else sep).join(map(str, values))
-            text += "\n" if end is None else end
-            if text and self._run.active:
-                part = text.removesuffix("\n")
-                if self._line_length < TEXT_LENGTH:
-                    self._line.append(part)
-                self._line_length += len(part)
-                if len(part) < len(text):
-                    self._flush()
-
-    def _flush(self) -> None:
-        """Log the part of a line that `print` has collected so far."""
-        text, run = "".join(self._line), self._run
-        run.notes.add("log", clipped(text, self._line_length - len(text)), run.commands)
-        self._line.clear()
-        self._line_length = 0
 
     def _getattr(self, target: Any, name: str, /, *default: Any) -> Any:
         return getattr(self._guard.watched(target, name), name, *default)

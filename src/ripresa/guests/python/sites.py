@@ -44,6 +44,9 @@ class Sites:
         }
         return self._calls[id(code)][frame.f_lasti]
 
+    def is_own(self, path: str) -> bool:
+        return path in self._files
+
     def place(self, frame: FrameType | None) -> str:
         """Return where the nearest of the author's frames is, or "" if there is none."""
         while frame is not None:

@@ -4,22 +4,26 @@ Each imports what it needs when called, so that a program pays only for the modu
 """
 
 import io
+import os
 import re
 import sys
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeAlias
+from importlib import import_module
+from typing import Any, NoReturn, TypeAlias
 
 from ripresa.guests.python import addresses, loggers
 from ripresa.guests.python.guard import refuse_ambient
+from ripresa.guests.python.output import Output
 from ripresa.guests.python.run import GuestRun
 from ripresa.program import StepError
-from ripresa.protocol.python import DRAWS, SEED_IT
+from ripresa.protocol.python import DRAWS, PLATFORM, SEED_IT
 
 Names: TypeAlias = dict[str, Any]
-Print: TypeAlias = Callable[..., None]
 
 _CACHED_PATTERNS = 512  # This is the size of the cache in `re`.
+# In Python 3.11 this limit is all that keeps recursion through C code from overflowing the stack.
+_RECURSION_LIMITS = (1000, 10_000)
 
 
 @cache
@@ -114,7 +118,7 @@ def _durable_random() -> Any:
     return Random
 
 
-def _random(run: GuestRun, _: Print) -> Names:
+def _random(run: GuestRun, _: Output) -> Names:
     cls = sys.modules["random"].Random if run.transient else _durable_random()
     generator = cls()
     methods = (*DRAWS, "seed", "getstate", "setstate")
@@ -142,7 +146,7 @@ def _re(*_: object) -> Names:
     return {"compile": compile, "purge": patterns.clear}
 
 
-def _statistics(run: GuestRun, _: Print) -> Names:
+def _statistics(run: GuestRun, _: Output) -> Names:
     real = getattr(sys.modules["statistics"], "kde_random", None)  # It exists from 3.13 on.
     if real is None or run.transient:
         return {}
@@ -160,11 +164,11 @@ def _decimal(*_: object) -> Names:
     return {name: getattr(decimal, name).copy() for name in ("BasicContext", "ExtendedContext")}
 
 
-def _pprint(_: GuestRun, print: Print) -> Names:
+def _pprint(_: GuestRun, output: Output) -> Names:
     pformat = sys.modules["pprint"].pformat
 
     def pprint(value: object, stream: Any = None, *args: Any, **options: Any) -> None:
-        print(pformat(value, *args, **options), file=stream)
+        output.print(pformat(value, *args, **options), file=stream)
 
     def pp(value: object, *args: Any, sort_dicts: bool = False, **options: Any) -> None:
         pprint(value, *args, sort_dicts=sort_dicts, **options)
@@ -172,26 +176,130 @@ def _pprint(_: GuestRun, print: Print) -> Names:
     return {"pprint": pprint, "pp": pp}
 
 
+class _LogStream(io.TextIOBase):
+    """A run's `sys.stdout` or `sys.stderr`."""
+
+    encoding = "utf-8"
+
+    def __init__(self, write: Callable[[str], None]) -> None:
+        self._write = write
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, text: str, /) -> int:
+        self._write(text)
+        return len(text)
+
+
+def _sys(_: GuestRun, output: Output) -> Names:
+    return {"stdout": _LogStream(output.write), "stderr": _LogStream(output.write)}
+
+
+def _set_recursion_limit(limit: int, /) -> None:
+    least, most = _RECURSION_LIMITS
+    sys.setrecursionlimit(max(least, min(limit, most)))
+
+
+def _ast() -> Names:
+    import ast
+
+    def parse(*args: Any, **options: Any) -> Any:
+        """The parser has one node for each operator and context, which all runs would share."""
+        tree = ast.parse(*args, **options)
+        for node in ast.walk(tree):
+            for name, value in vars(node).items():
+                if name in ("ctx", "op"):
+                    setattr(node, name, type(value)())
+                elif name == "ops":
+                    value[:] = [type(each)() for each in value]
+        return tree
+
+    return {"parse": parse}
+
+
+def _relpath(path: Any, start: Any = None) -> Any:
+    """A program has no working directory, so relative paths count from the root."""
+    path = os.fspath(path)
+    root = "/" if isinstance(path, str) else b"/"
+    return os.path.relpath(os.path.join(root, path), os.path.join(root, start or root))
+
+
+def _make_msgid(idstring: str | None = None, domain: str = "localhost") -> str:
+    """The real one uses the process's id and the host's name. Here `urandom` follows the run."""
+    return f"<{'.'.join(filter(None, (os.urandom(16).hex(), idstring)))}@{domain or 'localhost'}>"
+
+
+def _no_distribution(name: str) -> NoReturn:
+    """A library that is copied beside a program asks for its own version, and expects this."""
+    raise sys.modules["importlib.metadata"].PackageNotFoundError(name)
+
+
+def _no_system_types() -> Names:
+    vars(sys.modules["mimetypes"])["inited"] = True  # It would read this system's tables.
+    return {}
+
+
+def _mimetypes(*_: object) -> Names:
+    table = sys.modules["mimetypes"].MimeTypes()
+    own = [name for name in dir(table) if name.startswith("guess_")]
+    own += ["add_type", "encodings_map", "suffix_map"]
+    common, standard = table.types_map
+    return {name: getattr(table, name) for name in own} | {
+        "common_types": common,
+        "types_map": standard,
+    }
+
+
+def _ours(name: str) -> Any:
+    """Load one of the larger stand-ins, each of which has a file."""
+    return import_module(f"ripresa.guests.python.{name}")
+
+
+def _load_tracebacks() -> Names:
+    _ours("tracebacks")
+    return {}
+
+
+def _traceback(run: GuestRun, output: Output) -> Names:
+    names: Names = _ours("tracebacks").names(run.sites, output.write)
+    return names
+
+
 # For each module, this makes the replacements that all runs share. It is called before confinement.
 FOR_THE_PROCESS: dict[str, Callable[[], Names]] = {
+    "ast": _ast,
     "asyncio": _asyncio,
+    "email.utils": lambda: {"make_msgid": _make_msgid},
     "hashlib": _hashlib,
     "hmac": _hashlib,
+    "importlib.metadata": lambda: {"version": _no_distribution},
     "logging": lambda: {"Logger": loggers.Logger},
+    "mimetypes": _no_system_types,
+    "os.path": lambda: {"relpath": _relpath},
+    "posixpath": lambda: {"relpath": _relpath},
+    "queue": lambda: _ours("queues").STAND_INS,
     "random": lambda: {"Random": _durable_random()},
     # The app's exception classes may derive from it, and a workflow has copies of those.
     "ripresa": lambda: {"CapabilityError": StepError},
+    "sys": lambda: {"platform": PLATFORM, "setrecursionlimit": _set_recursion_limit},
+    "threading": lambda: _ours("thread_locks").STAND_INS,
+    "traceback": _load_tracebacks,
+    "weakref": lambda: _ours("references").STAND_INS,
     "zoneinfo": _zoneinfo,
 }
 
 # For each module, this makes the replacements that belong to one run. It is called when the run
 # imports the module.
-FOR_EACH_RUN: dict[str, Callable[[GuestRun, Print], Names]] = {
+FOR_EACH_RUN: dict[str, Callable[[GuestRun, Output], Names]] = {
     "abc": lambda run, _: {"get_cache_token": lambda: run.classes.registrations},
     "decimal": _decimal,
     "logging": lambda run, _: loggers.names(run.log),
+    "mimetypes": _mimetypes,
     "pprint": _pprint,
     "random": _random,
     "re": _re,
     "statistics": _statistics,
+    "sys": _sys,
+    "traceback": _traceback,
 }
