@@ -570,7 +570,7 @@ def test_a_refusal_shows_the_chain_at_the_authors_line(project):
         "flows.py": flows("import rates\ndef price():\n    return rates.RATES", "price()"),
     }
     assert str(project.load(files).problem()) == (
-        "rates.py:3:15: checkout → price → RATES → os.environ: os is not available to a program"
+        "rates.py:3:15: checkout → price → RATES → os.environ: it is not available to a program"
         " (pass the value in the workflow's params, or return it from a capability)"
     )
 

@@ -82,7 +82,7 @@ _SIBLINGS = (
 _BRANCHES = "use ctx.parallel or ctx.map"
 
 _PARAMS = "take input from ctx.params"
-_SETTINGS = "pass the value in the params, or return it from a capability"
+_SETTINGS = "pass the value in the workflow's params, or return it from a capability"
 _IMPORT = "use an import statement; import a file of your own with `from . import sibling`"
 _MAIN_GUARD = 'put it under `if __name__ == "__main__":`, which a run skips'
 _FILES = f"for files, {_CAPABILITY}"

@@ -221,7 +221,7 @@ def _ast() -> Names:
 def _relpath(path: Any, start: Any = None) -> Any:
     """A program has no working directory, so relative paths count from the root."""
     path = os.fspath(path)
-    root = "/" if isinstance(path, str) else b"/"
+    root: Any = "/" if isinstance(path, str) else b"/"
     return os.path.relpath(os.path.join(root, path), os.path.join(root, start or root))
 
 

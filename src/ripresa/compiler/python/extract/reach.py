@@ -312,12 +312,11 @@ class Reach:
                 fix = f'{_IN_A_CAPABILITY}; if it only computes, add "{package}" to {_PACKAGES}'
                 self._refuse(lead, member, unavailable(package), fix)
         elif name not in MODULES:
-            is_setting = member in ("os.environ", "os.getenv")
-            fix = PASS_IT if is_setting else instead_of_module(name, _IN_A_CAPABILITY)
+            fix = instead_of_module(name, _IN_A_CAPABILITY)
             self._refuse(lead, member, unavailable(name), fix)
         elif path and (instead := instead_of_name(name, path[0])):
             fix = _IN_A_CAPABILITY if name == "ripresa" else instead
-            self._refuse(lead, member, unavailable(member), fix)
+            self._refuse(lead, member, unavailable("it"), fix)
         return name
 
     def _add_module(self, module: Module) -> None:
