@@ -27,7 +27,7 @@ def test_a_bom_and_crlf_give_the_same_source(tmp_path):
         ("a.py", lambda path: None, "does not exist"),
         ("a.py", os.mkdir, "is not a file"),
         ("a.py", os.mkfifo, "is not a file"),
-        ("a.ts", lambda path: path.touch(), "must end in one of .py, .js"),
+        ("a.tsx", lambda path: path.touch(), "must end in one of .py, .js"),
         ("a.py", lambda path: path.write_bytes(b"\n'caf\xe9'"), "a.py:2: the file is not UTF-8"),
         ("a.py", lambda path: path.touch() or os.truncate(path, 1 << 33), "source_bytes"),
     ],

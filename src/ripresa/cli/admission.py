@@ -45,7 +45,7 @@ def admitting(
             close := closest(str(program), invocation.workflows)
         ):
             raise NotFound(f"{error}; did you mean {close!r}?") from None
-        for file in (f"{program}.py", f"{program}.js"):
+        for file in (f"{program}.py", f"{program}.js", f"{program}.ts"):
             if os.path.isfile(file):
                 raise NotFound(f"{error}; for the file, write {file}") from None
         raise

@@ -20,7 +20,7 @@ from ripresa.protocol.limits import Limits
 _TOKEN_BYTES = 4096
 
 ProgramFile: TypeAlias = Annotated[
-    Path, Argument("FILE", "A Python or JavaScript file that defines run(ctx).")
+    Path, Argument("FILE", "A Python, JavaScript or TypeScript file that defines run(ctx).")
 ]
 ProgramOrName: TypeAlias = Annotated[
     str,
@@ -63,7 +63,7 @@ def labels_of(given: list[str] | None) -> dict[str, str]:
 
 def program_of(given: str) -> Path | str:
     """A name has no slash, and one that ends like a source file is taken for a file."""
-    is_file = "/" in given or Path(given).suffix in (".py", ".js", ".mjs", ".cjs", ".ts")
+    is_file = "/" in given or Path(given).suffix in (".py", ".js", ".mjs", ".cjs", ".ts", ".mts")
     return Path(given) if is_file else given
 
 

@@ -14,7 +14,7 @@ from msgspec.structs import astuple
 from ripresa.compiler.interpreter import collector_paused
 from ripresa.compiler.pipeline import Compilation
 from ripresa.compiler.sources import Folder, clean_text, too_large
-from ripresa.protocol.artifact import Artifact, Diagnostic, Language, Manifest, Source
+from ripresa.protocol.artifact import Artifact, Diagnostic, Manifest, Source, SourceLanguage
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
 
@@ -31,11 +31,11 @@ __all__ = [
     "views_of",
 ]
 
-_DEFAULT_NAMES = {"python": "program.py", "javascript": "program.js"}
+_DEFAULT_NAMES = {"python": "program.py", "javascript": "program.js", "typescript": "program.ts"}
 
 
 def source_from_text(
-    text: str, language: Language, name: str = "", limits: Limits = DEFAULT_LIMITS
+    text: str, language: SourceLanguage, name: str = "", limits: Limits = DEFAULT_LIMITS
 ) -> Source:
     """Makes a program of one file. Raises `Refused` if the text cannot be one."""
     if language not in _DEFAULT_NAMES:

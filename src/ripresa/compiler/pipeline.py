@@ -14,15 +14,16 @@ from ripresa.compiler.old_sites import old_fork_sites
 from ripresa.compiler.params import check_params, params_use
 from ripresa.compiler.plan import Plan
 from ripresa.compiler.sites import find_sites
+from ripresa.compiler.sources import is_typescript
 from ripresa.compiler.text import FILE_START
 from ripresa.protocol.artifact import (
     Artifact,
     Diagnostic,
     KnownCall,
-    Language,
     Manifest,
     Site,
     Source,
+    SourceLanguage,
 )
 from ripresa.protocol.versions import versions_here
 
@@ -34,7 +35,7 @@ class Compilation:
 
     def __init__(
         self,
-        language: Language,
+        language: SourceLanguage,
         entry: str,
         text_of: Callable[[str], str | None],
         function: str = "",
@@ -54,7 +55,14 @@ class Compilation:
 
     def _front_end(self, name: str) -> Any:
         """Imports a module of the language's front end, so that no other language's is loaded."""
-        return import_module(f"ripresa.compiler.{self.source.language}.{name}")
+        return import_module(f"ripresa.compiler.{self.source.runs_as}.{name}")
+
+    def _syntax(self, path: str) -> Any:
+        """Only a program that has a TypeScript file loads the parser for it."""
+        is_entry = path == self.plan.entry  # Its name need not show its language.
+        if is_typescript(path) or (is_entry and self.source.language == "typescript"):
+            return import_module("ripresa.compiler.typescript.syntax")
+        return self._front_end("syntax")
 
     def _bundle(self, path: str) -> bool:
         """Adds a file to the program, and says whether there is such a file."""
@@ -65,11 +73,9 @@ class Compilation:
 
     def _parse(self, path: str) -> None:
         try:
-            file = self.plan.files[path] = self._front_end("syntax").parse(
-                path, self.source.files[path]
-            )
+            file = self.plan.files[path] = self._syntax(path).parse(path, self.source.files[path])
             mapper: Mapper[Any] = getattr(
-                self._front_end("mapping"), _MAPPERS[self.source.language]
+                self._front_end("mapping"), _MAPPERS[self.source.runs_as]
             )(file, self._bundle, self.source.function)
             module = self.modules[path] = mapper.module()
             file.old_fork_sites = old_fork_sites(module, is_entry=path == self.plan.entry)
@@ -105,7 +111,7 @@ class Compilation:
                 self.plan.has_typed_signals = any(map(may_take_type, analysis.uses))
                 self.plan.params = params_use(analysis, is_workflow=bool(source.function))
                 self.diagnostics += check_params(analysis, self.plan.params)
-                problems, calls = check_program(analysis, source.language)
+                problems, calls = check_program(analysis, source.runs_as)
                 self.diagnostics += problems
                 self.diagnostics += check_manifest(analysis)
                 code = self._check_and_lower()
@@ -126,7 +132,7 @@ class Compilation:
             calls,
             imports=tuple(self.plan.imports.values()),
             packages=self.plan.packages,
-            versions=versions_here(source.language, self.plan.packages),
+            versions=versions_here(source.runs_as, self.plan.packages),
             params=self.plan.params,
         )
 

@@ -3,11 +3,25 @@
 import os
 from pathlib import Path
 
-from ripresa.protocol.artifact import Language
+from ripresa.protocol.artifact import SourceLanguage, runs_as
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.limits import Limits
 
-LANGUAGES: dict[str, Language] = {".py": "python", ".js": "javascript", ".mjs": "javascript"}
+LANGUAGES: dict[str, SourceLanguage] = {
+    ".py": "python",
+    ".js": "javascript",
+    ".mjs": "javascript",
+    ".ts": "typescript",
+    ".mts": "typescript",
+}
+
+
+def language_of(path: str) -> SourceLanguage | None:
+    return LANGUAGES.get(os.path.splitext(path)[1].lower())
+
+
+def is_typescript(path: str) -> bool:
+    return language_of(path) == "typescript"
 
 
 def normalise(text: str) -> str:
@@ -52,7 +66,8 @@ class Folder:
     def text_of(self, path: str) -> str | None:
         if path == self.entry:
             return self._entry_text
-        if not path.isprintable() or LANGUAGES.get(Path(path).suffix.lower()) != self.language:
+        language = language_of(path)
+        if not (path.isprintable() and language and runs_as(language) == runs_as(self.language)):
             return None
         real = Path(os.path.realpath(self._root / path))
         is_inside = not path.startswith("../") and real.is_relative_to(self._root)

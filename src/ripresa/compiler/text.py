@@ -1,7 +1,7 @@
 """A source file, and the conversion of a parser's byte positions into lines and columns."""
 
 from bisect import bisect_right
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
 from typing import Literal, NamedTuple, TypeAlias
@@ -27,10 +27,37 @@ class Place(NamedTuple):
     length: int  # in characters, up to the end of that line
 
 
+class Shift(NamedTuple):
+    """A range of bytes that was added to a file, and the author's byte before which it stands."""
+
+    start: int
+    end: int
+    written_at: int
+
+
+class Origin(NamedTuple):
+    """The TypeScript that a file's text was made from."""
+
+    written: "SourceFile"
+    shifts: list[Shift]  # in order
+    exported_types: frozenset[str]  # These are gone from the text, yet other files may name them.
+
+    def position(self, position: Position) -> Position:
+        return tuple(map(self._offset, position))
+
+    def _offset(self, offset: int) -> int:
+        index = bisect_right(self.shifts, offset, key=lambda shift: shift.start)
+        if not index:
+            return offset
+        shift = self.shifts[index - 1]
+        return shift.written_at + max(offset - shift.end, 0)
+
+
 @dataclass(eq=False)
 class SourceFile:
     path: str  # from the entry's folder, with "/"
     text: str
+    origin: Origin | None = field(default=None, kw_only=True)
 
     @cached_property
     def data(self) -> bytes:
@@ -40,7 +67,15 @@ class SourceFile:
         start, end = self._byte_range(position)
         return self.data[start:end].decode(errors="replace")
 
+    def as_written(self, position: Position) -> str:
+        """The excerpt in the author's own words, to show to a person."""
+        if self.origin:
+            return self.origin.written.excerpt(self.origin.position(position))
+        return self.excerpt(position)
+
     def place(self, position: Position) -> Place:
+        if self.origin:
+            return self.origin.written.place(self.origin.position(position))
         start, end = self._byte_range(position)
         line = bisect_right(self._line_starts, start, hi=len(self._line_starts) - 1)
         first = self._characters_before(start)

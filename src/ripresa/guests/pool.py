@@ -244,7 +244,7 @@ class GuestPool:
         artifact = run.artifact
         guest = self._new_guest(
             run,
-            self._server(artifact.source.language, artifact.packages),
+            self._server(artifact.source.runs_as, artifact.packages),
             Setup(HOST_API_VERSION, artifact.code, self._limits, self._sandbox),
             partial(self._vacated, run.program),
         )

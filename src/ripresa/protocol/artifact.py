@@ -8,7 +8,8 @@ from msgspec import Struct
 
 ARTIFACT_FORMAT = 1
 
-Language = Literal["python", "javascript"]
+Language = Literal["python", "javascript"]  # what a guest runs
+SourceLanguage = Literal["python", "javascript", "typescript"]
 Profile = Literal["durable", "transient"]
 SecondParameter = Literal["", "required", "optional"]
 
@@ -17,16 +18,24 @@ SecondParameter = Literal["", "required", "optional"]
 COMPUTED = "*"
 
 
+def runs_as(language: SourceLanguage) -> Language:
+    return "javascript" if language == "typescript" else language
+
+
 class Source(Struct, frozen=True):
     """A program's text. Stores keep this alone; the rest is derived from it again on load."""
 
-    language: Language
+    language: SourceLanguage  # of the entry; JavaScript and TypeScript may import each other
     entry: str
     files: dict[str, str]  # by path from the entry's folder; LF line ends, no BOM
     format: int = ARTIFACT_FORMAT
     # For a workflow that was taken from an app, the entry's function that is called in place of
     # `run`. The paths then start at the folder from which the app imports its modules.
     function: str = ""
+
+    @property
+    def runs_as(self) -> Language:
+        return runs_as(self.language)
 
     def digest(self) -> str:
         fields = msgspec.structs.asdict(self)

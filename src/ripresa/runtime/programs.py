@@ -14,6 +14,7 @@ from ripresa.app.workflows import extracted, with_problems
 from ripresa.client.errors import InvalidProgram
 from ripresa.client.request import Program, Untyped
 from ripresa.compiler import compile_file, compile_source, views_of
+from ripresa.compiler.sources import LANGUAGES
 from ripresa.protocol.artifact import Artifact, Diagnostic, Language, Profile, Source
 from ripresa.protocol.errors import NotFound, Refused
 from ripresa.protocol.limits import Limits
@@ -154,7 +155,7 @@ class Programs:
             else:
                 # An artifact is compiled again from its source, since its manifest could be forged.
                 source = program.source if isinstance(program, Artifact) else program
-                self._prewarm(source.language)
+                self._prewarm(source.runs_as)
                 artifact = await asyncio.to_thread(compile_source, source, self._limits)
             # A failed compilation is not cached, since a missing import may turn up later.
             if artifact.code:
@@ -206,7 +207,7 @@ async def _offered_by_peers(worker: Worker) -> set[tuple[Section, str]]:
 
 
 def _unpublished(reference: str) -> NotFound:
-    hint = "; give a file as a Path" if reference.endswith((".py", ".js", ".mjs")) else ""
+    hint = "; give a file as a Path" if reference.endswith(tuple(LANGUAGES)) else ""
     return NotFound(f"no workflow {reference!r:.80} is published{hint}")
 
 

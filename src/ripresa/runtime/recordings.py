@@ -21,8 +21,9 @@ async def recording_of(worker: Worker, id: str) -> Recording:
         raise Refused(f"run {id} is transient, so it cannot be replayed: use `ripresa run --debug`")
     source = await worker.artifacts.source(state.source)
     if source.language != "python":
+        language = "TypeScript" if source.language == "typescript" else "JavaScript"
         raise Refused(
-            f"run {id} is in JavaScript, whose engine has no debugger; `ripresa show` gives its"
+            f"run {id} is in {language}, whose engine has no debugger; `ripresa show` gives its"
             " steps, log and trace, and `ripresa replay` tries it against changed source"
         )
     file = file_in_project(state.started.file) if state.started.file else None

@@ -4,7 +4,7 @@ import posixpath
 
 from ripresa.client.arguments import Policies, policies_of
 from ripresa.client.request import Program
-from ripresa.compiler.sources import LANGUAGES, clean_text
+from ripresa.compiler.sources import clean_text, language_of
 from ripresa.core.checkpoint.workflow import taken
 from ripresa.protocol.artifact import ARTIFACT_FORMAT, Source
 from ripresa.protocol.errors import Forbidden, Refused
@@ -37,7 +37,7 @@ def program_of(call: HttpCall, given: Program) -> str | Source:
     # A run is named after its entry. "#" marks the host's own machines, and "@" a version.
     if set(entry) & set("/#@"):
         raise Refused(f"the entry {entry!r:.80} must have no folder, and no # or @ in its name")
-    if LANGUAGES.get(posixpath.splitext(entry)[1].lower()) != given.language:
+    if language_of(entry) != given.language:
         raise Refused(f"{entry!r:.80} is not named as a {given.language} file is")
     limits = call.runtime.limits
     files = {path: clean_text(text, path, limits) for path, text in given.files.items()}

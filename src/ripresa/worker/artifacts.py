@@ -108,7 +108,7 @@ class Artifacts:
 
     async def _load(self, hash: str) -> Artifact:
         source = await self.source(hash)
-        self._prewarm(source.language)  # a guest starts up while the source compiles
+        self._prewarm(source.runs_as)  # a guest starts up while the source compiles
         return await self.compile(source)
 
     def _remember(self, artifact: Artifact) -> _Known:

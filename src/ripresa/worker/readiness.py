@@ -58,7 +58,7 @@ async def _get_ready_for(worker: Worker, key: str) -> None:
     await worker.interfaces.compare(state.interfaces)
     source = await worker.artifacts.source(state.source)
     if sum(map(len, source.files.values())) > MOST_SOURCE_CHARS:
-        worker.guests.prewarm(source.language)
+        worker.guests.prewarm(source.runs_as)
         return
     artifact = await worker.artifacts.get(state.source)
     # An untrusted run gets a process of its own, so a shared one would not help it.

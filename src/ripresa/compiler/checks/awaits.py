@@ -66,7 +66,7 @@ class Awaits:
                     yield from self._check_callback(file, call)
 
     def _check_pending(self, file: SourceFile, call: ir.CallExpr) -> Iterator[Diagnostic]:
-        name = f"{file.excerpt(call.callee.at).splitlines()[0]:.60}"
+        name = f"{file.as_written(call.callee.at).splitlines()[0]:.60}"
         holder, field = self._tree.slots[call]
         if isinstance(holder, ir.With) and field == "manager":
             if not holder.is_async and call in self._tree.operations:

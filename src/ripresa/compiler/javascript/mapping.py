@@ -10,6 +10,8 @@ from ripresa.compiler.mapper import Unreadable, attribute, named
 from ripresa.compiler.text import Position
 
 _VARIABLE_DECLARATIONS = ("lexical_declaration", "variable_declaration", "using_declaration")
+_TYPESCRIPT_SUFFIXES = {".js": ".ts", ".mjs": ".mts"}
+_IMPLIED_ENDINGS = (".ts", ".js", "/index.ts", "/index.js")
 
 
 class JavaScriptMapper(ExpressionMapper):
@@ -122,11 +124,20 @@ class JavaScriptMapper(ExpressionMapper):
             path = posixpath.normpath(
                 posixpath.join(posixpath.dirname(self.file.path), module.name)
             )
-            if self.bundle(path):
-                module.path = self.file.imports[module.name] = path
+            if found := next(filter(self.bundle, self.candidates(path)), None):
+                module.path = self.file.imports[module.name] = found
             else:
                 self.import_not_found(module.at, module.name, path)
         return module
+
+    def candidates(self, path: str) -> list[str]:
+        """The files that an import may mean, the likeliest first, as tsc finds them."""
+        stem, suffix = posixpath.splitext(path)
+        twins = [stem + _TYPESCRIPT_SUFFIXES[suffix]] if suffix in _TYPESCRIPT_SUFFIXES else []
+        if self.file.origin is None:
+            return [path, *twins]
+        # A JavaScript file beside its twin is tsc's output, which may be stale.
+        return [*twins, path, *(posixpath.normpath(path + end) for end in _IMPLIED_ENDINGS)]
 
     def define(self, name: str, value: ir.Node) -> ir.Node:
         self.top.declare(name)

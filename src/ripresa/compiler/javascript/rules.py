@@ -20,6 +20,7 @@ from ripresa.compiler.javascript.lower.survey import (
     string_value,
     survey,
 )
+from ripresa.compiler.javascript.slips import type_arguments
 from ripresa.compiler.plan import Plan
 from ripresa.protocol.artifact import Diagnostic
 
@@ -76,6 +77,7 @@ def check(plan: Plan[Tree]) -> list[Diagnostic]:
     known = _own_globals(files.values())
     for file in files.values():
         found += (*_names(file), *_members(file), *_calls(file), *_syntax(file))
+        found += type_arguments(file)
         found += early_errors(file, known)
         if is_blocking:
             found += _Blocking(file).problems()

@@ -9,21 +9,27 @@ from tree_sitter import Node, Tree
 from ripresa.compiler.javascript.grammar import parse_tree
 from ripresa.compiler.mapper import Unreadable
 from ripresa.compiler.plan import FilePlan
+from ripresa.compiler.sources import is_typescript
+from ripresa.compiler.text import Origin, SourceFile
 from ripresa.protocol.artifact import Diagnostic
 
 _MOST_ERRORS = 10  # Later errors are mostly caused by the first.
+AS_TYPESCRIPT = "make the file TypeScript: name it .ts, or give the language as typescript"
 
 _ANNOTATION = re.compile(r"[\w$]*\??:")
 _ESCAPE = re.compile(r"\\(?:u\{([0-9a-fA-F]{1,5})\}|u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|(.))", re.S)
 _ESCAPED = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f", "v": "\v", "0": "\0", "\n": ""}
 
 
-def parse(path: str, text: str) -> FilePlan[Tree]:
-    file = FilePlan(path, text, parse_tree(text.encode()))
+def parse(path: str, text: str, origin: Origin | None = None) -> FilePlan[Tree]:
+    file = FilePlan(path, text, parse_tree(text.encode()), origin=origin)
     if file.tree.root_node.has_error:
-        errors = islice(_errors(file.tree.root_node), _MOST_ERRORS)
-        raise Unreadable(*(_describe(file, node) for node in errors))
+        raise Unreadable(*syntax_errors(file, file.tree.root_node))
     return file
+
+
+def syntax_errors(file: SourceFile, root: Node) -> list[Diagnostic]:
+    return [_describe(file, node) for node in islice(_errors(root), _MOST_ERRORS)]
 
 
 def unescape(written: str) -> str:
@@ -51,13 +57,13 @@ def _errors(root: Node) -> Iterator[Node]:
             yield node
 
 
-def _describe(file: FilePlan[Tree], node: Node) -> Diagnostic:
+def _describe(file: SourceFile, node: Node) -> Diagnostic:
     if node.is_missing:
         what = node.type if node.is_named else repr(node.type)
         return file.diagnostic(node.byte_range, "syntax-error", f"missing {what}", f"add {what}")
     text = file.excerpt(node.byte_range).partition("\n")[0][:30]
     message = f"invalid syntax at {text!r}" if node.is_error else "a statement does not end"
-    fix = "correct the JavaScript syntax here, or close a bracket or quote that is left open"
-    if _ANNOTATION.match(text):
-        fix = f"if this is a type annotation, remove it, as programs are not TypeScript; else {fix}"
+    fix = "correct the syntax here, or close a bracket or quote that is left open"
+    if _ANNOTATION.match(text) and not is_typescript(file.path):
+        fix = f"if this is a type annotation, {AS_TYPESCRIPT}; else {fix}"
     return file.diagnostic(node.byte_range, "syntax-error", message, fix)

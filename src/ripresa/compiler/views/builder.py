@@ -107,7 +107,7 @@ class Builder:
         return self._places[key]
 
     def text(self, node: ir.Node) -> str:
-        return clipped(" ".join(self.file.excerpt(node.at)[: 8 * _LONGEST_TEXT].split()))
+        return clipped(" ".join(self.file.as_written(node.at)[: 8 * _LONGEST_TEXT].split()))
 
     # Adding nodes
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, TypeAlias
 
 from msgspec import Meta, Struct
 
-from ripresa.protocol.artifact import Language, Profile
+from ripresa.protocol.artifact import Profile, SourceLanguage
 
 _RunId = Annotated[str, Meta(description="The id that `run` gave.")]
 _Wait = Annotated[
@@ -36,7 +36,7 @@ class DiscoverTool(_Tool, frozen=True, kw_only=True):
 
 class _Program(_Tool, frozen=True, kw_only=True):
     source: Annotated[str, Meta(description="The text of one file that defines run(ctx).")]
-    language: Language
+    language: SourceLanguage
     profile: Annotated[
         Profile,
         Meta(

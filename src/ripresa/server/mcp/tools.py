@@ -25,7 +25,7 @@ from ripresa.server.mcp.exposure import Exposure
 from ripresa.server.owners import MCP_IDS, MCP_OWNER
 from ripresa.util.spelling import closest
 
-_NAMES = {"python": "mcp.py", "javascript": "mcp.js"}
+_NAMES = {"python": "mcp.py", "javascript": "mcp.js", "typescript": "mcp.ts"}
 _QUOTED = re.compile(r"'([^']+)'")
 _USE_WHAT_IS_EXPOSED = "use only what `discover` lists; only the operator can expose more"
 # An agent may choose an id such as "test" again, and would take the old result for a new one.

@@ -76,6 +76,27 @@ class Modules:
     def __init__(self, files: dict[str, File], entry: str) -> None:
         self.by_path = {path: Module(file) for path, file in files.items()}
         self.entry = self.by_path[entry]
+        self._drop_types(files)
+
+    def _drop_types(self, files: dict[str, File]) -> None:
+        """TypeScript may pass on another file's type without saying that it is one."""
+        origins = {path: file.plan.origin for path, file in files.items() if file.plan.origin}
+        types = {name for origin in origins.values() for name in origin.exported_types}
+        for _ in origins:  # Each round may rename a type once more.
+            known = len(types)
+            for path in origins:
+                types |= self._drop_links(self.by_path[path], types)
+            if len(types) == known:
+                break
+
+    def _drop_links(self, module: Module, types: set[str]) -> set[str]:
+        """Drops a file's links to these types, and gives the names that it exported them by."""
+        gone = {link for _, link in module.wanted if link.name in types and not self.resolve(link)}
+        module.wanted = [(part, link) for part, link in module.wanted if link not in gone]
+        names = {name for name, link in module.forwarded.items() if link in gone}
+        names |= {name for name, own in module.own.items() if module.imports.get(own) in gone}
+        module.own = {name: own for name, own in module.own.items() if name not in names}
+        return names
 
     def in_order(self) -> list[File]:
         """Orders the files so that, cycles apart, each follows its imports. The entry is last."""
