@@ -3,9 +3,10 @@ import subprocess
 import sys
 
 import pytest
+from support.tsc import tsc
 
 
-@pytest.mark.parametrize("options", [[], ["--js"]])
+@pytest.mark.parametrize("options", [[], ["--js"], ["--ts"]])
 def test_what_it_says_to_run_next_works(ripresa, options):
     made = ripresa("init", "my shop", *options)
     cd, *commands, test = map(shlex.split, made.out.partition("next:\n")[2].splitlines())
@@ -23,6 +24,17 @@ def test_what_it_says_to_run_next_works(ripresa, options):
     )
     assert b"2 passed" in tested.stdout
     assert (folder / "ripresa.d.ts").exists() == bool(options)
+
+
+def test_a_typescript_project_has_the_types_of_its_app(ripresa):
+    assert "not both" in ripresa("init", "shop", "--js", "--ts").err
+    ripresa("init", "shop", "--ts")
+    folder = ripresa.folder / "shop"
+    assert (folder / "ripresa.d.ts").read_text() == ripresa("types", cwd="shop").out
+    assert tsc(folder) == ""
+    program = folder / "order.ts"
+    program.write_text(program.read_text().replace("{ cents }", "{ cents: item }"))
+    assert tsc(folder).startswith("order.ts(")
 
 
 def test_a_file_in_the_way_stops_everything(ripresa):

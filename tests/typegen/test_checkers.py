@@ -1,4 +1,4 @@
-"""mypy and pyright report each line of the samples that is marked wrong, and nothing else."""
+"""mypy, pyright and tsc report each line of the samples that is marked wrong, and nothing else."""
 
 import json
 import re
@@ -10,6 +10,9 @@ from pathlib import Path
 
 import pytest
 from support.command_line import Project
+from support.tsc import tsc
+
+from ripresa.typegen.typescript import declarations
 
 SAMPLES = Path(__file__).parent / "samples"
 WRONG = {
@@ -24,7 +27,9 @@ WRONG = {
 def folder(tmp_path):
     """The samples, with the stub that the command writes for their app."""
     ripresa = Project(tmp_path / "project")
-    folder = shutil.copytree(SAMPLES, tmp_path / "samples")
+    folder = shutil.copytree(
+        SAMPLES, tmp_path / "samples", ignore=shutil.ignore_patterns("typescript")
+    )
     stub = ripresa("types", "--python", "--app", str(folder / "shop.py")).out
     (folder / "app_types.py").write_text(stub, "utf-8")
     return folder
@@ -56,3 +61,14 @@ def test_pyright(folder):
     assert [each for each in found if each[0] not in WRONG] == []
     expected = {place for place, line in WRONG.items() if "only mypy" not in line}
     assert {place for place, _ in found} == expected
+
+
+def test_tsc(tmp_path):
+    ripresa = Project(tmp_path / "project")
+    folder = shutil.copytree(SAMPLES / "typescript", tmp_path / "samples")
+    (folder / "ripresa.d.ts").write_text(ripresa("types", "--app", str(folder / "app.py")).out)
+    (folder / "untyped.d.ts").write_text(declarations())
+    report = tsc(folder, "--strict", "--noEmit", "--target", "es2023", "program.ts")
+    lines = enumerate((folder / "program.ts").read_text("utf-8").splitlines(), 1)
+    wrong = {f"program.ts({number}" for number, line in lines if "// wrong " in line}
+    assert set(re.findall(r"^(\S+\(\d+),\d+\): error", report, re.M)) == wrong, report
