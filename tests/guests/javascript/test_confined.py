@@ -15,6 +15,9 @@ PROGRAM = """function run(ctx) {
   let depth;
   try { down(); } catch (error) { depth = error.stack.split("\\n")[1]; }
   const drawn = ctx.map([1], () => [ctx.uuid().length, typeof ctx.random()]);
+  const url = new URL("http://é.io/?a=%C3%A9"), text = url.searchParams.get("a");
+  const bytes = new TextEncoder().encode(text), decoder = new TextDecoder("latin1");
+  drawn.push(url.host, decoder.decode(bytes), text.localeCompare("f"), StepError.name);
   return [drawn, depth, structuredClone(new Date(0)).getHours(), Date.now() > 0, Math.random() < 1];
 }"""
 
@@ -29,4 +32,5 @@ def test_every_lazy_part_loads_in_the_sandbox():
             await pool.close()
 
     result = json.loads(asyncio.run(main()).commands[-1].value)
-    assert result == [[[36, "number"]], "    at down (main.js:3)", 0, True, True]
+    drawn = [[36, "number"], "xn--9ca.io", "Ã©", -1, "StepError"]
+    assert result == [drawn, "    at down (main.js:3)", 0, True, True]

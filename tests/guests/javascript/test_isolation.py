@@ -49,7 +49,7 @@ def test_text_never_becomes_code(start, maker):
 )
 def test_the_real_clock_is_for_transient_runs(start, reading):
     body = f"const D = Date; return {reading};"
-    assert "ctx.now()" in start(body).error.message
+    assert start(body).result == 100_000  # the time at which the run began
     assert start(body, transient=True).result / 1000 == pytest.approx(time.time(), abs=600)
 
 

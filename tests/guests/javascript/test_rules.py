@@ -32,7 +32,6 @@ def diagnostics(body):
         ('async function f() { await ctx.call("a") }', "cannot-block", "run async"),
         ('ctx.call("a").then(() => 1)', "cannot-block", "run async"),
         ("Promise.reject(1)", "cannot-block", "throw"),
-        ('"a".localeCompare("b")', "no-locale", "(a > b)"),
         ("await (ctx.params).x", "stray-await", "async"),
         ("await [1].at(0)", "stray-await", "async"),
         ("const f = () => {}(1)", "syntax-error", "parentheses"),
@@ -70,9 +69,7 @@ def test_refused_with_a_replacement(body, code, fix):
     assert fix in found.fix
 
 
-@pytest.mark.parametrize(
-    "call", ["Date.now()", "new Date()", "new Date", "Date()", "Math.random()", "performance.now()"]
-)
+@pytest.mark.parametrize("call", ["Math.random()", "performance.now()"])
 def test_only_durable_runs_refuse_ambient_values(call):
     (found,) = diagnostics(call)
     assert found.profile == "durable" and "ctx." in found.fix
@@ -89,6 +86,7 @@ def test_only_durable_runs_refuse_ambient_values(call):
         "const a = 1; (a) => a++; a => { a = 2 }; { let a; a = 1 } ({ [a]: a.b = a } = {})",
         "try {} catch (e) { var e } try {} catch ({ a, b = a }) { b } for (var i in {}); i",
         'globalThis.mine = 1; mine; typeof other == "function" && other(); undefined; NaN',
+        'Date.now(); new Date(); "a".localeCompare("b"); new URL("a:b"); TextEncoder; Rejected',
         "[2, 1].sort((a, b) => (ctx.log(a), a - b))",
     ],
 )

@@ -8,6 +8,7 @@ from support.javascript_guest import BOOM, Run, compiled, engine_for, in_style
 
 from ripresa.guests.pool import Evicted, GuestPool
 from ripresa.protocol.hostapi import Begin, Completion, Feed
+from ripresa.protocol.javascript import LAZY_GLOBALS
 from ripresa.protocol.limits import Limits
 
 
@@ -180,7 +181,7 @@ CRAWL = """
   for (const object of found) {
     if (isOpen(object)) loose.push(Reflect.ownKeys(object).map(String));
     reach(() => Object.getPrototypeOf(object));
-    for (const key of Reflect.ownKeys(object)) if (key !== "console") reach(() => object[key]);
+    for (const key of Reflect.ownKeys(object)) if (!PER_RUN.includes(key)) reach(() => object[key]);
     if (typeof object !== "function") continue;
     for (const sample of samples) {
       reach(() => Object.getPrototypeOf(object.call(sample)));
@@ -199,7 +200,8 @@ def test_no_built_in_gives_an_object_whose_prototype_is_not_frozen():
     """A new version of QuickJS may have a new kind of iterator, say."""
     engine = engine_of("blocking", "")
     context = Run(engine).execution._realm.services.context
-    count, loose = json.loads(context.eval(f"(() => {{ {CRAWL} }})()"))
+    per_run = json.dumps(["console", *LAZY_GLOBALS])
+    count, loose = json.loads(context.eval(f"((PER_RUN) => {{ {CRAWL} }})({per_run})"))
     assert count > 500
     assert loose == []
 

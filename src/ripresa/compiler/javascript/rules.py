@@ -23,31 +23,14 @@ from ripresa.compiler.javascript.lower.survey import (
 from ripresa.compiler.javascript.slips import type_arguments
 from ripresa.compiler.plan import Plan
 from ripresa.protocol.artifact import Diagnostic
+from ripresa.protocol.javascript import (
+    ABSENT_GLOBALS,
+    IMPORT_A_FILE,
+    USE_A_CAPABILITY,
+    WRITE_THE_CODE,
+)
 
-_WRITE_IT = "write the code in the program's source"
-_CAPABILITY = "do that in a capability, and use ctx.call"
-_IMPORT = 'import a sibling file at the top, as in: import { f } from "./util.js"'
-_COLLECTED = "hold the object in a variable or a Map"
-
-_ABSENT = {
-    **dict.fromkeys(("setTimeout", "setInterval", "setImmediate"), "use ctx.sleep"),
-    **dict.fromkeys(("clearTimeout", "clearInterval"), "use ctx.race with ctx.sleep"),
-    **dict.fromkeys(("AbortController", "AbortSignal"), "use ctx.race, or a call's timeout"),
-    **dict.fromkeys(("fetch", "XMLHttpRequest", "WebSocket", "Worker", "Deno", "Bun"), _CAPABILITY),
-    **dict.fromkeys(("Headers", "Request", "Response", "FormData", "Blob"), _CAPABILITY),
-    **dict.fromkeys(("document", "localStorage", "navigator", "WebAssembly"), _CAPABILITY),
-    **dict.fromkeys(("URL", "URLSearchParams"), "build the text with encodeURIComponent"),
-    **dict.fromkeys(("Buffer", "TextEncoder", "TextDecoder"), "use strings, btoa and atob"),
-    **dict.fromkeys(("process", "__dirname", "__filename"), "pass what you need in ctx.params"),
-    **dict.fromkeys(("window", "global", "self"), "use globalThis"),
-    **dict.fromkeys(("module", "exports"), "use export"),
-    **dict.fromkeys(("WeakRef", "FinalizationRegistry"), _COLLECTED),
-    "require": _IMPORT,
-    "crypto": "use ctx.uuid() or ctx.random(), or a capability",
-    "Intl": "format with toFixed, padStart or toISOString, or in a capability",
-}
 _AMBIENT = {
-    ("Date", "now"): "use ctx.now() * 1000",
     ("performance", "now"): "use ctx.now() * 1000",
     ("Math", "random"): "use ctx.random()",
 }
@@ -94,7 +77,7 @@ def _global(part: Part) -> str | None:
 
 def _own_globals(files: Iterable[File]) -> set[str] | None:
     """The globals that the program may define or that have a rule here, or None for any name."""
-    names = {*_ABSENT, RUNTIME}
+    names = {*ABSENT_GLOBALS, RUNTIME}
     for name in (each for file in files for each in file.of_type("identifier")):
         if name.text == "globalThis":
             if name.parent.type != "member_expression":
@@ -120,10 +103,20 @@ def _names(file: File) -> Iterator[Diagnostic]:
         name, parent = _global(part), part.parent
         if name is None or parent.type == "export_specifier":
             continue
-        if name == "eval" or (name == "Function" and part.role in ("function", "constructor")):
-            yield part.diagnostic("dynamic-code", f"{name} evaluates text as code", _WRITE_IT)
-        elif name in _ABSENT and not (parent.type == "unary_expression" and parent.has("typeof")):
-            yield part.diagnostic("absent-global", f"programs have no {name}", _ABSENT[name])
+        if name == "eval" or (name == "Function" and _compiles_text(part)):
+            yield part.diagnostic("dynamic-code", f"{name} evaluates text as code", WRITE_THE_CODE)
+        elif name in ABSENT_GLOBALS and not (
+            parent.type == "unary_expression" and parent.has("typeof")
+        ):
+            yield part.diagnostic("absent-global", f"programs have no {name}", ABSENT_GLOBALS[name])
+
+
+def _compiles_text(function: Part) -> bool:
+    """Whether `Function` is called, other than in the one way that the guest knows."""
+    if function.role not in ("function", "constructor"):
+        return False
+    given = arguments_of(function.parent)
+    return [string_value(each) for each in given] != ["return this"]
 
 
 def _members(file: File) -> Iterator[Diagnostic]:
@@ -135,29 +128,20 @@ def _members(file: File) -> Iterator[Diagnostic]:
                 message = f"{holder}.{name}() would differ on replay"
                 yield member.diagnostic("not-replayable", message, fix, profile="durable")
         elif name == "eval" and _global(member):
-            yield member.diagnostic("dynamic-code", "eval evaluates text as code", _WRITE_IT)
+            yield member.diagnostic("dynamic-code", "eval evaluates text as code", WRITE_THE_CODE)
         elif name in _LOCALE_FORMATS:
             message = f"{name} needs locale data, which programs do not have"
-            yield member["property"].diagnostic("no-locale", message, _ABSENT["Intl"])
-        elif name == "localeCompare":
-            message = "localeCompare needs locale data, which programs do not have"
-            fix = "write (a > b) - (a < b), on lower-cased text if case should not count"
-            yield member["property"].diagnostic("no-locale", message, fix)
+            yield member["property"].diagnostic("no-locale", message, ABSENT_GLOBALS["Intl"])
 
 
 def _calls(file: File) -> Iterator[Diagnostic]:
     for call in file.of_type("call_expression", "new_expression"):
         callee = (call.get("function") or call["constructor"]).bare()
         if callee.type == "import":
-            yield call.diagnostic("dynamic-code", "import() loads code at run time", _IMPORT)
-        elif _global(callee) == "Date":
-            if call.type == "call_expression" or not arguments_of(call):
-                message = "the current date would differ on replay"
-                fix = "use new Date(ctx.now() * 1000)"
-                yield call.diagnostic("not-replayable", message, fix, profile="durable")
+            yield call.diagnostic("dynamic-code", "import() loads code at run time", IMPORT_A_FILE)
         elif _is_function_constructor(callee):
             yield callee.diagnostic(
-                "dynamic-code", "this constructor evaluates text as code", _WRITE_IT
+                "dynamic-code", "this constructor evaluates text as code", WRITE_THE_CODE
             )
 
 
@@ -169,7 +153,7 @@ def _is_function_constructor(callee: Part) -> bool:
     if callee.type != "member_expression":
         return False
     if callee["property"].text != "constructor":
-        return _global(callee) == "Function"
+        return _global(callee) == "Function" and _compiles_text(callee.with_parentheses())
     holder = callee["object"].bare()
     if holder.type == "member_expression":
         return holder["property"].text == "constructor"
@@ -181,7 +165,9 @@ def _syntax(file: File) -> Iterator[Diagnostic]:
         source = statement.get("source")
         if source is not None and not string_value(source).startswith(("./", "../")):
             message = f"{source.text} is not a file of this program"
-            yield source.diagnostic("refused-import", message, f"{_CAPABILITY}, or {_IMPORT}")
+            yield source.diagnostic(
+                "refused-import", message, f"{USE_A_CAPABILITY}, or {IMPORT_A_FILE}"
+            )
     awaits = [
         part for part in file.of_type("await_expression", "for_in_statement") if part.has("await")
     ]
@@ -196,7 +182,7 @@ def _syntax(file: File) -> Iterator[Diagnostic]:
     for part in file.of_type("meta_property"):
         if part.text.startswith("import"):
             yield part.diagnostic(
-                "absent-global", "programs have no import.meta", _ABSENT["process"]
+                "absent-global", "programs have no import.meta", ABSENT_GLOBALS["process"]
             )
     for part in file.of_type("jsx_element", "jsx_self_closing_element", "decorator"):
         yield part.diagnostic(

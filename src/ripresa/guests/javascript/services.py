@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from ripresa.guests import draws
-from ripresa.guests.javascript import prelude
+from ripresa.guests.javascript import prelude, web
 from ripresa.guests.javascript.stacks import Stacks
 from ripresa.guests.old_keys import OldKeys
 from ripresa.protocol.durations import JsonDuration, Moment, seconds_left
@@ -80,6 +80,10 @@ class Services:
 
     uuid = staticmethod(draws.uuid)
     random = staticmethod(draws.random)
+    url = staticmethod(web.url)
+    changed_url = staticmethod(web.changed_url)
+    utf8 = staticmethod(web.utf8)
+    decoded = staticmethod(web.decoded)
 
     def with_deadline(self, fields: str, since: float) -> str:
         """Turn a wait's timeout into a deadline, so that a new request does not restart it."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from ripresa.protocol.errors import Failure
+from ripresa.protocol.javascript import ABSENT_GLOBALS
 
 _FRAME = re.compile(r"^    at (?:(.*?) \()?(.+):(\d+):\d+\)?$", re.MULTILINE)
 # The compiler moves the body of a function that may block into a generator, whose name has this
@@ -36,8 +37,15 @@ class Stacks:
                 yield f"{path}:{line}", name or "<anonymous>"
 
     def located(self, failure: Failure) -> Failure:
-        """Replace the raw stack text in a failure's trace with the program's own frames."""
+        """Replace the raw stack text in a failure's trace with the program's own frames.
+
+        If it names a global that programs do not have, also say what to write instead.
+        """
         frames = list(self.frames("".join(failure.trace)))
+        absent = failure.message.removesuffix(" is not defined")
+        if failure.type == "ReferenceError" and absent in ABSENT_GLOBALS:
+            message = f"{failure.message} in a program; {ABSENT_GLOBALS[absent]}"
+            failure = replace(failure, message=message)
         return replace(
             failure,
             place=frames[0][0] if frames else failure.place,

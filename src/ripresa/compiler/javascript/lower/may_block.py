@@ -28,6 +28,7 @@ from ripresa.compiler.javascript.lower.survey import (
     method_name,
     string_value,
 )
+from ripresa.protocol.javascript import LAZY_GLOBALS
 from ripresa.protocol.operations import OPERATIONS
 
 
@@ -62,7 +63,7 @@ def built_ins() -> tuple[frozenset[str], frozenset[str]]:
     """The names of the guest's globals, and of the methods that never call an operation."""
     names, methods = quickjs.Context().eval(_LIST_BUILTINS).split("|")
     return (
-        frozenset((*names.split(), "console", "structuredClone")),
+        frozenset((*names.split(), "console", "structuredClone", *LAZY_GLOBALS)),
         frozenset((*methods.split(), "next", *OPERATIONS)) - WAITING - {"apply"},
     )
 

@@ -16,6 +16,7 @@ from typing import Any, Literal, get_args
 import msgspec
 import quickjs  # type: ignore[import-untyped]
 
+from ripresa.protocol.javascript import LAZY_GLOBALS
 from ripresa.protocol.operations import OPERATIONS, JoinRun, Operation, Sleep, TakenRequest
 
 Style = Literal["blocking", "async"]
@@ -31,12 +32,16 @@ _LAZY = (
     "branches",
     "callbacks",
     "clone",
+    "collation",
     "console",
+    "encoding",
+    "failures",
     "inspect",
     "kinds",
     "locks",
     "report",
     "unusual",
+    "url",
     "waits",
 )
 _FILE = "<prelude>"
@@ -53,6 +58,7 @@ def build(style: Style) -> bytes:
         .replace("OPERATION_ROWS", msgspec.json.encode(rows).decode())
         .replace("REALM_PARTS", _blocks("realm", "builtins", "operations", "globals", style))
         .replace("RUN_PARTS", _blocks("run", *_EAGER, style, "main"))
+        .replace("LAZY_GLOBALS", msgspec.json.encode(list(LAZY_GLOBALS.items())).decode())
         .replace("STACK_FRAMES", str(STACK_FRAMES))
     )
 

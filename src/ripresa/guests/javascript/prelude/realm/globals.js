@@ -4,6 +4,8 @@
 const { Date, Error, Proxy, TypeError, apply, defineProperty, enqueue, getPrototypeOf } = realm;
 const { exec, parse, put } = realm;
 const { construct } = Reflect;
+const { floor } = Math;
+const global = globalThis;
 
 function refusal(name, message) {
   return {
@@ -15,6 +17,14 @@ function refusal(name, message) {
 
 const NO_EVAL = "a program cannot evaluate text as code; write the code in its source";
 
+/** Libraries find the global object with `Function("return this")()`, so that one text works. */
+function functionConstructor() {
+  return function Function(body) {
+    if (arguments.length === 1 && body === "return this") return () => global;
+    throw new TypeError(NO_EVAL);
+  };
+}
+
 /** Records an error thrown into a generator, so that a null is not taken for lack of memory. */
 function watchThrow(generators) {
   const native = generators.throw;
@@ -25,7 +35,8 @@ function watchThrow(generators) {
 
 for (const sample of [() => {}, async () => {}, function* () {}, async function* () {}]) {
   const kind = getPrototypeOf(sample);
-  const value = refusal(kind.constructor.name, NO_EVAL);
+  const isPlainKind = kind === Function.prototype;
+  const value = isPlainKind ? functionConstructor() : refusal(kind.constructor.name, NO_EVAL);
   value.prototype = kind;
   defineProperty(kind, "constructor", { value });
   if (kind.prototype) watchThrow(kind.prototype);
@@ -72,13 +83,44 @@ globalThis.structuredClone = function structuredClone(value, options = undefined
   if (arguments.length === 0) throw new TypeError("structuredClone takes a value");
   return current.load("clone").clone(value, options?.transfer ?? []);
 };
-defineProperty(globalThis, "console", {
-  get: () => current.load("console"),
-  set: (value) => put(globalThis, "console", value),
-  configurable: true,
-});
 
-let refuseNow = null; // This is set for durable runs, which must not read the clock.
+/** Defines a global that is made at first use, and anew for each run, so none of it is frozen. */
+function lazyGlobal(name, get) {
+  defineProperty(globalThis, name, {
+    get,
+    set: (value) => put(globalThis, name, value),
+    configurable: true,
+  });
+}
+
+lazyGlobal("console", () => current.load("console"));
+for (const [name, part] of LAZY_GLOBALS) lazyGlobal(name, () => current.load(part)[name]);
+
+/** Names a class for `Object.prototype.toString`. */
+function tagged(kind) {
+  const tag = { __proto__: null, value: kind.name, configurable: true };
+  defineProperty(kind.prototype, realm.toStringTag, tag);
+  return kind;
+}
+
+String.prototype.localeCompare = {
+  localeCompare(other, locales = undefined, options = undefined) {
+    return current.load("collation").compare(this, other, locales, options);
+  },
+}.localeCompare;
+
+// QuickJS has these, but they ignore the locale and the options.
+const NO_LOCALE = "programs have no locale data; format with toFixed, padStart or toISOString";
+Number.prototype.toLocaleString = refusal("toLocaleString", NO_LOCALE);
+for (const name of ["toLocaleString", "toLocaleDateString", "toLocaleTimeString"]) {
+  Date.prototype[name] = refusal(name, NO_LOCALE);
+}
+
+// A durable run must not read the real clock. It gets the time of its latest event, as `ctx.now()`
+// does, which is the same on replay.
+let isDurable = false;
+const runTime = () => floor(current.run.now * 1000);
+const dateText = realm.unbound(Date.prototype.toString);
 
 // QuickJS misreads an ISO date whose month or day is 00 as a day in the year 2000.
 const ZERO_FIELD = /^\d{4}-(?:\d\d-)?00(?!\d)/;
@@ -94,22 +136,22 @@ Date.parse = {
 // Using a proxy leaves everything else about `Date` as it is.
 globalThis.Date = Date.prototype.constructor = new Proxy(Date, {
   __proto__: null,
-  apply: () => (refuseNow ?? Date)(),
+  apply: () => (isDurable ? dateText(new Date(runTime())) : Date()),
   construct(_, args, target) {
-    if (args.length === 0) refuseNow?.();
+    if (args.length === 0) return construct(Date, isDurable ? [runTime()] : args, target);
     return construct(Date, args.length === 1 && isMisread(args[0]) ? [NaN] : args, target);
   },
 });
 
-/** Makes the real clock and `Math.random` throw, since they would differ on replay. */
+/** Takes away the real clock and `Math.random`, since they would differ on replay. */
 function makeDurable() {
-  if (refuseNow) return;
+  if (isDurable) return;
+  isDurable = true;
   const unsafe = (name, what, replacement) =>
     refusal(name, `${what} would differ on replay; use ${replacement}`);
-  refuseNow = unsafe("Date", "the current date", "new Date(ctx.now() * 1000)");
-  Date.now = unsafe("now", "Date.now()", "ctx.now() * 1000");
+  Date.now = { now: () => runTime() }.now;
   globalThis.performance = { now: unsafe("now", "performance.now()", "ctx.now() * 1000") };
   Math.random = unsafe("random", "Math.random()", "ctx.random()");
 }
 
-provide({ makeDurable, setStackLimit, setStackWriter });
+provide({ makeDurable, setStackLimit, setStackWriter, tagged });

@@ -48,7 +48,8 @@ function framesHere() {
 }
 
 function stepError({ kind, type, message, data, exact }, key, site) {
-  const error = new Error(message);
+  const classes = load("failures");
+  const error = new (classes[kind] ?? classes.OperationError)(message);
   put(error, "name", kind);
   put(error, "type", type);
   put(error, "data", decode(data, exact));

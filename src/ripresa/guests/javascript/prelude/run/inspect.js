@@ -46,6 +46,7 @@ function show(value, outer, depth) {
   if (typeof value !== "object" || value === null) return String(value);
   const type = slice(tagOf(value), "[object ".length, -1);
   if (isError(value) || type === "RegExp") return String(value);
+  if (type === "URL" || type === "URLSearchParams") return `${type} ${quoted(String(value))}`;
   if (type === "Date") return isNaN(value) ? "Invalid Date" : toISOString(value);
   for (let link = outer; link; link = link.outer) if (link.value === value) return "[Circular]";
   if (depth === 0) return `[${type}]`;

@@ -60,6 +60,9 @@ function simplified(path, depth, value) {
       refuse(path, depth, "the date is invalid");
     }
   }
+  if (value[shared.toStringTag] === "URLSearchParams") {
+    refuse(path, depth, "JSON has no URLSearchParams; use its toString() or Object.fromEntries");
+  }
   if (type === "Object" || type === "Array") return value;
   return refuse(path, depth, `JSON has no ${type}${HINTS[type] ?? ""}`);
 }
