@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated
 
 from ripresa.cli import exits
+from ripresa.cli.commands.worker import skip_unattended_breakpoints
 from ripresa.cli.invocation import Invocation
 from ripresa.cli.parameters import Argument
 from ripresa.cli.terminal import reserve_stdout
@@ -30,6 +31,7 @@ def mcp(
     from ripresa.server.mcp.tools import Tools
     from ripresa.store.locations import is_url
 
+    skip_unattended_breakpoints()
     if folder is not None:  # many clients cannot be told where to start a server
         try:
             os.chdir(folder.expanduser())

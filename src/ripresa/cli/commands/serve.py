@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from msgspec.structs import replace
 
 from ripresa.cli import exits
-from ripresa.cli.commands.worker import Only
+from ripresa.cli.commands.worker import Only, skip_unattended_breakpoints
 from ripresa.cli.inputs import duration_seconds
 from ripresa.cli.invocation import HOW_TO_GIVE_AN_APP, Invocation
 from ripresa.cli.logs import LogFormat, use_log_format
@@ -37,6 +37,7 @@ def serve(
     from ripresa.telemetry.metrics import Metrics
 
     use_log_format(invocation, log_format)
+    skip_unattended_breakpoints()
     with needs_extra("server", "`ripresa serve`"):
         import uvloop
 

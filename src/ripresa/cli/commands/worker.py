@@ -1,5 +1,7 @@
 """The command that drives everything in a store."""
 
+import os
+import sys
 import time
 from collections.abc import Iterable
 from typing import Annotated
@@ -21,6 +23,16 @@ Only = Annotated[
 ]
 
 
+def skip_unattended_breakpoints() -> None:
+    """With no terminal, pdb would hold the worker up for good, or fail the step that it stops in.
+
+    A `breakpoint()` that was meant for a workflow reaches the host too, if it is in shared code.
+    """
+    is_chosen = "PYTHONBREAKPOINT" in os.environ or sys.breakpointhook is not sys.__breakpointhook__
+    if not (is_chosen or os.isatty(0)):
+        sys.breakpointhook = lambda *_, **__: None
+
+
 def worker(
     invocation: Invocation,
     only: Only = None,
@@ -38,6 +50,7 @@ def worker(
     from ripresa.protocol.policy import matches
 
     use_log_format(invocation, log_format)
+    skip_unattended_breakpoints()
     grace_seconds = duration_seconds(grace, "--grace")
     room = WorkerSettings(max_threads=max_threads, max_tasks=max_tasks).given()
     unopened = invocation.runtime(
