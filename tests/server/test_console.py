@@ -6,9 +6,10 @@ from typing import Any
 
 import pytest
 from playwright.sync_api import expect
+from pydantic import BaseModel
 from support.models import ModelServer, says
 from support.repos import GitRepo
-from support.serving import EVERYTHING, serving
+from support.serving import EVERYTHING, ok, serving
 
 from ripresa import App, Policy, Runtime
 
@@ -235,6 +236,41 @@ def test_a_workflow_of_the_app_shows_its_own_lines_and_folds_the_rest(app, conso
     page.get_by_title(f"test_console.py:{tally.__code__.co_firstlineno + 1}").press("Enter")
     console.shows('"mine"', ".source .marked")
     assert page.locator(".source").evaluate("it => it.scrollHeight") < 200
+
+
+class Order(BaseModel):
+    cents: int
+
+
+def charge(order: Order) -> None:
+    raise OSError("the bank is away") from KeyError("shelf 41")
+
+
+def checkout(ctx, order: Order) -> None:
+    ctx.call(charge, order)
+
+
+def test_a_typed_workflow_is_started_and_only_an_operator_sees_its_traceback(app, console):
+    app.capability(charge)
+    app.workflow(checkout)
+    page = console.open()
+    console.press("Start a run")
+    page.get_by_role("dialog").get_by_label("Workflow").fill("checkout")
+    page.get_by_label("Params").fill('{"cents": "9"}')
+    console.press("Start")
+    console.shows("params.cents should be a valid integer", "dialog")
+    page.get_by_label("Params").fill('{"cents": 9}')
+    console.press("Start")
+    console.has_status("failed")
+    console.shows("KeyError: 'shelf 41'", ".failure")
+
+    submitter = console.served.mint("run", "read")
+    start = {"program": "checkout", "params": {"cents": 9}, "id": "own", "wait": 20}
+    ok(console.served.client(submitter).post("/v1/runs", json=start))
+    console.press("Sign out")
+    console.open("runs/own", submitter)
+    console.shows("the bank is away", ".failure")
+    assert "shelf 41" not in page.content()
 
 
 def test_the_timeline_of_a_long_run_is_a_window(console):

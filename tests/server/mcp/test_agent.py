@@ -122,6 +122,39 @@ def test_typed_params_are_listed_and_checked(project):
     asyncio.run(scenario())
 
 
+GATE = """
+class Parcel(pydantic.BaseModel):
+    grams: int
+
+@app.capability("orders.weigh")
+def weigh(parcel: Parcel) -> Parcel:
+    if parcel.grams < 0:
+        raise ValueError("no weight") from KeyError("shelf 41")
+    return Parcel(grams=parcel.grams + 1)
+
+@app.workflow
+def gate(ctx, parcel: Parcel) -> Parcel:
+    return ctx.call(weigh, parcel)
+"""
+
+
+def test_a_workflow_of_the_app_is_spawned_and_keeps_its_traceback(project):
+    project.write("app.py", APP + MORE + GATE)
+    project.write("ripresa.toml", f'{CONFIG}packages = ["pydantic"]')
+    spawns = program("python", 'return ctx.spawn("gate", ctx.params)') | {"profile": "durable"}
+
+    async def scenario():
+        async with connected(project) as agent:
+            schemas = (await agent("discover", match="gate"))["workflow_params"]
+            assert schemas["gate"]["required"] == ["grams"]
+            assert (await agent("run", **spawns, params={"grams": 2}))["result"] == {"grams": 3}
+            for grams, problem in (("2", "params.grams should be"), (-1, "no weight")):
+                answer = await agent.client.call_tool("run", spawns | {"params": {"grams": grams}})
+                assert problem in str(answer) and "shelf 41" not in str(answer)
+
+    asyncio.run(scenario())
+
+
 def test_discovery(project):
     async def scenario():
         async with connected(project) as agent:
