@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypedDict
 from uuid import UUID
 
 import pytest
 from pydantic import BaseModel, Field, SecretStr, computed_field, model_validator
 
-from ripresa import App, Done, RunFailed, Runtime
+from ripresa import App, BadValue, Done, RunFailed, Runtime
 from ripresa.program import AsyncContext, Context
 
 app = App()
@@ -312,7 +312,9 @@ def waits_briefly(ctx: Context) -> float:
     since = ctx.now()
     try:
         ctx.wait_signal(Payment, timeout=0.05)
-    except TimeoutError:
+    except TimeoutError as error:
+        assert error.type == "SignalMisfit"
+        assert str(error).endswith("having ignored 1 signal: payload should be an object")
         return ctx.now() - since
     return -1
 
@@ -334,3 +336,78 @@ def without_pydantic(ctx: Context) -> dict[int, str]:
 def test_the_types_of_json_are_converted_without_pydantic(rt):
     assert rt.compile(without_pydantic).packages == ()
     assert rt.run(without_pydantic) == {3: "ab"}
+
+
+class Change(BaseModel):
+    name: str | None = None
+    age: int | None = Field(None, alias="years")
+    inner: list["Change"] | None = None
+
+
+@app.capability
+def apply(change: Change) -> dict:
+    return change.model_dump(exclude_unset=True)
+
+
+@app.capability
+def keys_of(change: dict) -> list[str]:
+    return list(change)
+
+
+@app.entity
+class Profile:
+    def apply(self, change: Change) -> dict:
+        return change.model_dump(exclude_unset=True)
+
+
+@app.workflow
+def applies(ctx: Context, change: Change) -> dict:
+    return ctx.call(apply, change)
+
+
+@app.workflow
+def patches(ctx: Context, change: Change) -> list[dict]:
+    assert ctx.call(keys_of, change) == ["name", "age", "inner"]
+    return [ctx.spawn(applies, change), ctx.call_entity(Profile.apply, "p", change)]
+
+
+def test_an_optional_field_that_was_never_set_arrives_unset(rt):
+    change = Change(name=None, inner=[Change(years=3)])
+    given = {"name": None, "inner": [{"age": 3}]}
+    assert rt.run(patches, change) == [given, given]
+    assert rt.entity(Profile, "p").call(Profile.apply, change) == given
+
+
+@app.workflow
+def takes_a_secret(ctx: Context, secret: SecretStr) -> None:
+    ctx.call(unlock, secret)
+
+
+@app.capability
+def unlock(secret: SecretStr) -> None:
+    raise AssertionError("it must not be called")
+
+
+def test_a_bare_secret_is_refused(rt):
+    with pytest.raises(BadValue, match="params cannot be carried"):
+        rt.run(takes_a_secret, SecretStr("hunter2"))
+    with pytest.raises(RunFailed, match=r"args\.secret cannot be carried"):
+        rt.run(takes_a_secret, "hunter2")
+
+
+class Total(TypedDict):
+    amount: Decimal
+
+
+@app.capability
+def doubled(total: Total) -> Total:
+    return {"amount": 2 * total["amount"]}
+
+
+@app.workflow
+def totals(ctx: Context, amounts: frozenset[Decimal]) -> Total:
+    return ctx.call(doubled, {"amount": sum(amounts)})
+
+
+def test_a_set_as_params_and_a_typed_dict_of_the_standard_library(rt):
+    assert rt.run(totals, frozenset([Decimal("1.10")])) == {"amount": Decimal("2.20")}

@@ -24,7 +24,7 @@ def charge() -> Receipt:
 
 @app.capability
 def file(receipts: list[Receipt]) -> None:
-    seen.append(receipts[0].model_dump())
+    seen.extend(each.model_dump() for each in receipts)
 
 @app.capability
 def refund() -> None:
@@ -35,7 +35,7 @@ def refund() -> None:
     {await_}ctx.wait_signal("go")
     try:
         receipt = {await_}ctx.call(charge)
-        {await_}ctx.call(file, [receipt])
+        {await_}ctx.call(file, [receipt, receipt.model_copy(), receipt.model_copy(deep=True)])
     except BaseException:
         {await_}ctx.call(refund)
         raise
@@ -100,12 +100,12 @@ def test_a_result_that_does_not_fit_halts_the_run_until_it_is_upgraded(
         run.upgrade(shop.checkout)
         run.retry()
         receipt = run.result()
-    assert shop.seen == ["charge", receipt]
+    assert shop.seen == ["charge", *[receipt] * 3]
 
 
-def test_a_field_that_a_deploy_added_reaches_the_next_step(deploy):
+def test_a_field_that_a_deploy_added_reaches_the_next_step_even_in_a_copy(deploy):
     shop, closed = deploy("cents: int", "cents: int; unit: str = 'USD'", "cents=9, unit='EUR'")
     with closed as runtime:
         runtime.get("o-7").signal("go")
         assert runtime.get("o-7").result() == {"cents": 9}
-    assert shop.seen == ["charge", {"cents": 9, "unit": "EUR"}]
+    assert shop.seen == ["charge", *[{"cents": 9, "unit": "EUR"}] * 3]

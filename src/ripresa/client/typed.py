@@ -47,6 +47,7 @@ Async: TypeAlias = Coroutine[Any, Any, T]
 Convert: TypeAlias = Callable[[Any], Any]
 
 _CACHED_FUNCTIONS = 1024
+_UNTYPED = Reader(Any)
 
 
 class _PydanticModel(Protocol):
@@ -82,7 +83,7 @@ def typed_start(program: Any, params: Any, limits: Limits) -> tuple[Any, Any, Co
         return program, params, unchanged
     workflow = _workflow(program)
     if params is not None:
-        params = values.decode(workflow.params.encode(params, "params", limits))
+        params = values.decode(workflow.params.encode_input(params, "params", limits))
     return program, params, workflow.convert
 
 
@@ -144,7 +145,15 @@ class Operation:
             self._parameters.bind(*args, **named)
         except TypeError as error:
             raise InvalidArguments(f"{self._label}: {error}") from None
-        return values.decode(self._signature.encode_arguments(positional | named, limits)), id
+        arguments = {
+            name: self._readers.get(name, _UNTYPED).encode_input(value, f"args.{name}", limits)
+            for name, value in (positional | named).items()
+        }
+        return {name: values.decode(text) for name, text in arguments.items()}, id
+
+    @cached_property
+    def _readers(self) -> dict[str, Reader]:
+        return {name: Reader(hint) for name, hint in self._signature.hints.items()}
 
 
 operation_of = lru_cache(_CACHED_FUNCTIONS)(Operation)

@@ -19,6 +19,8 @@ from contextvars import Context, ContextVar, copy_context
 from functools import partial
 from typing import Any, Protocol, TypeAlias
 
+from msgspec.structs import replace
+
 from ripresa.guests.old_keys import OldKeys
 from ripresa.guests.python.addresses import BY_ADDRESS, Serials
 from ripresa.guests.python.classes import Classes
@@ -376,13 +378,24 @@ class ConsumingStep(IdleStep):
         super().__init__(run, scope, key, op, place)
         self._naming = scope
         self._stem = key.removeprefix(scope.path).rpartition("#")[0]
+        self._ignored, self._last_problem = 0, ""
 
     def start(self) -> None:
         self._since, self._context = self.run.now, copy_context()
         super().start()
 
+    def complete(self, completion: Completion) -> None:
+        if self._ignored and (error := completion.error) and error.kind == "TimeoutError":
+            # A bare timeout would say that no signal came.
+            count = "1 signal" if self._ignored == 1 else f"{self._ignored:,} signals"
+            message = f"{error.message}, having ignored {count}: {self._last_problem}"
+            error = replace(error, type="SignalMisfit", message=clipped(message))
+            completion = replace(completion, error=error)
+        super().complete(completion)
+
     def _refuse(self, problem: str) -> None:
         """Anyone who may signal the run could send this, so it must neither halt nor fail it."""
+        self._ignored, self._last_problem = self._ignored + 1, problem
         name = decode(self.input)["name"]
         self.run.log(f"WARNING: {self.place}: the signal {name!r} was ignored: {problem}")
         self._context.run(self.renew)  # The request names the lock that its caller holds.

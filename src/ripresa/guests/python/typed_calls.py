@@ -29,11 +29,13 @@ class ChildId(Child[Any]):
     workflow: Declared
 
 
-def encode_as(run: GuestRun, hint: Any, value: object, name: str) -> Json:
+def encode_as(run: GuestRun, hint: Any, value: object, name: str, is_input: bool = False) -> Json:
     """Encode a value, or raise `TypeError` if the annotation would read it as another."""
     try:
         if hint is Any:
             text = encode(value, name, run.limits)
+        elif is_input:
+            text = conversion_of(hint).reader.encode_input(value, name, run.limits)
         else:
             text = conversion_of(hint).reader.encode_as_declared(value, name, run.limits)
     except BadValue as error:
@@ -86,7 +88,7 @@ def _entity(op: str, run: GuestRun, args: Arguments, keywords: Fields) -> TypedC
 
 def _json_forms(run: GuestRun, target: Declared, arguments: Fields) -> Fields:
     return {
-        name: decode(encode_as(run, target.hint(name), value, f"args.{name}"))
+        name: decode(encode_as(run, target.hint(name), value, f"args.{name}", is_input=True))
         for name, value in arguments.items()
     }
 
@@ -123,7 +125,7 @@ def _with_json_params(run: GuestRun, workflow: Declared, fields: Fields) -> Fiel
     names = workflow.parameters.positional[workflow is run.workflow :]
     if not names or "params" not in fields:
         return fields
-    text = encode_as(run, workflow.hint(names[0]), fields["params"], "params")
+    text = encode_as(run, workflow.hint(names[0]), fields["params"], "params", is_input=True)
     return fields | {"params": decode(text)}
 
 

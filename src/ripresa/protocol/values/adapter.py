@@ -74,13 +74,15 @@ class Adapter:
 
     @cached_property
     def _derived(self) -> "TypeAdapter[dict[str, Any]]":
-        from pydantic import PydanticUserError, TypeAdapter
+        from pydantic import PydanticUserError
         from typing_extensions import TypedDict
+
+        from ripresa.protocol.values.read_back import type_adapter
 
         shape = cast(Any, TypedDict("Arguments", self._fields))  # type: ignore[operator]
         shape.__pydantic_config__ = {"extra": self._extra, **self.config}
         try:
-            adapter = TypeAdapter(shape)
+            adapter = type_adapter(shape)
             # This raises if an annotation names a class that is not defined.
             adapter.core_schema["type"]
         except PydanticUserError as error:

@@ -8,6 +8,7 @@ from types import NoneType, SimpleNamespace, UnionType
 from typing import (
     Annotated,
     Any,
+    ClassVar,
     Literal,
     NotRequired,
     Required,
@@ -105,17 +106,24 @@ def adds_to_classes(hint: Any) -> bool:
     return _is_typed_dict(kind) or hasattr(kind, "_fields") or any(map(adds_to_classes, parts))
 
 
-def declares_keys(hint: Any, seen: tuple[Any, ...] = ()) -> bool:
+def declares_keys(hint: Any) -> bool:
     """Whether an annotation has a mapping in it whose keys are of a type other than text."""
-    if hint in seen:
-        return False
-    kind, parts = get_origin(hint) or hint, get_args(hint)
-    if _is_mapping(kind) and parts and parts[0] not in (str, Any, object):
-        return True
-    if isinstance(kind, type) and not hasattr(kind, "__pydantic_core_schema__"):
-        with suppress(NameError, TypeError):  # annotations that only a type checker can read
-            parts += tuple(get_type_hints(kind).values())
-    return any(declares_keys(part, (*seen, hint)) for part in parts)
+    # Each class is visited once. Classes that name each other have exponentially many paths.
+    hints, seen = [hint], set()
+    while hints:
+        hint = hints.pop()
+        kind, parts = get_origin(hint) or hint, get_args(hint)
+        if kind is ClassVar:
+            continue
+        if _is_mapping(kind) and parts and parts[0] not in (str, Any, object):
+            return True
+        hints += parts
+        is_new_class = isinstance(kind, type) and kind not in seen
+        if is_new_class and not hasattr(kind, "__pydantic_core_schema__"):
+            seen.add(kind)
+            with suppress(NameError, TypeError):  # annotations that only a type checker can read
+                hints += get_type_hints(kind).values()
+    return False
 
 
 def _alternatives(hint: Any) -> Iterator[Any]:

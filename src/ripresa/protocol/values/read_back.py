@@ -158,9 +158,10 @@ def type_adapter(hint: Any) -> "TypeAdapter[Any]":
 def _describe_typed_dicts(hint: Any, seen: set[type]) -> None:
     """Have pydantic read each `typing.TypedDict` in an annotation as one of `typing_extensions`."""
     from typing_extensions import TypedDict
+    from typing_extensions import is_typeddict as is_either_typeddict
 
     parts = get_args(hint)
-    if (is_typeddict(hint) or is_dataclass(hint)) and hint not in seen:
+    if (is_either_typeddict(hint) or is_dataclass(hint)) and hint not in seen:
         seen.add(hint)
         fields = get_type_hints(hint, include_extras=True)
         parts = tuple(fields.values())

@@ -12,6 +12,7 @@ from ripresa.protocol.errors import BadValue
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.values.adapter import Adapter, problems_in
 from ripresa.protocol.values.annotations import adds_to_classes, declares_keys
+from ripresa.protocol.values.objects import drop_unset
 
 
 class Reader:
@@ -44,6 +45,24 @@ class Reader:
                     if back == value and not read_back.change_through(self._hint, value, back):
                         return text
             raise
+
+    def encode_input(self, value: object, name: str, limits: Limits) -> values.Json:
+        """Like `encode_as_declared`, for a value that only this annotation will read.
+
+        An optional field that was never set is left out. Otherwise it would arrive as set to None,
+        and a step that applies `model_dump(exclude_unset=True)` would erase what is stored.
+        Other defaults travel, since the app that reads them may have changed its own.
+        """
+        text = self.encode_as_declared(value, name, limits)
+        if ":null" not in text or (adapter := self._adapter) is None:
+            return text
+        form = values.decode(text)
+        if drop_unset(value, form):
+            with suppress(Exception):  # A validator may ask for the field.
+                back = adapter.validate_json(msgspec.json.encode({"value": form}), strict=True)
+                if back["value"] == value:
+                    return msgspec.json.encode(form).decode()
+        return text
 
     def converter(self, name: str) -> Callable[[Any], Any]:
         """A function from a result's JSON value to the annotated type. It raises `BadValue`."""
