@@ -107,7 +107,8 @@ class Connection:
         transport = self._http() if self._server.url else self._stdio(ended)
         try:
             with anyio.fail_after(seconds(self._server.start_timeout)) as starting:
-                async with Client(transport, cache=None) as client:
+                # `ToolSignature` checks results, against the schemas that programs were shown.
+                async with Client(transport, cache=None, validate_tool_results=False) as client:
                     starting.deadline = float("inf")
                     ready.set_result(client)
                     await ended.wait()

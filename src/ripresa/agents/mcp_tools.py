@@ -1,11 +1,14 @@
 """The tools of an MCP server, as capabilities."""
 
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from typing import Any
 
 from jsonschema import Draft202012Validator, SchemaError, ValidationError
+from jsonschema.protocols import Validator
 from jsonschema.validators import validator_for
 from mcp.types import CallToolResult, TextContent, Tool
 from referencing import Registry
@@ -32,15 +35,13 @@ class ToolSignature(Signature):
     """A signature that is given as a JSON Schema."""
 
     def __init__(self, name: str, schema: dict[str, Any], result: dict[str, Any] | None) -> None:
-        kind = _validator_for(schema, "its schema")
-        if result is not None:
-            # The SDK would refuse every result, and only once the tool had acted.
-            _validator_for(result, "the schema of its result")
+        self._validator = _validator_of(schema)
         super().__init__(name, lambda **arguments: None)
         self._schema = schema
-        self.result_schema = result
-        # An empty registry stops it from fetching a schema that a `$ref` names.
-        self._validator = kind(schema, registry=Registry())
+        self._result_validator = None
+        if result is not None:
+            with suppress(BadDefinition):  # The tool still works, with a result of unknown type.
+                self._result_validator, self.result_schema = _validator_of(result), result
 
     def json_schema(self) -> dict[str, Any]:
         return self._schema
@@ -49,12 +50,23 @@ class ToolSignature(Signature):
         given = values.decode(arguments)
         if not isinstance(given, dict):
             raise InvalidArguments(f"{self._name}: args should be an object")
-        problems = [*map(_explain, islice(self._validator.iter_errors(given), 5))]
+        problems = [*map(_explain, islice(_misfits(self._validator, given), 5))]
         problems += [f"args.{key:.60} is not expected" for key in self._unknown_keys(given)[:5]]
         if problems:
             taken = ", ".join(self._schema.get("properties", ())) or "nothing"
             raise InvalidArguments(f"{self._name}: {'; '.join(problems)} (it takes: {taken})")
         return given
+
+    def result_of(self, result: CallToolResult) -> Any:
+        """The value for the program, which was written to the schema and must get no other."""
+        value = _value_of(result)
+        if self._result_validator is not None:
+            with suppress(Unresolvable):
+                for error in _misfits(self._result_validator, value):
+                    problem = _explain(error, "result")
+                    message = f"{self._name} ran, but broke its own schema: {problem}"
+                    raise CapabilityError(message, type="McpError", data={"result": value})
+        return value
 
     def misfits(self, call: KnownCall) -> Iterator[Diagnostic]:
         """The errors in a call's literal arguments that its other arguments could not fix."""
@@ -78,7 +90,7 @@ class ToolSignature(Signature):
 
     def _errors(self, args: Known) -> list[ValidationError]:
         try:
-            return list(self._validator.iter_errors(values.decode(args.json())))
+            return list(_misfits(self._validator, values.decode(args.json())))
         except Unresolvable:  # a fault of the server, which the step reports
             return []
 
@@ -93,29 +105,42 @@ class McpTool(Capability):
     is_mcp_tool = True
 
     def __init__(self, name: str, tool: Tool, connection: Connection, options: CallOptions) -> None:
+        if tool.execution and tool.execution.task_support == "required":
+            raise BadDefinition("it runs only as an MCP task, which is not supported")
+        signature = ToolSignature(name, tool.input_schema, tool.output_schema)
+
         async def call(arguments: dict[str, Any], step: StepContext) -> Any:
-            return _value_of(await connection.call(tool.name, arguments, step))
+            return signature.result_of(await connection.call(tool.name, arguments, step))
 
         call.__doc__ = tool.description
         super().__init__(name, call, options)
-        self.signature = ToolSignature(name, tool.input_schema, tool.output_schema)
+        self.signature = signature
 
     def bind(self, args: bytes, caller: Caller) -> Bound:
         call = partial(self.function, self.signature.parse(args), caller.context())
         return call, partial(values.encode, name=self._result_name, limits=caller.limits)
 
 
-def _validator_for(schema: dict[str, Any], what: str) -> Any:
-    kind = validator_for(schema, Draft202012Validator)
+def _validator_of(schema: dict[str, Any]) -> Validator:
+    kind: Any = validator_for(schema, Draft202012Validator)
     try:
-        kind.check_schema(schema)
+        # Checking formats would refuse each pattern that is JavaScript's and not also Python's.
+        kind.check_schema(schema, format_checker=None)
     except SchemaError as error:
-        raise BadDefinition(f"{what} is not valid: {error.message:.200}") from None
-    return kind
+        raise BadDefinition(f"its schema is not valid: {error.message:.200}") from None
+    # An empty registry stops it from fetching a schema that a `$ref` names.
+    validator: Validator = kind(schema, registry=Registry())
+    return validator
 
 
-def _explain(error: ValidationError) -> str:
-    return f"args{error.json_path[1:]:.200}: {error.message:.200}"
+def _misfits(validator: Validator, value: Any) -> Iterator[ValidationError]:
+    """It stops at a pattern that Python cannot read, and leaves the rest to the server."""
+    with suppress(re.error):
+        yield from validator.iter_errors(value)
+
+
+def _explain(error: ValidationError, root: str = "args") -> str:
+    return f"{root}{error.json_path[1:]:.200}: {error.message:.200}"
 
 
 def _value_of(result: CallToolResult) -> Any:

@@ -1,6 +1,7 @@
 """An app's capabilities and entities as plain data, with the JSON Schemas of their values."""
 
 import inspect
+import math
 from contextlib import suppress
 from typing import Any
 
@@ -23,7 +24,7 @@ def describe_capability(app: Registry, name: str) -> dict[str, Any]:
         schema = handler.machine.shape.adapter.json_schema() | {"additionalProperties": False}
     else:
         assert isinstance(handler, Capability)
-        described, schema = handler.function, handler.signature.json_schema()
+        described, schema = handler.function, _args(handler.signature)
         returns = _returns(handler.signature) | ({"mcp_tool": True} if handler.is_mcp_tool else {})
     return {"name": name, "description": _doc(described), "args": schema, **returns}
 
@@ -31,7 +32,7 @@ def describe_capability(app: Registry, name: str) -> dict[str, Any]:
 def describe_entity(app: Registry, name: str) -> dict[str, Any]:
     entity = app.entities[name]
     operations = [
-        {"name": op, "description": _doc(entity.methods[op]), "args": signature.json_schema()}
+        {"name": op, "description": _doc(entity.methods[op]), "args": _args(signature)}
         | _returns(signature)
         for op, signature in entity.signatures.items()
     ]
@@ -46,6 +47,19 @@ def describe_workflow(app: Registry, name: str) -> dict[str, Any]:
         with suppress(BadDefinition):  # A workflow's parameters need not suit a capability.
             found |= _returns(Signature(name, function))
     return found
+
+
+def _args(signature: Signature) -> dict[str, Any]:
+    """A default is shown if it is a number, a flag or a listed choice. Text may be a secret."""
+    schema = signature.json_schema()
+    for name, value in signature.defaults().items():
+        field = schema.get("properties", {}).get(name)
+        is_number = isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
+        if field is not None and (
+            is_number or (type(value) is str and value in field.get("enum", ()))
+        ):
+            field["default"] = value
+    return schema
 
 
 def _returns(signature: Signature) -> dict[str, Any]:

@@ -321,6 +321,11 @@ def instead_of_name(module: str, name: str) -> str | None:
     return None if name in names else _WITHHELD.get(f"{module}.{name}", fix)
 
 
+def partial_modules() -> dict[str, frozenset[str]]:
+    """The modules of which programs get only some names, with those names."""
+    return {module: names for module, (names, _) in _ONLY.items()}
+
+
 def unavailable(name: str) -> str:
     return f"{name} is not available to a program"
 

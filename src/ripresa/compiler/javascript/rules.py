@@ -7,7 +7,7 @@ from tree_sitter import Tree
 
 from ripresa.compiler.javascript.lower.calls import is_optional_access
 from ripresa.compiler.javascript.lower.early import early_errors
-from ripresa.compiler.javascript.lower.may_block import spread, waiting_site
+from ripresa.compiler.javascript.lower.may_block import built_ins, spread, waiting_site
 from ripresa.compiler.javascript.lower.modules import Modules
 from ripresa.compiler.javascript.lower.survey import (
     FUNCTION_VALUES,
@@ -65,6 +65,11 @@ def check(plan: Plan[Tree]) -> list[Diagnostic]:
         if is_blocking:
             found += _Blocking(file).problems()
     return sorted(found, key=lambda each: (each.file, each.line, each.column))
+
+
+def available_globals() -> frozenset[str]:
+    """The globals that `check` lets a program use."""
+    return built_ins()[0] - {*_ABSENT, "eval", "Function"}
 
 
 def _global(part: Part) -> str | None:

@@ -26,11 +26,16 @@ class _Tool(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class DiscoverTool(_Tool, frozen=True, kw_only=True):
-    """Start here. Gives a guide to writing programs, and the capabilities and entities that they
-    may use, with the schemas of their arguments and results."""
+    """Start here, and give the language that you will write in. Gives a guide to writing programs,
+    and a typed signature for each call that they may make."""
 
+    language: Annotated[Language, Meta(description="Without it, JSON Schemas.")] | None = None
     match: Annotated[
-        str, Meta(description="Only names that hold this, or fit it if it has a *; and no guide.")
+        str,
+        Meta(
+            description="Only names that hold one of these words, or fit one that has a *;"
+            " and no guide."
+        ),
     ] = ""
 
 

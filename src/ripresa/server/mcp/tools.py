@@ -20,10 +20,9 @@ from ripresa.protocol.policy import Policy
 from ripresa.runtime.runtime import Runtime
 from ripresa.server.access import ABSENCES, discreet
 from ripresa.server.journals import beginning_of
-from ripresa.server.mcp import replies, requests
+from ripresa.server.mcp import listing, replies, requests
 from ripresa.server.mcp.exposure import Exposure
 from ripresa.server.owners import MCP_IDS, MCP_OWNER
-from ripresa.util.spelling import closest
 
 _NAMES = {"python": "mcp.py", "javascript": "mcp.js", "typescript": "mcp.ts"}
 _QUOTED = re.compile(r"'([^']+)'")
@@ -56,10 +55,10 @@ class Tools:
         # The last handle is kept, since it reads only what is new in its journal.
         self._latest: Run | None = None
 
-    async def answer(self, request: requests.Request) -> dict[str, Any]:
+    async def answer(self, request: requests.Request) -> dict[str, Any] | str:
         match request:
             case requests.DiscoverTool():
-                return await self._discover(request.match)
+                return await self._discover(request)
             case requests.CheckTool():
                 return (await self._check(request))[1]
             case requests.RunTool():
@@ -73,15 +72,15 @@ class Tools:
                 await run.cancel()
                 return await self._follow_for(run, request.wait_seconds)
 
-    async def _discover(self, match: str) -> dict[str, Any]:
+    async def _discover(self, request: requests.DiscoverTool) -> dict[str, Any] | str:
         runtime = self._runtime
         published = {each.name for each in await runtime.workflows()}
-        found = self._exposure.describe(match, published | runtime.app.workflows.keys())
-        schemas = {}
-        for name in found.get("workflows", ()):
-            if schema := (await runtime.examine(name, views=False)).params:
-                schemas[name] = schema
-        return found | self._exposure.workflow_params(schemas)
+        offer = self._exposure.offer(request.match, published | runtime.app.workflows.keys())
+        for each in offer.workflows:
+            each["args"] = (await runtime.examine(each["name"], views=False)).params or {}
+        if request.language:
+            return listing.as_signatures(offer, request.language)
+        return listing.as_schemas(offer)
 
     async def _check(
         self, request: requests.CheckTool | requests.RunTool
@@ -194,11 +193,6 @@ def _for_an_agent(
         if each.code not in ("policy", *ABSENCES):
             return each.fix
         name = _QUOTED.search(each.message)
-        close = closest(name[1], exposure.names()) if name else None
-        return (
-            f"did you mean `{close}`? Otherwise {_USE_WHAT_IS_EXPOSED}"
-            if close
-            else _USE_WHAT_IS_EXPOSED
-        )
+        return exposure.advice(name[1], _USE_WHAT_IS_EXPOSED) if name else _USE_WHAT_IS_EXPOSED
 
     return [replace(each, fix=fix(each)) for each in discreet(found, artifact.diagnostics)]

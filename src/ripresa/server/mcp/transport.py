@@ -26,7 +26,8 @@ log = logging.getLogger("ripresa")
 
 _INSTRUCTIONS = (
     "Runs your Python or JavaScript programs in a sandbox, where they can call the operator's"
-    " capabilities many times and return only what you need. Call `discover` first."
+    " capabilities many times and return only what you need. Call `discover` first, with your"
+    " language."
 )
 _TOOLS = {kind.__name__.removesuffix("Tool").lower(): kind for kind in get_args(requests.Request)}
 _READ_ONLY = (requests.DiscoverTool, requests.CheckTool)
@@ -101,6 +102,8 @@ def _failure(kind: str, message: str, more: dict[str, Any]) -> types.CallToolRes
     return _result({"error": error, **more}, is_error=True)
 
 
-def _result(value: dict[str, Any], is_error: bool = False) -> types.CallToolResult:
+def _result(value: dict[str, Any] | str, is_error: bool = False) -> types.CallToolResult:
+    if isinstance(value, str):  # As JSON, a model would read it with its lines and quotes escaped.
+        return types.CallToolResult(content=[types.TextContent(text=value)], is_error=is_error)
     text = types.TextContent(text=msgspec.json.encode(value).decode())
     return types.CallToolResult(content=[text], structured_content=value, is_error=is_error)

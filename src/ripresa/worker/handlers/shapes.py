@@ -109,6 +109,11 @@ class Signature:
     def json_schema(self) -> dict[str, Any]:
         return self.adapter.json_schema()
 
+    def defaults(self) -> dict[str, Any]:
+        return {
+            each.name: each.default for each in self._parameters if each.default is not each.empty
+        }
+
     @cached_property
     def _result_reader(self) -> Reader:
         return Reader(self.hints.get("return", Any))
