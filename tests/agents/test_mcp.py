@@ -6,12 +6,14 @@ from pathlib import Path
 
 import psutil
 import pytest
-from mcp.types import CallToolResult
+from mcp.types import CallToolResult, Tool
 from support.command_line import Project
 from support.runs import World, failure, until
 
 from ripresa import App, Refused, Runtime
-from ripresa.agents.mcp_tools import _value_of
+from ripresa.agents.mcp_tools import McpTool, ToolSignature, _value_of
+from ripresa.app.descriptions import describe_capability
+from ripresa.core.turn import CallOptions
 from ripresa.testing import Kit
 from ripresa.worker.handlers.base import CapabilityError
 
@@ -250,3 +252,41 @@ def test_a_result_that_is_not_final_is_an_error():
     result = CallToolResult.model_validate({"resultType": "task", "content": []})
     with pytest.raises(CapabilityError, match="'task', and is not final"):
         _value_of(result)
+
+
+@on_stdio
+def test_a_tools_result_schema_is_described(shop):
+    add, say = (describe_capability(shop.app, f"shop.{name}") for name in ("add", "say"))
+    assert add["returns"]["additionalProperties"] == {"type": "integer"}
+    assert say["mcp_tool"] and "returns" not in say
+
+
+@pytest.mark.parametrize(
+    ("result", "problem"),
+    [
+        ({"structuredContent": {"n": "1"}, "content": []}, "result.n: '1' is not of type"),
+        ({"content": [{"type": "text", "text": "1"}]}, "result: '1' is not of type 'object'"),
+    ],
+)
+def test_a_result_that_breaks_its_schema_is_an_error(result, problem):
+    schema = {"type": "object", "properties": {"n": {"type": "integer"}}}
+    with pytest.raises(CapabilityError, match=f"t ran, but .* {problem}") as caught:
+        ToolSignature("t", {}, schema).result_of(CallToolResult.model_validate(result))
+    assert caught.value.type == "McpError"
+
+
+def test_a_schema_that_python_cannot_check_does_not_cost_the_tool():
+    schema = {"type": "object", "properties": {"a": {"type": "string", "pattern": r"^\p{L}+$"}}}
+    result = CallToolResult(content=[], structured_content={"a": "é"})
+    signature = ToolSignature("t", schema, schema)
+    assert signature.parse('{"a": "é"}') == signature.result_of(result) == {"a": "é"}
+    with pytest.raises(Refused, match="not of type 'string'"):
+        signature.parse('{"a": 1}')
+    invalid = ToolSignature("t", schema, {"type": "thing"})
+    assert invalid.result_schema is None and invalid.result_of(result) == {"a": "é"}
+
+
+def test_a_tool_that_runs_only_as_a_task_is_not_offered():
+    listed = {"inputSchema": {"type": "object"}, "execution": {"taskSupport": "required"}}
+    with pytest.raises(Refused, match="only as an MCP task"):
+        McpTool("t", Tool.model_validate({"name": "t", **listed}), None, CallOptions())

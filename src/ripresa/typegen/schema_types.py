@@ -168,7 +168,8 @@ class SchemaTypes:
         if schema.get("description"):
             yield schema["description"]
         for key in _CONSTRAINTS:
-            if schema.get(key) not in (None, *_SAFE_INTEGERS):
+            is_of_use = self._is_input or key != "default"
+            if is_of_use and schema.get(key) not in (None, *_SAFE_INTEGERS):
                 yield f"{key} {json.dumps(schema[key], ensure_ascii=False, default=repr)}"
         inner = [each for key in ("allOf", *_CHOICES) for each in schema.get(key, ())]
         if (reference := schema.get("$ref")) and reference not in seen:

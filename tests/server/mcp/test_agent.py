@@ -2,16 +2,20 @@
 
 import asyncio
 import json
+import re
 import shlex
 import subprocess
 import sys
 from contextlib import asynccontextmanager
 from textwrap import dedent
+from typing import get_args
 
 import pytest
 from jsonschema import Draft202012Validator
 from mcp import Client, MCPError, StdioServerParameters, stdio_client
 from support.command_line import APP, Project
+
+from ripresa.protocol.artifact import Language
 
 MORE = '''
 print("noise from the app")
@@ -174,11 +178,38 @@ def test_discovery(project):
             assert [op["name"] for op in found["entities"][0]["operations"]] == ["add", "divide"]
             some = await agent("discover", match="orders.*")
             assert some == {"capabilities": [offered["orders.get"]], "entities": []}
+            assert "def run(ctx)" in found["guide"] and "function run(ctx)" in found["guide"]
 
-            examples = found["guide"].split("\n\n")[1:3]
-            for language, text in zip(["python", "javascript"], examples, strict=True):
-                given = {"source": dedent(text), "language": language}
-                assert (await agent("run", **given, params={"ids": ["a", "b"]}))["result"] == 10
+    asyncio.run(scenario())
+
+
+@pytest.mark.parametrize("language", get_args(Language))
+def test_signatures_and_the_examples_of_the_guide(project, language):
+    async def scenario():
+        async with connected(project) as agent:
+
+            async def discover(**more):
+                result = await agent.client.call_tool("discover", {"language": language, **more})
+                return result.content[0].text
+
+            text = (await discover()).replace("'", '"')
+            assert 'ctx.call("orders.get", {' in text and "vault" not in text
+            assert 'ctx.call_entity("Counter", key, "add", {' in text
+            assert re.search(r'approve each call.*\nctx.call\("pay"', text)
+            if language == "python":
+                assert set(text.split()) >= {"json", "urllib.parse", "pydantic", "gather"}
+            else:
+                assert "structuredClone" in text.split() and "WeakRef" not in text
+            examples = [dedent(each) for each in text.split("\n\n") if " run(ctx)" in each]
+            runs = [
+                await agent("run", source=each, language=language, params={"ids": ["a", "b"]})
+                for each in examples[1:]
+            ]
+            assert [run["result"] for run in runs] == [10, 10, ["InvalidArguments"]]
+
+            some = await discover(match="ORDERS.*, doub")
+            assert some.count("ctx.call") == 2 and "run(ctx)" not in some
+            assert "did you mean `double`" in await discover(match="doubel")
 
     asyncio.run(scenario())
 
@@ -333,7 +364,13 @@ def test_refusals(project, language):
             if language == "python":
                 assert "import StepError" in await problems("isinstance(1, (int, StepError))")
             assert "did you mean `double`" in await problems('ctx.call("doubel")')
-            with pytest.raises(MCPError, match="no tool 'approve'"):
+            assert "by its name" in await problems('ctx.orders.get({"id": "a"})')
+            imports = "import subprocess" if language == "python" else 'require("fs")'
+            assert "this one file" in await problems(imports)
+            fenced = await agent("check", **fine | {"source": f"```\n{fine['source']}\n```"})
+            assert "Markdown" in fenced["diagnostics"][0]["fix"]
+            assert "javascript or python" in await agent.refusal("discover", language="js")
+            with pytest.raises(MCPError, match=r"no tool 'approve'.*give to `run`"):
                 await agent("approve", id="x")
             assert "javascript or python" in await agent.refusal("run", source="", language="js")
             assert "`policy`" in await agent.refusal("run", **fine, policy={})
@@ -344,6 +381,25 @@ def test_refusals(project, language):
 
     asyncio.run(scenario())
     assert project("list", "--json").json == []
+
+
+def test_a_failed_run_says_what_to_write_instead(project):
+    cases = [
+        ('ctx.call("orders.get", {"id": "a"}).cents', {}, 'order["id"]'),
+        ('ctx.sleep(ctx.params["wait"])', {"wait": "1d"}, 'profile: "durable"'),
+        ('ctx.params["ids"]', '{"ids": []}', "not as JSON in a string"),
+    ]
+
+    async def scenario():
+        async with connected(project) as agent:
+            for line, params, advice in cases:
+                run = await agent("run", **program("python", f"return {line}"), params=params)
+                assert run["status"] == "failed" and advice in run["next"]
+            assert "`follow` it" in await agent.refusal("signal", id=run["id"], name="go")
+            missing = program("python", 'ctx.spawn("gate")')
+            assert "`discover`" in (await agent("run", **missing, profile="durable"))["next"]
+
+    asyncio.run(scenario())
 
 
 def test_the_operators_runs_are_out_of_reach(project):

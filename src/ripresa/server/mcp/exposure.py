@@ -59,8 +59,15 @@ class Exposure:
     def exposed(self, subject: Subject, names: Iterable[str]) -> list[str]:
         return sorted(name for name in names if not refusal(self._policies, subject, name))
 
+    def has_prefix(self, prefix: str) -> bool:
+        """Whether an exposed capability has this name, or one that starts with it and a dot."""
+        names = self.exposed("capabilities", self._app.capabilities)
+        return any(name.partition(".")[0] == prefix for name in names)
+
     def advice(self, name: str, otherwise: str) -> str:
-        """Suggest the exposed capability or entity that may have been meant by this name."""
+        """Suggest the exposed thing that may have been meant by this name."""
+        if self.exposed("workflows", self._app.workflows.keys() & {name}):
+            return f'that is a workflow: write ctx.spawn("{name}", params), in a durable run'
         capabilities = self.exposed("capabilities", self._app.capabilities)
         close = closest(name, (*capabilities, *self.exposed("entities", self._app.entities)))
         return f"did you mean `{close}`? Otherwise {otherwise}" if close else otherwise

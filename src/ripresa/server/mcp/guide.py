@@ -8,7 +8,7 @@ from ripresa.protocol import python
 from ripresa.protocol.artifact import Language
 
 # The type that a signature shows for the result of an MCP tool that declares none.
-TOOL_TEXT = "TextOrBlocks"
+UNDECLARED_RESULT = "TextOrBlocks"
 
 
 class _Part(NamedTuple):
@@ -62,22 +62,24 @@ text such as "90s" or "1h30m".
     ctx.sleep(duration), ctx.log(text)
     ctx.now(), ctx.uuid(), ctx.random()    epoch seconds; text; from 0 to 1. Use no other source.
 
-`args` is one object, and is checked strictly: "5" is not an integer, an unknown key is refused, and
-an optional key is left out, not null. Results are plain JSON, and a string is never parsed for you.
-Branches overlap, so use a plain loop for calls that change the same thing.""",
+`args` is one object, and is checked strictly: "5" is not an integer, an unknown key is refused,
+and an optional key is left out, not null. Results are plain JSON, and a string is never parsed for
+you. Branches overlap, so use a plain loop for calls that change the same thing.""",
         """\
 In Python write order["id"], not order.id. Return no set, and no dict whose keys are not str.""",
         """\
-In JavaScript return no Map, Set or NaN. A blocking operation works in loops, helpers, and callbacks
-of map, filter, forEach and reduce, but not in those of sort or replace, or in a getter or generator.""",
+In JavaScript return no Map, Set or NaN. A blocking operation works in loops, helpers, and the
+callbacks of map, filter, forEach and reduce; not in sort, replace, a getter or a generator.""",
     ),
     _Part(
         f"""\
-An MCP tool that declares no result type (`{TOOL_TEXT}`, or `mcp_tool` with no `returns`) gives a string:
-its text blocks, joined by newlines. JSON in it is still text. If any block is not text, it gives the
-list of all blocks instead, each an object with `type` and: "text" text; "image" or "audio" data (base64)
-and mimeType; "resource" resource (uri, and text or blob); "resource_link" uri and name. The rare tool
-that sends undeclared structured content gives that. An error that a tool reports has the type ToolError.""",
+An MCP tool with no result type (`{UNDECLARED_RESULT}`, or `mcp_tool` with no `returns`) gives
+a string: its text blocks, joined by newlines. JSON in it is still text. If any block is not text,
+as for an image or a resource, it gives the list of all blocks instead. Each is one of
+{{type: "text", text}}, {{type: "image" or "audio", data (base64), mimeType}},
+{{type: "resource", resource: {{uri, text or blob}}}} and {{type: "resource_link", uri, name}}.
+The rare tool that sends undeclared structured content gives that. An error that a tool reports is
+never a result: it is a StepError of the type ToolError.""",
         needs="mcp_tools",
     ),
     _Part(
@@ -100,8 +102,8 @@ In JavaScript, error.name is "StepError", "TimeoutError" or "Rejected".""",
     ),
     _Part(
         """\
-A run is transient by default, for work of a few minutes. Give `run` the profile "durable" to survive
-crashes, to call a capability that needs approval (the call itself waits for a person), or to use:
+A run is transient by default, and may last a few minutes. Give `run` the profile "durable" to last
+longer, survive crashes, call what needs approval (the call itself waits for a person), or use:
 
     ctx.wait_signal(name, {timeout})    gives the payload that the tool `signal` sends
     ctx.wait_approval({reason})         only a person can answer; a rejection raises Rejected"""
@@ -126,7 +128,7 @@ crashes, to call a capability that needs approval (the call itself waits for a p
     ctx.agent({repo, branch, file, content})   commits one file; gives {sha, changed}
     ctx.check({repo, branch})                  gives {passed, sha, checks}
     ctx.review({repo, branch, role})           gives {approved, sha, findings}; role is optional
-    ctx.integrate({repo, branch})              durable only; lands it on the base, and gives {sha}""",
+    ctx.integrate({repo, branch})              durable only; lands it on the base; gives {sha}""",
         needs="repos",
     ),
     _Part(

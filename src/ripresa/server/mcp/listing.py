@@ -12,7 +12,7 @@ import msgspec
 from ripresa.protocol.artifact import Language
 from ripresa.protocol.values import printable
 from ripresa.server.mcp.exposure import Offer
-from ripresa.server.mcp.guide import TOOL_TEXT, guide
+from ripresa.server.mcp.guide import UNDECLARED_RESULT, guide
 from ripresa.typegen.signatures import Call, signatures, summary
 
 _DETAIL_CHARS = 40_000
@@ -29,7 +29,7 @@ _NOTATION = (
 def as_schemas(offer: Offer) -> dict[str, Any]:
     found: dict[str, Any] = {"capabilities": offer.capabilities, "entities": offer.entities}
     if len(offer.capabilities + offer.entities) > 1 and _is_long(found):
-        found = {kind: [each["name"] for each in all] for kind, all in found.items()}
+        found = {kind: [each["name"] for each in listed] for kind, listed in found.items()}
         found["note"] = _TOO_MANY
     if offer.workflows:
         found["workflows"] = [each["name"] for each in offer.workflows]
@@ -65,7 +65,7 @@ def _calls(offer: Offer) -> Iterator[Call]:
             (*owner, described["name"]),
             described["description"],
             described["args"],
-            described.get("returns", TOOL_TEXT if described.get("mcp_tool") else {}),
+            described.get("returns", UNDECLARED_RESULT if described.get("mcp_tool") else {}),
             _NEEDS_APPROVAL if described.get("needs_approval") else "",
         )
 

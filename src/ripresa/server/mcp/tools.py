@@ -1,32 +1,27 @@
 """What each tool does. None takes a policy or answers an approval."""
 
 import asyncio
-import re
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from msgspec.structs import replace
-
+from ripresa.client.errors import AlreadyFinished
 from ripresa.client.run import Run
 from ripresa.compiler import source_from_text
-from ripresa.core.run.report import RunInfo
-from ripresa.protocol.artifact import Artifact, Diagnostic
+from ripresa.core.run.report import RunInfo, RunReport
+from ripresa.protocol.artifact import Artifact
 from ripresa.protocol.errors import NotFound, Refused, StoreError
 from ripresa.protocol.instances import FINISHED
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.policy import Policy
 from ripresa.runtime.runtime import Runtime
-from ripresa.server.access import ABSENCES, discreet
 from ripresa.server.journals import beginning_of
-from ripresa.server.mcp import listing, replies, requests
+from ripresa.server.mcp import advice, listing, replies, requests
 from ripresa.server.mcp.exposure import Exposure
 from ripresa.server.owners import MCP_IDS, MCP_OWNER
 
 _NAMES = {"python": "mcp.py", "javascript": "mcp.js", "typescript": "mcp.ts"}
-_QUOTED = re.compile(r"'([^']+)'")
-_USE_WHAT_IS_EXPOSED = "use only what `discover` lists; only the operator can expose more"
 # An agent may choose an id such as "test" again, and would take the old result for a new one.
 _REPEAT = "this id was used before, so this is that earlier run; for a new run, give a new id"
 
@@ -91,7 +86,8 @@ class Tools:
         found = await self._runtime.check(
             artifact, profile=request.profile, policy=self._confinement
         )
-        return artifact, replies.verdict(artifact, _for_an_agent(artifact, found, self._exposure))
+        found = advice.for_diagnostics(artifact, request.source, found, self._exposure)
+        return artifact, replies.verdict(artifact, found)
 
     async def _run(self, request: requests.RunTool) -> dict[str, Any]:
         artifact, verdict = await self._check(request)
@@ -114,7 +110,10 @@ class Tools:
     async def _signal(self, request: requests.SignalTool) -> dict[str, Any]:
         run, id = await self._own(request.id), request.signal_id or secrets.token_hex(8)
         with _in_doubt(f"the signal may have arrived, so repeat this only with signal_id {id!r}"):
-            await run.signal(request.name, request.payload, id=id)
+            try:
+                await run.signal(request.name, request.payload, id=id)
+            except AlreadyFinished as error:
+                raise AlreadyFinished(f"{error}; `follow` it for its outcome") from None
             return await self._follow_for(run, request.wait_seconds)
 
     async def _own(self, id: str) -> Run:
@@ -123,7 +122,9 @@ class Tools:
         started = await beginning_of(self._runtime, id)
         # A child runs the operator's code, whose steps and logs are not the agent's to read.
         if started is None or started.owner != MCP_OWNER or started.lineage:
-            raise NotFound(f"no run {id} was started over MCP")
+            raise NotFound(
+                f"no run {id} was started over MCP; give the id that `run` answered with"
+            )
         if self._latest and self._latest.id == id:
             return self._latest
         return await self._runtime.get(id)
@@ -140,9 +141,9 @@ class Tools:
         report = await run.report()
         found = replies.progress(report, request)
         if approvals := await self._approvals(report.info):
-            advice = "a person must decide, and you cannot: show them these commands, then `follow`"
-            return found | {"approvals": approvals, "next": advice}
-        return found | ({"next": advice} if (advice := self._advice(report.info)) else {})
+            to_do = "a person must decide, and you cannot: show them these commands, then `follow`"
+            return found | {"approvals": approvals, "next": to_do}
+        return found | ({"next": to_do} if (to_do := self._advice(report)) else {})
 
     async def _approvals(self, root: RunInfo) -> list[dict[str, str]]:
         """The open approvals of the run, and of the children that it waits for."""
@@ -161,9 +162,10 @@ class Tools:
                         infos += [child] if child.parent == info.id else []
         return found[: replies.LISTED]
 
-    def _advice(self, info: RunInfo) -> str:
-        if info.status == "failed" and info.step_count:
-            return "nothing that it did is undone, and a new run does those steps again"
+    def _advice(self, report: RunReport) -> str:
+        info = report.info
+        if info.status == "failed":
+            return advice.for_failure(report)
         if info.status in FINISHED:
             return ""
         if info.status == "halted":
@@ -174,25 +176,9 @@ class Tools:
 
 
 @contextmanager
-def _in_doubt(advice: str) -> Iterator[None]:
+def _in_doubt(warning: str) -> Iterator[None]:
     """An agent repeats a call that failed, so it must hear when that could act twice."""
     try:
         yield
     except StoreError as error:
-        raise StoreError(f"{error}; {advice}") from error
-
-
-def _for_an_agent(
-    artifact: Artifact, found: list[Diagnostic], exposure: Exposure
-) -> list[Diagnostic]:
-    """The diagnostics without what is not exposed, and with fixes that refer to these tools."""
-
-    def fix(each: Diagnostic) -> str:
-        if each.code == "needs-durable":
-            return 'give this tool the argument profile: "durable"'
-        if each.code not in ("policy", *ABSENCES):
-            return each.fix
-        name = _QUOTED.search(each.message)
-        return exposure.advice(name[1], _USE_WHAT_IS_EXPOSED) if name else _USE_WHAT_IS_EXPOSED
-
-    return [replace(each, fix=fix(each)) for each in discreet(found, artifact.diagnostics)]
+        raise StoreError(f"{error}; {warning}") from error

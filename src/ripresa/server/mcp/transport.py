@@ -30,6 +30,7 @@ _INSTRUCTIONS = (
     " language."
 )
 _TOOLS = {kind.__name__.removesuffix("Tool").lower(): kind for kind in get_args(requests.Request)}
+_ONLY_IN_PROGRAMS = "what `discover` lists is called by a program, which you give to `run`"
 _READ_ONLY = (requests.DiscoverTool, requests.CheckTool)
 
 
@@ -42,7 +43,10 @@ async def serve(tools: Tools, wire: TextIO) -> None:
     async def call_tool(_: object, call: types.CallToolRequestParams) -> types.CallToolResult:
         if call.name not in _TOOLS:  # The MCP specification makes this an error of the protocol.
             advice = nearest(call.name, tuple(_TOOLS))
-            raise MCPError(types.INVALID_PARAMS, f"there is no tool {call.name!r:.60}; {advice}")
+            raise MCPError(
+                types.INVALID_PARAMS,
+                f"there is no tool {call.name!r:.60}; {advice} ({_ONLY_IN_PROGRAMS})",
+            )
         try:
             return _result(await tools.answer(_request(call)))
         except RipresaError as error:
@@ -94,7 +98,8 @@ def _request(call: types.CallToolRequestParams) -> requests.Request:
 
 
 def _spelt_out(name: str, schema: dict[str, Any]) -> str:
-    return f"{name} as {' or '.join(schema['enum'])}" if "enum" in schema else name
+    choices = [value for each in schema.get("anyOf", [schema]) for value in each.get("enum", ())]
+    return f"{name} as {' or '.join(choices)}" if choices else name
 
 
 def _failure(kind: str, message: str, more: dict[str, Any]) -> types.CallToolResult:
