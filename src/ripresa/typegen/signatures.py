@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from textwrap import indent
 from typing import Any, NamedTuple, get_args
 
-from ripresa.protocol.artifact import Language
+from ripresa.protocol.artifact import SourceLanguage
 from ripresa.protocol.values import printable
 from ripresa.typegen import python, typescript
 from ripresa.typegen.schema_types import Schema, SchemaTypes
@@ -44,7 +44,7 @@ _PYTHON = _Syntax(python.spell, repr, "#", "{}: NotRequired[{}]", " -> ", "{} = 
 _TYPESCRIPT = _Syntax(typescript.spell, json.dumps, "//", "{}?: {}", ": ", "type {} = {}")
 
 
-def signatures(calls: Sequence[Call], language: Language, is_brief: bool = False) -> str:
+def signatures(calls: Sequence[Call], language: SourceLanguage, is_brief: bool = False) -> str:
     """A brief listing has one sentence for each call, and none for a field."""
     syntax = _PYTHON if language == "python" else _TYPESCRIPT
     return _Writer(syntax, is_brief).listing(calls)

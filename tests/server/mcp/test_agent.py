@@ -15,7 +15,7 @@ from jsonschema import Draft202012Validator
 from mcp import Client, MCPError, StdioServerParameters, stdio_client
 from support.command_line import APP, Project
 
-from ripresa.protocol.artifact import Language
+from ripresa.protocol.artifact import SourceLanguage
 
 MORE = '''
 print("noise from the app")
@@ -183,7 +183,7 @@ def test_discovery(project):
     asyncio.run(scenario())
 
 
-@pytest.mark.parametrize("language", get_args(Language))
+@pytest.mark.parametrize("language", get_args(SourceLanguage))
 def test_signatures_and_the_examples_of_the_guide(project, language):
     async def scenario():
         async with connected(project) as agent:
@@ -197,7 +197,7 @@ def test_signatures_and_the_examples_of_the_guide(project, language):
             assert 'ctx.call_entity("Counter", key, "add", {' in text
             assert re.search(r'approve each call.*\nctx.call\("pay"', text)
             if language == "python":
-                assert set(text.split()) >= {"json", "urllib.parse", "pydantic", "gather"}
+                assert set(text.split()) >= {"json", "urllib.parse", "pydantic", "asyncio"}
             else:
                 assert "structuredClone" in text.split() and "WeakRef" not in text
             examples = [dedent(each) for each in text.split("\n\n") if " run(ctx)" in each]

@@ -69,7 +69,7 @@ def check(plan: Plan[Tree]) -> list[Diagnostic]:
 
 def available_globals() -> frozenset[str]:
     """The globals that `check` lets a program use."""
-    return built_ins()[0] - {*_ABSENT, "eval", "Function"}
+    return built_ins()[0] - {*ABSENT_GLOBALS, "eval", "Function"}
 
 
 def _global(part: Part) -> str | None:

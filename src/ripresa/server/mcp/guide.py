@@ -5,10 +5,14 @@ from typing import NamedTuple
 
 from ripresa.compiler.javascript.rules import available_globals
 from ripresa.protocol import python
-from ripresa.protocol.artifact import Language
+from ripresa.protocol.artifact import SourceLanguage
 
 # The type that a signature shows for the result of an MCP tool that declares none.
 UNDECLARED_RESULT = "TextOrBlocks"
+_FEW_NAMES = 5
+_TYPESCRIPT = (
+    "TypeScript is the same, with types, which are stripped and not checked. Write `ctx: any`."
+)
 
 
 class _Part(NamedTuple):
@@ -86,7 +90,7 @@ never a result: it is a StepError of the type ToolError.""",
         """\
 A step that fails raises StepError, with type, message and data. One that times out raises
 TimeoutError. Either ends the run unless it is caught. With `settle`, a branch gives its error in
-place of its result. An error is not JSON, so return its message.""",
+place of its result. An error is not JSON, so return its message. Only `retry` repeats a call.""",
         """\
     from ripresa.program import Rejected, StepError
     def run(ctx):
@@ -95,10 +99,8 @@ place of its result. An error is not JSON, so return its message.""",
         """\
     function run(ctx) {
       const found = ctx.map(["a", 7], (id) => ctx.call("orders.get", { id }), { settle: true });
-      return found.filter((each) => each instanceof Error).map((each) => each.type);
-    }
-
-In JavaScript, error.name is "StepError", "TimeoutError" or "Rejected".""",
+      return found.filter((each) => each instanceof StepError).map((each) => each.type);
+    }""",
     ),
     _Part(
         """\
@@ -140,7 +142,7 @@ longer, survive crashes, call what needs approval (the call itself waits for a p
 ]
 
 
-def guide(language: Language | None, exposed: Collection[str]) -> str:
+def guide(language: SourceLanguage | None, exposed: Collection[str]) -> str:
     """For one language or all of them, and for the kinds of thing that are exposed."""
     in_python, in_javascript = language in ("python", None), language != "python"
     paragraphs = []
@@ -151,18 +153,21 @@ def guide(language: Language | None, exposed: Collection[str]) -> str:
             paragraphs += [part.javascript] if in_javascript else []
     paragraphs += [_modules()] if in_python else []
     paragraphs += [_globals()] if in_javascript else []
+    paragraphs += [_TYPESCRIPT] if language in ("typescript", None) else []
     return "\n\n".join(filter(None, paragraphs))
 
 
 def _modules() -> str:
     partial = python.partial_modules()
     whole = python.MODULES - partial.keys() | {python.PYDANTIC}
-    return "\n".join(
-        [
-            f"Python can import only these, and any `packages` that are listed: {_words(whole)}",
-            *(f"Of {module}, only: {_words(names)}" for module, names in sorted(partial.items())),
-            f"It lacks the builtins: {_words(python.REFUSED_BUILTINS)}",
-        ]
+    # A few names say more than a rule would. Hundreds would crowd out the rest of the guide.
+    few = {module: names for module, names in partial.items() if len(names) <= _FEW_NAMES}
+    named = {f"{module}.{name}" for module, names in few.items() for name in names}
+    return (
+        f"Python can import only these, and any `packages` that are listed: {_words(whole | named)}"
+        "\nOf these it has the part that needs no file, network, process or environment: "
+        f"{_words(partial.keys() - few.keys())}"
+        f"\nIt lacks the builtins: {_words(python.REFUSED_BUILTINS)}"
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from ripresa.protocol.artifact import Language
+from ripresa.protocol.artifact import SourceLanguage
 from ripresa.protocol.values import printable
 from ripresa.server.mcp.exposure import Offer
 from ripresa.server.mcp.guide import UNDECLARED_RESULT, guide
@@ -41,7 +41,7 @@ def as_schemas(offer: Offer) -> dict[str, Any]:
     return opening | found | offer.others
 
 
-def as_signatures(offer: Offer, language: Language) -> str:
+def as_signatures(offer: Offer, language: SourceLanguage) -> str:
     parts = [] if offer.is_narrowed else [guide(language, _kinds(offer))]
     others = {name: each for name, each in offer.others.items() if name != "note"}
     parts.append("\n".join(f"{name}: {_json(each)}" for name, each in others.items()))
@@ -78,7 +78,7 @@ def _calls(offer: Offer) -> Iterator[Call]:
     yield from (call("spawn", each) for each in offer.workflows)
 
 
-def _forms(calls: list[Call], language: Language) -> Iterator[str]:
+def _forms(calls: list[Call], language: SourceLanguage) -> Iterator[str]:
     """Ever shorter listings."""
     yield f"{_NOTATION}\n\n{signatures(calls, language)}"
     brief = f"{_NOTATION}\n\n{signatures(calls, language, is_brief=True)}"

@@ -29,7 +29,7 @@ class DiscoverTool(_Tool, frozen=True, kw_only=True):
     """Start here, and give the language that you will write in. Gives a guide to writing programs,
     and a typed signature for each call that they may make."""
 
-    language: Annotated[Language, Meta(description="Without it, JSON Schemas.")] | None = None
+    language: Annotated[SourceLanguage, Meta(description="Without it, JSON Schemas.")] | None = None
     match: Annotated[
         str,
         Meta(

@@ -25,9 +25,9 @@ from ripresa.util.spelling import nearest
 log = logging.getLogger("ripresa")
 
 _INSTRUCTIONS = (
-    "Runs your Python or JavaScript programs in a sandbox, where they can call the operator's"
-    " capabilities many times and return only what you need. Call `discover` first, with your"
-    " language."
+    "Runs your Python, JavaScript or TypeScript programs in a sandbox, where they can call the"
+    " operator's capabilities many times and return only what you need. Call `discover` first,"
+    " with your language."
 )
 _TOOLS = {kind.__name__.removesuffix("Tool").lower(): kind for kind in get_args(requests.Request)}
 _ONLY_IN_PROGRAMS = "what `discover` lists is called by a program, which you give to `run`"
