@@ -4,27 +4,34 @@ The methods import `wiring` only when they need it, so that an app with no repos
 sources or MCP servers starts without loading the code for them.
 """
 
+import inspect
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack, overload
-
-import msgspec
+from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack, overload
 
 from ripresa.app.host_files import files_of_app
 from ripresa.app.names import capability_name, workflow_name
+from ripresa.app.options import (
+    Rate,
+    RetryPolicy,
+    RunLimits,
+    TransactionOptions,
+    at_least_one,
+    call_options,
+    capability_options,
+    per_label,
+    quota_of,
+)
 from ripresa.app.registry import Registry
 from ripresa.app.workflows import place_of, stand_in_for
-from ripresa.core.turn import Admission, CallOptions
+from ripresa.core.turn import Admission
 from ripresa.protocol.checkpoints import BUILT_IN_ENTITY, entity_handler
-from ripresa.protocol.durations import Duration, positive_seconds, seconds
+from ripresa.protocol.durations import Duration
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.instances import checked_name
-from ripresa.protocol.labels import checked_label_name
-from ripresa.protocol.messages import Quota
-from ripresa.protocol.operations import Retry
 from ripresa.protocol.policy import Policy
 from ripresa.worker.handlers.capability import Capability
 from ripresa.worker.handlers.entity import EntityClass
@@ -32,21 +39,8 @@ from ripresa.worker.handlers.machine import handlers_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 C = TypeVar("C", bound=type)
-
-RetryPolicy: TypeAlias = Retry | Mapping[str, Any]
-Rate: TypeAlias = tuple[int, Duration]
-
-
-class RunLimits(TypedDict, total=False):
-    """The options of `App.limit`."""
-
-    concurrency: int | None
-    rate: Rate | None
-    key: str | None
-    per_key: int
-    per: str | None
-    total_concurrency: int | None
-    total_rate: Rate | None
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class App(Registry):
@@ -144,24 +138,55 @@ class App(Registry):
         """
         if callable(name):
             return self.capability()(name)
-        _at_least_one(total_concurrency=total_concurrency)
-        quota = _per_label(per, _quota(concurrency, rate), _quota(total_concurrency, total_rate))
-        options = replace(
-            _call_options(retry, timeout, heartbeat_timeout, at_most_once), quota=quota
+        options = capability_options(
+            retry,
+            timeout,
+            heartbeat_timeout,
+            at_most_once,
+            concurrency,
+            rate,
+            per,
+            total_concurrency,
+            total_rate,
         )
+        return partial(self._offer, name, partial(Capability, options=options))
 
-        def register(function: F) -> F:
-            if name is None and not hasattr(function, "__name__"):
-                kind = type(function).__name__
-                raise Refused(f'a {kind} has no name, so give one: app.capability("name")(...)')
-            known_as = capability_name(function.__name__ if name is None else name)
-            handler = Capability(known_as, function, options)
-            self.add_handler(known_as, handler)
-            self._verifiers.append(handler.signature.verify)
-            self.declare(function, "capability", known_as)
-            return function
+    @overload
+    def transaction(  # type: ignore[overload-overlap]
+        self, database: str, name: str | None = None, /, **options: Unpack[TransactionOptions]
+    ) -> Callable[[F], F]: ...
 
-        return register
+    @overload
+    def transaction(
+        self, database: object, name: str | None = None, /, **options: Unpack[TransactionOptions]
+    ) -> Callable[[Callable[Concatenate[Any, P], T]], Callable[P, T]]: ...
+
+    def transaction(
+        self, database: object, name: str | None = None, /, **options: Unpack[TransactionOptions]
+    ) -> Callable[[Any], Any]:
+        """Offer a capability whose writes commit with its result, and so happen exactly once.
+
+        `database` is an engine or a sessionmaker of SQLAlchemy's, sync or async, and the function's
+        first parameter then gets a session or a connection. For Django it is an alias, such as
+        "default". The options are those of `capability`.
+        """
+        from ripresa.worker.handlers.transactions.handler import Transaction
+
+        if inspect.isroutine(database):
+            raise Refused("say which database it is for, as in @app.transaction(engine)")
+        terms = capability_options(at_most_once=False, **options)
+        return partial(self._offer, name, partial(Transaction, options=terms, database=database))
+
+    def _offer(self, name: str | None, make: Callable[[str, F], Capability], function: F) -> F:
+        if name is None and not hasattr(function, "__name__"):
+            kind = type(function).__name__
+            raise Refused(f'a {kind} has no name, so give one: app.capability("name")(...)')
+        known_as = capability_name(function.__name__ if name is None else name)
+        handler = make(known_as, function)
+        self.add_handler(known_as, handler)
+        self._verifiers.append(handler.signature.verify)
+        self.declare(function, "capability", known_as)
+        return function
 
     @overload
     def entity(self, name: C, /) -> C: ...
@@ -195,7 +220,7 @@ class App(Registry):
             return self.entity(retry=retry, timeout=timeout, heartbeat_timeout=heartbeat_timeout)(
                 name
             )
-        options = _call_options(retry, timeout, heartbeat_timeout)
+        options = call_options(retry, timeout, heartbeat_timeout)
 
         def register(kind: C) -> C:
             known_as = checked_name(kind.__name__ if name is None else name, "entity name")
@@ -225,7 +250,7 @@ class App(Registry):
         is saved after each phase, so recovery never repeats one that has finished. `retry` and
         the timeouts apply to each phase.
         """
-        options = _call_options(retry, timeout, heartbeat_timeout)
+        options = call_options(retry, timeout, heartbeat_timeout)
         workflow_name(capability_name(name))
 
         def register(kind: C) -> C:
@@ -257,8 +282,8 @@ class App(Registry):
         `rate` hold for each value of that label, and `total_concurrency` and `total_rate` limit
         all the values together. Further runs wait as `pending`. The limits hold across all workers.
         """
-        _at_least_one(per_key=per_key, total_concurrency=total_concurrency)
-        quota = _per_label(per, _quota(concurrency, rate), _quota(total_concurrency, total_rate))
+        at_least_one(per_key=per_key, total_concurrency=total_concurrency)
+        quota = per_label(per, quota_of(concurrency, rate), quota_of(total_concurrency, total_rate))
         self.admissions[workflow_name(workflow)] = Admission(quota, key, per_key)
 
     def repo(self, name: str, /, path: str | os.PathLike[str], **settings: Any) -> None:
@@ -304,62 +329,3 @@ class App(Registry):
         from ripresa.app import wiring
 
         wiring.add_mcp(self, name, settings, Path())
-
-
-def _at_least_one(**counts: int | None) -> None:
-    for name, count in counts.items():
-        if count is not None and not (type(count) is int and count >= 1):
-            raise Refused(f"{name} must be a whole number, at least 1, and is {count!r}")
-
-
-def _call_options(
-    retry: RetryPolicy | None,
-    timeout: Duration | None,
-    heartbeat_timeout: Duration | None,
-    once: bool = False,
-) -> CallOptions:
-    longest = None if timeout is None else seconds(timeout)
-    if heartbeat_timeout is not None:
-        heartbeat_timeout = positive_seconds(heartbeat_timeout, "heartbeat_timeout")
-    return CallOptions(_retry(retry), longest, once, heartbeat_timeout=heartbeat_timeout)
-
-
-def _quota(concurrency: int | None, rate: Rate | None) -> Quota | None:
-    _at_least_one(concurrency=concurrency)
-    match rate:
-        case None:
-            return None if concurrency is None else Quota(concurrency)
-        case (int(count), period) if seconds(period) > 0:
-            _at_least_one(rate=count)
-            return Quota(concurrency, count, seconds(period))
-    raise Refused(f'a rate is a count and a duration, as in (100, "1m"), and this is {rate!r}')
-
-
-def _per_label(label: str | None, own: Quota | None, total: Quota | None) -> Quota | None:
-    if label is None:
-        if total is not None:
-            raise Refused("a total limit needs per; without it, use concurrency or rate")
-        return own
-    if own is None:
-        raise Refused(f"per={label!r} needs a limit to apply to each value, such as concurrency")
-    return msgspec.structs.replace(
-        total or Quota(), label=checked_label_name(label, "per"), each=own
-    )
-
-
-def _retry(given: RetryPolicy | None) -> Retry | None:
-    if given is None:
-        return None
-    try:
-        plain = msgspec.to_builtins(given, enc_hook=_class_name)
-        retry = msgspec.convert(plain, Retry)
-    except (msgspec.ValidationError, TypeError) as error:
-        raise Refused(f"bad retry policy: {error}".replace("`$.", "`")) from None
-    retry.check()
-    return retry
-
-
-def _class_name(value: object) -> str:
-    if isinstance(value, type) and issubclass(value, BaseException):
-        return value.__name__
-    raise TypeError(f"{value!r} is not an error type")

@@ -15,6 +15,8 @@ PACKAGE = "__program__"
 # The decorator that stands in for the app's own in the source of a workflow, as in
 # `@__declared__("capability", "charge")`. It gives the kind and the name of what it decorates.
 DECLARED = "__declared__"
+# This attribute of a transaction's function names the parameter that gets the app's database.
+FILLED_IN = "_ripresa_filled_in"
 
 
 class Definition(NamedTuple):

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from secrets import token_hex
 from typing import Any, cast
 
 import msgspec
@@ -20,6 +21,7 @@ from ripresa.worker.controls import RunningAttempt
 from ripresa.worker.handlers.base import Bound, Caller, Handler
 from ripresa.worker.handlers.capability import Capability
 from ripresa.worker.handlers.entity import EntityClass
+from ripresa.worker.handlers.transactions.handler import Transaction
 
 
 @dataclass
@@ -52,6 +54,8 @@ class Effects:
         # gave.
         self._latest: dict[str, int] = {}
         self._positions: dict[str, int] = {}
+        # Every test has the same idempotency keys, and the app's database may outlive one.
+        self._row_prefix = f"test-{token_hex(8)}-"
 
     def handlers(self, declared: Mapping[str, Handler]) -> dict[str, Handler]:
         return {name: self._handler(name, handler) for name, handler in declared.items()}
@@ -76,6 +80,9 @@ class Effects:
                 f" or kit.real({name!r}) to run the app's own"
             )
             raise self.mistake
+        if isinstance(handler, Transaction):
+            record = partial(self._record, attempt, args, can_repeat=False)
+            return handler.bind(args, attempt, self._row_prefix, record)
         bound = handler.bind(args, attempt)
         self._record(attempt, args if isinstance(handler, Capability) else b"{}")
         return bound
@@ -130,14 +137,11 @@ class Effects:
         finally:
             self.asleep.pop(attempt, None)
 
-    def _record(self, attempt: RunningAttempt, args: bytes) -> Call:
+    def _record(self, attempt: RunningAttempt, args: bytes, can_repeat: bool = True) -> Call:
         ticket, name = attempt.effect.ticket, attempt.effect.name.replace("#", ".")
         key = ticket.idempotency_key
-        again = (
-            attempt.recipient.key,
-            ticket.step,
-            self._latest.get(key),
-        ) in self._observed.crashed
+        last_attempt = attempt.recipient.key, ticket.step, self._latest.get(key)
+        again = can_repeat and last_attempt in self._observed.crashed
         self._latest[key] = ticket.attempt
         self.calls.append(Call(name, values.decode(args.decode()), key, self._elapsed(), again))
         return self.calls[-1]

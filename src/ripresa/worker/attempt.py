@@ -142,6 +142,8 @@ class Attempt:
         return not is_ctrl_c(error)
 
     def context(self) -> StepContext:
+        if self._context is not None:
+            return self._context
         ticket, heartbeat, encode = self.effect.ticket, self.heartbeat, self._encode_progress
         self._context = StepContext(
             self.effect.run_id or name_of(self.recipient.key),

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, assert_type
 
 from pydantic import BaseModel
+from sqlalchemy import Connection, create_engine
 
 from ripresa import App, BlockingClient, BlockingRun, Client, Done, EntityContext, Run, StepContext
 from ripresa.program import AsyncContext, Child, Context
@@ -62,6 +63,11 @@ def export(pages: int = 1, *, step: StepContext) -> str:
 @app.capability
 def poll(timeout: list[int]) -> int:
     return len(timeout)
+
+
+@app.transaction(create_engine("sqlite://"))
+def debit(db: Connection, cents: int) -> int:
+    return cents
 
 
 @app.capability("1/odd-name:é")
@@ -127,6 +133,7 @@ def blocking(ctx: Context, order: Order, receipt: Receipt) -> Order:
     assert_type(ctx.call(charge, order=order, note="gift"), Receipt)
     assert_type(ctx.call(charge, order, timeout=30, retry={"attempts": 3}), Receipt)
     assert_type(ctx.call(charge, order, "gift", key="k"), Receipt)
+    assert_type(ctx.call(debit, 5), int)
     assert_type(ctx.call(quote, 5), float)
     assert_type(ctx.call(quote, 5, timeout="1m"), float)
     assert_type(ctx.call(refund, receipt), bool)

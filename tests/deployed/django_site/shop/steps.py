@@ -2,11 +2,10 @@ import logging
 
 import httpx
 from django.conf import settings
-from django.db import transaction
 
 from ripresa import StepContext
 
-from .durable import app, orm
+from .durable import app
 from .models import Refund
 from .schemas import Claim, Payout
 
@@ -24,9 +23,7 @@ def transfer(payout: Payout, step: StepContext) -> None:
     ).raise_for_status()
 
 
-@app.capability(retry={"attempts": 5})
-@orm()
-@transaction.atomic
+@app.transaction("default")
 def settle(payout: Payout) -> Claim:
     refund = Refund.objects.select_for_update().get(id=payout.claim.id)
     refund.status, refund.paid = Refund.Status.PAID, payout.amount

@@ -3,12 +3,12 @@
 import ast
 import dataclasses
 from collections.abc import Container
-from inspect import get_annotations
+from inspect import get_annotations, getattr_static
 from typing import NamedTuple
 
 from ripresa.compiler.python.extract.modules import Scope
 from ripresa.compiler.python.extract.uses import Function, parameters_of, uses_in_annotation
-from ripresa.protocol.python import DECLARED
+from ripresa.protocol.python import DECLARED, FILLED_IN
 
 _CONTEXTS = ("StepContext", "EntityContext")
 
@@ -25,11 +25,11 @@ class Signature(NamedTuple):
     """A function of which a program gets no more than the parameters and the type of the result."""
 
     node: Function
-    context: ast.arg | None  # Callers do not pass it.
+    filled_in: tuple[ast.arg, ...]  # Callers do not pass these.
 
     def annotations(self) -> list[ast.expr]:
-        parameters = parameters_of(self.node.args)
-        return [each.annotation for each in parameters if each.annotation and each != self.context]
+        parameters = (each for each in parameters_of(self.node.args) if each not in self.filled_in)
+        return [each.annotation for each in parameters if each.annotation]
 
     def text(self, carried: Container[object]) -> str:
         """The definition, on one line. Only the annotations that are `carried` are written."""
@@ -44,8 +44,8 @@ class Signature(NamedTuple):
             annotation = f": {ast.unparse(each.annotation)}" if each.annotation and is_typed else ""
             return each.arg + annotation + (" = ..." if each in optional else "")
 
-        parts = [written(each) for each in positional if each != self.context]
-        if named := [written(each) for each in arguments.kwonlyargs if each != self.context]:
+        parts = [written(each) for each in positional if each not in self.filled_in]
+        if named := [written(each) for each in arguments.kwonlyargs if each not in self.filled_in]:
             parts += ["*", *named]
         if arguments.kwarg:
             parts.append(f"**{written(arguments.kwarg)}")
@@ -80,9 +80,11 @@ def fields_of(node: ast.ClassDef, machine: type) -> list[Field]:
 
 def signature_of(node: Function, scope: Scope, kind: str) -> Signature:
     parameters = parameters_of(node.args)
-    if kind != "workflow":
-        parameters = [each for each in parameters if _is_context(each.annotation, scope)]
-    return Signature(node, parameters[0] if parameters else None)
+    if kind == "workflow":
+        return Signature(node, tuple(parameters[:1]))
+    contexts = [each for each in parameters if _is_context(each.annotation, scope)]
+    database = getattr_static(scope.values.get(node.name), FILLED_IN, None)
+    return Signature(node, (*contexts[:1], *(each for each in parameters if each.arg == database)))
 
 
 def _is_context(annotation: ast.expr | None, scope: Scope) -> bool:
