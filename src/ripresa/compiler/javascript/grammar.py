@@ -21,6 +21,8 @@ _RESERVED = re.compile(
     rb"|finally|for|function|if|import|in|instanceof|new|null|return|super|switch|this|throw|true"
     rb"|try|typeof|var|void|while|with)\b"
 )
+# The grammar reads `let [a]` here as an element of a variable named "let".
+_LET_IN_FOR_AWAIT = re.compile(rb"(\bfor\s+await\s*\(\s*)let(?=\s*\[)")
 # The end of a line that has no semicolon, and the start of one that the grammar joins to it.
 _OPEN_BREAK = re.compile(rb"(?<=[\w$'\"}+\-\x80-\xff])[ \t]*+(?://.*+)?\n")
 _COMMENTS = re.compile(rb"(?:\s|//.*|/\*(?s:.*?)(?:\*/|\Z))*+")
@@ -35,7 +37,7 @@ _FUNCTIONS_AND_CLASSES = ("function_expression", "generator_function", "class")
 
 def parse_tree(data: bytes) -> Tree:
     parser = Parser(_LANGUAGE)
-    tree = parser.parse(data)
+    tree = parser.parse(data := _LET_IN_FOR_AWAIT.sub(rb"\1var", data))
     if tree.root_node.has_error and (masked := _SPECIFIERS.sub(_as_plain_names, data)) != data:
         tree = parser.parse(data := masked)
     for _ in range(_MOST_PARSES):

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from ripresa.compiler.javascript.lower.may_block import built_ins
+from ripresa.compiler.javascript.lower.placement import misplaced
 from ripresa.compiler.javascript.lower.regexes import flaw_in
 from ripresa.compiler.javascript.lower.scopes import Scopes
 from ripresa.compiler.javascript.lower.survey import File, Part, kind_of, names_in
@@ -21,7 +22,7 @@ _RESERVED = {
     *("enum", "implements", "interface", "let", "package", "private", "protected", "public"),
     *("static", "yield"),
 }
-_LEGACY_NUMBER = re.compile(r"0\d")
+_LEGACY_NUMBER = re.compile(r"0[\d_]")
 _MOST_SUGGESTIONS = 20  # each one compares a name with all the others
 
 
@@ -35,6 +36,7 @@ def early_errors(file: File, known: set[str] | None) -> Iterator[Diagnostic]:
         yield from _unknown_names(file, scopes, known | built_ins()[0] | {"arguments", "await"})
     yield from (*_jumps(file), *_strict_mode(file), *_operators(file), *_classes(file))
     yield from _regexes(file)
+    yield from (_syntax_error(*mistake) for mistake in misplaced(file))
 
 
 def _syntax_error(part: Part, message: str, fix: str) -> Diagnostic:
@@ -76,9 +78,13 @@ def _jumps(file: File) -> Iterator[Diagnostic]:
         label, word = jump.get("label"), jump.type.removesuffix("_statement")
         around = (each for each in jump.outwards() if each.index > jump.enclosing.index)
         if label is not None:
-            labels = (each["label"] for each in around if each.type == "labeled_statement")
-            if not any(each.text == label.text for each in labels):
-                message = f"no statement around this has the label {label.text}"
+            labelled = (each for each in around if each.type == "labeled_statement")
+            target = next((each for each in labelled if each["label"].text == label.text), None)
+            while target is not None and target.type == "labeled_statement":
+                target = target["body"]
+            if target is None or (word == "continue" and target.type not in _LOOPS):
+                what = "statement" if word == "break" else "loop"
+                message = f"no {what} around this has the label {label.text}"
                 yield _syntax_error(label, message, f"write {label.text}: before the loop")
             continue
         ends = {*_LOOPS, "switch_statement"} if word == "break" else _LOOPS
@@ -88,15 +94,16 @@ def _jumps(file: File) -> Iterator[Diagnostic]:
 
 
 def _strict_mode(file: File) -> Iterator[Diagnostic]:
-    for name in file.of_type("identifier", "shorthand_property_identifier_pattern"):
+    names = ("identifier", "shorthand_property_identifier_pattern", "statement_identifier")
+    for name in file.of_type(*names):
         if name.text in _RESERVED and not name.parent.type.endswith("_specifier"):
             yield _syntax_error(name, f"{name.text} is a reserved word", "rename it")
     for number in file.of_type("number"):
         if _LEGACY_NUMBER.match(number.text):
             yield _syntax_error(number, "a number cannot start with 0", "drop it, or write 0o")
     for parameters in file.of_type("formal_parameters"):
-        names = [name.text for name in names_in(parameters)]
-        if len(set(names)) < len(names):
+        declared = [name.text for name in names_in(parameters)]
+        if len(set(declared)) < len(declared):
             yield _syntax_error(parameters, "two parameters have one name", "rename one")
     for each in file.of_type("yield_expression"):
         if each.enclosing is not file.root and not each.enclosing.has("*"):

@@ -16,10 +16,12 @@ _TOKEN = re.compile(
       | .""",
     re.VERBOSE | re.DOTALL,
 )
-_BRACED_ESCAPE = re.compile(r"\\[pP]\{[\w=]*\}|\\u\{[0-9a-fA-F]+\}|(\\.)", re.DOTALL)
+_BRACED_ESCAPE = re.compile(r"\\[pP]\{[\w=]*\}|(\\u\{[0-9a-fA-F]+\})|(\\.)", re.DOTALL)
 _MEMBER = r"\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|c[a-zA-Z0-9_]|[0-7]{1,3}|.)|."
 _RANGE = re.compile(rf"({_MEMBER})(?:-({_MEMBER}))?", re.DOTALL)
 _STRICT_ESCAPES = frozenset(r"^$\.*+?()[]{}|/bBcdDfknrsStuvwWx0123456789")
+_CLASSES = frozenset("\\" + letter for letter in "dDsSwW")
+_REFERENCE = re.compile(r"\\(?:k(?:<(?P<name>[^>]*)>)?|(?P<number>[1-9][0-9]*))")
 _ESCAPE_IT = "for the character itself, put a backslash before it"
 
 
@@ -35,10 +37,20 @@ def flaw_in(pattern: str, flags: str) -> Flaw | None:
         return None  # With this flag, character classes have another grammar, which is not checked.
     strict = "u" in flags
     if strict:
-        pattern = _BRACED_ESCAPE.sub(lambda found: found[1] or r"\w", pattern)
+        pattern = _BRACED_ESCAPE.sub(_without_braces, pattern)
     tokens = list(_TOKEN.finditer(pattern))
     flaws = (_of_token(token, strict) for token in tokens)
-    return next(filter(None, flaws), None) or _of_structure(tokens, strict) or _of_names(tokens)
+    return (
+        next(filter(None, flaws), None)
+        or _of_structure(tokens, strict)
+        or _of_names(tokens)
+        or _of_references(tokens, strict)
+    )
+
+
+def _without_braces(escape: re.Match[str]) -> str:
+    """Stands one character in for a code point, and a class for a property."""
+    return escape[2] or (r"\u0041" if escape[1] else r"\w")
 
 
 def _of_token(token: re.Match[str], strict: bool) -> Flaw | None:
@@ -51,6 +63,9 @@ def _of_token(token: re.Match[str], strict: bool) -> Flaw | None:
         for first, last in _RANGE.findall(text[1:-1].removeprefix("^")):
             if len(first) == len(last) == 1 and last < first <= "\uffff":
                 return Flaw(f"the range {first}-{last} is out of order", r"for a hyphen, write \-")
+            if strict and last and not _CLASSES.isdisjoint((first, last)):
+                problem = "a range cannot start or end with a class under the flag u"
+                return Flaw(problem, r"for a hyphen, write \-")
     if strict and token["escape"] and text[1] not in _STRICT_ESCAPES:
         return Flaw(f"{text} is no escape under the flag u", "drop the backslash")
     if strict and text in ("{", "}", "]"):
@@ -88,4 +103,22 @@ def _of_names(tokens: list[re.Match[str]]) -> Flaw | None:
         if name in seen and not has_choice:
             return Flaw(f"two groups are named {name:.30}", "rename one")
         seen.add(name)
+    return None
+
+
+def _of_references(tokens: list[re.Match[str]], strict: bool) -> Flaw | None:
+    """Without the flag u, a reference to no group may stand for plain characters."""
+    names = {token["name"] for token in tokens} - {None}
+    if any("\\" in name for name in names):
+        return None
+    count = sum(token[0] == "(" or token["name"] is not None for token in tokens)
+    escapes = (_REFERENCE.match(each.string, each.start()) for each in tokens if each["escape"])
+    for reference in filter(None, escapes):
+        if reference["number"]:
+            dangles = strict and float(reference["number"]) > count
+        else:
+            name = reference["name"] or ""
+            dangles = bool(strict or names) and name not in names and "\\" not in name
+        if dangles:
+            return Flaw(f"{reference[0]:.30} refers to no group", "refer to one that exists")
     return None

@@ -137,7 +137,7 @@ class File:
         # The values assigned to each name, in any scope: a function, or None for anything else.
         self.variables: defaultdict[str, list[Part | None]] = defaultdict(list)
         for name in self.by_type["identifier"]:
-            if _BINDS.get(name.parent.type, "") in (None, name.role):
+            if is_given_a_value(name):
                 self.variables[name.text].append(given_function(name.parent))
         for name in self.by_type["shorthand_property_identifier_pattern"]:
             self.variables[name.text].append(None)
@@ -179,7 +179,7 @@ class File:
                 parent = parent.parent
             elif (node := cursor.node) is not None:
                 if not node.is_named:
-                    parent.tokens.append(node.type)
+                    parent.tokens.append(self._keyword(node) if node.type == "var" else node.type)
                 elif node.is_extra:
                     _end_before(node, parent)
                 else:
@@ -190,6 +190,10 @@ class File:
             moved = cursor.goto_next_sibling()
         root.after = len(parts)
         return root
+
+    def _keyword(self, node: Node) -> str:
+        """The parser may have been shown `var` in place of `let`. See `grammar.py`."""
+        return self.plan.data[node.start_byte : node.end_byte].decode()
 
     def _add(self, node: Node, role: str | None, parent: Part) -> Part:
         part = Part(self, node, role)
@@ -224,6 +228,12 @@ def survey(plan: Plan[Tree]) -> dict[str, File]:
     if plan not in _surveyed:
         _surveyed[plan] = {path: File(file) for path, file in plan.files.items()}
     return _surveyed[plan]
+
+
+def is_given_a_value(name: Part) -> bool:
+    """Whether the name is declared or assigned to here."""
+    is_shorthand = name.type == "shorthand_property_identifier_pattern"
+    return is_shorthand or _BINDS.get(name.parent.type, "") in (None, name.role)
 
 
 def given_function(holder: Part) -> Part | None:
