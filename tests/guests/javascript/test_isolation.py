@@ -108,7 +108,7 @@ def test_an_unseen_operation_where_nothing_can_block_ends_the_run():
 
 
 def test_a_syntax_error_that_only_the_engine_sees_has_its_line():
-    error = Run("function run(ctx) {\n\nsuper.x; }").error
+    error = Run("function run(ctx) {\n\n3in []; }").error
     assert (error.type, error.place) == ("SyntaxError", "main.js:3")
 
 

@@ -61,6 +61,47 @@ def diagnostics(body):
         ("delete run", "syntax-error", "undefined"),
         ("class A { m() { this.#n } }", "syntax-error", "#n;"),
         ("class A { constructor() {} constructor() {} }", "syntax-error", "merge"),
+        ("if (ctx.params) const a = 1", "syntax-error", "braces"),
+        ("while (ctx.params) function f() {}", "syntax-error", "braces"),
+        ("switch (1) { case 1: using a = null }", "syntax-error", "braces"),
+        ("{ using a }", "syntax-error", "give it"),
+        ("let [a]", "syntax-error", "give it"),
+        ("for (var a = 1 of []);", "syntax-error", "drop"),
+        ("for (const a of 1, 2);", "syntax-error", "brackets"),
+        ("a: for (;;) a: for (;;);", "syntax-error", "rename"),
+        ("a: { for (;;) continue a }", "syntax-error", "before the loop"),
+        ("switch (1) { default: default: }", "syntax-error", "merge"),
+        ("class A { static { return } }", "syntax-error", "else"),
+        ("const f = (a)\n=> a", "syntax-error", "line before"),
+        ("ctx.params?.a = 1", "syntax-error", "with if"),
+        ("ctx.params?.a.b++", "syntax-error", "with if"),
+        ("({ a: ctx.params?.a } = {})", "syntax-error", "with if"),
+        ("(1 + 1) = 2", "syntax-error", "variable"),
+        ("class A { #a; m() { delete this.#a } }", "syntax-error", "undefined"),
+        ("function f(...a, b) {}", "syntax-error", "last"),
+        ("const { ...a, } = {}", "syntax-error", "last"),
+        ("class A { constructor() { super() } }", "syntax-error", "extends"),
+        ("class A extends Map { m() { super() } }", "syntax-error", "super.method()"),
+        ("({ m: function () { super.m() } })", "syntax-error", "arrow"),
+        ("class A extends Map { #a; m() { super.#a } }", "syntax-error", "this"),
+        ("({ get a(b) {} })", "syntax-error", "method"),
+        ("({ set a() {} })", "syntax-error", "method"),
+        ("class A { async constructor() {} }", "syntax-error", "static async"),
+        ("class A { static prototype() {} }", "syntax-error", "rename"),
+        ("class A { #a; get #a() {} }", "syntax-error", "rename"),
+        ("let arguments", "syntax-error", "another name"),
+        ("class A { f = () => arguments }", "syntax-error", "...args"),
+        ("async function f() { let await }", "syntax-error", "rename"),
+        ("async function f(a = await 1) {}", "syntax-error", "body"),
+        ("function* g() { 1 + yield 2 }", "syntax-error", "parentheses"),
+        ("ctx.params?.tag`a`", "syntax-error", "with if"),
+        (r'"C:\1"', "syntax-error", "backslash"),
+        (r"`\u{110000}`", "syntax-error", "backslash"),
+        ("({ __proto__: null, __proto__: null })", "syntax-error", "drop"),
+        (r"/(?<a>.)\k<b>/", "syntax-error", "exists"),
+        (r"/(.)\2/u", "syntax-error", "exists"),
+        (r"/[\w-.]/u", "syntax-error", "hyphen"),
+        ("await using a = null", "stray-await", "async"),
     ],
 )
 def test_refused_with_a_replacement(body, code, fix):
@@ -88,10 +129,21 @@ def test_only_durable_runs_refuse_ambient_values(call):
         'globalThis.mine = 1; mine; typeof other == "function" && other(); undefined; NaN',
         'Date.now(); new Date(); "a".localeCompare("b"); new URL("a:b"); TextEncoder; Rejected',
         "[2, 1].sort((a, b) => (ctx.log(a), a - b))",
+        "class A extends Map { constructor() { (() => super())() } f = () => super.size }",
+        "class A { get #a() {} set #a(v) {} static constructor() {} ['constructor']() {} }",
+        "a: b: for (;;) { () => { a: for (;;); }; continue a } switch (1) { case 1: let c }",
+        "let using = [], a; using[a] = 1; (a) = 1; [(a), a.b] = []; (a?.b).c = 1",
+        r'"\0"; "\\1"; String.raw`\1`; /\k<a>\2[\w-.]/; /\k<a>(?<a>.)\1[\w-][a-\u{1F600}]/u',
+        "async function f() { for await (let [a] of []) a++; let a; await -1; await (a) }",
     ],
 )
 def test_ordinary_code_passes(body):
     assert diagnostics(body) == ()
+
+
+def test_the_last_match_of_regexp_is_a_warning():
+    (found,) = diagnostics('/(a)/.test("a"); RegExp.$1')
+    assert found.severity == "warning" and "exec" in found.fix
 
 
 def test_imports_must_exist():

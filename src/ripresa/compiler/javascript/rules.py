@@ -35,6 +35,10 @@ _AMBIENT = {
     ("Math", "random"): "use ctx.random()",
 }
 _LOCALE_FORMATS = ("toLocaleString", "toLocaleDateString", "toLocaleTimeString")
+_LAST_MATCH = {
+    *(f"${group}" for group in "123456789_"),
+    *("input", "lastMatch", "lastParen", "leftContext", "rightContext"),
+}
 
 _BEFOREHAND = "get the results first, in a loop or with ctx.map, and use them here"
 _GO_ASYNC = "declare run async, and await each operation"
@@ -134,6 +138,10 @@ def _members(file: File) -> Iterator[Diagnostic]:
                 yield member.diagnostic("not-replayable", message, fix, profile="durable")
         elif name == "eval" and _global(member):
             yield member.diagnostic("dynamic-code", "eval evaluates text as code", WRITE_THE_CODE)
+        elif name in _LAST_MATCH and _global(member["object"]) == "RegExp":
+            message = f"RegExp.{name} is always undefined here"
+            fix = "keep what match or exec gives, and read the group from that"
+            yield member.diagnostic("absent-global", message, fix, severity="warning")
         elif name in _LOCALE_FORMATS:
             message = f"{name} needs locale data, which programs do not have"
             yield member["property"].diagnostic("no-locale", message, ABSENT_GLOBALS["Intl"])
@@ -173,9 +181,8 @@ def _syntax(file: File) -> Iterator[Diagnostic]:
             yield source.diagnostic(
                 "refused-import", message, f"{USE_A_CAPABILITY}, or {IMPORT_A_FILE}"
             )
-    awaits = [
-        part for part in file.of_type("await_expression", "for_in_statement") if part.has("await")
-    ]
+    holders = file.of_type("await_expression", "for_in_statement", "using_declaration")
+    awaits = [part for part in holders if part.has("await")]
     for part in (*awaits, *file.misread_awaits):
         if not part.enclosing.has("async"):
             fix = "declare the function async, or drop the await"

@@ -44,11 +44,9 @@ def _statements(file: File) -> Iterator[Mistake]:
         if (each.type == "using_declaration") if is_in_case else is_body:
             yield each, "this declaration needs a block around it", "put it in braces"
     for each in file.of_type("variable_declarator"):
-        is_named = each["name"].type == "identifier"
-        if each.parent.type == "using_declaration" and not (is_named and each.get("value")):
-            yield each, "using needs one name and a value", "write: using name = value"
-        elif not (is_named or each.get("value")):
-            yield each, "a pattern needs a value", "give it one"
+        needs_value = each.parent.type == "using_declaration" or each["name"].type != "identifier"
+        if needs_value and each.get("value") is None:
+            yield each, "this declaration needs a value", "give it one"
     for loop in file.of_type("for_in_statement"):
         if (value := loop.get("value")) is not None:
             yield value, "the variable of this loop cannot have a first value", "drop it"
@@ -138,7 +136,10 @@ def _members(file: File) -> Iterator[Mistake]:
         if key.type == "private_property_identifier":
             forms = private[member.parent, name]
             forms.append((is_static, kind))
-            if len(forms) > 1 and sorted(forms) != [(is_static, "a getter"), (is_static, "a setter")]:
+            if len(forms) > 1 and sorted(forms) != [
+                (is_static, "a getter"),
+                (is_static, "a setter"),
+            ]:
                 yield key, f"{name} is already declared", "rename one of the two"
 
 

@@ -187,7 +187,8 @@ def _await(expression: Part) -> list[Piece]:
 
 
 def _for_await(loop: Part) -> list[Piece] | None:
-    return _hooked("each", loop, loop["right"]) if loop.has("await") else None
+    # In `for (await using x of list)`, the list itself is not awaited.
+    return _hooked("each", loop, loop["right"]) if loop.tokens[1] == "await" else None
 
 
 def _async_yield(expression: Part) -> list[Piece] | None:

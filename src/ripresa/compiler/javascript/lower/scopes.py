@@ -66,8 +66,9 @@ def _declarations(file: File) -> Iterator[tuple[Part, Kind, Part]]:
         kinds: tuple[Kind, ...] = ("const", "let", "var")
         for kind in filter(each.has, kinds):
             yield from ((name, kind, each) for name in names_in(each))
-    for each in file.of_type("using_declaration"):
-        yield from ((name, "const", each) for name in names_in(each))
+    for each in file.of_type("using_declaration", "for_in_statement"):
+        if each.has("using"):
+            yield from ((name, "const", each) for name in names_in(each))
     for each in file.of_type(*FUNCTIONS, "catch_clause"):
         if (parameters := each.get("parameters") or each.get("parameter")) is not None:
             yield from ((name, "var", parameters) for name in names_in(parameters))

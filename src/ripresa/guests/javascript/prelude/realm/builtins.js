@@ -74,6 +74,7 @@ provide({
   headline: unbound(Error.prototype.toString),
   rawStack: unbound(getOwnPropertyDescriptor(Error.prototype, "stack").get),
   internalPrototype: InternalError.prototype,
+  suppressedPrototype: SuppressedError.prototype,
   tagOf: unbound(objectPrototype.toString),
   then: unbound(Promise.prototype.then),
   toISOString: unbound(Date.prototype.toISOString),

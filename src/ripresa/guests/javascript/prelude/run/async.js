@@ -6,7 +6,7 @@
 
 const { Promise, Table, WeakTable, apply, inspectCaught, isCancelled } = shared;
 const { TypeError, deferred, iterator, load, operationNamed, rejected, run, start, then } = shared;
-const { isNative, isObject, promiseOf, push } = shared;
+const { getPrototypeOf, isError, isNative, isObject, promiseOf, push, suppressedPrototype } = shared;
 const { asyncIterator } = Symbol;
 
 const steps = new WeakTable(); // This maps the promise of an operation to its step.
@@ -18,7 +18,16 @@ let waits = null;
 // This is true while a native combinator, such as `Promise.all`, subscribes to an input.
 let combining = false;
 
+/** When disposing of a resource fails too, both errors go on inside a `SuppressedError`. */
+function forgetSuppressed(error) {
+  if (!isError(error) || getPrototypeOf(error) !== suppressedPrototype) return;
+  unhandled.delete(error.error);
+  unhandled.delete(error.suppressed);
+  if (error.suppressed !== error) forgetSuppressed(error.suppressed);
+}
+
 function escaped(error) {
+  forgetSuppressed(error);
   if (!isCancelled(error)) unhandled.set(error, true);
   return error;
 }
@@ -205,7 +214,10 @@ const hooks = {
   each,
   made: (value) => (value instanceof Promise ? watched(value) : value),
   escaped: (error) => escaped(inspectCaught(error)),
-  caught: (error) => void unhandled.delete(inspectCaught(error)),
+  caught(error) {
+    unhandled.delete(inspectCaught(error));
+    forgetSuppressed(error);
+  },
   returned(value) {
     if (value instanceof Promise) adopted.set(value, true);
     return value;

@@ -7,7 +7,7 @@
 
 const { Promise, Proxy, Table, TypeError, WeakTable, apply, enqueue, fail } = shared;
 const { bindTo, isNative, operationNamed, resume, resumeWithError, sourceOf } = shared;
-const { endsWith, inspectCaught, iterator, load, push, run, start, surface, then } = shared;
+const { endsWith, inspectCaught, iterator, load, run, start, surface, then } = shared;
 
 const MARK = "/*$ripresa*/}";
 // A function with this mark gives its generator nothing but `this` and the arguments.
@@ -158,10 +158,11 @@ function launch(fn, args, resolve, reject) {
   new Fiber(lazily(fn, args), resolve, reject).advance(resume, undefined);
 }
 
+/** Makes a list of arguments. It is no array, because a program may put setters on those. */
 function joined(head, tail, from) {
-  const list = [];
-  for (let i = from; i < head.length; i++) push(list, head[i]);
-  for (let i = 0; i < tail.length; i++) push(list, tail[i]);
+  const list = { __proto__: null, length: 0 };
+  for (let i = from; i < head.length; i++) list[list.length++] = head[i];
+  for (let i = 0; i < tail.length; i++) list[list.length++] = tail[i];
   return list;
 }
 
