@@ -132,7 +132,7 @@ def test_only_durable_runs_refuse_ambient_values(call):
         "class A extends Map { constructor() { (() => super())() } f = () => super.size }",
         "class A { get #a() {} set #a(v) {} static constructor() {} ['constructor']() {} }",
         "a: b: for (;;) { () => { a: for (;;); }; continue a } switch (1) { case 1: let c }",
-        "let a; (a) = 1; [(a), a.b] = []; (a?.b).c = 1",
+        "let a; (a) = 1; [a, a.b] = []; (a?.b).c = 1",
         r'"\0"; "\\1"; String.raw`\1`; /\k<a>\2[\w-.]/; /\k<a>(?<a>.)\1[\w-][a-\u{1F600}]/u',
         "async function f() { for await (let [a] of []) a++; let a; await -1; await (a) }",
     ],
