@@ -367,6 +367,8 @@ def test_refusals(project, language):
             assert "by its name" in await problems('ctx.orders.get({"id": "a"})')
             imports = "import subprocess" if language == "python" else 'require("fs")'
             assert "this one file" in await problems(imports)
+            outside = 'open("a")' if language == "python" else 'fetch("a")'
+            assert "a ctx.call that `discover` lists" in await problems(outside)
             fenced = await agent("check", **fine | {"source": f"```\n{fine['source']}\n```"})
             assert "Markdown" in fenced["diagnostics"][0]["fix"]
             assert "javascript or python" in await agent.refusal("discover", language="js")

@@ -14,6 +14,7 @@ from ripresa.server.access import ABSENCES, discreet
 from ripresa.server.mcp.exposure import Exposure
 
 _QUOTED = re.compile(r"'([^']+)'")
+_ADD_A_CAPABILITY = re.compile(r"do (this|that) in a capability, and [a-z ]+ ctx\.call")
 _USE_WHAT_IS_EXPOSED = "use only what `discover` lists; only the operator can expose more"
 _ONE_FILE = "write that code in this one file, or use a module or a ctx.call that `discover` lists"
 _BE_DURABLE = 'give the tool the argument profile: "durable"'
@@ -41,7 +42,7 @@ def for_diagnostics(
             return f"{each.fix}; `discover` with this name as `match` shows what it takes"
         if each.code in ("policy", *ABSENCES):
             return exposure.advice(name, _USE_WHAT_IS_EXPOSED)
-        return each.fix
+        return _ADD_A_CAPABILITY.sub("use a ctx.call that `discover` lists", each.fix)
 
     return [replace(each, fix=fix(each)) for each in discreet(found, artifact.diagnostics)]
 
