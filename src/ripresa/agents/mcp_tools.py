@@ -34,7 +34,9 @@ _MORE_KEYS = {
 class ToolSignature(Signature):
     """A signature that is given as a JSON Schema."""
 
-    def __init__(self, name: str, schema: dict[str, Any], result: dict[str, Any] | None) -> None:
+    def __init__(
+        self, name: str, schema: dict[str, Any], result: dict[str, Any] | None = None
+    ) -> None:
         self._validator = _validator_of(schema)
         super().__init__(name, lambda **arguments: None)
         self._schema = schema

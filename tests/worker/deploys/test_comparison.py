@@ -197,7 +197,7 @@ def compare(monkeypatch):
         monkeypatch.setitem(sys.modules, "shop", module)
         exec(HEADER + (f("") if isinstance(version, dict) else version), vars(module))
         if isinstance(version, dict):
-            module.app.handlers["f"].signature = ToolSignature("f", version, None)
+            module.app.handlers["f"].signature = ToolSignature("f", version)
         offers = Offers(module.app.handlers)
         offers.find(NAME)  # while its names can be looked up in the module
         return offers
