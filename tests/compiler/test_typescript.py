@@ -131,10 +131,12 @@ BODIES = {
           (a: T): Array<U> // c
           <V>(a: V): V
           f: (any) => import("./x").Y<T>[]
+          in: `\\n${string}`
         }
         abstract class A extends Object { abstract override readonly x: 1 }
         const a = 1 as N.M.T, b = [] as readonly N.M.T<1>[]
-        return [a, b, "a <in b>", "(any) => 1"]""",
+        let as = 1
+        return [a * as, b, "a <in b>", "(any) => 1"]""",
         [1, [], "a <in b>", "(any) => 1"],
     ),
 }
@@ -188,6 +190,7 @@ def test_imports_that_are_only_types_are_dropped():
         export { Own, A, ambient }
         export type * from "./absent"
         export default Own
+        const hidden = (Context: 1) => { const [Unused] = [Context]; return Unused }
         export function run(ctx: Context, params?: space.P<C, D, Shape>) {
           return { one, second, three, effect: (globalThis as any).effect }
         }""",

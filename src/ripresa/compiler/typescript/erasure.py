@@ -97,7 +97,7 @@ class Eraser:
         return self._edits
 
     def _name(self, name: Node) -> Pieces:
-        self.modules.used.add(self._file.excerpt(name.byte_range))
+        self.modules.uses[self._file.excerpt(name.byte_range)].append(name)
         return iter(())
 
     def _unmarked(self, node: Node) -> Pieces:

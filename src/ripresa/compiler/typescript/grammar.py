@@ -26,13 +26,15 @@ _RESPELLINGS = [
     for pattern, filler in (
         (rb"\bexport\s+(type)\s*\*", b" "),
         (rb"\babstract +(override) +[\w#\[]", b" "),
-        (rb"""\b(import\((?:"[^"\n]*"|'[^'\n]*')\))""", b"_"),
+        (rb"""\b(import\((["'])[\w@./:-]*\2\))""", b"_"),
+        (rb"\b(?:let|const|var) +(as|satisfies) *[=:;]", b"_"),
+        (rb"(\\[!-)+-~])", b"_"),  # The type of a template can hold no escape.
         (rb"\((any|string|number|boolean|symbol|object|unknown|never)\)\s*=>", b"_"),
     )
 ]
 _VARIANCE = re.compile(rb"\b(?:in +out|in|out)(?= +[\w$]+\s*(?:[,>=]|extends\b))")
 _LATER_DOTS = re.compile(rb"\.[\w$]+(?=((?:\.[\w$]+)+))")
-_LINE_OPENER = re.compile(rb"^[ \t]*(\[|<(?=[\w$]|\n))", re.MULTILINE)
+_LINE_OPENER = re.compile(rb"^[ \t]*(\[|<(?=[\w$]|\n)|in(?:stanceof)?\??:)", re.MULTILINE)
 _BEFORE_ARGUMENTS = re.compile(rb">\s*([(`\n])")
 _ENDS_A_TYPE = re.compile(rb"""[\w$>\])}"'`]""")
 _GOES_ON = (b"=>", b"return", b"yield", b"await", b"default", b"extends")
@@ -94,14 +96,16 @@ class _Copy:
                 self._text[match.start(1) : match.end(1)] = match[1].replace(b".", b"_")
 
     def _end_types(self, text: bytes) -> None:
-        """A type ends before a line that starts with `[` or `<`, and the grammar goes on."""
+        """A type ends before a line that starts with `[`, `<` or `in:`, and the grammar goes on."""
         for match in _LINE_OPENER.finditer(text):
             start = match.start(1)
             token = self._token(start)
+            if token.start_byte != start:
+                continue  # It is in a comment or a template.
             if token.type == "[":
                 ends = token.parent is not None and token.parent.type in _INDEXED_TYPES
             else:
-                ends = token.type == "<" and self.tree.root_node.has_error
+                ends = self.tree.root_node.has_error
             if ends and (end := self._code_end(start)) and _ends_a_type(text, end):
                 self._text[end:start] = b";".ljust(start - end)
 

@@ -5,6 +5,7 @@ has been walked.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from tree_sitter import Node
@@ -48,11 +49,12 @@ def is_only_types(statement: Node, file: SourceFile) -> bool:
 
 class Modules:
     def __init__(self, file: SourceFile) -> None:
-        self.used: set[str] = set()  # the names in expressions
+        self.uses: defaultdict[str, list[Node]] = defaultdict(list)  # the names in expressions
         self.exported_types: set[str] = set()
         self._file = file
         self._deferred: list[Node] = []
         self._types: set[str] = set()  # the top-level names that have no value
+        self._locals: dict[Node, set[str]] = {}
 
     def defer(self, statement: Node) -> Pieces:
         self._deferred.append(statement)
@@ -95,7 +97,7 @@ class Modules:
                 self.exported_types.add("default" if is_default else self._alias(specifier))
                 return False
             if is_local:
-                self.used.add(name)
+                self.uses[name].append(specifier)
             return True
 
         if _has(statement, "="):
@@ -113,7 +115,7 @@ class Modules:
         def is_kept(part: Node) -> bool:
             if part.type == "named_imports":
                 return any(map(is_kept, parts_of(part)))
-            return not _has(part, "type") and self._text(_bound(part)) in self.used
+            return not _has(part, "type") and self._is_used(self._text(_bound(part)))
 
         if clause.type == "import_require_clause":
             fix = 'write: import * as name from "./file.ts"'
@@ -127,6 +129,20 @@ class Modules:
             for part in parts_of(clause):
                 if part.type == "named_imports" and is_kept(part):
                     yield from _dropped(part, is_kept)
+
+    def _is_used(self, name: str) -> bool:
+        return not all(self._is_local(name, use) for use in self.uses[name])
+
+    def _is_local(self, name: str, use: Node) -> bool:
+        """Whether a function or block around this use has a variable of the name."""
+        around = use.parent
+        while around is not None:
+            if around not in self._locals:
+                self._locals[around] = set(map(self._text, _variables_of(around)))
+            if name in self._locals[around]:
+                return True
+            around = around.parent
+        return False
 
     def _alias(self, specifier: Node) -> str:
         return self._text(_bound(specifier)).strip("'\"")
@@ -163,8 +179,19 @@ def _dropped(items: Node, is_kept: Callable[[Node], bool]) -> Iterator[Edit]:
         yield erase(comma)
 
 
+def _variables_of(scope: Node) -> Iterator[Node]:
+    holders = scope.children_by_field_name("parameter")
+    if parameters := scope.child_by_field_name("parameters"):
+        holders += (
+            each for p in parts_of(parameters) for each in p.children_by_field_name("pattern")
+        )
+    elif scope.type == "statement_block":
+        holders += (each for each in parts_of(scope) if each.type in _VARIABLES)
+    return (name for holder in holders for name in _declared(holder))
+
+
 def _declared(statement: Node) -> Iterator[Node]:
-    """The names that a top-level statement declares or imports."""
+    """The names that a statement or a pattern declares or imports."""
     pending = [statement]
     while pending:
         node = pending.pop()
