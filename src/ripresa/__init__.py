@@ -1,4 +1,4 @@
-"""Durable execution for plain Python and JavaScript programs, in a sandbox.
+"""Durable execution for plain Python, JavaScript and TypeScript programs, in a sandbox.
 
 This module only exports the public names. A call such as `rt.run(...)` passes through these
 packages, and the `__init__.py` of each says where to read on:

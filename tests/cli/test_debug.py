@@ -191,6 +191,11 @@ def test_a_run_that_an_earlier_release_stored(ripresa, hook, fixture):
     assert "where the run waits for ctx.wait_signal" in session.err
 
 
+def test_a_typescript_run_has_no_debugger(ripresa):
+    ripresa("run", ripresa.write("flow.mts", "function run(ctx: {}) { return 1 }"), "--id", "r")
+    assert "is in TypeScript, whose engine has no debugger" in debug(ripresa, "").err
+
+
 def test_runs_that_have_no_debugger_say_what_to_use(ripresa):
     ripresa("run", ripresa.write("flow.js", "function run(ctx) { return 1 }"), "--id", "r")
     session = debug(ripresa, "")

@@ -126,6 +126,14 @@ BODIES = {
         return E""",
         {"A": "a", "B": "a", "C": 1, "1": "C"},
     ),
+    "keywords as names": (
+        """interface Paper { abstract: string; readonly?: 1 }
+        class A { override: 1; declare = 2; accessor = 3 }
+        let abstract = "a", type = 1
+        abstract.length
+        return [{ abstract, type }, new A().declare, new A().accessor]""",
+        [{"abstract": "a", "type": 1}, 2, 3],
+    ),
     "what the grammar lacks": (
         """interface Box<in out T, /* c */ out U = 1> {
           (a: T): Array<U> // c

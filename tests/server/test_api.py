@@ -208,3 +208,17 @@ def test_stopping_answers_those_who_wait(tmp_path):
             until(lambda: served.runtime.list(status="waiting"))
         with closing(api):
             assert waiting.result()["status"] == "waiting"
+
+
+def test_typescript_is_published_run_and_shown_as_written(api):
+    files = {
+        "typed.ts": 'import { E } from "./e.js"\nexport const run = (ctx: any): E => E.B\n',
+        "e.ts": "export enum E { A, B }\n",
+    }
+    source = {"language": "typescript", "entry": "typed.ts", "files": files}
+    ok(api.post("/v1/workflows", json={"program": source}))
+    run = ok(api.post("/v1/runs", json={"program": "typed", "wait": 20}))
+    assert run["result"] == 1
+    assert ok(api.get(f"/v1/runs/{run['id']}/program"))["source"]["files"] == files
+    misnamed = api.post("/v1/runs", json={"program": source | {"language": "javascript"}})
+    assert "not named as a javascript file" in misnamed.text

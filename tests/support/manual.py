@@ -3,7 +3,7 @@
 | A block of | Is |
 |---|---|
 | `sh`, `console` | Typed. A command exits with 0, or as its comment says: `# exits with 3`. |
-| `python`, `js`, headed `# NAME.py` | Saved under that name, and run if no later block names it. |
+| Code, headed `# NAME.py` | Saved under that name, and run if no later block names it. |
 | The same, headed `# from NAME.py` | Looked for in that file. |
 | The same, that defines `run(ctx)` | Run to its end against the shop, with time skipped. |
 | Other `python` | Run as host code, by `support/snippet.py`. |
@@ -37,9 +37,9 @@ from ripresa.testing import Kit
 ROOT = Path(__file__).parents[2]
 SHOP = ROOT / "tests/examples/shop"
 
-_HEADING = re.compile(r"(?:#|//) (from )?([\w/]+\.(?:py|js))\b.*\n")
+_HEADING = re.compile(r"(?:#|//) (from )?([\w/]+\.(?:py|js|ts))\b.*\n")
 _DEFINES_RUN = re.compile(r"(?m)^(?:export )?(?:async )?(?:def|function) run\(ctx\b")
-_LANGUAGES = {"python": "python", "js": "javascript"}
+_LANGUAGES = {"python": "python", "js": "javascript", "ts": "typescript"}
 
 
 class Block(NamedTuple):
@@ -78,7 +78,7 @@ class Reader:
                 for command in commands_in(block.text, block.language):
                     installs = command.words[:2] == ["pip", "install"]
                     (self._parse_command if installs else self._terminal.type)(command)
-            case "python" | "js":
+            case "python" | "js" | "ts":
                 self._run_code(block, later)
             case "toml":
                 (self._terminal.folder / "example.toml").write_text(block.text)
@@ -131,7 +131,7 @@ class Reader:
             if name.startswith("test_"):
                 self._terminal.run("pytest", "-W", "error", name)
                 return
-        if block.language == "js" or _DEFINES_RUN.search(block.text):
+        if block.language != "python" or _DEFINES_RUN.search(block.text):
             self._run_program(source_from_text(block.text, _LANGUAGES[block.language]))
         else:
             self._run_host_code(block.text)

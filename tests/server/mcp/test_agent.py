@@ -111,6 +111,18 @@ def as_a_person(project, command):
     assert project(*shlex.split(command)[1:], cwd="/").code == 0
 
 
+def test_typescript(project):
+    source = "enum E { A = 2 }\nfunction run(ctx: any, n: number): number { return n * E.A }"
+
+    async def scenario():
+        async with connected(project) as agent:
+            assert (await agent("run", source=source, language="typescript", params=4))[
+                "result"
+            ] == 8
+
+    asyncio.run(scenario())
+
+
 def test_typed_params_are_listed_and_checked(project):
     source = "def run(ctx, numbers: list[int]):\n    return sum(numbers)\n"
     assert project("publish", project.write("gate.py", source)).code == 0

@@ -61,7 +61,7 @@ COMMANDS = _LISTED | {
 
 # The help of the whole, and of the first words of the commands that have two.
 GROUPS = {
-    "": "Durable execution for plain Python and JavaScript programs, in a sandbox.",
+    "": "Durable execution for plain Python, JavaScript and TypeScript programs, in a sandbox.",
     "schedule": "Run workflows on cron lines.",
     "token": "Manage the tokens of the HTTP API.",
 }

@@ -27,6 +27,7 @@ _RESPELLINGS = [
         (rb"\bexport\s+(type)\s*\*", b" "),
         (rb"\babstract +(override) +[\w#\[]", b" "),
         (rb"""\b(import\((["'])[\w@./:-]*\2\))""", b"_"),
+        (rb"\b(abstract|accessor|declare|override|readonly)\s*[?!:=;,.)\]}]", b"_"),  # as names
         (rb"\b(?:let|const|var) +(as|satisfies) *[=:;]", b"_"),
         (rb"(\\[!-)+-~])", b"_"),  # The type of a template can hold no escape.
         (rb"\((any|string|number|boolean|symbol|object|unknown|never)\)\s*=>", b"_"),
