@@ -99,13 +99,17 @@ class Mapper(Generic[Tree]):
         return Unreadable(too_deep(self.file, at))
 
     def import_not_found(self, at: Position, name: str, path: str) -> None:
-        if path.startswith("../"):
-            code, message = "import-outside", f"{name!r} is outside the program's folder"
-            fix = "move the file into the entry file's folder, or one below it"
-        else:
-            code, message = "import-not-found", f"cannot import {name!r}: there is no {path!r}"
-            fix = "put the file in the program's folder; links that leave it are not followed"
-        self.diagnostics.append(self.file.diagnostic(at, code, message, fix))
+        self.diagnostics.append(import_not_found(self.file, at, name, path))
+
+
+def import_not_found(file: SourceFile, at: Position, name: str, path: str) -> Diagnostic:
+    if path.startswith("../"):
+        code, message = "import-outside", f"{name!r} is outside the program's folder"
+        fix = "move the file into the entry file's folder, or one below it"
+    else:
+        code, message = "import-not-found", f"cannot import {name!r}: there is no {path!r}"
+        fix = "put the file in the program's folder; links that leave it are not followed"
+    return file.diagnostic(at, code, message, fix)
 
 
 def too_deep(file: SourceFile, at: Position) -> Diagnostic:

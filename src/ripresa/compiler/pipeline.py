@@ -28,6 +28,9 @@ from ripresa.protocol.artifact import (
 from ripresa.protocol.versions import versions_here
 
 _MAPPERS = {"python": "PythonMapper", "javascript": "JavaScriptMapper"}
+# These errors keep a run from starting. One that began before `check` could find them goes on, and
+# its guest refuses the name if the run comes to it.
+_LEFT_TO_THE_GUEST = {"python": ("refused-name", "unknown-name")}
 
 
 class Compilation:
@@ -131,6 +134,7 @@ class Compilation:
             code,
             calls,
             imports=tuple(self.plan.imports.values()),
+            optional_imports=tuple(self.plan.optional_imports.values()),
             packages=self.plan.packages,
             versions=versions_here(source.runs_as, self.plan.packages),
             params=self.plan.params,
@@ -138,7 +142,8 @@ class Compilation:
 
     def _check_and_lower(self) -> bytes:
         self.diagnostics += self._front_end("rules").check(self.plan)
-        if any(each.severity == "error" and each.profile is None for each in self.diagnostics):
+        errors = {e.code for e in self.diagnostics if e.severity == "error" and e.profile is None}
+        if errors.difference(_LEFT_TO_THE_GUEST.get(self.source.language, ())):
             return b""
         try:
             code: bytes = self._front_end("lower").lower(self.plan)

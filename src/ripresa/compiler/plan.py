@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from ripresa.compiler.text import Position, SourceFile
-from ripresa.protocol.artifact import PackageImport, ParamsUse
+from ripresa.protocol.artifact import Diagnostic, PackageImport, ParamsUse
 
 if TYPE_CHECKING:
     import ast
@@ -40,6 +40,10 @@ class FilePlan(SourceFile, Generic[Tree]):
     # dotted name: {".util": "util.py", ".lib": "lib/__init__.py"}; `from . import x` asks for ".x".
     # A Python folder without `__init__.py` has no entry. One that fails is already reported.
     imports: dict[str, str] = field(default_factory=dict)
+    # Python only, by the position of the import. One that names no file is reported if it may run.
+    missing_imports: dict[Position, list[Diagnostic]] = field(default_factory=dict)
+    # Python only: `check` finds the imports that only dead code needs, and `lower` skips them.
+    needless_imports: set[Position] = field(default_factory=set)
 
 
 @dataclass(eq=False)
@@ -50,6 +54,7 @@ class Plan(Generic[Tree]):
     has_typed_signals: bool = False  # whether a `wait_signal` may be given a type
     # `check` finds the packages that the program imports, by name.
     imports: dict[str, PackageImport] = field(default_factory=dict)
+    optional_imports: dict[str, PackageImport] = field(default_factory=dict)  # as in `Artifact`
     packages: tuple[str, ...] = ()  # `lower` sets this, as in `Artifact`
     params: ParamsUse = field(default_factory=ParamsUse)
 

@@ -149,6 +149,8 @@ class Artifact(Struct, frozen=True):
     packages: tuple[str, ...] = ()
     versions: str = ""  # of the interpreter and those packages here; see `protocol/versions.py`
     params: ParamsUse = ParamsUse()
+    # The packages that it imports only with a fallback. They are not loaded, so it takes that.
+    optional_imports: tuple[PackageImport, ...] = ()
 
     def errors(self, profile: Profile) -> list[Diagnostic]:
         """The diagnostics that stop the program from running under this profile."""

@@ -73,6 +73,10 @@ MODULES = _names("""
     xml.sax.handler xml.sax.saxutils xml.sax.xmlreader zipfile zlib zoneinfo
 """)
 
+# `dataclasses` recognises these modules by identity when it reads annotations, so runs get the real
+# ones. Of any other module they get a copy, with its public names.
+NOT_COPIED = ("dataclasses", "typing")
+
 # Every app allows this package. These modules come with it, and count as parts of it.
 PYDANTIC = "pydantic"
 PYDANTIC_MODULES = _names("annotated_types pydantic pydantic_core typing_extensions")
@@ -310,6 +314,11 @@ def instead_of_package(package: str) -> str:
     )
 
 
+def instead_of_optional(package: str) -> str:
+    """What to do about a package that is not loaded, since the program seems not to need it."""
+    return f"use {package} outside `try`, in code that `run` calls by name, and allow it in the app"
+
+
 def instead_of_module(module: str, otherwise: str = _SIBLINGS) -> str:
     """What to do in place of importing a module that is not in `MODULES`."""
     return _INSTEAD_OF_MODULE.get(module.partition(".")[0], otherwise)
@@ -320,6 +329,9 @@ def instead_of_name(module: str, name: str) -> str | None:
     if module == "builtins":
         return REFUSED_BUILTINS.get(name)
     names, fix = _ONLY.get(module, ((), None))
+    is_private = name.startswith("_") and not name.startswith("__")
+    if is_private and module in MODULES and module not in NOT_COPIED:
+        return fix or "use the module's public names"
     return None if name in names else _WITHHELD.get(f"{module}.{name}", fix)
 
 

@@ -99,6 +99,11 @@ def _refused_packages(
         if each.package not in app.packages:
             message, fix = unavailable(each.package), instead_of_package(each.package)
             yield Diagnostic("refused-import", message, each.file, *each.at, fix)
+    for each in artifact.optional_imports:
+        if each.package in app.packages:
+            message = f"{each.package} is allowed, but the fallback of this import is always taken"
+            fix = f"to use {each.package}, import it outside `try`, here or in another file"
+            yield Diagnostic("optional-import", message, each.file, *each.at, fix, "warning")
     for each, reason in policy.refused_imports(policies, artifact):
         yield Diagnostic("policy", reason, each.file, *each.at, _AGAINST_POLICY)
 

@@ -4,7 +4,7 @@ import ast
 import posixpath
 
 from ripresa.compiler import ir
-from ripresa.compiler.mapper import Mapper, attribute
+from ripresa.compiler.mapper import Mapper, attribute, import_not_found
 from ripresa.compiler.plan import python_position
 
 _PACKAGE_FILE = "__init__.py"
@@ -30,7 +30,9 @@ def imported(
         if not module.path:
             missing = dotted if statement.module else member
             path = f"{_stem(mapper.file.path, missing)}.py"
-            mapper.import_not_found(python_position(statement), missing, path)
+            place = python_position(statement)
+            problem = import_not_found(mapper.file, place, missing, path)
+            mapper.file.missing_imports.setdefault(place, []).append(problem)
     if alias.name == "*":
         return "*", module
     return alias.asname or alias.name, attribute(at, module, alias.name)

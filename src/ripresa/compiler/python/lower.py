@@ -14,9 +14,11 @@ from types import CodeType
 from typing import Any, TypeVar
 
 from ripresa.compiler.interpreter import undisturbed
-from ripresa.compiler.plan import Plan
+from ripresa.compiler.plan import Plan, python_position
 from ripresa.compiler.python.declarations import annotations_in, converts
 from ripresa.compiler.python.definitions import Inputs, changed_names, inputs_of
+from ripresa.compiler.python.reachable import bound_name
+from ripresa.compiler.text import Position
 from ripresa.protocol.python import (
     ATTRIBUTE_TABLES,
     ATTRIBUTE_WRITERS,
@@ -47,6 +49,8 @@ def lower(plan: Plan[ast.Module]) -> bytes:
     definitions: list[Definition] = []
     offered = _offered_definitions(plan)
     for path, file in plan.files.items():
+        if file.needless_imports:
+            _WithoutImports(file.needless_imports).visit(file.tree)
         nodes = list(ast.walk(file.tree))
         for node in nodes:
             if isinstance(node, ast.Constant):
@@ -76,6 +80,26 @@ def lower(plan: Plan[ast.Module]) -> bytes:
         plan.params.is_typed,
     )
     return marshal.dumps(tuple(lowered))
+
+
+class _WithoutImports(ast.NodeTransformer):
+    """Binds each of these imported names to an object that refuses any use."""
+
+    def __init__(self, places: set[Position]) -> None:
+        self._places = places
+
+    def visit_Import(self, node: ast.Import | ast.ImportFrom) -> list[ast.stmt]:
+        left_out = [alias for alias in node.names if python_position(alias) in self._places]
+        node.names = [alias for alias in node.names if alias not in left_out]
+        statements: list[ast.stmt] = [node] if node.names else []
+        for alias in left_out:
+            names = (alias.name, "") if isinstance(node, ast.Import) else (node.module, alias.name)
+            absent = _call(node, "absent", *(_at(node, ast.Constant, each) for each in names))
+            target = _at(node, ast.Name, bound_name(alias), ast.Store())
+            statements.append(_at(node, ast.Assign, [target], absent))
+        return statements
+
+    visit_ImportFrom = visit_Import
 
 
 def _compiled(tree: ast.Module, path: str) -> CodeType:

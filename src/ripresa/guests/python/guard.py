@@ -15,7 +15,18 @@ from ripresa.guests.python.addresses import Sentinel
 from ripresa.guests.python.run import GuestRun
 from ripresa.guests.python.settings import Settings
 from ripresa.guests.python.sharing import SHARED, checked, writable
-from ripresa.protocol.python import AMBIENT, ATTRIBUTE_TABLES, ATTRIBUTE_WRITERS, not_replayable
+from ripresa.protocol.python import (
+    AMBIENT,
+    ATTRIBUTE_TABLES,
+    ATTRIBUTE_WRITERS,
+    MODULES,
+    instead_of_module,
+    instead_of_name,
+    instead_of_optional,
+    not_replayable,
+    package_of,
+    unavailable,
+)
 
 if TYPE_CHECKING:
     from ripresa.guests.python.definitions import Definitions
@@ -30,6 +41,31 @@ def _seeded_samples(distribution: Any, n: int, *, seed: object = None) -> Any:
     if seed is None:
         refuse_ambient("NormalDist.samples", "pass seed=ctx.uuid()")
     return distribution.samples(n, seed=seed)
+
+
+def why_not_loaded(module: str, name: str = "") -> str:
+    if package := package_of(module):
+        return f"{package} is not loaded; {instead_of_optional(package)}"
+    if module in MODULES and (fix := instead_of_name(module, name)):
+        return f"{unavailable(f'{module}.{name}')}; {fix}"
+    return f"{unavailable(module)}; {instead_of_module(module)}"
+
+
+class _Absent:
+    """Takes the place of an import that only dead code needs, in case that code runs after all."""
+
+    def __init__(self, module: str, name: str) -> None:
+        self._imported = module, name
+
+    def __call__(self, *_: object, **__: object) -> NoReturn:
+        raise RuntimeError(why_not_loaded(*self._imported))
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("__"):  # Code that inspects a module's globals asks for these.
+            raise AttributeError(name)
+        self()
+
+    __bool__ = __eq__ = __getitem__ = __iter__ = __str__ = __call__
 
 
 class _Manager:
@@ -85,6 +121,7 @@ class Guard:
         return _Manager(real, self._run) if is_manager else real
 
     writable = staticmethod(writable)
+    absent = _Absent
 
     def watched(self, target: Any, name: str) -> Any:
         """Check the read of an attribute that may be a clock, or may lead to shared state.

@@ -20,7 +20,14 @@ from ripresa.guests.python.output import Output
 from ripresa.guests.python.run import GuestRun
 from ripresa.guests.python.settings import CONTAINERS, Settings
 from ripresa.guests.python.standins import FOR_EACH_RUN, FOR_THE_PROCESS
-from ripresa.protocol.python import AMBIENT, Ambient, Lowered, instead_of_name, unavailable
+from ripresa.protocol.python import (
+    AMBIENT,
+    NOT_COPIED,
+    Ambient,
+    Lowered,
+    instead_of_name,
+    unavailable,
+)
 
 if TYPE_CHECKING:
     from random import Random
@@ -61,9 +68,6 @@ _COMMON_CODECS = [
     "utf-16-be",
     "punycode",
 ]
-# `dataclasses` recognises these modules by identity when it reads annotations, so runs get the real
-# ones rather than copies.
-_NOT_COPIED = ("dataclasses", "typing")
 # `packages` fills these in a fork server: the packages' state, the generators of random numbers
 # that they share, and the names in `AMBIENT` that follow the run there.
 PACKAGE_SETTINGS = Settings()
@@ -110,7 +114,7 @@ class ModuleTemplate:
     def __init__(self, name: str, module: ModuleType, children: list[str]) -> None:
         self.name = name
         self.children = children
-        self._real = module if name in _NOT_COPIED else None
+        self._real = module if name in NOT_COPIED else None
         self.names = {
             key: value
             for key, value in vars(module).items()

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from ripresa.guests.python.declarations import declared
 from ripresa.guests.python.failures import no_class
-from ripresa.guests.python.guard import Guard
+from ripresa.guests.python.guard import Guard, why_not_loaded
 from ripresa.guests.python.library import Library
 from ripresa.guests.python.output import Output
 from ripresa.guests.python.run import GuestRun
@@ -21,7 +21,6 @@ from ripresa.protocol.python import (
     PACKAGE,
     REFUSED_BUILTINS,
     Lowered,
-    instead_of_module,
     package_of,
     unavailable,
 )
@@ -166,7 +165,7 @@ class Namespace:
         if name not in self._copies:
             template = self._library.templates.get(name)
             if template is None:
-                raise ModuleNotFoundError(f"{unavailable(name)}; {instead_of_module(name)}")
+                raise ModuleNotFoundError(why_not_loaded(name), name=name)
             module = self._copies[name] = template.copy_for(self._run, self._output)
             for child in template.children:
                 setattr(module, child, self._copy_of(f"{name}.{child}"))

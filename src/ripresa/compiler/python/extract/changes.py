@@ -7,6 +7,7 @@ This only has to see the usual ways. What it misses gives a value that differs f
 from collections.abc import Iterator, MutableMapping, MutableSequence, MutableSet
 from contextvars import ContextVar
 from dis import get_instructions
+from queue import Queue, SimpleQueue
 from random import Random
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -24,9 +25,9 @@ from ripresa.protocol.python import stored_module_name
 # An object's address, or the address of a scope's values together with one of its names.
 Key = int | tuple[int, str]
 
-_COLLECTIONS = (MutableMapping, MutableSequence, MutableSet)
-# These are pydantic's, and that of `singledispatch` and of abstract classes.
-_SETUP_METHODS = ("model_rebuild", "register")
+_COLLECTIONS = (MutableMapping, MutableSequence, MutableSet, Queue, SimpleQueue)
+# These are pydantic's, that of `singledispatch` and of abstract classes, and `ConfigParser`'s.
+_SETUP_METHODS = ("model_rebuild", "register", "read_dict", "read_string")
 # Any method of these may change them, and their `repr` does not show it.
 _OPAQUE = (Random, ContextVar)
 # The functions through which an app changes how a library behaves, with that library.
@@ -35,6 +36,9 @@ _SETTERS = {
     ("decimal", "setcontext"): "decimal",
     ("calendar", "setfirstweekday"): "calendar",
     ("_csv", "register_dialect"): "csv",
+    ("email.charset", "add_charset"): "email.charset",
+    ("mimetypes", "add_type"): "mimetypes",
+    ("xml.etree.ElementTree", "register_namespace"): "xml.etree.ElementTree",
 }
 
 

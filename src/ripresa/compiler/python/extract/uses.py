@@ -21,7 +21,7 @@ Need = Literal["value", "field", "hint"]
 MUTATORS = {
     *("append", "appendleft", "extend", "extendleft", "insert", "reverse", "rotate", "sort"),
     *("add", "discard", "difference_update", "intersection_update", "symmetric_difference_update"),
-    *("clear", "pop", "popitem", "popleft", "remove"),
+    *("clear", "pop", "popitem", "popleft", "put", "put_nowait", "remove"),
     *("move_to_end", "setdefault", "subtract", "update"),
 }
 
