@@ -60,6 +60,18 @@ SHOP = {
 }
 
 CARRIED = {
+    "the library's own setup": (
+        """
+        import configparser, os
+        from xml.etree import ElementTree as ET
+        CONFIG = configparser.ConfigParser()
+        CONFIG.read_dict({'paths': {'root': 'data'}})
+        ET.register_namespace('shop', 'urn:shop')
+        ORDER = ET.tostring(ET.Element('{urn:shop}a')).decode()
+        """,
+        "[os.path.join(CONFIG['paths']['root'], 'a'), ORDER]",
+        ["data/a", '<shop:a xmlns:shop="urn:shop" />'],
+    ),
     "imports": (
         """
         import shop.db, shop.prices, os
@@ -576,6 +588,8 @@ def test_a_refusal_shows_the_chain_at_the_authors_line(project):
 
 
 REFUSED = [
+    ("import os\nX = os.path.exists", "cannot-enter", "X → os.path.exists: "),
+    ("import queue\nX = queue.Queue()\ndef feed():\n    X.put(1)", "changed-value", "feed"),
     ("import sqlite3\nX = sqlite3.connect", "cannot-enter", "X → sqlite3.connect: "),
     ("import urllib.request\nX = urllib.request.urlopen", "cannot-enter", "urllib.request.urlopen"),
     ("from django.conf import settings as X", "cannot-enter", "checkout → django.conf.settings: "),

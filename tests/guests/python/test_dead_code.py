@@ -58,6 +58,7 @@ RUNS = {
         import os, sys
         if sys.platform.startswith("win") or os.name == "nt": import msvcrt
         if hasattr(sys, "_getframe"): sys._getframe()
+        on_android = hasattr(sys, "getandroidapilevel") and sys.getandroidapilevel() > 20
     """),
     "a fallback for a package": source(
         "try:\n    import ujson as json\n    import socket\nexcept ImportError:\n    import json",

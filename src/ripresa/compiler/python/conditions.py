@@ -70,7 +70,11 @@ class Conditions:
         if isinstance(node, ast.If | ast.IfExp):
             if (test := self._value(node.test)) is not _UNKNOWN:
                 taken = node.body if test else node.orelse
-                return [*taken] if isinstance(taken, list) else [taken]
+                return [node.test, *taken] if isinstance(taken, list) else [node.test, taken]
+        elif isinstance(node, ast.BoolOp):
+            for index, operand in enumerate(node.values):
+                if _applied(bool, self._value(operand)) is isinstance(node.op, ast.Or):
+                    return [*node.values[: index + 1]]
         elif isinstance(node, ast.Try):
             return self._parts_of_try(node)
         elif isinstance(node, ast.With):
@@ -102,8 +106,8 @@ class Conditions:
                 return _UNKNOWN if _UNKNOWN in values else values
             case ast.Attribute(obj, "major" | "minor" as part) if of(obj) is sys.version_info:
                 return getattr(sys.version_info, part)
-            case ast.Subscript(obj, ast.Constant(0 | 1 as index)) if of(obj) is sys.version_info:
-                return sys.version_info[int(index)]
+            case ast.Subscript(obj, ast.Constant(0 | 1 as index)):
+                return _applied(operator.getitem, of(obj), index)
             case ast.Subscript(obj, ast.Slice(None, ast.Constant(int(end)), None)):
                 return _applied(operator.getitem, of(obj), slice(end))
             case ast.Call(ast.Attribute(obj, "startswith"), [prefix]):
@@ -137,7 +141,7 @@ class Conditions:
     @cached_property
     def _flags(self) -> dict[str, ast.expr]:
         """Names such as `PY2`, which are given the result of a test, once."""
-        found = {}
+        found: dict[str, ast.expr] = {}
         for statement in self._file.tree.body:
             match statement:
                 case ast.Assign([ast.Name(name)], ast.Compare() | ast.Call() as test):
@@ -220,7 +224,7 @@ def _is_in_library(statement: ast.Import | ast.ImportFrom, module: str) -> bool:
 def _applied(function: Callable[..., Any], *values: Any) -> Any:
     try:
         return _UNKNOWN if _UNKNOWN in values else function(*values)
-    except (TypeError, ValueError):
+    except (LookupError, TypeError, ValueError):
         return _UNKNOWN
 
 
