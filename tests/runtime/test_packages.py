@@ -95,9 +95,9 @@ def lacks_dateutil(run):
 
 def test_a_worker_without_the_package_leaves_the_run_to_one_that_has_it(world):
     program = world.program("python", f'ctx.wait_signal("go")\n{EASTER}', top=IMPORT)
-    newer = App(packages=["dateutil"])
     with world.open() as rt:
-        with Runtime(newer, world.store, serve=False) as client:
+        world.app = App(packages=["dateutil"])
+        with world.client() as client:
             client.publish(program, "easter")
             client.start("easter", id="direct")
         parent = rt.start(world.program("python", 'return ctx.spawn("easter", id="child")'))
@@ -106,7 +106,7 @@ def test_a_worker_without_the_package_leaves_the_run_to_one_that_has_it(world):
         for run in runs:
             until(lambda run=run: lacks_dateutil(run))
             run.signal("go")
-        with Runtime(newer, world.store):
+        with world.open():
             assert [run.result() for run in (*runs, parent)] == ["2024-03-31"] * 3
 
 
