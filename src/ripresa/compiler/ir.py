@@ -275,3 +275,4 @@ class Module(Struct, eq=False):
     run: Variable | None  # what the guest calls, if this is the entry
     stars: list[Import] = []  # modules all of whose names it imports or exports with `*`
     package: tuple[str, str] | None = None  # the path of its package, and its name in that package
+    common_js: Variable | None = None  # its `module.exports`, whose properties it exports too

@@ -7,7 +7,7 @@ from typing import Generic, Literal
 from ripresa.compiler import ir
 from ripresa.compiler.plan import FilePlan, Tree
 from ripresa.compiler.text import Position, SourceFile
-from ripresa.protocol.artifact import Diagnostic
+from ripresa.protocol.artifact import Diagnostic, Source
 
 # The passes over the IR recurse. With a fixed limit, whether a program compiles does not depend on
 # how much stack the caller has left.
@@ -54,11 +54,10 @@ class Scope:
 class Mapper(Generic[Tree]):
     """The base of each language's mapper, which turns one file's syntax tree into the IR."""
 
-    def __init__(
-        self, file: FilePlan[Tree], bundle: Callable[[str], bool], entry_function: str = ""
-    ) -> None:
+    def __init__(self, file: FilePlan[Tree], bundle: Callable[[str], bool], source: Source) -> None:
         """`bundle(path)` adds that file to the program, and says whether there is one."""
-        self.entry_function = entry_function  # as `Source.function`
+        self.entry_function = source.function
+        self.texts = source.files  # those that are bundled so far
         self.file = file
         self.bundle = bundle
         self.diagnostics: list[Diagnostic] = []

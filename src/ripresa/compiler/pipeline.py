@@ -79,7 +79,7 @@ class Compilation:
             file = self.plan.files[path] = self._syntax(path).parse(path, self.source.files[path])
             mapper: Mapper[Any] = getattr(
                 self._front_end("mapping"), _MAPPERS[self.source.runs_as]
-            )(file, self._bundle, self.source.function)
+            )(file, self._bundle, self.source)
             module = self.modules[path] = mapper.module()
             file.old_fork_sites = old_fork_sites(module, is_entry=path == self.plan.entry)
             self.diagnostics += mapper.diagnostics
@@ -111,6 +111,7 @@ class Compilation:
                 for use in analysis.uses:
                     if use.certain:
                         self.plan.files[use.where.file.path].certain.add(use.where.node.at)
+                self.plan.analysis = analysis
                 self.plan.has_typed_signals = any(map(may_take_type, analysis.uses))
                 self.plan.params = params_use(analysis, is_workflow=bool(source.function))
                 self.diagnostics += check_params(analysis, self.plan.params)

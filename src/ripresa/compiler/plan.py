@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
     import tree_sitter
 
+    from ripresa.compiler.analysis import Analysis
+
     Located = (
         ast.expr | ast.stmt | ast.arg | ast.alias | ast.keyword | ast.pattern | ast.excepthandler
     )
@@ -44,6 +46,8 @@ class FilePlan(SourceFile, Generic[Tree]):
     missing_imports: dict[Position, list[Diagnostic]] = field(default_factory=dict)
     # Python only: `check` finds the imports that only dead code needs, and `lower` skips them.
     needless_imports: set[Position] = field(default_factory=set)
+    # If a JavaScript file is CommonJS, its `imports` are what it requires.
+    is_common_js: bool = False
 
 
 @dataclass(eq=False)
@@ -57,6 +61,7 @@ class Plan(Generic[Tree]):
     optional_imports: dict[str, PackageImport] = field(default_factory=dict)  # as in `Artifact`
     packages: tuple[str, ...] = ()  # `lower` sets this, as in `Artifact`
     params: ParamsUse = field(default_factory=ParamsUse)
+    analysis: Analysis | None = None  # This is set before `check`.
 
 
 def python_position(node: Located) -> Position:

@@ -11,6 +11,7 @@ LANGUAGES: dict[str, SourceLanguage] = {
     ".py": "python",
     ".js": "javascript",
     ".mjs": "javascript",
+    ".cjs": "javascript",
     ".ts": "typescript",
     ".mts": "typescript",
 }
@@ -22,6 +23,11 @@ def language_of(path: str) -> SourceLanguage | None:
 
 def is_typescript(path: str) -> bool:
     return language_of(path) == "typescript"
+
+
+def is_json(path: str) -> bool:
+    """JavaScript can import such a file, but it cannot be a program's entry."""
+    return path.lower().endswith(".json")
 
 
 def normalise(text: str) -> str:
@@ -66,7 +72,7 @@ class Folder:
     def text_of(self, path: str) -> str | None:
         if path == self.entry:
             return self._entry_text
-        language = language_of(path)
+        language = "javascript" if is_json(path) else language_of(path)
         if not (path.isprintable() and language and runs_as(language) == runs_as(self.language)):
             return None
         real = Path(os.path.realpath(self._root / path))

@@ -15,6 +15,8 @@ LAZY_GLOBALS = {
     **dict.fromkeys(_ERROR_CLASSES, "failures"),
 }
 
+COMMON_JS_NAMES = ("module", "exports", "require")  # Only a CommonJS file has these.
+
 WRITE_THE_CODE = "write the code in the program's source"
 USE_A_CAPABILITY = "do that in a capability, and use ctx.call"
 IMPORT_A_FILE = 'import a sibling file at the top, as in: import { f } from "./util.js"'

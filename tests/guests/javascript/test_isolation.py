@@ -55,8 +55,8 @@ def test_the_real_clock_is_for_transient_runs(start, reading):
 
 def test_ambient_randomness_is_for_transient_runs(start):
     body = "const { random } = Math; return random();"
-    assert "ctx.random()" in start(body).error.message
-    assert 0 <= start(body, transient=True).result < 1
+    assert start(body).result == start("return ctx.random();").result
+    assert start(body, transient=True).result != start(body).result
 
 
 def test_dates_work_in_a_durable_run(start):

@@ -15,7 +15,9 @@ def diagnostics(body):
         ('new Function("1")', "dynamic-code", "source"),
         ('(() => {}).constructor("1")', "dynamic-code", "source"),
         ('import("./a.js")', "dynamic-code", "import {"),
-        ('require("fs")', "absent-global", "import {"),
+        ('require("fs")', "refused-import", "ctx.call"),
+        ('require("zod")', "refused-import", "node_modules"),
+        ('require("./" + "a.js")', "dynamic-code", "string"),
         ("new WeakRef({})", "absent-global", "Map"),
         ("setTimeout(() => {}, 1)", "absent-global", "ctx.sleep"),
         ('fetch("x")', "absent-global", "ctx.call"),
@@ -110,9 +112,8 @@ def test_refused_with_a_replacement(body, code, fix):
     assert fix in found.fix
 
 
-@pytest.mark.parametrize("call", ["Math.random()", "performance.now()"])
-def test_only_durable_runs_refuse_ambient_values(call):
-    (found,) = diagnostics(call)
+def test_only_durable_runs_refuse_the_real_clock():
+    (found,) = diagnostics("performance.now()")
     assert found.profile == "durable" and "ctx." in found.fix
 
 
@@ -127,7 +128,7 @@ def test_only_durable_runs_refuse_ambient_values(call):
         "const a = 1; (a) => a++; a => { a = 2 }; { let a; a = 1 } ({ [a]: a.b = a } = {})",
         "try {} catch (e) { var e } try {} catch ({ a, b = a }) { b } for (var i in {}); i",
         'globalThis.mine = 1; mine; typeof other == "function" && other(); undefined; NaN',
-        'Date.now(); new Date(); "a".localeCompare("b"); new URL("a:b"); TextEncoder; Rejected',
+        'Date.now(); Math.random(); "a".localeCompare("b"); new URL("a:b"); TextEncoder; Rejected',
         "[2, 1].sort((a, b) => (ctx.log(a), a - b))",
         "class A extends Map { constructor() { (() => super())() } f = () => super.size }",
         "class A { get #a() {} set #a(v) {} static constructor() {} ['constructor']() {} }",

@@ -11,7 +11,7 @@ _PERFORMS = {
     **dict.fromkeys(("print", "pprint.pprint", "pprint.pp"), "log"),
     **{f"console.{name}": "log" for name in ("log", "info", "warn", "error", "debug")},
     **{f"asyncio.{name}": "sleep" for name in ("sleep", "wait_for", "timeout", "timeout_at")},
-    **dict.fromkeys(("asyncio.Timeout", "setTimeout", "setInterval"), "sleep"),
+    "asyncio.Timeout": "sleep",
     # A program that gets the event loop can set a timer with its `call_later`.
     **dict.fromkeys(("asyncio.get_running_loop", "asyncio.get_event_loop"), "sleep"),
 }

@@ -48,6 +48,8 @@ class Walk(DataWalk):
             self.flow.link(namespace.fields.get(name, self.flow.nothing), self.variable(variable))
             namespace.fields[name] = self.variable(variable)
             namespace.shadows.add(name)
+        if module.common_js:
+            self.flow.link(self.variable(module.common_js), self.flow.parents(namespace))
         for star in module.stars:
             if star.path:
                 self.flow.link(self.walk(star), self.flow.parents(namespace))

@@ -10,6 +10,7 @@ from ripresa.compiler.javascript.syntax import unescape
 from ripresa.compiler.mapper import MAX_DEPTH, Mapper, Scope, attribute, named
 from ripresa.compiler.plan import FilePlan
 from ripresa.compiler.text import Position
+from ripresa.protocol.artifact import Source
 
 _SHORT_CIRCUITS: dict[str, Literal["and", "or", "??"]] = {"&&": "and", "||": "or", "??": "??"}
 _CHAINS = ("member_expression", "subscript_expression", "call_expression")
@@ -31,10 +32,8 @@ def has_token(node: Node, token: str) -> bool:
 class ExpressionMapper(Mapper[Tree]):
     """Each `on_x` maps the nodes whose type in the grammar is `x`."""
 
-    def __init__(
-        self, file: FilePlan[Tree], bundle: Callable[[str], bool], entry_function: str = ""
-    ) -> None:
-        super().__init__(file, bundle, entry_function)
+    def __init__(self, file: FilePlan[Tree], bundle: Callable[[str], bool], source: Source) -> None:
+        super().__init__(file, bundle, source)
         self._awaited: set[Node] = set()
 
     def map(self, node: Node) -> ir.Node:

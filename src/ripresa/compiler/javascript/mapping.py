@@ -1,28 +1,71 @@
 """Maps JavaScript's statements and modules to the IR."""
 
-import posixpath
-
 from tree_sitter import Node
 
 from ripresa.compiler import ir
 from ripresa.compiler.javascript.expressions import ExpressionMapper, children, field, has_token
+from ripresa.compiler.javascript.resolution import Condition, Resolver, is_relative, path_beside
 from ripresa.compiler.mapper import Unreadable, attribute, named
-from ripresa.compiler.text import Position
+from ripresa.compiler.text import FILE_START, Position
+from ripresa.protocol.javascript import COMMON_JS_NAMES
 
 _VARIABLE_DECLARATIONS = ("lexical_declaration", "variable_declaration", "using_declaration")
-_TYPESCRIPT_SUFFIXES = {".js": ".ts", ".mjs": ".mts"}
-_IMPLIED_ENDINGS = (".ts", ".js", "/index.ts", "/index.js")
+_MODULE_STATEMENTS = ("import_statement", "export_statement")
 
 
 class JavaScriptMapper(ExpressionMapper):
     def module(self) -> ir.Module:
         self.exported: dict[str, str] = {}  # the top-level name behind each export
-        body = self.all(children(self.file.tree.root_node))
+        # Each call that looks like `require("name")`, and the block that stands for it.
+        self.requires: list[tuple[ir.Name, ir.Import, ir.Block]] = []
+        statements = children(self.file.tree.root_node)
+        body = self.all(statements)
+        if not any(each.type in _MODULE_STATEMENTS for each in statements):
+            body = self.as_common_js(body)
         self.resolve_names()
         names = self.top.variables
         exports = {public: names[own] for public, own in self.exported.items() if own in names}
         run = exports.get("run") or names.get("run") or exports.get("default")
-        return ir.Module(self.file, body, names, exports, run, self.stars)
+        module = ir.Module(self.file, body, names, exports, run, self.stars)
+        if self.file.is_common_js:
+            module.common_js, module.run = exports["default"], names.get("run")
+        return module
+
+    def as_common_js(self, body: list[ir.Node]) -> list[ir.Node]:
+        """Gives the file `module`, `exports` and `require`, if it does more than test for them."""
+        free = {
+            name
+            for name, scope in self._names
+            if name.name in COMMON_JS_NAMES
+            and scope.find(name.name) is None
+            and not self.file.data.endswith(b"typeof ", 0, name.at[0])
+        }
+        if not free and not self.file.path.endswith(".cjs"):
+            return body
+        self.file.is_common_js = True
+        for name, required, block in self.requires:
+            if name in free and self.resolve(required, "require"):
+                block.body = [attribute(block.at, required, "default")]
+        at = FILE_START
+        exports = ir.Entry(at, ir.Const(at, "exports"), self.name(at, "exports"))
+        return [
+            self.define("exports", ir.Record(at, "object", [])),
+            self.define("module", ir.Record(at, "object", [exports])),
+            *body,
+            self.export("default", attribute(at, self.name(at, "module"), "exports")),
+        ]
+
+    def on_call_expression(self, node: Node, at: Position) -> ir.Node:
+        call = super().on_call_expression(node, at)
+        match call:
+            case ir.CallExpr(
+                callee=ir.Name(name="require") as name, arguments=[ir.Const(value=str(specifier))]
+            ):
+                # Only at the end of the file is it known whether `require` is a name of its own.
+                block = ir.Block(at, [call])
+                self.requires.append((name, ir.Import(at, specifier), block))
+                return block
+        return call
 
     def on_expression_statement(self, node: Node, at: Position) -> ir.Node:
         return self.map(children(node)[0])
@@ -120,24 +163,16 @@ class JavaScriptMapper(ExpressionMapper):
 
     def source(self, node: Node) -> ir.Import:
         module = ir.Import(node.byte_range, self.word(node))
-        if module.name.startswith(("./", "../")):
-            path = posixpath.normpath(
-                posixpath.join(posixpath.dirname(self.file.path), module.name)
-            )
-            if found := next(filter(self.bundle, self.candidates(path)), None):
-                module.path = self.file.imports[module.name] = found
-            else:
-                self.import_not_found(module.at, module.name, path)
+        if not self.resolve(module, "import") and is_relative(module.name):
+            self.import_not_found(module.at, module.name, path_beside(self.file.path, module.name))
         return module
 
-    def candidates(self, path: str) -> list[str]:
-        """The files that an import may mean, the likeliest first, as tsc finds them."""
-        stem, suffix = posixpath.splitext(path)
-        twins = [stem + _TYPESCRIPT_SUFFIXES[suffix]] if suffix in _TYPESCRIPT_SUFFIXES else []
-        if self.file.origin is None:
-            return [path, *twins]
-        # A JavaScript file beside its twin is tsc's output, which may be stale.
-        return [*twins, path, *(posixpath.normpath(path + end) for end in _IMPLIED_ENDINGS)]
+    def resolve(self, module: ir.Import, condition: Condition) -> bool:
+        is_typescript = self.file.origin is not None
+        resolver = Resolver(self.file.path, self.bundle, self.texts, is_typescript=is_typescript)
+        if found := resolver.find(module.name, condition):
+            module.path = self.file.imports[module.name] = found
+        return found is not None
 
     def define(self, name: str, value: ir.Node) -> ir.Node:
         self.top.declare(name)

@@ -20,19 +20,22 @@ from ripresa.compiler.javascript.lower.survey import (
     string_value,
     survey,
 )
+from ripresa.compiler.javascript.reach import Reach, requires_in
+from ripresa.compiler.javascript.resolution import is_relative
 from ripresa.compiler.javascript.slips import type_arguments
 from ripresa.compiler.plan import Plan
 from ripresa.protocol.artifact import Diagnostic
 from ripresa.protocol.javascript import (
     ABSENT_GLOBALS,
+    COMMON_JS_NAMES,
     IMPORT_A_FILE,
     USE_A_CAPABILITY,
     WRITE_THE_CODE,
 )
 
-_AMBIENT = {
-    ("performance", "now"): "use ctx.now() * 1000",
-    ("Math", "random"): "use ctx.random()",
+_NODE_MODULES = {
+    *("assert", "buffer", "child_process", "crypto", "events", "fs", "http", "https", "net", "os"),
+    *("path", "process", "querystring", "readline", "stream", "timers", "url", "util", "zlib"),
 }
 _LOCALE_FORMATS = ("toLocaleString", "toLocaleDateString", "toLocaleTimeString")
 _LAST_MATCH = {
@@ -61,11 +64,14 @@ def check(plan: Plan[Tree]) -> list[Diagnostic]:
     modules = Modules(files, plan.entry)
     found = list(_missing_exports(modules))
     is_blocking = not modules.is_async()
+    reach = Reach(plan, files)
+    methods = {each["name"].text for f in files.values() for each in f.of_type("method_definition")}
     known = _own_globals(files.values())
     for file in files.values():
-        found += (*_names(file), *_members(file), *_calls(file), *_syntax(file))
+        found += (*_names(file, reach), *_members(file, reach, methods), *_calls(file, reach))
+        found += (*_syntax(file, reach), *_requires(file, modules, reach))
         found += type_arguments(file)
-        found += early_errors(file, known)
+        found += early_errors(file, known, reach.failure)
         if is_blocking:
             found += _Blocking(file).problems()
     return sorted(found, key=lambda each: (each.file, each.line, each.column))
@@ -104,7 +110,29 @@ def _missing_exports(modules: Modules) -> Iterator[Diagnostic]:
                 yield part.diagnostic("missing-export", message, f"it exports {offered:.200}")
 
 
-def _names(file: File) -> Iterator[Diagnostic]:
+def _not_a_file(name: str) -> tuple[str, str, str]:
+    """The code, message and fix for a module that the program does not have."""
+    if is_relative(name):
+        return "import-not-found", f"there is no {name!r}", "put the file in the program's folder"
+    fix = f"if it only computes, put it in node_modules by the program; else {USE_A_CAPABILITY}"
+    if name.startswith("node:") or name.partition("/")[0] in _NODE_MODULES:
+        fix = f"programs have none of Node's modules; {USE_A_CAPABILITY}"
+    return "refused-import", f"{name!r} is not a file or a package of this program", fix
+
+
+def _requires(file: File, modules: Modules, reach: Reach) -> Iterator[Diagnostic]:
+    for call, given in requires_in(file):
+        if [each.type for each in given] != ["string"]:
+            message, fix = "require is given a computed name", "write the name as a string"
+            yield from reach.failure(call, "dynamic-code", message, fix)
+        elif (path := file.plan.imports.get(name := string_value(given[0]))) is None:
+            yield from reach.failure(call, *_not_a_file(name))
+        elif not modules.by_path[path].is_common_js:
+            message = f"{path} is an ES module, which require cannot load"
+            yield from reach.failure(call, "refused-import", message, IMPORT_A_FILE)
+
+
+def _names(file: File, reach: Reach) -> Iterator[Diagnostic]:
     for part in file.of_type("identifier", "shorthand_property_identifier"):
         if part.text.startswith(RUNTIME) or "\\" in part.text:
             message = f"a name cannot start with {RUNTIME} or hold an escape"
@@ -112,12 +140,18 @@ def _names(file: File) -> Iterator[Diagnostic]:
         name, parent = _global(part), part.parent
         if name is None or parent.type == "export_specifier":
             continue
+        if file.plan.is_common_js and name in COMMON_JS_NAMES:
+            continue
         if name == "eval" or (name == "Function" and _compiles_text(part)):
-            yield part.diagnostic("dynamic-code", f"{name} evaluates text as code", WRITE_THE_CODE)
+            yield from reach.failure(
+                part, "dynamic-code", f"{name} evaluates text as code", WRITE_THE_CODE
+            )
         elif name in ABSENT_GLOBALS and not (
             parent.type == "unary_expression" and parent.has("typeof")
         ):
-            yield part.diagnostic("absent-global", f"programs have no {name}", ABSENT_GLOBALS[name])
+            yield from reach.failure(
+                part, "absent-global", f"programs have no {name}", ABSENT_GLOBALS[name]
+            )
 
 
 def _compiles_text(function: Part) -> bool:
@@ -128,33 +162,36 @@ def _compiles_text(function: Part) -> bool:
     return [string_value(each) for each in given] != ["return this"]
 
 
-def _members(file: File) -> Iterator[Diagnostic]:
+def _members(file: File, reach: Reach, own_methods: set[str]) -> Iterator[Diagnostic]:
     for member in file.of_type("member_expression"):
         name = member["property"].text
-        if name in ("now", "random"):
-            holder = _global(member["object"]) or ""
-            if fix := _AMBIENT.get((holder, name)):
-                message = f"{holder}.{name}() would differ on replay"
-                yield member.diagnostic("not-replayable", message, fix, profile="durable")
+        if name == "now" and _global(member["object"]) == "performance":
+            message, fix = "performance.now() would differ on replay", "use ctx.now() * 1000"
+            yield from reach.failure(member, "not-replayable", message, fix, profile="durable")
         elif name == "eval" and _global(member):
-            yield member.diagnostic("dynamic-code", "eval evaluates text as code", WRITE_THE_CODE)
+            message = "eval evaluates text as code"
+            yield from reach.failure(member, "dynamic-code", message, WRITE_THE_CODE)
         elif name in _LAST_MATCH and _global(member["object"]) == "RegExp":
             message = f"RegExp.{name} is always undefined here"
             fix = "keep what match or exec gives, and read the group from that"
             yield member.diagnostic("absent-global", message, fix, severity="warning")
-        elif name in _LOCALE_FORMATS:
+        elif name in _LOCALE_FORMATS and name not in own_methods:
             message = f"{name} needs locale data, which programs do not have"
-            yield member["property"].diagnostic("no-locale", message, ABSENT_GLOBALS["Intl"])
+            yield from reach.failure(
+                member["property"], "no-locale", message, ABSENT_GLOBALS["Intl"]
+            )
 
 
-def _calls(file: File) -> Iterator[Diagnostic]:
+def _calls(file: File, reach: Reach) -> Iterator[Diagnostic]:
     for call in file.of_type("call_expression", "new_expression"):
         callee = (call.get("function") or call["constructor"]).bare()
         if callee.type == "import":
-            yield call.diagnostic("dynamic-code", "import() loads code at run time", IMPORT_A_FILE)
+            yield from reach.failure(
+                call, "dynamic-code", "import() loads code at run time", IMPORT_A_FILE
+            )
         elif _is_function_constructor(callee):
-            yield callee.diagnostic(
-                "dynamic-code", "this constructor evaluates text as code", WRITE_THE_CODE
+            yield from reach.failure(
+                callee, "dynamic-code", "this constructor evaluates text as code", WRITE_THE_CODE
             )
 
 
@@ -173,14 +210,12 @@ def _is_function_constructor(callee: Part) -> bool:
     return holder.type in FUNCTION_VALUES or _function_named(holder) is not None
 
 
-def _syntax(file: File) -> Iterator[Diagnostic]:
+def _syntax(file: File, reach: Reach) -> Iterator[Diagnostic]:
     for statement in file.of_type("import_statement", "export_statement"):
         source = statement.get("source")
-        if source is not None and not string_value(source).startswith(("./", "../")):
-            message = f"{source.text} is not a file of this program"
-            yield source.diagnostic(
-                "refused-import", message, f"{USE_A_CAPABILITY}, or {IMPORT_A_FILE}"
-            )
+        name = string_value(source) if source is not None else "."
+        if source is not None and not is_relative(name) and name not in file.plan.imports:
+            yield source.diagnostic(*_not_a_file(name))
     holders = file.of_type("await_expression", "for_in_statement", "using_declaration")
     awaits = [part for part in holders if part.has("await")]
     for part in (*awaits, *file.misread_awaits):
@@ -193,8 +228,8 @@ def _syntax(file: File) -> Iterator[Diagnostic]:
             yield arrow.diagnostic("syntax-error", message, "put it in parentheses")
     for part in file.of_type("meta_property"):
         if part.text.startswith("import"):
-            yield part.diagnostic(
-                "absent-global", "programs have no import.meta", ABSENT_GLOBALS["process"]
+            yield from reach.failure(
+                part, "absent-global", "programs have no import.meta", ABSENT_GLOBALS["process"]
             )
     for part in file.of_type("jsx_element", "jsx_self_closing_element", "decorator"):
         yield part.diagnostic(
@@ -204,7 +239,7 @@ def _syntax(file: File) -> Iterator[Diagnostic]:
         message = "programs run in strict mode, which has no `with`"
         yield part.diagnostic("unsupported-syntax", message, "name the object at each use")
     for part in file.of_type("return_statement", "yield_expression"):
-        if part.enclosing is file.root:
+        if part.enclosing is file.root and not (file.plan.is_common_js and part.has("return")):
             message = "this is allowed only in a function"
             yield part.diagnostic("unsupported-syntax", message, "move it into run")
 

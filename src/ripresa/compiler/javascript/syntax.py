@@ -1,5 +1,6 @@
 """Parses a JavaScript file, and reads its literals. All later passes share the tree."""
 
+import json
 import re
 from collections.abc import Iterator
 from itertools import islice
@@ -7,10 +8,10 @@ from itertools import islice
 from tree_sitter import Node, Tree
 
 from ripresa.compiler.javascript.grammar import parse_tree
-from ripresa.compiler.mapper import Unreadable
+from ripresa.compiler.mapper import Unreadable, too_deep
 from ripresa.compiler.plan import FilePlan
-from ripresa.compiler.sources import is_typescript
-from ripresa.compiler.text import Origin, SourceFile
+from ripresa.compiler.sources import is_json, is_typescript
+from ripresa.compiler.text import FILE_START, Origin, SourceFile
 from ripresa.protocol.artifact import Diagnostic
 
 _MOST_ERRORS = 10  # Later errors are mostly caused by the first.
@@ -22,10 +23,25 @@ _ESCAPED = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f", "v": "\v", "0
 
 
 def parse(path: str, text: str, origin: Origin | None = None) -> FilePlan[Tree]:
+    if is_json(path):
+        text = _as_module(SourceFile(path, text))
     file = FilePlan(path, text, parse_tree(text.encode()), origin=origin)
     if file.tree.root_node.has_error:
         raise Unreadable(*syntax_errors(file, file.tree.root_node))
     return file
+
+
+def _as_module(file: SourceFile) -> str:
+    """Turns JSON into CommonJS. As a literal it would mean something else at `"__proto__"`."""
+    try:
+        json.loads(file.text, parse_int=str)
+    except json.JSONDecodeError as error:
+        at = len(file.text[: error.pos].encode())
+        problem = file.diagnostic((at, at), "syntax-error", error.msg, "correct the JSON here")
+        raise Unreadable(problem) from None
+    except RecursionError:
+        raise Unreadable(too_deep(file, FILE_START)) from None
+    return f"module.exports = JSON.parse({json.dumps(file.text)});"
 
 
 def syntax_errors(file: SourceFile, root: Node) -> list[Diagnostic]:

@@ -138,7 +138,7 @@ class Calls(Control):
         if use.op == "lock":
             return bool(use.performed.branches and use.performed.branches.values)
         if use.op == "sleep" and Op not in map(type, self.graph.callees(node)):
-            return self.graph.library(node) in ("asyncio.sleep", "setTimeout")
+            return self.graph.library(node) == "asyncio.sleep"
         return True
 
     def _operation(self, node: ir.CallExpr, use: Use, functions: list[ir.Function]) -> None:

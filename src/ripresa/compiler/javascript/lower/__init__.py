@@ -20,7 +20,9 @@ def lower(plan: Plan[Tree]) -> bytes:
     modules = Modules(files, plan.entry)
     may_block = None if modules.is_async() else MayBlock(files, modules)
     scripts = [
-        (file.path, Rewriter(file, modules, may_block).script()) for file in modules.in_order()
+        (file.path, Rewriter(file, modules, may_block).script(is_imported=is_imported))
+        for is_imported, group in ((False, modules.only_required()), (True, modules.in_order()))
+        for file in group
     ]
     style = "async" if may_block is None else "blocking"
     old_sites = [site for file in plan.files.values() for site in file.old_fork_sites.values()]

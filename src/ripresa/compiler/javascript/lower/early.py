@@ -5,7 +5,7 @@ program only inside the sandbox.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 
 from ripresa.compiler.javascript.lower.may_block import built_ins
@@ -15,6 +15,9 @@ from ripresa.compiler.javascript.lower.scopes import Scopes
 from ripresa.compiler.javascript.lower.survey import File, Part, kind_of, names_in
 from ripresa.protocol.artifact import Diagnostic
 from ripresa.util.spelling import closest
+
+# This reports a part that fails if it runs, given a code, a message and a fix.
+Failure = Callable[[Part, str, str, str], Iterator[Diagnostic]]
 
 _LOOPS = {"for_statement", "for_in_statement", "while_statement", "do_statement"}
 _ASSIGNMENTS = ("assignment_expression", "augmented_assignment_expression")
@@ -26,14 +29,15 @@ _LEGACY_NUMBER = re.compile(r"0[\d_]")
 _MOST_SUGGESTIONS = 20  # each one compares a name with all the others
 
 
-def early_errors(file: File, known: set[str] | None) -> Iterator[Diagnostic]:
+def early_errors(file: File, known: set[str] | None, failure: Failure) -> Iterator[Diagnostic]:
     """`known` has the globals that are not built in, or is None if they cannot be listed."""
     scopes = Scopes(file)
     for name in scopes.clashes:
         yield _syntax_error(name, f"{name.text} is already declared", "rename one of the two")
-    yield from _constants(file, scopes)
+    yield from _constants(file, scopes, failure)
     if known is not None:
-        yield from _unknown_names(file, scopes, known | built_ins()[0] | {"arguments", "await"})
+        known = known | built_ins()[0] | {"arguments", "await"}
+        yield from _unknown_names(file, scopes, known, failure)
     yield from (*_jumps(file), *_strict_mode(file), *_operators(file), *_classes(file))
     yield from _regexes(file)
     yield from (_syntax_error(*mistake) for mistake in misplaced(file))
@@ -43,7 +47,7 @@ def _syntax_error(part: Part, message: str, fix: str) -> Diagnostic:
     return part.diagnostic("syntax-error", message, fix)
 
 
-def _constants(file: File, scopes: Scopes) -> Iterator[Diagnostic]:
+def _constants(file: File, scopes: Scopes, failure: Failure) -> Iterator[Diagnostic]:
     targets = [each["left"] for each in file.of_type(*_ASSIGNMENTS)]
     targets += (each["argument"] for each in file.of_type("update_expression"))
     for loop in file.of_type("for_in_statement"):
@@ -52,13 +56,17 @@ def _constants(file: File, scopes: Scopes) -> Iterator[Diagnostic]:
     for name in (name for target in targets for name in names_in(target)):
         if (kind := scopes.kind_of(name)) in ("const", "import"):
             fix = "declare it with let" if kind == "const" else "copy it into a variable"
-            yield name.diagnostic("assigns-constant", f"{name.text} is a constant", fix)
+            problem = ("assigns-constant", f"{name.text} is a constant", fix)
+            # An import is read through a call, so an assignment to one could not be lowered.
+            yield from failure(name, *problem) if kind == "const" else [name.diagnostic(*problem)]
     for each in file.of_type("variable_declarator"):
         if each.get("value") is None and each.parent.has("const"):
             yield _syntax_error(each, "a const needs a value", "give it one, or use let")
 
 
-def _unknown_names(file: File, scopes: Scopes, known: set[str]) -> Iterator[Diagnostic]:
+def _unknown_names(
+    file: File, scopes: Scopes, known: set[str], failure: Failure
+) -> Iterator[Diagnostic]:
     unknown = [n for n in scopes.uses() if n.text not in known and scopes.kind_of(n) is None]
     tested = {name.text for name in unknown if name.parent.has("typeof")}
     unknown = [name for name in unknown if name.text not in tested]
@@ -70,7 +78,7 @@ def _unknown_names(file: File, scopes: Scopes, known: set[str]) -> Iterator[Diag
     }
     for name in unknown:
         fix = fixes.get(name.text, "declare it with const or let, or import it")
-        yield name.diagnostic("unknown-name", f"{name.text:.60} is not defined", fix)
+        yield from failure(name, "unknown-name", f"{name.text:.60} is not defined", fix)
 
 
 def _jumps(file: File) -> Iterator[Diagnostic]:

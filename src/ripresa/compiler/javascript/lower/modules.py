@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from ripresa.compiler.javascript.lower.survey import (
 )
 
 DEFAULT = f"{RUNTIME}Default"  # the variable for a default export that has no name
+MODULE = f"{RUNTIME}Module"  # the variable for the `module` of a CommonJS file
 
 
 class Link(NamedTuple):
@@ -26,7 +28,9 @@ class Link(NamedTuple):
 class Module:
     def __init__(self, file: File) -> None:
         self.file = file
-        self.needs: list[str] = []
+        self.is_common_js = file.plan.is_common_js
+        self.has_module_syntax = any(file.of_type("import_statement", "export_statement"))
+        self.needs: list[str] = []  # what it imports, which runs before it does
         self.imports: dict[str, Link] = {}
         self.own: dict[str, str] = {}  # exported name -> variable
         self.forwarded: dict[str, Link] = {}
@@ -76,7 +80,26 @@ class Modules:
     def __init__(self, files: dict[str, File], entry: str) -> None:
         self.by_path = {path: Module(file) for path, file in files.items()}
         self.entry = self.by_path[entry]
+        self._exports: dict[str, dict[str, Link]] = {}
+        self._link_common_js()
         self._drop_types(files)
+
+    def _link_common_js(self) -> None:
+        """A CommonJS file's exports are known only at run time, so it offers whatever is asked."""
+        for module in self.by_path.values():
+            for path in module.file.plan.imports.values() if module.is_common_js else ():
+                # A script that exports nothing in either way may be required for its effects.
+                required = self.by_path[path]
+                required.is_common_js |= not required.has_module_syntax
+        common = [each for each in self.by_path.values() if each.is_common_js]
+        for module in common:
+            module.own["default"] = f"{MODULE}.exports"
+        wanted = (link for each in self.by_path.values() for _, link in each.wanted)
+        for link in [link for link in wanted if link.name not in self.exports(link.path)]:
+            sources = (self.by_path[path] for path in self._with_stars(link.path))
+            if link.name and (source := next((s for s in sources if s.is_common_js), None)):
+                source.own[link.name] = f"{MODULE}.exports[{json.dumps(link.name)}]"
+        self._exports.clear()
 
     def _drop_types(self, files: dict[str, File]) -> None:
         """TypeScript may pass on another file's type without saying that it is one."""
@@ -96,6 +119,8 @@ class Modules:
         names = {name for name, link in module.forwarded.items() if link in gone}
         names |= {name for name, own in module.own.items() if module.imports.get(own) in gone}
         module.own = {name: own for name, own in module.own.items() if name not in names}
+        if names:
+            self._exports.clear()
         return names
 
     def in_order(self) -> list[File]:
@@ -111,17 +136,30 @@ class Modules:
 
         return list(visit(self.entry))
 
+    def only_required(self) -> list[File]:
+        """The CommonJS files that nothing imports. Each runs when it is first required."""
+        imported = set(self.in_order())
+        common = (each.file for each in self.by_path.values() if each.is_common_js)
+        return [file for file in common if file not in imported]
+
     def exports(self, path: str) -> dict[str, Link]:
         """For each exported name, the file that has it as its own or as a named re-export."""
-        links: dict[str, Link] = {}
-        paths = [path]
+        if path not in self._exports:
+            links = self._exports[path] = {}
+            for each in self._with_stars(path):
+                module = self.by_path[each]
+                for name in (*module.own, *module.forwarded):
+                    if each == path or name != "default":
+                        links.setdefault(name, module.forwarded.get(name, Link(each, name)))
+        return self._exports[path]
+
+    def _with_stars(self, path: str) -> list[str]:
+        """The file, and then all whose names it passes on with `export *`, the nearest first."""
+        paths, seen = [path], {path}
         for each in paths:
-            module = self.by_path[each]
-            for name in (*module.own, *module.forwarded):
-                if each == path or name != "default":
-                    links.setdefault(name, module.forwarded.get(name, Link(each, name)))
-            paths += [star for star in module.stars if star not in paths]
-        return links
+            paths += [star for star in self.by_path[each].stars if star not in seen]
+            seen.update(self.by_path[each].stars)
+        return paths
 
     def resolve(self, link: Link) -> Link | None:
         """Follows re-exports to the file that declares the name."""
@@ -139,6 +177,8 @@ class Modules:
 
     def main(self) -> Link | None:
         """The export that the guest calls, or None if it calls the entry's variable `run`."""
+        if self.entry.is_common_js:
+            return None
         exports = self.exports(self.entry.file.path)
         if "run" in exports:
             return self.resolve(exports["run"])

@@ -9,7 +9,7 @@ from ripresa.compiler.javascript.lower.functions import Functions
 from ripresa.compiler.javascript.lower.hoisting import as_maker, default_function, maker_of
 from ripresa.compiler.javascript.lower.imports import IMPORTS, Imports
 from ripresa.compiler.javascript.lower.may_block import MayBlock
-from ripresa.compiler.javascript.lower.modules import DEFAULT, Link, Modules
+from ripresa.compiler.javascript.lower.modules import DEFAULT, MODULE, Link, Modules
 from ripresa.compiler.javascript.lower.survey import (
     FUNCTIONS,
     LINKS,
@@ -18,7 +18,8 @@ from ripresa.compiler.javascript.lower.survey import (
     Part,
     arguments_of,
 )
-from ripresa.compiler.javascript.lower.writer import Piece, Rule, Writer, within
+from ripresa.compiler.javascript.lower.writer import Piece, Rule, Writer, in_place_of, within
+from ripresa.protocol.javascript import ABSENT_GLOBALS, IMPORT_A_FILE
 
 _STATEMENT_LISTS = ("program", "statement_block", "switch_case", "switch_default")
 
@@ -36,6 +37,8 @@ class Rewriter:
             "hash_bang_line": lambda _: [],
             "import_statement": lambda _: [";"],
             "export_statement": _export,
+            "import": lambda _: [_refusal("import()", IMPORT_A_FILE)],
+            "meta_property": _import_meta,
             "arguments": calls.arguments,
             "catch_clause": _catch,
             "try_statement": _try,
@@ -60,7 +63,8 @@ class Rewriter:
                 **dict.fromkeys(
                     FUNCTIONS, lambda each: functions.lowered(each) or bodies.rewritten(each)
                 ),
-                **dict.fromkeys(("this", "super", "meta_property"), functions.renamed),
+                **dict.fromkeys(("this", "super"), functions.renamed),
+                "meta_property": lambda each: _import_meta(each) or functions.renamed(each),
                 **dict.fromkeys(
                     ("identifier", "shorthand_property_identifier"),
                     lambda name: functions.renamed(name) or self._imports.renamed(name),
@@ -70,7 +74,7 @@ class Rewriter:
                 "expression_statement": _guard_statement,
             }
 
-    def script(self) -> str:
+    def script(self, *, is_imported: bool) -> str:
         """The lowered file.
 
         It is a function that takes the guest's hooks and gives a generator, which declares the
@@ -88,9 +92,28 @@ class Rewriter:
             opening += f"const {IMPORTS}={RUNTIME}.readers({self._links(module.imports.items())});"
         for function in filter(None, map(default_function, self._file.root.children)):
             opening += f"const {DEFAULT}={maker_of(function)}();"
-        opening += f"{RUNTIME}.exports({json.dumps(path)},{{{getters}}},{namespace});yield;"
+        linking = f"{RUNTIME}.exports({json.dumps(path)},{{{getters}}},{namespace});yield;"
+        ending = f"\n;return {self._main() if module is self._modules.entry else ''}"
+        if module.is_common_js:
+            opening += self._common_js_opening()
+            start = f"yield {json.dumps(path)}" if is_imported else ""
+            ending += f"}});{linking}{start}"
+        else:
+            opening += linking
         text = Writer(self._file, self._rules).text([opening, self._file.root])
-        return f"{text}\n;return {self._main() if module is self._modules.entry else ''}}})"
+        return f"{text}{ending}}})"
+
+    def _common_js_opening(self) -> str:
+        """Its statements go in a function, which the first `require` or import calls."""
+        paths = "".join(
+            f"[{json.dumps(name)}]:{json.dumps(path)},"
+            for name, path in self._file.plan.imports.items()
+            if self._modules.by_path[path].is_common_js
+        )
+        return (
+            f"const {MODULE}={RUNTIME}.commonJs({json.dumps(self._file.path)},"
+            f"{{__proto__:null,{paths}}},function {RUNTIME}_(exports,require,module){{"
+        )
 
     def _async_name(self, name: Part) -> list[Piece] | None:
         if name.is_continued() and name.text == "await":
@@ -117,6 +140,17 @@ def _export(statement: Part) -> list[Piece]:
         # The property gives an anonymous function the name "default".
         return [f";const {DEFAULT}={{default:", value, "}.default;"]
     return [";"]
+
+
+def _refusal(what: str, fix: str) -> str:
+    return f"{RUNTIME}.refuse({json.dumps(f'programs have no {what}; {fix}')})"
+
+
+def _import_meta(meta: Part) -> list[Piece] | None:
+    """The engine runs each file as a script, in which this would be a syntax error."""
+    if not meta.text.startswith("import"):
+        return None
+    return in_place_of(meta, _refusal("import.meta", ABSENT_GLOBALS["process"]))
 
 
 def _guard_statement(statement: Part) -> list[Piece] | None:

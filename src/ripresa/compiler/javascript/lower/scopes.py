@@ -73,7 +73,9 @@ def _declarations(file: File) -> Iterator[tuple[Part, Kind, Part]]:
         if (parameters := each.get("parameters") or each.get("parameter")) is not None:
             yield from ((name, "var", parameters) for name in names_in(parameters))
     for each in file.of_type(*FUNCTION_DECLARATIONS, "class_declaration"):
-        hoists = each.type != "class_declaration" and each.parent.parent.type in FUNCTIONS
+        is_in_wrapper = file.plan.is_common_js and each.parent is file.root
+        is_in_body = is_in_wrapper or each.parent.parent.type in FUNCTIONS
+        hoists = each.type != "class_declaration" and is_in_body
         yield each["name"], "var" if hoists else "let", each
     for each in file.of_type("function_expression", "generator_function", "class"):
         if (name := each.get("name")) is not None:

@@ -33,6 +33,7 @@ _LAZY = (
     "callbacks",
     "clone",
     "collation",
+    "commonjs",
     "console",
     "encoding",
     "failures",

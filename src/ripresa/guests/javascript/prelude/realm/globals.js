@@ -143,15 +143,17 @@ globalThis.Date = Date.prototype.constructor = new Proxy(Date, {
   },
 });
 
-/** Takes away the real clock and `Math.random`, since they would differ on replay. */
+/**
+ * Replaces the real clock and `Math.random` with the run's own, which are the same on replay.
+ * They cannot just throw, because libraries call them as they load.
+ */
 function makeDurable() {
   if (isDurable) return;
   isDurable = true;
-  const unsafe = (name, what, replacement) =>
-    refusal(name, `${what} would differ on replay; use ${replacement}`);
   Date.now = { now: () => runTime() }.now;
-  globalThis.performance = { now: unsafe("now", "performance.now()", "ctx.now() * 1000") };
-  Math.random = unsafe("random", "Math.random()", "ctx.random()");
+  Math.random = { random: () => current.draw("random") }.random;
+  const message = "performance.now() would differ on replay; use ctx.now() * 1000";
+  globalThis.performance = { now: refusal("now", message) };
 }
 
 provide({ makeDurable, setStackLimit, setStackWriter, tagged });

@@ -95,9 +95,12 @@ function print(...values) {
   log(isText ? values[0] : load("inspect").format(values));
 }
 
+let runSeed;
+const draw = (kind) => host(kind, runSeed, run.scope.path, ++run.scope.draws);
+
 /** `waiting(name)` makes the method for an operation that waits, in the program's style. */
 function makeContext(runId, params, seed, waiting) {
-  const draw = (kind) => host(kind, seed, run.scope.path, ++run.scope.draws);
+  runSeed = seed;
   const immediate = {
     __proto__: null,
     now: () => run.now,
@@ -115,4 +118,4 @@ function makeContext(runId, params, seed, waiting) {
   return ctx;
 }
 
-provide({ LOST, at, inputOf, makeContext, print, start });
+provide({ LOST, at, draw, inputOf, makeContext, print, start });

@@ -3,7 +3,7 @@
 const { TypeError, apply, at, cancelRun, complete, decode, defineProperty, encode, end } = shared;
 const { exhaust, fail, guarded, host, inspectCaught, isExhausted, makeContext } = shared;
 const { makeDurable, push, resume, run, startBranch, stringify, style, takeCommands } = shared;
-const { Promise, preventExtensions, thrown, toStringTag } = shared;
+const { Promise, load, preventExtensions, thrown, toStringTag } = shared;
 
 // For each file, this has a getter for each exported name, so that imports see later assignments.
 const exported = { __proto__: null };
@@ -61,13 +61,18 @@ const hooks = {
     exported[file] = getters;
     namespaces[file] = namespaceOf(links);
   },
+  commonJs: (file, paths, body) => load("commonjs").define(file, paths, body),
+  refuse(message) {
+    throw new TypeError(message);
+  },
 };
 
 let result = null; // This is the result as JSON text, once `run` has returned.
 
 /**
  * Evaluates the program's files, and returns `run`. Each file is a generator that declares its
- * exports, yields, and then runs its statements, so files may import each other.
+ * exports, yields, and then runs its statements, so files may import each other. A CommonJS file
+ * that is imported yields its path in place of running them.
  */
 function evaluate(fileCount) {
   const files = [];
@@ -76,9 +81,18 @@ function evaluate(fileCount) {
     resume(files[i]);
   }
   let main;
-  for (let i = 0; i < fileCount; i++) main = resume(files[i]).value;
+  for (let i = 0; i < fileCount; i++) {
+    const { done, value } = resume(files[i]);
+    main = done ? value : importCommonJs(value);
+  }
   if (typeof main !== "function") throw new TypeError("run is not a function");
   return main;
+}
+
+function importCommonJs(file) {
+  const { namespace, result } = load("commonjs").imported(file);
+  namespaces[file] = namespace;
+  return result;
 }
 
 function begin(runId, params, exact, seed, now, transient, hasOldKeys, passesParams, fileCount) {
