@@ -43,8 +43,17 @@ export interface TimeoutError extends Error {
   data: any;
 }
 
-/** What an operation throws. Tell them apart by `name`: they are not classes. */
+/** What an operation throws. Tell them apart by `name`, or with `instanceof`. */
 export type OperationError = StepError | Rejected | OutcomeUnknown | Cancelled | TimeoutError;
+
+declare global {
+  var StepError: new (message?: string) => StepError;
+  var Rejected: new (message?: string) => Rejected;
+  var OutcomeUnknown: new (message?: string) => OutcomeUnknown;
+  var Cancelled: new (message?: string) => Cancelled;
+  var TimeoutError: new (message?: string) => TimeoutError;
+  var OperationError: new (message?: string) => OperationError;
+}
 
 /**
  * `attempts` counts the first one. The pause starts at `backoff` and doubles each time.

@@ -60,14 +60,20 @@ def declarations(app: AppSurface | None = None) -> str:
                 )
                 for name, doc in errors.items()
             ),
-            _doc("What an operation throws. Tell them apart by `name`: they are not classes.")
+            _doc("What an operation throws. Tell them apart by `name`, or with `instanceof`.")
             + f"export type OperationError = {' | '.join(errors)};\n",
+            _error_classes([*errors, "OperationError"]),
             *map(_shape, [*surface.shapes(), *options.values()]),
             *map(_shape, [*app.inputs, *app.outputs] if app else ()),
             _context("Context", surface.CONTEXT_DOC, app, is_async=False),
             _context("AsyncContext", surface.ASYNC_CONTEXT_DOC, app, is_async=True),
         ]
     )
+
+
+def _error_classes(names: list[str]) -> str:
+    classes = "".join(f"  var {name}: new (message?: string) => {name};\n" for name in names)
+    return f"declare global {{\n{classes}}}\n"
 
 
 def _interface(head: str, doc: str, members: Iterable[str]) -> str:

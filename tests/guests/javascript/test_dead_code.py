@@ -67,6 +67,7 @@ def test_what_may_never_run_is_one_warning(body, code):
         ("export const f = () => 1, unused = () => setTimeout()", "warning"),
         ("export const f = (later) => later ? setTimeout() : 1", "warning"),
         ("export function f(now) { if (now) return; setTimeout() }", "warning"),
+        ("const own = () => fetch(), g = Math.abs || own; export const f = () => g()", "warning"),
         ("export function f() { try { process.env } catch {} }", "warning"),
         ("export const f = (later) => later && g(); const g = () => setTimeout()", "warning"),
     ],

@@ -59,7 +59,8 @@ class Reach:
         """Whether another file reads a function such as `performance.now`, and does not call it."""
         access = part.parent if part.role == "property" else part
         is_call = access.role in ("function", "constructor")
-        return part.file is not self._entry and access.type == "member_expression" and not is_call
+        exists = access.type == "member_expression" or part.text == "eval"
+        return part.file is not self._entry and exists and not is_call
 
     def _conditions_in(self, file: File) -> "_Conditions":
         if file not in self._conditions:
@@ -96,6 +97,10 @@ class Reach:
         for invocation, closure in analysis.walk.flow.entered:
             if (call := part_at(invocation.where)) and call.type in _CALLS:
                 callees[call].add(part_at(closure.where))
+                # A library's `native || fallback` may as well be a built-in.
+                has_rival = invocation.callee and len(invocation.callee.values) > 1
+                if has_rival and call.file is not self._entry:
+                    callees[call].add(None)
         leads: defaultdict[Hashable, list[Hashable]] = defaultdict(list)
         for call, functions in callees.items():
             if self._follows(call):
