@@ -226,7 +226,6 @@ _WITHHELD = {
     "uuid.getnode": _CAPABILITY,
     "uuid.uuid1": "use ctx.uuid()",
     "xml.dom.registerDOMImplementation": "use xml.dom.minidom",
-    "xml.etree.ElementTree.dump": 'use print(tostring(element, encoding="unicode"))',
     "zipfile.main": _PARAMS,
     "zoneinfo.reset_tzpath": "every zone is already there",
 }

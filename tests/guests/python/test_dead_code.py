@@ -137,6 +137,7 @@ REFUSED = {
     "a method": (source(ASKER.format("ask"), "Asker().ask()"), "input"),
     "a computed method": (source(ASKER.format("ask"), "getattr(Asker(), ctx.params)"), "input"),
     "a special method": (source(ASKER.format("__len__"), "len(Asker())"), "input"),
+    "a quoted class": (source(ASKER.format("__init__") + "field: 'Asker'"), "input"),
     "a stream": (source(ASKER.format("write"), "print(file=Asker())"), "input"),
     "an override": (
         source("import json\nclass E(json.JSONEncoder):\n    def default(self, o): input()"),

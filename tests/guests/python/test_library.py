@@ -1,11 +1,13 @@
 """The modules that could wait, open a file, or differ on replay, if a guest left them alone."""
 
 import re
+from importlib import import_module
 from textwrap import dedent, indent
 
 import pytest
 from support.python_guest import Run
 
+from ripresa.compiler.python.conditions import provides
 from ripresa.protocol.hostapi import Begin, Return
 from ripresa.protocol.python import MODULES
 
@@ -15,6 +17,20 @@ YEAR_2030 = 1_893_456_000.0
 def program(body):
     used = [name for name in sorted(MODULES) if re.search(rf"(?<![\w.]){name}\.", body)]
     return f"import {', '.join(used)}\ndef run(ctx):\n{indent(dedent(body).strip(), '    ')}"
+
+
+def test_check_knows_which_names_a_guest_has(guest):
+    modules = sorted(MODULES - {"__future__", "builtins", "ripresa", "ripresa.program"})
+    text = f"""
+        import {", ".join(modules)}
+        def run(ctx):
+            return [[name for name in names if hasattr(module, name)]
+                    for module, names in zip([{", ".join(modules)}], ctx.params)]
+    """
+    names = [[name for name in dir(import_module(each)) if name[:2] != "__"] for each in modules]
+    found = Run(guest(text), names).result
+    for module, asked, present in zip(modules, names, found, strict=True):
+        assert [name for name in asked if provides(module, name)] == present, module
 
 
 def test_what_the_library_makes_up_follows_the_run(guest):
@@ -113,6 +129,15 @@ def test_streams_warnings_and_tracebacks_go_to_the_log(guest):
         "json.decoder.JSONDecodeError: Expecting value: line 1 column 1 (char 0)",
         '  File "program.py", line 13, in run',
     ]
+
+
+def test_what_the_library_prints_goes_to_the_log(guest):
+    text = program("""
+        pprint.PrettyPrinter().pprint([1])
+        xml.etree.ElementTree.dump(xml.etree.ElementTree.Element("a"))
+        calendar.prweek([(1, 0)], 2)
+    """)
+    assert Run(guest(text)).logs == ["[1]", "<a />", " 1"]
 
 
 def test_runs_catch_only_their_own_warnings(guest):

@@ -43,7 +43,7 @@ def last_name(node: ast.AST) -> str | None:
 
 def provides(module: str, name: str) -> bool:
     """Whether a program finds this name in one of `MODULES`. Its guest has this interpreter."""
-    if f"{module}.{name}" in MODULES:
+    if f"{module}.{name}" in MODULES or name == "__name__":
         return True
     if instead_of_name(module, name):
         return False
@@ -55,7 +55,11 @@ def provides(module: str, name: str) -> bool:
         return False
     if module in NOT_COPIED:
         return name in vars(real) or hasattr(real, name)
-    return name in vars(real) and not isinstance(vars(real)[name], ModuleType)
+    names = vars(real)
+    # A module's `__getattr__` gives some names, such as `zoneinfo.TZPATH` and `ast.Num`.
+    tables = (names, names.get("__all__", ()), names.get("_deprecated_globals", ()))
+    is_public = any(name in table for table in tables)
+    return is_public and not isinstance(names.get(name), ModuleType)
 
 
 class Conditions:

@@ -143,6 +143,8 @@ class Reachable:
         hooks = node.decorator_list + (node.bases if isinstance(node, ast.ClassDef) else [])
         is_passive = all(last_name(_callee(each)) in _PASSIVE for each in hooks)
         mentions = [(file.path, node.name), (file.path, _ANY), (_AS_ATTRIBUTE, node.name)]
+        if isinstance(node, ast.ClassDef):
+            mentions.append((_IN_TEXT, node.name))  # An annotation may be a text.
         if self._plan.function or not is_passive or getattr(node, "keywords", None):
             self._enter(file, node, whole=True)
         elif node in self._members:

@@ -5,10 +5,11 @@ here, beforehand.
 """
 
 import codecs
+import encodings
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from encodings.aliases import aliases
 from enum import EnumType
 from functools import _lru_cache_wrapper, partial
 from importlib import import_module
@@ -50,7 +51,7 @@ _LATE = {
     "urllib.parse": ["ipaddress"],
     "uuid": ["hashlib"],
     "wave": ["uuid"],
-    "xml.dom": ["xml.dom.expatbuilder"],
+    "xml.dom": ["xml.dom.expatbuilder", "xml.sax.expatreader"],
     "xml.sax": ["xml.sax.expatreader"],
     "zipfile": ["encodings.cp437"],
 }
@@ -185,7 +186,7 @@ class Library:
             with suppress(ImportError):
                 import_module(late)
         if name in _NEED_EVERY_CODEC:
-            _load_codecs(sorted(set(aliases.values())))
+            _load_codecs([file.partition(".")[0] for file in os.listdir(encodings.__path__[0])])
         paths = (each.rpartition(".") for each in modules)
         children = [child for parent, _, child in paths if parent == name]
         template = self.templates[name] = ModuleTemplate(name, module, children)

@@ -7,11 +7,11 @@ from importlib.util import resolve_name
 from types import CodeType, ModuleType
 from typing import Any, NoReturn
 
+from ripresa.guests.python import output
 from ripresa.guests.python.declarations import declared
 from ripresa.guests.python.failures import no_class
 from ripresa.guests.python.guard import Guard, why_not_loaded
 from ripresa.guests.python.library import Library
-from ripresa.guests.python.output import Output
 from ripresa.guests.python.run import GuestRun
 from ripresa.guests.python.settings import Setting
 from ripresa.guests.python.sharing import checked
@@ -75,7 +75,7 @@ class Namespace:
         self._own: dict[str, ModuleType] = {}
         self._copies: dict[str, ModuleType] = {}
         self._changed: dict[Setting, Any] = {}
-        self._output = Output(run, self._copies)
+        self._output = output.Output(run, self._copies)
         self._guard = guard = Guard(run, library.settings, library.definitions)
         library.seed_generators(run)
         self._builtins = own = _BUILTINS.copy()
@@ -99,6 +99,7 @@ class Namespace:
         """Install this run's state in the process, before one of its events."""
         # `dataclasses` and `typing` look there to resolve annotations.
         sys.modules.update(self._own)
+        output.current = self._output
         if self._library.definitions is not None:
             self._library.definitions.modules = self._own
         if self._run.classes.extended:
@@ -109,6 +110,7 @@ class Namespace:
 
     def leave(self) -> None:
         """Take this run's state out of the process again, after the event."""
+        output.current = None
         if self._output.line:
             self._output.flush()
         if self._run.classes.extended:

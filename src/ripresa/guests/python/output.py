@@ -1,11 +1,28 @@
 """Collects what a run prints into the lines of its log."""
 
-from collections.abc import Mapping
+import io
+from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
 from ripresa.guests.python.failures import TEXT_LENGTH, clipped
 from ripresa.guests.python.run import GuestRun
+
+
+class Stream(io.TextIOBase):
+    """A `sys.stdout` or `sys.stderr`."""
+
+    encoding = "utf-8"
+
+    def __init__(self, write: Callable[[str], object]) -> None:
+        self._write = write
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, text: str, /) -> int:
+        self._write(text)
+        return len(text)
 
 
 class Output:
@@ -47,3 +64,7 @@ class Output:
         run.notes.add("log", clipped(text, self._length - len(text)), run.commands)
         self.line.clear()
         self._length = 0
+
+
+# This belongs to the run that is being fed. It is None between events.
+current: Output | None = None

@@ -1,4 +1,4 @@
-"""Changes the real modules whose own code opens files, reads the clock or shows an address.
+"""Changes the real modules whose own code opens files, reads the clock, prints or shows addresses.
 
 A stand-in only replaces a name that the program uses. These changes reach what the library does on
 the program's behalf, so they must only be made in guest processes.
@@ -10,10 +10,12 @@ import os
 import sys
 import warnings
 from collections.abc import Collection
+from functools import partial
 from importlib import import_module
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
-from ripresa.guests.python import addresses, collector
+from ripresa.guests.python import addresses, collector, output
 from ripresa.guests.python.settings import Settings
 from ripresa.protocol.python import INSTEAD_OF_FILE, instead_of_name, unavailable
 
@@ -25,6 +27,7 @@ _OPEN_FILES = (
     *("bz2", "configparser", "gzip", "lzma", "mimetypes", "tarfile", "wave", "zipfile"),
     *("xml.dom.expatbuilder", "xml.dom.pulldom", "xml.etree.ElementTree", "xml.sax.saxutils"),
 )
+_PRINT = ("calendar", "pprint", "tarfile", "xml.etree.ElementTree", "zipfile")
 _SHOW_AN_ADDRESS = {
     "gzip": "GzipFile",
     "tarfile": "TarInfo",
@@ -45,6 +48,9 @@ def apply(modules: Collection[str], settings: Settings) -> None:
             _refuse_files(vars(sys.modules[name]))
         for name in sys.modules.keys() & _SHOW_AN_ADDRESS:
             addresses.hide_in_repr(getattr(sys.modules[name], _SHOW_AN_ADDRESS[name]))
+    for name in _PRINT:
+        if name in modules:
+            _print_to_the_log(vars(sys.modules[name]))
     if "warnings" in modules:
         _separate_warnings(settings)
 
@@ -84,6 +90,20 @@ def _open(file: Any, *args: Any, **options: Any) -> Any:
 
 def _refuse(what: str) -> NoReturn:
     raise RuntimeError(f"{unavailable(what)}; {INSTEAD_OF_FILE}")
+
+
+def _print_to_the_log(names: dict[str, Any]) -> None:
+    """The real `sys.stdout` stays as it is, since a debugger may be using it."""
+    stream = output.Stream(partial(_print, end=""))
+    for name, value in names.items():
+        if value is sys:
+            names[name] = SimpleNamespace(**vars(sys) | {"stdout": stream})
+    names["print"] = _print
+
+
+def _print(*values: object, **options: Any) -> None:
+    if output.current is not None:
+        output.current.print(*values, **options)
 
 
 def _separate_warnings(settings: Settings) -> None:

@@ -14,7 +14,7 @@ from typing import Any, NoReturn, TypeAlias
 
 from ripresa.guests.python import addresses, loggers
 from ripresa.guests.python.guard import refuse_ambient
-from ripresa.guests.python.output import Output
+from ripresa.guests.python.output import Output, Stream
 from ripresa.guests.python.run import GuestRun
 from ripresa.program import StepError
 from ripresa.protocol.python import DRAWS, PLATFORM, SEED_IT
@@ -176,24 +176,8 @@ def _pprint(_: GuestRun, output: Output) -> Names:
     return {"pprint": pprint, "pp": pp}
 
 
-class _LogStream(io.TextIOBase):
-    """A run's `sys.stdout` or `sys.stderr`."""
-
-    encoding = "utf-8"
-
-    def __init__(self, write: Callable[[str], None]) -> None:
-        self._write = write
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, text: str, /) -> int:
-        self._write(text)
-        return len(text)
-
-
 def _sys(_: GuestRun, output: Output) -> Names:
-    return {"stdout": _LogStream(output.write), "stderr": _LogStream(output.write)}
+    return {"stdout": Stream(output.write), "stderr": Stream(output.write)}
 
 
 def _set_recursion_limit(limit: int, /) -> None:
@@ -215,7 +199,8 @@ def _ast() -> Names:
                     value[:] = [type(each)() for each in value]
         return tree
 
-    return {"parse": parse}
+    # From 3.12 on, `Num` and its kin are not among the module's globals.
+    return {"parse": parse, **vars(ast).get("_deprecated_globals", {})}
 
 
 def _relpath(path: Any, start: Any = None) -> Any:
