@@ -151,4 +151,5 @@ def test_the_interpreter_is_among_the_versions():
     assert f"pydantic {version('pydantic')}" in here
     assert changes("CPython 3.1.4, gone 1", here) == f"CPython from 3.1.4 to {python}"
     assert changes(here, here) == changes("", here) == ""
-    assert versions_here("javascript", ()) == f"quickjs-ng {version('quickjs-ng')}"
+    engine, urls = version("quickjs-ng"), version("ada-url")
+    assert versions_here("javascript", ()) == f"quickjs-ng {engine}, ada-url {urls}"

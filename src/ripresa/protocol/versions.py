@@ -14,18 +14,21 @@ from ripresa.protocol.artifact import Language
 @lru_cache(maxsize=256)
 def versions_here(language: Language, packages: tuple[str, ...]) -> str:
     if language == "javascript":
-        # The version is in the name of this folder. Importing `importlib.metadata` to read it
-        # would slow the start of every command.
-        folders = (
-            each for entry in sys.path for each in Path(entry).glob("quickjs_ng-*.dist-info")
-        )
-        return next((f"quickjs-ng {each.stem.partition('-')[2]}" for each in folders), "")
+        return ", ".join(filter(None, map(_installed, ("quickjs-ng", "ada-url"))))
     found = [f"CPython {sys.version.split()[0]}"]
     if packages:
         from ripresa.util.distributions import required_by  # It is slow to import.
 
         found += sorted(f"{name} {each.version}" for name, each in required_by(packages).items())
     return ", ".join(found)
+
+
+def _installed(name: str) -> str:
+    # The version is in the name of this folder. Importing `importlib.metadata` to read it would
+    # slow the start of every command.
+    pattern = f"{name.replace('-', '_')}-*.dist-info"
+    folders = (each for entry in sys.path for each in Path(entry).glob(pattern))
+    return next((f"{name} {each.stem.partition('-')[2]}" for each in folders), "")
 
 
 def changes(recorded: str, now: str) -> str:
