@@ -68,6 +68,9 @@ class FakeHost:
     def admit(self, effect):
         return self.has_room
 
+    async def finish_hooks(self):
+        return ()
+
     async def peers(self, fresh=False):
         return self.others
 

@@ -28,19 +28,24 @@ from ripresa.app.options import (
 from ripresa.app.registry import Registry
 from ripresa.app.workflows import place_of, stand_in_for
 from ripresa.core.turn import Admission
-from ripresa.protocol.checkpoints import BUILT_IN_ENTITY, entity_handler
+from ripresa.protocol.checkpoints import BUILT_IN_ENTITY, entity_handler, finish_handler
 from ripresa.protocol.durations import Duration
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.instances import checked_name
+from ripresa.protocol.operations import Retry
 from ripresa.protocol.policy import Policy
 from ripresa.worker.handlers.capability import Capability
 from ripresa.worker.handlers.entity import EntityClass
+from ripresa.worker.handlers.finish_hook import FinishHook
 from ripresa.worker.handlers.machine import handlers_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 C = TypeVar("C", bound=type)
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_STOPPED = ("completed", "failed", "cancelled", "halted")
+_FOR_A_DAY = Retry(deadline="1d", jitter=0.2)
 
 
 class App(Registry):
@@ -263,6 +268,51 @@ class App(Registry):
             return kind
 
         return register
+
+    @overload
+    def on_finish(self, function: F, /) -> F: ...
+
+    @overload
+    def on_finish(
+        self,
+        /,
+        *,
+        status: str | Sequence[str] = ...,
+        retry: RetryPolicy | None = ...,
+        timeout: Duration | None = ...,
+    ) -> Callable[[F], F]: ...
+
+    def on_finish(
+        self,
+        function: F | None = None,
+        /,
+        *,
+        status: str | Sequence[str] = _STOPPED,
+        retry: RetryPolicy | None = _FOR_A_DAY,
+        timeout: Duration | None = "5m",
+    ) -> F | Callable[[F], F]:
+        """Have a function called, at least once, with the `RunInfo` of a run that ends or halts.
+
+        `status` limits it to some of "completed", "failed", "cancelled" and "halted".
+        """
+        statuses = [status] if isinstance(status, str) else list(dict.fromkeys(status))
+        if not statuses or not all(each in _STOPPED for each in statuses):
+            raise Refused(f"status takes some of {', '.join(_STOPPED)}, and is {status!r:.80}")
+        options = call_options(retry, timeout, None)
+
+        def register(function: F) -> F:
+            if not callable(function):
+                raise Refused(f"on_finish takes a function, or status={function!r:.80}")
+            name = getattr(function, "__name__", type(function).__name__)
+            hook = FinishHook(name, function, options)
+            for handler in (finish_handler(each, name) for each in statuses):
+                if handler in self.handlers:
+                    raise Refused(f"two on_finish hooks are named {name!r}; rename one")
+                self.add_handler(handler, hook)
+                self.finish_hooks.append(handler)
+            return function
+
+        return register if function is None else register(function)
 
     def limit(
         self,

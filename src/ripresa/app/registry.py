@@ -35,6 +35,7 @@ class Registry:
         self.packages = {PYDANTIC, *checked_packages(packages)}
         self.fair_by = checked_fair_by(fair_by)
         self.handlers: dict[str, Handler] = {}
+        self.finish_hooks: list[str] = []  # the names of their handlers
         self.workflows: dict[str, Callable[..., Any]] = {}
         self.workflow_policies: dict[str, tuple[Policy, ...]] = {}
         # A workflow is extracted once, since its files may change while the process runs.

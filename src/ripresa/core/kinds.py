@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from ripresa.core.checkpoint.entity import EntityInstance
+from ripresa.core.checkpoint.notice import Notice
 from ripresa.core.checkpoint.queue import Queue
 from ripresa.core.checkpoint.remote_step import RemoteStep
 from ripresa.core.checkpoint.schedule import Schedule
@@ -31,6 +32,7 @@ _KINDS: dict[str, Callable[[str, Sequence[Entry]], Instance]] = {
     "run": partial(RunInstance, kind_of=kind_of_run),
     "entity": EntityInstance,
     "step": RemoteStep,
+    "notice": Notice,
     "queue": Queue,
     "tree": Tree,
     "schedule": Schedule,

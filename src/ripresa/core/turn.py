@@ -225,6 +225,9 @@ class Host(Protocol):
     async def peers(self, fresh: bool = False) -> Sequence[Peer]:
         """The other workers, as they were up to a second ago or, with `fresh`, as they are now."""
 
+    async def finish_hooks(self) -> Collection[str]:
+        """The handlers of the `on_finish` hooks that this worker or any of its peers has."""
+
     async def journal(self) -> list[Entry]:
         """The instance's own log, as last committed."""
 

@@ -33,6 +33,14 @@ def builtin_handler(name: str) -> str:
     return f"#{name}"
 
 
+FINISH_HOOK = builtin_handler("on_finish ")
+
+
+def finish_handler(status: str, hook: str) -> str:
+    """A hook has a handler for each status that it wants, so that others cost it nothing."""
+    return f"{FINISH_HOOK}{status} {hook}"
+
+
 @dataclass(frozen=True)
 class Origin:
     """What a built-in handler learns of the run whose operation it carries out."""

@@ -16,6 +16,7 @@ Kind = Literal[
     "run",
     "entity",
     "step",  # A step that a run has routed to another worker.
+    "notice",  # What an `on_finish` hook has yet to be told of a run.
     "queue",
     "tree",
     "schedule",

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from ripresa.protocol.artifact import Manifest, Profile
 from ripresa.protocol.checksums import sealed, unsealed
 from ripresa.protocol.errors import Failure, StoreError
+from ripresa.protocol.instances import Head
 from ripresa.protocol.operations import Retry
 from ripresa.protocol.policy import Budget, Policy
 from ripresa.protocol.run_options import DEFAULT_OPTIONS, RunOptions
@@ -365,6 +366,19 @@ class Report(InboxMessage, frozen=True, tag="report"):
     obstacle: str = ""  # Why no live worker can take the step.
 
 
+# From a run to a notice
+
+
+class Notify(InboxMessage, frozen=True, tag="notify"):
+    """Have any worker that offers this `on_finish` hook call it."""
+
+    id: str
+    handler: str
+    run_id: str
+    head: Head  # Its error is whole.
+    result: Json
+
+
 StoredMessage: TypeAlias = (
     Reply
     | Visit
@@ -390,6 +404,7 @@ StoredMessage: TypeAlias = (
     | Assign
     | Recall
     | Report
+    | Notify
 )
 Message: TypeAlias = StoredMessage | Finished | Progress | Survived
 

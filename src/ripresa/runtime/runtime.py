@@ -109,6 +109,7 @@ class Runtime(Client):
                     "knowledge": self.app.knowledge_sources,
                 },
             ),
+            finish_hooks=self.app.finish_hooks,
             packages=self.app.packages,
             admissions=self.app.admissions,
             policies=self.policies,

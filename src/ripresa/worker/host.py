@@ -34,6 +34,7 @@ class HostResources(Struct, frozen=True, kw_only=True):
     limits: Limits
     policies: tuple[Policy, ...]
     handlers: Mapping[str, Handler]
+    finish_hooks: Collection[str]
     packages: Collection[str]
     admissions: Mapping[str, Admission]
     redact: Callable[[str], str]
@@ -111,6 +112,10 @@ class ActorHost:
 
     async def peers(self, fresh: bool = False) -> Sequence[Peer]:
         return await self._resources.peers.get(fresh)
+
+    async def finish_hooks(self) -> Collection[str]:
+        of_peers = await self._resources.peers.finish_hooks()
+        return dict.fromkeys([*self._resources.finish_hooks, *of_peers])
 
     async def journal(self) -> list[Entry]:
         return await self._persistence.committed_log()

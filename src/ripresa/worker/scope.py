@@ -65,7 +65,7 @@ class Scope:
 
     async def forget_idle(self, store: Store, now: float, in_use: Container[str]) -> None:
         """Drop what is finished, gone or idle. Whoever needs it later adds it again."""
-        resting = {key for key in self.keys if kind_of(key) in ("entity", "step")}
+        resting = {key for key in self.keys if kind_of(key) in ("entity", "step", "notice")}
         for each in await store.get(self.keys, now) if self.keys else ():
             # A finished run may still hold a permit, until its cancelled step has stopped.
             if each.head.status in FINISHED and not each.head.waiting_for:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from ripresa.core.turn import Admission
 from ripresa.guests.pool import GuestPool
 from ripresa.protocol.errors import Fenced, RipresaError, Unreachable
-from ripresa.protocol.instances import key_of, package_offer
+from ripresa.protocol.instances import key_of, kind_of, package_offer
 from ripresa.protocol.journal import Entry
 from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
 from ripresa.protocol.messages import Reply, StoredMessage
@@ -55,6 +55,7 @@ _SPARE_INSTANCES = 10_000
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     handlers: Mapping[str, Handler] = field(default_factory=dict)
+    finish_hooks: Collection[str] = ()  # the names of those among the handlers
     offers: Offers = field(default_factory=Offers)
     packages: Collection[str] = (PYDANTIC,)
     admissions: Mapping[str, Admission] = field(default_factory=dict)
@@ -116,6 +117,7 @@ class Worker:
             limits=limits,
             policies=settings.policies,
             handlers=settings.handlers,
+            finish_hooks=settings.finish_hooks,
             packages=settings.packages,
             admissions=settings.admissions,
             redact=settings.redact,
@@ -182,11 +184,14 @@ class Worker:
     async def stop(self, grace_seconds: float) -> None:
         """Give running attempts time to finish, interrupt the rest, and release every instance."""
         try:
+            # A script that closes its runtime as soon as its run has failed must still be paged.
+            notices = [a for key, a in self.registry.actors.items() if kind_of(key) == "notice"]
+            await self._wait_until(lambda: all(a.is_quiet for a in notices), grace_seconds)
             self.executor.drain()
             self.wind_down()
-            await self._wait_until_quiet(grace_seconds)
+            await self._wait_until(self._is_quiet, grace_seconds)
             self.executor.interrupt_all()
-            await self._wait_until_quiet(_LAST_COMMITS_SECONDS)
+            await self._wait_until(self._is_quiet, _LAST_COMMITS_SECONDS)
         finally:
             await self.abort()
         with suppress(Unreachable, Fenced):  # other workers then wait for the lease to run out
@@ -305,9 +310,9 @@ class Worker:
         """
         return self._sentinel is not None and self._sentinel.cancelling() > 0
 
-    async def _wait_until_quiet(self, seconds: float) -> None:
+    async def _wait_until(self, condition: Callable[[], bool], seconds: float) -> None:
         deadline = self.loop.time() + seconds
-        while not self._is_quiet() and self.loop.time() < deadline:
+        while not condition() and self.loop.time() < deadline:
             await asyncio.sleep(0.002)
 
     def _is_quiet(self) -> bool:

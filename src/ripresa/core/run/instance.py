@@ -7,6 +7,7 @@ from ripresa.core.run import (
     deadlines,
     generations,
     inbox,
+    notices,
     prerequisites,
     repair,
     replay,
@@ -91,6 +92,8 @@ class RunInstance:
             self._check_at = None
             await routing.check_queued(context)
         self._conclude(context)
+        if context.stopped and turn.records and self.head is not None:
+            await notices.send(context, self.head)
 
     def peers(self) -> list[str]:
         state = self._state

@@ -5,6 +5,7 @@ A handler's `bind` turns an effect's JSON arguments into a call, which `worker/a
     base                          what a handler is, and what it gets from the worker
     capability, entity, machine   the three kinds of handler
     transactions                  capabilities that commit in the app's own database
+    finish_hook                   the app's code for a run that has ended or halted
     builtin                       how Ripresa's own handlers get the worker's services
 
 The other modules convert between JSON and the app's typed values:
