@@ -78,7 +78,9 @@ class FakeHost:
         return list(self.log)
 
     async def artifact(self, source):
-        return SimpleNamespace(manifest=_MANIFEST, versions="", imports=(), params=ParamsUse())
+        return SimpleNamespace(
+            manifest=_MANIFEST, versions="", imports=(), packages=(), params=ParamsUse()
+        )
 
     async def feed(self, artifact, feed, tenant, isolated):
         said = [command for event in feed.events for command in self.program(event)]
