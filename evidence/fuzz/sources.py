@@ -9,7 +9,7 @@ from pathlib import Path
 from random import Random
 from textwrap import indent
 
-from ripresa.compiler.javascript import syntax
+from ripresa.compiler.javascript.grammar import parse_tree
 from ripresa.protocol.artifact import Language
 from ripresa.protocol.operations import OPERATIONS
 
@@ -81,7 +81,7 @@ def _snippets(language: Language) -> Iterator[str]:
 def _nodes(data: bytes, language: Language) -> list[tuple[bool, int, int]]:
     """Each statement and expression: whether it is a statement, and its bytes."""
     if language == "javascript":
-        nodes = [syntax.Parser(syntax._LANGUAGE).parse(data).root_node]
+        nodes = [parse_tree(data).root_node]
         for node in nodes:
             nodes += node.named_children
         kinds = ("statement", "declaration")
