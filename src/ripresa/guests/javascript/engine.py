@@ -60,6 +60,8 @@ class Engine:
         self._excuse_run = excuse_run
         self.program = msgspec.json.decode(code, type=Program)
         self.stacks = Stacks(frozenset(path for path, _ in self.program.scripts))
+        texts = [text for _, text in self.program.scripts]
+        self._optional_globals = prelude.optional_globals(texts)
         self._frozen: Realm | None = None
         self._runs_until_sharing = RUNS_BEFORE_SHARING
 
@@ -110,7 +112,15 @@ class Engine:
     def _new_realm(self, *, frozen: bool) -> Realm:
         scripts = [] if isinstance(self.scripts, Failure) else self.scripts
         style = self.program.style
-        return Realm(style, scripts, self.stacks, self.limits, self._excuse_run, frozen=frozen)
+        return Realm(
+            style,
+            scripts,
+            self.stacks,
+            self.limits,
+            self._excuse_run,
+            frozen=frozen,
+            optional_globals=self._optional_globals,
+        )
 
 
 class Execution:

@@ -35,6 +35,7 @@ class Realm:
         excuse_run: Callable[[], None],
         *,
         frozen: bool,
+        optional_globals: str,
     ) -> None:
         self.frozen = frozen
         self.closed = False
@@ -45,7 +46,7 @@ class Realm:
             context.add_callable(prelude.ON_ERROR, self.services.error_made)
         self.run_job = context.execute_pending_job
         set_up = context.eval_bytecode(prelude.EAGER[style])
-        self._open_run = set_up(msgspec.json.encode(limits).decode(), frozen)
+        self._open_run = set_up(msgspec.json.encode(limits).decode(), frozen, optional_globals)
 
     def open_run(self) -> Any:
         """Set up a new run, and return its `entry(name)`, which looks up its entry points."""

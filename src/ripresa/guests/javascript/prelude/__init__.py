@@ -52,16 +52,23 @@ _LAYOUT = re.compile(r"^ *(?:(?://|/\*\*|\*[ /]).*|\*)?\n|^ +| // .*", re.MULTIL
 
 
 def build(style: Style) -> bytes:
-    """Compile the prelude for one style. It evaluates to `(limits, frozen) => openRun`."""
+    """Compile one style's prelude. It evaluates to `(limits, frozen, optional) => openRun`."""
     rows = {name: msgspec.json.encode(_row(each)).decode() for name, each in OPERATIONS.items()}
     return _compile(
         _text("boot")
         .replace("OPERATION_ROWS", msgspec.json.encode(rows).decode())
         .replace("REALM_PARTS", _blocks("realm", "builtins", "operations", "globals", style))
         .replace("RUN_PARTS", _blocks("run", *_EAGER, style, "main"))
-        .replace("LAZY_GLOBALS", msgspec.json.encode(list(LAZY_GLOBALS.items())).decode())
         .replace("STACK_FRAMES", str(STACK_FRAMES))
     )
+
+
+def optional_globals(texts: list[str]) -> str:
+    """Return what `realm/optional.js` is to add, as JSON, or "" if no file can need that part."""
+    text = "\n".join(texts)
+    wanted = [(name, part) for name, part in LAZY_GLOBALS.items() if name in text]
+    is_needed = wanted or "localeCompare" in text or "toLocale" in text
+    return msgspec.json.encode(wanted).decode() if is_needed else ""
 
 
 def _compile(text: str) -> bytes:
@@ -105,3 +112,4 @@ EAGER = {style: build(style) for style in get_args(Style)}
 # These parts are loaded when they are first needed.
 LAZY = {name: _compile(f"(shared, provide) => {_blocks('run', name)}") for name in _LAZY}
 LAZY["freeze"] = _compile(f"(realm, onError) => {_blocks('realm', 'freeze')}")
+LAZY["optional"] = _compile(f"(realm, currentRun, wanted) => {_blocks('realm', 'optional')}")

@@ -31,9 +31,10 @@ function openRun() {
   return shared.entry;
 }
 
-(limits, frozen) => {
+(limits, frozen, optional) => {
   realm.limits = realm.parse(limits);
   realm.frozen = frozen;
+  if (optional) host("part", "optional")(realm, () => current, realm.parse(optional));
   if (frozen) host("part", "freeze")(realm, onError);
   return openRun;
 };

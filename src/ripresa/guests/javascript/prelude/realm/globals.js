@@ -94,27 +94,6 @@ function lazyGlobal(name, get) {
 }
 
 lazyGlobal("console", () => current.load("console"));
-for (const [name, part] of LAZY_GLOBALS) lazyGlobal(name, () => current.load(part)[name]);
-
-/** Names a class for `Object.prototype.toString`. */
-function tagged(kind) {
-  const tag = { __proto__: null, value: kind.name, configurable: true };
-  defineProperty(kind.prototype, realm.toStringTag, tag);
-  return kind;
-}
-
-String.prototype.localeCompare = {
-  localeCompare(other, locales = undefined, options = undefined) {
-    return current.load("collation").compare(this, other, locales, options);
-  },
-}.localeCompare;
-
-// QuickJS has these, but they ignore the locale and the options.
-const NO_LOCALE = "programs have no locale data; format with toFixed, padStart or toISOString";
-Number.prototype.toLocaleString = refusal("toLocaleString", NO_LOCALE);
-for (const name of ["toLocaleString", "toLocaleDateString", "toLocaleTimeString"]) {
-  Date.prototype[name] = refusal(name, NO_LOCALE);
-}
 
 // A durable run must not read the real clock. It gets the time of its latest event, as `ctx.now()`
 // does, which is the same on replay.
@@ -156,4 +135,4 @@ function makeDurable() {
   globalThis.performance = { now: refusal("now", message) };
 }
 
-provide({ makeDurable, setStackLimit, setStackWriter, tagged });
+provide({ lazyGlobal, makeDurable, refusal, setStackLimit, setStackWriter });
