@@ -187,6 +187,9 @@ const hooks = {
         return isCallee && typeof value === "function" ? bindTo(value, self()) : value;
       },
       set: (_, key, value) => (set(key, value), true),
+      deleteProperty() {
+        throw new ReferenceError("a property of super cannot be deleted");
+      },
     }),
 };
 
