@@ -1,7 +1,7 @@
 """What `check` refuses, and what it lets be."""
 
 import pytest
-from support.javascript_guest import compiled
+from support.javascript_guest import Run, compiled
 
 
 def diagnostics(body):
@@ -74,7 +74,6 @@ def diagnostics(body):
         ("a: { for (;;) continue a }", "syntax-error", "before the loop"),
         ("switch (1) { default: default: }", "syntax-error", "merge"),
         ("class A { static { return } }", "syntax-error", "else"),
-        ("const f = (a)\n=> a", "syntax-error", "line before"),
         ("ctx.params?.a = 1", "syntax-error", "with if"),
         ("ctx.params?.a.b++", "syntax-error", "with if"),
         ("({ a: ctx.params?.a } = {})", "syntax-error", "with if"),
@@ -94,7 +93,7 @@ def diagnostics(body):
         ("let arguments", "syntax-error", "another name"),
         ("class A { f = () => arguments }", "syntax-error", "...args"),
         ("async function f() { let await }", "syntax-error", "rename"),
-        ("async function f(a = await 1) {}", "syntax-error", "body"),
+        ("async function* f(a = await 1) {}", "syntax-error", "body"),
         ("function* g() { 1 + yield 2 }", "syntax-error", "parentheses"),
         ("ctx.params?.tag`a`", "syntax-error", "with if"),
         (r'"C:\1"', "syntax-error", "backslash"),
@@ -145,6 +144,16 @@ def test_ordinary_code_passes(body):
 def test_the_last_match_of_regexp_is_a_warning():
     (found,) = diagnostics('/(a)/.test("a"); RegExp.$1')
     assert found.severity == "warning" and "exec" in found.fix
+
+
+@pytest.mark.parametrize(
+    "function", ["async (a = await 1) => a", "async (...a,) => a.length + 1", "async (a = 1)\n=> a"]
+)
+def test_an_invalid_head_that_runs_is_only_a_warning(function):
+    text = f"async function run(ctx) {{ const f = {function}; return await f() }}"
+    (found,) = compiled(text).diagnostics
+    assert (found.code, found.severity) == ("syntax-error", "warning")
+    assert Run(text).finish().result == 1
 
 
 def test_imports_must_exist():

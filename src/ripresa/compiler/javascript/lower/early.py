@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 
 from ripresa.compiler.javascript.lower.may_block import built_ins
-from ripresa.compiler.javascript.lower.placement import misplaced
+from ripresa.compiler.javascript.lower.placement import may_run_anyway, misplaced
 from ripresa.compiler.javascript.lower.regexes import flaw_in
 from ripresa.compiler.javascript.lower.scopes import Scopes
 from ripresa.compiler.javascript.lower.survey import File, Part, kind_of, names_in
@@ -40,7 +40,9 @@ def early_errors(file: File, known: set[str] | None, failure: Failure) -> Iterat
         yield from _unknown_names(file, scopes, known, failure)
     yield from (*_jumps(file), *_strict_mode(file), *_operators(file), *_classes(file))
     yield from _regexes(file)
-    yield from (_syntax_error(*mistake) for mistake in misplaced(file))
+    for part, message, fix in misplaced(file):
+        severity = "warning" if may_run_anyway(part) else "error"
+        yield part.diagnostic("syntax-error", message, fix, severity=severity)
 
 
 def _syntax_error(part: Part, message: str, fix: str) -> Diagnostic:

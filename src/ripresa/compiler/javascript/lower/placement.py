@@ -37,6 +37,20 @@ def misplaced(file: File) -> Iterator[Mistake]:
         yield from find(file)
 
 
+def may_run_anyway(mistake: Part) -> bool:
+    """Whether it is in a function's head that lowering may write anew.
+
+    The engine then never sees the mistake, so there may be stored runs of such a program.
+    """
+    if mistake.type == "arrow_function":
+        return True
+    owner = mistake.enclosing
+    is_in_head = kind_of(owner) == "an async function" and mistake.start < owner["body"].start
+    return (
+        is_in_head and not owner.has("*") and mistake.type in ("rest_pattern", "await_expression")
+    )
+
+
 def _statements(file: File) -> Iterator[Mistake]:
     for each in file.of_type(*_DECLARATIONS):
         is_in_case = each.parent.type in ("switch_case", "switch_default")
