@@ -35,6 +35,9 @@ if TYPE_CHECKING:
     from ripresa.client.errors import RunError as RunError
     from ripresa.client.errors import RunFailed as RunFailed
     from ripresa.client.errors import RunHalted as RunHalted
+    from ripresa.client.finding import BulkReport as BulkReport
+    from ripresa.client.finding import Problems as Problems
+    from ripresa.client.finding import Runs as Runs
     from ripresa.client.listing import Misfit as Misfit
     from ripresa.client.run import ReplayReport as ReplayReport
     from ripresa.client.run import Run as Run
@@ -84,6 +87,7 @@ else:
         "client.entity": "Entity EntityInfo",
         "client.errors": "AlreadyFinished InvalidProgram OperationFailed"
         " RunCancelled RunError RunFailed RunHalted",
+        "client.finding": "BulkReport Problems Runs",
         "client.listing": "Misfit",
         "client.run": "ReplayReport Run",
         "client.starting": "Signal",

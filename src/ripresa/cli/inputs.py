@@ -14,7 +14,7 @@ from ripresa.protocol import values
 from ripresa.protocol.durations import seconds
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.instances import checked_name
-from ripresa.protocol.labels import HIGHEST_PRIORITY, checked_labels
+from ripresa.protocol.labels import HIGHEST_PRIORITY, parsed_labels
 from ripresa.protocol.limits import Limits
 
 _TOKEN_BYTES = 4096
@@ -50,15 +50,7 @@ Labels: TypeAlias = Annotated[
 
 
 def labels_of(given: list[str] | None) -> dict[str, str]:
-    labels: dict[str, str] = {}
-    for each in given or ():
-        name, has_value, value = each.partition("=")
-        if not has_value:
-            raise Refused(f"--label takes NAME=VALUE, not {each!r:.60}")
-        if name in labels:
-            raise Refused(f"--label gives {name!r:.60} twice")
-        labels[name] = value
-    return checked_labels(labels)
+    return parsed_labels(given or (), "--label")
 
 
 def program_of(given: str) -> Path | str:

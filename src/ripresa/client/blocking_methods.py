@@ -176,6 +176,9 @@ class BlockingMethods(Facade):
     else:
         resume = blocking_handle(ClientMethods.resume, BlockingRun)
     list = blocking(ClientMethods.list)
+    cancel = blocking(ClientMethods.cancel)
+    retry = blocking(ClientMethods.retry)
+    problems = blocking(ClientMethods.problems)
     workers = blocking(ClientMethods.workers)
     prune = blocking(ClientMethods.prune)
     backup = blocking(ClientMethods.backup)

@@ -5,18 +5,11 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from ripresa.client.request import Moment, Name, PageSize, Request, Route
-from ripresa.core.run.report import RunInfo
-from ripresa.protocol.instances import Status, WaitKind
+from ripresa.client.request import Request, Route
 from ripresa.protocol.reviews import Review
 from ripresa.protocol.workers import WorkerInfo
 
 COMMIT_ID = re.compile("[0-9a-f]{7,64}")
-
-
-class RunPage(Struct, frozen=True):
-    runs: list[RunInfo]
-    next: str | None  # The `after` of the next page.
 
 
 class Pruned(Struct, frozen=True):
@@ -47,20 +40,6 @@ class Change(Struct, frozen=True):
     diff: str
     truncated: bool
     reviews: list[Review]
-
-
-class ListRuns(Request[RunPage], frozen=True):
-    """Runs, newest first, without their results."""
-
-    route = Route("GET", "/v1/runs", "read")
-
-    status: tuple[Status, ...] = ()
-    workflow: Name | None = None
-    waiting_for: WaitKind | None = None
-    since: Moment | None = None
-    until: Moment | None = None
-    after: str | None = None
-    limit: PageSize = 100
 
 
 class ListWorkers(Request[list[WorkerInfo]], frozen=True):

@@ -6,11 +6,26 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, Literal, TypeVar, Unpack, overload
 
+from msgspec.structs import replace
+
 from ripresa.app.names import registered_name
 from ripresa.client import checking, listing, workflows
 from ripresa.client.arguments import Policies, several
 from ripresa.client.entity import Entity, EntityInfo, ListEntities
 from ripresa.client.errors import result_of
+from ripresa.client.finding import (
+    BulkReport,
+    CancelRuns,
+    CountProblems,
+    FilterKeywords,
+    ListRuns,
+    Problems,
+    Refusal,
+    RetryRuns,
+    Runs,
+    fields_of,
+    label_pairs,
+)
 from ripresa.client.keywords import RunKeywords, ScheduleKeywords, StartKeywords
 from ripresa.client.request import Program, Request, Untyped
 from ripresa.client.run import Run
@@ -19,12 +34,11 @@ from ripresa.client.transport import Transport
 from ripresa.client.typed import Async, E, result_converter, typed_start
 from ripresa.client.workflows import ScheduleInfo
 from ripresa.core.checkpoint.workflow import Publication, Version
-from ripresa.core.run.report import RunInfo
 from ripresa.protocol.artifact import Artifact, Diagnostic, Profile
 from ripresa.protocol.backups import BackupInfo
 from ripresa.protocol.durations import Duration, seconds
 from ripresa.protocol.errors import NotFound, Refused
-from ripresa.protocol.instances import Status, WaitKind, checked_name
+from ripresa.protocol.instances import Status, checked_name
 from ripresa.protocol.labels import checked_labels, checked_priority
 from ripresa.protocol.workers import WorkerInfo
 
@@ -218,21 +232,58 @@ class ClientMethods:
     async def list(
         self,
         *,
-        status: Status | Collection[Status] = (),
-        workflow: str | None = None,
-        waiting_for: WaitKind | None = None,
-        since: float | None = None,
-        until: float | None = None,
+        built_in: bool = True,
         after: str | None = None,
         limit: int = 100,
-    ) -> list[RunInfo]:
-        """Runs, newest first. For the next page, give the last one's id as `after`."""
-        if limit < 1:
+        **filters: Unpack[FilterKeywords],
+    ) -> Runs:
+        """The runs that match every filter, newest first. For more, give its `next` as `after`.
+
+        `error` is the type of the error that a run failed or halted with. `search` finds text in
+        ids, labels and params. It looks at a bounded number of runs, so the list may be short or
+        empty and still have a `next`. Its `scanned` and `scanned_to` then say how far it got.
+        """
+        if not isinstance(limit, int) or limit < 1:
             raise Refused("the limit must be at least 1")
-        request = listing.ListRuns(
-            several(status), workflow, waiting_for, since, until, after, limit
+        fields = fields_of(filters)
+        return Runs(
+            await self.send(ListRuns(**fields, after=after, limit=limit, built_in=built_in))
         )
-        return (await self.send(request)).runs
+
+    async def cancel(
+        self, *, force: bool = False, dry_run: bool = False, **filters: Unpack[FilterKeywords]
+    ) -> BulkReport:
+        """Cancel the unfinished runs that `list` would find. A filter must be given."""
+        fields = fields_of(filters)
+        return await self._each_page(CancelRuns(**fields, force=bool(force), dry_run=bool(dry_run)))
+
+    async def retry(
+        self, *, dry_run: bool = False, **filters: Unpack[FilterKeywords]
+    ) -> BulkReport:
+        """Retry the failed and halted runs that `list` would find. A filter must be given."""
+        return await self._each_page(RetryRuns(**fields_of(filters), dry_run=bool(dry_run)))
+
+    async def _each_page(self, request: CancelRuns | RetryRuns) -> BulkReport:
+        # A parent is cancelled ahead of its children, and so may be on two pages.
+        outcomes: dict[str, Refusal | None] = {}
+        while True:
+            page = await self.send(request)
+            outcomes |= dict.fromkeys(page.done)
+            outcomes |= {each.id: each for each in page.refused if each.id not in outcomes}
+            if page.next is None:
+                done = [id for id, refusal in outcomes.items() if refusal is None]
+                return BulkReport(done, [*filter(None, outcomes.values())], request.dry_run)
+            request = replace(request, after=page.next)
+
+    async def problems(
+        self,
+        *,
+        workflow: str | None = None,
+        since: float | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> Problems:
+        """Count the failed, halted and stuck runs, by workflow and cause."""
+        return await self.send(CountProblems(workflow, since, label_pairs(labels)))
 
     async def workers(self) -> builtins.list[WorkerInfo]:
         """The live workers that serve the store, oldest first, with their offers and load."""

@@ -124,6 +124,7 @@ class Cancel(Request[None], frozen=True):
     route = Route("POST", "/v1/runs/{id}/cancel", "run")
 
     force: bool = False
+    dry_run: bool = False
 
 
 class Retry(Request[None], frozen=True):

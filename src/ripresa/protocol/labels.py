@@ -1,7 +1,7 @@
 """The rules for a run's labels and its priority."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from ripresa.protocol.errors import Refused
 
@@ -37,6 +37,19 @@ def checked_labels(labels: object) -> dict[str, str]:
             )
     # A subclass of `str`, such as a member of an enum, is stored as its plain text.
     return {str.__str__(name): str.__str__(value) for name, value in labels.items()}
+
+
+def parsed_labels(pairs: Iterable[str], what: str) -> dict[str, str]:
+    """The labels that are given as NAME=VALUE."""
+    labels: dict[str, str] = {}
+    for each in pairs:
+        name, has_value, value = each.partition("=")
+        if not has_value:
+            raise Refused(f"{what} takes NAME=VALUE, not {each!r:.60}")
+        if name in labels:
+            raise Refused(f"{what} gives {name!r:.60} twice")
+        labels[name] = value
+    return checked_labels(labels)
 
 
 def checked_priority(priority: object) -> int:

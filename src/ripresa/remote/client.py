@@ -14,7 +14,7 @@ from ripresa.app.names import registered_name
 from ripresa.client.checking import CheckProgram
 from ripresa.client.client import Client
 from ripresa.client.entity import EntityPage, ListEntities
-from ripresa.client.listing import ListRuns, RunPage
+from ripresa.client.finding import CountProblems, ListRuns, RunFilter, RunPage
 from ripresa.client.request import LARGEST_PAGE, LAST_MOMENT, Program, Request
 from ripresa.client.run import Decide, GetRun
 from ripresa.client.starting import SendSignal, StartRun
@@ -113,10 +113,14 @@ class RemoteTransport:
         """
         advice = ""
         match request:
-            case ListRuns():
+            case RunFilter():
                 request = replace(request, since=_moment(request.since))
                 request = replace(request, until=_moment(request.until))
-                return RunPage(*await self._pages(request, "runs"))
+                if isinstance(request, ListRuns) and request.search is None:
+                    return RunPage(*await self._pages(request, "runs"))
+                request = replace(request, limit=min(request.limit, LARGEST_PAGE))
+            case CountProblems():
+                request = replace(request, since=_moment(request.since))
             case ListEntities():
                 return EntityPage(*await self._pages(request, "entities"))
             case StartRun():
@@ -206,4 +210,4 @@ def _new_id() -> str:
 
 def _moment(given: float | None) -> float | None:
     """The nearest time that the API takes, which selects the same runs."""
-    return None if given is None else min(max(given, 0.0), LAST_MOMENT)
+    return min(max(given, 0.0), LAST_MOMENT) if isinstance(given, int | float) else given

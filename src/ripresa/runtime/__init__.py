@@ -4,7 +4,8 @@ runtime, project        `Runtime`, and opening one as a `ripresa.toml` describes
 transport, local        how a request gets to its handler
 runs, starting,         the handlers
 entities, workflows,
-upkeep, reviews
+upkeep, reviews,
+finding
 waiting, driving        waiting until a run has stopped, or can go no further
 programs, diagnosis     compiling a program, and checking it against the app and the policy
 asking                  sending an instance a message through the worker, and awaiting its reply

@@ -1,7 +1,7 @@
 """Going through all the instances that a query finds."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from dataclasses import replace
 
 from ripresa.protocol.instances import Kind
@@ -11,11 +11,16 @@ from ripresa.worker.worker import Worker
 PAGE = 1000
 
 
-async def pages(worker: Worker, query: Query) -> AsyncIterator[list[StoredInstance]]:
-    query = replace(query, limit=PAGE)
+async def pages(
+    worker: Worker, query: Query, first: int = PAGE
+) -> AsyncGenerator[list[StoredInstance], None]:
+    """`first` is the size of the first page, for a caller that is likely to need no more."""
+    query = replace(query, limit=first)
     while page := await worker.store.search(query, worker.clock()):
         yield page
-        query = replace(query, after=(page[-1].head.created_at, page[-1].key))
+        if len(page) < query.limit:
+            return
+        query = replace(query, after=(page[-1].head.created_at, page[-1].key), limit=PAGE)
         await asyncio.sleep(0)
 
 

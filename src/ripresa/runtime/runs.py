@@ -89,7 +89,10 @@ async def decide(local: Local, request: requests.Decide, id: str) -> requests.De
 
 @handles(requests.Cancel)
 async def cancel(local: Local, request: requests.Cancel, id: str) -> None:
-    await ask(local.worker, run_key(id), messages.CancelRun(request.force))
+    if request.dry_run:
+        await head_of(local.worker, id)
+    else:
+        await ask(local.worker, run_key(id), messages.CancelRun(request.force))
 
 
 @handles(requests.Retry)

@@ -12,7 +12,16 @@ from ripresa.protocol.instances import FINISHED
 from ripresa.protocol.limits import Limits
 
 # Importing a module registers its handlers.
-from ripresa.runtime import entities, reviews, runs, starting, upkeep, waiting, workflows  # noqa: F401
+from ripresa.runtime import (  # noqa: F401
+    entities,
+    finding,
+    reviews,
+    runs,
+    starting,
+    upkeep,
+    waiting,
+    workflows,
+)
 from ripresa.runtime.local import HANDLERS, Handler, Local
 
 T = TypeVar("T")

@@ -1,52 +1,27 @@
-"""The handlers that go through a whole store: listing runs, pruning them, and the preflight."""
+"""The handlers that go through a whole store: pruning runs, and the preflight."""
 
 import asyncio
 from collections.abc import Collection
-from typing import get_args
 
 from ripresa.client import listing
 from ripresa.client.arguments import some_of
-from ripresa.client.listing import ListRuns, Prune, Pruned, RunPage
+from ripresa.client.listing import Prune, Pruned
 from ripresa.core.checkpoint.entity import EntityInstance
-from ripresa.core.run.report import RunInfo
 from ripresa.protocol import values
 from ripresa.protocol.checkpoints import SESSION_ENTITY
 from ripresa.protocol.durations import seconds
-from ripresa.protocol.instances import FINISHED, Status, WaitKind, key_of, name_of
+from ripresa.protocol.instances import FINISHED, Status, key_of, name_of
 from ripresa.protocol.messages import Visit
 from ripresa.runtime import pruning
 from ripresa.runtime.asking import ask
 from ripresa.runtime.listing import PAGE, everything, pages
 from ripresa.runtime.local import Local, handles
 from ripresa.runtime.preflight import Preflight
-from ripresa.runtime.waiting import current_head, head_of, is_abandoned_transient, run_key
+from ripresa.runtime.waiting import is_abandoned_transient
 from ripresa.store.contract import ABSENT, Commit, Query
 from ripresa.worker import logs, workflows
 from ripresa.worker.artifacts import SPARED_SECONDS
 from ripresa.worker.worker import Worker
-
-
-@handles(ListRuns)
-async def list_runs(local: Local, request: ListRuns) -> RunPage:
-    worker, after = local.worker, request.after
-    some_of(request.status, get_args(Status), "status")
-    some_of(request.waiting_for or (), get_args(WaitKind), "kind of wait")
-    await fail_abandoned_transients(worker)
-    query = Query(
-        kind="run",
-        statuses=request.status,
-        name=request.workflow,
-        waiting_for=request.waiting_for,
-        created_after=request.since,
-        created_before=request.until,
-        after=None
-        if after is None
-        else ((await head_of(worker, after)).created_at, run_key(after)),
-        limit=request.limit + 1,  # The extra run shows whether there is another page.
-    )
-    found = await worker.store.search(query, worker.clock())
-    page = [RunInfo.of(name_of(each.key), current_head(each)) for each in found[: request.limit]]
-    return RunPage(page, page[-1].id if len(found) > len(page) else None)
 
 
 @handles(Prune)

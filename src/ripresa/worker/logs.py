@@ -9,7 +9,7 @@ from ripresa.store.contract import Store
 
 async def entries(store: Store, key: str, after: int = 0) -> AsyncIterator[tuple[int, Entry]]:
     """Each entry after a position, together with its own position."""
-    async for rows in _pages(store, key, after):
+    async for rows in pages(store, key, after):
         for position, data in rows:
             yield position, decode_entry(data, key)
 
@@ -19,7 +19,7 @@ async def whole(store: Store, key: str) -> list[Entry]:
     while True:
         log: list[Entry] = []
         start = None
-        async for rows in _pages(store, key, 0):
+        async for rows in pages(store, key, 0):
             if rows and not log:
                 start = rows[0][0]
             log += [decode_entry(data, key) for _, data in rows]
@@ -28,7 +28,7 @@ async def whole(store: Store, key: str) -> list[Entry]:
             return log
 
 
-async def _pages(store: Store, key: str, after: int) -> AsyncIterator[list[tuple[int, bytes]]]:
+async def pages(store: Store, key: str, after: int = 0) -> AsyncIterator[list[tuple[int, bytes]]]:
     """The log's pages. It yields to the event loop between them, since a store may never do so."""
     while True:
         page = await store.read(key, after)

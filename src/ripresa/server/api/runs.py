@@ -3,11 +3,15 @@
 import re
 from collections.abc import Awaitable
 from contextlib import suppress
+from functools import partial
+from typing import Any
 
 from msgspec.structs import replace
 
-from ripresa.client.request import Outcome
-from ripresa.client.run import Ask, GetRun, Replay, ReplayReport, Retry, Run, Upgrade
+from ripresa.client import bulk
+from ripresa.client.finding import BulkReport, CancelRuns, RetryRuns
+from ripresa.client.request import Outcome, Request
+from ripresa.client.run import Ask, Cancel, GetRun, Replay, ReplayReport, Retry, Run, Upgrade
 from ripresa.client.starting import SendSignal, StartRun
 from ripresa.core.run.report import RunInfo
 from ripresa.protocol.artifact import Source
@@ -87,6 +91,25 @@ async def retry(call: HttpCall, id: str, body: Retry) -> None:
     else:
         await _require_under_policy(call, run, "retry")
     await call.runtime.send(body, id)
+
+
+@routes.serve(CancelRuns)
+async def cancel_runs(call: HttpCall, body: CancelRuns) -> BulkReport:
+    return await bulk.act(body, partial(_send_for_token, call))
+
+
+@routes.serve(RetryRuns)
+async def retry_runs(call: HttpCall, body: RetryRuns) -> BulkReport:
+    return await bulk.act(body, partial(_send_for_token, call))
+
+
+async def _send_for_token(call: HttpCall, request: Request[Any], *id: str) -> Any:
+    """Carry out one part of a bulk action, with the checks that its own route makes."""
+    if isinstance(request, Retry):
+        return await retry(call, id[0], request)
+    if isinstance(request, Cancel):
+        await call.run_to_act_on(id[0])
+    return await call.runtime.send(request, *id)
 
 
 @routes.serve(Replay)
