@@ -156,6 +156,11 @@ def test_an_invalid_head_that_runs_is_only_a_warning(function):
     assert Run(text).finish().result == 1
 
 
+def test_use_strict_after_a_default_value_is_a_warning():
+    (found,) = diagnostics('(a) => { "use strict" }; (a = 1) => { "use strict" }')
+    assert (found.severity, found.column) == ("warning", 39)
+
+
 def test_imports_must_exist():
     text = 'import fs from "node:fs";\nimport { b } from "./a.js";\nfunction run(ctx) {}'
     found = compiled(text, {"a.js": "export const a = 1"}).diagnostics

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ripresa.compiler.javascript.lower.calls import is_optional_access
+from ripresa.compiler.javascript.lower.parameters import may_throw
 from ripresa.compiler.javascript.lower.survey import (
     ACCESSES,
     FUNCTION_DECLARATIONS,
@@ -32,23 +33,36 @@ _ESCAPE = re.compile(r"\\(?:(0\d|[1-9])|u\{([0-9a-fA-F]+)\}|.)", re.DOTALL)
 
 
 def misplaced(file: File) -> Iterator[Mistake]:
+    yield from _directives(file)
     finders = (_statements, _targets, _rests, _supers, _members, _arguments, _pauses, _literals)
     for find in finders:
         yield from find(file)
 
 
 def may_run_anyway(mistake: Part) -> bool:
-    """Whether it is in a function's head that lowering may write anew.
+    """Whether it is at the start of a function, which lowering may write anew.
 
     The engine then never sees the mistake, so there may be stored runs of such a program.
     """
-    if mistake.type == "arrow_function":
+    if mistake.type in ("arrow_function", "expression_statement"):
         return True
     owner = mistake.enclosing
     is_in_head = kind_of(owner) == "an async function" and mistake.start < owner["body"].start
     return (
         is_in_head and not owner.has("*") and mistake.type in ("rest_pattern", "await_expression")
     )
+
+
+def _directives(file: File) -> Iterator[Mistake]:
+    for function in file.of_type(*FUNCTIONS):
+        body, parameters = function["body"], function.get("parameters")
+        first = body.children[0] if body.type == "statement_block" and body.children else None
+        if first is None or first.type != "expression_statement" or parameters is None:
+            continue
+        value = first.children[0]
+        if value.type == "string" and string_value(value) == "use strict" and may_throw(parameters):
+            message = '"use strict" cannot follow a default value, a pattern or a rest parameter'
+            yield first, message, "drop it, as programs are always strict"
 
 
 def _statements(file: File) -> Iterator[Mistake]:
