@@ -34,6 +34,8 @@ def for_diagnostics(
             return _BE_DURABLE
         if each.code in ("import-not-found", "import-outside") or "sibling" in each.fix:
             return _ONE_FILE
+        if each.code == "refused-import" and artifact.source.runs_as == "javascript":
+            return _ONE_FILE  # An agent cannot install a package in `node_modules`.
         if each.code == "policy" and each.message.endswith("among the packages"):
             return _ONE_FILE
         if each.code == "unknown-operation" and exposure.has_prefix(name):
