@@ -79,7 +79,8 @@ class World:
         await self._publish()
         for request in self.scenario.requests:
             self.clients.submit(request, request.at)
-        await self._storm()
+        bursts = [self.audit.bursts.send(self)] if self.random.random() < 0.25 else []
+        await asyncio.gather(self._storm(), *bursts)
         self.fleet.deploy_last()
         await self._come_to_rest()
         while live := [id for id, run in self.audit.runs.items() if not run.ended]:
@@ -89,6 +90,7 @@ class World:
             for id in live:
                 self.history.require(self.audit.runs[id].ended, Invariant.PROGRESS, f"{id} goes on")
         rest.check_store(self.audit, self.store)
+        self.audit.bursts.check()
         runtime = await self._some_runtime()
         for book in BOOKS:
             self.audit.books.check(book, (await runtime.entity("Book", book).state())["entries"])

@@ -9,6 +9,7 @@ from evidence.simulation.audit.mail import Mail
 from evidence.simulation.audit.permits import Permits
 from evidence.simulation.audit.remote import RemoteSteps
 from evidence.simulation.audit.runs import RunStory, StepStory
+from evidence.simulation.bursts import BURST_KEY, Bursts
 from evidence.simulation.history import History, Invariant
 from evidence.simulation.loop import Timeline
 from evidence.simulation.scenario import Scenario, labels_of, root_of
@@ -42,6 +43,7 @@ class Audit:
         self.runs: dict[str, RunStory] = {}
         self.calls: dict[str, StepStory] = {}  # by tag
         self.mail = Mail(history)
+        self.bursts = Bursts(history)
         self.books = Books(history, scenario.mistakes)
         self.mistakes = scenario.mistakes
         self.permits = Permits(history)
@@ -74,7 +76,9 @@ class Audit:
         if kind == "queue":
             self.permits.commit(process, commit, entries[-1].at if entries else self.timeline.now)
         for entry in entries:
-            if kind == "run":
+            if key == BURST_KEY:
+                self.bursts.read(entry)
+            elif kind == "run":
                 if (id := name_of(key)) not in self.runs:
                     self.runs[id] = RunStory(id, self)
                 self.runs[id].read(process, entry)

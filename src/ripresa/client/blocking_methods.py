@@ -145,8 +145,8 @@ class BlockingMethods(Facade):
         def start(self, program: Callable[[Any], Async[T]], params: Any=None, **options: Unpack[StartKeywords]) -> BlockingRun[T]: ...
         @overload
         def start(self, program: Callable[[Any], T], params: Any=None, **options: Unpack[StartKeywords]) -> BlockingRun[T]: ...
-        def start(self, program: Untyped | Callable[..., Any], params: Any=None, *, id: str | None=None, profile: Profile='durable', policy: Policies=None, signal: Signal | tuple[str, Any] | tuple[str, Any, str] | None=None, eager: bool=False, owner: str='', priority: int=0, labels: Mapping[str, str] | None=None) -> BlockingRun:
-            'Like `run`, but give a handle as soon as the run, and `signal`, are in the store.\n\nWith `eager` the program begins in that commit: the handle comes later, the result sooner.\nAn `owner` is someone other than the operator. A start attaches only to a run of its owner.'
+        def start(self, program: Untyped | Callable[..., Any], params: Any=None, *, id: str | None=None, profile: Profile='durable', policy: Policies=None, signal: Signal | tuple[str, Any] | tuple[str, Any, str] | None=None, eager: bool=False, owner: str='', priority: int=0, labels: Mapping[str, str] | None=None, delay: Duration=0, restart: bool=False) -> BlockingRun:
+            'Like `run`, but give a handle as soon as the run, and `signal`, are in the store.\n\nWith `eager` the program begins in that commit: the handle comes later, the result sooner.\nAn `owner` is someone other than the operator. A start attaches only to a run of its owner.\nWith `restart`, a new run takes an id that has finished, or finishes with `signal` unread.'
             ...
     else:
         start = blocking_handle(ClientMethods.start, BlockingRun)

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypedDict
 from ripresa.client.arguments import Policies
 from ripresa.client.starting import Signal
 from ripresa.protocol.artifact import Profile
+from ripresa.protocol.durations import Duration
 
 
 class RunKeywords(TypedDict, total=False):
@@ -20,6 +21,8 @@ class StartKeywords(RunKeywords, total=False):
     signal: Signal | tuple[str, Any] | tuple[str, Any, str] | None
     eager: bool
     owner: str
+    delay: Duration
+    restart: bool
 
 
 class ScheduleKeywords(TypedDict, total=False):

@@ -36,7 +36,7 @@ from ripresa.client.workflows import ScheduleInfo
 from ripresa.core.checkpoint.workflow import Publication, Version
 from ripresa.protocol.artifact import Artifact, Diagnostic, Profile
 from ripresa.protocol.backups import BackupInfo
-from ripresa.protocol.durations import Duration, seconds
+from ripresa.protocol.durations import Duration, seconds, seconds_left
 from ripresa.protocol.errors import NotFound, Refused
 from ripresa.protocol.instances import Status, checked_name
 from ripresa.protocol.labels import checked_labels, checked_priority
@@ -172,11 +172,14 @@ class ClientMethods:
         owner: str = "",
         priority: int = 0,
         labels: Mapping[str, str] | None = None,
+        delay: Duration = 0,
+        restart: bool = False,
     ) -> Run:
         """Like `run`, but give a handle as soon as the run, and `signal`, are in the store.
 
         With `eager` the program begins in that commit: the handle comes later, the result sooner.
         An `owner` is someone other than the operator. A start attaches only to a run of its owner.
+        With `restart`, a new run takes an id that has finished, or finishes with `signal` unread.
         """
         if signal is not None and not isinstance(signal, tuple):
             raise Refused("`signal` is a Signal(name, payload, id), and needs a durable run")
@@ -190,6 +193,8 @@ class ClientMethods:
             profile=profile,
             policy=policy,
             owner=owner,
+            delay=seconds_left(delay),
+            restart=bool(restart),
             priority=checked_priority(priority),
             labels={} if labels is None else checked_labels(labels),
         )

@@ -1,13 +1,14 @@
 """The request that starts a run, and how its fields become the run's options."""
 
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-from msgspec import field
+from msgspec import Meta, field
 
 from ripresa.client.arguments import Policies, checked, policies_of
 from ripresa.client.request import Name, OnBehalfOf, ProgramField, Request, Route, WaitSeconds
 from ripresa.core.run.report import RunInfo
 from ripresa.protocol.artifact import Profile
+from ripresa.protocol.durations import LONGEST_SECONDS
 from ripresa.protocol.labels import checked_labels, checked_priority
 from ripresa.protocol.run_options import RunOptions
 
@@ -35,7 +36,8 @@ class StartRun(Request[RunInfo], frozen=True):
 
     With `wait`, the answer comes when the run has ended or halted, or the time is up. A `signal`
     is stored in the same commit, and needs the scope `signal` too. A `priority` above 0, and the
-    label that workers take turns by, need the scope `others`.
+    label that workers take turns by, need the scope `others`. With `restart`, a new run takes the
+    id if its run has finished, or finishes with the signal unread.
     """
 
     route = Route("POST", "/v1/runs", "run")
@@ -51,6 +53,8 @@ class StartRun(Request[RunInfo], frozen=True):
     owner: OnBehalfOf = ""
     priority: int = 0
     labels: dict[str, str] = field(default_factory=dict)
+    delay: Annotated[float, Meta(ge=0, le=LONGEST_SECONDS, description="In seconds.")] = 0
+    restart: bool = False
 
     def options(self) -> RunOptions:
         return RunOptions(

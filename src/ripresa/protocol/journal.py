@@ -19,7 +19,7 @@ from ripresa.protocol.checksums import sealed, unsealed
 from ripresa.protocol.errors import Failure, StoreError
 from ripresa.protocol.instances import Status
 from ripresa.protocol.interfaces import Interface
-from ripresa.protocol.messages import Address, Lineage, Terms
+from ripresa.protocol.messages import Address, Lineage, Start, Terms
 from ripresa.protocol.policy import Budget, Policy
 from ripresa.protocol.run_options import DEFAULT_OPTIONS, RunOptions
 from ripresa.protocol.step_keys import OLD_KEY_FORMAT
@@ -73,6 +73,7 @@ class Started(_Record, frozen=True, tag="started"):
     file: str = ""  # The path of its program's file within the project, if it was started by one.
     versions: str = ""  # Of its interpreter and packages, as in `protocol/versions.py`.
     passes_params: bool = False  # To an optional second parameter, which release 0.1.0 did not.
+    not_before: float = 0.0  # A delayed run does nothing until then.
 
     @property
     def options(self) -> RunOptions:
@@ -259,6 +260,20 @@ class Signalled(_Record, frozen=True, tag="signalled"):
     payload: Json
     id: str = ""
     asker: Address | None = None  # This is given for a request, whose reply goes there.
+    restarts: bool = False  # If the run ends without reading it, its `Successor` does.
+
+
+class Successor(_Record, frozen=True, tag="successor"):
+    """How to start the next run with this id. See `core/run/restarts.py`."""
+
+    start: Start
+    is_wanted: bool = True  # If this is false, it becomes true when the run takes a signal.
+
+
+class Inherited(_Record, frozen=True, tag="inherited"):
+    """The ids of the latest signals that the earlier runs with this id were sent."""
+
+    signal_ids: list[str]
 
 
 class Taken(_Record, frozen=True, tag="taken"):
@@ -429,6 +444,8 @@ Record: TypeAlias = (
     | Withheld
     | Unlocked
     | Signalled
+    | Successor
+    | Inherited
     | Taken
     | AskedAgain
     | Replied

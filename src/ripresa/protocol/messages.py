@@ -94,6 +94,8 @@ class Start(InboxMessage, frozen=True, tag="start"):
     file: str = ""  # The path of the program's file within its project, if the caller gave a file.
     parent_source: str = ""  # It decides which build of an app's workflow a child gets.
     has_checked_params: bool = False  # The sender has found that they fit `source`.
+    not_before: float = 0.0
+    restart: bool = False  # See `core/run/restarts.py`.
 
     @property
     def options(self) -> RunOptions:

@@ -9,6 +9,7 @@ from ripresa.core.run.report import RunInfo
 from ripresa.core.turn import MachineEntry
 from ripresa.protocol import values
 from ripresa.protocol.artifact import Artifact, Manifest
+from ripresa.protocol.durations import seconds_left
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.instances import checked_name, key_of
 from ripresa.protocol.messages import Start
@@ -67,6 +68,13 @@ async def prepare(local: Local, request: StartRun) -> tuple[str, Start]:
     message = await _message(local, request, text, entropy[:32], options)
     if restores := worker.state.restores.times:
         message = replace(message, restores=restores)
+    if request.delay or request.restart:
+        if options.profile == "transient":
+            raise Refused("`delay` and `restart` need a durable run")
+        if request.restart and request.id is None:
+            raise Refused("`restart` needs an id")
+        not_before = request.delay and worker.clock() + seconds_left(request.delay)
+        message = replace(message, not_before=not_before, restart=request.restart)
     if (first := request.signal) is not None:
         if options.profile == "transient":
             raise Refused("`signal` is a Signal(name, payload, id), and needs a durable run")

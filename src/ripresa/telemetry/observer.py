@@ -113,11 +113,12 @@ class _Witness:
     def _read(self, at: float, records: list[Record]) -> list[Event]:
         events: list[Event] = []
         for record in records:
-            if self._timeline is not None:
-                events += self._timeline.read(record, at)
-            elif isinstance(record, Started):
-                self._timeline = Timeline(name_of(self._key), record, at)
+            # A restart gives the id to another run, which has a trace of its own.
+            if isinstance(record, Started) and not (self._timeline and record.carried):
+                self._timeline, self._family = Timeline(name_of(self._key), record, at), ""
                 events.append(Milestone("started"))
+            elif self._timeline is not None:
+                events += self._timeline.read(record, at)
         return events
 
     def _report(self, run: Timeline, event: Event) -> None:

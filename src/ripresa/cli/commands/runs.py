@@ -43,6 +43,10 @@ def start(
     ] = None,
     priority: Priority = 0,
     label: Labels = None,
+    delay: Annotated[str, Option("DURATION", "Begin only after this long.")] = "0s",
+    restart: Annotated[
+        bool, Option(help="Start anew if the id has finished, or finishes with the signal unread.")
+    ] = False,
 ) -> int:
     """Store a run for a worker to drive, and print its id."""
     from ripresa import Signal
@@ -56,7 +60,16 @@ def start(
     carried = None if payload is None else json_value(payload, "--payload", limits)
     first = None if signal is None else Signal(signal, carried, signal_id)
     with admitting(invocation, chosen) as unopened, unopened as client:
-        run = client.start(chosen, value, id=id, signal=first, priority=priority, labels=labels)
+        run = client.start(
+            chosen,
+            value,
+            id=id,
+            signal=first,
+            priority=priority,
+            labels=labels,
+            delay=delay,
+            restart=restart,
+        )
         info = run.info()
     if invocation.json:
         invocation.out.write_json(info)

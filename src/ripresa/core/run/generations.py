@@ -51,6 +51,7 @@ def first_record(
         file=start.file,
         versions=versions,
         passes_params=bool(source),
+        not_before=start.not_before,
         **run_options.stored(replace(start.options, policies=policies)),
     )
 
@@ -149,6 +150,7 @@ async def next_generation(context: TurnContext, operation: ContinueAsNew) -> lis
     )
     records: list[Record] = [replace(following, carried=carried)]
     records += unread
+    records += [state.successor] if state.successor else []
     records += state.stragglers.carried()
     records += [journal.Watched(*each) for each in state.watchers.items()]
     for queue in state.queues:

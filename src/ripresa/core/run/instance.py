@@ -11,6 +11,7 @@ from ripresa.core.run import (
     prerequisites,
     repair,
     replay,
+    restarts,
     routing,
     stopping,
     summary,
@@ -66,6 +67,8 @@ class RunInstance:
         turn.now = max(turn.now, self._state.at)
         context = TurnContext(self._state, turn, self._kind.error_for_watchers)
 
+        if self._state.successor is not None and not self._state.stragglers.work:
+            await self._start_successor(context)
         # A timer that is already due comes before this turn's messages. It has to wait while the
         # code has events to catch up on, since the code may yet abandon the timer's step.
         if self._state.timers and not (self._state.events or context.stopped):
@@ -82,7 +85,7 @@ class RunInstance:
         if (context.state.transient or context.state.cleanup) and not context.stopped:
             deadlines.enforce(context)
         # A run queues in its first commit, so runs are admitted in the order of their starts.
-        if not (context.stopped or self._admitted):
+        if not (context.stopped or self._admitted or _is_delayed(context)):
             self._admitted = not await prerequisites.waits_for_admission(context, self._kind)
         for awaited in context.awaited:
             prerequisites.pass_on(context, awaited)
@@ -94,6 +97,9 @@ class RunInstance:
         self._conclude(context)
         if context.stopped and turn.records and self.head is not None:
             await notices.send(context, self.head)
+        if context.state.successor is not None and restarts.due(context.state) and self.head:
+            self.head = restarts.awaiting_successor(self.head)
+            self.wake_at = self.wake_at or turn.now
 
     def peers(self) -> list[str]:
         state = self._state
@@ -150,10 +156,14 @@ class RunInstance:
                 turn.records, turn.restart = opening, True
             else:
                 turn.records += opening
-            successor = RunState.fold(self._id, [(turn.now, record) for record in opening], state)
-            assert successor is not None
-            context.state = self._state = successor
-            self._exchange = Exchange(None)
+            self._begin(context, opening, state)
+
+    def _begin(self, context: TurnContext, opening: list[Record], earlier: RunState | None) -> None:
+        """Go on with a new generation, or a new run."""
+        state = RunState.fold(self._id, [(context.turn.now, each) for each in opening], earlier)
+        assert state is not None
+        context.state = self._state = state
+        self._exchange = Exchange(None)
 
     def _conclude(self, context: TurnContext) -> None:
         """Set what the worker reads after a turn: `head`, `durable`, `busy` and `wake_at`."""
@@ -170,6 +180,9 @@ class RunInstance:
         self.wake_at = deadlines.next_turn(context, self._kind, head.status, self.busy)
         if state.routed:
             self._wait_for_remote_steps(context)
+        if _is_delayed(context) and not context.stopped:
+            self.wake_at = state.started.not_before
+            self.head, self.busy = summary.delayed(head, self.wake_at), False
         if self._lacked_package:
             self.head = summary.lacking(head, self._lacked_package)
             self.busy, self.wake_at = not self.durable, context.turn.now + _PASS_ON_SECONDS
@@ -217,10 +230,14 @@ class RunInstance:
 
     async def _attach(self, context: TurnContext, start: Start) -> None:
         """Answer the `Start` that has just created the run, or a repeat of it."""
-        state, kind = context.state, self._kind
-        if not generations.is_own_start(state, start):
-            same_code = self._kind_of(start) is kind and kind.has_same_code(state, start)
-            generations.require_same_input(state, start, same_code)
+        if not generations.is_own_start(context.state, start):
+            if restarts.is_asked_for(context.state, start):
+                await self._restart(context, start)
+            else:
+                is_same_kind = self._kind_of(start) is self._kind
+                same_code = is_same_kind and self._kind.has_same_code(context.state, start)
+                generations.require_same_input(context.state, start, same_code)
+        state = context.state
         if start.watcher is not None:
             # A parent starts the same child again only when it is itself retried.
             if state.ended is not None and state.ended.status == "failed":
@@ -231,9 +248,28 @@ class RunInstance:
                 context.turn.ask(state.tree, messages.Release(state.incarnation))
             inbox.watch(context, start.watcher)
         if start.signal is not None:
-            waits.receive_signal(context, start.signal, start.reply_to)
+            if start.restart:
+                restarts.expect_signal(context, start)
+            waits.receive_signal(context, start.signal, start.reply_to, start.restart)
         elif start.reply_to is not None:
             context.turn.reply(start.reply_to, values.encode(self._id))
+
+    async def _start_successor(self, context: TurnContext) -> None:
+        if start := restarts.due(context.state):
+            try:
+                await self._restart(context, start)
+            except Refused as reason:
+                restarts.give_up(context, start, reason)
+
+    async def _restart(self, context: TurnContext, start: Start) -> None:
+        turn, kind = context.turn, self._kind_of(start)
+        started = await kind.first_record(turn, start)
+        # The run may have ended in this very turn, whose records are about to be replaced.
+        await notices.send(context, summary.summarize(context.state, self._kind, turn.host))
+        turn.records, turn.restart = restarts.opening(context.state, started, start), True
+        self._begin(context, turn.records, None)
+        self._kind, self._admitted = kind, False
+        context.error_for_watchers = kind.error_for_watchers
 
     async def _retry(self, context: TurnContext, dry_run: bool = False) -> None:
         state = context.state
@@ -262,6 +298,10 @@ class RunInstance:
         _note_backlog(context)
         context.turn.records += records
         context.state = self._load(await repair.journal_so_far(context.turn))
+
+
+def _is_delayed(context: TurnContext) -> bool:
+    return context.turn.now < context.state.started.not_before
 
 
 def _note_backlog(context: TurnContext) -> None:

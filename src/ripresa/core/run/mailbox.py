@@ -17,7 +17,7 @@ from msgspec import Struct
 from ripresa.core.attempts import derive
 from ripresa.protocol import values
 from ripresa.protocol.journal import AskedAgain, Carried, Record, Requested, Signalled
-from ripresa.protocol.messages import Address
+from ripresa.protocol.messages import Address, Signal
 from ripresa.protocol.values import Json, byte_size
 
 # A run that continues as new for ever cannot remember every id. A new generation inherits this many
@@ -52,7 +52,7 @@ def request_id(request: Signalled) -> str:
     return derive(request.name, values.encode(request.id or [asker.key, asker.token]))
 
 
-def signal_id(signal: Signalled) -> str:
+def signal_id(signal: Signalled | Signal) -> str:
     """Identify a signal by name and id, so that "paid" and "shipped" can share an order's id."""
     return derive(signal.name, values.encode(signal.id))
 
@@ -90,6 +90,12 @@ class Mailbox:
         self._taken_requests, self._waits, self.pauses = {}, {}, 0
         self.answers = dict(carried.answers)
         return self
+
+    def inherit(self, ids: list[str]) -> None:
+        """Recognise the signals that the run which had this id before was sent."""
+        self.ids.update(ids)
+        self.latest_ids.extend(ids)
+        self._read_ids.update(ids)
 
     def add(self, signal: Signalled, at: float) -> None:
         op = "wait_signal" if signal.asker is None else "wait_request"

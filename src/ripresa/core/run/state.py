@@ -129,6 +129,7 @@ class RunState:
         self.stragglers = Stragglers()
 
         self.mailbox = Mailbox(carried)
+        self.successor: journal.Successor | None = None
         # Who gets the outcome, each with the holders of permits that wait through it.
         self.watchers: dict[Address, tuple[str, ...]] = {}
         self.children: list[str] = []
@@ -140,7 +141,9 @@ class RunState:
         self.queued = False
 
         # The events that the code has yet to be given, and their count as last recorded.
-        begin = Begin(run_id, started.params, started.seed, at, self.transient)
+        begin = Begin(
+            run_id, started.params, started.seed, max(at, started.not_before), self.transient
+        )
         begin.keeps_default = not started.passes_params
         self.events: deque[Event] = deque([begin])
         self.backlog = 0
@@ -352,6 +355,13 @@ class RunState:
                 self.mailbox.add(record, at)
                 self.journal_bytes += byte_size(record.payload)
                 self.largest_value = max(self.largest_value, byte_size(record.payload))
+            case journal.Successor():
+                self.successor = record
+                self.journal_bytes += byte_size(record.start.params)
+            case journal.Inherited():
+                self.mailbox.inherit(record.signal_ids)
+            case journal.Taken() if self.successor is not None:
+                self.successor = replace(self.successor, is_wanted=True)
             case journal.AskedAgain():
                 self.mailbox.requests[record.request].askers.append(record.asker)
             case journal.Replied():

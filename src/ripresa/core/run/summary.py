@@ -81,6 +81,11 @@ def lacking(head: Head, package: str) -> Head:
     return replace(head, status="waiting", waiting_for=(wait,), needs=needs)
 
 
+def delayed(head: Head, until: float) -> Head:
+    wait = Wait("timer", until=until, detail="its start is delayed")
+    return replace(head, status="waiting", waiting_for=(wait,), needs="")
+
+
 def has_work(state: RunState) -> bool:
     """Whether this worker could move the run on, given a turn and room."""
     if state.ending is not None:

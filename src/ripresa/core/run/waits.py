@@ -82,11 +82,13 @@ def deliver_one(context: TurnContext) -> None:
     context.settle(step, value)
 
 
-def receive_signal(context: TurnContext, signal: Signal, reply_to: Address | None) -> None:
+def receive_signal(
+    context: TurnContext, signal: Signal, reply_to: Address | None, restarts: bool = False
+) -> None:
     """Record a signal or a request, unless it is a repeat or the run cannot take it."""
     state, turn, mailbox = context.state, context.turn, context.state.mailbox
     asker = reply_to if signal.request else None
-    record = Signalled(signal.name, signal.payload, signal.id, asker)
+    record = Signalled(signal.name, signal.payload, signal.id, asker, restarts)
     request = "" if asker is None else request_id(record)
     if asker is None and signal.id and signal_id(record) in mailbox.ids:
         turn.reply(reply_to)

@@ -48,6 +48,9 @@ async def start(call: HttpCall, body: StartRun) -> RunInfo:
     if body.signal:
         access.require_scopes(call.token, "signal")
         access.require_allowed(call.token, "signals", body.signal.name)
+    if body.restart and body.id and await beginning_of(call.runtime, body.id):
+        # A restart erases the journal of the run that had the id.
+        await _require_under_policy(call, await call.run_to_act_on(body.id), "restart")
     request = replace(
         body,
         program=program,
