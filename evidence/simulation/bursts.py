@@ -48,9 +48,7 @@ class Bursts:
             while tag not in self._acknowledged:
                 if up := [each for each in world.processes if each.runtime and not each.loop.dead]:
                     process = random.choice(up)
-                    starting = process.runtime.start(
-                        source, params, id=_ID, restart=True, **options
-                    )
+                    starting = process.runtime.start(source, params, restart=True, **options)
                     process.loop.create_task(self._acknowledge(starting, tag))
                 await asyncio.sleep(random.choice([0.05, 1.0]))
 

@@ -192,6 +192,8 @@ def _watching_log(history: History) -> Iterator[None]:
     log = logging.getLogger("ripresa")
     log.addFilter(swallow)
     try:
-        yield
+        # The app's capabilities fail on purpose.
+        with patch.object(logging.getLogger("ripresa.attempts"), "disabled", True):
+            yield
     finally:
         log.removeFilter(swallow)

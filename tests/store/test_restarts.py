@@ -77,7 +77,7 @@ def test_a_finished_id_can_be_given_to_other_work(world):
         failed.wait()
         run = rt.start(world.program("python", "return ctx.params"), 2, id="r", restart=True)
         assert run.result() == 2
-        assert "has failed: ZeroDivisionError" in run.report().history.logs[0].text
+        assert "has failed: program0.py:2: ZeroDivisionError" in run.report().history.logs[0].text
         with pytest.raises(AlreadyFinished):
             run.signal("item")
 
@@ -156,4 +156,4 @@ def test_the_command_line(tmp_path):
     assert ripresa("run", job, "--id", "r", "--params", "1").json == 1
     info = ripresa("start", job, "--id", "r", "--restart", "--delay", "2d", "--json").json
     assert (info["status"], info["waiting_for"][0]["kind"]) == ("waiting", "timer")
-    assert "its start is delayed" in ripresa("show", "r").out
+    assert "waiting for a timer, due in 1d" in ripresa("show", "r").out
