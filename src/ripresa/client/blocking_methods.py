@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from ripresa.client.typed import Async
     from ripresa.client.workflows import ScheduleInfo
     from ripresa.protocol.artifact import Profile
+    from ripresa.protocol.durations import Duration
     from ripresa.worker.handlers.entity import EntityContext
 
     A = TypeVar("A")
