@@ -308,6 +308,10 @@ def test_a_deep_file_is_refused_without_a_crash():
     assert [each.code for each in deep.diagnostics] == ["too-deep"]
 
 
+def test_a_long_name_of_a_type_is_not_a_property():
+    assert started(compiled(program("return [1 as A.B.C.D.E, 2 as F | A.B.C]"))).result == [1, 2]
+
+
 @pytest.mark.parametrize(
     ("code", "is_slip"),
     [

@@ -55,7 +55,15 @@ def labels_of(given: list[str] | None) -> dict[str, str]:
 
 def program_of(given: str) -> Path | str:
     """A name has no slash, and one that ends like a source file is taken for a file."""
-    is_file = "/" in given or Path(given).suffix in (".py", ".js", ".mjs", ".cjs", ".ts", ".mts")
+    is_file = "/" in given or Path(given).suffix in (
+        ".py",
+        ".js",
+        ".mjs",
+        ".cjs",
+        ".ts",
+        ".mts",
+        ".tsx",
+    )
     return Path(given) if is_file else given
 
 

@@ -25,7 +25,7 @@ _OBJECT = "$enum"  # A member may have the enum's own name, and hide it.
 class Enums:
     def __init__(self, file: SourceFile) -> None:
         self._file = file
-        self._declared: dict[str, list[str]] = {}  # the members of this block's enums so far
+        self._declared: dict[str, set[str]] = {}  # the members of this block's enums so far
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -43,10 +43,10 @@ class Enums:
         name, used = self._name(identifier), self._variables_in(body)
         is_merged = name in self._declared
         texts = {} if is_merged else dict(self._leading_texts(body))
-        members = self._declared.setdefault(name, [])
-        members += texts
+        members = self._declared.setdefault(name, set())
+        members.update(texts)
         opening = ";" if is_merged else f"const {name} = {json.dumps(texts)};"
-        variables = "".join(f"const {each} = {_slot(each)};" for each in members if each in used)
+        variables = "".join(f"const {each} = {_slot(each)};" for each in sorted(used & members))
         opening += f"{{const {_OBJECT} = {name};{{{variables}"
         yield Edit(enum.start_byte, body.start_byte + 1, opening)
         automatic = "0"
@@ -57,7 +57,7 @@ class Enums:
                 yield erase(child)
             else:
                 yield from _member(child, member, automatic, is_variable=member in used)
-                members.append(member)
+                members.add(member)
                 automatic = f"{_slot(member)} + 1"
 
     def _leading_texts(self, body: Node) -> Iterator[tuple[str, str]]:

@@ -14,7 +14,7 @@ from ripresa.compiler.text import SourceFile
 from ripresa.compiler.typescript import classes
 from ripresa.compiler.typescript.edits import Edit, Pieces, Problem, erase, insert, parts_of
 from ripresa.compiler.typescript.enums import Enums
-from ripresa.compiler.typescript.modules import NAMESPACES, Modules, is_only_types
+from ripresa.compiler.typescript.modules import NAMESPACES, SCOPES, Modules, is_only_types
 
 _TYPES = (
     *("type_annotation", "type_predicate_annotation", "asserts_annotation"),
@@ -62,7 +62,7 @@ class Eraser:
             **dict.fromkeys(_ENDED_BY_A_LINE, self._ended),
             **dict.fromkeys(_ASSERTIONS, self._assertion),
             **dict.fromkeys(NAMESPACES, _namespace),
-            **dict.fromkeys(("identifier", "shorthand_property_identifier"), self._name),
+            **dict.fromkeys(("identifier", "shorthand_property_identifier"), self.modules.use),
             "type_assertion": self._cast,
             "arrow_function": self._arrow,
             "formal_parameters": _parameters,
@@ -83,6 +83,8 @@ class Eraser:
         while pending:
             piece = next(pending[-1], None)
             if isinstance(piece, Node):
+                if piece.type in SCOPES:
+                    self.modules.enter(piece)
                 rule = self._rules.get(piece.type)
                 pending.append(rule(piece) if rule else iter(piece.children))
             elif isinstance(piece, Edit):
@@ -95,10 +97,6 @@ class Eraser:
         if problems:
             raise Unreadable(*problems)
         return self._edits
-
-    def _name(self, name: Node) -> Pieces:
-        self.modules.uses[self._file.excerpt(name.byte_range)].append(name)
-        return iter(())
 
     def _unmarked(self, node: Node) -> Pieces:
         marks = _MARKS[node.type]

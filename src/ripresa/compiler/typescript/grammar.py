@@ -5,6 +5,7 @@ the tree comes from that copy, so a respelling that hits a string or a comment d
 """
 
 import re
+from collections.abc import Iterator
 
 import tree_sitter_typescript
 from msgspec.structs import replace
@@ -18,7 +19,6 @@ from ripresa.protocol.artifact import Diagnostic
 
 _LANGUAGE = Language(tree_sitter_typescript.language_typescript())
 _MOST_ROUNDS = 8  # One error can hide the next from a repair.
-_LONGEST_TYPE_ARGUMENTS = 2000
 
 # The first group of each pattern is filled with the character.
 _RESPELLINGS = [
@@ -34,9 +34,11 @@ _RESPELLINGS = [
     )
 ]
 _VARIANCE = re.compile(rb"\b(?:in +out|in|out)(?= +[\w$]+\s*(?:[,>=]|extends\b))")
-_LATER_DOTS = re.compile(rb"\.[\w$]+(?=((?:\.[\w$]+)+))")
+_LATER_DOTS = re.compile(rb"\.[\w$]+((?:\.[\w$]+)+)")
 _LINE_OPENER = re.compile(rb"^[ \t]*(\[|<(?=[\w$]|\n)|in(?:stanceof)?\??:)", re.MULTILINE)
-_BEFORE_ARGUMENTS = re.compile(rb">\s*([(`\n])")
+_ANGLE_BRACKET = re.compile(rb"<|(?<!=)>")
+_ARGUMENTS = re.compile(rb"\s*([(`\n])")
+_CLOSERS = (">", ">>", ">>>")
 _ENDS_A_TYPE = re.compile(rb"""[\w$>\])}"'`]""")
 _GOES_ON = (b"=>", b"return", b"yield", b"await", b"default", b"extends")
 _INDEXED_TYPES = ("lookup_type", "array_type")
@@ -69,7 +71,11 @@ class _Copy:
         for pattern, filler in _RESPELLINGS:
             for match in pattern.finditer(data):
                 self._text[match.start(1) : match.end(1)] = filler * len(match[1])
+        self._reparse()
+
+    def _reparse(self) -> None:
         self.tree = _parse(self._text)
+        self._path = [self.tree.root_node]  # down to the token that was last looked up
 
     def repair(self) -> bool:
         """Respells what the tree shows to be misread, and says whether there was any."""
@@ -80,7 +86,7 @@ class _Copy:
         self._drop_type_arguments(before)
         if self._text == before:
             return False
-        self.tree = _parse(self._text)
+        self._reparse()
         return True
 
     def _drop_variance(self, text: bytes) -> None:
@@ -93,7 +99,7 @@ class _Copy:
     def _join_names(self, text: bytes) -> None:
         """The grammar reads `x as A.B.C` as the property `C` of `x as A.B`."""
         for match in _LATER_DOTS.finditer(text):
-            if self._token(match.end() - 1).type == "type_identifier":
+            if self._token(match.start(1) - 1).type == "type_identifier":
                 self._text[match.start(1) : match.end(1)] = match[1].replace(b".", b"_")
 
     def _end_types(self, text: bytes) -> None:
@@ -104,7 +110,7 @@ class _Copy:
             if token.start_byte != start:
                 continue  # It is in a comment or a template.
             if token.type == "[":
-                ends = token.parent is not None and token.parent.type in _INDEXED_TYPES
+                ends = self._holder(start) in _INDEXED_TYPES
             else:
                 ends = self.tree.root_node.has_error
             if ends and (end := self._code_end(start)) and _ends_a_type(text, end):
@@ -112,19 +118,33 @@ class _Copy:
 
     def _drop_type_arguments(self, text: bytes) -> None:
         """The grammar reads sql<Row>`text` as two comparisons, and some long f<A, B>(x) too."""
-        for match in _BEFORE_ARGUMENTS.finditer(text):
-            token, end = self._token(match.start()), match.start() + 1
-            if token.type not in (">", ">>", ">>>") or token.parent is None:
+        tried_until = 0
+        for start, end in _angle_brackets(text):
+            following = _ARGUMENTS.match(text, end)
+            if not following or start < tried_until or self._token(end - 1).type not in _CLOSERS:
                 continue
-            if match[1] == b"`" or token.parent.type == "binary_expression":
-                start = _type_arguments_start(text, end)
-                if start is not None and self._token(start).type == "<":
+            if following[1] == b"`" or self._holder(end - 1) == "binary_expression":
+                tried_until = end
+                if self._token(start).type == "<" and _are_type_arguments(text[start:end]):
                     self._text[start:end] = b" " * (end - start)
                     self.data[start:end] = blanked(self.data[start:end])
 
     def _token(self, at: int) -> Node:
-        root = self.tree.root_node
-        return root.descendant_for_byte_range(at, at + 1) or root
+        """The innermost node at a byte. It looks from the last one, as a tree may be very deep."""
+        path = self._path
+        while len(path) > 1 and not path[-1].start_byte <= at < path[-1].end_byte:
+            path.pop()
+        while path[-1].child_count:
+            child = path[-1].first_child_for_byte(at)
+            if child is None or child.start_byte > at:
+                break
+            path.append(child)
+        return path[-1]
+
+    def _holder(self, at: int) -> str:
+        """The type of the node that holds the token at a byte."""
+        self._token(at)
+        return self._path[-2:][0].type
 
     def _code_end(self, at: int) -> int:
         """Where the code before this byte ends, not counting spaces and comments."""
@@ -152,12 +172,11 @@ def _are_type_arguments(text: bytes) -> bool:
     return not is_logical and not _parse(b"let a: A" + text).root_node.has_error
 
 
-def _type_arguments_start(text: bytes, end: int) -> int | None:
-    """Where the type arguments that end at this byte start, if any do."""
-    depth = 0
-    for start in range(end - 1, max(end - _LONGEST_TYPE_ARGUMENTS, 0), -1):
-        depth += text[start] == ord(">") and text[start - 1] != ord("=")
-        depth -= text[start] == ord("<")
-        if depth == 0:
-            return start if _are_type_arguments(text[start:end]) else None
-    return None
+def _angle_brackets(text: bytes) -> Iterator[tuple[int, int]]:
+    """Each range from a `<` to the `>` that would close it, the inner ones first."""
+    opened = []
+    for match in _ANGLE_BRACKET.finditer(text):
+        if match[0] == b"<":
+            opened.append(match.start())
+        elif opened:
+            yield opened.pop(), match.end()

@@ -5,7 +5,6 @@ has been walked.
 """
 
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from tree_sitter import Node
@@ -14,6 +13,10 @@ from ripresa.compiler.text import SourceFile
 from ripresa.compiler.typescript.edits import Edit, Pieces, Problem, erase, parts_of
 
 NAMESPACES = ("internal_module", "module")
+# A method is not among these, since its computed name is outside the scope of its parameters.
+SCOPES = frozenset(
+    ("statement_block", "arrow_function", "function_expression", "function_declaration")
+)
 
 _TYPE_DECLARATIONS = (
     *("interface_declaration", "type_alias_declaration"),
@@ -49,12 +52,23 @@ def is_only_types(statement: Node, file: SourceFile) -> bool:
 
 class Modules:
     def __init__(self, file: SourceFile) -> None:
-        self.uses: defaultdict[str, list[Node]] = defaultdict(list)  # the names in expressions
         self.exported_types: set[str] = set()
         self._file = file
         self._deferred: list[Node] = []
         self._types: set[str] = set()  # the top-level names that have no value
-        self._locals: dict[Node, set[str]] = {}
+        self._used: set[str] = set()  # the top-level names that an expression uses
+        self._hidden_until: dict[str, int] = {}  # where a local variable's scope ends
+
+    def enter(self, scope: Node) -> None:
+        """Call it for each function and block, in source order."""
+        for name in map(self._text, _variables_of(scope)):
+            self._hidden_until[name] = max(self._hidden_until.get(name, 0), scope.end_byte)
+
+    def use(self, name: Node) -> Pieces:
+        text = self._text(name)
+        if name.start_byte >= self._hidden_until.get(text, 0):
+            self._used.add(text)
+        return iter(())
 
     def defer(self, statement: Node) -> Pieces:
         self._deferred.append(statement)
@@ -97,7 +111,7 @@ class Modules:
                 self.exported_types.add("default" if is_default else self._alias(specifier))
                 return False
             if is_local:
-                self.uses[name].append(specifier)
+                self._used.add(name)
             return True
 
         if _has(statement, "="):
@@ -115,7 +129,7 @@ class Modules:
         def is_kept(part: Node) -> bool:
             if part.type == "named_imports":
                 return any(map(is_kept, parts_of(part)))
-            return not _has(part, "type") and self._is_used(self._text(_bound(part)))
+            return not _has(part, "type") and self._text(_bound(part)) in self._used
 
         if clause.type == "import_require_clause":
             fix = 'write: import * as name from "./file.ts"'
@@ -129,20 +143,6 @@ class Modules:
             for part in parts_of(clause):
                 if part.type == "named_imports" and is_kept(part):
                     yield from _dropped(part, is_kept)
-
-    def _is_used(self, name: str) -> bool:
-        return not all(self._is_local(name, use) for use in self.uses[name])
-
-    def _is_local(self, name: str, use: Node) -> bool:
-        """Whether a function or block around this use has a variable of the name."""
-        around = use.parent
-        while around is not None:
-            if around not in self._locals:
-                self._locals[around] = set(map(self._text, _variables_of(around)))
-            if name in self._locals[around]:
-                return True
-            around = around.parent
-        return False
 
     def _alias(self, specifier: Node) -> str:
         return self._text(_bound(specifier)).strip("'\"")
