@@ -285,6 +285,7 @@ def test_places_are_the_authors(dress):
         ("import B = A.B", "import", "const"),
         ("export = 1", "export", "export default"),
         ('const a = <div class="a">hi</div>', None, "template string"),
+        ("const a = 1 as A.B\n.C", "1 as", "on one line"),
         ("const a = 1 + 2 as number * 3", "1 +", "parentheses"),
         ("class A { b = this.a; constructor(public a: 1) {} }", "this", "in the constructor"),
         ("class A extends B { constructor(public a: 1) { { super() } } }", "constructor", "move"),
@@ -309,7 +310,8 @@ def test_a_deep_file_is_refused_without_a_crash():
 
 
 def test_a_long_name_of_a_type_is_not_a_property():
-    assert started(compiled(program("return [1 as A.B.C.D.E, 2 as F | A.B.C]"))).result == [1, 2]
+    body = "const a = 1 as\n| A.B.C.D<any, E<any>>\n| undefined\nreturn [a, 2 as A.B.C.D.E]"
+    assert started(compiled(program(body))).result == [1, 2]
 
 
 @pytest.mark.parametrize(

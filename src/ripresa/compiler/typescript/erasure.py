@@ -45,6 +45,7 @@ _RANKS = {
 _GAP = rb"(?:\s|//[^\n]*|/\*.*?\*/)*+"
 _NEXT_OPERATOR = re.compile(_GAP + rb"(\*\*|<<|>>>?|[-+*/%])", re.DOTALL)
 _NEXT_CALLS = re.compile(_GAP + rb"\(", re.DOTALL)
+_NEXT_DOT = re.compile(_GAP + rb"\.(?![0-9])", re.DOTALL)
 _STARTS_A_STATEMENT = re.compile(rb"\{|(?:async\s+)?function\b|class\b")
 
 
@@ -137,6 +138,9 @@ class Eraser:
         if following and _has_looser_operator(value, _RANKS[following[1].decode()]):
             message = "without its type, this would bind differently to the operator after it"
             yield Problem(node, message, "put parentheses around it")
+        if _NEXT_DOT.match(self._data, node.end_byte):
+            fix = "write its name on one line, or put parentheses around the assertion"
+            yield Problem(node, "it is unclear where this type ends", fix)
 
     def _ends_statement(self, assertion: Node) -> bool:
         """Nothing can call an assertion, though the grammar lets the next line do so."""

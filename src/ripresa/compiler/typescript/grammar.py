@@ -99,8 +99,10 @@ class _Copy:
     def _join_names(self, text: bytes) -> None:
         """The grammar reads `x as A.B.C` as the property `C` of `x as A.B`."""
         for match in _LATER_DOTS.finditer(text):
-            if self._token(match.start(1) - 1).type == "type_identifier":
-                self._text[match.start(1) : match.end(1)] = match[1].replace(b".", b"_")
+            start, end = match.span(1)
+            dots = (at for at in range(start, end) if text[at] == ord("."))
+            if any(self._token(dot - 1).type == "type_identifier" for dot in dots):
+                self._text[start:end] = match[1].replace(b".", b"_")
 
     def _end_types(self, text: bytes) -> None:
         """A type ends before a line that starts with `[`, `<` or `in:`, and the grammar goes on."""
