@@ -19,7 +19,6 @@ from support.compiling import codes, javascript, python
         (python, "def run(ctx, *, a): pass", "bad-run", 1, 17),
         (javascript, "function run(ctx, a, b) {}", "bad-run", 1, 22),
         (python, "def run(ctx): yield", "bad-run", 1, 1),
-        (javascript, "const run = () => 1", "bad-run", 1, 13),
         (python, 'def run(ctx): "é😀"; ctx.slep(1)', "unknown-operation", 1, 21),
         (javascript, "function run({params, slep}) {}", "unknown-operation", 1, 23),
         (python, "def run(ctx): ctx.call()", "bad-arguments", 1, 15),

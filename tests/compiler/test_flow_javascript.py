@@ -107,11 +107,8 @@ def test_the_manifest_is_exactly_what_the_program_calls(case):
     [
         "ctx.call(`orders.${ctx.params.verb}`)",
         'let name = "a"; name ||= ctx.params.name; ctx.call(name)',
-        'let name = "a"; if (ctx.params.b) name = "b"; ctx.call(name)',
-        'const t = {x: "a"}; t.x = "b"; ctx.call(t.x)',
         'const t = {x: "a"}; Object.assign(t, ctx.params); ctx.call(t.x)',
         'const t = {x: "a", ...ctx.params}; ctx.call(t.x)',
-        'const names = ["a"]; names.push("b"); ctx.call(names[1])',
         'const {name = "a"} = ctx.params; ctx.call(name)',
         "ctx.params.names.map((name) => ctx.call(name))",
     ],

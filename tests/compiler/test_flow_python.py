@@ -200,12 +200,8 @@ def test_the_manifest_is_exactly_what_the_program_calls(case):
         'ctx.call(f"orders.{ctx.params}")',
         'ctx.call("a" if ctx.params else ctx.call.__name__)',
         'ctx.call("a".upper())',
-        'name = "a"; name = "b"; ctx.call(name)',
         'name = "a"; name += "b"; ctx.call(name)',
         "NAMES.append(ctx.params); ctx.call(NAMES[0])",
-        'other = NAMES; other += ["b"]; ctx.call(NAMES[-1])',
-        'NAMES[0] = "b"; ctx.call(NAMES[0])',
-        "ctx.params.fill(NAMES); ctx.call(NAMES[0])",
         'TABLE.update(ctx.params); ctx.call(TABLE["x"])',
         "TABLE[ctx.params] = 1; [ctx.call(key) for key in TABLE]",
         'ctx.call({**TABLE, **ctx.params}["x"])',
@@ -224,7 +220,7 @@ def test_a_name_that_is_not_proven_grants_nothing(body):
     assert (artifact.manifest.capabilities, artifact.code) == ((), b"")
 
     declared = python(f'CAPABILITIES = ["orders.*"]\n{program}')
-    assert (codes(declared), declared.manifest.capabilities) == ([], ("orders.*",))
+    assert (codes(declared), declared.manifest.sure()["capabilities"]) == ([], ["orders.*"])
 
 
 @pytest.mark.parametrize(

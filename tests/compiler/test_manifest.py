@@ -42,10 +42,11 @@ def test_declared_patterns_join_the_proven_names():
         (javascript, 'async function run(ctx) {\n (async () => ctx)().then(c => c.call("a")) }'),
     ],
 )
-def test_an_escaped_ctx_may_do_anything_but_gets_no_capability(compile_, text):
+def test_an_escaped_ctx_may_do_anything_but_gets_only_the_names_that_are_called(compile_, text):
     artifact = compile_(text)
     assert artifact.manifest.operations == tuple(sorted(OPERATIONS))
-    assert artifact.manifest.capabilities == ()
+    assert artifact.manifest.capabilities == (("a",) if '"a"' in text else ())
+    assert not any(artifact.manifest.sure().values())
     found = [(each.code, each.severity, each.line) for each in artifact.diagnostics]
     assert found == [("context-escapes", "warning", 2)]
 
@@ -160,7 +161,7 @@ def test_a_run_behind_an_unknown_decorator_is_flagged():
         @functools.singledispatch
         def run(ctx): ctx.call("a")
     """)
-    assert (codes(artifact), artifact.manifest.capabilities) == (["context-escapes"], ())
+    assert (codes(artifact), artifact.manifest.capabilities) == (["context-escapes"], ("a",))
 
 
 def test_tangled_code_does_not_hide_plain_calls():

@@ -8,9 +8,19 @@ from msgspec.structs import FieldInfo
 
 from ripresa.compiler import ir
 from ripresa.compiler.flow.calls import Performed
-from ripresa.compiler.flow.cells import CONSTANT, CONTEXT, Cell, Constant, TooComplex, Value, Where
+from ripresa.compiler.flow.cells import (
+    CONSTANT,
+    CONTEXT,
+    UNKNOWN,
+    Cell,
+    Constant,
+    TooComplex,
+    Value,
+    Where,
+)
+from ripresa.compiler.flow.certainty import SureConstants
 from ripresa.compiler.flow.constants import Constants
-from ripresa.compiler.flow.library import Flow
+from ripresa.compiler.flow.library import Flow, only_may_perform
 from ripresa.compiler.flow.values import Class, ClassInstance, Closure, Invocation, Object, Op
 from ripresa.compiler.flow.walk import Walk
 from ripresa.protocol.declarations import Declaration
@@ -40,6 +50,8 @@ class Use(Struct, frozen=True):
     performed: Performed
     # What its target may be besides a text. It is empty if the target is known only at run time.
     declarations: tuple[Declaration, ...]
+    # False if the node may as well call something else that is known, as from a table of functions.
+    is_meant: bool = True
 
 
 class Analysis(Struct, frozen=True):
@@ -62,12 +74,15 @@ def analyse(modules: dict[str, ir.Module]) -> Analysis:
 
     Raises `TooComplex` if that would take time out of proportion to the size of the source.
     """
-    characters = sum(len(module.file.text) for module in modules.values())
-    budget = _BASE_BUDGET + _BUDGET_PER_CHARACTER * characters
     for capacity in _CAPACITIES:
         with suppress(TooComplex):
-            return _analyse(modules, Flow(capacity, budget))
+            return _analyse(modules, Flow(capacity, budget_for(modules)))
     raise TooComplex
+
+
+def budget_for(modules: dict[str, ir.Module]) -> int:
+    characters = sum(len(module.file.text) for module in modules.values())
+    return _BASE_BUDGET + _BUDGET_PER_CHARACTER * characters
 
 
 def _analyse(modules: dict[str, ir.Module], flow: Flow) -> Analysis:
@@ -85,11 +100,11 @@ def _analyse(modules: dict[str, ir.Module], flow: Flow) -> Analysis:
         callees.setdefault(call.where.node, {})[closure.node] = None
     return Analysis(
         modules,
-        [value.where for value in run.values if isinstance(value, Closure)] if can_run else None,
+        [each.where for each in walk.runs] if can_run else None,
         [prover.use(each, each.call) for each in performed if each.call],
         frozenset(each.op for each in performed if not each.call),
         list(dict.fromkeys(where or flow.origin for where in flow.escapes)),
-        [(where, name) for where, obj, name in walk.reads if obj.values == [CONTEXT]],
+        [(where, name) for where, obj, name, _ in walk.reads if obj.values == [CONTEXT]],
         {node: list(functions) for node, functions in callees.items()},
         declared,
         walk,
@@ -103,11 +118,27 @@ class Prover:
     def __init__(self, flow: Flow) -> None:
         self._flow = flow
         self._constants = Constants(flow)
+        self._sure = SureConstants(flow, self._constants)
         self._texts: dict[frozenset[Constant], Names] = {}
 
     def names(self, cell: Cell) -> Names:
         """All the texts that the cell can hold, or None if it may hold anything else."""
         return self._as_names(self._constants.of(cell))
+
+    def sure_names(self, use: Use, field: str) -> frozenset[str]:
+        """Those of a target's names that the source surely gives to the operation."""
+        names, cell = use.targets[field], use.performed.targets[field]
+        if not names or not use.is_meant:
+            return frozenset()
+        if isinstance(cell.recipe, str):
+            return names
+        defined = [_stands_for(use.op, value) for value in cell.values if value is not CONSTANT]
+        sure: frozenset[Constant] = frozenset()
+        with suppress(TooComplex):
+            sure = self._sure.among(cell) or sure
+        if len(cell.values) == 1 or not cell.narrows:
+            sure = sure.union(filter(None, defined)) if defined else sure
+        return self._as_names(sure) or frozenset()
 
     def _as_names(self, found: frozenset[Constant] | None) -> Names:
         if found is None:
@@ -132,7 +163,7 @@ class Prover:
         is_list = all(isinstance(value, Object) and value.kind == "list" for value in cell.values)
         items = self._flow.elements(cell)
         self._flow.solve()
-        if cell.changed or not is_list:
+        if cell.changed or not is_list or any(map(_is_changed, cell.values)):
             return None
         return self.names(items) if items.values else frozenset()
 
@@ -151,6 +182,7 @@ class Prover:
         branches = performed.branches.values if performed.branches else []
         functions = [value.node for value in branches if isinstance(value, Closure)]
         direct = bool(call.callee)
+        known = [value for value in callees if value is not UNKNOWN]
         return Use(
             performed.op,
             call.where,
@@ -160,7 +192,13 @@ class Prover:
             functions,
             performed,
             tuple(declarations),
+            is_meant=len(known) <= 1 and not any(map(only_may_perform, known)),
         )
+
+
+def _is_changed(value: Value) -> bool:
+    cells = (value.rest, *value.fields.values()) if isinstance(value, Object) else ()
+    return any(cell and cell.changed for cell in cells)
 
 
 def _stands_for(op: str, value: Value) -> Constant | None:

@@ -174,6 +174,7 @@ class Class(Node):
     fields: list[str] = []  # what a generated constructor takes, in order
     this: Variable | None = None  # the `this` in the initial values of its fields
     declaration: Declaration | None = None  # set for an entity or a machine
+    keywords: list[Entry] = []  # Python's `metaclass`, and those for `__init_subclass__`
 
 
 class Super(Node):

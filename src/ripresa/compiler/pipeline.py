@@ -8,7 +8,7 @@ from ripresa.compiler import ir
 from ripresa.compiler.analysis import Analysis, analyse, may_take_type
 from ripresa.compiler.checks import check_program
 from ripresa.compiler.flow.cells import TooComplex
-from ripresa.compiler.manifest import build_manifest, check_manifest
+from ripresa.compiler.manifest import Grants
 from ripresa.compiler.mapper import Mapper, Unreadable, too_deep
 from ripresa.compiler.old_sites import old_fork_sites
 from ripresa.compiler.params import check_params, params_use
@@ -19,6 +19,7 @@ from ripresa.compiler.text import FILE_START
 from ripresa.protocol.artifact import (
     Artifact,
     Diagnostic,
+    Guess,
     KnownCall,
     Manifest,
     Site,
@@ -103,21 +104,25 @@ class Compilation:
         manifest, code = Manifest(), b""
         sites: dict[ir.Node, Site] = {}
         calls: tuple[KnownCall, ...] = ()
+        guesses: tuple[Guess, ...] = ()
         try:
             if analysis := self.analyse():
-                manifest, sites = build_manifest(analysis), find_sites(analysis)
+                grants, sites = Grants(analysis), find_sites(analysis)
+                manifest, guesses = grants.manifest(), grants.guesses
                 for node, site in sites.items():
                     self.plan.files[site.file].sites[node.at] = site.id
                 for use in analysis.uses:
                     if use.certain:
                         self.plan.files[use.where.file.path].certain.add(use.where.node.at)
                 self.plan.analysis = analysis
+                for file, node, _ in grants.own_calls:
+                    self.plan.files[file.path].own_calls.add(node.at)
                 self.plan.has_typed_signals = any(map(may_take_type, analysis.uses))
                 self.plan.params = params_use(analysis, is_workflow=bool(source.function))
                 self.diagnostics += check_params(analysis, self.plan.params)
                 problems, calls = check_program(analysis, source.runs_as)
                 self.diagnostics += problems
-                self.diagnostics += check_manifest(analysis)
+                self.diagnostics += grants.problems()
                 code = self._check_and_lower()
                 self.analysis, self.sites = analysis, sites
         except RecursionError:
@@ -139,6 +144,7 @@ class Compilation:
             packages=self.plan.packages,
             versions=versions_here(source.runs_as, self.plan.packages),
             params=self.plan.params,
+            guesses=guesses,
         )
 
     def _check_and_lower(self) -> bytes:

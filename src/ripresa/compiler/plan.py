@@ -36,6 +36,8 @@ class FilePlan(SourceFile, Generic[Tree]):
     sites: dict[Position, str] = field(default_factory=dict)
     # The positions of the calls that can be nothing but an operation.
     certain: set[Position] = field(default_factory=set)
+    # The positions of the calls that may be of the program's own functions, whatever their names.
+    own_calls: set[Position] = field(default_factory=set)
     # What `old_sites.py` predicts for the calls that look like `parallel`, `map` or `race`.
     old_fork_sites: dict[Position, str] = field(default_factory=dict)
     # The path that each relative import names. JavaScript: {"./util.js": "util.js"}. Python, by

@@ -56,6 +56,23 @@ class Manifest(Struct, frozen=True, cache_hash=True):
     entities: tuple[str, ...] = ()
     workflows: tuple[str, ...] = ()
     signals: tuple[str, ...] = ()
+    # The entries that the program may never use, each as "section:name". They grant as much as the
+    # others do, but are no reason to refuse the program.
+    guessed: tuple[str, ...] = ()
+
+    def is_sure_of(self, section: str, name: str) -> bool:
+        return name in getattr(self, section) and f"{section}:{name}" not in self.guessed
+
+    def sections(self) -> dict[str, tuple[str, ...]]:
+        return {name: getattr(self, name) for name in Manifest.__struct_fields__[:-1]}
+
+    def sure(self) -> dict[str, list[str]]:
+        """The sections, without their guesses."""
+        guessed = set(self.guessed)
+        return {
+            section: [name for name in names if f"{section}:{name}" not in guessed]
+            for section, names in self.sections().items()
+        }
 
 
 class Diagnostic(Struct, frozen=True):
@@ -121,6 +138,17 @@ class KnownCall(Struct, frozen=True):
     args: Known
 
 
+class Guess(Struct, frozen=True):
+    """The names that one call may be given. They are checked later against the app."""
+
+    section: str
+    names: tuple[str, ...]
+    # True if the call is surely the operation and its name is one of these, so one has to exist.
+    is_whole: bool
+    file: str
+    at: Span
+
+
 class PackageImport(Struct, frozen=True):
     """The first place where a program imports a package. It is checked later against the app."""
 
@@ -151,6 +179,7 @@ class Artifact(Struct, frozen=True):
     params: ParamsUse = ParamsUse()
     # The packages that it imports only with a fallback. They are not loaded, so it takes that.
     optional_imports: tuple[PackageImport, ...] = ()
+    guesses: tuple[Guess, ...] = ()
 
     def errors(self, profile: Profile) -> list[Diagnostic]:
         """The diagnostics that stop the program from running under this profile."""

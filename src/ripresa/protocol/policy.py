@@ -77,14 +77,14 @@ def refusal(policies: Iterable[Policy], subject: Subject, name: str) -> str | No
 def excesses(policies: Iterable[Policy], manifest: Manifest) -> Iterator[tuple[Subject, str, str]]:
     """Each entry of a manifest that goes beyond policy, with the reason.
 
-    A computed target is skipped here, and checked at run time when its value is known. A pattern of
-    capabilities asks for every name that it matches, so it is refused if any of those is denied.
+    A computed target or a guess is skipped here, and checked at run time if it is used. A pattern
+    of capabilities asks for every name that it matches, so it is refused if any of those is denied.
     """
     policies = tuple(policies)
     subject: Subject
-    for subject in manifest.__struct_fields__ if policies else ():  # type: ignore[assignment]
+    for subject, names in manifest.sure().items() if policies else ():  # type: ignore[assignment]
         denied = [name for policy in policies for name in policy.deny.get(subject, ())]
-        for name in getattr(manifest, subject):
+        for name in names:
             if name == COMPUTED and subject != "capabilities":
                 continue
             covered = (refusal(policies, subject, each) for each in denied if matches(each, [name]))

@@ -219,6 +219,8 @@ class UntrustedView(Refused):
 
 def pinned(view: V, source_hash: str) -> V:
     data = msgspec.json.encode(replace(view, pin=Pin(source=source_hash)))
+    # A manifest without guesses keeps the hash that it had before there was such a field.
+    data = data.replace(b'"guessed":[],"pin"', b'"pin"', 1)
     return replace(view, pin=Pin(source=source_hash, hash=sha256(data).hexdigest()))
 
 

@@ -1,13 +1,14 @@
 """What only the host can find wrong with a program: what its app lacks, and what policy forbids."""
 
 from collections.abc import Container, Iterator, Sequence
-from typing import TYPE_CHECKING
+from functools import cache
+from typing import TYPE_CHECKING, cast
 
 from msgspec.structs import replace
 
 from ripresa.app import App
 from ripresa.protocol import policy
-from ripresa.protocol.artifact import Artifact, Diagnostic, Manifest, Profile, Site
+from ripresa.protocol.artifact import Artifact, Diagnostic, Guess, Manifest, Profile, Site
 from ripresa.protocol.operations import OPERATIONS, Section
 from ripresa.protocol.policy import Policy, Subject
 from ripresa.protocol.python import instead_of_package, unavailable
@@ -33,6 +34,9 @@ _OFFERS: dict[Section, tuple[str, str, str]] = {
 }
 _AGAINST_POLICY = "remove it from the program, or ask the operator to change the policy"
 
+_MAY_BE_USED = "which this call may name"
+_MOST_GUESSES = 8  # Each guess that is reported costs a search for a similar name.
+
 
 def diagnose(
     artifact: Artifact,
@@ -44,6 +48,7 @@ def diagnose(
     """`elsewhere` has the names that other workers offer, which this app therefore need not."""
     found = [each for each in artifact.diagnostics if each.profile in (None, profile)]
     found += _unknown_names(artifact, app, elsewhere)
+    found += _guess_problems(artifact, app, policies, elsewhere)
     found += _refused_packages(artifact, app, policies)
     found += _unknown_operations(artifact, app)
     found += _misfits(artifact, app)
@@ -53,7 +58,7 @@ def diagnose(
     for subject, name, reason in policy.excesses(policies, artifact.manifest):
         found.append(_at(artifact, subject, name, "policy", reason, _AGAINST_POLICY))
     if profile == "transient":
-        for name in artifact.manifest.capabilities:
+        for name in artifact.manifest.sure()["capabilities"]:
             if policy.needs_approval(policies, name):
                 message = f"policy wants an approval for {name!r}, which a transient run cannot get"
                 fix = "run it as durable"
@@ -74,11 +79,55 @@ def roles_of(manifest: Manifest, app: App, policies: Sequence[Policy]) -> "dict[
 def _unknown_names(
     artifact: Artifact, app: App, elsewhere: Container[tuple[Section, str]]
 ) -> Iterator[Diagnostic]:
+    sure = artifact.manifest.sure()
     for subject in _OFFERS:
-        for name in getattr(artifact.manifest, subject):
+        for name in sure[subject]:
             is_ours = "*" not in name and (subject, name) not in elsewhere
             if is_ours and (problem := _unknown(app, subject, name)):
                 yield _at(artifact, subject, name, *problem)
+
+
+def _guess_problems(
+    artifact: Artifact,
+    app: App,
+    policies: Sequence[Policy],
+    elsewhere: Container[tuple[Section, str]],
+) -> Iterator[Diagnostic]:
+    """A guess is an error only if the call has no name that could work.
+
+    Otherwise it gets a warning if it looks meant: it is the call's only name, or the app has it or
+    one much like it.
+    """
+
+    @cache
+    def lacks(subject: Section, name: str) -> bool:
+        known = getattr(app, _OFFERS[subject][0]) if subject in _OFFERS else (name,)
+        return name not in known and (subject, name) not in elsewhere
+
+    for guess in artifact.guesses:
+        subject = cast(Section, guess.section)
+        denials = {name: policy.refusal(policies, subject, name) for name in guess.names}
+        bad = [name for name in guess.names if denials[name] or lacks(subject, name)]
+        is_error = guess.is_whole and len(bad) == len(guess.names)
+        for name in [n for n in bad if not artifact.manifest.is_sure_of(subject, n)][
+            :_MOST_GUESSES
+        ]:
+            if lacks(subject, name) and (problem := _unknown(app, subject, name)):
+                if not (is_error or len(guess.names) == 1 or _is_slip(app, subject, name, guess)):
+                    continue
+                code, message, fix = problem
+            else:
+                code, message, fix = "policy", denials[name] or "", _AGAINST_POLICY
+            found = Diagnostic(code, message, guess.file, *guess.at, fix)
+            if not is_error:
+                found = replace(found, message=f"{message}, {_MAY_BE_USED}", severity="warning")
+            yield found
+
+
+def _is_slip(app: App, subject: Section, name: str, guess: Guess) -> bool:
+    """Whether the name is like one of the app's that the call does not have already."""
+    close = closest(name, getattr(app, _OFFERS[subject][0]))
+    return close is not None and close not in guess.names
 
 
 def _unknown(app: App, subject: Section, name: str) -> tuple[str, str, str] | None:
@@ -141,7 +190,8 @@ def _misfits(artifact: Artifact, app: App) -> Iterator[Diagnostic]:
 def _unchecked_repos(artifact: Artifact, app: App) -> Iterator[Diagnostic]:
     for site in artifact.sites:
         repo = app.repos.get(site.target or "") if site.op == "integrate" else None
-        if repo is not None and repo.checks is None:
+        is_sure = artifact.manifest.is_sure_of("repos", site.target or "")
+        if repo is not None and repo.checks is None and is_sure:
             message = f"the repo {site.target!r} has no `checks`, so nothing can land on it"
             fix = "list the commands that a commit must pass, or set checks = [] for none"
             yield _at_site(site, "unchecked", message, fix)
@@ -159,7 +209,7 @@ def _role_problems(
             if (subject, used) not in elsewhere and (problem := _unknown(app, subject, used)):
                 # If the program does not name this role, it may never use it, so this is only a
                 # warning.
-                is_error = name in artifact.manifest.roles
+                is_error = artifact.manifest.is_sure_of("roles", name)
             elif reason := policy.refusal(policies, subject, used):
                 fix = "take it from the role, or change the policy; until then each use is denied"
                 problem, is_error = ("policy", reason, fix), False
@@ -188,9 +238,9 @@ def _at(
     If no site does, it prefers one whose target is computed, and then any of the right kind.
     """
     if subject == "operations":
-        sites = [site for site in artifact.sites if site.op == name]
+        sites = [site for site in artifact.sites if name in site.op.split("+")]
     else:
-        sites = [s for s in artifact.sites if subject in OPERATIONS[s.op].targets.values()]
+        sites = [s for s in artifact.sites if subject in _sections_of(s)]
         lines = {file: text.split("\n") for file, text in artifact.source.files.items()}
         sites = [site for site in sites if site.target == name] or sorted(
             sites, key=lambda s: (_names_another(s, subject), name not in lines[s.file][s.line - 1])
@@ -202,8 +252,11 @@ def _at(
 
 def _names_another(site: Site, subject: Subject) -> bool:
     """A site records only its first target, such as the repo of a review and not its role."""
-    first, *_ = OPERATIONS[site.op].targets.values()
-    return first == subject and site.target is not None
+    return _sections_of(site)[0] == subject and site.target is not None
+
+
+def _sections_of(site: Site) -> list[Section]:
+    return [each for op in site.op.split("+") for each in OPERATIONS[op].targets.values()]
 
 
 def _at_site(site: Site, code: str, message: str, fix: str) -> Diagnostic:

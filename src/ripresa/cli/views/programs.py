@@ -5,8 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from msgspec.structs import asdict
-
 from ripresa.cli.terminal import Line, width
 from ripresa.cli.views.layout import count, facts, mark, paragraph, preview
 from ripresa.protocol.artifact import Diagnostic, Manifest, Source
@@ -53,7 +51,11 @@ def verdict(program: Path | str, found: Sequence[Diagnostic]) -> Line:
 
 
 def manifest(granted: Manifest, params_schema: object = None) -> list[Line]:
-    sections = {name: ", ".join(each) for name, each in asdict(granted).items()}
+    notes = dict.fromkeys(granted.guessed, " (guessed)")
+    sections = {
+        section: ", ".join(name + notes.get(f"{section}:{name}", "") for name in names)
+        for section, names in granted.sections().items()
+    }
     return facts(
         sections | {"params": preview(params_schema, _SCHEMA_CHARS) if params_schema else ""}
     )

@@ -2,7 +2,7 @@
 
 A rule reports only what is sure to be wrong. What it cannot see is left to the checks that the
 guest and the host make of every operation. Each module builds on those before it: `tree`,
-`literals`, `typed`, `binding`, and then the rules in `entry`, `arguments`, `awaits` and `scopes`.
+`literals`, `typed`, `binding`, and then the rules in the other modules.
 """
 
 from collections.abc import Iterator
@@ -12,11 +12,11 @@ from ripresa.compiler.checks.arguments import check_arguments, known_calls
 from ripresa.compiler.checks.awaits import Awaits
 from ripresa.compiler.checks.binding import bind_all
 from ripresa.compiler.checks.entry import check_declared, check_run
+from ripresa.compiler.checks.members import check_members
 from ripresa.compiler.checks.scopes import check_branches, check_sections
 from ripresa.compiler.checks.tree import Tree
 from ripresa.protocol.artifact import Diagnostic, KnownCall, Language
-from ripresa.protocol.operations import OPERATIONS, PROPERTIES
-from ripresa.util.spelling import nearest
+from ripresa.protocol.operations import OPERATIONS
 
 
 def check_program(
@@ -28,7 +28,8 @@ def check_program(
     found = [
         *check_run(analysis, language),
         *check_declared(tree),
-        *_check_operations(analysis),
+        *check_members(tree),
+        *_check_profile(analysis),
         *(problem for binding in bindings for problem in check_arguments(binding)),
         *Awaits(tree).problems(),
         *check_branches(tree),
@@ -37,13 +38,9 @@ def check_program(
     return found, tuple(known_calls(bindings))
 
 
-def _check_operations(analysis: Analysis) -> Iterator[Diagnostic]:
-    for (file, node, _), name in analysis.context_reads:
-        if name not in OPERATIONS and name not in PROPERTIES:
-            fix = nearest(name, (*OPERATIONS, *PROPERTIES))
-            yield file.diagnostic(node.at, "unknown-operation", f"ctx has no {name!r:.60}", fix)
+def _check_profile(analysis: Analysis) -> Iterator[Diagnostic]:
     for use in analysis.uses:
-        if OPERATIONS[use.op].parks:
+        if OPERATIONS[use.op].parks and use.is_meant:
             yield use.where.file.diagnostic(
                 use.where.node.at,
                 "needs-durable",

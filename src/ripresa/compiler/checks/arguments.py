@@ -32,7 +32,7 @@ def check_arguments(binding: Binding) -> Iterator[Diagnostic]:
     yield from binding.problems
     op = binding.use.op
     for field in fields_of(op):
-        # A bad capability name is reported by `check_manifest`, so it is skipped here.
+        # A bad capability name is reported with the manifest, so it is skipped here.
         is_capability = OPERATIONS[op].targets.get(field.name) == "capabilities"
         if not is_capability and (known := binding.fields.get(field.name)):
             if field.type is not Any or op == "set_status":

@@ -5,5 +5,6 @@ there, in any order of execution. What is handed to code that the analysis has n
 *escapes*: from then on it may be called with anything, and hold anything.
 
 Each module builds on the one before: `cells`, `heap`, `calls`, `library` (with its models in
-`functions` and `methods`), `formats`, `data`, `walk`, `constants`.
+`functions` and `methods`), `formats`, `data`, `walk`, `constants`, `certainty`. The solver in
+`loose` guesses at what has escaped.
 """

@@ -1,6 +1,7 @@
 """Models calls: of a function, a class, an operation of `ctx`, or something unknown."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 from msgspec import Struct
@@ -27,7 +28,7 @@ from ripresa.compiler.flow.values import (
 from ripresa.protocol.operations import OPERATIONS
 
 # A call that passes through more partials and library functions than this counts as unknown.
-_MAX_INDIRECTION = 6
+MAX_INDIRECTION = 6
 
 # JavaScript's methods that call their first argument on each item, before they return.
 VISITING_METHODS = frozenset(
@@ -71,6 +72,9 @@ class Calls(Heap):
         self._lost: set[Value] = set()
         self.anything = Arguments([], self.unknown, {}, self.unknown)
         self.origin: Where
+
+    def start(self, origin: Where) -> None:
+        self.origin = origin
 
     def call_builtin(self, callee: Library | Method, call: Invocation) -> None:
         raise NotImplementedError
@@ -152,13 +156,17 @@ class Calls(Heap):
             self.put(row, str(index), column)
         self.give_list(call, self.holding(row))
 
+    def give_this(self, function: Value, this: Cell) -> None:
+        if isinstance(function, Closure) and function.this:
+            self.link(this, function.this)
+
     def apply(self, call: Invocation, function: Cell, *given: Cell) -> Cell:
         return self.call_back(function, list(given), call.where, call.depth, call.on_behalf("each"))
 
     # Calling
 
     def invoke(self, callee: Cell, call: Invocation) -> None:
-        if callee is self.unknown or call.depth > _MAX_INDIRECTION:
+        if callee is self.unknown or call.depth > MAX_INDIRECTION:
             self.escape(callee, call.where)
             self.call_unknown(call)
         else:
@@ -186,6 +194,17 @@ class Calls(Heap):
             self.watch(arguments.pop(0), lambda value: self._visit_unknown(value, call.where))
         for cell in arguments:
             self.escape(cell, call.where)
+        self.add(call.result, UNKNOWN)
+
+    def call_unmodelled(self, callee: Library | Method | None, call: Invocation) -> None:
+        """Calls a library function or, with None, an operator."""
+        if isinstance(callee, Method):
+            self.lose(callee.obj, call.where)
+        self.call_unknown(call)
+
+    def give_back(self, cell: Cell, call: Invocation) -> None:
+        """Lets the cell's values escape to code that may put them in the call's result."""
+        self.escape(cell, call.where)
         self.add(call.result, UNKNOWN)
 
     def _defer(self, call: Invocation) -> None:
@@ -264,15 +283,18 @@ class Calls(Heap):
         node = call.where.node
         # JavaScript's `new` on a plain function makes an object that is not modelled.
         if callee.this and call.callee and isinstance(node, ir.CallExpr) and node.new:
-            self.add(callee.this, UNKNOWN)
-            self.add(call.result, UNKNOWN)
+            self.link(self.returning, callee.this)
+            self.link(self.returning, call.result)
 
     def _construct(self, of: Class, call: Invocation) -> None:
         instance = self.instance(of)
         self.add(self.selves(instance), instance)
         self.add(call.result, instance)
         setup = Invocation(call.where, call.given, Cell(), depth=call.depth + 1, role=call.role)
-        self.invoke(self.view(instance, ir.CONSTRUCTOR), setup)
+        constructor = self.view(instance, ir.CONSTRUCTOR)
+        self.invoke(constructor, setup)
+        for makers in (constructor, self.lookup(of, "__new__")):
+            self.watch(makers, lambda maker: self._give_made(maker, of, call))
         seen: set[Value] = set()
 
         def fill(base: Value, later: list[str]) -> None:
@@ -289,25 +311,41 @@ class Calls(Heap):
 
         fill(of, [])
 
+    def _give_made(self, maker: Value, of: Class, call: Invocation) -> None:
+        """JavaScript's constructor and Python's `__new__` may give some other object."""
+        if isinstance(maker, Closure) and maker.node.name == "constructor":
+            self.give(call, maker.outcome)
+        elif isinstance(maker, Closure) and maker.node.name == "__new__":
+            given = replace(call.given, positional=[self.holding(of), *call.given.positional])
+            self._enter(maker, Invocation(call.where, given, call.result))
+
     # Operations
 
-    def _perform(self, op: str, call: Invocation) -> None:
+    def _given(self, op: str, call: Invocation, field: str) -> Cell:
         operation = OPERATIONS[op]
+        index = operation.__struct_fields__.index(field)
+        if index < operation.positional:
+            return self.argument(call, index, field)
+        options = self.argument(call, operation.positional)
+        in_options = self.member(options, field, call.where, item=True)
+        found = self.either(self.argument(call, None, field), in_options)
+        # An option under a computed key may be this one or any other, so nothing is known of it.
+        keys = self.keys_in(self.either(options, call.given.spread_keywords or self.nothing))
+        self.watch(keys, lambda key: self.add(found, key) if key is UNKNOWN else None)
+        return found
 
-        def given(field: str) -> Cell:
-            index = operation.__struct_fields__.index(field)
-            if index < operation.positional:
-                return self.argument(call, index, field)
-            options = self.argument(call, operation.positional)
-            in_options = self.member(options, field, call.where, item=True)
-            return self.either(self.argument(call, None, field), in_options)
+    def targets_of(self, op: str, call: Invocation) -> dict[str, Cell]:
+        """The names that the call gives for each target, if it is a call of this operation."""
+        targets = {}
+        for field, section in OPERATIONS[op].targets.items():
+            names = self._given(op, call, field)
+            is_plain = section == "capabilities"
+            targets[field] = names if is_plain else self._names_in(names, call.where)
+        return targets
 
-        performed = Performed(op, call)
-        for field, section in operation.targets.items():
-            names = given(field)
-            if section != "capabilities":
-                names = self._names_in(names, call.where)
-            performed.targets[field] = names
+    def _perform(self, op: str, call: Invocation) -> None:
+        operation, given = OPERATIONS[op], partial(self._given, op, call)
+        performed = Performed(op, call, self.targets_of(op, call))
         # An operation that runs functions has either the field `fn`, which is called on each of the
         # `items` if there are any, or the field `fns`.
         fields = operation.__struct_fields__
@@ -317,9 +355,10 @@ class Calls(Heap):
             items = [self.elements(given("items"))] if "items" in fields else []
             role = call.on_behalf("branch")
             outcome = self.call_back(performed.branches, items, call.where, call.depth, role)
-            self.escape(outcome, call.where)
+            self.give_back(outcome, call)
+        else:
+            self.add(call.result, UNKNOWN)
         self.performed.append(performed)
-        self.add(call.result, UNKNOWN)
 
     def _names_in(self, target: Cell, where: Where) -> Cell:
         """The names in a target: one name or, for `lock`, the first of each pair in a list."""

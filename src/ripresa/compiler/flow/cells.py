@@ -63,6 +63,10 @@ class Cell(Struct, eq=False):
     values: list[Value] = []
     recipe: Constant | Join | Lookup | None = None  # its own constant, or how to compute that
     changed: bool = False  # it is rebound or mutated, so it is no constant
+    # A reader may get only some of its values, as from a filter or a helper with many callers.
+    narrows: bool = False
+    # A reader may get none of its values, as of a default or of those under computed keys.
+    strays: bool = False
     escaped: bool = False
     delivered: int = 0  # how many of the values have been passed to the targets and watchers
     sources: list[Cell] = []
@@ -78,10 +82,11 @@ class TooComplex(Exception):
 class Solver:
     def __init__(self, capacity: int, budget: int) -> None:
         """Values beyond a cell's `capacity` escape. After `budget` steps, `solve` gives up."""
-        self._capacity = capacity
+        self.capacity = capacity
         self.unknown = self.holding(UNKNOWN)  # This cell and the next are shared, and never change.
         self.nothing = Cell()
-        self._budget = budget
+        self.returning = self.unknown  # what may come back after it has escaped
+        self.budget = budget
         self._stale: deque[Cell] = deque()
         self._backlog: deque[tuple[Watcher, list[Value]]] = deque()
 
@@ -99,11 +104,16 @@ class Solver:
             self.link(cell, union)
         return union
 
+    def some_of(self, cell: Cell) -> Cell:
+        part = self.either(cell)
+        part.narrows = True
+        return part
+
     def add(self, cell: Cell, value: Value) -> None:
         values = cell.values
         if value in values:
             return
-        if (cell.full or len(values) >= self._capacity) and type(value) is not Marker:
+        if (cell.full or len(values) >= self.capacity) and type(value) is not Marker:
             dropped = [value]
             if not cell.full:
                 cell.full, waiting = True, values[cell.delivered :]
@@ -123,7 +133,7 @@ class Solver:
         elif source is not self.nothing and source is not target:
             source.targets.append(target)
             target.sources.append(source)
-            self._budget -= 1 + source.delivered
+            self.budget -= 1 + source.delivered
             for value in source.values[: source.delivered]:
                 self.add(target, value)
 
@@ -150,11 +160,11 @@ class Solver:
 
     def solve(self) -> None:
         while self._backlog or self._stale:
-            if self._budget < 0:
+            if self.budget < 0:
                 raise TooComplex
             if self._backlog:
                 watcher, values = self._backlog.popleft()
-                self._budget -= len(values)
+                self.budget -= len(values)
                 for value in values:
                     watcher(value)
                 continue
@@ -162,7 +172,7 @@ class Solver:
             values = cell.values[cell.delivered :]
             cell.delivered = len(cell.values)
             self._backlog.extend([(watcher, values) for watcher in cell.watchers])
-            self._budget -= len(values) * len(cell.targets)
+            self.budget -= len(values) * len(cell.targets)
             for target in cell.targets:
                 for value in values:
                     self.add(target, value)

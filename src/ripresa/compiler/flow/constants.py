@@ -4,9 +4,9 @@ from itertools import product
 from math import prod
 from typing import TypeAlias
 
-from ripresa.compiler.flow.cells import CONSTANT, Cell, Constant, Join, Lookup
+from ripresa.compiler.flow.cells import CONSTANT, UNKNOWN, Cell, Constant, Join, Lookup
 from ripresa.compiler.flow.heap import Heap
-from ripresa.protocol.declarations import Declaration
+from ripresa.compiler.flow.values import Library
 
 # All the constants that a cell can hold, or None if it may hold something else.
 Proven: TypeAlias = frozenset[Constant] | None
@@ -21,6 +21,10 @@ _HUB_SOURCES = 32
 
 
 class Constants:
+    """Finds all the constants of a cell that holds nothing else."""
+
+    _is_whole = True  # whether one part that cannot be worked out leaves no answer
+
     def __init__(self, heap: Heap) -> None:
         self._heap = heap
         self._known: dict[Cell, Proven] = {}
@@ -37,7 +41,7 @@ class Constants:
     def _answer(self, cell: Cell) -> Proven:
         # Many questions lead along a plain chain to one cell, and share its answer.
         chain: set[Cell] = set()
-        while cell not in self._known and cell not in chain and _only_passes_on(cell):
+        while cell not in self._known and cell not in chain and self._only_passes_on(cell):
             chain.add(cell)
             cell = cell.sources[0]
         if cell not in self._known:
@@ -54,27 +58,25 @@ class Constants:
     def _collect(self, start: Cell) -> Proven:
         found: set[Constant] = set()
         pending, seen = [start], {start}
-        # Nothing can compute a declaration, so those stay proven in a variable that is rebound or
-        # in a list that grows, such as a saga's compensations.
-        changed = False
         while pending:
             cell = pending.pop()
             sources = cell.sources
-            changed = changed or cell.changed
-            if changed and not self._heap.has_declarations:
-                return None
-            if len(sources) > _HUB_SOURCES and cell not in self._open and CONSTANT in cell.values:
-                if not (shared := self._answer(cell)):
+            if CONSTANT not in cell.values:
+                continue
+            if (part := self._instead(cell)) is not None:
+                found |= part
+                sources = []
+            elif len(sources) > _HUB_SOURCES and cell not in self._open:
+                if not (shared := self._answer(cell)) and self._is_whole:
                     return None
-                found |= shared
+                found |= shared or frozenset()
                 sources = []
             elif isinstance(cell.recipe, Lookup):
                 sources = self._chosen(cell.recipe) or sources
             elif isinstance(cell.recipe, Join):
-                if CONSTANT in cell.values:
-                    if not (joined := self._join(cell.recipe)):
-                        return None
-                    found |= joined
+                if not (joined := self._join(cell.recipe)) and self._is_whole:
+                    return None
+                found |= joined or frozenset()
             elif cell.recipe is not None:
                 found.add(cell.recipe)
             if len(found) > MOST_CONSTANTS or len(seen) + len(sources) > _MOST_CELLS:
@@ -83,9 +85,14 @@ class Constants:
                 if source not in seen:
                     seen.add(source)
                     pending.append(source)
-        if changed and not all(isinstance(each, Declaration) for each in found):
-            return None
         return frozenset(found) or None
+
+    def _instead(self, cell: Cell) -> Proven:
+        """The constants to take for the cell, or None to go on to its sources."""
+        return None
+
+    def _only_passes_on(self, cell: Cell) -> bool:
+        return len(cell.sources) == 1 and cell.recipe is None
 
     def _chosen(self, lookup: Lookup) -> list[Cell]:
         """The entries of a table that its key can pick, if the key is proven."""
@@ -113,5 +120,34 @@ class Constants:
         return frozenset(joined)
 
 
-def _only_passes_on(cell: Cell) -> bool:
-    return len(cell.sources) == 1 and cell.recipe is None and not cell.changed
+class SomeConstants(Constants):
+    """Finds the constants that can be worked out, whatever else the cell holds."""
+
+    _is_whole = False
+
+    def of(self, cell: Cell) -> Proven:
+        return self.among(cell)
+
+    def _chosen(self, lookup: Lookup) -> list[Cell]:
+        return []
+
+
+class GuessedConstants(Constants):
+    """Finds all the constants of a cell of `LooseFlow`, where other values get mixed in."""
+
+    def of(self, cell: Cell) -> Proven:
+        return None if self._holds_input(cell) else self.among(cell) or None
+
+    def _chosen(self, lookup: Lookup) -> list[Cell]:
+        return []
+
+    def is_computed(self, cell: Cell) -> bool:
+        """Whether it may hold a text that the source does not spell out."""
+        return self._holds_input(cell) or self.among(cell) is None
+
+    @staticmethod
+    def _holds_input(cell: Cell) -> bool:
+        return any(
+            value is UNKNOWN or (isinstance(value, Library) and value.name == "str.method")
+            for value in cell.values
+        )

@@ -7,13 +7,20 @@ from ripresa.compiler.flow.cells import CONSTANT, UNKNOWN, Cell, Join, Lookup, V
 from ripresa.compiler.flow.formats import formatted, interpolated, template
 from ripresa.compiler.flow.heap import key_of, literal
 from ripresa.compiler.flow.library import Flow, is_modelled
-from ripresa.compiler.flow.values import Arguments, Descriptor, Invocation, Kind, Object
+from ripresa.compiler.flow.values import (
+    Arguments,
+    ClassInstance,
+    Descriptor,
+    Invocation,
+    Kind,
+    Object,
+)
 from ripresa.protocol.declarations import Declaration
 
 # Members that the language calls by itself, besides Python's `__names__` and JavaScript's symbols.
 _IMPLICIT = {"toString", "toJSON", "valueOf", "then"}
 # The analysis models the calls of these special methods, so they need not escape.
-_FOLLOWED = {ir.CONSTRUCTOR, "__call__", "__enter__", "__aenter__"}
+_FOLLOWED = {ir.CONSTRUCTOR, "__call__", "__enter__", "__aenter__", "__init_subclass__"}
 
 
 class DataWalk:
@@ -24,7 +31,9 @@ class DataWalk:
         self.modules = modules
         self.module = next(iter(modules.values()))
         self.function = ""
-        self.reads: list[tuple[Where, Cell, str]] = []  # each read of a member by its name
+        # Each read of a member by its name, with the cells of the object and of what is read.
+        self.reads: list[tuple[Where, Cell, str, Cell]] = []
+        self._is_testing = False  # whether the walk is inside a condition
         self.enclosing: ir.Function | None = None  # the function whose body this is
         # Each call, with the function that it is in.
         self.calls: dict[ir.Node, tuple[Invocation, ir.Function | None]] = {}
@@ -48,6 +57,21 @@ class DataWalk:
     def all(self, nodes: list[ir.Node]) -> list[Cell]:
         return list(map(self.walk, nodes))
 
+    def test(self, node: ir.Node | None) -> Cell:
+        """Walks a condition. It may keep some values of its variables from the code it guards."""
+        outer, self._is_testing = self._is_testing, True
+        cell = self.walk(node)
+        self._is_testing = outer
+        return cell
+
+    def default(self, node: ir.Node | None) -> Cell:
+        """Walks a default value, which may never be needed."""
+        if node is None:
+            return self.flow.nothing
+        cell = self.flow.either(self.walk(node))
+        cell.strays = True
+        return cell
+
     def where(self, node: ir.Node) -> Where:
         return Where(self.module.file, node, self.function)
 
@@ -69,7 +93,9 @@ class DataWalk:
 
     def on_Name(self, node: ir.Name) -> Cell:
         if node.variable:
-            return self.variable(node.variable)
+            cell = self.variable(node.variable)
+            cell.narrows |= self._is_testing
+            return cell
         return self._starred(self.module, node.name, set()) or self.flow.library(node.name)
 
     def _starred(self, module: ir.Module, name: str, seen: set[str]) -> Cell | None:
@@ -92,18 +118,19 @@ class DataWalk:
 
     def read(self, obj: Cell, key: ir.Node, node: ir.Node, item: bool) -> Cell:
         name, where = key_of(key), self.where(node)
-        found = self.flow.member(obj, name, where, item)
         if name is not None:
-            self.reads.append((where, obj, name))
+            found = self.flow.member(obj, name, where, item)
+            self.reads.append((where, obj, name, found))
             return found
-        chosen = self.flow.either(found)
-        chosen.recipe = Lookup(obj, self.walk(key), where)
+        keys = self.walk(key)
+        chosen = self.flow.either(self.flow.computed_member(obj, keys, where, item))
+        chosen.recipe = Lookup(obj, keys, where)
         return chosen
 
     def on_Slice(self, node: ir.Slice) -> Cell:
         items = self.flow.elements(self.walk(node.obj))
         self.all(node.bounds)
-        return self.flow.list_of(self.where(node), items)
+        return self.flow.list_of(self.where(node), self.flow.some_of(items))
 
     # Containers
 
@@ -128,7 +155,7 @@ class DataWalk:
             key = key_of(entry.key)
             key_cell = self.walk(entry.key) if key is None else flow.nothing
             value = self.walk(entry.value)
-            if entry.key is None:
+            if entry.key is None or (key == "__proto__" and made.kind == "object"):
                 flow.link(value, flow.parents(made))
                 made.shadows.clear()
                 continue
@@ -143,6 +170,7 @@ class DataWalk:
             self.methods.add(key or "")
             # Reading it binds its `this`, even if the program never does.
             bound = flow.view(receiver, key)
+            flow.note(key, bound)
             if key is None:
                 if isinstance(entry.key, ir.Member):
                     flow.escape(value, made.where)
@@ -158,7 +186,8 @@ class DataWalk:
         return template(self.all(node.parts))
 
     def on_Inspect(self, node: ir.Inspect) -> Cell:
-        self.all(node.operands)
+        for operand in node.operands:
+            self.test(operand)
         return self.flow.unknown
 
     def on_Operator(self, node: ir.Operator) -> Cell:
@@ -170,28 +199,33 @@ class DataWalk:
         flow = self.flow
         call = Invocation(where, Arguments(operands), Cell(recipe=Join(operands, as_text=False)))
         if symbol not in ("+", "|"):
-            flow.call_unknown(call)
-            return flow.unknown
+            call.result.recipe = None
+            flow.call_unmodelled(None, call)
+            return call.result
 
         def merge(value: Value) -> None:
             if isinstance(value, Object) and value.kind == "list":
                 flow.give_list(call, flow.lookup(value, None))
             elif isinstance(value, Object) and value.kind == "dict":
                 flow.add(flow.parents(flow.made_by(call, "dict")), value)
+            elif isinstance(value, ClassInstance):  # Its class may define the operator.
+                flow.give_back(flow.either(*operands), call)
+            elif value is CONSTANT:
+                flow.add(call.result, value if symbol == "+" else UNKNOWN)
             else:
-                flow.add(call.result, value if value is CONSTANT and symbol == "+" else UNKNOWN)
+                flow.link(flow.made_from(value), call.result)
 
         for operand in operands:
             flow.watch(operand, merge)
         return call.result
 
     def on_ShortCircuit(self, node: ir.ShortCircuit) -> Cell:
-        operands = self.all(node.operands)
+        operands = [*map(self.test, node.operands[:-1]), self.walk(node.operands[-1])]
         # An earlier operand of `and` is the result only if it is empty.
         return operands[-1] if node.symbol == "and" else self.flow.either(*operands)
 
     def on_Conditional(self, node: ir.Conditional) -> Cell:
-        self.walk(node.test)
+        self.test(node.test)
         return self.flow.either(self.walk(node.then), self.walk(node.otherwise))
 
     def on_Await(self, node: ir.Await) -> Cell:
@@ -209,16 +243,20 @@ class DataWalk:
                 flow.list_of(where, *self.all(later)) if later[1:] else self.walk(argument.value)
             )
             break
-        for entry in node.keywords:
+        self.add_keywords(given, node.keywords)
+        call = Invocation(where, given, Cell(narrows=True), callee, role="call")
+        self.calls[node] = call, self.enclosing
+        flow.invoke(callee, call)
+        return formatted(flow, node, call) or call.result
+
+    def add_keywords(self, given: Arguments, entries: list[ir.Entry]) -> None:
+        flow = self.flow
+        for entry in entries:
             value = self.walk(entry.value)
             if keyword := key_of(entry.key):
                 given.keywords[keyword] = value
             else:
                 given.spread_keywords = flow.either(given.spread_keywords or flow.nothing, value)
-        call = Invocation(where, given, Cell(), callee, role="call")
-        self.calls[node] = call, self.enclosing
-        flow.invoke(callee, call)
-        return formatted(flow, node, call) or call.result
 
     # Binding
 
@@ -266,9 +304,9 @@ class DataWalk:
             case ir.Member():
                 obj = self.walk(target.obj)
                 self.walk(target.key)
-                flow.store(obj, key_of(target.key), value, self.where(target))
+                flow.store(obj, key_of(target.key), value, self.where(target), target.item)
             case ir.Default():
-                self.bind(target.target, flow.either(value, self.walk(target.value)), rebinds)
+                self.bind(target.target, flow.either(value, self.default(target.value)), rebinds)
             case ir.Patterns():
                 for pattern in target.patterns:
                     self.bind(pattern, value, rebinds)
@@ -289,10 +327,12 @@ class DataWalk:
         for index, item in enumerate(pattern.items):
             if isinstance(item, ir.Spread):
                 in_order = False
-                self.bind(item.value, flow.list_of(where, flow.elements(value)), rebinds)
+                self.bind(
+                    item.value, flow.list_of(where, flow.some_of(flow.elements(value))), rebinds
+                )
             else:
-                key = str(index) if in_order else None
-                self.bind(item, flow.member(value, key, where, item=True), rebinds)
+                part = flow.member(value, str(index) if in_order else None, where, item=True)
+                self.bind(item, part if in_order else flow.some_of(part), rebinds)
 
     def _copy(self, kind: Kind, value: Cell, node: ir.Node) -> Cell:
         return self.flow.holding(Object(kind, self.where(node), parents=self.flow.either(value)))
@@ -311,6 +351,6 @@ class DataWalk:
             self._other_arms.append(range(start, self._clock))
             if arm.pattern:
                 self.bind(arm.pattern, subject, rebinds=False)
-            self.walk(arm.test)
+            self.test(arm.test)
             self.all(arm.body)
             self._other_arms.pop()

@@ -13,8 +13,8 @@ class Second(NamedTuple):
 def second_parameter(entry: ir.Module, functions: list[ir.Function]) -> Second | None:
     """`functions` are those that a call of the entry may go to first."""
     outer = next(filter(None, map(_second, functions)), None)
-    decorated = _decorated(entry)
-    inner = _second(decorated) if decorated else None
+    written = decorated(entry)
+    inner = _second(written) if written else None
     forwards = any(each.kind == "rest" for function in functions for each in function.parameters)
     if inner and (outer or forwards or not functions):
         return Second(inner, is_wrapped=outer is None or outer.default is not None)
@@ -37,7 +37,7 @@ def _second(function: ir.Function) -> ir.Parameter | None:
     return positional[1] if len(positional) > 1 else None
 
 
-def _decorated(entry: ir.Module) -> ir.Function | None:
+def decorated(entry: ir.Module) -> ir.Function | None:
     """The entry function as it is written, if it has decorators."""
     for node in reversed(entry.body):
         match node:

@@ -15,6 +15,14 @@ def template(parts: list[Cell]) -> Cell:
     return Cell([CONSTANT], Join(parts, as_text=True), delivered=1)
 
 
+def prefix_of(cell: Cell) -> str:
+    """The literal text that the cell's value starts with, if it is a template or a sum."""
+    first = (
+        cell.recipe.parts[0].recipe if isinstance(cell.recipe, Join) and cell.recipe.parts else ""
+    )
+    return first if isinstance(first, str) else ""
+
+
 def formatted(flow: Calls, node: ir.CallExpr, call: Invocation) -> Cell | None:
     match node.callee:
         case ir.Member(obj=ir.Const(value=str(text))) if method_name(node) == "format":

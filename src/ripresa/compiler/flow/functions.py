@@ -5,13 +5,14 @@ A function without a model is unknown, which is always safe: its arguments escap
 
 from collections.abc import Callable
 
-from ripresa.compiler.flow.calls import Calls, Models
-from ripresa.compiler.flow.cells import CONTEXT, UNKNOWN, Value
+from ripresa.compiler.flow.calls import Calls, Models, method_name
+from ripresa.compiler.flow.cells import CONTEXT, UNKNOWN, Cell, Value
 from ripresa.compiler.flow.values import (
     Arguments,
-    Closure,
+    ClassInstance,
     Descriptor,
     Invocation,
+    Library,
     Method,
     Object,
     Partial,
@@ -21,11 +22,33 @@ FUNCTIONS: Models[Callable[[Calls, Invocation], None]] = Models()
 
 
 @FUNCTIONS.model(
-    "len str repr bool int float type id isinstance issubclass hasattr callable any all sum"
-    " dataclasses.asdict String Number Boolean Array.isArray Object.hasOwn structuredClone"
+    "len str repr bool int float id isinstance issubclass hasattr callable any all dir enum.auto"
+    " dataclasses.asdict String Number Boolean Array.isArray Object.hasOwn"
 )
 def _inspect(flow: Calls, call: Invocation) -> None:
     flow.add(call.result, UNKNOWN)
+
+
+@FUNCTIONS.model("sum")
+def _sum(flow: Calls, call: Invocation) -> None:
+    """With a start, such as `[]`, it may join containers."""
+    if flow.argument(call, 1, "start") is flow.nothing:
+        flow.add(call.result, UNKNOWN)
+    else:
+        flow.call_unmodelled(None, call)
+
+
+@FUNCTIONS.model("type")
+def _type(flow: Calls, call: Invocation) -> None:
+    def read(value: Value) -> None:
+        flow.add(
+            call.result, value.of if isinstance(value, ClassInstance) and value.of else UNKNOWN
+        )
+
+    if call.given.positional[1:]:
+        flow.call_unmodelled(Library("type"), call)
+    else:
+        flow.watch(flow.first(call), read)
 
 
 @FUNCTIONS.model("str.method json.dumps JSON.stringify")
@@ -33,8 +56,11 @@ def _read(flow: Calls, call: Invocation) -> None:
     """These neither keep nor change their arguments, but may call those that are functions."""
 
     def visit(value: Value) -> None:
-        if not isinstance(value, Object) and value is not CONTEXT:
+        # What looks like a text may be a member of an enum, whose own method takes `ctx`.
+        if not isinstance(value, Object) and (value is not CONTEXT or not is_builtin):
             flow.lose(value, call.where)
+
+    is_builtin = method_name(call.where.node) in (None, "format", "dumps", "stringify")
 
     for cell in flow.every_argument(call):
         if cell is not flow.unknown:
@@ -45,7 +71,7 @@ def _read(flow: Calls, call: Invocation) -> None:
 @FUNCTIONS.model(
     "Object.freeze types.MappingProxyType copy.copy copy.deepcopy functools.cache"
     " contextlib.contextmanager contextlib.asynccontextmanager abc.abstractmethod enum.unique"
-    " typing.final typing.override functools.total_ordering identity"
+    " typing.final typing.override functools.total_ordering structuredClone identity"
 )
 def _same(flow: Calls, call: Invocation) -> None:
     flow.give(call, flow.first(call))
@@ -99,8 +125,7 @@ def _after_first(flow: Calls, call: Invocation) -> Arguments:
 def call_through(flow: Calls, call: Invocation, method: Method) -> None:
     """Models JavaScript's `bind`, `call` and `apply`, whose first argument is `this`."""
     function = flow.holding(method.obj)
-    if isinstance(method.obj, Closure) and method.obj.this:
-        flow.link(flow.first(call), method.obj.this)
+    flow.give_this(method.obj, flow.first(call))
     if method.name == "bind":
         flow.add(call.result, Partial(function, _after_first(flow, call)))
     elif method.name == "call":
@@ -111,13 +136,31 @@ def call_through(flow: Calls, call: Invocation, method: Method) -> None:
 
 @FUNCTIONS.model("getattr Reflect.get")
 def _getattr(flow: Calls, call: Invocation) -> None:
-    found = flow.member(flow.first(call), flow.literal_argument(call, 1), call.where)
+    if (name := flow.literal_argument(call, 1)) is None:
+        found = flow.computed_member(flow.first(call), flow.argument(call, 1), call.where)
+    else:
+        found = flow.member(flow.first(call), name, call.where)
     flow.give(call, found, flow.argument(call, 2))
 
 
-@FUNCTIONS.model("setattr object.__setattr__")
+@FUNCTIONS.model("setattr object.__setattr__ Reflect.set")
 def _setattr(flow: Calls, call: Invocation) -> None:
     flow.store(flow.first(call), flow.literal_argument(call, 1), flow.argument(call, 2), call.where)
+
+
+@FUNCTIONS.model("Object.defineProperty")
+def _define_property(flow: Calls, call: Invocation) -> None:
+    value, getter, setter = (
+        flow.member(flow.argument(call, 2), part, call.where) for part in ("value", "get", "set")
+    )
+    member = flow.either(value, flow.holding(Descriptor("property", flow.either(getter, setter))))
+    flow.store(flow.first(call), flow.literal_argument(call, 1), member, call.where)
+    flow.give(call, flow.first(call))
+
+
+@FUNCTIONS.model("functools.partialmethod")
+def _partialmethod(flow: Calls, call: Invocation) -> None:
+    flow.add(call.result, Descriptor("partialmethod", flow.first(call), _after_first(flow, call)))
 
 
 @FUNCTIONS.model("locals globals vars")
@@ -169,10 +212,26 @@ def _map(flow: Calls, call: Invocation) -> None:
 def _filter(flow: Calls, call: Invocation) -> None:
     items = flow.elements(flow.argument(call, 1))
     flow.apply(call, flow.first(call), items)
-    flow.give_list(call, items)
+    flow.give_list(call, flow.some_of(items))
 
 
-@FUNCTIONS.model("dict Map")
+@FUNCTIONS.model("Map WeakMap")
+def _new_map(flow: Calls, call: Invocation) -> None:
+    flow.made_by(call, "dict").is_map = True
+    _dict(flow, call)
+
+
+@FUNCTIONS.model("Object.fromEntries")
+def _from_entries(flow: Calls, call: Invocation) -> None:
+    _put_pairs(flow, flow.made_by(call, "object"), flow.elements(flow.first(call)))
+
+
+def _put_pairs(flow: Calls, made: Object, pairs: Cell) -> None:
+    keys, values = (flow.member(pairs, index, made.where, item=True) for index in "01")
+    flow.put(made, None, values, keys)
+
+
+@FUNCTIONS.model("dict")
 def _dict(flow: Calls, call: Invocation) -> None:
     made = flow.made_by(call, "dict")
     for keyword, cell in call.given.keywords.items():
@@ -181,7 +240,7 @@ def _dict(flow: Calls, call: Invocation) -> None:
 
     def copy(source: Value) -> None:
         if isinstance(source, Object) and source.kind == "list":  # of pairs
-            flow.put(made, None, flow.member(flow.lookup(source, None), "1", call.where, item=True))
+            _put_pairs(flow, made, flow.lookup(source, None))
         else:
             flow.add(flow.parents(made), source)
 

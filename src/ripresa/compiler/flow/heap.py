@@ -32,9 +32,11 @@ _INERT_BASES = {
     *("object", "str", "abc.ABC", "enum.Enum", "enum.StrEnum"),
     *("typing.Generic", "typing.NamedTuple", "typing.Protocol"),
 }
+_OF_NAMED_TUPLES = ("_replace", "_asdict", "_make")
 # Through these members a program can get at any other, so reading one lets the object escape.
-_REFLECTION = {"__dict__", "__class__", "__getattribute__", "__setattr__"}
+_REFLECTION = {"__dict__", "__class__", "__getattribute__", "__setattr__", "__mro__", "__bases__"}
 _REFLECTION |= {"constructor", "prototype", "__proto__"}
+_NAMING = ("__name__", "__qualname__", "name", "length")
 _GLOBAL_OBJECTS = ("builtins", "globalThis")
 
 
@@ -51,11 +53,14 @@ class Heap(Solver):
         self._operations = {name: Op(name) for name in OPERATIONS}
         self.has_declarations = False
         self._libraries: dict[str, Cell] = {}
-        self._reads: dict[tuple[object, ...], Cell] = {}
+        self._reads: dict[tuple[Cell, object], Cell] = {}
 
     def call_back(self, callee: Cell, given: list[Cell], where: Where) -> Cell:
         """Calls `callee` on the program's behalf, as for a getter, and gives the result."""
         raise NotImplementedError
+
+    def note(self, key: str | None, value: Cell) -> None:
+        """Is told of a member that some object has. Only guessing has a use for that."""
 
     def library(self, name: str) -> Cell:
         if name not in self._libraries:
@@ -105,6 +110,8 @@ class Heap(Solver):
                 self.link(cell, found)
             self.link(self.field(obj, None), found)
             self._inherit(obj, "lookup", key, found)
+            # Several values under one key are those of several objects, or one hides the others.
+            found.narrows = key is not None
 
         return self._derive(obj, "lookup", key, fill)
 
@@ -130,12 +137,21 @@ class Heap(Solver):
                 self.link(
                     self.keys(parent) if purpose == "keys" else self.lookup(parent, key), found
                 )
-            elif not is_inert(parent):
-                self.lose(parent, obj.where)
-                self.add(found, UNKNOWN)
+            elif not is_inert(parent) or key in _OF_NAMED_TUPLES:
+                self.link(self._inherit_unknown(obj, parent, key), found)
 
         if obj.parents and key not in obj.shadows:
             self.watch(obj.parents, inherit)
+
+    def _inherit_unknown(self, obj: Object, parent: Value, key: str | None) -> Cell:
+        self.lose(parent, obj.where)
+        return self.unknown
+
+    def subclasses(self, of: Class) -> Cell:
+        return self._derive(of, "subclasses", None, lambda cell: None)
+
+    def enumeration(self, enum: Class) -> None:
+        enum.is_enum = True
 
     def selves(self, obj: Object) -> Cell:
         """What `self` is in its methods. For an instance, those of subclasses count too."""
@@ -156,7 +172,7 @@ class Heap(Solver):
             return self.lookup(obj, key)
 
         def fill(seen: Cell) -> None:
-            own = self.lookup(obj, key)
+            own, seen.narrows = self.lookup(obj, key), True
             self.watch(own, lambda value: self._bind(obj, key, own, value, seen, False))
             if isinstance(obj, ClassInstance) and obj.of:
                 shared = self.lookup(obj.of, key)
@@ -187,6 +203,9 @@ class Heap(Solver):
         elif member.kind == "classmethod":
             of = obj.of if isinstance(obj, ClassInstance) and obj.of else obj
             self.add(seen, Partial(member.function, Arguments([self.selves(of)])))
+        elif member.given:
+            bound = Partial(member.function, Arguments([self.selves(obj)]))
+            self.add(seen, Partial(self.holding(bound), member.given))
         else:
             self.watch(member.function, access)
 
@@ -211,6 +230,9 @@ class Heap(Solver):
 
         return self._each(obj, (key, item), read)
 
+    def computed_member(self, obj: Cell, key: Cell, where: Where, item: bool = False) -> Cell:
+        return self.member(obj, None, where, item)
+
     def _member_of(self, obj: Value, key: str | None, where: Where, item: bool) -> Cell:
         if isinstance(obj, Object):
             return self._member_of_object(obj, key, where, item)
@@ -218,7 +240,7 @@ class Heap(Solver):
             if key in self._operations:
                 return self.holding(self._operations[key])
             self.reads_params |= key == "params"
-            return self.unknown if key in PROPERTIES else self.nothing
+            return self.unknown if key in PROPERTIES else self.returning
         if isinstance(obj, Library):
             if item and is_inert(obj):  # Generic[T]
                 return self.library(obj.name)
@@ -231,13 +253,23 @@ class Heap(Solver):
             return self.unknown if item else self.library("str.method")
         elif obj is not UNKNOWN and key in ("bind", "call", "apply"):
             return self.holding(Method(obj, key))
-        if key not in ("__name__", "__qualname__", "name", "length"):
-            self.lose(obj, where)
-        return self.unknown
+        if obj is UNKNOWN or key in _NAMING:
+            return self.unknown
+        return self._reflect(obj, where)
+
+    def _reflect(self, obj: Value, where: Where) -> Cell:
+        self.lose(obj, where)
+        return self.returning
 
     def _member_of_object(self, obj: Object, key: str | None, where: Where, item: bool) -> Cell:
+        if isinstance(obj, ClassInstance) and obj.of and key in ("__class__", "constructor"):
+            return self.holding(obj.of)
         if key in _REFLECTION and not item:
-            self.lose(obj, where)
+            return self._reflect(obj, where)
+        if isinstance(obj, Class) and key == "__subclasses__":
+            listed = self.holding(Object("list", where, rest=self.subclasses(obj)))
+            return self.holding(Partial(self.library("identity"), Arguments([listed])))
+        if isinstance(obj, Class) and key in ("__name__", "__qualname__"):
             return self.unknown
         if obj.kind in ("list", "dict", "promise") and key is not None and not item:
             if key in ("length", "size"):
@@ -247,15 +279,21 @@ class Heap(Solver):
             return self.either(self.selves(obj), self.view(obj, key))
         if isinstance(obj, ClassInstance) and obj.of:
             hook = self.lookup(obj.of, "__getitem__" if item else "__getattr__")
-            hooked = self._each(hook, "hooked", lambda value, found: self.add(found, UNKNOWN))
-            return self.either(self.view(obj, key), hooked)
+            return self.either(self.view(obj, key), self._hooked(hook))
         return self.view(obj, key)
+
+    def _hooked(self, hook: Cell) -> Cell:
+        return self._each(hook, "hooked", lambda value, found: self.add(found, UNKNOWN))
 
     def contents(self, cell: Cell, part: Callable[[Object], Cell], what: str) -> Cell:
         def read(value: Value, found: Cell) -> None:
-            self.link(part(value) if isinstance(value, Object) else self.unknown, found)
+            self.link(part(value) if isinstance(value, Object) else self.made_from(value), found)
 
         return self._each(cell, what, read)
+
+    def made_from(self, value: Value) -> Cell:
+        """What a loop or an operator gets out of a value that is not a container."""
+        return self.unknown
 
     def values_in(self, cell: Cell) -> Cell:
         return self.contents(cell, lambda obj: self.view(obj, None), "values")
@@ -272,9 +310,23 @@ class Heap(Solver):
         def elements(obj: Object) -> Cell:
             if obj.kind == "list":
                 return self.lookup(obj, None)
-            return self.keys(obj) if obj.kind == "dict" else self.unknown
+            if obj.kind == "dict":
+                return self._pairs(obj) if obj.is_map else self.keys(obj)
+            return self._iterate(obj)
 
         return self.contents(cell, elements, "elements")
+
+    def _pairs(self, obj: Object) -> Cell:
+        def fill(found: Cell) -> None:
+            pair = Object("list", obj.where)
+            self.put(pair, "0", self.keys(obj))
+            self.put(pair, "1", self.lookup(obj, None))
+            self.add(found, pair)
+
+        return self._derive(obj, "pairs", None, fill)
+
+    def _iterate(self, obj: Object) -> Cell:
+        return self.unknown
 
     def awaited(self, cell: Cell) -> Cell:
         def read(value: Value, found: Cell) -> None:
@@ -285,37 +337,52 @@ class Heap(Solver):
 
         return self._each(cell, "awaited", read)
 
+    def reads(self) -> list[tuple[Cell, Cell]]:
+        """Each cell of objects that something is read from, with the cell of what that gives."""
+        return [(cell, found) for (cell, _), found in self._reads.items()]
+
     # Writing
 
-    def put(self, obj: Object, key: str | None, value: Cell) -> Cell:
-        """Fills in an object that is being made."""
+    def put(self, obj: Object, key: str | None, value: Cell, names: Cell | None = None) -> Cell:
+        """Fills in an object that is being made. `names` has what a computed key may be."""
         cell = self.field(obj, key)
         self.link(value, cell)
         if key is None and obj.kind != "list":
-            self.add(self.keys(obj), UNKNOWN)
+            self.link(names or self.unknown, self.keys(obj))
+            cell.strays = True
         elif late := obj.derived.pop(("late", key), None):
             self.link(cell, late)
         return cell
 
-    def change(self, obj: Object, key: str | None, value: Cell) -> None:
-        cell = self.put(obj, key, value)
+    def change(self, obj: Object, key: str | None, value: Cell, names: Cell | None = None) -> None:
+        cell = self.put(obj, key, value, names)
         # An instance's fields get their first values by assignment, so that is not counted as a
         # change.
         cell.changed = cell.changed or obj.kind != "instance"
         if obj.kind in ("dict", "object"):
             self.keys(obj).changed = True
 
-    def store(self, obj: Cell, key: str | None, value: Cell, where: Where) -> None:
+    def store(
+        self, obj: Cell, key: str | None, value: Cell, where: Where, item: bool = False
+    ) -> None:
         def write(target: Value) -> None:
             if not isinstance(target, Object):
                 self.escape(value, where)
+                self.note(key, value)
                 return
             self.change(target, key, value)
             if target.kind in ("object", "instance"):  # there may be a setter
                 self.link(value, self._derive(target, "written", key, lambda cell: None))
                 self.view(target, key)
+            if isinstance(target, ClassInstance) and target.of:
+                hook = self.lookup(target.of, "__setitem__" if item else "__setattr__")
+                self.watch(hook, lambda method: self._write_through(method, target, value, where))
 
         self.watch(obj, write)
+
+    def _write_through(self, hook: Value, obj: Object, value: Cell, where: Where) -> None:
+        if isinstance(hook, Closure) and hook.node.name.startswith("__set"):
+            self.call_back(self.holding(hook), [self.holding(obj), self.unknown, value], where)
 
 
 def literal(node: ir.Node | None) -> str | int | None:

@@ -6,20 +6,25 @@ from ripresa.compiler.flow.functions import FUNCTIONS, call_through
 from ripresa.compiler.flow.methods import METHODS
 from ripresa.compiler.flow.values import Invocation, Library, Method, Object
 
+# A program that gets the event loop can set a timer with its `call_later`.
+_GET_THE_LOOP = ("asyncio.get_running_loop", "asyncio.get_event_loop")
 # Library functions that the guests carry out as operations.
 _PERFORMS = {
     **dict.fromkeys(("print", "pprint.pprint", "pprint.pp"), "log"),
     **{f"console.{name}": "log" for name in ("log", "info", "warn", "error", "debug")},
     **{f"asyncio.{name}": "sleep" for name in ("sleep", "wait_for", "timeout", "timeout_at")},
     "asyncio.Timeout": "sleep",
-    # A program that gets the event loop can set a timer with its `call_later`.
-    **dict.fromkeys(("asyncio.get_running_loop", "asyncio.get_event_loop"), "sleep"),
+    **dict.fromkeys(_GET_THE_LOOP, "sleep"),
 }
 _SLEEPS_IF_TIMED = ("asyncio.wait", "asyncio.as_completed")
 
 
 def is_modelled(name: str) -> bool:
     return name in FUNCTIONS or name in _PERFORMS or name in _SLEEPS_IF_TIMED
+
+
+def only_may_perform(callee: Value) -> bool:
+    return isinstance(callee, Library) and callee.name in _GET_THE_LOOP
 
 
 class Flow(Calls):
@@ -32,14 +37,16 @@ class Flow(Calls):
             if name in _PERFORMS or (timed and timed is not self.nothing):
                 self.performed.append(Performed(_PERFORMS.get(name, "sleep"), call))
             is_log = _PERFORMS.get(name) == "log"
-            FUNCTIONS.get("repr" if is_log else name, Calls.call_unknown)(self, call)
+            if model := FUNCTIONS.get("repr" if is_log else name):
+                model(self, call)
+            else:
+                self.call_unmodelled(callee, call)
         elif not isinstance(callee.obj, Object):
             call_through(self, call, callee)
         elif callee.name in METHODS and callee.obj.kind != "promise":
             METHODS[callee.name](self, call, callee.obj)
         else:
-            self.lose(callee.obj, call.where)
-            self.call_unknown(call)
+            self.call_unmodelled(callee, call)
 
     def lose(self, value: Value, where: Where | None) -> None:
         if isinstance(value, Library) and value.name in ("asyncio", "console"):

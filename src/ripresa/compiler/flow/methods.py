@@ -24,14 +24,25 @@ def _at(flow: Calls, call: Invocation, obj: Object) -> None:
     flow.give(call, flow.lookup(obj, None))
 
 
+@METHODS.model("send")
+def _send(flow: Calls, call: Invocation, generator: Object) -> None:
+    flow.escape(flow.first(call), call.where)
+    _at(flow, call, generator)
+
+
 @METHODS.model("keys")
 def _keys(flow: Calls, call: Invocation, obj: Object) -> None:
     flow.give_list(call, flow.keys_in(flow.holding(obj)))
 
 
-@METHODS.model("values slice toReversed")
+@METHODS.model("values toReversed")
 def _values(flow: Calls, call: Invocation, obj: Object) -> None:
     flow.give_list(call, flow.lookup(obj, None))
+
+
+@METHODS.model("slice")
+def _slice(flow: Calls, call: Invocation, obj: Object) -> None:
+    flow.give_list(call, flow.some_of(flow.lookup(obj, None)))
 
 
 @METHODS.model("items entries")
@@ -66,7 +77,10 @@ def _flatten(flow: Calls, call: Invocation, cell: Cell) -> None:
 def _visit(flow: Calls, call: Invocation, obj: Object) -> Cell:
     """Calls the first argument on each item, as JavaScript's array methods do."""
     items = flow.lookup(obj, None)
-    return flow.apply(call, flow.first(call), items, flow.unknown, flow.holding(obj))
+    if (this := flow.argument(call, 1)) is not flow.nothing:
+        flow.watch(flow.first(call), lambda function: flow.give_this(function, this))
+    keys = flow.keys(obj) if obj.is_map else flow.unknown
+    return flow.apply(call, flow.first(call), items, keys, flow.holding(obj))
 
 
 @METHODS.model("forEach some every findIndex findLastIndex")
@@ -88,7 +102,7 @@ def _flat_map(flow: Calls, call: Invocation, obj: Object) -> None:
 @METHODS.model("filter")
 def _filter_items(flow: Calls, call: Invocation, obj: Object) -> None:
     _visit(flow, call, obj)
-    _values(flow, call, obj)
+    _slice(flow, call, obj)
 
 
 @METHODS.model("find findLast")
@@ -127,9 +141,21 @@ def _extend(flow: Calls, call: Invocation, obj: Object) -> None:
     flow.change(obj, None, flow.elements(flow.first(call)))
 
 
-@METHODS.model("pop shift unshift insert remove setdefault set")
+@METHODS.model("set setdefault")
+def _set(flow: Calls, call: Invocation, obj: Object) -> None:
+    key = flow.literal_argument(call, 0)
+    flow.change(obj, key, flow.argument(call, 1), flow.first(call))
+    is_chained = obj.is_map
+    flow.give(call, flow.holding(obj) if is_chained else flow.lookup(obj, key))
+
+
+@METHODS.model("pop shift unshift insert remove delete discard")
 def _rearrange(flow: Calls, call: Invocation, obj: Object) -> None:
     """One model for all of these: the method may add any argument, and move or return any item."""
+    if obj.kind == "dict":
+        flow.change(obj, None, flow.nothing, flow.nothing)
+        _get(flow, call, obj)
+        return
     items = flow.lookup(obj, None)
     flow.change(obj, None, flow.either(items, *flow.arguments_from(call, 0)))
     flow.give(call, items)

@@ -32,10 +32,12 @@ class Object(Value):
     parents: Cell | None = None  # base classes, or what was spread into it
     shadows: set[str] = set()  # its own keys, which hide those of its parents
     derived: dict[tuple[str, str | None], Cell] = {}  # the cache of `Heap._derive`
+    is_map: bool = False  # A loop over JavaScript's `Map` goes through pairs, and not keys.
 
 
 class Class(Object):
     parameters: list[str] = []  # those of its generated constructor, as for a dataclass
+    is_enum: bool = False
 
 
 class ClassInstance(Object):
@@ -71,8 +73,9 @@ class Partial(Value):
 class Descriptor(Value):
     """A member that is not read as it is stored: a getter, or a static or class method."""
 
-    kind: Literal["property", "staticmethod", "classmethod"]
+    kind: Literal["property", "staticmethod", "classmethod", "partialmethod"]
     function: Cell
+    given: Arguments | None = None  # what a partial method passes after `self`
 
 
 class Method(Value):

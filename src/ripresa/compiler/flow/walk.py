@@ -5,10 +5,19 @@ import posixpath
 from ripresa.compiler import ir
 from ripresa.compiler.flow.cells import CONTEXT, UNKNOWN, Cell, Value, Where
 from ripresa.compiler.flow.data import DataWalk
-from ripresa.compiler.flow.entry import Second, has_telling_default, second_parameter
+from ripresa.compiler.flow.entry import Second, decorated, has_telling_default, second_parameter
 from ripresa.compiler.flow.heap import is_inert
 from ripresa.compiler.flow.library import Flow
-from ripresa.compiler.flow.values import Class, Closure, Kind, Object
+from ripresa.compiler.flow.values import (
+    Arguments,
+    Class,
+    Closure,
+    Descriptor,
+    Invocation,
+    Kind,
+    Library,
+    Object,
+)
 from ripresa.compiler.text import FILE_START
 
 
@@ -17,11 +26,14 @@ class Walk(DataWalk):
         super().__init__(modules, flow)
         self._namespaces: dict[str, Object] = {}
         self._returned, self._yielded, self._bases = Cell(), Cell(), flow.nothing
+        self._supers: set[Cell] = set()  # the bases of the classes that use `super`
         self._collecting: list[Object] = []
+        self.closures: list[Closure] = []
+        self.runs: list[Closure] = []  # Set by `program`, to the functions that `run` may be.
         self._second_cells: dict[ir.Parameter, Cell] = {}
         # Set by `program`. It is the one that may receive the params.
         self.second_parameter: Second | None = None
-        flow.origin = self.where(ir.Const(FILE_START, None))
+        flow.start(self.where(ir.Const(FILE_START, None)))
 
     def program(self) -> Cell:
         """Follows the whole program, and gives the cell of its `run`."""
@@ -36,8 +48,11 @@ class Walk(DataWalk):
         run = self.variable(entry.run) if entry.run else self._starred(entry, "run", set())
         flow.call_back(run or flow.nothing, [flow.holding(CONTEXT)], flow.origin, role="branch")
         flow.solve()
-        functions = [each.node for each in (run.values if run else ()) if isinstance(each, Closure)]
-        self.second_parameter = second_parameter(entry, functions)
+        self.runs = [each for each in (run.values if run else ()) if isinstance(each, Closure)]
+        # A decorator that gives back its function seems to give every one that it decorates.
+        written = decorated(entry)
+        self.runs = [each for each in self.runs if each.node is written] or self.runs
+        self.second_parameter = second_parameter(entry, [each.node for each in self.runs])
         if self.second_parameter and not has_telling_default(self.second_parameter.parameter):
             flow.link(flow.unknown, self._second_cells[self.second_parameter.parameter])
             flow.solve()
@@ -75,6 +90,7 @@ class Walk(DataWalk):
         flow, where = self.flow, self.where(node)
         flow.has_declarations |= node.declaration is not None
         closure = Closure(node, where, [], Cell(), None, [], None)
+        self.closures.append(closure)
         if node.this and node.this.mentions:
             closure.this = self.variable(node.this)
         if node.arguments and node.arguments.mentions:
@@ -87,7 +103,7 @@ class Walk(DataWalk):
         # JavaScript at each call.
         outer_function, self.enclosing = self.enclosing, None
         for index, parameter in enumerate(node.parameters):
-            cell = flow.either(self.walk(parameter.default))
+            cell = flow.either(self.default(parameter.default))
             if parameter.kind == "rest":
                 closure.collected.append((index, self._collector("list", where, cell)))
             elif parameter.kind == "keywords":
@@ -99,6 +115,7 @@ class Walk(DataWalk):
         self.enclosing = node
         self.all(node.body)
         self.enclosing = outer_function
+        self._note_alternatives(node)
         if node.is_generator:
             flow.escape(self._returned, where)
             closure.outcome = flow.list_of(where, self._yielded)
@@ -108,6 +125,16 @@ class Walk(DataWalk):
             closure.outcome = self._returned
         self.function, self._returned, self._yielded = outer
         return flow.holding(closure)
+
+    def _note_alternatives(self, function: ir.Function) -> None:
+        """A test of one parameter may choose among the uses of another, as a `kind` does."""
+        targets = [each.target for each in function.parameters]
+        variables = [
+            each.variable for each in targets if isinstance(each, ir.Name) and each.variable
+        ]
+        if any(self.variable(each).narrows for each in variables):
+            for each in variables:
+                self.variable(each).narrows |= each.mentions > 2  # One mention binds it.
 
     def _collector(self, kind: Kind, where: Where, cell: Cell) -> Object:
         collector = Object(kind, where)
@@ -131,9 +158,27 @@ class Walk(DataWalk):
             if isinstance(base, Class):
                 flow.add(inherited, flow.instance(base))
                 flow.link(flow.selves(instance), flow.selves(flow.instance(base)))
+                if inherited in self._supers:  # A base's class method may get this class.
+                    flow.link(flow.selves(made), flow.selves(base))
+                flow.add(flow.subclasses(base), made)
+                flow.watch(flow.lookup(base, "__init_subclass__"), announce)
             elif not is_inert(base):
-                flow.add(inherited, UNKNOWN)
+                flow.link(flow.returning, inherited)
+            elif isinstance(base, Library) and base.name.startswith("enum."):
+                flow.enumeration(made)
 
+        def announce(hook: Value) -> None:
+            function = hook.function if isinstance(hook, Descriptor) else flow.holding(hook)
+            if hook is not UNKNOWN:
+                flow.invoke(function, Invocation(made.where, given, Cell()))
+
+        def hand_over(metaclass: Value) -> None:
+            if isinstance(metaclass, Class):  # The program's own may do anything with the class.
+                flow.lose(made, made.where)
+
+        given = Arguments([flow.holding(made)])
+        self.add_keywords(given, node.keywords)
+        flow.watch(given.keywords.pop("metaclass", flow.nothing), hand_over)
         if node.bases:
             made.parents = flow.either(*self.all(node.bases))
             flow.watch(made.parents, inherit)
@@ -147,6 +192,7 @@ class Walk(DataWalk):
         return flow.holding(made)
 
     def on_Super(self, node: ir.Super) -> Cell:
+        self._supers.add(self._bases)
         return self._bases
 
     # Control flow. The analysis ignores order, so these only pass values along.
@@ -158,11 +204,11 @@ class Walk(DataWalk):
         self.arms(node.arms, self.flow.nothing)
 
     def on_Switch(self, node: ir.Switch) -> None:
-        self.arms(node.arms, self.walk(node.subject))
+        self.arms(node.arms, self.test(node.subject))
 
     def on_Try(self, node: ir.Try) -> None:
         self.all(node.body)
-        self.arms(node.handlers, self.flow.unknown)
+        self.arms(node.handlers, self.flow.returning)
         self.all(node.otherwise + node.finalizer)
 
     def on_Raise(self, node: ir.Raise) -> None:
@@ -174,7 +220,7 @@ class Walk(DataWalk):
             items = self.flow.keys_in(source) if node.over_keys else self.flow.elements(source)
             items = self.flow.awaited(items) if node.is_async else items
             self.bind(node.target, items, rebinds=False)
-        self.walk(node.test)
+        self.test(node.test)
         self.all(node.body)
         self.walk(node.update)
         self.all(node.otherwise)
@@ -185,8 +231,8 @@ class Walk(DataWalk):
         return self.flow.holding(self._collecting.pop())
 
     def on_Collect(self, node: ir.Collect) -> None:
-        self.flow.escape(self.walk(node.key), self.where(node))
-        self.flow.put(self._collecting[-1], None, self.walk(node.value))
+        keys = self.walk(node.key)
+        self.flow.put(self._collecting[-1], None, self.walk(node.value), keys)
 
     def on_With(self, node: ir.With) -> None:
         flow, where, entered = self.flow, self.where(node), Cell()

@@ -67,12 +67,15 @@ class ExpressionMapper(Mapper[ast.Module]):
     def on_Call(self, node: ast.Call, at: Position) -> ir.Node:
         if isinstance(node.func, ast.Name) and node.func.id == "super":
             return ir.Super(at)
-        call = ir.CallExpr(at, self.map(node.func), self.all(node.args))
+        return ir.CallExpr(at, self.map(node.func), self.all(node.args), self.keywords(node))
+
+    def keywords(self, node: ast.Call | ast.ClassDef) -> list[ir.Entry]:
+        entries = []
         for keyword in node.keywords:
             where = python_position(keyword)
             key = ir.Const(where, keyword.arg) if keyword.arg else None
-            call.keywords.append(ir.Entry(where, key, self.map(keyword.value)))
-        return call
+            entries.append(ir.Entry(where, key, self.map(keyword.value)))
+        return entries
 
     def on_Starred(self, node: ast.Starred, at: Position) -> ir.Node:
         return ir.Spread(at, self.map(node.value))
@@ -189,7 +192,7 @@ class ExpressionMapper(Mapper[ast.Module]):
         return self.define(node, at, self.on_Lambda(node, at))
 
     def on_ClassDef(self, node: ast.ClassDef, at: Position) -> ir.Node:
-        bases = self.all(node.bases)
+        bases, keywords = self.all(node.bases), self.keywords(node)
         with self.inside("class") as scope:
             body = self.all(node.body)
             members = [ir.Entry(at, ir.Const(at, n), self.name(at, n)) for n in scope.variables]
@@ -200,7 +203,8 @@ class ExpressionMapper(Mapper[ast.Module]):
             and isinstance(line.target, ast.Name)
             and "ClassVar" not in self.file.excerpt(python_position(line.annotation))
         ]
-        return self.define(node, at, ir.Class(at, node.name, bases, body, members, fields))
+        made = ir.Class(at, node.name, bases, body, members, fields, keywords=keywords)
+        return self.define(node, at, made)
 
     def define(self, node: Definition | ast.ClassDef, at: Position, value: ir.Node) -> ir.Node:
         if self.depth + len(node.decorator_list) > MAX_DEPTH:

@@ -152,6 +152,6 @@ def beyond(manifest: Manifest, other: Manifest) -> dict[str, list[str]]:
     """The names that `manifest` has and `other` lacks, by section."""
     sections = {
         section: sorted(set(getattr(manifest, section)) - set(getattr(other, section)))
-        for section in Manifest.__struct_fields__
+        for section in manifest.sections()
     }
     return {section: names for section, names in sections.items() if names}

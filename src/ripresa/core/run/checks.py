@@ -189,7 +189,7 @@ def _check_entity(
     """Gives the entity's operations, if this worker has it."""
     entity_key(name, key)
     options = context.turn.host.options(entity_handler(name))
-    is_known = options is not None or name in manifest.entities
+    is_known = options is not None or manifest.is_sure_of("entities", name)
     if name.startswith(BUILT_IN_ENTITY) or not (is_known or misfits.had(context, "entities", name)):
         raise Refused(f"there is no entity {name!r}")
     return frozenset() if options is None else options.operations
@@ -218,7 +218,7 @@ def _check_hosted(context: TurnContext, manifest: Manifest, operation: Operation
     # As with a capability, a name in the manifest was there when the run started, so another worker
     # may have it.
     elsewhere = any(
-        target in getattr(manifest, section) or misfits.had(context, section, target)
+        manifest.is_sure_of(section, target) or misfits.had(context, section, target)
         for section, target in requests.targets_of(operation)
     )
     if context.turn.host.options(builtin_handler(operation.op)) is None and not elsewhere:

@@ -37,11 +37,11 @@ async def refuse_unknown(
 ) -> None:
     """Refuse the calls of a name that this worker lacks, unless another may have it.
 
-    A name in the manifest was there when the run started. A computed one may be a mistake, so it is
-    waited for only if the run's app had it, or if a live worker offers it.
+    A name in the manifest was there when the run started. A computed or guessed one may be a
+    mistake, so it is waited for only if the run's app had it, or if a live worker offers it.
     """
     state = context.state
-    is_declared = code.manifest is not None and name in code.manifest.capabilities
+    is_declared = code.manifest is not None and code.manifest.is_sure_of("capabilities", name)
     if "#" in name or is_declared or misfits.had(context, "capabilities", name):
         return
     if await placement.peers_offering(context.turn.host, name):

@@ -165,6 +165,9 @@ class MayBlock:
         name = callee["property"].text
         causes: list[Hashable] = [(".", name)]
         arguments = arguments_of(call)
+        # A function under a computed key may go by the name of a built-in method.
+        if name not in self._properties and (call.start, call.end) in call.file.plan.own_calls:
+            return [_UNKNOWN]
         if name in TAKES_CALLBACK:
             is_spread = any(argument.type == "spread_element" for argument in arguments)
             if is_spread or self._proxied or (name in WAITING and len(arguments) > 1):
