@@ -258,6 +258,8 @@ export interface Context {
   log(text: any): void;
   /** Publish a value that describes the run's progress. */
   set_status(value: any): void;
+  /** Add or change labels of the run, by which it can be found. A null value removes one. */
+  set_labels(labels: any): void;
   /** Name the part of the program that starts here. */
   phase(name: string): void;
   /** Run a list or a mapping of functions as concurrent branches. */
@@ -331,6 +333,8 @@ export interface AsyncContext {
   log(text: any): void;
   /** Publish a value that describes the run's progress. */
   set_status(value: any): void;
+  /** Add or change labels of the run, by which it can be found. A null value removes one. */
+  set_labels(labels: any): void;
   /** Name the part of the program that starts here. */
   phase(name: string): void;
   /** Run a list or a mapping of functions as concurrent branches. */

@@ -372,6 +372,9 @@ class Context:
     def set_status(self, value: Any) -> None:
         """Publish a value that describes the run's progress."""
 
+    def set_labels(self, labels: Any) -> None:
+        """Add or change labels of the run, by which it can be found. A null value removes one."""
+
     def phase(self, name: str) -> None:
         """Name the part of the program that starts here."""
 
@@ -736,6 +739,9 @@ class AsyncContext:
 
     def set_status(self, value: Any) -> None:
         """Publish a value that describes the run's progress."""
+
+    def set_labels(self, labels: Any) -> None:
+        """Add or change labels of the run, by which it can be found. A null value removes one."""
 
     def phase(self, name: str) -> None:
         """Name the part of the program that starts here."""

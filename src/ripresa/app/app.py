@@ -32,6 +32,7 @@ from ripresa.protocol.checkpoints import BUILT_IN_ENTITY, entity_handler, finish
 from ripresa.protocol.durations import Duration
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.instances import checked_name
+from ripresa.protocol.labels import checked_label_params
 from ripresa.protocol.operations import Retry
 from ripresa.protocol.policy import Policy
 from ripresa.worker.handlers.capability import Capability
@@ -56,7 +57,12 @@ class App(Registry):
 
     @overload
     def workflow(
-        self, name: str | None = None, *, policy: Policy | None = None, **limits: Unpack[RunLimits]
+        self,
+        name: str | None = None,
+        *,
+        policy: Policy | None = None,
+        labels: Sequence[str] = (),
+        **limits: Unpack[RunLimits],
     ) -> Callable[[F], F]: ...
 
     def workflow(
@@ -64,17 +70,20 @@ class App(Registry):
         name: str | F | None = None,
         *,
         policy: Policy | None = None,
+        labels: Sequence[str] = (),
         **limits: Unpack[RunLimits],
     ) -> F | Callable[[F], F]:
         """Offer a function of `ctx` as a workflow. It runs in the sandbox, with what it reaches.
 
         Its name is the function's by default. `policy` binds every run of it, whoever starts
-        that. The other options are those of `limit`.
+        that. `labels` names the params that become labels of its runs. The other options are those
+        of `limit`.
         """
         if callable(name):
-            return self.workflow(policy=policy, **limits)(name)
+            return self.workflow(policy=policy, labels=labels, **limits)(name)
         if not isinstance(policy, Policy | None):
             raise Refused(f"a workflow's policy is a Policy, not {policy!r:.80}")
+        label_params = checked_label_params(labels, "a workflow's `labels`")
 
         def register(function: F) -> F:
             stand_in = stand_in_for(function)
@@ -90,6 +99,7 @@ class App(Registry):
                 self.limit(known_as, **limits)
             self.workflows[known_as] = function
             self.workflow_policies[known_as] = () if policy is None else (policy,)
+            self.workflow_labels[known_as] = label_params
             self.declare(function, "workflow", known_as)
             self.declare(stand_in, "workflow", known_as)
             return stand_in

@@ -37,6 +37,7 @@ class Registry:
         self.handlers: dict[str, Handler] = {}
         self.finish_hooks: list[str] = []  # the names of their handlers
         self.workflows: dict[str, Callable[..., Any]] = {}
+        self.workflow_labels: dict[str, tuple[str, ...]] = {}  # The params that become labels.
         self.workflow_policies: dict[str, tuple[Policy, ...]] = {}
         # A workflow is extracted once, since its files may change while the process runs.
         self.workflow_sources: dict[str, tuple[Source, list[Diagnostic]]] = {}

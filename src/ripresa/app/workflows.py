@@ -37,7 +37,9 @@ def extracted(app: Registry, name: str) -> tuple[Source, list[Diagnostic]]:
 
     if name not in app.workflow_sources:
         extractor = app.extractor or Extractor(app.declared, app.packages)
-        app.workflow_sources[name] = extractor.extract(app.workflows[name])
+        source, problems = extractor.extract(app.workflows[name])
+        source = replace(source, label_params=app.workflow_labels[name])
+        app.workflow_sources[name] = source, problems
         # It holds the parsed modules, which only further workflows need.
         app.extractor = extractor if len(app.workflow_sources) < len(app.workflows) else None
     return app.workflow_sources[name]

@@ -125,7 +125,7 @@ class Runs(list[RunInfo]):
 
 
 class FilterKeywords(TypedDict, total=False):
-    status: Status | Collection[Status]
+    status: Status | Collection[Status] | None
     workflow: str | None
     waiting_for: WaitKind | None
     since: float | None

@@ -65,6 +65,7 @@ class Analysis(Struct, frozen=True):
     context_reads: list[tuple[Where, str]]  # members read from what is surely `ctx`
     callees: dict[ir.Node, list[ir.Function]]  # the program's functions that each node may run
     declared: Names  # the top-level `CAPABILITIES`
+    label_params: Names  # the top-level `LABEL_PARAMS`
     walk: Walk  # the solved flow, for the questions that only the views ask
     prover: "Prover"
 
@@ -90,9 +91,12 @@ def _analyse(modules: dict[str, ir.Module], flow: Flow) -> Analysis:
     entry = walk.module
     run = walk.program()
     prover = Prover(flow)
-    declared: Names = frozenset()
-    if variable := entry.variables.get("CAPABILITIES") or entry.exports.get("CAPABILITIES"):
-        declared = prover.listed(walk.variable(variable))
+
+    def listed(name: str) -> Names:
+        variable = entry.variables.get(name) or entry.exports.get(name)
+        return prover.listed(walk.variable(variable)) if variable else frozenset()
+
+    declared, label_params = listed("CAPABILITIES"), listed("LABEL_PARAMS")
     can_run = any(not isinstance(value, Object) and value is not CONSTANT for value in run.values)
     performed = list(flow.performed)
     callees: dict[ir.Node, dict[ir.Function, None]] = {}
@@ -107,6 +111,7 @@ def _analyse(modules: dict[str, ir.Module], flow: Flow) -> Analysis:
         [(where, name) for where, obj, name, _ in walk.reads if obj.values == [CONTEXT]],
         {node: list(functions) for node, functions in callees.items()},
         declared,
+        label_params,
         walk,
         prover,
     )

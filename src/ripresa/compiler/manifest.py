@@ -152,7 +152,7 @@ class Grants:
         if analysis.declared is None:
             entry = next(iter(analysis.modules.values()))
             yield entry.file.diagnostic(
-                _declaration(entry),
+                declaration_of("CAPABILITIES", entry),
                 "bad-capabilities",
                 "CAPABILITIES is not a constant list of names",
                 "write it once, as a list of texts, and do not change it",
@@ -199,9 +199,9 @@ def _target_node(where: Where) -> ir.Node:
     return node.arguments[0] if isinstance(node, ir.CallExpr) and node.arguments else node
 
 
-def _declaration(entry: ir.Module) -> tuple[int, ...]:
+def declaration_of(name: str, entry: ir.Module) -> tuple[int, ...]:
     for node in entry.body:
         match node:
-            case ir.Assign(target=ir.Name(name="CAPABILITIES")):
+            case ir.Assign(target=ir.Name() as target) if target.name == name:
                 return node.at
     return FILE_START

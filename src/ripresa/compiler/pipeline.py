@@ -8,7 +8,7 @@ from ripresa.compiler import ir
 from ripresa.compiler.analysis import Analysis, analyse, may_take_type
 from ripresa.compiler.checks import check_program
 from ripresa.compiler.flow.cells import TooComplex
-from ripresa.compiler.manifest import Grants
+from ripresa.compiler.manifest import Grants, declaration_of
 from ripresa.compiler.mapper import Mapper, Unreadable, too_deep
 from ripresa.compiler.old_sites import old_fork_sites
 from ripresa.compiler.params import check_params, params_use
@@ -26,6 +26,8 @@ from ripresa.protocol.artifact import (
     Source,
     SourceLanguage,
 )
+from ripresa.protocol.errors import Refused
+from ripresa.protocol.labels import checked_label_params
 from ripresa.protocol.versions import versions_here
 
 _MAPPERS = {"python": "PythonMapper", "javascript": "JavaScriptMapper"}
@@ -105,6 +107,7 @@ class Compilation:
         sites: dict[ir.Node, Site] = {}
         calls: tuple[KnownCall, ...] = ()
         guesses: tuple[Guess, ...] = ()
+        label_params = source.label_params
         try:
             if analysis := self.analyse():
                 grants, sites = Grants(analysis), find_sites(analysis)
@@ -123,6 +126,7 @@ class Compilation:
                 problems, calls = check_program(analysis, source.runs_as)
                 self.diagnostics += problems
                 self.diagnostics += grants.problems()
+                label_params = label_params or self._label_params(analysis)
                 code = self._check_and_lower()
                 self.analysis, self.sites = analysis, sites
         except RecursionError:
@@ -145,7 +149,17 @@ class Compilation:
             versions=versions_here(source.runs_as, self.plan.packages),
             params=self.plan.params,
             guesses=guesses,
+            label_params=label_params,
         )
+
+    def _label_params(self, analysis: Analysis) -> tuple[str, ...]:
+        try:
+            return checked_label_params(analysis.label_params, "LABEL_PARAMS")
+        except Refused as error:
+            entry = self.modules[self.plan.entry]
+            at, fix = declaration_of("LABEL_PARAMS", entry), "write it once, as a constant list"
+            self.diagnostics.append(entry.file.diagnostic(at, "bad-label-params", str(error), fix))
+            return ()
 
     def _check_and_lower(self) -> bytes:
         self.diagnostics += self._front_end("rules").check(self.plan)

@@ -1,6 +1,8 @@
 """Runs of programs: source code that runs in a guest process, and is recovered by replay."""
 
-from ripresa.core.run import checks, generations, misfits, requests
+from msgspec.structs import replace
+
+from ripresa.core.run import checks, generations, labels, misfits, requests
 from ripresa.core.run.context import TurnContext
 from ripresa.core.run.kind import Code, RunKind
 from ripresa.core.run.state import RunState
@@ -29,10 +31,13 @@ class ProgramKind(RunKind):
             source, policies, interfaces = await generations.published(
                 turn, start.workflow, start.policies, start.parent_source
             )
-        versions = (await turn.host.artifact(source)).versions
-        started = generations.first_record(start, source, policies, interfaces, versions)
+        artifact = await turn.host.artifact(source)
+        started = generations.first_record(start, source, policies, interfaces, artifact.versions)
         if not start.has_checked_params:
             await generations.check_params(turn, started)
+        if artifact.label_params:
+            own = labels.at_start(started, artifact.label_params, turn.host)
+            started = replace(started, other_options=replace(started.other_options, labels=own))
         return started
 
     def has_same_code(self, state: RunState, start: Start) -> bool:

@@ -32,6 +32,7 @@ class Source(Struct, frozen=True):
     # For a workflow that was taken from an app, the entry's function that is called in place of
     # `run`. The paths then start at the folder from which the app imports its modules.
     function: str = ""
+    label_params: tuple[str, ...] = ()  # Such a workflow's `labels=`. A file has `LABEL_PARAMS`.
 
     @property
     def runs_as(self) -> Language:
@@ -41,6 +42,8 @@ class Source(Struct, frozen=True):
         fields = msgspec.structs.asdict(self)
         if not self.function:  # A program file keeps the hash that it had in format 1.
             del fields["function"]
+        if not self.label_params:
+            del fields["label_params"]
         return sha256(msgspec.json.encode(fields, order="sorted")).hexdigest()
 
 
@@ -180,6 +183,7 @@ class Artifact(Struct, frozen=True):
     # The packages that it imports only with a fallback. They are not loaded, so it takes that.
     optional_imports: tuple[PackageImport, ...] = ()
     guesses: tuple[Guess, ...] = ()
+    label_params: tuple[str, ...] = ()  # The params that become labels of its runs.
 
     def errors(self, profile: Profile) -> list[Diagnostic]:
         """The diagnostics that stop the program from running under this profile."""

@@ -90,7 +90,7 @@ class Abandon(_Message, tag="abandon"):
 
 
 class Note(_Message, tag="note"):
-    """An operation that needs no answer: `log` and `phase` carry text, `set_status` JSON."""
+    """An operation that needs no answer: `log` and `phase` carry text, and the others JSON."""
 
     op: str
     text: str

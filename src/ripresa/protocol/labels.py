@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from typing import TypeAlias
 
 from ripresa.protocol.errors import Refused
 
@@ -9,6 +10,8 @@ from ripresa.protocol.errors import Refused
 MOST_LABELS = 16
 VALUE_CHARS = 200
 HIGHEST_PRIORITY = 2**31 - 1
+
+LabelChanges: TypeAlias = dict[str, str | None]  # None removes a label.
 
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,62}")
 
@@ -37,6 +40,25 @@ def checked_labels(labels: object) -> dict[str, str]:
             )
     # A subclass of `str`, such as a member of an enum, is stored as its plain text.
     return {str.__str__(name): str.__str__(value) for name, value in labels.items()}
+
+
+def checked_changes(changes: object) -> LabelChanges:
+    """The argument of `ctx.set_labels`."""
+    if not isinstance(changes, Mapping):
+        return {**checked_labels(changes)}  # This raises.
+    removed = {checked_label_name(name): None for name, it in changes.items() if it is None}
+    return {**checked_labels({n: it for n, it in changes.items() if it is not None}), **removed}
+
+
+def changed(labels: Mapping[str, str], changes: LabelChanges) -> dict[str, str]:
+    return {name: value for name, value in {**labels, **changes}.items() if value is not None}
+
+
+def checked_label_params(names: object, what: str) -> tuple[str, ...]:
+    """The names of the params that become labels, sorted."""
+    if not isinstance(names, list | tuple | set | frozenset) or len(names) > MOST_LABELS:
+        raise Refused(f'{what} must list up to {MOST_LABELS} params, as in ["order_id"]')
+    return tuple(sorted({checked_label_name(each, f"a name in {what}") for each in names}))
 
 
 def parsed_labels(pairs: Iterable[str], what: str) -> dict[str, str]:

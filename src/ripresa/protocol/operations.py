@@ -179,6 +179,17 @@ class SetStatus(Operation, frozen=True):
     value: Any
 
 
+class SetLabels(Operation, frozen=True):
+    """Add or change labels of the run, by which it can be found. A null value removes one."""
+
+    op = "set_labels"
+    gives = None
+    mode = "note"
+    positional = 1
+
+    labels: Any
+
+
 class Phase(Operation, frozen=True):
     """Name the part of the program that starts here."""
 

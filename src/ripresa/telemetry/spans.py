@@ -44,6 +44,8 @@ class Spans:
             "ripresa.outcome": episode.outcome,
             "error.type": self._clean(episode.error_type),
         }
+        for name, value in run.labels.items():
+            attributes[f"ripresa.label.{name}"] = self._clean(value)
         target = attributes["ripresa.target"]
         words = (
             ("attempt", target or episode.op) if episode.kind == "attempt" else (episode.op, target)

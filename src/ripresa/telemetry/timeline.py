@@ -11,9 +11,10 @@ from typing import Literal, TypeAlias
 
 from ripresa.core.attempts import derive
 from ripresa.core.run.state import incarnation_of
-from ripresa.protocol import journal
+from ripresa.protocol import journal, values
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.instances import key_of, name_of
+from ripresa.protocol.labels import changed
 
 # Only these operations have their target recorded. Other targets, such as a signal's name, are
 # often built from a program's data.
@@ -81,6 +82,7 @@ class Timeline:
     def __init__(self, run_id: str, started: journal.Started, at: float) -> None:
         self.run_id = run_id
         self.started = started
+        self.labels = started.options.labels
         self.attempts: dict[int, Episode] = {}  # those under way, by step
         self._steps: dict[int, Episode] = {}
         # How often each step was attempted. The attempt's number would not make a unique path,
@@ -125,6 +127,8 @@ class Timeline:
                 yield from self._end_attempt(record.step, at, "withdrawn")
             case journal.Launched():
                 self._launch(self._steps[record.step], record.peer)
+            case journal.Noted(op="set_labels"):
+                self.labels = changed(self.labels, values.decode(record.text))
             case journal.Halted():
                 yield Milestone("halted", record.error.type)
             case journal.Ended():

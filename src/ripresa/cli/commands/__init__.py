@@ -25,6 +25,7 @@ _LISTED = {
     "serve": "serve.serve",
     "mcp": "mcp.mcp",
     "list": "inspection.list_runs",
+    "problems": "problems.problems",
     "show": "inspection.show",
     "findings": "findings.findings",
     "signal": "messages.signal",

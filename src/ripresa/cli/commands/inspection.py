@@ -6,48 +6,55 @@ from typing import TYPE_CHECKING, Annotated
 
 from msgspec.structs import asdict
 
-from ripresa.cli import exits
-from ripresa.cli.inputs import PageSize, RunId, past_moment
+from ripresa.cli import exits, filters
+from ripresa.cli.inputs import PageSize, RunId
 from ripresa.cli.invocation import Invocation
 from ripresa.cli.parameters import Option
 from ripresa.cli.situation import infos, situation_of
 from ripresa.cli.views import runs, steps
+from ripresa.cli.views.layout import count, moment
 from ripresa.protocol.errors import NotFound
-from ripresa.protocol.instances import Status, WaitKind
 
 if TYPE_CHECKING:
-    from ripresa import BlockingClient
+    from ripresa import BlockingClient, RunInfo
     from ripresa.core.run.report import StepReport
 
 
 def list_runs(
     invocation: Invocation,
-    status: Annotated[Status | None, Option(help="Only runs with this status.")] = None,
-    workflow: Annotated[str | None, Option("NAME", "Only runs of this program.")] = None,
-    waiting_for: Annotated[WaitKind | None, Option(help="Only runs that wait for this.")] = None,
-    since: Annotated[
-        str | None, Option("WHEN", "Only runs started since: 2h ago, or a date.")
-    ] = None,
-    until: Annotated[str | None, Option("WHEN", "Only runs started before.")] = None,
+    status: filters.Statuses = None,
+    workflow: filters.Workflow = None,
+    waiting_for: filters.WaitingFor = None,
+    since: filters.Since = None,
+    until: filters.Until = None,
+    label: filters.Labels = None,
+    error: filters.Error = None,
+    search: filters.Search = None,
     limit: PageSize = 50,
     after: Annotated[str | None, Option("ID", "Start after this run: the next page.")] = None,
+    scan: Annotated[
+        int, Option("N", "With --search, stop after about this many runs.", bounds=(1, 10**12))
+    ] = 20_000,
 ) -> int:
     """List runs, newest first."""
-    earliest, latest = past_moment(since, "--since"), past_moment(until, "--until")
-    found = invocation.stored(
-        lambda client: client.list(
-            status=status or (),
-            workflow=workflow,
-            waiting_for=waiting_for,
-            since=earliest,
-            until=latest,
-            after=after,
-            limit=limit + 1,
-        )
-    )
-    invocation.print_list(found[:limit], runs.listing, "runs")
-    if len(found) > limit:
-        invocation.remark(f"there are more: add --after {found[limit - 1].id}")
+    chosen = filters.given(status, workflow, waiting_for, since, until, label, error, search)
+    found: list[RunInfo] = []
+    scanned, note = 0, ""
+    if invocation.has_store:
+        with invocation.client() as client:
+            while True:
+                page = client.list(after=after, limit=limit - len(found), **chosen)
+                found, scanned, after = found + page, scanned + page.scanned, page.next
+                if after is None or len(found) == limit or scanned >= scan:
+                    break
+        if page.scanned_to is not None and len(found) < limit:
+            reach = f"{count(scanned, 'run')}, back to {moment(page.scanned_to)}"
+            note = f"searched {reach}; to go on, add --after {after}"
+        elif after is not None:
+            note = f"there are more: add --after {after}"
+    invocation.print_list(found, runs.listing, "runs so far" if note else "runs")
+    if note:
+        invocation.remark(note)
     return exits.DONE
 
 

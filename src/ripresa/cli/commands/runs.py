@@ -3,7 +3,7 @@
 import asyncio
 from typing import TYPE_CHECKING, Annotated
 
-from ripresa.cli import exits
+from ripresa.cli import bulk, exits, filters
 from ripresa.cli.admission import admitting
 from ripresa.cli.driving import can_drive, drive, follow
 from ripresa.cli.inputs import (
@@ -19,7 +19,7 @@ from ripresa.cli.inputs import (
     program_of,
 )
 from ripresa.cli.invocation import Invocation
-from ripresa.cli.parameters import Option
+from ripresa.cli.parameters import Argument, Option
 from ripresa.cli.situation import situation_of
 from ripresa.cli.views import runs
 from ripresa.protocol.errors import Refused
@@ -27,6 +27,11 @@ from ripresa.protocol.instances import FINISHED
 
 if TYPE_CHECKING:
     from ripresa import Client, Run
+
+IdOrFilters = Annotated[
+    str | None, Argument("ID", "The run's id. Without it, every run that the filters find.")
+]
+DryRun = Annotated[bool, Option(help="With filters, only say what would be done.")]
 
 
 def start(
@@ -86,8 +91,24 @@ def resume(invocation: Invocation, id: RunId) -> int:
     return drive(invocation, invocation.client(invocation.app), lambda client: client.get(id))
 
 
-def retry(invocation: Invocation, id: RunId) -> int:
+def retry(
+    invocation: Invocation,
+    id: IdOrFilters = None,
+    dry_run: DryRun = False,
+    status: filters.Statuses = None,
+    workflow: filters.Workflow = None,
+    waiting_for: filters.WaitingFor = None,
+    since: filters.Since = None,
+    until: filters.Until = None,
+    label: filters.Labels = None,
+    error: filters.Error = None,
+    search: filters.Search = None,
+) -> int:
     """Go on with a failed or halted run, from the step that failed."""
+    chosen = filters.given(status, workflow, waiting_for, since, until, label, error, search)
+    bulk.require_one_choice(id, chosen, dry_run)
+    if id is None:
+        return bulk.act(invocation, "retry", chosen, dry_run)
     invocation.require_store_for(id)
 
     async def begin(client: "Client") -> "Run":
@@ -100,10 +121,23 @@ def retry(invocation: Invocation, id: RunId) -> int:
 
 def cancel(
     invocation: Invocation,
-    id: RunId,
+    id: IdOrFilters = None,
     force: Annotated[bool, Option(help="End it now, with no clean-up.")] = False,
+    dry_run: DryRun = False,
+    status: filters.Statuses = None,
+    workflow: filters.Workflow = None,
+    waiting_for: filters.WaitingFor = None,
+    since: filters.Since = None,
+    until: filters.Until = None,
+    label: filters.Labels = None,
+    error: filters.Error = None,
+    search: filters.Search = None,
 ) -> int:
     """Have a run clean up and end."""
+    chosen = filters.given(status, workflow, waiting_for, since, until, label, error, search)
+    bulk.require_one_choice(id, chosen, dry_run)
+    if id is None:
+        return bulk.act(invocation, "cancel", chosen, dry_run, force)
     invocation.require_store_for(id)
     with invocation.client() as reader:
         run = reader.get(id)

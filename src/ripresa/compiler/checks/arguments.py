@@ -35,7 +35,7 @@ def check_arguments(binding: Binding) -> Iterator[Diagnostic]:
         # A bad capability name is reported with the manifest, so it is skipped here.
         is_capability = OPERATIONS[op].targets.get(field.name) == "capabilities"
         if not is_capability and (known := binding.fields.get(field.name)):
-            if field.type is not Any or op == "set_status":
+            if field.type is not Any or op in ("set_status", "set_labels"):
                 yield from _check_carried(binding, field.name, known)
             yield from _check_field(binding, field, known)
     yield from _check_deadline(binding)

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable
 
-from ripresa.core.run import starting
+from ripresa.core.run import labels, starting
 from ripresa.core.run.context import TurnContext
 from ripresa.core.run.kind import Code
 from ripresa.protocol import values
 from ripresa.protocol.error_classes import ATTRIBUTE_CHARS, MOST_CLASSES
-from ripresa.protocol.errors import BadValue, Failure
+from ripresa.protocol.errors import BadValue, Failure, Refused
 from ripresa.protocol.hostapi import Abandon, Command, Note, Raise, Request, Return
 from ripresa.protocol.journal import Noted
+from ripresa.protocol.labels import changed, checked_changes
 from ripresa.protocol.limits import DEFAULT_LIMITS
 from ripresa.protocol.tracebacks import TRACEBACK_CHARS, shortened
 
@@ -61,6 +62,21 @@ def _note(context: TurnContext, note: Note) -> None:
             raise BadValue(f"a status is at most {_STATUS_CHARS:,} characters of JSON")
         values.verify(note.text, "the status", host.limits)
         context.record(Noted("set_status", note.text))
+    elif note.op == "set_labels":
+        _set_labels(context, note.text)
+
+
+def _set_labels(context: TurnContext, text: values.Json) -> None:
+    state, host = context.state, context.turn.host
+    values.verify(text, "the labels", host.limits)
+    current = state.shown_options.labels
+    try:
+        changes = checked_changes(values.decode(text))
+        labels.require_allowed(state.started, current, changes, host)
+    except Refused as error:
+        raise BadValue(f"ctx.set_labels: {error}") from None
+    if changed(current, changes) != current:
+        context.record(Noted("set_labels", text))
 
 
 def _bounded(context: TurnContext, error: Failure) -> Failure:

@@ -12,7 +12,7 @@ from hashlib import blake2b
 from msgspec.structs import replace
 
 from ripresa.core.attempts import derive
-from ripresa.core.run import requests
+from ripresa.core.run import labels, requests
 from ripresa.core.run.context import TurnContext
 from ripresa.core.run.state import RunState, incarnation_of
 from ripresa.core.turn import Host, Turn
@@ -21,6 +21,7 @@ from ripresa.protocol.artifact import Artifact
 from ripresa.protocol.errors import NotFound, Refused
 from ripresa.protocol.hostapi import takes_params
 from ripresa.protocol.journal import Carried, Record, Signalled, Started
+from ripresa.protocol.labels import checked_labels
 from ripresa.protocol.messages import Start
 from ripresa.protocol.operations import ContinueAsNew
 from ripresa.protocol.policy import Policy
@@ -128,8 +129,12 @@ async def next_generation(context: TurnContext, operation: ContinueAsNew) -> lis
         versions=(await context.turn.host.artifact(source)).versions if source else "",
         passes_params=started.passes_params or source != started.source,
     )
+    carried_labels = state.shown_options.labels
     if source:  # A machine has none.
         await check_params(context.turn, following)
+        if names := (await context.turn.host.artifact(source)).label_params:
+            own = labels.from_params(following, names, context.turn.host)
+            carried_labels = checked_labels(carried_labels | own)
     context.close_generation()
     before = started.carried
     # Some readers take a run's source and policies from the journal's first record.
@@ -159,6 +164,9 @@ async def next_generation(context: TurnContext, operation: ContinueAsNew) -> lis
         records.append(journal.JoinedTree())
     if state.custom_status != "null":
         records.append(journal.Noted("set_status", state.custom_status))
+    if carried_labels != (given := started.options.labels):
+        changes = {**dict.fromkeys(given), **carried_labels}
+        records.append(journal.Noted("set_labels", values.encode(changes)))
     return records
 
 

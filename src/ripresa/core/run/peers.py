@@ -92,7 +92,7 @@ def _new_child(
         watcher=None if detach else address,
         reply_to=address if detach else None,
         restores=state.restores,
-        **run_options.stored(state.started.options.for_child(policy.joined(context.policies))),
+        **run_options.stored(state.shown_options.for_child(policy.joined(context.policies))),
     )
     return key, start
 

@@ -41,11 +41,12 @@ from ripresa.core.run.mailbox import RECORD_BYTES, Mailbox
 from ripresa.core.run.step import APPROVAL, WAITS, PendingStep, StepState, Timers
 from ripresa.core.run.stragglers import Stragglers
 from ripresa.core.trials import CRASHES_BEFORE_TRIAL
-from ripresa.protocol import journal
+from ripresa.protocol import journal, values
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.hostapi import Begin, Cancel, Completion, Event
 from ripresa.protocol.instances import key_of
 from ripresa.protocol.journal import Ended, Record, Requested, Signalled, Started
+from ripresa.protocol.labels import changed
 from ripresa.protocol.messages import Address, Terms, Ticket
 from ripresa.protocol.policy import Policy
 from ripresa.protocol.values import byte_size
@@ -89,7 +90,7 @@ class RunState:
         self.started = started
         self.source = started.source
         self.interfaces = started.interfaces
-        self.shown_options = started.options.shown()
+        self.shown_options = started.options.shown()  # These have its labels as they are now.
         self.transient = started.profile == "transient"
         self.at = at  # The time of the latest record.
         self.created_at = carried.created_at if carried else at
@@ -505,6 +506,9 @@ class RunState:
             self.log_bytes += byte_size(note.text) + RECORD_BYTES
         elif note.op == "phase":
             self.phase = note.text
+        elif note.op == "set_labels":
+            labels = changed(self.shown_options.labels, values.decode(note.text))
+            self.shown_options = replace(self.shown_options, labels=labels)
         else:
             self.custom_status = note.text
 

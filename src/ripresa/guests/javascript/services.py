@@ -14,6 +14,7 @@ from ripresa.guests.javascript.stacks import Stacks
 from ripresa.guests.old_keys import OldKeys
 from ripresa.protocol.durations import JsonDuration, Moment, seconds_left
 from ripresa.protocol.errors import Refused
+from ripresa.protocol.labels import checked_changes
 from ripresa.protocol.operations import OPERATIONS
 from ripresa.protocol.step_keys import function_label
 from ripresa.protocol.values import decode, encode
@@ -71,6 +72,13 @@ class Services:
 
     def function_label(self, raw: str) -> str:
         return function_label(self.caller(raw))
+
+    def labels_problem(self, text: str) -> str:
+        try:
+            checked_changes(msgspec.json.decode(text))
+        except Refused as error:
+            return str(error)
+        return ""
 
     def old_step_key(self, key: str, op: str, text: str) -> str:
         return self.old_keys.for_step(key, op, text)

@@ -16,8 +16,9 @@ from ripresa.guests.python.locks import Section
 from ripresa.guests.python.run import SCOPE, ConsumingStep, GuestRun, GuestStep, IdleStep
 from ripresa.guests.python.typed_calls import TYPED, entity_names
 from ripresa.protocol import operations
-from ripresa.protocol.errors import BadValue
+from ripresa.protocol.errors import BadValue, Refused
 from ripresa.protocol.hostapi import Begin
+from ripresa.protocol.labels import checked_changes
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.operations import OPERATIONS, Operation
 from ripresa.protocol.values import decode, encode
@@ -158,6 +159,12 @@ def _note(operation: type[Operation], limits: Limits) -> Method:
         value = getattr(validated(operation, bind(args, keywords)), field)
         if operation is operations.SetStatus:
             self._run.note(operation.op, encode_value(self._run, value, "status", limits))
+        elif operation is operations.SetLabels:
+            try:
+                changes = checked_changes(value)
+            except Refused as error:
+                raise ValueError(f"ctx.set_labels: {error}") from None
+            self._run.note(operation.op, encode_value(self._run, changes, "labels", limits))
         else:
             self._run.note(operation.op, clipped(str(value)))
 

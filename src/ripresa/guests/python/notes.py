@@ -24,7 +24,7 @@ class Notes:
             if self._log_size < self._limits.log_bytes:
                 self._log_size += _NOTE_BYTES + len(text)
                 commands.append(Note(op, text))
-        elif self._other_size < MIB:
+        elif self._other_size < MIB or op == "set_labels":  # Each change of labels counts.
             self._other_size += _NOTE_BYTES + len(text)
             commands.append(Note(op, text))
         else:

@@ -24,7 +24,8 @@ function emitNote(name, text) {
 }
 
 function note(name, text) {
-  if (notesRoom > 0) {
+  // A change of labels adds to the earlier ones, so the latest could not stand in for them.
+  if (notesRoom > 0 || name === "set_labels") {
     notesRoom -= NOTE_BYTES + text.length;
     emitNote(name, text);
   } else if (name === "phase") latestPhase = text;

@@ -108,6 +108,12 @@ function makeContext(runId, params, seed, waiting) {
     random: () => draw("random"),
     log: print,
     set_status: (value) => note("set_status", encode(value, "status")),
+    set_labels(labels) {
+      const text = encode(labels, "labels");
+      const problem = host("labels_problem", text);
+      if (problem !== "") throw new TypeError(`ctx.set_labels: ${problem}`);
+      note("set_labels", text);
+    },
     phase(name) {
       if (typeof name !== "string") throw new TypeError("ctx.phase takes a name, as text");
       note("phase", toWellFormed(name));
