@@ -127,6 +127,9 @@ async def store(folder):
             "list, by a status that none has": lambda: rt.list(status="failed"),
             "list, by a wait that none has": lambda: rt.list(waiting_for="approval"),
             "list, by a workflow that none has": lambda: rt.list(workflow="other"),
+            "list, by a label that one has": lambda: rt.list(labels={"order": "SO-2088"}),
+            "list, by a label that a tenth have": lambda: rt.list(labels={"tenant": "3"}),
+            "search, to its bound": lambda: rt.list(search="absent"),
             "show": lambda: _report(rt, "0500000"),
         }.items():
             began = time.perf_counter()
@@ -142,7 +145,12 @@ async def _copy_seed(store, times):
     for first in range(0, times, 10_000):
         numbers = range(first, min(first + 10_000, times))
         heads = {
-            n: replace(seed.head, created_at=seed.head.created_at - times + n) for n in numbers
+            n: replace(
+                seed.head,
+                created_at=seed.head.created_at - times + n,
+                labels={"order": f"SO-{n}", "tenant": str(n % 10)},
+            )
+            for n in numbers
         }
         await store.commit([Commit(f"run/{n:07}", ABSENT, 1, heads[n], entries) for n in numbers])
     await store.close()

@@ -6,7 +6,7 @@ import pytest
 from support.runs import until
 from support.stateful import StatefulWorld, waits_for
 
-from ripresa import Refused, RunFailed, source_from_text
+from ripresa import Refused, RunFailed, StepContext, source_from_text
 from ripresa.runtime import finding, listing
 
 PARK = 'return ctx.wait_signal("go")'
@@ -15,6 +15,12 @@ PARK = 'return ctx.wait_signal("go")'
 @pytest.fixture(scope="module")
 def _opened(back_end, tmp_path_factory):
     world = StatefulWorld(tmp_path_factory.mktemp("finding")).on(back_end)
+
+    @world.app.capability
+    def fails_once(step: StepContext, name: str) -> int:
+        world.record(name, step)
+        return 1 // (len(world.effects(name)) - 1)
+
     with world.open() as runtime:
         yield world, runtime
 
@@ -112,23 +118,22 @@ def test_a_page_is_full_while_more_runs_match(rt, monkeypatch):
 
 
 def test_problems_are_counted_by_cause_and_retried_by_it(rt, world):
-    program = named("flaky", 'return ctx.call("work", ctx.params) if ctx.params else 1 / 0')
+    program = named("flaky", 'return ctx.call("fails_once", ctx.params) if ctx.params else [][0]')
     labels = {"case": "retry"}
     for name in "ab":
-        fail(rt, program, {"name": name, "value": 1, "fails": 1}, id=name, labels=labels)
+        fail(rt, program, {"name": name}, id=name, labels=labels)
     fail(rt, program, 0, id="hopeless", labels=labels)
     found = rt.problems(labels=labels)
-    cause = rt.get("a").info().error.type
     assert found.counts == {"failed": 3, "halted": 0, "stuck": 0}
     assert [(it.workflow, it.cause, it.count, it.example) for it in found.groups] == [
-        ("flaky", cause, 2, "b"),
-        ("flaky", "ZeroDivisionError", 1, "hopeless"),
+        ("flaky", "ZeroDivisionError", 2, "b"),
+        ("flaky", "IndexError", 1, "hopeless"),
     ]
     trial = rt.retry(labels=labels, dry_run=True)
     assert (trial.done, ids(trial.refused)) == (["b", "a"], ["hopeless"])
     assert "would fail in the same way" in trial.refused[0].reason
     assert world.names() == ["a", "b"]
-    report = rt.retry(workflow="flaky", error=cause)
+    report = rt.retry(workflow="flaky", error="ZeroDivisionError")
     assert (report.done, report.refused) == (["b", "a"], [])
     assert [rt.get(id).result() for id in "ab"] == [1, 1]
 

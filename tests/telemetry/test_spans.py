@@ -31,6 +31,15 @@ def python(*body):
     return source_from_text(text, "python", "p.py")
 
 
+def test_a_span_has_the_labels_that_its_run_has_when_it_ends(world, exporter):
+    program = python("ctx.sleep(0.01)", 'ctx.set_labels({"stage": "sent"})')
+    with world.open() as rt:
+        rt.run(program, labels={"tenant": "a"})
+    spans = {span.name: span.attributes for span in exporter.get_finished_spans()}
+    assert {each["ripresa.label.tenant"] for each in spans.values()} == {"a"}
+    assert spans["run p"]["ripresa.label.stage"] == "sent"
+
+
 @pytest.mark.parametrize("profile", ["durable", "transient"])
 def test_a_run_has_steps_and_they_have_attempts(world, exporter, language, profile):
     call = 'ctx.call("work", {"name": "a", "fails": 1}, {"retry": {"backoff": 0}})'
