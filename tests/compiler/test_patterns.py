@@ -13,6 +13,11 @@ from ripresa.testing import Kit
 NAMES = ("a", "b", "orders.get", "mail.send")
 
 PYTHON = {
+    "__class_getitem__": """
+        class Step:
+            def __class_getitem__(cls, name): return lambda rt: rt.call(name)
+        def run(ctx): return Step["a"](ctx)
+    """,
     "a registry of subclasses": """
         class Step:
             registry = {}
@@ -220,6 +225,15 @@ PYTHON = {
 }
 
 JAVASCRIPT = {
+    "defineProperties": """
+        export function run(ctx) { const api = Object.defineProperties({}, { get: { value: () => ctx.call("a") } }); return api.get(); }
+    """,
+    "a wrapper that is named call": """
+        function A(ctx) { this.ctx = ctx; }
+        A.prototype.map = function (n) { return this.ctx.call(n); };
+        A.prototype.call = function (n) { return this.ctx.call("orders." + n); };
+        export function run(ctx) { const a = new A(ctx); return [a.map("a"), a.call("get")]; }
+    """,
     "a prototype": """
         function Base(ctx, prefix) { this.ctx = ctx; this.prefix = prefix; }
         Base.prototype.send = function (op) { return this.ctx.call(this.prefix + "." + op); };

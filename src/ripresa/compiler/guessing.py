@@ -3,7 +3,6 @@
 A program in which everything is proven is not solved a second time.
 """
 
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -16,13 +15,11 @@ from ripresa.compiler.flow.calls import Calls, Performed, method_name
 from ripresa.compiler.flow.cells import CONSTANT, CONTEXT, UNKNOWN, Cell, TooComplex, Value, Where
 from ripresa.compiler.flow.constants import Constants, GuessedConstants, Proven, SomeConstants
 from ripresa.compiler.flow.heap import key_of
-from ripresa.compiler.flow.loose import Bag, LooseFlow
+from ripresa.compiler.flow.loose import Bag, LooseFlow, is_named_like_ctx
 from ripresa.compiler.flow.values import Arguments, Invocation, Object
 from ripresa.compiler.flow.walk import Walk
 from ripresa.protocol.declarations import Declaration
 from ripresa.protocol.operations import OPERATIONS
-
-_LIKE_CTX = re.compile(r"(ctx|context)$", re.IGNORECASE)
 
 
 class Found(Struct):
@@ -143,7 +140,7 @@ def _is_on_ctx(node: ir.Node) -> bool:
     match node:
         case ir.CallExpr(callee=ir.Member(obj=obj)) if method_name(node) in OPERATIONS:
             name = obj.name if isinstance(obj, ir.Name) else key_of(getattr(obj, "key", None))
-            return bool(_LIKE_CTX.search(name or ""))
+            return is_named_like_ctx(name or "")
     return False
 
 

@@ -150,11 +150,20 @@ def _setattr(flow: Calls, call: Invocation) -> None:
 
 @FUNCTIONS.model("Object.defineProperty")
 def _define_property(flow: Calls, call: Invocation) -> None:
+    _define(flow, call, flow.literal_argument(call, 1), flow.argument(call, 2))
+
+
+@FUNCTIONS.model("Object.defineProperties")
+def _define_properties(flow: Calls, call: Invocation) -> None:
+    _define(flow, call, None, flow.values_in(flow.argument(call, 1)))
+
+
+def _define(flow: Calls, call: Invocation, key: str | None, descriptor: Cell) -> None:
     value, getter, setter = (
-        flow.member(flow.argument(call, 2), part, call.where) for part in ("value", "get", "set")
+        flow.member(descriptor, part, call.where) for part in ("value", "get", "set")
     )
     member = flow.either(value, flow.holding(Descriptor("property", flow.either(getter, setter))))
-    flow.store(flow.first(call), flow.literal_argument(call, 1), member, call.where)
+    flow.store(flow.first(call), key, member, call.where)
     flow.give(call, flow.first(call))
 
 

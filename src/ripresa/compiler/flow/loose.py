@@ -54,6 +54,10 @@ _PASSED_OVER = {
 }
 
 
+def is_named_like_ctx(name: str) -> bool:
+    return name.lower().endswith(("ctx", "context"))
+
+
 class Bag(Object):
     """What unmodelled code makes of its arguments. It is one of its own items."""
 
@@ -122,11 +126,14 @@ class LooseFlow(Flow):
         if (key and obj.kind != "list") or obj is self._anything:
             self.note(key, value)
         if obj is self._anything:
+            self.watch(value, lambda method: self.give_this(method, self.returning))
             return Cell()
         return super().put(obj, None if isinstance(obj, Bag) else key, value, names)
 
     def _member_of(self, obj: Value, key: str | None, where: Where, item: bool) -> Cell:
         name = self.constant(key) if key else self.unknown
+        if obj is self._anything and key and is_named_like_ctx(key):
+            return self.either(self._named[key], self.holding(CONTEXT))
         if obj is self._anything:
             named = self.named(key) if key else self.nothing
             return self.either(self.returning, named, self.methods_named(None))
@@ -143,6 +150,9 @@ class LooseFlow(Flow):
         if isinstance(obj, ClassInstance) and obj.of and not self._has(obj, obj.of, key):
             hook = self.view(obj, "__getitem__" if item else "__getattr__")
             return self.either(found, self._call_hook(hook, [name], where))
+        if isinstance(obj, Class) and item:
+            hook, given = self.lookup(obj, "__class_getitem__"), [self.holding(obj), name]
+            return self.either(found, self._call_hook(hook, given, where))
         if key and isinstance(obj, Closure | Partial | Library):
             return self.either(found, self._named[key])
         return found
