@@ -69,8 +69,19 @@ def test_a_parent_is_cancelled_before_its_child_even_from_a_later_page(served, a
     parent = rt.start(source("mum", 'ctx.spawn("kid", id="kid")'), id="mum", labels=labels)
     until(lambda: rt.list(workflow="kid", status="waiting"))
     report = ok(api.post("/v1/cancel", json={"label": ["family=a"], "limit": 1}))
-    assert (report["done"], report["next"]) == (["mum", "kid"], "kid")
+    assert report["done"] == ["mum", "kid"] and report["next"]
     assert parent.wait().status == "cancelled"
+
+
+def test_a_bulk_action_goes_on_though_the_last_run_has_been_deleted(served, api):
+    for id in ("older", "newer"):
+        start(api, id, PARK, "brief")
+    body = {"workflow": "brief", "force": True, "limit": 1}
+    first = ok(api.post("/v1/cancel", json=body))
+    served.runtime.prune(0, status="cancelled")
+    second = ok(api.post("/v1/cancel", json={**body, "after": first["next"]}))
+    assert (first["done"], second["done"], second["next"]) == (["newer"], ["older"], None)
+    assert refusal(api.get("/v1/runs?after=older/nan"))[1] == "Refused"
 
 
 def test_a_run_that_no_worker_can_serve_is_stuck(world, monkeypatch):

@@ -101,9 +101,10 @@ def test_a_search_stops_at_its_bound_and_goes_on_from_there(rt, monkeypatch):
     for number in range(5):
         rt.run(program, "hay" if number else "needle", id=f"straw-{number}")
     first = rt.list(workflow="bounded", search="needle")
-    assert (first, first.scanned, first.next) == ([], 2, "straw-3")
+    assert (first, first.scanned) == ([], 2)
     assert first.scanned_to == rt.get("straw-3").info().created_at
-    last = rt.list(workflow="bounded", search="needle", after="straw-1")
+    second = rt.list(workflow="bounded", search="needle", after=first.next)
+    last = rt.list(workflow="bounded", search="needle", after=second.next)
     assert (ids(last), last.next, last.scanned_to) == (["straw-0"], None, None)
 
 

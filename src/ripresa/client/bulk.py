@@ -21,6 +21,7 @@ from ripresa.client.finding import (
     RetryRuns,
     RunFilter,
     RunPage,
+    cursor_at,
 )
 from ripresa.client.request import LARGEST_PAGE
 from ripresa.client.run import Cancel, GetRun, Retry
@@ -42,7 +43,10 @@ async def act(request: CancelRuns | RetryRuns, send: Send) -> BulkReport:
     waves = [page.runs]
     if isinstance(request, CancelRuns):
         waves = await _parents_first(page.runs, listing, send)
-    report = BulkReport([], [], request.dry_run, page.next)
+    after = page.next
+    if page.runs and after == page.runs[-1].id:  # Once that run has ended, it may not stay.
+        after = cursor_at(after, page.runs[-1].created_at)
+    report = BulkReport([], [], request.dry_run, after)
 
     async def refusal_of(run: RunInfo) -> Refusal | None:
         try:

@@ -143,5 +143,10 @@ def fields_of(filters: FilterKeywords) -> dict[str, Any]:
     return {"label": label_pairs(fields.pop("labels", None)), **fields}
 
 
+def cursor_at(id: str, created_at: float) -> str:
+    """An `after` that keeps its place even if the run is deleted, or another takes its id."""
+    return f"{id}/{created_at!r}"
+
+
 def label_pairs(labels: Mapping[str, str] | None) -> tuple[str, ...]:
     return () if labels is None else tuple(map("=".join, checked_labels(labels).items()))

@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections import Counter
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import replace
 from typing import Any, get_args
 
@@ -20,6 +20,7 @@ from ripresa.client.finding import (
     RetryRuns,
     RunFilter,
     RunPage,
+    cursor_at,
 )
 from ripresa.core.run.report import RunInfo
 from ripresa.protocol.checkpoints import builtin_handler
@@ -32,6 +33,7 @@ from ripresa.runtime.searching import TextSearch
 from ripresa.runtime.upkeep import fail_abandoned_transients
 from ripresa.runtime.waiting import current_head, head_of, run_key
 from ripresa.store.contract import Query, StoredInstance
+from ripresa.worker.worker import Worker
 
 # One request of `search` stops after this many runs, or this many bytes of their journals.
 SCANNED_RUNS = 5000
@@ -56,8 +58,7 @@ async def list_runs(local: Local, request: ListRuns) -> RunPage:
     search = None if request.search is None else TextSearch(worker.store, request.search)
     await fail_abandoned_transients(worker)
     if request.after is not None:
-        last = await head_of(worker, request.after)
-        query = replace(query, after=(last.created_at, run_key(request.after)))
+        query = replace(query, after=await _place_of(worker, request.after))
     found: list[StoredInstance] = []
     scanned = 0
     # One run more than the limit shows whether there is another page.
@@ -76,8 +77,8 @@ async def list_runs(local: Local, request: ListRuns) -> RunPage:
                     runs = _infos(found[: request.limit])
                     return RunPage(runs, runs[-1].id, scanned)
                 if search and (scanned >= SCANNED_RUNS or search.bytes_read >= SCANNED_BYTES):
-                    end = batch[-1]
-                    return RunPage(_infos(found), name_of(end.key), scanned, end.head.created_at)
+                    id, at = name_of(batch[-1].key), batch[-1].head.created_at
+                    return RunPage(_infos(found), cursor_at(id, at), scanned, at)
     return RunPage(_infos(found), None, scanned)
 
 
@@ -140,6 +141,17 @@ def query_of(chosen: RunFilter[Any]) -> Query:
         created_after=chosen.since,
         created_before=chosen.until,
     )
+
+
+async def _place_of(worker: Worker, after: str) -> tuple[float, str]:
+    """`after` is a run's id, or what `cursor_at` gave."""
+    id, has_time, time = checked_text(after, "after", 300).partition("/")
+    if not has_time:
+        return (await head_of(worker, id)).created_at, run_key(id)
+    with suppress(ValueError):
+        if math.isfinite(created_at := float(time)):
+            return created_at, run_key(id)
+    raise Refused(f"after must be a run's id, or the `next` of a page, and is {after!r:.80}")
 
 
 def _suits(request: ListRuns, head: Head) -> bool:
