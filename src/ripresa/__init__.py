@@ -41,8 +41,8 @@ if TYPE_CHECKING:
     from ripresa.client.listing import Misfit as Misfit
     from ripresa.client.run import ReplayReport as ReplayReport
     from ripresa.client.run import Run as Run
+    from ripresa.client.schedules import ScheduleInfo as ScheduleInfo
     from ripresa.client.starting import Signal as Signal
-    from ripresa.client.workflows import ScheduleInfo as ScheduleInfo
     from ripresa.compiler import source_from_text as source_from_text
     from ripresa.core.checkpoint.workflow import Publication as Publication
     from ripresa.core.checkpoint.workflow import Version as Version
@@ -91,7 +91,7 @@ else:
         "client.listing": "Misfit",
         "client.run": "ReplayReport Run",
         "client.starting": "Signal",
-        "client.workflows": "ScheduleInfo",
+        "client.schedules": "ScheduleInfo",
         "compiler": "source_from_text",
         "core.checkpoint.workflow": "Publication Version",
         "core.run.report": "ErrorInfo RunInfo RunReport",

@@ -7,10 +7,11 @@ sources or MCP servers starts without loading the code for them.
 import inspect
 import os
 import sys
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack, overload
+from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, Unpack, overload
 
 from ripresa.app.host_files import files_of_app
 from ripresa.app.names import capability_name, workflow_name
@@ -25,14 +26,16 @@ from ripresa.app.options import (
     per_label,
     quota_of,
 )
-from ripresa.app.registry import Registry
+from ripresa.app.registry import DeclaredSchedule, Registry
 from ripresa.app.workflows import place_of, stand_in_for
+from ripresa.core.cron import first_tick
 from ripresa.core.turn import Admission
 from ripresa.protocol.checkpoints import BUILT_IN_ENTITY, entity_handler, finish_handler
 from ripresa.protocol.durations import Duration
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.instances import checked_name
 from ripresa.protocol.labels import checked_label_params
+from ripresa.protocol.messages import Timetable
 from ripresa.protocol.operations import Retry
 from ripresa.protocol.policy import Policy
 from ripresa.worker.handlers.capability import Capability
@@ -323,6 +326,24 @@ class App(Registry):
             return function
 
         return register if function is None else register(function)
+
+    def schedule(
+        self,
+        name: str,
+        workflow: str | Callable[..., Any],
+        cron: str,
+        *,
+        params: Any = None,
+        timezone: str = "UTC",
+        missed: Literal["once", "skip"] = "once",
+        overlap: Literal["skip", "allow"] = "skip",
+    ) -> None:
+        """Like `Runtime.schedule`, for as long as a worker with this app is up."""
+        if checked_name(name, "schedule name") in self.schedules:
+            raise Refused(f"the schedule {name!r} is declared twice")
+        rules = Timetable("", str(cron), str(timezone), "null", missed, overlap)
+        first_tick(rules, time.time())
+        self.schedules[name] = DeclaredSchedule(workflow, params, rules)
 
     def limit(
         self,

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ripresa.app.names import note_name
 from ripresa.app.packages import checked_packages
@@ -12,6 +12,7 @@ from ripresa.protocol.artifact import Diagnostic, Source
 from ripresa.protocol.checkpoints import BUILT_IN_ENTITY, entity_handler
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.labels import checked_fair_by
+from ripresa.protocol.messages import Timetable
 from ripresa.protocol.policy import Policy
 from ripresa.protocol.python import PYDANTIC
 from ripresa.worker.handlers.base import Handler
@@ -24,6 +25,12 @@ if TYPE_CHECKING:
     from ripresa.agents.settings import Role
     from ripresa.compiler.python.extract import Extractor
     from ripresa.repos.settings import Repo
+
+
+class DeclaredSchedule(NamedTuple):
+    workflow: object  # Its name, its function or a machine's class.
+    params: object
+    rules: Timetable  # The two fields above are filled in once a runtime opens.
 
 
 class Registry:
@@ -45,6 +52,7 @@ class Registry:
         # The kind and name of each function or class that is registered, by its address. The object
         # is kept too, so that the address stays its own.
         self._declared: dict[int, tuple[object, str, str]] = {}
+        self.schedules: dict[str, DeclaredSchedule] = {}
         self.admissions: dict[str, Admission] = {}
         self.repos: dict[str, Repo] = {}
         self.roles: dict[str, Role] = {}

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from ripresa.client.request import Untyped
     from ripresa.client.starting import Signal
     from ripresa.client.typed import Async
-    from ripresa.client.workflows import ScheduleInfo
+    from ripresa.client.schedules import ScheduleInfo
     from ripresa.protocol.artifact import Profile
     from ripresa.protocol.durations import Duration
     from ripresa.worker.handlers.entity import EntityContext
@@ -199,4 +199,8 @@ class BlockingMethods(Facade):
     else:
         schedule = blocking(ClientMethods.schedule)
     unschedule = blocking(ClientMethods.unschedule)
+    pause_schedule = blocking(ClientMethods.pause_schedule)
+    resume_schedule = blocking(ClientMethods.resume_schedule)
+    trigger_schedule = blocking_handle(ClientMethods.trigger_schedule, BlockingRun)
+    backfill_schedule = blocking(ClientMethods.backfill_schedule)
     schedules = blocking(ClientMethods.schedules)

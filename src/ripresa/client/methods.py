@@ -3,6 +3,7 @@
 import builtins
 import os
 from collections.abc import Callable, Collection, Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal, TypeVar, Unpack, overload
 
@@ -29,14 +30,23 @@ from ripresa.client.finding import (
 from ripresa.client.keywords import RunKeywords, ScheduleKeywords, StartKeywords
 from ripresa.client.request import Program, Request, Untyped
 from ripresa.client.run import Run
+from ripresa.client.schedules import (
+    BackfillSchedule,
+    ListSchedules,
+    PauseSchedule,
+    RemoveSchedule,
+    ResumeSchedule,
+    ScheduleInfo,
+    SetSchedule,
+    TriggerSchedule,
+)
 from ripresa.client.starting import SendSignal, Signal, StartRun
 from ripresa.client.transport import Transport
 from ripresa.client.typed import Async, E, result_converter, typed_start
-from ripresa.client.workflows import ScheduleInfo
 from ripresa.core.checkpoint.workflow import Publication, Version
 from ripresa.protocol.artifact import Artifact, Diagnostic, Profile
 from ripresa.protocol.backups import BackupInfo
-from ripresa.protocol.durations import Duration, seconds, seconds_left
+from ripresa.protocol.durations import Duration, Moment, epoch_seconds, seconds, seconds_left
 from ripresa.protocol.errors import NotFound, Refused
 from ripresa.protocol.instances import Status, checked_name
 from ripresa.protocol.labels import checked_labels, checked_priority
@@ -397,12 +407,34 @@ class ClientMethods:
         target, params, _ = typed_start(workflow, params, self._transport.limits)
         if callable(target):
             target = registered_name(target, "workflow")
-        request = workflows.SetSchedule(target, cron, params, timezone, missed, overlap)
+        request = SetSchedule(target, cron, params, timezone, missed, overlap)
         return await self.send(request, checked_name(name, "schedule name"))
 
     async def unschedule(self, name: str) -> None:
         """Remove a schedule. Runs that it has started go on."""
-        await self.send(workflows.RemoveSchedule(), checked_name(name, "schedule name"))
+        await self.send(RemoveSchedule(), checked_name(name, "schedule name"))
+
+    async def pause_schedule(self, name: str) -> ScheduleInfo:
+        """Stop a schedule's ticks, and its catching up. Runs that it has started go on."""
+        return await self.send(PauseSchedule(), checked_name(name, "schedule name"))
+
+    async def resume_schedule(self, name: str) -> ScheduleInfo:
+        """Go on from the next tick. Those that passed meanwhile get no run."""
+        return await self.send(ResumeSchedule(), checked_name(name, "schedule name"))
+
+    async def trigger_schedule(self, name: str) -> Run:
+        """Start a run of a schedule now, even if that is paused."""
+        info = await self.send(TriggerSchedule(), checked_name(name, "schedule name"))
+        return Run(self._transport, str(info.last_run))
+
+    async def backfill_schedule(
+        self, name: str, since: datetime | Moment, until: datetime | Moment | None = None
+    ) -> ScheduleInfo:
+        """Give a run to each past tick in this range that has none, or has a failed one."""
+        request = BackfillSchedule(
+            epoch_seconds(since), None if until is None else epoch_seconds(until)
+        )
+        return await self.send(request, checked_name(name, "schedule name"))
 
     async def schedules(self) -> builtins.list[ScheduleInfo]:
-        return await self.send(workflows.ListSchedules())
+        return await self.send(ListSchedules())

@@ -1,11 +1,9 @@
-"""The requests about published workflows and their schedules. See `runtime/workflows.py`."""
-
-from typing import Any, Literal
+"""The requests about published workflows. See `runtime/workflows.py`."""
 
 from msgspec import Struct
 
 from ripresa.client.arguments import Policies
-from ripresa.client.request import Name, OnBehalfOf, ProgramField, Request, Route
+from ripresa.client.request import OnBehalfOf, ProgramField, Request, Route
 from ripresa.core.checkpoint.workflow import Publication, Version
 
 
@@ -15,20 +13,6 @@ class VersionChange(Struct, frozen=True):
     version: Version
     added: dict[str, list[str]]
     removed: dict[str, list[str]]
-
-
-class ScheduleInfo(Struct, frozen=True):
-    name: str
-    workflow: str
-    cron: str
-    timezone: str
-    params: Any
-    missed: str
-    overlap: str
-    next_at: float | None
-    last_run: str | None
-    skipped: int  # The number of ticks that started nothing, because of `missed` or `overlap`.
-    error: str  # Why the last run gave no result.
 
 
 class PublishProgram(Request[Publication], frozen=True):
@@ -55,28 +39,3 @@ class ListVersions(Request[list[VersionChange]], frozen=True):
     """A workflow's versions, oldest first, each with what its manifest gained and lost."""
 
     route = Route("GET", "/v1/workflows/{name}", "read")
-
-
-class SetSchedule(Request[ScheduleInfo], frozen=True):
-    """Run a published workflow at each tick of a cron line. The same name again replaces it."""
-
-    route = Route("PUT", "/v1/schedules/{name}", "admin")
-
-    workflow: str
-    cron: Name
-    params: Any = None
-    timezone: Name = "UTC"
-    missed: Literal["once", "skip"] = "once"
-    overlap: Literal["skip", "allow"] = "skip"
-
-
-class RemoveSchedule(Request[None], frozen=True):
-    """Remove a schedule. Runs that it started go on."""
-
-    route = Route("DELETE", "/v1/schedules/{name}", "admin")
-
-
-class ListSchedules(Request[list[ScheduleInfo]], frozen=True):
-    """Every schedule."""
-
-    route = Route("GET", "/v1/schedules", "read")

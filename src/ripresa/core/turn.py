@@ -181,6 +181,10 @@ class Host(Protocol):
         """Those that this worker's app lets programs import."""
 
     @property
+    def schedules(self) -> Collection[str]:
+        """Those that this worker's app declares."""
+
+    @property
     def deploys(self) -> Deploys: ...
 
     @property

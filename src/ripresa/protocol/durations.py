@@ -56,7 +56,8 @@ def positive_seconds(duration: Duration, option: str) -> float:
     return length
 
 
-def epoch_seconds(moment: Moment) -> float:
+def epoch_seconds(moment: Moment | datetime) -> float:
+    moment = moment.isoformat() if isinstance(moment, datetime) else moment
     if not isinstance(moment, str):
         if not abs(moment) <= LONGEST_SECONDS:
             raise Refused(f"{moment} is too far away for epoch seconds; is it in milliseconds?")

@@ -72,6 +72,11 @@ def package_offer(package: str) -> str:
     return f"the package {package}"
 
 
+def schedule_offer(schedule: str) -> str:
+    """The `Head.needs` of a schedule that ticks only on a worker whose app declares it."""
+    return f"the schedule {schedule}"
+
+
 def kind_of(key: str) -> str:
     return key.partition("/")[0]
 

@@ -277,6 +277,13 @@ class Timetable(Struct, frozen=True):
 class SetSchedule(InboxMessage, frozen=True, tag="schedule"):
     timetable: Timetable | None  # None removes the schedule
     seed: str = ""
+    declared: str = ""  # The digest of the app's declaration, if it comes from one.
+
+
+class SteerSchedule(InboxMessage, frozen=True, tag="steer"):
+    action: Literal["pause", "resume", "trigger", "backfill"]
+    since: float = 0.0
+    until: float | None = None
 
 
 class Ticket(Struct, frozen=True, array_like=True, gc=False):
@@ -403,6 +410,7 @@ StoredMessage: TypeAlias = (
     | Publish
     | Deploy
     | SetSchedule
+    | SteerSchedule
     | Assign
     | Recall
     | Report

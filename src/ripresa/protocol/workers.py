@@ -39,3 +39,4 @@ class WorkerInfo(Struct, frozen=True):
     # For routing: each of its handlers, by internal name, with its most attempts at once.
     handlers: dict[str, int] = {}
     builds: dict[str, str] = {}  # The id of its build of each of the app's workflows, by name.
+    schedules: dict[str, str] = {}  # The digest of each schedule that the app declares, by name.

@@ -25,6 +25,7 @@ from ripresa.runtime.fleet import follow_fleet
 from ripresa.runtime.local import Local
 from ripresa.runtime.params import Params
 from ripresa.runtime.programs import Programs
+from ripresa.runtime.schedules import Declarations
 from ripresa.runtime.standby import Standby
 from ripresa.runtime.transport import LocalTransport
 from ripresa.runtime.unmatched import Reporter, in_lists
@@ -111,6 +112,7 @@ class Runtime(Client):
             ),
             finish_hooks=self.app.finish_hooks,
             packages=self.app.packages,
+            schedules=self.app.schedules,
             admissions=self.app.admissions,
             policies=self.policies,
             redact=self.app.redact,
@@ -155,9 +157,13 @@ class Runtime(Client):
             deployer = self._local.deployer = Deployer(worker, self._programs, serves=serves)
             if serves:
                 await deployer.load_all()
-                await stack.enter_async_context(Announcer(worker, self._only, deployer.builds))
+                schedules = Declarations(self._local, worker)
+                announcer = Announcer(worker, self._only, deployer.builds, schedules.digests)
+                await stack.enter_async_context(announcer)
                 await deployer.deploy_all()
                 stack.callback(worker.spawn(deployer.keep_up()).cancel)
+                await schedules.set_all()
+                stack.callback(worker.spawn(schedules.keep_up()).cancel)
             if self._settings.serve:
                 await self._unmatched.examine(worker)
                 stack.callback(worker.spawn(get_ready(worker)).cancel)

@@ -17,6 +17,7 @@ from ripresa.runtime import (  # noqa: F401
     finding,
     reviews,
     runs,
+    schedules,
     starting,
     upkeep,
     waiting,

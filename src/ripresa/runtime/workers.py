@@ -50,7 +50,13 @@ async def list_workers(local: Local, request: ListWorkers) -> list[WorkerInfo]:
 class Announcer:
     """While it is entered, the worker's info is in the store."""
 
-    def __init__(self, worker: Worker, only: tuple[str, ...], builds: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        worker: Worker,
+        only: tuple[str, ...],
+        builds: Mapping[str, str],
+        schedules: dict[str, str],
+    ) -> None:
         self._worker = worker
         self._builds = builds
         self._info = WorkerInfo(
@@ -65,6 +71,7 @@ class Announcer:
             load=_load(worker),
             handlers=_handlers(worker),
             builds=dict(builds),
+            schedules=schedules,
         )
         self._app_size: int | None = None  # As it was when the app's version was worked out.
         self._rewrite_at = 0.0

@@ -1,4 +1,4 @@
-"""The handlers of the requests that check and publish programs, and schedule workflows."""
+"""The handlers of the requests that check and publish programs."""
 
 from typing import Any
 
@@ -7,24 +7,21 @@ from msgspec import UNSET, UnsetType
 
 from ripresa.app import App, workflow_name
 from ripresa.client import workflows as requests
-from ripresa.client.arguments import checked, policies_of, some_of
+from ripresa.client.arguments import policies_of
 from ripresa.client.checking import Checked, CheckProgram, ProgramViews, RoleAccess, WorkflowProgram
-from ripresa.client.workflows import ScheduleInfo, VersionChange
-from ripresa.core.checkpoint.schedule import ScheduleState
+from ripresa.client.workflows import VersionChange
 from ripresa.core.checkpoint.workflow import Publication, Version, beyond
-from ripresa.protocol import messages, values
+from ripresa.protocol import messages
 from ripresa.protocol.artifact import Diagnostic, Manifest
 from ripresa.protocol.errors import NotFound, Refused
-from ripresa.protocol.instances import checked_name, key_of, name_of
+from ripresa.protocol.instances import key_of
 from ripresa.protocol.policy import Policy, joined, needs_approval, refusal
-from ripresa.protocol.run_options import DEFAULT_OPTIONS
 from ripresa.protocol.views import with_params
 from ripresa.runtime.asking import ask
 from ripresa.runtime.diagnosis import roles_of
 from ripresa.runtime.listing import everything
 from ripresa.runtime.local import Local, handles
 from ripresa.runtime.programs import default_name, published
-from ripresa.runtime.starting import machine_named
 from ripresa.worker import workflows
 from ripresa.worker.handlers.machine import Phase
 
@@ -108,60 +105,6 @@ async def list_versions(
         VersionChange(each, beyond(each.manifest, before), beyond(before, each.manifest))
         for each, before in zip(versions, earlier, strict=False)
     ]
-
-
-@handles(requests.SetSchedule)
-async def set_schedule(local: Local, request: requests.SetSchedule, name: str) -> ScheduleInfo:
-    worker, key = local.worker, _schedule_key(name)
-    some_of(request.missed, ("once", "skip"), "rule for missed ticks")
-    some_of(request.overlap, ("skip", "allow"), "rule for overlapping ticks")
-    params = {} if request.params is None else request.params
-    text = values.encode(params, "params", worker.limits, check_dataclasses=True)
-    workflow = checked_name(request.workflow, "workflow name")
-    timetable = messages.Timetable(
-        workflow, request.cron, request.timezone, text, request.missed, request.overlap
-    )
-    if machine := machine_named(local, workflow, text, DEFAULT_OPTIONS):
-        timetable = machine.schedule(timetable)
-    else:
-        artifact = await local.programs.runnable(worker, workflow, "durable")
-        await local.params.check(worker.guests, artifact, text, isolated=True)
-        await local.deployer.provide_for(artifact, workflow)
-    message = messages.SetSchedule(checked(timetable, messages.Timetable), worker.entropy(16).hex())
-    return _schedule_info(name, await ask(worker, key, message))
-
-
-@handles(requests.RemoveSchedule)
-async def remove_schedule(local: Local, request: requests.RemoveSchedule, name: str) -> None:
-    await ask(local.worker, _schedule_key(name), messages.SetSchedule(None))
-
-
-@handles(requests.ListSchedules)
-async def list_schedules(local: Local, request: requests.ListSchedules) -> list[ScheduleInfo]:
-    found = await everything(local.worker, "schedule")
-    return [_schedule_info(name_of(each.key), each.head.summary) for each in found]
-
-
-def _schedule_key(name: str) -> str:
-    return key_of("schedule", checked_name(name, "schedule name"))
-
-
-def _schedule_info(name: str, text: values.Json) -> ScheduleInfo:
-    state = msgspec.json.decode(text, type=ScheduleState)
-    timetable = state.timetable
-    return ScheduleInfo(
-        name,
-        timetable.workflow,
-        timetable.cron,
-        timetable.timezone,
-        values.decode(timetable.params),
-        timetable.missed,
-        timetable.overlap,
-        state.next_at,
-        state.last_run,
-        state.skipped,
-        state.error,
-    )
 
 
 def _role_access(

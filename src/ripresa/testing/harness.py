@@ -86,6 +86,7 @@ class Harness(Runtime):
         app.handlers = app.handlers | {
             n: fake.declared for n, fake in setup.provisions.fakes.items()
         }
+        app.schedules = {}
         app.finish_hooks = []  # They would page someone for a failure in a test.
         super().__init__(app, store, policy=setup.policy, limits=setup.limits, grace=0)
         self.load_workflows_on_use()

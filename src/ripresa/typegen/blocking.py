@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from ripresa.client.request import Untyped
     from ripresa.client.starting import Signal
     from ripresa.client.typed import Async
-    from ripresa.client.workflows import ScheduleInfo
+    from ripresa.client.schedules import ScheduleInfo
     from ripresa.protocol.artifact import Profile
     from ripresa.protocol.durations import Duration
     from ripresa.worker.handlers.entity import EntityContext

@@ -36,6 +36,7 @@ class HostResources(Struct, frozen=True, kw_only=True):
     handlers: Mapping[str, Handler]
     finish_hooks: Collection[str]
     packages: Collection[str]
+    schedules: Collection[str]
     admissions: Mapping[str, Admission]
     redact: Callable[[str], str]
     drives: Callable[[str], bool]
@@ -62,6 +63,7 @@ class ActorHost:
         self.limits = resources.limits
         self.policies = resources.policies
         self.packages = resources.packages
+        self.schedules = resources.schedules
         self.deploys = resources.deploys
         self._key = key
         self._resources = resources

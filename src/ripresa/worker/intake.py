@@ -44,13 +44,13 @@ class Intake:
         store: Store,
         registry: Registry,
         executor: Executor,
-        packages: list[str],
+        offers: list[str],
     ) -> None:
         self._state = state
         self._store = store
         self._registry = registry
         self._executor = executor
-        self._always_offered = [key_of("worker", state.id), *packages]
+        self._always_offered = [key_of("worker", state.id), *offers]
         self._reserves = [Reserve(slots) for slots in executor.step_slots]
         self._look_at = -inf
         self._tried: list[Actor] = []

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from ripresa.core.turn import Admission
 from ripresa.guests.pool import GuestPool
 from ripresa.protocol.errors import Fenced, RipresaError, Unreachable
-from ripresa.protocol.instances import key_of, kind_of, package_offer
+from ripresa.protocol.instances import key_of, kind_of, package_offer, schedule_offer
 from ripresa.protocol.journal import Entry
 from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
 from ripresa.protocol.messages import Reply, StoredMessage
@@ -58,6 +58,7 @@ class Settings:
     finish_hooks: Collection[str] = ()  # the names of those among the handlers
     offers: Offers = field(default_factory=Offers)
     packages: Collection[str] = (PYDANTIC,)
+    schedules: Collection[str] = ()  # those that the app declares
     admissions: Mapping[str, Admission] = field(default_factory=dict)
     policies: tuple[Policy, ...] = ()
     redact: Callable[[str], str] = str
@@ -119,6 +120,7 @@ class Worker:
             handlers=settings.handlers,
             finish_hooks=settings.finish_hooks,
             packages=settings.packages,
+            schedules=settings.schedules,
             admissions=settings.admissions,
             redact=settings.redact,
             drives=self._scopes.drives,
@@ -131,8 +133,9 @@ class Worker:
         )
         # No run waits for pydantic, which every worker has, and each offer adds to a claim's work.
         packages = [package_offer(each) for each in settings.packages if each != PYDANTIC]
+        schedules = map(schedule_offer, settings.schedules)
         self._intake = (
-            Intake(state, store, self.registry, self.executor, packages)
+            Intake(state, store, self.registry, self.executor, [*packages, *schedules])
             if settings.serve
             else ScopedIntake(
                 state,

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from support.runs import until
 
 from ripresa import App, Done, NotFound, Policy, Refused, Runtime
-from ripresa.core.checkpoint.schedule import Schedule, next_tick
+from ripresa.core.checkpoint.schedule import Schedule
+from ripresa.core.cron import next_tick
 from ripresa.core.turn import Restores, Turn
 from ripresa.protocol.journal import JOURNAL_FORMAT, Entry
 from ripresa.protocol.messages import Reply, SetSchedule, Timetable

@@ -1,17 +1,14 @@
-"""Commands about published workflows and their schedules."""
+"""Commands about published workflows."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from ripresa.cli import exits
 from ripresa.cli.admission import admitting
-from ripresa.cli.inputs import Params, ProgramFile, json_value
+from ripresa.cli.inputs import ProgramFile
 from ripresa.cli.invocation import Invocation
 from ripresa.cli.parameters import Argument, Option
 from ripresa.cli.views import catalog
-from ripresa.cli.views.layout import advice, done
 from ripresa.protocol.errors import NotFound
-
-ScheduleName = Annotated[str, Argument("NAME", "The schedule's name.")]
 
 
 def publish(
@@ -42,47 +39,4 @@ def workflows(
         invocation.remark(
             f"in the app, with no version until a run or a worker: {', '.join(waiting)}"
         )
-    return exits.DONE
-
-
-def set_schedule(
-    invocation: Invocation,
-    name: ScheduleName,
-    workflow: Annotated[str, Argument("WORKFLOW", "A workflow or a machine.")],
-    cron: Annotated[str, Argument("CRON", 'As in "30 2 * * MON" or "@daily".')],
-    params: Params = "{}",
-    timezone: Annotated[str, Option("ZONE", "As in Europe/Rome.")] = "UTC",
-    missed: Annotated[
-        Literal["once", "skip"], Option(help="For ticks that pass with no worker up.")
-    ] = "once",
-    overlap: Annotated[
-        Literal["skip", "allow"], Option(help="For a tick while the last run is unfinished.")
-    ] = "skip",
-) -> int:
-    """Make a schedule, or replace the one with this name."""
-    value = json_value(params, "--params", invocation.config.limits)
-    with admitting(invocation, workflow) as unopened, unopened as client:
-        info = client.schedule(
-            name, workflow, cron, params=value, timezone=timezone, missed=missed, overlap=overlap
-        )
-    lines = [done(f"{name} next runs {workflow} at {catalog.next_tick(info)}")]
-    if not invocation.is_remote:
-        lines.append(advice("it needs a worker", invocation.command_line("worker")))
-    invocation.print(info, lines)
-    return exits.DONE
-
-
-def list_schedules(invocation: Invocation) -> int:
-    """List schedules."""
-    found = invocation.stored(lambda client: client.schedules())
-    invocation.print_list(found, catalog.schedules, "schedules")
-    return exits.DONE
-
-
-def remove_schedule(invocation: Invocation, name: ScheduleName) -> int:
-    """Remove a schedule. Runs that it started go on."""
-    invocation.require_store(f"there is no schedule {name}")
-    with invocation.client() as client:
-        client.unschedule(name)
-    invocation.print({"name": name}, [done(f"removed the schedule {name}")])
     return exits.DONE

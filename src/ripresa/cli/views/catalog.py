@@ -61,7 +61,7 @@ def versions(found: Sequence["Version"]) -> list[Line]:
 
 def next_tick(schedule: "ScheduleInfo") -> str:
     if schedule.next_at is None:
-        return "never"
+        return "paused" if schedule.paused else "never"
     wait = schedule.next_at - time.time()
     return f"{moment(schedule.next_at)} ({f'in {duration(wait)}' if wait > 0 else 'overdue'})"
 
@@ -70,6 +70,8 @@ def schedules(found: Sequence["ScheduleInfo"]) -> list[Line]:
     rows: list[list[Span]] = []
     for each in found:
         notes = [f"{each.skipped:,} skipped" if each.skipped else "", shortened(each.error, 60)]
+        notes += [f"{each.backfill:,} to catch up on"] if each.backfill else []
+        notes += ["declared in the app"] if each.declared else []
         note = ", ".join(filter(None, notes))
         when = f"{each.cron} {each.timezone}"
         last = each.last_run or "-"

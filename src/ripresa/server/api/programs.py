@@ -3,7 +3,14 @@
 from msgspec.structs import replace
 
 from ripresa.client.checking import Checked, CheckProgram
-from ripresa.client.workflows import PublishProgram, ScheduleInfo, SetSchedule
+from ripresa.client.schedules import (
+    BackfillSchedule,
+    ResumeSchedule,
+    ScheduleInfo,
+    SetSchedule,
+    TriggerSchedule,
+)
+from ripresa.client.workflows import PublishProgram
 from ripresa.core.checkpoint.workflow import Publication
 from ripresa.protocol.artifact import Source
 from ripresa.server import access
@@ -39,4 +46,22 @@ async def publish(call: HttpCall, body: PublishProgram) -> Publication:
 @routes.serve(SetSchedule)
 async def set_schedule(call: HttpCall, name: str, body: SetSchedule) -> ScheduleInfo:
     access.require_no_policy(call.token, "set a schedule")
+    return await call.runtime.send(body, name)
+
+
+@routes.serve(ResumeSchedule)
+async def resume_schedule(call: HttpCall, name: str, body: ResumeSchedule) -> ScheduleInfo:
+    access.require_no_policy(call.token, "resume a schedule")
+    return await call.runtime.send(body, name)
+
+
+@routes.serve(TriggerSchedule)
+async def trigger_schedule(call: HttpCall, name: str, body: TriggerSchedule) -> ScheduleInfo:
+    access.require_no_policy(call.token, "trigger a schedule")
+    return await call.runtime.send(body, name)
+
+
+@routes.serve(BackfillSchedule)
+async def backfill_schedule(call: HttpCall, name: str, body: BackfillSchedule) -> ScheduleInfo:
+    access.require_no_policy(call.token, "backfill a schedule")
     return await call.runtime.send(body, name)

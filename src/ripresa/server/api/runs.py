@@ -28,7 +28,7 @@ from ripresa.server.submissions import (
     require_own_name,
 )
 
-_SCHEDULED_ID = re.compile(r".*@[0-9]{8}T[0-9]{6}Z")
+_SCHEDULED_ID = re.compile(r".*@[0-9]{8}T[0-9]{6}Z(\+[0-9]+)?")
 
 routes = Routes()
 
