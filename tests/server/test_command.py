@@ -65,3 +65,11 @@ def test_tokens_are_made_and_revoked_while_it_serves(project):
     assert project("token", "revoke", "ci").code == 0
     assert refusal(send(ready, token, "GET", "/v1/runs")) == (401, "Unauthorized")
     assert "no token" in project("token", "revoke", "ci").err
+
+
+def test_a_later_start_says_how_to_make_a_token_that_can_act(project):
+    project("token", "create", "first", "--scope", "read")
+    process = project.spawn("serve")
+    said = [process.stdout.readline() for _ in range(3)]
+    assert "token create NAME --scope read,run,signal,others,publish,approve,admin" in said[1]
+    assert "the console" in said[2]

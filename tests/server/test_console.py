@@ -127,11 +127,13 @@ def test_signing_in_and_out(console):
 
 
 def test_only_what_the_token_allows_is_offered(console):
-    console.start(ASKS)
+    console.start(f'{ASKS}    ctx.wait_signal("go")\n')
     page = console.open("runs/r", console.served.mint("read"))
     console.shows("needs a token with the approve scope")
     offered = page.get_by_role("button", name=re.compile("^(Approve|Reject|Cancel|Send)"))
     expect(offered).to_have_count(0)
+    console.open("runs/r", console.served.mint("read", "run", "signal", "approve"))
+    expect(offered).to_have_text(["Reject", "Approve"])
     console.open("runs/r")
     expect(offered).to_have_count(4)
 

@@ -7,7 +7,7 @@ from support.serving import serving, shop
 
 ASKS = 'def run(ctx):\n    ctx.wait_approval(reason="may I?")\n'
 ASKS_TWICE = f'{ASKS}    ctx.wait_approval(reason="and this?")\n'
-WAITS = 'def run(ctx):\n    ctx.wait_signal("stop")\n'
+WAITS = 'def run(ctx):\n    ctx.wait_signal("stop")\n    ctx.wait_signal("go")\n'
 
 # These press from within the page, in the very frame in which a button appears or moves.
 PRESS_WHEN_NEW = """(label) => new Promise((resolve) => {
@@ -122,17 +122,6 @@ def test_cards_that_end_elsewhere_stay_in_place_with_their_outcomes(console):
     assert middle_of(button(cards.nth(3), "Approve")) == place
     console.press("Clear decided")
     expect(cards.locator("header a")).to_have_text(["last", "loop"])
-
-
-def test_a_card_that_is_pushed_to_another_page_stays_open(console):
-    oldest = waiting(console, ASKS, "oldest")
-    page = console.open("approvals")
-    console.shows("may I?")
-    for number in range(20):
-        waiting(console, ASKS, f"new-{number}")
-    console.shows("Older approvals")
-    button(page, "Approve").first.click()
-    assert oldest.wait().status == "completed"
 
 
 def test_a_new_or_moved_button_takes_no_press_at_once(console, posts):
@@ -310,6 +299,6 @@ def test_a_late_sign_in_does_not_replace_a_newer_one(console):
     page.goto(f"{served.url}/#token={served.mint('read', name='guest')}")
     console.shows("guest", ".top")
     route.fulfill(response=route.fetch())
-    with page.expect_response("**/runs?limit=*"):
+    with page.expect_response("**/v1/approvals?*"):
         pass
     console.shows("guest", ".top")

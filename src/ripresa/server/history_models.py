@@ -14,6 +14,7 @@ from ripresa.core.run.report import (
     StepReport,
     StepStatus,
 )
+from ripresa.protocol.instances import Wait
 
 
 class PlaceCount(Struct, frozen=True):
@@ -23,6 +24,7 @@ class PlaceCount(Struct, frozen=True):
     op: str
     target: str
     counts: dict[StepStatus, int]
+    retried: int  # How many of the failed steps a retry of the run has replaced.
 
 
 class Summary(Struct, frozen=True):
@@ -36,6 +38,7 @@ class Summary(Struct, frozen=True):
     places: list[PlaceCount]
     unread_signals: list[SignalReport]  # the first 1,000
     children: list[str]  # the last 1,000
+    approvals: list[Wait]  # All that are open, where `info` lists only the first 20 waits.
 
 
 class PageQuery(Input, frozen=True):

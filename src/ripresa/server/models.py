@@ -3,6 +3,8 @@
 The remote client imports this module, so it must not need the server's libraries.
 """
 
+from typing import Any, Literal
+
 from msgspec import Struct
 
 from ripresa.client.listing import Change
@@ -43,6 +45,7 @@ class SessionInfo(Struct, frozen=True):
     roles: list[str]
     repos: list[str]
     knowledge: list[str]
+    sees_tracebacks: bool
 
 
 class Commit(Struct, frozen=True):
@@ -69,6 +72,7 @@ class ApprovalPage(Struct, frozen=True):
 class ApprovalQuery(Input, frozen=True):
     after: str | None = None
     limit: PageSize = 100  # It counts runs, not approvals.
+    order: Literal["newest", "oldest"] = "newest"
 
 
 class ApprovalDetail(Struct, frozen=True):
@@ -77,6 +81,16 @@ class ApprovalDetail(Struct, frozen=True):
     change: Change | None
     change_error: str  # If there is a commit and no change, this says why.
     step_number: int  # The step's offset in the run's steps, where the decision will show.
+    params: Any  # The run's.
+    rejections: list[StepReport]  # The last five steps of the run that were rejected.
+
+
+class Refusals(Struct, frozen=True):
+    """Why each action of this token on a run would be refused now, or "" if it would not be."""
+
+    cancel: str
+    retry: str
+    signal: str
 
 
 class Landing(Struct, frozen=True):

@@ -9,6 +9,7 @@ from ripresa.client.run import Run
 from ripresa.core.run.report import RunReport
 from ripresa.runtime.runtime import Runtime
 from ripresa.server.access import confinement
+from ripresa.server.open_approvals import OpenApprovals
 from ripresa.util.cache import Cache
 
 T = TypeVar("T")
@@ -24,6 +25,7 @@ class Service:
         self.settings = settings
         self.tokens = runtime.tokens
         self.confinement = confinement(settings.expose)
+        self.approvals = OpenApprovals(runtime)
         self.closing = False
         self._waits: dict[asyncio.Timeout, Callable[[], Awaitable[bool]]] = {}
         self._reading: Cache[str, Run] = Cache(_CACHED_STEPS)

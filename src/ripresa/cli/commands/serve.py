@@ -85,8 +85,13 @@ def _announce(invocation: Invocation, url: str, token: str | None) -> None:
             [f"the console, signed in: {url}/#token={token}"],
         ]
     else:
-        create = invocation.command_line("token", "create", "NAME", "--scope", "read")
-        lines.append(advice("for a new token", create))
+        from ripresa.client.tokens import SCOPES
+
+        create = invocation.command_line("token", "create", "NAME", "--scope", ",".join(SCOPES))
+        lines += [
+            advice("for a new token with every scope", create),
+            [f"the console, which asks for a token: {url}/"],
+        ]
     invocation.print({"url": url, "store": invocation.shown_store, "token": token}, lines)
     if invocation.app is None:
         invocation.remark(f"with no app, it serves no capability; {HOW_TO_GIVE_AN_APP}")

@@ -22,6 +22,7 @@ from ripresa.protocol.instances import (
 from ripresa.protocol.operations import WaitApproval
 
 LISTED_WAITS = 20
+INPUT_WAITS = ("approval", "signal", "request")
 _DETAIL_CHARS = 2000
 _QUEUED = "queued for a worker that offers it"
 
@@ -151,6 +152,14 @@ def _waits(state: RunState) -> tuple[Wait, ...]:
         others = (step for step in steps if step.request.step not in state.awaiting_input)
         steps = chain(state.awaiting_input.values(), others)
     return tuple([_wait(state, step) for step in islice(steps, LISTED_WAITS)])
+
+
+def approvals(state: RunState) -> list[Wait]:
+    """Every open approval, where a head has room only for the first."""
+    if state.ended is not None or state.halted is not None:
+        return []
+    steps = state.awaiting_input.values()
+    return [_wait(state, step) for step in steps if waits.is_approval(step)]
 
 
 def _wait(state: RunState, step: PendingStep) -> Wait:

@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ripresa.client.errors import AlreadyFinished
+from ripresa.client.listing import ListRuns
 from ripresa.client.run import Approve, Decide, Decided, Reject, Run
 from ripresa.core.run.report import RunInfo
 from ripresa.core.run.step import APPROVAL
@@ -20,26 +21,34 @@ from ripresa.server.routing import HttpCall, Routes
 _UNFINISHED = frozenset(get_args(Status)) - FINISHED
 _QUEUED_LANDINGS = 1000
 _RECENT_LANDINGS = 50
+_REJECTIONS = 5
 
 routes = Routes()
 
 
 @routes.get("/v1/approvals", "read")
 async def list_approvals(call: HttpCall, query: models.ApprovalQuery) -> models.ApprovalPage:
-    """The open approvals of a page of runs, newest run first."""
-    found = await call.runtime.list(
-        waiting_for="approval", after=query.after, limit=query.limit + 1
-    )
-    page = found[: query.limit]
-    approvals = [await _approval(call, info, wait) for info in page for wait in _open(info)]
-    return models.ApprovalPage(approvals, page[-1].id if len(found) > len(page) else None)
+    """The open approvals of a page of runs, newest run first unless `order` is `oldest`."""
+    open_approvals = call.service.approvals
+    if query.order == "oldest":
+        page = await open_approvals.oldest_runs(query.after, query.limit)
+    else:
+        request = ListRuns(waiting_for="approval", after=query.after, limit=query.limit)
+        page = await call.runtime.send(request)
+    approvals = [
+        await _approval(call, info, wait)
+        for info in page.runs
+        for wait in await open_approvals.of(info)
+    ]
+    return models.ApprovalPage(approvals, page.next)
 
 
 @routes.get("/v1/runs/{id}/approvals/{approval}", "read")
 async def get_approval(call: HttpCall, id: str, approval: str) -> models.ApprovalDetail:
     """An open approval in full; where there is a commit, with its diff and its reviews."""
     report = await call.service.report(id)
-    wait = next((each for each in _open(report.info) if each.id == approval), None)
+    waits = await call.service.approvals.of(report.info)
+    wait = next((each for each in waits if each.id == approval), None)
     if wait is None:
         raise NotFound(f"run {id} has no open approval {approval!r:.80}")
     found = await _approval(call, report.info, wait)
@@ -47,7 +56,16 @@ async def get_approval(call: HttpCall, id: str, approval: str) -> models.Approva
     step = next((each for each in reversed(steps) if each.key == wait.step), None)
     commit = found.commit or changes.mentioned(wait, steps)
     change, error = await changes.change_of(call.runtime, commit) if commit else (None, "")
-    return models.ApprovalDetail(found, step, change, error, changes.step_number(wait))
+    rejected = [each for each in steps if each.decision and not each.decision.approved]
+    return models.ApprovalDetail(
+        found,
+        step,
+        change,
+        error,
+        changes.step_number(wait),
+        report.history.params,
+        rejected[-_REJECTIONS:],
+    )
 
 
 @routes.serve(Approve)
@@ -80,10 +98,6 @@ async def list_lanes(call: HttpCall) -> list[models.Lane]:
     return list(lanes.values())
 
 
-def _open(info: RunInfo) -> list[Wait]:
-    return [wait for wait in info.waiting_for if wait.kind == "approval"]
-
-
 async def _approval(call: HttpCall, info: RunInfo, wait: Wait) -> models.Approval:
     commit = await changes.to_land(call.runtime, info.id, wait)
     return models.Approval(info.id, info.workflow, info.updated_at, wait, commit)
@@ -105,7 +119,7 @@ async def _approval_meant(call: HttpCall, run: Run, body: Decide) -> str:
     info = await run.info()
     if info.status in FINISHED:
         raise AlreadyFinished(f"run {run.id} has finished ({info.status})")
-    ids = [wait.id for wait in _open(info)]
+    ids = [wait.id for wait in await call.service.approvals.of(info)]
     if not ids:
         raise Refused(f"run {run.id} is not waiting for an approval")
     if len(ids) > 1:

@@ -22,15 +22,21 @@ async def summary(call: HttpCall, id: str) -> history_models.Summary:
     counts = Counter(map(attrgetter("place", "op", "target", "status"), history.steps))
     for (place, op, target, status), count in counts.items():
         places[place, op, target][status] = count
+    retried = Counter(
+        (step.place, step.op, step.target)
+        for step in history.steps
+        if step.retried and step.status == "failed"
+    )
     return history_models.Summary(
         report.info,
         history.source,
         history.params,
         len(history.steps),
         len(history.logs),
-        [history_models.PlaceCount(*site, by_status) for site, by_status in places.items()],
+        [history_models.PlaceCount(*site, each, retried[site]) for site, each in places.items()],
         history.unread_signals[:_LISTED],
         history.children[-_LISTED:],
+        await call.service.approvals.of(report.info),
     )
 
 

@@ -13,12 +13,15 @@ from ripresa.client.finding import BulkReport, CancelRuns, RetryRuns
 from ripresa.client.request import Outcome, Request
 from ripresa.client.run import Ask, Cancel, GetRun, Replay, ReplayReport, Retry, Run, Upgrade
 from ripresa.client.starting import SendSignal, StartRun
+from ripresa.client.tokens import Scope
 from ripresa.core.run.report import RunInfo
 from ripresa.protocol.artifact import Source
 from ripresa.protocol.errors import Forbidden, Refused
+from ripresa.protocol.instances import FINISHED
 from ripresa.protocol.policy import budget_of, charges, needs_approval, overspent
 from ripresa.server import access, owners
 from ripresa.server.journals import beginning_of
+from ripresa.server.models import Refusals
 from ripresa.server.routing import HttpCall, Routes
 from ripresa.server.submissions import (
     is_machine,
@@ -113,6 +116,34 @@ async def _send_for_token(call: HttpCall, request: Request[Any], *id: str) -> An
     if isinstance(request, Cancel):
         await call.run_to_act_on(id[0])
     return await call.runtime.send(request, *id)
+
+
+@routes.get("/v1/runs/{id}/refusals", "read")
+async def refusals(call: HttpCall, id: str) -> Refusals:
+    """Why this token could not cancel, retry or signal the run now. Nothing is changed.
+
+    For a failed run, this tries the retry as a replay.
+    """
+    info = await (await call.runtime.get(id)).info()
+
+    async def refusal(scope: Scope, obstacle: str, trial: Retry | None = None) -> str:
+        try:
+            access.require_scopes(call.token, scope)
+            await call.run_to_act_on(id)
+            if trial and not obstacle:
+                await retry(call, id, trial)
+        except Refused as error:
+            return str(error)
+        return obstacle
+
+    finished = f"run {id} has finished" if info.status in FINISHED else ""
+    transient = f"run {id} is transient" if info.tier == "none" else ""
+    sound = "" if info.status in ("failed", "halted") else f"run {id} has not failed or halted"
+    return Refusals(
+        cancel=await refusal("run", finished),
+        retry=await refusal("run", sound, Retry(dry_run=True)),
+        signal=await refusal("signal", finished or transient),
+    )
 
 
 @routes.serve(Replay)

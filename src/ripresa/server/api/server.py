@@ -6,6 +6,7 @@ from importlib.metadata import version
 from typing import Any
 
 from ripresa.protocol.errors import NotFound
+from ripresa.server.access import may_see_tracebacks
 from ripresa.server.models import SessionInfo
 from ripresa.server.responses import Download, Text
 from ripresa.server.routing import HttpCall, Routes
@@ -21,7 +22,7 @@ async def session(call: HttpCall) -> SessionInfo:
     """The caller's token, and what is exposed; with the scope `read`, all that the app offers."""
     exposed = {str(subject): names for subject, names in call.service.settings.expose.items()}
     if "read" not in call.token.scopes:
-        return SessionInfo(VERSION, call.token, exposed, [], {}, [], [], [])
+        return SessionInfo(VERSION, call.token, exposed, [], {}, [], [], [], False)
     app = call.runtime.app
     return SessionInfo(
         VERSION,
@@ -32,6 +33,7 @@ async def session(call: HttpCall) -> SessionInfo:
         sorted(app.roles),
         sorted(app.repos),
         sorted(app.knowledge_sources),
+        may_see_tracebacks(call.token),
     )
 
 

@@ -1,15 +1,18 @@
-// The HTTP API, and the token that goes with each request. It is kept for this tab alone.
+// The HTTP API, and the token that goes with each request.
 
 import { parse } from "./json.js";
 
-const KEPT = "ripresa.token";
+export const LARGEST_PAGE = 1000;
+export const STORE_IS_OUT = "The server cannot reach its store.";
 const TIMEOUT_MS = 15_000;
 let session;
 let signIns = 0;
 
 /** An error has the HTTP `status`, if there was one, and says whether the request `mayHaveActed`. */
 async function send(token, path, { query = {}, body } = {}) {
-  const given = Object.entries(query).filter(([, value]) => value != null && value !== "");
+  const given = Object.entries(query)
+    .flatMap(([name, values]) => [values].flat().map((value) => [name, value]))
+    .filter(([, value]) => value != null && value !== "");
   const url = `v1/${path}${given.length ? "?" : ""}${new URLSearchParams(given)}`;
   const failure = (reason, status) => {
     const mayHaveActed = Boolean(body) && !(status >= 400 && status < 500);
@@ -25,7 +28,8 @@ async function send(token, path, { query = {}, body } = {}) {
   if (ok) throw failure("The answer did not come from Ripresa.");
   const message = answer?.error?.message ?? `The server answered ${status}.`;
   if (status === 401 && session?.token === token) session.onRefused(message);
-  throw failure(message, status);
+  const isStoreOut = answer?.error?.type === "StoreError";
+  throw Object.assign(failure(isStoreOut ? STORE_IS_OUT : message, status), { isStoreOut });
 }
 
 /** The timeout covers the body too, and one that is cut off counts as no answer. */
@@ -45,31 +49,42 @@ async function exchange(url, token, body) {
   return { status, ok, answer: isJson ? parse(await response.text()) : undefined };
 }
 
+/** Tells a store that hangs from a server that is only slow. */
+export async function isStoreOut() {
+  const asking = fetch("readyz", { cache: "no-store", signal: AbortSignal.timeout(TIMEOUT_MS) });
+  const answer = await asking.catch(() => undefined);
+  // A proxy's own 503 has a page.
+  return answer?.status === 503 && !answer.headers.has("Content-Type");
+}
+
+/** Whether the server turned a request down, so that sending it again would not help. */
+export const isRefusal = ({ status }) => status >= 400 && status < 500 && status !== 429;
+export const ifRefused = (instead) => (error) => (isRefusal(error) ? instead : Promise.reject(error));
+
 const get = (path, query) => send(session?.token, path, { query });
 const post = (path, body) => send(session?.token, path, { body });
 const at = (...parts) => parts.map(encodeURIComponent).join("/");
 
 /** Calls `onRefused` if the token stops working. Gives nothing if a later sign-in came first. */
 export async function signIn(token, onRefused) {
-  if (!/^[!-~]+$/.test(token)) throw new Error("That is not a token.");
+  const refusal = (reason) => Object.assign(new Error(reason), { status: 401 });
   const number = ++signIns;
+  if (!/^[!-~]+$/.test(token)) throw refusal("That is not a token.");
   const [{ value, reason }] = await Promise.allSettled([send(token, "session")]);
   if (number !== signIns) return undefined;
   if (reason) throw reason;
   const { name, scopes } = value.token;
-  if (!scopes.includes("read")) throw new Error("The console needs a token with the read scope.");
-  session = { token, scopes, onRefused };
-  sessionStorage.setItem(KEPT, token);
+  if (!scopes.includes("read")) throw refusal("The console needs a token with the read scope.");
+  session = { token, scopes, onRefused, seesTracebacks: value.sees_tracebacks };
   return { name, scopes };
 }
 
 export function signOut() {
   signIns++;
   session = undefined;
-  sessionStorage.removeItem(KEPT);
 }
 
-export const keptToken = () => sessionStorage.getItem(KEPT);
+export const seesTracebacks = () => session?.seesTracebacks;
 export const may = (scope) => session?.scopes.includes(scope) ?? false;
 
 export const runs = (query) => get("runs", query);
@@ -78,15 +93,17 @@ export const summary = (id) => get(at("runs", id, "summary"));
 export const steps = (id, query) => get(at("runs", id, "steps"), query);
 export const logs = (id, query) => get(at("runs", id, "logs"), query);
 export const runProgram = (id) => get(at("runs", id, "program"));
+export const refusals = (id) => get(at("runs", id, "refusals"));
+export const approvals = (query) => get("approvals", query);
 export const approval = (id, approval) => get(at("runs", id, "approvals", approval));
 export const workflows = () => get("workflows");
 export const versions = (name) => get(at("workflows", name));
-export const workflowProgram = (name, version) =>
-  get(at("workflows", `${name}@${version}`, "program"));
+export const workflowProgram = (name) => get(at("workflows", name, "program"));
 export const entities = (query) => get("entities", query);
 // The name and key are sent as one segment, since a browser would resolve a key such as "..".
 export const entity = (name, key) => get(at("entities", `${name}/${key}`));
 export const schedules = () => get("schedules");
+export const workers = () => get("workers");
 export const lanes = () => get("lanes");
 
 export const start = (program, params, id) => post("runs", { program, params, id });

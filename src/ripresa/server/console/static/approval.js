@@ -1,57 +1,13 @@
-// Approvals as cards: what is asked, the two answers, and then how it ended.
+// An approval as a card: what is asked, the two answers, and then how it ended.
 
 import * as api from "./api.js";
 import { changeView } from "./change.js";
 import { fill, h } from "./dom.js";
 import { moment, workflowName } from "./format.js";
 import { guard } from "./guard.js";
-import { attempt, badge, button, code, muted, runLink, value } from "./parts.js";
+import { attempt, badge, button, code, decisionText, labelled, muted, runLink, value } from "./parts.js";
 
-/** The open approvals of a run, as `ApprovalList` takes them. */
-export function approvalsOf(run) {
-  const waits = run.waiting_for.filter((wait) => wait.kind === "approval");
-  return waits.map(({ id, until }) => ({ id, until, run: run.id, workflow: run.workflow }));
-}
-
-/** A new card goes last and a decided one stays, so that none takes the place of another. */
-export class ApprovalList {
-  element = h(".stack");
-  #cards = new Map();
-  #clear = h(
-    ".actions",
-    { hidden: true },
-    button("Clear decided", () => this.#clearDecided(), "quiet"),
-  );
-  #onAnswer;
-
-  constructor(onAnswer) {
-    this.#onAnswer = onAnswer;
-  }
-
-  async show(listed) {
-    const open = new Map(listed.map((each) => [`${each.run} ${each.id}`, each]));
-    for (const [key, approval] of open) {
-      if (this.#cards.has(key)) continue;
-      const card = new ApprovalCard(approval, this.#onAnswer, () => (this.#clear.hidden = false));
-      this.#cards.set(key, card);
-      this.element.append(card.element, this.#clear);
-    }
-    // An approval that is no longer listed may still be open, and only have moved to another page.
-    const missing = [...this.#cards].filter(([key, card]) => card.isOpen && !open.has(key));
-    await Promise.all(missing.map(([, card]) => card.lookForOutcome()));
-  }
-
-  /**
-   * Removes the decided cards. It remembers their keys, since a late answer may still list them as
-   * open.
-   */
-  #clearDecided() {
-    for (const card of this.#cards.values()) if (!card.isOpen) card.element.remove();
-    this.#clear.hidden = true;
-  }
-}
-
-class ApprovalCard {
+export class ApprovalCard {
   isOpen = true;
   #state = h("span", badge("waiting", "approval"));
   #subject = h(".stack", muted("Loading…"));
@@ -62,14 +18,14 @@ class ApprovalCard {
   #onAnswer;
   #onClose;
 
-  constructor(approval, onAnswer, onClose) {
-    this.#approval = approval;
+  constructor({ run, workflow, wait: { id, until } }, { onAnswer, onClose }) {
+    this.#approval = { run, id, until };
     this.#onAnswer = onAnswer;
     this.#onClose = onClose;
-    const title = h("h2", this.#state, " ", workflowName(approval.workflow));
+    const title = h("h2", this.#state, " ", workflowName(workflow));
     this.element = h(
       "section.card.approval",
-      h("header", title, runLink(approval.run)),
+      h("header", title, runLink(run)),
       h(".body", this.#subject, this.#foot),
     );
     this.#load();
@@ -89,12 +45,14 @@ class ApprovalCard {
       const again = button("Try again", () => this.#load());
       return fill(this.#foot, h("p.problem", error.message), h(".actions", again));
     }
-    const { approval, step, change, change_error } = this.#detail;
+    const { approval, step, change, change_error, params, rejections } = this.#detail;
     const when = [step.place && [code(step.place), " · "], "asked ", moment(step.requested_at)];
     fill(
       this.#subject,
       subject(step),
       h("p.muted", when, fill(this.#deadline, until && [" · times out ", moment(until)])),
+      rejections.map(rejection),
+      hasAny(params) && labelled("The run's params", value(params)),
       change && changeView(change, approval.commit),
       change_error && h("p.problem", `The commit cannot be shown: ${change_error}`),
     );
@@ -112,7 +70,8 @@ class ApprovalCard {
       attempt(controls, problem, async () => {
         const given = { approval: id, note: note.value };
         const { by } = await api.answer(run, verb, given).finally(this.#onAnswer);
-        this.#close({ decision: { approved: verb === "approve", by, note: given.note } });
+        const at = Date.now() / 1000;
+        this.#close({ decision: { approved: verb === "approve", by, note: given.note, at } });
         // Turning the controls off dropped the focus. The keyboard goes on from this card.
         if (document.activeElement === document.body) this.#focusOutcome();
       });
@@ -133,7 +92,7 @@ class ApprovalCard {
       .catch((error) => (error.status === 404 ? { steps: [] } : Promise.reject(error)));
     const [step] = steps;
     // A later generation of the run, or a new run with its id, numbers its steps from 0 again.
-    if (step?.requested_at !== asked.requested_at) this.#close();
+    if (Number(step?.requested_at) !== Number(asked.requested_at)) this.#close();
     else if (step.decision || step.ended_at) this.#close(step);
   }
 
@@ -158,6 +117,14 @@ class ApprovalCard {
   }
 }
 
+const hasAny = (params) => !["null", "{}"].includes(JSON.stringify(params));
+
+function rejection({ op, target, input, decision }) {
+  const asked = op === "wait_approval" ? input.reason : `the call of ${target}`;
+  const earlier = h("span.clipped", "Earlier in this run", asked && `: ${asked}`);
+  return h("p.notice", earlier, decisionText(decision));
+}
+
 function subject({ op, target, input }) {
   if (op === "wait_approval")
     return h("p.reason", input.reason || muted("The program gave no reason."));
@@ -169,10 +136,9 @@ function outcomeOf(step) {
   if (!step) return ["abandoned", "closed", "This approval is no longer open."];
   const { decision, error } = step;
   if (decision) {
-    const who = `by ${decision.by}${decision.note && `: ${decision.note}`}`;
     return decision.approved
-      ? ["completed", "approved", `Approved ${who}`]
-      : ["failed", "rejected", `Rejected ${who}`];
+      ? ["completed", "approved", decisionText(decision)]
+      : ["failed", "rejected", decisionText(decision)];
   }
   return error?.type === "TimeoutError"
     ? ["abandoned", "timed out", "It timed out with no decision."]

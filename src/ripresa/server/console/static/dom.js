@@ -27,16 +27,44 @@ export function fill(parent, ...children) {
     fragment.append(child instanceof Node ? child : String(child).replace(INVISIBLE, spelt));
   }
   parent.replaceChildren(fragment);
-  refocus(parent, focused);
+  restoreFocus(parent, focused);
   return parent;
+}
+
+/**
+ * Notes how far the text blocks in `parent` are scrolled, and which has the focus. Gives a function
+ * that does the same to the blocks that have taken their places.
+ */
+function notePanes(parent) {
+  const panes = () => {
+    const counts = new Map();
+    return [...parent.querySelectorAll(".text, .logs")].map((pane) => {
+      const item = pane.closest("[data-item]")?.dataset.item;
+      counts.set(item, (counts.get(item) ?? 0) + 1);
+      return [`${item} ${counts.get(item)}`, pane];
+    });
+  };
+  const noted = new Map(
+    panes().map(([key, pane]) => [key, [pane.scrollTop, pane === document.activeElement]]),
+  );
+  return () => {
+    for (const [key, pane] of panes()) {
+      const [top, hadFocus] = noted.get(key) ?? [];
+      if (top && !pane.scrollTop) pane.scrollTop = top;
+      if (hadFocus) pane.focus({ preventScroll: true });
+    }
+  };
 }
 
 const drawnFrom = new WeakMap();
 
-/** Draws again only if the data changed, so that a selection or a scroll position stays. */
+/** Draws again only if the data changed, so that a selection stays. */
 export function show(parent, data, draw) {
   const text = JSON.stringify(data);
-  if (drawnFrom.get(parent) !== text) fill(parent, draw(data));
+  if (drawnFrom.get(parent) === text) return;
+  const restorePanes = notePanes(parent);
+  fill(parent, draw(data));
+  restorePanes();
   drawnFrom.set(parent, text);
 }
 
@@ -45,6 +73,7 @@ export function show(parent, data, draw) {
  */
 export function showEach(parent, items, draw) {
   const focused = focusedKey(parent);
+  const restorePanes = notePanes(parent);
   const old = new Map([...parent.children].map((child) => [drawnFrom.get(child), child]));
   const wanted = items.map((item) => {
     const text = JSON.stringify(item);
@@ -58,7 +87,8 @@ export function showEach(parent, items, draw) {
     const there = parent.children[index] ?? null;
     if (there !== element) parent.insertBefore(element, there);
   });
-  refocus(parent, focused);
+  restorePanes();
+  restoreFocus(parent, focused);
 }
 
 function focusedKey(parent) {
@@ -66,7 +96,11 @@ function focusedKey(parent) {
 }
 
 /** Restores the focus, but only if it was lost, since an earlier element may have the same key. */
-function refocus(parent, key) {
-  if (!key || parent.contains(document.activeElement)) return;
+function restoreFocus(parent, key) {
+  if (!parent.contains(document.activeElement)) refocus(parent, key);
+}
+
+export function refocus(parent, key) {
+  if (!key) return;
   parent.querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus({ preventScroll: true });
 }

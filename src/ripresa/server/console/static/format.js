@@ -4,7 +4,12 @@ import { h } from "./dom.js";
 
 export const number = (value) => value.toLocaleString("en-US");
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
-export const clock = (at) => new Date(at * 1000).toLocaleTimeString([], { hour12: false });
+
+// Swedish writes dates as ISO 8601 does, which nobody can misread.
+const EXACT = new Intl.DateTimeFormat("sv-SE", { dateStyle: "short", timeStyle: "medium" });
+export const timeZone = EXACT.resolvedOptions().timeZone;
+export const exact = (at) => EXACT.format(at * 1000);
+export const clock = (at) => exact(at).split(" ")[1];
 
 /** The host's own machines are named `#agent`, `#integrate` and so on. */
 export const workflowName = (name) => name.replace(/^#(.*)/, "$1 (built in)");
@@ -25,11 +30,14 @@ function relative(at) {
 }
 
 export function moment(at) {
-  return h("time", { "data-at": at, title: new Date(at * 1000).toLocaleString() }, relative(at));
+  const date = new Date(at * 1000);
+  const isDate = !Number.isNaN(date.getTime()); // A program can sleep past the last date there is.
+  const parts = [h("span", { "data-at": at }, relative(at)), " ", isDate && h("small", exact(at))];
+  return h("time", { datetime: isDate && date.toISOString() }, parts);
 }
 
 export function refreshMoments() {
-  for (const element of document.querySelectorAll("time[data-at]")) {
+  for (const element of document.querySelectorAll("[data-at]")) {
     const text = relative(Number(element.dataset.at));
     if (element.textContent !== text) element.textContent = text;
   }

@@ -1,21 +1,29 @@
-// JSON whose numbers keep the digits that a JavaScript number would lose.
+// JSON whose numbers keep the spelling that a JavaScript number would lose.
 
-const INTEGER = /^-?\d+$/;
+/** A number such as `1.0` or 2⁷⁰, which comes out of `JSON.stringify` as it went in. */
+class SpeltNumber extends Number {
+  #source;
 
-function parseKeeping(text, isKept) {
-  return JSON.parse(text, (_, value, { source }) =>
-    typeof value === "number" && isKept(value, source) ? JSON.rawJSON(source) : value,
-  );
+  constructor(source) {
+    super(source);
+    this.#source = source;
+  }
+
+  toJSON() {
+    return JSON.rawJSON(this.#source);
+  }
 }
 
-/** For what the server sends. A long integer comes out of `JSON.stringify` as it went in. */
+/** A float may be an object, so compare two of them through `Number`. */
 export const parse = (text) =>
-  parseKeeping(text, (value, source) => !Number.isSafeInteger(value) && INTEGER.test(source));
+  JSON.parse(text, (_, value, { source }) =>
+    typeof value === "number" && String(value) !== source ? new SpeltNumber(source) : value,
+  );
 
-/** For what a person typed, to be sent on with every number as it was spelt. */
+/** For what a person typed. */
 export function parseTyped(text, what) {
   try {
-    return parseKeeping(text.trim() || "null", () => true);
+    return parse(text.trim() || "null");
   } catch (error) {
     throw new Error(`${what} must be JSON: ${error.message}`);
   }

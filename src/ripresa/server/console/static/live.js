@@ -1,5 +1,6 @@
 // Keeping a page up to date, and saying so when it is not.
 
+import * as api from "./api.js";
 import { fill } from "./dom.js";
 import { clock } from "./format.js";
 
@@ -11,6 +12,7 @@ const SLOW_MS = 4000;
 // After a hidden tab or a sleeping computer the page is already stale, so the warning comes sooner.
 const OLD_MS = 15_000;
 const SLOW_WHEN_OLD_MS = 500;
+const OUTAGE = `${api.STORE_IS_OUT} Runs wait for it, and this page keeps trying.`;
 
 /** The life of one page: it ends when the person goes elsewhere. */
 export class Live {
@@ -18,9 +20,11 @@ export class Live {
   #problems = new Map();
   #updatedAt = new Map();
   #banner;
+  #onFirstUpdate;
 
-  constructor(banner) {
+  constructor(banner, onFirstUpdate) {
     this.#banner = fill(banner);
+    this.#onFirstUpdate = onFirstUpdate;
   }
 
   get hasEnded() {
@@ -59,26 +63,31 @@ export class Live {
   async #try(update) {
     const began = Date.now();
     const isOld = began - (this.#updatedAt.get(update) ?? began) > OLD_MS;
-    const slow = setTimeout(
-      () => this.#problems.has(update) || this.#report(update, "The server is slow to answer."),
-      isOld ? SLOW_WHEN_OLD_MS : SLOW_MS,
-    );
+    let isOver, isStoreOut;
+    const warn = async () => {
+      if (!this.#problems.has(update)) this.#report(update, "The server is slow to answer.");
+      isStoreOut = await api.isStoreOut();
+      if (isStoreOut && !isOver) this.#report(update, OUTAGE);
+    };
+    const slow = setTimeout(warn, isOld ? SLOW_WHEN_OLD_MS : SLOW_MS);
     try {
       await update();
+      if (!this.#updatedAt.has(update)) this.#onFirstUpdate?.();
       this.#updatedAt.set(update, began);
       this.#report(update, undefined);
     } catch (error) {
-      this.#report(update, error.message);
+      this.#report(update, error.isStoreOut || (isStoreOut && !error.status) ? OUTAGE : error.message);
     } finally {
+      isOver = true;
       clearTimeout(slow);
     }
   }
 
   #report(update, problem) {
     const at = this.#updatedAt.get(update);
-    const age = at ? `This page is out of date: it was last updated at ${clock(at / 1000)}. ` : "";
+    const age = at ? ` This page is out of date: it was last updated at ${clock(at / 1000)}.` : "";
     if (problem === undefined) this.#problems.delete(update);
-    else this.#problems.set(update, age + problem);
+    else this.#problems.set(update, problem + age);
     const [first = ""] = this.#problems.values();
     if (!this.hasEnded && this.#banner.textContent !== first) fill(this.#banner, first);
   }

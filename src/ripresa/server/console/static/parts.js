@@ -9,6 +9,8 @@ export const badge = (status, text = status) => h("span.badge", { "data-status":
 export const empty = (...words) => h("p.empty", words);
 export const muted = (...words) => h("span.muted", words);
 export const code = (text) => h("code", text);
+export const chips = (names, kind = "chip", sign = "") =>
+  names.map((name) => h(`code.${kind}`, sign, name));
 export const field = (label, control) => h("label.field", h("span", label), control);
 
 export const href = (...parts) => `#/${parts.map(encodeURIComponent).join("/")}`;
@@ -80,19 +82,9 @@ export function longText(text) {
 export const value = (data) => longText(JSON.stringify(data ?? null, null, 2));
 export const labelled = (title, ...body) => h(".labelled", h("h3", title), body);
 
-export function failure(error) {
-  return h(
-    ".failure",
-    h("p", h("strong", error.type), " ", error.place && muted(`at ${error.place}`)),
-    longText([error.message, ...error.trace].join("\n")),
-    error.data != null && value(error.data),
-    traceback(error),
-  );
+export function decisionText({ approved, by, at, note }) {
+  return [`${approved ? "Approved" : "Rejected"} by ${by}`, note && `: ${note}`, " · ", moment(at)];
 }
-
-/** The server leaves it empty for a token that may not see it. */
-export const traceback = (error) =>
-  error.traceback ? labelled("Traceback", longText(error.traceback)) : null;
 
 /** What a run or an entity waits for, in words. */
 export function waitText(wait) {

@@ -4,6 +4,7 @@ import * as api from "./api.js";
 import { askOnce } from "./dialog.js";
 import { h } from "./dom.js";
 import { parseTyped } from "./json.js";
+import { paramsEditor } from "./params.js";
 import { button, field, href } from "./parts.js";
 
 export function startButton(workflow = "") {
@@ -16,20 +17,30 @@ function askToStart(workflow) {
     .workflows()
     .then((all) => names.append(...all.map(({ name }) => h("option", { value: name }))))
     .catch(() => {}); // the names are only suggestions
+  const params = paramsEditor();
+  const chosen = h("input", { name: "workflow", value: workflow, list: names.id, required: true });
+  let askedFor = "";
+
+  async function loadSchema() {
+    const name = chosen.value.trim();
+    if (name === askedFor) return;
+    askedFor = name;
+    // Without a schema the params can still be given as JSON, and the server checks them anyway.
+    const program = name && (await api.workflowProgram(name).catch(() => undefined));
+    if (name === askedFor) params.useSchema(program?.views?.manifest.params);
+  }
+
+  const isKnown = () => [...names.options].some(({ value }) => value === chosen.value);
+  chosen.addEventListener("input", () => isKnown() && loadSchema());
+  chosen.addEventListener("change", loadSchema);
   askOnce({
     name: `start ${workflow}`,
     title: "Start a run",
     verb: "Start",
     body: [
-      field(
-        "Workflow",
-        h("input", { name: "workflow", value: workflow, list: names.id, required: true }),
-      ),
+      field("Workflow", chosen),
       names,
-      field(
-        "Params, as JSON",
-        h("textarea", { name: "params", rows: 5, spellcheck: "false" }, "{}"),
-      ),
+      params.element,
       field("Run id (optional)", h("input", { name: "id" })),
     ],
     read: ({ workflow, params, id }) => ({
@@ -40,4 +51,5 @@ function askToStart(workflow) {
     send: ({ workflow, params, chosenId }, id) => api.start(workflow, params, chosenId || id),
     onDone: (run) => (location.hash = href("runs", run.id)),
   });
+  loadSchema();
 }

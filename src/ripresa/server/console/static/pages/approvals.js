@@ -1,26 +1,20 @@
 import * as api from "../api.js";
-import { ApprovalList, approvalsOf } from "../approval.js";
+import { ApprovalList } from "../approval-list.js";
 import { h, show } from "../dom.js";
-import { empty, heading, href, link } from "../parts.js";
+import { empty, heading } from "../parts.js";
 
-const PAGE = 20;
-
-export function approvals({ live, query: { after } }) {
-  const foot = h("div");
+export function approvals({ live }) {
+  const none = h("div");
   const update = live.every(2000, async () => {
-    const { runs: found, next } = await api.runs({ waiting_for: "approval", after, limit: PAGE });
-    await cards.show(found.flatMap(approvalsOf).reverse());
-    const older = next && new URLSearchParams({ after: next }).toString();
-    show(foot, [found.length, older], () => [
-      !found.length &&
-        empty(after ? "There are no older approvals." : "Nothing waits for a decision."),
-      older && link(`${href("approvals")}?${older}`, "Older approvals"),
-    ]);
+    const limit = Math.min(cards.room, api.LARGEST_PAGE);
+    const { approvals, next } = await api.approvals({ order: "oldest", limit });
+    await cards.show(approvals, Boolean(next));
+    show(none, approvals.length, (total) => !total && empty("Nothing waits for a decision."));
   });
   const cards = new ApprovalList(update);
   return [
-    heading("Approvals", "A decision is recorded under the name of your token."),
+    heading("Approvals", "The oldest run comes first. A decision is recorded under your token's name."),
     cards.element,
-    foot,
+    none,
   ];
 }

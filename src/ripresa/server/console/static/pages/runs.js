@@ -59,7 +59,7 @@ export function runs({ live, query }) {
     if (chosen) filters[name] = chosen;
     else delete filters[name];
     cursor = undefined;
-    history.replaceState(null, "", address(filters));
+    history.replaceState(history.state, "", address(filters));
     update();
   };
   const choice = (name, all) =>

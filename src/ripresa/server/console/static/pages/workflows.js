@@ -1,16 +1,13 @@
 import * as api from "../api.js";
 import { fill, h, show, showEach } from "../dom.js";
 import { moment } from "../format.js";
-import { card, code, empty, facts, heading, href, link, muted, table } from "../parts.js";
+import { card, chips, code, empty, facts, heading, href, link, muted, table } from "../parts.js";
 import { programView } from "../run/program.js";
 import { startButton } from "../start.js";
 
 export function workflows({ live, path: [name] }) {
   return name ? versions(live, name) : latest(live);
 }
-
-const chips = (names, kind = "chip", sign = "") =>
-  names.map((name) => h(`code.${kind}`, sign, name));
 
 function latest(live) {
   const list = h("div");
@@ -46,7 +43,7 @@ function version({ version: { name, version, source, manifest, published_at }, a
   const ontoggle = async () => {
     if (program.hasChildNodes()) return;
     try {
-      const stored = await api.workflowProgram(name, version);
+      const stored = await api.workflowProgram(`${name}@${version}`);
       const view = programView(stored);
       const schema = stored.views?.manifest.params;
       const params = schema && [h("h3", "Params"), h("pre", JSON.stringify(schema, null, 2))];

@@ -7,10 +7,13 @@ import { guard } from "../guard.js";
 import { parseTyped } from "../json.js";
 import { button, field } from "../parts.js";
 
-/** The buttons are drawn again only when the choice of them changes, and not at every step. */
+/**
+ * Offers only what the server would accept. The buttons are drawn again only when the choice of
+ * them changes, and not at every step. `note` says why a failed run cannot be retried.
+ */
 export function actions(onDone) {
-  const element = h(".actions");
-  let shownRun;
+  const [element, note] = [h(".actions"), h("div")];
+  let shownRun, refusals, askedAbout;
   const offer = (label, open, kind) => guard(button(label, () => open(shownRun, onDone), kind));
   const draw = ({ maySignal, mayRetry, mayCancel }) => [
     maySignal && offer("Send a signal", signal),
@@ -19,34 +22,53 @@ export function actions(onDone) {
   ];
   return {
     element,
-    update(run) {
-      shownRun = run;
-      show(element, choices(run), draw);
+    note,
+    /** `sites` are those of the run's program. A machine has none. */
+    async update(run, sites) {
+      const isBroken = ["failed", "halted"].includes(run.status);
+      const isUnderWay = ["pending", "running", "waiting"].includes(run.status);
+      // Asking about a retry costs a replay, so this asks only when the answer may have changed.
+      const state = `${run.created_at} ${isUnderWay || `${run.status} ${run.updated_at}`}`;
+      if (state !== askedAbout) refusals = await api.refusals(run.id);
+      askedAbout = state;
+      const names = signalNames(run, sites);
+      shownRun = { ...run, names };
+      const maySignal = !refusals.signal && names.length > 0;
+      show(element, { maySignal, mayRetry: !refusals.retry, mayCancel: !refusals.cancel }, draw);
+      const why = isBroken && api.may("run") && refusals.retry;
+      show(note, why, () => why && h("p.notice", "No retry: ", why));
     },
   };
 }
 
-function choices({ status, tier }) {
-  const isOver = ["completed", "failed", "cancelled"].includes(status);
-  const isDurable = tier !== "none";
-  return {
-    maySignal: !isOver && isDurable && api.may("signal"),
-    mayRetry: ["failed", "halted"].includes(status) && isDurable && api.may("run"),
-    mayCancel: !isOver && api.may("run"),
-  };
+/** The signals that the run may wait for. A null stands for a name that it computes. */
+function signalNames({ waiting_for }, sites) {
+  const now = waiting_for.filter((wait) => wait.kind === "signal").map((wait) => wait.name);
+  const ever = sites?.filter((site) => site.op === "wait_signal").map((site) => site.target);
+  return [...new Set([...now, ...(ever ?? [null])])];
 }
 
-function signal({ id: run, waiting_for }, onDone) {
-  const awaited = waiting_for.find((wait) => wait.kind === "signal")?.name;
+function signal({ id: run, names }, onDone) {
+  const known = names.filter((name) => name !== null);
+  const options = known.map((value) => h("option", { value }));
+  const list = h("datalist", { id: "signal-names" }, options);
+
+  function read({ name, payload }) {
+    if (!names.includes(null) && !known.includes(name))
+      throw new Error(`Nothing would read it. The program waits only for: ${known.join(", ")}.`);
+    return { run, name, payload: parseTyped(payload, "The payload") };
+  }
+
   askOnce({
     name: `signal ${run}`,
     title: "Send a signal",
     verb: "Send",
     body: [
-      field("Name", h("input", { name: "name", value: awaited, required: true })),
+      field("Name", h("input", { name: "name", value: known[0], list: list.id, required: true })),
+      list,
       field("Payload, as JSON", h("textarea", { name: "payload", rows: 5, spellcheck: "false" })),
     ],
-    read: ({ name, payload }) => ({ run, name, payload: parseTyped(payload, "The payload") }),
+    read,
     send: ({ name, payload }, id) => api.signal(run, { name, payload, id }),
     onDone,
   });

@@ -1,21 +1,23 @@
 // A run's page: its state, what it waits for, its program, and the tabs.
 
 import * as api from "../api.js";
-import { ApprovalList, approvalsOf } from "../approval.js";
+import { ApprovalList } from "../approval-list.js";
 import { fill, h, show } from "../dom.js";
-import { duration, moment, workflowName } from "../format.js";
-import { badge, card, code, facts, failure, runLink, value, waitText } from "../parts.js";
+import { failure, placeOf } from "../failure.js";
+import { count, duration, moment, workflowName } from "../format.js";
+import { badge, button, card, chips, code, facts, runLink, value, waitText } from "../parts.js";
 import { actions } from "./actions.js";
 import { programView } from "./program.js";
 import { stepsTab, TIERS } from "./steps.js";
 import { childrenTab, inputTab, logsTab, outputTab, tabs } from "./tabs.js";
+import { versionOf, versionText } from "./version.js";
 
 const PAUSE_MS = 500;
 
 export function run({ live, path: [id] }) {
   const [title, about, state] = [h("div"), h("div"), h(".stack")];
-  const [left, source] = [h(".graph"), h("div")];
-  let program, drawnSource;
+  const [unread, left, source] = [h("div"), h(".graph"), h("div")];
+  let program, sites, version, drawnSource;
 
   const redraw = live.every(PAUSE_MS, async () => {
     const found = await api.summary(id);
@@ -23,14 +25,17 @@ export function run({ live, path: [id] }) {
     const { info, source: hash, places } = found;
     const { workflow, status, cancelling, error, result } = info;
     document.title = `${id} · ${status} · Ripresa`;
-    split.hidden = false;
     show(title, { id, workflow, status, cancelling }, titleOf);
-    buttons.update(info);
-    show(about, summaryOf(info), summary);
-    show(state, { status, error, result }, outcome);
-    await approvals.show(approvalsOf(info));
-    if (hash !== drawnSource) await drawProgram(hash);
+    if (hash !== drawnSource) await drawProgram(info, hash);
+    split.hidden = false;
+    show(about, { ...summaryOf(info), version }, summary);
+    show(state, { status, error, result }, (ended) => outcome(ended, shared.reveal));
+    const signals = found.unread_signals.map(({ name }) => name);
+    show(unread, { signals, isOver: isOver(info) }, (all) => unreadNotice(all, showInput));
     program?.showProgress(places);
+    program?.markError((error && placeOf(error.place)) || undefined);
+    await buttons.update(info, sites);
+    await approvals.show(found.approvals.map((wait) => ({ run: id, workflow, wait })));
     await panel.update(found, {
       Steps: found.steps,
       Logs: found.logs,
@@ -38,8 +43,12 @@ export function run({ live, path: [id] }) {
     });
   });
 
-  async function drawProgram(hash) {
-    program = hash ? programView(await api.runProgram(id), showStepsOf) : undefined;
+  async function drawProgram(info, hash) {
+    const loading = hash ? [api.runProgram(id), versionOf(info, hash)] : [];
+    const [stored, published] = await Promise.all(loading);
+    program = stored && programView(stored, showStepsOf);
+    sites = stored?.sites;
+    version = published;
     fill(left, program?.topology);
     fill(source, program?.source);
     drawnSource = hash;
@@ -48,6 +57,11 @@ export function run({ live, path: [id] }) {
   function showStepsOf({ query }) {
     steps.only(query);
     if (query) panel.open("Steps");
+  }
+
+  function showInput() {
+    panel.open("Input");
+    panel.element.scrollIntoView({ block: "nearest" });
   }
 
   const buttons = actions(redraw);
@@ -65,7 +79,17 @@ export function run({ live, path: [id] }) {
     redraw,
   );
   const split = h(".split", { hidden: true }, left, h(".stack", source, panel.element));
-  return [h("header.heading", title, buttons.element), about, state, approvals.element, split];
+  const head = h("header.heading", title, buttons.element);
+  return [head, about, unread, state, buttons.note, approvals.element, split];
+}
+
+const isOver = ({ status }) => ["completed", "failed", "cancelled"].includes(status);
+
+function unreadNotice({ signals, isOver }, showThem) {
+  const several = count(signals.length, "signal");
+  const words = isOver ? `The run ended with ${several} unread: ` : `The run has not read ${several}: `;
+  const names = chips([...new Set(signals)].slice(0, 10));
+  return signals.length > 0 && h("p.notice", words, names, " ", button("Show", showThem, "link"));
 }
 
 function titleOf({ id, workflow, status, cancelling }) {
@@ -75,8 +99,7 @@ function titleOf({ id, workflow, status, cancelling }) {
 
 /** A run's info without the fields that change at every step, so that it is redrawn less often. */
 function summaryOf({ updated_at, step_count, ...info }) {
-  const isOver = ["completed", "failed", "cancelled"].includes(info.status);
-  return { ...info, took: isOver && duration(updated_at - info.created_at) };
+  return { ...info, took: isOver(info) && duration(updated_at - info.created_at) };
 }
 
 function summary({
@@ -88,7 +111,10 @@ function summary({
   parent,
   generation,
   waiting_for,
+  version,
+  options,
 }) {
+  const labels = Object.entries(options?.labels ?? {});
   const [first, ...others] = waiting_for.map(waitText);
   const more =
     others.length > 0 &&
@@ -100,6 +126,9 @@ function summary({
   return facts({
     Started: moment(created_at),
     Took: took,
+    Version: version && versionText(version),
+    "Started by": options?.owner,
+    Labels: labels.length && chips(labels.map(([name, text]) => `${name}=${text}`)),
     Tier: h("span", { title: TIERS[tier] }, TIERS[tier].split(" ")[0]),
     Phase: phase,
     Status: custom_status !== null && h("code.clipped", JSON.stringify(custom_status)),
@@ -109,10 +138,10 @@ function summary({
   });
 }
 
-function outcome({ status, error, result }) {
+function outcome({ status, error, result }, reveal) {
   if (status === "completed") return card("Result", h(".body.result", value(result)));
   return (
     error &&
-    card(status === "halted" ? "Halted until it is repaired" : "Error", h(".body", failure(error)))
+    card(status === "halted" ? "Halted until it is repaired" : "Error", h(".body", failure(error, reveal)))
   );
 }

@@ -29,6 +29,7 @@ export function programView({ source, views }, onPick) {
     ),
     source: text.element,
     reveal: text.reveal,
+    markError: text.markError,
     showProgress: (places) => graph?.showProgress(places),
   };
 }
@@ -42,6 +43,7 @@ function sourceView({ entry, files, function: workflow }) {
     open,
   );
   chooser.ariaLabel = "File";
+  let blamed;
 
   function open(file) {
     chooser.value = file;
@@ -52,6 +54,18 @@ function sourceView({ entry, files, function: workflow }) {
       lines,
       texts.map((line, index) => h(isFolded(index) ? "span.folded" : "span", line)),
     );
+    if (blamed?.file === file) lines.children[blamed.line - 1]?.classList.add("raised");
+  }
+
+  const centre = (line) => (lines.scrollTop = line.offsetTop - lines.clientHeight / 2);
+
+  /** Marks the line at which the run failed, or with no place, none. It does not scroll the page. */
+  function markError(place) {
+    if (JSON.stringify(place) === JSON.stringify(blamed)) return;
+    blamed = place;
+    open(place && Object.hasOwn(files, place.file) ? place.file : chooser.value);
+    const raised = lines.querySelector(".raised");
+    if (raised) centre(raised);
   }
 
   function reveal(file, line) {
@@ -61,11 +75,11 @@ function sourceView({ entry, files, function: workflow }) {
     const marked = lines.children[line - 1];
     if (!marked) return;
     marked.classList.add("marked");
-    lines.scrollTop = marked.offsetTop - lines.clientHeight / 2;
+    centre(marked);
     lines.scrollIntoView({ block: "nearest" });
   }
 
   open(entry);
   const header = h("header", h("h2", "Source"), names.length > 1 ? chooser : muted(entry));
-  return { element: h("section.card", header, lines), reveal };
+  return { element: h("section.card", header, lines), reveal, markError };
 }

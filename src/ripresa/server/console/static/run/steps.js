@@ -2,19 +2,19 @@
 
 import * as api from "../api.js";
 import { fill, h, show, showEach } from "../dom.js";
-import { clock, count, duration, number } from "../format.js";
+import { failure, placeLink, traceback } from "../failure.js";
+import { count, duration, exact, number } from "../format.js";
 import {
   badge,
   button,
   code,
+  decisionText,
   empty,
   facts,
-  failure,
   labelled,
   muted,
   runLink,
   select,
-  traceback,
   value,
 } from "../parts.js";
 import { Pager } from "./pager.js";
@@ -76,7 +76,7 @@ export function stepsTab({ id, redraw, reveal }) {
     const ontoggle = () => (element.open ? opened.add(index) && draw() : opened.delete(index));
     const element = h(
       "details.step",
-      { open: opened.has(index), ontoggle },
+      { open: opened.has(index), ontoggle, "data-item": index },
       summary(index, step),
       detail,
     );
@@ -123,7 +123,7 @@ function gist({ op, target, input, result, error, attempts }) {
 function summary(index, step) {
   const notes = [
     step.attempts.length > 1 && count(step.attempts.length, "attempt"),
-    step.retried && "retried",
+    step.decision && `decided ${exact(step.decision.at)}`,
   ];
   const name =
     step.op === "call" || !step.target
@@ -134,31 +134,27 @@ function summary(index, step) {
     { "data-key": `step ${index}` },
     h("span.number", number(index + 1)),
     h("span.name", name, " ", muted(notes.filter(Boolean).join(", "))),
-    badge(step.status),
+    badge(step.retried ? "retried" : step.status),
     h("span.took", step.ended_at ? duration(step.ended_at - step.requested_at) : ""),
     h("code.gist", gist(step)),
   );
 }
 
 function details(step, tier, reveal) {
-  const [, file, line] = step.place.match(/(.*):(\d+)$/) ?? [];
   const { decision, attempts } = step;
   return [
     facts({
-      Line: file && button(step.place, () => reveal(file, Number(line)), "link"),
-      Requested: clock(step.requested_at),
+      Line: step.place && placeLink(step.place, reveal),
+      Requested: exact(step.requested_at),
+      Ended: step.ended_at && exact(step.ended_at),
       Tier: TIERS[tier],
       Run: step.run && runLink(step.run),
       Key: code(step.key),
-      Decision: decision && [
-        decision.approved ? "approved" : "rejected",
-        ` by ${decision.by}`,
-        decision.note && `: ${decision.note}`,
-      ],
+      Decision: decision && decisionText(decision),
     }),
     labelled("Arguments", value(step.input)),
     step.status === "completed" && labelled("Result", value(step.result)),
-    step.error && labelled("Error", failure(step.error)),
+    step.error && labelled("Error", failure(step.error, reveal)),
     attempts.length > 0 &&
       labelled(
         count(attempts.length, "attempt"),
@@ -173,7 +169,7 @@ function attemptLine(attempt, shownAbove) {
     "li",
     `${number}. `,
     badge(outcome, outcome === "cut" ? "cut off" : outcome),
-    muted(` ${clock(started_at)}`, ended_at && `, ${duration(ended_at - started_at)}`),
+    muted(` ${exact(started_at)}`, ended_at && `, ${duration(ended_at - started_at)}`),
     error && ` ${error.type}: ${error.message}`,
     error && error.traceback !== shownAbove?.traceback && traceback(error),
     progress.length > 0 ? value(progress) : last_progress !== null && value(last_progress),

@@ -2,7 +2,7 @@
 
 import * as api from "../api.js";
 import { fill, h, show, showEach } from "../dom.js";
-import { clock, moment, number, workflowName } from "../format.js";
+import { exact, moment, number, workflowName } from "../format.js";
 import { badge, code, empty, labelled, muted, runLink, table, value } from "../parts.js";
 import { Pager } from "./pager.js";
 
@@ -69,7 +69,7 @@ function pagedTab(size, redraw, read, draw, none) {
 }
 
 export function logsTab({ id, redraw }) {
-  const line = ({ at, text }) => h("div", muted(clock(at)), h("span", text));
+  const line = ({ at, text }) => h("div", muted(exact(at)), h("span", text));
   const draw = (lines) => h(".logs", lines.map(line));
   const read = (query) => api.logs(id, query).then((page) => ({ ...page, items: page.logs }));
   return pagedTab(LOG_LINES, redraw, read, draw, "The run has logged nothing.");

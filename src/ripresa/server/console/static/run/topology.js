@@ -5,11 +5,17 @@ import { number } from "../format.js";
 import { badge, code, muted } from "../parts.js";
 
 // A call site takes the colour of the first of these statuses that any of its steps has.
-const STATUSES = ["running", "waiting", "queued", "failed", "completed", "abandoned"];
+const STATUSES = ["running", "waiting", "queued", "failed", "completed", "retried", "abandoned"];
 const NOTES = ["log", "phase", "set_status", "set_labels", "now", "uuid", "random"];
 
 const lineOf = ({ op, file, line }) => `${op} ${file}:${line}`;
 const names = (targets) => targets.map((each) => (each === "*" ? "(computed)" : each)).join(" | ");
+// A failure that a retry has replaced no longer counts as one.
+const countsOf = ({ counts, retried }) => ({
+  ...counts,
+  failed: (counts.failed ?? 0) - retried,
+  retried,
+});
 
 export class Topology {
   #onPick;
@@ -42,7 +48,7 @@ export class Topology {
       const own = (byLine.get(lineOf(node)) ?? []).filter(
         (each) => !target || each.target === target,
       );
-      const total = (status) => own.reduce((sum, each) => sum + (each.counts[status] ?? 0), 0);
+      const total = (status) => own.reduce((sum, each) => sum + (countsOf(each)[status] ?? 0), 0);
       const counts = STATUSES.map((status) => [status, total(status)]).filter(([, found]) => found);
       element.dataset.status = counts[0]?.[0] ?? "unreached";
       show(meter, counts, () => [
