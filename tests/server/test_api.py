@@ -222,3 +222,16 @@ def test_typescript_is_published_run_and_shown_as_written(api):
     assert ok(api.get(f"/v1/runs/{run['id']}/program"))["source"]["files"] == files
     misnamed = api.post("/v1/runs", json={"program": source | {"language": "javascript"}})
     assert "not named as a javascript file" in misnamed.text
+
+
+def test_approvals_are_paged_from_the_oldest_run(tmp_path):
+    with serving(tmp_path) as served:
+        api = served.client()
+        for id in "abc":
+            start = {"program": program("ctx.wait_approval()"), "id": id}
+            ok(api.post("/v1/runs", json=start))
+            served.runtime.get(id).drive()
+        first = ok(api.get("/v1/approvals?order=oldest&limit=2"))
+        rest = ok(api.get(f"/v1/approvals?order=oldest&limit=2&after={first['next']}"))
+        assert [each["run"] for each in first["approvals"] + rest["approvals"]] == ["a", "b", "c"]
+        assert rest["next"] is None

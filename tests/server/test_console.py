@@ -181,15 +181,14 @@ def test_retry_and_cancel(app, console):
     console.has_status("cancelled")
 
 
-def test_a_stuck_run_comes_first_however_old(console):
-    console.start(ASKS, id="old")
+def test_a_failed_run_is_on_the_first_page_however_old(console):
+    console.start('def run(ctx):\n    raise ValueError("long ago")\n', id="old").wait()
     for number in range(55):
         console.start("def run(ctx):\n    pass\n", id=f"new-{number}").wait()
     page = console.open()
-    first = page.locator("tbody tr").first
-    expect(first).to_contain_text("may I?")
+    console.shows("long ago", ".causes")
     page.get_by_label("Status").select_option("completed")
-    expect(first).to_contain_text("new-54")
+    expect(page.locator("tbody tr").first).to_contain_text("new-54")
     page.get_by_role("link", name="Older runs").click()
     expect(page.locator("tbody tr")).to_have_count(5)
 
@@ -204,7 +203,8 @@ def test_a_run_whose_capability_is_missing_is_stuck(console, tmp_path):
     with Runtime(other, tmp_path / "ripresa.db", serve=False) as runtime:
         runtime.start(console.file('def run(ctx):\n    ctx.call("elsewhere")\n'))
     console.open()
-    console.shows("a worker that can run elsewhere", ".stuck")
+    console.shows("1 stuck", ".tiles")
+    console.shows("No worker for elsewhere", ".causes")
 
 
 def test_a_node_leads_to_its_line_and_its_steps(console):
@@ -306,6 +306,10 @@ def test_model_output_and_children(app, console):
     page.keyboard.press("ArrowRight")
     page.get_by_role("tabpanel").get_by_role("link").click()
     console.shows("agent (built in)", "h1")
+    console.go("runs")
+    expect(page.locator(".runs tbody tr")).to_have_count(1)
+    page.get_by_label("Include built-in runs").check()
+    console.shows("agent (built in)", ".runs")
 
 
 def test_a_commit_is_reviewed_approved_and_seen_in_its_lane(app, console, tmp_path):
@@ -343,6 +347,7 @@ def test_workflows_entities_and_schedules_at_phone_width(console):
         f"runs/{'r' * 200}": "1 waiting",
         "approvals": "may I?",
         "schedules": "0 0 1 1 *",
+        "workers": "echo",
         "lanes": "no repo",
         "nowhere": "no page",
         "workflows/refunds": "− echo",  # noqa: RUF001

@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from ripresa.client.listing import ListRuns, RunPage
+from ripresa.client.finding import ListRuns, RunPage
 from ripresa.core.run import replay, summary
 from ripresa.core.run.report import RunInfo
 from ripresa.protocol.instances import Wait

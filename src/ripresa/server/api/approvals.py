@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ripresa.client.errors import AlreadyFinished
-from ripresa.client.listing import ListRuns
+from ripresa.client.finding import ListRuns
 from ripresa.client.run import Approve, Decide, Decided, Reject, Run
 from ripresa.core.run.report import RunInfo
 from ripresa.core.run.step import APPROVAL

@@ -16,7 +16,9 @@ async function send(token, path, { query = {}, body } = {}) {
   const url = `v1/${path}${given.length ? "?" : ""}${new URLSearchParams(given)}`;
   const failure = (reason, status) => {
     const mayHaveActed = Boolean(body) && !(status >= 400 && status < 500);
-    const doubt = mayHaveActed ? `${reason.endsWith(".") ? "" : "."} It may have taken effect.` : "";
+    const doubt = mayHaveActed
+      ? `${reason.endsWith(".") ? "" : "."} It may have taken effect.`
+      : "";
     return Object.assign(new Error(reason + doubt), { status, mayHaveActed });
   };
   const { status, ok, answer } = await exchange(url, token, body).catch((error) => {
@@ -59,7 +61,8 @@ export async function isStoreOut() {
 
 /** Whether the server turned a request down, so that sending it again would not help. */
 export const isRefusal = ({ status }) => status >= 400 && status < 500 && status !== 429;
-export const ifRefused = (instead) => (error) => (isRefusal(error) ? instead : Promise.reject(error));
+export const ifRefused = (instead) => (error) =>
+  isRefusal(error) ? instead : Promise.reject(error);
 
 const get = (path, query) => send(session?.token, path, { query });
 const post = (path, body) => send(session?.token, path, { body });
@@ -88,6 +91,7 @@ export const seesTracebacks = () => session?.seesTracebacks;
 export const may = (scope) => session?.scopes.includes(scope) ?? false;
 
 export const runs = (query) => get("runs", query);
+export const problems = (query) => get("problems", query);
 export const run = (id) => get(at("runs", id));
 export const summary = (id) => get(at("runs", id, "summary"));
 export const steps = (id, query) => get(at("runs", id, "steps"), query);
@@ -110,4 +114,5 @@ export const start = (program, params, id) => post("runs", { program, params, id
 export const signal = (id, signal) => post(at("runs", id, "signal"), signal);
 export const answer = (id, verb, decision) => post(at("runs", id, verb), decision);
 export const cancel = (id, force) => post(at("runs", id, "cancel"), { force });
+export const retryRuns = (query) => post("retry", query);
 export const retry = (id, updated_at) => post(at("runs", id, "retry"), { updated_at });

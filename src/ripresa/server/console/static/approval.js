@@ -5,7 +5,17 @@ import { changeView } from "./change.js";
 import { fill, h } from "./dom.js";
 import { moment, workflowName } from "./format.js";
 import { guard } from "./guard.js";
-import { attempt, badge, button, code, decisionText, labelled, muted, runLink, value } from "./parts.js";
+import {
+  attempt,
+  badge,
+  button,
+  code,
+  decisionText,
+  labelled,
+  muted,
+  runLink,
+  value,
+} from "./parts.js";
 
 export class ApprovalCard {
   isOpen = true;
@@ -58,7 +68,9 @@ export class ApprovalCard {
     );
     fill(
       this.#foot,
-      api.may("approve") ? this.#answers() : muted("Deciding needs a token with the approve scope."),
+      api.may("approve")
+        ? this.#answers()
+        : muted("Deciding needs a token with the approve scope."),
     );
   }
 

@@ -16,7 +16,7 @@ export function ask({ title, body, verb, kind = "primary", submit, onDone }) {
     button("Close", () => dialog.close()),
     guard(h(`button.${kind}`, verb)),
   );
-  const controls = h("fieldset", body, problem, buttons);
+  const controls = h("fieldset", body, h(".stack.foot", problem, buttons));
   const onsubmit = (event) => {
     event.preventDefault();
     const fields = Object.fromEntries(new FormData(form));
@@ -28,10 +28,21 @@ export function ask({ title, body, verb, kind = "primary", submit, onDone }) {
     });
   };
   const form = h("form", { onsubmit }, h("h2", title), controls);
-  const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, form);
+  const dialog = open(title, form);
+  return form;
+}
+
+/** A dialog that only reports something. */
+export function tell(title, body) {
+  const close = button("Close", () => dialog.close());
+  const dialog = open(title, h("h2", title), h(".stack", body, h(".actions", close)));
+}
+
+function open(title, ...body) {
+  const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, body);
   document.body.append(dialog);
   dialog.showModal();
-  return form;
+  return dialog;
 }
 
 /**

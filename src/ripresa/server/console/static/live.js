@@ -76,7 +76,10 @@ export class Live {
       this.#updatedAt.set(update, began);
       this.#report(update, undefined);
     } catch (error) {
-      this.#report(update, error.isStoreOut || (isStoreOut && !error.status) ? OUTAGE : error.message);
+      this.#report(
+        update,
+        error.isStoreOut || (isStoreOut && !error.status) ? OUTAGE : error.message,
+      );
     } finally {
       isOver = true;
       clearTimeout(slow);

@@ -13,7 +13,10 @@ export function approvals({ live }) {
   });
   const cards = new ApprovalList(update);
   return [
-    heading("Approvals", "The oldest run comes first. A decision is recorded under your token's name."),
+    heading(
+      "Approvals",
+      "The oldest run comes first. A decision is recorded under your token's name.",
+    ),
     cards.element,
     none,
   ];

@@ -14,7 +14,11 @@ export function workers({ live }) {
     ]);
     showEach(list, all, worker);
   });
-  return [heading("Workers", "The live processes that serve the store, oldest first."), notice, list];
+  return [
+    heading("Workers", "The live processes that serve the store, oldest first."),
+    notice,
+    list,
+  ];
 }
 
 function worker({ id, host, pid, started_at, version, app_version, only, offers, load }) {

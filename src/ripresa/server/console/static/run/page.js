@@ -6,6 +6,7 @@ import { fill, h, show } from "../dom.js";
 import { failure, placeOf } from "../failure.js";
 import { count, duration, moment, workflowName } from "../format.js";
 import { badge, button, card, chips, code, facts, runLink, value, waitText } from "../parts.js";
+import { labelLinks } from "../runs/table.js";
 import { actions } from "./actions.js";
 import { programView } from "./program.js";
 import { stepsTab, TIERS } from "./steps.js";
@@ -87,7 +88,9 @@ const isOver = ({ status }) => ["completed", "failed", "cancelled"].includes(sta
 
 function unreadNotice({ signals, isOver }, showThem) {
   const several = count(signals.length, "signal");
-  const words = isOver ? `The run ended with ${several} unread: ` : `The run has not read ${several}: `;
+  const words = isOver
+    ? `The run ended with ${several} unread: `
+    : `The run has not read ${several}: `;
   const names = chips([...new Set(signals)].slice(0, 10));
   return signals.length > 0 && h("p.notice", words, names, " ", button("Show", showThem, "link"));
 }
@@ -103,6 +106,7 @@ function summaryOf({ updated_at, step_count, ...info }) {
 }
 
 function summary({
+  id,
   created_at,
   took,
   tier,
@@ -114,7 +118,7 @@ function summary({
   version,
   options,
 }) {
-  const labels = Object.entries(options?.labels ?? {});
+  const labels = labelLinks({ id, options });
   const [first, ...others] = waiting_for.map(waitText);
   const more =
     others.length > 0 &&
@@ -128,7 +132,7 @@ function summary({
     Took: took,
     Version: version && versionText(version),
     "Started by": options?.owner,
-    Labels: labels.length && chips(labels.map(([name, text]) => `${name}=${text}`)),
+    Labels: labels.length && labels,
     Tier: h("span", { title: TIERS[tier] }, TIERS[tier].split(" ")[0]),
     Phase: phase,
     Status: custom_status !== null && h("code.clipped", JSON.stringify(custom_status)),
@@ -142,6 +146,9 @@ function outcome({ status, error, result }, reveal) {
   if (status === "completed") return card("Result", h(".body.result", value(result)));
   return (
     error &&
-    card(status === "halted" ? "Halted until it is repaired" : "Error", h(".body", failure(error, reveal)))
+    card(
+      status === "halted" ? "Halted until it is repaired" : "Error",
+      h(".body", failure(error, reveal)),
+    )
   );
 }

@@ -158,7 +158,10 @@ function details(step, tier, reveal) {
     attempts.length > 0 &&
       labelled(
         count(attempts.length, "attempt"),
-        h("ul", attempts.slice(-SHOWN_ATTEMPTS).map((each) => attemptLine(each, step.error))),
+        h(
+          "ul",
+          attempts.slice(-SHOWN_ATTEMPTS).map((each) => attemptLine(each, step.error)),
+        ),
       ),
   ];
 }
