@@ -8,7 +8,7 @@ from ripresa.runtime import finding
 
 DONE = "def run(ctx):\n    pass\n"
 PAYS = 'def run(ctx):\n    ctx.call("pay")\n'
-MARKUP = '<img src="/planted">'
+MARKUP = "<b>bold</b>"
 
 
 @pytest.fixture
@@ -80,6 +80,7 @@ def test_the_runs_of_one_cause_are_retried_together(app, console):
     assert {each.wait().status for each in (*paying, hopeless, other)} == {"failed"}
     page = console.open()
     console.shows("54 failed", ".tiles")
+
     expect(page.locator('.causes td[data-title="Runs"]')).to_have_text(["53 runs", "1 run"])
     page.get_by_role("button", name="Retry all").first.click()
     console.shows("49 of the newest 50 could go on", "dialog")
