@@ -65,7 +65,7 @@ export function filterBar(initial, onChange) {
     value: filters.search,
     maxlength: 200,
     "aria-label": "Search",
-    placeholder: "An id, part of one, label=value, or any text in the params",
+    placeholder: "Part of an id, label=value, or a param",
     oninput: () => !search.value && filters.search && setter("search")(),
   });
   const onsubmit = (event) => {
