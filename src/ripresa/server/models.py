@@ -45,7 +45,8 @@ class SessionInfo(Struct, frozen=True):
     roles: list[str]
     repos: list[str]
     knowledge: list[str]
-    sees_tracebacks: bool
+    sees_tracebacks: bool = False
+    has_policy: bool = False
 
 
 class Commit(Struct, frozen=True):

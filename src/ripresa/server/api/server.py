@@ -6,7 +6,7 @@ from importlib.metadata import version
 from typing import Any
 
 from ripresa.protocol.errors import NotFound
-from ripresa.server.access import may_see_tracebacks
+from ripresa.server.access import has_policy, may_see_tracebacks
 from ripresa.server.models import SessionInfo
 from ripresa.server.responses import Download, Text
 from ripresa.server.routing import HttpCall, Routes
@@ -21,8 +21,9 @@ routes = Routes()
 async def session(call: HttpCall) -> SessionInfo:
     """The caller's token, and what is exposed; with the scope `read`, all that the app offers."""
     exposed = {str(subject): names for subject, names in call.service.settings.expose.items()}
+    is_bound = has_policy(call.token)
     if "read" not in call.token.scopes:
-        return SessionInfo(VERSION, call.token, exposed, [], {}, [], [], [], False)
+        return SessionInfo(VERSION, call.token, exposed, [], {}, [], [], [], has_policy=is_bound)
     app = call.runtime.app
     return SessionInfo(
         VERSION,
@@ -34,6 +35,7 @@ async def session(call: HttpCall) -> SessionInfo:
         sorted(app.repos),
         sorted(app.knowledge_sources),
         may_see_tracebacks(call.token),
+        is_bound,
     )
 
 

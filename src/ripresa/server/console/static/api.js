@@ -78,7 +78,7 @@ export async function signIn(token, onRefused) {
   if (reason) throw reason;
   const { name, scopes } = value.token;
   if (!scopes.includes("read")) throw refusal("The console needs a token with the read scope.");
-  session = { token, scopes, onRefused, seesTracebacks: value.sees_tracebacks };
+  session = { token, scopes, onRefused, info: value };
   return { name, scopes };
 }
 
@@ -87,7 +87,8 @@ export function signOut() {
   session = undefined;
 }
 
-export const seesTracebacks = () => session?.seesTracebacks;
+export const seesTracebacks = () => session?.info.sees_tracebacks;
+export const hasPolicy = () => session?.info.has_policy;
 export const may = (scope) => session?.scopes.includes(scope) ?? false;
 
 export const runs = (query) => get("runs", query);
@@ -114,5 +115,6 @@ export const start = (program, params, id) => post("runs", { program, params, id
 export const signal = (id, signal) => post(at("runs", id, "signal"), signal);
 export const answer = (id, verb, decision) => post(at("runs", id, verb), decision);
 export const cancel = (id, force) => post(at("runs", id, "cancel"), { force });
+export const changeSchedule = (name, verb, body = {}) => post(at("schedules", name, verb), body);
 export const retryRuns = (query) => post("retry", query);
 export const retry = (id, updated_at) => post(at("runs", id, "retry"), { updated_at });

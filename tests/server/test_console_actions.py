@@ -1,0 +1,51 @@
+"""The console's actions on schedules, forks and queries."""
+
+import pytest
+from playwright.sync_api import expect
+from support.runs import until
+from support.serving import serving, shop
+
+from ripresa import Policy
+
+
+@pytest.fixture
+def served(tmp_path):
+    with serving(tmp_path, shop()) as served:
+        yield served
+
+
+def test_a_schedule_is_paused_resumed_caught_up_and_run_now(console):
+    runtime = console.runtime
+    runtime.publish(console.file("def run(ctx):\n    pass\n"), "report")
+    runtime.schedule("leap", "report", "0 0 29 2 *", overlap="allow")
+    page = console.open("schedules")
+    for verb, paused in (("Pause", True), ("Resume", False)):
+        console.press(verb)
+        console.press(verb)
+        expect(page.get_by_role("dialog")).to_have_count(0)
+        expect(page.locator("td .badge")).to_have_count(int(paused))
+        assert runtime.schedules()[0].paused == paused
+
+    console.press("Catch up")
+    page.get_by_label("From").fill("2015-06-01T00:00")
+    page.get_by_label("Until").fill("2021-06-01T00:00")
+    console.press("Catch up")
+    until(lambda: len(runtime.list()) == 2)
+    assert {each.id[:13] for each in runtime.list()} == {"leap@20160229", "leap@20200229"}
+    console.shows(runtime.schedules()[0].last_run)
+    expect(page.get_by_role("dialog")).to_have_count(0)
+
+    console.press("Run now")
+    elsewhere = runtime.trigger_schedule("leap")
+    console.press("Run now")
+    console.shows(f"started the run {elsewhere.id} since", "dialog")
+    console.press("Close")
+    console.shows(elsewhere.id)
+    console.press("Run now")
+    console.press("Run now")
+    console.has_status("completed")
+    assert len(runtime.list()) == 4
+
+    bound = console.served.mint("read", "admin", policy=Policy(require_approval=["refund"]))
+    console.open("schedules", bound)
+    expect(page.locator("td button")).to_have_text(["Pause"])
