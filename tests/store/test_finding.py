@@ -96,6 +96,7 @@ def test_search_takes_every_character_as_text(rt):
 
 def test_a_search_stops_at_its_bound_and_goes_on_from_there(rt, monkeypatch):
     monkeypatch.setattr(finding, "SCANNED_RUNS", 2)
+    monkeypatch.setattr(finding, "SCANNED_SECONDS", 1e9)
     monkeypatch.setattr(finding, "_READS_AT_ONCE", 2)
     program = named("bounded", "pass")
     for number in range(5):

@@ -35,9 +35,10 @@ from ripresa.runtime.waiting import current_head, head_of, run_key
 from ripresa.store.contract import Query, StoredInstance
 from ripresa.worker.worker import Worker
 
-# One request of `search` stops after this many runs, or this many bytes of their journals.
+# One request of `search` stops after this many runs, bytes of their journals, or seconds.
 SCANNED_RUNS = 5000
 SCANNED_BYTES = 64 << 20
+SCANNED_SECONDS = 10.0
 # `problems` counts up to this many runs of each kind, and gives the largest groups.
 COUNTED_RUNS = 10_000
 LISTED_GROUPS = 200
@@ -60,7 +61,7 @@ async def list_runs(local: Local, request: ListRuns) -> RunPage:
     if request.after is not None:
         query = replace(query, after=await _place_of(worker, request.after))
     found: list[StoredInstance] = []
-    scanned = 0
+    scanned, deadline = 0, worker.clock() + SCANNED_SECONDS
     # One run more than the limit shows whether there is another page.
     async with aclosing(pages(worker, query, first=request.limit + 1)) as listed:
         async for page in listed:
@@ -76,7 +77,11 @@ async def list_runs(local: Local, request: ListRuns) -> RunPage:
                 if len(found) > request.limit:
                     runs = _infos(found[: request.limit])
                     return RunPage(runs, runs[-1].id, scanned)
-                if search and (scanned >= SCANNED_RUNS or search.bytes_read >= SCANNED_BYTES):
+                if search and (
+                    scanned >= SCANNED_RUNS
+                    or search.bytes_read >= SCANNED_BYTES
+                    or worker.clock() >= deadline
+                ):
                     id, at = name_of(batch[-1].key), batch[-1].head.created_at
                     return RunPage(_infos(found), cursor_at(id, at), scanned, at)
     return RunPage(_infos(found), None, scanned)
