@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pytest
@@ -12,6 +13,19 @@ def test_retry_goes_on_from_the_failed_step(ripresa):
     assert ripresa(*retry).json == "at last"
     assert (ripresa.folder / "entered").read_text() == "x"
     assert ripresa(*retry).code == 2
+
+
+def test_fork_takes_the_number_that_show_prints(ripresa):
+    steps = "a = ctx.call('double', {'n': 1})", "return ctx.call('double', {'n': a + %d})"
+    ripresa("run", ripresa.program(steps[0], steps[1] % 0), "--id", "r")
+    assert re.search(r"^ +1 +✓ double +n=2 ", ripresa("show", "r").out, re.MULTILINE)
+    mended = ripresa.program(steps[0], steps[1] % 1)
+    forked = ripresa("fork", "r", "--from", "1", "--program", mended, "--id", "f")
+    assert forked.json == 6 and "run f is a fork of r" in forked.err
+    shown = ripresa("show", "f").out
+    assert "from step 1 (run/call:double#1) of run r" in shown and shown.count("copied") == 1
+    refused = ripresa("fork", "r", "--from", "2")
+    assert refused.code == 2 and "has no step 2" in refused.err
 
 
 def test_a_halted_run_exits_with_4_and_can_be_retried_or_cancelled(ripresa):

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from ripresa.client.arguments import Policies
     from ripresa.client.keywords import RunKeywords, ScheduleKeywords, StartKeywords
-    from ripresa.client.request import Untyped
+    from ripresa.client.request import Program, Untyped
     from ripresa.client.starting import Signal
     from ripresa.client.typed import Async
     from ripresa.client.schedules import ScheduleInfo
@@ -55,6 +55,12 @@ class BlockingRun(Facade, Generic[R]):
     reject = blocking(Run.reject)
     cancel = blocking(Run.cancel)
     retry = blocking(Run.retry)
+    if TYPE_CHECKING:
+        def fork(self, step: int | str, *, program: Program | None=None, id: str | None=None, keep_approvals: bool=False, policy: Policies=None) -> BlockingRun[R]:
+            "Start a new run with this one's history before a step, given by its number or its key.\n\n`program` must replay that history, and is by default the run's own source. A\n`wait_approval` that passed is copied only with `keep_approvals`. `policy` narrows the\nrun's own. With the same `id`, the same request again attaches to the fork."
+            ...
+    else:
+        fork = blocking_handle(Run.fork)
     replay = blocking(Run.replay)
     upgrade = blocking(Run.upgrade)
 

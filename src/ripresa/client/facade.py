@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Coroutine
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar, cast
 
 from ripresa.client.loop_thread import LoopThread
 
@@ -35,12 +35,16 @@ def blocking(method: _Async[P, T]) -> _Sync[P, T]:
     return call
 
 
-def blocking_handle(method: _Async[P, Any], facade: type[F]) -> _Sync[P, F]:
-    """For a method that gives a handle, whose own methods must block too."""
+def blocking_handle(method: _Async[P, Any], facade: type[F] | None = None) -> _Sync[P, F]:
+    """For a method that gives a handle, whose own methods must block too.
+
+    With no `facade`, the handle is of the class that has the method.
+    """
     wait_for_handle = blocking(method)
 
     @wraps(method)
     def call(self: Facade, /, *args: P.args, **kwargs: P.kwargs) -> F:
-        return facade(wait_for_handle(self, *args, **kwargs), self._thread)
+        kind = facade or cast(type[F], type(self))
+        return kind(wait_for_handle(self, *args, **kwargs), self._thread)
 
     return call

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Generic
 
 from msgspec import Meta, Struct
 
+from ripresa.client.arguments import Policies
 from ripresa.client.checking import ProgramViews
 from ripresa.client.errors import result_of, value_of
 from ripresa.client.request import (
@@ -159,6 +160,23 @@ class Upgrade(Request[None], frozen=True):
     program: ProgramField
 
 
+class Fork(Request[RunInfo], frozen=True):
+    """Start a new run with this one's history before a step. This one is left as it is.
+
+    The fork has the run's owner, labels and policies, and is under the token's policy too.
+    `keep_approvals` needs the scope `approve`. A `program` needs `admin`, as for a replay, unless
+    it is a version of the workflow of the token's own run.
+    """
+
+    route = Route("POST", "/v1/runs/{id}/fork", "run", "read")
+
+    step: int | str  # The number or the key of the first step that the fork takes for itself.
+    program: ProgramField | None = None
+    id: str | None = None  # The fork's. The same request again attaches to it.
+    keep_approvals: bool = False
+    policy: Policies = None
+
+
 class Run(Generic[R]):
     """A handle on one run. It works wherever the run is being driven, or if nothing drives it."""
 
@@ -254,6 +272,26 @@ class Run(Generic[R]):
         earlier `info`, it is refused if the run has changed since.
         """
         await self._transport.send(Retry(bool(dry_run), updated_at), self.id)
+
+    async def fork(
+        self,
+        step: int | str,
+        *,
+        program: Program | None = None,
+        id: str | None = None,
+        keep_approvals: bool = False,
+        policy: Policies = None,
+    ) -> "Run[R]":
+        """Start a new run with this one's history before a step, given by its number or its key.
+
+        `program` must replay that history, and is by default the run's own source. A
+        `wait_approval` that passed is copied only with `keep_approvals`. `policy` narrows the
+        run's own. With the same `id`, the same request again attaches to the fork.
+        """
+        request = Fork(step, program, id, bool(keep_approvals), policy)
+        return Run(
+            self._transport, (await self._transport.send(request, self.id)).id, self._convert
+        )
 
     async def replay(self, program: Program | None = None) -> ReplayReport:
         """Try the journal against a program, by default its own. It has no effects."""

@@ -270,6 +270,8 @@ class Turn(Struct):
     # The instances that this one waits for. A worker that drives only some runs takes these on too.
     needs: list[str] = field(default_factory=list)
     restart: bool = False  # `records` replaces the log, in place of being appended to it.
+    # The entries that a new fork copies. They keep their times, and go before `records`.
+    copied: Sequence[Entry] = ()
 
     def send(self, key: str, message: StoredMessage) -> None:
         self.sends.append((key, message))

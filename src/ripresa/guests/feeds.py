@@ -18,6 +18,7 @@ def leading_part(feed: Feed) -> Feed:
             size += len(error.message) + len(error.data) if error else len(event.value)
         elif type(event) is Begin:
             size += len(event.params) + sum(len(step.key) for step in event.old_steps)
+            size += sum(len(key) for each in event.inherited for key in each.keys)
         if size > wire.BATCH_BYTES:
             return Feed(events[:count], feed.quiet)
     return Feed(events, feed.quiet)

@@ -31,6 +31,14 @@ class OldStep(_Message):
     digest: bytes
 
 
+class Inherited(_Message):
+    """A run that this one was forked from, and the keys of the steps that were copied from it."""
+
+    run_id: str
+    seed: str
+    keys: list[str]
+
+
 class Begin(_Message, tag="begin"):
     """Always the first event: run the program from the top, with fresh globals."""
 
@@ -44,6 +52,9 @@ class Begin(_Message, tag="begin"):
     keeps_default: bool = False
     # In place of running a program with typed params, only check them, or return their schema.
     inquiry: Inquiry | None = None
+    # Oldest first. The program has the id and seed of the first whose steps it has not all asked
+    # for, and only then its own.
+    inherited: tuple[Inherited, ...] = ()
 
 
 def takes_params(parameter: SecondParameter, params: Json, keeps_default: bool = False) -> bool:

@@ -19,7 +19,7 @@ from ripresa.protocol.checksums import sealed, unsealed
 from ripresa.protocol.errors import Failure, StoreError
 from ripresa.protocol.instances import Status
 from ripresa.protocol.interfaces import Interface
-from ripresa.protocol.messages import Address, Lineage, Start, Terms
+from ripresa.protocol.messages import Address, ForkPoint, Lineage, Start, Terms
 from ripresa.protocol.policy import Budget, Policy
 from ripresa.protocol.run_options import DEFAULT_OPTIONS, RunOptions
 from ripresa.protocol.step_keys import OLD_KEY_FORMAT
@@ -74,6 +74,7 @@ class Started(_Record, frozen=True, tag="started"):
     versions: str = ""  # Of its interpreter and packages, as in `protocol/versions.py`.
     passes_params: bool = False  # To an optional second parameter, which release 0.1.0 did not.
     not_before: float = 0.0  # A delayed run does nothing until then.
+    forked_from: ForkPoint | None = None
 
     @property
     def options(self) -> RunOptions:
@@ -375,6 +376,14 @@ class Upgraded(_Record, frozen=True, tag="upgraded"):
     steps: tuple[int, ...] = ()  # Calls that were not under way, and now count as never asked for.
 
 
+class Forked(_Record, frozen=True, tag="forked"):
+    """The steps up to here, since any earlier `Forked`, are copies of those of this run."""
+
+    run: str
+    seed: str
+    spent: Budget  # What the fork has used of its budget.
+
+
 class Served(_Record, frozen=True, tag="served"):
     """A worker with another interface serves a step. What the step gives may fit only that one."""
 
@@ -463,6 +472,7 @@ Record: TypeAlias = (
     | Resumed
     | Rewound
     | Upgraded
+    | Forked
     | Served
     | Replayed
     | Ending
@@ -492,6 +502,15 @@ _encode = msgspec.msgpack.Encoder().encode
 
 def encode_entry(entry: Entry) -> bytes:
     return sealed(_encode(entry))
+
+
+def encode_log(log: list[Entry]) -> bytes:
+    """Entries as they travel inside a message, which has the checksum."""
+    return _encode(log)
+
+
+def decode_log(data: bytes) -> list[Entry]:
+    return msgspec.msgpack.decode(data, type=list[Entry])
 
 
 def decode_entry(data: bytes, key: str) -> Entry:

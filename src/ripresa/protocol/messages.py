@@ -60,6 +60,15 @@ class Lineage(Struct, frozen=True):
     awaited_by: tuple[str, ...] = ()
 
 
+class ForkPoint(Struct, frozen=True):
+    """Where a fork came from."""
+
+    run: str  # The original's id.
+    step: int  # The number and the key, in the original, of the first step that was not copied.
+    key: str
+    program: str = ""  # The name or the source's hash that was asked for, if one was.
+
+
 class Signal(InboxMessage, frozen=True, tag="signal"):
     name: str
     payload: Json
@@ -96,6 +105,8 @@ class Start(InboxMessage, frozen=True, tag="start"):
     has_checked_params: bool = False  # The sender has found that they fit `source`.
     not_before: float = 0.0
     restart: bool = False  # See `core/run/restarts.py`.
+    forked_from: ForkPoint | None = None
+    history: bytes = b""  # The whole journal that a fork begins with, from `journal.encode_log`.
 
     @property
     def options(self) -> RunOptions:

@@ -16,7 +16,7 @@ from ripresa.client.client import Client
 from ripresa.client.entity import EntityPage, ListEntities
 from ripresa.client.finding import CountProblems, ListRuns, RunFilter, RunPage
 from ripresa.client.request import LARGEST_PAGE, LAST_MOMENT, Program, Request
-from ripresa.client.run import Decide, GetRun
+from ripresa.client.run import Decide, Fork, GetRun
 from ripresa.client.starting import SendSignal, StartRun
 from ripresa.client.transport import Until
 from ripresa.compiler import compile_file, compile_source, read_source
@@ -130,6 +130,9 @@ class RemoteTransport:
                 # Without this scope the run would start, and its handle would then be refused.
                 session = await self._connection.request("GET", "/v1/session", SessionInfo)
                 require_scopes(session.token, "read")
+            case Fork():
+                request = replace(request, id=_new_id() if request.id is None else request.id)
+                advice = f"send it again only with the id {request.id}"
             case SendSignal():
                 request = replace(request, id=_new_id() if request.id is None else request.id)
                 advice = f"send it again only with the id {request.id}"

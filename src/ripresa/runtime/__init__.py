@@ -5,7 +5,7 @@ transport, local        how a request gets to its handler
 runs, starting,         the handlers
 entities, workflows,
 upkeep, reviews,
-finding
+finding, forking
 waiting, driving        waiting until a run has stopped, or can go no further
 programs, diagnosis     compiling a program, and checking it against the app and the policy
 asking                  sending an instance a message through the worker, and awaiting its reply

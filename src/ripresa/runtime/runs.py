@@ -1,7 +1,9 @@
 """The handlers of the requests in `client/run.py`. Most of them send the run a message."""
 
 import getpass
-from typing import Any
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -12,18 +14,19 @@ from ripresa.client.request import Outcome
 from ripresa.client.starting import SendSignal
 from ripresa.core.run import repair, replay
 from ripresa.core.run.report import ErrorInfo, RunInfo
-from ripresa.core.run.state import RunState
 from ripresa.guests.errors import Evicted, Exhausted
 from ripresa.protocol import messages, values
 from ripresa.protocol.artifact import Artifact, Source
 from ripresa.protocol.errors import Failure, NotFound, Refused
 from ripresa.protocol.hostapi import Feed, Reaction
-from ripresa.protocol.journal import Entry, Started, decode_entry
+from ripresa.protocol.journal import Entry, Forked, Started, decode_entry
 from ripresa.runtime.asking import ask
 from ripresa.runtime.local import Local, handles
 from ripresa.runtime.waiting import head_of, info_of, run_key
 from ripresa.worker import logs
 from ripresa.worker.worker import Worker
+
+T = TypeVar("T")
 
 _NOTE_CHARS = 10_000
 
@@ -115,9 +118,11 @@ async def try_replay(local: Local, request: requests.Replay, id: str) -> request
         artifact = await worker.artifacts.get(state.source)
     else:
         artifact = await local.programs.sound(worker, request.program)
-    outcome = await _replay(worker, artifact, log, state)
-    error = ErrorInfo.of(outcome) if isinstance(outcome, Failure) else None
-    return requests.ReplayReport(id, error is None, error)
+    outcome = await in_trial_guest(worker, artifact, partial(repair.plan_upgrade, state, log))
+    if not isinstance(outcome, Failure):
+        return requests.ReplayReport(id, True, None)
+    error = ErrorInfo.of(replay.explained(outcome, state, artifact.versions))
+    return requests.ReplayReport(id, False, error)
 
 
 @handles(requests.Upgrade)
@@ -148,15 +153,16 @@ async def _artifact_of(worker: Worker, id: str) -> Artifact | None:
 
 def _without_seed(entry: Entry) -> Entry:
     """Whoever has the seed can predict the run's `ctx.uuid` and `ctx.random`."""
-    if Started not in map(type, entry.records):
+    if {Started, Forked}.isdisjoint(map(type, entry.records)):
         return entry
-    records = [replace(r, seed="") if isinstance(r, Started) else r for r in entry.records]
+    records = [replace(r, seed="") if isinstance(r, Started | Forked) else r for r in entry.records]
     return replace(entry, records=records)
 
 
-async def _replay(
-    worker: Worker, artifact: Artifact, log: list[Entry], state: RunState
-) -> tuple[int, ...] | Failure:
+async def in_trial_guest(
+    worker: Worker, artifact: Artifact, trial: Callable[[replay.Guest], Awaitable[T]]
+) -> T:
+    """Carry out a replay that belongs to no run's turn, again if its guest is evicted."""
     # The source may be anyone's, so it shares a process with no other run.
     session = worker.guests.open(artifact, isolated=True)
 
@@ -169,10 +175,7 @@ async def _replay(
     try:
         while True:
             try:
-                outcome = await repair.plan_upgrade(state, log, guest)
-                if isinstance(outcome, Failure):
-                    return replay.explained(outcome, state, artifact.versions)
-                return outcome
+                return await trial(guest)
             except Evicted:
                 if worker.stopping:
                     raise Refused("the runtime is closed") from None

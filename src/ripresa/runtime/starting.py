@@ -57,15 +57,10 @@ async def run(local: Local, request: StartRun) -> RunInfo:
 async def prepare(local: Local, request: StartRun) -> tuple[str, Start]:
     """Check the request, store its program, and give the run's id and the message to send it."""
     worker, options = local.worker, request.options()
-    require_own_loop(worker)
-    # The first 32 digits are the run's seed, and the other 12 go into its id if it needs one.
-    entropy = worker.entropy(22).hex()
-    # Generated ids sort by time, which keeps the store's writes close together.
-    id = f"{int(worker.clock() * 1e3):011x}{entropy[32:]}" if request.id is None else request.id
-    checked_name(id, "run id")
+    id, seed = new_identity(worker, request.id)
     params = {} if request.params is None else request.params
     text = values.encode(params, "params", worker.limits, check_dataclasses=True)
-    message = await _message(local, request, text, entropy[:32], options)
+    message = await _message(local, request, text, seed, options)
     if restores := worker.state.restores.times:
         message = replace(message, restores=restores)
     if request.delay or request.restart:
@@ -81,6 +76,16 @@ async def prepare(local: Local, request: StartRun) -> tuple[str, Start]:
         signal = signal_message(worker, first.name, first.payload, first.id)
         message = replace(message, signal=signal)
     return id, message
+
+
+def new_identity(worker: Worker, chosen_id: str | None) -> tuple[str, str]:
+    """The id and the seed of a new run."""
+    require_own_loop(worker)
+    # The first 32 digits are the run's seed, and the other 12 go into its id if it needs one.
+    entropy = worker.entropy(22).hex()
+    # Generated ids sort by time, which keeps the store's writes close together.
+    id = f"{int(worker.clock() * 1e3):011x}{entropy[32:]}" if chosen_id is None else chosen_id
+    return checked_name(id, "run id"), entropy[:32]
 
 
 def machine_named(

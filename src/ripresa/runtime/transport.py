@@ -15,6 +15,7 @@ from ripresa.protocol.limits import Limits
 from ripresa.runtime import (  # noqa: F401
     entities,
     finding,
+    forking,
     reviews,
     runs,
     schedules,

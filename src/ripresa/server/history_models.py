@@ -15,6 +15,7 @@ from ripresa.core.run.report import (
     StepStatus,
 )
 from ripresa.protocol.instances import Wait
+from ripresa.protocol.messages import ForkPoint
 
 
 class PlaceCount(Struct, frozen=True):
@@ -39,6 +40,7 @@ class Summary(Struct, frozen=True):
     unread_signals: list[SignalReport]  # the first 1,000
     children: list[str]  # the last 1,000
     approvals: list[Wait]  # All that are open, where `info` lists only the first 20 waits.
+    forked_from: ForkPoint | None = None
 
 
 class PageQuery(Input, frozen=True):

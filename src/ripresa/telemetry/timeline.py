@@ -133,6 +133,8 @@ class Timeline:
                 yield Milestone("halted", record.error.type)
             case journal.Ended():
                 yield from self._end_run(at, record.status, record.error)
+            case journal.Forked():
+                self.run.began = at
             case journal.Rewound():
                 self._retries += 1
                 self.run = self._open_run(at)

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
     from ripresa.client.arguments import Policies
     from ripresa.client.keywords import RunKeywords, ScheduleKeywords, StartKeywords
-    from ripresa.client.request import Untyped
+    from ripresa.client.request import Program, Untyped
     from ripresa.client.starting import Signal
     from ripresa.client.typed import Async
     from ripresa.client.schedules import ScheduleInfo
@@ -78,12 +78,15 @@ def _class(head: str, file: str, original: str, members: str = "") -> str:
 def _method(original: str, forms: list[ast.AsyncFunctionDef]) -> str:
     """`forms` are the method's overloads, if it has any, and then its implementation."""
     name, gives = forms[-1].name, _result(forms[-1])
-    if gives == "BlockingRun":
+    is_own_kind = gives == "BlockingRun[R]"  # The class has no name yet while its body runs.
+    if is_own_kind:
+        assignment = f"{name} = blocking_handle({original}.{name})\n"
+    elif gives == "BlockingRun":
         assignment = f"{name} = blocking_handle({original}.{name}, BlockingRun)\n"
     else:
         assignment = f"{name} = blocking({original}.{name})\n"
     # The type of `blocking` keeps neither overloads nor the type parameter of the class.
-    if not forms[1:] and gives != "R":
+    if not forms[1:] and gives != "R" and not is_own_kind:
         return assignment
     declared = indent("".join(map(_declaration, forms)), "    ")
     return f"if TYPE_CHECKING:\n{declared}else:\n    {assignment}"
@@ -97,4 +100,5 @@ def _declaration(method: ast.AsyncFunctionDef) -> str:
 
 
 def _result(method: ast.AsyncFunctionDef) -> str:
-    return re.sub(r"^Run\b", "BlockingRun", ast.unparse(method.returns)) if method.returns else ""
+    declared = ast.unparse(method.returns).strip("'") if method.returns else ""
+    return re.sub(r"^Run\b", "BlockingRun", declared)

@@ -258,6 +258,8 @@ class Actor:
 
         if self._witness is not None:
             records = written if written is turn.records else written + turn.records
+            if turn.copied:  # a fork starts now, and the steps that it copies were reported before
+                records = [turn.copied[0].records[0], *records]
             await self._witness.saw(turn.now, records, committed=persistence.version != version)
         self._dispatcher.turn_committed(turn, mail, decided_at, self._witness)
         self._had_slot = bool(self._dispatcher.outstanding or (self._had_slot and instance.busy))

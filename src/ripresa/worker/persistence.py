@@ -126,7 +126,7 @@ class Persistence:
         """
         entries = self._unsaved
         if turn.records:
-            entries = [*entries, Entry(JOURNAL_FORMAT, turn.now, turn.records)]
+            entries = [*entries, *turn.copied, Entry(JOURNAL_FORMAT, turn.now, turn.records)]
         if not (instance.durable or consumed) and self._may_defer(turn, entries):
             self._unsaved = entries
             return True

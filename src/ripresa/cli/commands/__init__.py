@@ -35,6 +35,7 @@ _LISTED = {
     "cancel": "runs.cancel",
     "entity": "entities.entity",
     "retry": "runs.retry",
+    "fork": "fork.fork",
     "debug": "debug.debug",
     "replay": "repair.replay",
     "upgrade": "repair.upgrade",

@@ -119,6 +119,7 @@ def details(
 ) -> Iterator[Line]:
     info, now, shown = situation.info, time.time(), latest(everything)
     options = info.options or DEFAULT_OPTIONS
+    fork, numbers = history.forked_from, range(len(history.steps))[shown]
     yield title(info)
     yield from outcome(situation, command_line)
     yield []
@@ -131,6 +132,7 @@ def details(
             "tier": _TIERS[info.tier],
             "source": history.source[:12],
             "parent": info.parent or "",
+            "forked": f"from step {fork.step} ({fork.key}) of run {fork.run}" if fork else "",
             "continued": count(info.generation, "time") if info.generation else "",
             "params": preview(history.params, 400),
             "phase": info.phase,
@@ -139,7 +141,8 @@ def details(
         }
     )
 
-    yield from _section("Steps", history.steps, shown, steps.table(history.steps[shown], now))
+    numbered = steps.numbered_table(history.steps[shown], numbers, now)
+    yield from _section("Steps", history.steps, shown, numbered)
     yield from _section("Attempts", (), shown, steps.attempts(history.steps[shown], now))
     yield from _section("Tracebacks", (), shown, steps.tracebacks(info, history.steps, everything))
     yield from _section("Usage", (), shown, steps.usage(history.steps, streamed_usage))

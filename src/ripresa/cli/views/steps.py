@@ -31,6 +31,15 @@ def table(steps: Sequence["StepReport"], now: float) -> list[Line]:
     return columns([_row(step, now) for step in steps], "  ")
 
 
+def numbered_table(steps: Sequence["StepReport"], numbers: range, now: float) -> list[Line]:
+    """With the numbers that `fork --from` takes."""
+    rows: list[list[Span]] = [
+        [(str(number).rjust(len(str(numbers[-1]))), "dim"), *_row(step, now)]
+        for number, step in zip(numbers, steps, strict=True)
+    ]
+    return columns(rows, "  ")
+
+
 def attempts(steps: Sequence["StepReport"], now: float) -> list[Line]:
     """A row for each attempt of the steps that took more than one."""
     rows: list[list[Span]] = [
@@ -147,6 +156,8 @@ def _note(step: "StepReport", now: float) -> Span:
         notes.append(f"{'retry' if attempts else 'due'} {when}")
     if step.retried:
         notes.append("retried")
+    if step.copied:
+        notes.append("copied")
     if step.status == "running" and attempts and attempts[-1].last_progress is not None:
         notes.append(preview(attempts[-1].last_progress, 40))
     if error := step.error or (attempts[-1].error if attempts else None):

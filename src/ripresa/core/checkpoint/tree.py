@@ -22,6 +22,10 @@ class Tree(Checkpointed):
         # The runs that have not ended, by incarnation. The tree is named after the root's.
         self._members: Table[bool] = self.table("members", bool)
 
+    @property
+    def spent(self) -> policy.Budget:
+        return dict(self._spent)
+
     def receive(self, turn: Turn, message: Message) -> None:
         match message:
             case Join():

@@ -45,4 +45,7 @@ def next_turn(context: TurnContext, kind: RunKind, status: Status, busy: bool) -
 
 def _can_go_on(state: RunState) -> bool:
     """Whether the turn left work undone that needs neither a message nor room in the worker."""
-    return bool(state.events or "" in state.ready or state.mailbox.next_delivery())
+    has_replay_to_do = state.repaired  # A fork is stored before its code runs.
+    return has_replay_to_do or bool(
+        state.events or "" in state.ready or state.mailbox.next_delivery()
+    )

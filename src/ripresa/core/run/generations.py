@@ -53,6 +53,7 @@ def first_record(
         versions=versions,
         passes_params=bool(source),
         not_before=start.not_before,
+        forked_from=start.forked_from,
         **run_options.stored(replace(start.options, policies=policies)),
     )
 
@@ -92,7 +93,11 @@ def require_same_input(state: RunState, start: Start, same_code: bool) -> None:
     started, carried = state.started, state.started.carried
     if start.lineage is not None or start.watcher is not None or start.owner != started.owner:
         raise Refused(f"the run id {state.run_id} is taken")
-    if not same_code:
+    if start.forked_from != started.forked_from:
+        differs = "another history"
+    elif start.forked_from is not None:
+        return
+    elif not same_code:
         differs = "another program, or another version of it"
     elif start.profile != started.profile:
         differs = f"the {started.profile} profile"

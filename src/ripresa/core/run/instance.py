@@ -128,6 +128,12 @@ class RunInstance:
         The rest of the mail is returned, beginning with that `Start`.
         """
         for index, message in enumerate(mail):
+            if isinstance(message, Start) and message.history:
+                *turn.copied, last = journal.decode_log(message.history)
+                turn.now = max(turn.now, last.at)
+                turn.records += last.records
+                self._load(repair.with_records(turn.copied, turn.now, *last.records))
+                return mail[index:]
             if isinstance(message, Start):
                 kind = self._kind_of(message)
                 try:

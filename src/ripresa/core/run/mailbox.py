@@ -130,6 +130,10 @@ class Mailbox:
         pairs = ((self._unread[topic][0], next(iter(self._waits[topic]))) for topic in wanted)
         return min(pairs, default=None)
 
+    def oldest(self, wait: Requested) -> Signalled:
+        """The signal that `take` would give this wait."""
+        return self._unread[wait.op, wait.target][0].signal
+
     def take(self, wait: Requested) -> None:
         queue = self._unread[wait.op, wait.target]
         signal = queue.popleft().signal
@@ -172,6 +176,11 @@ class Mailbox:
             if chars > _CARRIED_REPLY_CHARS:
                 answers[id] = None
         return answers
+
+    def forget_askers(self) -> None:
+        """A fork may reply to a request that it copied, but the sender hears only the original."""
+        for request in self.requests.values():
+            request.askers.clear()
 
     def forget_requests(self) -> None:
         """Drop the open requests of a retried run. Their askers were refused when it failed."""

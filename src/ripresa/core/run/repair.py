@@ -67,7 +67,7 @@ async def record_of_upgrade(
 
 async def journal_so_far(turn: Turn) -> list[Entry]:
     """The committed journal, with the records of this turn."""
-    return with_records(await turn.host.journal(), turn.now, *turn.records)
+    return with_records([*await turn.host.journal(), *turn.copied], turn.now, *turn.records)
 
 
 async def trial(run_id: str, log: Sequence[Entry], guest: Guest) -> list[Command] | Failure:

@@ -20,6 +20,7 @@ from ripresa.protocol.hostapi import (
     Event,
     Feed,
     Halt,
+    Inherited,
     OldStep,
     Raise,
     Reaction,
@@ -27,7 +28,16 @@ from ripresa.protocol.hostapi import (
     Return,
     Unexpected,
 )
-from ripresa.protocol.journal import Abandoned, Delegated, Entry, Record, Requested, Taken, Unlocked
+from ripresa.protocol.journal import (
+    Abandoned,
+    Delegated,
+    Entry,
+    Forked,
+    Record,
+    Requested,
+    Taken,
+    Unlocked,
+)
 from ripresa.protocol.step_keys import OLD_KEY_FORMAT
 from ripresa.protocol.versions import changes
 
@@ -58,7 +68,23 @@ def load(run_id: str, log: Sequence[Entry]) -> "tuple[RunState, Replay] | None":
     begin = state.events[0]
     assert isinstance(begin, Begin)
     begin.old_steps = _old_steps(generations[-1])
+    if state.started.forked_from is not None:
+        begin.inherited = _inherited(effective[-1])
     return state, Replay(state, effective[-1])
+
+
+def _inherited(generation: Generation) -> tuple[Inherited, ...]:
+    """The runs that a fork has copied steps from. There are several if they were forks too."""
+    found, keys = [], []
+    for _, record in generation:
+        if type(record) is Requested:
+            keys.append(record.key)
+        elif type(record) is Delegated:  # It follows its request, which the program never made.
+            keys.pop()
+        elif type(record) is Forked and keys:
+            found.append(Inherited(record.run, record.seed, keys))
+            keys = []
+    return tuple(found)
 
 
 def _old_steps(generation: Generation) -> tuple[OldStep, ...]:

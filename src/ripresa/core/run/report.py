@@ -9,6 +9,7 @@ from msgspec import Struct, field, to_builtins
 from ripresa.protocol import journal, values
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.instances import Head, Status, Tier, Wait, kind_of, name_of
+from ripresa.protocol.messages import ForkPoint
 from ripresa.protocol.run_options import RunOptions
 
 StepStatus = Literal["queued", "running", "waiting", "completed", "failed", "abandoned"]
@@ -117,6 +118,7 @@ class StepReport(Struct):
     run: str | None = None  # The step's child, or the run that it joins, signals or cancels.
     decision: Decision | None = None
     retried: bool = False  # A retry of the run has put another step in its place.
+    copied: bool = False  # The run is a fork, and it was the original that took this step.
 
 
 class SignalReport(Struct):
@@ -141,6 +143,7 @@ class History(Struct, dict=True):
     logs: list[LogLine] = field(default_factory=list)
     unread_signals: list[SignalReport] = field(default_factory=list)
     children: list[str] = field(default_factory=list)
+    forked_from: ForkPoint | None = None
 
     def add(self, entry: journal.Entry) -> None:
         for record in entry.records:
@@ -150,7 +153,7 @@ class History(Struct, dict=True):
         match record:
             case journal.Started():
                 self.source, self.params = record.source, values.decode(record.params)
-                self.owner = record.owner
+                self.owner, self.forked_from = record.owner, record.forked_from
                 self.steps, self.logs, self.children = [], [], []
                 if not (record.carried and record.carried.keeps_mailbox):
                     self.unread_signals = []
@@ -203,6 +206,10 @@ class History(Struct, dict=True):
                     self.steps[number].retried = True
                 again = {self.steps[number].run for number in record.steps}
                 self.children = [child for child in self.children if child not in again]
+            case journal.Forked():
+                self.children = []  # They are the original's.
+                for step in self.steps:
+                    step.copied = True
             case journal.Noted(op="log"):
                 self.logs.append(LogLine(at, record.text))
             case journal.Ended():

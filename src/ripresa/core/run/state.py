@@ -418,6 +418,11 @@ class RunState:
                 self.source, self.repaired = record.source, True
                 self.interfaces = record.interfaces
                 self.requested = max([self.requested, *(step + 1 for step in record.steps)])
+            case journal.Forked():
+                # Like a retried run, it has yet to replay, and to get its place under any limit.
+                self.created_at, self.repaired, self.retried = at, True, True
+                self.spent, self.children = dict(record.spent), []
+                self.mailbox.forget_askers()
             case journal.Served():
                 self.interfaces = tuple(sorted({*self.interfaces, record.interface}))
             case journal.Replayed():

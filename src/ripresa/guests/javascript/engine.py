@@ -177,7 +177,8 @@ class Execution:
             parameter = self._engine.program.second_parameter
             passes = takes_params(parameter, event.params, event.keeps_default)
             flags = (event.transient, bool(event.old_steps), passes)
-            begin(event.run_id, *params, event.seed, event.at, *flags, len(scripts))
+            inherited = msgspec.json.encode(event.inherited).decode() if event.inherited else ""
+            begin(event.run_id, *params, event.seed, inherited, event.at, *flags, len(scripts))
         else:
             self._entry("cancel")(event.at)
 

@@ -33,7 +33,7 @@ _INPUT = "the step's input"
 class Context(program.Context):
     def __init__(self, run: GuestRun, begin: Begin) -> None:
         self._run = run
-        self.run_id = begin.run_id
+        self.run_id = run.run_id
         self.params = decode(begin.params)
 
     def __repr__(self) -> str:
@@ -91,6 +91,9 @@ def _step(operation: type[Operation], limits: Limits) -> Method:
             key = scope.next_key(f"{function}/{op}:{name[:_LONGEST_TARGET]}")
         else:
             key = scope.next_key(f"{function}/{op}")
+        # An async program may build several steps before it awaits any, and draw for the next one.
+        if run.inheritance is not None and run.old_keys is None:
+            run.inheritance.asked(key)
         detached = spawns and fields.get("detach")
         step = (GuestStep if detached else kind)(run, scope, key, op, place or scope.place)
         step.input = text

@@ -6,6 +6,7 @@ import marshal
 import sys
 from collections.abc import Iterator
 from contextvars import Context, copy_context
+from functools import partial
 from inspect import CORO_CREATED, getcoroutinestate
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any
@@ -24,8 +25,10 @@ from ripresa.guests.python import (
     unseen,
 )
 from ripresa.guests.python.blocking import Blocking
+from ripresa.guests.python.context import Context as ProgramContext
 from ripresa.guests.python.context import context_class
 from ripresa.guests.python.declarations import declaration_of
+from ripresa.guests.python.inherited import Inheritance
 from ripresa.guests.python.library import Library
 from ripresa.guests.python.namespace import Bundle, Namespace
 from ripresa.guests.python.run import GuestRun, Lazy
@@ -150,6 +153,7 @@ class Execution:
         self._namespace.close()
         self._namespace.leave()
         # Breaking these cycles frees the run now, rather than at the next garbage collection.
+        self._run.inheritance = None
         self._run.ready.clear()
         self._run.pending.clear()
         self._run.unused.clear()
@@ -171,12 +175,19 @@ class Execution:
             if begin.inquiry:
                 return params.answer(entry, begin)
             context = engine.context_class(run, begin)
+            if begin.inherited:
+                run.inheritance = Inheritance(begin, partial(self._identify, context))
             if takes_params(engine.second_parameter, begin.params, begin.keeps_default):
                 return entry(context, params.argument(entry, begin.params, engine.has_typed_params))
             return entry(context)
 
         run.ready.append(lambda: blocking.start(run.root, main, Context(), self._returned))
         return run
+
+    def _identify(self, context: ProgramContext, run_id: str, seed: str) -> None:
+        """Give a forked run its next identity."""
+        context.run_id, self._run.seed = run_id, seed
+        self._engine.library.seed_generators(self._run)
 
     def _drain(self, run: GuestRun) -> None:
         if self._loop is None:

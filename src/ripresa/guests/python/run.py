@@ -27,6 +27,7 @@ from ripresa.guests.python.classes import Classes
 from ripresa.guests.python.conversion import Misfit
 from ripresa.guests.python.declarations import Declared
 from ripresa.guests.python.failures import clipped, failure_of, no_class, step_error
+from ripresa.guests.python.inherited import Inheritance
 from ripresa.guests.python.notes import Notes
 from ripresa.guests.python.sites import Sites
 from ripresa.guests.python.unknown_fields import UnknownFields
@@ -82,8 +83,10 @@ class GuestRun:
     style: Style
 
     def __init__(self, begin: Begin, limits: Limits, sites: Sites) -> None:
-        self.seed = begin.seed
-        self.serials = Serials(begin.seed, self._free)
+        first = begin.inherited[0] if begin.inherited else begin
+        self.run_id, self.seed = first.run_id, first.seed
+        self.inheritance: Inheritance | None = None  # Only a forked run has one.
+        self.serials = Serials(first.seed, self._free)
         self.classes = Classes()
         self.now = begin.at
         self.transient = begin.transient
@@ -314,6 +317,8 @@ class GuestStep(Wait):
         if run.old_keys is not None:
             self.key = run.old_keys.for_step(self.key, self.op, self.input)
         run.pending[self.key] = self
+        if run.inheritance is not None:
+            run.inheritance.asked(self.key)
         lock = SCOPE.get(run.root).lock
         after, loss = AFTER.get(), self.scope.loss
         while loss is not None:

@@ -37,6 +37,7 @@ async def summary(call: HttpCall, id: str) -> history_models.Summary:
         history.unread_signals[:_LISTED],
         history.children[-_LISTED:],
         await call.service.approvals.of(report.info),
+        history.forked_from,
     )
 
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from ripresa.client import bulk
 from ripresa.client.finding import BulkReport, CancelRuns, RetryRuns
 from ripresa.client.request import Outcome, Request
-from ripresa.client.run import Ask, Cancel, GetRun, Replay, ReplayReport, Retry, Run, Upgrade
+from ripresa.client.run import Ask, Cancel, Fork, GetRun, Replay, ReplayReport, Retry, Run, Upgrade
 from ripresa.client.starting import SendSignal, StartRun
 from ripresa.client.tokens import Scope
 from ripresa.core.run.report import RunInfo
@@ -146,6 +146,22 @@ async def refusals(call: HttpCall, id: str) -> Refusals:
     )
 
 
+@routes.serve(Fork)
+async def fork(call: HttpCall, id: str, body: Fork) -> RunInfo:
+    run = await call.run_to_act_on(id)
+    await _require_under_policy(call, run, "fork")
+    if body.keep_approvals:
+        access.require_scopes(call.token, "approve")
+    if body.id:
+        _require_unreserved(body.id)
+    program = None if body.program is None else program_of(call, body.program)
+    # Other code would get the run's seed, and could tell the ids that the run is yet to draw.
+    if program is not None and not await _is_own_workflow(call, id, program):
+        access.require_scopes(call.token, "admin")
+    policy = policies_for(call, body.policy, submitted=isinstance(program, Source))
+    return await call.runtime.send(replace(body, program=program, policy=policy), id)
+
+
 @routes.serve(Replay)
 async def replay(call: HttpCall, id: str, body: Replay) -> ReplayReport:
     program = None if body.program is None else program_of(call, body.program)
@@ -175,14 +191,27 @@ async def _info(call: HttpCall, run: Run, query: GetRun) -> RunInfo:
 
 async def _owner(call: HttpCall, id: str) -> str:
     """The owner for whom to start the run with this id. A start attaches only for the same one."""
+    may_attach = access.may_act_on_any_run(call.token) and not id.startswith(owners.MCP_IDS)
+    if may_attach and (found := await beginning_of(call.runtime, id)):
+        return found.owner
+    _require_unreserved(id)
+    return access.owner(call.token)
+
+
+def _require_unreserved(id: str) -> None:
     if id.startswith(owners.MCP_IDS):
         raise Refused(f"run ids that start with {owners.MCP_IDS!r} are for runs started over MCP")
-    if access.may_act_on_any_run(call.token) and (found := await beginning_of(call.runtime, id)):
-        return found.owner
     # Taking such an id in advance would keep a schedule's tick from starting its run.
     if _SCHEDULED_ID.fullmatch(id):
         raise Refused("run ids that end with @ and a time are for scheduled runs")
-    return access.owner(call.token)
+
+
+async def _is_own_workflow(call: HttpCall, id: str, program: str | Source) -> bool:
+    """Whether the run is the token's own, and the program is a version of its workflow."""
+    started = await beginning_of(call.runtime, id)
+    if started is None or not (started.published and isinstance(program, str)):
+        return False
+    return (started.owner, started.workflow) == (access.owner(call.token), name_of(program))
 
 
 def _require_machine(call: HttpCall, name: str) -> None:

@@ -37,6 +37,7 @@ _LAZY = (
     "console",
     "encoding",
     "failures",
+    "inherited",
     "inspect",
     "kinds",
     "locks",

@@ -95,6 +95,7 @@ function print(...values) {
   log(isText ? values[0] : load("inspect").format(values));
 }
 
+let ctx;
 let runSeed;
 const draw = (kind) => host(kind, runSeed, run.scope.path, ++run.scope.draws);
 
@@ -119,9 +120,19 @@ function makeContext(runId, params, seed, waiting) {
       note("phase", toWellFormed(name));
     },
   };
-  const ctx = { params, run_id: runId };
+  ctx = { params, run_id: runId };
   for (const name in rows) ctx[name] = immediate[name] ?? waiting(name);
   return ctx;
 }
 
-provide({ LOST, at, draw, inputOf, makeContext, print, start });
+/** Gives a forked run its next identity. The program may have frozen `ctx`, which is no error. */
+function identify(runId, seed) {
+  runSeed = seed;
+  try {
+    ctx.run_id = runId;
+  } catch (error) {
+    shared.inspectCaught(error);
+  }
+}
+
+provide({ LOST, at, draw, identify, inputOf, makeContext, print, start });

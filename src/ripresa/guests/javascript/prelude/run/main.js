@@ -95,13 +95,14 @@ function importCommonJs(file) {
   return result;
 }
 
-function begin(runId, params, exact, seed, now, transient, hasOldKeys, passesParams, fileCount) {
+function begin(runId, params, exact, seed, inherited, now, transient, hasOldKeys, passes, files) {
   run.hasOldKeys = hasOldKeys;
   run.now = now;
   if (!transient) makeDurable();
   const ctx = makeContext(runId, decode(params, exact), seed, style.method);
-  const args = passesParams ? [ctx, decode(params, exact)] : [ctx];
-  style.launch(evaluate(fileCount), args, guarded(returned), fail);
+  if (inherited !== "") run.onRequest = load("inherited").inherit(inherited, runId, seed);
+  const args = passes ? [ctx, decode(params, exact)] : [ctx];
+  style.launch(evaluate(files), args, guarded(returned), fail);
 }
 
 function returned(value) {

@@ -132,6 +132,7 @@ const run = {
   holds: 0, // This counts those of them that must end before the run may return.
   ended: false,
   hasOldKeys: false, // See `guests/old_keys.py`.
+  onRequest: null, // See `inherited.js`.
 };
 
 provide({ Region, Scope, run, whole });

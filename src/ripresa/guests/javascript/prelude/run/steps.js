@@ -30,6 +30,7 @@ class GuestStep {
     this.key = chosenKey === undefined ? scope.nextKey(site.stem) : claim(chosenKey);
     if (run.hasOldKeys) this.key = host("old_step_key", this.key, operation.name, this.input);
     pending.set(this.key, this);
+    if (run.onRequest !== null) run.onRequest(this.key);
     run.waiting++;
     scope.region.enter(this);
     this.holds = !operation.idle;
