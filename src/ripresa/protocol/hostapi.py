@@ -31,7 +31,7 @@ class OldStep(_Message):
     digest: bytes
 
 
-class Inherited(_Message):
+class Original(_Message):
     """A run that this one was forked from, and the keys of the steps that were copied from it."""
 
     run_id: str
@@ -54,7 +54,7 @@ class Begin(_Message, tag="begin"):
     inquiry: Inquiry | None = None
     # Oldest first. The program has the id and seed of the first whose steps it has not all asked
     # for, and only then its own.
-    inherited: tuple[Inherited, ...] = ()
+    inherited: tuple[Original, ...] = ()
 
 
 def takes_params(parameter: SecondParameter, params: Json, keeps_default: bool = False) -> bool:

@@ -69,7 +69,7 @@ async def fork(local: Local, request: Fork, id: str) -> RunInfo:
         restores=worker.state.restores.times,
         file="" if program else cut.started.file,
         forked_from=ForkPoint(id, cut.step.step, cut.step.key, asked_for),
-        **run_options.stored(replace(cut.state.shown_options, policies=policies)),
+        **run_options.stored(replace(cut.started.options, policies=policies)),
     )
     history = await _history(local, new_id, cut, original, start, artifact)
     await worker.artifacts.keep(artifact)

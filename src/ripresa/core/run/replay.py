@@ -20,8 +20,8 @@ from ripresa.protocol.hostapi import (
     Event,
     Feed,
     Halt,
-    Inherited,
     OldStep,
+    Original,
     Raise,
     Reaction,
     Request,
@@ -73,7 +73,7 @@ def load(run_id: str, log: Sequence[Entry]) -> "tuple[RunState, Replay] | None":
     return state, Replay(state, effective[-1])
 
 
-def _inherited(generation: Generation) -> tuple[Inherited, ...]:
+def _inherited(generation: Generation) -> tuple[Original, ...]:
     """The runs that a fork has copied steps from. There are several if they were forks too."""
     found, keys = [], []
     for _, record in generation:
@@ -82,7 +82,7 @@ def _inherited(generation: Generation) -> tuple[Inherited, ...]:
         elif type(record) is Delegated:  # It follows its request, which the program never made.
             keys.pop()
         elif type(record) is Forked and keys:
-            found.append(Inherited(record.run, record.seed, keys))
+            found.append(Original(record.run, record.seed, keys))
             keys = []
     return tuple(found)
 
