@@ -67,3 +67,12 @@ def test_prune_deletes_only_what_it_is_asked_to(ripresa):
     assert "would delete 2" in ripresa("prune", "--older-than", "0s", "--dry-run").out
     assert "deleted 1" in ripresa("prune", "--older-than", "0s", "--status", "failed").out
     assert [each["id"] for each in ripresa("list", "--json").json] == ["1"]
+
+
+def test_delete_takes_one_finished_run(ripresa):
+    ripresa("run", ripresa.program("return 1"), "--id", "done")
+    ripresa("run", ripresa.program('ctx.wait_signal("go")'), "--id", "parked")
+    assert "it is waiting; cancel it first" in ripresa("delete", "parked").err
+    assert ripresa("delete", "done", "--json").json == {"runs": 1}
+    assert "there is no run done" in ripresa("delete", "done").err
+    assert [each["id"] for each in ripresa("list", "--json").json] == ["parked"]

@@ -42,7 +42,8 @@ def test_every_route_refuses_a_missing_wrong_or_under_scoped_token(served, app):
         for scope in route.scopes:
             assert refusal(lacking[scope].request(route.method, path)) == FORBIDDEN, route.path
         enough = served.client(served.mint(*route.scopes, "others"))
-        assert enough.request(route.method, path).status_code in (200, 400, 404, 422), route.path
+        status = enough.request(route.method, path).status_code
+        assert status in (200, 204, 400, 404, 422), route.path
 
 
 def test_only_these_routes_go_without_a_token_or_a_scope(app):

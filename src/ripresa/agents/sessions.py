@@ -6,7 +6,7 @@ from typing import Any
 
 from ripresa.agents.transcript import Part, Usage, interrupted
 from ripresa.protocol import values
-from ripresa.protocol.checkpoints import SESSION_ENTITY, Origin
+from ripresa.protocol.checkpoints import SESSION_ENTITY, SESSION_ID_CHARS, Origin
 from ripresa.protocol.instances import entity_key
 from ripresa.worker.handlers.base import Services
 from ripresa.worker.handlers.entity import EntityClass
@@ -60,7 +60,7 @@ def key(origin: Origin, session: str) -> str:
     A key may have 200 characters, so the run's id is shortened. The incarnation keeps it unique.
     """
     digest = blake2b(session.encode(), digest_size=8).hexdigest()
-    return f"{origin.run_id[:150]}/{origin.birth}/{digest}"
+    return f"{origin.run_id[:SESSION_ID_CHARS]}/{origin.birth}/{digest}"
 
 
 async def conversation(services: Services, origin: Origin, session: str) -> list[Part]:

@@ -9,6 +9,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, Unpack, overload
@@ -38,6 +39,7 @@ from ripresa.protocol.labels import checked_label_params
 from ripresa.protocol.messages import Timetable
 from ripresa.protocol.operations import Retry
 from ripresa.protocol.policy import Policy
+from ripresa.protocol.retention import checked_age
 from ripresa.worker.handlers.capability import Capability
 from ripresa.worker.handlers.entity import EntityClass
 from ripresa.worker.handlers.finish_hook import FinishHook
@@ -218,6 +220,7 @@ class App(Registry):
         retry: RetryPolicy | None = None,
         timeout: Duration | None = "5m",
         heartbeat_timeout: Duration | None = None,
+        expires: Duration | None = None,
     ) -> Callable[[C], C]: ...
 
     def entity(
@@ -228,20 +231,21 @@ class App(Registry):
         retry: RetryPolicy | None = None,
         timeout: Duration | None = "5m",
         heartbeat_timeout: Duration | None = None,
+        expires: Duration | None = None,
     ) -> C | Callable[[C], C]:
         """Offer a class as an entity: its fields are the state, its methods the operations.
 
         An operation that takes longer than `timeout` fails, and changes nothing. While one waits
-        for a `retry`, the operations behind it wait too.
+        for a `retry`, the operations behind it wait too. Serving workers delete a key that has had
+        no operation and no lock for as long as `expires`.
         """
-        if isinstance(name, type):
-            return self.entity(retry=retry, timeout=timeout, heartbeat_timeout=heartbeat_timeout)(
-                name
-            )
         options = call_options(retry, timeout, heartbeat_timeout)
+        if expires is not None:
+            options = replace(options, expires=checked_age(expires, "expires"))
 
         def register(kind: C) -> C:
-            known_as = checked_name(kind.__name__ if name is None else name, "entity name")
+            is_unnamed = name is None or name is kind
+            known_as = checked_name(kind.__name__ if is_unnamed else name, "entity name")
             if known_as.startswith(BUILT_IN_ENTITY):
                 raise Refused(f"entity names that start with {BUILT_IN_ENTITY!r} are Ripresa's own")
             handler = EntityClass(known_as, kind, options, self.handlers)
@@ -250,7 +254,7 @@ class App(Registry):
             self.declare(kind, "entity", known_as)
             return kind
 
-        return register
+        return register(name) if isinstance(name, type) else register
 
     def machine(
         self,

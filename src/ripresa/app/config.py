@@ -16,6 +16,7 @@ from ripresa.protocol.errors import Refused
 from ripresa.protocol.labels import checked_fair_by
 from ripresa.protocol.limits import DEFAULT_LIMITS, MIB, Count, Limits
 from ripresa.protocol.policy import Policy, Subject
+from ripresa.protocol.retention import ages_of
 from ripresa.store.locations import is_url
 
 FILE_NAME = "ripresa.toml"
@@ -58,6 +59,7 @@ class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     app: str | None = None
     store: str | None = None
     sandbox: bool = True
+    retention: Any = None  # An age, or a table of one for each status.
     limits: Limits = DEFAULT_LIMITS
     policy: Policy = Policy()
     programs: ProgramSettings = ProgramSettings()
@@ -69,6 +71,14 @@ class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     roles: Tables = {}
     knowledge: Tables = {}
     mcp: Tables = {}
+
+    def __post_init__(self) -> None:
+        # A bare 30, meant as days, would delete runs after 30 seconds.
+        given = self.retention
+        for age in given.values() if isinstance(given, dict) else [given]:
+            if not isinstance(age, str | None):
+                raise Refused(f'retention takes an age with a unit, such as "30d", not {age!r:.60}')
+        ages_of(given)
 
 
 def find_config(start: Path) -> Path | None:

@@ -170,6 +170,7 @@ class Invocation:
             policy=config.policy,
             limits=config.limits,
             sandbox=config.sandbox,
+            retention=config.retention,
             serve=serve,
             debug=self.debug,
             **config.workers.given() | options,

@@ -61,6 +61,7 @@ class BlockingRun(Facade, Generic[R]):
             ...
     else:
         fork = blocking_handle(Run.fork)
+    delete = blocking(Run.delete)
     replay = blocking(Run.replay)
     upgrade = blocking(Run.upgrade)
 
@@ -116,6 +117,7 @@ class BlockingEntity(Facade, Generic[E]):
         signal = blocking(Entity.signal)
     state = blocking(Entity.state)
     info = blocking(Entity.info)
+    delete = blocking(Entity.delete)
 
 
 class BlockingMethods(Facade):

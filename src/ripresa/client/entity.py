@@ -91,6 +91,15 @@ class Operate(Request[Outcome], frozen=True):
     id: Name | None = None  # The same `op` and `id` again run nothing, and get the same result.
 
 
+class DeleteEntity(Request[None], frozen=True):
+    """Return an entity to its defaults. It is refused while locked, or with operations queued.
+
+    An entity has no owner, and this bypasses its operations: hence the scope `admin`.
+    """
+
+    route = Route("DELETE", "/v1/entities/{name}/{key:path}", "delete", "admin")
+
+
 class Entity(Generic[E]):
     """A handle on one entity. Every key exists, and starts from the defaults of its class."""
 
@@ -228,6 +237,10 @@ class Entity(Generic[E]):
     async def info(self) -> EntityInfo | None:
         """None if the entity has never been used."""
         return (await self._transport.send(GetEntity(state=False), self.name, self.key)).info
+
+    async def delete(self) -> None:
+        """Delete its state and the ids that it remembers. Refused while it is locked or busy."""
+        await self._transport.send(DeleteEntity(), self.name, self.key)
 
     def _request(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]

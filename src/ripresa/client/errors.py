@@ -18,6 +18,10 @@ class InvalidProgram(Refused):
         self.diagnostics = diagnostics
 
 
+class StillNeeded(Refused):
+    """The message names another run, which a server does not tell to every token."""
+
+
 class AlreadyFinished(Refused):
     """The run has finished, so it cannot take this input."""
 

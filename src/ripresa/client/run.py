@@ -50,6 +50,10 @@ class Decided(Struct, frozen=True):
     by: str
 
 
+class Deleted(Struct, frozen=True):
+    runs: int  # The run itself, and the descendants that went with it.
+
+
 class ReplayReport(Struct, frozen=True):
     id: str
     matches: bool
@@ -177,6 +181,21 @@ class Fork(Request[RunInfo], frozen=True):
     policy: Policies = None
 
 
+class Delete(Request[Deleted], frozen=True):
+    """Delete a finished run that no other run may need, with the children that only it needs.
+
+    A token with a policy may delete only runs that are under it.
+    """
+
+    route = Route("DELETE", "/v1/runs/{id}", "delete")
+
+
+class DeleteAsSeen(Request[Deleted], frozen=True):
+    """What a server makes of `Delete`, so that the run that goes is the one that it checked."""
+
+    updated_at: float
+
+
 class Run(Generic[R]):
     """A handle on one run. It works wherever the run is being driven, or if nothing drives it."""
 
@@ -292,6 +311,13 @@ class Run(Generic[R]):
         return Run(
             self._transport, (await self._transport.send(request, self.id)).id, self._convert
         )
+
+    async def delete(self) -> int:
+        """Delete the run and its attached children, and give how many runs that was.
+
+        It is refused if the run is unfinished, or if another run may still need it.
+        """
+        return (await self._transport.send(Delete(), self.id)).runs
 
     async def replay(self, program: Program | None = None) -> ReplayReport:
         """Try the journal against a program, by default its own. It has no effects."""

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from ripresa.protocol.policy import Policy
 
-Scope = Literal["read", "run", "signal", "others", "publish", "approve", "admin"]
+Scope = Literal["read", "run", "signal", "others", "publish", "approve", "delete", "admin"]
 
 SCOPES: tuple[Scope, ...] = get_args(Scope)
 

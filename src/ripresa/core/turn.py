@@ -62,6 +62,7 @@ class CallOptions:
     machine: MachineEntry | None = None  # A call starts this machine, in place of an effect.
     operations: frozenset[str] = frozenset()  # For an entity, the names of its operations.
     heartbeat_timeout: float | None = None
+    expires: float | None = None  # An entity is deleted once it has been idle for this long.
 
     @property
     def terms(self) -> Terms:

@@ -177,6 +177,12 @@ class Operate(InboxMessage, frozen=True, tag="operate"):
     repeatable: bool = False  # The sender chose the id, and may send it again.
 
 
+class Erase(InboxMessage, frozen=True, tag="erase"):
+    """Have an entity forget all that it has stored, unless it is locked or has work queued."""
+
+    idle_since: float | None = None  # If given, it is also refused if it has been used since.
+
+
 class Quota(Struct, frozen=True):
     concurrency: int | None = None
     rate: int | None = None
@@ -412,6 +418,7 @@ StoredMessage: TypeAlias = (
     | RetryRun
     | Upgrade
     | Operate
+    | Erase
     | Acquire
     | Awaited
     | Use

@@ -2,6 +2,7 @@
 
 from ripresa.client.arguments import checked_text
 from ripresa.client.entity import (
+    DeleteEntity,
     EntityInfo,
     EntityPage,
     EntityState,
@@ -15,8 +16,8 @@ from ripresa.core.checkpoint.entity import EntityInstance
 from ripresa.core.run.report import ErrorInfo
 from ripresa.protocol import messages
 from ripresa.protocol.artifact import Manifest
-from ripresa.protocol.checkpoints import entity_handler
-from ripresa.protocol.errors import NotFound
+from ripresa.protocol.checkpoints import BUILT_IN_ENTITY, entity_handler
+from ripresa.protocol.errors import NotFound, Refused
 from ripresa.protocol.instances import entity_key, name_of
 from ripresa.runtime import asking
 from ripresa.runtime.local import Local, handles
@@ -24,6 +25,7 @@ from ripresa.store.contract import Query, StoredInstance
 from ripresa.util.spelling import closest
 from ripresa.worker import logs
 from ripresa.worker.handlers.entity import EntityClass
+from ripresa.worker.worker import Worker
 
 
 @handles(ListEntities)
@@ -81,6 +83,19 @@ async def operate(local: Local, request: Operate, name: str, key: str) -> Outcom
     )
     value = await asking.operate(worker, stored_key, message)
     return Outcome(True, None if request.signal else value)
+
+
+@handles(DeleteEntity)
+async def delete_entity(local: Local, request: DeleteEntity, name: str, key: str) -> None:
+    if name.startswith(BUILT_IN_ENTITY):
+        raise Refused(f"entities whose names start with {BUILT_IN_ENTITY!r} are Ripresa's own")
+    await erase_entity(local.worker, entity_key(name, key), messages.Erase())
+
+
+async def erase_entity(worker: Worker, key: str, erase: messages.Erase) -> None:
+    asking.require_own_loop(worker)
+    worker.mailed(key)  # The operations that other processes have left in its inbox come first.
+    await asking.ask(worker, key, erase)
 
 
 def _info(instance: StoredInstance) -> EntityInfo:

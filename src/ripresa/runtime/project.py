@@ -39,6 +39,7 @@ def open_project(
         "policy": settings.policy,
         "limits": settings.limits,
         "sandbox": settings.sandbox,
+        "retention": settings.retention,
         **settings.workers.given(),
         **options,
     }

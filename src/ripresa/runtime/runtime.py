@@ -19,12 +19,14 @@ from ripresa.protocol.instances import entity_key
 from ripresa.protocol.labels import checked_fair_by
 from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
 from ripresa.protocol.policy import Subject
+from ripresa.protocol.retention import Retention, ages_of
 from ripresa.runtime.backlogs import visit_backlogs
 from ripresa.runtime.deploying import Deployer
 from ripresa.runtime.fleet import follow_fleet
 from ripresa.runtime.local import Local
 from ripresa.runtime.params import Params
 from ripresa.runtime.programs import Programs
+from ripresa.runtime.retention import chores_of
 from ripresa.runtime.schedules import Declarations
 from ripresa.runtime.standby import Standby
 from ripresa.runtime.transport import LocalTransport
@@ -62,6 +64,9 @@ class Runtime(Client):
     `only` narrows the capabilities, entities and machines that it offers to those that match a
     pattern, such as "mail.*". The others are left to other workers.
 
+    With `retention`, such as "30d" or {"completed": "7d", "failed": "90d"}, it deletes the runs
+    that finished longer ago, for as long as it serves.
+
     With `debug`, `breakpoint()` in a program stops in pdb, at this process's terminal.
     """
 
@@ -83,6 +88,7 @@ class Runtime(Client):
         max_threads: int = Settings.max_threads,
         max_tasks: int = Settings.max_tasks,
         fair_by: str | None = None,
+        retention: Retention | None = None,
         metrics: "Metrics | None" = None,
         debug: bool = False,
     ) -> None:
@@ -94,6 +100,7 @@ class Runtime(Client):
         self._debug = debug
         self.metrics = metrics
         self.grace_seconds = seconds(grace)
+        self._ages = ages_of(retention)
         if min(max_threads, max_tasks) < 1:
             raise Refused("max_threads and max_tasks must be at least 1")
         fair_by = self.app.fair_by if fair_by is None else checked_fair_by(fair_by)
@@ -169,6 +176,8 @@ class Runtime(Client):
                 stack.callback(worker.spawn(get_ready(worker)).cancel)
                 stack.callback(worker.spawn(follow_fleet(worker)).cancel)
                 stack.callback(worker.spawn(visit_backlogs(worker)).cancel)
+                for chore in chores_of(worker, self._ages):
+                    stack.callback(worker.spawn(chore.keep_up()).cancel)
             self._opened, self._closing = worker, stack.pop_all()
         return self
 

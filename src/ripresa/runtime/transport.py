@@ -13,6 +13,7 @@ from ripresa.protocol.limits import Limits
 
 # Importing a module registers its handlers.
 from ripresa.runtime import (  # noqa: F401
+    deleting,
     entities,
     finding,
     forking,

@@ -41,6 +41,7 @@ _LISTED = {
     "upgrade": "repair.upgrade",
     "preflight": "preflight.preflight",
     "prune": "repair.prune",
+    "delete": "delete.delete",
     "backup": "backups.backup",
     "restore": "backups.restore",
     "reopen": "backups.reopen",

@@ -21,11 +21,16 @@ def entity(
     id: Annotated[
         str | None, Option("ID", "Name the operation. The same id again runs nothing.")
     ] = None,
+    delete: Annotated[bool, Option(help="Delete its state.")] = False,
     limit: PageSize = 50,
 ) -> int:
-    """List entities, print the state of one, or call it."""
+    """List entities, print the state of one, call it, or delete it."""
     if (signal or id is not None) and op is None:
         raise Refused(f"{'--signal' if signal else '--id'} needs an operation: entity NAME KEY OP")
+    if delete:
+        if name is None or key is None or op is not None:
+            raise Refused("--delete takes a key and no operation: entity NAME KEY --delete")
+        return _delete(invocation, name, key)
     if name is None or key is None:
         return _list(invocation, name, limit)
     if op is None:
@@ -52,6 +57,17 @@ def _read(invocation: Invocation, name: str, key: str) -> int:
     elif note := catalog.entity_note(info):
         invocation.remark(note)
     invocation.out.write_json(state)
+    return exits.DONE
+
+
+def _delete(invocation: Invocation, name: str, key: str) -> int:
+    invocation.require_store(f"{name} {key} has never been used")
+    with invocation.client() as client:
+        handle = client.entity(name, key)
+        if (info := handle.info()) is None:
+            raise NotFound(f"{name} {key} has nothing stored")
+        handle.delete()
+    invocation.print(info, [done(f"deleted {name} {key}")])
     return exits.DONE
 
 

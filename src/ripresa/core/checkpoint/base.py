@@ -98,6 +98,7 @@ class Checkpointed(ABC):
         self._tables: list[Table[Any]] = []
         self._changes: list[Cell] = []
         self._logged_bytes = 0
+        self._wants_snapshot = False
         self._created_at: float | None = None
         self._updated_at = log[-1].at if log else 0.0
         for entry in log:
@@ -133,6 +134,13 @@ class Checkpointed(ABC):
     def logged_bytes(self) -> int:
         """Roughly how much a load of this instance has to read."""
         return self._logged_bytes
+
+    def is_unchanged_since(self, moment: float) -> bool:
+        return not self._changes and self._updated_at < moment
+
+    def drop_history(self) -> None:
+        """Have this turn replace the log, so that the cells that it deletes leave the store."""
+        self._wants_snapshot = True
 
     def peers(self) -> list[str]:
         return []
@@ -176,6 +184,7 @@ class Checkpointed(ABC):
             self._created_at, self._logged_bytes = None, 0
         elif self._changes:
             self._log_changes(turn)
+        self._wants_snapshot = False
 
     def unexpected(self, turn: Turn, message: Message) -> None:
         if isinstance(message, InboxMessage):
@@ -187,9 +196,9 @@ class Checkpointed(ABC):
         self._created_at = self._created_at or turn.now
         for cell in cells:
             self._logged_bytes += _size(cell.key, cell.value)
-        if self._logged_bytes > _SLACK_BYTES:
+        if self._wants_snapshot or self._logged_bytes > _SLACK_BYTES:
             live_bytes = sum(table.size for table in self._tables)
-            if self._logged_bytes > 2 * live_bytes + _SLACK_BYTES:
+            if self._wants_snapshot or self._logged_bytes > 2 * live_bytes + _SLACK_BYTES:
                 cells = [cell for table in self._tables for cell in table.cells()]
                 turn.restart, self._logged_bytes = True, live_bytes
         turn.records.append(Stored(self._created_at, cells))

@@ -36,6 +36,7 @@ from ripresa.protocol.journal import Entry
 from ripresa.protocol.messages import (
     Acquire,
     Address,
+    Erase,
     Finished,
     Message,
     Operate,
@@ -144,6 +145,8 @@ class EntityInstance(Checkpointed):
                 self._lock[""] = replace(lock, released=True)
             case Release():
                 self._queue.pop(message.holder, None)
+            case Erase():
+                self._erase(turn, message)
             case Finished():
                 self._finish(turn, message)
             case Survived():
@@ -211,6 +214,24 @@ class EntityInstance(Checkpointed):
             yield from (
                 each.message for each in queue.values() if isinstance(each.message, Operate)
             )
+
+    def _erase(self, turn: Turn, erase: Erase) -> None:
+        """As this is a turn, any operation comes wholly before it or finds the defaults."""
+        lock, reason = self._lock.get(""), ""
+        if lock is not None and not lock.released:
+            reason = "a run has locked it"
+        elif self._queue or self._holders_queue or self._timed_out_key:
+            reason = "it has operations that are queued or running"
+        elif erase.idle_since is not None and not self.is_unchanged_since(erase.idle_since):
+            reason = "it has been used"
+        if reason:
+            turn.refuse(erase.reply_to, f"{self._entity} {self._id} cannot be deleted: {reason}")
+            return
+        self._state.clear()
+        self._signal_error.clear()
+        self._receipts.clear()
+        self.drop_history()
+        turn.reply(erase.reply_to)
 
     def _repeat(self, turn: Turn, repeat: Operate) -> None:
         """Answer an operation whose id has been seen before, without running it again."""

@@ -40,6 +40,10 @@ class Receipts:
             del self._receipts[oldest]
             self._outcomes.pop(oldest, None)
 
+    def clear(self) -> None:
+        self._receipts.clear()
+        self._outcomes.clear()
+
     def keep_outcome(self, id: str, outcome: CallOutcome) -> None:
         self._outcomes[id] = CallOutcome(outcome.value, outcome.error)
         while self._outcomes.size > _KEPT_OUTCOME_BYTES and len(self._outcomes) > 1:

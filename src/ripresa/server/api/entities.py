@@ -1,6 +1,7 @@
 """Routes that list, read and call the app's entities. They refuse Ripresa's own entities."""
 
 from ripresa.client.entity import (
+    DeleteEntity,
     Entity,
     EntityInfo,
     EntityPage,
@@ -52,6 +53,13 @@ async def operate(call: HttpCall, name: str, key: str, body: Operate) -> Outcome
     call.require_exposed("signal_entity" if body.signal else "call_entity", "entities", name)
     sending = call.runtime.send(body, name, key)
     return await (sending if body.signal else outcome_of(call, sending, body.wait))
+
+
+@routes.serve(DeleteEntity)
+async def delete_entity(call: HttpCall, name: str, key: str) -> None:
+    entity = _entity(call, name, key)
+    call.require_exposed("call_entity", "entities", name)
+    await entity.delete()
 
 
 def _entity(call: HttpCall, name: str, key: str) -> Entity:

@@ -9,9 +9,23 @@ from typing import Any
 from msgspec.structs import replace
 
 from ripresa.client import bulk
+from ripresa.client.errors import StillNeeded
 from ripresa.client.finding import BulkReport, CancelRuns, RetryRuns
 from ripresa.client.request import Outcome, Request
-from ripresa.client.run import Ask, Cancel, Fork, GetRun, Replay, ReplayReport, Retry, Run, Upgrade
+from ripresa.client.run import (
+    Ask,
+    Cancel,
+    Delete,
+    DeleteAsSeen,
+    Deleted,
+    Fork,
+    GetRun,
+    Replay,
+    ReplayReport,
+    Retry,
+    Run,
+    Upgrade,
+)
 from ripresa.client.starting import SendSignal, StartRun
 from ripresa.client.tokens import Scope
 from ripresa.core.run.report import RunInfo
@@ -97,6 +111,20 @@ async def retry(call: HttpCall, id: str, body: Retry) -> None:
     else:
         await _require_under_policy(call, run, "retry")
     await call.runtime.send(body, id)
+
+
+@routes.serve(Delete)
+async def delete(call: HttpCall, id: str) -> Deleted:
+    # Another run can take the id at any moment. So the checks come after the read, and the
+    # deletion applies only to what was read.
+    seen = await (await call.run_to_act_on(id)).info()
+    await _require_under_policy(call, await call.run_to_act_on(id), "delete")
+    try:
+        return await call.runtime.send(DeleteAsSeen(seen.updated_at), id)
+    except StillNeeded:
+        if "read" in call.token.scopes:
+            raise
+        raise Refused(f"run {id} cannot be deleted: another run may still need it") from None
 
 
 @routes.serve(CancelRuns)
