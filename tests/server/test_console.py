@@ -288,7 +288,7 @@ async def run(ctx):
     console.shows("99,951–100,000 of 100,000", ".pager")  # noqa: RUF001
     page.get_by_label("Go to step").fill("54321")
     page.keyboard.press("Enter")
-    expect(page.locator(".steps summary").first).to_contain_text('{"value":54320}')
+    expect(page.locator(".steps summary").first).to_contain_text('{"value":54321}')
     assert page.locator("*").count() < 2000
 
 

@@ -49,3 +49,29 @@ def test_a_schedule_is_paused_resumed_caught_up_and_run_now(console):
     bound = console.served.mint("read", "admin", policy=Policy(require_approval=["refund"]))
     console.open("schedules", bound)
     expect(page.locator("td button")).to_have_text(["Pause"])
+
+
+def test_a_run_is_forked_from_a_step_onto_the_latest_version(console):
+    text = (
+        'def run(ctx):\n    return [ctx.call("echo", {"value": each}) for each in ("a", "old")]\n'
+    )
+    console.runtime.publish(console.file(text), "pair")
+    original = console.runtime.start("pair", id="r")
+    before = original.wait()
+    console.runtime.publish(console.file(text.replace("old", "new")), "pair")
+    page = console.open("runs/r")
+    page.locator(".steps summary").nth(1).click()
+    console.press("Fork from here")
+    page.get_by_label("Program").select_option("pair@2")
+    page.get_by_label("Run id").fill("again")
+    console.press("Fork")
+    console.shows('"new"', ".result")
+    console.shows("r, step 1")
+    expect(page.locator(".steps .name")).to_have_text(["echo copied", "echo"])
+    assert console.runtime.get("again").result() == ["a", "new"]
+    assert original.info() == before
+
+    console.open("runs/r", console.served.mint("read", "run"))
+    page.locator(".steps summary").nth(1).click()
+    console.shows("Arguments", ".steps")
+    expect(page.get_by_role("button", name="Fork from here")).to_have_count(0)

@@ -90,6 +90,7 @@ class Refusals(Struct, frozen=True):
     """Why each action of this token on a run would be refused now, or "" if it would not be."""
 
     cancel: str
+    fork: str  # A fork may still be refused for what the run had done by the chosen step.
     retry: str
     signal: str
 

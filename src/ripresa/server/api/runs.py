@@ -1,7 +1,7 @@
 """Routes that start runs, wait for them and act on them."""
 
 import re
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -148,28 +148,33 @@ async def _send_for_token(call: HttpCall, request: Request[Any], *id: str) -> An
 
 @routes.get("/v1/runs/{id}/refusals", "read")
 async def refusals(call: HttpCall, id: str) -> Refusals:
-    """Why this token could not cancel, retry or signal the run now. Nothing is changed.
+    """Why this token could not take each action on the run now. Nothing is changed.
 
     For a failed run, this tries the retry as a replay.
     """
-    info = await (await call.runtime.get(id)).info()
+    run = await call.runtime.get(id)
+    info = await run.info()
 
-    async def refusal(scope: Scope, obstacle: str, trial: Retry | None = None) -> str:
+    async def refusal(
+        scope: Scope, obstacle: str, check: Callable[[], Awaitable[None]] | None = None
+    ) -> str:
         try:
             access.require_scopes(call.token, scope)
             await call.run_to_act_on(id)
-            if trial and not obstacle:
-                await retry(call, id, trial)
+            if check and not obstacle:
+                await check()
         except Refused as error:
             return str(error)
         return obstacle
 
     finished = f"run {id} has finished" if info.status in FINISHED else ""
     transient = f"run {id} is transient" if info.tier == "none" else ""
+    no_replay = "" if info.tier == "replay" else f"run {id} has no history to replay"
     sound = "" if info.status in ("failed", "halted") else f"run {id} has not failed or halted"
     return Refusals(
         cancel=await refusal("run", finished),
-        retry=await refusal("run", sound, Retry(dry_run=True)),
+        fork=await refusal("run", no_replay, partial(_require_under_policy, call, run, "fork")),
+        retry=await refusal("run", sound, partial(retry, call, id, Retry(dry_run=True))),
         signal=await refusal("signal", finished or transient),
     )
 

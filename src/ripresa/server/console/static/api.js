@@ -88,6 +88,7 @@ export function signOut() {
 }
 
 export const seesTracebacks = () => session?.info.sees_tracebacks;
+export const identity = () => `token:${session?.info.token.name}`;
 export const hasPolicy = () => session?.info.has_policy;
 export const may = (scope) => session?.scopes.includes(scope) ?? false;
 
@@ -116,5 +117,6 @@ export const signal = (id, signal) => post(at("runs", id, "signal"), signal);
 export const answer = (id, verb, decision) => post(at("runs", id, verb), decision);
 export const cancel = (id, force) => post(at("runs", id, "cancel"), { force });
 export const changeSchedule = (name, verb, body = {}) => post(at("schedules", name, verb), body);
+export const fork = (id, body) => post(at("runs", id, "fork"), body);
 export const retryRuns = (query) => post("retry", query);
 export const retry = (id, updated_at) => post(at("runs", id, "retry"), { updated_at });

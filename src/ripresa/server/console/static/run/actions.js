@@ -23,6 +23,7 @@ export function actions(onDone) {
   return {
     element,
     note,
+    mayFork: () => !refusals.fork,
     /** `sites` are those of the run's program. A machine has none. */
     async update(run, sites) {
       const isBroken = ["failed", "halted"].includes(run.status);

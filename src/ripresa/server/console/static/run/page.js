@@ -4,10 +4,11 @@ import * as api from "../api.js";
 import { ApprovalList } from "../approval-list.js";
 import { fill, h, show } from "../dom.js";
 import { failure, placeOf } from "../failure.js";
-import { count, duration, moment, workflowName } from "../format.js";
+import { count, duration, moment, number, workflowName } from "../format.js";
 import { badge, button, card, chips, code, facts, runLink, value, waitText } from "../parts.js";
 import { labelLinks } from "../runs/table.js";
 import { actions } from "./actions.js";
+import { askToFork } from "./fork.js";
 import { programView } from "./program.js";
 import { stepsTab, TIERS } from "./steps.js";
 import { childrenTab, inputTab, logsTab, outputTab, tabs } from "./tabs.js";
@@ -18,18 +19,19 @@ const PAUSE_MS = 500;
 export function run({ live, path: [id] }) {
   const [title, about, state] = [h("div"), h("div"), h(".stack")];
   const [unread, left, source] = [h("div"), h(".graph"), h("div")];
-  let program, sites, version, drawnSource;
+  let shownRun, program, sites, version, drawnSource;
 
   const redraw = live.every(PAUSE_MS, async () => {
     const found = await api.summary(id);
     if (live.hasEnded) return;
     const { info, source: hash, places } = found;
     const { workflow, status, cancelling, error, result } = info;
+    shownRun = info;
     document.title = `${id} · ${status} · Ripresa`;
     show(title, { id, workflow, status, cancelling }, titleOf);
     if (hash !== drawnSource) await drawProgram(info, hash);
     split.hidden = false;
-    show(about, { ...summaryOf(info), version }, summary);
+    show(about, { ...summaryOf(info), version, origin: found.forked_from }, summary);
     show(state, { status, error, result }, (ended) => outcome(ended, shared.reveal));
     const signals = found.unread_signals.map(({ name }) => name);
     show(unread, { signals, isOver: isOver(info) }, (all) => unreadNotice(all, showInput));
@@ -68,7 +70,11 @@ export function run({ live, path: [id] }) {
   const buttons = actions(redraw);
   const approvals = new ApprovalList(redraw);
   const shared = { id, redraw, reveal: (file, line) => program?.reveal(file, line) };
-  const steps = stepsTab(shared);
+  const steps = stepsTab({
+    ...shared,
+    mayFork: buttons.mayFork,
+    fork: (step) => askToFork(shownRun, step, version),
+  });
   const panel = tabs(
     {
       Steps: steps,
@@ -117,6 +123,7 @@ function summary({
   waiting_for,
   version,
   options,
+  origin,
 }) {
   const labels = labelLinks({ id, options });
   const [first, ...others] = waiting_for.map(waitText);
@@ -137,6 +144,7 @@ function summary({
     Phase: phase,
     Status: custom_status !== null && h("code.clipped", JSON.stringify(custom_status)),
     Parent: parent && runLink(parent),
+    "Forked from": origin && [runLink(origin.run), `, step ${number(origin.step)}`],
     Generation: generation,
     "Waits for": first && [first, more],
   });

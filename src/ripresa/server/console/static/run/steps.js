@@ -30,7 +30,7 @@ export const TIERS = {
   none: "transient (fails after a crash)",
 };
 
-export function stepsTab({ id, redraw, reveal }) {
+export function stepsTab({ id, redraw, reveal, mayFork, fork }) {
   const pager = new Pager(PAGE, redraw);
   const rows = h(".steps");
   const none = h("div");
@@ -60,11 +60,11 @@ export function stepsTab({ id, redraw, reveal }) {
     if (!target.value || !target.validity.valid) return;
     status.value = "";
     only();
-    pager.start = target.valueAsNumber - 1;
+    pager.start = target.valueAsNumber;
   };
   const jump = h("input", {
     type: "number",
-    min: 1,
+    min: 0,
     placeholder: "Go to step",
     "aria-label": "Go to step",
     onchange,
@@ -72,7 +72,14 @@ export function stepsTab({ id, redraw, reveal }) {
 
   function row({ index, step, tier }) {
     const detail = h(".detail");
-    const draw = () => detail.hasChildNodes() || fill(detail, details(step, tier, reveal));
+    const offer = () =>
+      mayFork() &&
+      !step.retried &&
+      h(
+        ".actions",
+        button("Fork from here", () => fork({ index, key: step.key })),
+      );
+    const draw = () => detail.hasChildNodes() || fill(detail, details(step, tier, reveal), offer());
     const ontoggle = () => (element.open ? opened.add(index) && draw() : opened.delete(index));
     const element = h(
       "details.step",
@@ -123,6 +130,7 @@ function gist({ op, target, input, result, error, attempts }) {
 function summary(index, step) {
   const notes = [
     step.attempts.length > 1 && count(step.attempts.length, "attempt"),
+    step.copied && "copied",
     step.decision && `decided ${exact(step.decision.at)}`,
   ];
   const name =
@@ -132,7 +140,7 @@ function summary(index, step) {
   return h(
     "summary",
     { "data-key": `step ${index}` },
-    h("span.number", number(index + 1)),
+    h("span.number", number(index)),
     h("span.name", name, " ", muted(notes.filter(Boolean).join(", "))),
     badge(step.retried ? "retried" : step.status),
     h("span.took", step.ended_at ? duration(step.ended_at - step.requested_at) : ""),

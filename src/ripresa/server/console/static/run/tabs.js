@@ -115,10 +115,7 @@ export function outputTab({ id }) {
   }
 
   const draw = ({ index, op, role, status, text }) =>
-    labelled(
-      [`Step ${number(index + 1)}: ${op} `, code(role), " ", badge(status)],
-      h("p.said", text),
-    );
+    labelled([`Step ${number(index)}: ${op} `, code(role), " ", badge(status)], h("p.said", text));
   return {
     element: h("div", body, none),
     async update() {
