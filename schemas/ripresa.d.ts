@@ -78,6 +78,12 @@ export interface TakenRequest {
   id: string;
 }
 
+/** The error that the sender of a request gets in place of a reply. */
+export interface Refusal {
+  message: string;
+  type?: string;
+}
+
 /** A request whose sender waits for `reply`. */
 export interface Question {
   id: string;
@@ -161,6 +167,11 @@ export interface WaitSignalOptions {
 export interface WaitRequestOptions {
   timeout?: number | string | null;
   until?: number | string | null;
+}
+
+/** The options of `ctx.reply`. */
+export interface ReplyOptions {
+  error?: Refusal | null;
 }
 
 /** The options of `ctx.wait_approval`. */
@@ -262,6 +273,8 @@ export interface Context {
   set_labels(labels: any): void;
   /** Name the part of the program that starts here. */
   phase(name: string): void;
+  /** Let `run.query(name, args)` call `fn`, to read the run's variables. It changes nothing. */
+  query(name: string, fn: (args: any) => any): void;
   /** Run a list or a mapping of functions as concurrent branches. */
   parallel(fns: Record<string, () => any>, options?: ParallelOptions): Record<string, any>;
   /** Run a list or a mapping of functions as concurrent branches. */
@@ -276,8 +289,8 @@ export interface Context {
   signal(run_id: string, name: string, value?: any): void;
   /** Take the oldest request of this name. Gives `{id, payload}`; answer it with `reply`. */
   wait_request(name: string, options?: WaitRequestOptions): Question;
-  /** Answer a request that `wait_request` gave. */
-  reply(request: TakenRequest, value?: any): void;
+  /** Answer a request that `wait_request` gave, or refuse it with `error`. */
+  reply(request: TakenRequest, value?: any, options?: ReplyOptions): void;
   /** Wait for a person to decide. Gives `{approved, by, note}`; a rejection raises `Rejected`. */
   wait_approval(options?: WaitApprovalOptions): Approval;
   /** Run a published workflow as a child. Gives its result, or its id if it is detached. */
@@ -337,6 +350,8 @@ export interface AsyncContext {
   set_labels(labels: any): void;
   /** Name the part of the program that starts here. */
   phase(name: string): void;
+  /** Let `run.query(name, args)` call `fn`, to read the run's variables. It changes nothing. */
+  query(name: string, fn: (args: any) => any): void;
   /** Run a list or a mapping of functions as concurrent branches. */
   parallel(fns: Record<string, () => any>, options?: ParallelOptions): Promise<Record<string, any>>;
   /** Run a list or a mapping of functions as concurrent branches. */
@@ -351,8 +366,8 @@ export interface AsyncContext {
   signal(run_id: string, name: string, value?: any): Promise<void>;
   /** Take the oldest request of this name. Gives `{id, payload}`; answer it with `reply`. */
   wait_request(name: string, options?: WaitRequestOptions): Promise<Question>;
-  /** Answer a request that `wait_request` gave. */
-  reply(request: TakenRequest, value?: any): Promise<void>;
+  /** Answer a request that `wait_request` gave, or refuse it with `error`. */
+  reply(request: TakenRequest, value?: any, options?: ReplyOptions): Promise<void>;
   /** Wait for a person to decide. Gives `{approved, by, note}`; a rejection raises `Rejected`. */
   wait_approval(options?: WaitApprovalOptions): Promise<Approval>;
   /** Run a published workflow as a child. Gives its result, or its id if it is detached. */

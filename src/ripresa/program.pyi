@@ -110,6 +110,12 @@ class Retry(TypedDict):
 class TakenRequest(TypedDict):
     id: str
 
+class Refusal(TypedDict):
+    """The error that the sender of a request gets in place of a reply."""
+
+    message: str
+    type: NotRequired[str]
+
 class Question(TypedDict):
     """A request whose sender waits for `reply`."""
 
@@ -194,6 +200,11 @@ class _WaitRequestOptions(TypedDict):
 
     timeout: NotRequired[timedelta | float | str | None]
     until: NotRequired[datetime | float | str | None]
+
+class _ReplyOptions(TypedDict):
+    """The options of `ctx.reply`."""
+
+    error: NotRequired[Refusal | None]
 
 class _WaitApprovalOptions(TypedDict):
     """The options of `ctx.wait_approval`."""
@@ -378,6 +389,9 @@ class Context:
     def phase(self, name: str) -> None:
         """Name the part of the program that starts here."""
 
+    def query(self, name: str, fn: Callable[..., Any]) -> None:
+        """Let `run.query(name, args)` call `fn`, to read the run's variables. It changes nothing."""
+
     @overload
     def parallel(self, fns: Mapping[str, Callable[[], Any]], *, limit: int | None = ..., settle: bool = ...) -> dict[str, Any]:
         """Run a list or a mapping of functions as concurrent branches."""
@@ -441,8 +455,13 @@ class Context:
     def wait_request(self, name: str, options: _WaitRequestOptions, /) -> Question:
         """Take the oldest request of this name. Gives `{id, payload}`; answer it with `reply`."""
 
-    def reply(self, request: TakenRequest, value: Any = ...) -> None:
-        """Answer a request that `wait_request` gave."""
+    @overload
+    def reply(self, request: TakenRequest, value: Any = ..., *, error: Refusal | None = ...) -> None:
+        """Answer a request that `wait_request` gave, or refuse it with `error`."""
+
+    @overload
+    def reply(self, request: TakenRequest, value: Any, options: _ReplyOptions, /) -> None:
+        """Answer a request that `wait_request` gave, or refuse it with `error`."""
 
     @overload
     def wait_approval(self, *, reason: str = ..., timeout: timedelta | float | str | None = ..., until: datetime | float | str | None = ...) -> Approval:
@@ -746,6 +765,9 @@ class AsyncContext:
     def phase(self, name: str) -> None:
         """Name the part of the program that starts here."""
 
+    def query(self, name: str, fn: Callable[..., Any]) -> None:
+        """Let `run.query(name, args)` call `fn`, to read the run's variables. It changes nothing."""
+
     @overload
     async def parallel(self, fns: Mapping[str, Callable[[], Any]], *, limit: int | None = ..., settle: bool = ...) -> dict[str, Any]:
         """Run a list or a mapping of functions as concurrent branches."""
@@ -809,8 +831,13 @@ class AsyncContext:
     async def wait_request(self, name: str, options: _WaitRequestOptions, /) -> Question:
         """Take the oldest request of this name. Gives `{id, payload}`; answer it with `reply`."""
 
-    async def reply(self, request: TakenRequest, value: Any = ...) -> None:
-        """Answer a request that `wait_request` gave."""
+    @overload
+    async def reply(self, request: TakenRequest, value: Any = ..., *, error: Refusal | None = ...) -> None:
+        """Answer a request that `wait_request` gave, or refuse it with `error`."""
+
+    @overload
+    async def reply(self, request: TakenRequest, value: Any, options: _ReplyOptions, /) -> None:
+        """Answer a request that `wait_request` gave, or refuse it with `error`."""
 
     @overload
     async def wait_approval(self, *, reason: str = ..., timeout: timedelta | float | str | None = ..., until: datetime | float | str | None = ...) -> Approval:

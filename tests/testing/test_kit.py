@@ -186,3 +186,20 @@ def test_without_pytest_inside_an_event_loop(python):
             kit.run(python("pass"))
 
     asyncio.run(main())
+
+
+def test_a_query_reads_the_run_as_it_was_when_it_stopped(kit, python):
+    body = """
+        stage = "waiting"
+        ctx.query("stage", lambda end="": stage + end)
+        try:
+            ctx.reply(ctx.wait_request("take"), error={"type": "SoldOut", "message": "none left"})
+            ctx.sleep("2d")
+        finally:
+            stage = "over" """
+    outcomes = []
+    for stop_after in ("1d", None):
+        kit.request("take")
+        outcomes.append(kit.run(python(body), stop_after=stop_after))
+    assert [each.query("stage", {"end": "!"}) for each in outcomes] == ["waiting!", "over!"]
+    assert str(outcomes[0].replies[0]) == "SoldOut: none left"

@@ -51,6 +51,7 @@ class BlockingRun(Facade, Generic[R]):
     source = blocking(Run.source)
     signal = blocking(Run.signal)
     ask = blocking(Run.ask)
+    query = blocking(Run.query)
     approve = blocking(Run.approve)
     reject = blocking(Run.reject)
     cancel = blocking(Run.cancel)

@@ -27,7 +27,7 @@ class AlreadyFinished(Refused):
 
 
 class OperationFailed(RipresaError):
-    """An entity's operation raised, and so changed nothing."""
+    """An entity's operation or a query raised, or a program refused a request."""
 
     def __init__(self, error: ErrorInfo) -> None:
         super().__init__(str(error))

@@ -1,9 +1,10 @@
 """The operations on one run: a request for each, and the handle whose methods send them.
 
-Each request is carried out by its handler in `runtime/runs.py`.
+Each request is carried out by its handler in `runtime/runs.py`, or in `runtime/queries.py`.
 """
 
 import asyncio
+from collections.abc import Mapping
 from typing import Annotated, Any, Generic
 
 from msgspec import Meta, Struct
@@ -102,6 +103,19 @@ class Ask(Request[Outcome], frozen=True):
     payload: Any = None
     wait: WaitSeconds = 60
     id: Name | None = None  # The same id again sends nothing, and gets the first one's reply.
+
+
+class Query(Request[Any], frozen=True):
+    """Call a function that the program gave to `ctx.query`, on a copy of the run.
+
+    It writes nothing. Variables may hold more than the journal shows, so the run must be the
+    token's own, unless the token has `others` or `admin`.
+    """
+
+    route = Route("POST", "/v1/runs/{id}/query", "read")
+
+    name: Name
+    args: Mapping[str, Any] = {}
 
 
 class Decide(Request[Decided], frozen=True):
@@ -263,10 +277,18 @@ class Run(Generic[R]):
     async def ask(self, name: str, payload: Any = None, *, id: str | None = None) -> Any:
         """Send a request for `ctx.wait_request`, and wait for the program's `ctx.reply`.
 
-        The same `name` and `id` again send nothing, and get the first one's reply.
+        The same `name` and `id` again send nothing, and get the first one's reply. If the
+        program refuses the request, this raises `OperationFailed`.
         """
         request = Ask(name, payload, LONGEST_WAIT_SECONDS, id)
         return value_of(await self._transport.send(request, self.id))
+
+    async def query(self, name: str, args: Mapping[str, Any] | None = None) -> Any:
+        """Read the run's variables through its `ctx.query`, as of its latest commit.
+
+        It writes nothing, and needs no worker. A function that fails raises `OperationFailed`.
+        """
+        return await self._transport.send(Query(name, {} if args is None else args), self.id)
 
     async def approve(
         self, approval: str | None = None, *, by: str | None = None, note: str = ""

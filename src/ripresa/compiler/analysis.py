@@ -237,6 +237,20 @@ def may_take_type(use: Use) -> bool:
     )
 
 
+def is_typed_query(use: Use) -> bool:
+    """Whether it may define a query whose function has an annotated parameter."""
+    if use.op != "query" or use.performed.call is None:
+        return False
+    given = use.performed.call.given
+    cell = given.positional[1] if len(given.positional) > 1 else given.keywords.get("fn")
+    # A function with `**keywords` may be a decorator's wrapper around one that has annotations.
+    return cell is None or not all(
+        isinstance(value, Closure)
+        and not any(each.is_annotated or each.kind == "keywords" for each in value.node.parameters)
+        for value in cell.values
+    )
+
+
 @cache
 def fields_of(op: str) -> tuple[FieldInfo, ...]:
     return structs.fields(OPERATIONS[op])

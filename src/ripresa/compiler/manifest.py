@@ -34,6 +34,7 @@ class Grants:
         self._bad_names = cache(lambda names: sorted(n for n in names if not _is_name(n)))
         found = Guesses(analysis)
         self.own_calls = found.own_calls
+        self.requests = _requests(analysis, found)
         self._guessed = found.targets
         self._possible["operations"].add(analysis.unplaced | found.operations)
         for use in analysis.uses:
@@ -166,6 +167,18 @@ class Grants:
                 f"pass ctx as a plain argument, or {_DECLARE}",
                 severity="warning",
             )
+
+
+def _requests(analysis: Analysis, guesses: Guesses) -> tuple[str, ...]:
+    """Those of the manifest's `signals` that `ctx.wait_request` may be given."""
+    groups = {use.targets.get("name") for use in analysis.uses if use.op == "wait_request"}
+    for found in guesses.targets.values():
+        if found.op == "wait_request":
+            groups.add(found.names if found.is_whole else None)
+    names = {name for group in groups for name in group or ()}
+    if analysis.escapes or None in groups or not all(map(_is_name, names)):
+        return (COMPUTED,)
+    return tuple(sorted(names))
 
 
 def _names_in(groups: Groups, section: str) -> set[str]:

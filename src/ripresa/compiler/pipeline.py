@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import Any
 
 from ripresa.compiler import ir
-from ripresa.compiler.analysis import Analysis, analyse, may_take_type
+from ripresa.compiler.analysis import Analysis, analyse, is_typed_query, may_take_type
 from ripresa.compiler.checks import check_program
 from ripresa.compiler.flow.cells import TooComplex
 from ripresa.compiler.manifest import Grants, declaration_of
@@ -17,6 +17,7 @@ from ripresa.compiler.sites import find_sites
 from ripresa.compiler.sources import is_typescript
 from ripresa.compiler.text import FILE_START
 from ripresa.protocol.artifact import (
+    COMPUTED,
     Artifact,
     Diagnostic,
     Guess,
@@ -106,12 +107,13 @@ class Compilation:
         manifest, code = Manifest(), b""
         sites: dict[ir.Node, Site] = {}
         calls: tuple[KnownCall, ...] = ()
+        requests: tuple[str, ...] = (COMPUTED,)
         guesses: tuple[Guess, ...] = ()
         label_params = source.label_params
         try:
             if analysis := self.analyse():
                 grants, sites = Grants(analysis), find_sites(analysis)
-                manifest, guesses = grants.manifest(), grants.guesses
+                manifest, guesses, requests = grants.manifest(), grants.guesses, grants.requests
                 for node, site in sites.items():
                     self.plan.files[site.file].sites[node.at] = site.id
                 for use in analysis.uses:
@@ -121,6 +123,7 @@ class Compilation:
                 for file, node, _ in grants.own_calls:
                     self.plan.files[file.path].own_calls.add(node.at)
                 self.plan.has_typed_signals = any(map(may_take_type, analysis.uses))
+                self.plan.has_typed_queries = any(map(is_typed_query, analysis.uses))
                 self.plan.params = params_use(analysis, is_workflow=bool(source.function))
                 self.diagnostics += check_params(analysis, self.plan.params)
                 problems, calls = check_program(analysis, source.runs_as)
@@ -150,6 +153,7 @@ class Compilation:
             params=self.plan.params,
             guesses=guesses,
             label_params=label_params,
+            requests=requests,
         )
 
     def _label_params(self, analysis: Analysis) -> tuple[str, ...]:

@@ -58,6 +58,7 @@ class Plan(Generic[Tree]):
     files: dict[str, FilePlan[Tree]]  # by path, the entry first
     function: str = ""  # as in `Source`
     has_typed_signals: bool = False  # whether a `wait_signal` may be given a type
+    has_typed_queries: bool = False  # whether the function of a query may have a typed parameter
     # `check` finds the packages that the program imports, by name.
     imports: dict[str, PackageImport] = field(default_factory=dict)
     optional_imports: dict[str, PackageImport] = field(default_factory=dict)  # as in `Artifact`

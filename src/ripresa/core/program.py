@@ -53,6 +53,9 @@ class ProgramKind(RunKind):
     async def lacked_package(self, host: Host, source: str) -> str:
         return generations.lacked_package(host, await host.artifact(source))
 
+    async def awaited_requests(self, state: RunState, host: Host) -> tuple[str, ...]:
+        return (await host.artifact(state.source)).requests
+
     async def open(self, state: RunState, host: Host, source: str) -> Code:
         if lacked := await self.lacked_package(host, source):
             raise Refused(f"run {state.run_id} imports {lacked}, which this app does not allow")

@@ -14,8 +14,9 @@ class Execution(Protocol):
         """Deliver one event, and run the program until it can go no further.
 
         The program's own errors come back as a `Raise` command. `MemoryError` escapes, even if the
-        program caught it, and ends the process. No event follows `Return`, `Raise` or `Halt`.
-        `Evicted` says that the engine has lost the run's state, so the host must replay it.
+        program caught it, and ends the process. Only a `Query` may follow `Return`, `Raise` or
+        `Halt`, and no event follows a `Query`. `Evicted` says that the engine has lost the run's
+        state, so the host must replay it.
         """
 
     def close(self) -> None:

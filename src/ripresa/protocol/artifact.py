@@ -59,6 +59,7 @@ class Manifest(Struct, frozen=True, cache_hash=True):
     entities: tuple[str, ...] = ()
     workflows: tuple[str, ...] = ()
     signals: tuple[str, ...] = ()
+    queries: tuple[str, ...] = ()
     # The entries that the program may never use, each as "section:name". They grant as much as the
     # others do, but are no reason to refuse the program.
     guessed: tuple[str, ...] = ()
@@ -184,6 +185,8 @@ class Artifact(Struct, frozen=True):
     optional_imports: tuple[PackageImport, ...] = ()
     guesses: tuple[Guess, ...] = ()
     label_params: tuple[str, ...] = ()  # The params that become labels of its runs.
+    # Those of the manifest's `signals` that it may wait for as requests.
+    requests: tuple[str, ...] = (COMPUTED,)
 
     def errors(self, profile: Profile) -> list[Diagnostic]:
         """The diagnostics that stop the program from running under this profile."""

@@ -55,6 +55,8 @@ class Begin(_Message, tag="begin"):
     # Oldest first. The program has the id and seed of the first whose steps it has not all asked
     # for, and only then its own.
     inherited: tuple[Original, ...] = ()
+    # This is a copy of the run, made to answer one `Query`. It is kept past the program's end.
+    is_copy: bool = False
 
 
 def takes_params(parameter: SecondParameter, params: Json, keeps_default: bool = False) -> bool:
@@ -79,7 +81,17 @@ class Cancel(_Message, tag="cancel"):
     at: float
 
 
-Event: TypeAlias = Begin | Completion | Cancel
+class Query(_Message, tag="query"):
+    """The last event of a copy: call the function that `ctx.query` was given under this name.
+
+    The guest answers with `Return`, `Raise` or `UnknownQuery`.
+    """
+
+    name: str
+    args: Json
+
+
+Event: TypeAlias = Begin | Completion | Cancel | Query
 
 
 class Request(_Message, tag="request"):
@@ -128,7 +140,13 @@ class Halt(_Message, tag="halt"):
     place: str
 
 
-Command: TypeAlias = Request | Abandon | Note | Unexpected | Return | Raise | Halt
+class UnknownQuery(_Message, tag="unknown_query"):
+    """The program has not defined the query that was asked for. It has defined these."""
+
+    names: list[str]
+
+
+Command: TypeAlias = Request | Abandon | Note | Unexpected | Return | Raise | Halt | UnknownQuery
 
 
 class Feed(_Message):

@@ -48,6 +48,7 @@ class Carried(Struct, frozen=True):
     # pass to this one without being written again.
     keeps_mailbox: bool = False
     copied_signals: int = 0  # Otherwise, this many unread ones follow the `Started`.
+    refusals: dict[str, Failure] = {}  # The errors of those `answers` that were refusals.
 
 
 class Started(_Record, frozen=True, tag="started"):
@@ -294,6 +295,7 @@ class Replied(_Record, frozen=True, tag="replied"):
     request: str
     # The reply is kept only if the sender gave the request an id, and so may ask again.
     value: Json | None = None
+    error: Failure | None = None  # The program refused the request. This is kept likewise.
 
 
 class Answered(_Record, frozen=True, tag="answered"):

@@ -20,7 +20,9 @@ from ripresa.protocol.errors import Refused
 Mode = Literal["step", "local", "note", "scopes"]
 
 # The sections of a manifest that name what an operation touches.
-Section = Literal["capabilities", "roles", "repos", "knowledge", "entities", "workflows", "signals"]
+Section = Literal[
+    "capabilities", "roles", "repos", "knowledge", "entities", "workflows", "signals", "queries"
+]
 
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
 EntityKey = Name | int
@@ -201,6 +203,19 @@ class Phase(Operation, frozen=True):
     name: Name
 
 
+class DefineQuery(Operation, frozen=True):
+    """Let `run.query(name, args)` call `fn`, to read the run's variables. It changes nothing."""
+
+    op = "query"
+    gives = None
+    mode = "local"
+    positional = 2
+    targets: ClassVar[dict[str, Section]] = {"name": "queries"}
+
+    name: Name
+    fn: Any
+
+
 class Parallel(Operation, frozen=True):
     """Run a list or a mapping of functions as concurrent branches."""
 
@@ -285,8 +300,15 @@ class TakenRequest(Struct, frozen=True):
     id: str
 
 
+class Refusal(Struct, frozen=True, forbid_unknown_fields=True):
+    """The error that the sender of a request gets in place of a reply."""
+
+    message: Annotated[str, Meta(max_length=4096)]
+    type: Name = "Refused"
+
+
 class SendReply(Operation, frozen=True):
-    """Answer a request that `wait_request` gave."""
+    """Answer a request that `wait_request` gave, or refuse it with `error`."""
 
     op = "reply"
     gives = None
@@ -296,6 +318,7 @@ class SendReply(Operation, frozen=True):
 
     request: TakenRequest
     value: Raw = NULL
+    error: Refusal | None = None
 
 
 class WaitApproval(Operation, frozen=True):

@@ -6,7 +6,7 @@ from typing import Any
 from ripresa.client.errors import AlreadyFinished, OperationFailed
 from ripresa.core.run.report import ErrorInfo
 from ripresa.protocol import values
-from ripresa.protocol.errors import Forbidden, NotFound, Refused, RipresaError
+from ripresa.protocol.errors import Failure, Forbidden, NotFound, Refused, RipresaError
 from ripresa.protocol.messages import StoredMessage
 from ripresa.worker.worker import Worker
 
@@ -26,6 +26,8 @@ async def ask(
 ) -> values.Json:
     require_own_loop(worker)
     reply = await worker.ask(key, message, new=new)
+    if reply.error is not None and reply.error.kind == "Rejected":  # by the program's `ctx.reply`
+        raise failed(reply.error)
     if reply.error is not None:
         raise _REFUSALS.get(reply.error.type, Refused)(reply.error.message)
     return reply.value
@@ -37,6 +39,12 @@ async def operate(worker: Worker, key: str, message: StoredMessage) -> Any:
     reply = await worker.ask(key, message)
     if reply.error is not None and reply.error.kind == "Error":
         raise Refused(reply.error.message)
-    if error := ErrorInfo.of(reply.error):
-        raise OperationFailed(error)
+    if reply.error is not None:
+        raise failed(reply.error)
     return values.decode(reply.value)
+
+
+def failed(failure: Failure) -> OperationFailed:
+    error = ErrorInfo.of(failure)
+    assert error is not None
+    return OperationFailed(error)

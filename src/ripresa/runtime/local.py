@@ -1,5 +1,6 @@
 """What the handlers of requests work with, and the table in which they are registered."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias, TypeVar
 
@@ -32,7 +33,9 @@ def handles(kind: type[Request[T]]) -> Callable[[Handler[T]], Handler[T]]:
 class Local:
     """The parts of one runtime. A program can be checked while it is closed, with no worker."""
 
-    deployer: Deployer  # Each opening of the runtime sets it.
+    deployer: Deployer  # Each opening of the runtime sets it, and `query_slots`.
+    # Each query holds a journal and a guest process, so further ones wait, and crowd out no run.
+    query_slots: asyncio.Semaphore
 
     def __init__(
         self,

@@ -1,5 +1,6 @@
 """The runtime: a store, a pool of guests and a worker, behind one object."""
 
+import asyncio
 import dataclasses
 import os
 from collections.abc import AsyncGenerator, Callable, Collection, Iterator, Mapping
@@ -26,6 +27,7 @@ from ripresa.runtime.fleet import follow_fleet
 from ripresa.runtime.local import Local
 from ripresa.runtime.params import Params
 from ripresa.runtime.programs import Programs
+from ripresa.runtime.queries import CONCURRENT_QUERIES
 from ripresa.runtime.retention import chores_of
 from ripresa.runtime.schedules import Declarations
 from ripresa.runtime.standby import Standby
@@ -162,6 +164,7 @@ class Runtime(Client):
             stack.push_async_callback(worker.stop, self.grace_seconds)
             serves = self._settings.serve and self._is_listed
             deployer = self._local.deployer = Deployer(worker, self._programs, serves=serves)
+            self._local.query_slots = asyncio.Semaphore(CONCURRENT_QUERIES)
             if serves:
                 await deployer.load_all()
                 schedules = Declarations(self._local, worker)

@@ -17,6 +17,7 @@ from ripresa.runtime import (  # noqa: F401
     entities,
     finding,
     forking,
+    queries,
     reviews,
     runs,
     schedules,

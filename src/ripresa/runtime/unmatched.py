@@ -54,8 +54,8 @@ def in_policies(policies: Iterable[Policy], app: App) -> list[Unmatched]:
 
 def in_lists(table: str, lists: Mapping[Subject, list[str]], app: App) -> Iterator[Unmatched]:
     for subject, patterns in lists.items():
-        # A misspelt operation is refused outright, and a signal may have any name.
-        if subject not in ("operations", "signals"):
+        # A misspelt operation is refused outright, and a signal or a query may have any name.
+        if subject not in ("operations", "signals", "queries"):
             yield from _in_list(f"{table}.{subject}", patterns, app, subject)
 
 

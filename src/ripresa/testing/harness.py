@@ -3,15 +3,18 @@
 import asyncio
 import dataclasses
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
 from ripresa.client.request import Program
+from ripresa.client.run import Query
 from ripresa.client.starting import StartRun
 from ripresa.client.typed import Convert
 from ripresa.core.run.report import ErrorInfo
@@ -20,9 +23,11 @@ from ripresa.guests.pool import GuestPool
 from ripresa.protocol.artifact import Profile
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.instances import FINISHED, Wait, key_of, kind_of, name_of
+from ripresa.protocol.journal import Entry
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.messages import Address, CancelRun, Start, StoredMessage, encode_message
 from ripresa.protocol.policy import Policy
+from ripresa.runtime import queries
 from ripresa.runtime.runtime import Runtime
 from ripresa.runtime.starting import prepare
 from ripresa.runtime.waiting import has_stopped
@@ -31,6 +36,7 @@ from ripresa.testing.effects import Effects, Provisions
 from ripresa.testing.recording import TESTER, CrashPoint, Observed, RecordingStore
 from ripresa.testing.results import Outcome, Stuck
 from ripresa.testing.script import Cue, Script, open_waits
+from ripresa.worker import logs
 from ripresa.worker.controls import Controls
 
 # A run that still goes on after the clock has jumped this often is reported as stuck.
@@ -74,6 +80,7 @@ class Plan:
     cues: Sequence[Cue]
     stop_after_seconds: float | None
     convert: Convert
+    query: Callable[[list[Entry], Query], Any]  # Answers from the run's journal.
 
 
 class Harness(Runtime):
@@ -210,6 +217,9 @@ class Harness(Runtime):
         fakes = [self._began + until for until, _ in self.effects.asleep.values()]
         return [*self.observed.wake_at.values(), *self._controls.timers().values(), *fakes]
 
+    async def answer(self, query: Query, id: str, log: list[Entry]) -> Any:
+        return await queries.answer(self._local, query, id, log)
+
     async def _post(self, key: str, message: StoredMessage) -> None:
         await self._store.post(key, [encode_message(message)])
         self._controls.wake(key)
@@ -229,6 +239,8 @@ class Harness(Runtime):
             [str(cue) for cue in script.unsent.values()],
             report.history.steps,
             [line.text for line in report.history.logs],
+            # The journal is read now, since a run that has not finished is about to be cancelled.
+            partial(plan.query, await logs.whole(self._store, key_of("run", plan.id))),
             plan.convert,
         )
 

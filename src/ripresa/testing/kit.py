@@ -14,12 +14,14 @@ from ripresa.client.blocking_methods import BlockingEntity
 from ripresa.client.entity import Entity
 from ripresa.client.loop_thread import LoopThread
 from ripresa.client.request import Program, Request, Untyped
+from ripresa.client.run import Query
 from ripresa.client.typed import Async, E, Model, named_signal, typed_start
 from ripresa.guests.debugging.terminal import Terminal
 from ripresa.protocol import values
 from ripresa.protocol.artifact import Profile
 from ripresa.protocol.durations import Duration, Moment, epoch_seconds, seconds
 from ripresa.protocol.errors import Refused, RipresaError
+from ripresa.protocol.journal import Entry
 from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
 from ripresa.protocol.messages import Answer, CancelRun, Signal
 from ripresa.protocol.policy import Policy
@@ -302,7 +304,12 @@ class Kit:
         program, params, convert = typed_start(given, params, self._setup.limits)
         id, cues, self._cues = next(self._ids), self._cues, []
         start = self._use(lambda harness: harness.start_message(program, params, id, profile))
-        return Plan(id, start, cues, None if stop_after is None else seconds(stop_after), convert)
+        stop_after = None if stop_after is None else seconds(stop_after)
+
+        def query(log: list[Entry], request: Query) -> Any:
+            return self._use(lambda harness: harness.answer(request, id, log))
+
+        return Plan(id, start, cues, stop_after, convert, query)
 
     def _name_of(self, capability: str | Callable[..., Any]) -> str:
         if not callable(capability):

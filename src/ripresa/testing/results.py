@@ -1,9 +1,11 @@
 """What a test gets back: outcomes, calls, crash reports, and the errors that the kit raises."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal
 
 from ripresa.client.errors import BY_STATUS
+from ripresa.client.run import Query
 from ripresa.client.typed import Convert, R, unchanged
 from ripresa.core.run.report import ErrorInfo, RunInfo, StepReport
 from ripresa.protocol.instances import Status
@@ -37,6 +39,7 @@ class Outcome(Generic[R]):
     unsent: list[str]  # scripted input that nothing waited for
     steps: list[StepReport] = field(repr=False)
     logs: list[str] = field(repr=False)
+    answer: Callable[[Query], Any] = field(repr=False, compare=False)
     convert: Convert = field(default=unchanged, repr=False, compare=False)
 
     @property
@@ -56,6 +59,10 @@ class Outcome(Generic[R]):
             raise Stuck(f"the run has no result: it is {self.status}")
         result: R = self.convert(self.info.result)
         return result
+
+    def query(self, name: str, args: Mapping[str, Any] | None = None) -> Any:
+        """Read the run's variables through its `ctx.query`, as they were when it stopped."""
+        return self.answer(Query(name, {} if args is None else args))
 
 
 @dataclass(frozen=True)

@@ -135,6 +135,8 @@ def spell(hint: Any) -> str:
         return " | ".join(map(spell, parts))
     if origin is Literal:
         return f"Literal[{', '.join(map(repr, parts))}]"
+    if origin is Callable and parts[0] is ...:
+        return f"Callable[..., {spell(parts[1])}]"
     if origin is Callable:
         return f"Callable[[{', '.join(map(spell, parts[0]))}], {spell(parts[1])}]"
     if origin is tuple:

@@ -31,6 +31,7 @@ _FORMS: dict[str, list[tuple[dict[str, Any], Any]]] = {
     "parallel": [({"fns": _NAMED_BRANCHES}, dict[str, Any]), ({"fns": _BRANCHES}, list[Any])],
     "race": [({"fns": _NAMED_BRANCHES | _BRANCHES}, Any)],
     "map": [({"items": Iterable[T], "fn": Callable[[T], Any]}, list[Any])],  # type: ignore[valid-type]
+    "query": [({"fn": Callable[..., Any]}, None)],
     "lock": [
         ({"entities": _ENTITIES, "fn": _BRANCH}, Any),
         ({"entities": _ENTITIES, "fn": ABSENT}, AbstractContextManager[None]),

@@ -139,6 +139,8 @@ def spell(hint: Any) -> str:
         return " | ".join(map(spell, parts))
     if origin is Literal:
         return " | ".join(map(json.dumps, parts))
+    if origin is Callable and parts[0] is ...:
+        return f"(args: any) => {spell(parts[1])}"
     if origin is Callable:
         return f"({', '.join(f'item: {spell(part)}' for part in parts[0])}) => {spell(parts[1])}"
     if origin is list and _is_choice(parts[0]):

@@ -30,6 +30,7 @@ _LISTED = {
     "findings": "findings.findings",
     "signal": "messages.signal",
     "ask": "messages.ask",
+    "query": "query.query",
     "approve": "messages.approve",
     "reject": "messages.reject",
     "cancel": "runs.cancel",

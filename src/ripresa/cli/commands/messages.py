@@ -91,7 +91,7 @@ def ask(
     ] = None,
 ) -> int:
     """Send a request to a run, and print its reply."""
-    from ripresa import Signal
+    from ripresa import OperationFailed, Signal
 
     request_id = os.urandom(6).hex() if request_id is None else request_id
     value = json_value(payload, "payload", invocation.config.limits)
@@ -102,7 +102,11 @@ def ask(
     with Stop(invocation) as stop:
         stop.advice = f"collect the reply with: {again}"
         request = Signal(name, value, request_id)
-        replies = asyncio.run(_converse(client, id, request, stop, invocation.is_remote))
+        try:
+            replies = asyncio.run(_converse(client, id, request, stop, invocation.is_remote))
+        except OperationFailed as refusal:
+            invocation.complain(refusal.error.type, str(refusal))
+            return exits.FAILED
     with invocation.client() as reader:
         situation = situation_of(reader, reader.get(id).info())
 
@@ -126,6 +130,8 @@ async def _converse(
     client: "Client", id: str, request: "Signal", stop: Stop, is_remote: bool
 ) -> list[Any]:
     """Send the request, and give a list of its reply. The list is empty if none is on its way."""
+    from ripresa import OperationFailed
+
     async with client, AsyncExitStack() as stack:
         run = await client.get(id)
         drives = not is_remote and await can_drive(client, run)
@@ -143,13 +149,14 @@ async def _converse(
         await asyncio.wait([asking], timeout=3 * TICK_SECONDS)
         if not asking.done():
             return []
-        reply = asking.result()
+        if not isinstance(asking.exception(), OperationFailed):
+            asking.result()  # After any other error, the run has nothing to do.
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while (drives or is_remote) and not stop.signal and time.monotonic() < deadline:
             if (await run.info()).status not in ("pending", "running"):
                 break
             await asyncio.sleep(TICK_SECONDS / 10)
-        return [reply]
+        return [asking.result()]
 
 
 async def _until_unattended(run: "Run") -> object:

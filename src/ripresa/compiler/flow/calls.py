@@ -347,9 +347,10 @@ class Calls(Heap):
         operation, given = OPERATIONS[op], partial(self._given, op, call)
         performed = Performed(op, call, self.targets_of(op, call))
         # An operation that runs functions has either the field `fn`, which is called on each of the
-        # `items` if there are any, or the field `fns`.
+        # `items` if there are any, or the field `fns`. The function of a query is left out: only a
+        # copy of the run calls it, so nothing that it does can lead to a step.
         fields = operation.__struct_fields__
-        if "fn" in fields or "fns" in fields:
+        if operation.mode != "local" and ("fn" in fields or "fns" in fields):
             performed.fns = given("fns") if "fns" in fields else None
             performed.branches = self.values_in(performed.fns) if performed.fns else given("fn")
             items = [self.elements(given("items"))] if "items" in fields else []

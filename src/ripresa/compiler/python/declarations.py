@@ -56,7 +56,9 @@ def _parameters(parameters: list[ir.Parameter]) -> Parameters:
 
 def converts(plan: Plan[ast.Module]) -> bool:
     """Whether the guest may have to turn JSON into declared types, for which it needs pydantic."""
-    if plan.has_typed_signals or not all(map(is_json_type, annotations_in(plan))):
+    if plan.has_typed_signals or plan.has_typed_queries:
+        return True
+    if not all(map(is_json_type, annotations_in(plan))):
         return True
     return plan.params.is_typed and not plan.function  # A workflow's is among those annotations.
 

@@ -214,6 +214,11 @@ def _check_lock(context: TurnContext, manifest: Manifest, lock: ops.Lock) -> flo
     return _deadline(context, lock.timeout, lock.until)
 
 
+def _check_reply(context: TurnContext, manifest: Manifest, reply: ops.SendReply) -> None:
+    if reply.error is not None and reply.value != ops.NULL:
+        raise Refused("ctx.reply takes a value or an `error`, not both")
+
+
 def _check_hosted(context: TurnContext, manifest: Manifest, operation: Operation) -> float | None:
     # As with a capability, a name in the manifest was there when the run started, so another worker
     # may have it.
@@ -235,6 +240,7 @@ _CHECKS: dict[type[Operation], Callable[[TurnContext, Manifest, Any], float | No
     ops.WaitRequest: _check_wait,
     ops.WaitApproval: _check_wait,
     ops.SendSignal: _check_signal,
+    ops.SendReply: _check_reply,
     ops.Spawn: _check_spawn,
     ops.JoinRun: _check_join,
     ops.CancelOther: _check_cancel,

@@ -1,6 +1,6 @@
 """Carrying out the commands of a run's code: to start or abandon a step, take a note, or end."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from ripresa.core.run import labels, starting
 from ripresa.core.run.context import TurnContext
@@ -11,7 +11,7 @@ from ripresa.protocol.errors import BadValue, Failure, Refused
 from ripresa.protocol.hostapi import Abandon, Command, Note, Raise, Request, Return
 from ripresa.protocol.journal import Noted
 from ripresa.protocol.labels import changed, checked_changes
-from ripresa.protocol.limits import DEFAULT_LIMITS
+from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
 from ripresa.protocol.tracebacks import TRACEBACK_CHARS, shortened
 
 # These go into the head, which is written on every turn and read by every listing.
@@ -39,9 +39,12 @@ def obey(context: TurnContext, code: Code, commands: Iterable[Command]) -> None:
                 case Abandon() if command.key in context.state.locks:
                     context.unlock(command.key)
                 case Raise():
-                    context.end("failed", error=_bounded(context, command.error))
-        except BadValue as error:
-            context.fail("BadValue", str(error))
+                    error, host = command.error, context.turn.host
+                    # The code was given no traceback with a step's error, and maybe no classes.
+                    origin = context.state.step_errors.get(error.step, error)
+                    context.end("failed", error=bounded(error, origin, host.redact, host.limits))
+        except BadValue as bad_value:
+            context.fail("BadValue", str(bad_value))
 
 
 def _note(context: TurnContext, note: Note) -> None:
@@ -79,24 +82,26 @@ def _set_labels(context: TurnContext, text: values.Json) -> None:
         context.record(Noted("set_labels", text))
 
 
-def _bounded(context: TurnContext, error: Failure) -> Failure:
-    """The code's error with the app's secrets removed, and of a bounded size."""
-    host = context.turn.host
+def bounded(
+    error: Failure, origin: Failure, redact: Callable[[str], str], limits: Limits
+) -> Failure:
+    """The code's error with the app's secrets removed, and of a bounded size.
+
+    Its classes, attributes and traceback are those of `origin`.
+    """
     data = error.data if len(error.data) <= _STATUS_CHARS else "null"
-    values.verify(data, "the error's data", host.limits)
-    # The code was given no traceback with a step's error, and maybe no classes.
-    origin = context.state.step_errors.get(error.step, error)
+    values.verify(data, "the error's data", limits)
     attributes = origin.attributes if len(origin.attributes) <= ATTRIBUTE_CHARS else "{}"
     values.verify(attributes, "the error's attributes", DEFAULT_LIMITS)
     return Failure(
         error.kind,
         error.type[:_NAME_CHARS],
-        host.redact(error.message)[:_MESSAGE_CHARS],
-        values.map_text(data, host.redact),
+        redact(error.message)[:_MESSAGE_CHARS],
+        values.map_text(data, redact),
         error.place[-_NAME_CHARS:],
         tuple(frame[-_NAME_CHARS:] for frame in error.trace[-_FRAMES:]),
         error.step[:_MESSAGE_CHARS],
         tuple(name[-_NAME_CHARS:] for name in origin.classes[:MOST_CLASSES]),
-        values.map_text(attributes, host.redact),
-        shortened(host.redact(origin.traceback), TRACEBACK_CHARS),
+        values.map_text(attributes, redact),
+        shortened(redact(origin.traceback), TRACEBACK_CHARS),
     )

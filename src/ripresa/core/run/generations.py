@@ -146,6 +146,7 @@ async def next_generation(context: TurnContext, operation: ContinueAsNew) -> lis
     is_alike = (source, policies) == (started.source, started.policies)
     keeps_mailbox = is_alike and _is_mostly_backlog(state)
     unread = [] if keeps_mailbox else state.mailbox.unread()
+    answers, refusals = state.mailbox.latest_answers()
     carried = Carried(
         state.generation + 1,
         state.created_at,
@@ -154,9 +155,10 @@ async def next_generation(context: TurnContext, operation: ContinueAsNew) -> lis
         before.first_params if before else _digest(started.params),
         state.spent,
         list(state.mailbox.latest_ids),
-        state.mailbox.latest_answers(),
+        answers,
         keeps_mailbox,
         sum(type(record) is Signalled for record in unread),
+        refusals,
     )
     records: list[Record] = [replace(following, carried=carried)]
     records += unread

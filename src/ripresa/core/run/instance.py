@@ -74,7 +74,10 @@ class RunInstance:
         if self._state.timers and not (self._state.events or context.stopped):
             waits.fire_timers(context)
         for message in mail:
-            if not inbox.receive(context, message):
+            if isinstance(message, messages.Signal) and message.request and not message.within:
+                awaited_names = await self._kind.awaited_requests(context.state, turn.host)
+                waits.receive_signal(context, message, message.reply_to, False, awaited_names)
+            elif not inbox.receive(context, message):
                 await self._start_or_repair(context, message)
         # This comes after the messages, which may hold the results of attempts that look lost.
         if self._just_loaded:

@@ -10,7 +10,7 @@ from ripresa.core.run.context import TurnContext
 from ripresa.core.run.state import RunState
 from ripresa.core.run.step import PendingStep
 from ripresa.core.turn import Host, Turn
-from ripresa.protocol.artifact import Manifest
+from ripresa.protocol.artifact import COMPUTED, Manifest
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.hostapi import Feed, Reaction, Request
 from ripresa.protocol.instances import Tier
@@ -60,6 +60,10 @@ class RunKind(Protocol):
     async def lacked_package(self, host: Host, source: str) -> str:
         """A package that the code imports and this worker does not allow, if there is one."""
         return ""
+
+    async def awaited_requests(self, state: RunState, host: Host) -> tuple[str, ...]:
+        """The names of the requests that the code may wait for. `COMPUTED` stands for any."""
+        return (COMPUTED,)
 
     async def open(self, state: RunState, host: Host, source: str) -> Code:
         """The run's code, before its first event. `source` is the run's own, or an upgrade's."""

@@ -16,6 +16,7 @@ from msgspec import Struct
 
 from ripresa.core.attempts import derive
 from ripresa.protocol import values
+from ripresa.protocol.errors import Failure
 from ripresa.protocol.journal import AskedAgain, Carried, Record, Requested, Signalled
 from ripresa.protocol.messages import Address, Signal
 from ripresa.protocol.values import Json, byte_size
@@ -29,6 +30,8 @@ RECORD_BYTES = 32
 
 # The op that takes a signal, and the signal's name.
 _Topic: TypeAlias = tuple[str, str]
+# The replies to requests, by id. Each is a value, a refusal, or None if there is none to give.
+Answers: TypeAlias = dict[str, Json | Failure | None]
 
 
 class Unread(NamedTuple):
@@ -57,6 +60,10 @@ def signal_id(signal: Signalled | Signal) -> str:
     return derive(signal.name, values.encode(signal.id))
 
 
+def answer_size(answer: Json | Failure | None) -> int:
+    return byte_size(answer.type + answer.message if isinstance(answer, Failure) else answer or "")
+
+
 class Mailbox:
     def __init__(self, carried: Carried | None) -> None:
         # The ids by which a repeated signal is recognised: those that were carried over, those of
@@ -72,7 +79,7 @@ class Mailbox:
         self.largest = 0  # The size of the largest payload that it has had.
         # The reply to each named request that the program took, oldest first. It is None if there
         # is no reply yet, or if the reply was not kept.
-        self.answers: dict[str, Json | None] = dict(carried.answers) if carried else {}
+        self.answers: Answers = {**carried.answers, **carried.refusals} if carried else {}
         # The number of pending `continue_as_new` steps. While there is one, nothing is delivered,
         # since the unread signals belong to the next generation.
         self.pauses = 0
@@ -88,7 +95,7 @@ class Mailbox:
         for id in self._taken_requests:
             del self.requests[id]
         self._taken_requests, self._waits, self.pauses = {}, {}, 0
-        self.answers = dict(carried.answers)
+        self.answers = {**carried.answers, **carried.refusals}
         return self
 
     def inherit(self, ids: list[str]) -> None:
@@ -149,7 +156,7 @@ class Mailbox:
         elif signal.id:
             self._read_ids.add(signal_id(signal))
 
-    def answer(self, request: str, value: Json | None) -> None:
+    def answer(self, request: str, value: Json | Failure | None) -> None:
         self._taken_requests.pop(request, None)
         if self.requests.pop(request).named:
             self.answers[request] = value
@@ -168,14 +175,16 @@ class Mailbox:
                 records += [AskedAgain(id, asker) for asker in request.askers[1:]]
         return records
 
-    def latest_answers(self) -> dict[str, Json | None]:
-        """The replies for the next generation. An older one keeps its id and loses its value."""
+    def latest_answers(self) -> tuple[dict[str, Json | None], dict[str, Failure]]:
+        """The replies and the refusals for the next generation. An older one keeps only its id."""
         answers, chars = dict(list(self.answers.items())[-CARRIED_IDS:]), 0
         for id in reversed(list(answers)):
-            chars += len(answers[id] or "")
+            chars += answer_size(answers[id])
             if chars > _CARRIED_REPLY_CHARS:
                 answers[id] = None
-        return answers
+        refusals = {id: each for id, each in answers.items() if isinstance(each, Failure)}
+        replies = {id: each if isinstance(each, str) else None for id, each in answers.items()}
+        return replies, refusals
 
     def forget_askers(self) -> None:
         """A fork may reply to a request that it copied, but the sender hears only the original."""

@@ -16,6 +16,7 @@ from ripresa.core.run.step import PendingStep
 from ripresa.core.turn import MachineEntry
 from ripresa.protocol import operations as ops
 from ripresa.protocol import policy, run_options
+from ripresa.protocol.errors import Failure
 from ripresa.protocol.instances import entity_key, key_of
 from ripresa.protocol.journal import Launched, Replied, Settled
 from ripresa.protocol.messages import (
@@ -139,10 +140,17 @@ def _reply(context: TurnContext, step: PendingStep, reply: ops.SendReply) -> Non
             step, "NotFound", "that request is not open: it was answered, or never taken"
         )
         return
-    value = requests.text_of(reply.value)
-    context.record(Replied(reply.request.id, value if request.named else None))
+    value, error = requests.text_of(reply.value), None
+    if reply.error is not None:
+        # The kind tells the program's refusal from those of Ripresa, whatever type it has chosen.
+        redact = context.turn.host.redact
+        error = Failure("Rejected", redact(reply.error.type), redact(reply.error.message))
+    if request.named:
+        context.record(Replied(reply.request.id, None if error else value, error))
+    else:
+        context.record(Replied(reply.request.id))
     for asker in request.askers:
-        context.turn.reply(asker, value)
+        context.turn.reply(asker, value, error)
     context.settle(step)
 
 

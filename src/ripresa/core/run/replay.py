@@ -137,6 +137,29 @@ class Replay:
 
     async def run(self, guest: Guest) -> list[Command] | Failure:
         """Give the commands that go beyond the journal, or why the code no longer matches it."""
+        if failure := await self._feed(guest):
+            return failure
+        for recorded in self._expected.values():
+            return self._missing(recorded)
+        if self._let_go and not self._ending():
+            return _diverged(min(self._let_go), "the program had let go of it, and now holds on")
+        return self._fresh
+
+    async def copy(self, guest: Guest) -> Failure | None:
+        """Bring a copy of the run up to all that is committed, or say why it does not match.
+
+        That includes the events which the run itself has yet to be given. Which steps the copy has
+        let go of is not checked, since the end of a run abandons steps without telling its code.
+        """
+        self._events += self._state.events
+        begin = self._events[0]
+        assert isinstance(begin, Begin)
+        self._events[0] = replace(begin, is_copy=True)
+        if failure := await self._feed(guest):
+            return failure
+        return next(map(self._missing, self._expected.values()), None)
+
+    async def _feed(self, guest: Guest) -> Failure | None:
         while self._events and not self._ending():
             commands = await feed_some(guest, self._events, quiet=True)
             if isinstance(commands, Failure):
@@ -144,11 +167,7 @@ class Replay:
             for command in commands:
                 if mismatch := self._check(command):
                     return mismatch
-        for recorded in self._expected.values():
-            return self._missing(recorded)
-        if self._let_go and not self._ending():
-            return _diverged(min(self._let_go), "the program had let go of it, and now holds on")
-        return self._fresh
+        return None
 
     def _ending(self) -> bool:
         return bool(self._fresh) and isinstance(self._fresh[-1], Return | Raise)

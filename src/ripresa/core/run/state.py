@@ -37,7 +37,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ripresa.core.attempts import derive
-from ripresa.core.run.mailbox import RECORD_BYTES, Mailbox
+from ripresa.core.run.mailbox import RECORD_BYTES, Mailbox, answer_size
 from ripresa.core.run.step import APPROVAL, WAITS, PendingStep, StepState, Timers
 from ripresa.core.run.stragglers import Stragglers
 from ripresa.core.trials import CRASHES_BEFORE_TRIAL
@@ -366,8 +366,8 @@ class RunState:
             case journal.AskedAgain():
                 self.mailbox.requests[record.request].askers.append(record.asker)
             case journal.Replied():
-                self.mailbox.answer(record.request, record.value)
-                self.journal_bytes += byte_size(record.value or "")
+                self.mailbox.answer(record.request, record.error or record.value)
+                self.journal_bytes += answer_size(record.error or record.value)
             case journal.Watched():
                 self.watchers[record.watcher] = record.awaited_by
             case journal.Unwatched():
@@ -441,7 +441,7 @@ class RunState:
         self.largest_value = max(self.largest_value, mailbox.largest)
         self.stale_bytes = earlier.stale_bytes + earlier.journal_bytes - mailbox.size
         self.stale_bytes += RECORD_BYTES * (len(carried.signal_ids) + len(carried.answers))
-        self.stale_bytes += sum(len(answer or "") for answer in carried.answers.values())
+        self.stale_bytes += sum(map(answer_size, mailbox.answers.values()))
 
     def _request(self, record: Requested) -> None:
         step = self.pending[record.step] = self.by_key[record.key] = PendingStep(record)

@@ -14,6 +14,7 @@ from ripresa.core.run.mailbox import request_id, signal_id
 from ripresa.core.run.state import RunState
 from ripresa.core.run.step import APPROVAL, PendingStep
 from ripresa.protocol import values
+from ripresa.protocol.artifact import COMPUTED
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.journal import Answered, AskedAgain, Signalled, Taken
 from ripresa.protocol.messages import Address, Answer, Signal
@@ -83,16 +84,25 @@ def deliver_one(context: TurnContext) -> None:
 
 
 def receive_signal(
-    context: TurnContext, signal: Signal, reply_to: Address | None, restarts: bool = False
+    context: TurnContext,
+    signal: Signal,
+    reply_to: Address | None,
+    restarts: bool = False,
+    awaited: tuple[str, ...] = (COMPUTED,),
 ) -> None:
-    """Record a signal or a request, unless it is a repeat or the run cannot take it."""
+    """Record a signal or a request, unless it is a repeat or the run cannot take it.
+
+    For a request, `awaited` has the names of all those that the run's code may wait for.
+    """
     state, turn, mailbox = context.state, context.turn, context.state.mailbox
     asker = reply_to if signal.request else None
     record = Signalled(signal.name, signal.payload, signal.id, asker, restarts)
     request = "" if asker is None else request_id(record)
     if asker is None and signal.id and signal_id(record) in mailbox.ids:
         turn.reply(reply_to)
-    elif (answer := mailbox.answers.get(request)) is not None:
+    elif isinstance(answer := mailbox.answers.get(request), Failure):
+        turn.reply(asker, error=answer)
+    elif answer is not None:
         turn.reply(asker, answer)
     elif state.ended is not None:
         turn.refuse(reply_to, f"run {state.run_id} has finished ({state.ended.status})", "Finished")
@@ -104,6 +114,9 @@ def receive_signal(
         context.record(AskedAgain(request, asker))
     elif request in mailbox.answers:
         turn.refuse(asker, f"run {state.run_id} took that request before, and has no reply to it")
+    elif COMPUTED not in awaited and signal.name not in awaited:
+        takes = f"it takes {', '.join(awaited):.1000}" if awaited else "it takes none"
+        turn.refuse(asker, f"run {state.run_id} never waits for a request {signal.name!r}; {takes}")
     else:
         context.record(record)
         if asker is None:

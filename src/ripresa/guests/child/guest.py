@@ -15,6 +15,7 @@ from msgspec.msgpack import Decoder
 from ripresa.guests import wire
 from ripresa.guests.child import linux
 from ripresa.guests.child.confinement import close_all_but, confine
+from ripresa.guests.child.copies import Copy
 from ripresa.guests.engine import Engine, Execution
 from ripresa.guests.errors import Evicted
 from ripresa.guests.spinning import Spinner
@@ -29,7 +30,7 @@ from ripresa.guests.wire import (
     Setup,
 )
 from ripresa.protocol.errors import SandboxError
-from ripresa.protocol.hostapi import HOST_API_VERSION, Command, Feed, Note, Reaction
+from ripresa.protocol.hostapi import HOST_API_VERSION, Begin, Command, Feed, Note, Reaction
 
 # Replies are batched for up to this long. That saves writes, yet gives the host work to do while
 # the guest goes on with the remaining orders.
@@ -131,7 +132,10 @@ class _Guest:
         for event in feed.events:
             self._start_task(run)
             if execution is None:
-                execution = self._runs[run] = self._engine.open()
+                execution = self._engine.open()
+                if type(event) is Begin and event.is_copy:
+                    execution = Copy(execution)
+                self._runs[run] = execution
             try:
                 commands = execution.feed(event)
             except Evicted:

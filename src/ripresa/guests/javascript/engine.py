@@ -22,7 +22,7 @@ from ripresa.guests.javascript.stacks import Stacks
 from ripresa.guests.old_keys import OldKeys
 from ripresa.protocol.artifact import SecondParameter
 from ripresa.protocol.errors import Failure
-from ripresa.protocol.hostapi import Begin, Command, Completion, Event, Raise, takes_params
+from ripresa.protocol.hostapi import Begin, Command, Completion, Event, Query, Raise, takes_params
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.values import Json
 
@@ -179,6 +179,9 @@ class Execution:
             flags = (event.transient, bool(event.old_steps), passes)
             inherited = msgspec.json.encode(event.inherited).decode() if event.inherited else ""
             begin(event.run_id, *params, event.seed, inherited, event.at, *flags, len(scripts))
+        elif isinstance(event, Query):
+            self._poll = self._entry("answer")
+            self._entry("query")(event.name, event.args, _has_long_integer(event.args))
         else:
             self._entry("cancel")(event.at)
 

@@ -47,6 +47,8 @@ def context_class(limits: Limits) -> type[Context]:
     for op, operation in OPERATIONS.items():
         if operation is operations.Lock:
             methods[op] = _lock(input_limits)
+        elif operation is operations.DefineQuery:
+            methods[op] = _define_query()
         elif operation.mode == "step":
             methods[op] = _step(operation, input_limits)
         elif operation.mode == "note":
@@ -125,6 +127,17 @@ def _lock(limits: Limits) -> Method:
             require_function("the section of ctx.lock", fn)
         section = Section(run, f"{function}/{Section.op}", place, text)
         return section if fn is None else section.around(fn)
+
+    return method
+
+
+def _define_query() -> Method:
+    bind = binder(operations.DefineQuery)
+
+    def method(self: Context, /, *args: Any, **keywords: Any) -> None:
+        given = validated(operations.DefineQuery, bind(args, keywords))
+        require_function("the second argument of ctx.query", given.fn)
+        self._run.queries[given.name] = given.fn, copy_context()
 
     return method
 

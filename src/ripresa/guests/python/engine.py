@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import marshal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import Context, copy_context
 from functools import partial
 from inspect import CORO_CREATED, getcoroutinestate
 from types import CoroutineType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from greenlet import greenlet
 
@@ -21,6 +21,7 @@ from ripresa.guests.python import (
     failures,
     params,
     patches,
+    queries,
     sharing,
     unseen,
 )
@@ -40,6 +41,7 @@ from ripresa.protocol.hostapi import (
     Command,
     Completion,
     Event,
+    Query,
     Raise,
     Return,
     Unexpected,
@@ -51,6 +53,8 @@ from ripresa.protocol.python import Lowered
 if TYPE_CHECKING:
     from ripresa.guests.python.loop import Loop
     from ripresa.guests.python.shutdown import Shutdown
+
+T = TypeVar("T")
 
 _IS_GUEST = "ripresa.guests.child.server" in sys.modules
 
@@ -120,21 +124,14 @@ class Execution:
             step.complete(event)
         elif isinstance(event, Begin):
             run = self._begin(event)
+        elif isinstance(event, Query):
+            return [self._as_the_run(partial(queries.answer, event))]
         else:
             run = self._run
             run.cancel()
         if event.at > run.now:
             run.now = event.at
-        addresses.current, classes.current, collector.current = run.serials, run.classes, run
-        self._namespace.enter()
-        run.active = True
-        try:
-            self._drain(run)
-        finally:
-            run.active = False
-            self._namespace.leave()
-        if run.out_of_memory:
-            raise MemoryError
+        self._as_the_run(self._drain)
         commands, run.commands = run.commands, []
         run.notes.end_event(commands)
         if ending := run.halted or self._ending:
@@ -157,8 +154,24 @@ class Execution:
         self._run.ready.clear()
         self._run.pending.clear()
         self._run.unused.clear()
+        self._run.queries.clear()
         self._run.unknown_fields.clear()
         self._run.serials.clear()
+
+    def _as_the_run(self, work: Callable[[GuestRun], T]) -> T:
+        """Do some work that executes the program's code."""
+        run = self._run
+        addresses.current, classes.current, collector.current = run.serials, run.classes, run
+        self._namespace.enter()
+        run.active = True
+        try:
+            outcome = work(run)
+        finally:
+            run.active = False
+            self._namespace.leave()
+        if run.out_of_memory:
+            raise MemoryError
+        return outcome
 
     def _begin(self, begin: Begin) -> GuestRun:
         engine = self._engine

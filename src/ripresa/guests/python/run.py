@@ -119,6 +119,8 @@ class GuestRun:
         self.unknown_fields = UnknownFields()
         self.halted: Halt | None = None
         self.find_class: Finder = no_class
+        # Each function that `ctx.query` was given, with the context variables of that call.
+        self.queries: dict[str, tuple[Callable[..., Any], Context]] = {}
 
     def drain(self) -> None:
         """Run ready jobs until there are none, which means that the program is waiting."""

@@ -20,6 +20,7 @@ from ripresa.client.run import (
     Deleted,
     Fork,
     GetRun,
+    Query,
     Replay,
     ReplayReport,
     Retry,
@@ -100,6 +101,14 @@ async def ask(call: HttpCall, id: str, body: Ask) -> Outcome:
     access.require_allowed(call.token, "signals", body.name)
     await call.run_to_act_on(id)
     return await outcome_of(call, call.runtime.send(body, id), body.wait)
+
+
+@routes.serve(Query)
+async def query(call: HttpCall, id: str, body: Query) -> Any:
+    access.require_allowed(call.token, "operations", "query")
+    access.require_allowed(call.token, "queries", body.name)
+    await call.run_to_act_on(id)
+    return await call.runtime.send(body, id)
 
 
 @routes.serve(Retry)

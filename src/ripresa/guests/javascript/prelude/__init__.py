@@ -41,6 +41,7 @@ _LAZY = (
     "inspect",
     "kinds",
     "locks",
+    "queries",
     "report",
     "unusual",
     "url",

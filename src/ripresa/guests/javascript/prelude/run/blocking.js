@@ -94,6 +94,7 @@ function runUnblockable(steps) {
  * `catch` that carried on without the step would produce a wrong result.
  */
 function refuse(name) {
+  if (run.inQuery) load("queries").refuse(name);
   const error = new TypeError(
     `ctx.${name} cannot block here, under a getter, a constructor, a generator, an async ` +
       "function, or a callback of a built-in such as sort; call it beforehand and use its result",

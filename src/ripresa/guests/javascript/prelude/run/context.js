@@ -48,6 +48,7 @@ function bind({ name, positional, takesObject }, args) {
 function start(operation, args, resolve, reject) {
   const known = announced;
   announced = UNANNOUNCED;
+  if (run.inQuery) load("queries").refuse(operation.name);
   if (!run.scope.region.admits()) return undefined;
   const fields = bind(operation, args);
   const site = siteOf(operation, fields, known);
@@ -108,6 +109,7 @@ function makeContext(runId, params, seed, waiting) {
     uuid: () => draw("uuid"),
     random: () => draw("random"),
     log: print,
+    query: (name, fn) => load("queries").define(name, fn),
     set_status: (value) => note("set_status", encode(value, "status")),
     set_labels(labels) {
       const text = encode(labels, "labels");

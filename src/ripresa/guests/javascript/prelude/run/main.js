@@ -122,11 +122,11 @@ function poll() {
   return takeCommands();
 }
 
-const entries = { begin, complete, cancel: cancelRun, poll };
+const entries = { __proto__: null, begin, complete, cancel: cancelRun, poll };
 
 /** Returns a function for the engine to call. As with `guarded`, an error in it ends the run. */
 function entry(name) {
-  const action = entries[name];
+  const action = entries[name] ?? load("queries")[name];
   return (...args) => {
     current = shared;
     try {

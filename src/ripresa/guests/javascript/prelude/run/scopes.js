@@ -131,6 +131,7 @@ const run = {
   waiting: 0, // This counts the pending steps.
   holds: 0, // This counts those of them that must end before the run may return.
   ended: false,
+  inQuery: false, // This is a copy of the run, and is answering a query.
   hasOldKeys: false, // See `guests/old_keys.py`.
   onRequest: null, // See `inherited.js`.
 };

@@ -6,7 +6,7 @@ import { badge, code, muted } from "../parts.js";
 
 // A call site takes the colour of the first of these statuses that any of its steps has.
 const STATUSES = ["running", "waiting", "queued", "failed", "completed", "retried", "abandoned"];
-const NOTES = ["log", "phase", "set_status", "set_labels", "now", "uuid", "random"];
+const NOTES = ["log", "phase", "set_status", "set_labels", "query", "now", "uuid", "random"];
 
 const lineOf = ({ op, file, line }) => `${op} ${file}:${line}`;
 const names = (targets) => targets.map((each) => (each === "*" ? "(computed)" : each)).join(" | ");
