@@ -19,6 +19,7 @@ __all__ = [
     "Integration",
     "OutcomeUnknown",
     "Question",
+    "Refusal",
     "Rejected",
     "Retry",
     "ReviewResult",
@@ -42,7 +43,7 @@ AsyncContext = Context
 
 # To a type checker, each is a TypedDict.
 AgentResult = Approval = CheckResult = Integration = Question = ReviewResult = Usage = dict
-Retry = TakenRequest = dict
+Refusal = Retry = TakenRequest = dict
 
 
 class Child(str, Generic[R]):

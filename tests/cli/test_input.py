@@ -54,7 +54,8 @@ def test_ask_without_the_app_needs_a_worker(ripresa):
 
 
 def test_ask_ends_when_the_run_cannot_reply(ripresa):
-    ripresa("start", ripresa.program("ctx.wait_signal('go')"), "--id", "r")
+    flow = ripresa.program("if ctx.wait_signal('go'): ctx.wait_request('status')")
+    ripresa("start", flow, "--id", "r")
     stuck = ripresa("ask", "r", "status")
     assert stuck.code == 3 and "waiting for signal go" in stuck.err
     ripresa("signal", "r", "go")

@@ -56,9 +56,9 @@ async def heeding_a_failed_commit(commit, *arguments):
         return True
 
 
-def signal_ids(receive, context, signal, reply_to):
+def signal_ids(receive, context, *message):
     context.state.mailbox.ids.clear()
-    receive(context, signal, reply_to)
+    receive(context, *message)
 
 
 def entity_order(take, entity, turn, mail):

@@ -134,15 +134,6 @@ def test_a_cancelled_run_can_be_read(rt, world, force):
     assert run.query("stage") == ("waiting" if force else "cleaned up")
 
 
-def test_a_halted_run_can_be_read(rt, world):
-    body = """
-        ctx.query("stage", lambda: "before")
-        ctx.call("work", {"name": "a", "gate": "never"})"""
-    run = rt.start(world.program("python", body))
-    world.wait_for("a")
-    assert run.query("stage") == "before"
-
-
 def test_a_query_reads_the_current_generation_and_a_refusal_outlives_its_own(rt, world, language):
     body = """
         ctx.query("round", lambda: ctx.params)

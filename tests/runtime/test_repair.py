@@ -146,10 +146,12 @@ def test_a_retry_of_a_parent_resumes_its_failed_child(world, broken, language):
 
 def test_a_run_that_halted_in_a_crash_loop_can_be_retried(world):
     with world.client() as rt:
-        run = rt.start(world.program("python", 'ctx.call("die", {"unless": "mended"})'))
+        body = 'ctx.query("id", lambda: ctx.run_id)\nctx.call("die", {"unless": "mended"})'
+        run = rt.start(world.program("python", body))
         for _ in range(5):
             assert world.host().wait(20) < 0
         assert run.drive().error.type == "CrashLoop"
+        assert run.query("id") == run.id
         world.release("mended")
         run.retry()
         assert run.drive().status == "completed"

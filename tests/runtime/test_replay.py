@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 from support.runs import until
 
-from ripresa import RunHalted
+from ripresa import Refused, RunHalted
 from ripresa.protocol.journal import decode_entry, encode_entry
 
 # Reports `seen` in the arguments of a step, and again as the result.
@@ -182,11 +182,13 @@ def diverged(world, language):
             ctx.call("work", {"name": ctx.params, "gate": "never"})
         finally:
             ctx.call("work", {"name": "undo " + ctx.params})
+            ctx.query("side", lambda: ctx.params)
         """,
         """
         try {
           ctx.call("work", { name: ctx.params, gate: "never" });
         } finally { ctx.call("work", { name: "undo " + ctx.params }); }
+        ctx.query("side", () => ctx.params);
         """,
     )
     with world.open() as rt:
@@ -207,6 +209,12 @@ def test_a_mismatch_halts_and_shows_recorded_against_attempted(world, diverged):
     assert [wait.kind for wait in diverged.info().waiting_for] == ["repair"]
     assert [step.status for step in diverged.report().history.steps] == ["queued"]
     assert world.names() == []
+
+
+def test_a_mismatched_run_answers_no_query(diverged):
+    assert diverged.wait().status == "halted"
+    with pytest.raises(Refused, match=r"(?s)cannot be queried.*recorded:.*left"):
+        diverged.query("side")
 
 
 def test_cancelling_a_mismatched_run_performs_nothing_of_the_wrong_path(world, diverged):

@@ -192,7 +192,7 @@ def test_a_request_gets_its_reply_or_hears_that_none_will_come(rt, world, langua
 
 
 def test_a_request_that_a_run_ends_without_taking_hears_that_it_has_finished(world):
-    program = world.program("python", 'ctx.wait_signal("end")')
+    program = world.program("python", 'if ctx.wait_signal("end"): ctx.wait_request("q")')
 
     async def main():
         async with world.client() as rt:

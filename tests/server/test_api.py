@@ -71,9 +71,10 @@ def test_signals_requests_and_waits(api):
     path = f"/v1/runs/{run['id']}"
     stuck = ok(api.get(f"{path}?wait=20&until=stuck"))
     assert [wait["name"] for wait in stuck["waiting_for"]] == ["b"]
-    assert not ok(api.post(f"{path}/ask", json={"name": "other", "wait": 0.05}))["done"]
+    question = {"name": "sum", "id": "first"}
+    assert not ok(api.post(f"{path}/ask", json={**question, "wait": 0.05}))["done"]
     ok(api.post(f"{path}/signal", json={"name": "b", "payload": 2}))
-    assert ok(api.post(f"{path}/ask", json={"name": "sum"})) == {"done": True, "value": 3}
+    assert ok(api.post(f"{path}/ask", json=question)) == {"done": True, "value": 3}
 
 
 def test_cancel_list_and_prune(tmp_path):

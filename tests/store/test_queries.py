@@ -8,7 +8,7 @@ from ripresa import OperationFailed, Refused
 CART = """
     items = []
     ctx.query("items", lambda: items)
-    ctx.query("spoil", lambda: [items.append("spoilt"), ctx.uuid(), ctx.log("spoilt")])
+    ctx.query("spoil", lambda: [items.append("spoilt"), ctx.log("spoilt"), ctx.uuid()][2])
     items.append(await ctx.call("work", {"name": "a", "value": "è"}))
     items.append(await ctx.wait_signal("add"))
     return items"""
@@ -45,7 +45,7 @@ def test_a_query_reads_a_parked_and_a_finished_run_and_writes_nothing(world, lan
     assert world.names() == ["a"]
 
 
-def test_a_refusal_is_kept_and_a_request_that_is_never_taken_is_not(world):
+def test_a_refusal_is_kept_and_a_request_that_is_never_taken_is_refused(world):
     def refusal(run):
         with pytest.raises(OperationFailed) as raised:
             run.ask("take", id="first")
@@ -59,4 +59,3 @@ def test_a_refusal_is_kept_and_a_request_that_is_never_taken_is_not(world):
         assert refusal(run) == ("SoldOut", "none left")
         with pytest.raises(Refused, match=r"never waits for a request 'close'; it takes take$"):
             run.ask("close")
-        assert not run.info().unread_signals

@@ -79,7 +79,12 @@ class FakeHost:
 
     async def artifact(self, source):
         return SimpleNamespace(
-            manifest=_MANIFEST, versions="", imports=(), packages=(), params=ParamsUse()
+            manifest=_MANIFEST,
+            versions="",
+            imports=(),
+            packages=(),
+            params=ParamsUse(),
+            requests=("*",),
         )
 
     async def feed(self, artifact, feed, tenant, isolated):
