@@ -24,6 +24,7 @@ __all__ = [
     "Integration",
     "OutcomeUnknown",
     "Question",
+    "Refusal",
     "Rejected",
     "Retry",
     "ReviewResult",
