@@ -84,6 +84,7 @@ class FakeHost:
             imports=(),
             packages=(),
             params=ParamsUse(),
+            label_params=(),
             requests=("*",),
         )
 
