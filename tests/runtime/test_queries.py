@@ -89,8 +89,7 @@ def test_a_query_that_never_ends_is_stopped(world, language):
             while True:
                 pass
         async def wait():
-            await never
-        never = asyncio.Future()
+            await asyncio.sleep(1)
         ctx.query("spin", spin)
         ctx.query("wait", wait)
         return await ctx.wait_signal("go")"""

@@ -68,7 +68,7 @@ async def _load(local: Local, id: str, log: Sequence[Entry]) -> tuple[RunState, 
     if loaded is None or loaded[0].transient:
         raise Refused(f"run {id} is transient, so it has no journal to answer a query from")
     if not loaded[0].source:
-        raise Refused(f"run {id} is a machine's, which has no queries; its state is in its info")
+        raise Refused(f"run {id} is a machine's, and only a program has queries")
     return loaded
 
 

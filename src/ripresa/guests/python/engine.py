@@ -125,7 +125,8 @@ class Execution:
         elif isinstance(event, Begin):
             run = self._begin(event)
         elif isinstance(event, Query):
-            return [self._as_the_run(partial(queries.answer, event))]
+            drain = (self._loop or self._run).drain
+            return [self._as_the_run(partial(queries.answer, event, drain))]
         else:
             run = self._run
             run.cancel()

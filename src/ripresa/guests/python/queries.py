@@ -22,7 +22,20 @@ class _NoSteps:
         raise TypeError(f"a query only reads, so it cannot use ctx.{wait.op}")
 
 
-def answer(query: Query, run: GuestRun) -> Command:
+def answer(query: Query, drain: Callable[[], None], run: GuestRun) -> Command:
+    """Answer as the run's only job, so that an async program's function has its event loop."""
+    answers: list[Command] = []
+
+    def job() -> None:
+        answers.append(_call(query, run))
+        run.active = False
+
+    run.ready.appendleft(job)
+    drain()
+    return answers[0]
+
+
+def _call(query: Query, run: GuestRun) -> Command:
     if query.name not in run.queries:
         return UnknownQuery(list(run.queries))
     fn, context = run.queries[query.name]
