@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from evidence.simulation import programs
 from evidence.simulation.history import Invariant
 from evidence.simulation.scenario import Request, labels_of, root_of
-from ripresa import OperationFailed, Refused, RipresaError, Run, RunError, Runtime, Signal
+from ripresa import NotFound, OperationFailed, Refused, RipresaError, Run, RunError, Runtime, Signal
 from ripresa.protocol.instances import key_of
 
 if TYPE_CHECKING:
@@ -51,7 +51,8 @@ class Clients:
         """Be an operator, who retries what has stopped and upgrades what has not finished."""
         random = self._world.random
         for id, story in self._audit.runs.items():
-            head = self._audit.latest[key_of("run", id)].head
+            latest = self._audit.latest.get(key_of("run", id))
+            head = latest and latest.head
             if head is None or head.status in ("completed", "cancelled"):
                 continue
             tag = f"{id}.operator"
@@ -64,6 +65,8 @@ class Clients:
     def _send(self, request: Request, tries: int) -> None:
         world = self._world
         self.to_come -= 1
+        if request.verb in _STARTS and self._audit.retention.ages:
+            return  # Its run may have been deleted, and would then start again.
         if not (up := [p for p in world.processes if p.runtime and request.suits(p.release)]):
             self.submit(request, 0.5, tries)
             return
@@ -84,7 +87,8 @@ class Clients:
         except RipresaError as error:
             history.note(process.name, "answers", request.tag, repr(error))
             refused = isinstance(error, Refused)
-            unwanted = refused and verb in (*_STARTS, "write")
+            is_deleted = isinstance(error, NotFound) and self._audit.retention.ages
+            unwanted = refused and verb in (*_STARTS, "write") and not is_deleted
             history.require(not unwanted, Invariant.SOUND, f"refused: {error}")
             if isinstance(error, OperationFailed) and error.error.type != "CrashLoop":
                 history.violate(Invariant.FIT, f"{request.tag} failed: {error}")

@@ -26,6 +26,7 @@ class Invariant(Enum):
     LIMITS = "limits, budgets, timers and approvals hold"
     FIT = "only a program's own mistake reaches it as a misfit"
     PROGRESS = "every run ends or waits on something named"
+    KEPT = "no run is deleted before its time, or while another needs it"
     TIDY = "nothing is left over"
     SOUND = "no unexpected error is raised"
 

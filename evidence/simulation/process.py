@@ -28,6 +28,7 @@ class _SimulatedRuntime(Runtime):
             app_of(release.code, release.quotas),
             limits=structs.replace(world.scenario.limits, value_bytes=release.value_bytes),
             serve=process.serves,
+            retention=world.audit.retention.ages,
             only=[*process.only, *["fresh"] * has_fresh] or None,
             grace=random.choice([0, 0.05, 0.3]),
             max_tasks=random.choice([1, 2, 100, 100]),

@@ -80,9 +80,12 @@ class World:
         for request in self.scenario.requests:
             self.clients.submit(request, request.at)
         bursts = [self.audit.bursts.send(self)] if self.random.random() < 0.25 else []
-        await asyncio.gather(self._storm(), *bursts)
+        await asyncio.gather(self.storm(), *bursts)
         self.fleet.deploy_last()
         await self._come_to_rest()
+        if self.random.random() < 0.25:
+            await self.audit.retention.begin(self)
+            await self._come_to_rest()
         while live := [id for id, run in self.audit.runs.items() if not run.ended]:
             for id in live:
                 self.clients.submit(Request(0, "cancel", id, f"{id}.end", {"force": False}), 0)
@@ -91,6 +94,7 @@ class World:
                 self.history.require(self.audit.runs[id].ended, Invariant.PROGRESS, f"{id} goes on")
         rest.check_store(self.audit, self.store)
         self.audit.bursts.check()
+        await self.audit.retention.check_end()
         runtime = await self._some_runtime()
         for book in BOOKS:
             self.audit.books.check(book, (await runtime.entity("Book", book).state())["entries"])
@@ -107,14 +111,15 @@ class World:
                     await asyncio.sleep(0.02)
                 publishing.result()
 
-    async def _storm(self) -> None:
+    async def storm(self) -> None:
         """Faults strike at commits and effects, and here at any moment."""
         self.faults.active = True
         for _ in range(self.random.choice([4, 10, 20])):
             await asyncio.sleep(self.random.random() * 0.6)
             self.random.choice(self.processes[-5:]).tempt_fate(odds=3)
             self.clients.meddle()
-            self.fleet.deploy_some()
+            if not self.audit.retention.ages:  # by then the last release is in place
+                self.fleet.deploy_some()
             # Faults go on after a pause, when the process that wakes up is most dangerous.
             thaws = [p.loop.frozen_until for p in self.processes if not p.loop.dead]
             if self.random.random() < 0.3:

@@ -35,6 +35,7 @@ def test_invariants_hold_through_every_fault_and_operation():
     wanted |= {"runs under way that met a new limit", "permits that a waiting run may have lent"}
     wanted |= {"mistakes that reached their program", "workers that keep their code to the end"}
     wanted |= {"remote attempts away from the sender", "attempts that timed out"}
+    wanted |= {"runs deleted", "runs deleted by hand"}
     wanted |= {"pauses that a step chose", "restarts", "signals that a successor took over"}
     of_remote_steps = [
         "Abandoned",

@@ -17,6 +17,7 @@ from ripresa.core.run.state import RunState
 from ripresa.protocol.errors import StoreError
 from ripresa.protocol.messages import Operate
 from ripresa.runtime import backlogs
+from ripresa.runtime.needs import Needs
 from ripresa.store.contract import ABSENT
 from ripresa.store.sqlite import writes
 from ripresa.worker.deploys import comparison
@@ -147,6 +148,10 @@ def deleting_a_remote_step(describe, step):
     return describe(step) or step.make_head("completed")
 
 
+async def sparing_what_is_needed(staying, needs):
+    return []
+
+
 MUTATIONS = [
     (conditional_commit, writes, "_move", Invariant.RECORDED),
     (attempt_count, RunState, "fold", Invariant.ATTEMPTS),
@@ -176,6 +181,7 @@ MUTATIONS = [
     (remote_timeouts, RemoteStep, "_start", Invariant.TIMEOUTS),
     (remote_cancellation, RemoteStep, "_call_off", Invariant.CANCELLATION),
     (remote_progress, RemoteStep, "_announce", Invariant.CHUNKS),
+    (sparing_what_is_needed, Needs, "_staying", Invariant.KEPT),
     (deleting_a_remote_step, RemoteStep, "describe", Invariant.TIDY),
 ]
 

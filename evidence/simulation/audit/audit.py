@@ -12,6 +12,7 @@ from evidence.simulation.audit.runs import RunStory, StepStory
 from evidence.simulation.bursts import BURST_KEY, Bursts
 from evidence.simulation.history import History, Invariant
 from evidence.simulation.loop import Timeline
+from evidence.simulation.retention import Retention
 from evidence.simulation.scenario import Scenario, labels_of, root_of
 from ripresa import StepContext
 from ripresa.protocol import values
@@ -47,6 +48,7 @@ class Audit:
         self.books = Books(history, scenario.mistakes)
         self.mistakes = scenario.mistakes
         self.permits = Permits(history)
+        self.retention = Retention(self)
         self.bounds = Bounds(scenario, timeline, history, self.runs, self.permits)
         self.last_release = scenario.last_release
         self.latest: dict[str, Commit] = {}  # of each instance that exists
@@ -60,10 +62,14 @@ class Audit:
         key, history = commit.key, self.history
         if kind_of(key) == "worker" and key.endswith("/info"):
             return  # A worker publishes its offers, which belong to no instance.
+        if key.startswith("store/retention"):
+            return  # It says when the next round is due, and so never comes to rest.
         history.coverage["commits" if applied else "commits that lost a race"] += 1
         if not applied:
             history.note(process, "loses the race for", key)
             return
+        if commit.head is None and kind_of(key) == "run" and (last := self.latest.get(key)):
+            self.retention.check_deletion(key, last.head)
         self._keep(commit)
         kind, status = kind_of(key), commit.head and commit.head.status
         entries = [decode_entry(data, key) for data in commit.entries if kind != "source"]
