@@ -31,7 +31,7 @@ from ripresa.client.starting import SendSignal, StartRun
 from ripresa.client.tokens import Scope
 from ripresa.core.run.report import RunInfo
 from ripresa.protocol.artifact import Source
-from ripresa.protocol.errors import Forbidden, Refused
+from ripresa.protocol.errors import Forbidden, Refused, SandboxError
 from ripresa.protocol.instances import FINISHED
 from ripresa.protocol.policy import budget_of, charges, needs_approval, overspent
 from ripresa.server import access, owners
@@ -47,6 +47,7 @@ from ripresa.server.submissions import (
 )
 
 _SCHEDULED_ID = re.compile(r".*@[0-9]{8}T[0-9]{6}Z(\+[0-9]+)?")
+_TRIAL_SECONDS = 10
 
 routes = Routes()
 
@@ -171,7 +172,9 @@ async def refusals(call: HttpCall, id: str) -> Refusals:
             access.require_scopes(call.token, scope)
             await call.run_to_act_on(id)
             if check and not obstacle:
-                await check()
+                # If the trial cannot tell, the action itself will.
+                with suppress(TimeoutError, SandboxError):
+                    await call.wait_for(check(), _TRIAL_SECONDS)
         except Refused as error:
             return str(error)
         return obstacle

@@ -77,7 +77,9 @@ export function askOnce({ name, body, read, send, onDone, ...rest }) {
   }
 
   const { elements } = ask({ ...rest, body: [notice, body], submit, onDone: finish });
-  for (const [field, value] of Object.entries(last?.fields ?? {})) elements[field].value = value;
+  for (const [field, value] of Object.entries(last?.fields ?? {})) {
+    if (elements[field]) elements[field].value = value;
+  }
 }
 
 /** It sorts by time, as the server's own run ids do. */
