@@ -75,3 +75,21 @@ def test_a_run_is_forked_from_a_step_onto_the_latest_version(console):
     page.locator(".steps summary").nth(1).click()
     console.shows("Arguments", ".steps")
     expect(page.get_by_role("button", name="Fork from here")).to_have_count(0)
+
+
+def test_a_query_shows_its_answer_or_its_error(console):
+    text = """\
+def run(ctx):
+    stock = {"bolts": 1.0}
+    ctx.query("left", lambda item: stock[item])
+"""
+    console.start(text).wait()
+    page = console.open("runs/r")
+    console.press("Query")
+    page.get_by_label("Arguments").fill('{"item": "bolts"}')
+    console.press("Ask")
+    expect(page.locator(".answer pre")).to_have_text("1.0")
+    page.get_by_label("Arguments").fill('{"item": "nuts"}')
+    console.press("Ask")
+    console.shows("KeyError", "dialog")
+    expect(page.locator(".answer pre")).to_have_count(0)

@@ -91,6 +91,7 @@ class Refusals(Struct, frozen=True):
 
     cancel: str
     fork: str  # A fork may still be refused for what the run had done by the chosen step.
+    query: str
     retry: str
     signal: str
 

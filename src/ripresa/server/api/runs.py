@@ -186,6 +186,7 @@ async def refusals(call: HttpCall, id: str) -> Refusals:
     return Refusals(
         cancel=await refusal("run", finished),
         fork=await refusal("run", no_replay, partial(_require_under_policy, call, run, "fork")),
+        query=await refusal("read", no_replay),
         retry=await refusal("run", sound, partial(retry, call, id, Retry(dry_run=True))),
         signal=await refusal("signal", finished or transient),
     )

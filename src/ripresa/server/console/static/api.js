@@ -9,13 +9,13 @@ let session;
 let signIns = 0;
 
 /** An error has the HTTP `status`, if there was one, and says whether the request `mayHaveActed`. */
-async function send(token, path, { query = {}, body } = {}) {
+async function send(token, path, { query = {}, body, acts = Boolean(body) } = {}) {
   const given = Object.entries(query)
     .flatMap(([name, values]) => [values].flat().map((value) => [name, value]))
     .filter(([, value]) => value != null && value !== "");
   const url = `v1/${path}${given.length ? "?" : ""}${new URLSearchParams(given)}`;
   const failure = (reason, status) => {
-    const mayHaveActed = Boolean(body) && !(status >= 400 && status < 500);
+    const mayHaveActed = acts && !(status >= 400 && status < 500);
     const doubt = mayHaveActed
       ? `${reason.endsWith(".") ? "" : "."} It may have taken effect.`
       : "";
@@ -118,5 +118,7 @@ export const answer = (id, verb, decision) => post(at("runs", id, verb), decisio
 export const cancel = (id, force) => post(at("runs", id, "cancel"), { force });
 export const changeSchedule = (name, verb, body = {}) => post(at("schedules", name, verb), body);
 export const fork = (id, body) => post(at("runs", id, "fork"), body);
+export const query = (id, name, args) =>
+  send(session?.token, at("runs", id, "query"), { body: { name, args }, acts: false });
 export const retryRuns = (query) => post("retry", query);
 export const retry = (id, updated_at) => post(at("runs", id, "retry"), { updated_at });

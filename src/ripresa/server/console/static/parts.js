@@ -68,6 +68,18 @@ export function select(options, chosen, onchange) {
   return h("select", { onchange: (event) => onchange?.(event.target.value) }, options.map(option));
 }
 
+/** A field for a name, which suggests these. A null stands for one that is not known. */
+export function nameField(names) {
+  const known = names.filter((name) => name !== null);
+  const list = h(
+    "datalist",
+    { id: "names" },
+    known.map((value) => h("option", { value })),
+  );
+  const input = h("input", { name: "name", value: known[0], list: list.id, required: true });
+  return [field("Name", input), list];
+}
+
 export function longText(text) {
   const block = h("pre.text", { tabindex: 0 }, text.slice(0, SHOWN_CHARS));
   if (text.length > SHOWN_CHARS) {

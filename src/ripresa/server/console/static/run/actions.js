@@ -5,7 +5,8 @@ import { ask, askOnce } from "../dialog.js";
 import { h, show } from "../dom.js";
 import { guard } from "../guard.js";
 import { parseTyped } from "../json.js";
-import { button, field } from "../parts.js";
+import { button, field, nameField } from "../parts.js";
+import { askToQuery } from "./query.js";
 
 /**
  * Offers only what the server would accept. The buttons are drawn again only when the choice of
@@ -15,7 +16,8 @@ export function actions(onDone) {
   const [element, note] = [h(".actions"), h("div")];
   let shownRun, refusals, askedAbout;
   const offer = (label, open, kind) => guard(button(label, () => open(shownRun, onDone), kind));
-  const draw = ({ maySignal, mayRetry, mayCancel }) => [
+  const draw = ({ mayQuery, maySignal, mayRetry, mayCancel }) => [
+    mayQuery && button("Query", () => askToQuery(shownRun)),
     maySignal && offer("Send a signal", signal),
     mayRetry && offer("Retry", retry),
     mayCancel && offer("Cancel run", cancel, "danger"),
@@ -33,26 +35,32 @@ export function actions(onDone) {
       if (state !== askedAbout) refusals = await api.refusals(run.id);
       askedAbout = state;
       const names = signalNames(run, sites);
-      shownRun = { ...run, names };
+      const queries = [...new Set(targetsOf("query", sites ?? []))];
+      shownRun = { ...run, names, queries };
+      const mayQuery = !refusals.query && queries.length > 0;
       const maySignal = !refusals.signal && names.length > 0;
-      show(element, { maySignal, mayRetry: !refusals.retry, mayCancel: !refusals.cancel }, draw);
+      show(
+        element,
+        { mayQuery, maySignal, mayRetry: !refusals.retry, mayCancel: !refusals.cancel },
+        draw,
+      );
       const why = isBroken && api.may("run") && refusals.retry;
       show(note, why, () => why && h("p.notice", "No retry: ", why));
     },
   };
 }
 
+const targetsOf = (op, sites) => sites.filter((site) => site.op === op).map((site) => site.target);
+
 /** The signals that the run may wait for. A null stands for a name that it computes. */
 function signalNames({ waiting_for }, sites) {
   const now = waiting_for.filter((wait) => wait.kind === "signal").map((wait) => wait.name);
-  const ever = sites?.filter((site) => site.op === "wait_signal").map((site) => site.target);
+  const ever = sites && targetsOf("wait_signal", sites);
   return [...new Set([...now, ...(ever ?? [null])])];
 }
 
 function signal({ id: run, names }, onDone) {
   const known = names.filter((name) => name !== null);
-  const options = known.map((value) => h("option", { value }));
-  const list = h("datalist", { id: "signal-names" }, options);
 
   function read({ name, payload }) {
     if (!names.includes(null) && !known.includes(name))
@@ -65,8 +73,7 @@ function signal({ id: run, names }, onDone) {
     title: "Send a signal",
     verb: "Send",
     body: [
-      field("Name", h("input", { name: "name", value: known[0], list: list.id, required: true })),
-      list,
+      nameField(names),
       field("Payload, as JSON", h("textarea", { name: "payload", rows: 5, spellcheck: "false" })),
     ],
     read,
