@@ -52,7 +52,7 @@ def test_only_these_routes_go_without_a_token_or_a_scope(app):
     assert unguarded - pages == {"/healthz", "/readyz"}
     assert {r.path for r in endpoints(app) if not r.scopes} == {"/v1/session", "/v1/openapi.json"}
     changing = {r.path for r in endpoints(app) if r.method != "GET" and r.scopes == ("read",)}
-    assert changing == {"/v1/check"}
+    assert changing == {"/v1/check", "/v1/runs/{id}/query"}
 
 
 def test_health_checks_say_nothing(served):
