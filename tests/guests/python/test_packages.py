@@ -58,6 +58,16 @@ STATEFUL = {
             sizes = len(seen), len(recent), len(memo)
             return [calls, Plugin.made, box.value, slotted.value, add(), next(numbers), *sizes]
 
+        def tally():
+            tally.count = getattr(tally, "count", 0) + 1
+            return tally.count
+
+        def forget():
+            del tally.count
+
+        def rename():
+            tally.__name__ = "other"
+
         def ambient():
             drawn = random.random(), own_generator.random(), random.Random().random()
             return [time.time(), str(uuid.uuid4()), *drawn]
@@ -106,6 +116,24 @@ def test_each_run_has_its_own_view_of_a_packages_state(guest):
     """)
     for name, run in [(name, Run(program, name)) for name in "ABC"]:
         assert run.finish().result == [["default", [], []], [1] * 9, [2] * 9, name, [name]]
+
+
+def test_each_run_has_its_own_attributes_on_a_packages_function(guest):
+    program = guest("""
+        import stateful
+
+        def run(ctx):
+            if ctx.params:
+                stateful.rename()
+            counts = [stateful.tally()]
+            ctx.call("wait")
+            counts.append(stateful.tally())
+            stateful.forget()
+            return [*counts, stateful.tally()]
+    """)
+    for run in [Run(program) for _ in range(3)]:
+        assert run.finish().result == [1, 2, 1]
+    assert "belongs to the library" in Run(program, True).error.message
 
 
 def test_a_package_has_its_late_imports_and_data_but_no_other_file(guest):

@@ -15,6 +15,8 @@ from typing import Any
 from ripresa.guests.python.cpython import freeze, set_method
 
 SHARED: dict[int, object] = {}  # by address
+# The addresses of the packages' functions, whose attributes `settings` tracks for each run.
+TRACKED_FUNCTIONS: set[int] = set()
 
 _OUR_MODULES = ("ripresa.program", "ripresa.guests.python")
 # These classes stay mutable, because the library or the engine changes them. `HtmlDiff` keeps a
@@ -48,15 +50,26 @@ def guard_functions() -> None:
     for root in ("__lt__", "__le__", "__gt__", "__ge__"):
         total_ordering(type("Ordered", (), {root: None}))
     set_method(FunctionType, "__setattr__", _set_on_function)
-    set_method(FunctionType, "__delattr__", checked(object.__delattr__))
+    set_method(FunctionType, "__delattr__", _delete_on_function)
 
 
 def _set_on_function(function: FunctionType, name: str, value: object) -> None:
     # Every use of `total_ordering` sets the names that its functions already have, which is
     # harmless.
     if id(function) in SHARED and not (name == "__name__" and value == function.__name__):
-        writable(function)
+        _check_attribute(function, name)
     object.__setattr__(function, name, value)
+
+
+def _delete_on_function(function: FunctionType, name: str) -> None:
+    _check_attribute(function, name)
+    object.__delattr__(function, name)
+
+
+def _check_attribute(function: FunctionType, name: str) -> None:
+    # Only `__dict__` is tracked, and what all functions have, such as `__name__`, is not in it.
+    if id(function) not in TRACKED_FUNCTIONS or hasattr(FunctionType, name):
+        writable(function)
 
 
 def share_all() -> None:

@@ -13,6 +13,7 @@ from typing import Any
 
 from ripresa.guests.python.cpython import HEAP_TYPE
 from ripresa.guests.python.settings import CONTAINERS, Settings
+from ripresa.guests.python.sharing import TRACKED_FUNCTIONS
 
 # These are the interpreter's own tables, and caches that never change an answer. The guard tracks
 # the annotations of a shared object once a program asks for them.
@@ -21,8 +22,8 @@ _NOT_STATE = frozenset(
     | {"_abc_impl", "__pydantic_setattr_handlers__"}
 )
 _STORE_DEREF = dis.opmap["STORE_DEREF"]
-# A class is tracked in another way, and a shared function refuses changes to its attributes.
-_WITHOUT_OWN_STATE = (type, FunctionType, classmethod, staticmethod)
+# A class is tracked in another way, and the others only wrap a function.
+_WITHOUT_OWN_STATE = (type, classmethod, staticmethod)
 _UNSET = object()
 
 
@@ -89,6 +90,7 @@ def track_everything(settings: Settings, parts: list[Any]) -> None:
         if issubclass(kind, type):
             settings.add_class(part)
         elif kind is FunctionType:
+            TRACKED_FUNCTIONS.add(id(part))
             for name, cell in zip(part.__code__.co_freevars, part.__closure__ or (), strict=True):
                 if name in _assigned_cells(part.__code__):
                     _track_attributes(settings, cell, [vars(type(cell))["cell_contents"]])
