@@ -12,7 +12,7 @@ Seconds = Annotated[float, Meta(gt=0)]
 
 
 class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    source_bytes: Count = MIB
+    source_bytes: Count = 2 * MIB
     value_bytes: Count = 16 * MIB
     value_depth: Count = 128
     steps: Count = 200_000

@@ -1,6 +1,6 @@
 """What only the host can find wrong with a program: what its app lacks, and what policy forbids."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, cast
 
@@ -74,6 +74,16 @@ def roles_of(manifest: Manifest, app: App, policies: Sequence[Policy]) -> "dict[
         for name, role in sorted(app.roles.items())
         if policy.matches(name, manifest.roles) and not policy.refusal(policies, "roles", name)
     }
+
+
+def unknown_workflows(artifact: Artifact, known: Collection[str]) -> Iterator[Diagnostic]:
+    """This is apart from `diagnose`, since an operator may publish a child after its parent."""
+    for name in artifact.manifest.sure()["workflows"]:
+        if "*" not in name and name.partition("@")[0] not in known:
+            close = closest(name, known)
+            fix = f"did you mean {close!r}?" if close else "spawn one that is published"
+            message = f"there is no workflow {name!r}"
+            yield _at(artifact, "workflows", name, "unknown-workflow", message, fix)
 
 
 def _unknown_names(

@@ -163,10 +163,33 @@ def test_a_workflow_of_the_app_is_spawned_and_keeps_its_traceback(project):
         async with connected(project) as agent:
             schemas = (await agent("discover", match="gate"))["workflow_params"]
             assert schemas["gate"]["required"] == ["grams"]
+            assert (await agent("discover"))["packages"] == ["pydantic"]
             assert (await agent("run", **spawns, params={"grams": 2}))["result"] == {"grams": 3}
             for grams, problem in (("2", "params.grams should be"), (-1, "no weight")):
                 answer = await agent.client.call_tool("run", spawns | {"params": {"grams": grams}})
                 assert problem in str(answer) and "shelf 41" not in str(answer)
+
+    asyncio.run(scenario())
+
+
+def test_a_misspelt_workflow_is_refused_without_naming_a_hidden_one(project):
+    project.write("ripresa.toml", CONFIG.replace('["gate"]', '["gat*"]'))
+    for name in ("gate", "late"):
+        project.write(f"{name}.py", "def run(ctx): return 1")
+        assert project("publish", f"{name}.py").code == 0
+
+    async def scenario():
+        async with connected(project) as agent:
+
+            async def check(name):
+                spawns = program("python", f"return ctx.spawn({name!r})")
+                return await agent("check", **spawns, profile="durable")
+
+            assert (await check("gate"))["ok"] and (await check("gate@1"))["ok"]
+            (slip,) = (await check("gatte"))["diagnostics"]
+            assert (slip["code"], slip["fix"]) == ("unknown-workflow", "did you mean 'gate'?")
+            for name in ("late", "latte"):
+                assert [each["code"] for each in (await check(name))["diagnostics"]] == ["policy"]
 
     asyncio.run(scenario())
 
@@ -209,9 +232,12 @@ def test_signatures_and_the_examples_of_the_guide(project, language):
             assert 'ctx.call_entity("Counter", key, "add", {' in text
             assert re.search(r'approve each call.*\nctx.call\("pay"', text)
             if language == "python":
-                assert set(text.split()) >= {"json", "urllib.parse", "pydantic", "asyncio"}
+                assert set(text.split()) >= {"json", "urllib.parse", "asyncio"}
+                assert "pydantic" not in text.split()  # It is not exposed.
             else:
                 assert "structuredClone" in text.split() and "WeakRef" not in text
+                assert "no Intl, toLocaleString" in text
+                assert ("namespace" in text) == (language == "typescript")
             examples = [dedent(each) for each in text.split("\n\n") if " run(ctx)" in each]
             runs = [
                 await agent("run", source=each, language=language, params={"ids": ["a", "b"]})
@@ -390,7 +416,7 @@ def test_refusals(project, language):
             assert "`policy`" in await agent.refusal("run", **fine, policy={})
             assert "wait_seconds" in await agent.refusal("run", **fine, wait_seconds=-1)
             assert "run id" in await agent.refusal("run", **fine, id="a b")
-            large = {"source": " " * 2**21, "language": language}
+            large = {"source": " " * 2**22, "language": language}
             assert "source_bytes" in await agent.refusal("check", **large)
 
     asyncio.run(scenario())
@@ -410,8 +436,8 @@ def test_a_failed_run_says_what_to_write_instead(project):
                 run = await agent("run", **program("python", f"return {line}"), params=params)
                 assert run["status"] == "failed" and advice in run["next"]
             assert "`follow` it" in await agent.refusal("signal", id=run["id"], name="go")
-            missing = program("python", 'ctx.spawn("gate")')
-            assert "`discover`" in (await agent("run", **missing, profile="durable"))["next"]
+            missing = program("python", "ctx.spawn(ctx.params)") | {"profile": "durable"}
+            assert "`discover`" in (await agent("run", **missing, params="gate"))["next"]
 
     asyncio.run(scenario())
 

@@ -10,9 +10,12 @@ from ripresa.protocol.artifact import SourceLanguage
 # The type that a signature shows for the result of an MCP tool that declares none.
 UNDECLARED_RESULT = "TextOrBlocks"
 _FEW_NAMES = 5
-_TYPESCRIPT = (
-    "TypeScript is the same, with types, which are stripped and not checked. Write `ctx: any`."
-)
+_TYPESCRIPT = """\
+TypeScript is the same, with types, which are stripped and not checked. Write `ctx: any`.
+Enums and parameter properties work. Use no decorator, `accessor`, or namespace that holds values."""
+_NO_LOCALES = """\
+It has no Intl, toLocaleString, toLocaleDateString or toLocaleTimeString: format with toFixed,
+padStart and toISOString. localeCompare works. For setTimeout, use ctx.sleep."""
 
 
 class _Part(NamedTuple):
@@ -159,7 +162,7 @@ def guide(language: SourceLanguage | None, exposed: Collection[str]) -> str:
 
 def _modules() -> str:
     partial = python.partial_modules()
-    whole = python.MODULES - partial.keys() | {python.PYDANTIC}
+    whole = python.MODULES - partial.keys()
     # A few names say more than a rule would. Hundreds would crowd out the rest of the guide.
     few = {module: names for module, names in partial.items() if len(names) <= _FEW_NAMES}
     named = {f"{module}.{name}" for module, names in few.items() for name in names}
@@ -167,12 +170,14 @@ def _modules() -> str:
         f"Python can import only these, and any `packages` that are listed: {_words(whole | named)}"
         "\nOf these it has the part that needs no file, network, process or environment: "
         f"{_words(partial.keys() - few.keys())}"
+        "\nA package that is not listed under `packages` is refused, even pydantic."
         f"\nIt lacks the builtins: {_words(python.REFUSED_BUILTINS)}"
     )
 
 
 def _globals() -> str:
-    return f"JavaScript can import nothing, and has only the globals: {_words(available_globals())}"
+    names = _words(available_globals())
+    return f"JavaScript can import nothing, and has only the globals: {names}\n{_NO_LOCALES}"
 
 
 def _words(names: Collection[str]) -> str:

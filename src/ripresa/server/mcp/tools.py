@@ -15,6 +15,7 @@ from ripresa.protocol.errors import NotFound, Refused, StoreError
 from ripresa.protocol.instances import FINISHED
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.policy import Policy
+from ripresa.runtime.diagnosis import unknown_workflows
 from ripresa.runtime.runtime import Runtime
 from ripresa.server.journals import beginning_of
 from ripresa.server.mcp import advice, listing, replies, requests
@@ -69,13 +70,17 @@ class Tools:
 
     async def _discover(self, request: requests.DiscoverTool) -> dict[str, Any] | str:
         runtime = self._runtime
-        published = {each.name for each in await runtime.workflows()}
-        offer = self._exposure.offer(request.match, published | runtime.app.workflows.keys())
+        offer = self._exposure.offer(request.match, await self._workflows())
         for each in offer.workflows:
             each["args"] = (await runtime.examine(each["name"], views=False)).params or {}
         if request.language:
             return listing.as_signatures(offer, request.language)
         return listing.as_schemas(offer)
+
+    async def _workflows(self) -> list[str]:
+        """The names of those that are exposed."""
+        published = {each.name for each in await self._runtime.workflows()}
+        return self._exposure.exposed("workflows", published | self._runtime.app.workflows.keys())
 
     async def _check(
         self, request: requests.CheckTool | requests.RunTool
@@ -86,6 +91,8 @@ class Tools:
         found = await self._runtime.check(
             artifact, profile=request.profile, policy=self._confinement
         )
+        if artifact.manifest.workflows:
+            found = [*found, *unknown_workflows(artifact, await self._workflows())]
         found = advice.for_diagnostics(artifact, request.source, found, self._exposure)
         return artifact, replies.verdict(artifact, found)
 
