@@ -12,7 +12,7 @@ UNDECLARED_RESULT = "TextOrBlocks"
 _FEW_NAMES = 5
 _TYPESCRIPT = """\
 TypeScript is the same, with types, which are stripped and not checked. Write `ctx: any`.
-Enums and parameter properties work. Use no decorator, `accessor`, or namespace that holds values."""
+Enums and parameter properties work. Use no decorator, `accessor`, or namespace with values."""
 _NO_LOCALES = """\
 It has no Intl, toLocaleString, toLocaleDateString or toLocaleTimeString: format with toFixed,
 padStart and toISOString. localeCompare works. For setTimeout, use ctx.sleep."""
