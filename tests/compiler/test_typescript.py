@@ -35,6 +35,28 @@ BODIES = {
         return [out, typeof f, g === h]""",
         [[1, 2, 3], "function", True],
     ),
+    "an accented type ends a statement": (
+        """const out: number[] = []
+        const f = out as Café
+        [1].forEach((n) => out.push(n))
+        return [out, f === out]""",
+        [[1], True],
+    ),
+    "accents in the names of types": (
+        """interface Boîte<in É, out Té> {
+          a: Café
+          <É>(x: É): Té
+        }
+        const n = {Cé: 2} as Aé.Bé.Cé
+        return n""",
+        {"Cé": 2},
+    ),
+    "an accented variable ends a statement": (
+        """let année
+        [année] = [1]
+        return année""",
+        1,
+    ),
     "a declaration parts two statements": (
         """const out = [0]
         type A = 1;
@@ -322,6 +344,7 @@ def test_a_long_name_of_a_type_is_not_a_property():
         ('ctx.call<Array<Object>>("get", {})', True),
         ('ctx.call<Object | null>("get")', True),
         ('ctx.call<{ id: Number }>("get")', True),
+        ('ctx.call<Café>("get")', True),
         ("String<Object>(1)", True),
         ("[a<b,a>(b)]", False),
         ("a<b&&b>(a)", False),

@@ -8,7 +8,7 @@ from ripresa.compiler.javascript.syntax import AS_TYPESCRIPT
 from ripresa.protocol.artifact import Diagnostic
 from ripresa.protocol.operations import OPERATIONS
 
-_TYPE_ARGUMENTS = re.compile(rb"""<(?!\s*[<=])[\w$\s.,:;|&<>'"\[\]{}]{1,500}>\(""")
+_TYPE_ARGUMENTS = re.compile(rb"""<(?!\s*[<=])[\w$\x80-\xff\s.,:;|&<>'"\[\]{}]{1,500}>\(""")
 
 
 def type_arguments(file: File) -> Iterator[Diagnostic]:

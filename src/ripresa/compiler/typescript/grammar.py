@@ -25,7 +25,7 @@ _RESPELLINGS = [
     (re.compile(pattern), filler)
     for pattern, filler in (
         (rb"\bexport\s+(type)\s*\*", b" "),
-        (rb"\babstract +(override) +[\w#\[]", b" "),
+        (rb"\babstract +(override) +[\w#\[\x80-\xff]", b" "),
         (rb"""\b(import\((["'])[\w@./:-]*\2\))""", b"_"),
         (rb"\b(abstract|accessor|declare|override|readonly)\s*[?!:=;,.)\]}]", b"_"),  # as names
         (rb"\b(?:let|const|var) +(as|satisfies) *[=:;]", b"_"),
@@ -33,13 +33,14 @@ _RESPELLINGS = [
         (rb"\((any|string|number|boolean|symbol|object|unknown|never)\)\s*=>", b"_"),
     )
 ]
-_VARIANCE = re.compile(rb"\b(?:in +out|in|out)(?= +[\w$]+\s*(?:[,>=]|extends\b))")
-_LATER_DOTS = re.compile(rb"\.[\w$]+((?:\.[\w$]+)+)")
-_LINE_OPENER = re.compile(rb"^[ \t]*(\[|<(?=[\w$]|\n)|in(?:stanceof)?\??:)", re.MULTILINE)
+_LETTER = rb"[\w$\x80-\xff]"  # A byte of a name. In a pattern of bytes, \w is only ASCII.
+_VARIANCE = re.compile(rb"\b(?:in +out|in|out)(?= +%b+\s*(?:[,>=]|extends\b))" % _LETTER)
+_LATER_DOTS = re.compile(rb"\.%b+((?:\.%b+)+)" % (_LETTER, _LETTER))
+_LINE_OPENER = re.compile(rb"^[ \t]*(\[|<(?=%b|\n)|in(?:stanceof)?\??:)" % _LETTER, re.MULTILINE)
 _ANGLE_BRACKET = re.compile(rb"<|(?<!=)>")
 _ARGUMENTS = re.compile(rb"\s*([(`\n])")
 _CLOSERS = (">", ">>", ">>>")
-_ENDS_A_TYPE = re.compile(rb"""[\w$>\])}"'`]""")
+_ENDS_A_TYPE = re.compile(_LETTER + rb"""|[>\])}"'`]""")
 _GOES_ON = (b"=>", b"return", b"yield", b"await", b"default", b"extends")
 _INDEXED_TYPES = ("lookup_type", "array_type")
 _JSX = re.compile(r"</[\w.]*>|/>")
