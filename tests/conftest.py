@@ -1,4 +1,5 @@
 import ast
+import signal
 from contextlib import nullcontext
 from functools import wraps
 
@@ -24,6 +25,8 @@ def _parse_despite_other_threads(*args, **kwargs):
 
 
 ast.parse = _parse_despite_other_threads
+# A shell's background job ignores Ctrl-C, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

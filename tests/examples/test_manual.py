@@ -57,7 +57,6 @@ NOT_RUN = {
     ("telemetry.md", "OTEL_EXPORTER_OTLP_ENDPOINT"): "it needs a collector",
     ("telemetry.md", "├─ call"): "a drawing",
     ("telemetry.md", '"logger"'): "a sample of output",
-    ("workflows.md", "rates.py:3:15"): "a sample of output",
 }
 
 

@@ -17,7 +17,7 @@ def served(tmp_path_factory):
 
     @app.machine("broken", phases=["begin"])
     class Broken:
-        def begin(self, step):
+        def begin(self):
             return "nowhere"
 
     folder, policy = tmp_path_factory.mktemp("detours"), Policy(deny={"entities": ["Vault"]})

@@ -1,4 +1,4 @@
-"""Each server starts once a session, when a test first asks for it."""
+"""Each server starts when a test first asks for it."""
 
 import pytest
 from support.backends import serving
@@ -10,7 +10,8 @@ def postgres(tmp_path_factory):
         yield service
 
 
-@pytest.fixture(scope="session")
+# It retries for ever what killed workers have left, which would slow all later tests down.
+@pytest.fixture(scope="module")
 def restate(tmp_path_factory):
     with serving("restate", tmp_path_factory) as service:
         yield service

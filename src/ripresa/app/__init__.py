@@ -6,6 +6,6 @@ repos, roles, knowledge sources and MCP servers, whether they come from code or 
 """
 
 from ripresa.app.app import App
-from ripresa.app.names import capability_name, workflow_name
+from ripresa.protocol.names import capability_name, workflow_name
 
 __all__ = ["App", "capability_name", "workflow_name"]

@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, Unpack, overload
 
 from ripresa.app.host_files import files_of_app
-from ripresa.app.names import capability_name, workflow_name
 from ripresa.app.options import (
     Rate,
     RetryPolicy,
@@ -37,6 +36,7 @@ from ripresa.protocol.errors import Refused
 from ripresa.protocol.instances import checked_name
 from ripresa.protocol.labels import checked_label_params
 from ripresa.protocol.messages import Timetable
+from ripresa.protocol.names import capability_name, workflow_name
 from ripresa.protocol.operations import Retry
 from ripresa.protocol.policy import Policy
 from ripresa.protocol.retention import checked_age

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ripresa.app.names import note_name
 from ripresa.app.packages import checked_packages
 from ripresa.core.turn import Admission
 from ripresa.protocol.artifact import Diagnostic, Source
@@ -13,6 +12,7 @@ from ripresa.protocol.checkpoints import BUILT_IN_ENTITY, entity_handler
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.labels import checked_fair_by
 from ripresa.protocol.messages import Timetable
+from ripresa.protocol.names import note_name
 from ripresa.protocol.policy import Policy
 from ripresa.protocol.python import PYDANTIC
 from ripresa.worker.handlers.base import Handler

@@ -16,13 +16,13 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from ripresa.app.names import capability_name
 from ripresa.app.registry import Registry
 from ripresa.app.tables import settings_of
 from ripresa.core.turn import CallOptions
 from ripresa.protocol.checkpoints import builtin_handler
 from ripresa.protocol.durations import seconds
 from ripresa.protocol.errors import Refused, needs_extra
+from ripresa.protocol.names import capability_name
 from ripresa.repos.settings import Repo, Repos, secrets_in
 from ripresa.util.spelling import nearest
 from ripresa.worker.handlers.base import CapabilityError

@@ -4,12 +4,20 @@ Each request is carried out by its handler in `runtime/entities.py`.
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, TypeVarTuple, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    ParamSpec,
+    TypeVar,
+    TypeVarTuple,
+    overload,
+)
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ripresa.app.names import registered_name
 from ripresa.client.errors import value_of
 from ripresa.client.request import (
     LONGEST_WAIT_SECONDS,
@@ -25,7 +33,10 @@ from ripresa.client.typed import Async, E, Operation, operation_of, unchanged
 from ripresa.core.run.report import ErrorInfo
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.instances import Wait, entity_key
-from ripresa.worker.handlers.entity import EntityContext
+from ripresa.protocol.names import registered_name
+
+if TYPE_CHECKING:
+    from ripresa.worker.handlers.entity import EntityContext
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -124,18 +135,22 @@ class Entity(Generic[E]):
 
     @overload
     async def call(
-        self, op: Callable[[E, *Ts, EntityContext], Async[T]], /, *args: *Ts, id: str | None = None
+        self,
+        op: Callable[[E, *Ts, "EntityContext"], Async[T]],
+        /,
+        *args: *Ts,
+        id: str | None = None,
     ) -> T: ...
 
     @overload
     async def call(
-        self, op: Callable[[E, *Ts, EntityContext], T], /, *args: *Ts, id: str | None = None
+        self, op: Callable[[E, *Ts, "EntityContext"], T], /, *args: *Ts, id: str | None = None
     ) -> T: ...
 
     @overload
     async def call(
         self,
-        op: Callable[Concatenate[E, EntityContext, P], Async[T]],
+        op: Callable[Concatenate[E, "EntityContext", P], Async[T]],
         /,
         *args: P.args,
         **kwargs: P.kwargs,
@@ -144,7 +159,7 @@ class Entity(Generic[E]):
     @overload
     async def call(
         self,
-        op: Callable[Concatenate[E, EntityContext, P], T],
+        op: Callable[Concatenate[E, "EntityContext", P], T],
         /,
         *args: P.args,
         **kwargs: P.kwargs,
@@ -152,12 +167,16 @@ class Entity(Generic[E]):
 
     @overload
     async def call(
-        self, op: Callable[[E, EntityContext, *Ts], Async[T]], /, *args: *Ts, id: str | None = None
+        self,
+        op: Callable[[E, "EntityContext", *Ts], Async[T]],
+        /,
+        *args: *Ts,
+        id: str | None = None,
     ) -> T: ...
 
     @overload
     async def call(
-        self, op: Callable[[E, EntityContext, *Ts], T], /, *args: *Ts, id: str | None = None
+        self, op: Callable[[E, "EntityContext", *Ts], T], /, *args: *Ts, id: str | None = None
     ) -> T: ...
 
     @overload
@@ -198,13 +217,13 @@ class Entity(Generic[E]):
 
     @overload
     async def signal(
-        self, op: Callable[[E, *Ts, EntityContext], Any], /, *args: *Ts, id: str | None = None
+        self, op: Callable[[E, *Ts, "EntityContext"], Any], /, *args: *Ts, id: str | None = None
     ) -> None: ...
 
     @overload
     async def signal(
         self,
-        op: Callable[Concatenate[E, EntityContext, P], Any],
+        op: Callable[Concatenate[E, "EntityContext", P], Any],
         /,
         *args: P.args,
         **kwargs: P.kwargs,
@@ -212,7 +231,7 @@ class Entity(Generic[E]):
 
     @overload
     async def signal(
-        self, op: Callable[[E, EntityContext, *Ts], Any], /, *args: *Ts, id: str | None = None
+        self, op: Callable[[E, "EntityContext", *Ts], Any], /, *args: *Ts, id: str | None = None
     ) -> None: ...
 
     @overload

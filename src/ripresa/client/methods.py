@@ -9,7 +9,6 @@ from typing import Any, Literal, TypeVar, Unpack, overload
 
 from msgspec.structs import replace
 
-from ripresa.app.names import registered_name
 from ripresa.client import checking, listing, workflows
 from ripresa.client.arguments import Policies, several
 from ripresa.client.entity import Entity, EntityInfo, ListEntities
@@ -50,6 +49,7 @@ from ripresa.protocol.durations import Duration, Moment, epoch_seconds, seconds,
 from ripresa.protocol.errors import NotFound, Refused
 from ripresa.protocol.instances import Status, checked_name
 from ripresa.protocol.labels import checked_labels, checked_priority
+from ripresa.protocol.names import registered_name
 from ripresa.protocol.workers import WorkerInfo
 
 A = TypeVar("A")

@@ -17,15 +17,13 @@ from typing import (
     TypeAlias,
 )
 
-from ripresa.app.names import registered_name
 from ripresa.protocol import values
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.limits import Limits
+from ripresa.protocol.names import registered_name
 from ripresa.protocol.values.adapter import BadDefinition
 from ripresa.protocol.values.annotations import generic_of, has_fields, resolved
 from ripresa.protocol.values.reader import Reader
-from ripresa.worker.handlers.entity import EntityContext
-from ripresa.worker.handlers.shapes import InvalidArguments, Signature
 
 # With these defaults a bare `Run` means `Run[Any]`. Only a type checker needs them, and `typing`
 # has them only from Python 3.13.
@@ -114,6 +112,10 @@ class Operation:
     """A method of an entity's class, as the target of a call."""
 
     def __init__(self, kind: type, method: Callable[..., Any]) -> None:
+        # A client of a server needs the worker's code only for this.
+        from ripresa.worker.handlers.entity import EntityContext
+        from ripresa.worker.handlers.shapes import Signature
+
         names = (n for base in kind.__mro__ for n, each in vars(base).items() if each is method)
         self.name = next(names, "")
         if not self.name:
@@ -144,6 +146,8 @@ class Operation:
             id = None if is_own else named.pop("id", None)
             self._parameters.bind(*args, **named)
         except TypeError as error:
+            from ripresa.worker.handlers.shapes import InvalidArguments
+
             raise InvalidArguments(f"{self._label}: {error}") from None
         arguments = {
             name: self._readers.get(name, _UNTYPED).encode_input(value, f"args.{name}", limits)

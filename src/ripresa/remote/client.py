@@ -10,7 +10,6 @@ from typing import Any, Self, TypeVar
 from msgspec import Raw
 from msgspec.structs import fields, replace
 
-from ripresa.app.names import registered_name
 from ripresa.client.checking import CheckProgram
 from ripresa.client.client import Client
 from ripresa.client.entity import EntityPage, ListEntities
@@ -26,6 +25,7 @@ from ripresa.protocol.artifact import Artifact, Source
 from ripresa.protocol.errors import Refused, RipresaError
 from ripresa.protocol.instances import FINISHED, checked_name
 from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
+from ripresa.protocol.names import registered_name
 from ripresa.remote.connection import Connection, filled
 from ripresa.remote.server import Server
 from ripresa.server.access import require_scopes

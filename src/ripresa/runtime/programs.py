@@ -9,7 +9,6 @@ from pathlib import Path
 import msgspec
 
 from ripresa.app import App
-from ripresa.app.names import registered_name
 from ripresa.app.workflows import extracted, with_problems
 from ripresa.client.errors import InvalidProgram
 from ripresa.client.request import Program, Untyped
@@ -18,6 +17,7 @@ from ripresa.compiler.sources import LANGUAGES
 from ripresa.protocol.artifact import Artifact, Diagnostic, Language, Profile, Source
 from ripresa.protocol.errors import NotFound, Refused
 from ripresa.protocol.limits import Limits
+from ripresa.protocol.names import registered_name
 from ripresa.protocol.operations import Section
 from ripresa.protocol.policy import Policy
 from ripresa.protocol.views import Views

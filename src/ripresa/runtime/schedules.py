@@ -6,7 +6,6 @@ from hashlib import sha256
 
 import msgspec
 
-from ripresa.app.names import registered_name
 from ripresa.app.registry import DeclaredSchedule
 from ripresa.client import schedules as requests
 from ripresa.client.arguments import checked, some_of
@@ -17,6 +16,7 @@ from ripresa.protocol import values
 from ripresa.protocol.errors import Refused, StoreError
 from ripresa.protocol.instances import checked_name, key_of, name_of
 from ripresa.protocol.messages import SetSchedule, SteerSchedule, Timetable, Visit
+from ripresa.protocol.names import registered_name
 from ripresa.protocol.run_options import DEFAULT_OPTIONS
 from ripresa.runtime.asking import ask
 from ripresa.runtime.listing import everything

@@ -139,6 +139,9 @@ def test_a_machine_ends_with_the_step_that_called_it(rt, world, language, end):
     if end == "cancel":
         world.wait_for("travel")
         run.cancel()
-    assert run.wait().error.type == {"cancel": "Cancelled", "timeout": "TimeoutError"}[end]
-    assert rt.get(run.report().history.steps[0].run).wait().status == "cancelled"
+    machine = until(lambda: rt.list(workflow="trip", limit=1, since=run.info().created_at))[0].id
+    # Clean-up waits for the phase's thread, which does not look whether it is cancelled.
+    until(lambda: (info := rt.get(machine).info()).cancelling or info.status == "cancelled")
     world.release("go")
+    assert run.wait().error.type == {"cancel": "Cancelled", "timeout": "TimeoutError"}[end]
+    assert rt.get(machine).wait().status == "cancelled"
