@@ -100,3 +100,11 @@ def test_entities_are_called_read_and_listed(ripresa):
     ripresa("approve", "r")
     ripresa("resume", "r")
     assert calling.stdout.readline() == "6\n"
+
+
+@pytest.mark.usefixtures("with_app")
+def test_an_entity_is_deleted(ripresa):
+    ripresa("entity", "Counter", "a", "add", '{"n": 2}')
+    assert "--delete takes a key" in ripresa("entity", "Counter", "--delete").err
+    assert "deleted Counter a" in ripresa("entity", "Counter", "a", "--delete").out
+    assert "has nothing stored" in ripresa("entity", "Counter", "a", "--delete").err

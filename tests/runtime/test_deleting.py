@@ -1,6 +1,7 @@
 """Deletions that race with other work, and what a round of retention costs."""
 
 import asyncio
+from base64 import b64encode
 
 import pytest
 from support.runs import until
@@ -21,10 +22,10 @@ def world(tmp_path):
 def before_the_first_deletion(monkeypatch, act):
     erase, acts = pruning.erase, [act]
 
-    async def late(worker, versions):
+    async def late(*arguments):
         if acts:
             await asyncio.to_thread(acts.pop())
-        return await erase(worker, versions)
+        return await erase(*arguments)
 
     monkeypatch.setattr(pruning, "erase", late)
 
@@ -33,7 +34,9 @@ def test_a_run_that_takes_the_id_meanwhile_stays(world, monkeypatch):
     program = world.program("python", "return ctx.params")
     with world.open() as rt:
         rt.run(program, 1, id="a")
-        before_the_first_deletion(monkeypatch, lambda: (rt.prune(0), rt.run(program, 2, id="a")))
+        before_the_first_deletion(
+            monkeypatch, lambda: rt.start(program, 2, id="a", restart=True).result()
+        )
         with pytest.raises(Refused, match="has changed meanwhile"):
             rt.get("a").delete()
         assert rt.get("a").result() == 2
@@ -121,6 +124,13 @@ def test_an_operation_right_behind_a_deletion_finds_the_defaults(world):
 
     assert asyncio.run(main()) == [None, 1]
     assert not any(b"a secret" in entry for (entry,) in world.sql("SELECT entry FROM log"))
+
+
+def test_retention_works_on_an_encrypted_store(world, monkeypatch):
+    monkeypatch.setenv("RIPRESA_KEYS", b64encode(bytes(range(32))).decode())
+    with world.open(retention="1s") as rt:
+        rt.start(world.program("python", "return 1"), labels={"tenant": "a"})
+        until(lambda: not rt.list())
 
 
 def test_a_worker_of_a_project_follows_its_retention(tmp_path, world):

@@ -3,7 +3,7 @@
 import pytest
 from support.serving import ok, refusal, serving, shop
 
-from ripresa import Policy, source_from_text
+from ripresa import Policy, connect, source_from_text
 
 FORBIDDEN = (403, "Forbidden")
 WORKFLOWS = {"one": "return 1", "joiner": 'ctx.wait_signal("go"); ctx.join(ctx.params)'}
@@ -52,3 +52,12 @@ def test_an_entity_is_deleted_only_by_an_admin_that_could_call_it(served):
     assert counter.info() is not None
     assert holder(served, "delete", "admin").delete(path).status_code == 204
     assert counter.info() is None
+
+
+def test_a_remote_client_deletes_too(served):
+    with connect(served.url, token=served.token) as client:
+        run, counter = client.start("one"), client.entity("Counter", "remote")
+        run.result()
+        counter.call("add", {"amount": 1})
+        counter.delete()
+        assert (run.delete(), counter.info()) == (1, None)

@@ -16,15 +16,16 @@ from ripresa.worker.worker import Worker
 # A late message changes the version even of a finished run, and its deletion then fails. So the
 # runs that were missed are tried again, up to this many times.
 PASSES = 3
-# The turns of other runs wait behind a commit, so it deletes no more than this many instances.
+# The turns of other runs wait behind a commit, so by default it deletes only this many.
 _ERASED_AT_ONCE = 200
 
 
 class Pruning:
     """Deletes runs, each in one commit with its log, and only at the version that was judged."""
 
-    def __init__(self, worker: Worker) -> None:
+    def __init__(self, worker: Worker, at_once: int = _ERASED_AT_ONCE) -> None:
         self._worker = worker
+        self._at_once = at_once
         self.erased = 0
         self.reads = 0  # How many heads and journals it has read of runs that stay.
 
@@ -69,7 +70,7 @@ class Pruning:
             versions = {
                 key: due[key].version for key in keys if lineages[key][-1] not in changed_roots
             }
-            missed = await erase(self._worker, versions)
+            missed = await erase(self._worker, versions, self._at_once)
             self.erased += len(versions) - len(missed)
             changed_roots.update(lineages[key][-1] for key in missed)
         return not changed_roots
@@ -94,14 +95,16 @@ class Pruning:
             yield due
 
 
-async def erase(worker: Worker, versions: dict[str, int]) -> list[str]:
+async def erase(
+    worker: Worker, versions: dict[str, int], at_once: int = _ERASED_AT_ONCE
+) -> list[str]:
     """Delete these instances, and give the keys of those that had changed or had messages.
 
     One that has messages is given a turn instead, so that their senders get an answer.
     """
     store, keys, missed = worker.store, list(versions), []
-    for start in range(0, len(keys), _ERASED_AT_ONCE):
-        batch = keys[start : start + _ERASED_AT_ONCE]
+    for start in range(0, len(keys), at_once):
+        batch = keys[start : start + at_once]
         inboxes = await asyncio.gather(*map(store.inbox, batch))
         mailed = [key for key, inbox in zip(batch, inboxes, strict=True) if inbox.rows]
         await asyncio.gather(*(ask(worker, key, Visit()) for key in mailed))

@@ -11,7 +11,7 @@ from ripresa.protocol.instances import FINISHED, Status
 from ripresa.protocol.messages import Visit
 from ripresa.runtime import leftovers
 from ripresa.runtime.asking import ask
-from ripresa.runtime.listing import pages
+from ripresa.runtime.listing import PAGE, pages
 from ripresa.runtime.local import Local, handles
 from ripresa.runtime.preflight import Preflight
 from ripresa.runtime.pruning import Pruning
@@ -43,7 +43,7 @@ async def fail_abandoned_transients(worker: Worker) -> None:
 async def prune(worker: Worker, before: float, statuses: Collection[Status], dry_run: bool) -> int:
     """Delete old runs, and then the trees, conversations and sources that only they used."""
     await fail_abandoned_transients(worker)
-    pruning = Pruning(worker)
+    pruning = Pruning(worker, at_once=PAGE)
     await pruning.erase_due(dict.fromkeys(statuses, before), dry_run=dry_run)
     if not dry_run:
         await leftovers.erase_trees(worker, await leftovers.old_trees(worker, before), before)

@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 Name = Annotated[str, Argument("NAME", "Approvals are recorded under it.")]
-_SCOPE_HELP = "read, run, signal, others, publish, approve or admin. Repeat it, or use commas."
+_SCOPE_HELP = (
+    "read, run, signal, others, publish, approve, delete or admin. Repeat it, or use commas."
+)
 _POLICY_HELP = "A TOML file whose [policy] narrows all that the token starts."
 
 
