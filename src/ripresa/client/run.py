@@ -30,7 +30,7 @@ from ripresa.client.transport import Transport, Until
 from ripresa.client.typed import Convert, Model, R, named_signal, unchanged
 from ripresa.core.run.report import ErrorInfo, History, RunInfo, RunReport
 from ripresa.protocol.artifact import Source
-from ripresa.protocol.instances import checked_name, key_of
+from ripresa.protocol.instances import Wait, checked_name, key_of
 from ripresa.protocol.journal import Entry
 
 # `drive` stays through a wait for outside input only if that wait times out within this long.
@@ -116,6 +116,10 @@ class Query(Request[Any], frozen=True):
 
     name: Name
     args: Mapping[str, Any] = {}
+
+
+class ListApprovals(Request[list[Wait]], frozen=True):
+    """All the run's open approvals. It has no route, since a server gives them in a summary."""
 
 
 class Decide(Request[Decided], frozen=True):

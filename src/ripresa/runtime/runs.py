@@ -12,13 +12,14 @@ from ripresa.client.arguments import checked, checked_text
 from ripresa.client.checking import ProgramViews
 from ripresa.client.request import Outcome
 from ripresa.client.starting import SendSignal
-from ripresa.core.run import repair, replay
+from ripresa.core.run import repair, replay, summary
 from ripresa.core.run.report import ErrorInfo, RunInfo
 from ripresa.guests.errors import Evicted, Exhausted
 from ripresa.protocol import messages, values
 from ripresa.protocol.artifact import Artifact, Source
 from ripresa.protocol.errors import Failure, NotFound, Refused
 from ripresa.protocol.hostapi import Feed, Reaction
+from ripresa.protocol.instances import Wait
 from ripresa.protocol.journal import Entry, Forked, Started, decode_entry
 from ripresa.runtime.asking import ask
 from ripresa.runtime.local import Local, handles
@@ -76,6 +77,12 @@ async def ask_program(local: Local, request: requests.Ask, id: str) -> Outcome:
     message = signal_message(local.worker, request.name, request.payload, request.id)
     reply = await ask(local.worker, run_key(id), replace(message, request=True))
     return Outcome(True, values.decode(reply))
+
+
+@handles(requests.ListApprovals)
+async def list_approvals(local: Local, request: requests.ListApprovals, id: str) -> list[Wait]:
+    loaded = replay.load(id, await logs.whole(local.worker.store, run_key(id)))
+    return summary.approvals(loaded[0]) if loaded else []
 
 
 @handles(requests.Approve)

@@ -3,13 +3,12 @@
 from collections import deque
 
 from ripresa.client.finding import ListRuns, RunPage
-from ripresa.core.run import replay, summary
+from ripresa.client.run import ListApprovals
+from ripresa.core.run import summary
 from ripresa.core.run.report import RunInfo
 from ripresa.protocol.instances import Wait
 from ripresa.runtime.runtime import Runtime
-from ripresa.runtime.waiting import run_key
 from ripresa.util.cache import Cache
-from ripresa.worker import logs
 
 _CACHED_WAITS = 100_000
 _SCANNED = 1000
@@ -28,9 +27,7 @@ class OpenApprovals:
             return [wait for wait in listed if wait.kind == "approval"]
         key = info.id, info.updated_at
         if (found := self._beyond_head.get(key)) is None:
-            log = await logs.whole(self._runtime.worker.store, run_key(info.id))
-            loaded = replay.load(info.id, log)
-            found = summary.approvals(loaded[0]) if loaded else []
+            found = await self._runtime.send(ListApprovals(), info.id)
             self._beyond_head.put(key, found, len(found) + 1)
         return found
 
