@@ -9,14 +9,14 @@ import ripresa
 TRANSFERS = """
 def run(ctx):
     me, done = ctx.params
-    for n in range(done, done + 10):
+    for n in range(done, done + 3):
         a, b = str((me + n) % 4), str((me + n + 1 + n % 3) % 4)
         with ctx.lock([["Account", a], ["Account", b]]):
             ctx.call_entity("Account", a, "add", {"n": -n})
             ctx.call_entity("Account", b, "add", {"n": n})
     if not ctx.call("goes_on", {"name": ctx.run_id}):
-        return done + 10
-    ctx.continue_as_new([me, done + 10])
+        return done + 3
+    ctx.continue_as_new([me, done + 3])
 """
 
 

@@ -19,7 +19,7 @@ ENTITY = "entity/Account/ada"
 MANY = [b"%d" % n for n in range(2 * PAGE_ROWS + 5)]
 
 BUSY = """
-for n in range(300):
+for n in range(ctx.params):
     ctx.call("work.once", {"name": f"{ctx.run_id} {n}"})
     ctx.call_entity("Counter", n % 3, "add", {})
     ctx.sleep(0.005)
@@ -151,12 +151,14 @@ def test_workers_go_on_while_the_command_runs(world, back_end, set_keys, first_k
             return self.total
 
     waits = world.program("python", 'ctx.wait_signal("go")' + BUSY)
+    # Each message between two workers takes far longer on Restate.
+    rounds = 30 if type(back_end).__name__ == "Restate" else 300
     blocked = world.program("python", 'return ctx.call("work", {"name": "t", "gate": "g"})')
     set_keys(*first_keys)
     with world.on(back_end).open() as rt:
         for n in range(3):
             rt.entity("Counter", n).call("add")
-            parked(rt.start(waits, id=f"r{n}"), "signal")
+            parked(rt.start(waits, rounds, id=f"r{n}"), "signal")
     set_keys(*first_keys, NEW)
     with world.open() as one, world.open() as two:
         transient = one.start(blocked, profile="transient")
@@ -169,10 +171,10 @@ def test_workers_go_on_while_the_command_runs(world, back_end, set_keys, first_k
         assert keys_in_use(world.store) == {id_of(NEW)}
         world.release("g")
         assert [run.wait().status for run in [*runs, transient]] == ["completed"] * 4
-    assert len(world.names()) == len(set(world.names())) == 901
+    assert len(world.names()) == len(set(world.names())) == 3 * rounds + 1
     set_keys(NEW)
     with world.client() as rt:
-        assert [rt.entity("Counter", n).state()["total"] for n in range(3)] == [301] * 3
+        assert [rt.entity("Counter", n).state()["total"] for n in range(3)] == [rounds + 1] * 3
 
 
 def test_the_command_goes_on_after_a_kill(tmp_path):
