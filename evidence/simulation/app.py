@@ -54,6 +54,13 @@ async def work(
     return [tag, version]
 
 
+async def stamp(step: StepContext, name: str, drawn: str, run: str) -> list[str]:
+    """The capability of the runs in `forks.py`."""
+    PROCESS.get().world.audit.forks.effect(step, name, drawn, run)
+    await asyncio.sleep(0.15)
+    return [name, drawn]
+
+
 @dataclass
 class Steps:
     tag: str

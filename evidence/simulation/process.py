@@ -23,13 +23,14 @@ if TYPE_CHECKING:
 class _SimulatedRuntime(Runtime):
     def __init__(self, process: "Process") -> None:
         world, random, release = process.world, process.world.random, process.release
-        has_fresh = "work" in process.only and release.code >= Code.WIDER
+        has_work = "work" in process.only
+        has_fresh = has_work and release.code >= Code.WIDER
         super().__init__(
             app_of(release.code, release.quotas),
             limits=structs.replace(world.scenario.limits, value_bytes=release.value_bytes),
             serve=process.serves,
             retention=world.audit.retention.ages,
-            only=[*process.only, *["fresh"] * has_fresh] or None,
+            only=[*process.only, *["fresh"] * has_fresh, *["stamp"] * has_work] or None,
             grace=random.choice([0, 0.05, 0.3]),
             max_tasks=random.choice([1, 2, 100, 100]),
         )

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-from evidence.simulation.app import PHASE_ATTEMPTS, Steps, work, write
+from evidence.simulation.app import PHASE_ATTEMPTS, Steps, stamp, work, write
 from evidence.simulation.releases import Code, Quotas
 from ripresa import App, EntityContext, StepContext
 
@@ -130,6 +130,7 @@ def app_of(code: Code, quotas: Quotas) -> App:
     app = App()
     function, steps, book = _PARTS[code]
     app.capability("work")(function)
+    app.capability(stamp)
     app.capability("guarded")(function)  # by a policy that wants an approval
     app.capability("once", at_most_once=True)(function)
     if quotas.per_tenant is None:

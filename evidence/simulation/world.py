@@ -80,9 +80,12 @@ class World:
         for request in self.scenario.requests:
             self.clients.submit(request, request.at)
         bursts = [self.audit.bursts.send(self)] if self.random.random() < 0.25 else []
-        await asyncio.gather(self.storm(), *bursts)
+        forks = [self.audit.forks.send(self)] if self.random.random() < 0.25 else []
+        await asyncio.gather(self.storm(), *bursts, *forks)
         self.fleet.deploy_last()
         await self._come_to_rest()
+        await self.audit.forks.clear_up(self)
+        await self.audit.forks.cut_others(self, _artifacts)
         if self.random.random() < 0.25:
             await self.audit.retention.begin(self)
             await self._come_to_rest()
@@ -94,6 +97,7 @@ class World:
                 self.history.require(self.audit.runs[id].ended, Invariant.PROGRESS, f"{id} goes on")
         rest.check_store(self.audit, self.store)
         self.audit.bursts.check()
+        self.audit.forks.check()
         await self.audit.retention.check_end()
         runtime = await self._some_runtime()
         for book in BOOKS:

@@ -37,6 +37,7 @@ def test_invariants_hold_through_every_fault_and_operation():
     wanted |= {"remote attempts away from the sender", "attempts that timed out"}
     wanted |= {"runs deleted", "runs deleted by hand"}
     wanted |= {"pauses that a step chose", "restarts", "signals that a successor took over"}
+    wanted |= {"forks", "forks of forks", "forks that were refused", "cuts that replayed"}
     of_remote_steps = [
         "Abandoned",
         "Crashed",

@@ -14,6 +14,7 @@ from ripresa.core.checkpoint.remote_step import RemoteStep
 from ripresa.core.run import calls, requests, summary, waits
 from ripresa.core.run.context import TurnContext
 from ripresa.core.run.state import RunState
+from ripresa.guests.python.inherited import Inheritance
 from ripresa.protocol.errors import StoreError
 from ripresa.protocol.messages import Operate
 from ripresa.runtime import backlogs
@@ -152,7 +153,12 @@ async def sparing_what_is_needed(staying, needs):
     return []
 
 
+def a_forks_own_draws(asked, inheritance, key):
+    pass
+
+
 MUTATIONS = [
+    (a_forks_own_draws, Inheritance, "asked", Invariant.REPLAY),
     (conditional_commit, writes, "_move", Invariant.RECORDED),
     (attempt_count, RunState, "fold", Invariant.ATTEMPTS),
     (argument_check, requests, "describe", Invariant.REPLAY),

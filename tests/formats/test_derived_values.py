@@ -47,6 +47,13 @@ def test_a_retried_step_keeps_its_idempotency_key(upgraded, fixture):
     assert sorted(effects) == dumps.read_keys(fixture) != []
 
 
+def test_a_fork_has_the_draws_of_the_steps_that_it_copies(upgraded):
+    rt, effects = upgraded
+    for run, *_ in runs(rt, "parked"):
+        finish(run.fork(run.info().step_count - 1))
+    assert effects == []
+
+
 def with_another_fetch(text):
     """The helper gets a second target, so the analysis can no longer name the first."""
     return text.replace("return [got,", 'await fetch(ctx, "flaky"); return [got,')

@@ -7,7 +7,7 @@ from formats import dumps
 from formats.step_keys import CASES, build_app
 from support.other_analysis import ANALYSES, analysis
 
-from ripresa import Runtime
+from ripresa import Refused, Runtime
 
 
 @pytest.fixture(scope="module", params=ANALYSES)
@@ -47,3 +47,19 @@ def test_only_the_steps_in_flight_run_again_under_the_same_keys(upgraded, case):
     run = rt.get(f"{case}-cut")
     assert run.result() == rt.get(f"{case}-whole").result()
     assert of_run(effects, run.id) == of_run(in_flight, run.id) != []
+
+
+def test_a_fork_keeps_the_old_keys(upgraded):
+    rt, _, _ = upgraded
+    # The last steps of these two are inside a lock, and beside a call that never ended.
+    refusals = {"lock": "holds a lock there", "race": "was under way there"}
+    for language, style, name in CASES[::3]:
+        run = rt.get(f"{language}-{style}-{name}-whole")
+        *copied, _ = [step.key for step in run.report().history.steps]
+        if name in refusals:
+            with pytest.raises(Refused, match=refusals[name]):
+                run.fork(len(copied))
+            continue
+        fork = run.fork(len(copied))
+        assert [step.key for step in fork.report().history.steps if step.copied] == copied
+        fork.cancel(force=True)

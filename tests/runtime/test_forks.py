@@ -299,3 +299,30 @@ def test_a_forks_journal_hides_the_originals_seed(rt, start):
     page = rt.send(Journal(), original.fork(1).id)
     seeds = [r.seed for entry in page.entries for r in entry.records if hasattr(r, "seed")]
     assert seeds == ["", ""]
+
+
+def test_signals_that_an_earlier_generation_left_are_copied(start):
+    body = f"""
+        if not ctx.params:
+            ctx.wait_signal("next")
+            ctx.continue_as_new({{"again": True}})
+        return [len(ctx.wait_signal("item")), {A}, len(ctx.wait_signal("item"))]"""
+    original = start(body)
+    for size in (20_000, 30_000):  # A backlog this large stays in the earlier generation's records.
+        original.signal("item", "x" * size)
+    original.signal("next")
+    original.wait()
+    assert original.fork(1).result()[::2] == [20_000, 30_000]
+
+
+def test_a_copied_failure_can_be_retried_in_the_fork_alone(start, world):
+    world.release("storm")
+    original = start(f'return ctx.parallel([lambda: ctx.call("trip", {{"to": "x"}}), lambda: {B}])')
+    original.wait()
+    fork = original.fork(1)
+    assert fork.wait().status == "failed"
+    (world.folder / "gate-storm-all").unlink()
+    fork.retry()
+    assert fork.result()[0] == ["home", "road", "x"]
+    machine = original.report().history.children[0]
+    assert machine not in fork.report().history.children and original.info().status == "failed"

@@ -1,6 +1,7 @@
 """Forking a run, on every back end. `tests/runtime/test_forks.py` has the finer rules."""
 
 import pytest
+from support.keys import NEW
 from support.stateful import StatefulWorld, waits_for
 
 from ripresa import NotFound, Refused
@@ -74,3 +75,11 @@ def test_a_long_history_is_copied_in_one_commit(rt, world):
     original = rt.start(world.program("python", body))
     assert original.result() == original.fork(59).result() == list(range(60))
     assert len(world.effects()) == 61
+
+
+def test_a_fork_in_an_encrypted_store(back_end, tmp_path, monkeypatch):
+    monkeypatch.setenv("RIPRESA_KEYS", NEW)
+    world = StatefulWorld(tmp_path).on(back_end)
+    with world.open() as rt:
+        original = rt.start(world.program("python", THREE))
+        assert original.result()[:3] == original.fork(2).result()[:3]

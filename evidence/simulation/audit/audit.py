@@ -10,6 +10,7 @@ from evidence.simulation.audit.permits import Permits
 from evidence.simulation.audit.remote import RemoteSteps
 from evidence.simulation.audit.runs import RunStory, StepStory
 from evidence.simulation.bursts import BURST_KEY, Bursts
+from evidence.simulation.forks import Forks, is_of_forks
 from evidence.simulation.history import History, Invariant
 from evidence.simulation.loop import Timeline
 from evidence.simulation.retention import Retention
@@ -45,6 +46,7 @@ class Audit:
         self.calls: dict[str, StepStory] = {}  # by tag
         self.mail = Mail(history)
         self.bursts = Bursts(history)
+        self.forks = Forks(history)
         self.books = Books(history, scenario.mistakes)
         self.mistakes = scenario.mistakes
         self.permits = Permits(history)
@@ -79,6 +81,10 @@ class Audit:
                 history.coverage[f"{kind} waits for a worker: {_reason(wait.detail)}"] += 1
         for to, data in commit.sends:
             self.post(key, to, [data])
+        if kind in ("run", "step") and is_of_forks(key):
+            if kind == "run":
+                self.forks.read(name_of(key), entries)
+            return
         if kind == "queue":
             self.permits.commit(process, commit, entries[-1].at if entries else self.timeline.now)
         for entry in entries:

@@ -31,8 +31,9 @@ from ripresa.client.starting import SendSignal, StartRun
 from ripresa.client.tokens import Scope
 from ripresa.core.run.report import RunInfo
 from ripresa.protocol.artifact import Source
-from ripresa.protocol.errors import Forbidden, Refused, SandboxError
+from ripresa.protocol.errors import Forbidden, NotFound, Refused, SandboxError
 from ripresa.protocol.instances import FINISHED
+from ripresa.protocol.journal import Started
 from ripresa.protocol.policy import budget_of, charges, needs_approval, overspent
 from ripresa.server import access, owners
 from ripresa.server.journals import beginning_of
@@ -196,15 +197,20 @@ async def refusals(call: HttpCall, id: str) -> Refusals:
 async def fork(call: HttpCall, id: str, body: Fork) -> RunInfo:
     run = await call.run_to_act_on(id)
     await _require_under_policy(call, run, "fork")
+    started = await beginning_of(call.runtime, id)
+    if started is None:
+        raise NotFound(f"there is no run {id}")
     if body.keep_approvals:
         access.require_scopes(call.token, "approve")
     if body.id:
         _require_unreserved(body.id)
     program = None if body.program is None else program_of(call, body.program)
     # Other code would get the run's seed, and could tell the ids that the run is yet to draw.
-    if program is not None and not await _is_own_workflow(call, id, program):
+    if program is not None and not _is_own_workflow(call, started, program):
         access.require_scopes(call.token, "admin")
-    policy = policies_for(call, body.policy, submitted=isinstance(program, Source))
+    # Submitted source comes under what is exposed today, as it would if it were started again.
+    was_submitted = not started.published and any(each.untrusted for each in started.policies)
+    policy = policies_for(call, body.policy, submitted=was_submitted or isinstance(program, Source))
     return await call.runtime.send(replace(body, program=program, policy=policy), id)
 
 
@@ -252,10 +258,9 @@ def _require_unreserved(id: str) -> None:
         raise Refused("run ids that end with @ and a time are for scheduled runs")
 
 
-async def _is_own_workflow(call: HttpCall, id: str, program: str | Source) -> bool:
+def _is_own_workflow(call: HttpCall, started: Started, program: str | Source) -> bool:
     """Whether the run is the token's own, and the program is a version of its workflow."""
-    started = await beginning_of(call.runtime, id)
-    if started is None or not (started.published and isinstance(program, str)):
+    if not (started.published and isinstance(program, str)):
         return False
     return (started.owner, started.workflow) == (access.owner(call.token), name_of(program))
 
