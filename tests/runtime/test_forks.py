@@ -167,6 +167,8 @@ def test_an_attached_child_and_a_machine_are_not_run_again(rt, world, start):
     with pytest.raises(Refused, match="is a machine's"):
         rt.get(machine).fork(1)
     assert rt.get(child).fork(0).wait().parent is None
+    fork.delete()
+    assert rt.get(child).result() == original.result()[0]
 
 
 def test_a_detached_child_can_be_joined_but_not_disturbed(rt, world, start):
@@ -326,3 +328,11 @@ def test_a_copied_failure_can_be_retried_in_the_fork_alone(start, world):
     assert fork.result()[0] == ["home", "road", "x"]
     machine = original.report().history.children[0]
     assert machine not in fork.report().history.children and original.info().status == "failed"
+
+
+def test_a_query_sees_the_fork_as_its_program_does(start):
+    original = start(f'ctx.query("id", lambda: ctx.run_id)\n{A}\n{B}')
+    original.wait()
+    fork = original.fork(1)
+    fork.wait()
+    assert fork.query("id") == fork.id

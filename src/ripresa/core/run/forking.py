@@ -153,7 +153,7 @@ class Cut:
         for at, record in self._copied():
             if type(record) is journal.Taken:
                 records.append((at, self._taken[record.step]))
-            records.append((at, self._renumbered(record)))
+            records.append((at, self._adapted(record)))
         log = [
             Entry(JOURNAL_FORMAT, at, [record for _, record in group])
             for at, group in groupby(records, itemgetter(0))
@@ -238,8 +238,8 @@ class Cut:
             if record.step in self._numbers and record.step not in self._callers
         ]
 
-    def _renumbered(self, record: Record) -> Record:
-        """Readers count on steps being numbered without gaps."""
+    def _adapted(self, record: Record) -> Record:
+        """The record as the fork has it. Readers count on steps being numbered without gaps."""
         if type(record) is journal.Forked:
             return replace(record, spent={})  # The fork's own record has the count.
         if not isinstance(record, _OF_STEPS):
@@ -248,6 +248,9 @@ class Cut:
         if type(record) is Requested:
             # A step of release 0.1.0 that was retried keeps its old key through its first record.
             return replace(record, key_format=self._first[record.key].key_format)
+        if type(record) is journal.Launched:
+            # The child is attached to the original, and must not be deleted along with the fork.
+            return replace(record, incarnation="")
         if type(record) is journal.Delegated:
             return replace(record, machine_step=self._numbers[record.machine_step])
         return record
