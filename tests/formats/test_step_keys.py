@@ -51,15 +51,15 @@ def test_only_the_steps_in_flight_run_again_under_the_same_keys(upgraded, case):
 
 def test_a_fork_keeps_the_old_keys(upgraded):
     rt, _, _ = upgraded
-    # The last steps of these two are inside a lock, and beside a call that never ended.
-    refusals = {"lock": "holds a lock there", "race": "was under way there"}
-    for language, style, name in CASES[::3]:
-        run = rt.get(f"{language}-{style}-{name}-whole")
-        *copied, _ = [step.key for step in run.report().history.steps]
-        if name in refusals:
-            with pytest.raises(Refused, match=refusals[name]):
-                run.fork(len(copied))
+    for language, style, shape in CASES[::3]:
+        run = rt.get(f"{language}-{style}-{shape}-whole")
+        keys = [step.key for step in run.report().history.steps]
+        if shape == "lock":
+            with pytest.raises(Refused, match="holds a lock there"):
+                run.fork(len(keys) - 1)
             continue
-        fork = run.fork(len(copied))
-        assert [step.key for step in fork.report().history.steps if step.copied] == copied
+        fork = run.fork(len(keys) - 1)
+        copied = [step.key for step in fork.report().history.steps if step.copied]
+        # The wait that the last call races with starts afresh.
+        assert copied == keys[: -2 if shape == "race" else -1]
         fork.cancel(force=True)
