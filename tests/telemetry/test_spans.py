@@ -1,5 +1,7 @@
 """Spans through the host application's own provider."""
 
+from collections import Counter
+
 import pytest
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
@@ -188,3 +190,12 @@ def test_a_broken_sampler_does_not_stop_a_run(world, monkeypatch, caplog):
         assert rt.run(python('ctx.call("work", {"name": "a"})', "return 1")) == 1
     assert world.names() == ["a"]
     assert "telemetry has lost track" in caplog.text
+
+
+def test_a_fork_has_a_trace_of_its_own_without_the_copied_steps(world, exporter):
+    with world.open() as rt:
+        original = rt.start(python("ctx.sleep(0)", "ctx.sleep(0)"))
+        original.wait()
+        original.fork(1).wait()
+    spans = exporter.get_finished_spans()
+    assert sorted(Counter(span.context.trace_id for span in spans).values()) == [2, 3]
