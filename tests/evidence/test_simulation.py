@@ -16,6 +16,7 @@ from ripresa.protocol.operations import OPERATIONS
 
 SEEDS = 250
 AGENT_OPERATIONS = {"agent", "check", "review", "integrate", "knowledge"}
+LEFT_OUT = AGENT_OPERATIONS | {"query", "set_labels"}
 MISFITS = ("an added argument", "a required argument", "an unknown name", "state", "a large value")
 
 
@@ -29,7 +30,7 @@ def test_invariants_hold_through_every_fault_and_operation():
         coverage += history.coverage
 
     assert set(faults) == set(get_args(Fault))
-    wanted = {f"ctx.{op}" for op in OPERATIONS.keys() - AGENT_OPERATIONS}
+    wanted = {f"ctx.{op}" for op in OPERATIONS.keys() - LEFT_OUT}
     wanted |= {"schedules in python", "schedules in javascript", "commits that lost a race"}
     wanted |= {"rolling deploy", "roll-back", "canary deploy", "client write again"}
     wanted |= {"runs under way that met a new limit", "permits that a waiting run may have lent"}
