@@ -1,6 +1,6 @@
 """What only the host can find wrong with a program: what its app lacks, and what policy forbids."""
 
-from collections.abc import Collection, Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, cast
 
@@ -8,9 +8,10 @@ from msgspec.structs import replace
 
 from ripresa.app import App
 from ripresa.protocol import policy
-from ripresa.protocol.artifact import Artifact, Diagnostic, Guess, Manifest, Profile, Site
-from ripresa.protocol.operations import OPERATIONS, Section
-from ripresa.protocol.policy import Policy, Subject
+from ripresa.protocol.artifact import Artifact, Diagnostic, Guess, Manifest, Profile
+from ripresa.protocol.operations import Section
+from ripresa.protocol.places import at_name, at_site
+from ripresa.protocol.policy import Policy
 from ripresa.protocol.python import instead_of_package, unavailable
 from ripresa.runtime import unmatched
 from ripresa.runtime.literal_arguments import misfits
@@ -56,13 +57,13 @@ def diagnose(
     found += _role_problems(artifact, app, policies, elsewhere)
     found += _unmatched_rules(artifact, app, policies)
     for subject, name, reason in policy.excesses(policies, artifact.manifest):
-        found.append(_at(artifact, subject, name, "policy", reason, _AGAINST_POLICY))
+        found.append(at_name(artifact, subject, name, "policy", reason, _AGAINST_POLICY))
     if profile == "transient":
         for name in artifact.manifest.sure()["capabilities"]:
             if policy.needs_approval(policies, name):
                 message = f"policy wants an approval for {name!r}, which a transient run cannot get"
                 fix = "run it as durable"
-                found.append(_at(artifact, "capabilities", name, "needs-durable", message, fix))
+                found.append(at_name(artifact, "capabilities", name, "needs-durable", message, fix))
     entry = artifact.source.entry
     return sorted(found, key=lambda each: (each.file != entry, each.file, each.line, each.column))
 
@@ -76,16 +77,6 @@ def roles_of(manifest: Manifest, app: App, policies: Sequence[Policy]) -> "dict[
     }
 
 
-def unknown_workflows(artifact: Artifact, known: Collection[str]) -> Iterator[Diagnostic]:
-    """This is apart from `diagnose`, since an operator may publish a child after its parent."""
-    for name in artifact.manifest.sure()["workflows"]:
-        if "*" not in name and name.partition("@")[0] not in known:
-            close = closest(name, known)
-            fix = f"did you mean {close!r}?" if close else "spawn one that is published"
-            message = f"there is no workflow {name!r}"
-            yield _at(artifact, "workflows", name, "unknown-workflow", message, fix)
-
-
 def _unknown_names(
     artifact: Artifact, app: App, elsewhere: Container[tuple[Section, str]]
 ) -> Iterator[Diagnostic]:
@@ -94,7 +85,7 @@ def _unknown_names(
         for name in sure[subject]:
             is_ours = "*" not in name and (subject, name) not in elsewhere
             if is_ours and (problem := _unknown(app, subject, name)):
-                yield _at(artifact, subject, name, *problem)
+                yield at_name(artifact, subject, name, *problem)
 
 
 def _guess_problems(
@@ -204,7 +195,7 @@ def _unchecked_repos(artifact: Artifact, app: App) -> Iterator[Diagnostic]:
         if repo is not None and repo.checks is None and is_sure:
             message = f"the repo {site.target!r} has no `checks`, so nothing can land on it"
             fix = "list the commands that a commit must pass, or set checks = [] for none"
-            yield _at_site(site, "unchecked", message, fix)
+            yield at_site(site, "unchecked", message, fix)
 
 
 def _role_problems(
@@ -226,7 +217,7 @@ def _role_problems(
             else:
                 continue
             code, message, fix = problem
-            found = _at(artifact, "roles", name, code, f"the role {name!r}: {message}", fix)
+            found = at_name(artifact, "roles", name, code, f"the role {name!r}: {message}", fix)
             yield found if is_error else replace(found, severity="warning")
 
 
@@ -238,36 +229,3 @@ def _unmatched_rules(
         for message, fix in (*unmatched.in_policies(policies, app), *unmatched.in_limits(app)):
             entry = artifact.source.entry
             yield Diagnostic("unmatched-rule", message, entry, 1, 1, fix=fix, severity="warning")
-
-
-def _at(
-    artifact: Artifact, subject: Subject, name: str, code: str, message: str, fix: str
-) -> Diagnostic:
-    """A diagnostic at the call site that names the target.
-
-    If no site does, it prefers one whose target is computed, and then any of the right kind.
-    """
-    if subject == "operations":
-        sites = [site for site in artifact.sites if name in site.op.split("+")]
-    else:
-        sites = [s for s in artifact.sites if subject in _sections_of(s)]
-        lines = {file: text.split("\n") for file, text in artifact.source.files.items()}
-        sites = [site for site in sites if site.target == name] or sorted(
-            sites, key=lambda s: (_names_another(s, subject), name not in lines[s.file][s.line - 1])
-        )
-    if not sites:
-        return Diagnostic(code, message, artifact.source.entry, 1, 1, fix=fix)
-    return _at_site(sites[0], code, message, fix)
-
-
-def _names_another(site: Site, subject: Subject) -> bool:
-    """A site records only its first target, such as the repo of a review and not its role."""
-    return _sections_of(site)[0] == subject and site.target is not None
-
-
-def _sections_of(site: Site) -> list[Section]:
-    return [each for op in site.op.split("+") for each in OPERATIONS[op].targets.values()]
-
-
-def _at_site(site: Site, code: str, message: str, fix: str) -> Diagnostic:
-    return Diagnostic(code, message, site.file, site.line, site.column, len(f"ctx.{site.op}"), fix)

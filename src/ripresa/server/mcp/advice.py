@@ -4,14 +4,16 @@ The advice for a person may name a file, a setting or a command, and an agent ha
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from msgspec.structs import replace
 
 from ripresa.core.run.report import RunReport
 from ripresa.protocol.artifact import Artifact, Diagnostic
+from ripresa.protocol.places import at_name
 from ripresa.server.access import ABSENCES, discreet
 from ripresa.server.mcp.exposure import Exposure
+from ripresa.util.spelling import closest
 
 _QUOTED = re.compile(r"'([^']+)'")
 _ADD_A_CAPABILITY = re.compile(r"do (this|that) in a capability, and [a-z ]+ ctx\.call")
@@ -19,6 +21,16 @@ _USE_WHAT_IS_EXPOSED = "use only what `discover` lists; only the operator can ex
 _ONE_FILE = "write that code in this one file, or use a module or a ctx.call that `discover` lists"
 _BE_DURABLE = 'give the tool the argument profile: "durable"'
 _CALL_BY_NAME = 'a capability is called by its name, as in ctx.call("orders.get", {"id": 7})'
+
+
+def unknown_workflows(artifact: Artifact, known: Collection[str]) -> Iterator[Diagnostic]:
+    """Only an agent is refused for these, since an operator may publish a child later."""
+    for name in artifact.manifest.sure()["workflows"]:
+        if "*" not in name and name.partition("@")[0] not in known:
+            close = closest(name, known)
+            fix = f"did you mean {close!r}?" if close else "spawn one that is published"
+            message = f"there is no workflow {name!r}"
+            yield at_name(artifact, "workflows", name, "unknown-workflow", message, fix)
 
 
 def for_diagnostics(

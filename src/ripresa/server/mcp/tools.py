@@ -15,7 +15,6 @@ from ripresa.protocol.errors import NotFound, Refused, StoreError
 from ripresa.protocol.instances import FINISHED
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.policy import Policy
-from ripresa.runtime.diagnosis import unknown_workflows
 from ripresa.runtime.runtime import Runtime
 from ripresa.server.journals import beginning_of
 from ripresa.server.mcp import advice, listing, replies, requests
@@ -92,7 +91,7 @@ class Tools:
             artifact, profile=request.profile, policy=self._confinement
         )
         if artifact.manifest.workflows:
-            found = [*found, *unknown_workflows(artifact, await self._workflows())]
+            found = [*found, *advice.unknown_workflows(artifact, await self._workflows())]
         found = advice.for_diagnostics(artifact, request.source, found, self._exposure)
         return artifact, replies.verdict(artifact, found)
 
