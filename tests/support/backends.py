@@ -1,9 +1,7 @@
 """The servers that stores live on."""
 
-import os
 from contextlib import contextmanager
 from pkgutil import resolve_name
-from unittest.mock import patch
 
 import pytest
 
@@ -26,5 +24,8 @@ def require(back_end):
 def serving(back_end, tmp_path_factory):
     """Meanwhile this process, and those that it starts, can use its stores."""
     service = require(back_end)(tmp_path_factory.mktemp(back_end))
-    with service, patch.dict(os.environ, service.environment):
+    # Services need not stop in reverse order, so each takes back only its own variables.
+    with service, pytest.MonkeyPatch.context() as patches:
+        for name, value in service.environment.items():
+            patches.setenv(name, value)
         yield service
