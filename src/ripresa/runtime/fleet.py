@@ -37,7 +37,7 @@ async def follow_fleet(worker: Worker) -> None:
             live = set(await worker.store.live_workers(worker.clock()))
             is_start_or_loss = not earlier or bool((before | earlier) - live)
             # A worker publishes its offers some time after it counts as live, if it serves at all.
-            unlisted = live - listed - {worker.id}
+            unlisted = sorted(live - listed - {worker.id})
             if is_start_or_loss or await roster.published(worker.store, unlisted):
                 peers = await worker.peers.get(fresh=True)
                 if any(peer.id not in listed for peer in peers):
