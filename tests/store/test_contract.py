@@ -50,10 +50,10 @@ class NeverLeaves(SqliteStore):
 @pytest.mark.parametrize(
     ("kind", "check"),
     [
-        (Unconditional, conformance.a_commit_from_another_version_leaves_no_trace),
-        (NeverConsumes, conformance.a_message_is_consumed_once),
-        (NeverRestarts, conformance.a_restart_drops_earlier_entries_and_positions_grow),
-        (NeverLeaves, conformance.a_worker_that_left_is_dead_and_only_versions_fence),
+        (Unconditional, conformance.commits.a_commit_from_another_version_leaves_no_trace),
+        (NeverConsumes, conformance.commits.a_message_is_consumed_once),
+        (NeverRestarts, conformance.commits.a_restart_drops_earlier_entries_and_positions_grow),
+        (NeverLeaves, conformance.claims.a_worker_that_left_is_dead_and_only_versions_fence),
     ],
 )
 def test_a_broken_store_is_caught(kind, check, tmp_path):
