@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from uuid import uuid4
 
 import pytest
-from sqlalchemy import Connection, create_engine, exc, select, text
+from sqlalchemy import Connection, create_engine, event, exc, select, text
 from sqlalchemy.ext.asyncio import (
     AsyncConnection,
     AsyncSession,
@@ -114,6 +114,25 @@ def test_an_async_one_writes_once_too(world, db, takes):
         note.__annotations__["handle"] = takes
     world.app.transaction(engine if takes else async_sessionmaker(engine))(note)
     crash_test(world, db)
+
+
+@on_postgres
+def test_an_async_connection_is_not_used_after_its_loop_has_closed(world, db):
+    engine, opened = create_async_engine(db.url), []
+    event.listen(engine.sync_engine, "connect", lambda new, _: opened.append(new.driver_connection))
+
+    @world.app.transaction(engine)
+    async def note(connection: AsyncConnection, word: str) -> int:
+        return await connection.scalar(text("SELECT pg_backend_pid()"))
+
+    def backends():
+        with world.open() as rt:
+            return {rt.run(world.program("python", ONCE), {}) for _ in range(2)}
+
+    first, second = backends(), backends()
+    for each in opened:
+        each.pgconn.finish()
+    assert len(first) == len(second) == 1 and first != second
 
 
 def test_a_plain_capability_does_write_twice(world, db):

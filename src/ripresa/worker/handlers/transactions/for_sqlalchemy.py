@@ -8,8 +8,9 @@ import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn, get_args, get_origin
+from weakref import WeakKeyDictionary
 
-from sqlalchemy import Connection, Engine, event, exc, text
+from sqlalchemy import Connection, Engine, Pool, QueuePool, event, exc, text
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, AsyncSession, async_sessionmaker
 from sqlalchemy.orm import Session, sessionmaker
 from sqlalchemy.util import await_only, greenlet_spawn
@@ -17,6 +18,9 @@ from sqlalchemy.util import await_only, greenlet_spawn
 from ripresa.protocol.errors import RipresaError
 from ripresa.protocol.values.adapter import BadDefinition
 from ripresa.worker.handlers.base import StepContext
+
+# The event loop on which a transaction last used each pool of async connections.
+_LOOPS: WeakKeyDictionary[Pool, asyncio.AbstractEventLoop] = WeakKeyDictionary()
 
 
 class AlchemyDatabase:
@@ -46,6 +50,8 @@ class AlchemyDatabase:
     def begin(self) -> Iterator["_Open"]:
         engine = self._engine
         blocking = engine.sync_engine if isinstance(engine, AsyncEngine) else engine
+        if self.is_async:
+            _drop_stranded_connections(blocking)
         with blocking.connect() as connection:
             _turn_off_autocommit(connection)
             with connection.begin():
@@ -100,6 +106,17 @@ class _Open:
 def _refuse_commit(connection: Connection) -> NoReturn:
     connection.invalidate()  # SQLAlchemy would take the transaction for ended, and leave it open.
     raise RipresaError("a transaction commits when its function returns; remove the commit()")
+
+
+def _drop_stranded_connections(engine: Engine) -> None:
+    """A connection of asyncpg's dies with its loop, and each kit or blocking runtime has its own.
+
+    Any other kind of pool keeps no connection, or keeps one that may hold a database in memory.
+    """
+    earlier = _LOOPS.get(engine.pool)
+    if earlier is not None and earlier.is_closed() and isinstance(engine.pool, QueuePool):
+        engine.dispose(close=False)
+    _LOOPS[engine.pool] = asyncio.get_running_loop()
 
 
 def _turn_off_autocommit(connection: Connection) -> None:
