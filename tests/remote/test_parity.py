@@ -142,6 +142,11 @@ def test_workflows_and_schedules(both):
     assert both("run", "nightly@1", "--id", "a")["result"] == 1
     both("schedule", "set", "s", "nightly", "0 0 29 2 *", "--timezone", "Europe/Rome")
     assert len(both("schedule", "list")) == 1
+    assert both("schedule", "pause", "s")["paused"]
+    years = ("2000-01-01T00:00Z", "--until", "2005-01-01T00:00Z")
+    assert not both("schedule", "resume", "s")["paused"]
+    assert both("schedule", "trigger", "s", only=("workflow",))["id"].startswith("s@")
+    assert both("schedule", "backfill", "s", *years, only=("backfill",))["backfill"] == 2
     both("schedule", "remove", "s")
     both("schedule", "remove", "s", code=2)
 
