@@ -123,6 +123,63 @@ def test_no_tick_of_a_schedule_repeats_its_step(world, file):
     assert len(set(world.names())) == len(world.names())
 
 
+def test_no_tick_of_a_backfill_repeats_its_step(world, file):
+    body = """
+        if ctx.run_id.startswith("leap@2000"):
+            return ctx.wait_signal("go")
+        ctx.call("work.once", {"name": ctx.run_id})"""
+    with world.open() as rt:
+        rt.publish(world.program("python", body), "tick")
+        rt.schedule("leap", "tick", "0 0 29 2 *")
+        rt.backfill_schedule("leap", "2000-01-01T00:00Z", "2009-01-01T00:00Z")
+        [first] = until(lambda: rt.list(status="waiting"))
+        rt.backup(file)
+    restore_elsewhere(world, file)
+    with world.open() as rt:
+        rt.get(first.id).signal("go")
+        for year in (2004, 2008):
+            [info] = until(lambda year=year: rt.list(search=f"leap@{year}"))
+            assert rt.get(info.id).wait().status == "halted"
+            rt.get(info.id).cancel(force=True)
+    assert world.names() == []
+
+
+def test_a_later_start_does_not_vouch_for_a_restored_signal(world, file):
+    body = """
+        item = ctx.wait_signal("item")
+        ctx.wait_signal("go") if item == "a" else ctx.call("work.once", {"name": item})"""
+    program = world.program("python", body)
+    with world.open() as rt:
+        for item in "ab":
+            rt.start(program, id="r", signal=("item", item), restart=True)
+        rt.backup(file)
+    restore_elsewhere(world, file)
+    with world.open() as rt:
+        run = rt.start(program, id="r", signal=("item", "c"), restart=True)
+        run.signal("go")
+        assert run.wait().status == "halted"
+    assert world.names() == []
+
+
+def test_a_hook_that_was_owed_is_called_from_the_restored_store(world, file):
+    heard = []
+
+    @world.app.on_finish
+    def page(run):
+        heard.append((world.store, run.result))
+        if world.store == original:
+            raise ConnectionError("the pager is down")
+
+    original = world.store
+    with world.open() as rt:
+        rt.run(world.program("python", "return 7"))
+        until(lambda: heard)
+        rt.backup(file)
+    restore_elsewhere(world, file)
+    with world.open():
+        until(lambda: (world.store, 7) in heard)
+
+
 def test_attempts_that_were_under_way_count_as_cut_off(world, file):
     def call(name):
         body = f'return ctx.call("{name}", {{"name": ctx.run_id, "gate": "g", "value": 1}})'

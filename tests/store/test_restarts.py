@@ -119,6 +119,32 @@ def test_a_second_cancel_stops_it(world):
             run.result()
 
 
+def test_an_upgrade_holds_for_the_next_run(world):
+    body = 'ctx.wait_signal("item") == "a" and ctx.wait_signal("go")\nreturn '
+    old, new = world.program("python", body + '"old"'), world.program("python", body + '"new"')
+    with world.open() as rt:
+        run = send(rt, old, "a")
+        send(rt, old, "b")
+        until(lambda: run.info().step_count == 2)
+        run.upgrade(new), run.signal("go")
+        assert run.result() == "new"
+        assert [step.result for step in run.report().history.steps] == ["b"]
+
+
+def test_a_fork_keeps_the_delayed_time_and_has_no_successor(world):
+    body = """
+        ctx.set_status(now := ctx.now())
+        return [now, ctx.wait_signal("item"), ctx.wait_signal("go")]"""
+    program = world.program("python", body)
+    with world.open() as rt:
+        run = send(rt, program, "a", delay="200ms")
+        send(rt, program, "b")
+        until(lambda: run.info().step_count == 2)
+        fork = run.fork(1)
+        fork.signal("go", 1)
+        assert fork.result() == [run.info().custom_status, "a", 1]
+
+
 def test_hooks_hear_of_each_run(world):
     heard = []
     world.app.on_finish(lambda run: heard.append((run.status, run.result)))

@@ -67,6 +67,7 @@ async def fork(local: Local, request: Fork, id: str) -> RunInfo:
         source=artifact.hash,
         published=is_named or cut.started.published,
         restores=worker.state.restores.times,
+        not_before=cut.started.not_before,  # It is past, and is the first time that the code saw.
         file="" if program else cut.started.file,
         forked_from=ForkPoint(id, cut.step.step, cut.step.key, asked_for),
         **run_options.stored(replace(cut.started.options, policies=policies)),

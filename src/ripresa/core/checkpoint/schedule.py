@@ -122,7 +122,9 @@ class Schedule(Checkpointed):
                     state = self._catch_up(turn, state, *state.backfill)
             if state is not before:
                 self._state[""] = state
-                self._note_restores(turn)
+                # The ticks that are still owed may have been taken before a restore, too.
+                if not state.backfill and (state.next_at is None or state.next_at > turn.now):
+                    self._note_restores(turn)
         self.wake_at = turn.now if state.backfill and not _must_wait(state) else _due(state)
 
     def describe(self) -> Head | None:
@@ -200,7 +202,8 @@ class Schedule(Checkpointed):
     ) -> ScheduleState:
         """A tick that has had its run gets the same start again, which only retries a failure."""
         following = next_tick(state.timetable, tick)
-        left = (following, last, count - 1) if following and following <= last else None
+        # The count may fall short if the cron line has changed since.
+        left = (following, last, max(count - 1, 1)) if following and following <= last else None
         return self._start(turn, replace(state, backfill=left, is_backfilling=True), tick)
 
     def _start(

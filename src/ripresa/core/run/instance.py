@@ -300,7 +300,7 @@ class RunInstance:
             await self._reload(context)
             raise Refused(f"run {self._id} does not fit the new source: {outcome}")
         if outcome is not None:
-            await self._reload(context, outcome)
+            await self._reload(context, *restarts.upgraded(context.state, outcome.source), outcome)
 
     async def _reload(self, context: TurnContext, *records: Record) -> None:
         """A repair changes what earlier records mean, so the state is built again from them all."""

@@ -32,7 +32,18 @@ def due(state: RunState) -> Start | None:
     successor = state.successor
     if successor is None or state.ended is None or not (successor.is_wanted and _unread(state)):
         return None
-    return replace(successor.start, seed=derive(state.started.seed, "successor"))
+    # A later start must not clear the doubt about signals that came from a backup.
+    restores = min(successor.start.restores, state.restores)
+    return replace(successor.start, seed=derive(state.started.seed, "successor"), restores=restores)
+
+
+def upgraded(state: RunState, source: str) -> list[Record]:
+    """An upgrade also moves the successor, if that was to start on the source being replaced."""
+    successor = state.successor
+    if successor is None or successor.start.source != state.source:
+        return []
+    start = replace(successor.start, source=source, has_checked_params=False)
+    return [replace(successor, start=start)]
 
 
 def awaiting_successor(head: Head) -> Head:
