@@ -61,6 +61,17 @@ def test_everything_on_a_server_finishes(fixture, tmp_path_factory):
         asyncio.run(check_token(store))
 
 
+def test_a_schedule_of_the_first_release_can_be_steered(world):
+    with restore(world, "store-1.sql.gz")[0] as rt:
+        assert rt.pause_schedule("yearly").paused
+        rt.schedule("yearly", "py", "0 0 1 1 *", params={"kind": "nothing"}, overlap="allow")
+        assert ending(rt, rt.trigger_schedule("yearly").id) == [UUID_LENGTH, None]
+        rt.backfill_schedule("yearly", "2001-01-01T00:00Z", "2001-01-02T00:00Z")
+        (tick,) = until(lambda: rt.list(search="yearly@2001"))
+        assert ending(rt, tick.id) == [UUID_LENGTH, None]
+        assert rt.resume_schedule("yearly").next_at is not None
+
+
 def test_a_token_in_a_sqlite_store_is_known(world):
     asyncio.run(check_token(dumps.load_sqlite(world.store, dumps.read("state-1.sql.gz"))))
 
