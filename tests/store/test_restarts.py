@@ -119,6 +119,18 @@ def test_a_second_cancel_stops_it(world):
             run.result()
 
 
+def test_two_cancels_stop_a_backlog_and_the_next_start_takes_it_up(world):
+    program = world.program("python", 'ctx.set_status(ctx.wait_signal("item"))\nctx.sleep("1d")')
+    with world.open() as rt:
+        run, *_ = [send(rt, program, item) for item in "abcd"]
+        for item in "ab":
+            until(lambda item=item: run.info().custom_status == item)
+            run.cancel(force=True)
+        assert run.wait().status == "cancelled"
+        send(rt, program, "e")
+        until(lambda: run.info().custom_status == "c")
+
+
 def test_an_upgrade_holds_for_the_next_run(world):
     body = 'ctx.wait_signal("item") == "a" and ctx.wait_signal("go")\nreturn '
     old, new = world.program("python", body + '"old"'), world.program("python", body + '"new"')

@@ -270,6 +270,7 @@ class Successor(_Record, frozen=True, tag="successor"):
 
     start: Start
     is_wanted: bool = True  # If this is false, it becomes true when the run takes a signal.
+    follows_cancel: bool = False  # The last run was cancelled, and no start has signalled since.
 
 
 class Inherited(_Record, frozen=True, tag="inherited"):

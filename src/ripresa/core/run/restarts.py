@@ -5,7 +5,8 @@ turn replaces the journal with that of a *successor*, whose mailbox has it. Unti
 "pending", so that nobody takes the id for finished or deletes it.
 
 A program that never reads the signal would be restarted for ever. So a successor has none of its
-own until it takes some signal, or is sent another.
+own until it takes some signal, or is sent another. A backlog would likewise outlast any number of
+cancels, so the second of two in a row leaves it for the next start.
 """
 
 from msgspec.structs import replace
@@ -31,6 +32,8 @@ def due(state: RunState) -> Start | None:
     """The start of the successor, if the run has ended and needs one."""
     successor = state.successor
     if successor is None or state.ended is None or not (successor.is_wanted and _unread(state)):
+        return None
+    if successor.follows_cancel and state.ended.status == "cancelled":
         return None
     # A later start must not clear the doubt about signals that came from a backup.
     restores = min(successor.start.restores, state.restores)
@@ -77,7 +80,9 @@ def opening(earlier: RunState, started: Started, start: Start) -> list[Record]:
     error = f": {earlier.ended.error!s:.500}" if earlier.ended.error else ""
     note = Noted("log", f"the run that had this id before has {earlier.ended.status}{error}")
     ids = Inherited(list(earlier.mailbox.latest_ids))
-    return [started, note, ids, Successor(_bare(start), is_wanted=False), *_unread(earlier)]
+    follows_cancel = earlier.ended.status == "cancelled"
+    successor = Successor(_bare(start), is_wanted=False, follows_cancel=follows_cancel)
+    return [started, note, ids, successor, *_unread(earlier)]
 
 
 def _bare(start: Start) -> Start:
