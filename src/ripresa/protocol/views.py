@@ -219,8 +219,10 @@ class UntrustedView(Refused):
 
 def pinned(view: V, source_hash: str) -> V:
     data = msgspec.json.encode(replace(view, pin=Pin(source=source_hash)))
-    # A manifest without guesses keeps the hash that it had before there was such a field.
-    data = data.replace(b'"guessed":[],"pin"', b'"pin"', 1)
+    # A manifest that does not use the later sections keeps the hash that release 0.1.0 gave it.
+    for section in ("queries", "guessed") if isinstance(view, PinnedManifest) else ():
+        if not getattr(view, section):
+            data = data.replace(f'"{section}":[],'.encode(), b"", 1)
     return replace(view, pin=Pin(source=source_hash, hash=sha256(data).hexdigest()))
 
 
