@@ -21,7 +21,7 @@ from ripresa import (
     source_from_text,
 )
 from ripresa.app.workflows import extracted
-from ripresa.runtime import deploying, upkeep
+from ripresa.runtime import deploying, leftovers
 from ripresa.testing import Kit
 
 pytestmark = pytest.mark.anyio
@@ -214,7 +214,7 @@ async def test_a_child_fits_the_models_of_its_parent(shop, store):
 
 
 async def test_pruning_keeps_a_child_that_never_was_a_version(shop, store, monkeypatch):
-    monkeypatch.setattr(upkeep, "SPARED_SECONDS", -60)
+    monkeypatch.setattr(leftovers, "SPARED_SECONDS", -60)
     one, two = shop(), shop(checkout=2, ship=2)
     async with Runtime(one.app, store) as worker:
         async with Runtime(two.app, store, serve=False) as web:

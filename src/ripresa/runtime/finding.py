@@ -150,13 +150,11 @@ def query_of(chosen: RunFilter[Any]) -> Query:
 
 async def _place_of(worker: Worker, after: str) -> tuple[float, str]:
     """`after` is a run's id, or what `cursor_at` gave."""
-    id, has_time, time = checked_text(after, "after", 300).partition("/")
-    if not has_time:
-        return (await head_of(worker, id)).created_at, run_key(id)
+    id, _, time = str(after).partition("/")
     with suppress(ValueError):
         if math.isfinite(created_at := float(time)):
             return created_at, run_key(id)
-    raise Refused(f"after must be a run's id, or the `next` of a page, and is {after!r:.80}")
+    return (await head_of(worker, after)).created_at, run_key(after)
 
 
 def _suits(request: ListRuns, head: Head) -> bool:
