@@ -236,3 +236,17 @@ def test_approvals_are_paged_from_the_oldest_run(tmp_path):
         rest = ok(api.get(f"/v1/approvals?order=oldest&limit=2&after={first['next']}"))
         assert [each["run"] for each in first["approvals"] + rest["approvals"]] == ["a", "b", "c"]
         assert rest["next"] is None
+
+
+def test_approvals_behind_many_other_waits_are_listed(api):
+    signals = "[lambda n=n: ctx.wait_signal(f's{n}') for n in range(25)]"
+    asks = "[lambda: ctx.wait_approval()] * 2"
+    id = start(api, f"ctx.parallel({signals} + {asks})", wait=0)["id"]
+
+    def listed():
+        return [each["wait"]["id"] for each in ok(api.get("/v1/approvals"))["approvals"]]
+
+    until(lambda: len(listed()) == 2)
+    first, second = listed()
+    ok(api.post(f"/v1/runs/{id}/approve", json={"approval": first}))
+    until(lambda: listed() == [second])

@@ -124,6 +124,7 @@ class RunState:
         self.misfits: dict[int, str] = {}
         # The steps that wait for a signal, a request or an approval.
         self.awaiting_input: dict[int, PendingStep] = {}
+        self.awaiting_approval: dict[int, PendingStep] = {}  # These are also in `awaiting_input`.
         self.timers = Timers(self.pending)
         # A `lock` step ends when it has its entities, and holds them here until `Unlocked`.
         self.locks: dict[str, PendingStep] = {}
@@ -290,7 +291,7 @@ class RunState:
                 step = self.pending[record.step]
                 step.block(record)
                 if record.prerequisite == APPROVAL:
-                    self.awaiting_input[record.step] = step
+                    self.awaiting_input[record.step] = self.awaiting_approval[record.step] = step
             case journal.Delegated():
                 step = self.pending[record.step]
                 step.asker = record.asker
@@ -301,6 +302,7 @@ class RunState:
             case journal.Unblocked():
                 self.pending[record.step].unblock()
                 self.awaiting_input.pop(record.step, None)
+                self.awaiting_approval.pop(record.step, None)
             case journal.Launched():
                 step = self.pending[record.step]
                 step.hand_over(record)
@@ -451,6 +453,8 @@ class RunState:
             self.timers.set(step, record.due)
         if record.op in WAITS and record.op != "sleep":
             self.awaiting_input[record.step] = step
+            if record.op == "wait_approval":
+                self.awaiting_approval[record.step] = step
         if record.op in _TAKE_MAIL:
             self.mailbox.open_wait(record)
         elif record.op == "continue_as_new":
@@ -496,6 +500,7 @@ class RunState:
         del self.by_key[request.key]
         (self.routed if step.is_routed else self.running).pop(number, None)
         self.awaiting_input.pop(number, None)
+        self.awaiting_approval.pop(number, None)
         self.misfits.pop(number, None)
         if step.launch is not None:
             self.by_child.pop(step.launch.incarnation, None)

@@ -151,15 +151,18 @@ def _waits(state: RunState) -> tuple[Wait, ...]:
     if state.awaiting_input:
         others = (step for step in steps if step.request.step not in state.awaiting_input)
         steps = chain(state.awaiting_input.values(), others)
-    return tuple([_wait(state, step) for step in islice(steps, LISTED_WAITS)])
+    listed = list(islice(steps, LISTED_WAITS))
+    if state.awaiting_approval and not any(map(waits.is_approval, listed)):
+        # The runs that need a decision are found by their heads, so one approval must be listed.
+        listed[-1] = next(iter(state.awaiting_approval.values()))
+    return tuple([_wait(state, step) for step in listed])
 
 
 def approvals(state: RunState) -> list[Wait]:
     """Every open approval, where a head has room only for the first."""
     if state.ended is not None or state.halted is not None:
         return []
-    steps = state.awaiting_input.values()
-    return [_wait(state, step) for step in steps if waits.is_approval(step)]
+    return [_wait(state, step) for step in state.awaiting_approval.values()]
 
 
 def _wait(state: RunState, step: PendingStep) -> Wait:
