@@ -94,3 +94,20 @@ def test_the_runs_of_one_cause_are_retried_together(app, console):
     console.shows("2 failed", ".tiles")
     page.locator(".causes tr", has_text="KeyError").get_by_role("link", name="1 run").click()
     listed(page).to_have_text(["other"])
+
+
+def test_the_waiting_runs_that_a_search_finds_are_cancelled_together(console):
+    waits = 'def run(ctx):\n    ctx.wait_signal("go")\n'
+    tenants = {"a": "acme", "b": "acme", "other": "globex"}
+    runs = [console.start(waits, id=id, labels={"tenant": name}) for id, name in tenants.items()]
+    for run in runs:
+        run.drive()
+    page = console.open("runs?status=waiting&search=tenant%3Dacme")
+    console.press("Cancel all")
+    console.shows("status “waiting” and search “tenant=acme”", "dialog")
+    console.shows("2 of 2 runs could be cancelled", "dialog")
+    assert {each.info().status for each in runs} == {"waiting"}
+    console.press("Cancel all")
+    expect(page.get_by_role("dialog", name="Cancelled 2 runs")).to_be_visible()
+    assert [each.wait().status for each in runs[:2]] == ["cancelled", "cancelled"]
+    assert runs[2].info().status == "waiting"

@@ -120,5 +120,6 @@ export const changeSchedule = (name, verb, body = {}) => post(at("schedules", na
 export const fork = (id, body) => post(at("runs", id, "fork"), body);
 export const query = (id, name, args) =>
   send(session?.token, at("runs", id, "query"), { body: { name, args }, acts: false });
+export const cancelRuns = (query) => post("cancel", query);
 export const retryRuns = (query) => post("retry", query);
 export const retry = (id, updated_at) => post(at("runs", id, "retry"), { updated_at });

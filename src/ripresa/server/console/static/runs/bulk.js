@@ -1,4 +1,4 @@
-// Retrying all the runs that a filter finds, after a dry run of the newest of them.
+// Retrying or cancelling all the runs that a filter finds, after a dry run of the newest of them.
 
 import * as api from "../api.js";
 import { ask, tell } from "../dialog.js";
@@ -10,24 +10,40 @@ import { labelled, muted, runLink } from "../parts.js";
 const PAGE = 50;
 const SHOWN_REFUSALS = 5;
 
-/** `which` describes the runs that `query` finds. */
-export function retryAllButton(which, query, onDone) {
-  const onclick = () => askToRetry(which, query, onDone);
-  const attributes = { type: "button", onclick, "data-key": `retry ${which}` };
-  return api.may("run") && h("button.plain", attributes, "Retry all");
+export const RETRY = {
+  verb: "Retry",
+  past: "Retried",
+  could: "could go on",
+  effect: (which) => `This retries ${which}. Each goes on from the step that failed.`,
+  send: api.retryRuns,
+};
+export const CANCEL = {
+  verb: "Cancel",
+  past: "Cancelled",
+  could: "could be cancelled",
+  effect: (which) => `This cancels ${which}. Each gets to clean up. This cannot be undone.`,
+  send: api.cancelRuns,
+  kind: "danger",
+};
+
+/** `action` is `RETRY` or `CANCEL`, and `which` describes the runs that `query` finds. */
+export function bulkButton(action, which, query, onDone) {
+  const onclick = () => askToAct(action, which, query, onDone);
+  const attributes = { type: "button", onclick, "data-key": `${action.verb} ${which}` };
+  return api.may("run") && h("button.plain", attributes, `${action.verb} all`);
 }
 
-function askToRetry(which, query, onDone) {
+function askToAct({ verb, past, could, effect, send, kind }, which, query, onDone) {
   const progress = h(".stack", { role: "log" }, muted("Trying a dry run…"));
   const report = { done: [], refused: [] };
   let after;
 
   async function dryRun() {
-    const { done, refused, next } = await api.retryRuns({ ...query, limit: PAGE, dry_run: true });
+    const { done, refused, next } = await send({ ...query, limit: PAGE, dry_run: true });
     const tried = done.length + refused.length;
     const scope = next ? `the newest ${number(tried)}` : count(tried, "run");
     return [
-      h("p", `In a dry run, ${number(done.length)} of ${scope} could go on.`),
+      h("p", `In a dry run, ${number(done.length)} of ${scope} ${could}.`),
       refusals(refused),
     ];
   }
@@ -35,25 +51,27 @@ function askToRetry(which, query, onDone) {
   /** After an error it goes on from the page that failed. Closing the dialog stops it. */
   async function submit() {
     await trial;
-    do {
-      const { done, refused, next } = await api.retryRuns({ ...query, limit: PAGE, after });
+    while (form.isConnected) {
+      const { done, refused, next } = await send({ ...query, limit: PAGE, after });
       report.done.push(...done);
       report.refused.push(...refused);
       after = next;
       fill(
         progress,
-        h("p", `Retried ${count(report.done.length, "run")} so far. Escape stops it.`),
+        h("p", `${past} ${count(report.done.length, "run")} so far. Escape stops it.`),
       );
-    } while (after && form.isConnected);
+      if (!after) return;
+    }
   }
 
   const form = ask({
-    title: "Retry these runs?",
-    verb: "Retry all",
-    body: [h("p", `This retries ${which}. Each goes on from the step that failed.`), progress],
+    title: `${verb} these runs?`,
+    verb: `${verb} all`,
+    kind,
+    body: [h("p", effect(which)), progress],
     submit,
     onDone() {
-      tell(`Retried ${count(report.done.length, "run")}`, refusals(report.refused));
+      tell(`${past} ${count(report.done.length, "run")}`, refusals(report.refused));
       onDone();
     },
   });

@@ -26,6 +26,12 @@ const LINKED = ["error", "label"];
 
 export const address = (filters) => `#/runs?${new URLSearchParams(filters)}`;
 
+/** The filters in words, for a dialog that hides their controls. */
+export const filterText = ({ built_in, ...filters }) =>
+  Object.entries(filters)
+    .map(([name, chosen]) => `${name.replace("_", " ")} “${chosen}”`)
+    .join(" and ");
+
 /** The filters as the API takes them, without the search. */
 export function queryOf({ status, waiting_for, workflow, error, label, within }) {
   const since = PERIODS.has(within) ? Date.now() / 1000 - PERIODS.get(within) : undefined;

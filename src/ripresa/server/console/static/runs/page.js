@@ -4,8 +4,8 @@ import * as api from "../api.js";
 import { h, show } from "../dom.js";
 import { empty, heading, link, muted } from "../parts.js";
 import { startButton } from "../start.js";
-import { retryAllButton } from "./bulk.js";
-import { address, filterBar, queryOf } from "./filters.js";
+import { bulkButton, CANCEL, RETRY } from "./bulk.js";
+import { address, filterBar, filterText, queryOf } from "./filters.js";
 import { causes, tiles } from "./problems.js";
 import { search } from "./search.js";
 import { runTable } from "./table.js";
@@ -34,9 +34,9 @@ export function runs({ live, query }) {
     show(
       overview,
       { problems, asked, showsAllCauses },
-      () => problems && [tiles(problems, asked), causes(problems, asked, { onRetried, showAll })],
+      () => problems && [tiles(problems, asked), causes(problems, asked, { onActed, showAll })],
     );
-    show(list, { page, asked }, () => listing(page, asked, onRetried));
+    show(list, { page, asked }, () => listing(page, asked, onActed));
   });
 
   function showAllCauses() {
@@ -44,7 +44,7 @@ export function runs({ live, query }) {
     update();
   }
 
-  function onRetried() {
+  function onActed() {
     searched = undefined;
     update();
   }
@@ -65,18 +65,27 @@ function find(filters) {
   return filters.search ? search(filters.search, query) : api.runs(query);
 }
 
-function listing({ runs, next, reach, narrowing }, { after, ...filters }, onRetried) {
+/** An action is offered only if the filters ask for runs that it applies to. */
+function bulkActions({ status, error, waiting_for }) {
+  const isBroken = status ? ["failed", "halted"].includes(status) : error;
+  const isUnfinished = status
+    ? ["pending", "running", "waiting", "halted"].includes(status)
+    : waiting_for;
+  return [isBroken && RETRY, isUnfinished && CANCEL].filter(Boolean);
+}
+
+function listing({ runs, next, reach, narrowing }, { after, ...filters }, onActed) {
   const isFiltered = Object.keys(filters).length > 0;
-  const isBroken = ["failed", "halted"].includes(filters.status) || filters.error;
-  const retry =
-    isBroken &&
-    retryAllButton("every run that matches", { ...queryOf(filters), ...narrowing }, onRetried);
+  const which = `every run that matches ${filterText(filters)}`;
+  const offer = (action) =>
+    bulkButton(action, which, { ...queryOf(filters), ...narrowing }, onActed);
+  const offers = h(".actions", bulkActions(filters).map(offer));
   const title = after ? "Older" : isFiltered ? "Matches" : "Newest";
   const none = isFiltered || after ? "No run here matches." : "There are no runs yet.";
   return [
     reach && h("p.reach", muted(reach)),
     runs.length
-      ? h("section.card", h("header", h("h2", title), retry), runTable(runs))
+      ? h("section.card", h("header", h("h2", title), offers), runTable(runs))
       : empty(none),
     h(
       ".actions",

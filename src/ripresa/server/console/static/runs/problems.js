@@ -3,7 +3,7 @@
 import { h } from "../dom.js";
 import { count, number, workflowName } from "../format.js";
 import { badge, card, link, muted, runLink, table } from "../parts.js";
-import { retryAllButton } from "./bulk.js";
+import { bulkButton, RETRY } from "./bulk.js";
 import { address, queryOf } from "./filters.js";
 
 const SHOWN_GROUPS = 8;
@@ -28,7 +28,7 @@ export function tiles({ counts, capped }, filters) {
 }
 
 /** `showAll` is given while only the largest groups are shown. */
-export function causes({ groups }, filters, { onRetried, showAll }) {
+export function causes({ groups }, filters, { onActed, showAll }) {
   if (!groups.length) return null;
   const filtersOf = ({ kind, workflow, cause }) => ({
     ...filters,
@@ -47,10 +47,11 @@ export function causes({ groups }, filters, { onRetried, showAll }) {
     Newest: ({ example }) => runLink(example),
     Action: (group) =>
       group.kind !== "stuck" &&
-      retryAllButton(
+      bulkButton(
+        RETRY,
         `the ${group.kind} runs of ${group.workflow} with ${group.cause}`,
         queryOf(filtersOf(group)),
-        onRetried,
+        onActed,
       ),
   };
   const shown = showAll ? groups.slice(0, SHOWN_GROUPS) : groups;
