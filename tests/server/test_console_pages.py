@@ -134,6 +134,12 @@ def test_a_signal_that_nothing_reads_does_not_pass_for_a_success(console):
     console.shows("ended with 1 signal unread")
 
 
+def test_a_delayed_run_says_that_it_has_not_begun(console):
+    console.start(ASKS, delay="2h")
+    console.open("runs/r")
+    console.shows("a timer (its start is delayed), due in 2 h")
+
+
 def test_a_start_form_comes_from_the_schema(console):
     page = console.open("workflows/ship")
     console.press("Start a run")

@@ -106,7 +106,7 @@ export function waitText(wait) {
   const detail = wait.detail && muted(` (${wait.detail})`);
   switch (wait.kind) {
     case "timer":
-      return ["a timer, due ", due];
+      return ["a timer", detail, ", due ", due];
     case "worker":
       return name ? ["a worker that can run ", name, detail] : ["a worker", detail];
     case "repair":
