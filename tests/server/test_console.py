@@ -255,9 +255,14 @@ def checkout(ctx, order: Order) -> None:
 def test_a_typed_workflow_is_started_and_only_an_operator_sees_its_traceback(app, console):
     app.capability(charge)
     app.workflow(checkout)
+    # A first run publishes it. Otherwise its form could replace the JSON in the middle of the test.
+    console.runtime.start("checkout", {"cents": 1}).wait()
     page = console.open()
     console.press("Start a run")
-    page.get_by_role("dialog").get_by_label("Workflow").fill("checkout")
+    workflow = page.get_by_role("dialog").get_by_label("Workflow")
+    workflow.fill("checkout")
+    workflow.blur()
+    console.press("Edit as JSON")
     page.get_by_label("Params").fill('{"cents": "9"}')
     console.press("Start")
     console.shows("params.cents should be a valid integer", "dialog")

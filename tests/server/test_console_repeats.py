@@ -1,5 +1,7 @@
 """In the console, a stray press, a repeat or an old answer does not pass for a new one."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 from support.runs import until
@@ -10,15 +12,15 @@ ASKS_TWICE = f'{ASKS}    ctx.wait_approval(reason="and this?")\n'
 WAITS = 'def run(ctx):\n    ctx.wait_signal("stop")\n    ctx.wait_signal("go")\n'
 
 # These press from within the page, in the very frame in which a button appears or moves.
-PRESS_WHEN_NEW = """(label) => new Promise((resolve) => {
-  const all = () => [...document.querySelectorAll("button")].filter((b) => b.textContent === label);
-  const old = all();
-  const look = () => {
-    const found = all().find((each) => !old.includes(each));
-    found ? resolve(found.click()) : requestAnimationFrame(look);
-  };
-  look();
-})"""
+PRESS_WHEN_NEW = """(label) => {
+  window.pressed = new Promise((resolve) => {
+    const look = () => {
+      const found = [...document.querySelectorAll("button")].find((b) => b.textContent === label);
+      found ? resolve(found.click()) : requestAnimationFrame(look);
+    };
+    look();
+  });
+}"""
 PRESS_WHEN_MOVED = """(button) => {
   const top = button.getBoundingClientRect().top;
   window.pressed = new Promise((resolve) => {
@@ -94,7 +96,7 @@ def signals(run):
 def test_a_second_click_in_the_same_place_decides_nothing(console, posts, address):
     run, other = waiting(console, ASKS_TWICE, "r"), waiting(console, ASKS, "other")
     page = console.open(address)
-    place = middle_of(button(page, "Approve").first)
+    place = middle_of(button(page.locator(".approval").first, "Approve"))
     page.mouse.click(*place)
     console.shows("Approved by token:operator")
     expect(button(page.locator(".approval", has_text="and this?"), "Approve")).to_be_enabled()
@@ -112,9 +114,13 @@ def test_cards_that_end_elsewhere_stay_in_place_with_their_outcomes(console):
     cards = page.locator(".approval")
     expect(button(page, "Approve")).to_have_count(4)
     place = middle_of(button(cards.nth(3), "Approve"))
+    # Otherwise the page could see the approval of `loop` before its next generation replaces it.
+    poll = hold_next(page, re.compile("order=oldest"))()
     runs["no"].reject(by="grace", note="too much")
     runs["gone"].cancel()
     runs["loop"].approve()
+    until(lambda: runs["loop"].info().generation)
+    poll.continue_()
     expect(cards.nth(0)).to_contain_text("Rejected by grace: too much")
     expect(cards.nth(1)).to_contain_text("stopped waiting")
     expect(cards.nth(2)).to_contain_text("no longer open")
@@ -125,9 +131,10 @@ def test_cards_that_end_elsewhere_stay_in_place_with_their_outcomes(console):
 
 
 def test_a_new_or_moved_button_takes_no_press_at_once(console, posts):
-    first = console.start('def run(ctx):\n    ctx.sleep(2)\n    ctx.wait_approval(reason="a")\n')
     page = console.open("approvals")
     page.evaluate(PRESS_WHEN_NEW, "Approve")
+    first = waiting(console, ASKS, "first")
+    page.evaluate("pressed")
     second = waiting(console, ASKS, "second")
     approve = button(page.locator(".approval", has_text="second"), "Approve")
     expect(approve).to_be_enabled()

@@ -19,6 +19,8 @@ class Console:
 
     def open(self, address="runs", token=None):
         self.page.goto(f"{self.served.url}/#token={token or self.served.token}")
+        # An earlier sign-in leaves its navigation on show until the page has read this token.
+        expect(self.page).to_have_url(f"{self.served.url}/#/runs")
         expect(self.page.get_by_role("navigation")).to_be_visible()
         self.go(address)
         return self.page
