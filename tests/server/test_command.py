@@ -71,5 +71,7 @@ def test_a_later_start_says_how_to_make_a_token_that_can_act(project):
     project("token", "create", "first", "--scope", "read")
     process = project.spawn("serve")
     said = [process.stdout.readline() for _ in range(3)]
-    assert "token create NAME --scope read,run,signal,others,publish,approve,admin" in said[1]
+    assert (
+        "token create NAME --scope read,run,signal,others,publish,approve,delete,admin" in said[1]
+    )
     assert "the console" in said[2]
