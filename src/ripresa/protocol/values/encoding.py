@@ -17,6 +17,7 @@ from ripresa.protocol.errors import BadValue
 from ripresa.protocol.limits import DEFAULT_LIMITS, Limits
 from ripresa.protocol.values.annotations import declares_keys
 from ripresa.protocol.values.scalars import scalar_form
+from ripresa.protocol.values.simple_models import MOST_DEPTH, is_simple
 
 Json: TypeAlias = str
 
@@ -207,11 +208,13 @@ def _simplified(value: Any) -> Any:
 
 
 def _model_form(model: Any, depth: int) -> Any:
+    if depth >= MOST_DEPTH and is_simple(model):
+        return model.model_dump(mode="json")
     from ripresa.protocol.values import read_back  # it loads pydantic-core
 
     try:
         form = _plain(read_back.model_form(model), depth)
-    except ValueError as error:
+    except (ValueError, OverflowError) as error:
         raise _Unfit(str(error)) from None
     # Its JSON mode silently turns NaN into null or text, so then look at the plain fields too.
     if _FOR_NON_FINITE.search(repr(form)):
