@@ -11,8 +11,8 @@ from ripresa.guests import wire
 from ripresa.guests.spinning import Spinner
 
 _READ_BYTES = 1 << 18
-# A quick guest replies within this time, which is less than a sleeping host needs to wake.
-_SPIN_SECONDS = 0.0001
+# A quick guest replies within this time, even one that converts models.
+_SPIN_SECONDS = 0.00025
 # A batch is written as soon as it has this many messages, so that the guest can start work while
 # the host is still producing the rest.
 _WRITE_MESSAGES = 16
