@@ -95,6 +95,7 @@ async def _play(setting: Setting, reached: Callable[[int, Side], None]) -> None:
             os._exit(0)
         return True
 
+    logging.getLogger("ripresa.attempts").disabled = True  # Some steps fail on purpose.
     logging.getLogger("ripresa").addFilter(stop_at_a_store_error)
     witness, scenario = Witness(setting.folder), SCENARIOS[setting.program.stem]
     async with Victim(build_app(witness), setting.folder / STORE, grace=0) as rt:

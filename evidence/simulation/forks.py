@@ -117,8 +117,7 @@ class Forks:
 
     async def cut_others(self, world: "World", artifacts: Mapping[str, Artifact]) -> None:
         """Whatever is not refused must hold nothing, and replay."""
-        last = world.scenario.last_release
-        process = next(each for each in world.processes if each.runtime and each.release == last)
+        process = await world.process_of_the_last_release()
         steps = [(id, number) for id, story in world.audit.runs.items() for number in story.steps]
         for id, number in world.random.sample(steps, min(_CUTS, len(steps))):
             key = key_of("run", id)

@@ -19,9 +19,10 @@ from evidence.simulation.faults import Faults
 from evidence.simulation.fleet import Fleet
 from evidence.simulation.history import History, Invariant
 from evidence.simulation.loop import Loop, Timeline
+from evidence.simulation.process import Process
 from evidence.simulation.scenario import BOOKS, Request, Scenario
 from evidence.simulation.store import at_once
-from ripresa import Artifact, RipresaError, Runtime, Source
+from ripresa import Artifact, RipresaError, Source
 from ripresa.compiler import compile_source
 from ripresa.store.contract import Store
 from ripresa.store.sqlite import SqliteStore
@@ -99,7 +100,7 @@ class World:
         self.audit.bursts.check()
         self.audit.forks.check()
         await self.audit.retention.check_end()
-        runtime = await self._some_runtime()
+        runtime = (await self.process_of_the_last_release()).runtime
         for book in BOOKS:
             self.audit.books.check(book, (await runtime.entity("Book", book).state())["entries"])
 
@@ -150,12 +151,12 @@ class World:
         yield from self.clients.unanswered()
         yield from rest.unrest(self.audit)
 
-    async def _some_runtime(self) -> Runtime:
+    async def process_of_the_last_release(self) -> Process:
         while True:
-            await asyncio.sleep(0.01)
             for process in self.processes:
                 if process.runtime is not None and process.release == self.scenario.last_release:
-                    return process.runtime
+                    return process
+            await asyncio.sleep(0.01)
 
 
 @contextmanager

@@ -53,6 +53,9 @@ class FakeHost:
     def options(self, name):
         return self.handlers.get(name)
 
+    def app_has(self, name):
+        return name in self.handlers
+
     def admission(self, workflow):
         return None
 

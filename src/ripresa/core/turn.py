@@ -210,6 +210,9 @@ class Host(Protocol):
     def options(self, capability: str) -> CallOptions | None:
         """How a handler is to be run, or None if this worker has none of that name."""
 
+    def app_has(self, capability: str) -> bool:
+        """Whether its app has this capability, even if the worker leaves that to others."""
+
     def admission(self, workflow: str) -> Admission | None: ...
 
     def redact(self, text: str) -> str:

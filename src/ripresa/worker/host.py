@@ -1,6 +1,6 @@
 """The `Host` that the core is given: everything that one instance's turns may ask of the worker."""
 
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Container, Mapping, Sequence
 from typing import TypeAlias
 
 from msgspec import Struct
@@ -34,6 +34,7 @@ class HostResources(Struct, frozen=True, kw_only=True):
     limits: Limits
     policies: tuple[Policy, ...]
     handlers: Mapping[str, Handler]
+    all_handlers: Container[str]  # with those that `only` leaves out
     finish_hooks: Collection[str]
     packages: Collection[str]
     schedules: Collection[str]
@@ -96,6 +97,9 @@ class ActorHost:
     def options(self, capability: str) -> CallOptions | None:
         found = self._resources.handlers.get(capability)
         return None if found is None else found.options
+
+    def app_has(self, capability: str) -> bool:
+        return capability in self._resources.all_handlers
 
     def admission(self, workflow: str) -> Admission | None:
         return self._resources.admissions.get(workflow)

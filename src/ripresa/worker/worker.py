@@ -118,6 +118,7 @@ class Worker:
             limits=limits,
             policies=settings.policies,
             handlers=settings.handlers,
+            all_handlers=known,
             finish_hooks=settings.finish_hooks,
             packages=settings.packages,
             schedules=settings.schedules,

@@ -58,6 +58,16 @@ def test_a_wider_limit_reaches_a_backlog_behind_parked_runs(world, deploy, befor
         assert [rt.get(id).result() for id in ids] == ids
 
 
+def test_a_limit_is_removed_by_a_worker_that_offers_only_part_of_its_app(world, deploy):
+    with deploy({"concurrency": 1}) as rt:
+        ids = start_jobs(rt, world.program("python", PARK), 3)
+        until(
+            lambda: waiting(rt, ids, "signal") == ids[:1] and waiting(rt, ids, "queue") == ids[1:]
+        )
+    with world.open(only=["die"]) as rt:
+        until(lambda: not waiting(rt, ids, "queue"))
+
+
 def test_a_lowered_limit_holds_for_the_backlog(world, deploy):
     with deploy({"concurrency": 3}) as rt:
         ids = start_jobs(rt, world.program("python", PARK), 6)

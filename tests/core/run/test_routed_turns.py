@@ -35,6 +35,16 @@ def test_the_loss_of_the_runs_worker_is_no_crash_of_the_step():
     assert (written(turn), turn.sends, run.status) == ([], [], "running")
 
 
+def test_a_worker_that_was_taken_for_dead_has_no_say_in_a_step_that_has_gone_elsewhere():
+    run = with_a_peer(one_step("call", name="work"))
+    (effect,) = run.start().effects
+    run.crash()
+    run.host.handlers, run.host.others = {}, [Peer("other", {"work": 1})]
+    assert ticket_of(run.take()).attempt == 2
+    turn = run.take(Finished(effect.ticket, interrupted=True))
+    assert (written(turn), sent(turn, Assign)) == ([], [])
+
+
 def test_a_run_that_only_waits_for_remote_steps_is_parked():
     run = with_a_peer(one_step("call", name="far"))
     run.take(Report(ticket_of(run.start()), began_at=run.now))

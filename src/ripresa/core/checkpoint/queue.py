@@ -169,7 +169,7 @@ class Queue(Checkpointed):
         if admission is None:
             # An app with no limit has either dropped it or is unrelated. It has dropped it if it
             # has all the capabilities that the workflow uses.
-            if self._waiting and all(map(host.options, self._waiting.first().capabilities)):
+            if self._waiting and all(map(host.app_has, self._waiting.first().capabilities)):
                 return NO_QUOTA
             return None
         if not keyed:

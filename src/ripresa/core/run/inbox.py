@@ -14,6 +14,10 @@ def receive(context: TurnContext, message: Message) -> bool:
     """Take in a message. Return False if it is not of a kind that is handled here."""
     state = context.state
     match message:
+        case messages.Finished() | messages.Progress() | messages.Survived() if (
+            state.routed and message.ticket.step in state.routed
+        ):
+            pass  # This worker was taken for dead, and the step has gone to another since.
         case messages.Finished():
             calls.finish(context, message)
         case InboxMessage() if message.within and message.within != state.family:
