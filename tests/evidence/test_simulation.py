@@ -55,6 +55,12 @@ def test_invariants_hold_through_every_fault_and_operation():
     assert {why for _, why in waits} == set(MISFITS)
 
 
+# These found faults that are too rare for the seeds above. A change to the simulator can move them.
+@pytest.mark.parametrize("seed", [1121, 2145, 3760, 5211])
+def test_a_rare_schedule(seed):
+    assert simulate(seed).violations == []
+
+
 def digests(seeds, hash_seed):
     """In a fresh process, since other tests leave a tracer provider in this one."""
     script = (

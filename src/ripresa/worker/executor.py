@@ -126,7 +126,9 @@ class Executor:
     def cancel(self, ticket: Ticket) -> None:
         """Ask an attempt to stop. It will report no result."""
         self.recorded(ticket)
-        if attempt := self.attempts.get(ticket.idempotency_key):
+        attempt = self.attempts.get(ticket.idempotency_key)
+        # After a pause, a worker may have a later attempt at the step, as a remote one.
+        if attempt is not None and attempt.effect.ticket == ticket:
             attempt.give_up(None)
 
     def drain(self) -> None:

@@ -60,6 +60,7 @@ class _MachineCode(Code):
         self._machine = started.workflow
         self._phases = Phases(started)
         self._state_loads = False  # This worker's class is known to load the state.
+        self._last_step: PendingStep | None = None
 
     async def feed(self, feed: Feed) -> Reaction:
         return self._phases.feed(feed)
@@ -75,9 +76,11 @@ class _MachineCode(Code):
         return ()
 
     def misfit(self, context: TurnContext, step: PendingStep) -> str | None:
-        # A phase withdraws its attempt if it finds that its class cannot load the state.
-        if step.withdrawn:
+        # A phase withdraws its attempt if it finds that its class cannot load the state. And one
+        # that ran on another worker may have left a state of another version.
+        if step.withdrawn or (self._last_step is not None and self._last_step.is_remote):
             self._state_loads = False
+        self._last_step = step if self._phases.in_phase else self._last_step
         misfit = misfits.unmet_need(context, step)
         if misfit is None and self._phases.in_phase and not self._state_loads:
             misfit = self._state_misfit(context, step)
