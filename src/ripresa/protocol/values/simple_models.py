@@ -86,7 +86,7 @@ def _test_of(schema: Mapping[str, Any], depth: int) -> Test:
     raise _NotSimple
 
 
-def _test_of_fields(kind: type, fields: dict[str, Test]) -> Test:
+def _test_of_fields(kind: Any, fields: dict[str, Test]) -> Test:
     def test(model: Any) -> bool:
         if type(model) is not kind or model.__pydantic_extra__:
             return False
