@@ -78,6 +78,9 @@ class Retention:
             has_failed = story and any(status == "failed" for status, _ in story.outcomes)
             if has_failed and head.status == "failed" and head.parent != name_of(other):
                 continue
+            # An operator's deletion takes the run first, and then its attached children.
+            if has_failed and self._is_by_hand and other_head.parent == name_of(key):
+                continue
             is_needed = story and key in self._wanted_by(other)
             history.require(not is_needed, Invariant.KEPT, f"{key} was deleted before {other}")
 

@@ -184,7 +184,7 @@ def _without_real_time() -> Iterator[None]:
         yield
 
 
-def _compile_once(source: Source, limits: object) -> Artifact:
+def _compile_once(source: Source, limits: object, is_stored: bool = False) -> Artifact:
     if (digest := source.digest()) not in _artifacts:
         _artifacts[digest] = compile_source(source)
     return _artifacts[digest]

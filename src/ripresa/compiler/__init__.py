@@ -60,9 +60,15 @@ def compile_file(path: str | Path, limits: Limits = DEFAULT_LIMITS) -> Artifact:
 
 
 @collector_paused()
-def compile_source(source: Source, limits: Limits = DEFAULT_LIMITS) -> Artifact:
-    """Compiles a program. Whatever is wrong with it is in the artifact's diagnostics."""
-    return _compile(source, limits)[0]
+def compile_source(
+    source: Source, limits: Limits = DEFAULT_LIMITS, is_stored: bool = False
+) -> Artifact:
+    """Compiles a program. Whatever is wrong with it is in the artifact's diagnostics.
+
+    A source that `is_stored` gets its code despite errors. An earlier version has accepted it, and
+    its runs must go on, though the errors keep new ones from starting.
+    """
+    return _compile(source, limits, is_stored)[0]
 
 
 @collector_paused()
@@ -96,7 +102,9 @@ def verify_view(view: "View", source: Source, limits: Limits = DEFAULT_LIMITS) -
         raise UntrustedView("altered", "it is not what this source gives")
 
 
-def _compile(program: Path | Source, limits: Limits) -> tuple[Artifact, Compilation | None]:
+def _compile(
+    program: Path | Source, limits: Limits, is_stored: bool = False
+) -> tuple[Artifact, Compilation | None]:
     if isinstance(program, Path):
         compilation = _open(program, limits)
         return compilation.artifact(compilation.source), compilation
@@ -105,7 +113,7 @@ def _compile(program: Path | Source, limits: Limits) -> tuple[Artifact, Compilat
         problem = Diagnostic("too-large", too_large(limits), program.entry, 1, 1, fix=fix)
         return Artifact(program, program.digest(), Manifest(), (), (problem,), b""), None
     compilation = Compilation(program.language, program.entry, program.files.get, program.function)
-    return compilation.artifact(program), compilation
+    return compilation.artifact(program, is_stored), compilation
 
 
 def _open(path: str | Path, limits: Limits) -> Compilation:

@@ -32,9 +32,6 @@ from ripresa.protocol.labels import checked_label_params
 from ripresa.protocol.versions import versions_here
 
 _MAPPERS = {"python": "PythonMapper", "javascript": "JavaScriptMapper"}
-# These errors keep a run from starting. One that began before `check` could find them goes on, and
-# its guest refuses the name if the run comes to it.
-_LEFT_TO_THE_GUEST = {"python": ("refused-name", "unknown-name")}
 
 
 class Compilation:
@@ -103,7 +100,7 @@ class Compilation:
             self.diagnostics.append(entry.diagnostic(FILE_START, "too-complex", message, fix))
             return None
 
-    def artifact(self, source: Source) -> Artifact:
+    def artifact(self, source: Source, is_stored: bool = False) -> Artifact:
         manifest, code = Manifest(), b""
         sites: dict[ir.Node, Site] = {}
         calls: tuple[KnownCall, ...] = ()
@@ -130,7 +127,7 @@ class Compilation:
                 self.diagnostics += problems
                 self.diagnostics += grants.problems()
                 label_params = label_params or self._label_params(analysis)
-                code = self._check_and_lower()
+                code = self._check_and_lower(is_stored)
                 self.analysis, self.sites = analysis, sites
         except RecursionError:
             self.diagnostics.append(too_deep(self.plan.files[source.entry], FILE_START))
@@ -165,10 +162,10 @@ class Compilation:
             self.diagnostics.append(entry.file.diagnostic(at, "bad-label-params", str(error), fix))
             return ()
 
-    def _check_and_lower(self) -> bytes:
+    def _check_and_lower(self, is_stored: bool) -> bytes:
         self.diagnostics += self._front_end("rules").check(self.plan)
-        errors = {e.code for e in self.diagnostics if e.severity == "error" and e.profile is None}
-        if errors.difference(_LEFT_TO_THE_GUEST.get(self.source.language, ())):
+        has_errors = any(e.severity == "error" and e.profile is None for e in self.diagnostics)
+        if has_errors and not is_stored:
             return b""
         try:
             code: bytes = self._front_end("lower").lower(self.plan)

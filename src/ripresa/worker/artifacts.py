@@ -90,7 +90,7 @@ class Artifacts:
         raise StoreError(f"{key} is missing from the store, or was altered")
 
     async def compile(self, source: Source) -> Artifact:
-        return await asyncio.to_thread(compile_source, source, self._limits)
+        return await asyncio.to_thread(compile_source, source, self._limits, is_stored=True)
 
     async def _stamp(self, artifact: Artifact, now: float) -> float:
         """Store or stamp the source, and return its stamp, or -inf if a race was lost."""

@@ -183,12 +183,6 @@ def test_dead_code_that_runs_after_all_fails_clearly(top, use, message):
     assert message in started(artifact).error.message
 
 
-def test_a_run_that_began_before_check_knew_of_a_wrong_name_goes_on():
-    artifact = compile_source(source("import math", "math.nothing if ctx.params else 1"))
-    assert [each.code for each in artifact.errors("durable")] == ["unknown-name"]
-    assert started(artifact).result == 1
-
-
 def test_an_optional_package_is_absent_whatever_the_app_allows(tmp_path):
     optional = "try: import dateutil\nexcept ImportError: dateutil = None"
     program = source(optional, "dateutil is None")
