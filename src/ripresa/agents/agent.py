@@ -16,19 +16,17 @@ from typing import Any
 import msgspec
 
 from ripresa.agents import loop, sessions
-from ripresa.agents.command import Command
+from ripresa.agents.command import Command, Workspace
 from ripresa.agents.overlay import Edits, Overlay, changes_of, edits_of, with_line_ends_of
 from ripresa.agents.tasks import Executor, executor_for
 from ripresa.agents.tools import Tool
 from ripresa.agents.transcript import Part, Usage
 from ripresa.protocol.operations import Agent
 from ripresa.repos import binaries, lfs
-from ripresa.repos.checkouts import checkout, harvest
 from ripresa.repos.errors import BranchMoved, PathRefused, RepoError
 from ripresa.repos.guard import Guard
 from ripresa.repos.mirror import File, Stamp
 from ripresa.repos.repository import Start
-from ripresa.repos.scratch import scratch
 from ripresa.worker.handlers.base import StepContext
 from ripresa.worker.handlers.machine import Ask, AskAll, AskedStep, Done, Next
 
@@ -106,21 +104,11 @@ class AgentMachine(loop.Loop):
 
     def command(self, step: StepContext) -> str:
         command = Command(self.resources, self.services, self._task)
-        if self.start is None:
-            with scratch(self.resources.repos.cache) as folder:
-                self.output = command.run(self._prompt, folder, step.cancellation)
-            return "conclude"
-        mirror, commit = self.repository.mirror, self.repository.workspace(self.start)
-        with checkout(mirror, commit) as folder:
-            self.output = command.run(self._prompt, folder, step.cancellation)
-            changes = harvest(mirror, commit, folder)
-        # Refuse forbidden paths before their content reaches the store. Publishing checks them
-        # again, along with their file modes.
-        guard = self._guard()
-        for path in changes:
-            guard.check(path)
-        command.refuse_leaks(changes, mirror, commit)
-        self.edits = edits_of(changes, self.services.limits)
+        workspace = None
+        if self.start is not None:
+            commit = self.repository.workspace(self.start)
+            workspace = Workspace(self.repository.mirror, commit, self._guard())
+        self.output, self.edits = command.work(self._prompt, workspace, step)
         return "conclude"
 
     def conclude(self) -> str | Ask | Done:
