@@ -53,7 +53,7 @@ class Origin:
     at: float
     deny_paths: list[str]
     approve_paths: list[str]
-    require_review: bool
+    require_review: bool | list[str]
 
 
 class Question(Struct, frozen=True):

@@ -31,7 +31,7 @@ class Policy(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit
     # In repos: what no change may touch, and what lands only with an approval or a review.
     deny_paths: list[str] = []
     approve_paths: list[str] = []
-    require_review: bool = False
+    require_review: bool | list[str] = False  # a list names roles, each of which must approve
     # For submitted code: each run has a process to itself, and sees no run outside its own tree.
     # It gets only the packages that `allow` lists.
     untrusted: bool = False
@@ -40,6 +40,8 @@ class Policy(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit
     max_calls: dict[str, Amount] = {}
 
     def __post_init__(self) -> None:
+        if self.require_review == []:
+            raise ValueError("require_review is an empty list; name a role, or say true or false")
         for name in (*self.allow.get("operations", ()), *self.deny.get("operations", ())):
             if not any(matches(op, [name]) for op in OPERATIONS):
                 raise ValueError(f"{name!r} is not an operation; {nearest(name, (*OPERATIONS,))}")
@@ -110,6 +112,13 @@ def joined(*groups: Iterable[Policy]) -> tuple[Policy, ...]:
 
 def needs_approval(policies: Iterable[Policy], capability: str) -> bool:
     return any(matches(capability, policy.require_approval) for policy in policies)
+
+
+def strictest_review(demands: Iterable[bool | list[str]]) -> bool | list[str]:
+    """The value of `require_review` that demands all that these values do."""
+    demands = tuple(demands)
+    roles = {role for each in demands if isinstance(each, list) for role in each}
+    return sorted(roles) or any(demands)
 
 
 def budget_of(policies: Iterable[Policy]) -> Budget:

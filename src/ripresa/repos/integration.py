@@ -71,7 +71,7 @@ class Integration(BuiltInMachine):
             "source": asdict(source),
             "origin": asdict(origin),
             "approved": self.approved,
-            "reviewed": origin.require_review,
+            "reviewed": bool(origin.require_review),
         }
         return Ask("end", "call", {"name": lane.NAME, "args": args}, raises=True)
 

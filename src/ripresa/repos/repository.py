@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from ripresa.protocol import values
 from ripresa.protocol.checkpoints import Origin
-from ripresa.protocol.policy import Policy, matches
+from ripresa.protocol.policy import Policy, matches, strictest_review
 from ripresa.repos import binaries, rules
 from ripresa.repos.errors import (
     BranchMoved,
@@ -54,7 +54,7 @@ def under_todays_policy(origin: Origin, todays: Sequence[Policy]) -> Origin:
         origin.at,
         sorted({path for each in policies for path in each.deny_paths}),
         sorted({path for each in policies for path in each.approve_paths}),
-        any(each.require_review for each in policies),
+        strictest_review(each.require_review for each in policies),
     )
 
 

@@ -292,7 +292,7 @@ def _call_of(context: TurnContext, step: PendingStep) -> CallCapability:
         context.turn.now,
         sorted({path for each in policies for path in each.deny_paths}),
         sorted({path for each in policies for path in each.approve_paths}),
-        any(each.require_review for each in policies),
+        policy.strictest_review(each.require_review for each in policies),
     )
     args = {"request": requests.operation_of(step, Operation), "origin": origin}
     return CallCapability(step.handler, msgspec.Raw(msgspec.json.encode(args)))
