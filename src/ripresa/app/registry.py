@@ -125,6 +125,10 @@ class Registry:
             self._secrets = sorted(forms, key=len, reverse=True)
         return value
 
+    def secrets(self) -> list[str]:
+        """The values that `redact` replaces."""
+        return list(self._secrets)
+
     def redact(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, "[secret]")

@@ -125,6 +125,7 @@ class Runtime(Client):
             admissions=self.app.admissions,
             policies=self.policies,
             redact=self.app.redact,
+            secrets=self.app.secrets,
             check_params=params.check,
             limits=self.limits,
             serve=serve,

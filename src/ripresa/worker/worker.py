@@ -62,6 +62,7 @@ class Settings:
     admissions: Mapping[str, Admission] = field(default_factory=dict)
     policies: tuple[Policy, ...] = ()
     redact: Callable[[str], str] = str
+    secrets: Callable[[], list[str]] = list
     check_params: CheckParams | None = None
     limits: Limits = DEFAULT_LIMITS
     # Drive every instance in the store, rather than only those that `drive` names.
@@ -100,7 +101,9 @@ class Worker:
         self._stop_signs = StopSigns(self._loop_is_shutting_down)
         # This includes what the worker leaves to others, since an agent's run can call that too.
         known = settings.offers.handlers or settings.handlers
-        services = WorkerServices(limits, settings.policies, settings.redact, known, store, clock)
+        services = WorkerServices(
+            limits, settings.policies, settings.redact, settings.secrets, known, store, clock
+        )
         self.executor = Executor(
             settings.handlers,
             services,

@@ -114,6 +114,10 @@ class Services(Protocol):
     def redact(self) -> Callable[[str], str]:
         """Replaces the app's secrets in a text."""
 
+    @property
+    def secrets(self) -> list[str]:
+        """The values that `redact` replaces, for what it cannot take whole, such as a stream."""
+
     def has_capability(self, name: str) -> bool: ...
 
     async def entity_state(self, key: str) -> Json:
@@ -121,6 +125,9 @@ class Services(Protocol):
 
     def entity_states(self, keys: Collection[str]) -> dict[str, Json]:
         """The committed states of those entities that exist. It blocks, so call it in a thread."""
+
+    async def is_retried(self, run_id: str) -> bool:
+        """Whether this run has been retried after a failure, and no step has ended since."""
 
 
 class Caller(Protocol):
