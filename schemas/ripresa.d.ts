@@ -123,6 +123,7 @@ export interface ReviewResult {
 /** The commit that landed on the base branch. */
 export interface Integration {
   sha: string;
+  pull_request?: string | null;
 }
 
 /** What a model used. */
@@ -238,6 +239,7 @@ export interface ReviewOptions {
 export interface IntegrateOptions {
   repo: string;
   branch: string;
+  message?: string | null;
 }
 
 /** The options of `ctx.knowledge`. */

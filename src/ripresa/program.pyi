@@ -157,6 +157,7 @@ class Integration(TypedDict):
     """The commit that landed on the base branch."""
 
     sha: str
+    pull_request: NotRequired[str | None]
 
 class Usage(TypedDict):
     """What a model used."""
@@ -272,6 +273,7 @@ class _IntegrateOptions(TypedDict):
 
     repo: str
     branch: str
+    message: NotRequired[str | None]
 
 class _KnowledgeOptions(TypedDict):
     """The options of `ctx.knowledge`."""
@@ -641,7 +643,7 @@ class Context:
         """Review what a branch changes. Gives `{approved, sha, findings}`."""
 
     @overload
-    def integrate(self, *, repo: str, branch: str) -> Integration:
+    def integrate(self, *, repo: str, branch: str, message: str | None = ...) -> Integration:
         """Queue a branch for its repo's base, and wait until it lands. Gives `{sha}`."""
 
     @overload
@@ -1017,7 +1019,7 @@ class AsyncContext:
         """Review what a branch changes. Gives `{approved, sha, findings}`."""
 
     @overload
-    async def integrate(self, *, repo: str, branch: str) -> Integration:
+    async def integrate(self, *, repo: str, branch: str, message: str | None = ...) -> Integration:
         """Queue a branch for its repo's base, and wait until it lands. Gives `{sha}`."""
 
     @overload

@@ -56,6 +56,8 @@ def add_repo(app: Registry, name: str, table: Table, folder: Path) -> None:
     readable = [_absolute(each, folder) for each in repo.readable]
     app.repos[name] = replace(repo, path=path, readable=readable)
     _mark_secret(app, *repo.env)
+    if repo.land == "pull_request":
+        _mark_secret(app, repo.github.endpoint(repo.path).token_env)
     _install_handlers(app)
 
 

@@ -483,6 +483,7 @@ class Integrate(Operation, frozen=True):
 
     repo: Name
     branch: Name
+    message: str | None = None
 
 
 class Knowledge(Operation, frozen=True):

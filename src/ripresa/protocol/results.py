@@ -58,3 +58,4 @@ class Integration(Struct, frozen=True):
     """The commit that landed on the base branch."""
 
     sha: str
+    pull_request: str | None = None  # its URL, if a pull request was merged

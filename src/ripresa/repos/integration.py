@@ -3,7 +3,7 @@
 Only then does it call the machine in `lane.py`, so that no merge waits in the lane for a person.
 """
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
 
 import msgspec
@@ -21,10 +21,15 @@ from ripresa.worker.handlers.machine import Answer, Ask, Done
 PHASES = ("pin", "vet", "judge", "approve", "end")
 
 
+@dataclass(frozen=True)
+class Request(Where):
+    message: str | None = None
+
+
 class Integration(BuiltInMachine):
     repos: ClassVar[Repos]
 
-    request: Where
+    request: Request
     origin: Origin
     answer: Answer | None = None
     sha: str = ""

@@ -4,11 +4,13 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from msgspec import Struct
 
 from ripresa.protocol.durations import JsonDuration, seconds
 from ripresa.protocol.errors import Refused
+from ripresa.repos.github_settings import GitHubSettings
 from ripresa.repos.names import is_branch_name
 from ripresa.util.environment import refuse_keys
 
@@ -19,6 +21,8 @@ _SECRET_CHARS = 8
 class Repo(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     path: str  # a local path, or a URL
     base: str = "main"
+    land: Literal["merge", "squash", "pull_request"] = "merge"
+    github: GitHubSettings = GitHubSettings()
     checks: list[str] | None = None  # shell commands; with none set, nothing integrates
     check_timeout: JsonDuration = "10m"  # for each command
     # Branches that agents may write, even though Ripresa did not create them.
@@ -33,6 +37,8 @@ class Repo(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             raise ValueError("a repo's path is empty")
         if not is_branch_name(self.base):
             raise ValueError(f"base {self.base!r} is not a valid branch name")
+        if self.land == "pull_request":
+            self.github.endpoint(self.path)
         if not all(command.strip() for command in self.checks or ()):
             raise ValueError("one of the checks is empty, and so could never fail")
         refuse_keys(self.env)
