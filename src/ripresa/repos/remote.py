@@ -61,11 +61,20 @@ class Remote:
         found = (line.partition("\t") for line in lines)
         return {name: commit for commit, _, name in found if name in names}
 
-    def fetch(self, mirror: Path, commit: str) -> None:
+    def tags_and(self, branch: str) -> dict[str, str]:
+        """The ids of all tags and of one branch, by full name. `TAG^{}` is what a tag annotates."""
+        head, options = f"refs/heads/{branch}", self._server_options("upload-pack")
+        arguments = ("ls-remote", "--tags", "--heads", *options, "origin", "refs/tags/*", head)
+        lines = self._git(Path(os.devnull), *arguments).text.split("\n")
+        found = (line.partition("\t") for line in lines)
+        return {name: id for id, _, name in found if name == head or name.startswith("refs/tags/")}
+
+    def fetch(self, mirror: Path, *ids: str) -> None:
         # Without --update-shallow, git fetches from a shallow clone without recording that the
         # parents are missing.
         options = ("-q", "--no-tags", "--no-write-fetch-head", "--update-shallow")
-        self._git(mirror, "fetch", *options, *self._server_options("upload-pack"), "origin", commit)
+        arguments = ("fetch", *options, *self._server_options("upload-pack"), "--stdin", "origin")
+        self._git(mirror, *arguments, stdin="".join(f"{id}\n" for id in ids).encode())
 
     def swap(
         self, mirror: Path, commit: str, expected: Mapping[str, str | None], added: list[str]
@@ -115,11 +124,12 @@ class Remote:
         words = [word for pair in (*trusted, *settings) for word in ("-c", "=".join(pair))]
         return [f"--{service}={shlex.join(['git', *words, service])}"] if self.path else []
 
-    def _git(self, mirror: Path, *arguments: str) -> Output:
+    def _git(self, mirror: Path, *arguments: str, stdin: bytes = b"") -> Output:
         config = [*self._access, ("remote.origin.url", self._url)]
         output = git(
             *arguments,
             cwd=Path("/"),
+            stdin=stdin,
             config=config,
             variables={"GIT_DIR": str(mirror)},
             accept=None,
