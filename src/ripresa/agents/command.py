@@ -46,6 +46,7 @@ class Command:
             env=role.env,
             network=role.network,
             readable=role.readable,
+            bounds=role,
         )
         setting = f"sandbox = false in [roles.{task.role}]"
         self._sandbox = replace(sandbox, enabled=sandbox.enabled and role.sandbox, setting=setting)

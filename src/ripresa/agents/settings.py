@@ -8,10 +8,12 @@ from msgspec import Struct
 from ripresa.protocol.durations import JsonDuration, seconds
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.operations import Positive
+from ripresa.repos.bounds import Bounds, Size
+from ripresa.repos.hosts import check_network
 from ripresa.util.environment import refuse_keys
 
 _FOR_A_MODEL = ("base_url", "api_key_env", "model_settings", "tools", "knowledge", "output")
-_FOR_A_COMMAND = ("env", "network", "readable")
+_FOR_A_COMMAND = ("env", "network", "readable", "max_memory", "max_disk", "max_processes")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
@@ -20,6 +22,7 @@ class Role(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     instructions: str = ""
     paths: list[str] | None = None  # the paths that it may write; by default, any
+    deny_read: list[str] = []  # the paths that it may neither read nor write
     timeout: JsonDuration = "30m"  # of the command, or of one request to the model
 
     model: str | None = None  # "provider:model-name"
@@ -36,7 +39,11 @@ class Role(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     command: list[str] | None = None
     env: list[str] = []  # the names of the host's variables that it gets
-    network: bool = False
+    network: bool | list[str] = False  # all of the host's, none, or these hosts
+    # These replace the repo's bounds.
+    max_memory: Size | None = None
+    max_disk: Size | None = None
+    max_processes: Positive | None = None
     # More of the host's paths that the sandbox shows, such as the folder where the command is
     # installed.
     readable: list[str] = []
@@ -61,6 +68,10 @@ class Role(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         if not all(map(_VARIABLE.fullmatch, self.env)):
             raise ValueError("`env` must list the names of variables, without their values")
         refuse_keys([*self.env, self.api_key_env])
+        check_network(self.network, self.sandbox)
+        Bounds.of(self)
+        if not all(pattern.strip("/. ") for pattern in self.deny_read):
+            raise ValueError('one of `deny_read` is empty; to deny all paths, write "**"')
         for field in ("timeout", "backoff"):
             try:
                 seconds(getattr(self, field))

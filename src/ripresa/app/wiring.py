@@ -54,7 +54,8 @@ def add_repo(app: Registry, name: str, table: Table, folder: Path) -> None:
     repo = settings_of(Repo, table, _place("repos", name, app.repos))
     path = _absolute(repo.path, folder) if repo.is_local else repo.path
     readable = [_absolute(each, folder) for each in repo.readable]
-    app.repos[name] = replace(repo, path=path, readable=readable)
+    venv = repo.venv and _absolute(repo.venv, folder)
+    app.repos[name] = replace(repo, path=path, readable=readable, venv=venv)
     _mark_secret(app, *repo.env)
     if repo.land == "pull_request":
         _mark_secret(app, repo.github.endpoint(repo.path).token_env)

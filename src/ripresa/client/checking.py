@@ -28,7 +28,8 @@ class RoleAccess(Struct, frozen=True, kw_only=True):
     deny_paths: list[str]
     readable: list[str]
     env: list[str]
-    network: bool
+    network: bool | list[str]
+    deny_read: list[str]
 
 
 class Checked(Struct, frozen=True):

@@ -9,8 +9,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
+from tempfile import TemporaryFile
 
+from ripresa.repos.confinement import confine
 from ripresa.repos.errors import RepoError, Stopped, Terminated
 from ripresa.repos.git import require_exit_codes
 from ripresa.repos.sandbox import Sandbox
@@ -44,16 +45,16 @@ def run(
     With `split`, its standard error is kept apart from its output.
     """
     require_exit_codes()
-    wrapped = sandbox.wrap(command, folder)
-    with TemporaryFile() as given, TemporaryDirectory() as home:
+    with TemporaryFile() as given, confine(sandbox, command, folder) as confined:
         given.write(stdin)
         given.seek(0)
         with _process_group() as group:
             try:
                 process = subprocess.Popen(
-                    wrapped,
+                    confined.command,
                     cwd=folder,
-                    env=sandbox.environment("/tmp" if sandbox.enabled else home),
+                    env=confined.environment,
+                    pass_fds=confined.pass_fds,
                     stdin=given,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.PIPE if split else subprocess.STDOUT,
@@ -64,7 +65,7 @@ def run(
             capture = _Capture(process, max_bytes)
             deadline = time.monotonic() + timeout
             while (code := process.poll()) is None and time.monotonic() < deadline:
-                if cancellation is not None and cancellation.is_set():
+                if confined.exceeded or (cancellation is not None and cancellation.is_set()):
                     break
                 capture.read()
         with process:
@@ -75,7 +76,9 @@ def run(
     # Being told to stop says nothing about the commit, so it is not a failed check.
     if code in STOP_EXIT_CODES:
         raise Terminated(code)
-    output, *errors = (sandbox.redact(excerpt.text()) for excerpt in capture.excerpts.values())
+    texts = [excerpt.text() for excerpt in capture.excerpts.values()]
+    code, texts[-1] = confined.explain(code, texts[-1])
+    output, *errors = map(sandbox.redact, texts)
     return Outcome(code, output, "".join(errors))
 
 

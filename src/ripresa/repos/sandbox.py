@@ -4,11 +4,12 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
+from ripresa.repos.bounds import Bounded, Bounds
 from ripresa.repos.errors import NoSandbox
 from ripresa.repos.remote import Remote
 from ripresa.repos.settings import Repos, secrets_in
@@ -29,14 +30,25 @@ _INSTALLATION = ("bin", "lib", "lib64", "include", "pyvenv.cfg")
 
 
 @dataclass(frozen=True)
+class Mount:
+    source: Path
+    target: str
+    writable: bool = False
+
+
+@dataclass(frozen=True)
 class Sandbox:
     enabled: bool = True
     setting: str = "sandbox = false"  # the setting that turns it off, for errors to name
     env: Sequence[str] = ()  # the host's variables that the command gets
-    network: bool = False
+    network: bool | Sequence[str] = False  # all of the host's, none, or these hosts
     readable: Sequence[str] = ()
     hidden: Sequence[Path] = ()  # hidden even if they lie in a readable folder
     redact_app_secrets: Callable[[str], str] = str
+    bounds: Bounds = field(default_factory=Bounds.of)
+    mounts: Sequence[Mount] = ()  # these go on top of all else, in order
+    variables: Mapping[str, str] = field(default_factory=dict)  # these override all others
+    app_secrets: Sequence[str] = field(default=(), repr=False)
 
     @classmethod
     def of(
@@ -46,26 +58,28 @@ class Sandbox:
         services: Services,
         *,
         env: Sequence[str] = (),
-        network: bool = False,
+        network: bool | Sequence[str] = False,
         readable: Sequence[str] = (),
+        bounds: Bounded | None = None,
     ) -> "Sandbox":
-        """A sandbox with the repo's `sandbox` and `readable` settings, and the given access."""
+        """A sandbox with the repo's `sandbox`, `readable` and bounds, and the given access."""
         hidden = [Path.home(), Path.cwd(), repos.cache]
         hidden += (file.absolute().parent for file in repos.protected)
         hidden += filter(None, (Remote(each.path).path for each in repos.by_name.values()))
         if store_folder := services.store_folder:
             hidden.append(store_folder)
         enabled, setting = True, cls.setting
+        layers = [] if bounds is None else [bounds]
         if repo is not None:
             own = repos.by_name[repo]
             enabled, setting = own.sandbox, f"sandbox = false in [repos.{repo}]"
             readable = [*own.readable, *readable]
-        return cls(enabled, setting, env, network, readable, hidden, services.redact)
+            layers.insert(0, own)
+        sandbox = cls(enabled, setting, env, network, readable, hidden, services.redact)
+        return replace(sandbox, bounds=Bounds.of(*layers), app_secrets=services.secrets)
 
     def wrap(self, command: Sequence[str], folder: Path) -> list[str]:
         """The command line that runs `command` in the sandbox. Raises `NoSandbox` if it cannot."""
-        if not self.enabled:
-            return list(command)
         try:
             program = _working_bubblewrap(shutil.which("bwrap"))
         except OSError as error:
@@ -73,11 +87,21 @@ class Sandbox:
                 f"commands need a sandbox, and {error}; to run code that agents wrote with all"
                 f" the host's rights instead, set {self.setting}"
             ) from None
+        # The kernel's limit is above ours, so that the watch sees ours passed, and can name it.
+        size = min(self.bounds.max_memory, self.bounds.max_disk) + (1 << 20)
+        tmpfs = ("--size", str(size), "--tmpfs") if _can_size_tmpfs(program) else ("--tmpfs",)
+        binds = [
+            part
+            for each in (Mount(folder, CHECKOUT, writable=True), *self.mounts)
+            for part in ("--bind" if each.writable else "--ro-bind", str(each.source), each.target)
+        ]
+        mounts, covers = self._mounts()
+        # Whatever else is in memory is read-only, since nothing would count what it holds.
+        sealed = [part for path in (*covers, "/dev", "/") for part in ("--remount-ro", path)]
         return [
-            *(program, *_ISOLATION, *(["--share-net"] if self.network else [])),
-            *("--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", *self._mounts()),
-            *("--bind", str(folder), CHECKOUT, "--chdir", CHECKOUT, "--remount-ro", "/"),
-            *("--", *command),
+            *(program, *_ISOLATION, *(["--share-net"] if self.network is True else [])),
+            *("--proc", "/proc", "--dev", "/dev", *tmpfs, "/dev/shm", *tmpfs, "/tmp"),
+            *(*mounts, *binds, *sealed, "--chdir", CHECKOUT, "--", *command),
         ]
 
     def environment(self, home: str) -> dict[str, str]:
@@ -87,7 +111,11 @@ class Sandbox:
             folders = [each for each in folders if any(map(Path(each).is_relative_to, shown))]
         path = os.pathsep.join(dict.fromkeys([*folders, "/usr/local/bin", "/usr/bin", "/bin"]))
         named = {name: os.environ[name] for name in self.env if name in os.environ}
-        return {"PATH": path, "HOME": home, "LANG": "C.UTF-8", **named}
+        return {"PATH": path, "HOME": home, "LANG": "C.UTF-8", **named, **self.variables}
+
+    def secrets(self) -> list[str]:
+        """The values that `redact` replaces."""
+        return [*secrets_in(self.env).values(), *self.app_secrets]
 
     def redact(self, text: str) -> str:
         """Replace the secrets that the command was given, and those that the app has declared."""
@@ -109,7 +137,8 @@ class Sandbox:
                 raise NoSandbox(f"the sandbox is to show {name}, and there is no such path")
             yield path
 
-    def _mounts(self) -> Iterator[str]:
+    def _mounts(self) -> tuple[list[str], list[str]]:
+        """The options that show and hide the host's paths, and the folders that they hide."""
         shown = {path for path in self._shown() if path.exists()}
         covered = {
             path / secret.relative_to(path.resolve())
@@ -117,14 +146,21 @@ class Sandbox:
             for path in shown
             if path.resolve() in secret.parents and secret.is_dir()
         }
+        options: list[str] = []
         # Parents are mounted first, so that the most specific rule wins.
         for path in sorted(shown | covered):
             if path in shown:
                 above = next((p for p in path.parents if p in shown or p in covered), None)
                 if above not in shown:
-                    yield from ("--ro-bind", str(path), str(path))
+                    options += ("--ro-bind", str(path), str(path))
             else:
-                yield from ("--tmpfs", str(path))
+                options += ("--tmpfs", str(path))
+        return options, sorted(map(str, covered - shown))
+
+
+@cache
+def _can_size_tmpfs(program: str) -> bool:
+    return b"--size" in subprocess.run([program, "--help"], capture_output=True, check=False).stdout
 
 
 @cache

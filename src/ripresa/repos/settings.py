@@ -10,7 +10,10 @@ from msgspec import Struct
 
 from ripresa.protocol.durations import JsonDuration, seconds
 from ripresa.protocol.errors import Refused
+from ripresa.protocol.operations import Positive
+from ripresa.repos.bounds import Bounds, Size
 from ripresa.repos.github_settings import GitHubSettings
+from ripresa.repos.hosts import check_network
 from ripresa.repos.names import is_branch_name
 from ripresa.util.environment import refuse_keys
 
@@ -30,7 +33,12 @@ class Repo(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     sandbox: bool = True  # false: checks and agents' commands run with all the host's rights
     readable: list[str] = []  # more paths that the sandbox shows, read-only
     env: list[str] = []  # the host's variables that checks get
-    network: bool = False  # whether checks may use the network
+    network: bool | list[str] = False  # whether checks may use the network, or which hosts
+    venv: str | None = None  # the project's virtual environment
+    # The bounds of each check and command. `Bounds` has the defaults.
+    max_memory: Size | None = None
+    max_disk: Size | None = None
+    max_processes: Positive | None = None
 
     def __post_init__(self) -> None:
         if not self.path:
@@ -42,6 +50,10 @@ class Repo(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         if not all(command.strip() for command in self.checks or ()):
             raise ValueError("one of the checks is empty, and so could never fail")
         refuse_keys(self.env)
+        check_network(self.network, self.sandbox)
+        Bounds.of(self)
+        if self.venv == "":
+            raise ValueError("`venv` is empty: give the folder of a virtual environment")
         try:
             seconds(self.check_timeout)
         except Refused as error:

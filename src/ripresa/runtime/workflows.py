@@ -126,6 +126,7 @@ def _role_access(
             readable=role.readable,
             env=role.env,
             network=role.network,
+            deny_read=role.deny_read,
         )
         for name, role in roles_of(manifest, app, policies).items()
     }

@@ -66,6 +66,7 @@ def roles(found: Mapping[str, "RoleAccess"]) -> Iterator[Line]:
         notes = dict.fromkeys(access.need_approval, " (needs approval)")
         notes |= dict.fromkeys(access.denied, " (denied by policy)")
         writes = "any path" if access.paths is None else ", ".join(access.paths) or "nothing"
+        hosts = "any" if access.network is True else ", ".join(access.network or ())
         yield []
         yield [("role ", "dim"), (name, "bold")]
         yield from facts(
@@ -76,12 +77,9 @@ def roles(found: Mapping[str, "RoleAccess"]) -> Iterator[Line]:
                 "knowledge": ", ".join(each + notes.get(each, "") for each in access.knowledge),
                 "writes": writes,
                 "never writes": ", ".join(access.deny_paths),
+                "never reads": ", ".join(access.deny_read),
                 "also reads": ", ".join(access.readable),
                 "variables": ", ".join(access.env),
-                "network": "any"
-                if access.network
-                else "its model only"
-                if access.model
-                else "none",
+                "network": hosts or ("its model only" if access.model else "none"),
             }
         )
