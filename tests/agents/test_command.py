@@ -58,14 +58,14 @@ def test_it_gets_variables_and_the_network_only_by_grant(world, model, program, 
     probe = f"""
 import os, socket
 reached = socket.socket().connect_ex(("127.0.0.1", {model.server_port})) == 0
-print(os.environ.get("MY_KEY"), reached, *map(os.path.exists, [{str(world.store)!r}, ".git"]))
+print(os.environ.get("MY_KEY"), reached, os.path.exists({str(world.store)!r}))
 """
     world.role("r", command=[sys.executable, "-c", probe])
     world.role("trusted", command=[sys.executable, "-c", probe], env=["MY_KEY"], network=True)
     with world.open() as rt:
-        assert rt.run(program, TASK)["output"] == "None False False False\n"
+        assert rt.run(program, TASK)["output"] == "None False False\n"
         granted = rt.run(program, {**TASK, "role": "trusted"})
-    assert granted["output"] == "[secret] True False False\n"
+    assert granted["output"] == "[secret] True False\n"
 
 
 def test_a_file_that_holds_its_key_is_neither_committed_nor_stored(world, program, monkeypatch):

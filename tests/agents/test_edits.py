@@ -74,7 +74,6 @@ def test_an_edit_is_refused_where_no_agent_may_write(world):
 def test_missing_and_contradictory_fields_are_named(world):
     world.repo()
     world.role("model")
-    world.role("program", command=["true"])
     world.app.role("bare")
     edit = {**WHERE, "file": "f", "append": "x"}
     problems = [
@@ -83,7 +82,6 @@ def test_missing_and_contradictory_fields_are_named(world):
         ({"role": "model", "prompt": " "}, "is empty"),
         ({"role": "nobody", "prompt": "p"}, "no role 'nobody'"),
         ({"role": "bare", "prompt": "p"}, "no `model` or `command`"),
-        ({"role": "program", "prompt": "p", "session": "s"}, "runs a command"),
         ({"role": "model", "prompt": "p", "repo": "shop"}, "go together"),
         ({**edit, "prompt": "p"}, "not both"),
         ({**edit, "content": ""}, "either `append` or `content`"),

@@ -96,10 +96,10 @@ def test_what_a_model_has_not_read_is_not_approved(world, model, review):
 
 
 def test_it_needs_a_branch_and_a_role_that_can_review(world, review):
-    world.role("program", command=["true"])
+    world.app.role("editor")
     with world.open() as rt:
         assert failure(rt, review, WHERE).type == "UnknownBranch"
-        assert "no `model`" in failure(rt, review, {**WHERE, "role": "program"}).message
+        assert "no `model`" in failure(rt, review, {**WHERE, "role": "editor"}).message
 
 
 def test_a_model_sees_a_change_to_source_that_was_already_binary(world, model, review):

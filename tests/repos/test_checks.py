@@ -66,7 +66,7 @@ def test_only_the_checkout_is_writable_and_the_hosts_files_are_absent(world, che
     write(world.folder, {"tools/bin/x": "", "tools/home/key": ""})
     tools = world.folder / "tools"
     monkeypatch.setenv("HOME", str(tools / "home"))
-    unseen = [world.store, world.shop.path, world.repos.cache, tools / "home/key", ".git", __file__]
+    unseen = [world.store, world.shop.path, world.repos.cache, tools / "home/key", __file__]
     lines = [f"test ! -e {path}" for path in unseen]
     lines += ["touch new", f"cat {tools}/bin/x", f"! touch {tools}/bin/y", "test ! -w /usr/bin"]
     assert passed(check(*lines, readable=[str(tools)])) == [True] * len(lines)

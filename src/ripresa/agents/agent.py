@@ -8,6 +8,8 @@
 then does the work and leaves its `edits` in the state, and `conclude` commits them.
 
 The phases in brackets are for a task in a session, which has to wait for the tasks ahead of it.
+
+A command that fails with edits or a home folder to store goes on to `keep` and `fail`.
 """
 
 from dataclasses import asdict, field
@@ -16,21 +18,24 @@ from typing import Any
 import msgspec
 
 from ripresa.agents import loop, sessions
-from ripresa.agents.command import Command, Workspace
+from ripresa.agents.command import Command, Failure, Workspace
 from ripresa.agents.overlay import Edits, Overlay, changes_of, edits_of, with_line_ends_of
 from ripresa.agents.tasks import Executor, executor_for
 from ripresa.agents.tools import Tool
 from ripresa.agents.transcript import Part, Usage
 from ripresa.protocol.operations import Agent
 from ripresa.repos import binaries, lfs
-from ripresa.repos.errors import BranchMoved, PathRefused, RepoError
+from ripresa.repos.errors import BranchMoved, GitError, PathRefused, RepoError
 from ripresa.repos.guard import Guard
 from ripresa.repos.mirror import File, Stamp
 from ripresa.repos.repository import Start
 from ripresa.worker.handlers.base import StepContext
 from ripresa.worker.handlers.machine import Ask, AskAll, AskedStep, Done, Next
 
-PHASES = ("begin", "queue", "wait", "pin", "edit", "command", *loop.PHASES, "conclude", "finish")
+PHASES = (
+    *("begin", "queue", "wait", "pin", "edit", "command", "keep", "fail"),
+    *(*loop.PHASES, "conclude", "finish"),
+)
 
 # How often a task tries again when the branch moves under it. The bound is generous, since each
 # race that it loses is progress for another writer.
@@ -49,12 +54,13 @@ class AgentMachine(loop.Loop):
     races: int = 0
     sha: str | None = None
     changed: bool = False
+    failure: Failure | None = None  # of a command
     # How much of the transcript, and of the usage, the session has been given.
     noted_parts: int = 0
     noted_usage: Usage = field(default_factory=Usage)
 
     def begin(self, step: StepContext) -> str | Ask:
-        if self._executor == "model" and self._task.session is not None:
+        if self._executor != "edit" and self._task.session is not None:
             return self.queue(step)
         return self.pin()
 
@@ -102,14 +108,40 @@ class AgentMachine(loop.Loop):
         overlay.write(task.file, edit)
         return "conclude"
 
-    def command(self, step: StepContext) -> str:
-        command = Command(self.resources, self.services, self._task)
-        workspace = None
+    def command(self, step: StepContext) -> str | Ask | AskAll:
+        task, origin, workspace = self._task, self.origin, None
+        if task.session is not None and not sessions.has_turn_blocking(
+            self.services, origin, task.session, step.run_id
+        ):
+            return self.queue(step)
         if self.start is not None:
             commit = self.repository.workspace(self.start)
-            workspace = Workspace(self.repository.mirror, commit, self._guard())
-        self.output, self.edits = command.work(self._prompt, workspace, step)
-        return "conclude"
+            workspace = Workspace(self.repository, commit, self.start.branch, self._guard())
+        command = Command(self.resources, self.services, self.request["role"], task.repo)
+        work = command.work(self._prompt, workspace, origin, task.session, step)
+        self.output, self.edits, self.failure = work.output, work.edits, work.failure
+        then = "conclude" if work.failure is None else "keep"
+        return then if work.saving is None else AskAll(then, [work.saving])
+
+    def keep(self) -> str:
+        """Commit the edits of a command that failed."""
+        assert self.failure is not None
+        try:
+            if self.edits and self.start is not None and self._publish(self.start):
+                return "keep"
+        except GitError:
+            raise
+        except RepoError as error:
+            self.failure = self.failure.without("edits", error)
+        return "fail"
+
+    async def fail(self, step: StepContext) -> str:
+        """Give the command's error. A retry comes back here, and goes on from what was kept."""
+        assert self.failure is not None
+        if not await self.services.is_retried(step.run_id):
+            raise self.failure.error(**({"sha": self.sha} if self.changed else {}))
+        self.failure, self.edits, self.sha, self.changed = None, {}, None, False
+        return "begin"
 
     def conclude(self) -> str | Ask | Done:
         try:
@@ -117,7 +149,7 @@ class AgentMachine(loop.Loop):
                 return again
         except RepoError as error:
             raise self.with_usage(error) from None
-        if self._task.session is None:
+        if self._task.session is None or self._executor == "command":
             return self.finish()
         return self._tell_session(
             "finish", "add", {"step": self.origin.step, "parts": self.transcript}

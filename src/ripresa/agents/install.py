@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping
 
-from ripresa.agents import agent, review, sessions
+from ripresa.agents import agent, homes, review, sessions
 from ripresa.agents.resources import Resources
 from ripresa.agents.settings import Role
 from ripresa.agents.tools import Described
 from ripresa.core.turn import Admission, CallOptions
-from ripresa.protocol.checkpoints import builtin_handler, entity_handler
+from ripresa.protocol.checkpoints import HOME_ENTITY, builtin_handler, entity_handler
 from ripresa.protocol.operations import Retry
 from ripresa.repos.errors import GitError
 from ripresa.repos.settings import Repos
@@ -23,6 +23,7 @@ def install(
     """The handlers and admission limits. The arguments are read at each use, so they may grow."""
     resources = Resources(roles, repos, signature_of)
     handlers: dict[str, Handler] = {entity_handler(sessions.ENTITY): sessions.handler()}
+    handlers[entity_handler(HOME_ENTITY)] = homes.handler()
     for op, machine, phases in (
         ("agent", agent.AgentMachine, agent.PHASES),
         ("review", review.ReviewMachine, review.PHASES),

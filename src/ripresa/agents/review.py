@@ -1,18 +1,20 @@
-"""`ctx.review`, as a machine: the built-in rules, then a role's model, on one pinned commit."""
+"""`ctx.review`, as a machine: the built-in rules, then a role's reviewer, on one pinned commit."""
 
 from dataclasses import field
 from typing import Any
 
-from ripresa.agents import loop
+from ripresa.agents import command_review, loop
+from ripresa.agents.command import Command, Workspace
 from ripresa.agents.overlay import Overlay
 from ripresa.agents.tools import FINAL_TOOL, Tool
 from ripresa.repos import binaries, findings, rejections, rules
 from ripresa.repos.candidates import Source
 from ripresa.repos.findings import Finding, Review
+from ripresa.worker.handlers.base import StepContext
 from ripresa.worker.handlers.machine import Ask, Done
 from ripresa.worker.handlers.shapes import InvalidArguments
 
-PHASES = ("begin", *loop.PHASES, "conclude", "track", "finish")
+PHASES = ("begin", "command", *loop.PHASES, "conclude", "track", "finish")
 MAX_DIFF_CHARS = 400_000
 
 _INSTRUCTIONS = (
@@ -42,12 +44,13 @@ _SCHEMA = {
 
 class ReviewMachine(loop.Loop):
     sha: str = ""
+    change: str = ""  # what a command is to read
     found: list[Finding] = field(default_factory=list)
 
     def begin(self) -> str:
         role, repository = self.request["role"], self.repository
-        if role is not None and self.role.model is None:
-            raise InvalidArguments(f"ctx.review: the role {role} has no `model` to review with")
+        if role is not None and self.role.model is None and self.role.command is None:
+            raise InvalidArguments(f"ctx.review: the role {role} has no `model` or `command`")
         mirror = repository.mirror
         base, self.sha = repository.tips(self.request["branch"])
         self.found = rules.review(mirror, base, self.sha, repository.guard(self.origin))
@@ -59,7 +62,22 @@ class ReviewMachine(loop.Loop):
             problem = f"the diff has {len(diff):,} characters, and a model reads {MAX_DIFF_CHARS:,}"
             self.found.append(Finding("error", None, None, problem))
             return "conclude"
-        return self.converse(diff)
+        return self._put_to_reviewer(diff)
+
+    def _put_to_reviewer(self, change: str) -> str:
+        if self.role.command is None:
+            return self.converse(change)
+        self.change = change
+        return "command"
+
+    def command(self, step: StepContext) -> str:
+        request, repository = self.request, self.repository
+        command = Command(self.resources, self.services, request["role"], request["repo"])
+        workspace = Workspace(
+            repository, self.sha, request["branch"], repository.guard(self.origin)
+        )
+        self.found += command_review.review(command, self.change, workspace, step)
+        return "conclude"
 
     def conclude(self) -> Ask:
         """Store the findings with the commit."""

@@ -79,6 +79,12 @@ async def has_turn(services: Services, origin: Origin, session: str, machine: st
     return line[:1] == [machine]
 
 
+def has_turn_blocking(services: Services, origin: Origin, session: str, machine: str) -> bool:
+    instance = entity_key(ENTITY, key(origin, session))
+    line: list[str] = values.decode(services.entity_states([instance])[instance]).get("line", [])
+    return line[:1] == [machine]
+
+
 async def _state(services: Services, origin: Origin, session: str) -> Any:
     """The session's state, read from the store. A call would copy it into each task's journal."""
     instance = entity_key(ENTITY, key(origin, session))

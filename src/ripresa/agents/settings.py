@@ -13,7 +13,10 @@ from ripresa.repos.hosts import check_network
 from ripresa.util.environment import refuse_keys
 
 _FOR_A_MODEL = ("base_url", "api_key_env", "model_settings", "tools", "knowledge", "output")
-_FOR_A_COMMAND = ("env", "network", "readable", "max_memory", "max_disk", "max_processes")
+_FOR_A_COMMAND = (
+    *("env", "network", "readable", "keep_edits", "keep_home"),
+    *("max_memory", "max_disk", "max_processes"),
+)
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
@@ -48,6 +51,9 @@ class Role(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     # installed.
     readable: list[str] = []
     sandbox: bool = True  # false: it runs with all the host's rights
+    keep_edits: bool = False  # whether its edits are committed when it fails
+    # The paths of its home folder that a session keeps; by default, all but the usual caches.
+    keep_home: list[str] | None = None
 
     def __post_init__(self) -> None:
         if self.model is not None and self.command is not None:

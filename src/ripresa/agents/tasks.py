@@ -47,6 +47,4 @@ def _problem_of_prompt(task: Agent, role: Role) -> str | None:
         return "a `prompt` needs a `role`"
     if role.model is None and role.command is None:
         return f"the role {task.role} has no `model` or `command` to take a prompt"
-    if task.session is not None and role.model is None:
-        return f"only a model has a conversation, and the role {task.role} runs a command"
     return None

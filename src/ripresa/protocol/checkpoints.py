@@ -17,6 +17,7 @@ from ripresa.protocol.values import Json
 BUILT_IN_ENTITY = "ripresa."
 # The entity that keeps an agent's conversation. Its state names the run that it belongs to.
 SESSION_ENTITY = f"{BUILT_IN_ENTITY}session"
+HOME_ENTITY = f"{BUILT_IN_ENTITY}home"  # A command's state. Its key begins as a session's does.
 SESSION_ID_CHARS = 150  # How much of its run's id a session's key begins with.
 
 

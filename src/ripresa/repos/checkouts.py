@@ -1,48 +1,76 @@
-"""Writing a commit out as a plain folder, and reading a folder's changes back.
+"""Writing a commit out as a folder, and reading a folder's changes back.
 
-The folder has no `.git`, so a command that runs there cannot tamper with the mirror.
+Git is always given the mirror as its directory here, never the folder's own `.git`, which a command
+may have changed.
 """
 
 import hashlib
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from ripresa.repos import checkout_git
 from ripresa.repos.errors import TooLarge
 from ripresa.repos.mirror import EXECUTABLE, REGULAR, SUBMODULE, SYMLINK, Entry, File, Mirror
 from ripresa.repos.names import is_git_directory
 from ripresa.repos.scratch import scratch
+from ripresa.repos.unreadable import Unreadable
 
 MAX_CHANGED_BYTES = 128 << 20
 
 
 @contextmanager
-def checkout(mirror: Mirror, commit: str) -> Iterator[Path]:
-    """A temporary folder with a commit's files, byte for byte. Submodules are empty folders."""
+def checkout(
+    mirror: Mirror,
+    commit: str,
+    *,
+    base: str | None = None,
+    branch: str | None = None,
+    deny_read: Sequence[str] = (),
+) -> Iterator[Path]:
+    """A temporary folder with a commit's files, byte for byte. Submodules are empty folders.
+
+    Its git is on `branch`, or else detached. Given the name of the `base`, it has that branch and
+    the tags too. The paths of `deny_read` are neither in the folder nor in its git.
+    """
     mirror.need(commit)
     with scratch(mirror.cache) as folder:
-        variables = {"GIT_INDEX_FILE": str(folder.parent / "index"), "GIT_WORK_TREE": str(folder)}
-        mirror.git("read-tree", "--reset", "-u", commit, variables=variables, cwd=folder)
+        if deny_read:
+            unreadable = Unreadable(deny_read)
+            head = checkout_git.without_history(mirror, commit, folder, base, branch, unreadable)
+        else:
+            head = checkout_git.with_history(mirror, commit, folder, base, branch)
+        variables = {"GIT_INDEX_FILE": str(folder / ".git/index"), "GIT_WORK_TREE": str(folder)}
+        mirror.git("read-tree", "--reset", "-u", head, variables=variables, cwd=folder)
         yield folder
 
 
-def harvest(mirror: Mirror, commit: str, folder: Path) -> dict[str, File | None]:
+def harvest(
+    mirror: Mirror,
+    commit: str,
+    folder: Path,
+    *,
+    added: Collection[str] = (),
+    deny_read: Sequence[str] = (),
+) -> dict[str, File | None]:
     """How a folder differs from the commit that it was made from.
 
     No symlink is followed. Left out are any `.git`, whatever is neither a file nor a symlink,
-    and new files that a `.gitignore` covers.
+    and new files that a `.gitignore` covers, unless they are among those `added`.
     """
-    before = mirror.files(commit)
+    unreadable = Unreadable(deny_read)
+    before = {p: entry for p, entry in mirror.files(commit).items() if not unreadable.covers(p)}
     changes: dict[str, File | None] = dict.fromkeys(before)
     room = MAX_CHANGED_BYTES
-    for path, status in _walk(mirror, folder, before):
+    for path, status in _walk(mirror, folder, {*before, *added}):
         was = before.get(path)
         if stat.S_ISDIR(status.st_mode):
             if was is not None and was.mode == SUBMODULE:
                 del changes[path]
             continue
+        unreadable.check(path)
         if status.st_size > room + (was.size if was else 0):
             raise _too_large(path)
         if stat.S_ISLNK(status.st_mode):
@@ -59,9 +87,7 @@ def harvest(mirror: Mirror, commit: str, folder: Path) -> dict[str, File | None]
     return changes
 
 
-def _walk(
-    mirror: Mirror, folder: Path, tracked: dict[str, Entry]
-) -> Iterator[tuple[str, os.stat_result]]:
+def _walk(mirror: Mirror, folder: Path, tracked: set[str]) -> Iterator[tuple[str, os.stat_result]]:
     """List the folder level by level, so that an ignored folder is never entered.
 
     `git add` is not used, because it would take a subfolder with a `.git` for a repo, and obey that

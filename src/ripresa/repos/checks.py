@@ -48,7 +48,7 @@ def run_checks(
         repository.repos, repository.name, services, env=settings.env, network=settings.network
     )
     results = []
-    with checkout(repository.mirror, commit) as folder:
+    with checkout(repository.mirror, commit, base=settings.base) as folder:
         for line in lines:
             outcome = commands.run(
                 ["/bin/sh", "-c", line],

@@ -1,25 +1,23 @@
 """Running a command in a checkout, bounded in time and output, leaving no process behind."""
 
-import os
-import select
 import subprocess
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryFile
 
+from ripresa.repos import checkout_git
 from ripresa.repos.confinement import confine
 from ripresa.repos.errors import RepoError, Stopped, Terminated
 from ripresa.repos.git import require_exit_codes
+from ripresa.repos.output import Capture
 from ripresa.repos.sandbox import Sandbox
 from ripresa.worker.stops import STOP_EXIT_CODES
 
 MAX_OUTPUT_BYTES = 64 << 10
-_POLL_SECONDS = 0.02
-_DRAIN_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -27,6 +25,7 @@ class Outcome:
     exit_code: int | None  # None if it timed out
     output: str  # if it is over the limit, only its start and its end
     errors: str  # standard error, shortened likewise; empty unless `split`
+    is_shortened: bool = False  # whether `output` was over the limit
 
 
 def run(
@@ -39,12 +38,14 @@ def run(
     stdin: bytes = b"",
     split: bool = False,
     max_bytes: int = MAX_OUTPUT_BYTES,
+    progress: Callable[[object], None] | None = None,
 ) -> Outcome:
     """Run it in `folder`, and block until it ends. Raises `NoSandbox`, or `Stopped` if cancelled.
 
-    With `split`, its standard error is kept apart from its output.
+    With `split`, its standard error is kept apart from its output. `progress` gets both in chunks.
     """
     require_exit_codes()
+    sandbox = replace(sandbox, mounts=[*sandbox.mounts, *checkout_git.mounts(folder)])
     with TemporaryFile() as given, confine(sandbox, command, folder) as confined:
         given.write(stdin)
         given.seek(0)
@@ -62,7 +63,7 @@ def run(
                 )
             except OSError as error:
                 raise RepoError(f"cannot run {command[0]}: {error.strerror}") from None
-            capture = _Capture(process, max_bytes)
+            capture = Capture(process, max_bytes, sandbox.secrets(), progress)
             deadline = time.monotonic() + timeout
             while (code := process.poll()) is None and time.monotonic() < deadline:
                 if confined.exceeded or (cancellation is not None and cancellation.is_set()):
@@ -76,10 +77,10 @@ def run(
     # Being told to stop says nothing about the commit, so it is not a failed check.
     if code in STOP_EXIT_CODES:
         raise Terminated(code)
-    texts = [excerpt.text() for excerpt in capture.excerpts.values()]
+    texts = [excerpt.data().decode(errors="replace") for excerpt in capture.excerpts]
     code, texts[-1] = confined.explain(code, texts[-1])
     output, *errors = map(sandbox.redact, texts)
-    return Outcome(code, output, "".join(errors))
+    return Outcome(code, output, "".join(errors), capture.excerpts[0].dropped > 0)
 
 
 @contextmanager
@@ -91,47 +92,3 @@ def _process_group() -> Iterator[int]:
     watch = ["/bin/sh", "-c", "read _; kill -9 0"]
     with subprocess.Popen(watch, stdin=subprocess.PIPE, env={}, process_group=0) as leader:
         yield leader.pid
-
-
-class _Excerpt:
-    """The start and the end of a stream, within a limit on their total size."""
-
-    def __init__(self, max_bytes: int) -> None:
-        self._max_bytes = max_bytes
-        self._head = max_bytes // 4  # the end says more about a failure
-        self._kept = bytearray()
-        self._dropped = 0
-
-    def add(self, data: bytes) -> None:
-        self._kept += data
-        if (excess := len(self._kept) - self._max_bytes) > 0:
-            del self._kept[self._head : self._head + excess]
-            self._dropped += excess
-
-    def text(self) -> str:
-        gap = f"\n[{self._dropped:,} bytes left out]\n".encode() if self._dropped else b""
-        return (self._kept[: self._head] + gap + self._kept[self._head :]).decode(errors="replace")
-
-
-class _Capture:
-    def __init__(self, process: subprocess.Popen[bytes], max_bytes: int) -> None:
-        pipes = [pipe.fileno() for pipe in (process.stdout, process.stderr) if pipe]
-        self.excerpts = {pipe: _Excerpt(max_bytes) for pipe in pipes}
-        self._open = len(pipes)
-        self._poll = select.poll()
-        for pipe in pipes:
-            self._poll.register(pipe, select.POLLIN)
-
-    def read(self) -> None:
-        for pipe, _ in self._poll.poll(_POLL_SECONDS * 1000):
-            if data := os.read(pipe, 1 << 16):
-                self.excerpts[pipe].add(data)
-            else:
-                self._poll.unregister(pipe)
-                self._open -= 1
-
-    def drain(self) -> None:
-        """Read the remaining output. The pipes close once every process that has them has died."""
-        deadline = time.monotonic() + _DRAIN_SECONDS
-        while self._open and time.monotonic() < deadline:
-            self.read()

@@ -7,7 +7,7 @@ from ripresa.core.checkpoint.entity import EntityInstance
 from ripresa.core.run.state import RunState
 from ripresa.core.run.voided import effective_records
 from ripresa.protocol import values
-from ripresa.protocol.checkpoints import SESSION_ENTITY, SESSION_ID_CHARS
+from ripresa.protocol.checkpoints import HOME_ENTITY, SESSION_ENTITY, SESSION_ID_CHARS
 from ripresa.protocol.instances import FINISHED, key_of, name_of
 from ripresa.runtime.listing import everything, pages
 from ripresa.runtime.pruning import erase
@@ -42,7 +42,12 @@ async def erase_trees(worker: Worker, versions: dict[str, int], before: float) -
 
 async def erase_conversations(worker: Worker, before: float, after: float | None = None) -> None:
     """Delete the agent sessions whose run is gone. A later run with the same id does not count."""
-    query = Query(kind="entity", name=SESSION_ENTITY, created_after=after, created_before=before)
+    for name in (SESSION_ENTITY, HOME_ENTITY):
+        query = Query(kind="entity", name=name, created_after=after, created_before=before)
+        await _erase_orphans(worker, query)
+
+
+async def _erase_orphans(worker: Worker, query: Query) -> None:
     async for page in pages(worker, query):
         owners = [(session, await _run_of(worker, session)) for session in page]
         runs = await worker.store.get({key for _, key in owners if key}, worker.clock())
