@@ -43,6 +43,8 @@ if TYPE_CHECKING:
     from ripresa.client.run import Run as Run
     from ripresa.client.schedules import ScheduleInfo as ScheduleInfo
     from ripresa.client.starting import Signal as Signal
+    from ripresa.client.usage import ModelUsage as ModelUsage
+    from ripresa.client.usage import RunUsage as RunUsage
     from ripresa.compiler import source_from_text as source_from_text
     from ripresa.core.checkpoint.workflow import Publication as Publication
     from ripresa.core.checkpoint.workflow import Version as Version
@@ -92,6 +94,7 @@ else:
         "client.run": "ReplayReport Run",
         "client.starting": "Signal",
         "client.schedules": "ScheduleInfo",
+        "client.usage": "ModelUsage RunUsage",
         "compiler": "source_from_text",
         "core.checkpoint.workflow": "Publication Version",
         "core.run.report": "ErrorInfo RunInfo RunReport",

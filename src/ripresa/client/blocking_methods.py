@@ -47,6 +47,7 @@ class BlockingRun(Facade, Generic[R]):
     wait = blocking(Run.wait)
     drive = blocking(Run.drive)
     info = blocking(Run.info)
+    usage = blocking(Run.usage)
     report = blocking(Run.report)
     source = blocking(Run.source)
     signal = blocking(Run.signal)

@@ -28,6 +28,7 @@ from ripresa.client.request import (
 from ripresa.client.starting import SendSignal
 from ripresa.client.transport import Transport, Until
 from ripresa.client.typed import Convert, Model, R, named_signal, unchanged
+from ripresa.client.usage import RunUsage
 from ripresa.core.run.report import ErrorInfo, History, RunInfo, RunReport
 from ripresa.protocol.artifact import Source
 from ripresa.protocol.instances import Wait, checked_name, key_of
@@ -80,6 +81,12 @@ class Journal(Request[JournalPage], frozen=True):
 
     after: Position = 0
     limit: PageSize | None = None
+
+
+class GetUsage(Request[RunUsage], frozen=True):
+    """The tokens and the cost of models, by role, of a run with its generations and descendants."""
+
+    route = Route("GET", "/v1/runs/{id}/usage", "read")
 
 
 class RunSource(Request[Source | None], frozen=True):
@@ -248,6 +255,10 @@ class Run(Generic[R]):
 
     async def info(self) -> RunInfo:
         return await self._transport.send(GetRun(), self.id)
+
+    async def usage(self) -> RunUsage:
+        """The tokens and the cost of models so far, by role, with those of its descendants."""
+        return await self._transport.send(GetUsage(), self.id)
 
     async def report(self) -> RunReport:
         """The run with its steps and logs. Asking again reads only what is new, into `history`."""

@@ -32,6 +32,7 @@ from ripresa.protocol.messages import (
 )
 from ripresa.protocol.operations import Retry
 from ripresa.protocol.policy import Policy
+from ripresa.protocol.spending import Funding
 from ripresa.protocol.values import Json
 
 # An instance that needs code which its worker lacks is offered to all workers again after this
@@ -103,6 +104,7 @@ class Effect(Struct, gc=False):
     last_progress: Json = "null"  # The latest that an earlier attempt reported.
     run_id: str = ""  # This is given if its run is not the instance that starts it.
     behind: int = 0  # How many more of the run's steps are ready for the same handler.
+    funding: Funding | None = None
 
 
 class Peer(NamedTuple):

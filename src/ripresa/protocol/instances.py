@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from ripresa.protocol.errors import Failure, Refused
 from ripresa.protocol.run_options import RunOptions
+from ripresa.protocol.spending import Spending
 from ripresa.protocol.values import Json
 
 Kind = Literal[
@@ -141,3 +142,4 @@ class Head(Struct, frozen=True, array_like=True, gc=False):
     needs: str = ""  # If this is not empty, only a worker that offers it may claim the instance.
     labels: dict[str, str] = {}  # `Query.labels` finds the instance by these.
     sealed: bytes = b""  # What an encryption layer took out of the other fields.
+    spending: dict[str, Spending] | None = None  # What a task has spent on models, under its role.

@@ -22,6 +22,7 @@ from ripresa.protocol.interfaces import Interface
 from ripresa.protocol.messages import Address, ForkPoint, Lineage, Start, Terms
 from ripresa.protocol.policy import Budget, Policy
 from ripresa.protocol.run_options import DEFAULT_OPTIONS, RunOptions
+from ripresa.protocol.spending import NOTHING, Estimate, Spending
 from ripresa.protocol.step_keys import OLD_KEY_FORMAT
 from ripresa.protocol.values import Json
 
@@ -201,6 +202,22 @@ class Withdrawn(_Record, frozen=True, tag="withdrawn"):
     step: int
 
 
+class Wanted(_Record, frozen=True, tag="wanted"):
+    """A task's next phase is to make a request to its model, if the tree grants it."""
+
+    role: str
+    estimate: Estimate
+
+
+class Metered(_Record, frozen=True, tag="metered"):
+    """All that a task has spent on its model. It names no step, so no retry makes it void."""
+
+    role: str
+    total: Spending
+    reported: Spending = NOTHING  # The part that its tree has been told of.
+    is_listed: bool = False  # Its tree has it among the tasks that may spend more.
+
+
 class Progressed(_Record, frozen=True, tag="progressed"):
     step: int
     attempt: int
@@ -320,7 +337,7 @@ class Unwatched(_Record, frozen=True, tag="unwatched"):
 
 
 class JoinedTree(_Record, frozen=True, tag="joined_tree"):
-    """A root is about to have a child. From here on, its tree counts what it spends."""
+    """A root is about to have a child or a task. From here on, its tree counts what it spends."""
 
 
 class Queued(_Record, frozen=True, tag="queued"):
@@ -448,6 +465,8 @@ Record: TypeAlias = (
     | Crashed
     | Cleared
     | Withdrawn
+    | Wanted
+    | Metered
     | Progressed
     | Settled
     | Abandoned

@@ -17,6 +17,7 @@ from ripresa.protocol.instances import Head
 from ripresa.protocol.operations import Retry
 from ripresa.protocol.policy import Budget, Policy
 from ripresa.protocol.run_options import DEFAULT_OPTIONS, RunOptions
+from ripresa.protocol.spending import Bill, Spending
 from ripresa.protocol.values import Json
 
 
@@ -58,6 +59,7 @@ class Lineage(Struct, frozen=True):
     callers: tuple[str, ...] = ()  # The keys of the runs that were waiting for it when it started.
     # Those of the runs that waited for it which held a place under their workflow's limits.
     awaited_by: tuple[str, ...] = ()
+    ancestors: tuple[str, ...] = ()  # Their incarnations. What it spends counts for each of them.
 
 
 class ForkPoint(Struct, frozen=True):
@@ -255,6 +257,25 @@ class Draw(InboxMessage, frozen=True, tag="draw"):
     member: str = ""  # The incarnation of a child that the step is about to start.
 
 
+class Reserve(InboxMessage, frozen=True, tag="reserve"):
+    """Ask a tree to let a request to a model begin, and to set this aside until a `Release`."""
+
+    holder: str
+    most: Spending
+    budget: Budget
+
+
+class Spend(InboxMessage, frozen=True, tag="spend"):
+    """Tell a tree what a task's requests to its model have used."""
+
+    task: str  # The key of the task's run.
+    role: str
+    runs: tuple[str, ...]  # The task's `Lineage.ancestors`.
+    added: Spending  # Since its last such message.
+    total: Spending
+    is_over: bool
+
+
 # To workflows and schedules
 
 
@@ -324,6 +345,7 @@ class Finished(Struct, frozen=True, gc=False):
     # The attempt was stopped through no fault of its own, as when its worker shuts down.
     interrupted: bool = False
     retry_after: float | None = None  # The pause that the attempt asked for, in seconds.
+    bill: Bill | None = None  # Only an attempt that may ask a model has one.
 
 
 class Progress(Struct, frozen=True):
@@ -425,6 +447,8 @@ StoredMessage: TypeAlias = (
     | Release
     | Join
     | Draw
+    | Reserve
+    | Spend
     | Publish
     | Deploy
     | SetSchedule

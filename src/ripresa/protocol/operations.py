@@ -505,5 +505,5 @@ class Delegate(Operation, frozen=True):
     internal = True
     payload = "input"
 
-    operation: Literal["call", "wait_approval", "knowledge"]
+    operation: Literal["call", "wait_approval", "knowledge", "agent", "spawn"]
     input: Raw

@@ -11,15 +11,20 @@ from msgspec import Meta, Struct
 
 from ripresa.protocol.artifact import COMPUTED, Artifact, Manifest, PackageImport
 from ripresa.protocol.operations import OPERATIONS, Section
+from ripresa.protocol.spending import NANODOLLARS, Spending
 from ripresa.util.spelling import nearest
 
 Subject: TypeAlias = Section | Literal["operations", "packages"]
 Amount = Annotated[int, Meta(ge=0, le=2**53)]
+Dollars = Annotated[float, Meta(ge=0, le=10**6)]
 
-# The limit for each allowance. An allowance is named "max_steps" or "max_calls of PATTERN".
+# The limit for each allowance. An allowance is named "max_steps", "max_calls of PATTERN",
+# "max_tokens" or "max_cost". The last is in nanodollars.
 Budget: TypeAlias = dict[str, int]
 _STEPS = "max_steps"
 _CALLS = "max_calls of "
+_TOKENS = "max_tokens"
+COST = "max_cost"
 
 
 class Policy(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -38,6 +43,8 @@ class Policy(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit
     # Budgets cover a run with all its children and generations.
     max_steps: Amount | None = None
     max_calls: dict[str, Amount] = {}
+    max_tokens: Amount | None = None  # of models, in and out
+    max_cost: Dollars | None = None
 
     def __post_init__(self) -> None:
         if self.require_review == []:
@@ -128,6 +135,10 @@ def budget_of(policies: Iterable[Policy]) -> Budget:
         allowances = {_CALLS + pattern: most for pattern, most in policy.max_calls.items()}
         if policy.max_steps is not None:
             allowances[_STEPS] = policy.max_steps
+        if policy.max_tokens is not None:
+            allowances[_TOKENS] = policy.max_tokens
+        if policy.max_cost is not None:
+            allowances[COST] = round(policy.max_cost * NANODOLLARS)
         for name, most in allowances.items():
             budget[name] = min(most, budget.get(name, most))
     return budget
@@ -138,16 +149,32 @@ def charges(budget: Budget, op: str, target: str) -> tuple[str, ...]:
     return tuple(
         name
         for name in budget
-        if name == _STEPS or (op == "call" and matches(target, [name.removeprefix(_CALLS)]))
+        if name == _STEPS
+        or (op == "call" and name.startswith(_CALLS) and matches(target, [name[len(_CALLS) :]]))
     )
+
+
+def for_models(budget: Budget) -> Budget:
+    """The allowances that a request to a model draws on."""
+    return {name: budget[name] for name in (_TOKENS, COST) if name in budget}
+
+
+def drawn_by(spent: Spending) -> Budget:
+    return {_TOKENS: spent.tokens, COST: spent.nanodollars}
 
 
 def overspent(budget: Budget, spent: Mapping[str, int], charges: Iterable[str]) -> str | None:
     """Why the budget does not cover one more step with these charges; None if it does."""
     for name in charges:
         if name in budget and spent.get(name, 0) >= budget[name]:
-            return f"the run and its tree have used up the policy's {name} ({budget[name]:,})"
+            most = _dollars(budget[name]) if name == COST else f"{budget[name]:,}"
+            return f"the run and its tree have used up the policy's {name} ({most})"
     return None
+
+
+def _dollars(nanodollars: int) -> str:
+    whole, _, fraction = f"{nanodollars / NANODOLLARS:,.9f}".partition(".")
+    return f"${whole}.{fraction.rstrip('0'):0<2}"
 
 
 def sets_apart(policies: tuple[Policy, ...], operators: tuple[Policy, ...]) -> bool:

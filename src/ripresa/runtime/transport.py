@@ -23,6 +23,7 @@ from ripresa.runtime import (  # noqa: F401
     schedules,
     starting,
     upkeep,
+    usage,
     waiting,
     workflows,
 )

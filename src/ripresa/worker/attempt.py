@@ -15,6 +15,7 @@ from inspect import isawaitable
 from typing import Any, Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ripresa.core.turn import Effect
 from ripresa.protocol import values
@@ -26,6 +27,7 @@ from ripresa.util import forks
 from ripresa.worker.app_loop import AppLoop, BlockedTime
 from ripresa.worker.failures import error_types, failure_of, pause_asked_by
 from ripresa.worker.handlers.base import Handler, RetryAfter, Services, StepContext, WouldLoseFields
+from ripresa.worker.handlers.meter import Meter
 from ripresa.worker.heartbeat import Heartbeat
 from ripresa.worker.stops import StopSigns, is_ctrl_c
 from ripresa.worker.threads import Threads
@@ -72,6 +74,7 @@ class Attempt:
         "_encode",
         "_environment",
         "_heartbeat",
+        "_meter",
         "_timed_out",
         "_timer",
         "_trial_timer",
@@ -104,6 +107,7 @@ class Attempt:
         self.variables = environment.variables.copy()
         self._context: StepContext | None = None
         self._heartbeat: Heartbeat | None = None
+        self._meter: Meter | None = None
         self.task: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._trial_timer: asyncio.TimerHandle | None = None
@@ -123,6 +127,12 @@ class Attempt:
             loop, threads = self._environment.loop, self._environment.threads
             self._heartbeat = Heartbeat(loop, threads, self.effect.ticket, self._deliver)
         return self._heartbeat
+
+    @property
+    def meter(self) -> Meter:
+        if self._meter is None:
+            self._meter = Meter(self.effect.funding)
+        return self._meter
 
     @property
     def excused_seconds(self) -> float:
@@ -363,7 +373,8 @@ class Attempt:
         self.result_on_timeout = None  # it may refer back to this attempt, and keep it in memory
         reported, self.wanted = self.wanted, False
         if reported:
-            self.recipient.deliver(finished)
+            meter = self._meter
+            self.recipient.deliver(replace(finished, bill=meter.bill) if meter else finished)
         else:
             self.recipient.poke()  # a retry may have been waiting for this attempt to end
         self._environment.ended(self.effect, reported)

@@ -19,6 +19,7 @@ from ripresa.core.run import (
     requests,
     restores,
     routing,
+    spending,
     stopping,
 )
 from ripresa.core.run.context import TurnContext
@@ -72,7 +73,7 @@ def _dispatch_queue(
     state, turn = context.state, context.turn
     policies = code.policies(context)
     # Most calls have nothing to be checked against, and skip `_diverted`.
-    guarded = own is None or bool(policies or own.quota or own.machine)
+    guarded = own is None or bool(policies or own.quota or own.machine or state.wanted)
     held_back, lacks_room = [], False
     while queue:
         step = queue.popleft()
@@ -142,6 +143,7 @@ def _effect(
         if call.heartbeat_timeout is None
         else seconds(call.heartbeat_timeout),
         last_progress=step.last_progress,
+        funding=spending.funding(context, step),
     )
 
 
@@ -156,7 +158,11 @@ def _diverted(
     if denial := checks.denial(policies, requests.operation_of(step, Operation)):
         context.refuse(step, "Denied", denial)
         return True
-    if prerequisites.waits_for_tree(context, step):
+    # A task that a model has asked for is a child like any other, and needs a place in the tree.
+    is_child = step.nesting and step.request.op == "agent" and options.machine is not None
+    if prerequisites.waits_for_tree(context, step, peers.child_of(state, step) if is_child else ""):
+        return True
+    if spending.waits_for_grant(context, step):
         return True
     needs_approval = step.request.op == "call" and policy.needs_approval(policies, name)
     if needs_approval and prerequisites.waits_for_approval(context, step):
@@ -184,6 +190,8 @@ def finish(context: TurnContext, finished: Finished, remote_retry: Retry | None 
     step = _attempting(context, finished.ticket)
     if step is None:
         return
+    if finished.bill is not None:
+        spending.take_bill(context, step, finished.bill)
     number, name = step.request.step, step.handler
     if step.at_most_once and (finished.timed_out or finished.interrupted):
         why = "timed out" if finished.timed_out else "was stopped"

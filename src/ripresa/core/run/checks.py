@@ -168,8 +168,11 @@ def _check_spawn(context: TurnContext, manifest: Manifest, spawn: ops.Spawn) -> 
     checked_name(spawn.workflow, "workflow name")
     if spawn.id is not None:
         checked_name(spawn.id, "run id")
-    lineage, deepest = context.state.started.lineage, context.turn.host.limits.child_depth
-    if lineage is not None and lineage.depth >= deepest:
+    check_depth(context, context.state.depth + 1)
+
+
+def check_depth(context: TurnContext, depth: int) -> None:
+    if depth > (deepest := context.turn.host.limits.child_depth):
         raise LimitExceeded(f"children nest too deep: the limit child_depth is {deepest}")
 
 

@@ -20,8 +20,9 @@ from ripresa.protocol import journal
 from ripresa.protocol.errors import Failure
 from ripresa.protocol.instances import Status, kind_of
 from ripresa.protocol.journal import Abandoned, Ended, Halted, Record, Released, Settled, Unlocked
-from ripresa.protocol.messages import Address, Awaited, CancelRun, Recall, Release, Unwatch
-from ripresa.protocol.policy import Budget, Policy, budget_of
+from ripresa.protocol.messages import Address, Awaited, CancelRun, Recall, Release, Spend, Unwatch
+from ripresa.protocol.policy import Budget, Policy, budget_of, for_models
+from ripresa.protocol.spending import NOTHING, Spending
 from ripresa.protocol.tracebacks import shortened
 from ripresa.protocol.values import Json
 
@@ -73,7 +74,7 @@ class TurnContext(Struct):
         self.record(Settled(step.request.step, value, error and self.within_allowance(error)))
         if step.asker is not None:
             self.turn.reply(step.asker, value, error)
-        elif step.delegated:
+        if step.delegated:
             self._abandon_delegated(step)
 
     def within_allowance(self, error: Failure) -> Failure:
@@ -103,12 +104,35 @@ class TurnContext(Struct):
 
     def release(self, step: PendingStep) -> None:
         """Give back the step's locks and permits. The caller's next record must end its hold."""
+        if step.is_running and step.wanted is not None:
+            # Its request was cut off. The provider charges for that too, and has not said how much.
+            self.count_spending(step.wanted.role, step.wanted.estimate.likely)
         for held in step.holds:
             if step.request.op == "lock":
                 group = stragglers.of_section(step.request.key)
             else:
                 group = self.state.idempotency_key(step)
             self._release_after(group, held.prerequisite, held.holder)
+
+    def count_spending(self, role: str, spent: Spending) -> None:
+        if spent == NOTHING:
+            return
+        before = self.state.metered or journal.Metered(role, Spending(tasks=1))
+        self.record(replace(before, total=before.total + spent))
+        if not before.is_listed or for_models(self.budget):
+            self.report_spending()
+
+    def report_spending(self, is_over: bool = False) -> None:
+        """Tell the tree what a task has spent, if there is anything new to tell."""
+        state, now = self.state, self.state.metered
+        if now is None or not state.tree:
+            return
+        told = replace(now, reported=now.total, is_listed=not is_over)
+        if told != now:
+            self.record(told)
+            added = now.total - now.reported
+            spend = Spend(state.key, now.role, state.ancestors, added, now.total, is_over)
+            self.turn.ask(state.tree, spend)
 
     def _release_after(self, group: str, prerequisite: str, holder: str) -> None:
         """Release a lock or a permit now, or when the stragglers that it covers have stopped."""
@@ -214,6 +238,7 @@ class TurnContext(Struct):
             self._release_after(stragglers.EVERYTHING, queue, state.incarnation)
         for child in state.cancelled_children if force else ():
             turn.ask(child.peer, CancelRun(True, child.incarnation))
+        self.report_spending(is_over=True)
         self.record(Ended(status, value, error))
         for asker in state.mailbox.askers(taken=False):
             reason = f"run {state.run_id} {status} before it took the request"

@@ -7,8 +7,10 @@ The step is then under the calling run's policy, budget and approvals, and shows
                                            ... which waits, is attempted and is retried as usual
     the step is settled        ◀──Reply─── `TurnContext.settle` answers the machine, not the program
 
-Any number can be under way at once, though an agent asks for its tool calls one at a time. The
-caller abandons them when its call of the machine ends.
+Any number can be under way at once. The caller abandons them when its call of the machine ends.
+
+A role or a workflow that is a tool is such a step too, `agent` or `spawn`. So the task of a nested
+role is called by the same run, which takes that task's steps in turn.
 """
 
 from functools import partial
@@ -21,7 +23,16 @@ from ripresa.protocol.hostapi import Request
 from ripresa.protocol.instances import key_of
 from ripresa.protocol.journal import Delegated, Launched
 from ripresa.protocol.messages import TakeStep
-from ripresa.protocol.operations import Delegate
+from ripresa.protocol.operations import Agent, Delegate, Operation, Spawn
+
+# The app decides what its machines may use, so the program's manifest does not apply.
+_ANYTHING = Manifest(
+    operations=("call", "wait_approval", "knowledge", "agent", "spawn"),
+    capabilities=(COMPUTED,),
+    knowledge=(COMPUTED,),
+    roles=(COMPUTED,),
+    workflows=(COMPUTED,),
+)
 
 
 def send(context: TurnContext, step: PendingStep, delegate: Delegate) -> None:
@@ -45,12 +56,21 @@ def receive(context: TurnContext, message: TakeStep) -> None:
         return
     call = machine_step.request
     key = f"{call.key}/{message.op}:{message.id[:8]}"
-    # The app decides what its machines may use, so the program's manifest does not apply.
-    anything = Manifest(operations=(message.op,), capabilities=(COMPUTED,), knowledge=(COMPUTED,))
+    # A child could wait for the lock that its parent holds, so the rule for sections covers it.
+    lock = (machine_step.machine_call or call).lock if message.op == Spawn.op else ""
     starting.begin(
         context,
-        Request(key, message.op, message.input, call.place),
-        partial(checks.check, anything),
+        Request(key, message.op, message.input, call.place, lock=lock),
+        partial(_check, machine_step),
         context.policies,
         Delegated(state.requested, call.step, message.reply_to),
     )
+
+
+def _check(
+    machine_step: PendingStep, context: TurnContext, request: Request, operation: Operation
+) -> float | None:
+    due = checks.check(_ANYTHING, context, request, operation)
+    if isinstance(operation, Agent | Spawn):
+        checks.check_depth(context, context.state.depth + machine_step.nesting + 1)
+    return due

@@ -169,6 +169,7 @@ async def next_generation(context: TurnContext, operation: ContinueAsNew) -> lis
         records += [journal.Queued(queue), journal.Admitted()]
     if state.tree and not (started.lineage and started.lineage.tree):
         records.append(journal.JoinedTree())
+    records += [each for each in (state.metered, state.wanted) if each is not None]
     if state.custom_status != "null":
         records.append(journal.Noted("set_status", state.custom_status))
     if carried_labels != (given := started.options.labels):

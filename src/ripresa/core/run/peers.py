@@ -17,7 +17,7 @@ from ripresa.core.turn import MachineEntry
 from ripresa.protocol import operations as ops
 from ripresa.protocol import policy, run_options
 from ripresa.protocol.errors import Failure
-from ripresa.protocol.instances import entity_key, key_of
+from ripresa.protocol.instances import entity_key, key_of, name_of
 from ripresa.protocol.journal import Launched, Replied, Settled
 from ripresa.protocol.messages import (
     CancelRun,
@@ -34,9 +34,7 @@ from ripresa.protocol.operations import Operation
 
 
 def launch(context: TurnContext, step: PendingStep, operation: Operation) -> None:
-    child = (
-        incarnation_of(_child_seed(context.state, step)) if isinstance(operation, ops.Spawn) else ""
-    )
+    child = child_of(context.state, step) if isinstance(operation, ops.Spawn) else ""
     if not prerequisites.waits_for_tree(context, step, child):
         _LAUNCHES[type(operation)](context, step, operation)
 
@@ -45,7 +43,7 @@ def receive_result(context: TurnContext, step: PendingStep, reply: Reply) -> Non
     state = context.state
     if step.request.op == "spawn" and reply.error is not None:
         # A child that was refused cannot give its place in the tree back itself.
-        context.turn.ask(state.tree, Release(incarnation_of(_child_seed(state, step))))
+        context.turn.ask(state.tree, Release(child_of(state, step)))
     context.settle(step, reply.value, reply.error)
 
 
@@ -54,12 +52,31 @@ def start_machine(
 ) -> None:
     """Carry out a call as a child run of a machine.
 
-    The whole machine counts as this one step, so it joins no tree and adds nothing to the depth.
+    The whole machine counts as this one step, so it adds nothing to the depth. Only a role's task
+    is told of the tree, which counts what its model uses.
     """
-    state, own = context.state, context.state.started.lineage
-    lineage = Lineage(state.run_id, "", own.depth if own else 0)
+    state = context.state
+    lineage = Lineage(state.run_id, "", state.depth)
+    if step.request.op in ("agent", "review") and _has_role(step):
+        prerequisites.join_tree(context)
+        lineage = replace(lineage, tree=state.tree, ancestors=_ancestors_of_child(state))
     key, start = _new_child(context, step, call.name, requests.text_of(call.args), lineage)
     context.turn.ask(key, machine.start(replace(start, interfaces=state.interfaces)))
+
+
+def child_of(state: RunState, step: PendingStep) -> str:
+    """The incarnation of the child that the step starts."""
+    return incarnation_of(_child_seed(state, step))
+
+
+def _has_role(step: PendingStep) -> bool:
+    targets = requests.targets_of(requests.operation_of(step, Operation))
+    return any(section == "roles" for section, _ in targets)
+
+
+def _ancestors_of_child(state: RunState) -> tuple[str, ...]:
+    # A child that release 0.1.0 started knows no ancestors, but its tree has the root's name.
+    return tuple(dict.fromkeys((name_of(state.tree), *state.ancestors, state.incarnation)))
 
 
 def _child_seed(state: RunState, step: PendingStep) -> str:
@@ -111,10 +128,10 @@ def _hand_to_run(
 
 def _spawn(context: TurnContext, step: PendingStep, spawn: ops.Spawn) -> None:
     state = context.state
-    depth = state.started.lineage.depth if state.started.lineage else 0
+    depth, ancestors = state.depth + max(step.nesting, 1), _ancestors_of_child(state)
     callers = () if spawn.detach else (*prerequisites.callers(state), state.key)
     awaited_by = () if spawn.detach else prerequisites.holders_from(state)
-    lineage = Lineage(state.run_id, state.tree, depth + 1, callers, awaited_by)
+    lineage = Lineage(state.run_id, state.tree, depth, callers, awaited_by, ancestors)
     params = requests.text_of(spawn.params)
     key, start = _new_child(context, step, spawn.workflow, params, lineage, spawn.id, spawn.detach)
     context.turn.ask(key, replace(start, parent_source=state.source))

@@ -40,14 +40,19 @@ from ripresa.protocol.messages import (
 )
 
 
+def join_tree(context: TurnContext) -> None:
+    state = context.state
+    if not state.tree:
+        context.record(JoinedTree())
+        context.turn.ask(state.tree, Join(state.incarnation, dict(state.spent)))
+
+
 def waits_for_tree(context: TurnContext, step: PendingStep, child: str = "") -> bool:
     """Ask the tree for the step's charges, and for a place for the child, if one is given."""
     state = context.state
     if not (step.charges or child) or state.tree in step.met:
         return False
-    if not state.tree:
-        context.record(JoinedTree())
-        context.turn.ask(state.tree, Join(state.incarnation, dict(state.spent)))
+    join_tree(context)
     context.record(Blocked(step.request.step, state.tree, child))
     context.turn.ask(
         state.tree, Draw(step.charges, context.budget, child, reply_to=state.address(step))

@@ -107,6 +107,8 @@ class RunState:
         # A run counts its own spending until it has a tree, which then counts for it.
         self.spent = dict(carried.spent) if carried else {}
         self.tree = lineage.tree if lineage else ""
+        self.metered: journal.Metered | None = None  # Only a task that has asked a model has this.
+        self.wanted: journal.Wanted | None = None  # The step of the next phase takes this over.
 
         # The steps that have not ended, by number, and the indexes into them.
         self.pending: dict[int, PendingStep] = {}
@@ -206,6 +208,14 @@ class RunState:
         """The key of its tree, whether or not that exists yet."""
         return self.tree or key_of("tree", self.incarnation)
 
+    @property
+    def depth(self) -> int:
+        return self.started.lineage.depth if self.started.lineage else 0
+
+    @property
+    def ancestors(self) -> tuple[str, ...]:
+        return self.started.lineage.ancestors if self.started.lineage else ()
+
     def is_cleanup(self, request: Requested) -> bool:
         return self.cleanup is not None and request.step >= self.cleanup.first_step
 
@@ -292,11 +302,14 @@ class RunState:
                 step.block(record)
                 if record.prerequisite == APPROVAL:
                     self.awaiting_input[record.step] = self.awaiting_approval[record.step] = step
+                elif record.prerequisite == self.tree:
+                    step.wanted, self.wanted = self.wanted, None
             case journal.Delegated():
                 step = self.pending[record.step]
                 step.asker = record.asker
                 if call := self.pending.get(record.machine_step):
-                    step.machine_call = call.request
+                    step.machine_call = call.machine_call or call.request
+                    step.nesting = call.nesting + 1
                     others = [number for number in call.delegated if number in self.pending]
                     call.delegated = (*others, record.step)
             case journal.Unblocked():
@@ -376,6 +389,10 @@ class RunState:
                 del self.watchers[record.watcher]
             case journal.JoinedTree():
                 self.tree = key_of("tree", self.incarnation)
+            case journal.Wanted():
+                self.wanted = record
+            case journal.Metered():
+                self.metered = record
             case journal.Queued():
                 self.queues = [record.queue] if record.afresh else [*self.queues, record.queue]
                 self.queued = True

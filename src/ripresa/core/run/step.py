@@ -86,6 +86,7 @@ class PendingStep(Struct, eq=False, gc=False):
     prerequisite: str | None = None  # The one that it is waiting for.
     met: tuple[str, ...] = ()  # The prerequisites that it has met.
     holds: tuple[journal.Blocked, ...] = ()  # The locks and permits that it has or has asked for.
+    wanted: journal.Wanted | None = None  # The request to a model that its attempt is to make.
 
     is_remote: bool = False  # It has been routed, so all its later attempts are too.
     is_routed: bool = False  # Its remote step has an attempt to make, or is making it.
@@ -103,9 +104,10 @@ class PendingStep(Struct, eq=False, gc=False):
     last_progress: Json = "null"
     progress_serial: int = 0  # That of the latest progress that the current attempt has recorded.
 
-    # If the run takes this step for a machine: where the result goes, and the call of the machine.
+    # If the run takes this step for a machine: where the result goes, and the program's own step.
     asker: Address | None = None
     machine_call: Requested | None = None
+    nesting: int = 0  # How many machines there are between it and the program.
     # If this step calls a machine: the numbers of the steps that the run is taking for it.
     delegated: tuple[int, ...] = ()
 
@@ -162,7 +164,7 @@ class PendingStep(Struct, eq=False, gc=False):
         self.is_routed, self.obstacle = False, ""
         given_up = [held.prerequisite for held in self.holds]
         self.met = tuple(each for each in self.met if each not in given_up)
-        self.is_running, self.prerequisite, self.holds = False, None, ()
+        self.is_running, self.prerequisite, self.holds, self.wanted = False, None, (), None
 
 
 class Timers:

@@ -72,6 +72,7 @@ def summarize(state: RunState, kind: RunKind, host: Host) -> Head:
         options.group(host.fair_by),
         START if status == "pending" and _is_backlog(state) else "",
         options.labels,
+        spending={state.metered.role: state.metered.total} if state.metered else None,
     )
 
 

@@ -15,6 +15,7 @@ from ripresa.protocol.errors import Failure, Refused
 from ripresa.protocol.limits import Limits
 from ripresa.protocol.policy import Policy
 from ripresa.protocol.values import Json
+from ripresa.worker.handlers.meter import Meter
 from ripresa.worker.heartbeat import Heartbeat
 
 
@@ -144,6 +145,9 @@ class Caller(Protocol):
 
     @property
     def heartbeat(self) -> Heartbeat: ...
+
+    @property
+    def meter(self) -> Meter: ...
 
     def context(self) -> StepContext: ...
 

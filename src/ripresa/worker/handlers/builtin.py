@@ -15,13 +15,13 @@ from ripresa.worker.handlers.shapes import Signature
 
 
 class BuiltInMachine:
-    """A base class for a machine whose phases use `self.services`."""
+    """A base class for a machine whose phases use `self.services` and `self.meter`."""
 
-    # A machine's state is its `__dict__`. A slot keeps the services out of what is stored.
-    __slots__ = ("services",)
+    # A machine's state is its `__dict__`. Slots keep these out of what is stored.
+    __slots__ = ("meter", "services")
 
-    def attach(self, services: Services) -> None:
-        self.services = services
+    def attach(self, caller: Caller) -> None:
+        self.services, self.meter = caller.services, caller.meter
 
 
 class BuiltInCapability(Capability):

@@ -135,7 +135,7 @@ class Phase:
         state = bytes(call.state)
         instance = shape.begin(state) if call.from_params else shape.open(state)
         if isinstance(instance, BuiltInMachine):
-            instance.attach(caller.services)
+            instance.attach(caller)
         arguments = self._signature.parse("{}")
         if name := self._signature.context_parameter:
             arguments[name] = caller.context()
