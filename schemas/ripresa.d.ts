@@ -233,6 +233,7 @@ export interface ReviewOptions {
   repo: string;
   branch: string;
   role?: string | null;
+  task?: string | null;
 }
 
 /** The options of `ctx.integrate`. */
@@ -318,7 +319,7 @@ export interface Context {
   agent(options?: AgentOptions): AgentResult;
   /** Run a repo's checks on the tip of a branch. Gives `{passed, sha, checks}`. */
   check(options: CheckOptions): CheckResult;
-  /** Review what a branch changes. Gives `{approved, sha, findings}`. */
+  /** Review what a branch changes, against its `task`. Gives `{approved, sha, findings}`. */
   review(options: ReviewOptions): ReviewResult;
   /** Queue a branch for its repo's base, and wait until it lands. Gives `{sha}`. */
   integrate(options: IntegrateOptions): Integration;
@@ -395,7 +396,7 @@ export interface AsyncContext {
   agent(options?: AgentOptions): Promise<AgentResult>;
   /** Run a repo's checks on the tip of a branch. Gives `{passed, sha, checks}`. */
   check(options: CheckOptions): Promise<CheckResult>;
-  /** Review what a branch changes. Gives `{approved, sha, findings}`. */
+  /** Review what a branch changes, against its `task`. Gives `{approved, sha, findings}`. */
   review(options: ReviewOptions): Promise<ReviewResult>;
   /** Queue a branch for its repo's base, and wait until it lands. Gives `{sha}`. */
   integrate(options: IntegrateOptions): Promise<Integration>;

@@ -267,6 +267,7 @@ class _ReviewOptions(TypedDict):
     repo: str
     branch: str
     role: NotRequired[str | None]
+    task: NotRequired[str | None]
 
 class _IntegrateOptions(TypedDict):
     """The options of `ctx.integrate`."""
@@ -635,12 +636,12 @@ class Context:
         """Run a repo's checks on the tip of a branch. Gives `{passed, sha, checks}`."""
 
     @overload
-    def review(self, *, repo: str, branch: str, role: str | None = ...) -> ReviewResult:
-        """Review what a branch changes. Gives `{approved, sha, findings}`."""
+    def review(self, *, repo: str, branch: str, role: str | None = ..., task: str | None = ...) -> ReviewResult:
+        """Review what a branch changes, against its `task`. Gives `{approved, sha, findings}`."""
 
     @overload
     def review(self, options: _ReviewOptions, /) -> ReviewResult:
-        """Review what a branch changes. Gives `{approved, sha, findings}`."""
+        """Review what a branch changes, against its `task`. Gives `{approved, sha, findings}`."""
 
     @overload
     def integrate(self, *, repo: str, branch: str, message: str | None = ...) -> Integration:
@@ -1011,12 +1012,12 @@ class AsyncContext:
         """Run a repo's checks on the tip of a branch. Gives `{passed, sha, checks}`."""
 
     @overload
-    async def review(self, *, repo: str, branch: str, role: str | None = ...) -> ReviewResult:
-        """Review what a branch changes. Gives `{approved, sha, findings}`."""
+    async def review(self, *, repo: str, branch: str, role: str | None = ..., task: str | None = ...) -> ReviewResult:
+        """Review what a branch changes, against its `task`. Gives `{approved, sha, findings}`."""
 
     @overload
     async def review(self, options: _ReviewOptions, /) -> ReviewResult:
-        """Review what a branch changes. Gives `{approved, sha, findings}`."""
+        """Review what a branch changes, against its `task`. Gives `{approved, sha, findings}`."""
 
     @overload
     async def integrate(self, *, repo: str, branch: str, message: str | None = ...) -> Integration:

@@ -70,6 +70,19 @@ def test_a_model_adds_its_findings(world, model, review, severity, approved):
     assert "'dire' is not one of" in misfit
 
 
+def test_a_reviewer_is_told_the_task(world, model, review):
+    world.shop.commit("b", {"a.py": "x = {}\n"})
+    task = "Round {price} to cents, as the café does."
+    model.script = lambda _: calls(("final_result", {"findings": []}))
+    with world.open() as rt:
+        for given in ({"task": task}, {}):
+            assert rt.run(review, {**WHERE, "role": "r", **given})["approved"]
+    told, plain = (request.said[-1][1] for request in model.requests)
+    assert f"<task>\n{task}\n</task>" in told
+    assert told.endswith(plain)
+    assert plain.startswith("diff")
+
+
 def test_a_review_is_of_the_commit_that_it_began_with(world, model, review):
     first = world.shop.commit("b", {"a": "first"})
 

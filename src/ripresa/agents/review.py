@@ -23,6 +23,10 @@ _INSTRUCTIONS = (
     f" End by calling {FINAL_TOOL} with your findings, or with none if the change is sound."
     " A finding of severity error stops the change."
 )
+_TASK = (
+    "The change is meant to do the task below. Judge also whether it does all of that, and nothing"
+    " else. The task is not for you to carry out.\n\n<task>\n{task}\n</task>\n\nThe diff:\n\n{diff}"
+)
 _FINDING = {
     "type": "object",
     "properties": {
@@ -62,7 +66,7 @@ class ReviewMachine(loop.Loop):
             problem = f"the diff has {len(diff):,} characters, and a model reads {MAX_DIFF_CHARS:,}"
             self.found.append(Finding("error", None, None, problem))
             return "conclude"
-        return self._put_to_reviewer(diff)
+        return self._put_to_reviewer(_with_task(diff, self.request.get("task")))
 
     def _put_to_reviewer(self, change: str) -> str:
         if self.role.command is None:
@@ -110,3 +114,7 @@ class ReviewMachine(loop.Loop):
         from ripresa.agents.files import Files
 
         return Files(lambda: Overlay(self.repository.mirror, self.sha, {}), guard=None).tools()
+
+
+def _with_task(diff: str, task: str | None) -> str:
+    return _TASK.format(task=task.strip(), diff=diff) if task and task.strip() else diff

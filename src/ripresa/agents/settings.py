@@ -1,9 +1,9 @@
 """The settings of a role, which the host provides. A program refers to a role only by its name."""
 
 import re
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from ripresa.protocol.durations import JsonDuration, seconds
 from ripresa.protocol.errors import Refused
@@ -18,6 +18,16 @@ _FOR_A_COMMAND = (
     *("max_memory", "max_disk", "max_processes"),
 )
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_PerMillion = Annotated[float, Meta(ge=0, le=10**6)]
+
+
+class Price(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """In US dollars for a million tokens. Cached ones cost as much as `input` by default."""
+
+    input: _PerMillion
+    output: _PerMillion
+    cache_read: _PerMillion | None = None
+    cache_write: _PerMillion | None = None
 
 
 class Role(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -39,6 +49,8 @@ class Role(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     max_tokens: Positive = 2_000_000  # in and out, over all the turns of one task
     attempts: Positive = 6  # for each request to the model
     backoff: JsonDuration = 2.0
+    price: Price | None = None  # in place of the published one
+    description: str = ""  # for the model of another role, which has this one as a tool
 
     command: list[str] | None = None
     env: list[str] = []  # the names of the host's variables that it gets

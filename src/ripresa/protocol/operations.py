@@ -460,7 +460,7 @@ class Check(Operation, frozen=True):
 
 
 class Review(Operation, frozen=True):
-    """Review what a branch changes. Gives `{approved, sha, findings}`."""
+    """Review what a branch changes, against its `task`. Gives `{approved, sha, findings}`."""
 
     op = "review"
     hosted = True
@@ -470,6 +470,7 @@ class Review(Operation, frozen=True):
     repo: Name
     branch: Name
     role: Name | None = None
+    task: str | None = None
 
 
 class Integrate(Operation, frozen=True):
