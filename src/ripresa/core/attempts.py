@@ -9,6 +9,8 @@ from ripresa.protocol.messages import Finished, Ticket
 from ripresa.protocol.operations import Retry
 
 _DEFAULT_MAX_BACKOFF_SECONDS = 300.0
+# The name of the error class by which a handler says that its attempt may have had its effect.
+IN_DOUBT = "OutcomeInDoubt"
 
 
 def derive(seed: str, part: object) -> str:

@@ -105,6 +105,7 @@ class Effect(Struct, gc=False):
     run_id: str = ""  # This is given if its run is not the instance that starts it.
     behind: int = 0  # How many more of the run's steps are ready for the same handler.
     funding: Funding | None = None
+    for_agent: bool = False  # It is an agent's tool call, so a model reads its result.
 
 
 class Peer(NamedTuple):

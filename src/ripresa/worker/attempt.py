@@ -121,6 +121,10 @@ class Attempt:
         return self._environment.services
 
     @property
+    def for_agent(self) -> bool:
+        return self.effect.for_agent
+
+    @property
     def heartbeat(self) -> Heartbeat:
         """It is made on first use, since most attempts never need one."""
         if self._heartbeat is None:

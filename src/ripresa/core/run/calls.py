@@ -144,6 +144,7 @@ def _effect(
         else seconds(call.heartbeat_timeout),
         last_progress=step.last_progress,
         funding=spending.funding(context, step),
+        for_agent=step.asker is not None,
     )
 
 
@@ -197,6 +198,9 @@ def finish(context: TurnContext, finished: Finished, remote_retry: Retry | None 
         why = "timed out" if finished.timed_out else "was stopped"
         if finished.interrupted and finished.error is not None:
             why = f"failed as its worker stopped ({finished.error!s:.300})"
+        context.settle(step, error=attempts.outcome_unknown(name, why))
+    elif step.at_most_once and attempts.IN_DOUBT in finished.error_types:
+        why = f"got no answer ({finished.error!s:.300})"
         context.settle(step, error=attempts.outcome_unknown(name, why))
     elif finished.interrupted:
         context.release(step)

@@ -32,6 +32,10 @@ class CapabilityError(Exception):
         self.data = data
 
 
+class OutcomeInDoubt(CapabilityError):
+    """The attempt failed, but may have had its effect. An at-most-once call is not repeated."""
+
+
 class RetryAfter(CapabilityError):
     """Raise this to fail the attempt, and choose the pause before the next one.
 
@@ -148,6 +152,10 @@ class Caller(Protocol):
 
     @property
     def meter(self) -> Meter: ...
+
+    @property
+    def for_agent(self) -> bool:
+        """Whether this is an agent's tool call, whose result a model reads."""
 
     def context(self) -> StepContext: ...
 
