@@ -11,7 +11,8 @@ from support.command_line import Project
 from support.runs import World, failure, until
 
 from ripresa import App, Refused, Runtime
-from ripresa.agents.mcp_tools import McpTool, ToolSignature, _value_of
+from ripresa.agents.mcp_results import raise_failure
+from ripresa.agents.mcp_tools import McpTool, ToolSignature
 from ripresa.app.descriptions import describe_capability
 from ripresa.core.turn import CallOptions
 from ripresa.testing import Kit
@@ -188,7 +189,8 @@ def test_a_server_over_http_may_go_and_come_back(shop):
     error = shop.error("die_once")
     assert error.type == "McpUnavailable" and "may have acted" in error.message
     shop.process.wait()
-    assert shop.error("add", {"a": 1}).type == "McpUnavailable"
+    error = shop.error("add", {"a": 1})
+    assert error.type == "McpUnavailable" and "cannot be reached" in error.message
     shop.serve()
     assert shop.call("add", {"a": 1}) == {"sum": 2}
 
@@ -197,7 +199,7 @@ def test_a_server_over_http_may_go_and_come_back(shop):
 def test_only_listed_tools_are_offered_and_a_token_is_needed(shop, monkeypatch):
     monkeypatch.setenv("SHOP_KEY", "open-sesame")
     app = App()
-    with pytest.raises(Refused, match="shop did not start"):
+    with pytest.raises(Refused, match=r"shop did not start: it answered HTTP 401 .*token_env"):
         app.mcp("shop", url=shop.url)
     with pytest.raises(Refused, match="no tool 'ad'; did you mean `add`"):
         app.mcp("shop", url=shop.url, token_env="SHOP_KEY", tools=["ad"])
@@ -251,7 +253,7 @@ def test_even_a_lingering_server_ends_with_its_host(tmp_path, end):
 def test_a_result_that_is_not_final_is_an_error():
     result = CallToolResult.model_validate({"resultType": "task", "content": []})
     with pytest.raises(CapabilityError, match="'task', and is not final"):
-        _value_of(result)
+        raise_failure(result)
 
 
 @on_stdio
@@ -275,7 +277,7 @@ def test_a_result_that_breaks_its_schema_is_an_error(result, problem):
     assert caught.value.type == "McpError"
 
 
-def test_a_schema_that_python_cannot_check_does_not_cost_the_tool():
+def test_a_javascript_pattern_or_a_bad_result_schema_does_not_cost_the_tool():
     schema = {"type": "object", "properties": {"a": {"type": "string", "pattern": r"^\p{L}+$"}}}
     result = CallToolResult(content=[], structured_content={"a": "é"})
     signature = ToolSignature("t", schema, schema)
@@ -284,6 +286,33 @@ def test_a_schema_that_python_cannot_check_does_not_cost_the_tool():
         signature.parse('{"a": 1}')
     invalid = ToolSignature("t", schema, {"type": "thing"})
     assert invalid.result_schema is None and invalid.result_of(result) == {"a": "é"}
+
+
+LETTERS = r"^\p{L}+$"
+BY_KEY = {"patternProperties": {LETTERS: {"type": "integer"}}, "additionalProperties": False}
+
+
+@pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        ({"pattern": LETTERS}, "città", "a1"),
+        ({"pattern": r"^(?<x>.)\k<x>$"}, "aa", "ab"),
+        ({"pattern": r"^\w+$"}, "città", "a b"),  # as a Python server means it
+        ({"pattern": r"(?i)^a\Z"}, "A", "b"),
+        ({"pattern": r"^\pL+$", "maxLength": 2}, "é", "abc"),  # Go's, which is left to the server
+        (BY_KEY, {"é": 1}, {"é": "1"}),
+        (BY_KEY, {"é": 1}, {"1": 1}),
+        ({"$ref": "#"}, {"b": "é"}, {"b": "1"}),
+        ({"type": "integer", "$ref": "#/$defs/absent"}, 1, "1"),
+    ],
+)
+def test_patterns_and_references_are_read_as_their_authors_mean_them(schema, good, bad):
+    draft = "https://json-schema.org/draft/2020-12/schema"
+    properties = {"a": schema, "b": {"pattern": LETTERS}}
+    signature = ToolSignature("t", {"$schema": draft, "properties": properties})
+    assert signature.parse(json.dumps({"a": good})) == {"a": good}
+    with pytest.raises(Refused, match=r"args\.a"):
+        signature.parse(json.dumps({"a": bad}))
 
 
 def test_a_tool_that_runs_only_as_a_task_is_not_offered():

@@ -17,6 +17,7 @@ class McpServer(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     timeout: JsonDuration | None = None
     start_timeout: JsonDuration = 30.0
     at_most_once: bool = False
+    probe: bool = True  # whether to ask for the newest protocol before the older handshake
 
     def __post_init__(self) -> None:
         if bool(self.command) == bool(self.url):

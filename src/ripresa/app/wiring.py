@@ -105,14 +105,14 @@ def add_mcp(app: Registry, name: str, table: Table, folder: Path) -> None:
         from ripresa.agents.mcp_tools import McpTool
 
     _protect_command(app, place, server)
-    connection = Connection(name, server, _variables(app, place, server))
+    connection = Connection(name, server, _variables(app, place, server), app.redact)
     try:
         listed = {tool.name: tool for tool in connection.tools()}
         for wanted in set(server.tools or ()).difference(listed):
             raise Refused(f"{place} has no tool {wanted!r}; {nearest(wanted, tuple(listed))}")
     except (CapabilityError, Refused) as error:
         connection.close()
-        raise Refused(str(error)) from None
+        raise Refused(app.redact(str(error))) from None
     app.connections[name] = connection
 
     timeout = None if server.timeout is None else seconds(server.timeout)
@@ -159,6 +159,7 @@ def _absolute(path: str, folder: Path) -> str:
 def _mark_secret(app: Registry, *variables: str) -> None:
     for value in secrets_in(variables).values():
         app.secret(value)
+        app.secret(value.strip())  # A token is sent without the line end that a file gave it.
 
 
 def _variables(app: Registry, place: str, server: "McpServer") -> dict[str, str]:
