@@ -21,7 +21,7 @@ _SHOWN_CHARS = 200
 
 def validator_of(schema: dict[str, Any]) -> Validator:
     names_draft = isinstance(schema.get("$schema"), str)
-    draft = validator_for(schema, Draft202012Validator) if names_draft else Draft202012Validator
+    draft: Any = validator_for(schema if names_draft else {}, Draft202012Validator)
     try:
         # Checking formats would refuse each pattern that is JavaScript's and not also Python's.
         draft.check_schema(schema, format_checker=None)
