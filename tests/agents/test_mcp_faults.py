@@ -94,6 +94,11 @@ def test_a_status_has_its_own_error(host, response, kind, words):
     assert words in found.message
 
 
+def test_a_status_after_a_redirect_has_the_same_error(host):
+    host.respond((307, {"location": "/mcp/"}), (403,))
+    assert host.error("web.give").type == "McpForbidden"
+
+
 def test_a_protocol_error_keeps_its_code_whatever_the_status(host):
     host.respond((400, {}, error(-32602, "no such order")))
     found = host.error("once.give")

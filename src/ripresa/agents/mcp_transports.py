@@ -43,7 +43,8 @@ async def http(
     """It calls `on_unfit` if the handshake's last message is refused, which the SDK only logs."""
 
     async def check_handshake(response: httpx2.Response) -> None:
-        if response.is_error and b'"notifications/initialized"' in response.request.content[:100]:
+        sent = await response.request.aread() if response.is_error else b""
+        if b'"notifications/initialized"' in sent[:100]:
             on_unfit()
 
     client = httpx2.AsyncClient(
