@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,11 +16,13 @@ from ripresa.repos import launcher
 from ripresa.repos.errors import NoSandbox
 from ripresa.repos.hosts import Hosts, Target, address_of
 from ripresa.repos.proxy import Proxy
-from ripresa.repos.sandbox import Sandbox
+from ripresa.repos.redirects import importing_from
+from ripresa.repos.sandbox import Mount, Sandbox
 from ripresa.repos.usage import Usage
 
 _WATCH_SECONDS = 0.05
 _MOST_DESCRIPTORS = 253  # in one message, on Linux
+_LAUNCHER = "/run/launcher.py"
 _KILLED = 128 + signal.SIGKILL
 
 
@@ -48,6 +51,12 @@ class Confined:
 @contextmanager
 def confine(sandbox: Sandbox, command: Sequence[str], folder: Path) -> Iterator[Confined]:
     """Start the command inside this block, and see it dead before leaving. Raises `NoSandbox`."""
+    with importing_from(folder, sandbox) as redirected, _confine(redirected, command, folder) as it:
+        yield it
+
+
+@contextmanager
+def _confine(sandbox: Sandbox, command: Sequence[str], folder: Path) -> Iterator[Confined]:
     network = sandbox.network
     hosts = Hosts(network) if network and network is not True else None
     if not sandbox.enabled:
@@ -56,6 +65,7 @@ def confine(sandbox: Sandbox, command: Sequence[str], folder: Path) -> Iterator[
         with TemporaryDirectory() as home:
             yield Confined(command, sandbox.environment(home))
         return
+    sandbox = replace(sandbox, mounts=[Mount(Path(launcher.__file__), _LAUNCHER), *sandbox.mounts])
     ours, theirs = socket.socketpair()
     with ours, theirs, ThreadPoolExecutor(2, "ripresa-sandbox") as threads:
         environment = sandbox.environment("/tmp")
@@ -85,7 +95,7 @@ def _launch(
     # The kernel's limit is above ours, so that the watch sees ours passed, and can name it.
     tasks = 2 * sandbox.bounds.max_processes + 1
     python = os.path.realpath(sys.executable)
-    return [python, "-I", "-S", launcher.__file__, str(channel), str(tasks), ports, lent]
+    return [python, "-I", "-S", _LAUNCHER, str(channel), str(tasks), ports, lent]
 
 
 class _Watch:

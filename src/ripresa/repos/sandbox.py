@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from ripresa.repos.bounds import Bounded, Bounds
 from ripresa.repos.errors import NoSandbox
+from ripresa.repos.pythons import Python
 from ripresa.repos.remote import Remote
 from ripresa.repos.settings import Repos, secrets_in
 from ripresa.worker.handlers.base import Services
@@ -26,7 +26,6 @@ _ETC = (
     *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "pki/tls/certs", "pki/ca-trust"),
     *("ca-certificates", "mime.types", "fonts", "java*"),
 )
-_INSTALLATION = ("bin", "lib", "lib64", "include", "pyvenv.cfg")
 
 
 @dataclass(frozen=True)
@@ -49,6 +48,8 @@ class Sandbox:
     mounts: Sequence[Mount] = ()  # these go on top of all else, in order
     variables: Mapping[str, str] = field(default_factory=dict)  # these override all others
     app_secrets: Sequence[str] = field(default=(), repr=False)
+    venv: Path | None = None  # the project's virtual environment
+    work_tree: Path | None = None  # the repo, if it is on this machine
 
     @classmethod
     def of(
@@ -62,21 +63,28 @@ class Sandbox:
         readable: Sequence[str] = (),
         bounds: Bounded | None = None,
     ) -> "Sandbox":
-        """A sandbox with the repo's `sandbox`, `readable` and bounds, and the given access."""
+        """A sandbox with what the repo sets for all commands, and the given access."""
         hidden = [Path.home(), Path.cwd(), repos.cache]
         hidden += (file.absolute().parent for file in repos.protected)
         hidden += filter(None, (Remote(each.path).path for each in repos.by_name.values()))
         if store_folder := services.store_folder:
             hidden.append(store_folder)
-        enabled, setting = True, cls.setting
+        enabled, setting, venv, work_tree = True, cls.setting, None, None
         layers = [] if bounds is None else [bounds]
         if repo is not None:
             own = repos.by_name[repo]
             enabled, setting = own.sandbox, f"sandbox = false in [repos.{repo}]"
             readable = [*own.readable, *readable]
             layers.insert(0, own)
+            venv, work_tree = Path(own.venv) if own.venv else None, Remote(own.path).path
         sandbox = cls(enabled, setting, env, network, readable, hidden, services.redact)
-        return replace(sandbox, bounds=Bounds.of(*layers), app_secrets=services.secrets)
+        return replace(
+            sandbox,
+            bounds=Bounds.of(*layers),
+            app_secrets=services.secrets,
+            venv=venv,
+            work_tree=work_tree,
+        )
 
     def wrap(self, command: Sequence[str], folder: Path) -> list[str]:
         """The command line that runs `command` in the sandbox. Raises `NoSandbox` if it cannot."""
@@ -104,13 +112,21 @@ class Sandbox:
             *(*mounts, *binds, *sealed, "--chdir", CHECKOUT, "--", *command),
         ]
 
+    def pythons(self) -> list[Python]:
+        """The Pythons that a command can run. The first is its `python`."""
+        return [*([Python.of_venv(self.venv)] if self.venv else ()), Python.of_host()]
+
     def environment(self, home: str) -> dict[str, str]:
-        folders = [os.path.dirname(sys.executable), *os.get_exec_path()]
+        folders = [*(str(each.executable.parent) for each in self.pythons()), *os.get_exec_path()]
         if self.enabled:
             shown = list(self._shown())
             folders = [each for each in folders if any(map(Path(each).is_relative_to, shown))]
         path = os.pathsep.join(dict.fromkeys([*folders, "/usr/local/bin", "/usr/bin", "/bin"]))
         named = {name: os.environ[name] for name in self.env if name in os.environ}
+        if self.venv:
+            # uv would otherwise make an environment of its own in the checkout.
+            named |= dict.fromkeys(("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"), str(self.venv))
+            named["UV_NO_SYNC"] = "1"
         return {"PATH": path, "HOME": home, "LANG": "C.UTF-8", **named, **self.variables}
 
     def secrets(self) -> list[str]:
@@ -127,8 +143,8 @@ class Sandbox:
         yield from map(Path, _SYSTEM)
         for pattern in _ETC:
             yield from Path("/etc").glob(pattern)
-        for prefix in (sys.prefix, sys.base_prefix, Path(sys.executable).resolve().parents[1]):
-            yield from (Path(prefix, part) for part in _INSTALLATION)
+        for python in self.pythons():
+            yield from python.files()
         # Ripresa itself is shown, because pytest loads its plugin from wherever it is installed.
         yield Path(__file__).parents[1]
         for name in self.readable:
