@@ -65,8 +65,8 @@ class Venv:
 @pytest.fixture
 def source(tmp_path):
     """The developer's own copy, which has the environment in it."""
-    write(tmp_path / "clone", {"pyproject.toml": NAME})
-    return tmp_path / "clone"
+    write(tmp_path / "own", {"pyproject.toml": NAME})
+    return tmp_path / "own"
 
 
 @pytest.fixture

@@ -72,6 +72,8 @@ class Files:
         # could use it up.
         committed = overlay.mirror.search(overlay.commit, text, limit=1 << 30)
         found += [(m.file, m.line, m.text) for m in committed if m.file not in overlay.edits]
+        denied = set(filter(overlay.unreadable.covers, {path for path, _, _ in found}))
+        found = [each for each in found if each[0] not in denied]
         lines = [f"{path}:{n}:{line.rstrip():.{_MATCH_CHARS}}" for path, n, line in sorted(found)]
         return _listing(lines, _MOST_MATCHES, "search for a longer text")
 

@@ -4,6 +4,7 @@ Every call blocks.
 """
 
 from base64 import b64decode, b64encode
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NotRequired, TypeAlias
 
@@ -12,6 +13,7 @@ from typing_extensions import TypedDict
 from ripresa.protocol.limits import Limits
 from ripresa.repos.errors import PathRefused, TooLarge, UnknownFile
 from ripresa.repos.mirror import EXECUTABLE, REGULAR, Changes, Entry, File, Mirror, checked_path
+from ripresa.repos.unreadable import Unreadable
 
 
 class Edit(TypedDict):
@@ -61,16 +63,20 @@ def with_line_ends_of(original: str, text: str) -> str:
 class Overlay:
     """The files as an agent sees them. It reads and writes only regular files."""
 
-    def __init__(self, mirror: Mirror, commit: str, edits: Edits) -> None:
+    def __init__(
+        self, mirror: Mirror, commit: str, edits: Edits, deny_read: Sequence[str] = ()
+    ) -> None:
         self.mirror = mirror
         self.commit = commit
         self.edits = edits
+        self.unreadable = Unreadable(deny_read)
 
     def paths(self) -> list[str]:
-        written = {path for path, edit in self.edits.items() if edit is not None}
-        return sorted((self._committed.keys() - self.edits.keys()) | written)
+        return sorted(path for path in self._all_paths() if not self.unreadable.covers(path))
 
     def exists(self, path: str) -> bool:
+        """Raises `PathRefused` for an unreadable path, whether or not there is such a file."""
+        self.unreadable.check(path)
         return self.edits[path] is not None if path in self.edits else path in self._committed
 
     def read(self, path: str) -> bytes:
@@ -81,11 +87,13 @@ class Overlay:
         return self.mirror.blob(self._committed[path].id)
 
     def write(self, path: str, edit: Edit) -> None:
+        self.unreadable.check(path)
         if path not in self.edits:
             self._require_regular(path)
-        for other in self.paths():
+        for other in sorted(self._all_paths()):
             if path.startswith(f"{other}/") or other.startswith(f"{path}/"):
-                raise PathRefused(f"{path!r} cannot be a file: {other!r} is in its way")
+                name = "another file" if self.unreadable.covers(other) else repr(other)
+                raise PathRefused(f"{path!r} cannot be a file: {name} is in its way")
         self.edits[path] = edit
 
     def delete(self, path: str) -> None:
@@ -99,6 +107,10 @@ class Overlay:
     @cached_property
     def _committed(self) -> dict[str, Entry]:
         return self.mirror.files(self.commit)
+
+    def _all_paths(self) -> set[str]:
+        written = {path for path, edit in self.edits.items() if edit is not None}
+        return (self._committed.keys() - self.edits.keys()) | written
 
     def _require(self, path: str) -> None:
         if not self.exists(checked_path(path)):

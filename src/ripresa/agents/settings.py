@@ -12,7 +12,15 @@ from ripresa.repos.bounds import Bounds, Size
 from ripresa.repos.hosts import check_network
 from ripresa.util.environment import refuse_keys
 
-_FOR_A_MODEL = ("base_url", "api_key_env", "model_settings", "tools", "knowledge", "output")
+_FOR_A_MODEL = (
+    "base_url",
+    "api_key_env",
+    "model_settings",
+    "tools",
+    "knowledge",
+    "output",
+    "run_checks",
+)
 _FOR_A_COMMAND = (
     *("env", "network", "readable", "keep_edits", "keep_home"),
     *("max_memory", "max_disk", "max_processes"),
@@ -44,6 +52,7 @@ class Role(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     model_settings: dict[str, Any] = {}  # for the client, such as `temperature`
     tools: list[str] = []  # the capabilities that the model may call
     knowledge: list[str] = []  # the knowledge sources that it may search
+    run_checks: bool = False  # whether it may run the repo's checks on its edits
     output: dict[str, Any] | None = None  # the JSON Schema of an object
     max_turns: Positive = 50
     max_tokens: Positive = 2_000_000  # in and out, over all the turns of one task

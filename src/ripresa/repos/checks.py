@@ -1,5 +1,7 @@
 """`ctx.check`: running a repo's configured check commands on one commit."""
 
+import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,6 +40,16 @@ def configured_checks(repository: Repository) -> list[str]:
 def run_checks(
     repository: Repository, services: Services, commit: str, step: StepContext
 ) -> list[dict[str, Any]]:
+    return run_checks_until(step.cancellation, repository, services, commit)
+
+
+def run_checks_until(
+    cancellation: threading.Event,
+    repository: Repository,
+    services: Services,
+    commit: str,
+    deny_read: Sequence[str] = (),
+) -> list[dict[str, Any]]:
     """Run every check in order, in one checkout.
 
     It goes on after a failure, so that whoever repairs the branch learns of them all.
@@ -48,14 +60,14 @@ def run_checks(
         repository.repos, repository.name, services, env=settings.env, network=settings.network
     )
     results = []
-    with checkout(repository.mirror, commit, base=settings.base) as folder:
+    with checkout(repository.mirror, commit, base=settings.base, deny_read=deny_read) as folder:
         for line in lines:
             outcome = commands.run(
                 ["/bin/sh", "-c", line],
                 folder,
                 sandbox,
                 timeout=seconds(settings.check_timeout),
-                cancellation=step.cancellation,
+                cancellation=cancellation,
             )
             results.append(
                 {
