@@ -67,3 +67,18 @@ def test_a_push_that_outlives_its_host_leaves_exactly_one_merge(world, integrate
         go.touch()
     until(gone.exists)
     recover(world)
+
+
+@pytest.mark.parametrize("moment", ["before", "after"])
+def test_a_kill_around_the_push_of_a_squash_leaves_exactly_one_commit(world, integrate, moment):
+    start(world, integrate)
+    (world.folder / "land").write_text("squash")
+    world.doom(f"{lane.NAME}#publish", moment)
+    assert world.host().wait(PATIENCE_SECONDS) == -9
+    world.shop.commit("main", {"b": ""})
+    shutil.rmtree(world.repos.cache)
+    world.configure()
+    with world.open() as rt:
+        squash = rt.get("r").result()["sha"]
+    assert world.shop.git("log", "--format=%H", "main", "--", "a") == squash
+    assert world.shop.git("rev-list", "--count", "main") == "3"

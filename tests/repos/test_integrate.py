@@ -274,3 +274,32 @@ def test_a_conflict_that_is_in_no_file_does_not_land(world, shop, rt, integrate)
     assert (error.type, error.data["files"], shop.tip()) == ("MergeConflict", ["lib"], base)
     edit(world.repository, "work", {"lib/new": None, "x/new": "third\n"}, catch_up=True)
     assert rt.run(integrate, WORK) == {"sha": shop.tip()} and "x/new" in shop.files()
+
+
+def test_long_output_of_a_failing_check_is_cut_and_not_lost(shop, rt, integrate):
+    shop.commit("work", {"broken": f"first{'é.' * 20_000}last"})
+    data = failure(rt, integrate, WORK).data
+    output = data["checks"][0]["output"]
+    assert data["truncated"] and output.startswith("first") and output.endswith("last")
+
+
+def test_each_role_that_policy_lists_must_approve_that_very_commit(world, shop, integrate):
+    name = builtin_handler("review")
+    world.app.handlers |= handlers_of(name, Verdict, ["record", "end"], CallOptions())
+    program = world.program(
+        "python", 'ctx.review(repo="shop", branch=ctx.params[0], role=ctx.params[1])'
+    )
+    with world.open(policy=Policy(require_review=["security"])) as rt:
+
+        def refusal_after(verdict, role):
+            rt.run(program, [f"{shop.tip('work')} {verdict}", role])
+            return failure(rt, integrate, WORK, policy=Policy(require_review=["critic"])).data
+
+        shop.commit("work", {"a": "1"})
+        assert refusal_after("good", None)["roles"] == ["critic", "security"]
+        assert refusal_after("good", "security")["roles"] == ["critic"]
+        shop.commit("work", {"a": "2"})
+        assert refusal_after("wrong", "critic")["findings"][0]["message"] == "wrong"
+        assert refusal_after("good", "critic")["roles"] == ["security"]
+        rt.run(program, [f"{shop.tip('work')} good", "security"])
+        assert rt.run(integrate, WORK) == {"sha": shop.tip()}

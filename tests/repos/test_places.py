@@ -160,7 +160,7 @@ def test_a_server_that_refuses_the_push_is_quoted(shop, rt, integrate):
     shop.commit("work", {"a": ""})
     shop.hook("pre-receive", "echo main is frozen; exit 1")
     error = failure(rt, integrate, WORK)
-    assert error.type == "GitError" and "main is frozen" in error.message
+    assert error.type == "PushRefused" and "main is frozen" in error.message
 
 
 def test_another_users_repo_works_only_if_git_is_told_to_trust_it(world, shop, monkeypatch):

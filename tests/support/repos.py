@@ -135,6 +135,11 @@ class RepoWorld(World):
 class DoomedWorld(RepoWorld):
     """A host that starts after `doom` kills itself just before or after one phase's work."""
 
+    def configure(self, **settings):
+        """The file `land` carries that setting to the hosts."""
+        land = self.shop.path.with_name("land")
+        super().configure(**{"land": land.read_text() if land.exists() else "merge", **settings})
+
     def doom(self, handler, moment):
         (self.folder / "doom").write_text(f"{handler} {moment}")
 

@@ -17,8 +17,10 @@ from ripresa.repos.repository import Repository, under_todays_policy
 from ripresa.repos.settings import Repos
 from ripresa.worker.handlers.builtin import BuiltInMachine
 from ripresa.worker.handlers.machine import Answer, Ask, Done
+from ripresa.worker.handlers.shapes import InvalidArguments
 
 PHASES = ("pin", "vet", "judge", "approve", "end")
+MAX_MESSAGE_CHARS = 60_000  # GitHub takes 65,536 in the body of a pull request
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,10 @@ class Integration(BuiltInMachine):
     def pin(self) -> str:
         repository = self._repository()
         configured_checks(repository)
+        if len(self.request.message or "") > MAX_MESSAGE_CHARS:
+            raise InvalidArguments(
+                f"ctx.integrate: `message` is over {MAX_MESSAGE_CHARS:,} characters"
+            )
         if self.request.branch == repository.settings.base:
             raise BranchRefused(
                 f"{self.request.branch} is the base; name a branch to merge into it"
@@ -55,12 +61,13 @@ class Integration(BuiltInMachine):
     def judge(self) -> Ask | Done:
         """Check the commit against policy, and then ask for an approval or enter the lane."""
         repository, origin = self._repository(), self.origin
-        source = Source(self.request.repo, self.request.branch, self.sha)
+        message = candidates.tidy(self.request.message or "")
+        source = Source(self.request.repo, self.request.branch, self.sha, message)
         base, landed = candidates.survey(repository, source)
         if landed:
             return Done({"sha": landed})
         if origin.require_review:
-            rejections.require_approval(repository, self.services, source, base)
+            rejections.require_approval(repository, self.services, source, base, origin)
         # A trial merge comes first, so that nobody is asked to approve what cannot land.
         trial = candidates.merge(repository, source, base, origin, origin.at)
         paths = candidates.paths_to_approve(repository, trial, origin)

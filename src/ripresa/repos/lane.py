@@ -55,6 +55,8 @@ class Landing(BuiltInMachine):
             )
         self.built += 1
         self.candidate = candidates.merge(repository, self.source, base, self.origin, time.time())
+        if candidates.adds_nothing(repository, self.candidate):
+            return Done({"sha": base})
         return self._sent_back(repository, self.candidate) or "check"
 
     def check(self, step: StepContext) -> str:
@@ -82,7 +84,9 @@ class Landing(BuiltInMachine):
         if sent_back := self._sent_back(repository, candidate):
             return sent_back
         if self.reviewed:  # a role may have rejected it while it waited, or was checked
-            rejections.require_approval(repository, self.services, self.source, candidate.base)
+            rejections.require_approval(
+                repository, self.services, self.source, candidate.base, self.origin
+            )
         if step.cancelled:
             raise Stopped("the integration was cancelled")
         if repository.advance_base(candidate.base, candidate.sha):
@@ -107,7 +111,6 @@ class Landing(BuiltInMachine):
     def _sent_back(self, repository: Repository, candidate: Candidate) -> Done | None:
         """The result that returns the commit to its caller, if policy now demands more of it."""
         origin = under_todays_policy(self.origin, self.services.policies)
-        paths = candidates.paths_to_approve(repository, candidate, origin)
-        if set(paths) - set(self.approved) or (origin.require_review and not self.reviewed):
+        if candidates.demands_more(repository, candidate, origin, self.approved, self.reviewed):
             return Done({"origin": asdict(origin)})
         return None

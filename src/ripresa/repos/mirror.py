@@ -22,6 +22,7 @@ from ripresa.repos.scratch import private_folder, scratch
 
 REGULAR, EXECUTABLE, SYMLINK, SUBMODULE, ABSENT = "100644", "100755", "120000", "160000", "000000"
 
+_SQUASHES = "Ripresa-Squashes: "
 _OBJECT_FORMATS = {40: "sha1", 64: "sha256"}
 # These override a tree's own attributes, so that bytes go in and out unchanged, and no diff is
 # hidden.
@@ -74,6 +75,8 @@ class Stamp:
     step: str  # the idempotency key of the operation
     at: float
     run_id: str = ""
+    message: str = ""  # whole lines that a program gave, to be used in place of `subject`
+    squashes: str = ""  # the commit whose history this one stands for
 
 
 def digest(text: str) -> str:
@@ -142,18 +145,25 @@ class Mirror:
 
     def fork_point(self, base: str, commit: str) -> str:
         """The commit where a branch left the base. The branch's change is the diff from there."""
+        return self._merge_base(self.unsquashed(base, commit), commit)
+
+    def squash_of(self, commit: str, base: str) -> str | None:
+        """The commit of the base that stands for this one, which the repo may no longer have."""
+        # A squash is never in the history of what it stands for, which bounds the search.
+        return self._squashes(base, *([f"^{commit}"] if self.has(commit) else [])).get(commit)
+
+    def unsquashed(self, base: str, commit: str) -> str:
+        """The base as it would be if the squashed part of this commit's history had been merged.
+
+        Git does not know what a squash stands for, so it would bring those changes again, and
+        find them in conflict with later work. The result exists only in the mirror.
+        """
         self.need(base, commit)
-        found = self.git("merge-base", "--all", base, commit, accept=(0, 1)).text.split()
-        if not found:
-            raise MergeConflict(f"{commit:.12} shares no history with the base", files=[])
-        # If there are several merge bases, git's merge starts from a merge of them all, and so does
-        # this. A diff from only one would not show that the branch undoes what another one brought.
-        fork, *others = sorted(found)
-        for other in others:
-            options = ("--write-tree", "-z", "--allow-unrelated-histories")
-            tree = self.git("merge-tree", *options, fork, other, accept=(0, 1)).fields[0]
-            fork = self.commit(tree, [fork, other], Stamp("Join the merge bases", "", 0))
-        return fork
+        squashes = self._squashes(base, f"^{commit}")
+        own = self.git("rev-list", commit, f"^{base}").text.split() if squashes else []
+        if not (squashed := [sha for sha in own if sha in squashes]):
+            return base
+        return self.commit(f"{base}^{{tree}}", [base, *squashed], Stamp("Unsquash", "", 0))
 
     def differences(self, old: str, new: str) -> list[Difference]:
         """A renamed file is two differences, so that a rule sees both of its paths."""
@@ -171,7 +181,7 @@ class Mirror:
 
     def merge(self, ours: str, theirs: str) -> tuple[str, list[str]]:
         """The merged tree, and the files in conflict, which may have markers in it."""
-        self.fork_point(ours, theirs)
+        self._merge_base(ours, theirs)
         options = ("--write-tree", "-z", "--name-only", "--messages")
         merged = self.git("merge-tree", *options, ours, theirs, accept=(0, 1))
         tree, *rest = merged.fields
@@ -211,7 +221,9 @@ class Mirror:
         """Create a commit in the mirror. The repo does not have it until it is pushed."""
         subject = " ".join("".join(c if c.isprintable() else " " for c in stamp.subject).split())
         run = f"Ripresa-Run: {stamp.run_id}\n" if stamp.run_id else ""
-        message = f"{subject[:100] or 'Change'}\n\n{run}{_trailer(stamp.step)}\n"
+        squashes = f"{_SQUASHES}{stamp.squashes}\n" if stamp.squashes else ""
+        text = stamp.message or subject[:100] or "Change"
+        message = f"{text}\n\n{run}{squashes}{_trailer(stamp.step)}\n"
         identity = {
             "NAME": "Ripresa",
             "EMAIL": "ripresa@localhost",
@@ -230,6 +242,31 @@ class Mirror:
         self.need(*tips, *after)
         search = ("-1", f"--grep=^{_trailer(step)}$")
         return self.git("rev-list", *search, *tips, "--not", *after).text or None
+
+    def _squashes(self, *revisions: str) -> dict[str, str]:
+        """The squashes among these commits, by the commit that each stands for."""
+        options = ("-z", "--format=%H%n%B", f"--grep=^{_SQUASHES}")
+        found = {}
+        for entry in self.git("log", *options, *revisions).fields:
+            # Only the last paragraph counts, since a program may have written the others.
+            trailers = entry.rstrip().rpartition("\n\n")[2]
+            for sha in re.findall(rf"(?m)^{_SQUASHES}(\w+)$", trailers):
+                found[sha] = entry.partition("\n")[0]
+        return found
+
+    def _merge_base(self, base: str, commit: str) -> str:
+        self.need(base, commit)
+        found = self.git("merge-base", "--all", base, commit, accept=(0, 1)).text.split()
+        if not found:
+            raise MergeConflict(f"{commit:.12} shares no history with the base", files=[])
+        # If there are several merge bases, git's merge starts from a merge of them all, and so does
+        # this. A diff from only one would not show that the branch undoes what another one brought.
+        fork, *others = sorted(found)
+        for other in others:
+            options = ("--write-tree", "-z", "--allow-unrelated-histories")
+            tree = self.git("merge-tree", *options, fork, other, accept=(0, 1)).fields[0]
+            fork = self.commit(tree, [fork, other], Stamp("Join the merge bases", "", 0))
+        return fork
 
     def _entries(self, tree: str) -> dict[str, Entry]:
         entries = {}

@@ -12,13 +12,14 @@ from dataclasses import asdict, dataclass, field
 
 import msgspec
 
+from ripresa.protocol.checkpoints import Origin
 from ripresa.protocol.instances import entity_key
 from ripresa.repos import findings
 from ripresa.repos.candidates import Source
 from ripresa.repos.errors import ReviewRequired
 from ripresa.repos.findings import Review
 from ripresa.repos.mirror import Mirror, digest
-from ripresa.repos.repository import Repository
+from ripresa.repos.repository import Repository, under_todays_policy
 from ripresa.worker.handlers.base import Services
 from ripresa.worker.handlers.entity import EntityClass
 from ripresa.worker.handlers.machine import Ask
@@ -57,7 +58,8 @@ def handler() -> EntityClass:
 def record(then: str, repository: Repository, source: Source, review: Review) -> Ask:
     """The step that updates the open rejections. A phase returns it after a review by a role."""
     assert review.role is not None
-    mirror, base = repository.mirror, repository.base()
+    mirror = repository.mirror
+    base = mirror.unsquashed(repository.base(), source.sha)
     commits = _commits(mirror, base, source.sha)
     patches: set[str] = set()
     if not review.approved:
@@ -77,21 +79,35 @@ def record(then: str, repository: Repository, source: Source, review: Review) ->
     return Ask(then, "call_entity", call, raises=True)
 
 
-def require_approval(repository: Repository, services: Services, source: Source, base: str) -> None:
+def require_approval(
+    repository: Repository, services: Services, source: Source, base: str, origin: Origin
+) -> None:
     """Raise `ReviewRequired` unless the commit may land. It blocks, so call it in a thread."""
+    base = repository.mirror.unsquashed(base, source.sha)
     commits = _commits(repository.mirror, base, source.sha)
     latest = _latest_reviews(repository, services, commits)
     demand = f"policy requires an approving review of {source.sha:.12} ({source.branch}), and"
-    if source.sha not in latest:
+    roles = under_todays_policy(origin, services.policies).require_review
+    own = latest.get(source.sha, {})
+    missing = [role for role in roles if role not in own] if isinstance(roles, list) else []
+    # An objection says more than a missing review does, so it is reported first.
+    if missing and all(each.approved for each in own.values()):
+        raise ReviewRequired(
+            f"{demand} it has none by {', '.join(missing)}; call ctx.review with each such role",
+            sha=source.sha,
+            findings=[],
+            roles=missing,
+        )
+    if not own:
         raise ReviewRequired(
             f"{demand} it has none; call ctx.review first", sha=source.sha, findings=[]
         )
-    objections = [(source.sha, each) for each in latest[source.sha].values() if not each.approved]
+    objections = [(source.sha, each) for each in own.values() if not each.approved]
     problem = "a review objects"
     if not objections:
         objections = [
             *_rejected_ancestors(repository.mirror, latest),
-            *_rejected_rewrites(repository, services, source, base, commits, latest[source.sha]),
+            *_rejected_rewrites(repository, services, source, base, commits, own),
         ]
         if not objections:
             return

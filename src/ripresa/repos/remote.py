@@ -9,13 +9,26 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from ripresa.repos.errors import GitError, WorkTreeBusy
+from ripresa.repos.errors import GitError, PushRefused, WorkTreeBusy
 from ripresa.repos.git import Config, Output, access_config, git, without_secrets
 from ripresa.repos.settings import Repo
 from ripresa.repos.work_trees import WorkTree, work_trees_of
 
 # A work tree's hooks may be files of the tree itself, which an agent could have written.
 _IN_WORK_TREE = (("core.hooksPath", os.devnull), ("core.fsmonitor", "false"))
+
+_REJECTION = re.compile(r"(?m)^ ! \[remote rejected\] \S+ -> \S+ \((.*)\)$")
+# Each server words its rules in its own way, so it is the other reasons that are listed: a fault of
+# the server, a race, or the failure of another ref of the same push.
+_PASSING_REASON = re.compile(
+    r"(?i)failed to (update|lock|write)|cannot lock|unpacker error|unable to migrate|^failure$"
+    r"|^failed$|missing necessary|atomic (push|transaction) fail|internal (server )?error"
+    r"|error in commit_refs|timed? ?out|try again|incorrect old value|reference already exists"
+)
+_NOT_ALLOWED = re.compile(
+    r"returned error: 403|Permission to \S+ denied|not allowed to push|marked as read only"
+    r"|does not support --atomic"
+)
 
 
 def local_path(location: str, relative_to: Path) -> Path | None:
@@ -25,6 +38,13 @@ def local_path(location: str, relative_to: Path) -> Path | None:
     if location and Repo(path=location).is_local:
         return (relative_to / os.path.expanduser(location)).resolve()
     return None
+
+
+def _is_refusal(complaint: str) -> bool:
+    """Whether a push failed by the server's decision, going by what git printed."""
+    if reasons := _REJECTION.findall(complaint):
+        return not all(_PASSING_REASON.search(reason) for reason in reasons)
+    return bool(_NOT_ALLOWED.search(complaint))
 
 
 @contextmanager
@@ -82,6 +102,7 @@ class Remote:
         """Move all these refs to `commit` if each is still as expected, or else move none.
 
         `added` are the files that the move creates. False if somebody else moved a ref first.
+        Raises `PushRefused`, with the server's own words.
         """
         trees = work_trees_of(self.path, self._access) if self.path else {}
         tree = next((WorkTree(trees[ref], self._access) for ref in expected if ref in trees), None)
@@ -99,7 +120,7 @@ class Remote:
             now = self.refs(*expected)
             if all(now.get(ref) == commit for ref in expected):
                 return True  # the push succeeded, and only its answer was lost
-            if any(now.get(ref) != old for ref, old in expected.items()):
+            if any(now.get(ref) not in (old, commit) for ref, old in expected.items()):
                 if tree is not None:
                     # The config is read again, since it may include files that the push wrote.
                     WorkTree(tree.folder, self._access).take_back(commit)
@@ -112,6 +133,10 @@ class Remote:
                 raise WorkTreeBusy(
                     f"the branch is being rebased or bisected in {self.address}; finish that first"
                 ) from error
+            # No hook or rule applies in a work tree, where a rejection means that it is in use.
+            if not trees and _is_refusal(str(error)):
+                complaint = str(error).partition(f"{self.address}: ")[2]
+                raise PushRefused(complaint) from None
             raise
         return True
 

@@ -15,6 +15,7 @@ from ripresa.repos.errors import (
     BranchMoved,
     BranchRefused,
     MergeConflict,
+    PushRefused,
     UnknownBranch,
     UnknownRepo,
 )
@@ -123,7 +124,7 @@ class Repository:
             return Start(branch, tip, [tip], [])
         if self.mirror.contains(base, tip):
             return Start(branch, tip, [base], [])
-        return Start(branch, tip, [tip, base], self.mirror.merge(tip, base)[1])
+        return Start(branch, tip, [tip, base], self._catch_up(tip, base)[1])
 
     def workspace(self, start: Start) -> str:
         """The commit whose files the agent starts from.
@@ -132,7 +133,7 @@ class Repository:
         """
         if len(start.parents) == 1:
             return start.parents[0]
-        tree, _ = self.mirror.merge(*start.parents)
+        tree, _ = self._catch_up(*start.parents)
         return self.mirror.commit(tree, start.parents, Stamp("Catch up with the base", "", 0))
 
     def carry_over(self, start: Start, paths: Collection[str]) -> Start:
@@ -182,6 +183,9 @@ class Repository:
         """Move the base from `old` to `new`. False if it is no longer at `old`."""
         return self._swap(new, old, {_head(self.settings.base): old})
 
+    def _catch_up(self, tip: str, base: str) -> tuple[str, list[str]]:
+        return self.mirror.merge(tip, self.mirror.unsquashed(base, tip))
+
     def _published(self, start: Start, step: str) -> str | None:
         """The commit that this step has published already, if it has."""
         base, tip, _ = self.look(start.branch)
@@ -212,7 +216,20 @@ class Repository:
             raise BranchRefused(f"{new:.12} does not descend from {old:.12}")
         differences = self.mirror.differences(old, new) if old else []
         added = [each.path for each in differences if each.old_mode == ABSENT]
-        return self.remote.swap(self.mirror.folder, new, expected, added)
+        try:
+            return self.remote.swap(self.mirror.folder, new, expected, added)
+        except PushRefused as refusal:
+            branch = next(iter(expected)).removeprefix(_head(""))
+            advice = (
+                f'; if the branch is protected, set land = "pull_request" in [repos.{self.name}]'
+                if branch == self.settings.base
+                else ""
+            )
+            raise PushRefused(
+                f"the rules or hooks of {self.remote.address} refuse a push to {branch}{advice}."
+                f" The server said:\n{refusal}",
+                branch=branch,
+            ) from None
 
     def _writable(self, branch: str) -> tuple[str, str | None, str | None]:
         for other in self.aliases().values():
