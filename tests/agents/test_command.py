@@ -2,11 +2,14 @@
 
 import shutil
 import sys
+from types import SimpleNamespace
 
 import pytest
-from support.runs import failure
+from support.runs import failure, until
 
-from ripresa import Limits, Policy
+from ripresa import Limits, Policy, RunError
+from ripresa.repos import commands
+from ripresa.repos.output import Capture
 
 pytestmark = pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
 
@@ -101,3 +104,93 @@ def test_with_no_sandbox_it_is_refused_unless_the_role_opts_out(world, program, 
     with world.open() as rt:
         assert "sandbox = false in [roles.r]" in failure(rt, program, TASK).message
         assert rt.run(program, {**TASK, "role": "bare"})["output"] == "ran\n"
+
+
+@pytest.mark.parametrize(
+    "afterwards", ["true", "git switch -q --detach main", "git switch -qc side; git branch -qD b"]
+)
+def test_its_own_commits_are_its_edits(world, program, afterwards):
+    script = "mkdir built; :>built/wanted; git add -f built; git rm -q old; git commit -qm Mine"
+    shell(world, f"set -e; {script}; {afterwards}; mkdir -p built; :>built/x; :>loose")
+    with world.open() as rt:
+        assert [rt.run(program, TASK)["sha"]] == world.commits()
+    assert world.changes() == ["A\tbuilt/wanted", "A\tloose", "D\told"]
+
+
+def test_work_that_has_diverged_from_its_branch_is_not_dropped_in_silence(world, program):
+    commit = "git add .; git commit -qm Mine"
+    shell(world, f":>a; {commit}; git switch -qc side main; :>c; {commit}")
+    with world.open() as rt:
+        assert "left HEAD away from the branch b" in failure(rt, program, TASK).message
+
+
+def test_a_file_that_it_may_not_read_is_absent_and_is_not_deleted(world, program):
+    shell(world, "rm -rf .git; ls >seen", deny_read=["old"])
+    with world.open() as rt:
+        rt.run(program, TASK)
+    assert (world.changes(), world.file("seen")) == (["A\tseen"], b"NOTES.md\nseen\n")
+
+
+def test_its_output_streams_while_it_runs(world, program, monkeypatch):
+    monkeypatch.setenv("MY_KEY", KEY)
+    world.app.secret("of the app")
+    gates = world.folder / "gates"
+    gates.mkdir(exist_ok=True)
+    wait = f"until [ -e {gates}/go ]; do sleep 0.05; done"
+    script = f"printf 'one {KEY[:5]}'; {wait}; echo '{KEY[5:]} two'; echo of the app >&2"
+    shell(world, script, env=["MY_KEY"], readable=[str(gates)])
+
+    def streamed(stream):
+        children = run.report().history.children
+        steps = [step for each in children for step in rt.get(each).report().history.steps]
+        chunks = [chunk for step in steps for each in step.attempts for chunk in each.progress]
+        return "".join(chunk["text"] for chunk in chunks if chunk["stream"] == stream)
+
+    with world.open() as rt:
+        run = rt.start(program, TASK)
+        until(lambda: streamed("stdout") == "one ")
+        (gates / "go").touch()
+        assert run.result()["output"] == streamed("stdout") == "one [secret] two\n"
+        assert streamed("stderr") == "[secret]\n"
+
+
+def test_it_can_keep_its_edits_when_it_fails_and_a_retry_goes_on_from_them(world, program):
+    shell(world, "echo go >>log; [ $(wc -l <log) = 3 ]", keep_edits=True)
+    with world.open() as rt:
+        error = failure(rt, program, TASK, id="run")
+        assert (error.type, error.data["exit_code"]) == ("CommandFailed", 1)
+        assert [error.data["sha"]] == world.commits()
+        run = rt.get("run")
+        run.retry()
+        with pytest.raises(RunError, match="exited with 1"):
+            run.result()
+        run.retry()
+        assert run.result()["sha"] == world.shop.tip("b")
+    assert (len(world.commits()), world.file("log")) == (3, b"go\n" * 3)
+
+
+def test_it_can_keep_its_edits_at_its_timeout(world, program, monkeypatch):
+    # The command's time runs out once it has said that its work is done.
+    read, clock = Capture.read, SimpleNamespace(monotonic=lambda: 0)
+
+    def read_until_done(capture):
+        read(capture)
+        if capture.excerpts[0].data() == b"done\n":
+            clock.monotonic = lambda: 1e9
+
+    monkeypatch.setattr(Capture, "read", read_until_done)
+    monkeypatch.setattr(commands, "time", clock)
+    shell(world, ":>half; :>.git/index.lock; echo done; sleep 600", keep_edits=True)
+    with world.open() as rt:
+        assert "passed its timeout" in failure(rt, program, TASK).message
+    assert world.changes() == ["A\thalf"]
+
+
+@pytest.mark.parametrize("script", [":>outside", "ln -s /etc/hostname link"])
+def test_kept_edits_obey_the_rules_for_paths(world, program, script):
+    shell(world, f"{script}; exit 3", keep_edits=True, paths=["link"])
+    with world.open() as rt:
+        error = failure(rt, program, TASK)
+    assert error.type == "CommandFailed" and "sha" not in error.data
+    assert "exited with 3; it could not keep its edits: '" in error.message
+    assert not world.shop.tip("b")

@@ -13,9 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from ripresa.repos.errors import MergeConflict
-from ripresa.repos.mirror import Mirror, Stamp
+from ripresa.repos.mirror import Mirror
 from ripresa.repos.sandbox import Mount
-from ripresa.repos.scratch import scratch
 from ripresa.repos.unreadable import Unreadable
 
 # The borrowed objects are beside the checkout: through a link on the host, and as a mount in the
@@ -66,9 +65,9 @@ def without_history(
     """
     name = f"refs/heads/{base}"
     fork = None if base is None else _fork(mirror, commit, mirror.remote.refs(name).get(name))
-    head = root = _readable_copy(mirror, fork or commit, [], unreadable)
+    head = root = unreadable.readable_copy(mirror, fork or commit)
     if fork not in (None, commit):
-        head = _readable_copy(mirror, commit, [root], unreadable)
+        head = unreadable.readable_copy(mirror, commit, [root])
     _write(folder / ".git", head, branch, _base_refs(base, fork and root))
     pack = str(folder / ".git/objects/pack/pack")
     mirror.git("pack-objects", "-q", "--revs", "--window=0", pack, stdin=f"{head}\n".encode())
@@ -83,10 +82,10 @@ def mounts(folder: Path) -> list[Mount]:
 
 def _fork(mirror: Mirror, commit: str, base_tip: str | None) -> str | None:
     """The base as the commit last saw it, so that a diff from there is the branch's own change."""
-    if base_tip in (None, commit):
+    if base_tip is None or base_tip == commit:
         return base_tip
     try:
-        return mirror.fork_point(str(base_tip), commit)
+        return mirror.fork_point(base_tip, commit)
     except MergeConflict:  # they share no history
         return None
 
@@ -110,21 +109,6 @@ def _tags(mirror: Mirror, listed: Mapping[str, str]) -> dict[str, str]:
     if missing := set(tags.values()) - present:
         mirror.remote.fetch(mirror.folder, *missing)
     return tags
-
-
-def _readable_copy(mirror: Mirror, commit: str, parents: list[str], unreadable: Unreadable) -> str:
-    listing = "".join(
-        f"{entry.mode} {entry.id}\t{path}\0"
-        for path, entry in mirror.files(commit).items()
-        if not unreadable.covers(path)
-    )
-    with scratch(mirror.cache) as folder:
-        index = {"GIT_INDEX_FILE": str(folder / "index")}
-        mirror.git(
-            "update-index", "-z", "--index-info", stdin=os.fsencode(listing), variables=index
-        )
-        tree = mirror.git("write-tree", variables=index).text
-    return mirror.commit(tree, parents, Stamp(f"The readable files of {commit:.12}", "", 0))
 
 
 def _write(git_folder: Path, head: str, branch: str | None, refs: dict[str, str]) -> None:
