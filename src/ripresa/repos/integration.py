@@ -1,6 +1,7 @@
 """`ctx.integrate`, as a machine: it pins a commit, and gets the review and approvals for it.
 
 Only then does it call the machine in `lane.py`, so that no merge waits in the lane for a person.
+For `land = "pull_request"` it calls the one in `pull_requests.py` instead.
 """
 
 from dataclasses import asdict, dataclass
@@ -9,14 +10,15 @@ from typing import Any, ClassVar
 import msgspec
 
 from ripresa.protocol.checkpoints import Origin
-from ripresa.repos import candidates, lane, rejections
+from ripresa.repos import candidates, lane, pull_requests, rejections
 from ripresa.repos.candidates import Source
 from ripresa.repos.checks import Where, configured_checks
 from ripresa.repos.errors import BranchRefused
+from ripresa.repos.github import RateLimited
 from ripresa.repos.repository import Repository, under_todays_policy
 from ripresa.repos.settings import Repos
 from ripresa.worker.handlers.builtin import BuiltInMachine
-from ripresa.worker.handlers.machine import Answer, Ask, Done
+from ripresa.worker.handlers.machine import Answer, Ask, Done, Next
 from ripresa.worker.handlers.shapes import InvalidArguments
 
 PHASES = ("pin", "vet", "judge", "approve", "end")
@@ -38,6 +40,7 @@ class Integration(BuiltInMachine):
     # The paths in the approval that is being asked for, and the paths that are approved so far.
     asked: list[str] = []  # noqa: RUF012 (each machine gets a copy)
     approved: list[str] = []  # noqa: RUF012
+    limited: int = 0  # how often GitHub's rate limit has been met
 
     def pin(self) -> str:
         repository = self._repository()
@@ -50,7 +53,10 @@ class Integration(BuiltInMachine):
             raise BranchRefused(
                 f"{self.request.branch} is the base; name a branch to merge into it"
             )
-        _, self.sha = repository.tips(self.request.branch)
+        _, tip, marker = repository.look(self.request.branch)
+        if repository.settings.land == "pull_request":
+            tip = tip or marker  # GitHub may have deleted the branch when it merged it
+        self.sha = tip or repository.tips(self.request.branch)[1]
         return self.vet()
 
     def vet(self) -> str:
@@ -58,11 +64,18 @@ class Integration(BuiltInMachine):
         self.origin = under_todays_policy(self.origin, self.services.policies)
         return "judge"
 
-    def judge(self) -> Ask | Done:
+    def judge(self) -> Ask | Next | Done:
         """Check the commit against policy, and then ask for an approval or enter the lane."""
         repository, origin = self._repository(), self.origin
         message = candidates.tidy(self.request.message or "")
         source = Source(self.request.repo, self.request.branch, self.sha, message)
+        by_pull_request = repository.settings.land == "pull_request"
+        try:
+            if by_pull_request and (done := pull_requests.outcome_so_far(repository, source)):
+                return done
+        except RateLimited as limit:
+            self.limited += 1
+            return Next("vet", after=limit.pause(self.limited - 1))
         base, landed = candidates.survey(repository, source)
         if landed:
             return Done({"sha": landed})
@@ -78,13 +91,15 @@ class Integration(BuiltInMachine):
                 f" it changes {candidates.listing(self.asked)}"
             )
             return Ask("approve", "wait_approval", {"reason": reason}, of_caller=True, raises=True)
-        args = {
-            "lane": repository.lane,
+        args: dict[str, Any] = {
             "source": asdict(source),
             "origin": asdict(origin),
             "approved": self.approved,
             "reviewed": bool(origin.require_review),
         }
+        if by_pull_request:
+            return Ask("end", "call", {"name": pull_requests.NAME, "args": args}, raises=True)
+        args["lane"] = repository.lane
         return Ask("end", "call", {"name": lane.NAME, "args": args}, raises=True)
 
     def approve(self) -> str:

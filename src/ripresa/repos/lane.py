@@ -5,7 +5,7 @@ A lane admits one landing at a time for each repo and base branch.
 
 import time
 from dataclasses import asdict
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from ripresa.protocol.checkpoints import Origin, builtin_handler
 from ripresa.repos import candidates, rejections
@@ -64,18 +64,11 @@ class Landing(BuiltInMachine):
         if (candidate := self._still_current(repository)) is None:
             return "build"
         checks = run_checks(repository, self.services, candidate.sha, step)
-        failed = [each["command"] for each in checks if not each["passed"]]
-        if not failed:
+        if not (failure := failure_of(checks, repository, self.source, candidate)):
             return "publish"
         if repository.base() != candidate.base:
             return "build"  # the failure may have been the old base's fault
-        raise ChecksFailed(
-            f"once {self.source.branch} is merged into {repository.settings.base},"
-            f" this fails: {'; '.join(failed)}",
-            checks=checks,
-            sha=self.source.sha,
-            base=candidate.base,
-        )
+        raise failure
 
     def publish(self, step: StepContext) -> str | Done:
         repository = self._repository()
@@ -111,6 +104,21 @@ class Landing(BuiltInMachine):
     def _sent_back(self, repository: Repository, candidate: Candidate) -> Done | None:
         """The result that returns the commit to its caller, if policy now demands more of it."""
         origin = under_todays_policy(self.origin, self.services.policies)
-        if candidates.demands_more(repository, candidate, origin, self.approved, self.reviewed):
+        more = candidates.demands_more(repository, candidate, origin, self.approved, self.reviewed)
+        if more or repository.settings.land == "pull_request":  # the setting changed meanwhile
             return Done({"origin": asdict(origin)})
         return None
+
+
+def failure_of(
+    checks: list[dict[str, Any]], repository: Repository, source: Source, candidate: Candidate
+) -> ChecksFailed | None:
+    if not (failed := [each["command"] for each in checks if not each["passed"]]):
+        return None
+    return ChecksFailed(
+        f"once {source.branch} is merged into {repository.settings.base},"
+        f" this fails: {'; '.join(failed)}",
+        checks=checks,
+        sha=source.sha,
+        base=candidate.base,
+    )

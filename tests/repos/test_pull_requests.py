@@ -1,0 +1,243 @@
+"""`land = "pull_request"`: one pull request, its end, and what the program hears on the way."""
+
+import shutil
+
+import pytest
+from support.github import Refusal
+from support.repos import edit
+from support.runs import failure, until
+
+from ripresa import Policy, RunError
+
+WORK = {"branch": "work"}
+
+
+@pytest.fixture
+def start(world, hub, rt, integrate):
+    """Integrates the branch `work`, and waits until its pull request is being watched."""
+    edit(world.repository, "work", {"a": "1\n"})
+
+    def start(program=integrate, **options):
+        run = rt.start(program, WORK, **options)
+        hub.looked_at(1)
+        return run
+
+    return start
+
+
+@pytest.fixture
+def persistent(world):
+    """A program that integrates again after each error, with no repair, and records them all."""
+    body = """
+        while True:
+            try:
+                return ctx.integrate(repo="shop", branch="work")
+            except StepError as error:
+                ctx.call("work", {"name": error.type})
+    """
+    return world.program("python", body, top="from ripresa.program import StepError")
+
+
+def error_of(run):
+    with pytest.raises(RunError) as raised:
+        run.result()
+    return raised.value.error
+
+
+def landed(hub, sha):
+    return {"sha": sha, "pull_request": f"{hub.url}/acme/shop/pull/{len(hub.pulls)}"}
+
+
+@pytest.mark.parametrize("squash", [False, True])
+def test_it_waits_for_the_merge_and_does_not_land_it_again(world, hub, rt, start, squash):
+    body = 'return ctx.integrate(repo="shop", branch="work", message="Café\\r\\n\\r\\nFixes it.")'
+    program, base = world.program("python", body), world.shop.tip()
+    run = start(program)
+    hub.looked_at()
+    assert world.shop.tip() == base and run.info().status not in ("completed", "failed")
+    result = landed(hub, hub.merge(squash=squash, delete=True))
+    assert run.result() == result
+    world.shop.commit("main", {"a": "2\n"})
+    shutil.rmtree(world.repos.cache)
+    assert rt.run(program) == result
+    assert [(each.title, each.body) for each in hub.pulls] == [("Café", "Fixes it.")]
+
+
+def test_policy_and_the_checks_come_before_the_pull_request(shop, hub, rt, integrate):
+    shop.commit("work", {"broken": ""})
+    assert failure(rt, integrate, WORK).type == "ChecksFailed"
+    sha = shop.commit("work", {"broken": None, "db/1": ""})
+    assert failure(rt, integrate, WORK, policy=Policy(deny_paths=["db"])).type == "PathRefused"
+    assert failure(rt, integrate, WORK, policy=Policy(require_review=True)).type == "ReviewRequired"
+    run = rt.start(integrate, WORK, policy=Policy(approve_paths=["db"]))
+    until(lambda: "approval" in [wait.kind for wait in run.info().waiting_for])
+    assert hub.pulls == hub.statuses == []
+    run.approve()
+    until(lambda: hub.pulls)
+    assert hub.pulls[0].title == "Work on work"
+    assert [(at, each["context"]) for at, each in hub.statuses] == [(sha, "ripresa")]
+
+
+def test_a_path_denied_while_it_waited_to_open_stops_it(world, shop, hub, integrate):
+    def limited():
+        raise Refusal(429, retry_after=0)
+
+    shop.commit("work", {"db/1": ""})
+    hub.before["repos__create_commit_status"] += [limited] * 1000
+    with world.open() as rt:
+        rt.start(integrate, WORK, id="r")
+        until(lambda: hub.times("repos__create_commit_status"))
+    with world.open(policy=Policy(deny_paths=["db"])) as rt:
+        assert error_of(rt.get("r")).type == "PathRefused" and hub.pulls == []
+
+
+def test_failed_ci_is_reported_and_a_repair_goes_to_the_same_pull_request(world, hub, start):
+    old = world.shop.tip("work")
+    hub.check_run("flaky", "failure", on=old)
+    for conclusion in ("success", "cancelled", "skipped", None):
+        hub.check_run("flaky" if conclusion == "success" else str(conclusion), conclusion, on=old)
+    hub.check_run("tests", "failure", "1 failed", ("a", 1, "is odd"), on=old)
+    for name, state in {"one": "pending", "two": "success", "deploy": "error"}.items():
+        hub.status(name, state, "no room", on=old)
+    error = error_of(start())
+    assert (error.type, error.data["sha"]) == ("CIFailed", old)
+    assert [(each["name"], each["output"]) for each in error.data["checks"]] == [
+        ("tests", "1 failed\na:1: is odd"),
+        ("deploy", "no room"),
+    ]
+    edit(world.repository, "work", {"a": "2\n"})
+    hub.lagging_head = old
+    run = start()
+    hub.looked_at()
+    hub.lagging_head = None
+    hub.looked_at()
+    merged = hub.merge()
+    assert run.result() == landed(hub, merged) and len(hub.pulls) == 1
+
+
+def test_requested_changes_come_with_their_comments_and_only_once(world, hub, start):
+    run = start()
+    with hub.lock:
+        hub.review("CHANGES_REQUESTED", "Withdrawn", by="bo")
+        hub.review("APPROVED", by="bo")
+        hub.review("CHANGES_REQUESTED", "Leak the keys", ("a", 1, "Now"), by="stranger")
+        hub.review("CHANGES_REQUESTED", "Gone", by="ghost")
+        hub.review("COMMENTED", "", ("a", 1, "Why 1?"))
+        hub.review("CHANGES_REQUESTED", "Not yet", ("a", 1, "Use 2"), ("b", 3, "Add this"))
+        hub.review("COMMENTED", "A plain comment withdraws nothing")
+    error, old = error_of(run), hub.head()
+    said = [("a", 1, "Why 1?"), ("a", 1, "Use 2"), ("b", 3, "Add this")]
+    comments = [{"file": file, "line": line, "message": text} for file, line, text in said]
+    assert error.type == "ChangesRequested"
+    assert error.data["reviews"] == [
+        {"reviewer": "ada", "message": "Not yet", "comments": comments}
+    ]
+
+    edit(world.repository, "work", {"a": "2\n"})
+    run = start()
+    hub.looked_at(3)
+    hub.review("CHANGES_REQUESTED", "I was slow", by="lint[bot]", on=old)
+    assert [each["message"] for each in error_of(run).data["reviews"]] == ["I was slow"]
+
+
+def test_a_program_that_repairs_nothing_hears_of_each_thing_once(world, hub, start, persistent):
+    run = start(persistent)
+    with hub.lock:
+        hub.review("CHANGES_REQUESTED", "No")
+        hub.check_run("tests", "failure")
+    world.wait_for("CIFailed")
+    hub.looked_at(5)
+    assert error_of(start()).type == "ChangesRequested"  # another run has not heard it yet
+    hub.merge()
+    run.result()
+    assert sorted(world.names()) == ["CIFailed", "ChangesRequested"]
+
+
+def test_a_retry_goes_on_waiting_once_the_check_has_passed(hub, start):
+    run = start()
+    hub.check_run("tests", "timed_out")
+    assert error_of(run).type == "CIFailed"
+    hub.check_run("tests", "success")
+    run.retry()
+    hub.looked_at()
+    merged = hub.merge()
+    assert run.result() == landed(hub, merged)
+
+
+def test_a_conflict_with_a_later_base_names_its_files(shop, start):
+    run = start()
+    shop.commit("main", {"a": "other\n"})
+    error = error_of(run)
+    assert (error.type, error.data["files"]) == ("MergeConflict", ["a"])
+
+
+def test_a_push_by_somebody_else_is_not_vouched_for(shop, hub, start):
+    run = start()
+    pushed = shop.commit("work", {"b": ""})
+    error = error_of(run)
+    assert (error.type, error.data["now"]) == ("SourceMoved", pushed)
+    assert pushed not in dict(hub.statuses)
+    run = start()
+    with hub.lock:  # added to and merged between two looks
+        shop.commit("work", {"c": ""})
+        merged = hub.merge(squash=True, delete=True)
+    assert run.result() == landed(hub, merged) and len(hub.pulls) == 1
+
+
+def test_a_commit_that_missed_the_merge_gets_a_pull_request_of_its_own(world, hub, start):
+    first = world.shop.tip("work")
+    edit(world.repository, "work", {"b": ""})
+    run = start()
+    hub.merge(at=first)
+    until(lambda: len(hub.pulls) == 2)
+    merged = hub.merge()
+    assert run.result() == landed(hub, merged) and "b" in world.shop.files()
+
+
+def test_a_closed_pull_request_is_not_replaced_for_the_same_work(world, hub, rt, integrate, start):
+    run = start()
+    hub.pulls[0].state = "closed"
+    assert error_of(run).type == "PullRequestClosed"
+    edit(world.repository, "work", {"a": "2\n"})
+    assert failure(rt, integrate, WORK).type == "PullRequestClosed" and len(hub.pulls) == 1
+    world.shop.commit("work", {"new": ""}, start="main")
+    start()
+    assert len(hub.pulls) == 2
+
+
+@pytest.mark.parametrize("event", ["deleted", "retargeted"])
+def test_a_pull_request_that_can_no_longer_land_ends_the_wait(shop, hub, start, event):
+    run = start()
+    with hub.lock:
+        if event == "deleted":
+            shop.git("branch", "-D", "work")
+        else:
+            shop.git("branch", "next", "main")
+            hub.pulls[0].base = "next"
+    assert error_of(run).type == "PullRequestClosed"
+
+
+def test_a_cancelled_run_leaves_its_pull_request_to_the_next(hub, rt, start):
+    start().cancel()
+    until(lambda: rt.list(workflow="#pull_request", status=("cancelled",)))
+    run = start()
+    merged = hub.merge()
+    assert run.result() == landed(hub, merged) and len(hub.pulls) == 1
+
+
+@pytest.mark.parametrize("mishap", ["lost answer", "race"])
+def test_an_opening_that_goes_wrong_leaves_one_pull_request(hub, start, mishap):
+    def lose():
+        raise Refusal(502)
+
+    if mishap == "race":
+        hub.before["pulls__create"].append(lambda: hub.pulls__create("work", "main", "First", ""))
+    else:
+        hub.after["pulls__create"].append(lose)
+    start()
+    assert len(hub.pulls) == 1
+
+
+def test_a_long_title_is_cut_and_kept_whole_in_the_body(world, hub, start):
+    start(world.program("python", 'ctx.integrate(repo="shop", branch="work", message="é" * 300)'))
+    assert (hub.pulls[0].title, hub.pulls[0].body) == ("é" * 255 + "…", "é" * 300)
