@@ -1,5 +1,6 @@
 """Talking to GitHub: the settings, the token, rate limits and outages."""
 
+import socket
 import time
 from contextlib import closing
 
@@ -108,10 +109,12 @@ def test_no_other_server_is_sent_anything(shop, hub, monkeypatch, way):
         assert other.requests == []
 
 
-def test_a_server_that_is_down_is_an_outage(shop, hub):
-    hub.close()
-    with connect(hub) as client, pytest.raises(GitHubError, match="cannot reach"):
-        client.pull(1)
+def test_a_server_that_is_down_is_an_outage(hub):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        hub.url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        with connect(hub) as client, pytest.raises(GitHubError, match="cannot reach"):
+            client.pull(1)
 
 
 def test_the_pause_that_each_kind_of_rate_limit_asks_for(hub):
@@ -122,6 +125,7 @@ def test_the_pause_that_each_kind_of_rate_limit_asks_for(hub):
         return [raised.value.pause(times) for times in (0, 1, 99)]
 
     assert pauses(429, retry_after=90) == [91, 91, 91]
+    assert pauses(403, x_ratelimit_remaining=0, x_ratelimit_reset=1) == [1, 2, 60]
     assert pauses(403, "You have exceeded a secondary rate limit") == [60, 120, 3600]
     reset = int(time.time()) + 3000
     pause, *_ = pauses(403, x_ratelimit_remaining=0, x_ratelimit_reset=reset)

@@ -9,7 +9,7 @@ from support.runs import failure, until
 from ripresa import Done, Policy, RunError
 from ripresa.core.turn import CallOptions
 from ripresa.protocol.checkpoints import Origin, builtin_handler
-from ripresa.repos import findings, lane
+from ripresa.repos import feedback, findings, lane
 from ripresa.worker.handlers.machine import Answer, handlers_of
 
 WORK = {"branch": "work"}
@@ -230,10 +230,11 @@ def test_a_required_review_must_approve_that_very_commit(world, shop, rt, integr
     assert rt.run(integrate, WORK, policy=policy) == {"sha": shop.tip()}
 
 
-def test_a_program_cannot_record_a_review(world, rt):
+@pytest.mark.parametrize("entity", [findings.ENTITY, feedback.ENTITY])
+def test_a_program_cannot_write_what_integration_relies_on(world, rt, entity):
     program = world.program("python", 'ctx.call_entity(ctx.params[0], "key", "add", {})')
-    assert failure(rt, program, [findings.ENTITY]).type in ("InvalidArguments", "Denied")
-    assert rt.entity(findings.ENTITY, "key").info() is None
+    assert failure(rt, program, [entity]).type in ("InvalidArguments", "Denied")
+    assert rt.entity(entity, "key").info() is None
 
 
 def test_a_retry_lands_the_commit_once_the_cause_has_gone(shop, rt, integrate):

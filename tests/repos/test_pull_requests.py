@@ -18,8 +18,9 @@ def start(world, hub, rt, integrate):
     edit(world.repository, "work", {"a": "1\n"})
 
     def start(program=integrate, **options):
+        before = len(hub.times("pulls__get"))
         run = rt.start(program, WORK, **options)
-        hub.looked_at(1)
+        until(lambda: len(hub.times("pulls__get")) > before)
         return run
 
     return start
@@ -219,7 +220,8 @@ def test_a_pull_request_that_can_no_longer_land_ends_the_wait(shop, hub, start, 
 
 def test_a_cancelled_run_leaves_its_pull_request_to_the_next(hub, rt, start):
     start().cancel()
-    until(lambda: rt.list(workflow="#pull_request", status=("cancelled",)))
+    [wait] = until(lambda: rt.list(workflow="#pull_request", status=("cancelled",)))
+    assert f"{hub.url}/acme/shop/pull/1" in str(rt.get(wait.id).report().history)
     run = start()
     merged = hub.merge()
     assert run.result() == landed(hub, merged) and len(hub.pulls) == 1

@@ -7,6 +7,7 @@ repair them for ever. So an entity for each pull request remembers what has been
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 from ripresa.protocol.checkpoints import Origin
@@ -60,6 +61,7 @@ class Objections:
 
     def __init__(self, github: GitHub, pull: Pull, ignored: list[str]) -> None:
         self._github, self._pull = github, pull
+        self._may_write = cache(github.may_write)
         self._reviews = github.reviews(pull.number)
         self._standing = {
             item: review
@@ -95,7 +97,7 @@ class Objections:
         An app can review only where it has been installed with the right to.
         """
         user = review.user
-        return user is not None and (user.type == "Bot" or self._github.may_write(user.login))
+        return user is not None and (user.type == "Bot" or self._may_write(user.login))
 
     def _with_remarks(self, review: Review) -> set[int]:
         """This review, and the plain comments that its author has made since their last verdict."""

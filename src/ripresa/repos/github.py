@@ -36,7 +36,8 @@ class RateLimited(Exception):
         """The seconds to wait. If GitHub names none, it asks for a minute, and more each time."""
         if self._seconds is None:
             return min(60.0 * 2.0 ** min(times_before, 6), 3600.0)
-        return self._seconds + 1
+        # If this clock is ahead, the limit seems to have ended each time that it is met.
+        return max(self._seconds + 1, min(2.0 ** min(times_before, 6), 60.0))
 
 
 class _Declined(GitHubRefused):
