@@ -37,7 +37,7 @@ def readme(ripresa):
 
 def test_every_example_has_a_test():
     here = {name.split("_")[1] for name in globals() if name.startswith("test_")}
-    elsewhere = {"integration"}  # in tests/repos
+    elsewhere = {"integration", "ticket"}  # in tests/repos
     assert {each.parent.name for each in EXAMPLES.glob("*/README.md")} <= here | elsewhere
 
 

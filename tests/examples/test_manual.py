@@ -49,6 +49,7 @@ NOT_RUN = {
     ("mcp.md", "mcpServers"): "it configures an MCP client",
     ("performance.md", "make bench "): "it needs the peers' servers",
     ("performance.md", "make bench-fleet"): "it needs the peers' servers",
+    ("pull-requests.md", "[repos.shop]"): "it needs GitHub; tests/repos has a stand-in",
     ("service.md", '"NotFound"'): "a sample of output",
     ("stores.md", "make bench"): "it needs the peers' servers",
     ("stores.md", "postgresql://"): "it needs Postgres; tests/store has one",

@@ -6,6 +6,7 @@ import logging
 import pytest
 
 from ripresa import App, Done, Policy, Runtime, source_from_text
+from ripresa.runtime.unmatched import in_policies
 
 PROGRAM = source_from_text("def run(ctx): return 1", "python")
 
@@ -117,3 +118,11 @@ def test_a_run_that_lacks_the_key_of_its_limit(app, world, logged):
         rt.run("refund", {"customer_id": 1})
     (warning,) = logged()
     assert "did you mean 'customer_id'" in warning
+
+
+def test_a_required_reviewer_that_is_no_role_is_reported():
+    app = App()
+    app.repo("shop", "shop.git")
+    app.role("security", command=["true"])
+    [found] = in_policies([Policy(require_review=["security", "securty"])], app)
+    assert "'securty'" in found.message and found.fix == "did you mean 'security'?"

@@ -179,6 +179,11 @@ def _in_rules_for_repos(policy: Policy, app: App) -> Iterator[Unmatched]:
             if fix := _path_mistake(pattern, app):
                 message = f"the policy's {key} has {pattern!r:.80}, which matches no ordinary path"
                 yield Unmatched(message, fix)
+    if isinstance(policy.require_review, list) and app.repos:
+        for role in (each for each in policy.require_review if each not in app.roles):
+            close = closest(role, tuple(app.roles))
+            message = f"the policy's require_review has {role!r:.80}, which is not a role"
+            yield Unmatched(message, f"did you mean {close!r}?" if close else _ELSEWHERE)
     if app.handlers and not app.repos:
         for key in (*lists, "require_review"):
             if getattr(policy, key):
