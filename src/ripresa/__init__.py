@@ -17,6 +17,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ripresa.agents.deps import AgentTask as AgentTask
     from ripresa.app import App as App
     from ripresa.backups.operations import backup as backup
     from ripresa.backups.operations import reopen as reopen
@@ -80,6 +81,7 @@ if TYPE_CHECKING:
 else:
     # Loaded on first use, so that the command line starts quickly.
     _MODULES = {
+        "agents.deps": "AgentTask",
         "app": "App",
         "backups.operations": "backup reopen restore",
         "protocol.backups": "BackupInfo",

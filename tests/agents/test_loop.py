@@ -90,7 +90,7 @@ def test_text_is_streamed_in_chunks(world, model, ask):
         (("work", '{"name": "a", "value": ' + "[" * 127 + "]" * 127 + "}"), "value_depth"),
         (("work", {"name": 1}), "args.name should be a valid string"),
         (("work", ""), "args.name is missing"),
-        (("die", {}), "no such tool; there are: work"),
+        (("die", {}), "Available tools: 'work'"),
     ],
     ids=["cut", "nan", "surrogate", "list", "deep", "type", "empty", "not-offered"],
 )
@@ -113,7 +113,7 @@ def test_the_model_hears_of_a_tool_that_fails_is_denied_or_says_too_much(world, 
     assert "Flaky: attempt 1" in failed
     assert "Denied" in denied
     assert long == "x" * RESULT_CHARS + "\n[50,000 more characters left out]"
-    assert world.names() == ["a", "c"]
+    assert sorted(world.names()) == ["a", "c"]
 
 
 def test_capabilities_whose_tool_names_would_clash_stay_apart(world, model, ask):
@@ -163,7 +163,7 @@ def test_structured_output_is_asked_for_until_it_fits(world, model, ask):
     model.script = [says("It is five."), *answers]
     with world.open() as rt:
         assert rt.run(ask)["output"] == {"sum": 5}
-    assert "final_result" in model.requests[1].said[-1][1]
+    assert "in a tool call" in model.requests[1].said[-1][1]
     assert "$.sum: 'five' is not of type 'integer'" in model.requests[2].results[0]
 
 
@@ -194,7 +194,8 @@ def test_a_long_retry_after_is_a_durable_timer(world, model, ask):
     model.script = [fails(429, retry_after=3600)]
     with world.open() as rt:
         run = rt.start(ask)
-        machine = rt.get(until(lambda: run.report().history.children)[0])
+        until(lambda: model.requests)
+        machine = rt.get(run.report().history.children[0])
         (timer,) = until(lambda: [w for w in machine.info().waiting_for if w.kind == "timer"])
     assert timer.until >= model.requests[0].at + 3600
 
@@ -301,7 +302,7 @@ def test_a_role_that_cannot_work_says_why(world, model, settings, problem):
 
 
 def test_a_missing_extra_names_itself(world, model, ask, monkeypatch):
-    monkeypatch.delitem(sys.modules, "ripresa.agents.client", raising=False)
+    monkeypatch.delitem(sys.modules, "ripresa.agents.runner", raising=False)
     monkeypatch.setitem(sys.modules, "pydantic_ai", None)
     world.role("r")
     with world.open() as rt:

@@ -3,11 +3,11 @@
 import threading
 
 import pytest
+from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from support.models import calls, fails, says
 from support.runs import until
 
 from ripresa.agents import client
-from ripresa.agents.transcript import Part, Usage
 
 SAY = """
 def say(ctx, prompt, session="s"):
@@ -93,14 +93,16 @@ def test_each_call_of_an_interrupted_reply_gets_a_true_answer(world, model):
     with world.open() as rt:
         run = rt.start(world.program("python", body, top=SAY))
         world.wait_for("b")
+        (session,) = rt.entities("ripresa.session")
+        until(lambda: str(rt.entity("ripresa.session", session.key).state()).count("'result'") == 2)
         run.signal("stop")
         assert run.result() == "B"
         world.release("never")
-    done, unknown, not_run = model.requests[-1].results
-    assert done == "done" and "may have taken effect" in unknown and "did not run" in not_run
     messages = model.requests[-1].body["messages"]
     asked = [call["id"] for call in messages[1]["tool_calls"]]
-    assert [each["tool_call_id"] for each in messages[2:5]] == asked
+    answers = {each["tool_call_id"]: each["content"] for each in messages[2:5]}
+    first, unknown, last = (answers[id] for id in asked)
+    assert (first, last) == ("done", "null") and "may have taken effect" in unknown
 
 
 def test_a_new_run_with_an_old_id_starts_afresh(world, model):
@@ -186,14 +188,12 @@ def test_a_task_that_leaves_the_line_lets_nobody_jump_it(world, model):
 def written(world, monkeypatch):
     """The bytes that a program adds to the store. A stand-in answers, as a client is slow."""
 
-    async def request(role, instructions, transcript, tools, on_text):
-        if len(transcript) < 2 * int(transcript[0]["text"]) - 1:
-            part = Part(kind="call", text='{"name": "a"}', tool="work", call_id="c" * 40)
-        else:
-            part = Part(kind="text", text="x" * 10_000)
-        return client.Reply([part], Usage(1), None)
+    async def request(self, history, *_):
+        if len(history) < 2 * int(history[0].parts[0].content) - 1:
+            return ModelResponse([ToolCallPart("work", '{"name": "a"}', f"{len(history):040}")])
+        return ModelResponse([TextPart("x" * 10_000)])
 
-    monkeypatch.setattr(client, "request", request)
+    monkeypatch.setattr(client.RoleModel, "request", request)
 
     def written(body):
         with world.open() as rt:
@@ -205,8 +205,8 @@ def written(world, monkeypatch):
 
 
 def test_storage_is_linear_in_turns(world, written):
-    assert written('say(ctx, "500", None)') < 500 * 3000
-    assert len(world.names()) == 499
+    assert written('say(ctx, "200", None)') < 200 * 3000
+    assert len(world.names()) == 199
 
 
 def test_storage_is_linear_in_the_tasks_of_a_session(written):

@@ -15,14 +15,12 @@ def phases_of(rt, run):
     return [step.target.rpartition("#")[2] for step in steps if step.op == "call"]
 
 
-def test_calls_of_capabilities_never_overlap_and_need_no_phase_of_their_own(world, model):
-    seen = []
+def test_calls_of_capabilities_run_at_once_and_need_no_phase_of_their_own(world, model):
+    all_begun = asyncio.Barrier(3)
 
     @world.app.capability("note")
     async def note(n: int) -> int:
-        seen.append(f"start {n}")
-        await asyncio.sleep(0.01)
-        seen.append(f"end {n}")
+        await asyncio.wait_for(all_begun.wait(), 60)
         return n
 
     world.role("r", tools=["note"])
@@ -31,8 +29,19 @@ def test_calls_of_capabilities_never_overlap_and_need_no_phase_of_their_own(worl
         run = rt.start(world.program("python", ASK))
         assert run.result()["output"] == "ok"
         assert phases_of(rt, run) == ["begin", "think", "think", "conclude"]
-    assert seen == [f"{what} {n}" for n in range(3) for what in ("start", "end")]
     assert model.requests[-1].results == ["0", "1", "2"]
+
+
+def test_the_edits_of_one_reply_are_made_in_its_order(world, model):
+    world.repo()
+    world.role("r", tools=["work"])
+    edits = [("edit_file", {"path": "a", "old": f"{n}", "new": f"{n + 1}"}) for n in range(4)]
+    write, read = ("write_file", {"path": "a", "content": "0"}), ("read_file", {"path": "a"})
+    model.script = [calls(write, ("work", {"name": "w"}), *edits, read), says("ok")]
+    with world.open() as rt:
+        rt.run(world.program("python", 'ctx.agent(role="r", prompt="p", repo="shop", branch="b")'))
+    assert model.requests[-1].results == ["Written.", "null", *["Edited."] * 4, "4"]
+    assert world.file("a") == b"4"
 
 
 def test_a_mistake_among_the_calls_is_answered_in_its_place(world, model):
@@ -42,7 +51,7 @@ def test_a_mistake_among_the_calls_is_answered_in_its_place(world, model):
     with world.open() as rt:
         rt.run(world.program("python", ASK))
     first, mistake, last = model.requests[-1].results
-    assert (first, "no such tool" in mistake, last) == ("a", True, "b")
+    assert (first, "Unknown tool" in mistake, last) == ("a", True, "b")
 
 
 def test_results_that_together_exceed_the_limit_on_a_value_are_shortened(world, model):

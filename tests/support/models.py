@@ -207,7 +207,7 @@ class AgentWorld(World):
         self.shop = GitRepo(folder)
 
     def role(self, name, **settings):
-        if "command" not in settings and self.url:
+        if not settings.keys() & {"command", "agent"} and self.url:
             settings = {"model": "openai-chat:scripted", "base_url": f"{self.url}/v1", **settings}
         self.roles[name] = settings
         self.app.role(name, **settings)
@@ -266,7 +266,7 @@ def _main(folder, program, roles):
     for name, settings in json.loads(roles).items():
         world.role(name, **settings)
         if "model" in settings:  # once, so that each host is only a fork
-            import_module("ripresa.agents.client")
+            import_module("ripresa.agents.runner")
     while host := os.fork():
         if (code := os.waitstatus_to_exitcode(os.waitpid(host, 0)[1])) != -signal.SIGKILL:
             sys.exit(code)

@@ -5,10 +5,12 @@ step, `core/run/calls.py` makes no attempt, and starts the machine as a run of i
 agent's turn with a tool call from there, read these in order:
 
     agent.py                     the machine, whose phase `pin` begins the conversation
-    loop.py                      `think` asks the model, and returns its tool calls as an `AskAll`
-    worker/handlers/machine.py   stores that as the phase's result, a `Transition` with questions
-    core/machine/phases.py       asks for a `delegate` step for each of those calls
+    loop.py                      `think` lends the machine to the agent's run (`runner.py`)
+    durability.py, toolset.py    the library hands over each request and each tool call
+    recorder.py                  stores the reply, and turns a call of a capability into a step
+    worker/handlers/machine.py   stores the phase's result, a `Transition` with those steps
+    core/machine/phases.py       asks for a `delegate` step for each of them
     core/run/delegation.py       has the calling run take the step, and send back its result
 
-`phases.py` then puts the results in the machine's `answers`, where the next phase finds them.
+`phases.py` then puts the results in the machine's `arrived`, where the next phase finds them.
 """

@@ -2,7 +2,7 @@
 
     begin ─▶ (wait ⇄ queue ─▶) pin ─┬▶ edit ─────────┬▶ conclude (─▶ finish)
                                     ├▶ command ──────┤
-                                    └▶ think ⇄ act ──┘
+                                    └▶ think ⟲ ──────┘
 
 `pin` fixes the commit that the task starts from. A plain edit, a command or a model (see `loop.py`)
 then does the work and leaves its `edits` in the state, and `conclude` commits them.
@@ -30,7 +30,7 @@ from ripresa.repos.guard import Guard
 from ripresa.repos.mirror import File, Stamp
 from ripresa.repos.repository import Start
 from ripresa.worker.handlers.base import StepContext
-from ripresa.worker.handlers.machine import Ask, AskAll, AskedStep, Done, Next
+from ripresa.worker.handlers.machine import Ask, AskedStep, Done
 
 PHASES = (
     *("begin", "queue", "wait", "pin", "edit", "command", "keep", "fail"),
@@ -81,16 +81,14 @@ class AgentMachine(loop.Loop):
             self.start = self.repository.start(task.branch, catch_up=executor != "edit")
         return self.converse(self._prompt) if executor == "model" else executor
 
-    async def think(self, step: StepContext) -> str | Next | Ask | AskAll:
+    async def before_resuming(self, step: StepContext) -> Ask | None:
         session = self._task.session
-        if session is not None and not await sessions.has_turn(
+        if session is None or await sessions.has_turn(
             self.services, self.origin, session, step.run_id
         ):
-            # The task has failed and been retried, and so has lost its place in the session's line.
-            return self.queue(step)
-        if saving := self.step_to_save():
-            return AskAll("think", [saving])
-        return await super().think(step)
+            return None
+        # The task has failed and been retried, and so has lost its place in the session's line.
+        return self.queue(step)
 
     def edit(self) -> str:
         task, overlay = self._task, self._overlay()
@@ -179,19 +177,28 @@ class AgentMachine(loop.Loop):
             return []
         return await sessions.conversation(self.services, self.origin, session)
 
+    @property
+    def has_unsaved_parts(self) -> bool:
+        noted = self.noted_parts, self.noted_usage
+        return self.has_session and noted != (self.parts_aside + len(self.transcript), self.usage)
+
+    def rewrite_from(self, place: int, parts: list[Part]) -> None:
+        super().rewrite_from(place, parts)
+        self.noted_parts = min(self.noted_parts, self.parts_aside + place)
+
     def step_to_save(self) -> AskedStep | None:
         """The session gets what is new before the task acts on it, as a task can end any time."""
-        start, end = self.noted_parts, len(self.transcript)
-        if not self.has_session or (start, self.noted_usage) == (end, self.usage):
+        if not self.has_unsaved_parts:
             return None
-        self.noted_parts, self.noted_usage = end, self.usage
-        news = {"start": start, "parts": self.transcript[start:], "usage": asdict(self.usage)}
+        start, parts = self.noted_parts, self.transcript[self.noted_parts - self.parts_aside :]
+        self.noted_parts, self.noted_usage = start + len(parts), self.usage
+        news = {"start": start, "parts": parts, "usage": asdict(self.usage)}
         call = self._session_call("note", {"step": self.origin.step, **news})
         return AskedStep("call_entity", call, raises=True)
 
     @property
     def has_session(self) -> bool:
-        return self._task.session is not None
+        return self.request.get("session") is not None
 
     @property
     def _task(self) -> Agent:

@@ -1,31 +1,27 @@
-"""Making one request to a model.
-
-Only this module uses the client library, pydantic-ai. That is slow to import, so this module is
-imported on first use.
-"""
+"""The model of a role that has `model`: its client, its key, and which streams count as replies."""
 
 import asyncio
 import inspect
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from functools import partial
 from importlib import import_module
-from itertools import groupby
-from typing import Any, cast
+from typing import Any, Self, cast
 
 from pydantic_ai import exceptions, messages
-from pydantic_ai.direct import model_request_stream
 from pydantic_ai.models import Model, ModelRequestParameters, infer_model
 from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.providers import Provider, infer_provider_class
 from pydantic_ai.settings import ModelSettings
-from pydantic_ai.tools import ToolDefinition
 
+from ripresa.agents.failures import ModelFailure
 from ripresa.agents.settings import Role
-from ripresa.agents.tools import Tool
-from ripresa.agents.transcript import Part, Usage, is_from_model
-from ripresa.protocol.durations import seconds
+from ripresa.agents.transcript import Usage
 from ripresa.protocol.values import printable
+from ripresa.worker.residents import Residents
 
 _TRANSIENT = (
     exceptions.ModelRateLimitError,
@@ -36,13 +32,6 @@ _TRANSIENT = (
     exceptions.ModelEmptyResponseError,
     exceptions.ModelInvalidResponseError,
 )
-# The client's names for what `Part.echo` holds.
-_ECHOED = {
-    "id": "id",
-    "signature": "signature",
-    "provider": "provider_name",
-    "details": "provider_details",
-}
 _NO_KEY = "no-key"
 # Normal finish reasons that OpenAI-compatible servers send, and that the client does not know.
 _OTHER_ENDINGS = {
@@ -53,73 +42,114 @@ _OTHER_ENDINGS = {
     "tool_use": "tool_call",
 }
 
+_providers: dict[str, type[Provider[Any]]] = {}
 
-class ModelFailure(Exception):
-    """A request failed. The text never holds the API key.
 
-    `passing` says that the failure is temporary, so the same request may work later.
-    """
+class RoleModel(WrapperModel):
+    """Streams each reply, and raises `ModelFailure` for one that cannot be used."""
 
     def __init__(
-        self,
-        text: str,
-        *,
-        passing: bool = False,
-        retry_after: float = 0.0,
-        usage: Usage | None = None,
+        self, first: Model, role: Role, residents: Residents, on_text: Callable[[str], None]
     ) -> None:
-        super().__init__(text)
-        self.passing = passing
-        self.retry_after = retry_after
-        self.usage = usage or Usage()  # the tokens of a reply that could not be used
+        super().__init__(first)
+        self._role = role
+        self._residents = residents
+        self._on_text = on_text
+
+    async def __aenter__(self) -> Self:
+        """The worker opens and closes the client, which outlives the task."""
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        pass
+
+    async def request(
+        self,
+        history: list[messages.ModelMessage],
+        model_settings: ModelSettings | None,
+        model_request_parameters: ModelRequestParameters,
+    ) -> messages.ModelResponse:
+        model, key = await connect(self._role, self._residents)
+        settings = cast(ModelSettings, dict(model_settings or {}))
+        if self._role.base_url and (undoing := _without_ambient_headers(model)):
+            given = settings.get("extra_headers", {})
+            settings["extra_headers"] = undoing | {name.lower(): given[name] for name in given}
+        try:
+            async with model.request_stream(history, settings, model_request_parameters) as stream:
+                async for event in stream:
+                    match event:
+                        case (
+                            messages.PartStartEvent(part=messages.TextPart(content=text))
+                            | messages.PartDeltaEvent(
+                                delta=messages.TextPartDelta(content_delta=text)
+                            )
+                        ):
+                            self._on_text(printable(text))
+                response = stream.get()
+        except Exception as error:
+            raise failure_of(error, key) from None
+        return _reply(model, response)
 
 
-@dataclass(frozen=True)
-class Reply:
-    parts: list[Part]
-    usage: Usage
-    cut_short: str | None  # why the reply is incomplete, if it is
+class _Connection(AsyncExitStack):
+    """A model with its open HTTP client, which all the tasks of a worker share."""
+
+    model: Model
 
 
-async def request(
-    role: Role,
-    instructions: str,
-    transcript: Sequence[Part],
-    tools: Sequence[Tool],
-    on_text: Callable[[str], None],
-) -> Reply:
-    """Make one attempt at a request. Raises `ModelFailure`."""
-    key, patience = "", seconds(role.timeout)
-    try:
-        # In a thread, since it imports the provider's library and reads certificates.
-        model, key = await asyncio.to_thread(_connect, role)
-        async with asyncio.timeout(patience), model:
-            history = _history(transcript, instructions)
-            return _reply(model, await _stream(model, role, history, tools, on_text))
-    except ModelFailure:
-        raise
-    except TimeoutError:
-        raise ModelFailure(f"no whole reply in {patience:g} s", passing=True) from None
-    except Exception as error:
-        text = str(error) or type(error).__name__
-        raise ModelFailure(
-            text.replace(key, "[secret]") if key else text,
-            passing=isinstance(error, _TRANSIENT),
-            retry_after=getattr(error, "retry_after", None) or 0.0,
-        ) from None
-
-
-def _connect(role: Role) -> tuple[Model, str]:
+async def connect(role: Role, residents: Residents) -> tuple[Model, str]:
+    """The role's model, for the key as it is now, and that key. Raises `ModelFailure`."""
     assert role.model is not None
-    provider_name = role.model.partition(":")[0]
-    kind: Any = infer_provider_class(provider_name)
-    key = _key(role, kind)
+    key, name = "", role.model.partition(":")[0]
+    try:
+        # In a thread, since it imports the provider's library.
+        kind = _providers.get(name) or await asyncio.to_thread(infer_provider_class, name)
+        _providers[name], key = kind, _key(role, kind)
+        place = (role.model, role.base_url, role.api_key_env, key)
+        if place not in residents:
+            # In a thread too, since it reads certificates.
+            model = await asyncio.to_thread(_model, role, kind, key)
+            if place not in residents:
+                residents[place] = connection = _Connection()
+                connection.model = model
+                await connection.enter_async_context(model)
+    except Exception as error:
+        raise failure_of(error, key) from None
+    return cast(_Connection, residents[place]).model, key
+
+
+def failure_of(error: Exception, key: str = "") -> ModelFailure:
+    if isinstance(error, ModelFailure):
+        return error
+    text = str(error) or type(error).__name__
+    # A model of the user's own may raise an HTTP error that has not been given a kind.
+    status = error.status_code if type(error) is exceptions.ModelHTTPError else 0
+    return ModelFailure(
+        text.replace(key, "[secret]") if key else text,
+        passing=isinstance(error, _TRANSIENT) or status in (429, 500, 502, 503, 504),
+        retry_after=getattr(error, "retry_after", None) or 0.0,
+    )
+
+
+def usage_of(response: messages.ModelResponse, turns: int = 1) -> Usage:
+    return Usage(turns, response.usage.input_tokens, response.usage.output_tokens)
+
+
+def cut_short(response: messages.ModelResponse) -> ModelFailure:
+    """The failure for a reply that ended at the length limit or in a refusal."""
+    problem = f"its reply was cut short ({response.finish_reason})"
+    return ModelFailure(problem, usage=usage_of(response))
+
+
+def _model(role: Role, kind: Any, key: str) -> Model:
+    assert role.model is not None
     options = {"base_url": role.base_url} if role.base_url else {}
     if role.base_url or role.api_key_env:
         options["api_key"] = key or _NO_KEY
     if missing := options.keys() - inspect.signature(kind).parameters.keys():
-        raise ModelFailure(f"the provider {provider_name} takes no {' or '.join(sorted(missing))}")
-    return infer_model(role.model, lambda _: kind(**options)), key
+        provider = role.model.partition(":")[0]
+        raise ModelFailure(f"the provider {provider} takes no {' or '.join(sorted(missing))}")
+    return infer_model(role.model, lambda _: kind(**options))
 
 
 def _without_ambient_headers(model: Model) -> dict[str, Any]:
@@ -157,96 +187,23 @@ def _key(role: Role, kind: type[Provider[Any]]) -> str:
     return key
 
 
-async def _stream(
-    model: Model,
-    role: Role,
-    history: list[messages.ModelMessage],
-    tools: Sequence[Tool],
-    on_text: Callable[[str], None],
-) -> messages.ModelResponse:
-    # The client must not retry. The agent's loop does that, durably and in the run's history.
-    settings = cast(ModelSettings, {**role.model_settings, "max_retries": 0})
-    if role.base_url and (undoing := _without_ambient_headers(model)):
-        given = settings.get("extra_headers", {})
-        settings["extra_headers"] = undoing | {name.lower(): given[name] for name in given}
-    async with model_request_stream(
-        model, history, model_settings=settings, model_request_parameters=_parameters(tools)
-    ) as stream:
-        async for event in stream:
-            match event:
-                case messages.PartStartEvent(part=messages.TextPart(content=text)):
-                    on_text(printable(text))
-                case messages.PartDeltaEvent(delta=messages.TextPartDelta(content_delta=text)):
-                    on_text(printable(text))
-        return stream.get()
-
-
-def _parameters(tools: Sequence[Tool]) -> ModelRequestParameters:
-    def definitions(final: bool) -> list[ToolDefinition]:
-        return [
-            ToolDefinition(
-                name=tool.name,
-                description=tool.description or None,
-                parameters_json_schema=tool.schema(),
-                kind="output" if final else "function",
-            )
-            for tool in tools
-            if tool.is_final == final
-        ]
-
-    final = definitions(final=True)
-    return ModelRequestParameters(
-        function_tools=definitions(final=False),
-        output_tools=final,
-        output_mode="tool" if final else "text",
-        allow_text_output=not final,
-    )
-
-
-def _history(transcript: Sequence[Part], instructions: str) -> list[messages.ModelMessage]:
-    return [
-        messages.ModelResponse([*map(_response_part, parts)])
-        if from_model
-        else messages.ModelRequest([*map(_request_part, parts)], instructions=instructions or None)
-        for from_model, parts in groupby(transcript, is_from_model)
-    ]
-
-
-def _request_part(part: Part) -> messages.ModelRequestPart:
-    if part["kind"] == "prompt":
-        return messages.UserPromptPart(part["text"])
-    outcome: Any = "failed" if part["kind"] == "error" else "success"
-    return messages.ToolReturnPart(part["tool"], part["text"], part["call_id"], outcome=outcome)
-
-
-def _response_part(part: Part) -> messages.ModelResponsePart:
-    echo = {_ECHOED[name]: value for name, value in part.get("echo", {}).items()}
-    if part["kind"] == "call":
-        return messages.ToolCallPart(part["tool"], part["text"], part["call_id"], **echo)
-    kind = messages.TextPart if part["kind"] == "text" else messages.ThinkingPart
-    return kind(part["text"], **echo)
-
-
-def _reply(model: Model, response: messages.ModelResponse) -> Reply:
-    """Raises a temporary `ModelFailure` unless the finish reason is known and suits the content."""
-    tokens = response.usage.input_tokens, response.usage.output_tokens
-    parts = [part for each in response.parts if (part := _transcript_part(each))]
-    ending = _ending(model, response)
-    if ending in ("length", "content_filter"):
-        return Reply(parts, Usage(1, *tokens), ending)
-    has_calls = any(part["kind"] == "call" for part in parts)
-    has_text = any(part["kind"] == "text" and part["text"].strip() for part in parts)
+def _reply(model: Model, response: messages.ModelResponse) -> messages.ModelResponse:
+    """Raises `ModelFailure` unless the finish reason is known and suits the content."""
+    ending, has_calls = _ending(model, response), bool(response.tool_calls)
+    if ending == "content_filter" or (ending == "length" and not has_calls):
+        raise cut_short(response)
     if ending is None:
         problem = "the stream ended before the reply did"
-    elif ending not in ("stop", "tool_call"):
+    elif ending not in ("stop", "tool_call", "length"):
         problem = f"the reply ended with the reason {ending!r:.60}"
     elif ending == "tool_call" and not has_calls:
         problem = "the reply announced a tool call, and held none"
-    elif not (has_calls or has_text):
+    elif not (has_calls or (response.text or "").strip()):
         problem = "the reply held no text and no tool call"
     else:
-        return Reply(parts, Usage(1, *tokens), None)
-    raise ModelFailure(problem, passing=True, usage=Usage(0, *tokens))
+        parts = [*map(partial(_storable, ids=set()), response.parts)]
+        return replace(response, parts=parts, finish_reason=cast(messages.FinishReason, ending))
+    raise ModelFailure(problem, passing=True, usage=usage_of(response, turns=0))
 
 
 def _ending(model: Model, response: messages.ModelResponse) -> str | None:
@@ -266,20 +223,16 @@ def _ending(model: Model, response: messages.ModelResponse) -> str | None:
     return reason
 
 
-def _transcript_part(said: messages.ModelResponsePart) -> Part | None:
-    match said:
-        case messages.TextPart() if said.content:
-            part = Part(kind="text", text=printable(said.content))
-        case messages.ThinkingPart():
-            part = Part(kind="thought", text=printable(said.content))
-        case messages.ToolCallPart():
-            arguments = said.args if isinstance(said.args, str) else said.args_as_json_str()
-            tool, call_id = printable(said.tool_name), printable(said.tool_call_id)
-            part = Part(kind="call", text=printable(arguments), tool=tool, call_id=call_id)
-        case _:
-            return None
-    if echo := {
-        ours: found for ours, name in _ECHOED.items() if (found := getattr(said, name, None))
-    }:
-        part["echo"] = echo
-    return part
+def _storable(part: messages.ModelResponsePart, ids: set[str]) -> messages.ModelResponsePart:
+    """The part without halves of surrogate pairs, and with an id that is not yet among `ids`."""
+    if isinstance(part, messages.TextPart | messages.ThinkingPart):
+        return replace(part, content=printable(part.content))
+    if not isinstance(part, messages.ToolCallPart):
+        return part
+    arguments = part.args if isinstance(part.args, str) else part.args_as_json_str()
+    id = printable(part.tool_call_id)
+    while id in ids:  # Some servers give all the calls of a reply the same id.
+        id = f"{id}_{len(ids)}"
+    ids.add(id)
+    name = printable(part.tool_name)
+    return replace(part, tool_name=name, args=printable(arguments), tool_call_id=id)

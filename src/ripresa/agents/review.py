@@ -53,7 +53,7 @@ class ReviewMachine(loop.Loop):
 
     def begin(self) -> str:
         role, repository = self.request["role"], self.repository
-        if role is not None and self.role.model is None and self.role.command is None:
+        if role is not None and not self.role.converses and self.role.command is None:
             raise InvalidArguments(f"ctx.review: the role {role} has no `model` or `command`")
         mirror = repository.mirror
         base, self.sha = repository.tips(self.request["branch"])

@@ -1,6 +1,7 @@
 """The settings of a role, which the host provides. A program refers to a role only by its name."""
 
 import re
+import sys
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
@@ -12,15 +13,8 @@ from ripresa.repos.bounds import Bounds, Size
 from ripresa.repos.hosts import check_network
 from ripresa.util.environment import refuse_keys
 
-_FOR_A_MODEL = (
-    "base_url",
-    "api_key_env",
-    "model_settings",
-    "tools",
-    "knowledge",
-    "output",
-    "run_checks",
-)
+_FOR_A_MODEL = ("base_url", "api_key_env", "output")
+_FOR_A_CONVERSATION = ("model_settings", "tools", "knowledge", "run_checks")
 _FOR_A_COMMAND = (
     *("env", "network", "readable", "keep_edits", "keep_home"),
     *("max_memory", "max_disk", "max_processes"),
@@ -39,7 +33,7 @@ class Price(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class Role(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """It has a model or a command. With neither, it can only make plain edits."""
+    """It has a model, an agent or a command. With none, it can only make plain edits."""
 
     instructions: str = ""
     paths: list[str] | None = None  # the paths that it may write; by default, any
@@ -47,6 +41,8 @@ class Role(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     timeout: JsonDuration = "30m"  # of the command, or of one request to the model
 
     model: str | None = None  # "provider:model-name"
+    agent: Any = None  # a Pydantic AI `Agent`, in place of `model`
+    deps: Any = None  # the agent's dependencies, or a function that makes them from an `AgentTask`
     base_url: str | None = None
     api_key_env: str | None = None  # the name of the variable that holds the key
     model_settings: dict[str, Any] = {}  # for the client, such as `temperature`
@@ -76,7 +72,18 @@ class Role(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     # The paths of its home folder that a session keeps; by default, all but the usual caches.
     keep_home: list[str] | None = None
 
+    @property
+    def converses(self) -> bool:
+        return self.model is not None or self.agent is not None
+
     def __post_init__(self) -> None:
+        if self.agent is not None:
+            _check_agent(self)
+        elif self.deps is not None:
+            raise ValueError("`deps` is for a role that has an `agent`")
+        for field in _FOR_A_CONVERSATION:
+            if getattr(self, field) and not self.converses:
+                raise ValueError(f"`{field}` is for a role that has a `model` or an `agent`")
         if self.model is not None and self.command is not None:
             raise ValueError("a role has a `model` or a `command`, not both")
         for executor, fields in (("model", _FOR_A_MODEL), ("command", _FOR_A_COMMAND)):
@@ -104,3 +111,16 @@ class Role(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
                 seconds(getattr(self, field))
             except Refused as error:
                 raise ValueError(f"`{field}`: {error}") from None
+
+
+def _check_agent(role: Role) -> None:
+    # The library is slow to import, and whoever has made an agent has imported it already.
+    library = sys.modules.get("pydantic_ai.agent")
+    if library is None or not isinstance(role.agent, library.AbstractAgent):
+        raise ValueError(
+            f"`agent` must be a Pydantic AI Agent, and is a {type(role.agent).__name__};"
+            " give it in code, as app.role(name, agent=my_agent)"
+        )
+    for field in ("model", "command"):
+        if getattr(role, field) is not None:
+            raise ValueError(f"a role has an `agent` or a `{field}`, not both")

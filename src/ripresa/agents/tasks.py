@@ -15,7 +15,9 @@ def executor_for(task: Agent, role: Role) -> Executor:
         _problem_of_edit(task) if is_edit else _problem_of_prompt(task, role)
     ):
         raise InvalidArguments(f"ctx.agent: {problem}")
-    return "edit" if is_edit else "model" if role.model else "command"
+    if task.deps is not None and (is_edit or role.agent is None):
+        raise InvalidArguments("ctx.agent: `deps` is for a prompt to a role that has an `agent`")
+    return "edit" if is_edit else "model" if role.converses else "command"
 
 
 def _problem_of_place(task: Agent) -> str | None:
@@ -45,6 +47,6 @@ def _problem_of_prompt(task: Agent, role: Role) -> str | None:
         return "the `prompt` is empty"
     if task.role is None:
         return "a `prompt` needs a `role`"
-    if role.model is None and role.command is None:
+    if not role.converses and role.command is None:
         return f"the role {task.role} has no `model` or `command` to take a prompt"
     return None

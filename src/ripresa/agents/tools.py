@@ -1,4 +1,4 @@
-"""What a model may call: capabilities, knowledge, and the tool that takes its final answer."""
+"""What a model may call: capabilities and knowledge, and the checks of its arguments."""
 
 import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from ripresa.protocol import values
 from ripresa.protocol.errors import Refused
+from ripresa.protocol.limits import Limits
 
 FINAL_TOOL = "final_result"
 RESULT_CHARS = 100_000
@@ -34,13 +35,7 @@ class StepRequest:
 
     op: str
     input: dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Final:
-    """From a tool: the task is done."""
-
-    output: Any
+    of_caller: bool = True  # If false, the task's own run takes it, under no policy.
 
 
 @dataclass(frozen=True)
@@ -52,8 +47,7 @@ class Tool:
     schema: Callable[[], dict[str, Any]]  # made only when a model is to read it
     # It takes the arguments as the JSON text of an object. If it raises `Refused`, the message goes
     # back to the model.
-    use: Callable[[str], Awaitable[str | StepRequest | Final]]
-    is_final: bool = False
+    use: Callable[[str], Awaitable[str | StepRequest]]
 
 
 def capability_tool(capability: str, signature: Described | None, taken: Iterable[str]) -> Tool:
@@ -82,30 +76,22 @@ def knowledge_tool(sources: Sequence[str]) -> Tool:
     }
 
     async def use(arguments: str) -> StepRequest:
-        return StepRequest("knowledge", _validated(arguments, schema))
+        return StepRequest("knowledge", validated(arguments, schema))
 
     description = "Search a knowledge source, and get the passages that match best."
     return Tool("search_knowledge", description, lambda: schema, use)
 
 
-def final_tool(schema: dict[str, Any]) -> Tool:
-    def checked_schema() -> dict[str, Any]:
-        from jsonschema import Draft202012Validator, SchemaError
+def check_schema(schema: dict[str, Any]) -> None:
+    from jsonschema import Draft202012Validator, SchemaError
 
-        try:
-            Draft202012Validator.check_schema(schema)
-        except SchemaError as error:
-            raise Refused(f"`output` is not a JSON Schema: {error.message}") from None
-        return schema
-
-    async def use(arguments: str) -> Final:
-        return Final(_validated(arguments, schema))
-
-    description = "Give the final answer, which ends the task."
-    return Tool(FINAL_TOOL, description, checked_schema, use, is_final=True)
+    try:
+        Draft202012Validator.check_schema(schema)
+    except SchemaError as error:
+        raise Refused(f"`output` is not a JSON Schema: {error.message}") from None
 
 
-def _validated(arguments: str, schema: dict[str, Any]) -> Any:
+def validated(arguments: str, schema: dict[str, Any]) -> Any:
     from jsonschema import Draft202012Validator
     from referencing import Registry
 
@@ -115,6 +101,18 @@ def _validated(arguments: str, schema: dict[str, Any]) -> Any:
     if text := "; ".join(f"{each.json_path}: {each.message:.200}" for each in problems):
         raise Refused(text)
     return value
+
+
+def parse_arguments(text: str, limits: Limits) -> dict[str, Any]:
+    """The arguments that a model wrote. Raises `Refused` unless a step could take them."""
+    text = text.strip() or "{}"
+    values.verify(text, "the text of the arguments", limits)
+    if not text.startswith("{"):
+        raise Refused("the arguments must be a JSON object")
+    arguments: dict[str, Any] = values.decode(text)
+    # A step wraps the arguments in three more levels, and must still be within the limits.
+    values.encode([[[arguments]]], "the arguments", limits)
+    return arguments
 
 
 def _tool_name(capability: str, taken: Iterable[str]) -> str:

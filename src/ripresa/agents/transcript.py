@@ -1,14 +1,15 @@
-"""A conversation as it is stored: an append-only list of parts, tied to no client library."""
+"""A conversation as it is stored: a list of parts, tied to no client library."""
 
 from dataclasses import dataclass
 from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
+from ripresa.agents.blocks import Block
+
 _OUTCOME_UNKNOWN = (
     "The task was interrupted before the result of this call came. It may have taken effect."
 )
-_NOT_RUN = "The task was interrupted before this call, so it did not run."
 _INTERRUPTED = (
     "[This task was interrupted. What its tool calls did stands, except that edits to a"
     " repository may not have been committed.]"
@@ -16,18 +17,29 @@ _INTERRUPTED = (
 
 
 class Part(TypedDict):
-    """The model says `text`, `thought` and `call`. A `result` or an `error` answers a call."""
+    """The model says `text`, `thought` and `call`. A `result` or an `error` answers a call.
 
-    kind: Literal["prompt", "text", "thought", "call", "result", "error"]
+    Any other part is kept whole in `echo`: as `native` if the model said it, or else as `context`.
+    """
+
+    kind: Literal["prompt", "text", "thought", "call", "result", "error", "native", "context"]
     text: str  # for a call, its arguments as the model wrote them
     tool: NotRequired[str]
     call_id: NotRequired[str]
+    blocks: NotRequired[list[Block]]  # in place of `text`, if there are images
+    is_json: NotRequired[bool]  # `text` is the JSON of a value that is no string
     # Fields that the provider needs sent back with this part, such as the signature of a thought.
     echo: NotRequired[dict[str, Any]]
+    # On the first part of a message, the fields of that message, such as the model's name.
+    message: NotRequired[dict[str, Any]]
 
 
 def is_from_model(part: Part) -> bool:
-    return part["kind"] in ("text", "thought", "call")
+    return part["kind"] in ("text", "thought", "call", "native")
+
+
+def is_answer(part: Part) -> bool:
+    return part["kind"] in ("result", "error")
 
 
 def answer_to(call: Part, text: str, *, failed: bool = False) -> Part:
@@ -35,18 +47,31 @@ def answer_to(call: Part, text: str, *, failed: bool = False) -> Part:
     return Part(kind=kind, text=text, tool=call["tool"], call_id=call["call_id"])
 
 
+def latest_reply(parts: list[Part]) -> range:
+    """Where the model's latest reply is. It is empty, and at the start, if there is none."""
+    end = len(parts)
+    while end and not is_from_model(parts[end - 1]):
+        end -= 1
+    start = end
+    while start and is_from_model(parts[start - 1]):
+        start -= 1
+    return range(start, end)
+
+
+def open_calls(parts: list[Part]) -> list[Part]:
+    """The calls of the latest reply that have no answer yet."""
+    reply = latest_reply(parts)
+    answered = {part["call_id"] for part in parts[reply.stop :] if is_answer(part)}
+    calls = (parts[place] for place in reply if parts[place]["kind"] == "call")
+    return [call for call in calls if call["call_id"] not in answered]
+
+
 def interrupted(parts: list[Part]) -> list[Part]:
     """The transcript of a task that never finished, closed so that a prompt can follow it.
 
     Providers refuse a call that has no result, and some refuse two turns of the user in a row.
     """
-    calls = [part for part in parts if part["kind"] == "call"]
-    # Calls run one at a time and in order, so only the first without an answer can have begun.
-    answered = sum(part["kind"] in ("result", "error") for part in parts)
-    answers = [
-        answer_to(call, _NOT_RUN if place else _OUTCOME_UNKNOWN, failed=True)
-        for place, call in enumerate(calls[answered:])
-    ]
+    answers = [answer_to(call, _OUTCOME_UNKNOWN, failed=True) for call in open_calls(parts)]
     return [*parts, *answers, Part(kind="text", text=_INTERRUPTED)]
 
 

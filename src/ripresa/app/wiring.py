@@ -65,7 +65,10 @@ def add_repo(app: Registry, name: str, table: Table, folder: Path) -> None:
 def add_role(app: Registry, name: str, table: Table, folder: Path) -> None:
     from ripresa.agents.settings import Role
 
-    role = settings_of(Role, table, _place("roles", name, app.roles))
+    # The dependencies are the host's own object, which must not be converted as a setting is.
+    deps = table.get("deps")
+    plain = {**table, "deps": deps is not None or None}
+    role = replace(settings_of(Role, plain, _place("roles", name, app.roles)), deps=deps)
     app.roles[name] = replace(role, readable=[_absolute(p, folder) for p in role.readable])
     _mark_secret(app, *role.env, role.api_key_env or "")
     _install_handlers(app)

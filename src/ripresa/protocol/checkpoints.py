@@ -5,6 +5,7 @@ gives a `Transition`.
 """
 
 from dataclasses import dataclass
+from typing import Literal
 
 from msgspec import Raw, Struct
 
@@ -120,3 +121,10 @@ class Transition(Struct, omit_defaults=True):
     # Or a list of steps, whose outcomes are put in the field `answers`, in the same order.
     questions: list[Question] | None = None
     in_order: bool = False  # Each of `questions` starts only when the one before it has ended.
+    # Steps to start after those, by name, which go on while later phases run. A phase finds the
+    # outcomes that have come since the last one in the field `arrived`.
+    background: dict[str, Question] = {}
+    waits_for: Literal["none", "any", "all"] = "none"  # Of those steps, before the next phase.
+    # For lists in the state, how many more of the first items the next phase is not given. The
+    # field `aside` tells it the totals. A list that is not named here is given whole again.
+    set_aside: dict[str, int] = {}

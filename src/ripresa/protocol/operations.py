@@ -445,6 +445,7 @@ class Agent(Operation, frozen=True):
     file: str | None = None
     append: str | None = None
     content: str | None = None
+    deps: Any = None
 
 
 class Check(Operation, frozen=True):

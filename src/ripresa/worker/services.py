@@ -14,6 +14,7 @@ from ripresa.protocol.policy import Policy
 from ripresa.protocol.values import Json
 from ripresa.store.contract import Store
 from ripresa.worker import logs
+from ripresa.worker.residents import Residents
 
 
 class WorkerServices(Struct, frozen=True):
@@ -25,6 +26,7 @@ class WorkerServices(Struct, frozen=True):
     _store: Store
     _clock: Callable[[], float]
     _loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
+    residents: Residents = field(default_factory=Residents)
 
     @property
     def store_folder(self) -> Path | None:

@@ -104,6 +104,7 @@ class Worker:
         services = WorkerServices(
             limits, settings.policies, settings.redact, settings.secrets, known, store, clock
         )
+        self._residents = services.residents
         self.executor = Executor(
             settings.handlers,
             services,
@@ -222,6 +223,7 @@ class Worker:
         self.watchdog.stop()
         await asyncio.gather(*tasks, return_exceptions=True)
         await self._commits.drain()
+        await self._residents.close()
 
     @property
     def stopping(self) -> bool:

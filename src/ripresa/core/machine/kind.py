@@ -80,16 +80,17 @@ class _MachineCode(Code):
         # that ran on another worker may have left a state of another version.
         if step.withdrawn or (self._last_step is not None and self._last_step.is_remote):
             self._state_loads = False
-        self._last_step = step if self._phases.in_phase else self._last_step
+        is_phase = self._phases.is_phase(step.handler)
+        self._last_step = step if is_phase else self._last_step
         misfit = misfits.unmet_need(context, step)
-        if misfit is None and self._phases.in_phase and not self._state_loads:
+        if misfit is None and is_phase and not self._state_loads:
             misfit = self._state_misfit(context, step)
             self._state_loads = misfit is None
         return misfit
 
     def arguments(self, call: CallCapability) -> bytes:
         """The state is added only here, so that the journal need not hold a copy for each phase."""
-        return self._phases.arguments() if self._phases.in_phase else bytes(call.args)
+        return self._phases.arguments() if self._phases.is_phase(call.name) else bytes(call.args)
 
     def _state_misfit(self, context: TurnContext, step: PendingStep) -> str | None:
         assert context.comparison is not None

@@ -4,6 +4,7 @@
 `call` step, whose result is a `Transition`: the phase's edits to the state, and what comes next.
 That is the machine's result, the next phase, or a pause before the next phase. In a pause the
 machine sleeps, or takes the steps that the phase asked for and keeps their outcomes in the state.
+A phase can also start steps in the background, which go on while later phases run.
 
 So recovery needs none of the app's code: it feeds the recorded results to a new `Phases`. To keep
 that short, the machine now and then continues as new, with a snapshot of its state as the params.
@@ -45,9 +46,21 @@ _MOST_STEPS = 10_000
 _decode_transition = msgspec.json.Decoder(Transition).decode
 
 
-class _Snapshot(Struct):
+class _Snapshot(Struct, omit_defaults=True):
     phase: str
     state: Any
+    # The first items of lists in the state. A phase that only appends need not pay for them.
+    aside: dict[str, list[Any]] = {}
+
+    def set_aside(self, counts: dict[str, int]) -> None:
+        if not (counts or self.aside):
+            return
+        for name in self.aside.keys() - counts.keys():
+            self.state[name] = self.aside.pop(name) + self.state[name]
+        for name, count in counts.items():
+            self.aside.setdefault(name, []).extend(self.state[name][:count])
+            del self.state[name][:count]
+        self.state["aside"] = {name: len(items) for name, items in self.aside.items()}
 
 
 class _Pause:
@@ -67,6 +80,24 @@ class _Pause:
         self.fatal: Raise | None = None  # The first error of a step that `raises`.
 
 
+class _Background:
+    """The steps that go on while phases run."""
+
+    def __init__(self) -> None:
+        self.unasked: dict[str, Question] = {}  # by name
+        self.under_way: dict[str, str] = {}  # their names, by step key
+        # The outcomes wait here for the next phase, since the state of a running one is fixed.
+        self.arrived: dict[str, Any] = {}
+        self.waits_for = "none"
+        self.holds_up: Literal["phase"] | Raise | None = None
+
+    @property
+    def is_awaited(self) -> bool:
+        if self.waits_for == "none" or not self.under_way:
+            return False
+        return self.waits_for == "all" or not self.arrived
+
+
 class Phases:
     def __init__(self, started: Started) -> None:
         self._machine = started.workflow
@@ -75,10 +106,11 @@ class Phases:
         self._steps = 0
         self._chars_until_snapshot = 0
         self._pause: _Pause | None = None
+        self._background = _Background()
 
-    @property
-    def in_phase(self) -> bool:
-        return self._pause is None
+    def is_phase(self, handler: str) -> bool:
+        """Whether a call of this handler is the phase, and not a step that one has asked for."""
+        return self._pause is None and handler == phase_handler(self._machine, self._now.phase)
 
     @property
     def current(self) -> str:
@@ -104,10 +136,12 @@ class Phases:
             return self._begin(event.params)
         if not isinstance(event, Completion):
             return [Raise(CANCELLED)]
+        if event.key in self._background.under_way:
+            return self._take_arrival(event)
         if self._pause is not None:
             return self._take_outcome(self._pause, event)
         if event.error is not None:
-            return [Raise(replace(event.error, step=event.key))]
+            return self._fail(Raise(replace(event.error, step=event.key)))
         return self._leave_phase(event.value)
 
     def _begin(self, params: values.Json) -> list[Command]:
@@ -119,17 +153,46 @@ class Phases:
         return self._enter_phase()
 
     def _enter_phase(self) -> list[Command]:
-        self._pause = None
-        if self._chars_until_snapshot < 0 or self._steps >= _MOST_STEPS:
+        self._pause, background = None, self._background
+        started: list[Command] = []
+        for name, question in background.unasked.items():
+            started.append(request := self._request(question.op, question.input))
+            background.under_way[request.key] = name
+        background.unasked = {}
+        background.holds_up = "phase" if background.is_awaited else None
+        if background.holds_up:
+            return started
+        if background.arrived:
+            self._now.state["arrived"] = self._now.state.get("arrived", {}) | background.arrived
+            background.arrived = {}
+        is_due = self._chars_until_snapshot < 0 or self._steps >= _MOST_STEPS
+        if is_due and not background.under_way:
             return [self._request("continue_as_new", {"params": self._now})]
         name = phase_handler(self._machine, self._now.phase)
-        return [Note("phase", self._now.phase), self._request("call", {"name": name})]
+        return [*started, Note("phase", self._now.phase), self._request("call", {"name": name})]
+
+    def _take_arrival(self, completion: Completion) -> list[Command]:
+        background = self._background
+        background.arrived[background.under_way.pop(completion.key)] = _outcome(completion)
+        self._chars_until_snapshot -= len(completion.value) + _STEP_CHARS
+        if isinstance(background.holds_up, Raise):
+            return self._fail(background.holds_up)
+        return self._enter_phase() if background.holds_up else []
+
+    def _fail(self, failure: Raise) -> list[Command]:
+        """Fail once no step is under way, for the reason that `_go_on` gives."""
+        self._background.holds_up = failure
+        return [] if self._background.under_way else [failure]
 
     def _leave_phase(self, result: values.Json) -> list[Command]:
         transition = _decode_transition(result)
         if transition.next is None:
             return [Return(bytes(transition.result).decode())]
-        self._now = _Snapshot(transition.next, patched(self._now.state, transition.edits))
+        state = patched(self._now.state, transition.edits)
+        self._now = _Snapshot(transition.next, state, self._now.aside)
+        self._now.set_aside(transition.set_aside)
+        self._background.unasked = transition.background
+        self._background.waits_for = transition.waits_for
         self._chars_until_snapshot -= len(result) + _STEP_CHARS
         if transition.questions is not None:
             self._pause = _Pause(transition.questions, "answers", transition.in_order)
@@ -158,7 +221,7 @@ class Phases:
         if pause.under_way:
             return []
         if pause.fatal is not None:
-            return [pause.fatal]
+            return self._fail(pause.fatal)
         if pause.unasked:
             return [self._ask(pause) for _ in range(1 if pause.in_order else len(pause.unasked))]
         if pause.field is not None:

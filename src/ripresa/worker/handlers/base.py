@@ -17,6 +17,7 @@ from ripresa.protocol.policy import Policy
 from ripresa.protocol.values import Json
 from ripresa.worker.handlers.meter import Meter
 from ripresa.worker.heartbeat import Heartbeat
+from ripresa.worker.residents import Residents
 
 
 class CapabilityError(Exception):
@@ -122,6 +123,9 @@ class Services(Protocol):
     @property
     def secrets(self) -> list[str]:
         """The values that `redact` replaces, for what it cannot take whole, such as a stream."""
+
+    @property
+    def residents(self) -> Residents: ...
 
     def has_capability(self, name: str) -> bool: ...
 

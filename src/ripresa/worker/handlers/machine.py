@@ -2,9 +2,9 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -76,6 +76,20 @@ class AskAll:
     in_order: bool = False
 
 
+@dataclass(frozen=True, slots=True)
+class Proceed:
+    """From a phase of a built-in machine whose work spans phases. See `Transition` for the fields.
+
+    The step `first` is taken as that of an `Ask` is, before those in the `background` start.
+    """
+
+    phase: str
+    first: AskedStep | None = None
+    background: Mapping[str, AskedStep] = field(default_factory=dict)
+    waits_for: Literal["none", "any", "all"] = "none"
+    set_aside: Mapping[str, int] = field(default_factory=dict)
+
+
 @dataclass(frozen=True)
 class AnswerError:
     """The error of a step that a phase asked for, as the machine's state holds it."""
@@ -91,6 +105,9 @@ class Answer:
 
     value: Any = None
     error: AnswerError | None = None
+
+
+_Following = Next | Ask | AskAll | Proceed
 
 
 class UndeclaredPhase(Refused):
@@ -158,7 +175,7 @@ class Phase:
                 check_dataclasses=True,
             )
             return msgspec.json.encode(Transition(result=msgspec.Raw(result))).decode()
-        following = returned if isinstance(returned, Next | Ask | AskAll) else Next(returned)  # type: ignore[arg-type]
+        following = returned if isinstance(returned, _Following) else Next(returned)  # type: ignore[arg-type]
         if following.phase not in self.machine.phases:
             raise UndeclaredPhase(
                 f"{self._name} returned {following.phase!r:.60}, which is not a declared phase;"
@@ -173,6 +190,12 @@ class Phase:
         elif isinstance(following, AskAll):
             transition.questions = [_question(step, limits) for step in following.steps]
             transition.in_order = following.in_order
+        elif isinstance(following, Proceed):
+            transition.question = following.first and _question(following.first, limits)
+            steps = following.background
+            transition.background = {name: _question(steps[name], limits) for name in steps}
+            transition.waits_for = following.waits_for
+            transition.set_aside = dict(following.set_aside)
         elif following.after is not None:
             transition.after = seconds_left(following.after)
         return msgspec.json.encode(transition).decode()

@@ -1,0 +1,199 @@
+"""Ripresa as a durable execution engine of Pydantic AI.
+
+The capability is given to one run, so the agent itself is never changed.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Container
+from dataclasses import dataclass
+from typing import Any, cast
+
+from pydantic_ai import CallToolsNode, RunContext, UserPromptNode
+from pydantic_ai.durable_exec import (
+    JSON_CODEC,
+    BaseDurabilityCapability,
+    DurabilityEngineSpec,
+    DurableOperationId,
+    JournalCallableOperationBackend,
+    ModelRequestId,
+    RoleBasedOperationConfig,
+    ToolsetCallToolId,
+)
+from pydantic_ai.messages import ModelMessage, ModelResponse, ToolCallPart
+from pydantic_ai.tools import DeferredToolRequests, DeferredToolResults, ToolDenied
+from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
+
+from ripresa.agents import client
+from ripresa.agents.failures import ModelFailure
+from ripresa.agents.messages import to_parts
+from ripresa.agents.recorder import Recorder
+from ripresa.agents.settings import Role
+from ripresa.agents.transcript import Part, Usage
+from ripresa.protocol.durations import seconds
+from ripresa.protocol.values import printable
+from ripresa.worker.handlers.machine import AskedStep
+
+
+class Durability(BaseDurabilityCapability[Any]):
+    engine_spec = DurabilityEngineSpec(
+        engine_name="Ripresa",
+        durable_unit_noun="step",
+        durable_container_noun="task",
+        codec=JSON_CODEC,
+    )
+
+    def __init__(self, recorder: Recorder, role: Role, offered: Container[str]) -> None:
+        """`offered` names Ripresa's own tools, which see to their durability themselves."""
+        super().__init__(name="agent")
+        self._recorder = recorder
+        self._offered = offered
+        self._backend = _Backend(recorder, role)
+        # The library copies a capability, so what changes is kept in objects that copies share.
+        self.history = _History()
+
+    @property
+    def in_durable_context(self) -> bool:
+        return True
+
+    def get_durable_operation_backend(self) -> "_Backend":
+        return self._backend
+
+    def _bind_to_agent(self, agent: object) -> None:
+        """The base would register each toolset, and refuse an agent that has one with no id."""
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        durable = self._build_function_toolset(cast(Any, toolset))
+        return _DurableTools(toolset, durable, self._offered)
+
+    async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
+        recorder = self._recorder
+        if isinstance(node, UserPromptNode):
+            return node
+        calls = node.model_response.tool_calls if isinstance(node, CallToolsNode) else []
+        recorder.is_crowded = len(calls) > 1
+        if not recorder.has_begun:
+            recorder.has_begun = True
+            self.history.mark(ctx.messages)
+        # A reply with no calls stays among the results, since a run that is resumed from it would
+        # make another request.
+        elif calls:
+            is_cut = self._backend.is_built_in and node.model_response.finish_reason == "length"
+            is_final = any(call.tool_name in self._backend.output_tools for call in calls)
+            parts = self.history.news(ctx.messages, has_new_reply=True)
+            await recorder.take_reply(parts, is_cut=is_cut, is_final=is_final)
+        return node
+
+    async def handle_deferred_tool_calls(
+        self, ctx: RunContext[Any], *, requests: DeferredToolRequests
+    ) -> DeferredToolResults | None:
+        if not requests.approvals:
+            return None
+        verdicts = await asyncio.gather(*map(self._approval, requests.approvals))
+        ids = [call.tool_call_id for call in requests.approvals]
+        return DeferredToolResults(approvals=dict(zip(ids, verdicts, strict=True)))
+
+    async def durable_sleep(self, seconds: float) -> None:
+        if seconds > 0:
+            await self._recorder.step("sleep", AskedStep("sleep", {"duration": seconds}))
+
+    async def _approval(self, call: ToolCallPart) -> bool | ToolDenied:
+        reason = printable(f"call {call.tool_name} with {call.args_as_json_str()}")
+        step = AskedStep("wait_approval", {"reason": reason}, of_caller=True)
+        error = (await self._recorder.step(f"approval {call.tool_call_id}", step)).error
+        return True if error is None else ToolDenied(f"{error.type}: {error.message}")
+
+
+class _History:
+    """Tells which of a run's messages are not stored yet.
+
+    Only those are added. An agent that rewrites its history does so again when it is resumed.
+    """
+
+    def __init__(self) -> None:
+        self._latest: ModelResponse | None = None  # the latest reply that is stored
+
+    def mark(self, messages: list[ModelMessage]) -> None:
+        self._latest = next((m for m in reversed(messages) if isinstance(m, ModelResponse)), None)
+
+    def news(self, messages: list[ModelMessage], *, has_new_reply: bool = False) -> list[Part]:
+        start = 0
+        if (latest := self._latest) is not None:
+            places = reversed(range(len(messages) - has_new_reply))
+            # If the agent has dropped that reply, the last exchange is all that is surely new.
+            start = next((n + 1 for n in places if _is_same(messages[n], latest)), -2)
+        self.mark(messages)
+        return to_parts(messages[start:])
+
+
+def _is_same(message: ModelMessage, reply: ModelResponse) -> bool:
+    """Whether the message is that reply, or a copy of it that an agent's hook has made."""
+    return message is reply or (
+        isinstance(message, ModelResponse)
+        and message.timestamp == reply.timestamp
+        and [c.tool_call_id for c in message.tool_calls]
+        == [c.tool_call_id for c in reply.tool_calls]
+    )
+
+
+@dataclass
+class _DurableTools(WrapperToolset[Any]):
+    """Records the calls of every tool that the agent has, from whatever kind of toolset."""
+
+    durable: AbstractToolset[Any]
+    offered: Container[str]
+
+    async def call_tool(
+        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+    ) -> Any:
+        is_exempt = name in self.offered or tool.tool_def.durable is False
+        return await (self.wrapped if is_exempt else self.durable).call_tool(
+            name, tool_args, ctx, tool
+        )
+
+
+class _Backend(JournalCallableOperationBackend[None]):
+    def __init__(self, recorder: Recorder, role: Role) -> None:
+        config = RoleBasedOperationConfig(model=None, event=None, capability=None, tool=None)
+        super().__init__(agent_name="agent", config=config)
+        self.is_built_in = role.agent is None
+        self.output_tools: set[str] = set()
+        self._recorder = recorder
+        self._patience = seconds(role.timeout)
+
+    async def execute(
+        self,
+        *,
+        operation_id: DurableOperationId,
+        name: str,
+        body: Callable[[], Awaitable[object]],
+        cache_key: tuple[Any, ...],
+        config: None,
+    ) -> object:
+        if isinstance(operation_id, ModelRequestId):
+            _, _, _, parameters, *_ = cache_key
+            self.output_tools = {tool.name for tool in parameters.output_tools}
+            return await self._recorder.request(lambda: self._request(body))
+        if isinstance(operation_id, ToolsetCallToolId):
+            tool, _, ctx, _ = cache_key
+            call = Part(kind="call", text="", tool=tool, call_id=ctx.tool_call_id)
+            return await self._recorder.once(f"tool {tool} {ctx.tool_call_id}", body, call)
+        return await self._recorder.once(name, body)
+
+    async def _request(self, body: Callable[[], Awaitable[Any]]) -> tuple[Any, Usage]:
+        """An error goes on as it is, since the agent may have a fallback for it."""
+        try:
+            async with asyncio.timeout(self._patience) as timeout:
+                reply = await body()
+            # The reply of a request that was streamed may come in a wrapper.
+            response = JSON_CODEC.load(ModelResponse, reply.get("response", reply))
+            is_empty = not (response.text or response.tool_calls)
+            # The library fails on such a reply, and would again on a retry if it were stored.
+            if is_empty and response.finish_reason in ("length", "content_filter"):
+                raise client.cut_short(response)
+        except Exception as error:
+            late = ModelFailure(f"no whole reply in {self._patience:g} s", passing=True)
+            self._recorder.failure = late if timeout.expired() else client.failure_of(error)
+            raise
+        if not self.is_built_in:
+            self._recorder.stream(printable(response.text or ""))
+        return reply, client.usage_of(response)

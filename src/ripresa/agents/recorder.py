@@ -1,0 +1,205 @@
+"""Writing what an agent's run does to its task's state, or taking it from there on a resume."""
+
+import asyncio
+import json
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import msgspec
+
+from ripresa.agents import tools
+from ripresa.agents.conversation import Conversation
+from ripresa.agents.failures import ModelFailure
+from ripresa.agents.live import Live
+from ripresa.agents.tools import StepRequest
+from ripresa.agents.transcript import Part, Usage, is_answer, latest_reply
+from ripresa.protocol.errors import Refused
+from ripresa.protocol.values import printable
+from ripresa.worker.handlers.base import StepContext
+from ripresa.worker.handlers.machine import Answer, AskedStep
+
+_CHUNK_CHARS = 2000
+_CHUNK_SECONDS = 0.25
+# Marks the keys of what a run does before its first turn. Each resume does that again, so those
+# results are kept to the end.
+_AT_START = "start "
+_TOO_LONG = "Your reply was too long and was cut off, so no call in it ran. Do less at once."
+_OVER_BUDGET = "This call did not run, because the task had used up its budget."
+_ANSWER_AGAIN = "A call beside your final answer failed, so that answer is void. Give it again."
+
+
+class Recorder(Live[Conversation]):
+    """Nothing begins until all that has finished is committed."""
+
+    def __init__(self, task: Conversation, step: StepContext) -> None:
+        super().__init__(task.services.residents, lambda each: each.has_unsaved_parts)
+        self.step_context = step
+        self.new_steps: dict[str, AskedStep] = {}  # for the phase to start
+        self.has_answer = False
+        self.has_begun = False  # The run has come to its first turn.
+        self.failure: ModelFailure | None = None  # of the latest request
+        # A user's agent has code of its own between requests and calls, which may end the process.
+        # So it is given a result only once that is committed.
+        self._is_users = task.role.agent is not None
+        self._uses: Counter[str] = Counter()
+        self._one_at_a_time = asyncio.Lock()
+        self._text = ""
+        self._text_sent_at = 0.0
+
+    async def take_turn(self, task: Conversation, step: StepContext) -> None:
+        self.step_context, self.new_steps = step, {}
+        await self.lend(task, lambda: bool(self.new_steps))
+
+    async def request(self, send: Callable[[], Awaitable[tuple[Any, Usage]]]) -> Any:
+        """Make a request to the model, unless its reply is stored. `send` gives that as JSON."""
+        key = self._key("request")
+        if key in (task := await self.borrow()).results:
+            return json.loads(task.results[key])
+        await self.committed()
+        async with self.holding() as task:
+            task.check_budget()
+        self.failure, self._text_sent_at = None, time.monotonic()
+        try:
+            reply, usage = await self.work(send)
+        except Exception:
+            # Another try takes this key, so that a resume goes straight to the one that worked.
+            self._uses["request"] -= 1
+            if self.failure is not None:
+                (await self.borrow()).count(self.failure.usage)
+            raise
+        finally:
+            self._flush_text()
+        task = await self.borrow()
+        task.failures = 0
+        task.count(usage)
+        self.step_context.progress({"usage": task.usage})
+        await self._store(key, reply)
+        return reply
+
+    async def once(
+        self, name: str, body: Callable[[], Awaitable[Any]], call: Part | None = None
+    ) -> Any:
+        """Run a tool of the agent's own, or other such work, unless its result is stored."""
+        key = self._key(name)
+        if key in (task := await self.borrow()).results:
+            return json.loads(task.results[key])
+        await self.committed()
+        result = await self.work(body)
+        task = await self.borrow()
+        # The transcript gets the result with the next reply, which is too late for a session.
+        if call is not None and task.has_session and "result" in result:
+            value = result["result"]
+            task.add_answer(call, printable(value if isinstance(value, str) else _json(value)))
+        await self._store(key, result)
+        return result
+
+    async def step(self, name: str, step: AskedStep) -> Answer:
+        """Take a step, unless it has been taken, and give its outcome."""
+        task = await self.borrow()
+        key = self._step_key(task, self._key(name))
+        if key not in task.results and key not in task.steps:
+            task.steps[key], self.new_steps[key] = None, step
+        outcome = await self.wait_for(lambda each: each.results.get(key))
+        return msgspec.json.decode(outcome, type=Answer)
+
+    async def use_tool(self, call: Part) -> Part:
+        """Answer a call of one of Ripresa's tools."""
+        # The lock keeps the model's order, on which the edits of one reply depend.
+        async with self._one_at_a_time:
+            task = await self.borrow()
+            key = self._step_key(task, call["call_id"])
+            if key not in task.steps and not task.answer_for(call["call_id"]):
+                if any(tool.name == call["tool"] for tool in task.file_tools()):
+                    await self.committed()
+                async with self.holding() as task:
+                    await self._use(task, call, key)
+        answer = await self.wait_for(lambda each: each.answer_for(call["call_id"]))
+        if self._is_users:
+            await self.committed()
+        return answer
+
+    async def take_reply(self, parts: list[Part], *, is_cut: bool, is_final: bool) -> None:
+        """Store all that was said since the latest reply, up to a new one that calls tools."""
+        task = await self.borrow()
+        self._extend(task, parts)
+        # No call runs, since one whose arguments were truncated could still look whole. Nor does
+        # one run for a model that will never see the result.
+        if is_cut or (task.spent_budget() and not is_final):
+            task.refuse_open_calls(_TOO_LONG if is_cut else _OVER_BUDGET)
+            await self.stop()
+
+    async def take_answer(self, parts: list[Part], output: Any) -> None:
+        """Store the end of the conversation."""
+        task = await self.borrow()
+        self._extend(task, parts)
+        latest = task.transcript[latest_reply(task.transcript).start :]
+        # The model wrote its answer before it knew how the other calls of that reply would end.
+        finals = sum(part["kind"] == "call" and part["tool"] == tools.FINAL_TOOL for part in latest)
+        if not self._is_users and (finals > 1 or any(p["kind"] == "error" for p in latest)):
+            task.converse(_ANSWER_AGAIN)
+        else:
+            task.output, self.has_answer = output, True
+
+    def stream(self, text: str) -> None:
+        """Text is gathered, since each chunk of progress is a record in the store."""
+        self._text += text
+        waited = time.monotonic() - self._text_sent_at
+        if len(self._text) >= _CHUNK_CHARS or waited >= _CHUNK_SECONDS:
+            self._flush_text()
+
+    def _flush_text(self) -> None:
+        if self._text:
+            self.step_context.progress({"text": self._text})
+        self._text, self._text_sent_at = "", time.monotonic()
+
+    async def _use(self, task: Conversation, call: Part, key: str) -> None:
+        offered = task.offered_tools()
+        try:
+            outcome = await offered[call["tool"]].use(call["text"])
+        except Refused as refusal:
+            task.add_answer(call, task.services.redact(str(refusal)), failed=True)
+            return
+        if isinstance(outcome, StepRequest):
+            task.steps[key] = call | {"text": ""}
+            self.new_steps[key] = AskedStep(outcome.op, outcome.input, outcome.of_caller)
+        else:
+            task.add_answer(call, outcome)
+            self.is_dirty = True
+
+    async def _store(self, key: str, result: Any) -> None:
+        (await self.borrow()).results[key] = _json(result)
+        self.is_dirty = True
+        if self._is_users:
+            await self.committed()
+
+    def _extend(self, task: Conversation, parts: list[Part]) -> None:
+        place = latest_reply(task.transcript).stop
+        # The last answers of the session's previous task go to the model with this one's prompt.
+        while place == 0 and parts and is_answer(parts[0]):
+            parts = parts[1:]
+        task.rewrite_from(place, parts)
+        task.results = {
+            key: each for key, each in task.results.items() if key.startswith(_AT_START)
+        }
+        task.steps = {}
+        self._uses.clear()
+        self.failure = None  # The agent has dealt with it, if there was one.
+
+    def _key(self, name: str) -> str:
+        """A key that the same work gets again when the run is resumed from the latest reply."""
+        name = name if self.has_begun else _AT_START + name
+        self._uses[name] += 1
+        return printable(f"{name} {self._uses[name]}")
+
+    def _step_key(self, task: Conversation, key: str) -> str:
+        """A step can outlast the reply that it is for, so its key says which reply that is."""
+        if not self.has_begun:
+            return key
+        return f"{task.parts_aside + latest_reply(task.transcript).stop} {key}"
+
+
+def _json(value: Any) -> str:
+    """As text, since a tool may give what a state cannot hold, such as a very large integer."""
+    return printable(json.dumps(value, ensure_ascii=False, separators=(",", ":")))

@@ -1,0 +1,119 @@
+"""Running a role's agent: the user's own, or one that is made from the role's `model`.
+
+This imports Pydantic AI, which is slow, so it is itself imported on first use.
+"""
+
+import sys
+from dataclasses import replace
+from typing import Any
+
+from pydantic_ai import Agent, ModelRetry, RunContext, StructuredDict, ToolOutput
+from pydantic_ai.capabilities import AbstractCapability, PrepareOutputTools, ReinjectSystemPrompt
+from pydantic_ai.exceptions import UnexpectedModelBehavior
+from pydantic_ai.tools import ToolDefinition
+from pydantic_ai.usage import UsageLimits
+from pydantic_core import to_jsonable_python
+
+from ripresa.agents import client, tools
+from ripresa.agents.conversation import Conversation
+from ripresa.agents.deps import AgentTask, deps_for
+from ripresa.agents.durability import Durability
+from ripresa.agents.failures import ModelFailure
+from ripresa.agents.messages import content_of, is_system_prompt, to_messages
+from ripresa.agents.recorder import Recorder
+from ripresa.agents.settings import Role
+from ripresa.agents.toolset import Toolset
+from ripresa.agents.transcript import Part, is_answer, latest_reply, open_calls
+from ripresa.protocol import values
+from ripresa.protocol.errors import Refused
+
+# The client must not retry. The task does that, durably and in the run's history.
+_DEFAULT_SETTINGS = {"max_retries": 0}
+
+
+async def run(recorder: Recorder) -> None:
+    """Run the agent from where the task's state says that it is, to its answer."""
+    async with recorder.holding() as task:
+        role, offered = task.role, task.offered_tools()
+        agent = role.agent or await _built_in(task, recorder)
+        durability = Durability(recorder, role, offered)
+        capabilities: list[AbstractCapability[Any]] = [durability]
+        # In a session each agent has its own system prompt, and not that of the first.
+        earlier = [part for part in await task.earlier() if not is_system_prompt(part)]
+        if earlier and role.agent is not None:
+            capabilities.insert(0, ReinjectSystemPrompt(id="ripresa_system_prompt"))
+        options = {
+            **_resumption(role, earlier, task.transcript),
+            **_output(task.output_schema(), capabilities),
+            "instructions": task.instructions() or None,
+            "deps": await _deps(task, recorder),
+            "toolsets": [Toolset(recorder, offered.values(), task.services.limits)],
+            "model_settings": lambda ctx: (
+                _DEFAULT_SETTINGS | (ctx.model_settings or {}) | role.model_settings
+            ),
+            "usage_limits": UsageLimits(request_limit=None),  # The role's own limits apply.
+            "run_id": task.origin.step,
+            "infer_name": False,
+        }
+    try:
+        result = await agent.run(**options)
+    except Exception as error:
+        if recorder.failure is not None:
+            raise recorder.failure from None
+        if isinstance(error, UnexpectedModelBehavior):
+            raise ModelFailure(error.message) from None
+        raise
+    output = to_jsonable_python(result.output, bytes_mode="base64")
+    await recorder.take_answer(durability.history.news(result.all_messages()), output)
+
+
+async def _built_in(task: Conversation, recorder: Recorder) -> Agent[Any, Any]:
+    role, residents = task.role, task.services.residents
+    first, _ = await client.connect(role, residents)
+    model = client.RoleModel(first, role, residents, recorder.stream)
+    # A model that makes mistakes is bounded by the role's budgets.
+    return Agent(model, name=task.request["role"], retries=sys.maxsize, end_strategy="exhaustive")
+
+
+async def _deps(task: Conversation, recorder: Recorder) -> Any:
+    origin, labels = task.origin, recorder.step_context.labels
+    given = task.request.get("deps")
+    return await deps_for(task.role, AgentTask(origin.run_id, origin.step, labels, given))
+
+
+def _resumption(role: Role, earlier: list[Part], transcript: list[Part]) -> dict[str, Any]:
+    """The history and the prompt from which the library goes on where the task has got to."""
+    if [part["kind"] for part in transcript] == ["prompt"]:
+        return {"message_history": to_messages(earlier), "user_prompt": content_of(transcript[0])}
+    end = latest_reply(transcript).stop
+    # Unless the task itself has answered for the agent, the calls of the latest reply are made
+    # again. Those that have finished get their stored results.
+    is_answered = not open_calls(transcript) and (
+        role.agent is None or not any(part["kind"] == "result" for part in transcript[end:])
+    )
+    has_prompt = not all(map(is_answer, transcript[end:]))
+    own = transcript if is_answered or has_prompt else transcript[:end]
+    return {"message_history": to_messages(earlier + own)}
+
+
+def _output(schema: dict[str, Any] | None, capabilities: list[AbstractCapability[Any]]) -> Any:
+    """The options of a run whose answer must fit this JSON Schema, if there is one."""
+    if schema is None:
+        return {"capabilities": capabilities}
+    tools.check_schema(schema)
+
+    def check(answer: StructuredDict({"type": "object"})) -> Any:  # type: ignore[valid-type]
+        try:
+            return tools.validated(values.encode(answer, "the answer"), schema)
+        except Refused as refusal:
+            raise ModelRetry(str(refusal)) from None
+
+    # The schema is put in only here, since the library refuses one that refers to itself.
+    async def describe(_: RunContext[Any], defined: list[ToolDefinition]) -> list[ToolDefinition]:
+        return [replace(each, parameters_json_schema=schema) for each in defined]
+
+    description = "Give the final answer, which ends the task."
+    return {
+        "output_type": ToolOutput(check, name=tools.FINAL_TOOL, description=description),
+        "capabilities": [PrepareOutputTools(describe), *capabilities],
+    }
