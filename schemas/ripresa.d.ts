@@ -220,6 +220,7 @@ export interface AgentOptions {
   file?: string | null;
   append?: string | null;
   content?: string | null;
+  deps?: any;
 }
 
 /** The options of `ctx.check`. */

@@ -254,6 +254,7 @@ class _AgentOptions(TypedDict):
     file: NotRequired[str | None]
     append: NotRequired[str | None]
     content: NotRequired[str | None]
+    deps: NotRequired[Any]
 
 class _CheckOptions(TypedDict):
     """The options of `ctx.check`."""
@@ -620,7 +621,7 @@ class Context:
         """
 
     @overload
-    def agent(self, *, role: str | None = ..., prompt: str | None = ..., session: str | None = ..., repo: str | None = ..., branch: str | None = ..., file: str | None = ..., append: str | None = ..., content: str | None = ...) -> AgentResult:
+    def agent(self, *, role: str | None = ..., prompt: str | None = ..., session: str | None = ..., repo: str | None = ..., branch: str | None = ..., file: str | None = ..., append: str | None = ..., content: str | None = ..., deps: Any = ...) -> AgentResult:
         """Have a role do a task, or make a plain edit. Gives `{output, sha, changed}`."""
 
     @overload
@@ -996,7 +997,7 @@ class AsyncContext:
         """
 
     @overload
-    async def agent(self, *, role: str | None = ..., prompt: str | None = ..., session: str | None = ..., repo: str | None = ..., branch: str | None = ..., file: str | None = ..., append: str | None = ..., content: str | None = ...) -> AgentResult:
+    async def agent(self, *, role: str | None = ..., prompt: str | None = ..., session: str | None = ..., repo: str | None = ..., branch: str | None = ..., file: str | None = ..., append: str | None = ..., content: str | None = ..., deps: Any = ...) -> AgentResult:
         """Have a role do a task, or make a plain edit. Gives `{output, sha, changed}`."""
 
     @overload

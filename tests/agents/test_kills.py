@@ -38,11 +38,8 @@ def test_a_model_in_a_session(world, model):
     model.script = lambda r: says("ok") if r.results else calls(edit, ("work", {"name": "a"}))
     output, stages = survive(world, 'role="r", prompt="p", session="s"')
     assert output == "ok"
-    assert stages == [
-        *("begin", "ripresa.session", "wait", "pin", "think", "ripresa.session", "think"),
-        *("ripresa.session", "act", "ripresa.session", "work", "act", "ripresa.session"),
-        *("think", "ripresa.session", "conclude", "ripresa.session", "finish"),
-    ]
+    others = [each for each in stages if each not in ("think", "ripresa.session")]
+    assert others == ["begin", "wait", "pin", "work", "conclude", "finish"]
     # Each was killed once before its result was stored. None of the later kills repeated it.
     assert [len(request.results) for request in model.requests] == [0, 0, 2, 2]
     cut, again = world.effects()

@@ -30,7 +30,7 @@ from ripresa.repos.guard import Guard
 from ripresa.repos.mirror import File, Stamp
 from ripresa.repos.repository import Start
 from ripresa.worker.handlers.base import StepContext
-from ripresa.worker.handlers.machine import Ask, AskedStep, Done
+from ripresa.worker.handlers.machine import Ask, AskAll, AskedStep, Done
 
 PHASES = (
     *("begin", "queue", "wait", "pin", "edit", "command", "keep", "fail"),

@@ -234,5 +234,5 @@ def _storable(part: messages.ModelResponsePart, ids: set[str]) -> messages.Model
     while id in ids:  # Some servers give all the calls of a reply the same id.
         id = f"{id}_{len(ids)}"
     ids.add(id)
-    name = printable(part.tool_name)
+    name: Any = printable(part.tool_name)
     return replace(part, tool_name=name, args=printable(arguments), tool_call_id=id)

@@ -191,7 +191,8 @@ class Phase:
             transition.questions = [_question(step, limits) for step in following.steps]
             transition.in_order = following.in_order
         elif isinstance(following, Proceed):
-            transition.question = following.first and _question(following.first, limits)
+            if following.first is not None:
+                transition.question = _question(following.first, limits)
             steps = following.background
             transition.background = {name: _question(steps[name], limits) for name in steps}
             transition.waits_for = following.waits_for
