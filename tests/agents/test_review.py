@@ -66,7 +66,7 @@ def test_a_model_adds_its_findings(world, model, review, severity, approved):
     assert "+x = 1 / 0" in diff
     read, write, misfit = model.requests[2].results
     assert read == "x = 1 / 0\n"
-    assert "no such tool" in write
+    assert "Unknown tool" in write
     assert "'dire' is not one of" in misfit
 
 
