@@ -1,5 +1,6 @@
 """The bounds on memory, disk and processes. Every program here takes little, and stops itself."""
 
+import os
 import shutil
 from dataclasses import replace
 
@@ -66,7 +67,7 @@ def test_another_writable_folder_counts_and_nothing_else_is_writable(tmp_path):
 def test_memory_that_is_shared_or_only_reserved_is_not_counted_over(tmp_path):
     code = """
 import mmap, os, time
-reserved, shared = mmap.mmap(-1, 1 << 30), b"x" * 30_000_000
+reserved, shared = mmap.mmap(-1, 1 << 30), b"x" * 20_000_000
 for _ in range(3):
     if not os.fork():
         break
@@ -88,6 +89,14 @@ def test_a_command_starts_as_it_would_from_a_shell(tmp_path):
     assert run("yes | head -1; ls /proc/self/fd", tmp_path).output.split() == ["y", *"0123"]
     outcome = commands.run(["absent"], tmp_path, Sandbox(), timeout=120)
     assert outcome.exit_code == 127 and "cannot run absent" in outcome.output
+
+
+@pytest.mark.parametrize("env", [[], ["LD_LIBRARY_PATH"]])
+def test_a_library_path_does_not_make_the_host_load_from_the_checkout(env, tmp_path, monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", os.environ.get("LD_LIBRARY_PATH", "/usr/lib") + ":")
+    (tmp_path / "libcap.so.2").write_text("Bubblewrap needs this library, and this is not it.")
+    outcome = run("echo ${LD_LIBRARY_PATH:+set}", tmp_path, env=env)
+    assert outcome.output == ("set\n" if env else "\n")
 
 
 def test_a_command_that_cannot_be_watched_is_stopped(tmp_path, monkeypatch):

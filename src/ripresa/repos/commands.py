@@ -53,7 +53,8 @@ def run(
             try:
                 process = subprocess.Popen(
                     confined.command,
-                    cwd=folder,
+                    # Bubblewrap itself runs on the host, and must load nothing from the checkout.
+                    cwd="/" if sandbox.enabled else folder,
                     env=confined.environment,
                     pass_fds=confined.pass_fds,
                     stdin=given,

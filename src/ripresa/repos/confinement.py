@@ -88,7 +88,8 @@ def _launch(
     """The launcher's command line. It adds to the environment what the host's Python needs."""
     lent = "LD_LIBRARY_PATH"
     if lent in os.environ and lent not in environment:
-        environment[lent] = os.environ[lent]
+        # An empty or relative entry would load libraries from the checkout.
+        environment[lent] = ":".join(filter(os.path.isabs, os.environ[lent].split(":")))
     else:
         lent = ""
     ports = " ".join(f"{t.host}/{t.port}" for t in hosts.on_loopback()) if hosts else "closed"

@@ -28,6 +28,7 @@ class Usage:
         self._folders = folders
         self._walk_at = time.monotonic() + _WALK_PAUSE_SECONDS
         self._walked_bytes = 0
+        self._suspects: dict[str, int] = {}  # KiB by process, if the last look found too much
         self._free_at_walk = self._free_bytes()
 
     def memory_or_processes(self) -> str | None:
@@ -40,11 +41,14 @@ class Usage:
             pid: sum(each.get(name, 0) for name in (b"RssAnon", b"RssShmem", b"VmSwap"))
             for pid, each in statuses.items()
         }
+        before, self._suspects = self._suspects, {}
         if sum(rough.values()) <= room:
             return None
         # That counts a page once for each process that shares it. The exact figure is slow to get.
-        exact = sum(self._own_kib(pid, otherwise=kib) for pid, kib in rough.items())
-        return "max_memory" if exact > room else None
+        self._suspects = {pid: self._own_kib(pid, otherwise=kib) for pid, kib in rough.items()}
+        # It takes two looks, since a child that is being spawned briefly shows its parent's memory.
+        lasting = sum(min(kib, before.get(pid, 0)) for pid, kib in self._suspects.items())
+        return "max_memory" if lasting > room else None
 
     def disk(self, *, walk: bool = False) -> str | None:
         """Likewise. Walking the folders is slow, so it is done only when due, or with `walk`."""
