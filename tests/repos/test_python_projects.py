@@ -125,9 +125,25 @@ def test_a_package_in_a_folder_of_another_name(run, venv, source):
 
 def test_one_of_several_projects_in_a_repo(run, venv, source):
     (source / "pyproject.toml").unlink()
-    venv.install_shop("pth", source / "packages/a", "src/shop")
-    files = {"packages/a/pyproject.toml": NAME, "packages/a/src/shop/__init__.py": NEW}
+    venv.install_shop("pth", source / "x/packages/a", "src/shop")
+    files = {"x/packages/a/pyproject.toml": NAME, "x/packages/a/src/shop/__init__.py": NEW}
     assert run(files) == EXPECTED
+
+
+def test_a_project_in_a_folder_is_known_by_its_name_but_a_sample_is_not(run, venv, source):
+    venv.install({"shop/__init__.py": OLD, "shop/gone.py": ""})
+    venv.install({"dependency.py": ""}, name="dependency", source=source / "wheels/gone.whl")
+    files = {"backend/pyproject.toml": NAME, "backend/shop/__init__.py": NEW}
+    sample = {"tests/sample/pyproject.toml": '[project]\nname = "dependency"'}
+    assert run(files | sample, work_tree=source) == EXPECTED
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_an_environment_that_is_named_through_a_link(run, venv, source, tmp_path, enabled):
+    venv.install_shop("copy", source, "shop")
+    (tmp_path / "link").symlink_to(venv.folder)
+    venv.folder = tmp_path / "link"
+    assert run({"pyproject.toml": NAME, "shop/__init__.py": NEW}, enabled=enabled) == EXPECTED
 
 
 def test_a_pth_file_of_no_distribution_keeps_its_other_lines(run, venv, source):

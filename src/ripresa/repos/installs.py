@@ -16,6 +16,9 @@ from urllib.parse import unquote, urlsplit
 
 _MOST_BYTES = 16 << 20
 _METADATA = (".dist-info", ".egg-info")
+_ARCHIVES = (".whl", ".zip", ".gz", ".bz2", ".xz", ".tgz")
+# Folders whose projects and modules are samples or copies of others', and not the repo's own.
+_INCIDENTAL = ("test", "tests", "docs", "examples", "vendor", "third_party", "node_modules")
 _SETUP_NAME = re.compile(r"""\bsetup\(.*?\bname\s*=\s*["']([\w.-]+)["']""", re.DOTALL)
 
 
@@ -39,6 +42,9 @@ class Project:
         self._checkout = checkout
         self._work_tree = work_tree
         self._name = _name_of(checkout)
+        # Of two projects with one name, the one nearer the top counts.
+        folders = reversed(list(_near_top(checkout)))
+        self._folders = {_name_of(checkout / each): each for each in folders}
 
     def installed_in(self, site: Path) -> Installed:
         found = Installed()
@@ -58,7 +64,7 @@ class Project:
     def _add_distribution(self, metadata: Path, found: Installed) -> None:
         site, name = metadata.parent, _normal(metadata.stem.partition("-")[0])
         source = _source_of(metadata)
-        if name != self._name and source is None:
+        if name not in self._folders and source is None:
             return
         files = _files_of(metadata)
         modules = {each.parts[0] for each in files if each.suffix == ".py"}
@@ -92,9 +98,9 @@ class Project:
 
     def _project_folder(self, name: str, source: Path | None, site: Path) -> Path | None:
         """The folder of the checkout that builds this distribution, if any does."""
-        if name == self._name:
-            return Path()
-        if source is None or source.is_file():
+        if name in self._folders:
+            return self._folders[name]
+        if source is None or source.suffix in _ARCHIVES:
             return None
         if place := self._place_of(source, site):
             return place
@@ -128,16 +134,23 @@ class Project:
         return None
 
 
+def _near_top(checkout: Path) -> Iterator[Path]:
+    """The top and two levels of folders, where a repo of several projects keeps them."""
+    level = [Path()]
+    for _ in range(2):
+        yield from level
+        found = []
+        for parent in level:
+            with suppress(OSError), os.scandir(checkout / parent) as entries:
+                found += [parent / e.name for e in entries if e.is_dir(follow_symlinks=False)]
+        level = sorted(f for f in found if f.name not in _INCIDENTAL and f.name[0] != ".")
+    yield from level
+
+
 def _is_main(file: Path) -> bool:
     """Whether it makes a top-level module, other than those that many projects ship by mistake."""
     is_module = file.parts[1:] == ("__init__.py",) or file.parts == (f"{file.stem}.py",)
-    return is_module and Path(file.parts[0]).stem not in (
-        "test",
-        "tests",
-        "docs",
-        "examples",
-        "setup",
-    )
+    return is_module and Path(file.parts[0]).stem not in (*_INCIDENTAL, "setup")
 
 
 def _is_empty(folder: Path) -> bool:

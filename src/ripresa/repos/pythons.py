@@ -45,12 +45,14 @@ class Python:
         # `home` may be a mere folder of links, such as ~/.local/bin, whose neighbours are private.
         candidates = [home.parent, executable.resolve().parents[1]]
         bases = [each for each in candidates if any(each.glob("lib*/python*/os.py"))]
-        sites = _sites(folder)
+        # If the folder is reached by a link, its scripts may have either path in them.
+        own = list(dict.fromkeys([folder, folder.resolve()]))
+        sites = [each for prefix in own for each in _sites(prefix)]
         if config.get("include-system-site-packages", "").lower() == "true":
             versions = {each.parent.name for each in sites} | {"python3"}
             shared = (each for base in bases for each in (*_sites(base / "local"), *_sites(base)))
             sites += [each for each in shared if each.parent.name in versions]
-        return cls(executable, [folder, *bases], home, sites)
+        return cls(executable, [*own, *bases], home, sites)
 
     def files(self) -> Iterator[Path]:
         """What the sandbox must show for it to run. Not all of them exist."""

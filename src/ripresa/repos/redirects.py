@@ -102,6 +102,7 @@ def _environment(python: Python, stand_ins: dict[Path, Path], folder: Path) -> P
     for version in {site.parent.name for site in python.sites}:
         (own := folder / "lib" / version / "site-packages").mkdir(parents=True)
         (own / "sites.pth").write_text("".join(lines), "ascii")
+    interpreters = [os.fsencode(each / "python") for each in (real, real.resolve())]
     for program in real.iterdir():
         if not (program.is_file() and os.access(program, os.R_OK | os.X_OK)):
             continue
@@ -111,7 +112,7 @@ def _environment(python: Python, stand_ins: dict[Path, Path], folder: Path) -> P
         with program.open("rb") as file:
             head = file.read(_HEAD_BYTES)
         # A console script names its interpreter, which would bring the installed copy back.
-        if head.startswith(b"#!") and os.fsencode(real / "python") in head:
+        if head.startswith(b"#!") and any(each in head for each in interpreters):
             line = shlex.join([str(programs / "python"), str(program)])
             (programs / program.name).write_bytes(os.fsencode(f'#!/bin/sh\nexec {line} "$@"\n'))
             (programs / program.name).chmod(0o700)
