@@ -18,6 +18,7 @@ from typing import Any
 import msgspec
 
 from ripresa.agents import loop, sessions
+from ripresa.agents.check_tool import check_tool
 from ripresa.agents.command import Command, Failure, Workspace
 from ripresa.agents.overlay import Edits, Overlay, changes_of, edits_of, with_line_ends_of
 from ripresa.agents.tasks import Executor, executor_for
@@ -169,7 +170,10 @@ class AgentMachine(loop.Loop):
     def file_tools(self) -> list[Tool]:
         from ripresa.agents.files import Files
 
-        return [] if self.start is None else Files(self._overlay, self._guard).tools()
+        if self.start is None:
+            return []
+        checks = [check_tool(self.repository, self.services, self._overlay)]
+        return Files(self._overlay, self._guard).tools() + (checks if self.role.run_checks else [])
 
     async def earlier(self) -> list[Part]:
         session = self._task.session
@@ -218,7 +222,8 @@ class AgentMachine(loop.Loop):
 
     def _overlay(self) -> Overlay:
         assert self.start is not None
-        return Overlay(self.repository.mirror, self.repository.workspace(self.start), self.edits)
+        commit = self.repository.workspace(self.start)
+        return Overlay(self.repository.mirror, commit, self.edits, self.role.deny_read)
 
     def _guard(self) -> Guard:
         return self.repository.guard(self.origin, self.role.paths)

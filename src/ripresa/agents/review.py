@@ -4,12 +4,14 @@ from dataclasses import field
 from typing import Any
 
 from ripresa.agents import command_review, loop
+from ripresa.agents.check_tool import check_tool
 from ripresa.agents.command import Command, Workspace
 from ripresa.agents.overlay import Overlay
 from ripresa.agents.tools import FINAL_TOOL, Tool
-from ripresa.repos import binaries, findings, rejections, rules
+from ripresa.repos import findings, rejections, rules
 from ripresa.repos.candidates import Source
 from ripresa.repos.findings import Finding, Review
+from ripresa.repos.unreadable import Unreadable
 from ripresa.worker.handlers.base import StepContext
 from ripresa.worker.handlers.machine import Ask, Done
 from ripresa.worker.handlers.shapes import InvalidArguments
@@ -58,8 +60,12 @@ class ReviewMachine(loop.Loop):
         mirror = repository.mirror
         base, self.sha = repository.tips(self.request["branch"])
         self.found = rules.review(mirror, base, self.sha, repository.guard(self.origin))
+        if role is None:
+            return "conclude"
         fork = mirror.fork_point(base, self.sha)
-        if role is None or not (diff := binaries.full_diff(mirror, fork, self.sha)):
+        diff, unseen = Unreadable(self.role.deny_read).diff(mirror, fork, self.sha)
+        self.found += unseen
+        if not diff:
             return "conclude"
         # The diff is not shortened, since a model must not approve what it has not seen.
         if len(diff) > MAX_DIFF_CHARS:
@@ -113,7 +119,11 @@ class ReviewMachine(loop.Loop):
     def file_tools(self) -> list[Tool]:
         from ripresa.agents.files import Files
 
-        return Files(lambda: Overlay(self.repository.mirror, self.sha, {}), guard=None).tools()
+        checks = [check_tool(self.repository, self.services, self._overlay)]
+        return Files(self._overlay, guard=None).tools() + (checks if self.role.run_checks else [])
+
+    def _overlay(self) -> Overlay:
+        return Overlay(self.repository.mirror, self.sha, {}, self.role.deny_read)
 
 
 def _with_task(diff: str, task: str | None) -> str:
