@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from support.runs import failure, until
 
-from ripresa import Limits, Policy, RunError
+from ripresa import Limits, NotFound, Policy, RunError
 from ripresa.repos import commands
 from ripresa.repos.output import Capture
 
@@ -142,7 +142,10 @@ def test_its_output_streams_while_it_runs(world, program, monkeypatch):
 
     def streamed(stream):
         children = run.report().history.children
-        steps = [step for each in children for step in rt.get(each).report().history.steps]
+        try:
+            steps = [step for each in children for step in rt.get(each).report().history.steps]
+        except NotFound:  # A run lists its child a moment before the child exists.
+            return ""
         chunks = [chunk for step in steps for each in step.attempts for chunk in each.progress]
         return "".join(chunk["text"] for chunk in chunks if chunk["stream"] == stream)
 
