@@ -5,14 +5,14 @@
 
 import asyncio
 import logging
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from contextlib import suppress
 
 from ripresa.client.errors import InvalidProgram
 from ripresa.client.request import Program
 from ripresa.core.checkpoint.workflow import build_id
 from ripresa.protocol import values
-from ripresa.protocol.artifact import Artifact
+from ripresa.protocol.artifact import Artifact, Manifest
 from ripresa.protocol.errors import Refused, StoreError
 from ripresa.protocol.instances import key_of
 from ripresa.protocol.messages import Deploy
@@ -67,7 +67,7 @@ class Deployer:
             return
         async with self._lock:
             if case not in self._provided_for:
-                await self._deploy_together(await self._reached(artifact.manifest.workflows, name))
+                await self._deploy_together(await self._reached(artifact.manifest, name))
                 self._provided_for.put(case, None)
 
     async def keep_up(self) -> None:
@@ -94,22 +94,24 @@ class Deployer:
             self.builds[name] = build_id(artifact.hash, self._app.workflow_policies[name])
         return self._artifacts[name]
 
-    async def _reached(self, spawned: Iterable[str], own: str) -> list[str]:
-        """The app's workflows among these and their descendants, even through published ones."""
+    async def _reached(self, first: Manifest, own: str) -> list[str]:
+        """The app's workflows that a program may lead to, even through published ones."""
         worker, known = self._worker, self._app.workflows
         names = [own] if own else []
 
-        def add(patterns: Iterable[str]) -> None:
-            for pattern in patterns:
+        tools = [name for role in self._app.roles.values() for name in role.tools if name in known]
+
+        def add(manifest: Manifest) -> None:
+            for pattern in (*manifest.workflows, *(tools if manifest.roles else ())):
                 found = [n for n in known if matches(n, [pattern])] if "*" in pattern else [pattern]
                 names.extend(each for each in found if each not in names)
 
-        add(spawned)
+        add(first)
         for name in names:  # The list grows on the way.
             if name in known:
-                add((await self._load(name)).manifest.workflows)
+                add((await self._load(name)).manifest)
             elif version := await workflows.find(worker.store, name, worker.clock()):
-                add(version.manifest.workflows)
+                add(version.manifest)
         return [name for name in names if name in known]
 
     async def _deploy_together(self, names: list[str]) -> None:

@@ -1,7 +1,5 @@
 """Commands that look at runs. They load no app, and create no store."""
 
-from collections.abc import Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 from msgspec.structs import asdict
@@ -11,13 +9,11 @@ from ripresa.cli.inputs import PageSize, RunId
 from ripresa.cli.invocation import Invocation
 from ripresa.cli.parameters import Option
 from ripresa.cli.situation import infos, situation_of
-from ripresa.cli.views import runs, steps
+from ripresa.cli.views import runs
 from ripresa.cli.views.layout import count, moment
-from ripresa.protocol.errors import NotFound
 
 if TYPE_CHECKING:
-    from ripresa import BlockingClient, RunInfo
-    from ripresa.core.run.report import StepReport
+    from ripresa import RunInfo
 
 
 def list_runs(
@@ -68,39 +64,16 @@ def show(
     """Show a run: its status, what it needs next, its steps and its log."""
     invocation.require_store_for(id)
     with invocation.client() as client:
-        report = client.get(id).report()
+        run = client.get(id)
+        report, usage = run.report(), run.usage()
         info, history = report.info, report.history
         if invocation.json:
-            invocation.out.write_json(asdict(info) | asdict(history))
+            invocation.out.write_json(asdict(info) | asdict(history) | {"usage": usage})
             return exits.DONE
         situation = situation_of(client, info)
         children = infos(client, history.children[runs.latest(everything)])
-        usage = _streamed_usage(client, history.steps)
     command_line = invocation.command_line
     invocation.out.write(
         runs.details(situation, history, children, usage, command_line, everything)
     )
     return exits.DONE
-
-
-def _streamed_usage(
-    client: "BlockingClient", every: Sequence["StepReport"]
-) -> dict[str, dict[str, int]]:
-    """The usage of each task that has no outcome to report it in, by the id of the task's run.
-
-    Such a task was cancelled, lost a race, or is still under way. It streams its total so far after
-    each of the model's replies, so the last of those chunks has all that it used.
-    """
-    found = {}
-    for step in every:
-        if step.op not in steps.MODEL_OPS or step.status == "completed":
-            continue
-        if step.run is None or steps.reported_usage(step):
-            continue
-        with suppress(NotFound):  # The task's run is yet to start, or has been pruned.
-            phases = client.get(step.run).report().history.steps
-            chunks = (chunk for phase in phases for a in phase.attempts for chunk in a.progress)
-            for chunk in chunks:
-                if isinstance(chunk, dict) and "usage" in chunk:
-                    found[step.run] = chunk["usage"]
-    return found

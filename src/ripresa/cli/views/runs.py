@@ -1,13 +1,13 @@
 """Runs: in a list, in full, and as a command leaves them."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from ripresa.cli.situation import Situation
 from ripresa.cli.suggestions import CommandLine
 from ripresa.cli.terminal import Line, Span
-from ripresa.cli.views import needs, steps
+from ripresa.cli.views import needs, steps, usage
 from ripresa.cli.views.layout import (
     advice,
     columns,
@@ -26,7 +26,7 @@ from ripresa.protocol.instances import FINISHED
 from ripresa.protocol.run_options import DEFAULT_OPTIONS
 
 if TYPE_CHECKING:
-    from ripresa import ReplayReport, RunInfo, Source
+    from ripresa import ReplayReport, RunInfo, RunUsage, Source
     from ripresa.core.run.report import History, SignalReport
 
 _LATEST = 40
@@ -113,7 +113,7 @@ def details(
     situation: Situation,
     history: "History",
     children: Sequence["RunInfo"],
-    streamed_usage: Mapping[str, dict[str, int]],
+    used: "RunUsage",
     command_line: CommandLine,
     everything: bool,
 ) -> Iterator[Line]:
@@ -145,7 +145,8 @@ def details(
     yield from _section("Steps", history.steps, shown, numbered)
     yield from _section("Attempts", (), shown, steps.attempts(history.steps[shown], now))
     yield from _section("Tracebacks", (), shown, steps.tracebacks(info, history.steps, everything))
-    yield from _section("Usage", (), shown, steps.usage(history.steps, streamed_usage))
+    used = used if used.roles else usage.in_outcomes(history.steps)
+    yield from _section("Usage", (), shown, usage.table(used))
     decided = [step for step in history.steps if step.decision]
     yield from _section("Approvals", decided, shown, steps.decisions(decided[shown]))
     rows = [[mark(each.status, each.id), each.workflow, _status(each)] for each in children]

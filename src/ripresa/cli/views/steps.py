@@ -1,13 +1,11 @@
-"""A run's steps as tables: the steps themselves, attempts, decisions and model usage."""
+"""A run's steps as tables: the steps themselves, attempts and decisions."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ripresa.cli.terminal import Line, Span
 from ripresa.cli.views.layout import (
     columns,
-    count,
     duration,
     mark,
     moment,
@@ -19,8 +17,6 @@ from ripresa.protocol.operations import OPERATIONS
 
 if TYPE_CHECKING:
     from ripresa.core.run.report import RunInfo, StepReport
-
-MODEL_OPS = ("agent", "review")
 
 _ARGUMENT_CHARS = 28
 _ATTEMPTS = 10
@@ -84,33 +80,6 @@ def decisions(steps: Sequence["StepReport"]) -> list[Line]:
             verdict = mark(status, f"{verb} by {decision.by}")
             when, note = moment(decision.at), shortened(decision.note, 200)
             rows.append([verdict, (when, "dim"), _name(step), (step.place, "dim"), note])
-    return columns(rows, "  ")
-
-
-def reported_usage(step: "StepReport") -> dict[str, int] | None:
-    """The usage in the result or the error of an agent's task or a review, if it has any."""
-    outcome = step.error.data if step.error else step.result
-    used = outcome.get("usage") if step.op in MODEL_OPS and isinstance(outcome, dict) else None
-    return used if isinstance(used, dict) else None
-
-
-def usage(steps: Sequence["StepReport"], streamed: Mapping[str, dict[str, int]]) -> list[Line]:
-    """What models have used, by role. `streamed` has it for the tasks that never reported it."""
-    totals: dict[str, Counter[str]] = {}
-    for step in steps:
-        if used := reported_usage(step) or streamed.get(step.run or ""):
-            role = step.input.get("role") if isinstance(step.input, dict) else None
-            totals.setdefault(role or step.target, Counter()).update(used, tasks=1)
-    rows: list[list[Span]] = [
-        [
-            role,
-            count(used["tasks"], "task"),
-            count(used["turns"], "turn"),
-            f"{used['input_tokens']:,} tokens in",
-            f"{used['output_tokens']:,} out",
-        ]
-        for role, used in totals.items()
-    ]
     return columns(rows, "  ")
 
 

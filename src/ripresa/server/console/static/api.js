@@ -96,6 +96,7 @@ export const runs = (query) => get("runs", query);
 export const problems = (query) => get("problems", query);
 export const run = (id) => get(at("runs", id));
 export const summary = (id) => get(at("runs", id, "summary"));
+export const usage = (id) => get(at("runs", id, "usage"));
 export const steps = (id, query) => get(at("runs", id, "steps"), query);
 export const logs = (id, query) => get(at("runs", id, "logs"), query);
 export const runProgram = (id) => get(at("runs", id, "program"));

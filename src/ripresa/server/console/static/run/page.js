@@ -12,6 +12,7 @@ import { askToFork } from "./fork.js";
 import { programView } from "./program.js";
 import { stepsTab, TIERS } from "./steps.js";
 import { childrenTab, inputTab, logsTab, outputTab, tabs } from "./tabs.js";
+import { usageTab } from "./usage.js";
 import { versionOf, versionText } from "./version.js";
 
 const PAUSE_MS = 500;
@@ -80,6 +81,7 @@ export function run({ live, path: [id] }) {
       Steps: steps,
       Logs: logsTab(shared),
       "Model output": outputTab(shared),
+      Usage: usageTab(shared),
       Children: childrenTab(shared),
       Input: inputTab(),
     },
