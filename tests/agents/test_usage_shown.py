@@ -26,4 +26,6 @@ def test_an_abandoned_task_shows_what_it_used(world, model, tmp_path, loses_a_ra
         assert run.wait().status == ("completed" if loses_a_race else "cancelled")
     with closing(Project(tmp_path / "terminal")) as ripresa:
         shown = " ".join(ripresa("show", run.id, "--store", world.store).out.split())
-    assert f"r 1 task 2 turns {2 * TOKENS_IN} tokens in {2 * TOKENS_OUT} out" in shown
+    assert (
+        f"r 1 task 2 requests {2 * TOKENS_IN} tokens in {2 * TOKENS_OUT} out price unknown" in shown
+    )

@@ -38,6 +38,7 @@ class Reply:
     headers: dict = field(default_factory=dict)
     drop: str | None = None  # after the text: "abruptly", or "quietly" as if the body were whole
     thought: str = ""  # in a chat stream
+    usage: dict | None = None  # of a chat stream; if it is empty, none is reported
     gate: threading.Event | None = None  # held until this is set
 
 
@@ -145,6 +146,8 @@ def _chat(reply):
         yield chunk({"tool_calls": [{**head, "function": {"name": name, "arguments": text[:3]}}]})
         yield chunk({"tool_calls": [{"index": index, "function": {"arguments": text[3:]}}]})
     usage = {"prompt_tokens": TOKENS_IN, "completion_tokens": TOKENS_OUT, "total_tokens": 15}
+    if reply.usage is not None:
+        usage = {**reply.usage, "total_tokens": 0} if reply.usage else None
     yield chunk({}, reply.finish or ("tool_calls" if reply.tool_calls else "stop"), usage=usage)
     yield "data: [DONE]\n\n"
 

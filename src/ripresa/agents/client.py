@@ -32,6 +32,12 @@ _TRANSIENT = (
     exceptions.ModelEmptyResponseError,
     exceptions.ModelInvalidResponseError,
 )
+_LOST = (
+    exceptions.ModelRequestTimeout,
+    exceptions.ModelEmptyResponseError,
+    exceptions.ModelInvalidResponseError,
+    exceptions.UnexpectedModelBehavior,
+)
 _NO_KEY = "no-key"
 # Normal finish reasons that OpenAI-compatible servers send, and that the client does not know.
 _OTHER_ENDINGS = {
@@ -74,6 +80,7 @@ class RoleModel(WrapperModel):
         if self._role.base_url and (undoing := _without_ambient_headers(model)):
             given = settings.get("extra_headers", {})
             settings["extra_headers"] = undoing | {name.lower(): given[name] for name in given}
+        stream = None
         try:
             async with model.request_stream(history, settings, model_request_parameters) as stream:
                 async for event in stream:
@@ -86,9 +93,11 @@ class RoleModel(WrapperModel):
                         ):
                             self._on_text(printable(text))
                 response = stream.get()
+            return _reply(model, response)
         except Exception as error:
-            raise failure_of(error, key) from None
-        return _reply(model, response)
+            failure = failure_of(error, key)
+            failure.response = None if stream is None else stream.get()
+            raise failure from None
 
 
 class _Connection(AsyncExitStack):
@@ -128,6 +137,7 @@ def failure_of(error: Exception, key: str = "") -> ModelFailure:
         text.replace(key, "[secret]") if key else text,
         passing=isinstance(error, _TRANSIENT) or status in (429, 500, 502, 503, 504),
         retry_after=getattr(error, "retry_after", None) or 0.0,
+        is_lost=isinstance(error, _LOST) or getattr(error, "phase", None) == "read",
     )
 
 

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from dataclasses import asdict, field
 from typing import Any, ClassVar
 
-from ripresa.agents import blocks, tools
+from ripresa.agents import blocks, subagents, tools
 from ripresa.agents.resources import Resources
 from ripresa.agents.settings import Role
 from ripresa.agents.tools import RESULT_CHARS, Tool
@@ -37,7 +37,8 @@ class Conversation(BuiltInMachine, ABC):
     # The JSON of what has finished since that reply, by key. The answers to Ripresa's own tools
     # are in the transcript instead.
     results: dict[str, str] = field(default_factory=dict)
-    # The steps that are under way, by key. For a tool's step, its call.
+    # The steps that are under way, by key. For a tool's step, its call, in which `text` is the
+    # `StepRequest.field`.
     steps: dict[str, Part | None] = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)
     failures: int = 0  # How often the current request to the model has failed.
@@ -111,9 +112,13 @@ class Conversation(BuiltInMachine, ABC):
         for name in dict.fromkeys(role.tools):
             taken = [tools.FINAL_TOOL, *(tool.name for tool in offered)]
             signature = self.resources.signature_of(name)
-            if signature is None and not self.services.has_capability(name):
-                raise self._error("UnknownCapability", f"its tool {name!r} is not a capability")
-            offered.append(tools.capability_tool(name, signature, taken))
+            if signature is not None or self.services.has_capability(name):
+                offered.append(tools.capability_tool(name, signature, taken))
+            elif other := subagents.tool(self.resources, self.services, name, taken):
+                offered.append(other)
+            else:
+                problem = f"its tool {name!r} is not a capability, a role or a workflow of the app"
+                raise self._error("UnknownCapability", problem)
         return {tool.name: tool for tool in offered}
 
     def count(self, usage: Usage) -> None:
@@ -135,6 +140,8 @@ class Conversation(BuiltInMachine, ABC):
             if key not in self.steps:  # The agent gave up waiting for it, and has gone on.
                 continue
             if call := self.steps.pop(key):
+                if call["text"] and outcome.error is None:
+                    outcome = Answer(outcome.value[call["text"]])
                 self._add_outcome(call, outcome)
             else:
                 self.results[key] = values.encode(asdict(outcome))

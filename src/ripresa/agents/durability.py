@@ -20,6 +20,7 @@ from pydantic_ai.durable_exec import (
     ToolsetCallToolId,
 )
 from pydantic_ai.messages import ModelMessage, ModelResponse, ToolCallPart
+from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.tools import DeferredToolRequests, DeferredToolResults, ToolDenied
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
@@ -28,6 +29,7 @@ from ripresa.agents.failures import ModelFailure
 from ripresa.agents.messages import to_parts
 from ripresa.agents.recorder import Recorder
 from ripresa.agents.settings import Role
+from ripresa.agents.spending import ModelCall
 from ripresa.agents.transcript import Part, Usage
 from ripresa.protocol.durations import seconds
 from ripresa.protocol.values import printable
@@ -82,6 +84,14 @@ class Durability(BaseDurabilityCapability[Any]):
             parts = self.history.news(ctx.messages, has_new_reply=True)
             await recorder.take_reply(parts, is_cut=is_cut, is_final=is_final)
         return node
+
+    async def prepare_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        """An agent's hooks may choose another model for a request, which has its own price."""
+        request_context = await super().prepare_model_request(ctx, request_context)
+        self._backend.model = request_context.model
+        return request_context
 
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests
@@ -157,7 +167,9 @@ class _Backend(JournalCallableOperationBackend[None]):
         super().__init__(agent_name="agent", config=config)
         self.is_built_in = role.agent is None
         self.output_tools: set[str] = set()
+        self.model: Model | None = None  # of the next request
         self._recorder = recorder
+        self._price = role.price
         self._patience = seconds(role.timeout)
 
     async def execute(
@@ -170,17 +182,22 @@ class _Backend(JournalCallableOperationBackend[None]):
         config: None,
     ) -> object:
         if isinstance(operation_id, ModelRequestId):
-            _, _, _, parameters, *_ = cache_key
+            _, history, settings, parameters, *_ = cache_key
+            assert self.model is not None
             self.output_tools = {tool.name for tool in parameters.output_tools}
-            return await self._recorder.request(lambda: self._request(body))
+            asked = ModelCall(self._price, self.model, history, parameters, settings)
+            return await self._recorder.request(asked, lambda: self._request(asked, body))
         if isinstance(operation_id, ToolsetCallToolId):
             tool, _, ctx, _ = cache_key
             call = Part(kind="call", text="", tool=tool, call_id=ctx.tool_call_id)
             return await self._recorder.once(f"tool {tool} {ctx.tool_call_id}", body, call)
         return await self._recorder.once(name, body)
 
-    async def _request(self, body: Callable[[], Awaitable[Any]]) -> tuple[Any, Usage]:
+    async def _request(
+        self, call: ModelCall, body: Callable[[], Awaitable[Any]]
+    ) -> tuple[Any, Usage]:
         """An error goes on as it is, since the agent may have a fallback for it."""
+        response = None
         try:
             async with asyncio.timeout(self._patience) as timeout:
                 reply = await body()
@@ -191,9 +208,15 @@ class _Backend(JournalCallableOperationBackend[None]):
             if is_empty and response.finish_reason in ("length", "content_filter"):
                 raise client.cut_short(response)
         except Exception as error:
-            late = ModelFailure(f"no whole reply in {self._patience:g} s", passing=True)
-            self._recorder.failure = late if timeout.expired() else client.failure_of(error)
+            late = ModelFailure(
+                f"no whole reply in {self._patience:g} s", passing=True, is_lost=True
+            )
+            self._recorder.failure = failure = (
+                late if timeout.expired() else client.failure_of(error)
+            )
+            call.count(response or failure.response, failure.is_lost)
             raise
+        call.count(response)
         if not self.is_built_in:
             self._recorder.stream(printable(response.text or ""))
         return reply, client.usage_of(response)

@@ -1,6 +1,7 @@
 """A request to a model that has failed, and when it is tried again."""
 
 import random
+from typing import Any
 
 from ripresa.agents.settings import Role
 from ripresa.agents.transcript import Usage
@@ -23,11 +24,14 @@ class ModelFailure(Exception):
         passing: bool = False,
         retry_after: float = 0.0,
         usage: Usage | None = None,
+        is_lost: bool = False,
     ) -> None:
         super().__init__(text)
         self.passing = passing
         self.retry_after = retry_after
         self.usage = usage or Usage()  # the tokens of a reply that could not be used
+        self.is_lost = is_lost  # The model may have replied, and nothing of that has arrived.
+        self.response: Any = None  # what did arrive, as the library's `ModelResponse`
 
     def pause(self, role: Role, failures: int) -> float | None:
         """The seconds to wait after this many failures, or None if it is not to be tried again."""

@@ -1,6 +1,7 @@
 """The handlers that carry out `ctx.agent` and `ctx.review`."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from ripresa.agents import agent, homes, review, sessions
 from ripresa.agents.resources import Resources
@@ -18,10 +19,13 @@ _OPTIONS = CallOptions(Retry(attempts=4, backoff=0.5, on=(GitError.__name__,)))
 
 
 def install(
-    roles: Mapping[str, Role], repos: Repos, signature_of: Callable[[str], Described | None]
+    roles: Mapping[str, Role],
+    repos: Repos,
+    signature_of: Callable[[str], Described | None],
+    workflows: Mapping[str, Callable[..., Any]],
 ) -> tuple[dict[str, Handler], dict[str, Admission]]:
     """The handlers and admission limits. The arguments are read at each use, so they may grow."""
-    resources = Resources(roles, repos, signature_of)
+    resources = Resources(roles, repos, signature_of, workflows)
     handlers: dict[str, Handler] = {entity_handler(sessions.ENTITY): sessions.handler()}
     handlers[entity_handler(HOME_ENTITY)] = homes.handler()
     for op, machine, phases in (

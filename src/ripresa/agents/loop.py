@@ -49,6 +49,7 @@ class Loop(Conversation):
         self.live = ""
         if recorder is None:
             if self.parts_aside:
+                self.meter.pass_grant_on(self.request["role"])
                 return "think"  # That phase is given the whole transcript.
             if first := await self.before_resuming(step):
                 return first

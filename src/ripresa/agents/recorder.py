@@ -5,7 +5,7 @@ import json
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -19,6 +19,9 @@ from ripresa.protocol.errors import Refused
 from ripresa.protocol.values import printable
 from ripresa.worker.handlers.base import StepContext
 from ripresa.worker.handlers.machine import Answer, AskedStep
+
+if TYPE_CHECKING:
+    from ripresa.agents.spending import ModelCall
 
 _CHUNK_CHARS = 2000
 _CHUNK_SECONDS = 0.25
@@ -52,14 +55,20 @@ class Recorder(Live[Conversation]):
         self.step_context, self.new_steps = step, {}
         await self.lend(task, lambda: bool(self.new_steps))
 
-    async def request(self, send: Callable[[], Awaitable[tuple[Any, Usage]]]) -> Any:
+    async def request(
+        self, call: "ModelCall", send: Callable[[], Awaitable[tuple[Any, Usage]]]
+    ) -> Any:
         """Make a request to the model, unless its reply is stored. `send` gives that as JSON."""
         key = self._key("request")
         if key in (task := await self.borrow()).results:
             return json.loads(task.results[key])
-        await self.committed()
-        async with self.holding() as task:
-            task.check_budget()
+        while True:
+            await self.committed()
+            async with self.holding() as task:
+                task.check_budget()
+                if call.may_begin(task.request["role"], task.meter):
+                    break
+            self.is_dirty = True  # That ends this phase, and the next comes with the tree's grant.
         self.failure, self._text_sent_at = None, time.monotonic()
         try:
             reply, usage = await self.work(send)
@@ -162,7 +171,7 @@ class Recorder(Live[Conversation]):
             task.add_answer(call, task.services.redact(str(refusal)), failed=True)
             return
         if isinstance(outcome, StepRequest):
-            task.steps[key] = call | {"text": ""}
+            task.steps[key] = call | {"text": outcome.field}
             self.new_steps[key] = AskedStep(outcome.op, outcome.input, outcome.of_caller)
         else:
             task.add_answer(call, outcome)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from ripresa.agents.settings import Role
 from ripresa.agents.tools import Described
@@ -14,6 +15,7 @@ class Resources:
     roles: Mapping[str, Role]
     repos: Repos
     signature_of: Callable[[str], Described | None]
+    workflows: Mapping[str, Callable[..., Any]]
 
     def role(self, name: str | None) -> Role:
         """The role of this name. A plain edit needs no role, so None gives the default one."""

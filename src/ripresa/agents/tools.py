@@ -36,6 +36,7 @@ class StepRequest:
     op: str
     input: dict[str, Any]
     of_caller: bool = True  # If false, the task's own run takes it, under no policy.
+    field: str = ""  # If given, only this field of the step's result answers the model.
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def capability_tool(capability: str, signature: Described | None, taken: Iterabl
             signature.parse(arguments)
         return StepRequest("call", {"name": capability, "args": values.decode(arguments)})
 
-    name = _tool_name(capability, taken)
+    name = tool_name(capability, taken)
     if signature is None:
         return Tool(name, "", lambda: {"type": "object"}, use)
     return Tool(name, signature.description, signature.json_schema, use)
@@ -115,7 +116,7 @@ def parse_arguments(text: str, limits: Limits) -> dict[str, Any]:
     return arguments
 
 
-def _tool_name(capability: str, taken: Iterable[str]) -> str:
+def tool_name(capability: str, taken: Iterable[str]) -> str:
     """A unique name that providers accept. They allow fewer characters than capabilities do."""
     name = re.sub(r"[^A-Za-z0-9_-]", "_", capability)
     if len(name) > _NAME_CHARS or name in taken:

@@ -141,7 +141,7 @@ def _install_handlers(app: Registry) -> None:
 
     repos = Repos(app.repos, app.protected)
     parts = [install_repos(repos)] if app.repos else []
-    for handlers, admissions in (*parts, install_agents(app.roles, repos, tool)):
+    for handlers, admissions in (*parts, install_agents(app.roles, repos, tool, app.workflows)):
         app.handlers.update(handlers)
         app.admissions.update(admissions)
 

@@ -36,18 +36,18 @@ class Spending(Struct, frozen=True, array_like=True, gc=False):
 NOTHING = Spending()
 
 
-class Funding(Struct, frozen=True, gc=False):
-    """What an attempt is told if its run is under `max_tokens` or `max_cost`."""
-
-    needs_price: bool
-    is_granted: bool  # Its tree has set a request's worth aside for it.
-
-
 class Estimate(Struct, frozen=True, gc=False):
     """A request that has yet to be made."""
 
     most: Spending  # This is set aside while it is under way.
     likely: Spending  # This counts if nobody learns what it used.
+
+
+class Funding(Struct, frozen=True, gc=False):
+    """What an attempt is told if its run is under `max_tokens` or `max_cost`."""
+
+    needs_price: bool
+    granted: Estimate | None  # The request that its tree has let it make.
 
 
 class Bill(Struct, frozen=True, gc=False):

@@ -68,13 +68,23 @@ def diagnose(
     return sorted(found, key=lambda each: (each.file != entry, each.file, each.line, each.column))
 
 
+def section_of_tool(app: App, name: str) -> Section:
+    """What a name in a role's `tools` stands for. A capability comes first."""
+    if name in app.capabilities:
+        return "capabilities"
+    return (
+        "roles" if name in app.roles else "workflows" if name in app.workflows else "capabilities"
+    )
+
+
 def roles_of(manifest: Manifest, app: App, policies: Sequence[Policy]) -> "dict[str, Role]":
     """The roles that a program may use. If it computes the name, that is all that policy allows."""
-    return {
-        name: role
-        for name, role in sorted(app.roles.items())
-        if policy.matches(name, manifest.roles) and not policy.refusal(policies, "roles", name)
-    }
+    allowed = [name for name in app.roles if not policy.refusal(policies, "roles", name)]
+    names = [name for name in allowed if policy.matches(name, manifest.roles)]
+    for name in names:  # The list grows by the roles that are tools of those in it.
+        tools = [each for each in app.roles[name].tools if section_of_tool(app, each) == "roles"]
+        names += [each for each in dict.fromkeys(tools) if each in allowed and each not in names]
+    return {name: app.roles[name] for name in sorted(names)}
 
 
 def _unknown_names(
@@ -205,9 +215,11 @@ def _role_problems(
     elsewhere: Container[tuple[Section, str]],
 ) -> Iterator[Diagnostic]:
     for name, role in roles_of(artifact.manifest, app, policies).items():
-        uses: dict[Section, list[str]] = {"capabilities": role.tools, "knowledge": role.knowledge}
-        for subject, used in ((s, each) for s, names in uses.items() for each in names):
-            if (subject, used) not in elsewhere and (problem := _unknown(app, subject, used)):
+        uses = [(section_of_tool(app, tool), tool) for tool in role.tools]
+        uses += [("knowledge", source) for source in role.knowledge]
+        for subject, used in uses:
+            may_be_lacking = subject in _OFFERS and (subject, used) not in elsewhere
+            if may_be_lacking and (problem := _unknown(app, subject, used)):
                 # If the program does not name this role, it may never use it, so this is only a
                 # warning.
                 is_error = artifact.manifest.is_sure_of("roles", name)

@@ -18,7 +18,7 @@ from ripresa.protocol.instances import key_of
 from ripresa.protocol.policy import Policy, joined, needs_approval, refusal
 from ripresa.protocol.views import with_params
 from ripresa.runtime.asking import ask
-from ripresa.runtime.diagnosis import roles_of
+from ripresa.runtime.diagnosis import roles_of, section_of_tool
 from ripresa.runtime.listing import everything
 from ripresa.runtime.local import Local, handles
 from ripresa.runtime.programs import default_name, published
@@ -117,10 +117,14 @@ def _role_access(
             tools=role.tools,
             knowledge=role.knowledge,
             denied=[
-                *(tool for tool in role.tools if refusal(policies, "capabilities", tool)),
+                *(it for it in role.tools if refusal(policies, section_of_tool(app, it), it)),
                 *(source for source in role.knowledge if refusal(policies, "knowledge", source)),
             ],
-            need_approval=[tool for tool in role.tools if needs_approval(policies, tool)],
+            need_approval=[
+                tool
+                for tool in role.tools
+                if section_of_tool(app, tool) == "capabilities" and needs_approval(policies, tool)
+            ],
             paths=role.paths,
             deny_paths=[path for policy in policies for path in policy.deny_paths],
             readable=role.readable,

@@ -104,7 +104,7 @@ class TurnContext(Struct):
 
     def release(self, step: PendingStep) -> None:
         """Give back the step's locks and permits. The caller's next record must end its hold."""
-        if step.is_running and step.wanted is not None:
+        if step.wanted is not None and step.is_running and not step.is_billed:
             # Its request was cut off. The provider charges for that too, and has not said how much.
             self.count_spending(step.wanted.role, step.wanted.estimate.likely)
         for held in step.holds:

@@ -32,14 +32,14 @@ def funding(context: TurnContext, step: PendingStep) -> Funding | None:
     """None if the attempt may ask a model freely."""
     if not step.handler.startswith(_BUILT_IN):
         return None
-    limits, is_granted = policy.for_models(context.budget), step.wanted is not None
-    return Funding(policy.COST in limits, is_granted) if limits or is_granted else None
+    limits = policy.for_models(context.budget)
+    granted = None if step.wanted is None else step.wanted.estimate
+    return Funding(policy.COST in limits, granted) if limits or granted else None
 
 
 def take_bill(context: TurnContext, step: PendingStep, bill: Bill) -> None:
     context.count_spending(bill.role, bill.spent)
-    # The bill takes the place of the estimate. The attempt's last record will clear this too.
-    step.wanted = None
+    step.is_billed = True
     if bill.wanted is not None:
         context.record(Wanted(bill.role, bill.wanted))
 

@@ -508,6 +508,7 @@ class RunState:
         step = self.pending[number]
         self.running.pop(number, None)
         self.routed.pop(number, None)
+        self.wanted = self.wanted or step.wanted  # The next attempt asks for its grant again.
         step.reset()
         return step
 

@@ -87,6 +87,7 @@ class PendingStep(Struct, eq=False, gc=False):
     met: tuple[str, ...] = ()  # The prerequisites that it has met.
     holds: tuple[journal.Blocked, ...] = ()  # The locks and permits that it has or has asked for.
     wanted: journal.Wanted | None = None  # The request to a model that its attempt is to make.
+    is_billed: bool = False  # The attempt has told what it used. This lasts only within a turn.
 
     is_remote: bool = False  # It has been routed, so all its later attempts are too.
     is_routed: bool = False  # Its remote step has an attempt to make, or is making it.
@@ -164,7 +165,8 @@ class PendingStep(Struct, eq=False, gc=False):
         self.is_routed, self.obstacle = False, ""
         given_up = [held.prerequisite for held in self.holds]
         self.met = tuple(each for each in self.met if each not in given_up)
-        self.is_running, self.prerequisite, self.holds, self.wanted = False, None, (), None
+        self.is_running, self.prerequisite, self.holds = False, None, ()
+        self.wanted, self.is_billed = None, False
 
 
 class Timers:

@@ -7,7 +7,7 @@ class Meter:
     def __init__(self, funding: Funding | None) -> None:
         self.is_limited = funding is not None
         self.needs_price = funding is not None and funding.needs_price
-        self._is_granted = funding is not None and funding.is_granted
+        self._granted = None if funding is None else funding.granted
         self._role = ""
         self._spent = NOTHING
         self._under_way = NOTHING
@@ -22,15 +22,17 @@ class Meter:
 
         If it may not, the phase has to end. The next one starts when the tree has granted it.
         """
-        self._role, is_granted, self._is_granted = role, self._is_granted, False
+        self._role, is_granted, self._granted = role, self._granted is not None, None
         if is_granted:
             self._under_way = estimate.likely
         else:
             self._wanted = estimate
         return is_granted
 
-    def count(self, role: str, spent: Spending | None) -> None:
-        """Count a request that has ended. With None, nobody knows what it used."""
-        self._role = role
-        self._spent += self._under_way if spent is None else spent
-        self._under_way = NOTHING
+    def pass_grant_on(self, role: str) -> None:
+        """Have the next phase get the grant that this one cannot use, if it has one."""
+        self._role, self._wanted = role, self._granted
+
+    def count(self, role: str, spent: Spending) -> None:
+        """Count a request that has ended, in place of its estimate."""
+        self._role, self._spent, self._under_way = role, self._spent + spent, NOTHING
