@@ -131,6 +131,8 @@ export interface Usage {
   turns: number;
   input_tokens: number;
   output_tokens: number;
+  cache_read_tokens?: number;
+  cache_write_tokens?: number;
 }
 
 /** The options of `ctx.call`. */
@@ -213,7 +215,7 @@ export interface LockOptions {
 /** The options of `ctx.agent`. */
 export interface AgentOptions {
   role?: string | null;
-  prompt?: string | null;
+  prompt?: string | any[] | Record<string, any> | null;
   session?: string | null;
   repo?: string | null;
   branch?: string | null;

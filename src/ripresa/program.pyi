@@ -165,6 +165,8 @@ class Usage(TypedDict):
     turns: int
     input_tokens: int
     output_tokens: int
+    cache_read_tokens: NotRequired[int]
+    cache_write_tokens: NotRequired[int]
 
 class _CallOptions(TypedDict):
     """The options of `ctx.call`."""
@@ -247,7 +249,7 @@ class _AgentOptions(TypedDict):
     """The options of `ctx.agent`."""
 
     role: NotRequired[str | None]
-    prompt: NotRequired[str | None]
+    prompt: NotRequired[str | list[Any] | dict[str, Any] | None]
     session: NotRequired[str | None]
     repo: NotRequired[str | None]
     branch: NotRequired[str | None]
@@ -621,7 +623,7 @@ class Context:
         """
 
     @overload
-    def agent(self, *, role: str | None = ..., prompt: str | None = ..., session: str | None = ..., repo: str | None = ..., branch: str | None = ..., file: str | None = ..., append: str | None = ..., content: str | None = ..., deps: Any = ...) -> AgentResult:
+    def agent(self, *, role: str | None = ..., prompt: str | list[Any] | dict[str, Any] | None = ..., session: str | None = ..., repo: str | None = ..., branch: str | None = ..., file: str | None = ..., append: str | None = ..., content: str | None = ..., deps: Any = ...) -> AgentResult:
         """Have a role do a task, or make a plain edit. Gives `{output, sha, changed}`."""
 
     @overload
@@ -997,7 +999,7 @@ class AsyncContext:
         """
 
     @overload
-    async def agent(self, *, role: str | None = ..., prompt: str | None = ..., session: str | None = ..., repo: str | None = ..., branch: str | None = ..., file: str | None = ..., append: str | None = ..., content: str | None = ..., deps: Any = ...) -> AgentResult:
+    async def agent(self, *, role: str | None = ..., prompt: str | list[Any] | dict[str, Any] | None = ..., session: str | None = ..., repo: str | None = ..., branch: str | None = ..., file: str | None = ..., append: str | None = ..., content: str | None = ..., deps: Any = ...) -> AgentResult:
         """Have a role do a task, or make a plain edit. Gives `{output, sha, changed}`."""
 
     @overload

@@ -1,6 +1,5 @@
 """The form in which a model gets an MCP tool's images."""
 
-import json
 from contextlib import closing
 
 import pytest
@@ -59,4 +58,5 @@ def test_only_an_agents_call_gets_the_image_beside_structured_content(world, mod
         world.role("looker", tools=["web.count"])
         with world.open() as rt:
             assert rt.run(world.program("python", body)) == {"n": 1}
-    assert PNG in json.dumps(model.requests[1].body["messages"][-1])
+    shown = model.requests[1].body["messages"][-1]["content"]
+    assert {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{PNG}"}} in shown

@@ -64,3 +64,19 @@ def test_results_that_together_exceed_the_limit_on_a_value_are_shortened(world, 
     with world.open(limits=Limits(value_bytes=1_000_000)) as rt:
         assert rt.run(world.program("python", ASK))["output"] == "ok"
     assert ["left out" in each for each in model.requests[-1].results] == [True] * 3
+
+
+def test_calls_run_in_order_for_a_role_that_turns_parallel_calls_off(world, model):
+    seen = []
+
+    @world.app.capability("note")
+    async def note(n: int) -> None:
+        seen.append(n)
+        await asyncio.sleep(0.01)
+        seen.append(n)
+
+    world.role("r", tools=["note"], model_settings={"parallel_tool_calls": False})
+    model.script = [calls(*[("note", {"n": n}) for n in range(3)]), says("ok")]
+    with world.open() as rt:
+        rt.run(world.program("python", ASK))
+    assert seen == [0, 0, 1, 1, 2, 2]

@@ -39,6 +39,9 @@ class Reply:
     drop: str | None = None  # after the text: "abruptly", or "quietly" as if the body were whole
     thought: str = ""  # in a chat stream
     usage: dict | None = None  # of a chat stream; if it is empty, none is reported
+    cached: tuple = (0, 0)  # more tokens in Anthropic's usage: read from the cache, written to it
+    refusal: str = ""
+    message: dict = field(default_factory=dict)  # more fields of Anthropic's message
     gate: threading.Event | None = None  # held until this is set
 
 
@@ -135,6 +138,8 @@ def _chat(reply):
         head = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "scripted"}
         return f"data: {json.dumps({**head, 'choices': choices, **more})}\n\n"
 
+    if reply.refusal:
+        yield chunk({"refusal": reply.refusal})
     if reply.thought:
         yield chunk({"reasoning_content": reply.thought})
     for piece in reply.pieces:
@@ -188,7 +193,9 @@ def _messages(reply):
         blocks.append((block, [{"type": "input_json_delta", "partial_json": text}]))
 
     head = {"id": "m", "type": "message", "role": "assistant", "model": "scripted", "content": []}
+    head |= reply.message
     usage = {"input_tokens": TOKENS_IN, "output_tokens": 0}
+    usage["cache_read_input_tokens"], usage["cache_creation_input_tokens"] = reply.cached
     yield _event("message_start", message={**head, "usage": usage})
     for index, (block, deltas) in enumerate(blocks):
         yield _event("content_block_start", index=index, content_block=block)
@@ -196,6 +203,9 @@ def _messages(reply):
         yield _event("content_block_stop", index=index)
     if not reply.drop:
         delta = {"stop_reason": reply.finish or ("tool_use" if reply.tool_calls else "end_turn")}
+        if reply.refusal:
+            why = {"type": "refusal", "explanation": reply.refusal}
+            delta = {"stop_reason": "refusal", "stop_details": why}
         yield _event("message_delta", delta=delta, usage={"output_tokens": TOKENS_OUT})
         yield _event("message_stop")
 

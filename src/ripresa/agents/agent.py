@@ -12,12 +12,12 @@ The phases in brackets are for a task in a session, which has to wait for the ta
 A command that fails with edits or a home folder to store goes on to `keep` and `fail`.
 """
 
-from dataclasses import asdict, field
+from dataclasses import field
 from typing import Any
 
 import msgspec
 
-from ripresa.agents import loop, sessions
+from ripresa.agents import blocks, loop, sessions
 from ripresa.agents.check_tool import check_tool
 from ripresa.agents.command import Command, Failure, Workspace
 from ripresa.agents.overlay import Edits, Overlay, changes_of, edits_of, with_line_ends_of
@@ -117,7 +117,7 @@ class AgentMachine(loop.Loop):
             commit = self.repository.workspace(self.start)
             workspace = Workspace(self.repository, commit, self.start.branch, self._guard())
         command = Command(self.resources, self.services, self.request["role"], task.repo)
-        work = command.work(self._prompt, workspace, origin, task.session, step)
+        work = command.work(blocks.text_of(self._prompt), workspace, origin, task.session, step)
         self.output, self.edits, self.failure = work.output, work.edits, work.failure
         then = "conclude" if work.failure is None else "keep"
         return then if work.saving is None else AskAll(then, [work.saving])
@@ -196,7 +196,7 @@ class AgentMachine(loop.Loop):
             return None
         start, parts = self.noted_parts, self.transcript[self.noted_parts - self.parts_aside :]
         self.noted_parts, self.noted_usage = start + len(parts), self.usage
-        news = {"start": start, "parts": parts, "usage": asdict(self.usage)}
+        news = {"start": start, "parts": parts, "usage": self.usage.shown()}
         call = self._session_call("note", {"step": self.origin.step, **news})
         return AskedStep("call_entity", call, raises=True)
 
@@ -213,11 +213,12 @@ class AgentMachine(loop.Loop):
         return executor_for(self._task, self.role)
 
     @property
-    def _prompt(self) -> str:
-        prompt = self._task.prompt or ""
+    def _prompt(self) -> list[blocks.Block]:
+        prompt = blocks.of_prompt(self._task.prompt or "")
         if self.start is not None and self.start.conflicts:
             files = ", ".join(self.start.conflicts)
-            prompt += f"\n\nThe base has been merged in. Resolve the conflicts in: {files}"
+            text = f"The base has been merged in. Resolve the conflicts in: {files}"
+            prompt += blocks.of_prompt(text)
         return prompt
 
     def _overlay(self) -> Overlay:
@@ -231,7 +232,8 @@ class AgentMachine(loop.Loop):
     def _publish(self, start: Start) -> str | None:
         """Commit the edits. If another writer moved the branch first, give the phase to redo."""
         task, origin, repository = self._task, self.origin, self.repository
-        subject = (task.prompt or f"Edit {task.file}").strip().partition("\n")[0]
+        text = blocks.text_of(blocks.of_prompt(task.prompt or f"Edit {task.file}"))
+        subject = text.strip().partition("\n")[0] or "Work from an image"
         stamp = Stamp(subject, origin.step, origin.at, origin.run_id)
         try:
             published = repository.publish(start, changes_of(self.edits), self._guard(), stamp)

@@ -47,7 +47,7 @@ def of_prompt(prompt: Any) -> list[Block]:
 
 
 def text_of(blocks: list[Block]) -> str:
-    return "\n".join(block["text"] for block in blocks if block["type"] == "text")
+    return "\n\n".join(block["text"] for block in blocks if block["type"] == "text")
 
 
 def _checked(item: Any) -> Block:

@@ -38,6 +38,8 @@ _LOST = (
     exceptions.ModelInvalidResponseError,
     exceptions.UnexpectedModelBehavior,
 )
+# Where the library puts what a provider says of a refusal.
+_REASONS = ("refusal", "refusal_category", "block_reason")
 _NO_KEY = "no-key"
 # Normal finish reasons that OpenAI-compatible servers send, and that the client does not know.
 _OTHER_ENDINGS = {
@@ -142,12 +144,17 @@ def failure_of(error: Exception, key: str = "") -> ModelFailure:
 
 
 def usage_of(response: messages.ModelResponse, turns: int = 1) -> Usage:
-    return Usage(turns, response.usage.input_tokens, response.usage.output_tokens)
+    used = response.usage
+    cached = used.cache_read_tokens, used.cache_write_tokens
+    return Usage(turns, max(used.input_tokens - sum(cached), 0), used.output_tokens, *cached)
 
 
 def cut_short(response: messages.ModelResponse) -> ModelFailure:
     """The failure for a reply that ended at the length limit or in a refusal."""
     problem = f"its reply was cut short ({response.finish_reason})"
+    details = response.provider_details or {}
+    if why := [details[name] for name in _REASONS if details.get(name)]:
+        problem += printable(f": {'; '.join(map(str, why)):.1000}")
     return ModelFailure(problem, usage=usage_of(response))
 
 

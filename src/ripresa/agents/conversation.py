@@ -79,16 +79,17 @@ class Conversation(BuiltInMachine, ABC):
         return False
 
     def converse(self, prompt: str | list[blocks.Block]) -> str:
-        if isinstance(prompt, str):
-            self.transcript.append(Part(kind="prompt", text=prompt))
+        if blocks.holds_an_image(prompt):
+            self.transcript.append(Part(kind="prompt", text="", blocks=blocks.of_prompt(prompt)))
         else:
-            self.transcript.append(Part(kind="prompt", text="", blocks=prompt))
+            text = blocks.text_of(blocks.of_prompt(prompt))
+            self.transcript.append(Part(kind="prompt", text=text))
         return "think"
 
     def with_usage(self, error: CapabilityError) -> CapabilityError:
         if self.usage != Usage():
             known = error.data if isinstance(error.data, dict) else {}
-            error.data = {**known, "usage": self.usage}
+            error.data = {**known, "usage": self.usage.shown()}
         return error
 
     def rewrite_from(self, place: int, parts: list[Part]) -> None:

@@ -5,6 +5,7 @@ The capability is given to one run, so the agent itself is never changed.
 
 import asyncio
 from collections.abc import Awaitable, Callable, Container
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -24,7 +25,7 @@ from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.tools import DeferredToolRequests, DeferredToolResults, ToolDenied
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
-from ripresa.agents import client
+from ripresa.agents import client, tracing
 from ripresa.agents.failures import ModelFailure
 from ripresa.agents.messages import to_parts
 from ripresa.agents.recorder import Recorder
@@ -67,9 +68,13 @@ class Durability(BaseDurabilityCapability[Any]):
         durable = self._build_function_toolset(cast(Any, toolset))
         return _DurableTools(toolset, durable, self._offered)
 
+    def get_wrapper_model(self, model: Model) -> Model | None:
+        return None if self._backend.has_own_spans else tracing.traced(model)
+
     async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
         recorder = self._recorder
         if isinstance(node, UserPromptNode):
+            self._backend.has_own_spans = tracing.is_instrumented(ctx)
             return node
         calls = node.model_response.tool_calls if isinstance(node, CallToolsNode) else []
         recorder.is_crowded = len(calls) > 1
@@ -166,6 +171,7 @@ class _Backend(JournalCallableOperationBackend[None]):
         config = RoleBasedOperationConfig(model=None, event=None, capability=None, tool=None)
         super().__init__(agent_name="agent", config=config)
         self.is_built_in = role.agent is None
+        self.has_own_spans = False
         self.output_tools: set[str] = set()
         self.model: Model | None = None  # of the next request
         self._recorder = recorder
@@ -200,7 +206,10 @@ class _Backend(JournalCallableOperationBackend[None]):
         response = None
         try:
             async with asyncio.timeout(self._patience) as timeout:
-                reply = await body()
+                with (
+                    nullcontext() if self.has_own_spans else tracing.under(self._recorder.variables)
+                ):
+                    reply = await body()
             # The reply of a request that was streamed may come in a wrapper.
             response = JSON_CODEC.load(ModelResponse, reply.get("response", reply))
             is_empty = not (response.text or response.tool_calls)

@@ -74,7 +74,7 @@ class Loop(Conversation):
         return await self.act()
 
     def done(self, **result: Any) -> Done:
-        return Done({**result, "usage": self.usage} if self.usage.turns else result)
+        return Done({**result, "usage": self.usage.shown()} if self.usage.turns else result)
 
     def take_answer(self) -> Answer:
         answer, self.answer = self.answer, None

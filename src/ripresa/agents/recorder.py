@@ -1,6 +1,7 @@
 """Writing what an agent's run does to its task's state, or taking it from there on a resume."""
 
 import asyncio
+import contextvars
 import json
 import time
 from collections import Counter
@@ -39,6 +40,7 @@ class Recorder(Live[Conversation]):
     def __init__(self, task: Conversation, step: StepContext) -> None:
         super().__init__(task.services.residents, lambda each: each.has_unsaved_parts)
         self.step_context = step
+        self.variables = contextvars.copy_context()  # of the phase that is running
         self.new_steps: dict[str, AskedStep] = {}  # for the phase to start
         self.has_answer = False
         self.has_begun = False  # The run has come to its first turn.
@@ -53,6 +55,7 @@ class Recorder(Live[Conversation]):
 
     async def take_turn(self, task: Conversation, step: StepContext) -> None:
         self.step_context, self.new_steps = step, {}
+        self.variables = contextvars.copy_context()
         await self.lend(task, lambda: bool(self.new_steps))
 
     async def request(
@@ -83,7 +86,7 @@ class Recorder(Live[Conversation]):
         task = await self.borrow()
         task.failures = 0
         task.count(usage)
-        self.step_context.progress({"usage": task.usage})
+        self.step_context.progress({"usage": task.usage.shown()})
         await self._store(key, reply)
         return reply
 

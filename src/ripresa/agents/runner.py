@@ -4,6 +4,7 @@ This imports Pydantic AI, which is slow, so it is itself imported on first use.
 """
 
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -28,7 +29,7 @@ from ripresa.protocol import values
 from ripresa.protocol.errors import Refused
 
 # The client must not retry. The task does that, durably and in the run's history.
-_DEFAULT_SETTINGS = {"max_retries": 0}
+_DEFAULT_SETTINGS = {"max_retries": 0, "cache": True}
 
 
 async def run(recorder: Recorder) -> None:
@@ -55,8 +56,14 @@ async def run(recorder: Recorder) -> None:
             "run_id": task.origin.step,
             "infer_name": False,
         }
+    # Not every server obeys this setting, so the calls of a reply are then also run one by one.
+    is_parallel = role.model_settings.get("parallel_tool_calls", True)
+    in_order = (
+        nullcontext() if is_parallel else Agent.parallel_tool_call_execution_mode("sequential")
+    )
     try:
-        result = await agent.run(**options)
+        with in_order:
+            result = await agent.run(**options)
     except Exception as error:
         if recorder.failure is not None:
             raise recorder.failure from None

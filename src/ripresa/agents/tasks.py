@@ -2,7 +2,9 @@
 
 from typing import Literal
 
+from ripresa.agents import blocks
 from ripresa.agents.settings import Role
+from ripresa.protocol.errors import Refused
 from ripresa.protocol.operations import Agent
 from ripresa.worker.handlers.shapes import InvalidArguments
 
@@ -43,8 +45,15 @@ def _problem_of_edit(task: Agent) -> str | None:
 def _problem_of_prompt(task: Agent, role: Role) -> str | None:
     if task.prompt is None:
         return "give a `role` and a `prompt`, or a `file` with `append` or `content`"
-    if not task.prompt.strip():
+    try:
+        content = blocks.of_prompt(task.prompt)
+    except Refused as problem:
+        return str(problem)
+    has_image = blocks.holds_an_image(content)
+    if not (has_image or blocks.text_of(content).strip()):
         return "the `prompt` is empty"
+    if has_image and role.command is not None:
+        return f"the role {task.role} runs a command, which cannot be given an image"
     if task.role is None:
         return "a `prompt` needs a `role`"
     if not role.converses and role.command is None:

@@ -78,16 +78,20 @@ def interrupted(parts: list[Part]) -> list[Part]:
 @dataclass
 class Usage:
     turns: int = 0
-    input_tokens: int = 0
+    input_tokens: int = 0  # without those that were read from the provider's cache or written to it
     output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
 
     @property
     def tokens(self) -> int:
-        return self.input_tokens + self.output_tokens
+        """Those that a role's `max_tokens` counts. One that is read from the cache is not new."""
+        return self.input_tokens + self.cache_write_tokens + self.output_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(
-            self.turns + other.turns,
-            self.input_tokens + other.input_tokens,
-            self.output_tokens + other.output_tokens,
-        )
+        return Usage(**{name: count + getattr(other, name) for name, count in vars(self).items()})
+
+    def shown(self) -> dict[str, int]:
+        """As a program gets it, with the counts for the cache only if that was used."""
+        was_cached = self.cache_read_tokens or self.cache_write_tokens
+        return {n: count for n, count in vars(self).items() if was_cached or "cache" not in n}

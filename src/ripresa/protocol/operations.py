@@ -438,7 +438,7 @@ class Agent(Operation, frozen=True):
     targets: ClassVar[dict[str, Section]] = {"role": "roles", "repo": "repos"}
 
     role: Name | None = None
-    prompt: str | None = None
+    prompt: str | list[Any] | dict[str, Any] | None = None  # text, or blocks of text and images
     session: Name | None = None
     repo: Name | None = None
     branch: Name | None = None

@@ -26,6 +26,8 @@ class Usage(Struct, frozen=True):
     turns: int
     input_tokens: int
     output_tokens: int
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
 
 
 class AgentResult(Struct, frozen=True):

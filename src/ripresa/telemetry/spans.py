@@ -13,6 +13,7 @@ from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import Decision
 
 from ripresa.telemetry.timeline import Episode, Timeline, span_id, trace_id
+from ripresa.worker.observer import TRACER
 
 _TEXT_CHARS = 200
 
@@ -32,6 +33,7 @@ class Spans:
         # The API has no way to choose a span's id, so the id generator is replaced. That is done on
         # a copy, since the application may share the tracer.
         self._tracer = copy(tracer)
+        self._plain_tracer = tracer
         self._tracer.id_generator = self._ids = _GivenIds()
         self._redact = redact
 
@@ -63,7 +65,7 @@ class Spans:
 
     def enter(self, family: str, attempt: Episode | str) -> None:
         """Make the attempt the current span. Its context ends with it, so no detach is needed."""
-        context.attach(self._under(family, attempt))
+        context.attach(context.set_value(TRACER, self._plain_tracer, self._under(family, attempt)))
 
     def _under(self, family: str, parent: Episode | str) -> context.Context:
         """A context whose current span is `parent`.

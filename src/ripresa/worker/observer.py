@@ -7,6 +7,10 @@ from ripresa.protocol.journal import Entry, Record
 from ripresa.protocol.messages import Ticket
 from ripresa.store.contract import Store
 
+# The key in an attempt's OpenTelemetry context for the tracer of a built-in handler's own
+# spans, since the provider need not be the global one.
+TRACER = "ripresa.tracer"
+
 
 class Witness(Protocol):
     """Follows one instance, from when it is loaded until it leaves memory."""
