@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench bench-fleet peers lock
+.PHONY: demo test lint bench bench-fleet bench-agents peers lock
 
 demo: .venv/ready
 	$(BIN)/python examples/demo/demo.py
@@ -23,6 +23,9 @@ bench: .venv-bench/ready
 
 bench-fleet: .venv-bench/ready
 	services/only-loopback .venv-bench/bin/python -m benchmarks.fleet $(ARGS)
+
+bench-agents: .venv-bench/ready
+	services/only-loopback .venv-bench/bin/python -m benchmarks.agents $(ARGS)
 
 peers:
 	services/install temporalio-cli=1.7

@@ -19,7 +19,8 @@ class Model:
         self.received = 0  # bytes
 
     async def complete(self, request):
-        self.received += len(await request.read())
+        body = await request.read()
+        self.received += len(body)
         self.turns_left -= 1
         call = {"index": 0, "id": f"call{self.turns_left}", "type": "function"}
         call["function"] = {"name": "page", "arguments": json.dumps({"number": self.turns_left})}
@@ -27,6 +28,13 @@ class Model:
         if not self.turns_left:
             delta, finish = {"content": "The end."}, "stop"
         chunk = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "scripted"}
+        if b'"stream":true' not in body:
+            choice = {
+                "index": 0,
+                "message": {"role": "assistant", **delta},
+                "finish_reason": finish,
+            }
+            return web.json_response(chunk | {"object": "chat.completion", "choices": [choice]})
         chunk["choices"] = [{"index": 0, "delta": delta, "finish_reason": finish}]
         events = f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n"
         return web.Response(text=events, content_type="text/event-stream")

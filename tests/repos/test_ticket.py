@@ -17,7 +17,7 @@ from ripresa import open_project
 from ripresa.repos import integration, pull_requests
 
 EXAMPLE = Path(__file__).parents[2] / "examples/ticket"
-SLOW_IMPORTS = ("ripresa.agents.client", "ripresa.runtime.runtime", "githubkit")
+SLOW_IMPORTS = ("ripresa.agents.runner", "ripresa.runtime.runtime", "githubkit")
 TEST = """import unittest
 
 
