@@ -11,7 +11,7 @@ from support.models import calls, fails, says
 from support.runs import failure, until
 from support.serving import EVERYTHING, ok, program, serving
 
-from ripresa import Policy, Refused
+from ripresa import App, Policy, Refused, Runtime
 
 TASK = 'ctx.agent(role="r", prompt="p")'
 # A reply then costs a thousand tokens, or one cent.
@@ -100,6 +100,17 @@ def test_many_agents_on_two_workers_pass_the_limit_by_one_request(world, model):
         assert run.usage().total.requests == len(model.requests) == 5
 
 
+def test_the_limit_of_the_run_binds_a_worker_that_alone_has_the_role(world, model, task):
+    model.script = for_ever
+    near = App()
+    near.role("other")
+    near.capability("look")(lambda: "seen")
+    with world.open(), Runtime(near, world.store, grace=0, policy=Policy(max_cost=0.03)) as rt:
+        until(lambda: len(rt.workers()) == 2)
+        run = rt.start(task)
+        assert (run.wait().error.type, run.usage().total.cost) == ("BudgetExceeded", 0.03)
+
+
 def test_failed_replies_count_and_http_errors_do_not(world, model, task):
     model.script = [
         fails(500),
@@ -168,11 +179,11 @@ def test_a_task_that_is_put_out_of_memory_as_it_waits_goes_on(world, model, task
 
 
 def test_cached_tokens_have_their_own_price(world, model):
-    usage = {"prompt_tokens": 1_000_000, "completion_tokens": 100_000}
+    usage = {"prompt_tokens": 100_000, "completion_tokens": 10_000}
     model.script = lambda _: says(
-        "ok", usage={**usage, "prompt_tokens_details": {"cached_tokens": 800_000}}
+        "ok", usage={**usage, "prompt_tokens_details": {"cached_tokens": 80_000}}
     )
-    world.role("listed", model="openai-chat:gpt-5")
+    world.role("listed", model="openai-chat:gpt-6-luna")
     world.role("own", price={"input": 1, "output": 2, "cache_read": 0.25})
     world.role("free", price={"input": 0, "output": 0})
     each = 'for role in ("listed", "own", "free"):\n    ctx.agent(role=role, prompt="p")'
@@ -180,9 +191,10 @@ def test_cached_tokens_have_their_own_price(world, model):
         run = rt.start(world.program("python", each), policy=Policy(max_cost=10))
         run.result()
         used = run.usage().roles
-    # OpenAI lists $1.25 in, $0.125 cached and $10 out.
-    assert {role: it.cost for role, it in used.items()} == {"listed": 1.35, "own": 0.6, "free": 0}
-    assert (used["own"].input_tokens, used["own"].cache_read_tokens) == (200_000, 800_000)
+    # The table has $0.10 in, $0.01 cached and $0.50 out.
+    costs = {role: it.cost for role, it in used.items()}
+    assert costs == {"listed": 0.0078, "own": 0.06, "free": 0}
+    assert (used["own"].input_tokens, used["own"].cache_read_tokens) == (20_000, 80_000)
 
 
 def test_a_model_with_no_price_is_refused_only_under_max_cost(world, model):

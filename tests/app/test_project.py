@@ -85,4 +85,4 @@ def test_a_role_uses_an_mcp_tool_and_show_has_its_usage(ripresa, model):
     assert json.loads(done.json) == {"sum": 42}
     (tool,) = model.requests[0].tools.values()
     assert tool["description"] == "Add two numbers." and "a" in tool["parameters"]["required"]
-    assert "clerk  1 task  2 turns  20 tokens in  10 out" in ripresa("show", "r").out
+    assert "clerk  1 task  2 requests  20 tokens in  10 out" in ripresa("show", "r").out

@@ -24,6 +24,7 @@ from ripresa.protocol.operations import WaitApproval
 LISTED_WAITS = 20
 INPUT_WAITS = ("approval", "signal", "request")
 _DETAIL_CHARS = 2000
+_AWAITS_BUDGET = "what is left of the budget may be set aside for other requests"
 _QUEUED = "queued for a worker that offers it"
 
 _WAIT_KINDS: dict[str, WaitKind] = {"queue": "queue", "entity": "lock"}
@@ -188,6 +189,8 @@ def _wait(state: RunState, step: PendingStep) -> Wait:
         return Wait(
             _WAIT_KINDS[kind_of(step.prerequisite)], name_of(step.prerequisite), key, step.due
         )
+    if step.prerequisite is not None and step.wanted is not None:
+        return Wait("step", name, key, detail=_AWAITS_BUDGET)
     if step.launch is not None:
         peer = step.launch.peer
         if op == "delegate":

@@ -81,9 +81,9 @@ export function run({ live, path: [id] }) {
       Steps: steps,
       Logs: logsTab(shared),
       "Model output": outputTab(shared),
-      Usage: usageTab(shared),
       Children: childrenTab(shared),
       Input: inputTab(),
+      Usage: usageTab(shared),
     },
     redraw,
   );
