@@ -250,6 +250,21 @@ def test_a_user_s_own_agent_is_bound_too(world):
         assert failure(rt, task, {"role": "unpriced"}).type == "UnknownPrice"
 
 
+def test_the_count_is_kept_for_as_long_as_the_root(world, model, task):
+    def trees():
+        return [status for (status,) in world.sql("SELECT status FROM instances WHERE kind='tree'")]
+
+    model.script = [says("ok", usage=USAGE)]
+    with world.open() as rt:
+        run = rt.start(task)
+        until(lambda: trees() == ["completed"])
+        (child,) = run.report().history.children
+        rt.get(child).delete()
+        assert run.usage().total.cost == 0.01
+        run.delete()
+        assert trees() == []
+
+
 def test_a_fork_does_not_get_the_budget_anew(world, model, task):
     model.script = lambda _: says("ok", usage=USAGE)
     twice = world.program("python", f"{TASK}\n{TASK}")

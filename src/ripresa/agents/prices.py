@@ -5,6 +5,7 @@ The table is the one that came with the installed library. Nothing here asks for
 
 from contextlib import suppress
 from decimal import Decimal
+from functools import lru_cache
 
 from genai_prices import calc_price
 from pydantic_ai.exceptions import UserError
@@ -46,30 +47,36 @@ def _as_answered(response: ModelResponse | None) -> Decimal | None:
     """A reply may name the very model and tier that served it, or come with its cost."""
     if response is None or not response.model_name:
         return None
-    with suppress(LookupError, ValueError):
-        return max(response.usage.cost or response.cost().total_price, Decimal(0))
-    return None
+    cost = response.usage.cost
+    if cost is None and _seller(response.model_name, response.provider_url, response.provider_name):
+        with suppress(LookupError, ValueError):
+            cost = response.cost().total_price
+    return cost if cost is not None and cost > 0 else None
 
 
 def _listed(usage: RequestUsage, model: Model) -> Decimal | None:
-    """An entry with no prices counts as unknown, since the table has those for both reasons."""
     while isinstance(model, WrapperModel):
         model = model.wrapped
     if isinstance(model, FallbackModel):
         each = [_listed(usage, one) for one in model.models]
         return max(filter(None, each)) if all(each) else None
-    with suppress(LookupError, ValueError, AttributeError, UserError):
-        if url := model.base_url:
-            return _above_zero(
-                calc_price(usage, model.model_name, provider_api_url=url).total_price
-            )
-    # A gateway has an address of its own, and is taken to charge what the provider does.
-    with suppress(LookupError, ValueError):
-        return _above_zero(
-            calc_price(usage, model.model_name, provider_id=model.system).total_price
-        )
+    url = None
+    with suppress(AttributeError, UserError):  # Some models cannot tell their address.
+        url = model.base_url
+    if seller := _seller(model.model_name, url, model.system):
+        with suppress(LookupError, ValueError):
+            # An entry with no prices counts as unknown, since that need not mean that it is free.
+            return calc_price(usage, model.model_name, provider_id=seller).total_price or None
     return None
 
 
-def _above_zero(dollars: Decimal) -> Decimal | None:
-    return dollars if dollars > 0 else None
+@lru_cache(maxsize=1024)
+def _seller(model_name: str, url: str | None, provider: str | None) -> str | None:
+    """The provider in the table that has the model. A miss scans the table, so it is remembered."""
+    with suppress(LookupError):
+        if url:
+            return calc_price(RequestUsage(), model_name, provider_api_url=url).provider.id
+    # A gateway has an address of its own, and is taken to charge what the provider does.
+    with suppress(LookupError):
+        return calc_price(RequestUsage(), model_name, provider_id=provider).provider.id
+    return None

@@ -75,9 +75,15 @@ class ModelCall:
         size = sum(
             _size([tool.name, tool.description, tool.parameters_json_schema]) for tool in tools
         )
-        size += sum(_size(message.parts) for message in self.history)
         size += sum(_size(getattr(last, "instructions", None)) for last in self.history[-1:])
-        return size // _BYTES_PER_TOKEN + 1
+        counted = 0
+        for message in reversed(self.history):
+            # The server's count for a reply covers all that came before it.
+            if isinstance(message, messages.ModelResponse) and message.usage.input_tokens > 0:
+                counted = message.usage.input_tokens + max(message.usage.output_tokens, 0)
+                break
+            size += _size(message.parts)
+        return counted + size // _BYTES_PER_TOKEN + 1
 
 
 def _size(value: object) -> int:

@@ -247,6 +247,7 @@ class Join(InboxMessage, frozen=True, tag="join"):
 
     member: str
     spent: Budget  # What the run spent before it had a tree.
+    root: str = ""  # The run's id, if it is the one that begins the tree.
 
 
 class Draw(InboxMessage, frozen=True, tag="draw"):

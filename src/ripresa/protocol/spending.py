@@ -23,8 +23,8 @@ class Spending(Struct, frozen=True, array_like=True, gc=False):
 
     @property
     def tokens(self) -> int:
-        cached = self.cache_read_tokens + self.cache_write_tokens
-        return self.input_tokens + cached + self.output_tokens
+        """Those that `max_tokens` counts. One that is read from the cache is not new."""
+        return self.input_tokens + self.cache_write_tokens + self.output_tokens
 
     def __add__(self, other: "Spending") -> "Spending":
         return Spending(*map(int.__add__, astuple(self), astuple(other)))

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
+from math import inf
 
 from ripresa.core.checkpoint.entity import EntityInstance
 from ripresa.core.run.state import RunState
@@ -9,7 +10,7 @@ from ripresa.core.run.voided import effective_records
 from ripresa.protocol import values
 from ripresa.protocol.checkpoints import HOME_ENTITY, SESSION_ENTITY, SESSION_ID_CHARS
 from ripresa.protocol.instances import FINISHED, key_of, name_of
-from ripresa.runtime.listing import everything, pages
+from ripresa.runtime.listing import PAGE, everything, pages
 from ripresa.runtime.pruning import erase
 from ripresa.store.contract import Query, StoredInstance
 from ripresa.worker import logs, workflows
@@ -27,6 +28,7 @@ async def erase_trees(worker: Worker, versions: dict[str, int], before: float) -
 
     A tree holds what its runs have spent. The result is how many journals had to be read.
     """
+    await _spare_those_shown(worker, versions)
     query, reads = Query(kind="run", statuses=["failed"], created_before=before), 0
     if versions:
         async for page in pages(worker, query):
@@ -38,6 +40,20 @@ async def erase_trees(worker: Worker, versions: dict[str, int], before: float) -
                 await asyncio.sleep(0)  # A store's calls need not suspend.
         await erase(worker, versions)
     return reads
+
+
+async def _spare_those_shown(worker: Worker, versions: dict[str, int]) -> None:
+    """Leave out the trees that hold the use of models of a root which is still stored."""
+    store, keys = worker.store, list(versions)
+    for start in range(0, len(keys), PAGE):
+        trees = await store.get(keys[start : start + PAGE], worker.clock())
+        roots = {each.key: key_of("run", each.head.parent) for each in trees if each.head.parent}
+        runs = await store.get(set(roots.values()), worker.clock())
+        created = {run.key: run.head.created_at for run in runs}
+        for tree in trees:
+            # A later run with the same id does not count.
+            if created.get(roots.get(tree.key, ""), inf) <= tree.head.created_at:
+                del versions[tree.key]
 
 
 async def erase_conversations(worker: Worker, before: float, after: float | None = None) -> None:

@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ripresa.core.checkpoint.base import Checkpointed, Table
 from ripresa.core.turn import Turn
@@ -40,6 +41,7 @@ class Tree(Checkpointed):
         self._spent: Table[int] = self.table("spent", int)
         # The runs that have not ended, by incarnation. The tree is named after the root's.
         self._members: Table[bool] = self.table("members", bool)
+        self._root: Table[str] = self.table("root", str)  # Its id.
         # What each run and its descendants have spent on models, by incarnation and then by role.
         self.by_run: Table[dict[str, Spending]] = self.table("by_run", dict[str, Spending])
         self.live_tasks: Table[LiveTask] = self.table("live_tasks", LiveTask)  # by key
@@ -56,6 +58,8 @@ class Tree(Checkpointed):
             case Join():
                 self._members[message.member] = True
                 self._spent.update(message.spent)
+                if message.root:
+                    self._root[""] = message.root
             case Draw():
                 self._draw(turn, message)
             case Reserve():
@@ -88,7 +92,9 @@ class Tree(Checkpointed):
         if self._members or self._reserved or self._waiting:
             return self.make_head("waiting")
         # A retried run draws on the same budget, so the count stays until the runs are pruned.
-        return self.make_head("completed") if self._spent else None
+        # What models used is shown with the root, and stays for as long as that does.
+        root = self._root.get("", "") if self.by_run else ""
+        return replace(self.make_head("completed"), parent=root) if self._spent else None
 
     def count(self, spend: Spend) -> None:
         task = LiveTask(spend.role, spend.runs, spend.total)

@@ -44,7 +44,7 @@ def join_tree(context: TurnContext) -> None:
     state = context.state
     if not state.tree:
         context.record(JoinedTree())
-        context.turn.ask(state.tree, Join(state.incarnation, dict(state.spent)))
+        context.turn.ask(state.tree, Join(state.incarnation, dict(state.spent), state.run_id))
 
 
 def waits_for_tree(context: TurnContext, step: PendingStep, child: str = "") -> bool:
