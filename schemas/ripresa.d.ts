@@ -320,6 +320,10 @@ export interface Context {
   lock<R = any>(entities: ReadonlyArray<ReadonlyArray<string | number>>, fn: () => any, options?: LockOptions): R;
   /** Have a role do a task, or make a plain edit. Gives `{output, sha, changed}`. */
   agent(options?: AgentOptions): AgentResult;
+  /** Give a session's conversation as a list of messages, once the tasks ahead have ended. */
+  read_session(session: string): any[];
+  /** Make these messages a session's whole conversation, once the tasks ahead have ended. */
+  replace_session(session: string, messages: any[]): void;
   /** Run a repo's checks on the tip of a branch. Gives `{passed, sha, checks}`. */
   check(options: CheckOptions): CheckResult;
   /** Review what a branch changes, against its `task`. Gives `{approved, sha, findings}`. */
@@ -397,6 +401,10 @@ export interface AsyncContext {
   lock<R = any>(entities: ReadonlyArray<ReadonlyArray<string | number>>, fn: () => any, options?: LockOptions): Promise<R>;
   /** Have a role do a task, or make a plain edit. Gives `{output, sha, changed}`. */
   agent(options?: AgentOptions): Promise<AgentResult>;
+  /** Give a session's conversation as a list of messages, once the tasks ahead have ended. */
+  read_session(session: string): Promise<any[]>;
+  /** Make these messages a session's whole conversation, once the tasks ahead have ended. */
+  replace_session(session: string, messages: any[]): Promise<void>;
   /** Run a repo's checks on the tip of a branch. Gives `{passed, sha, checks}`. */
   check(options: CheckOptions): Promise<CheckResult>;
   /** Review what a branch changes, against its `task`. Gives `{approved, sha, findings}`. */

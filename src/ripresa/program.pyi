@@ -630,6 +630,12 @@ class Context:
     def agent(self, options: _AgentOptions, /) -> AgentResult:
         """Have a role do a task, or make a plain edit. Gives `{output, sha, changed}`."""
 
+    def read_session(self, session: str) -> list[Any]:
+        """Give a session's conversation as a list of messages, once the tasks ahead have ended."""
+
+    def replace_session(self, session: str, messages: list[Any]) -> None:
+        """Make these messages a session's whole conversation, once the tasks ahead have ended."""
+
     @overload
     def check(self, *, repo: str, branch: str) -> CheckResult:
         """Run a repo's checks on the tip of a branch. Gives `{passed, sha, checks}`."""
@@ -1005,6 +1011,12 @@ class AsyncContext:
     @overload
     async def agent(self, options: _AgentOptions, /) -> AgentResult:
         """Have a role do a task, or make a plain edit. Gives `{output, sha, changed}`."""
+
+    async def read_session(self, session: str) -> list[Any]:
+        """Give a session's conversation as a list of messages, once the tasks ahead have ended."""
+
+    async def replace_session(self, session: str, messages: list[Any]) -> None:
+        """Make these messages a session's whole conversation, once the tasks ahead have ended."""
 
     @overload
     async def check(self, *, repo: str, branch: str) -> CheckResult:

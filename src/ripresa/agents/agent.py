@@ -31,7 +31,7 @@ from ripresa.repos.guard import Guard
 from ripresa.repos.mirror import File, Stamp
 from ripresa.repos.repository import Start
 from ripresa.worker.handlers.base import StepContext
-from ripresa.worker.handlers.machine import Ask, AskAll, AskedStep, Done
+from ripresa.worker.handlers.machine import Ask, AskAll, AskedStep, Done, Proceed
 
 PHASES = (
     *("begin", "queue", "wait", "pin", "edit", "command", "keep", "fail"),
@@ -49,6 +49,9 @@ _IN_A_REPO = (
 
 
 class AgentMachine(loop.Loop):
+    __slots__ = ("_session",)  # as this phase has read it; a slot is not stored
+
+    machine: str = ""  # In a session, the run id under which this task is in line.
     ahead: str | None = None  # In a session, the run id of the task that this one waits for.
     start: Start | None = None
     edits: Edits = field(default_factory=dict)
@@ -60,12 +63,14 @@ class AgentMachine(loop.Loop):
     noted_parts: int = 0
     noted_usage: Usage = field(default_factory=Usage)
 
-    def begin(self, step: StepContext) -> str | Ask:
+    def begin(self, step: StepContext) -> str | Ask | Proceed:
         if self._executor != "edit" and self._task.session is not None:
             return self.queue(step)
         return self.pin()
 
     def queue(self, step: StepContext) -> Ask:
+        # While it was out of line, the session may have been rewritten.
+        self.machine, self.noted_parts = step.run_id, 0
         place = {"run_id": self.origin.run_id, "machine": step.run_id, "ended": self.ahead}
         return self._tell_session("wait", "line_up", place)
 
@@ -76,17 +81,20 @@ class AgentMachine(loop.Loop):
             return Ask("queue", "join", {"id": self.ahead})
         return "think" if self.transcript else "pin"
 
-    def pin(self) -> str:
+    def pin(self) -> str | Proceed:
         task, executor = self._task, self._executor
         if task.branch is not None:
             self.start = self.repository.start(task.branch, catch_up=executor != "edit")
-        return self.converse(self._prompt) if executor == "model" else executor
+        if executor != "model":
+            return executor
+        return Proceed(self.converse(self._prompt), self.step_to_save())
 
     async def before_resuming(self, step: StepContext) -> Ask | None:
-        session = self._task.session
-        if session is None or await sessions.has_turn(
-            self.services, self.origin, session, step.run_id
-        ):
+        if not self.has_session:
+            return None
+        self._session = await sessions.read(self.services, self.origin, self.request["session"])
+        if self._session.is_turn_of(step.run_id):
+            self.machine = step.run_id
             return None
         # The task has failed and been retried, and so has lost its place in the session's line.
         return self.queue(step)
@@ -150,9 +158,8 @@ class AgentMachine(loop.Loop):
             raise self.with_usage(error) from None
         if self._task.session is None or self._executor == "command":
             return self.finish()
-        return self._tell_session(
-            "finish", "add", {"step": self.origin.step, "parts": self.transcript}
-        )
+        rest = {"start": self.noted_parts, "parts": self.transcript[self.noted_parts :]}
+        return self._tell_session("finish", "add", {"step": self.origin.step, **rest})
 
     def finish(self) -> Done:
         return self.done(output=self.output, sha=self.sha, changed=self.changed)
@@ -176,10 +183,7 @@ class AgentMachine(loop.Loop):
         return Files(self._overlay, self._guard).tools() + (checks if self.role.run_checks else [])
 
     async def earlier(self) -> list[Part]:
-        session = self._task.session
-        if session is None:
-            return []
-        return await sessions.conversation(self.services, self.origin, session)
+        return self._session.conversation(without=self.origin.step) if self.has_session else []
 
     @property
     def has_unsaved_parts(self) -> bool:
@@ -192,12 +196,14 @@ class AgentMachine(loop.Loop):
 
     def step_to_save(self) -> AskedStep | None:
         """The session gets what is new before the task acts on it, as a task can end any time."""
-        if not self.has_unsaved_parts:
+        if not (self.has_unsaved_parts and self.machine):
             return None
         start, parts = self.noted_parts, self.transcript[self.noted_parts - self.parts_aside :]
         self.noted_parts, self.noted_usage = start + len(parts), self.usage
         news = {"start": start, "parts": parts, "usage": self.usage.shown()}
-        call = self._session_call("note", {"step": self.origin.step, **news})
+        call = self._session_call(
+            "note", {"machine": self.machine, "step": self.origin.step, **news}
+        )
         return AskedStep("call_entity", call, raises=True)
 
     @property
@@ -253,8 +259,7 @@ class AgentMachine(loop.Loop):
         return Ask(then, "call_entity", self._session_call(operation, args), raises=True)
 
     def _session_call(self, operation: str, args: dict[str, Any]) -> dict[str, Any]:
-        key = sessions.key(self.origin, self.request["session"])
-        return {"name": sessions.ENTITY, "key": key, "operation": operation, "args": args}
+        return sessions.call(self.origin, self.request["session"], operation, args)
 
 
 def _appended(before: bytes, text: str) -> bytes:

@@ -1,9 +1,9 @@
-"""The handlers that carry out `ctx.agent` and `ctx.review`."""
+"""The handlers that carry out `ctx.agent`, `ctx.review` and the operations on sessions."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ripresa.agents import agent, homes, review, sessions
+from ripresa.agents import agent, homes, review, session_steps, sessions
 from ripresa.agents.resources import Resources
 from ripresa.agents.settings import Role
 from ripresa.agents.tools import Described
@@ -31,6 +31,8 @@ def install(
     for op, machine, phases in (
         ("agent", agent.AgentMachine, agent.PHASES),
         ("review", review.ReviewMachine, review.PHASES),
+        ("read_session", session_steps.ReadSession, session_steps.READ_PHASES),
+        ("replace_session", session_steps.ReplaceSession, session_steps.REPLACE_PHASES),
     ):
         kind = type(machine.__name__, (machine,), {"resources": resources})
         handlers |= handlers_of(builtin_handler(op), kind, phases, _OPTIONS)

@@ -45,6 +45,7 @@ class Recorder(Live[Conversation]):
         self.has_answer = False
         self.has_begun = False  # The run has come to its first turn.
         self.failure: ModelFailure | None = None  # of the latest request
+        self.earlier_prompts = 0  # how many end the session's conversation, with no reply
         # A user's agent has code of its own between requests and calls, which may end the process.
         # So it is given a result only once that is committed.
         self._is_users = task.role.agent is not None
@@ -191,6 +192,10 @@ class Recorder(Live[Conversation]):
         # The last answers of the session's previous task go to the model with this one's prompt.
         while place == 0 and parts and is_answer(parts[0]):
             parts = parts[1:]
+        if place == 0:  # So do any prompts that it ends with.
+            prompts = [number for number, part in enumerate(parts) if part["kind"] == "prompt"]
+            theirs = set(prompts[:-1][: self.earlier_prompts])
+            parts = [part for number, part in enumerate(parts) if number not in theirs]
         task.rewrite_from(place, parts)
         task.results = {
             key: each for key, each in task.results.items() if key.startswith(_AT_START)

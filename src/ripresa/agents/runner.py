@@ -41,6 +41,8 @@ async def run(recorder: Recorder) -> None:
         capabilities: list[AbstractCapability[Any]] = [durability]
         # In a session each agent has its own system prompt, and not that of the first.
         earlier = [part for part in await task.earlier() if not is_system_prompt(part)]
+        unanswered = earlier[latest_reply(earlier).stop :]
+        recorder.earlier_prompts = sum(part["kind"] == "prompt" for part in unanswered)
         if earlier and role.agent is not None:
             capabilities.insert(0, ReinjectSystemPrompt(id="ripresa_system_prompt"))
         options = {

@@ -1,6 +1,6 @@
 """Sessions: a conversation that several tasks of one run share, and the queue that they wait in."""
 
-from dataclasses import field
+from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Any
 
@@ -12,6 +12,7 @@ from ripresa.worker.handlers.base import Services
 from ripresa.worker.handlers.entity import EntityClass
 
 ENTITY = SESSION_ENTITY
+_REWRITTEN = ""  # In place of a step, for what a program or a compaction has put in the session.
 
 
 class SessionEntity:
@@ -36,18 +37,57 @@ class SessionEntity:
         place = self.line.index(machine)
         return self.line[place - 1] if place else None
 
-    async def note(self, step: str, start: int, parts: list[Part], usage: Usage) -> None:
+    async def note(
+        self, machine: str, step: str, start: int, parts: list[Part], usage: Usage
+    ) -> None:
         """Save the new parts of a running task, which begin at index `start` of its transcript."""
+        # A task that has lost its place lines up again, and then sends all that it has.
+        if self.line[:1] != [machine]:
+            return
         # A task that is retried moves to the end, which is where its model sees it.
         self.tasks[step] = self.tasks.pop(step, [])[:start] + parts
         self.usage[step] = usage
         if step not in self.unfinished:
             self.unfinished.append(step)
 
-    async def add(self, step: str, parts: list[Part]) -> None:
-        """Save the whole transcript of a task that has finished."""
-        self.tasks[step] = parts
+    async def add(self, step: str, parts: list[Part], start: int = 0) -> None:
+        """Save the last parts of a task that has finished."""
+        # A task that is retried at its commit may find that the session has been rewritten.
+        if start <= len(saved := self.tasks.get(step, [])):
+            self.tasks[step] = saved[:start] + parts
         self.unfinished = [each for each in self.unfinished if each != step]
+
+    async def rewrite(
+        self, machine: str, earlier: list[Part], running: dict[str, list[Part]] | None = None
+    ) -> bool:
+        """Replace all that was said, if it is this machine's turn. `running` is its own task."""
+        if self.line[:1] != [machine]:
+            return False
+        running = running or {}
+        self.tasks = {_REWRITTEN: earlier, **running}
+        self.unfinished = list(running)
+        self.usage = {step: usage for step, usage in self.usage.items() if step in running}
+        return True
+
+
+@dataclass(frozen=True)
+class Session:
+    """A session's state as it was read."""
+
+    state: dict[str, Any]
+
+    def is_turn_of(self, machine: str) -> bool:
+        return bool(self.state.get("line", [])[:1] == [machine])
+
+    def conversation(self, without: str | None = None) -> list[Part]:
+        """The transcripts of its tasks, none of which is running, except the one of that step."""
+        unfinished = set(self.state.get("unfinished", ()))
+        return [
+            part
+            for step, parts in self.state.get("tasks", {}).items()
+            if step != without
+            for part in (interrupted(parts) if step in unfinished else parts)
+        ]
 
 
 def handler() -> EntityClass:
@@ -63,29 +103,17 @@ def key(origin: Origin, session: str) -> str:
     return f"{origin.run_id[:SESSION_ID_CHARS]}/{origin.birth}/{digest}"
 
 
-async def conversation(services: Services, origin: Origin, session: str) -> list[Part]:
-    """The transcripts of the session's other tasks. None of them is running during this one."""
-    state = await _state(services, origin, session)
-    return [
-        part
-        for step, parts in state.get("tasks", {}).items()
-        if step != origin.step
-        for part in (interrupted(parts) if step in state.get("unfinished", ()) else parts)
-    ]
+def call(origin: Origin, session: str, operation: str, args: dict[str, Any]) -> dict[str, Any]:
+    """The input of the step that runs an operation of the session's entity."""
+    return {"name": ENTITY, "key": key(origin, session), "operation": operation, "args": args}
 
 
-async def has_turn(services: Services, origin: Origin, session: str, machine: str) -> bool:
-    line: list[str] = (await _state(services, origin, session)).get("line", [])
-    return line[:1] == [machine]
+async def read(services: Services, origin: Origin, session: str) -> Session:
+    """From the store, since a call would copy the state into each task's journal."""
+    instance = entity_key(ENTITY, key(origin, session))
+    return Session(values.decode(await services.entity_state(instance)))
 
 
 def has_turn_blocking(services: Services, origin: Origin, session: str, machine: str) -> bool:
     instance = entity_key(ENTITY, key(origin, session))
-    line: list[str] = values.decode(services.entity_states([instance])[instance]).get("line", [])
-    return line[:1] == [machine]
-
-
-async def _state(services: Services, origin: Origin, session: str) -> Any:
-    """The session's state, read from the store. A call would copy it into each task's journal."""
-    instance = entity_key(ENTITY, key(origin, session))
-    return values.decode(await services.entity_state(instance))
+    return Session(values.decode(services.entity_states([instance])[instance])).is_turn_of(machine)

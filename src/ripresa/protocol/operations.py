@@ -448,6 +448,29 @@ class Agent(Operation, frozen=True):
     deps: Any = None
 
 
+class ReadSession(Operation, frozen=True):
+    """Give a session's conversation as a list of messages, once the tasks ahead have ended."""
+
+    op = "read_session"
+    hosted = True
+    gives = list[Any]
+    positional = 1
+
+    session: Name
+
+
+class ReplaceSession(Operation, frozen=True):
+    """Make these messages a session's whole conversation, once the tasks ahead have ended."""
+
+    op = "replace_session"
+    hosted = True
+    gives = None
+    positional = 2
+
+    session: Name
+    messages: list[Any]
+
+
 class Check(Operation, frozen=True):
     """Run a repo's checks on the tip of a branch. Gives `{passed, sha, checks}`."""
 

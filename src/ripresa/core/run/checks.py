@@ -230,7 +230,7 @@ def _check_hosted(context: TurnContext, manifest: Manifest, operation: Operation
         for section, target in requests.targets_of(operation)
     )
     if context.turn.host.options(builtin_handler(operation.op)) is None and not elsewhere:
-        wanted = " or ".join(operation.targets.values())
+        wanted = " or ".join(operation.targets.values()) or "roles"
         raise Denied(f"ctx.{operation.op} needs {wanted}, and this host has none")
     return None
 

@@ -25,7 +25,7 @@ from ripresa.protocol import journal
 from ripresa.protocol.errors import NotFound, Refused
 from ripresa.protocol.instances import name_of
 from ripresa.protocol.journal import JOURNAL_FORMAT, Entry, Record, Requested, Started
-from ripresa.protocol.operations import Agent, JoinRun, Spawn
+from ripresa.protocol.operations import Agent, JoinRun, ReplaceSession, Spawn
 from ripresa.protocol.policy import Budget
 from ripresa.util.spelling import closest
 
@@ -91,11 +91,11 @@ class Cut:
         for lock in self.state.locks.values():
             raise self._too_late(lock.request, "holds a lock there")
         self._numbers = {old: new for new, old in enumerate(self._steps_to_copy())}
-        for request, _ in self._outcomes("agent"):
+        for request, _ in chain(self._outcomes(Agent.op), self._outcomes(ReplaceSession.op)):
             if not request.input.startswith("{"):  # It could not be parsed, and never started.
                 continue
             operation = requests.parse(request.op, request.input)
-            if isinstance(operation, Agent) and operation.session is not None:
+            if isinstance(operation, Agent | ReplaceSession) and operation.session is not None:
                 raise self._too_late(request, "began a session, which stays with the original")
 
     def refusal(self, why: str) -> Refused:
