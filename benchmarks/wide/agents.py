@@ -28,6 +28,7 @@ class Model:
         if not self.turns_left:
             delta, finish = {"content": "The end."}, "stop"
         chunk = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "scripted"}
+        chunk["usage"] = {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}
         if b'"stream":true' not in body:
             choice = {
                 "index": 0,

@@ -13,6 +13,7 @@ from pydantic_ai import CallToolsNode, RunContext, UserPromptNode
 from pydantic_ai.durable_exec import (
     JSON_CODEC,
     BaseDurabilityCapability,
+    DurabilityCodec,
     DurabilityEngineSpec,
     DurableOperationId,
     JournalCallableOperationBackend,
@@ -37,12 +38,34 @@ from ripresa.protocol.values import printable
 from ripresa.worker.handlers.machine import AskedStep
 
 
+class _Reply(dict[str, Any]):
+    """The JSON of a reply that has just come, with the reply, which then need not be read back."""
+
+    response: ModelResponse
+
+
+class _Codec(DurabilityCodec):
+    def dump(self, tp: Any, value: Any) -> Any:
+        dumped = JSON_CODEC.dump(tp, value)
+        if not isinstance(value, ModelResponse):
+            return dumped
+        reply = _Reply((name, each) for name, each in dumped.items() if each is not None)
+        reply.response = value
+        return reply
+
+    def load(self, tp: Any, payload: Any) -> Any:
+        return payload.response if isinstance(payload, _Reply) else JSON_CODEC.load(tp, payload)
+
+
+_CODEC = _Codec()
+
+
 class Durability(BaseDurabilityCapability[Any]):
     engine_spec = DurabilityEngineSpec(
         engine_name="Ripresa",
         durable_unit_noun="step",
         durable_container_noun="task",
-        codec=JSON_CODEC,
+        codec=_CODEC,
     )
 
     def __init__(self, recorder: Recorder, role: Role, offered: Container[str]) -> None:
@@ -176,6 +199,7 @@ class _Backend(JournalCallableOperationBackend[None]):
         self.model: Model | None = None  # of the next request
         self._recorder = recorder
         self._price = role.price
+        self._unpriced: set[str | None] = {None, ""}
         self._patience = seconds(role.timeout)
 
     async def execute(
@@ -211,7 +235,7 @@ class _Backend(JournalCallableOperationBackend[None]):
                 ):
                     reply = await body()
             # The reply of a request that was streamed may come in a wrapper.
-            response = JSON_CODEC.load(ModelResponse, reply.get("response", reply))
+            response = _CODEC.load(ModelResponse, reply.get("response", reply))
             is_empty = not (response.text or response.tool_calls)
             # The library fails on such a reply, and would again on a retry if it were stored.
             if is_empty and response.finish_reason in ("length", "content_filter"):
@@ -225,7 +249,16 @@ class _Backend(JournalCallableOperationBackend[None]):
             )
             call.count(response or failure.response, failure.is_lost)
             raise
+        self._put_cost(response)
         call.count(response)
         if not self.is_built_in:
             self._recorder.stream(printable(response.text or ""))
         return reply, client.usage_of(response)
+
+    def _put_cost(self, response: ModelResponse) -> None:
+        """The run's budget and the library both want it, and each would look the price up."""
+        if response.usage.cost is None and response.model_name not in self._unpriced:
+            try:
+                response.usage.cost = response.cost().total_price
+            except (LookupError, ValueError):
+                self._unpriced.add(response.model_name)

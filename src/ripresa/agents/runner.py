@@ -38,6 +38,7 @@ async def run(recorder: Recorder) -> None:
         role, offered = task.role, task.offered_tools()
         agent = role.agent or await _built_in(task, recorder)
         durability = Durability(recorder, role, offered)
+        toolset = Toolset(recorder, offered.values(), task.services.limits)
         capabilities: list[AbstractCapability[Any]] = [durability]
         # In a session each agent has its own system prompt, and not that of the first.
         earlier = [part for part in await task.earlier() if not is_system_prompt(part)]
@@ -50,7 +51,7 @@ async def run(recorder: Recorder) -> None:
             **_output(task.output_schema(), capabilities),
             "instructions": task.instructions() or None,
             "deps": await _deps(task, recorder),
-            "toolsets": [Toolset(recorder, offered.values(), task.services.limits)],
+            "toolsets": [toolset] if offered else [],
             "model_settings": lambda ctx: (
                 _DEFAULT_SETTINGS | (ctx.model_settings or {}) | role.model_settings
             ),

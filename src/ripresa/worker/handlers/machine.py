@@ -181,9 +181,13 @@ class Phase:
                 f"{self._name} returned {following.phase!r:.60}, which is not a declared phase;"
                 f" return one of {', '.join(self.machine.phases)}, or Done(result)"
             )
-        # The state is encoded again as the core would encode it, so that only real changes count as
-        # edits.
-        now = msgspec.json.encode(values.decode(self.machine.shape.dump(instance, known, limits)))
+        shape = self.machine.shape
+        if isinstance(following, Proceed) and following.set_aside:  # It comes at every turn.
+            now = shape.dump_json(instance, limits).encode()
+        else:
+            # The state is encoded again as the core would encode it, so that only real changes
+            # count as edits.
+            now = msgspec.json.encode(values.decode(shape.dump(instance, known, limits)))
         transition = Transition(diff(before, now), following.phase)
         if isinstance(following, Ask):
             transition.question = _question(following, limits)

@@ -233,6 +233,10 @@ class StateShape:
                 raise BadState(f"{self._name}: state.{name} is missing")
         return self._storage.write(state, self._kept.get(id(instance)), limits)
 
+    def dump_json(self, instance: Any, limits: Limits) -> values.Json:
+        """The quick form of `dump`, for a class of Ripresa's own that stores only values."""
+        return self._storage.write_json(vars(instance), self._kept.get(id(instance)), limits)
+
     def show(self, state: bytes | str) -> dict[str, Any]:
         """The state as plain JSON, with defaults. One that cannot load is shown as it is stored."""
         try:

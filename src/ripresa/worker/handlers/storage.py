@@ -146,6 +146,13 @@ class Storage:
             self._refuse_loss(kept, writing)
         return text
 
+    def write_json(self, state: Fields, kept: Kept | None, limits: Limits) -> values.Json:
+        """Like `write`, for a state that is known to hold only values, so that is not checked."""
+        if kept is None and marks.MARK not in (text := self._codec.write_plain(state)):
+            if values.byte_size(text) <= limits.value_bytes:
+                return text
+        return self.write(state, kept, limits)
+
     def show(self, state: Fields, kept: Kept | None) -> Fields:
         return shown(self._write(state, Writing(kept.unknown if kept else Unknown(), shown=True)))
 
