@@ -15,6 +15,7 @@ from pathlib import Path
 from statistics import median
 
 from dbos import DBOS
+from openai import AsyncOpenAI
 from pydantic_ai import Agent, UsageLimits
 from pydantic_ai.durable_exec.dbos import DBOSDurability
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
@@ -49,7 +50,9 @@ async def beside_dbos(folder, turns, samples):
     """The three take turns, on one scripted server, so that a slow moment hits them alike."""
     server, program = Model(), python(PROGRAM)
     async with server.serving() as url:
-        model = OpenAIChatModel("scripted", provider=OpenAIProvider(url, api_key="none"))
+        # Both systems do the retrying themselves.
+        client = AsyncOpenAI(base_url=url, api_key="none", max_retries=0)
+        model = OpenAIChatModel("scripted", provider=OpenAIProvider(openai_client=client))
         agent = Agent(model, tools=[page])
         # DBOS runs a tool again after a crash unless it is a step.
         theirs = Agent(
@@ -63,7 +66,7 @@ async def beside_dbos(folder, turns, samples):
         with closing(sqlite3.connect(folder / "dbos.db")) as connection:
             connection.execute("PRAGMA journal_mode = WAL")  # quicker than its default
         await asyncio.to_thread(dbos_app.launch, f"sqlite:///{folder / 'dbos.db'}")
-        async with model, Runtime(app_with(agent, turns), folder / "short.db") as rt:
+        async with client, Runtime(app_with(agent, turns), folder / "short.db") as rt:
             ways = {
                 "bare": lambda: run_bare(agent),
                 "Ripresa": lambda: rt.run(program),

@@ -10,17 +10,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from openai import AsyncOpenAI
 from pydantic import BaseModel
 from pydantic_ai import Agent, FunctionToolset, ModelRetry, RunContext
-from pydantic_ai.capabilities import ProcessHistory
+from pydantic_ai.capabilities import Hooks, ProcessEventStream, ProcessHistory
 from pydantic_ai.exceptions import ModelHTTPError
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
+from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
-from support.models import AgentWorld
+from support.models import AgentWorld, calls, says
 from support.runs import failure, until
 
-from ripresa import AgentTask, Refused
+from ripresa import AgentTask, Limits, Refused
 from ripresa.agents import live
+from ripresa.worker.handlers.machine import Phase
 
 ASK = 'return ctx.agent(role="r", prompt="p", **(ctx.params or {}))'
 
@@ -215,6 +218,54 @@ def test_an_agent_that_trims_its_history_is_resumed_whole(world, ask, monkeypatc
     assert done == [0, 1, 2, 3]
 
 
+def test_an_agents_own_fallback_comes_before_the_roles_retries(world, ask):
+    def down(messages, info):
+        raise ModelHTTPError(503, "scripted")
+
+    world.role("r", agent=Agent(FallbackModel(FunctionModel(down), scripted("ok"))), attempts=1)
+    with world.open() as rt:
+        assert rt.run(ask)["output"] == "ok"
+
+
+def test_an_agent_that_streams_and_only_names_its_model_has_one_client(
+    world, model, ask, monkeypatch
+):
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{model.url}/v1")
+    monkeypatch.setenv("OPENAI_API_KEY", "none")
+    models, events = set(), []
+
+    async def watch(ctx, stream):
+        events.extend([event.event_kind async for event in stream])
+
+    streams = [ProcessEventStream(watch)]
+    agent = Agent("openai-chat:scripted", defer_model_check=True, capabilities=streams)
+    agent.tool(name="look")(lambda ctx: "seen")
+    make = AsyncOpenAI.__init__
+    monkeypatch.setattr(
+        AsyncOpenAI, "__init__", lambda s, **k: models.add(k["http_client"]) or make(s, **k)
+    )
+    world.role("r", agent=agent, backoff=0)
+    model.script = [calls(("look", {})), calls(("look", {})), says("o", "k")]
+    with world.open() as rt:
+        result = rt.run(ask)
+    assert (result["output"], result["usage"]["output_tokens"]) == ("ok", 15)
+    assert "part_start" in events and len(models) == 1
+
+
+def test_a_long_conversation_gives_each_phase_as_little_and_is_bounded(world, ask, monkeypatch):
+    given, bind = [], Phase.bind
+    monkeypatch.setattr(Phase, "bind", lambda s, a, c: given.append(len(a)) or bind(s, a, c))
+    agent = Agent(scripted(*[[("page", {})]] * 60, "ok"))
+    agent.tool_plain(name="page")(lambda: "x" * 5000)
+    world.role("r", agent=agent, max_turns=100)
+    monkeypatch.setattr(live, "LINGER_SECONDS", 3600)
+    with world.open() as rt:
+        assert rt.run(ask)["usage"]["turns"] == 61
+    assert len(given) > 120 and max(given[:-1]) < 20_000
+    with world.open(limits=Limits(value_bytes=200_000)) as rt:
+        assert "value_bytes" in failure(rt, ask).message
+
+
 @pytest.mark.parametrize(
     ("settings", "problem"),
     [
@@ -242,8 +293,6 @@ def test_nothing_that_has_finished_repeats_after_a_kill(world):
 
 def _host(world):
     """It is killed in a tool, in a request, and right after each result reaches the agent."""
-    from pydantic_ai.capabilities import Hooks
-
     log = world.folder / "log"
     log.touch()
 

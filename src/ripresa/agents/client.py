@@ -166,7 +166,11 @@ def _model(role: Role, kind: Any, key: str) -> Model:
     if missing := options.keys() - inspect.signature(kind).parameters.keys():
         provider = role.model.partition(":")[0]
         raise ModelFailure(f"the provider {provider} takes no {' or '.join(sorted(missing))}")
-    return infer_model(role.model, lambda _: kind(**options))
+    model = infer_model(role.model, lambda _: kind(**options))
+    client: Any = getattr(model, "client", None)
+    if hasattr(client, "max_retries"):
+        client.max_retries = 0
+    return model
 
 
 def _without_ambient_headers(model: Model) -> dict[str, Any]:

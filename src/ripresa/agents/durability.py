@@ -22,7 +22,7 @@ from pydantic_ai.durable_exec import (
     ToolsetCallToolId,
 )
 from pydantic_ai.messages import ModelMessage, ModelResponse, ToolCallPart
-from pydantic_ai.models import Model, ModelRequestContext
+from pydantic_ai.models import Model, ModelRequestContext, infer_model
 from pydantic_ai.tools import DeferredToolRequests, DeferredToolResults, ToolDenied
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
@@ -76,6 +76,7 @@ class Durability(BaseDurabilityCapability[Any]):
         self._backend = _Backend(recorder, role)
         # The library copies a capability, so what changes is kept in objects that copies share.
         self.history = _History()
+        self._named_models: dict[str, Model] = {}
 
     @property
     def in_durable_context(self) -> bool:
@@ -86,6 +87,13 @@ class Durability(BaseDurabilityCapability[Any]):
 
     def _bind_to_agent(self, agent: object) -> None:
         """The base would register each toolset, and refuse an agent that has one with no id."""
+
+    async def resolve_model_id(self, ctx: object, *, model_id: str) -> Model:
+        """The base would make a model that is only named, and its client, for each request."""
+        if model_id not in self._named_models:
+            model = self._named_models[model_id] = await asyncio.to_thread(infer_model, model_id)
+            self.register_model(model_id, model)
+        return self._named_models[model_id]
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         durable = self._build_function_toolset(cast(Any, toolset))

@@ -14,6 +14,8 @@ from dataclasses import field
 from importlib import import_module
 from typing import Any, cast
 
+import msgspec
+
 from ripresa.agents.conversation import Conversation
 from ripresa.agents.failures import ModelFailure
 from ripresa.agents.recorder import Recorder
@@ -33,6 +35,7 @@ class Loop(Conversation):
     """
 
     live: str = ""  # The token of the agent's run in memory.
+    bytes_aside: int = 0
     unanswered: list[int] = field(default_factory=list)  # Only version 0.1.0 sets it.
 
     async def before_resuming(self, step: StepContext) -> Ask | None:
@@ -104,7 +107,12 @@ class Loop(Conversation):
         self.live = recorder.keep()
         # A session is given each result as it comes.
         waits_for: Any = "none" if not recorder.only_waits else "any" if self.has_session else "all"
-        set_aside = {"transcript": latest_reply(self.transcript).start}
+        count = latest_reply(self.transcript).start
+        size = len(msgspec.json.encode(self.transcript[:count])) if count else 0
+        self.bytes_aside = size + (self.bytes_aside if self.parts_aside else 0)
+        # A task that could not be resumed must not go on. It fails when it is given all its state.
+        fits = self.bytes_aside <= self.services.limits.value_bytes
+        set_aside = {"transcript": count} if fits else {}
         return Proceed("think", self.step_to_save(), recorder.new_steps, waits_for, set_aside)
 
     def _retry(self, failure: ModelFailure, step: StepContext) -> Next:

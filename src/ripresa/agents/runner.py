@@ -6,6 +6,7 @@ This imports Pydantic AI, which is slow, so it is itself imported on first use.
 import sys
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pydantic_ai import Agent, ModelRetry, RunContext, StructuredDict, ToolOutput
@@ -28,9 +29,6 @@ from ripresa.agents.transcript import Part, is_answer, latest_reply, open_calls
 from ripresa.protocol import values
 from ripresa.protocol.errors import Refused
 
-# The client must not retry. The task does that, durably and in the run's history.
-_DEFAULT_SETTINGS = {"max_retries": 0, "cache": True}
-
 
 async def run(recorder: Recorder) -> None:
     """Run the agent from where the task's state says that it is, to its answer."""
@@ -52,9 +50,7 @@ async def run(recorder: Recorder) -> None:
             "instructions": task.instructions() or None,
             "deps": await _deps(task, recorder),
             "toolsets": [toolset] if offered else [],
-            "model_settings": lambda ctx: (
-                _DEFAULT_SETTINGS | (ctx.model_settings or {}) | role.model_settings
-            ),
+            "model_settings": partial(_settings, role),
             "usage_limits": UsageLimits(request_limit=None),  # The role's own limits apply.
             "run_id": task.origin.step,
             "infer_name": False,
@@ -83,6 +79,15 @@ async def _built_in(task: Conversation, recorder: Recorder) -> Agent[Any, Any]:
     model = client.RoleModel(first, role, residents, recorder.stream)
     # A model that makes mistakes is bounded by the role's budgets.
     return Agent(model, name=task.request["role"], retries=sys.maxsize, end_strategy="exhaustive")
+
+
+def _settings(role: Role, ctx: RunContext[Any]) -> Any:
+    defaults: dict[str, Any] = {"cache": True}
+    # The client must not retry. The task does that, durably and in the run's history. The setting
+    # has the library copy the client for each request, so it is given only where it is needed.
+    if getattr(getattr(ctx.model, "client", None), "max_retries", None) != 0:
+        defaults["max_retries"] = 0
+    return {**defaults, **(ctx.model_settings or {}), **role.model_settings}
 
 
 async def _deps(task: Conversation, recorder: Recorder) -> Any:

@@ -148,10 +148,10 @@ class Storage:
 
     def write_json(self, state: Fields, kept: Kept | None, limits: Limits) -> values.Json:
         """Like `write`, for a state that is known to hold only values, so that is not checked."""
-        if kept is None and marks.MARK not in (text := self._codec.write_plain(state)):
-            if values.byte_size(text) <= limits.value_bytes:
-                return text
-        return self.write(state, kept, limits)
+        text = self._codec.write_plain(state)
+        is_plain = kept is None and marks.MARK not in text
+        fits = values.byte_size(text) <= limits.value_bytes
+        return text if is_plain and fits else self.write(state, kept, limits)
 
     def show(self, state: Fields, kept: Kept | None) -> Fields:
         return shown(self._write(state, Writing(kept.unknown if kept else Unknown(), shown=True)))
