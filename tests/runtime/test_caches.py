@@ -11,7 +11,12 @@ from ripresa.worker import artifacts
 
 def calls_of(monkeypatch, module, name):
     calls, real = [], getattr(module, name)
-    monkeypatch.setattr(module, name, lambda *args: calls.append(args) or real(*args))
+
+    def counted(*args, **keywords):
+        calls.append(args)
+        return real(*args, **keywords)
+
+    monkeypatch.setattr(module, name, counted)
     return calls
 
 
