@@ -70,7 +70,7 @@ class AgentMachine(loop.Loop):
 
     def queue(self, step: StepContext) -> Ask:
         # While it was out of line, the session may have been rewritten.
-        self.machine, self.noted_parts = step.run_id, 0
+        self.machine, self.noted_parts, self.summary = step.run_id, 0, None
         place = {"run_id": self.origin.run_id, "machine": step.run_id, "ended": self.ahead}
         return self._tell_session("wait", "line_up", place)
 
@@ -205,6 +205,13 @@ class AgentMachine(loop.Loop):
             "note", {"machine": self.machine, "step": self.origin.step, **news}
         )
         return AskedStep("call_entity", call, raises=True)
+
+    def step_to_rewrite(self, earlier: list[Part]) -> AskedStep | None:
+        if not self.has_session:
+            return None
+        self.noted_parts, running = len(self.transcript), {self.origin.step: self.transcript}
+        args = {"machine": self.machine, "earlier": earlier, "running": running}
+        return AskedStep("call_entity", self._session_call("rewrite", args), raises=True)
 
     @property
     def has_session(self) -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import os
+import re
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import replace
@@ -40,6 +41,8 @@ _LOST = (
 )
 # Where the library puts what a provider says of a refusal.
 _REASONS = ("refusal", "refusal_category", "block_reason")
+# For the servers whose words the library does not know, such as llama.cpp.
+_OVERFLOW = re.compile(r"context[ _](size|length|window)|(prompt|input) is too long", re.IGNORECASE)
 _NO_KEY = "no-key"
 # Normal finish reasons that OpenAI-compatible servers send, and that the client does not know.
 _OTHER_ENDINGS = {
@@ -140,6 +143,18 @@ def failure_of(error: Exception, key: str = "") -> ModelFailure:
         passing=isinstance(error, _TRANSIENT) or status in (429, 500, 502, 503, 504),
         retry_after=getattr(error, "retry_after", None) or 0.0,
         is_lost=isinstance(error, _LOST) or getattr(error, "phase", None) == "read",
+        is_overflow=_is_overflow(error),
+    )
+
+
+def _is_overflow(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):  # from a model that has fallbacks
+        return any(map(_is_overflow, error.exceptions))
+    status = getattr(error, "status_code", None)
+    return (
+        isinstance(error, exceptions.ModelContextWindowExceededError)
+        or status == 413
+        or (status in (400, 422) and _OVERFLOW.search(str(error)) is not None)
     )
 
 

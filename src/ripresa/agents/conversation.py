@@ -9,6 +9,7 @@ from dataclasses import asdict, field
 from typing import Any, ClassVar
 
 from ripresa.agents import blocks, subagents, tools
+from ripresa.agents.compaction import Summary, compacted
 from ripresa.agents.resources import Resources
 from ripresa.agents.settings import Role
 from ripresa.agents.tools import RESULT_CHARS, Tool
@@ -43,6 +44,9 @@ class Conversation(BuiltInMachine, ABC):
     usage: Usage = field(default_factory=Usage)
     failures: int = 0  # How often the current request to the model has failed.
     output: Any = None
+    summary: Summary | None = None  # one that has yet to be put in the transcript
+    parts_compacted: int = 0  # by how many parts summaries have shortened the transcript
+    compacts_from: int = 0  # After a summary has failed, the tokens at which to try again.
 
     @property
     def role(self) -> Role:
@@ -94,6 +98,14 @@ class Conversation(BuiltInMachine, ABC):
 
     def rewrite_from(self, place: int, parts: list[Part]) -> None:
         self.transcript[place:] = parts
+
+    async def take_summary(self, summary: Summary) -> list[Part]:
+        """Put it in the transcript, which must be whole, and give what is left of `earlier`."""
+        before = len(self.transcript)
+        earlier, self.transcript = compacted(await self.earlier(), self.transcript, summary)
+        self.parts_compacted += before - len(self.transcript)
+        self.summary, self.compacts_from = None, 0
+        return earlier
 
     def add_answer(self, call: Part, text: str, *, failed: bool = False) -> None:
         self.transcript.append(answer_to(call, _shortened(text), failed=failed))

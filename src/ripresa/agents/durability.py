@@ -27,6 +27,7 @@ from pydantic_ai.tools import DeferredToolRequests, DeferredToolResults, ToolDen
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
 from ripresa.agents import client, tracing
+from ripresa.agents.compactor import Compactor
 from ripresa.agents.failures import ModelFailure
 from ripresa.agents.messages import to_parts
 from ripresa.agents.recorder import Recorder
@@ -68,12 +69,14 @@ class Durability(BaseDurabilityCapability[Any]):
         codec=_CODEC,
     )
 
-    def __init__(self, recorder: Recorder, role: Role, offered: Container[str]) -> None:
+    def __init__(
+        self, recorder: Recorder, role: Role, offered: Container[str], compactor: Compactor
+    ) -> None:
         """`offered` names Ripresa's own tools, which see to their durability themselves."""
         super().__init__(name="agent")
         self._recorder = recorder
         self._offered = offered
-        self._backend = _Backend(recorder, role)
+        self._backend = _Backend(recorder, role, compactor)
         # The library copies a capability, so what changes is kept in objects that copies share.
         self.history = _History()
         self._named_models: dict[str, Model] = {}
@@ -198,7 +201,7 @@ class _DurableTools(WrapperToolset[Any]):
 
 
 class _Backend(JournalCallableOperationBackend[None]):
-    def __init__(self, recorder: Recorder, role: Role) -> None:
+    def __init__(self, recorder: Recorder, role: Role, compactor: Compactor) -> None:
         config = RoleBasedOperationConfig(model=None, event=None, capability=None, tool=None)
         super().__init__(agent_name="agent", config=config)
         self.is_built_in = role.agent is None
@@ -206,6 +209,7 @@ class _Backend(JournalCallableOperationBackend[None]):
         self.output_tools: set[str] = set()
         self.model: Model | None = None  # of the next request
         self._recorder = recorder
+        self._compactor = compactor
         self._price = role.price
         self._unpriced: set[str | None] = {None, ""}
         self._patience = seconds(role.timeout)
@@ -224,7 +228,8 @@ class _Backend(JournalCallableOperationBackend[None]):
             assert self.model is not None
             self.output_tools = {tool.name for tool in parameters.output_tools}
             asked = ModelCall(self._price, self.model, history, parameters, settings)
-            return await self._recorder.request(asked, lambda: self._request(asked, body))
+            send = self._compactor.send
+            return await self._recorder.request(lambda: send(asked, body, self._request))
         if isinstance(operation_id, ToolsetCallToolId):
             tool, _, ctx, _ = cache_key
             call = Part(kind="call", text="", tool=tool, call_id=ctx.tool_call_id)

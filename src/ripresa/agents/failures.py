@@ -25,12 +25,14 @@ class ModelFailure(Exception):
         retry_after: float = 0.0,
         usage: Usage | None = None,
         is_lost: bool = False,
+        is_overflow: bool = False,
     ) -> None:
         super().__init__(text)
         self.passing = passing
         self.retry_after = retry_after
         self.usage = usage or Usage()  # the tokens of a reply that could not be used
         self.is_lost = is_lost  # The model may have replied, and nothing of that has arrived.
+        self.is_overflow = is_overflow  # The request was too long for the model's context.
         self.response: Any = None  # what did arrive, as the library's `ModelResponse`
 
     def pause(self, role: Role, failures: int) -> float | None:

@@ -19,7 +19,7 @@ import msgspec
 from ripresa.agents.conversation import Conversation
 from ripresa.agents.failures import ModelFailure
 from ripresa.agents.recorder import Recorder
-from ripresa.agents.transcript import latest_reply
+from ripresa.agents.transcript import Part, latest_reply
 from ripresa.protocol.errors import needs_extra
 from ripresa.worker.handlers.base import CapabilityError, StepContext
 from ripresa.worker.handlers.machine import Answer, Ask, AskedStep, Done, Next, Proceed
@@ -46,6 +46,10 @@ class Loop(Conversation):
         """The step that gives the task's session what is new, if it has one and there is news."""
         return None
 
+    def step_to_rewrite(self, earlier: list[Part]) -> AskedStep | None:
+        """The step that gives the task's session, if it has one, the compacted conversation."""
+        return None
+
     async def think(self, step: StepContext) -> str | Next | Ask | Proceed:
         self._take_arrivals()
         recorder = cast(Recorder | None, self.services.residents.get(self.live))
@@ -56,6 +60,8 @@ class Loop(Conversation):
                 return "think"  # That phase is given the whole transcript.
             if first := await self.before_resuming(step):
                 return first
+            if self.summary is not None:
+                return Proceed("think", self.step_to_rewrite(await self.take_summary(self.summary)))
             if saving := self.step_to_save():
                 return Proceed("think", saving)
             recorder = await self._start_agent(step)

@@ -61,10 +61,6 @@ def content_of(part: Part) -> Any:
     return json.loads(part["text"]) if part.get("is_json") else part["text"]
 
 
-def is_system_prompt(part: Part) -> bool:
-    return part["kind"] == "context" and part["echo"]["part_kind"] == "system-prompt"
-
-
 def _library_item(block: Block) -> str | BinaryContent:
     if block["type"] == "text":
         return cast(str, block["text"])

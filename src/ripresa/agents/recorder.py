@@ -45,6 +45,8 @@ class Recorder(Live[Conversation]):
         self.has_answer = False
         self.has_begun = False  # The run has come to its first turn.
         self.failure: ModelFailure | None = None  # of the latest request
+        self.is_muted = False  # The model's text is not streamed.
+        self.on_stored: Callable[[int, list[Part]], None] = lambda start, parts: None
         self.earlier_prompts = 0  # how many end the session's conversation, with no reply
         # A user's agent has code of its own between requests and calls, which may end the process.
         # So it is given a result only once that is committed.
@@ -59,13 +61,24 @@ class Recorder(Live[Conversation]):
         self.variables = contextvars.copy_context()
         await self.lend(task, lambda: bool(self.new_steps))
 
-    async def request(
-        self, call: "ModelCall", send: Callable[[], Awaitable[tuple[Any, Usage]]]
-    ) -> Any:
+    async def request(self, send: Callable[[], Awaitable[Any]]) -> Any:
         """Make a request to the model, unless its reply is stored. `send` gives that as JSON."""
         key = self._key("request")
         if key in (task := await self.borrow()).results:
             return json.loads(task.results[key])
+        try:
+            reply = await send()
+        except Exception:
+            # Another try takes this key, so that a resume goes straight to the one that worked.
+            self._uses["request"] -= 1
+            raise
+        await self._store(key, reply)
+        return reply
+
+    async def send(
+        self, call: "ModelCall", send: Callable[[], Awaitable[tuple[Any, Usage]]]
+    ) -> Any:
+        """Send a request within the budgets, and count what it used."""
         while True:
             await self.committed()
             async with self.holding() as task:
@@ -77,8 +90,6 @@ class Recorder(Live[Conversation]):
         try:
             reply, usage = await self.work(send)
         except Exception:
-            # Another try takes this key, so that a resume goes straight to the one that worked.
-            self._uses["request"] -= 1
             if self.failure is not None:
                 (await self.borrow()).count(self.failure.usage)
             raise
@@ -88,7 +99,6 @@ class Recorder(Live[Conversation]):
         task.failures = 0
         task.count(usage)
         self.step_context.progress({"usage": task.usage.shown()})
-        await self._store(key, reply)
         return reply
 
     async def once(
@@ -157,7 +167,7 @@ class Recorder(Live[Conversation]):
 
     def stream(self, text: str) -> None:
         """Text is gathered, since each chunk of progress is a record in the store."""
-        self._text += text
+        self._text += "" if self.is_muted else text
         waited = time.monotonic() - self._text_sent_at
         if len(self._text) >= _CHUNK_CHARS or waited >= _CHUNK_SECONDS:
             self._flush_text()
@@ -197,6 +207,7 @@ class Recorder(Live[Conversation]):
             theirs = set(prompts[:-1][: self.earlier_prompts])
             parts = [part for number, part in enumerate(parts) if number not in theirs]
         task.rewrite_from(place, parts)
+        self.on_stored(task.parts_aside + place, parts)
         task.results = {
             key: each for key, each in task.results.items() if key.startswith(_AT_START)
         }
@@ -214,7 +225,8 @@ class Recorder(Live[Conversation]):
         """A step can outlast the reply that it is for, so its key says which reply that is."""
         if not self.has_begun:
             return key
-        return f"{task.parts_aside + latest_reply(task.transcript).stop} {key}"
+        before = task.parts_compacted + task.parts_aside
+        return f"{before + latest_reply(task.transcript).stop} {key}"
 
 
 def _json(value: Any) -> str:

@@ -17,11 +17,13 @@ from pydantic_ai.usage import UsageLimits
 from pydantic_core import to_jsonable_python
 
 from ripresa.agents import client, tools
+from ripresa.agents.compaction import is_summary
+from ripresa.agents.compactor import Compactor
 from ripresa.agents.conversation import Conversation
 from ripresa.agents.deps import AgentTask, deps_for
 from ripresa.agents.durability import Durability
 from ripresa.agents.failures import ModelFailure
-from ripresa.agents.messages import content_of, is_system_prompt, to_messages
+from ripresa.agents.messages import content_of, to_messages
 from ripresa.agents.recorder import Recorder
 from ripresa.agents.settings import Role
 from ripresa.agents.toolset import Toolset
@@ -35,14 +37,16 @@ async def run(recorder: Recorder) -> None:
     async with recorder.holding() as task:
         role, offered = task.role, task.offered_tools()
         agent = role.agent or await _built_in(task, recorder)
-        durability = Durability(recorder, role, offered)
         toolset = Toolset(recorder, offered.values(), task.services.limits)
-        capabilities: list[AbstractCapability[Any]] = [durability]
-        # In a session each agent has its own system prompt, and not that of the first.
-        earlier = [part for part in await task.earlier() if not is_system_prompt(part)]
+        earlier = await task.earlier()
         unanswered = earlier[latest_reply(earlier).stop :]
         recorder.earlier_prompts = sum(part["kind"] == "prompt" for part in unanswered)
-        if earlier and role.agent is not None:
+        # The other half of a state's limit is for the latest turn, and for the task's edits.
+        room = task.services.limits.value_bytes // 2
+        compactor = Compactor(recorder, role, earlier, task.transcript, room)
+        durability = Durability(recorder, role, offered, compactor)
+        capabilities: list[AbstractCapability[Any]] = [durability]
+        if (earlier or any(map(is_summary, task.transcript))) and role.agent is not None:
             capabilities.insert(0, ReinjectSystemPrompt(id="ripresa_system_prompt"))
         options = {
             **_resumption(role, earlier, task.transcript),

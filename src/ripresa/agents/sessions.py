@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Any
 
-from ripresa.agents.transcript import Part, Usage, interrupted
+from ripresa.agents.transcript import Part, Usage, interrupted, is_system_prompt
 from ripresa.protocol import values
 from ripresa.protocol.checkpoints import SESSION_ENTITY, SESSION_ID_CHARS, Origin
 from ripresa.protocol.instances import entity_key
@@ -87,6 +87,7 @@ class Session:
             for step, parts in self.state.get("tasks", {}).items()
             if step != without
             for part in (interrupted(parts) if step in unfinished else parts)
+            if not is_system_prompt(part)  # Each agent has its own, and not that of the first.
         ]
 
 

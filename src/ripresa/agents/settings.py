@@ -14,7 +14,7 @@ from ripresa.repos.hosts import check_network
 from ripresa.util.environment import refuse_keys
 
 _FOR_A_MODEL = ("base_url", "api_key_env", "output")
-_FOR_A_CONVERSATION = ("model_settings", "tools", "knowledge", "run_checks")
+_FOR_A_CONVERSATION = ("model_settings", "tools", "knowledge", "run_checks", "context_window")
 _FOR_A_COMMAND = (
     *("env", "network", "readable", "keep_edits", "keep_home"),
     *("max_memory", "max_disk", "max_processes"),
@@ -52,6 +52,8 @@ class Role(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     output: dict[str, Any] | None = None  # the JSON Schema of an object
     max_turns: Positive = 50
     max_tokens: Positive = 2_000_000  # in and out, over all the turns of one task
+    context_window: Annotated[int, Meta(ge=1000)] | None = None  # in place of the published one
+    compact: bool = True  # whether older turns are summarised before the context is full
     attempts: Positive = 6  # for each request to the model
     backoff: JsonDuration = 2.0
     price: Price | None = None  # in place of the published one

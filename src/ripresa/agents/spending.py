@@ -56,7 +56,7 @@ class ModelCall:
         elif response.usage.input_tokens or response.usage.output_tokens:
             spent = prices.spending_of(response.usage, self.price, self.model, response)
         else:
-            spent = self._guess(_size(response.parts) // _BYTES_PER_TOKEN)
+            spent = self._guess(size_of(response.parts) // _BYTES_PER_TOKEN)
         self._meter.count(self._role, spent)
 
     @cached_property
@@ -73,29 +73,31 @@ class ModelCall:
     def _prompt_tokens(self) -> int:
         tools = (*self.parameters.function_tools, *self.parameters.output_tools)
         size = sum(
-            _size([tool.name, tool.description, tool.parameters_json_schema]) for tool in tools
+            size_of([tool.name, tool.description, tool.parameters_json_schema]) for tool in tools
         )
-        size += sum(_size(getattr(last, "instructions", None)) for last in self.history[-1:])
+        size += sum(size_of(getattr(last, "instructions", None)) for last in self.history[-1:])
         counted = 0
         for message in reversed(self.history):
             # The server's count for a reply covers all that came before it.
             if isinstance(message, messages.ModelResponse) and message.usage.input_tokens > 0:
                 counted = message.usage.input_tokens + max(message.usage.output_tokens, 0)
                 break
-            size += _size(message.parts)
+            size += size_of(message.parts)
         return counted + size // _BYTES_PER_TOKEN + 1
 
 
-def _size(value: object) -> int:
+def size_of(value: object) -> int:
     """About how many bytes of text a part of a message comes to."""
     if isinstance(value, str):
         return len(value) if value.isascii() else len(value.encode(errors="replace"))
     if isinstance(value, messages.BinaryContent | messages.FileUrl):
         return _FILE_TOKENS * _BYTES_PER_TOKEN
     if isinstance(value, Mapping):
-        return sum(map(_size, value.items()))
+        return sum(map(size_of, value.items()))
     if isinstance(value, list | tuple):
-        return sum(map(_size, value)) + 2 * len(value)
+        return sum(map(size_of, value)) + 2 * len(value)
     if hasattr(value, "part_kind"):
-        return _PART_BYTES + _size(getattr(value, "content", None) or getattr(value, "args", None))
+        return _PART_BYTES + size_of(
+            getattr(value, "content", None) or getattr(value, "args", None)
+        )
     return 0 if value is None else len(str(value))

@@ -42,6 +42,10 @@ def is_answer(part: Part) -> bool:
     return part["kind"] in ("result", "error")
 
 
+def is_system_prompt(part: Part) -> bool:
+    return part["kind"] == "context" and part["echo"]["part_kind"] == "system-prompt"
+
+
 def answer_to(call: Part, text: str, *, failed: bool = False) -> Part:
     kind: Literal["result", "error"] = "error" if failed else "result"
     return Part(kind=kind, text=text, tool=call["tool"], call_id=call["call_id"])
