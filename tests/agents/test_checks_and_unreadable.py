@@ -1,11 +1,18 @@
 """A model that runs the repo's checks, and a role that may not read some paths."""
 
+import asyncio
+import threading
 import uuid
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import psutil
 import pytest
 from support.models import calls, says
-from support.runs import failure, until
+from support.runs import PATIENCE_SECONDS, failure, until
+
+from ripresa.agents import check_tool
+from ripresa.repos.unreadable import Unreadable
 
 TASK = 'return ctx.agent(role="r", prompt="Go.", repo="shop", branch="b")'
 REVIEW = 'return ctx.review(role="r", repo="shop", branch="b")'
@@ -76,6 +83,26 @@ def test_cancelling_the_task_stops_its_checks(world, model):
         until(is_running)
         run.cancel()
         until(lambda: not is_running())
+
+
+def test_checks_leave_the_shared_threads_free(monkeypatch):
+    began, go_on = threading.Semaphore(0), threading.Event()
+    overlay = SimpleNamespace(mirror=None, commit="", edits={}, unreadable=Unreadable())
+    monkeypatch.setattr(
+        check_tool, "run_checks_until", lambda *_: (began.release(), go_on.wait(), [])[-1]
+    )
+
+    async def main():
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+        checks = asyncio.create_task(check_tool.check_tool(None, None, lambda: overlay).use("{}"))
+        await asyncio.sleep(0)
+        try:
+            await asyncio.wait_for(asyncio.to_thread(began.acquire), PATIENCE_SECONDS)
+        finally:
+            go_on.set()
+        return await checks
+
+    assert asyncio.run(main()) == "The repo has no checks."
 
 
 def test_no_tool_shows_or_changes_an_unreadable_file(world, model, work):

@@ -71,11 +71,16 @@ print(os.environ.get("MY_KEY"), reached, os.path.exists({str(world.store)!r}))
     assert granted["output"] == "[secret] True False\n"
 
 
-def test_a_file_that_holds_its_key_is_neither_committed_nor_stored(world, program, monkeypatch):
+@pytest.mark.parametrize(
+    ("script", "holder"), [("echo $MY_KEY >log", "'log'"), (":>$MY_KEY", "'[secret]'")]
+)
+def test_a_file_that_holds_its_key_is_neither_committed_nor_stored(
+    world, program, monkeypatch, script, holder
+):
     monkeypatch.setenv("MY_KEY", KEY)
-    shell(world, "echo $MY_KEY >log", env=["MY_KEY"])
+    shell(world, script, env=["MY_KEY"])
     with world.open() as rt:
-        assert "'log' holds the value of MY_KEY" in failure(rt, program, TASK).message
+        assert f"{holder} holds the value of MY_KEY" in failure(rt, program, TASK).message
     assert not world.shop.tip("b")
     assert KEY.encode() not in world.stored_bytes()
 
@@ -85,6 +90,7 @@ def test_a_file_that_holds_its_key_is_neither_committed_nor_stored(world, progra
     [
         ("echo no luck >&2; exit 3", {}, "exited with 3: no luck"),
         ("sleep 60", {"timeout": 0.2}, "passed its timeout"),
+        ("d=$(printf %0250d 0); mkdir -p $(yes $d | head -20 | tr '\\n' /)", {}, "cannot be read"),
         ("true", {"env": ["NOT_SET"]}, "needs the variable NOT_SET"),
         ("head -c 60000 /dev/zero >big", {}, "value_bytes"),
     ],
@@ -115,6 +121,21 @@ def test_its_own_commits_are_its_edits(world, program, afterwards):
     with world.open() as rt:
         assert [rt.run(program, TASK)["sha"]] == world.commits()
     assert world.changes() == ["A\tbuilt/wanted", "A\tloose", "D\told"]
+
+
+def test_what_its_own_git_excludes_is_left_out(world, program):
+    exclude = "printf 'trees/\\n*.log\\nold\\n' >.git/info/exclude; git rm -q --cached old"
+    shell(world, f"{exclude}; git worktree add -q trees/a; mkdir new; :>new/é.log; :>new/kept")
+    with world.open() as rt:
+        rt.run(program, TASK)
+    assert world.changes() == ["A\tnew/kept"]
+
+
+def test_a_value_that_already_names_a_file_is_no_secret(world, program, monkeypatch):
+    monkeypatch.setenv("TOPIC", "NOTES.md")
+    shell(world, "echo more >>$TOPIC", env=["TOPIC"])
+    with world.open() as rt:
+        assert rt.run(program, TASK)["changed"]
 
 
 def test_work_that_has_diverged_from_its_branch_is_not_dropped_in_silence(world, program):
@@ -186,6 +207,14 @@ def test_it_can_keep_its_edits_at_its_timeout(world, program, monkeypatch):
     shell(world, ":>half; :>.git/index.lock; echo done; sleep 600", keep_edits=True)
     with world.open() as rt:
         assert "passed its timeout" in failure(rt, program, TASK).message
+    assert world.changes() == ["A\thalf"]
+
+
+def test_it_can_keep_its_edits_when_it_has_filled_the_disk(world, program):
+    script = ":>half; mkdir built; head -c 3M /dev/urandom >built/big"
+    shell(world, script, keep_edits=True, max_disk="2MiB")
+    with world.open() as rt:
+        assert "passed max_disk" in failure(rt, program, TASK).message
     assert world.changes() == ["A\thalf"]
 
 

@@ -1,6 +1,7 @@
 """A command's home folder lasts through the tasks of a session."""
 
 import io
+import re
 import shutil
 import tarfile
 from base64 import b64decode
@@ -33,7 +34,7 @@ def outputs(world, *tasks, **settings):
 def test_it_is_as_the_last_task_of_that_role_and_session_left_it(world):
     world.role("r", command=["sh"])
     world.role("other", command=["sh"])
-    first = "cd; mkdir .cache empty; echo é >é; chmod 700 é; touch -d @99 é; ln -s /etc link; false"
+    first = "cd; mkdir .cache go empty; echo é >é; chmod 700 é; touch -d @99 é; ln -s /etc l; false"
     assert outputs(
         world,
         first,
@@ -57,12 +58,15 @@ def test_it_is_stored_without_keys_and_deleted_with_its_run(world, monkeypatch):
     world.app.secret("of the app")
     world.role("r", command=["sh"], env=["MY_KEY"])
     first = 'cd; echo "$MY_KEY" of the  app >auth; touch "$MY_KEY"'
-    assert outputs(world, first, 'cd; ls; grep -c "$MY_KEY" auth') == ["", "auth\n1\n"]
+    first += '; printf "\\0$MY_KEY" >db; echo "[secret:MY_KEY]" >said'
+    second = 'cd; ls; grep -c "$MY_KEY" auth; cat said'
+    assert outputs(world, first, second) == ["", "auth\ndb\nsaid\n1\n[secret:MY_KEY]\n"]
     with world.open() as rt:
         (home,) = rt.entities("ripresa.home")
         stored = b64decode(rt.entity("ripresa.home", home.key).state()["archive"])
         with tarfile.open(fileobj=io.BytesIO(stored)) as archive:
-            assert archive.extractfile("auth").read() == b"[secret:MY_KEY] **********\n"
+            assert re.fullmatch(rb"\[secret:MY_KEY:\w+] \*+\n", archive.extractfile("auth").read())
+            assert archive.extractfile("db").read() == b"\0" + b"*" * len(KEY)
         rt.prune(older_than=0)
         assert rt.entities("ripresa.home") == []
 
@@ -76,6 +80,21 @@ def test_past_its_limit_the_task_fails_unless_keep_home_leaves_that_out(world, b
     limits = Limits(value_bytes=100_000)
     said = outputs(world, ":>~/old", fill, "ls ~", *choosy, limits=limits)
     assert said == ["", "TooLarge", "old\n", "", "./notes/a.md\n"]
+
+
+@pytest.mark.parametrize(
+    ("script", "kind"),
+    [
+        ("truncate -s 200M big", "TooLarge"),
+        ("for i in $(seq 20); do mkdir $(printf %0250d 0); cd -P 0*; done", "RepoError"),
+    ],
+)
+def test_a_home_that_cannot_be_kept_costs_no_edits(world, script, kind):
+    world.repo()
+    world.role("r", command=["bash"])
+    task = {"prompt": f":>work; cd; {script}", "repo": "shop", "branch": "b"}
+    assert outputs(world, task) == [kind]
+    assert world.changes() == ["A\twork"]
 
 
 def test_a_retry_finds_what_the_failed_task_left(world):

@@ -1,5 +1,6 @@
 """The bounds on memory, disk and processes. Every program here takes little, and stops itself."""
 
+import fcntl
 import os
 import shutil
 from dataclasses import replace
@@ -97,6 +98,19 @@ def test_a_library_path_does_not_make_the_host_load_from_the_checkout(env, tmp_p
     (tmp_path / "libcap.so.2").write_text("Bubblewrap needs this library, and this is not it.")
     outcome = run("echo ${LD_LIBRARY_PATH:+set}", tmp_path, env=env)
     assert outcome.output == ("set\n" if env else "\n")
+
+
+def test_no_process_is_left_once_a_command_has_ended(tmp_path):
+    # It has no pipe to wait for, and is slow to die. Its lock goes only after its memory.
+    code = """
+import fcntl, mmap
+lock = open("lock", "w"); fcntl.flock(lock, fcntl.LOCK_EX)
+x = mmap.mmap(-1, 100_000_000, mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
+open("ready", "w")"""
+    line = f"{python(code)} >/dev/null 2>&1 & until [ -e ready ]; do sleep 0.01; done"
+    assert run(line, tmp_path, Bounds.of()).exit_code == 0
+    with open(tmp_path / "lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def test_a_command_that_cannot_be_watched_is_stopped(tmp_path, monkeypatch):

@@ -1,5 +1,7 @@
 """A command's output is redacted as a stream, and streamed within bounds."""
 
+import subprocess
+
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -23,6 +25,15 @@ def test_only_what_may_begin_a_secret_is_held_back():
     redactor = Redactor([KEY])
     assert redactor.feed(b"ask sk-no") == b"ask "
     assert redactor.feed(b"w") == b"sk-now"
+
+
+def test_a_worker_that_was_held_up_still_reads_the_last_output(monkeypatch):
+    monkeypatch.setattr(output, "_DRAIN_SECONDS", 0)
+    with subprocess.Popen(["echo", "last"], stdout=subprocess.PIPE) as process:
+        capture = output.Capture(process, 100, [], None)
+        process.wait()
+        capture.drain()
+    assert capture.excerpts[0].data() == b"last\n"
 
 
 def test_a_flood_is_bounded_and_no_cut_leaves_part_of_a_secret(tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import sysconfig
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from support.repos import write
 from support.runs import failure
 
 from ripresa.repos import commands
+from ripresa.repos.confinement import confine
 from ripresa.repos.sandbox import Sandbox
 
 BODY = 'return ctx.check(repo="shop", branch="main")'
@@ -171,6 +173,15 @@ def test_it_takes_one_setting_and_shows_nothing_beside_the_environment(world, rt
     world.configure(checks=lines, venv=str(source))
     error = failure(rt, world.program("python", BODY))
     assert error.type == "NoSandbox" and f"`venv` is {source}, which is not a" in error.message
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_what_a_killed_worker_would_leave_is_beside_the_checkout(tmp_path, enabled, monkeypatch):
+    write(tmp_path, {"work/pyproject.toml": 'project.name = "cronsim"'})
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    with confine(Sandbox(enabled), ["true"], tmp_path / "work"):
+        assert list(tmp_path.glob("*/**/__checkout__.pth"))
+    assert [each.name for each in tmp_path.iterdir()] == ["work"]
 
 
 def test_the_hosts_own_python_needs_no_setting(tmp_path):

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from ripresa.agents.overlay import Overlay, changes_of
@@ -34,9 +35,12 @@ def check_tool(repository: Repository, services: Services, open: Callable[[], Ov
 
     async def use(arguments: str) -> str:
         cancellation = threading.Event()
+        # Checks take minutes, and a few at once would use up the threads of `asyncio.to_thread`.
+        thread = ThreadPoolExecutor(1, "ripresa-checks")
         try:
-            return printable(await asyncio.to_thread(run, cancellation))
+            return printable(await asyncio.wrap_future(thread.submit(run, cancellation)))
         finally:
+            thread.shutdown(wait=False)
             cancellation.set()  # a thread outlives the task that awaited it
 
     schema = {"type": "object", "properties": {}, "additionalProperties": False}

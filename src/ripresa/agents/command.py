@@ -12,10 +12,11 @@ from ripresa.agents.overlay import Edits, edits_of
 from ripresa.agents.resources import Resources
 from ripresa.protocol.checkpoints import Origin
 from ripresa.protocol.durations import seconds
+from ripresa.protocol.values import printable
 from ripresa.repos import commands
 from ripresa.repos.checkouts import checkout, harvest
 from ripresa.repos.commands import Outcome
-from ripresa.repos.errors import GitError, PathRefused, Stopped, Terminated, TooLarge
+from ripresa.repos.errors import GitError, PathRefused, RepoError, Stopped, Terminated
 from ripresa.repos.git import MAX_BYTES, TIMEOUT_SECONDS
 from ripresa.repos.guard import Guard
 from ripresa.repos.mirror import Changes, Mirror
@@ -23,6 +24,7 @@ from ripresa.repos.repository import Repository
 from ripresa.repos.sandbox import Mount, Sandbox
 from ripresa.repos.scratch import scratch
 from ripresa.repos.settings import secrets_in
+from ripresa.repos.usage import disk_bytes
 from ripresa.worker.handlers.base import CapabilityError, Services, StepContext
 from ripresa.worker.handlers.machine import AskedStep
 
@@ -32,7 +34,7 @@ _ERROR_CHARS = 4000
 
 # This is run after the command and with no more than its rights, as it uses the command's `.git`.
 # It brings back the task's branch if the command was looking at an earlier commit. Then it lists
-# the files that the command added to git although a .gitignore covers them.
+# the ignored paths, with `?` before those that the command has not added to git all the same.
 _AFTERWARDS = """
 git() { command git -c core.hooksPath=/dev/null -c core.fsmonitor=false --git-dir=.git "$@"; }
 git merge-base --is-ancestor "refs/heads/$1" HEAD 2>/dev/null
@@ -42,7 +44,7 @@ if [ $? = 1 ]; then
         exit 1
     }
 fi
-git ls-files -z --cached --ignored --exclude-standard 2>/dev/null || true
+git ls-files -zt --cached --others --directory --ignored --exclude-standard 2>/dev/null || true
 """
 
 
@@ -89,7 +91,7 @@ class Command:
         self, resources: Resources, services: Services, role: str, repo: str | None
     ) -> None:
         self._name, self._services, self._cache = role, services, resources.repos.cache
-        self._role = settings = resources.role(role)
+        self.role = settings = resources.role(role)
         if missing := [name for name in settings.env if name not in os.environ]:
             raise self.failed(f"needs the variable {missing[0]}, which is not set")
         sandbox = Sandbox.of(
@@ -116,7 +118,7 @@ class Command:
         step: StepContext,
     ) -> Work:
         """Do a task. A failure is raised at once, unless there is something to store first."""
-        role, home = self._role, None
+        role, home = self.role, None
         if session is not None:
             home = Home(self._services, origin, session, self._name, role)
         with self.folders(workspace) as (folder, home_folder):
@@ -124,11 +126,6 @@ class Command:
                 home.unpack(home_folder)
             outcome = self.run(prompt, folder, home_folder, step)
             work = Work(outcome.output, self.failure_of(outcome))
-            if home is not None:
-                try:
-                    work.saving = home.step_to_save(home_folder)
-                except TooLarge as error:
-                    work.failure = _and(work.failure, "home folder", error)
             if workspace is not None and (work.failure is None or role.keep_edits):
                 try:
                     work.edits = self._edits(workspace, folder, step)
@@ -136,6 +133,15 @@ class Command:
                     raise
                 except CapabilityError as error:
                     work.failure = _and(work.failure, "edits", error)
+                except OSError as error:
+                    problem = f"left a file or a folder that cannot be read: {error.strerror}"
+                    work.failure = _and(work.failure, "edits", self.failed(problem))
+            # This comes second, so that a home folder that is too large costs no edits.
+            if home is not None:
+                try:
+                    work.saving = home.step_to_save(home_folder)
+                except RepoError as error:
+                    work.failure = _and(work.failure, "home folder", error)
         if work.failure is not None and not work.edits and work.saving is None:
             raise work.failure.error()
         return work
@@ -151,21 +157,29 @@ class Command:
                 workspace.commit,
                 base=workspace.repository.settings.base,
                 branch=workspace.branch,
-                deny_read=self._role.deny_read,
+                deny_read=self.role.deny_read,
             )
         with place as folder, scratch(self._cache) as home:
             yield folder, home
 
-    def run(self, prompt: str, folder: Path, home: Path, step: StepContext) -> Outcome:
+    def run(
+        self,
+        prompt: str,
+        folder: Path,
+        home: Path,
+        step: StepContext,
+        *,
+        imports_checkout: bool = True,
+    ) -> Outcome:
         """The prompt goes to standard input, so it cannot act as an option."""
-        role, sandbox = self._role, self._sandbox
+        role, sandbox = self.role, self._sandbox
         assert role.command is not None
         mounts = [*sandbox.mounts, Mount(home, _HOME, writable=True)]
         variables = {**sandbox.variables, "HOME": _HOME if sandbox.enabled else str(home)}
         return commands.run(
             role.command,
             folder,
-            replace(sandbox, mounts=mounts, variables=variables),
+            replace(sandbox, mounts=mounts, variables=variables, imports_checkout=imports_checkout),
             timeout=seconds(role.timeout),
             cancellation=step.cancellation,
             stdin="\n\n".join(filter(None, (role.instructions, prompt))).encode(),
@@ -177,7 +191,7 @@ class Command:
     def failure_of(self, outcome: Outcome) -> Failure | None:
         if (code := outcome.exit_code) == 0:
             return None
-        how = f"exited with {code}" if code else f"passed its timeout of {self._role.timeout}"
+        how = f"exited with {code}" if code else f"passed its timeout of {self.role.timeout}"
         last_line = (outcome.errors.strip() or outcome.output.strip()).rpartition("\n")[2][-300:]
         return Failure.of(self.failed(f"{how}: {last_line}" if last_line else how, outcome))
 
@@ -191,10 +205,13 @@ class Command:
         return CapabilityError(message, type="CommandFailed", data=data)
 
     def _edits(self, workspace: Workspace, folder: Path, step: StepContext) -> Edits:
+        # The command may have been stopped for filling the disk, and its edits are still wanted.
+        bounds = self._sandbox.bounds
+        bounds = replace(bounds, max_disk=bounds.max_disk + disk_bytes([folder]))
         listed = commands.run(
             ["/bin/sh", "-c", _AFTERWARDS, "sh", workspace.branch],
             folder,
-            replace(self._sandbox, env=(), network=False),
+            replace(self._sandbox, env=(), network=False, bounds=bounds),
             timeout=TIMEOUT_SECONDS,
             cancellation=step.cancellation,
             split=True,
@@ -204,21 +221,34 @@ class Command:
             problem = listed.errors.strip()[-300:] or "left a .git in which git does not finish"
             raise self.failed(problem, listed)
         mirror, commit = workspace.repository.mirror, workspace.commit
-        added = listed.output.split("\0")
-        changes = harvest(mirror, commit, folder, added=added, deny_read=self._role.deny_read)
+        rows = listed.output.split("\0")[:-1]
+        changes = harvest(
+            mirror,
+            commit,
+            folder,
+            added=[row[2:] for row in rows if not row.startswith("?")],
+            excluded={row[2:].removesuffix("/") for row in rows if row.startswith("?")},
+            deny_read=self.role.deny_read,
+        )
+        self._refuse_leaks(changes, mirror, commit)
         # Refuse forbidden paths before their content reaches the store. Publishing checks them
         # again, along with their file modes.
         for path in changes:
             workspace.guard.check(path)
-        self._refuse_leaks(changes, mirror, commit)
         return edits_of(changes, self._services.limits)
 
     def _refuse_leaks(self, changes: Changes, mirror: Mirror, commit: str) -> None:
         """Refuse changes that add a secret: agent programs leave logs and settings with keys."""
-        for name, value in secrets_in(self._role.env).items():
+        for name, value in secrets_in(self.role.env).items():
             secret = os.fsencode(value)
-            holders = [path for path, file in changes.items() if file and secret in file.data]
-            if holders and not mirror.search(commit, value, limit=1):
+            holders = [
+                printable(path.replace(value, "[secret]"))
+                for path, file in changes.items()
+                if file and (secret in file.data or value in path)
+            ]
+            if not holders or mirror.search(commit, value, limit=1):
+                continue
+            if not any(value in path for path in mirror.files(commit)):
                 message = f"{holders[0]!r} holds the value of {name}, so nothing is committed"
                 raise PathRefused(message, files=holders)
 

@@ -6,8 +6,11 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from ripresa.agents import loaded_files
 from ripresa.agents.command import Command, Workspace
+from ripresa.protocol.values import printable
 from ripresa.repos.findings import Finding
+from ripresa.repos.unreadable import Unreadable
 from ripresa.worker.handlers.base import StepContext
 
 # This comes after the diff, so the output of a command that only echoes its input is no verdict.
@@ -19,6 +22,10 @@ End your output with one JSON object that starts on a line of its own, such as \
 {"findings": [{"severity": "error", "file": "a.py", "line": 3, "message": "What is wrong."}]}. \
 The severity is "info", "warning" or "error", and an error stops the change. The file and the line \
 may be null. Leave the list empty if the change is sound."""
+_RESTORED = (
+    "In the current folder, these paths are as they were before the change, since programs load"
+    " instructions or settings from them. Judge their change by the diff: {paths:.2000}"
+)
 
 # No line of a diff starts like this, so a verdict that is planted in a change cannot pass as one.
 _VERDICT = re.compile(r'^\{\s*"findings"', re.MULTILINE)
@@ -36,10 +43,18 @@ class _Verdict(msgspec.Struct, forbid_unknown_fields=True):
     findings: list[_Finding]
 
 
-def review(command: Command, change: str, workspace: Workspace, step: StepContext) -> list[Finding]:
-    """The command's findings on a change, which is given as text. Its edits are thrown away."""
+def review(
+    command: Command, change: str, fork: str, workspace: Workspace, step: StepContext
+) -> list[Finding]:
+    """The command's findings on the change since `fork`. Its edits are thrown away."""
+    mirror, role = workspace.repository.mirror, command.role
     with command.folders(workspace) as (folder, home):
-        outcome = command.run(f"{change}\n\n{_INSTRUCTIONS}\n", folder, home, step)
+        restored = loaded_files.restore(
+            mirror, folder, fork, workspace.commit, role.command or (), Unreadable(role.deny_read)
+        )
+        note = restored and _RESTORED.format(paths=printable(repr(restored)))
+        prompt = "\n\n".join(part for part in (change, note, _INSTRUCTIONS) if part)
+        outcome = command.run(f"{prompt}\n", folder, home, step, imports_checkout=False)
     if failure := command.failure_of(outcome):
         raise failure.error()
     try:

@@ -17,7 +17,8 @@ from ripresa.agents.settings import Role
 from ripresa.protocol import values
 from ripresa.protocol.checkpoints import HOME_ENTITY, Origin
 from ripresa.protocol.instances import entity_key
-from ripresa.repos.errors import TooLarge
+from ripresa.repos.errors import RepoError, TooLarge
+from ripresa.repos.mirror import digest
 from ripresa.repos.names import permitted
 from ripresa.repos.settings import secrets_in
 from ripresa.worker.handlers.base import Services
@@ -26,7 +27,11 @@ from ripresa.worker.handlers.machine import AskedStep
 
 MAX_BYTES = 128 << 20  # before compression
 MAX_FILES = 20_000
-_CACHES = (".cache", ".npm")
+# Package managers fill these as soon as a command builds the project.
+_CACHES = (
+    *(".cache", ".npm", ".yarn", ".bun", ".local/share/pnpm", ".local/share/uv", ".cargo"),
+    *(".rustup", "go", ".m2", ".gradle", ".nuget"),
+)
 
 
 class HomeEntity:
@@ -52,8 +57,10 @@ class Home:
         self._key = sessions.key(origin, values.encode([session, name]))
         self._patterns = role.keep_home
         # A variable's value is stored as its name, and the next task gets its value of the day.
+        # The tag keeps text that only looks like such a name from turning into the value.
+        tag = digest(self._key)[:12]
         self._names = {
-            os.fsencode(value): f"[secret:{variable}]".encode()
+            os.fsencode(value): f"[secret:{variable}:{tag}]".encode()
             for variable, value in secrets_in(role.env).items()
         }
 
@@ -75,12 +82,22 @@ class Home:
                 os.utime(path, (member.mtime, member.mtime))  # it may tell which is the latest
 
     def step_to_save(self, folder: Path) -> AskedStep:
-        """The step that stores the folder as it is now. Raises `TooLarge`."""
+        """The step that stores the folder as it is now. Raises `RepoError`."""
+        try:
+            packed = self._packed(folder)
+        except OSError as error:
+            raise RepoError(f"the command's home folder cannot be read: {error.strerror}") from None
+        args = {"run_id": self._run_id, "archive": b64encode(packed).decode()}
+        call = {"name": HOME_ENTITY, "key": self._key, "operation": "save", "args": args}
+        return AskedStep("call_entity", call, raises=True)
+
+    def _packed(self, folder: Path) -> bytes:
         # A quarter of the limit is allowed, since the same phase also gives the edits.
         most = self._services.limits.value_bytes // 4
-        # The app's secrets keep their length, so that a binary file keeps its layout.
-        secrets = {each: b"*" * len(each) for each in map(os.fsencode, self._services.secrets)}
-        secrets |= self._names
+        # A binary file, such as a database, must keep its layout, so it gets masks and no names.
+        hidden = (*map(os.fsencode, self._services.secrets), *self._names)
+        masks = {each: b"*" * len(each) for each in hidden}
+        secrets = masks | self._names
         packed, sizes, total = io.BytesIO(), {}, 0
         with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=6) as archive:
             for path, status in self._kept(folder):
@@ -94,7 +111,8 @@ class Home:
                 if stat.S_ISDIR(status.st_mode):
                     member.type = tarfile.DIRTYPE
                 else:
-                    data = _replaced((folder / path).read_bytes(), secrets)
+                    data = (folder / path).read_bytes()
+                    data = _replaced(data, masks if b"\0" in data else secrets)
                 member.size, member.mtime = len(data), status.st_mtime
                 member.mode = status.st_mode & 0o777
                 archive.addfile(member, io.BytesIO(data))
@@ -102,9 +120,7 @@ class Home:
                     break
         if packed.tell() > most:
             raise _too_large(f"a quarter of the limit value_bytes ({most:,}), compressed", sizes)
-        args = {"run_id": self._run_id, "archive": b64encode(packed.getvalue()).decode()}
-        call = {"name": HOME_ENTITY, "key": self._key, "operation": "save", "args": args}
-        return AskedStep("call_entity", call, raises=True)
+        return packed.getvalue()
 
     def _kept(self, folder: Path) -> Iterator[tuple[str, os.stat_result]]:
         """Files and folders only. A symlink is neither kept nor followed."""

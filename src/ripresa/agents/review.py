@@ -51,6 +51,7 @@ _SCHEMA = {
 class ReviewMachine(loop.Loop):
     sha: str = ""
     change: str = ""  # what a command is to read
+    base: str = ""  # the commit of the base, against which that was found
     found: list[Finding] = field(default_factory=list)
 
     def begin(self) -> str:
@@ -72,6 +73,7 @@ class ReviewMachine(loop.Loop):
             problem = f"the diff has {len(diff):,} characters, and a model reads {MAX_DIFF_CHARS:,}"
             self.found.append(Finding("error", None, None, problem))
             return "conclude"
+        self.base = base
         return self._put_to_reviewer(_with_task(diff, self.request.get("task")))
 
     def _put_to_reviewer(self, change: str) -> str:
@@ -86,7 +88,9 @@ class ReviewMachine(loop.Loop):
         workspace = Workspace(
             repository, self.sha, request["branch"], repository.guard(self.origin)
         )
-        self.found += command_review.review(command, self.change, workspace, step)
+        # It is found again, since it may be a commit that only this worker's mirror has.
+        fork = repository.mirror.fork_point(self.base, self.sha)
+        self.found += command_review.review(command, self.change, fork, workspace, step)
         return "conclude"
 
     def conclude(self) -> Ask:

@@ -53,18 +53,19 @@ def harvest(
     folder: Path,
     *,
     added: Collection[str] = (),
+    excluded: Collection[str] = (),
     deny_read: Sequence[str] = (),
 ) -> dict[str, File | None]:
     """How a folder differs from the commit that it was made from.
 
     No symlink is followed. Left out are any `.git`, whatever is neither a file nor a symlink,
-    and new files that a `.gitignore` covers, unless they are among those `added`.
+    and new files that are `excluded` or that a `.gitignore` covers, unless they were `added`.
     """
     unreadable = Unreadable(deny_read)
     before = {p: entry for p, entry in mirror.files(commit).items() if not unreadable.covers(p)}
     changes: dict[str, File | None] = dict.fromkeys(before)
     room = MAX_CHANGED_BYTES
-    for path, status in _walk(mirror, folder, {*before, *added}):
+    for path, status in _walk(mirror, folder, {*before, *added}, excluded):
         was = before.get(path)
         if stat.S_ISDIR(status.st_mode):
             if was is not None and was.mode == SUBMODULE:
@@ -87,7 +88,9 @@ def harvest(
     return changes
 
 
-def _walk(mirror: Mirror, folder: Path, tracked: set[str]) -> Iterator[tuple[str, os.stat_result]]:
+def _walk(
+    mirror: Mirror, folder: Path, tracked: set[str], excluded: Collection[str]
+) -> Iterator[tuple[str, os.stat_result]]:
     """List the folder level by level, so that an ignored folder is never entered.
 
     `git add` is not used, because it would take a subfolder with a `.git` for a repo, and obey that
@@ -106,7 +109,8 @@ def _walk(mirror: Mirror, folder: Path, tracked: set[str]) -> Iterator[tuple[str
             if stat.S_IFMT(status.st_mode) not in (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR):
                 (folder / path).unlink()  # git would wait for ever on a pipe named .gitignore
                 del found[path]
-        for path in _ignored(mirror, folder, found.keys() - known):
+        new = found.keys() - known
+        for path in {*_ignored(mirror, folder, new), *new.intersection(excluded)}:
             del found[path]
         yield from found.items()
         level = [f"{path}/" for path, status in found.items() if stat.S_ISDIR(status.st_mode)]

@@ -5,6 +5,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -13,7 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ripresa.repos import launcher
-from ripresa.repos.errors import NoSandbox
+from ripresa.repos.errors import NoSandbox, RepoError
 from ripresa.repos.hosts import Hosts, Target, address_of
 from ripresa.repos.proxy import Proxy
 from ripresa.repos.redirects import importing_from
@@ -21,6 +22,10 @@ from ripresa.repos.sandbox import Mount, Sandbox
 from ripresa.repos.usage import Usage
 
 _WATCH_SECONDS = 0.05
+# Looking at hundreds of processes is slow, and may take only this share of a core.
+_WATCHING_SHARE = 0.05
+_LONGEST_PAUSE_SECONDS = 0.5
+_DYING_SECONDS = 120
 _MOST_DESCRIPTORS = 253  # in one message, on Linux
 _LAUNCHER = "/run/launcher.py"
 _KILLED = 128 + signal.SIGKILL
@@ -62,7 +67,7 @@ def _confine(sandbox: Sandbox, command: Sequence[str], folder: Path) -> Iterator
     if not sandbox.enabled:
         if hosts is not None:
             raise NoSandbox("only the sandbox can hold `network` to a list, and `sandbox` is false")
-        with TemporaryDirectory() as home:
+        with TemporaryDirectory(dir=folder.parent) as home:
             yield Confined(command, sandbox.environment(home))
         return
     sandbox = replace(sandbox, mounts=[Mount(Path(launcher.__file__), _LAUNCHER), *sandbox.mounts])
@@ -125,8 +130,21 @@ class _Watch:
             # A walk of the disk can be slow, and must not hold up the watch on memory.
             stack.callback(threads.submit(self._poll, usage.disk).result)
             self._poll(usage.memory_or_processes)
+            self._wait_until_empty(usage)
             # What it leaves behind counts too, however quick it was.
             self._poll(lambda: usage.disk(walk=True) or usage.memory_or_processes())
+
+    def _wait_until_empty(self, usage: Usage) -> None:
+        """Bubblewrap ends before its processes do.
+
+        One that is left could swap a file for a symlink while the host reads the checkout.
+        """
+        self.ended.wait()
+        deadline = time.monotonic() + _DYING_SECONDS
+        while usage.pids():
+            if time.monotonic() > deadline:
+                raise RepoError("a process in the sandbox does not end, although it was killed")
+            time.sleep(0.002)
 
     def _serve(self, proxy: Proxy, descriptors: Sequence[int], stack: ExitStack) -> None:
         *forwarded, main = (
@@ -143,9 +161,12 @@ class _Watch:
         """Look at least once, unless a bound is passed already, and go on until the end."""
         with self._failing_closed():
             while not self._confined.exceeded:
+                began = time.thread_time()
                 if passed := look():
                     self._confined.exceeded = self._bounds.passed(passed)
-                elif self.ended.wait(_WATCH_SECONDS):
+                    return
+                pause = (time.thread_time() - began) / _WATCHING_SHARE
+                if self.ended.wait(min(max(pause, _WATCH_SECONDS), _LONGEST_PAUSE_SECONDS)):
                     return
 
     @contextmanager

@@ -174,6 +174,8 @@ def _name_of(folder: Path) -> str | None:
         "" if os.path.islink(folder / name) else _text(folder / name)
         for name in ("pyproject.toml", "setup.cfg", "setup.py")
     )
+    if not (pyproject or config or script):
+        return None
     with suppress(ValueError, LookupError, TypeError, RecursionError):
         tables = tomllib.loads(pyproject)
         named = "name" in tables.get("project", ())

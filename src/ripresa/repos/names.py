@@ -21,6 +21,8 @@ def is_branch_name(name: str) -> bool:
 
 def folded(text: str) -> str:
     """A normal form that is equal for names that some file system treats as the same."""
+    if text.isascii():
+        return text.lower()
     visible = "".join(char for char in text if unicodedata.category(char) != "Cf")
     return unicodedata.normalize("NFKC", visible).casefold()
 

@@ -132,7 +132,10 @@ class Capture:
     def drain(self) -> None:
         """Read the remaining output. The pipes close once every process that has them has died."""
         deadline = time.monotonic() + _DRAIN_SECONDS
-        while self._open and time.monotonic() < deadline:
+        is_late = False
+        # It reads once more after the deadline, which this process may have spent without running.
+        while self._open and not is_late:
+            is_late = time.monotonic() >= deadline
             self.read()
         for stream in self._streams.values():
             stream.add(b"", final=True)

@@ -31,7 +31,10 @@ def importing_from(checkout: Path, sandbox: Sandbox) -> Iterator[Sandbox]:
     if not found:
         yield sandbox
         return
-    with TemporaryDirectory(prefix="ripresa-") as name:
+    if not sandbox.imports_checkout:
+        found = {site: replace(each, roots=[], renamed={}) for site, each in found.items()}
+    # Beside the checkout, it is removed with that even if this process is killed.
+    with TemporaryDirectory(dir=checkout.parent) as name:
         folders = {site: Path(name, str(number)) for number, site in enumerate(found)}
         if sandbox.enabled:
             mounts = [m for s in found for m in _mounts(s, found[s], folders[s], sandbox)]

@@ -50,6 +50,8 @@ class Sandbox:
     app_secrets: Sequence[str] = field(default=(), repr=False)
     venv: Path | None = None  # the project's virtual environment
     work_tree: Path | None = None  # the repo, if it is on this machine
+    # Whether the checkout takes the place of an installed copy of the project, which is hidden.
+    imports_checkout: bool = True
 
     @classmethod
     def of(

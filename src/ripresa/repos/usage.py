@@ -33,7 +33,7 @@ class Usage:
 
     def memory_or_processes(self) -> str | None:
         """The name of the bound that is passed, if either is."""
-        statuses = {pid: self._fields(f"{pid}/status") for pid in self._pids()}
+        statuses = {pid: self._fields(f"{pid}/status") for pid in self.pids()}
         if sum(each.get(b"Threads", 0) for each in statuses.values()) > self._bounds.max_processes:
             return "max_processes"
         room = (self._bounds.max_memory - self._tmpfs_bytes()) // 1024
@@ -56,13 +56,13 @@ class Usage:
         began, free = time.monotonic(), self._free_bytes()
         may_be_full = self._walked_bytes + self._free_at_walk - free > room
         if walk or may_be_full or began >= self._walk_at:
-            self._walked_bytes = _disk_bytes(self._folders) + sum(dict(self._unlinked()).values())
+            self._walked_bytes = disk_bytes(self._folders) + sum(dict(self._unlinked()).values())
             self._free_at_walk = free
             pause = (time.monotonic() - began) / _WALKING_SHARE
             self._walk_at = began + max(pause, _WALK_PAUSE_SECONDS)
         return "max_disk" if self._walked_bytes > room else None
 
-    def _pids(self) -> list[str]:
+    def pids(self) -> list[str]:
         # Threads that list one descriptor would share its position, so each opens its own.
         # Process 1 is bubblewrap's.
         return [name for name in self._list(".") if name.isdigit() and name != "1"]
@@ -102,7 +102,7 @@ class Usage:
     def _unlinked(self) -> Iterator[tuple[tuple[int, int], int]]:
         """Files that are open and have no name, which no walk finds, with their sizes."""
         counted = {os.fstat(each).st_dev for each in self._in_memory}
-        for pid in self._pids():
+        for pid in self.pids():
             for number in self._list(f"{pid}/fd"):
                 with suppress(OSError):
                     file = os.stat(f"{pid}/fd/{number}", dir_fd=self._proc)
@@ -111,7 +111,7 @@ class Usage:
                         yield (file.st_dev, file.st_ino), file.st_blocks * 512
 
 
-def _disk_bytes(folders: Sequence[Path]) -> int:
+def disk_bytes(folders: Sequence[Path]) -> int:
     # It fails if a file goes away under it, and still gives the total of the rest.
     found = subprocess.run(
         ["du", "-skc", "--", *folders],
