@@ -31,6 +31,13 @@ def outputs(world, *tasks, **settings):
         return rt.run(world.program("python", IN_ORDER), tasks)
 
 
+def stored(rt, path):
+    (home,) = rt.entities("ripresa.home")
+    packed = b64decode(rt.entity("ripresa.home", home.key).state()["archive"])
+    with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
+        return archive.extractfile(path).read()
+
+
 def test_it_is_as_the_last_task_of_that_role_and_session_left_it(world):
     world.role("r", command=["sh"])
     world.role("other", command=["sh"])
@@ -62,11 +69,8 @@ def test_it_is_stored_without_keys_and_deleted_with_its_run(world, monkeypatch):
     second = 'cd; ls; grep -c "$MY_KEY" auth; cat said'
     assert outputs(world, first, second) == ["", "auth\ndb\nsaid\n1\n[secret:MY_KEY]\n"]
     with world.open() as rt:
-        (home,) = rt.entities("ripresa.home")
-        stored = b64decode(rt.entity("ripresa.home", home.key).state()["archive"])
-        with tarfile.open(fileobj=io.BytesIO(stored)) as archive:
-            assert re.fullmatch(rb"\[secret:MY_KEY:\w+] \*+\n", archive.extractfile("auth").read())
-            assert archive.extractfile("db").read() == b"\0" + b"*" * len(KEY)
+        assert re.fullmatch(rb"\[secret:MY_KEY:\w+] \*+\n", stored(rt, "auth"))
+        assert stored(rt, "db") == b"\0" + b"*" * len(KEY)
         rt.prune(older_than=0)
         assert rt.entities("ripresa.home") == []
 
@@ -111,9 +115,10 @@ def test_kills_at_every_stage_neither_lose_nor_repeat_what_is_kept(world):
     world.role("r", command=["sh"], keep_edits=True)
     where = {"repo": "shop", "branch": "b"}
     first = {"prompt": "echo one | tee -a ~/log >>log; false", **where}
-    body = f"{TASKS}\nreturn [attempt({first}), attempt(dict(prompt='cat ~/log'))]"
+    body = f"{TASKS}\nreturn attempt({first})"
     kills = world.kill_at_every_stage(world.program("python", body))
     assert {"command", "ripresa.home", "keep", "fail"} <= {n.rpartition("#")[2] for _, n in kills}
     with world.client() as rt:
-        assert rt.get("run").result() == ["CommandFailed", "one\n"]
+        assert rt.get("run").result() == "CommandFailed"
+        assert stored(rt, "log") == b"one\n"
     assert (len(world.commits()), world.file("log")) == (1, b"one\n")
