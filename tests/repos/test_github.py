@@ -137,7 +137,7 @@ def test_rate_limits_and_outages_do_not_end_the_wait(shop, hub, rt, integrate):
     limited = ("pulls__list", "pulls__create", "pulls__get")
     for name in limited:
         hub.before[name].append(refuses(403, retry_after=0))
-    hub.before["pulls__get"] += [refuses(503)] * 5 + [hub.merge]
+    hub.before["pulls__get"] += [refuses(503)] * 4 + [hub.merge]
     assert rt.run(integrate, WORK)["sha"] == shop.tip() and len(hub.pulls) == 1
     for name in limited:
         first, second, *_ = hub.times(name)
@@ -148,7 +148,7 @@ def test_the_wait_is_a_timer_that_grows_and_outlasts_the_worker(world, hub, inte
     world.shop.commit("work", {"a": ""})
     with world.open() as rt:
         rt.start(integrate, WORK, id="r")
-        hub.looked_at(9)
+        until(lambda: len(hub.times("pulls__get")) >= 9)
         [waiting] = rt.list(workflow="#pull_request")
         until(lambda: [each.kind for each in rt.get(waiting.id).info().waiting_for] == ["timer"])
     looks = hub.times("pulls__get")

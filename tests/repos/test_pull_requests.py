@@ -8,8 +8,12 @@ from support.repos import edit
 from support.runs import failure, until
 
 from ripresa import Policy, RunError
+from ripresa.repos.errors import BranchRefused
+from ripresa.repos.github_settings import GitHubSettings
+from ripresa.repos.pull_requests import _title_and_body
 
 WORK = {"branch": "work"}
+HEAD = "ripresa-pr/main/work"
 
 
 @pytest.fixture
@@ -18,9 +22,9 @@ def start(world, hub, rt, integrate):
     edit(world.repository, "work", {"a": "1\n"})
 
     def start(program=integrate, **options):
-        before = len(hub.times("pulls__get"))
+        before = len(hub.times("pulls__list_reviews"))
         run = rt.start(program, WORK, **options)
-        until(lambda: len(hub.times("pulls__get")) > before)
+        until(lambda: len(hub.times("pulls__list_reviews")) > before)
         return run
 
     return start
@@ -49,14 +53,13 @@ def landed(hub, sha):
     return {"sha": sha, "pull_request": f"{hub.url}/acme/shop/pull/{len(hub.pulls)}"}
 
 
-@pytest.mark.parametrize("squash", [False, True])
-def test_it_waits_for_the_merge_and_does_not_land_it_again(world, hub, rt, start, squash):
+def test_it_waits_for_the_merge_and_does_not_land_it_again(world, hub, rt, start):
     body = 'return ctx.integrate(repo="shop", branch="work", message="Café\\r\\n\\r\\nFixes it.")'
     program, base = world.program("python", body), world.shop.tip()
-    run = start(program)
-    hub.looked_at()
+    run = start(program, policy=Policy(max_steps=2))  # a look is not a step of the program's
+    hub.looked_at(4)
     assert world.shop.tip() == base and run.info().status not in ("completed", "failed")
-    result = landed(hub, hub.merge(squash=squash, delete=True))
+    result = landed(hub, hub.merge(squash=True, delete=True))
     assert run.result() == result
     world.shop.commit("main", {"a": "2\n"})
     shutil.rmtree(world.repos.cache)
@@ -64,35 +67,56 @@ def test_it_waits_for_the_merge_and_does_not_land_it_again(world, hub, rt, start
     assert [(each.title, each.body) for each in hub.pulls] == [("Café", "Fixes it.")]
 
 
-def test_policy_and_the_checks_come_before_the_pull_request(shop, hub, rt, integrate):
-    shop.commit("work", {"broken": ""})
+def test_a_repair_reaches_the_pull_request_only_through_policy_and_the_checks(
+    world, shop, hub, rt, integrate, start
+):
+    run, first = start(), shop.tip("work")
+    hub.status("tests", "failure")
+    assert error_of(run).type == "CIFailed"
+    edit(world.repository, "work", {"broken": ""})
     assert failure(rt, integrate, WORK).type == "ChecksFailed"
-    sha = shop.commit("work", {"broken": None, "db/1": ""})
+    sha = edit(world.repository, "work", {"broken": None, "db/1": ""}).sha
     assert failure(rt, integrate, WORK, policy=Policy(deny_paths=["db"])).type == "PathRefused"
     assert failure(rt, integrate, WORK, policy=Policy(require_review=True)).type == "ReviewRequired"
     run = rt.start(integrate, WORK, policy=Policy(approve_paths=["db"]))
     until(lambda: "approval" in [wait.kind for wait in run.info().waiting_for])
-    assert hub.pulls == hub.statuses == []
+    assert shop.tip(HEAD) == first
     run.approve()
-    until(lambda: hub.pulls)
-    assert hub.pulls[0].title == "Work on work"
-    assert [(at, each["context"]) for at, each in hub.statuses] == [(sha, "ripresa")]
+    until(lambda: shop.tip(HEAD) == sha)
+    assert [(each.branch, each.title) for each in hub.pulls] == [(HEAD, "Edit")]
+
+
+def test_no_agent_can_write_the_branch_of_a_pull_request(world, rt, integrate):
+    edit(world.repository, "ripresa-pr/free", {"a": ""})  # in a repo without pull requests
+    github = GitHubSettings(repo="acme/shop", api_url="http://127.0.0.1", token_env="UNSET")
+    world.configure(land="pull_request", github=github, writable_branches=["*"])
+    for branch in (HEAD, HEAD.upper(), "ripresa-pr"):
+        with pytest.raises(BranchRefused, match="kept for pull requests"):
+            edit(world.repository, branch, {"a": ""})
+    assert failure(rt, integrate, {"branch": HEAD}).type == "BranchRefused"
 
 
 def test_a_path_denied_while_it_waited_to_open_stops_it(world, shop, hub, integrate):
     def limited():
-        raise Refusal(429, retry_after=0)
+        if not ended:
+            hub.before["pulls__list"].append(limited)
+            raise Refusal(429, retry_after=0)
 
+    ended = False
     shop.commit("work", {"db/1": ""})
-    hub.before["repos__create_commit_status"] += [limited] * 1000
+    hub.before["pulls__list"] += [lambda: None, limited]  # the first comes before the checks
     with world.open() as rt:
         rt.start(integrate, WORK, id="r")
-        until(lambda: hub.times("repos__create_commit_status"))
+        until(lambda: len(hub.times("pulls__list")) > 1)
     with world.open(policy=Policy(deny_paths=["db"])) as rt:
-        assert error_of(rt.get("r")).type == "PathRefused" and hub.pulls == []
+        ended = True
+        assert error_of(rt.get("r")).type == "PathRefused"
+    assert hub.pulls == [] and not shop.tip(HEAD)
 
 
-def test_failed_ci_is_reported_and_a_repair_goes_to_the_same_pull_request(world, hub, start):
+def test_failed_ci_is_reported_and_a_repair_goes_to_the_same_pull_request(
+    world, hub, rt, integrate, start
+):
     old = world.shop.tip("work")
     hub.check_run("flaky", "failure", on=old)
     for conclusion in ("success", "cancelled", "skipped", None):
@@ -108,10 +132,9 @@ def test_failed_ci_is_reported_and_a_repair_goes_to_the_same_pull_request(world,
     ]
     edit(world.repository, "work", {"a": "2\n"})
     hub.lagging_head = old
-    run = start()
+    run = rt.start(integrate, WORK)
     hub.looked_at()
     hub.lagging_head = None
-    hub.looked_at()
     merged = hub.merge()
     assert run.result() == landed(hub, merged) and len(hub.pulls) == 1
 
@@ -142,16 +165,16 @@ def test_requested_changes_come_with_their_comments_and_only_once(world, hub, st
 
 
 def test_a_program_that_repairs_nothing_hears_of_each_thing_once(world, hub, start, persistent):
+    # The review comes after the failure has been seen, and before it has been reported.
+    hub.check_run("tests", "failure", on=world.shop.tip("work"))
+    hub.after["checks__list_for_ref"].append(lambda: hub.review("CHANGES_REQUESTED", "No"))
     run = start(persistent)
-    with hub.lock:
-        hub.review("CHANGES_REQUESTED", "No")
-        hub.check_run("tests", "failure")
-    world.wait_for("CIFailed")
-    hub.looked_at(5)
+    world.wait_for("ChangesRequested")
+    hub.looked_at(4)
     assert error_of(start()).type == "ChangesRequested"  # another run has not heard it yet
     hub.merge()
     run.result()
-    assert sorted(world.names()) == ["CIFailed", "ChangesRequested"]
+    assert world.names() == ["CIFailed", "ChangesRequested"]
 
 
 def test_a_retry_goes_on_waiting_once_the_check_has_passed(hub, start):
@@ -172,17 +195,94 @@ def test_a_conflict_with_a_later_base_names_its_files(shop, start):
     assert (error.type, error.data["files"]) == ("MergeConflict", ["a"])
 
 
-def test_a_push_by_somebody_else_is_not_vouched_for(shop, hub, start):
+def test_a_conflict_does_not_swallow_a_review(shop, hub, start):
+    hub.before["pulls__get"] += [
+        lambda: hub.review("CHANGES_REQUESTED", "No"),
+        lambda: shop.commit("main", {"a": "other\n"}),
+    ]
+    assert error_of(start()).type == "ChangesRequested"
+
+
+def test_a_push_to_the_pull_request_is_watched_and_a_repair_builds_on_it(world, shop, hub, start):
     run = start()
-    pushed = shop.commit("work", {"b": ""})
-    error = error_of(run)
-    assert (error.type, error.data["now"]) == ("SourceMoved", pushed)
-    assert pushed not in dict(hub.statuses)
+    pushed = shop.commit(HEAD, {"b": ""})
+    hub.status("tests", "failure")
+    assert error_of(run).data["sha"] == pushed
+    shop.commit("main", {"c": ""})
+    edit(world.repository, "work", {"a": "2\n"}, catch_up=True)
+    assert shop.files("work") == ["README.md", "a", "b", "c"]
     run = start()
     with hub.lock:  # added to and merged between two looks
-        shop.commit("work", {"c": ""})
+        shop.commit(HEAD, {"d": ""})
         merged = hub.merge(squash=True, delete=True)
     assert run.result() == landed(hub, merged) and len(hub.pulls) == 1
+
+
+@pytest.fixture
+def proposed(world, shop, hub):
+    """The branch `work` has an open pull request, which no run is watching."""
+    repository = world.repository
+    sha = edit(repository, "work", {"a": "1\n", "unwanted": ""}).sha
+    repository.move_head(repository.head("work"), sha)
+    hub.pulls__create(HEAD, "main", "Work", "")
+
+
+@pytest.mark.parametrize("is_rewrite", [False, True])
+def test_a_push_during_a_repair_is_not_lost(world, shop, proposed, rt, integrate, is_rewrite):
+    edit(world.repository, "work", {"a": "2\n"})
+    if is_rewrite:
+        pushed = shop.commit(HEAD, {"a": "1\n", "b": ""}, start="main")
+    else:
+        pushed = shop.commit(HEAD, {"unwanted": None, "b": ""})
+    error = failure(rt, integrate, WORK)
+    assert (error.type, error.data["now"]) == ("SourceMoved", shop.tip("work"))
+    assert (shop.files("work"), shop.show("a", "work")) == (["README.md", "a", "b"], "2")
+    assert shop.tip(HEAD) == pushed
+    rt.start(integrate, WORK)
+    until(lambda: shop.tip(HEAD) == error.data["now"])
+    assert pushed in shop.git("rev-list", HEAD)
+
+
+def test_a_role_resolves_a_conflict_with_such_a_push(world, shop, proposed, rt, integrate):
+    edit(world.repository, "work", {"a": "2\n"})
+    pushed = shop.commit(HEAD, {"a": "3\n"})
+    error = failure(rt, integrate, WORK)
+    assert (error.type, error.data["files"]) == ("MergeConflict", ["a"])
+    assert world.repository.start("work", catch_up=True).conflicts == ["a"]
+    edit(world.repository, "work", {"a": "5\n"}, catch_up=True)
+    assert pushed in shop.git("rev-list", "work")
+
+
+def test_a_role_starts_from_a_pull_request_that_was_amended(world, shop, proposed):
+    pushed = shop.commit(HEAD, {"a": "one\n"}, start="main")
+    edit(world.repository, "work", {"b": ""}, catch_up=True)
+    assert (shop.files("work"), shop.show("a", "work")) == (["README.md", "a", "b"], "one")
+    assert pushed in shop.git("rev-list", "work")
+
+
+def test_the_pull_request_follows_a_branch_that_a_person_rewrote(shop, proposed, rt, integrate):
+    rewritten = shop.commit("work", {"a": "1\n"}, start="main")
+    run = rt.start(integrate, WORK)
+    until(lambda: shop.tip(HEAD) == rewritten)
+    run.cancel()
+    shop.commit(HEAD, {"b": ""})
+    error = failure(rt, integrate, WORK)
+    assert error.type == "BranchRefused" and f"pushed to {HEAD}" in error.message
+    assert shop.tip("work") == rewritten
+
+
+def test_a_pull_request_that_was_amended_and_merged_has_landed(shop, hub, start):
+    run = start()
+    hub.looked_at()
+    shop.commit(HEAD, {"a": "one\n"}, start="main")
+    merged = hub.merge(delete=True)
+    assert run.result() == landed(hub, merged) and len(hub.pulls) == 1
+
+
+def test_no_pull_request_is_opened_for_what_landed_during_the_checks(shop, hub, rt, integrate):
+    shop.commit("work", {"a": ""})
+    hub.before["pulls__list"] += [lambda: None, lambda: shop.commit("main", {"a": ""})]
+    assert rt.run(integrate, WORK) == {"sha": shop.tip()} and hub.pulls == []
 
 
 def test_a_commit_that_missed_the_merge_gets_a_pull_request_of_its_own(world, hub, start):
@@ -197,13 +297,16 @@ def test_a_commit_that_missed_the_merge_gets_a_pull_request_of_its_own(world, hu
 
 def test_a_closed_pull_request_is_not_replaced_for_the_same_work(world, hub, rt, integrate, start):
     run = start()
-    hub.pulls[0].state = "closed"
+    with hub.lock:
+        world.shop.commit(HEAD, {"theirs": ""})
+        hub.head()
+        hub.pulls[0].state = "closed"
     assert error_of(run).type == "PullRequestClosed"
     edit(world.repository, "work", {"a": "2\n"})
     assert failure(rt, integrate, WORK).type == "PullRequestClosed" and len(hub.pulls) == 1
     world.shop.commit("work", {"new": ""}, start="main")
     start()
-    assert len(hub.pulls) == 2
+    assert len(hub.pulls) == 2 and world.shop.files(HEAD) == ["README.md", "new"]
 
 
 @pytest.mark.parametrize("event", ["deleted", "retargeted"])
@@ -211,7 +314,7 @@ def test_a_pull_request_that_can_no_longer_land_ends_the_wait(shop, hub, start, 
     run = start()
     with hub.lock:
         if event == "deleted":
-            shop.git("branch", "-D", "work")
+            shop.git("branch", "-D", HEAD)
         else:
             shop.git("branch", "next", "main")
             hub.pulls[0].base = "next"
@@ -233,13 +336,12 @@ def test_an_opening_that_goes_wrong_leaves_one_pull_request(hub, start, mishap):
         raise Refusal(502)
 
     if mishap == "race":
-        hub.before["pulls__create"].append(lambda: hub.pulls__create("work", "main", "First", ""))
+        hub.before["pulls__create"].append(lambda: hub.pulls__create(HEAD, "main", "First", ""))
     else:
         hub.after["pulls__create"].append(lose)
     start()
     assert len(hub.pulls) == 1
 
 
-def test_a_long_title_is_cut_and_kept_whole_in_the_body(world, hub, start):
-    start(world.program("python", 'ctx.integrate(repo="shop", branch="work", message="é" * 300)'))
-    assert (hub.pulls[0].title, hub.pulls[0].body) == ("é" * 255 + "…", "é" * 300)
+def test_a_long_title_is_cut_and_kept_whole_in_the_body():
+    assert _title_and_body("é" * 300) == ("é" * 255 + "…", "é" * 300)

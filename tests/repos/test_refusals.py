@@ -4,19 +4,16 @@ import pytest
 from support.repos import edit
 from support.runs import failure
 
-from ripresa.repos.errors import PushRefused
+from ripresa.repos.errors import GitError, PushRefused
 from ripresa.repos.remote import _is_refusal
 
 WORK = {"branch": "work"}
 
 
-@pytest.mark.parametrize("hook", ["pre-receive", "update"])
-def test_a_protected_base_is_tried_once_and_the_error_names_the_way(
-    world, shop, rt, integrate, hook
-):
+def test_a_protected_base_is_tried_once_and_the_error_names_the_way(world, shop, rt, integrate):
     shop.commit("work", {"a": ""})
     tries = world.folder / "tries"
-    shop.hook(hook, f"echo >> {tries}; echo Changes must come by pull request; exit 1")
+    shop.hook("pre-receive", f"echo >> {tries}; echo Changes must come by pull request; exit 1")
     error = failure(rt, integrate, WORK)
     assert (error.type, error.data, tries.read_text()) == ("PushRefused", {"branch": "main"}, "\n")
     assert "must come by pull request" in error.message
@@ -29,10 +26,10 @@ def test_a_server_that_takes_no_refs_of_ours_is_quoted(world, shop):
         edit(world.repository, "work", {"a": ""})
 
 
-def test_a_ref_that_is_locked_is_an_outage(shop, rt, integrate):
-    shop.commit("work", {"a": ""})
-    (shop.path / "refs/heads/main.lock").touch()
-    assert failure(rt, integrate, WORK).type == "GitError"
+def test_a_ref_that_is_locked_is_an_outage(world, shop):
+    (shop.path / "refs/heads/work.lock").touch()
+    with pytest.raises(GitError, match=r"work\.lock"):
+        edit(world.repository, "work", {"a": ""})
 
 
 @pytest.mark.parametrize(

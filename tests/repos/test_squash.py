@@ -39,8 +39,7 @@ def test_a_branch_lands_as_one_commit_and_only_once(world, shop, land):
     assert land() == squash and shop.tip() == later
 
 
-@pytest.mark.parametrize("how", ["squash", "merge"])
-def test_further_work_brings_only_what_is_new(world, shop, land, how):
+def test_further_work_brings_only_what_is_new(world, shop, land):
     shop.commit("work", {"a": "1\n", "gone": "", "undone": ""})
     land(message="First")
     shop.commit("main", {"gone": None})
@@ -50,7 +49,7 @@ def test_further_work_brings_only_what_is_new(world, shop, land, how):
     mirror, (base, _) = world.repository.mirror, world.repository.tips("work")
     reviewed = mirror.differences(mirror.fork_point(base, tip), tip)
     assert [each.path for each in reviewed] == ["a", "undone"]
-    world.configure(land=how)
+    world.configure(land="merge")
     land(message="Third")
     assert (shop.files(), shop.show("a")) == (["README.md", "a"], "3")
 

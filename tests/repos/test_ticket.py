@@ -1,4 +1,4 @@
-"""The example that takes a ticket to a merged pull request, with its host killed at every step."""
+"""The example that takes a ticket to a merged pull request, with its host killed at every stage."""
 
 import json
 import re
@@ -17,7 +17,16 @@ from ripresa import open_project
 from ripresa.repos import integration, pull_requests
 
 EXAMPLE = Path(__file__).parents[2] / "examples/ticket"
-SLOW_IMPORTS = ("ripresa.agents.runner", "ripresa.runtime.runtime", "githubkit")
+SLOW_IMPORTS = (
+    "ripresa.agents.runner",
+    "ripresa.agents.install",
+    "ripresa.app.wiring",
+    "ripresa.repos.install",
+    "ripresa.runtime.runtime",
+    "ripresa.store.sqlite",
+    "openai.resources.chat",
+    "support.github",
+)
 TEST = """import unittest
 
 
@@ -45,6 +54,7 @@ def person_at_work(hub):
         hub.merge(squash=True, delete=True)
         return
     if not pull.reviews:
+        hub.shop.commit(pull.branch, {"NOTES": "Cents"})
         hub.review("CHANGES_REQUESTED", "Nearly", ("prices.py", 1, "Use two digits"))
     hub.before["pulls__get"].append(lambda: person_at_work(hub))
 
@@ -61,7 +71,7 @@ def on_loopback(folder, shop, hub, model):
 
 
 @pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
-def test_a_ticket_is_repaired_and_merged_though_every_step_is_killed(
+def test_a_ticket_is_repaired_and_merged_though_every_stage_is_killed(
     shop, hub, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
@@ -83,7 +93,8 @@ def test_a_ticket_is_repaired_and_merged_though_every_step_is_killed(
     assert (pull.title, pull.body) == ("Round prices", "Round to whole cents.")
     assert shop.show("prices.py") == "PRICE = round(1.234, 2)"
     commits = shop.git("rev-list", f"{base}..{pull.sha}").split()
-    assert len(commits) == 2 and set(commits) == set(dict(hub.statuses))
+    assert len(commits) == 3 and shop.show("NOTES") == "Cents"
+    assert pull.sha == shop.tip("ticket-41")
     assert len(hub.times("pulls__create")) == 1
 
     kills = {tuple(line.split()[:2]) for line in (folder / "kills").read_text().splitlines()}

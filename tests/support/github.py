@@ -177,7 +177,6 @@ class GitHubServer(ThreadingHTTPServer):
         with self.lock:
             made = {"context": context, "state": state, "description": description}
             self.statuses.append((on or self.head(), {"id": next(self._ids), **made}))
-            return self.statuses[-1][1]
 
     def merge(self, *, squash=False, delete=False, at=None):
         with self.lock:
@@ -240,9 +239,6 @@ class GitHubServer(ThreadingHTTPServer):
     def repos__get_combined_status_for_ref(self, ref):
         latest = {each["context"]: each for sha, each in self.statuses if sha == ref}
         return {"statuses": list(latest.values())}
-
-    def repos__create_commit_status(self, sha, **status):
-        return self.status(**status, on=sha)
 
     def repos__get_collaborator_permission_level(self, username):
         if username == "ghost":

@@ -1,7 +1,8 @@
 """Run as a module, this drives a project's run to its end in one host after another.
 
 Each step kills its host once, when its work is done and its result is not yet stored. The first
-step of each handler also kills it before the work. The file `kills` lists them.
+step of each handler also kills it before the work. Of a model's steps, which are many and alike,
+only the first does either. The file `kills` lists them.
 """
 
 import os
@@ -26,8 +27,12 @@ def _host(folder, id):
 
         return die_once
 
+    def after(effect):
+        step = "" if effect.name.endswith("#think") else effect.ticket.idempotency_key
+        return f"after {effect.name} {step}"
+
     Attempt.start = dying(Attempt.start, lambda it: f"before {it.name}")
-    Attempt._end = dying(Attempt._end, lambda it: f"after {it.name} {it.ticket.idempotency_key}")
+    Attempt._end = dying(Attempt._end, after)
     with open_project(folder) as rt:
         rt.get(id).result()
 

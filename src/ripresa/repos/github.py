@@ -5,8 +5,10 @@ The token goes only to the configured server, and is removed from all that comes
 
 import os
 import re
+import ssl
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -20,7 +22,6 @@ from ripresa.repos.settings import secrets_in
 
 T = TypeVar("T")
 
-STATUS_CONTEXT = "ripresa"
 # The next version has no `merge_commit_sha`, and older Enterprise servers have only this one.
 _API_VERSION = "2022-11-28"
 _TIMEOUT_SECONDS = 30
@@ -44,6 +45,14 @@ class _Declined(GitHubRefused):
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message, status=status)
         self.type, self.status = GitHubRefused.__name__, status
+
+
+@cache
+def _certificates() -> ssl.SSLContext:
+    """Loading them would be three quarters of the work of each look."""
+    import httpx
+
+    return httpx.create_ssl_context()
 
 
 @contextmanager
@@ -74,6 +83,7 @@ def connect(endpoint: Endpoint) -> Iterator["GitHub"]:
         base_url=api,
         user_agent="ripresa",
         timeout=_TIMEOUT_SECONDS,
+        ssl_verify=_certificates(),
         follow_redirects=False,
         trust_env=api.scheme == "https",  # A proxy could read the token in plain HTTP.
         event_hooks={"request": [vet]},
@@ -113,11 +123,6 @@ class GitHub:
                 # Another attempt or another run was first. The retry finds that one.
                 raise GitHubError(str(declined)) from None
             raise
-
-    def mark_passed(self, sha: str) -> None:
-        description = "This commit has passed the policy and the checks."
-        fields = {"state": "success", "context": STATUS_CONTEXT, "description": description}
-        self._one(records.Id, self._rest.repos.create_commit_status, sha, data=fields)
 
     def reviews(self, number: int) -> list[records.Review]:
         """Oldest first."""
@@ -211,7 +216,7 @@ class GitHub:
         if status in (401, 403, 404):
             message += (
                 f"; check that the token in {self._endpoint.token_env} is valid, and may write pull"
-                f" requests and commit statuses and read checks in {'/'.join(self._repo)}"
+                f" requests and read checks and commit statuses in {'/'.join(self._repo)}"
             )
         return _Declined(message, status)
 

@@ -53,10 +53,11 @@ class Integration(BuiltInMachine):
             raise BranchRefused(
                 f"{self.request.branch} is the base; name a branch to merge into it"
             )
-        _, tip, marker = repository.look(self.request.branch)
-        if repository.settings.land == "pull_request":
-            tip = tip or marker  # GitHub may have deleted the branch when it merged it
-        self.sha = tip or repository.tips(self.request.branch)[1]
+        if repository.is_kept_for_heads(self.request.branch):
+            raise BranchRefused(
+                f"{self.request.branch} is kept for pull requests; name an agent's branch"
+            )
+        self.sha = repository.tips(self.request.branch)[1]
         return self.vet()
 
     def vet(self) -> str:
@@ -71,7 +72,7 @@ class Integration(BuiltInMachine):
         source = Source(self.request.repo, self.request.branch, self.sha, message)
         by_pull_request = repository.settings.land == "pull_request"
         try:
-            if by_pull_request and (done := pull_requests.outcome_so_far(repository, source)):
+            if by_pull_request and (done := pull_requests.resume(repository, source, origin)):
                 return done
         except RateLimited as limit:
             self.limited += 1

@@ -232,7 +232,7 @@ class Mirror:
         variables = {
             f"GIT_{who}_{k}": v for who in ("AUTHOR", "COMMITTER") for k, v in identity.items()
         }
-        options = [word for parent in parents for word in ("-p", parent)]
+        options = [word for parent in dict.fromkeys(parents) for word in ("-p", parent)]
         return self.git(
             "commit-tree", *options, tree, stdin=message.encode(), variables=variables
         ).text

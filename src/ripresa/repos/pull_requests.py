@@ -1,24 +1,35 @@
 """The part of `ctx.integrate` for `land = "pull_request"`: check, open one, and wait for its end.
 
 It takes no lane, since it never moves the base. GitHub alone records whether a pull request exists,
-and is asked before one is opened, so any phase may run again.
+and is asked before one is opened, so any phase may run again. The pull request's head is moved
+only here, and only to a commit that has passed policy and the checks.
 """
 
 import logging
 import time
 from contextlib import AbstractContextManager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import ClassVar
 
+from ripresa.protocol import values
 from ripresa.protocol.checkpoints import Origin, builtin_handler
 from ripresa.protocol.durations import seconds
 from ripresa.repos import candidates, feedback, github, lane, rejections
 from ripresa.repos.candidates import Source
 from ripresa.repos.checks import run_checks
-from ripresa.repos.errors import GitError, GitHubError, PullRequestClosed, Stopped
+from ripresa.repos.errors import (
+    BranchRefused,
+    GitError,
+    GitHubError,
+    MergeConflict,
+    PullRequestClosed,
+    SourceMoved,
+    Stopped,
+)
 from ripresa.repos.github import GitHub, RateLimited
 from ripresa.repos.github_records import Pull
-from ripresa.repos.repository import Repository, under_todays_policy
+from ripresa.repos.mirror import Stamp
+from ripresa.repos.repository import Head, Repository, under_todays_policy
 from ripresa.repos.settings import Repos
 from ripresa.worker.handlers.base import StepContext
 from ripresa.worker.handlers.builtin import BuiltInMachine
@@ -32,10 +43,10 @@ _LONGEST_PAUSE_SECONDS = 300.0
 _TITLE_CHARS = 256
 
 
-def outcome_so_far(repository: Repository, source: Source) -> Done | None:
+def resume(repository: Repository, source: Source, origin: Origin) -> Done | None:
     """The result, if a pull request has landed this commit. Git cannot tell, after a squash."""
     with _connect(repository) as hub:
-        pull = _find(hub, repository, source)
+        pull, _ = _prepare(hub, repository, source, origin)
     return _result(pull) if pull else None
 
 
@@ -50,6 +61,7 @@ class Proposal(BuiltInMachine):
     reviewed: bool
     answer: Answer | None = None
     number: int = 0
+    arrived: bool = False  # whether the pull request has been seen open with this commit
     looks: int = 0
     limited: int = 0  # requests in a row that met a rate limit
     # Items of feedback: those last asked about, those to report, and those that are old news.
@@ -104,8 +116,8 @@ class Proposal(BuiltInMachine):
         return "watch"
 
     def _open(self, hub: GitHub, repository: Repository, step: StepContext) -> str | Done:
-        source, into = self.source, repository.settings.base
-        pull = _find(hub, repository, source)
+        source = self.source
+        pull, head = _prepare(hub, repository, source, self.origin)
         if pull and (result := _result(pull)):
             return result
         base, landed = candidates.survey(repository, source)
@@ -114,18 +126,19 @@ class Proposal(BuiltInMachine):
         # The policy may have changed during the checks, and a role may have rejected the commit.
         origin = under_todays_policy(self.origin, self.services.policies)
         candidate = candidates.merge(repository, source, base, origin, time.time())
+        if candidates.adds_nothing(repository, candidate):
+            return Done({"sha": base})
         if candidates.demands_more(repository, candidate, origin, self.approved, self.reviewed):
             return Done({"origin": asdict(origin)})
         if self.reviewed:
             rejections.require_approval(repository, self.services, source, base, origin)
         if step.cancelled:
             raise Stopped("the integration was cancelled")
-        # A repair reaches an open pull request before policy has seen it. A branch's rules can
-        # require this status, and then only what came this way can be merged.
-        hub.mark_passed(source.sha)
+        if not repository.move_head(head, source.sha):
+            return "open"
         if pull is None:
             title, body = _title_and_body(candidates.description(repository.mirror, source, base))
-            pull = hub.open_pull(source.branch, into, title, body)
+            pull = hub.open_pull(head.branch, repository.settings.base, title, body)
         self.number, self.limited = pull.number, 0
         step.progress({"pull_request": pull.html_url})
         return "watch"
@@ -135,25 +148,39 @@ class Proposal(BuiltInMachine):
         if pull.base.ref != repository.settings.base:
             raise _closed(pull, source, f"now has the base {pull.base.ref}")
         if pull.merged_at:
-            if not _holds(repository, pull, source.sha):  # merged just before this commit came
+            if not self._was_in(pull, repository):
+                self.arrived = False
                 return self._later(repository, "open")
             return _result(pull) or self._later(repository, "watch")
         if pull.state != "open":
             raise _closed(pull, source)
-        if pull.head.sha != source.sha or pull.mergeable is False:
-            # GitHub's API lags behind a push, so git has the last word on both.
-            base, landed = candidates.survey(repository, source)
-            if not landed:
-                candidates.merge(repository, source, base, self.origin, time.time())
-        if pull.head.sha == source.sha:
-            for kind in (feedback.Objections, feedback.Failures):
-                found = kind(hub, pull, self.ignored)
-                if unknown := {k: v for k, v in found.items.items() if k not in self.news}:
-                    self.asked = list(unknown)
-                    return feedback.claim("sift", pull, self.origin, unknown)
-                if found.items:
-                    raise found.error(list(found.items))
+        # GitHub's API lags behind a push, so git has the last word on the head and on conflicts.
+        if pull.head.sha != source.sha and pull.head.sha != repository.head(source.branch).tip:
+            return self._later(repository, "watch")
+        self.arrived = True
+        kinds = (
+            feedback.Objections(hub, pull, self.ignored),
+            feedback.Failures(hub, pull, self.ignored),
+        )
+        # What has been claimed counts as told, so no other error may come before it.
+        for kind in kinds:
+            if claimed := [item for item in kind.items if item in self.news]:
+                raise kind.error(claimed)
+        if pull.mergeable is False:
+            shown = replace(source, sha=pull.head.sha)
+            candidates.merge(repository, shown, repository.base(), self.origin, time.time())
+        for kind in kinds:
+            if kind.items:
+                self.asked = list(kind.items)
+                return feedback.claim("sift", pull, self.origin, kind.items)
         return self._later(repository, "watch")
+
+    def _was_in(self, merged: Pull, repository: Repository) -> bool:
+        """False if the merge came before this commit. After it, people may rebase or amend it."""
+        sha = self.source.sha
+        if _holds(repository, merged, sha):
+            return True
+        return self.arrived and not repository.mirror.contains(sha, merged.head.sha)
 
     def _later(self, repository: Repository, phase: str) -> Next:
         first = seconds(repository.settings.github.poll)
@@ -173,13 +200,49 @@ def _connect(repository: Repository) -> AbstractContextManager[GitHub]:
     return github.connect(repository.settings.github.endpoint(repository.settings.path))
 
 
-def _find(hub: GitHub, repository: Repository, source: Source) -> Pull | None:
+def _prepare(
+    hub: GitHub, repository: Repository, source: Source, origin: Origin
+) -> tuple[Pull | None, Head]:
+    """The commit's pull request, if it has one, and the head, which can be moved without loss."""
+    head = repository.head(source.branch)
+    pulls = hub.pulls(head.branch, repository.settings.base)
+    pull = _find(pulls, repository, source, head)
+    # GitHub keeps the commits of a pull request that has ended, wherever its branch goes.
+    is_kept = any(each.state != "open" and each.head.sha == head.tip for each in pulls)
+    if head.tip != head.marker and not (pull.merged_at if pull else is_kept):
+        _take_in(repository, source, head, origin)
+    return pull, head
+
+
+def _take_in(repository: Repository, source: Source, head: Head, origin: Origin) -> None:
+    """Merge what others have pushed to the head into the branch, and raise if there was any."""
+    base, landed = candidates.survey(repository, source)
+    if landed or not repository.has_other_work(head, base, source.sha):
+        return
+    branch, news = source.branch, f"somebody has pushed to {head.branch}"
+    stamp = Stamp(f"Merge {head.branch} into {branch}", origin.step, time.time(), origin.run_id)
+    try:
+        conflicts = repository.take_in(branch, source.sha, head, stamp)
+    except BranchRefused:
+        raise BranchRefused(
+            f"{news}; merge that into {branch}, which Ripresa may not write"
+        ) from None
+    if files := [values.printable(path) for path in conflicts]:
+        message = f"{news}, and that conflicts with {branch} in {candidates.listing(files)}"
+        raise MergeConflict(message, files=files, sha=source.sha, base=base)
+    raise SourceMoved(
+        f"{news}, and {branch} now has that too; integrate it again",
+        sha=source.sha,
+        now=repository.look(branch)[1],
+    )
+
+
+def _find(pulls: list[Pull], repository: Repository, source: Source, head: Head) -> Pull | None:
     """The pull request that has landed this commit, or else the branch's open one, if any.
 
     Raises `PullRequestClosed` if the last one was closed on this same work: that was somebody's
     decision, and another pull request would overrule it.
     """
-    pulls = hub.pulls(source.branch, repository.settings.base)
     merged = (each for each in pulls if each.merged_at and each.head.sha == source.sha)
     still_open = (each for each in pulls if each.state == "open")
     if (found := next(merged, None) or next(still_open, None)) or not pulls:
@@ -187,9 +250,10 @@ def _find(hub: GitHub, repository: Repository, source: Source) -> Pull | None:
     last, mirror = pulls[0], repository.mirror
     if last.merged_at:
         return last if _holds(repository, last, source.sha) else None
+    # Others may have added to it or rebased it, and the marker then tells whose work it was.
+    proposed = (head.tip in (None, last.head.sha) and head.marker) or last.head.sha
     if _holds(repository, last, source.sha) or (
-        mirror.contains(source.sha, last.head.sha)
-        and not mirror.contains(repository.base(), last.head.sha)
+        mirror.contains(source.sha, proposed) and not mirror.contains(repository.base(), proposed)
     ):
         raise _closed(last, source)
     return None

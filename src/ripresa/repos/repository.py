@@ -1,7 +1,8 @@
 """One configured repo: reading its branches, and the only ways in which Ripresa moves them.
 
 Every call blocks. A *marker* is a ref that records that Ripresa created a branch, which is what
-allows an agent to write that branch again.
+allows an agent to write that branch again. A *head* is the branch of a pull request. It is apart
+from the one that agents write, so that nobody can merge what policy has yet to see.
 """
 
 from collections.abc import Collection, Sequence
@@ -26,6 +27,8 @@ from ripresa.repos.own_files import import_folders, own_patterns
 from ripresa.repos.remote import Remote
 from ripresa.repos.settings import Repo, Repos
 
+_HEADS = "ripresa-pr"
+
 
 @dataclass(frozen=True)
 class Start:
@@ -34,9 +37,17 @@ class Start:
     branch: str
     tip: str | None  # None if the branch is new
     # The parents of the agent's commit: the tip, or the base, or both if it merges the base in.
+    # The head can stand for either, if others have pushed to it.
     parents: list[str]
     # The files that merging the base in has left with conflict markers, for the agent to resolve.
     conflicts: list[str]
+
+
+@dataclass(frozen=True)
+class Head:
+    branch: str
+    tip: str | None
+    marker: str | None  # the last commit that Ripresa put there
 
 
 @dataclass(frozen=True)
@@ -96,7 +107,7 @@ class Repository:
         """The commits of the base, of a branch and of its marker, where they exist."""
         if not is_branch_name(branch):
             raise BranchRefused(f"{branch!r} is not a valid branch name")
-        names = _head(self.settings.base), _head(branch), _marker(branch)
+        names = _ref(self.settings.base), _ref(branch), _marker(branch)
         base, tip, marker = map(self.remote.refs(*names).get, names)
         if base is None:
             raise self._unknown(self.settings.base)
@@ -116,15 +127,22 @@ class Repository:
 
         With `catch_up`, a branch that is behind has the base merged in, so that the agent sees and
         can repair what would stop it from landing. That suits a role, but not a plain edit.
+        It also brings in what others have pushed to the branch's pull request.
         """
         base, tip, _ = self._writable(branch)
         if tip is None:
             return Start(branch, None, [base], [])
-        if not catch_up or self.mirror.contains(tip, base):
+        if not catch_up:
             return Start(branch, tip, [tip], [])
-        if self.mirror.contains(base, tip):
-            return Start(branch, tip, [base], [])
-        return Start(branch, tip, [tip, base], self._catch_up(tip, base)[1])
+        parents = [tip]
+        if self.settings.land == "pull_request":
+            head = self.head(branch)
+            # A branch that was made anew has nothing to do with its name's last pull request.
+            if self._is_marked(tip, head.marker) and self.has_other_work(head, base, tip):
+                parents = self._joining(tip, head)
+        if len(parents) == 1 and not self.mirror.contains(parents[0], base):
+            parents = [base] if self.mirror.contains(base, parents[0]) else [*parents, base]
+        return Start(branch, tip, parents, self._catch_up(*parents)[1] if parents[1:] else [])
 
     def workspace(self, start: Start) -> str:
         """The commit whose files the agent starts from.
@@ -169,9 +187,7 @@ class Repository:
             return Published(start.tip, False)
         result = Published(commit or start.parents[0], commit is not None)
         _, tip, marker = self._writable(start.branch)
-        expected = {_head(start.branch): start.tip}
-        if start.tip is None or self._is_marked(start.tip, marker):
-            expected[_marker(start.branch)] = marker
+        expected = self._expected(start.branch, start.tip, marker)
         if tip == result.sha or (tip == start.tip and self._swap(result.sha, tip, expected)):
             return result
         # An earlier attempt's push may have outlived its process, and succeeded just now.
@@ -181,10 +197,65 @@ class Repository:
 
     def advance_base(self, old: str, new: str) -> bool:
         """Move the base from `old` to `new`. False if it is no longer at `old`."""
-        return self._swap(new, old, {_head(self.settings.base): old})
+        return self._swap(new, old, {_ref(self.settings.base): old})
 
-    def _catch_up(self, tip: str, base: str) -> tuple[str, list[str]]:
-        return self.mirror.merge(tip, self.mirror.unsquashed(base, tip))
+    def head_branch(self, branch: str) -> str:
+        return f"{_HEADS}/{self.settings.base}/{branch}"
+
+    def head(self, branch: str) -> Head:
+        """The head of this branch's pull requests, as it is now."""
+        name = self.head_branch(branch)
+        refs = _ref(name), _marker(name)
+        return Head(name, *map(self.remote.refs(*refs).get, refs))
+
+    def is_kept_for_heads(self, branch: str) -> bool:
+        lands = (each.land for each in self.aliases().values())
+        return folded(branch).partition("/")[0] == _HEADS and "pull_request" in lands
+
+    def has_other_work(self, head: Head, base: str, tip: str) -> bool:
+        """Whether others have pushed something to a head that neither the base nor `tip` has."""
+        if head.tip is None or head.tip == head.marker:
+            return False
+        return not (self.mirror.contains(tip, head.tip) or self.mirror.contains(base, head.tip))
+
+    def take_in(self, branch: str, tip: str, head: Head, stamp: Stamp) -> list[str]:
+        """Merge a head into its branch, if that is still at `tip`. Gives any files in conflict."""
+        _, _, marker = self._writable(branch)
+        commit, *others = parents = self._joining(tip, head)
+        if others:
+            tree, conflicts = self._catch_up(*parents)
+            if conflicts:
+                return conflicts
+            commit = self.mirror.commit(tree, parents, stamp)
+        self._swap(commit, tip, self._expected(branch, tip, marker))
+        return []
+
+    def move_head(self, head: Head, new: str) -> bool:
+        """False if it has moved meanwhile. It follows a branch that a person has rewritten."""
+        expected = {_ref(head.branch): head.tip, _marker(head.branch): head.marker}
+        return head.tip == head.marker == new or self._swap(new, None, expected)
+
+    def _joining(self, tip: str, head: Head) -> list[str]:
+        """The parents of a commit that has the work of both. See `_catch_up` for a third."""
+        assert head.tip is not None
+        if self.mirror.contains(head.tip, tip):
+            return [head.tip]
+        marker = head.marker
+        if marker and self._is_marked(tip, marker) and not self._is_marked(head.tip, marker):
+            return [tip, head.tip, marker]
+        return [tip, head.tip]
+
+    def _catch_up(self, tip: str, other: str, replaced: str | None = None) -> tuple[str, list[str]]:
+        """If `other` is a rewrite of `replaced`, what the rewrite dropped does not come back."""
+        if replaced:
+            other = self.mirror.commit(f"{other}^{{tree}}", [other, replaced], Stamp("", "", 0))
+        return self.mirror.merge(tip, self.mirror.unsquashed(other, tip))
+
+    def _expected(self, branch: str, tip: str | None, marker: str | None) -> dict[str, str | None]:
+        """The refs that a write to this branch moves, each with where it must still be."""
+        if tip is None or self._is_marked(tip, marker):
+            return {_ref(branch): tip, _marker(branch): marker}
+        return {_ref(branch): tip}
 
     def _published(self, start: Start, step: str) -> str | None:
         """The commit that this step has published already, if it has."""
@@ -210,8 +281,8 @@ class Repository:
         return commit if differences or start.conflicts else None
 
     def _swap(self, new: str, old: str | None, expected: dict[str, str | None]) -> bool:
-        # A push with --force-with-lease could rewrite history, so this check is what keeps every
-        # move a fast-forward.
+        # A push with --force-with-lease could rewrite history, so this check is what keeps a
+        # move from `old` a fast-forward.
         if old is not None and not self.mirror.contains(new, old):
             raise BranchRefused(f"{new:.12} does not descend from {old:.12}")
         differences = self.mirror.differences(old, new) if old else []
@@ -219,7 +290,7 @@ class Repository:
         try:
             return self.remote.swap(self.mirror.folder, new, expected, added)
         except PushRefused as refusal:
-            branch = next(iter(expected)).removeprefix(_head(""))
+            branch = next(iter(expected)).removeprefix(_ref(""))
             advice = (
                 f'; if the branch is protected, set land = "pull_request" in [repos.{self.name}]'
                 if branch == self.settings.base
@@ -235,6 +306,8 @@ class Repository:
         for other in self.aliases().values():
             if folded(other.base) == folded(branch):
                 raise BranchRefused(f"{branch} is the base, which only ctx.integrate may write")
+        if self.is_kept_for_heads(branch):
+            raise BranchRefused(f"{branch} is kept for pull requests; choose another name")
         base, tip, marker = self.look(branch)
         if tip is None or tip == marker or matches(branch, self.settings.writable_branches):
             return base, tip, marker
@@ -259,7 +332,7 @@ class Repository:
         return UnknownBranch(f"the repo {self.name} has no branch {branch}", branch=branch)
 
 
-def _head(branch: str) -> str:
+def _ref(branch: str) -> str:
     return f"refs/heads/{branch}"
 
 
