@@ -167,6 +167,15 @@ def test_structured_output_is_asked_for_until_it_fits(world, model, ask):
     assert "$.sum: 'five' is not of type 'integer'" in model.requests[2].results[0]
 
 
+def test_an_output_schema_may_refer_to_itself_and_have_javascripts_patterns(world, model, ask):
+    fields = {"name": {"type": "string", "pattern": r"^\p{L}+$"}, "next": {"$ref": "#/$defs/n"}}
+    node = {"type": "object", "properties": fields}
+    world.role("r", output={**node, "$defs": {"n": node}})
+    model.script = [calls(("final_result", {"next": {"name": name}})) for name in ("1", "é")]
+    with world.open() as rt:
+        assert rt.run(ask)["output"] == {"next": {"name": "é"}}
+
+
 @pytest.mark.parametrize("budget", [{"max_turns": 3}, {"max_tokens": 40}])
 def test_a_budget_ends_a_model_that_goes_on(world, model, ask, budget):
     world.role("r", tools=["work"], **budget)

@@ -168,6 +168,46 @@ def test_a_retry_goes_on_from_the_tool_that_raised(world, ask):
     assert (done, len(seen)) == (["good", "bad", "bad"], 3)
 
 
+def test_a_tool_that_raises_waits_for_the_step_beside_it_which_a_retry_keeps(world, ask):
+    tries, both = [], [("work", {"name": "a", "gate": "go"}), ("bad", {})]
+    agent = Agent(scripted(both, "ok"))
+
+    @agent.tool_plain
+    def bad() -> None:
+        world.wait_for("a")
+        tries.append(None)
+        if len(tries) == 1:
+            raise KeyError("down")
+
+    world.role("r", agent=agent, tools=["work"])
+    with world.open() as rt:
+        run = rt.start(ask)
+        until(lambda: tries)
+        world.release("go")
+        assert run.wait().error.type == "KeyError"
+        run.retry()
+        assert run.result()["output"] == "ok"
+    assert world.names() == ["a"]
+
+
+def test_a_retry_asks_again_for_an_answer_that_was_never_good(world, ask):
+    answers = ["bad", "bad", "good"]
+    agent = Agent(FunctionModel(lambda *_: ModelResponse([TextPart(answers.pop(0))])))
+
+    @agent.output_validator
+    def judge(text: str) -> str:
+        if text == "bad":
+            raise ModelRetry("again")
+        return text
+
+    world.role("r", agent=agent)
+    with world.open() as rt:
+        run = rt.start(ask)
+        assert run.wait().error.type == "ModelError"
+        run.retry()
+        assert run.result()["output"] == "good"
+
+
 def test_the_roles_retries_and_budget_apply(world, ask):
     tries = []
 

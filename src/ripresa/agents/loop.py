@@ -104,12 +104,11 @@ class Loop(Conversation):
         """Where to go, now that the agent's run has given the machine back."""
         if recorder.is_over and not recorder.error:
             return Proceed("conclude" if recorder.has_answer else "think", self.step_to_save())
-        if isinstance(recorder.error, ModelFailure):
-            return self._retry(recorder.error, step)
-        # What has finished is committed first, and the next phase raises the error.
-        if recorder.error and not recorder.is_dirty:
-            error = recorder.error
-            raise self.with_usage(error) if isinstance(error, CapabilityError) else error
+        # What has finished is committed first, and the next phase deals with the error.
+        if (error := recorder.error) and not recorder.is_dirty:
+            if not isinstance(error, ModelFailure):
+                raise self.with_usage(error) if isinstance(error, CapabilityError) else error
+            return "think" if recorder.forget_old_replies(self) else self._retry(error, step)
         self.live = recorder.keep()
         # A session is given each result as it comes.
         waits_for: Any = "none" if not recorder.only_waits else "any" if self.has_session else "all"

@@ -51,6 +51,7 @@ class Recorder(Live[Conversation]):
         # A user's agent has code of its own between requests and calls, which may end the process.
         # So it is given a result only once that is committed.
         self._is_users = task.role.agent is not None
+        self._has_requested = False
         self._uses: Counter[str] = Counter()
         self._one_at_a_time = asyncio.Lock()
         self._text = ""
@@ -86,6 +87,7 @@ class Recorder(Live[Conversation]):
                 if call.may_begin(task.request["role"], task.meter):
                     break
             self.is_dirty = True  # That ends this phase, and the next comes with the tree's grant.
+        self._has_requested = True
         self.failure, self._text_sent_at = None, time.monotonic()
         try:
             reply, usage = await self.work(send)
@@ -164,6 +166,17 @@ class Recorder(Live[Conversation]):
             task.converse(_ANSWER_AGAIN)
         else:
             task.output, self.has_answer = output, True
+
+    def forget_old_replies(self, task: Conversation) -> bool:
+        """If the run has failed on stored replies alone, drop them, and say so.
+
+        A task that is retried would otherwise fail in the same way for good.
+        """
+        keys = [key for key in task.results if key.startswith("request ")]
+        if self._has_requested or not keys:
+            return False
+        task.results = {key: each for key, each in task.results.items() if key not in keys}
+        return True
 
     def stream(self, text: str) -> None:
         """Text is gathered, since each chunk of progress is a record in the store."""

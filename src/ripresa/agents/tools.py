@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from ripresa.protocol import values
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.limits import Limits
+from ripresa.worker.handlers.shapes import BadDefinition
 
 FINAL_TOOL = "final_result"
 RESULT_CHARS = 100_000
@@ -84,21 +85,19 @@ def knowledge_tool(sources: Sequence[str]) -> Tool:
 
 
 def check_schema(schema: dict[str, Any]) -> None:
-    from jsonschema import Draft202012Validator, SchemaError
+    from ripresa.agents.json_schemas import validator_of
 
     try:
-        Draft202012Validator.check_schema(schema)
-    except SchemaError as error:
-        raise Refused(f"`output` is not a JSON Schema: {error.message}") from None
+        validator_of(schema)
+    except BadDefinition as error:
+        raise Refused(f"`output` is not a JSON Schema: {error}") from None
 
 
 def validated(arguments: str, schema: dict[str, Any]) -> Any:
-    from jsonschema import Draft202012Validator
-    from referencing import Registry
+    from ripresa.agents.json_schemas import validator_of
 
     value = values.decode(arguments)
-    # An empty registry stops it from fetching a schema that a `$ref` names.
-    problems = islice(Draft202012Validator(schema, registry=Registry()).iter_errors(value), 5)
+    problems = islice(validator_of(schema).iter_errors(value), 5)
     if text := "; ".join(f"{each.json_path}: {each.message:.200}" for each in problems):
         raise Refused(text)
     return value

@@ -112,7 +112,7 @@ def _role_access(
 ) -> dict[str, RoleAccess]:
     return {
         name: RoleAccess(
-            model=role.model,
+            model=role.model if role.agent is None else "the host's agent, with its own tools",
             command=role.command,
             tools=role.tools,
             knowledge=role.knowledge,
@@ -129,7 +129,7 @@ def _role_access(
             deny_paths=[path for policy in policies for path in policy.deny_paths],
             readable=role.readable,
             env=role.env,
-            network=role.network,
+            network=role.network or role.agent is not None,
             deny_read=role.deny_read,
         )
         for name, role in roles_of(manifest, app, policies).items()
