@@ -9,6 +9,7 @@ from support.runs import failure, until
 
 from ripresa import Policy
 from ripresa.agents.tools import RESULT_CHARS
+from ripresa.worker.host import ActorHost
 
 ASK = 'return ctx.agent({"role": "r", "prompt": "Add them."})'
 KEY = "sk-not-a-real-key"
@@ -138,6 +139,22 @@ def test_knowledge_is_a_tool_for_the_sources_of_the_role(world, model, ask):
     found, refused = model.requests[1].results
     assert found == '["docs on q"]'
     assert "'hr' is not one of ['docs']" in refused
+
+
+def test_a_search_is_not_denied_by_a_worker_that_leaves_it_to_others(
+    world, model, ask, monkeypatch
+):
+    """A standby lacks the app's async handlers. This worker does so as it checks the step."""
+    options, lacks = ActorHost.options, ["#knowledge"]
+    monkeypatch.setattr(
+        ActorHost, "options", lambda s, n: lacks.remove(n) if n in lacks else options(s, n)
+    )
+    world.app.knowledge("docs")(lambda query, limit: [query])
+    world.role("r", knowledge=["docs"])
+    model.script = [calls(("search_knowledge", {"source": "docs", "query": "q"})), says("ok")]
+    with world.open() as rt:
+        rt.run(ask)
+    assert (model.requests[1].results, lacks) == (['["q"]'], [])
 
 
 @pytest.mark.parametrize("approved", [True, False])

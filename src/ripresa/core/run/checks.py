@@ -229,7 +229,9 @@ def _check_hosted(context: TurnContext, manifest: Manifest, operation: Operation
         manifest.is_sure_of(section, target) or misfits.had(context, section, target)
         for section, target in requests.targets_of(operation)
     )
-    if context.turn.host.options(builtin_handler(operation.op)) is None and not elsewhere:
+    host, handler = context.turn.host, builtin_handler(operation.op)
+    # A standby, or a worker that serves only part of its app, leaves the handler to others.
+    if host.options(handler) is None and not (elsewhere or host.app_has(handler)):
         wanted = " or ".join(operation.targets.values()) or "roles"
         raise Denied(f"ctx.{operation.op} needs {wanted}, and this host has none")
     return None
