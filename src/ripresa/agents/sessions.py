@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Any
 
-from ripresa.agents.transcript import Part, Usage, interrupted, is_system_prompt
+from ripresa.agents.transcript import Part, interrupted, is_system_prompt
 from ripresa.protocol import values
 from ripresa.protocol.checkpoints import SESSION_ENTITY, SESSION_ID_CHARS, Origin
 from ripresa.protocol.instances import entity_key
@@ -26,7 +26,8 @@ class SessionEntity:
     line: list[str] = field(default_factory=list)  # the run ids of the queued machines
     tasks: dict[str, list[Part]] = field(default_factory=dict)
     unfinished: list[str] = field(default_factory=list)  # tasks under way, or interrupted
-    usage: dict[str, Usage] = field(default_factory=dict)  # by task
+    # By task. Each write of the state is checked, which is much quicker without a class here.
+    usage: dict[str, dict[str, int]] = field(default_factory=dict)
 
     async def line_up(self, run_id: str, machine: str, ended: str | None) -> str | None:
         """Queue a machine, drop the one that has `ended`, and return the one just ahead, if any."""
@@ -38,7 +39,7 @@ class SessionEntity:
         return self.line[place - 1] if place else None
 
     async def note(
-        self, machine: str, step: str, start: int, parts: list[Part], usage: Usage
+        self, machine: str, step: str, start: int, parts: list[Part], usage: dict[str, int]
     ) -> None:
         """Save the new parts of a running task, which begin at index `start` of its transcript."""
         # A task that has lost its place lines up again, and then sends all that it has.
