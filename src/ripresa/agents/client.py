@@ -132,14 +132,18 @@ async def connect(role: Role, residents: Residents) -> tuple[Model, str]:
     return cast(_Connection, residents[place]).model, key
 
 
-def failure_of(error: Exception, key: str = "") -> ModelFailure:
+def failure_of(error: Exception, *keys: str) -> ModelFailure:
     if isinstance(error, ModelFailure):
         return error
+    if isinstance(error, exceptions.FallbackExceptionGroup):
+        return ModelFailure.of_all([failure_of(each, *keys) for each in error.exceptions])
     text = str(error) or type(error).__name__
+    for key in filter(None, keys):
+        text = text.replace(key, "[secret]")
     # A model of the user's own may raise an HTTP error that has not been given a kind.
     status = error.status_code if type(error) is exceptions.ModelHTTPError else 0
     return ModelFailure(
-        text.replace(key, "[secret]") if key else text,
+        text,
         passing=isinstance(error, _TRANSIENT) or status in (429, 500, 502, 503, 504),
         retry_after=getattr(error, "retry_after", None) or 0.0,
         is_lost=isinstance(error, _LOST) or getattr(error, "phase", None) == "read",

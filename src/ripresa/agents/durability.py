@@ -26,13 +26,14 @@ from pydantic_ai.models import Model, ModelRequestContext, infer_model
 from pydantic_ai.tools import DeferredToolRequests, DeferredToolResults, ToolDenied
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
-from ripresa.agents import client, tracing
+from ripresa.agents import client, fallbacks, tracing
 from ripresa.agents.compactor import Compactor
 from ripresa.agents.failures import ModelFailure
 from ripresa.agents.messages import to_parts
 from ripresa.agents.recorder import Recorder
 from ripresa.agents.settings import Role
 from ripresa.agents.spending import ModelCall
+from ripresa.agents.storable import StorableResults, make_printable
 from ripresa.agents.transcript import Part, Usage
 from ripresa.protocol.durations import seconds
 from ripresa.protocol.values import printable
@@ -47,6 +48,8 @@ class _Reply(dict[str, Any]):
 
 class _Codec(DurabilityCodec):
     def dump(self, tp: Any, value: Any) -> Any:
+        if isinstance(response := getattr(value, "response", value), ModelResponse):
+            make_printable(response)
         dumped = JSON_CODEC.dump(tp, value)
         if not isinstance(value, ModelResponse):
             return dumped
@@ -99,7 +102,7 @@ class Durability(BaseDurabilityCapability[Any]):
         return self._named_models[model_id]
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
-        durable = self._build_function_toolset(cast(Any, toolset))
+        durable = self._build_function_toolset(cast(Any, StorableResults(toolset)))
         return _DurableTools(toolset, durable, self._offered)
 
     def get_wrapper_model(self, model: Model) -> Model | None:
@@ -248,7 +251,9 @@ class _Backend(JournalCallableOperationBackend[None]):
                 ):
                     reply = await body()
             # The reply of a request that was streamed may come in a wrapper.
-            response = _CODEC.load(ModelResponse, reply.get("response", reply))
+            fields = reply.get("response", reply)
+            response = _CODEC.load(ModelResponse, fields)
+            fields.pop("failed_attempts", None)  # Their errors may quote a key.
             is_empty = not (response.text or response.tool_calls)
             # The library fails on such a reply, and would again on a retry if it were stored.
             if is_empty and response.finish_reason in ("length", "content_filter"):
@@ -258,15 +263,25 @@ class _Backend(JournalCallableOperationBackend[None]):
                 f"no whole reply in {self._patience:g} s", passing=True, is_lost=True
             )
             self._recorder.failure = failure = (
-                late if timeout.expired() else client.failure_of(error)
+                late
+                if timeout.expired()
+                else client.failure_of(error, *fallbacks.keys_of(call.model))
             )
             call.count(response or failure.response, failure.is_lost)
+            failure.usage += self._count_unused(call, response or error)
             raise
         self._put_cost(response)
         call.count(response)
         if not self.is_built_in:
             self._recorder.stream(printable(response.text or ""))
-        return reply, client.usage_of(response)
+        return reply, client.usage_of(response) + self._count_unused(call, response)
+
+    def _count_unused(self, call: ModelCall, outcome: ModelResponse | Exception) -> Usage:
+        usage = Usage()
+        for response in fallbacks.unused_replies(outcome):
+            call.count(response)
+            usage += client.usage_of(response, turns=0)
+        return usage
 
     def _put_cost(self, response: ModelResponse) -> None:
         """The run's budget and the library both want it, and each would look the price up."""

@@ -35,6 +35,17 @@ class ModelFailure(Exception):
         self.is_overflow = is_overflow  # The request was too long for the model's context.
         self.response: Any = None  # what did arrive, as the library's `ModelResponse`
 
+    @classmethod
+    def of_all(cls, failures: list["ModelFailure"]) -> "ModelFailure":
+        """The failure of a request that tried several models. It passes when the first one does."""
+        waits = [each.retry_after for each in failures if each.passing]
+        return cls(
+            "; ".join(map(str, failures)),
+            passing=bool(waits),
+            retry_after=min(waits, default=0.0),
+            is_lost=any(each.is_lost for each in failures),
+        )
+
     def pause(self, role: Role, failures: int) -> float | None:
         """The seconds to wait after this many failures, or None if it is not to be tried again."""
         hopeless = not self.passing or self.retry_after > _LONGEST_RETRY_AFTER_SECONDS

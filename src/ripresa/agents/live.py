@@ -10,7 +10,7 @@ Nothing here is needed for recovery. A run that is missing is made again from th
 import asyncio
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, Generic, NoReturn, TypeVar
 
 from ripresa.worker.residents import Residents
@@ -23,6 +23,8 @@ LINGER_SECONDS = 30.0
 # The calls of one reply take a few rounds of the event loop to get under way. A phase lets this
 # many pass with no news before it ends, so that their steps start together.
 _QUIET_ROUNDS = 6
+# How often a phase that stays open for the calls under way asks whether it still should.
+_RECHECK_SECONDS = 0.25
 
 
 class Live(Generic[M]):
@@ -50,18 +52,30 @@ class Live(Generic[M]):
     def start(self, work: Coroutine[Any, Any, None]) -> None:
         self._task = asyncio.create_task(self._run(work))
 
-    async def lend(self, machine: M, has_new_steps: Callable[[], bool]) -> None:
-        """Let the run go on until the phase should end."""
+    async def lend(
+        self, machine: M, has_new_steps: Callable[[], bool], should_finish_here: Callable[[], bool]
+    ) -> None:
+        """Let the run go on until the phase should end.
+
+        Calls that are under way then go on into the next phase. If that may run on another worker,
+        which would make them again, this phase waits for them.
+        """
         self._unlist()
         self.machine, self.is_dirty, self._wants_commit, self._waiting = machine, False, False, 0
         self._next_phase.set()
         self._next_phase = asyncio.Event()
         try:
-            while self._holding or not (
-                self.is_over or self._wants_commit or self.only_waits or has_new_steps()
-            ):
+            while True:
                 self._news.clear()
-                await self._news.wait()
+                is_due = self.is_over or self._wants_commit or self.only_waits or has_new_steps()
+                if self._holding or not is_due:
+                    await self._news.wait()
+                elif self._working and not self.is_over and should_finish_here():
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(_RECHECK_SECONDS):
+                            await self._news.wait()
+                else:
+                    return
                 if self.is_crowded:
                     await self._until_quiet()
         finally:

@@ -24,7 +24,7 @@ _LIBRARY_NAMES = {"provider": "provider_name", "details": "provider_details"}
 _NAMES = {theirs: ours for ours, theirs in _LIBRARY_NAMES.items()}
 # No model is sent these. The instructions are, but they are made afresh for each request.
 _UNKEPT = {"instructions", "timestamp", "request_timestamp", "duration"}
-_UNKEPT |= {"run_id", "conversation_id"}
+_UNKEPT |= {"run_id", "conversation_id", "failed_attempts"}
 
 
 def to_messages(parts: Sequence[Part]) -> list[ModelMessage]:

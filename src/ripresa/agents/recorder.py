@@ -5,7 +5,8 @@ import contextvars
 import json
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -16,6 +17,7 @@ from ripresa.agents.failures import ModelFailure
 from ripresa.agents.live import Live
 from ripresa.agents.tools import StepRequest
 from ripresa.agents.transcript import Part, Usage, is_answer, latest_reply
+from ripresa.protocol.durations import seconds
 from ripresa.protocol.errors import Refused
 from ripresa.protocol.values import printable
 from ripresa.worker.handlers.base import StepContext
@@ -29,6 +31,7 @@ _CHUNK_SECONDS = 0.25
 # Marks the keys of what a run does before its first turn. Each resume does that again, so those
 # results are kept to the end.
 _AT_START = "start "
+CHANGED_DEPS = _AT_START + "deps"
 _TOO_LONG = "Your reply was too long and was cut off, so no call in it ran. Do less at once."
 _OVER_BUDGET = "This call did not run, because the task had used up its budget."
 _ANSWER_AGAIN = "A call beside your final answer failed, so that answer is void. Give it again."
@@ -43,6 +46,7 @@ class Recorder(Live[Conversation]):
         self.variables = contextvars.copy_context()  # of the phase that is running
         self.new_steps: dict[str, AskedStep] = {}  # for the phase to start
         self.has_answer = False
+        self.changed_deps: Callable[[], Any] = lambda: None
         self.has_begun = False  # The run has come to its first turn.
         self.failure: ModelFailure | None = None  # of the latest request
         self.is_muted = False  # The model's text is not streamed.
@@ -53,6 +57,8 @@ class Recorder(Live[Conversation]):
         self._is_users = task.role.agent is not None
         self._has_requested = False
         self._uses: Counter[str] = Counter()
+        self._calls: set[asyncio.Future[None]] = set()  # Each is done when one of `once` ends.
+        self._patience = seconds(task.role.timeout)
         self._one_at_a_time = asyncio.Lock()
         self._text = ""
         self._text_sent_at = 0.0
@@ -60,7 +66,7 @@ class Recorder(Live[Conversation]):
     async def take_turn(self, task: Conversation, step: StepContext) -> None:
         self.step_context, self.new_steps = step, {}
         self.variables = contextvars.copy_context()
-        await self.lend(task, lambda: bool(self.new_steps))
+        await self.lend(task, lambda: bool(self.new_steps), task.should_finish_here)
 
     async def request(self, send: Callable[[], Awaitable[Any]]) -> Any:
         """Make a request to the model, unless its reply is stored. `send` gives that as JSON."""
@@ -111,8 +117,15 @@ class Recorder(Live[Conversation]):
         if key in (task := await self.borrow()).results:
             return json.loads(task.results[key])
         await self.committed()
-        result = await self.work(body)
-        task = await self.borrow()
+        try:
+            with self._under_way():
+                result = await self.work(body)
+                task = await self.borrow()
+        except Exception:
+            # The library cancels the other calls, whose effects a retry would then repeat.
+            if self._calls:
+                await asyncio.wait(self._calls, timeout=self._patience)
+            raise
         # The transcript gets the result with the next reply, which is too late for a session.
         if call is not None and task.has_session and "result" in result:
             value = result["result"]
@@ -204,8 +217,20 @@ class Recorder(Live[Conversation]):
             task.add_answer(call, outcome)
             self.is_dirty = True
 
+    @contextmanager
+    def _under_way(self) -> Iterator[None]:
+        self._calls.add(ended := asyncio.get_running_loop().create_future())
+        try:
+            yield
+        finally:
+            self._calls.remove(ended)
+            ended.set_result(None)
+
     async def _store(self, key: str, result: Any) -> None:
-        (await self.borrow()).results[key] = _json(result)
+        task = await self.borrow()
+        task.results[key] = _json(result)
+        if (changes := self.changed_deps()) is not None:
+            task.results[CHANGED_DEPS] = _json(changes)
         self.is_dirty = True
         if self._is_users:
             await self.committed()

@@ -9,22 +9,22 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from pydantic_ai import Agent, ModelRetry, RunContext, StructuredDict, ToolOutput
+from pydantic_ai import Agent, ModelRetry, RunContext, StructuredDict, ToolOutput, UserPromptNode
 from pydantic_ai.capabilities import AbstractCapability, PrepareOutputTools, ReinjectSystemPrompt
 from pydantic_ai.exceptions import UnexpectedModelBehavior
 from pydantic_ai.tools import ToolDefinition
 from pydantic_ai.usage import UsageLimits
 from pydantic_core import to_jsonable_python
 
-from ripresa.agents import client, tools
+from ripresa.agents import blocks, client, tools
 from ripresa.agents.compaction import is_summary
 from ripresa.agents.compactor import Compactor
 from ripresa.agents.conversation import Conversation
-from ripresa.agents.deps import AgentTask, deps_for
+from ripresa.agents.deps import AgentTask, ProgramDeps, deps_for
 from ripresa.agents.durability import Durability
 from ripresa.agents.failures import ModelFailure
 from ripresa.agents.messages import content_of, to_messages
-from ripresa.agents.recorder import Recorder
+from ripresa.agents.recorder import CHANGED_DEPS, Recorder
 from ripresa.agents.settings import Role
 from ripresa.agents.toolset import Toolset
 from ripresa.agents.transcript import Part, is_answer, latest_reply, open_calls
@@ -48,8 +48,12 @@ async def run(recorder: Recorder) -> None:
         capabilities: list[AbstractCapability[Any]] = [durability]
         if (earlier or any(map(is_summary, task.transcript))) and role.agent is not None:
             capabilities.insert(0, ReinjectSystemPrompt(id="ripresa_system_prompt"))
+        resumption = _resumption(role, earlier, task.transcript)
+        if role.agent is not None and "user_prompt" not in resumption:
+            resumption["user_prompt"] = _prompt(task)
+            capabilities.insert(0, _PromptIsInHistory())
         options = {
-            **_resumption(role, earlier, task.transcript),
+            **resumption,
             **_output(task.output_schema(), capabilities),
             "instructions": task.instructions() or None,
             "deps": await _deps(task, recorder),
@@ -97,6 +101,10 @@ def _settings(role: Role, ctx: RunContext[Any]) -> Any:
 async def _deps(task: Conversation, recorder: Recorder) -> Any:
     origin, labels = task.origin, recorder.step_context.labels
     given = task.request.get("deps")
+    if given is not None and task.role.deps is None:
+        deps = ProgramDeps(given, task.role.agent.deps_type, task.results.get(CHANGED_DEPS))
+        recorder.changed_deps = deps.changes
+        return deps.value
     return await deps_for(task.role, AgentTask(origin.run_id, origin.step, labels, given))
 
 
@@ -113,6 +121,21 @@ def _resumption(role: Role, earlier: list[Part], transcript: list[Part]) -> dict
     has_prompt = not all(map(is_answer, transcript[end:]))
     own = transcript if is_answered or has_prompt else transcript[:end]
     return {"message_history": to_messages(earlier + own)}
+
+
+def _prompt(task: Conversation) -> Any:
+    """What the task was asked. A summary may have taken its place in the transcript."""
+    first = next((part for part in task.transcript if part["kind"] == "prompt"), None)
+    if first is None or is_summary(first):
+        return blocks.text_of(blocks.of_prompt(task.request.get("prompt") or ""))
+    return content_of(first)
+
+
+class _PromptIsInHistory(AbstractCapability[Any]):
+    """Lets a run that is resumed have its `ctx.prompt`, without sending that again."""
+
+    async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
+        return replace(node, user_prompt=None) if isinstance(node, UserPromptNode) else node
 
 
 def _output(schema: dict[str, Any] | None, capabilities: list[AbstractCapability[Any]]) -> Any:

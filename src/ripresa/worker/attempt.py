@@ -37,6 +37,9 @@ log = logging.getLogger("ripresa.attempts")
 # The attempt that a task belongs to. The tasks that it starts inherit this.
 current_ticket: contextvars.ContextVar[Ticket] = contextvars.ContextVar("ripresa_ticket")
 
+# An attempt that could end early does so this long before the grace is over.
+_LAST_SECONDS = 1.0
+
 
 class Recipient(Protocol):
     """Where an attempt's progress and result go: the actor of the instance that asked for it."""
@@ -149,6 +152,12 @@ class Attempt:
         """Whether its timeout has passed, though a blocked loop may not have let the timer fire."""
         deadline = self._deadline
         return deadline is not None and time.monotonic() >= deadline + self.excused_seconds
+
+    def should_finish_here(self) -> bool:
+        signs = self._environment.stop_signs
+        if signs.draining:
+            return time.monotonic() < signs.grace_ends_at - _LAST_SECONDS
+        return bool(self.effect.run_id)  # Any worker may take the step that follows a remote one.
 
     def is_own(self, error: BaseException) -> bool:
         if isinstance(error, GeneratorExit):  # from outside, it closes a task that is not running

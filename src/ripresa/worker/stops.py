@@ -6,6 +6,7 @@ about in this way is withheld for that moment. All others are reported at once.
 """
 
 import dis
+import math
 import resource
 import signal
 import threading
@@ -31,6 +32,7 @@ class StopSigns:
     def __init__(self, loop_is_shutting_down: Callable[[], bool]) -> None:
         # Whether the process has been told to stop. A signal handler or any thread may set it.
         self.draining = False
+        self.grace_ends_at = math.inf  # on the monotonic clock
         self.loop_is_shutting_down = loop_is_shutting_down
         self._usage = resource.getrusage(resource.RUSAGE_CHILDREN)
         self._child_ended_at: float | None = None  # when a child's end was last noticed

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from collections.abc import Callable, Collection, Coroutine, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -195,6 +196,7 @@ class Worker:
             # A script that closes its runtime as soon as its run has failed must still be paged.
             notices = [a for key, a in self.registry.actors.items() if kind_of(key) == "notice"]
             await self._wait_until(lambda: all(a.is_quiet for a in notices), grace_seconds)
+            self._stop_signs.grace_ends_at = time.monotonic() + grace_seconds
             self.executor.drain()
             self.wind_down()
             await self._wait_until(self._is_quiet, grace_seconds)

@@ -161,6 +161,9 @@ class Caller(Protocol):
     def for_agent(self) -> bool:
         """Whether this is an agent's tool call, whose result a model reads."""
 
+    def should_finish_here(self) -> bool:
+        """Whether the run's next step may not come to this worker, and this one has time left."""
+
     def context(self) -> StepContext: ...
 
     def explain(self, error: BaseException) -> Failure:

@@ -18,10 +18,11 @@ class BuiltInMachine:
     """A base class for a machine whose phases use `self.services` and `self.meter`."""
 
     # A machine's state is its `__dict__`. Slots keep these out of what is stored.
-    __slots__ = ("meter", "services")
+    __slots__ = ("meter", "services", "should_finish_here")
 
     def attach(self, caller: Caller) -> None:
         self.services, self.meter = caller.services, caller.meter
+        self.should_finish_here = caller.should_finish_here
 
 
 class BuiltInCapability(Capability):
