@@ -11,7 +11,7 @@ from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart, ToolRetu
 from pydantic_ai.models.function import FunctionModel
 from support.models import TOKENS_IN, calls, fails, says
 
-from ripresa import Policy
+from ripresa import Limits, Policy
 
 PAGE = "word " * 200  # 250 tokens
 TASK = 'return ctx.agent(role="r", prompt="Read on.")'
@@ -118,6 +118,30 @@ def test_a_provider_that_finds_the_context_too_long_gets_a_shorter_one(world, mo
     model.script = reader(10, window=2000, overflow=overflow)
     assert run(world)["output"] == "done"
     assert world.names() == [str(n) for n in range(10)] and summaries(model)
+
+
+def test_images_are_compacted_before_they_fill_the_store(world, model):
+    world.role("r")
+    model.script = lambda request: says("Seen.")
+    body = """
+        image = {"type": "image", "data": "AAAA" * 10_000, "mimeType": "image/png"}
+        for _ in range(9):
+            ctx.agent(role="r", prompt=[image], session="s")
+    """
+    with world.open(limits=Limits(value_bytes=300_000)) as rt:
+        rt.run(world.program("python", body))
+    assert summaries(model) and "[an image]" in summaries(model)[0].said[1][1]
+
+
+def test_anthropics_refusal_of_a_long_prompt_is_met_with_a_summary(world, model):
+    world.role("r", model="anthropic:scripted", base_url=model.url, tools=["work"])
+    turn, too_long = calls(("work", {"name": "a"})), fails(400, "prompt is too long: 9 tokens > 8")
+    model.script = [turn, turn, too_long, says("The gist."), says("done")]
+    assert run(world)["output"] == "done"
+    prompt, reply, results = model.requests[-1].body["messages"]
+    assert "Read on." in str(prompt) and "The gist." in str(prompt)
+    thought, call = reply["content"]
+    assert thought["signature"] == "signed" and results["content"][0]["tool_use_id"] == call["id"]
 
 
 def test_a_prompt_that_can_never_fit_fails_at_once(world, model):
