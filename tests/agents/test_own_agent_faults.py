@@ -6,7 +6,8 @@ import time
 
 import pytest
 from agents.test_own_agents import ASK, scripted
-from pydantic_ai import Agent, ModelResponse, RequestUsage, TextPart
+from pydantic_ai import Agent, ModelResponse, ModelRetry, RequestUsage, TextPart
+from pydantic_ai.capabilities import ModelFallback
 from pydantic_ai.exceptions import ModelHTTPError
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
@@ -15,7 +16,8 @@ from pydantic_ai.providers.openai import OpenAIProvider
 from support.models import fails
 from support.runs import failure, until
 
-from ripresa import App, Runtime
+from ripresa import App, Policy, Runtime
+from ripresa.agents.live import Live
 from ripresa.worker import attempt
 from ripresa.worker.executor import Executor
 
@@ -38,6 +40,19 @@ def test_a_request_is_tried_again_when_all_fallbacks_are_down(world, ask):
         error = failure(rt, ask)
     assert (error.type, statuses) == ("ModelError", [])
     assert "401" in error.message and "400" in error.message
+
+
+def test_a_fallback_is_reached_under_a_limit_though_each_phase_resumes(world, ask, monkeypatch):
+    monkeypatch.setattr(Live, "keep", lambda live: live._cancel() or "lost")
+    statuses = [503]
+
+    def down(messages, info):
+        raise ModelHTTPError(statuses.pop(), "scripted")
+
+    world.role("r", agent=Agent(FunctionModel(down), capabilities=[ModelFallback(scripted("ok"))]))
+    with world.open() as rt:
+        run = rt.start(ask, policy=Policy(max_tokens=100_000))
+        assert (run.result()["output"], run.usage().total.requests) == ("ok", 1)
 
 
 def test_a_reply_that_a_fallback_rejects_is_counted(world, ask):
@@ -111,6 +126,24 @@ def test_a_call_beside_one_that_raises_is_not_repeated(world, ask):
         run.retry()
         run.result()
     assert done == ["pay"]
+
+
+def test_a_retry_calls_a_tool_again_that_had_no_retries_left(world, ask):
+    calls, agent = [], Agent(scripted([("flaky", {})], "ok"), retries=0)
+
+    @agent.tool_plain
+    def flaky() -> None:
+        calls.append(len(calls))
+        if len(calls) < 3:
+            raise ModelRetry("down")
+
+    world.role("r", agent=agent)
+    with world.open() as rt:
+        run = rt.start(ask)
+        for count in (1, 2):
+            assert (run.wait().error.type, len(calls)) == ("ModelError", count)
+            run.retry()
+        assert run.result()["output"] == "ok"
 
 
 def test_a_worker_that_stops_lets_each_call_under_way_finish(world, ask, monkeypatch):

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -10,7 +10,15 @@ import pytest
 from agents.test_own_agents import ASK
 from pydantic import BaseModel, Field
 from pydantic_ai import Agent, BinaryContent, FunctionToolset, ModelRetry, RunContext, ToolReturn
-from pydantic_ai.capabilities import HandleDeferredToolCalls, ProcessHistory
+from pydantic_ai.capabilities import (
+    HandleDeferredToolCalls,
+    Hooks,
+    ModelFallback,
+    ProcessHistory,
+    ResolveModelId,
+    SelectModel,
+)
+from pydantic_ai.exceptions import ModelHTTPError
 from pydantic_ai.messages import ModelResponse, TextPart, ThinkingPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
 from pydantic_core import to_jsonable_python
@@ -182,6 +190,33 @@ def trims_its_history(log):
     agent = Agent(model, capabilities=[ProcessHistory(lambda all: all[:1] + all[1:][-2:])])
     agent.tool_plain(name="f")(lambda n: log.append(("f", n)) or n)
     return agent
+
+
+def down(messages, info):
+    raise ModelHTTPError(503, "scripted")
+
+
+def choosing(capability, first=None):
+    def make(log):
+        chosen = capability(scripted(log, [("f", {})], "ok"))
+        agent = Agent(first or FunctionModel(down), capabilities=[chosen], defer_model_check=True)
+        agent.tool_plain(name="f")(lambda: log.append(("f",)))
+        return agent
+
+    return make
+
+
+def swapping(model):
+    async def swap(ctx, request_context):
+        return replace(request_context, model=model)
+
+    return Hooks(before_model_request=swap)
+
+
+AGENTS["falls_back"] = choosing(ModelFallback)
+AGENTS["selects_a_model"] = choosing(lambda model: SelectModel(lambda ctx: model))
+AGENTS["resolves_a_name"] = choosing(lambda model: ResolveModelId(lambda *_, **__: model), "ours")
+AGENTS["swaps_the_model"] = choosing(swapping)
 
 
 @case

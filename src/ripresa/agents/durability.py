@@ -21,6 +21,7 @@ from pydantic_ai.durable_exec import (
     RoleBasedOperationConfig,
     ToolsetCallToolId,
 )
+from pydantic_ai.exceptions import UserError
 from pydantic_ai.messages import ModelMessage, ModelResponse, ToolCallPart
 from pydantic_ai.models import Model, ModelRequestContext, infer_model
 from pydantic_ai.tools import DeferredToolRequests, DeferredToolResults, ToolDenied
@@ -83,6 +84,7 @@ class Durability(BaseDurabilityCapability[Any]):
         # The library copies a capability, so what changes is kept in objects that copies share.
         self.history = _History()
         self._named_models: dict[str, Model] = {}
+        self._chosen_models: dict[str, Model] = {}
 
     @property
     def in_durable_context(self) -> bool:
@@ -100,6 +102,28 @@ class Durability(BaseDurabilityCapability[Any]):
             model = self._named_models[model_id] = await asyncio.to_thread(infer_model, model_id)
             self.register_model(model_id, model)
         return self._named_models[model_id]
+
+    def _find_model_id(self, model: Model) -> str | None:
+        """The base refuses a model that it was not told of, as it may have to cross processes.
+
+        Here a request is made where the agent runs, so its capabilities may choose any model.
+        """
+        try:
+            return super()._find_model_id(model)
+        except UserError:
+            model_id = f"ripresa-{len(self._chosen_models)}"
+            self._chosen_models[model_id] = model
+            self.register_model(model_id, model)
+            return model_id
+
+    def _find_registered_model_id_for_hook(self, model: Model) -> str | None:
+        return self._find_model_id(model)
+
+    async def _resolve_model_for_request(
+        self, model_id: str | None, run_context: RunContext[Any]
+    ) -> Model:
+        chosen = self._chosen_models.get(model_id or "")
+        return chosen or await super()._resolve_model_for_request(model_id, run_context)
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         durable = self._build_function_toolset(cast(Any, StorableResults(toolset)))

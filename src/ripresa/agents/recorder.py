@@ -56,6 +56,7 @@ class Recorder(Live[Conversation]):
         # So it is given a result only once that is committed.
         self._is_users = task.role.agent is not None
         self._has_requested = False
+        self._has_called = False
         self._uses: Counter[str] = Counter()
         self._calls: set[asyncio.Future[None]] = set()  # Each is done when one of `once` ends.
         self._patience = seconds(task.role.timeout)
@@ -117,6 +118,7 @@ class Recorder(Live[Conversation]):
         if key in (task := await self.borrow()).results:
             return json.loads(task.results[key])
         await self.committed()
+        self._has_called = True
         try:
             with self._under_way():
                 result = await self.work(body)
@@ -183,9 +185,15 @@ class Recorder(Live[Conversation]):
     def forget_old_replies(self, task: Conversation) -> bool:
         """If the run has failed on stored replies alone, drop them, and say so.
 
-        A task that is retried would otherwise fail in the same way for good.
+        A task that is retried would otherwise fail in the same way for good. The same goes for the
+        result of a tool that asked for a retry when it had none left.
         """
-        keys = [key for key in task.results if key.startswith("request ")]
+        keys = [
+            key
+            for key, result in task.results.items()
+            if key.startswith("request ")
+            or (key.startswith("tool ") and not self._has_called and _asks_for_retry(result))
+        ]
         if self._has_requested or not keys:
             return False
         task.results = {key: each for key, each in task.results.items() if key not in keys}
@@ -265,6 +273,10 @@ class Recorder(Live[Conversation]):
             return key
         before = task.parts_compacted + task.parts_aside
         return f"{before + latest_reply(task.transcript).stop} {key}"
+
+
+def _asks_for_retry(result: str) -> bool:
+    return bool(json.loads(result).get("kind") == "model_retry")
 
 
 def _json(value: Any) -> str:

@@ -8,6 +8,7 @@ class Meter:
         self.is_limited = funding is not None
         self.needs_price = funding is not None and funding.needs_price
         self._granted = None if funding is None else funding.granted
+        self._in_use: Estimate | None = None  # the grant of the latest request
         self._role = ""
         self._spent = NOTHING
         self._under_way = NOTHING
@@ -22,7 +23,8 @@ class Meter:
 
         If it may not, the phase has to end. The next one starts when the tree has granted it.
         """
-        self._role, is_granted, self._granted = role, self._granted is not None, None
+        self._role, self._in_use, self._granted = role, self._granted, None
+        is_granted = self._in_use is not None
         if is_granted:
             self._under_way = estimate.likely
         else:
@@ -34,5 +36,9 @@ class Meter:
         self._role, self._wanted = role, self._granted
 
     def count(self, role: str, spent: Spending) -> None:
-        """Count a request that has ended, in place of its estimate."""
+        """Count a request that has ended, in place of its estimate.
+
+        One that cost nothing gives its grant back, so that a fallback can follow in the same phase.
+        """
+        self._granted = self._in_use if spent == NOTHING else None
         self._role, self._spent, self._under_way = role, self._spent + spent, NOTHING
