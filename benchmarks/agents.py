@@ -1,7 +1,8 @@
 """What durability adds to each turn of one Pydantic AI agent, in Ripresa and in DBOS.
 
 A turn is a request to the model and a call of the agent's own tool, which gives 1 KB. Both systems
-commit each of the two to SQLite. A system's own cost is its time less that of the bare agent.
+commit each of the two to SQLite. A system's own cost is its time less that of the bare agent. Both
+use the library's durability interface, so an engine that stores nothing shows their common floor.
 """
 
 import argparse
@@ -17,6 +18,13 @@ from statistics import median
 from dbos import DBOS
 from openai import AsyncOpenAI
 from pydantic_ai import Agent, UsageLimits
+from pydantic_ai.durable_exec import (
+    JSON_CODEC,
+    BaseDurabilityCapability,
+    DurabilityEngineSpec,
+    JournalCallableOperationBackend,
+    RoleBasedOperationConfig,
+)
 from pydantic_ai.durable_exec.dbos import DBOSDurability
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
@@ -30,6 +38,25 @@ from benchmarks.wide.common import python, stored_bytes, timed
 from ripresa import App, Runtime
 
 UNLIMITED = UsageLimits(request_limit=None)
+
+
+class NoStorage(JournalCallableOperationBackend):
+    async def execute(self, *, body, **_):
+        return await body()
+
+
+class EmptyEngine(BaseDurabilityCapability):
+    engine_spec = DurabilityEngineSpec(
+        engine_name="empty",
+        durable_unit_noun="step",
+        durable_container_noun="run",
+        codec=JSON_CODEC,
+    )
+    in_durable_context = True
+
+    def get_durable_operation_backend(self):
+        config = RoleBasedOperationConfig(model=None, event=None, capability=None, tool=None)
+        return NoStorage(agent_name="reader", config=config)
 
 
 async def page(number: int) -> str:
@@ -47,13 +74,14 @@ def app_with(agent, turns):
 
 
 async def beside_dbos(folder, turns, samples):
-    """The three take turns, on one scripted server, so that a slow moment hits them alike."""
+    """They take turns, on one scripted server, so that a slow moment hits them alike."""
     server, program = Model(), python(PROGRAM)
     async with server.serving() as url:
         # Both systems do the retrying themselves.
         client = AsyncOpenAI(base_url=url, api_key="none", max_retries=0)
         model = OpenAIChatModel("scripted", provider=OpenAIProvider(openai_client=client))
         agent = Agent(model, tools=[page])
+        floor = Agent(model, name="reader", tools=[page], capabilities=[EmptyEngine()])
         # DBOS runs a tool again after a crash unless it is a step.
         theirs = Agent(
             model, name="reader", tools=[DBOS.step()(page)], capabilities=[DBOSDurability()]
@@ -69,6 +97,7 @@ async def beside_dbos(folder, turns, samples):
         async with client, Runtime(app_with(agent, turns), folder / "short.db") as rt:
             ways = {
                 "bare": lambda: run_bare(agent),
+                "An empty engine": lambda: run_bare(floor),
                 "Ripresa": lambda: rt.run(program),
                 "DBOS": in_dbos,
             }

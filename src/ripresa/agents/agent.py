@@ -230,7 +230,7 @@ class AgentMachine(loop.Loop):
         prompt = blocks.of_prompt(self._task.prompt or "")
         if self.start is not None and self.start.conflicts:
             files = ", ".join(self.start.conflicts)
-            text = f"The base has been merged in. Resolve the conflicts in: {files}"
+            text = f"Other work has been merged in. Resolve the conflicts in: {files}"
             prompt += blocks.of_prompt(text)
         return prompt
 
