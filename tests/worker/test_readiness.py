@@ -16,9 +16,9 @@ def compiled(monkeypatch):
     """The files that are compiled from the store."""
     entries, compile_source = [], artifacts.compile_source
 
-    def noting(source, limits):
+    def noting(source, limits, **options):
         entries.append(source.entry)
-        return compile_source(source, limits)
+        return compile_source(source, limits, **options)
 
     monkeypatch.setattr(artifacts, "compile_source", noting)
     return entries
