@@ -429,7 +429,7 @@ class RunState:
                 # When the run failed it answered its watchers and askers and left its queues, so
                 # the retry starts without them.
                 self.watchers, self.queues, self.backlog, self.repaired = {}, [], 0, True
-                self.retried = True
+                self.retried, self.queued = True, False
                 self.mailbox.forget_requests()
                 self.stragglers = Stragglers()
                 self.requested = max([self.requested, *(step + 1 for step in record.steps)])
