@@ -146,7 +146,15 @@ def test_a_retry_calls_a_tool_again_that_had_no_retries_left(world, ask):
         assert run.result()["output"] == "ok"
 
 
-def test_a_worker_that_stops_lets_each_call_under_way_finish(world, ask, monkeypatch):
+@pytest.fixture
+def stopping(monkeypatch):
+    """A list that is empty until a worker has begun to stop."""
+    drains, drain = [], Executor.drain
+    monkeypatch.setattr(Executor, "drain", lambda self: drains.append(drain(self)))
+    return drains
+
+
+def test_a_worker_that_stops_lets_each_call_under_way_finish(world, ask, stopping):
     begun, agent = [], Agent(scripted([("work", {"seconds": 0}), ("work", {"seconds": 0.5})], "ok"))
 
     @agent.tool_plain
@@ -156,8 +164,6 @@ def test_a_worker_that_stops_lets_each_call_under_way_finish(world, ask, monkeyp
             await asyncio.sleep(0.01)
         await asyncio.sleep(seconds)
 
-    stopping, drain = [], Executor.drain
-    monkeypatch.setattr(Executor, "drain", lambda self: stopping.append(drain(self)))
     world.role("r", agent=agent)
     with world.open(grace=60) as rt:
         rt.start(ask, id="run")
@@ -167,7 +173,9 @@ def test_a_worker_that_stops_lets_each_call_under_way_finish(world, ask, monkeyp
     assert begun == [0, 0.5]
 
 
-def test_a_result_is_kept_though_the_call_beside_it_outlasts_the_grace(world, ask, monkeypatch):
+def test_a_result_is_kept_though_the_call_beside_it_outlasts_the_grace(
+    world, ask, stopping, monkeypatch
+):
     begun, agent = (
         [],
         Agent(scripted([("work", {"stuck": False}), ("work", {"stuck": True})], "ok")),
@@ -179,8 +187,6 @@ def test_a_result_is_kept_though_the_call_beside_it_outlasts_the_grace(world, as
         while not stopping or (stuck and begun.count(True) == 1):
             await asyncio.sleep(0.01)
 
-    stopping, drain = [], Executor.drain
-    monkeypatch.setattr(Executor, "drain", lambda self: stopping.append(drain(self)))
     monkeypatch.setattr(attempt, "_LAST_SECONDS", 59.5)
     world.role("r", agent=agent)
     with world.open(grace=60) as rt:

@@ -11,7 +11,7 @@ from ripresa.agents.transcript import Part, is_from_model
 
 BYTES_PER_TOKEN = 4
 _PART_TOKENS = 4
-_FILE_TOKENS = 1600  # Providers scale an image down to about this.
+FILE_TOKENS = 1600  # Providers scale an image down to about this.
 _HEADING = (
     "[Earlier turns of this conversation have been replaced by the summary below. It is a record"
     " of what was said and done, and not a new request.]\n\n"
@@ -35,7 +35,7 @@ def tokens_of(part: Part) -> int:
         text, files = FILE_DATA.subn("", text)
     for block in part.get("blocks", ()):
         text, files = text + block.get("text", ""), files + (block["type"] == "image")
-    return _PART_TOKENS + len(text.encode()) // BYTES_PER_TOKEN + files * _FILE_TOKENS
+    return _PART_TOKENS + len(text.encode()) // BYTES_PER_TOKEN + files * FILE_TOKENS
 
 
 def is_summary(part: Part) -> bool:

@@ -14,6 +14,7 @@ from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.usage import RequestUsage
 
 from ripresa.agents import prices
+from ripresa.agents.compaction import FILE_TOKENS
 from ripresa.agents.settings import Price
 from ripresa.protocol.spending import NOTHING, Estimate, Spending
 from ripresa.worker.handlers.base import CapabilityError
@@ -22,7 +23,6 @@ from ripresa.worker.handlers.meter import Meter
 # Prose has about four bytes to a token and code about three, so this errs on the high side.
 _BYTES_PER_TOKEN = 3
 _PART_BYTES = 24
-_FILE_TOKENS = 1600  # Providers scale an image down to about this.
 _LONG_REPLY_TOKENS = 4096
 _USUAL_REPLY_TOKENS = 500
 
@@ -91,7 +91,7 @@ def size_of(value: object) -> int:
     if isinstance(value, str):
         return len(value) if value.isascii() else len(value.encode(errors="replace"))
     if isinstance(value, messages.BinaryContent | messages.FileUrl):
-        return _FILE_TOKENS * _BYTES_PER_TOKEN
+        return FILE_TOKENS * _BYTES_PER_TOKEN
     if isinstance(value, Mapping):
         return sum(map(size_of, value.items()))
     if isinstance(value, list | tuple):

@@ -23,7 +23,21 @@ PHASES = ("build", "check", "publish")
 MAX_CANDIDATES = 5
 
 
-class Landing(BuiltInMachine):
+class VettedCommit(BuiltInMachine):
+    """The base of a machine that lands a commit, with what `integration.py` hands over."""
+
+    repos: ClassVar[Repos]
+
+    source: Source
+    origin: Origin
+    approved: list[str]
+    reviewed: bool
+
+    def _repository(self) -> Repository:
+        return Repository(self.repos, self.source.repo, self.services.policies)
+
+
+class Landing(VettedCommit):
     """A machine whose result is `{sha}` once the commit has landed.
 
     If the current policy demands a review or an approval that the commit lacks, the result is
@@ -31,13 +45,7 @@ class Landing(BuiltInMachine):
     person. Any phase may run again, on another worker.
     """
 
-    repos: ClassVar[Repos]
-
     lane: str
-    source: Source
-    origin: Origin
-    approved: list[str]
-    reviewed: bool
     candidate: Candidate | None = None
     built: int = 0
 
@@ -85,9 +93,6 @@ class Landing(BuiltInMachine):
         if repository.advance_base(candidate.base, candidate.sha):
             return Done({"sha": candidate.sha})
         return "build"
-
-    def _repository(self) -> Repository:
-        return Repository(self.repos, self.source.repo, self.services.policies)
 
     def _still_current(self, repository: Repository) -> Candidate | None:
         """The candidate, rebuilt in this worker's mirror, or None if `build` must start over.

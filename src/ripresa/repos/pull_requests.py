@@ -9,7 +9,6 @@ import logging
 import time
 from contextlib import AbstractContextManager
 from dataclasses import asdict, replace
-from typing import ClassVar
 
 from ripresa.protocol import values
 from ripresa.protocol.checkpoints import Origin, builtin_handler
@@ -30,9 +29,7 @@ from ripresa.repos.github import GitHub, RateLimited
 from ripresa.repos.github_records import Pull
 from ripresa.repos.mirror import Stamp
 from ripresa.repos.repository import Head, Repository, under_todays_policy
-from ripresa.repos.settings import Repos
 from ripresa.worker.handlers.base import StepContext
-from ripresa.worker.handlers.builtin import BuiltInMachine
 from ripresa.worker.handlers.machine import Answer, Ask, Done, Next
 
 log = logging.getLogger("ripresa")
@@ -50,15 +47,9 @@ def resume(repository: Repository, source: Source, origin: Origin) -> Done | Non
     return _result(pull) if pull else None
 
 
-class Proposal(BuiltInMachine):
+class Proposal(lane.VettedCommit):
     """A machine whose result is `{sha, pull_request}`, or `{origin}` as that of the lane is."""
 
-    repos: ClassVar[Repos]
-
-    source: Source
-    origin: Origin
-    approved: list[str]
-    reviewed: bool
     answer: Answer | None = None
     number: int = 0
     arrived: bool = False  # whether the pull request has been seen open with this commit
@@ -191,9 +182,6 @@ class Proposal(BuiltInMachine):
     def _after(self, limit: RateLimited, phase: str) -> Next:
         self.limited += 1
         return Next(phase, after=limit.pause(self.limited - 1))
-
-    def _repository(self) -> Repository:
-        return Repository(self.repos, self.source.repo, self.services.policies)
 
 
 def _connect(repository: Repository) -> AbstractContextManager[GitHub]:
